@@ -1,0 +1,3 @@
+//! The `tenantflow` command.
+
+fn main() {}

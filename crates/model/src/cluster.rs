@@ -1,0 +1,123 @@
+//! A set of objects: everything that decides a verdict.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    Attachment, Cidr, ClusterPolicy, DefaultPolicy, DnsAnswer, Gateway, Kind, Mode, Namespace,
+    NetworkPolicy, Node, Object, ObjectKey, Pod, Subject, TenantDefinition,
+};
+
+/// The objects of a cluster, at most one for each [`ObjectKey`]. They iterate in key order.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Cluster {
+    // Boxed, because half of a tree node's slots stand empty.
+    objects: BTreeMap<ObjectKey, Box<Object>>,
+    pod_cidrs: Vec<Cidr>,
+}
+
+macro_rules! iterators {
+    ($($(#[$doc:meta])* $method:ident: $variant:ident in $($kind:ident),+;)*) => {$(
+        $(#[$doc])*
+        pub fn $method(&self) -> impl Iterator<Item = &$variant> {
+            let objects = [$(Kind::$kind),+].into_iter().flat_map(|kind| self.of_kind(kind));
+            objects.filter_map(|object| match object {
+                Object::$variant(object) => Some(object),
+                _ => None,
+            })
+        }
+    )*};
+}
+
+impl Cluster {
+    /// Adds an object, and returns the one that it replaces.
+    pub fn insert(&mut self, object: impl Into<Object>) -> Option<Object> {
+        let object = object.into();
+        self.objects.insert(object.key(), Box::new(object)).map(|old| *old)
+    }
+
+    /// Removes an object and returns it.
+    pub fn remove(&mut self, key: &ObjectKey) -> Option<Object> {
+        self.objects.remove(key).map(|old| *old)
+    }
+
+    /// The object with this key.
+    pub fn get(&self, key: &ObjectKey) -> Option<&Object> {
+        self.objects.get(key).map(Box::as_ref)
+    }
+
+    /// All objects.
+    pub fn objects(&self) -> impl ExactSizeIterator<Item = &Object> {
+        self.objects.values().map(Box::as_ref)
+    }
+
+    /// The ranges of the default network in which an address that nothing holds is an unknown pod.
+    pub fn pod_cidrs(&self) -> &[Cidr] {
+        &self.pod_cidrs
+    }
+
+    /// Sets those ranges.
+    pub fn set_pod_cidrs(&mut self, cidrs: impl IntoIterator<Item = Cidr>) {
+        self.pod_cidrs = cidrs.into_iter().collect();
+        self.pod_cidrs.sort();
+        self.pod_cidrs.dedup_by(|inner, outer| outer.contains(*inner));
+    }
+
+    /// The definition that `tenant` peers use in `policy`: the subject's, else `default`, else the
+    /// only one.
+    pub fn tenant_definition_for(&self, policy: &ClusterPolicy) -> Option<&TenantDefinition> {
+        let present = || {
+            let left_out = |d: &&TenantDefinition| d.mode == Mode::Audit && !d.is_readable();
+            self.tenant_definitions().filter(move |definition| !left_out(definition))
+        };
+        let named = |name: &str| present().find(|definition| definition.name == name);
+        match &policy.subject {
+            Subject::TenantNamespaces(name) => named(name),
+            _ => named("default").or_else(|| present().next().filter(|_| present().count() == 1)),
+        }
+    }
+
+    iterators! {
+        /// The namespaces that are defined.
+        namespaces: Namespace in Namespace;
+        /// The nodes.
+        nodes: Node in Node;
+        /// The nodes' gateway addresses.
+        gateways: Gateway in NodeGateway;
+        /// The pods' attachments.
+        attachments: Attachment in PodAttachment;
+        /// The pods.
+        pods: Pod in Pod;
+        /// The supplied DNS answers.
+        dns_answers: DnsAnswer in DnsAnswer;
+        /// The tenant definitions.
+        tenant_definitions: TenantDefinition in TenantDefinition;
+        /// The cluster policies, by kind and then name.
+        cluster_policies: ClusterPolicy
+            in AdminNetworkPolicy, BaselineAdminNetworkPolicy, ClusterNetworkPolicy;
+        /// The ClusterDefaultPolicy objects, of which a valid cluster has at most one.
+        default_policies: DefaultPolicy in ClusterDefaultPolicy;
+        /// The network policies.
+        network_policies: NetworkPolicy in NetworkPolicy;
+    }
+
+    fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Object> {
+        let from_first = self.objects.range(ObjectKey::new(kind, "")..);
+        from_first.take_while(move |(key, _)| key.kind == kind).map(|(_, object)| object.as_ref())
+    }
+}
+
+impl<O: Into<Object>> Extend<O> for Cluster {
+    fn extend<I: IntoIterator<Item = O>>(&mut self, objects: I) {
+        for object in objects {
+            self.insert(object);
+        }
+    }
+}
+
+impl<O: Into<Object>> FromIterator<O> for Cluster {
+    fn from_iter<I: IntoIterator<Item = O>>(objects: I) -> Self {
+        let mut cluster = Self::default();
+        cluster.extend(objects);
+        cluster
+    }
+}

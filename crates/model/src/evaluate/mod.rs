@@ -1,0 +1,1 @@
+//! The plain evaluator: the verdict on a connection, straight from the policy objects.

@@ -1,0 +1,114 @@
+//! Labels and label selectors.
+
+use std::collections::BTreeSet;
+
+/// The label that every namespace has, with its name as the value.
+pub const NAME_LABEL: &str = "kubernetes.io/metadata.name";
+
+/// An object's labels.
+// A sorted list: most objects have few labels, and a tree node for each costs ten times as much.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Labels(Vec<(String, String)>);
+
+impl Labels {
+    /// The value of `key`.
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.position(key).ok().map(|at| self.0[at].1.as_str())
+    }
+
+    /// Sets `key` to `value`.
+    pub fn insert(&mut self, key: impl Into<String>, value: impl Into<String>) {
+        let key = key.into();
+        match self.position(&key) {
+            Ok(at) => self.0[at].1 = value.into(),
+            Err(at) => self.0.insert(at, (key, value.into())),
+        }
+    }
+
+    /// The labels, by key.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &str)> {
+        self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
+    fn position(&self, key: &str) -> Result<usize, usize> {
+        self.0.binary_search_by(|(have, _)| have.as_str().cmp(key))
+    }
+}
+
+impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for Labels {
+    /// Of two values for one key, the last stays.
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
+        let mut pairs: Vec<(String, String)> =
+            pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
+        pairs.reverse();
+        pairs.sort_by(|a, b| a.0.cmp(&b.0));
+        pairs.dedup_by(|a, b| a.0 == b.0);
+        pairs.shrink_to_fit();
+        Self(pairs)
+    }
+}
+
+impl<K: Into<String>, V: Into<String>, const N: usize> From<[(K, V); N]> for Labels {
+    fn from(pairs: [(K, V); N]) -> Self {
+        pairs.into_iter().collect()
+    }
+}
+
+/// What a selector asks of one label.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Operator {
+    /// The label has one of these values.
+    In(Vec<String>),
+    /// The label is absent, or has none of these values.
+    NotIn(Vec<String>),
+    /// The label is present.
+    Exists,
+    /// The label is absent.
+    DoesNotExist,
+}
+
+/// One entry of `matchLabels` or `matchExpressions`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Requirement {
+    /// The label's key.
+    pub key: String,
+    /// What must hold of it.
+    pub operator: Operator,
+}
+
+/// A label selector: all of its requirements must hold.
+///
+/// Requirements and their values are kept sorted, so spellings that differ in order are equal.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Selector(Vec<Requirement>);
+
+impl Selector {
+    /// The empty selector, which selects everything.
+    pub const fn all() -> Self {
+        Self(Vec::new())
+    }
+
+    /// Selects what has all of these labels, as `matchLabels` does.
+    pub fn matching(labels: impl Into<Labels>) -> Self {
+        let equals = |(key, value)| Requirement { key, operator: Operator::In(vec![value]) };
+        labels.into().0.into_iter().map(equals).collect()
+    }
+
+    /// The requirements, by key.
+    pub fn requirements(&self) -> &[Requirement] {
+        &self.0
+    }
+}
+
+impl FromIterator<Requirement> for Selector {
+    fn from_iter<I: IntoIterator<Item = Requirement>>(requirements: I) -> Self {
+        let sorted = requirements.into_iter().map(|mut requirement| {
+            if let Operator::In(values) | Operator::NotIn(values) = &mut requirement.operator {
+                values.sort();
+                values.dedup();
+            }
+            requirement
+        });
+        Self(sorted.collect::<BTreeSet<_>>().into_iter().collect())
+    }
+}

@@ -1,0 +1,25 @@
+//! A Kubernetes cluster and its network policy, as typed values. This crate knows no flows.
+
+mod address;
+mod cluster;
+mod diagnostic;
+pub mod evaluate;
+mod inventory;
+mod labels;
+mod object;
+mod origin;
+mod policy;
+mod port;
+
+pub use address::{Cidr, Family, IpBlock, Mac, ValueError};
+pub use cluster::Cluster;
+pub use diagnostic::{Diagnostic, Position, Severity, Source};
+pub use inventory::{
+    Attachment, ContainerPort, DEFAULT_NETWORK, DnsAnswer, Gateway, Namespace, Node, Pod,
+    SwitchPort,
+};
+pub use labels::{Labels, NAME_LABEL, Operator, Requirement, Selector};
+pub use object::{Kind, Object, ObjectKey};
+pub use origin::{Owner, RuleName, RuleOrigin};
+pub use policy::*;
+pub use port::{PortMatch, PortRange, Protocol};

@@ -1,0 +1,89 @@
+//! Which rule of which policy something comes from.
+
+use std::fmt;
+
+use crate::{DefaultScope, ObjectKey, Relation, Side, Source, Tier};
+
+/// Which of a policy's rules is meant.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RuleName {
+    /// An entry of `ingress`, `egress` or a TenantDefinition's `rules`.
+    Listed {
+        /// Its place in the list, from 0.
+        index: usize,
+        /// Its name, if it has one.
+        name: Option<String>,
+    },
+    /// A NetworkPolicy's denial of all that no rule admits.
+    Isolation,
+    /// What `tenancyType` imposes: it accepts Same and denies NotSame.
+    Tenancy(Relation),
+    /// An entry of the ClusterDefaultPolicy.
+    Default(DefaultScope),
+}
+
+impl fmt::Display for RuleName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Listed { index, name: None } => write!(f, "rule {index}"),
+            Self::Listed { index, name: Some(name) } => write!(f, "rule {index} {name:?}"),
+            Self::Isolation => f.write_str("isolation"),
+            Self::Tenancy(Relation::Same) => f.write_str("same tenant"),
+            Self::Tenancy(Relation::NotSame) => f.write_str("other tenants"),
+            Self::Default(scope) => scope.fmt(f),
+        }
+    }
+}
+
+/// Who answers for a rule.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Owner<'a> {
+    /// Those who run the cluster.
+    Platform,
+    /// Those who own this namespace.
+    Namespace(&'a str),
+}
+
+impl fmt::Display for Owner<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Platform => f.write_str("platform"),
+            Self::Namespace(name) => write!(f, "namespace {}", name.escape_debug()),
+        }
+    }
+}
+
+/// One rule of one policy, on one side and in one tier. It displays on one line.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RuleOrigin {
+    /// The policy.
+    pub policy: ObjectKey,
+    /// The side.
+    pub side: Side,
+    /// The tier.
+    pub tier: Tier,
+    /// The rule.
+    pub rule: RuleName,
+    /// Where the rule was read, or its policy if the rule is implied.
+    pub source: Source,
+}
+
+impl RuleOrigin {
+    /// An origin.
+    pub fn new(policy: ObjectKey, side: Side, tier: Tier, rule: RuleName, source: Source) -> Self {
+        Self { policy, side, tier, rule, source }
+    }
+
+    /// Who answers for the rule.
+    pub fn owner(&self) -> Owner<'_> {
+        self.policy.namespace.as_deref().map_or(Owner::Platform, Owner::Namespace)
+    }
+}
+
+impl fmt::Display for RuleOrigin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}, {} {}", self.policy, self.side, self.rule)
+    }
+}

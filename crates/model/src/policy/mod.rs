@@ -1,0 +1,113 @@
+//! The policy kinds.
+//!
+//! What could not be understood stays in the model, marked `unreadable`, so that it fails closed.
+
+mod cluster;
+mod network;
+mod tenancy;
+
+use std::fmt;
+
+pub use cluster::{ClusterPeer, ClusterPolicy, ClusterRule, Placement, Subject};
+pub use network::{NetworkPeer, NetworkPolicy, NetworkRule};
+pub use tenancy::{
+    DefaultAction, DefaultPolicy, DefaultScope, Mode, Relation, TenancyType, TenantDefinition,
+    TenantRule, Unlabeled,
+};
+
+use crate::ValueError;
+
+/// The side of a connection that a rule decides.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Side {
+    /// The client's.
+    Egress,
+    /// The server's.
+    Ingress,
+}
+
+impl Side {
+    /// Both sides, in the order of evaluation.
+    pub const ALL: [Self; 2] = [Self::Egress, Self::Ingress];
+}
+
+impl fmt::Display for Side {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Egress => "egress",
+            Self::Ingress => "ingress",
+        })
+    }
+}
+
+/// What a matching rule does.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Action {
+    /// Accepts this side. AdminNetworkPolicy calls it `Allow`.
+    Accept,
+    /// Denies the connection.
+    Deny,
+    /// Skips the rest of the tier.
+    Pass,
+}
+
+/// A tier of rules. Each side walks them in this order, and accepts what none decides.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Tier {
+    /// The platform's rules that no namespace can override.
+    Admin,
+    /// NetworkPolicy.
+    Namespace,
+    /// The platform's defaults.
+    Baseline,
+}
+
+/// One of the two tiers that the platform owns.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum PlatformTier {
+    /// See [`Tier::Admin`].
+    Admin,
+    /// See [`Tier::Baseline`].
+    Baseline,
+}
+
+impl From<PlatformTier> for Tier {
+    fn from(tier: PlatformTier) -> Self {
+        match tier {
+            PlatformTier::Admin => Self::Admin,
+            PlatformTier::Baseline => Self::Baseline,
+        }
+    }
+}
+
+/// A priority from 0 to 1000. The lowest goes first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Priority(u16);
+
+impl Priority {
+    /// The priority that goes first.
+    pub const FIRST: Self = Self(0);
+    /// The priority that goes last.
+    pub const LAST: Self = Self(1000);
+
+    /// Checks the range.
+    pub fn new(priority: i64) -> Result<Self, ValueError> {
+        let valid = u16::try_from(priority).ok().map(Self).filter(|&valid| valid <= Self::LAST);
+        valid.ok_or_else(|| ValueError(format!("the priority {priority} is not from 0 to 1000")))
+    }
+
+    /// The number.
+    pub fn get(self) -> u16 {
+        self.0
+    }
+}
+
+/// The peers or the ports of a rule.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum OneOf<T> {
+    /// Everything. Kubernetes writes this as an absent or empty list.
+    Any,
+    /// What one of these matches. An empty list matches nothing.
+    Only(Vec<T>),
+}

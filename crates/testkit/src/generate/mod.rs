@@ -1,0 +1,1 @@
+//! Seeded random clusters, and the connections that probe them.

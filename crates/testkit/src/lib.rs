@@ -1,0 +1,5 @@
+//! Open vSwitch sandboxes and cluster generators for tests and benchmarks.
+
+pub mod generate;
+pub mod ovs;
+pub mod workload;
