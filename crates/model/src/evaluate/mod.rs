@@ -1,1 +1,107 @@
 //! The plain evaluator: the verdict on a connection, straight from the policy objects.
+//!
+//! It shares no code with the compiler, so that their agreement means something. Keep it so.
+//!
+//! ```
+//! use tenantflow_model::evaluate::Evaluator;
+//! use tenantflow_model::{Cluster, NetworkPolicy, Pod, Selector, Side};
+//!
+//! let mut cluster = Cluster::default();
+//! cluster.insert(Pod::new("shop", "db").running("node-1", ["10.0.0.2".parse()?]));
+//! cluster.insert(NetworkPolicy::new("shop", "shut", Selector::all()).isolating(Side::Ingress, []));
+//!
+//! let evaluator = Evaluator::new(&cluster);
+//! let connections = evaluator.connections("192.0.2.7", "shop/db", "tcp/5432".parse()?)?;
+//! assert!(!evaluator.evaluate(&connections[0]).is_allowed());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod connection;
+mod endpoint;
+pub mod expect;
+mod inventory;
+mod matching;
+mod ranking;
+mod tenancy;
+mod tiers;
+mod verdict;
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+
+pub use connection::{Connection, Service};
+pub use endpoint::{EndpointError, NetworkAddress};
+pub use verdict::{Exemption, Outcome, SideVerdict, Step, Verdict};
+
+use self::inventory::{Holder, Inventory};
+use self::matching::Question;
+use self::ranking::Ranking;
+use crate::{Cluster, Kind, NetworkPolicy, ObjectKey, Pod, Side, Tier};
+
+/// Gives verdicts on the connections of one cluster.
+#[derive(Debug)]
+pub struct Evaluator<'a> {
+    cluster: &'a Cluster,
+    inventory: Inventory<'a>,
+    ranking: Ranking<'a>,
+    network_policies: HashMap<&'a str, Vec<&'a NetworkPolicy>>,
+}
+
+impl<'a> Evaluator<'a> {
+    /// Indexes `cluster`.
+    pub fn new(cluster: &'a Cluster) -> Self {
+        let mut network_policies: HashMap<_, Vec<_>> = HashMap::new();
+        for policy in cluster.network_policies() {
+            network_policies.entry(policy.namespace.as_str()).or_default().push(policy);
+        }
+        let (inventory, ranking) = (Inventory::new(cluster), Ranking::new(cluster));
+        Self { cluster, inventory, ranking, network_policies }
+    }
+
+    /// The verdict on `connection`. Both sides are judged, even if the first denies.
+    pub fn evaluate(&self, connection: &Connection) -> Verdict {
+        Verdict {
+            egress: self.judge(connection, Side::Egress),
+            ingress: self.judge(connection, Side::Ingress),
+        }
+    }
+
+    /// The pod that holds `address` on `network`: of several that claim it, the one that wins.
+    pub fn pod_at(&self, network: &str, address: IpAddr) -> Option<&'a Pod> {
+        self.inventory.holder(network, address).pod()
+    }
+
+    fn judge(&self, connection: &Connection, side: Side) -> SideVerdict {
+        let Connection { network, client, server, service } = connection;
+        let (own_address, peer_address) = match side {
+            Side::Egress => (*client, *server),
+            Side::Ingress => (*server, *client),
+        };
+        let subject = match self.inventory.holder(network, own_address) {
+            Holder::Pod(pod) => pod,
+            Holder::UnknownPod => return SideVerdict::Exempt(Exemption::UnknownPod),
+            Holder::Other => return SideVerdict::Exempt(Exemption::NotAPod),
+        };
+        let peer = self.inventory.holder(network, peer_address);
+        if peer.pod().is_some_and(|peer| std::ptr::eq(peer, subject)) {
+            return SideVerdict::Exempt(Exemption::OwnAddress);
+        }
+        if side == Side::Ingress && self.inventory.is_node_of(subject, network, peer_address) {
+            return SideVerdict::Exempt(Exemption::OwnNode);
+        }
+
+        let question =
+            Question { evaluator: self, side, subject, peer, peer_address, service: *service };
+        let mut steps = Vec::new();
+        for tier in [Tier::Admin, Tier::Namespace, Tier::Baseline] {
+            let outcome = question.walk(tier);
+            let goes_on = matches!(outcome, Outcome::NoMatch | Outcome::Pass(_));
+            steps.push(Step { tier, outcome });
+            if !goes_on {
+                break;
+            }
+        }
+        let pod = ObjectKey::namespaced(Kind::Pod, &subject.namespace, &subject.name);
+        SideVerdict::Judged { pod, steps }
+    }
+}

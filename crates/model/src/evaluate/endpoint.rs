@@ -1,0 +1,126 @@
+//! The ends of a connection as people name them: `namespace/pod`, or an address.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use super::{Connection, Evaluator, Service};
+use crate::{DEFAULT_NETWORK, Diagnostic, Family, Kind, Object, ObjectKey};
+
+/// An address on a network.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NetworkAddress {
+    /// The network.
+    pub network: String,
+    /// The address.
+    pub address: IpAddr,
+}
+
+/// Why endpoints stand for no connection.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum EndpointError {
+    /// The text has neither form.
+    #[error("{text:?} is neither namespace/pod nor an IP address")]
+    Malformed {
+        /// The endpoint.
+        text: String,
+        /// A pod that it may have meant.
+        near: Option<String>,
+    },
+    /// The cluster has no such pod.
+    #[error("there is no pod {text:?}")]
+    UnknownPod {
+        /// The endpoint.
+        text: String,
+        /// A pod that it may have meant.
+        near: Option<String>,
+    },
+    /// The pod has no address.
+    #[error("the pod {0:?} has no address")]
+    NoAddress(String),
+    /// The client and the server cannot address each other.
+    #[error("{0:?} and {1:?} have no IP family in common on any network")]
+    NoCommonFamily(String, String),
+}
+
+impl From<EndpointError> for Diagnostic {
+    fn from(error: EndpointError) -> Self {
+        let (code, near) = match &error {
+            EndpointError::Malformed { near, .. } => ("bad-endpoint", near.as_ref()),
+            EndpointError::UnknownPod { near, .. } => ("unknown-pod", near.as_ref()),
+            EndpointError::NoAddress(_) => ("no-address", None),
+            EndpointError::NoCommonFamily(..) => ("no-common-family", None),
+        };
+        let help = near.map(|near| format!("did you mean {near:?}?"));
+        Self { help, ..Self::error(code, error.to_string()) }
+    }
+}
+
+impl Evaluator<'_> {
+    /// The addresses that `endpoint` stands for, in order.
+    ///
+    /// An address is on the default network. `namespace/pod` stands for the pod's addresses on all
+    /// its networks; a host-network or finished pod, for those in its status.
+    pub fn resolve(&self, endpoint: &str) -> Result<Vec<NetworkAddress>, EndpointError> {
+        if let Ok(address) = endpoint.parse() {
+            return Ok(vec![NetworkAddress { network: DEFAULT_NETWORK.to_owned(), address }]);
+        }
+        let text = endpoint.to_owned();
+        let names = endpoint.split_once('/').filter(|(first, _)| first.parse::<IpAddr>().is_err());
+        let Some((namespace, name)) = names else {
+            return Err(EndpointError::Malformed { text, near: self.nearest_pod(endpoint) });
+        };
+        let key = ObjectKey::namespaced(Kind::Pod, namespace, name);
+        let Some(Object::Pod(pod)) = self.cluster.get(&key) else {
+            return Err(EndpointError::UnknownPod { text, near: self.nearest_pod(endpoint) });
+        };
+        let distinct = BTreeSet::from_iter(self.inventory.addresses(pod));
+        if distinct.is_empty() {
+            return Err(EndpointError::NoAddress(text));
+        }
+        let owned =
+            |(network, address): (&str, _)| NetworkAddress { network: network.into(), address };
+        Ok(distinct.into_iter().map(owned).collect())
+    }
+
+    /// The connections from `client` to `server`, in each family and network that both have: at
+    /// least one. `icmp` stands for each family's own ICMP.
+    pub fn connections(
+        &self,
+        client: &str,
+        server: &str,
+        service: Service,
+    ) -> Result<Vec<Connection>, EndpointError> {
+        let (clients, servers) = (self.resolve(client)?, self.resolve(server)?);
+        let mut connections = Vec::new();
+        for from in &clients {
+            let family = Family::of(from.address);
+            for to in &servers {
+                if to.network == from.network && Family::of(to.address) == family {
+                    let service = service.in_family(family);
+                    connections
+                        .push(Connection::new(from.address, to.address, service).on(&to.network));
+                }
+            }
+        }
+        if connections.is_empty() {
+            return Err(EndpointError::NoCommonFamily(client.to_owned(), server.to_owned()));
+        }
+        Ok(connections)
+    }
+
+    /// The pod with the closest spelling, else one of that name in another namespace.
+    fn nearest_pod(&self, text: &str) -> Option<String> {
+        let limit = (text.len() / 4).clamp(1, 3);
+        let bare_name = text.rsplit('/').next();
+        let candidates = self.cluster.pods().filter_map(|pod| {
+            let full = format!("{}/{}", pod.namespace, pod.name);
+            let distance = (full.len().abs_diff(text.len()) <= limit)
+                .then(|| strsim::osa_distance(&full, text))
+                .filter(|&distance| distance <= limit);
+            let namesake = (Some(pod.name.as_str()) == bare_name).then_some(limit + 1);
+            Some((distance.or(namesake)?, full))
+        });
+        candidates.min().map(|(_, full)| full)
+    }
+}

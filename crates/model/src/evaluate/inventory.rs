@@ -1,0 +1,123 @@
+//! Who holds each address, and which labels each namespace has.
+
+use std::collections::{HashMap, HashSet};
+use std::net::IpAddr;
+
+use crate::{Attachment, Cidr, Cluster, DEFAULT_NETWORK, Labels, NAME_LABEL, Pod};
+
+/// What policy takes an address for.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Holder<'a> {
+    Pod(&'a Pod),
+    /// In a pod CIDR, and held by nothing known.
+    UnknownPod,
+    /// A node, a gateway or the outside world.
+    Other,
+}
+
+impl<'a> Holder<'a> {
+    pub(super) fn pod(self) -> Option<&'a Pod> {
+        match self {
+            Self::Pod(pod) => Some(pod),
+            Self::UnknownPod | Self::Other => None,
+        }
+    }
+}
+
+/// A namespace as selectors see it, whether or not it is defined.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct NamespaceView<'a> {
+    pub(super) name: &'a str,
+    labels: Option<&'a Labels>,
+}
+
+impl<'a> NamespaceView<'a> {
+    pub(super) fn is_defined(self) -> bool {
+        self.labels.is_some()
+    }
+
+    pub(super) fn label(self, key: &str) -> Option<&'a str> {
+        if key == NAME_LABEL { Some(self.name) } else { self.labels?.get(key) }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Inventory<'a> {
+    namespaces: HashMap<&'a str, &'a Labels>,
+    /// By namespace and pod name.
+    attachments: HashMap<(&'a str, &'a str), Vec<&'a Attachment>>,
+    /// By network, then address.
+    pods: HashMap<&'a str, HashMap<IpAddr, &'a Pod>>,
+    /// The names of the nodes that have an address, as their own or as a gateway.
+    nodes: HashMap<IpAddr, HashSet<&'a str>>,
+    pod_cidrs: &'a [Cidr],
+}
+
+impl<'a> Inventory<'a> {
+    pub(super) fn new(cluster: &'a Cluster) -> Self {
+        let mut this = Self { pod_cidrs: cluster.pod_cidrs(), ..Self::default() };
+        this.namespaces.extend(cluster.namespaces().map(|ns| (ns.name.as_str(), &ns.labels)));
+        for attachment in cluster.attachments() {
+            let pod = (attachment.namespace.as_str(), attachment.pod.as_str());
+            this.attachments.entry(pod).or_default().push(attachment);
+        }
+        for pod in cluster.pods().filter(|pod| is_selectable(pod)) {
+            for (network, address) in this.addresses(pod) {
+                let holder = this.pods.entry(network).or_default().entry(address).or_insert(pod);
+                if !std::ptr::eq(*holder, pod) && claim(pod) > claim(holder) {
+                    *holder = pod;
+                }
+            }
+        }
+        let own = cluster.nodes().map(|node| (&node.name, &node.addresses));
+        let gateways = cluster.gateways().map(|gateway| (&gateway.node, &gateway.addresses));
+        for (node, addresses) in own.chain(gateways) {
+            for &address in addresses {
+                this.nodes.entry(address).or_default().insert(node);
+            }
+        }
+        this
+    }
+
+    /// The networks and addresses that `pod` claims, perhaps with repeats.
+    pub(super) fn addresses(&self, pod: &'a Pod) -> Vec<(&'a str, IpAddr)> {
+        let mut all: Vec<_> = pod.addresses.iter().map(|&ip| (DEFAULT_NETWORK, ip)).collect();
+        let attachments = self.attachments.get(&(pod.namespace.as_str(), pod.name.as_str()));
+        for attachment in attachments.filter(|_| is_selectable(pod)).into_iter().flatten() {
+            all.extend(attachment.addresses.iter().map(|&ip| (attachment.network.as_str(), ip)));
+        }
+        all
+    }
+
+    pub(super) fn holder(&self, network: &str, address: IpAddr) -> Holder<'a> {
+        if let Some(pod) = self.pods.get(network).and_then(|pods| pods.get(&address)) {
+            return Holder::Pod(pod);
+        }
+        let unknown = network == DEFAULT_NETWORK
+            && !self.nodes.contains_key(&address)
+            && self.pod_cidrs.iter().any(|cidr| cidr.contains(address));
+        if unknown { Holder::UnknownPod } else { Holder::Other }
+    }
+
+    /// Whether `address` is the node's, or a gateway of the node, that runs `pod`.
+    pub(super) fn is_node_of(&self, pod: &Pod, network: &str, address: IpAddr) -> bool {
+        match (pod.node.as_deref(), self.nodes.get(&address)) {
+            (Some(node), Some(nodes)) => network == DEFAULT_NETWORK && nodes.contains(node),
+            _ => false,
+        }
+    }
+
+    pub(super) fn namespace(&self, pod: &'a Pod) -> NamespaceView<'a> {
+        let name = pod.namespace.as_str();
+        NamespaceView { name, labels: self.namespaces.get(name).copied() }
+    }
+}
+
+fn is_selectable(pod: &Pod) -> bool {
+    !pod.host_network && !pod.finished
+}
+
+/// Of the pods that claim one address, the greatest wins.
+fn claim(pod: &Pod) -> impl Ord {
+    (!pod.terminating, pod.created, format!("{}/{}", pod.namespace, pod.name))
+}

@@ -1,0 +1,105 @@
+//! The order in which the platform's policies are asked.
+
+use crate::{
+    Cluster, ClusterPolicy, DefaultPolicy, Kind, Mode, Placement, PlatformTier, Subject,
+    TenancyType, TenantDefinition,
+};
+
+/// Something that has a place in a tier.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Entry<'a> {
+    /// A policy that cannot be understood: only what denies counts, for every pod.
+    UnreadablePolicy(&'a ClusterPolicy),
+    /// The same for a ClusterDefaultPolicy.
+    UnreadableDefaults(&'a DefaultPolicy),
+    Policy(&'a ClusterPolicy),
+    /// The definition's rule with this index.
+    TenantRule(&'a TenantDefinition, usize),
+    AcceptSameTenant(&'a TenantDefinition),
+    DenyOtherTenants(&'a TenantDefinition),
+    Defaults(&'a DefaultPolicy),
+}
+
+#[derive(Debug)]
+pub(super) struct Ranking<'a> {
+    pub(super) admin: Vec<Entry<'a>>,
+    pub(super) baseline: Vec<Entry<'a>>,
+}
+
+impl<'a> Ranking<'a> {
+    pub(super) fn new(cluster: &'a Cluster) -> Self {
+        let soft_and_hard = || {
+            enforced(cluster)
+                .filter(|tenants| tenants.tenancy_type.is_some() || !tenants.is_readable())
+        };
+        let hard = enforced(cluster).filter(|tenants| {
+            tenants.tenancy_type == Some(TenancyType::Hard) || !tenants.is_readable()
+        });
+        let defaults = || cluster.default_policies().filter(|policy| policy.is_readable());
+        let baseline_admin = cluster.cluster_policies().filter(|policy| {
+            policy.placement == Placement::BaselineAdmin && is_readable(cluster, policy)
+        });
+
+        let admin = unreadable(cluster)
+            .chain(by_priority(cluster, PlatformTier::Admin))
+            .chain(hard.map(Entry::DenyOtherTenants))
+            .chain(defaults().map(Entry::Defaults));
+        let baseline = soft_and_hard()
+            .map(Entry::AcceptSameTenant)
+            .chain(by_priority(cluster, PlatformTier::Baseline))
+            .chain(baseline_admin.map(Entry::Policy))
+            .chain(soft_and_hard().map(Entry::DenyOtherTenants))
+            .chain(defaults().map(Entry::Defaults));
+        Self { admin: admin.collect(), baseline: baseline.collect() }
+    }
+}
+
+/// The definitions that decide, by name.
+fn enforced(cluster: &Cluster) -> impl Iterator<Item = &TenantDefinition> {
+    cluster.tenant_definitions().filter(|definition| definition.mode == Mode::Enforce)
+}
+
+fn is_readable(cluster: &Cluster, policy: &ClusterPolicy) -> bool {
+    let lacks_definition = matches!(policy.subject, Subject::TenantNamespaces(_))
+        && cluster.tenant_definition_for(policy).is_none();
+    !policy.unreadable && !lacks_definition
+}
+
+/// The policies that cannot be understood, by name and then kind.
+fn unreadable(cluster: &Cluster) -> impl Iterator<Item = Entry<'_>> {
+    let mut entries = Vec::new();
+    for policy in cluster.cluster_policies().filter(|policy| !is_readable(cluster, policy)) {
+        let place = (&policy.name, policy.placement.kind().name());
+        entries.push((place, Entry::UnreadablePolicy(policy)));
+    }
+    for policy in cluster.default_policies().filter(|policy| !policy.is_readable()) {
+        let place = (&policy.name, Kind::ClusterDefaultPolicy.name());
+        entries.push((place, Entry::UnreadableDefaults(policy)));
+    }
+    entries.sort_by_key(|&(place, _)| place);
+    entries.into_iter().map(|(_, entry)| entry)
+}
+
+/// What has a priority in `tier`. In a tie tenancy rules go first, then names, then kinds.
+fn by_priority(cluster: &Cluster, tier: PlatformTier) -> impl Iterator<Item = Entry<'_>> {
+    let mut entries = Vec::new();
+    for definition in enforced(cluster).filter(|definition| definition.is_readable()) {
+        for (index, rule) in definition.rules.iter().enumerate() {
+            if rule.tier == tier {
+                entries.push(((rule.priority, None), Entry::TenantRule(definition, index)));
+            }
+        }
+    }
+    for policy in cluster.cluster_policies().filter(|policy| is_readable(cluster, policy)) {
+        let priority = match policy.placement {
+            Placement::Admin(priority) if tier == PlatformTier::Admin => priority,
+            Placement::Cluster(its_tier, priority) if its_tier == tier => priority,
+            _ => continue,
+        };
+        let name = Some((&policy.name, policy.placement.kind().name()));
+        entries.push(((priority, name), Entry::Policy(policy)));
+    }
+    // Stable, so tenancy rules stay by definition name and then in their own order.
+    entries.sort_by_key(|&(place, _)| place);
+    entries.into_iter().map(|(_, entry)| entry)
+}

@@ -1,0 +1,66 @@
+//! Which tenant a namespace belongs to, and how two tenants compare.
+
+use super::inventory::{Holder, Inventory, NamespaceView};
+use crate::{Pod, Relation, TenantDefinition, Unlabeled};
+
+/// A way to divide namespaces into tenants.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Tenancy<'a> {
+    ByLabels(&'a [String], Unlabeled),
+    /// What a definition that cannot be understood falls back to.
+    EachNamespace,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+enum Tenant<'a> {
+    Labelled(Vec<&'a str>),
+    Namespace(&'a str),
+    Shared,
+}
+
+impl<'a> Tenancy<'a> {
+    pub(super) fn of(definition: &'a TenantDefinition) -> Self {
+        if definition.is_readable() {
+            Self::ByLabels(&definition.labels, definition.unlabeled)
+        } else {
+            Self::EachNamespace
+        }
+    }
+
+    pub(super) fn is_tenant_namespace(self, namespace: NamespaceView<'a>) -> bool {
+        matches!(self.tenant(namespace), Some(Tenant::Labelled(_) | Tenant::Namespace(_)))
+    }
+
+    /// How `peer` stands to `subject`, or `None` if it is neither Same nor NotSame.
+    pub(super) fn relation(
+        self,
+        inventory: &Inventory<'a>,
+        subject: &'a Pod,
+        peer: Holder<'a>,
+    ) -> Option<Relation> {
+        let own = self.tenant(inventory.namespace(subject))?;
+        match peer {
+            Holder::Pod(pod) if self.tenant(inventory.namespace(pod))? == own => {
+                Some(Relation::Same)
+            }
+            Holder::Pod(_) => Some(Relation::NotSame),
+            Holder::UnknownPod if matches!(self, Self::ByLabels(_, Unlabeled::NoTenant)) => None,
+            Holder::UnknownPod => Some(Relation::NotSame),
+            Holder::Other => None,
+        }
+    }
+
+    fn tenant(self, namespace: NamespaceView<'a>) -> Option<Tenant<'a>> {
+        let own = Some(Tenant::Namespace(namespace.name));
+        let Self::ByLabels(keys, unlabeled) = self else { return own };
+        if !namespace.is_defined() {
+            return own;
+        }
+        match (keys.iter().map(|key| namespace.label(key)).collect(), unlabeled) {
+            (Some(values), _) => Some(Tenant::Labelled(values)),
+            (None, Unlabeled::SharedTenant) => Some(Tenant::Shared),
+            (None, Unlabeled::OwnTenant) => own,
+            (None, Unlabeled::NoTenant) => None,
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! A verdict, with the path that led to it.
+
+use std::fmt;
+use std::slice;
+
+use crate::{ObjectKey, RuleOrigin, Side, Tier};
+
+/// What both sides make of a connection.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Verdict {
+    /// The client's side.
+    pub egress: SideVerdict,
+    /// The server's side.
+    pub ingress: SideVerdict,
+}
+
+impl Verdict {
+    /// Whether both sides allow the connection.
+    pub fn is_allowed(&self) -> bool {
+        self.egress.is_allowed() && self.ingress.is_allowed()
+    }
+
+    /// One of the sides.
+    pub fn side(&self, side: Side) -> &SideVerdict {
+        match side {
+            Side::Egress => &self.egress,
+            Side::Ingress => &self.ingress,
+        }
+    }
+}
+
+/// What one side makes of a connection.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum SideVerdict {
+    /// No policy is asked, so the side allows it.
+    Exempt(Exemption),
+    /// The tiers were walked.
+    Judged {
+        /// The pod that holds this side's address.
+        pod: ObjectKey,
+        /// The tiers, up to the one that decided. If none did, the default accepts.
+        steps: Vec<Step>,
+    },
+}
+
+impl SideVerdict {
+    /// Whether this side allows the connection.
+    pub fn is_allowed(&self) -> bool {
+        let last = self.steps().last().map(|step| &step.outcome);
+        !matches!(last, Some(Outcome::Deny(_) | Outcome::Isolated(_)))
+    }
+
+    /// The tiers walked: none, if the side is exempt.
+    pub fn steps(&self) -> &[Step] {
+        match self {
+            Self::Exempt(_) => &[],
+            Self::Judged { steps, .. } => steps,
+        }
+    }
+
+    /// The rule that decided, or the isolation of each policy that isolates. Empty if the side is
+    /// exempt or the default accepted.
+    pub fn decided_by(&self) -> &[RuleOrigin] {
+        match self.steps().last().map(|step| &step.outcome) {
+            Some(Outcome::Accept(rule) | Outcome::Deny(rule)) => slice::from_ref(rule),
+            Some(Outcome::Isolated(policies)) => policies,
+            Some(Outcome::NoMatch | Outcome::Pass(_)) | None => &[],
+        }
+    }
+}
+
+/// Why a side is not judged.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Exemption {
+    /// No pod holds its address.
+    NotAPod,
+    /// Its address is in a pod CIDR, but no known pod holds it.
+    UnknownPod,
+    /// One pod holds both addresses.
+    OwnAddress,
+    /// The client is the server pod's node.
+    OwnNode,
+}
+
+impl fmt::Display for Exemption {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NotAPod => "the address is not a pod's",
+            Self::UnknownPod => "the address is an unknown pod's",
+            Self::OwnAddress => "the pod connects to its own address",
+            Self::OwnNode => "the client is the pod's own node",
+        })
+    }
+}
+
+/// What happened in one tier.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Step {
+    /// The tier.
+    pub tier: Tier,
+    /// What it did.
+    pub outcome: Outcome,
+}
+
+/// What a tier does with a connection.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Outcome {
+    /// No rule matches, so the next tier is asked.
+    NoMatch,
+    /// This rule passes it to the next tier.
+    Pass(RuleOrigin),
+    /// This rule accepts it. Of several NetworkPolicy rules, it is the first by policy name.
+    Accept(RuleOrigin),
+    /// This rule denies it.
+    Deny(RuleOrigin),
+    /// These policies isolate the pod, and none of their rules admits it.
+    Isolated(Vec<RuleOrigin>),
+}
