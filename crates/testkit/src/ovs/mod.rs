@@ -1,1 +1,17 @@
-//! A private Open vSwitch.
+//! A private Open vSwitch, and frames to send through it.
+//!
+//! Programs come from `PATH` and `/usr/sbin`. `OVS_ROOT` selects another version, unpacked in a
+//! folder with its programs in `wrappers` and its schemas in `usr/share`.
+//!
+//! Everything here panics when it fails, and says why: it serves tests.
+
+mod capture;
+mod control;
+mod frame;
+mod sandbox;
+mod switch;
+
+pub use control::Control;
+pub use frame::{Endpoint, Frame, IcmpError, Segment};
+pub use sandbox::Sandbox;
+pub use switch::{BRIDGE, Switch};

@@ -1,0 +1,35 @@
+//! The file in which a dummy port records what it sends.
+
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::path::Path;
+
+use super::Frame;
+
+const FILE_HEADER: u64 = 24;
+const RECORD_HEADER: usize = 16;
+
+/// A pcap file that is still being written, in this machine's byte order.
+#[derive(Debug)]
+pub(super) struct Capture(File);
+
+impl Capture {
+    pub fn open(path: &Path) -> Self {
+        let mut file = File::open(path).expect("the port has no capture");
+        file.seek(SeekFrom::Start(FILE_HEADER)).expect("cannot seek in a capture");
+        Self(file)
+    }
+
+    /// The frames since the last call. The switch must be idle.
+    pub fn take(&mut self) -> Vec<Frame> {
+        let mut bytes = Vec::new();
+        self.0.read_to_end(&mut bytes).expect("cannot read a capture");
+        let (mut frames, mut rest) = (Vec::new(), &bytes[..]);
+        while let Some((&[.., a, b, c, d], body)) = rest.split_first_chunk::<RECORD_HEADER>() {
+            let (frame, next) = body.split_at(u32::from_ne_bytes([a, b, c, d]) as usize);
+            frames.push(Frame::from(frame.to_vec()));
+            rest = next;
+        }
+        frames
+    }
+}

@@ -1,0 +1,178 @@
+//! Daemons and tools that share a private run directory.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use tempfile::TempDir;
+
+use super::Control;
+
+/// How long anything may take. Only a hang comes near it, however loaded the machine is.
+pub(super) const PATIENCE: Duration = Duration::from_secs(300);
+
+/// A run directory and the daemons in it. Dropping it, in a panic too, ends and removes them.
+#[derive(Debug)]
+pub struct Sandbox {
+    daemons: Vec<(String, Child)>,
+    directory: TempDir,
+}
+
+impl Default for Sandbox {
+    fn default() -> Self {
+        // A socket's path holds about 100 bytes, which a deep `TMPDIR` would use up.
+        let short = Some(env::temp_dir()).filter(|path| path.as_os_str().len() < 50);
+        let directory = TempDir::with_prefix_in("ovs", short.unwrap_or_else(|| "/tmp".into()));
+        Self { daemons: Vec::new(), directory: directory.expect("cannot make a run directory") }
+    }
+}
+
+impl Sandbox {
+    /// The run directory, which is `OVS_RUNDIR` for every program here.
+    pub fn directory(&self) -> &Path {
+        self.directory.path()
+    }
+
+    /// A command for an Open vSwitch or OVN program that sees only this sandbox.
+    pub fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(locate(program));
+        for product in ["OVS", "OVN"] {
+            for place in ["RUNDIR", "LOGDIR", "DBDIR", "SYSCONFDIR"] {
+                command.env(format!("{product}_{place}"), self.directory());
+            }
+        }
+        command.env("OVS_SYSLOG_METHOD", "null").env_remove("OVN_NB_DB").env_remove("OVN_SB_DB");
+        command.current_dir(self.directory()).stdin(Stdio::null());
+        command
+    }
+
+    /// Runs a program, which must succeed, and returns what it printed.
+    pub fn run(&self, program: &str, args: impl IntoIterator<Item: AsRef<OsStr>>) -> String {
+        let mut command = self.command(program);
+        let output = command.args(args).output();
+        let output = output.unwrap_or_else(|error| panic!("cannot run {program}: {error}"));
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        assert!(
+            output.status.success(),
+            "{program} ended with {}: {complaint:.4000}",
+            output.status
+        );
+        String::from_utf8_lossy(&output.stdout).into_owned()
+    }
+
+    /// Starts a daemon under `name`, and returns its control socket once it listens.
+    pub fn start(&mut self, name: &str, program: &str, args: &[&str]) -> Control {
+        let (socket, log) = (self.file(name, "ctl"), self.file(name, "log"));
+        let log = File::create(log).expect("cannot create a log");
+        let mut command = self.command(program);
+        command.args(args).arg(format!("--unixctl={}", socket.display()));
+        let child = command.stdout(Stdio::null()).stderr(log).spawn();
+        let child = child.unwrap_or_else(|error| panic!("cannot start {program}: {error}"));
+        self.daemons.push((name.to_owned(), child));
+        Control::new(self.connect(&socket))
+    }
+
+    /// Serves an empty database on `NAME.sock`, and returns that remote. The schema's path is
+    /// relative to `usr/share`.
+    pub fn start_database(&mut self, name: &str, schema: &str) -> String {
+        let schema = root().unwrap_or_else(|| "/".into()).join("usr/share").join(schema);
+        let (file, socket) = (format!("{name}.db"), self.file(name, "sock"));
+        self.run("ovsdb-tool", [OsStr::new("create"), file.as_ref(), schema.as_ref()]);
+        let remote = format!("unix:{}", socket.display());
+        self.start(name, "ovsdb-server", &[&file, &format!("--remote=p{remote}")]);
+        self.connect(&socket);
+        remote
+    }
+
+    /// What the daemon of this name has logged.
+    pub fn log(&self, name: &str) -> String {
+        let log = fs::read(self.file(name, "log")).expect("cannot read a log");
+        String::from_utf8_lossy(&log).into_owned()
+    }
+
+    /// Panics, with its log, if a daemon has ended.
+    pub fn assert_running(&mut self) {
+        let ended = self.daemons.iter_mut().find_map(|(name, child)| {
+            child.try_wait().expect("cannot ask after a daemon").map(|end| (name.clone(), end))
+        });
+        if let Some((name, end)) = ended {
+            panic!("{name} ended with {end}:\n{}", self.log(&name));
+        }
+    }
+
+    fn file(&self, name: &str, extension: &str) -> PathBuf {
+        self.directory().join(format!("{name}.{extension}"))
+    }
+
+    fn connect(&mut self, socket: &Path) -> UnixStream {
+        let start = Instant::now();
+        loop {
+            self.assert_running();
+            match UnixStream::connect(socket) {
+                Ok(stream) => return stream,
+                Err(error) => assert!(start.elapsed() < PATIENCE, "{}: {error}", socket.display()),
+            }
+            thread::sleep(Duration::from_millis(2));
+        }
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        for (_, child) in self.daemons.iter_mut().rev() {
+            // These fail only for a daemon that is gone already.
+            let _ = child.kill();
+            let _ = child.wait();
+        }
+    }
+}
+
+fn root() -> Option<PathBuf> {
+    let root = env::var_os("OVS_ROOT").filter(|root| !root.is_empty())?;
+    Some(std::path::absolute(root).expect("cannot resolve OVS_ROOT"))
+}
+
+fn locate(program: &str) -> PathBuf {
+    // With a version selected, a fallback would quietly test another one.
+    if let Some(root) = root() {
+        let wrapper = root.join("wrappers").join(program);
+        assert!(wrapper.is_file(), "OVS_ROOT is set, but {} is missing", wrapper.display());
+        return wrapper;
+    }
+    let path = env::var_os("PATH").unwrap_or_default();
+    let folders = env::split_paths(&path).chain(["/usr/sbin".into()]);
+    folders.map(|folder| folder.join(program)).find(|file| file.is_file()).unwrap_or_else(|| {
+        let packages =
+            if program.starts_with("ovn") { "ovn-central ovn-host" } else { "openvswitch-switch" };
+        panic!("{program} is not on PATH; on Debian: apt-get install {packages}")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::panic::{AssertUnwindSafe, catch_unwind};
+
+    use super::*;
+
+    #[test]
+    fn a_panic_leaves_no_daemon_and_no_file() {
+        let mut sandbox = Sandbox::default();
+        sandbox.start_database("db", "openvswitch/vswitch.ovsschema");
+        let process = PathBuf::from(format!("/proc/{}", sandbox.daemons[0].1.id()));
+        let traces = [process, sandbox.directory().to_owned()];
+        assert!(traces.iter().all(|trace| trace.exists()));
+        let failing = move || drop(Sandbox::run(&{ sandbox }, "ovsdb-tool", ["no-such-command"]));
+        assert!(catch_unwind(AssertUnwindSafe(failing)).is_err());
+        assert!(!traces.iter().any(|trace| trace.exists()));
+    }
+
+    #[test]
+    #[should_panic(expected = "missing.db")]
+    fn a_daemon_that_cannot_start_shows_its_log() {
+        Sandbox::default().start("db", "ovsdb-server", &["missing.db"]);
+    }
+}
