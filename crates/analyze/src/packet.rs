@@ -1,0 +1,227 @@
+//! A packet's header fields and metadata.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::sync::LazyLock;
+
+use tenantflow_compile::flow::{CtState, Field, Subfield, Term};
+use tenantflow_model::evaluate::{Connection, Service};
+use tenantflow_model::{Family, Protocol};
+
+static FIELDS: LazyLock<Vec<Field>> = LazyLock::new(|| Field::all().collect());
+
+/// Where a packet keeps `field`. Fields share storage as they do in Open vSwitch's `struct flow`,
+/// which shows through `push` and `pop`.
+pub(crate) fn slot(field: Field) -> usize {
+    let stored = match field {
+        Field::Reg(register) => return FIELDS.len() - 16 + register.index(),
+        Field::UdpSrc | Field::SctpSrc | Field::Icmpv6Type => Field::TcpSrc,
+        Field::UdpDst | Field::SctpDst | Field::Icmpv6Code => Field::TcpDst,
+        Field::ArpSpa => Field::Ipv4Src,
+        Field::ArpTpa => Field::Ipv4Dst,
+        Field::NdSll => Field::ArpSha,
+        other => other,
+    };
+    FIELDS.partition_point(|&before| before < stored)
+}
+
+/// What the connection tracker says of a packet.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Tracking {
+    /// It opens a connection.
+    New,
+    /// The client of a known connection sends it.
+    Established,
+    /// The server of a known connection sends it.
+    Reply,
+    /// It is an ICMP error on its way to this connection's server.
+    RelatedToServer(Connection),
+    /// It is an ICMP error on its way to this connection's client.
+    RelatedToClient(Connection),
+    /// It belongs to no connection and cannot open one.
+    Invalid,
+}
+
+/// A value for every [`Field`]. The default has all of them zero.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Packet {
+    pub(crate) slots: Vec<u128>,
+}
+
+impl Default for Packet {
+    fn default() -> Self {
+        Self { slots: vec![0; FIELDS.len()] }
+    }
+}
+
+impl Packet {
+    /// An IP packet with this protocol number, or `None` if the addresses differ in family.
+    pub fn ip(source: IpAddr, destination: IpAddr, protocol: u8) -> Option<Self> {
+        let (eth_type, from, to) = match (source, destination) {
+            (IpAddr::V4(_), IpAddr::V4(_)) => (Field::IPV4, Field::Ipv4Src, Field::Ipv4Dst),
+            (IpAddr::V6(_), IpAddr::V6(_)) => (Field::IPV6, Field::Ipv6Src, Field::Ipv6Dst),
+            _ => return None,
+        };
+        let packet = Self::default().with(Field::EthType, eth_type);
+        let packet = packet.with(Field::IpProto, protocol.into());
+        Some(packet.with(from, bits(source)).with(to, bits(destination)))
+    }
+
+    /// Sets the ports of TCP, UDP or SCTP, or the type and code of ICMP.
+    #[must_use]
+    pub fn with_ports(self, source: u16, destination: u16) -> Self {
+        self.with(Field::TcpSrc, source.into()).with(Field::TcpDst, destination.into())
+    }
+
+    /// Sets `subfield` to as many low bits of `value` as it has.
+    #[must_use]
+    pub fn with(mut self, subfield: impl Into<Subfield>, value: u128) -> Self {
+        self.write(subfield.into(), value);
+        self
+    }
+
+    /// Sets the bits of `term`.
+    #[must_use]
+    pub fn with_term(mut self, term: Term) -> Self {
+        self.write_term(term);
+        self
+    }
+
+    /// The value of `subfield`.
+    pub fn get(&self, subfield: impl Into<Subfield>) -> u128 {
+        let subfield = subfield.into();
+        (self.slots[slot(subfield.field())] & subfield.mask()) >> subfield.offset()
+    }
+
+    /// The packet as it leaves the connection tracker with this answer.
+    #[must_use]
+    pub fn tracked(mut self, tracking: &Tracking) -> Self {
+        self.untrack();
+        let (from, to, ct_from, ct_to) = if self.get(Field::EthType) == Field::IPV4 {
+            (Field::Ipv4Src, Field::Ipv4Dst, Field::CtIpv4Src, Field::CtIpv4Dst)
+        } else {
+            (Field::Ipv6Src, Field::Ipv6Dst, Field::CtIpv6Src, Field::CtIpv6Dst)
+        };
+        let protocol = self.get(Field::IpProto);
+        let has_ports = Protocol::ALL.iter().any(|known| protocol == known.number().into());
+        let own = |client, server, port| {
+            [
+                self.get(client),
+                self.get(server),
+                protocol,
+                if has_ports { self.get(port) } else { 0 },
+            ]
+        };
+        let parent = |parent: &Connection| {
+            let port = if let Service::Port(_, port) = parent.service { port } else { 0 };
+            let protocol = parent.service.protocol_number();
+            [bits(parent.client), bits(parent.server), protocol.into(), port.into()]
+        };
+        let (state, tuple) = match tracking {
+            Tracking::New => (CtState::NEW, own(from, to, Field::TcpDst)),
+            Tracking::Established => (CtState::ESTABLISHED, own(from, to, Field::TcpDst)),
+            Tracking::Reply => {
+                (CtState::ESTABLISHED | CtState::REPLY, own(to, from, Field::TcpSrc))
+            }
+            Tracking::RelatedToServer(it) => (CtState::RELATED, parent(it)),
+            Tracking::RelatedToClient(it) => (CtState::RELATED | CtState::REPLY, parent(it)),
+            Tracking::Invalid => (CtState::INVALID, [0; 4]),
+        };
+        for (field, value) in
+            [ct_from, ct_to, Field::CtIpProto, Field::CtTpDst].into_iter().zip(tuple)
+        {
+            self.write(field.into(), value);
+        }
+        self.with(Field::CtState, state | CtState::TRACKED)
+    }
+
+    pub(crate) fn untrack(&mut self) {
+        use Field::{CtIpProto, CtIpv4Dst, CtIpv4Src, CtIpv6Dst, CtIpv6Src, CtState, CtTpDst};
+        for field in [CtState, CtIpProto, CtIpv4Src, CtIpv4Dst, CtIpv6Src, CtIpv6Dst, CtTpDst] {
+            self.slots[slot(field)] = 0;
+        }
+    }
+
+    pub(crate) fn write(&mut self, subfield: Subfield, value: u128) {
+        self.write_term(Term::masked(
+            subfield.field(),
+            value << subfield.offset(),
+            subfield.mask(),
+        ));
+    }
+
+    pub(crate) fn write_term(&mut self, term: Term) {
+        let stored = &mut self.slots[slot(term.field)];
+        *stored = *stored & !term.mask | term.value & term.mask;
+    }
+
+    /// Whether `move` and `set_field` can use `field`: `mf_are_prereqs_ok` in lib/meta-flow.c.
+    pub(crate) fn has(&self, field: Field) -> bool {
+        let is = |field: Field, value| self.get(field) == value;
+        let family = |family| match family {
+            Family::V4 => is(Field::EthType, Field::IPV4),
+            Family::V6 => is(Field::EthType, Field::IPV6),
+        };
+        let ip = || Family::ALL.into_iter().any(family);
+        let ports = |protocol: Protocol| {
+            let later = self.get(Field::IpFrag) & Field::LATER_FRAGMENT != 0;
+            ip() && is(Field::IpProto, protocol.number().into()) && !later
+        };
+        let icmpv6 = || family(Family::V6) && is(Field::IpProto, 58);
+        let neighbor = |kind| icmpv6() && is(Field::Icmpv6Type, kind) && is(Field::Icmpv6Code, 0);
+        match field {
+            Field::IpProto | Field::IpFrag => ip(),
+            Field::Ipv4Src | Field::Ipv4Dst => family(Family::V4),
+            Field::Ipv6Src | Field::Ipv6Dst => family(Family::V6),
+            Field::TcpSrc | Field::TcpDst => ports(Protocol::Tcp),
+            Field::UdpSrc | Field::UdpDst => ports(Protocol::Udp),
+            Field::SctpSrc | Field::SctpDst => ports(Protocol::Sctp),
+            Field::Icmpv6Type | Field::Icmpv6Code => icmpv6(),
+            Field::NdTarget => neighbor(135) || neighbor(136),
+            Field::NdSll => neighbor(135),
+            Field::NdTll => neighbor(136),
+            Field::ArpSpa | Field::ArpTpa | Field::ArpSha => is(Field::EthType, Field::ARP),
+            // `rel` alone is not enough here, although a match accepts it.
+            Field::CtIpProto
+            | Field::CtIpv4Src
+            | Field::CtIpv4Dst
+            | Field::CtIpv6Src
+            | Field::CtIpv6Dst
+            | Field::CtTpDst => {
+                self.get(Field::CtState) & (CtState::NEW | CtState::ESTABLISHED | CtState::REPLY)
+                    != 0
+            }
+            _ => true,
+        }
+    }
+}
+
+fn bits(address: IpAddr) -> u128 {
+    match address {
+        IpAddr::V4(address) => address.to_bits().into(),
+        IpAddr::V6(address) => address.to_bits(),
+    }
+}
+
+/// The fields that the packet has and that are not zero, as `ovs-appctl ofproto/trace` reads them.
+impl fmt::Display for Packet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut separator = "";
+        for &field in FIELDS.iter().filter(|&&field| self.has(field) && self.get(field) != 0) {
+            let mask = match (field, self.get(field)) {
+                (Field::CtState, flags) => flags,
+                _ => field.full_mask(),
+            };
+            write!(f, "{separator}{}", Term::masked(field, self.get(field), mask))?;
+            separator = ",";
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Packet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Packet({self})")
+    }
+}
