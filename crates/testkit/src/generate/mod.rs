@@ -1,1 +1,88 @@
-//! Seeded random clusters, and the connections that probe them.
+//! Small, dense clusters in which rules collide, and the check of their flows against the evaluator.
+//!
+//! Every generator draws from [`Dice`], so the same code serves a seed, proptest and a fuzzer.
+
+mod boundary;
+mod dice;
+mod inventory;
+mod layout;
+mod policy;
+mod words;
+
+use proptest::collection::vec;
+use proptest::prelude::{Strategy, any};
+use tenantflow_model::{Cluster, Object};
+
+pub use boundary::Boundaries;
+pub use dice::Dice;
+pub use inventory::pod_cidrs;
+pub use layout::layout;
+pub use policy::{cluster_policy, network_policy, policy, tenant_definition};
+pub use words::{NODES, SECONDARY_NETWORKS};
+
+const MOST_PODS: usize = 14;
+const MOST_POLICIES: usize = 12;
+
+/// The cluster of `seed`. Most of its pods are on the first of [`NODES`].
+///
+/// Every attachment has a switch port of its own, numbered from 10.
+pub fn cluster(seed: u64) -> Cluster {
+    draw_cluster(&mut Dice::seeded(seed))
+}
+
+/// A cluster like those of [`cluster`].
+pub fn draw_cluster(dice: &mut Dice) -> Cluster {
+    let mut cluster = surroundings(dice);
+    cluster.extend(dice.several(4, MOST_PODS, inventory::pod).into_iter().flatten());
+    cluster.extend(dice.several(1, MOST_POLICIES, policy));
+    cluster
+}
+
+/// Clusters like those of [`cluster`], which shrink by losing pods and policies.
+pub fn clusters() -> impl Strategy<Value = Cluster> {
+    let pods = vec(drawn(inventory::pod), 1..=MOST_PODS);
+    let policies = vec(drawn(policy), 0..=MOST_POLICIES);
+    (drawn(surroundings), pods, policies).prop_map(|(mut cluster, pods, policies)| {
+        cluster.extend(pods.into_iter().flatten().chain(policies));
+        cluster
+    })
+}
+
+/// A generator as a strategy whose values do not shrink.
+pub fn drawn<T: std::fmt::Debug>(draw: fn(&mut Dice) -> T) -> impl Strategy<Value = T> {
+    any::<u64>().no_shrink().prop_map(move |seed| draw(&mut Dice::seeded(seed)))
+}
+
+/// One object of any kind, which often has the key of one in a generated cluster.
+pub fn object(dice: &mut Dice) -> Object {
+    let together = match dice.below(12) {
+        0..5 => inventory::pod(dice),
+        5..9 => vec![policy(dice)],
+        9 => {
+            let name = dice.pick(&words::NAMESPACES);
+            vec![inventory::namespace(dice, name)]
+        }
+        10 => {
+            let index = dice.below(NODES.len());
+            inventory::node(dice, index)
+        }
+        _ => vec![inventory::dns_answer(dice)],
+    };
+    dice.pick(&together)
+}
+
+/// All but the pods and policies. Some namespaces and nodes stay undefined.
+fn surroundings(dice: &mut Dice) -> Cluster {
+    let mut cluster = Cluster::default();
+    for name in words::NAMESPACES {
+        if !dice.one_in(7) {
+            cluster.insert(inventory::namespace(dice, name));
+        }
+    }
+    for index in 0..2 + dice.below(2) {
+        cluster.extend(inventory::node(dice, index));
+    }
+    cluster.extend(dice.several(0, 4, inventory::dns_answer));
+    cluster.set_pod_cidrs(pod_cidrs(dice));
+    cluster
+}

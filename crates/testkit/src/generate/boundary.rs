@@ -1,0 +1,156 @@
+//! The connections at and beside the edges of a cluster's prefixes and port ranges.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use tenantflow_model::evaluate::{Connection, Evaluator, Service};
+use tenantflow_model::{
+    Cidr, Cluster, ClusterPeer, DEFAULT_NETWORK, Family, NetworkPeer, OneOf, PortMatch, Protocol,
+    Side,
+};
+
+use super::Dice;
+
+const GRE: Service = Service::Other(47);
+
+/// The unicast addresses and the services at which a cluster's verdicts may change.
+#[derive(Debug)]
+pub struct Boundaries {
+    /// The network and address of each pod on the node.
+    local: Vec<(String, IpAddr)>,
+    /// The addresses that pods hold.
+    pods: BTreeMap<(String, Family), Vec<IpAddr>>,
+    /// Every address that an object names, and those at and beside the edges of each prefix.
+    addresses: BTreeMap<Family, Vec<IpAddr>>,
+    ports: Vec<Service>,
+}
+
+impl Boundaries {
+    /// The boundaries of `cluster`, for the connections that have a pod of `node` at one end.
+    pub fn new(cluster: &Cluster, node: &str) -> Self {
+        let status = cluster.pods().map(|pod| (DEFAULT_NETWORK, &pod.addresses));
+        let attached = cluster.attachments().map(|it| (it.network.as_str(), &it.addresses));
+        let claimed: BTreeSet<(&str, IpAddr)> = status
+            .chain(attached)
+            .flat_map(|(network, addresses)| addresses.iter().map(move |&ip| (network, ip)))
+            .collect();
+
+        let evaluator = Evaluator::new(cluster);
+        let (mut local, mut pods) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+        for &(network, address) in &claimed {
+            let Some(pod) = evaluator.pod_at(network, address) else { continue };
+            pods.entry((network.to_owned(), Family::of(address))).or_default().push(address);
+            if pod.node.as_deref() == Some(node) {
+                local.push((network.to_owned(), address));
+            }
+        }
+
+        let (cidrs, ports) = named_in_rules(cluster);
+        let mut all: BTreeSet<IpAddr> = claimed.iter().map(|&(_, address)| address).collect();
+        all.extend(cluster.nodes().flat_map(|node| &node.addresses));
+        all.extend(cluster.gateways().flat_map(|gateway| &gateway.addresses));
+        all.extend(cluster.dns_answers().flat_map(|answer| &answer.addresses));
+        all.extend(cidrs.iter().chain(cluster.pod_cidrs()).flat_map(|&cidr| edges(cidr)));
+        all.extend(Family::ALL.map(outsider));
+        let mut addresses = BTreeMap::<_, Vec<_>>::new();
+        for address in all.into_iter().filter(|&address| is_unicast(address)) {
+            addresses.entry(Family::of(address)).or_default().push(address);
+        }
+        Self { local, pods, addresses, ports: port_edges(cluster, &ports) }
+    }
+
+    /// `count` of the connections, half of them between pods; none if the node has no pod.
+    pub fn sample(&self, dice: &mut Dice, count: usize) -> Vec<Connection> {
+        let count = if self.local.is_empty() { 0 } else { count };
+        (0..count).map(|_| self.connection(dice)).collect()
+    }
+
+    fn connection(&self, dice: &mut Dice) -> Connection {
+        let (network, own) = dice.pick(&self.local);
+        let family = Family::of(own);
+        let peer = if dice.one_in(2) {
+            dice.pick(&self.addresses[&family])
+        } else {
+            dice.pick(&self.pods[&(network.clone(), family)])
+        };
+        let service = match dice.below(16) {
+            14 => Service::icmp(family),
+            15 => GRE,
+            _ => dice.pick(&self.ports),
+        };
+        let (client, server) = if dice.one_in(2) { (own, peer) } else { (peer, own) };
+        Connection::new(client, server, service).on(network)
+    }
+}
+
+/// An address that no generated object holds.
+pub(super) fn outsider(family: Family) -> IpAddr {
+    match family {
+        Family::V4 => [203, 0, 113, 9].into(),
+        Family::V6 => [0x3fff, 0, 0, 0, 0, 0, 0, 9].into(),
+    }
+}
+
+fn named_in_rules(cluster: &Cluster) -> (Vec<Cidr>, Vec<&PortMatch>) {
+    let (mut cidrs, mut ports) = (Vec::new(), Vec::new());
+    for side in Side::ALL {
+        for rule in cluster.network_policies().filter_map(|policy| policy.rules(side)).flatten() {
+            ports.extend(listed(&rule.ports));
+            for peer in listed(&rule.peers) {
+                if let NetworkPeer::IpBlock(block) = peer {
+                    cidrs.extend(block.except.iter().chain([&block.cidr]));
+                }
+            }
+        }
+        for rule in cluster.cluster_policies().flat_map(|policy| policy.rules(side)) {
+            ports.extend(listed(&rule.ports));
+            for peer in &rule.peers {
+                if let ClusterPeer::Networks(networks) = peer {
+                    cidrs.extend(networks);
+                }
+            }
+        }
+    }
+    (cidrs, ports)
+}
+
+fn listed<T>(choices: &OneOf<T>) -> &[T] {
+    match choices {
+        OneOf::Any => &[],
+        OneOf::Only(choices) => choices,
+    }
+}
+
+fn port_edges(cluster: &Cluster, matches: &[&PortMatch]) -> Vec<Service> {
+    let mut services = BTreeSet::new();
+    let mut add = |protocol, first: u16, last: u16| {
+        let ports = [first.saturating_sub(1), first, last, last.saturating_add(1)];
+        services.extend(ports.map(|port| Service::Port(protocol, port)));
+    };
+    for wanted in matches {
+        if let PortMatch::Range(protocol, range) = wanted {
+            add(*protocol, range.first(), range.last());
+        }
+    }
+    let declared = cluster.pods().flat_map(|pod| &pod.ports);
+    services.extend(declared.map(|it| Service::Port(it.protocol, it.port)));
+    services.extend(Protocol::ALL.map(|protocol| Service::Port(protocol, 80)));
+    services.into_iter().collect()
+}
+
+fn edges(cidr: Cidr) -> impl Iterator<Item = IpAddr> {
+    let step = |address, by: i8| match address {
+        IpAddr::V4(it) => {
+            it.to_bits().checked_add_signed(by.into()).map(|n| Ipv4Addr::from(n).into())
+        }
+        IpAddr::V6(it) => {
+            it.to_bits().checked_add_signed(by.into()).map(|n| Ipv6Addr::from(n).into())
+        }
+    };
+    let (first, last) = (cidr.first(), cidr.last());
+    [step(first, -1), Some(first), Some(last), step(last, 1)].into_iter().flatten()
+}
+
+fn is_unicast(address: IpAddr) -> bool {
+    !address.is_unspecified() && !address.is_multicast() && address != Ipv4Addr::BROADCAST
+}

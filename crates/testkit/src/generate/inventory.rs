@@ -1,0 +1,127 @@
+//! Namespaces, nodes, pods, and what an integrator supplies.
+
+use std::net::IpAddr;
+use std::time::{Duration, SystemTime};
+
+use tenantflow_model::{
+    Attachment, Cidr, ContainerPort, DEFAULT_NETWORK, DnsAnswer, Gateway, Mac, Namespace, Node,
+    Object, Pod, SwitchPort,
+};
+
+use super::Dice;
+use super::words::{self, NAMESPACES, NODES, SECONDARY_NETWORKS};
+
+const POD_NAMES: [&str; 4] = ["p", "q", "r", "s"];
+const GATEWAY_HOST: u8 = 1;
+/// Pods of any node claim this host of the first node's range.
+const CONTESTED_HOST: u8 = 99;
+
+pub(super) fn namespace(dice: &mut Dice, name: &str) -> Object {
+    Namespace::new(name, words::labels(dice, words::NAMESPACE_LABELS)).into()
+}
+
+pub(super) fn node(dice: &mut Dice, index: usize) -> Vec<Object> {
+    let families = words::families(dice).iter();
+    let addresses: Vec<_> = families.map(|&family| words::node_address(family, index)).collect();
+    let mut node = Node::new(NODES[index], addresses);
+    node.labels = words::labels(dice, words::NODE_LABELS);
+    if dice.one_in(4) {
+        // An external address, which two nodes may share.
+        node.addresses.push([192, 0, 2, dice.pick(&[127, 200])].into());
+    }
+    let mut objects = vec![node.into()];
+    if dice.one_in(2) {
+        objects.push(Gateway::new(NODES[index], addresses_of(dice, index, GATEWAY_HOST)).into());
+    }
+    objects
+}
+
+/// A pod and its attachments, which all have switch ports that no other pod has.
+pub(super) fn pod(dice: &mut Dice) -> Vec<Object> {
+    let (namespace, name) = (dice.below(NAMESPACES.len()), dice.below(POD_NAMES.len()));
+    let serial = (namespace * POD_NAMES.len() + name) as u8;
+    let node = dice.pick(&[0, 0, 0, 0, 1, 1, 2]);
+    let own_addresses = match dice.below(12) {
+        10 | 11 => addresses_of(dice, 0, CONTESTED_HOST),
+        _ => addresses_of(dice, node, 2 + serial),
+    };
+    let mut pod = Pod::new(NAMESPACES[namespace], POD_NAMES[name])
+        .with_labels(words::labels(dice, words::POD_LABELS))
+        .running(NODES[node], own_addresses);
+    pod.ports = dice.several(0, 3, |dice| ContainerPort {
+        name: dice.pick(&words::PORT_NAMES).to_owned(),
+        protocol: words::protocol(dice),
+        port: dice.pick(&words::PORTS),
+    });
+    pod.terminating = dice.one_in(5);
+    pod.finished = dice.one_in(14);
+    let age = dice.pick(&[None, None, Some(1), Some(2)]);
+    pod.created = age.map(|seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds));
+
+    let mut first = attachment(&pod, serial, 0, DEFAULT_NETWORK);
+    match dice.below(16) {
+        11 | 12 => first.addresses = pod.addresses.clone(),
+        // The addresses have yet to reach the status.
+        13 => first.addresses = std::mem::take(&mut pod.addresses),
+        14 => {
+            pod.host_network = true;
+            let families = words::families(dice).iter();
+            pod.addresses = families.map(|&family| words::node_address(family, node)).collect();
+        }
+        15 if dice.one_in(2) => pod.addresses.clear(),
+        15 => pod.node = None,
+        _ => {}
+    }
+    let mut attachments = vec![first];
+    if dice.one_in(8) {
+        let mut second = attachment(&pod, serial, 1, DEFAULT_NETWORK);
+        second.addresses = addresses_of(dice, node, 130 + serial);
+        attachments.push(second);
+    }
+    for (interface, network) in (2..).zip(SECONDARY_NETWORKS) {
+        if dice.one_in(usize::from(interface)) {
+            let mut secondary = attachment(&pod, serial, interface, network);
+            let host = GATEWAY_HOST + dice.below(10) as u8;
+            secondary.addresses = addresses_of(dice, 0, host);
+            attachments.push(secondary);
+        }
+    }
+    attachments.into_iter().map(Object::from).chain([pod.into()]).collect()
+}
+
+fn attachment(pod: &Pod, serial: u8, interface: u8, network: &str) -> Attachment {
+    let mut attachment = Attachment::new(&pod.namespace, &pod.name);
+    attachment.name = format!("{}-{interface}", pod.name);
+    attachment.network = network.to_owned();
+    attachment.port = Some(SwitchPort {
+        ofport: 10 + 4 * u16::from(serial) + u16::from(interface),
+        mac: Mac([0x0a, 0x58, 0, 0, interface, serial]),
+    });
+    attachment
+}
+
+fn addresses_of(dice: &mut Dice, node: usize, host: u8) -> Vec<IpAddr> {
+    words::families(dice).iter().map(|&family| words::pod_address(family, node, host)).collect()
+}
+
+pub(super) fn dns_answer(dice: &mut Dice) -> Object {
+    let names = ["example.com", "www.example.com", "A.b.Example.com.", "badexample.com", "x.org"];
+    let addresses =
+        ["192.0.2.200", "192.0.2.7", "198.51.100.1", "2001:db8::1", "10.0.1.3", "192.168.0.2"];
+    let name = dice.pick(&names);
+    let address =
+        |dice: &mut Dice| dice.pick(&addresses).parse().expect("the list holds addresses");
+    DnsAnswer::new(name, dice.several(0, 3, address)).into()
+}
+
+/// None, or ranges that hold some or all of the pods.
+pub fn pod_cidrs(dice: &mut Dice) -> Vec<Cidr> {
+    let choices: [&[&str]; 5] = [
+        &[],
+        &[],
+        &["10.0.0.0/16", "fd00:10::/64"],
+        &["10.0.1.0/24", "10.0.2.0/24", "fd00:10::1:0/112"],
+        &["10.0.1.8/29", "192.168.0.0/24"],
+    ];
+    dice.pick(&choices).iter().map(|text| text.parse().expect("the list holds prefixes")).collect()
+}

@@ -1,0 +1,157 @@
+//! The few names, labels, prefixes and ports from which all objects are made, so that they collide.
+
+use std::net::IpAddr;
+
+use tenantflow_model::{
+    Cidr, Family, Labels, NAME_LABEL, OneOf, Operator, PortMatch, PortRange, Protocol, Requirement,
+    Selector,
+};
+
+use super::Dice;
+
+/// The nodes of generated clusters.
+pub const NODES: [&str; 3] = ["node-1", "node-2", "node-3"];
+/// The networks beside the default one. Their addresses overlap with its, and with each other's.
+pub const SECONDARY_NETWORKS: [&str; 2] = ["blue", "green"];
+
+/// `a-b/x` sorts before `a/x`, although `a` sorts before `a-b`.
+pub(super) const NAMESPACES: [&str; 5] = ["a", "a-b", "c", "d", "e"];
+pub(super) const PORT_NAMES: [&str; 2] = ["web", "dns"];
+pub(super) const PORTS: [u16; 6] = [80, 81, 53, 443, 8080, 65535];
+
+/// Label keys, each with its values.
+pub(super) type Vocabulary = [(&'static str, &'static [&'static str])];
+
+pub(super) const NAMESPACE_LABELS: &Vocabulary =
+    &[("user", &["u1", "u2", ""]), ("org", &["o1", "o2"]), (NAME_LABEL, &NAMESPACES)];
+pub(super) const POD_LABELS: &Vocabulary =
+    &[("app", &["web", "db", "cache"]), ("role", &["front", "back"])];
+pub(super) const NODE_LABELS: &Vocabulary = &[("zone", &["east", "west"])];
+
+const PREFIXES: [&str; 24] = [
+    "0.0.0.0/0",
+    "10.0.0.0/8",
+    "10.0.0.0/22",
+    "10.0.1.0/24",
+    "10.0.2.0/24",
+    "10.0.1.0/28",
+    "10.0.1.8/29",
+    "10.0.2.4/30",
+    "10.0.1.99/32",
+    "192.168.0.0/30",
+    "192.168.0.2/31",
+    "192.0.2.0/24",
+    "192.0.2.128/25",
+    "192.0.2.200/32",
+    "::/0",
+    "fd00::/16",
+    "fd00:10::/64",
+    "fd00:10::1:0/112",
+    "fd00:10::2:0/112",
+    "fd00:10::1:8/125",
+    "fd00:10::1:63/128",
+    "fd00:192::2/127",
+    "2001:db8::/32",
+    "2001:db8:0:1::/64",
+];
+
+/// Host number `host` in the pod range of node `node`, counted from 0.
+pub(super) fn pod_address(family: Family, node: usize, host: u8) -> IpAddr {
+    let subnet = node as u8 + 1;
+    match family {
+        Family::V4 => [10, 0, subnet, host].into(),
+        Family::V6 => [0xfd00, 0x10, 0, 0, 0, 0, u16::from(subnet), host.into()].into(),
+    }
+}
+
+pub(super) fn node_address(family: Family, node: usize) -> IpAddr {
+    let host = node as u8 + 1;
+    match family {
+        Family::V4 => [192, 168, 0, host].into(),
+        Family::V6 => [0xfd00, 0x192, 0, 0, 0, 0, 0, u16::from(host)].into(),
+    }
+}
+
+pub(super) fn families(dice: &mut Dice) -> &'static [Family] {
+    dice.pick(&[&Family::ALL[..], &Family::ALL, &[Family::V4], &[Family::V6]])
+}
+
+pub(super) fn cidr(dice: &mut Dice) -> Cidr {
+    dice.pick(&PREFIXES).parse().expect("the list holds prefixes")
+}
+
+pub(super) fn cidrs_inside(dice: &mut Dice, outer: Cidr) -> Vec<Cidr> {
+    let all = PREFIXES.iter().map(|text| text.parse().expect("the list holds prefixes"));
+    all.filter(|&inner| inner != outer && outer.contains(inner) && dice.one_in(4)).collect()
+}
+
+pub(super) fn labels(dice: &mut Dice, vocabulary: &Vocabulary) -> Labels {
+    let mut labels = Labels::default();
+    for &(key, values) in vocabulary {
+        // A namespace that lies about its name is rare.
+        if if key == NAME_LABEL { dice.one_in(8) } else { !dice.one_in(4) } {
+            labels.insert(key, dice.pick(values));
+        }
+    }
+    labels
+}
+
+pub(super) fn selector(dice: &mut Dice, vocabulary: &Vocabulary) -> Selector {
+    let count = dice.pick(&[0, 0, 0, 1, 1, 1, 1, 2]);
+    let requirement = |_| {
+        let (key, values) = dice.pick(vocabulary);
+        let values = dice.several(1, 2, |dice| dice.pick(values).to_owned());
+        let operator = match dice.below(7) {
+            0..3 => Operator::In(values),
+            3..5 => Operator::NotIn(values),
+            5 => Operator::Exists,
+            _ => Operator::DoesNotExist,
+        };
+        Requirement { key: key.to_owned(), operator }
+    };
+    (0..count).map(requirement).collect()
+}
+
+/// The label keys of a tenant comparison.
+pub(super) fn tenant_keys(dice: &mut Dice) -> Vec<String> {
+    let keys: [&[&str]; 8] = [
+        &["user"],
+        &["user"],
+        &["user"],
+        &["user"],
+        &["org"],
+        &["user", "org"],
+        &["org", "user"],
+        &[NAME_LABEL],
+    ];
+    let keys = if dice.one_in(24) { &[] } else { dice.pick(&keys) };
+    keys.iter().map(|&key| key.to_owned()).collect()
+}
+
+pub(super) fn protocol(dice: &mut Dice) -> Protocol {
+    dice.pick(&[Protocol::Tcp, Protocol::Tcp, Protocol::Tcp, Protocol::Udp, Protocol::Sctp])
+}
+
+/// Anything, or a list that is now and then empty.
+pub(super) fn one_of<T>(dice: &mut Dice, any_one_in: usize, draw: fn(&mut Dice) -> T) -> OneOf<T> {
+    if dice.below(any_one_in) == 0 {
+        return OneOf::Any;
+    }
+    let least = usize::from(!dice.one_in(8));
+    OneOf::Only(dice.several(least, 3, draw))
+}
+
+pub(super) fn port_match(dice: &mut Dice) -> PortMatch {
+    let protocol = protocol(dice);
+    match dice.below(8) {
+        0..3 => PortMatch::Range(protocol, dice.pick(&PORTS).into()),
+        3..5 => {
+            let ranges = [(80, 81), (53, 443), (81, 8079), (1, 65535), (1024, 65534), (64, 127)];
+            let (first, last) = dice.pick(&ranges);
+            PortMatch::Range(protocol, PortRange::new(first, last).expect("the ends are in order"))
+        }
+        5 => PortMatch::Range(protocol, PortRange::ALL),
+        6 => PortMatch::Named(Some(protocol), dice.pick(&PORT_NAMES).to_owned()),
+        _ => PortMatch::Named(None, dice.pick(&PORT_NAMES).to_owned()),
+    }
+}
