@@ -5,11 +5,16 @@ mod cluster;
 mod diagnostic;
 pub mod evaluate;
 mod inventory;
+#[cfg(feature = "k8s-openapi")]
+pub mod k8s;
 mod labels;
 mod object;
 mod origin;
 mod policy;
 mod port;
+pub mod read;
+mod validate;
+mod write;
 
 pub use address::{Cidr, Family, IpBlock, Mac, ValueError};
 pub use cluster::Cluster;

@@ -1,0 +1,51 @@
+//! Conversions from `k8s-openapi` objects, with the same checks as manifests get.
+//!
+//! ```
+//! use k8s_openapi::api::core::v1::Namespace;
+//! use tenantflow_model::Cluster;
+//! use tenantflow_model::k8s::Converted;
+//!
+//! let mut namespace = Namespace::default();
+//! namespace.metadata.name = Some("shop".to_owned());
+//! let converted = Converted::from(&namespace);
+//! assert!(converted.diagnostics.is_empty());
+//! let cluster: Cluster = converted.objects.into_iter().collect();
+//! assert_eq!(cluster.namespaces().count(), 1);
+//! ```
+
+use k8s_openapi::api::core::v1::{Namespace, Node, Pod};
+use k8s_openapi::api::networking::v1::NetworkPolicy;
+
+use crate::{Diagnostic, Object, read};
+
+/// A `k8s-openapi` object in the model.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Converted {
+    /// The object, in the form that fails closed if it has errors. A Pod or Namespace with an error
+    /// comes after the policy that quarantines it. A Namespace or Node with no name is left out.
+    pub objects: Vec<Object>,
+    /// Its faults.
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+macro_rules! conversions {
+    ($($kind:ty),*) => {$(
+        impl From<&$kind> for Converted {
+            fn from(object: &$kind) -> Self {
+                Self::new(serde_json::to_value(object))
+            }
+        }
+    )*};
+}
+
+conversions!(Namespace, Node, Pod, NetworkPolicy);
+
+impl Converted {
+    fn new(manifest: serde_json::Result<serde_json::Value>) -> Self {
+        let read = manifest.and_then(|manifest| read::contained(&manifest));
+        let failed = |error| Diagnostic::error("invalid-value", format!("cannot convert: {error}"));
+        let (objects, diagnostics) = read.unwrap_or_else(|error| (Vec::new(), vec![failed(error)]));
+        Self { objects, diagnostics }
+    }
+}

@@ -1,0 +1,183 @@
+//! What `apiVersion` and `kind` mean, slips included.
+
+use std::sync::Arc;
+
+use super::spelling::{self, quote};
+use super::{Field, Fields};
+use crate::{Diagnostic, Kind};
+
+const OURS: &str = "tenantflow.dev";
+const UPSTREAM: &str = "policy.networking.k8s.io";
+const SMI: &str = "access.smi-spec.io";
+
+const KINDS: [Kind; 12] = [
+    Kind::Pod,
+    Kind::NetworkPolicy,
+    Kind::Namespace,
+    Kind::Node,
+    Kind::PodAttachment,
+    Kind::NodeGateway,
+    Kind::DnsAnswer,
+    Kind::TenantDefinition,
+    Kind::AdminNetworkPolicy,
+    Kind::BaselineAdminNetworkPolicy,
+    Kind::ClusterDefaultPolicy,
+    Kind::ClusterNetworkPolicy,
+];
+
+/// What a list says about those of its items that give no type of their own.
+#[derive(Clone, PartialEq)]
+pub(in crate::read) enum ItemType {
+    /// Nothing: each must give its own.
+    Own,
+    /// They have this `apiVersion` and `kind`, as in a `PodList`.
+    Typed(Arc<str>, Arc<str>),
+    /// They are not objects: this is some other kind with a field `items`.
+    Data,
+}
+
+impl ItemType {
+    pub fn of_list(api_version: Option<&str>, kind: Option<&str>) -> Self {
+        match kind.map(|kind| kind.strip_suffix("List")) {
+            None | Some(Some("")) => Self::Own,
+            Some(Some(kind)) => Self::Typed(api_version.unwrap_or_default().into(), kind.into()),
+            Some(None) => Self::Data,
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Type {
+    Known(Kind),
+    /// A namespaced policy of this kind, which cannot be enforced.
+    Unsupported(&'static str),
+}
+
+/// The type to decode a manifest as, or `None` to skip it. A slip is an error, and gives the type
+/// that was meant, so that the object fails closed instead of vanishing.
+pub(super) fn resolve(manifest: Fields<'_>, items: &ItemType) -> Option<Type> {
+    let (list_version, list_kind) = match items {
+        ItemType::Typed(api_version, kind) => (Some(&**api_version), Some(&**kind)),
+        _ => (None, None),
+    };
+    let (kind_field, kind) = header(manifest, "kind", list_kind);
+    let kind = kind?;
+    let is_ours = || spelling::nearest(kind, KINDS.map(Kind::name)).is_some();
+    let (version_field, api_version) = match manifest.get("apiVersion") {
+        None if !is_ours() => (manifest.field, list_version),
+        _ => header(manifest, "apiVersion", list_version),
+    };
+    let exact = KINDS.into_iter().find(|known| known.name() == kind);
+    if let Some(known) = exact.filter(|known| api_version.is_none_or(|v| v == known.api_version()))
+    {
+        return Some(Type::Known(known));
+    }
+
+    let group = group(api_version.unwrap_or_default());
+    let reserved = [OURS, UPSTREAM, SMI].iter().any(|known| spelling::is_near(group, known));
+    let near = spelling::nearest(kind, KINDS.map(Kind::name));
+    let near = KINDS.into_iter().find(|known| Some(known.name()) == near);
+    if let Some(known) = near.filter(|&known| reserved || may_mean(group, known)) {
+        if exact.is_none() {
+            let error = Diagnostic::error("unknown-kind", format!("unknown kind {}", quote(kind)));
+            kind_field.report(error.with_help(format!("did you mean `{known}`?")));
+        }
+        if let Some(wrong) = api_version.filter(|&given| given != known.api_version()) {
+            let error =
+                Diagnostic::error("unknown-version", format!("no {known} is in {}", quote(wrong)));
+            version_field
+                .report(error.with_help(format!("did you mean `{}`?", known.api_version())));
+        }
+        return Some(Type::Known(known));
+    }
+
+    let planned = spelling::nearest(kind, ["DenyPolicy", "TrafficTarget", "PolicySuspension"]);
+    match planned.filter(|_| reserved || group.is_empty()) {
+        Some("PolicySuspension") => unsupported(kind_field, "PolicySuspension"),
+        Some(kind) => return Some(Type::Unsupported(kind)),
+        None if reserved => {
+            let same_group = KINDS.into_iter().filter(|k| self::group(k.api_version()) == group);
+            let names: Vec<&str> = same_group.map(Kind::name).collect();
+            let error = Diagnostic::error("unknown-kind", format!("unknown kind {}", quote(kind)));
+            let help = (!names.is_empty()).then(|| spelling::advice(kind, &names));
+            kind_field.report(Diagnostic { help, ..error });
+        }
+        None if is_network_policy(group, kind) => {
+            let (kind, group) = (quote(kind), quote(group));
+            let message = format!("{kind} of {group} is another product's policy, and is skipped");
+            kind_field.warn("foreign-policy", message);
+        }
+        None => {}
+    }
+    None
+}
+
+pub(super) fn unsupported(field: Field<'_>, kind: &str) {
+    field.error("unsupported-kind", format!("{kind} is not supported"));
+}
+
+/// `kind` or `apiVersion`, and where to report its faults.
+fn header<'t>(
+    manifest: Fields<'t>,
+    key: &'static str,
+    inherited: Option<&'t str>,
+) -> (Field<'t>, Option<&'t str>) {
+    match (manifest.get(key).filter(|field| field.peek() != Some("")), inherited) {
+        (Some(field), _) => (field, field.text()),
+        (None, Some(_)) => (manifest.field, inherited),
+        (None, None) => {
+            manifest.require(key).and_then(Field::word);
+            let slip = manifest.meant_as(key).next();
+            (slip.unwrap_or(manifest.field), slip.and_then(Field::peek).filter(|s| !s.is_empty()))
+        }
+    }
+}
+
+fn group(api_version: &str) -> &str {
+    match api_version.split_once('/') {
+        Some((group, _)) => group,
+        None if api_version.contains('.') => api_version,
+        None => "",
+    }
+}
+
+/// Whether `known` in `group` is a slip, and not another product's kind of the same name.
+fn may_mean(group: &str, known: Kind) -> bool {
+    let home = self::group(known.api_version());
+    // A custom resource's group has a dot.
+    !group.contains('.')
+        || !home.is_empty() && (group.ends_with(".k8s.io") || spelling::is_near(group, home))
+}
+
+fn is_network_policy(group: &str, kind: &str) -> bool {
+    kind.contains("NetworkPolicy")
+        || matches!(
+            (group, kind),
+            ("k8s.ovn.org", "EgressFirewall")
+                | ("kubeovn.io", "SecurityGroup")
+                | ("security.istio.io" | "policy.linkerd.io", "AuthorizationPolicy")
+        )
+}
+
+impl Kind {
+    /// The `apiVersion` of a manifest.
+    pub fn api_version(self) -> &'static str {
+        match self {
+            Self::Namespace | Self::Node | Self::Pod => "v1",
+            Self::NetworkPolicy => "networking.k8s.io/v1",
+            Self::AdminNetworkPolicy | Self::BaselineAdminNetworkPolicy => {
+                "policy.networking.k8s.io/v1alpha1"
+            }
+            Self::ClusterNetworkPolicy => "policy.networking.k8s.io/v1alpha2",
+            Self::NodeGateway
+            | Self::PodAttachment
+            | Self::DnsAnswer
+            | Self::TenantDefinition
+            | Self::ClusterDefaultPolicy => "tenantflow.dev/v1alpha1",
+        }
+    }
+
+    pub(super) fn is_policy(self) -> bool {
+        self == Self::TenantDefinition || self.name().ends_with("Policy")
+    }
+}

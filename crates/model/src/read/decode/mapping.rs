@@ -1,0 +1,134 @@
+//! Mappings: their keys, and slips in those.
+
+use std::collections::HashSet;
+
+use super::{Field, spelling};
+use crate::Diagnostic;
+use crate::read::tree::Value;
+
+impl<'t> Field<'t> {
+    /// A mapping that may have any keys.
+    pub fn mapping(self) -> Option<Fields<'t>> {
+        if !matches!(self.node().value, Value::Mapping) {
+            return self.mistyped("a mapping");
+        }
+        if self.node().cut {
+            self.fail();
+        }
+        // Comparing pairs is quicker than hashing, for the few keys that most mappings have.
+        let mut seen = self.children().nth(16).map(|_| HashSet::new());
+        for (index, entry) in self.children().enumerate() {
+            let repeats = match &mut seen {
+                Some(seen) => !seen.insert(entry.key()),
+                None => self.children().take(index).any(|earlier| earlier.key() == entry.key()),
+            };
+            if repeats {
+                let mut error = Diagnostic::error("duplicate-key", "this key appears twice");
+                if entry.key() == "kind" {
+                    error = error.with_help("is a `---` missing between two objects?");
+                }
+                entry.report_key(error);
+            }
+        }
+        Some(Fields { field: self, known: &[] })
+    }
+
+    /// A mapping in which any key but the `known` is an error.
+    pub(super) fn record(self, known: &'static [&'static str]) -> Option<Fields<'t>> {
+        self.mapping()?;
+        for entry in self.children().filter(|entry| !known.contains(&entry.key())) {
+            let error = Diagnostic::error("unknown-field", "unknown field");
+            entry.report_key(error.with_help(spelling::advice(entry.key(), known)));
+        }
+        Some(Fields { field: self, known })
+    }
+
+    /// Reports that this entry's key is a slip for `key`.
+    pub(super) fn misspells(self, key: &str, new: fn(&'static str, &'static str) -> Diagnostic) {
+        let help = format!("did you mean `{key}`?");
+        self.report_key(new("unknown-field", "unknown field").with_help(help));
+    }
+}
+
+/// The entries of a mapping. As in Kubernetes, a null is the same as no entry.
+#[derive(Clone, Copy)]
+pub(in crate::read) struct Fields<'t> {
+    pub field: Field<'t>,
+    /// The keys allowed, or none if any is.
+    known: &'static [&'static str],
+}
+
+impl<'t> Fields<'t> {
+    /// The entry, even if it is null.
+    pub(super) fn entry(self, key: &str) -> Option<Field<'t>> {
+        self.field.children().find(|entry| entry.key() == key)
+    }
+
+    pub fn get(self, key: &str) -> Option<Field<'t>> {
+        self.entry(key).filter(|entry| !entry.is_null())
+    }
+
+    pub(super) fn repeats(self, key: &str) -> bool {
+        self.field.children().filter(|entry| entry.key() == key).nth(1).is_some()
+    }
+
+    /// The entries that have `key` or a slip for it, so that a typo loses no Deny rule.
+    pub(super) fn meant_as(self, key: &'static str) -> impl Iterator<Item = Field<'t>> {
+        self.field.children().filter(move |entry| {
+            let is_slip = || match self.known {
+                [] => spelling::is_near(entry.key(), key),
+                known if known.contains(&entry.key()) => false,
+                known => spelling::nearest(entry.key(), known.iter().copied()) == Some(key),
+            };
+            !entry.is_null() && (entry.key() == key || is_slip())
+        })
+    }
+
+    /// An entry that must be there, once.
+    pub fn require(self, key: &'static str) -> Option<Field<'t>> {
+        let entry = self.get(key);
+        if entry.is_none() {
+            match self.meant_as(key).next() {
+                None => self.field.error("missing-field", format!("`{key}` is missing")),
+                Some(slip) if self.known.is_empty() => slip.misspells(key, Diagnostic::error),
+                Some(_) => {}
+            }
+        }
+        let entry = entry.filter(|_| !self.repeats(key));
+        if entry.is_none() {
+            self.field.fail();
+        }
+        entry
+    }
+
+    /// Like [`get`](Self::get), with a warning if a slip for `key` stands in its place.
+    pub(super) fn expect(self, key: &'static str) -> Option<Field<'t>> {
+        let entry = self.get(key);
+        if entry.is_none() {
+            self.meant_as(key).for_each(|slip| slip.misspells(key, Diagnostic::warning));
+        }
+        entry
+    }
+
+    /// The one entry of a record that is a union.
+    pub(super) fn only(self) -> Option<Field<'t>> {
+        let is_known = |entry: &Field<'_>| self.known.contains(&entry.key());
+        let mut set = self.field.children().filter(|entry| is_known(entry) && !entry.is_null());
+        match (set.next(), set.next()) {
+            (Some(only), None) => return Some(only),
+            (Some(one), Some(other)) if one.key() != other.key() => {
+                other.report_key(excludes(other.key(), one.key()));
+            }
+            (None, _) if self.field.children().all(|entry| is_known(&entry)) => {
+                let message = format!("expected one of {}", spelling::alternatives(self.known));
+                self.field.error("missing-field", message);
+            }
+            _ => self.field.fail(),
+        }
+        None
+    }
+}
+
+pub(super) fn excludes(one: &str, other: &str) -> Diagnostic {
+    Diagnostic::error("exclusive-fields", format!("`{one}` cannot stand beside `{other}`"))
+}

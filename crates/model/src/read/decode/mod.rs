@@ -1,0 +1,119 @@
+//! From a manifest's tree to an object of the model.
+
+mod cluster_peer;
+mod cluster_policy;
+mod default_policy;
+mod field;
+mod inventory;
+mod kinds;
+mod mapping;
+mod metadata;
+mod network_policy;
+mod pod;
+mod ports;
+mod scalar;
+mod selector;
+mod spelling;
+mod supplied;
+mod tenant_definition;
+
+pub(super) use field::{Context, Field};
+pub(super) use kinds::ItemType;
+use kinds::Type;
+use mapping::Fields;
+use metadata::Metadata;
+
+use super::tree::Value;
+use crate::{Cidr, Diagnostic, Kind, Object, ObjectKey};
+
+/// A `List`, less the items that were read as they came.
+pub(super) struct List<'t> {
+    pub items: Vec<Field<'t>>,
+    pub item_type: ItemType,
+    pub pod_cidrs: Vec<Cidr>,
+}
+
+/// Decodes the manifest if it is a list.
+pub(super) fn list(root: Field<'_>) -> Option<List<'_>> {
+    let entry = |key| root.children().find(|entry| entry.key() == key && !entry.is_null());
+    let kind = entry("kind").and_then(Field::peek);
+    if !kind.map_or_else(|| entry("items").is_some(), |kind| kind.ends_with("List")) {
+        return None;
+    }
+    let list = root.mapping()?;
+    if list.get("items").is_none() {
+        list.meant_as("items").for_each(|slip| slip.misspells("items", Diagnostic::error));
+    }
+    Some(List {
+        items: list.meant_as("items").filter_map(Field::list).flatten().collect(),
+        item_type: ItemType::of_list(entry("apiVersion").and_then(Field::peek), kind),
+        pod_cidrs: list.get("podCIDRs").map(|cidrs| cidrs.each(Field::cidr)).unwrap_or_default(),
+    })
+}
+
+/// Decodes a manifest that is not a list, into the form that fails closed if it has errors.
+pub(super) fn object(root: Field<'_>, items: &ItemType) -> Option<Object> {
+    let has = |key| root.children().any(|entry| entry.key() == key);
+    let is_empty = matches!(root.node().value, Value::Null | Value::Mapping)
+        && root.children().next().is_none();
+    if is_empty || *items == ItemType::Data && !(has("kind") && has("apiVersion")) {
+        return None;
+    }
+    if !matches!(root.node().value, Value::Mapping) {
+        return root.mistyped("a Kubernetes object");
+    }
+    let manifest = root.mapping()?;
+    let of = kinds::resolve(manifest, items)?;
+    if let Type::Unsupported(kind) = of {
+        kinds::unsupported(manifest.get("kind").unwrap_or(root), kind);
+    }
+    let metadata = Metadata::read(manifest, of)?;
+    let object: Object = match (of, metadata.kind) {
+        (Type::Unsupported(_), _) => network_policy::stand_in(manifest, metadata)?.into(),
+        (_, Kind::Namespace) => inventory::namespace(manifest, metadata).into(),
+        (_, Kind::Node) => inventory::node(manifest, metadata).into(),
+        (_, Kind::Pod) => pod::decode(manifest, metadata).into(),
+        (_, Kind::NodeGateway) => supplied::gateway(manifest, metadata).into(),
+        (_, Kind::DnsAnswer) => supplied::dns_answer(manifest, metadata).into(),
+        (_, Kind::PodAttachment) => {
+            let key = metadata.key();
+            let attachment = supplied::attachment(manifest, metadata);
+            root.attribute(|| key.clone());
+            attachment?.into()
+        }
+        (_, Kind::NetworkPolicy) => network_policy::decode(manifest, metadata).into(),
+        (_, Kind::TenantDefinition) => tenant_definition::decode(manifest, metadata).into(),
+        (_, Kind::ClusterDefaultPolicy) => default_policy::decode(manifest, metadata).into(),
+        (_, Kind::AdminNetworkPolicy)
+        | (_, Kind::BaselineAdminNetworkPolicy)
+        | (_, Kind::ClusterNetworkPolicy) => cluster_policy::decode(manifest, metadata).into(),
+    };
+    root.attribute(|| object.key());
+    Some(object)
+}
+
+/// Decodes only which object a manifest is, and only if that has no error.
+pub(super) fn key(root: Field<'_>) -> Option<ObjectKey> {
+    root.whole(|root| {
+        let manifest = root.mapping()?;
+        Some(Metadata::read(manifest, kinds::resolve(manifest, &ItemType::Own)?)?.key())
+    })
+}
+
+/// The `spec` of a kind in which an unknown field is an error, even if its key is misspelt.
+fn spec<'t>(manifest: Fields<'t>, known: &'static [&'static str]) -> Option<Fields<'t>> {
+    let spec = manifest.get("spec").or_else(|| {
+        manifest.require("spec");
+        manifest.meant_as("spec").next()
+    });
+    warn_of_strays(manifest, known);
+    spec?.record(known)
+}
+
+/// Warns of fields of `spec` that lost their indentation.
+fn warn_of_strays(manifest: Fields<'_>, known: &[&str]) {
+    for stray in manifest.field.children().filter(|entry| known.contains(&entry.key())) {
+        let warning = Diagnostic::warning("unknown-field", "this field is skipped");
+        stray.report_key(warning.with_help("does it belong under `spec`?"));
+    }
+}

@@ -1,0 +1,80 @@
+//! Pod.
+
+use std::net::IpAddr;
+
+use super::{Field, Fields, Metadata, ports};
+use crate::read::quarantine;
+use crate::{ContainerPort, Pod};
+
+/// Each phase, and whether a pod in it has finished.
+const PHASES: &[(&str, bool)] = &[
+    ("Running", false),
+    ("Pending", false),
+    ("Succeeded", true),
+    ("Failed", true),
+    ("Unknown", false),
+];
+
+pub(super) fn decode(manifest: Fields<'_>, metadata: Metadata<'_>) -> Pod {
+    let (namespace, labels) = (metadata.namespace(), metadata.labels());
+    let mut pod = Pod { labels, source: metadata.source, ..Pod::new(namespace, metadata.name) };
+    if let Some(fields) = metadata.fields {
+        pod.created = filled(fields, "creationTimestamp").and_then(Field::time);
+        pod.terminating = filled(fields, "deletionTimestamp").and_then(Field::time).is_some();
+    }
+    if let Some(spec) = manifest.expect("spec").and_then(Field::mapping) {
+        pod.node = filled(spec, "nodeName").and_then(Field::text).map(str::to_owned);
+        pod.host_network = spec.get("hostNetwork").and_then(Field::boolean).unwrap_or(false)
+            && !spec.repeats("hostNetwork");
+        pod.ports = named_ports(spec);
+    }
+    if let Some(status) = manifest.expect("status").and_then(Field::mapping) {
+        pod.finished = filled(status, "phase").and_then(|phase| phase.choice(PHASES)) == Some(true)
+            && !status.repeats("phase");
+        pod.addresses = addresses(status);
+    }
+    if manifest.field.is_faulty() {
+        quarantine::mark(&mut pod.labels);
+    }
+    pod
+}
+
+/// An entry, unless it is the empty string that Go writes for no value.
+fn filled<'t>(fields: Fields<'t>, key: &str) -> Option<Field<'t>> {
+    fields.get(key).filter(|field| field.peek() != Some(""))
+}
+
+fn addresses(status: Fields<'_>) -> Vec<IpAddr> {
+    let entry = |field: Field<'_>| field.mapping()?.require("ip")?.address();
+    match status.get("podIPs").map(|list| list.each(entry)) {
+        Some(addresses) if !addresses.is_empty() => addresses,
+        _ => filled(status, "podIP").and_then(Field::address).map_or(Vec::new(), |ip| vec![ip]),
+    }
+}
+
+fn named_ports(spec: Fields<'_>) -> Vec<ContainerPort> {
+    let entries = |list| mappings(spec, list);
+    let is_sidecar = |container: &Fields<'_>| {
+        container.get("restartPolicy").and_then(Field::text) == Some("Always")
+    };
+    let containers = entries("containers").chain(entries("initContainers").filter(is_sidecar));
+    let ports = containers.flat_map(|container| mappings(container, "ports")).filter_map(|port| {
+        let name = filled(port, "name")?.text();
+        let protocol = ports::protocol(port);
+        let port = ports::number(port.require("containerPort")?)?;
+        Some(ContainerPort { name: name?.to_owned(), protocol: protocol?, port })
+    });
+    let mut named = Vec::new();
+    for port in ports {
+        // Most pods have one, and a list would start with room for four.
+        named.reserve_exact(usize::from(named.is_empty()));
+        named.push(port);
+    }
+    named.shrink_to_fit();
+    named
+}
+
+fn mappings<'t>(parent: Fields<'t>, list: &str) -> impl Iterator<Item = Fields<'t>> + use<'t> {
+    let items = parent.get(list).and_then(Field::list).into_iter().flatten();
+    items.filter(|item| !item.is_null()).filter_map(Field::mapping)
+}

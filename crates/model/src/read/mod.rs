@@ -1,0 +1,156 @@
+//! Reads Kubernetes manifests into a [`Cluster`].
+//!
+//! Reading never fails as a whole. Every fault becomes a [`Diagnostic`], and what could not be
+//! understood stays in the cluster in a form that fails closed.
+//!
+//! ```
+//! use tenantflow_model::read::Reader;
+//!
+//! let mut reader = Reader::default();
+//! reader.read("web.yaml", b"
+//! apiVersion: networking.k8s.io/v1
+//! kind: NetworkPolicy
+//! metadata: {name: web, namespace: shop}
+//! spec: {podSelecter: {matchLabels: {app: web}}}
+//! ");
+//! let manifests = reader.finish();
+//! assert_eq!(
+//!     manifests.diagnostics[0].to_string(),
+//!     "web.yaml:5:8: NetworkPolicy shop/web: spec.podSelecter: unknown field \
+//!      (did you mean `podSelector`?)"
+//! );
+//! assert!(manifests.cluster.network_policies().all(|policy| policy.unreadable));
+//! ```
+
+mod builder;
+mod collect;
+mod copies;
+mod decode;
+mod deserialize;
+mod encoding;
+mod files;
+mod input;
+mod json;
+mod limits;
+mod quarantine;
+mod tree;
+mod visit;
+mod watch;
+mod yaml;
+
+use std::collections::BTreeMap;
+
+use builder::Builder;
+use collect::Collector;
+#[cfg(feature = "k8s-openapi")]
+pub(crate) use deserialize::contained;
+pub use encoding::decode_text;
+use input::Input;
+pub use watch::{WatchChange, WatchEvent, watch_event};
+
+use crate::{Cidr, Cluster, Diagnostic, Object, ObjectKey};
+
+/// What was read.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Manifests {
+    /// The objects. Those with errors are in the form that fails closed.
+    pub cluster: Cluster,
+    /// The faults of each file in turn, then those of the cluster as a whole.
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+impl Manifests {
+    /// Whether any diagnostic is an error.
+    pub fn has_errors(&self) -> bool {
+        self.diagnostics.iter().any(Diagnostic::is_error)
+    }
+}
+
+/// Gathers the manifests of any number of files. Their order does not change the cluster.
+#[derive(Debug)]
+pub struct Reader {
+    size_limit: u64,
+    #[expect(clippy::vec_box, reason = "each is freed as it moves into the cluster")]
+    objects: Vec<Box<Object>>,
+    pod_cidrs: Vec<Cidr>,
+    diagnostics: Vec<Diagnostic>,
+}
+
+impl Default for Reader {
+    fn default() -> Self {
+        Self::with_size_limit(limits::INPUT_BYTES)
+    }
+}
+
+impl Reader {
+    /// A reader that refuses a file or stream of more than `bytes`. The default is 8 GiB.
+    pub fn with_size_limit(bytes: u64) -> Self {
+        let (objects, pod_cidrs, diagnostics) = Default::default();
+        Self { size_limit: bytes, objects, pod_cidrs, diagnostics }
+    }
+
+    /// Reads YAML or JSON. Diagnostics call it `name`.
+    pub fn read(&mut self, name: &str, bytes: &[u8]) {
+        if !self.admits(name, bytes.len() as u64) {
+            return;
+        }
+        let input = Input::new(name, 1, bytes);
+        self.diagnostics.extend(input.encoding_error());
+        let found = parse(&input);
+        self.take(found);
+    }
+
+    fn take(&mut self, mut found: Collector<'_>) {
+        self.objects.append(&mut found.objects);
+        self.pod_cidrs.append(&mut found.pod_cidrs);
+        self.diagnostics.append(&mut found.findings.list);
+    }
+
+    /// Puts the objects together, and adds what [`Cluster::validate`] finds.
+    pub fn finish(self) -> Manifests {
+        let Self { objects, pod_cidrs, mut diagnostics, .. } = self;
+        let mut cluster = Cluster::default();
+        cluster.set_pod_cidrs(pod_cidrs);
+        let mut repeated: BTreeMap<ObjectKey, Vec<Object>> = BTreeMap::new();
+        let mut quarantines = Vec::new();
+        for object in objects {
+            quarantines.extend(quarantine::Scope::of(&object));
+            if let Some(earlier) = cluster.insert(*object) {
+                repeated.entry(earlier.key()).or_default().push(earlier);
+            }
+        }
+        for (key, earlier) in repeated {
+            if let Some(last) = cluster.remove(&key) {
+                let object = copies::reconcile(last, earlier, &mut diagnostics);
+                quarantines.extend(quarantine::Scope::of(&object));
+                cluster.insert(object);
+            }
+        }
+        quarantines.sort();
+        quarantines.dedup();
+        cluster.extend(quarantines.into_iter().map(quarantine::Scope::policy));
+        diagnostics.extend(cluster.validate());
+        Manifests { cluster, diagnostics }
+    }
+}
+
+/// Reads the text as JSON where it is that, for speed, and otherwise as YAML.
+fn parse<'i>(input: &'i Input<'i>) -> Collector<'i> {
+    let text = &*input.text;
+    let as_yaml =
+        || Collector::run(input, |found| yaml::parse(text, &mut Builder::streaming(found)));
+    if !json::may_be(text) {
+        return as_yaml();
+    }
+    let json = Collector::run(input, |found| json::parse(text, &mut Builder::streaming(found)));
+    // What is JSON right up to its end is JSON, even if it ends too soon.
+    if json.first_break.is_none_or(|offset| offset == text.len()) {
+        return json;
+    }
+    let yaml = as_yaml();
+    let progress = |found: &Collector<'_>| {
+        (found.first_break.is_none(), found.objects.len(), found.first_break)
+    };
+    if progress(&yaml) > progress(&json) { yaml } else { json }
+}

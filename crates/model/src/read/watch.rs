@@ -1,0 +1,101 @@
+//! Kubernetes watch events.
+
+use super::builder::{Break, Builder};
+use super::decode::{self, Context, Field, ItemType};
+use super::input::Input;
+use super::{json, quarantine};
+use crate::{Diagnostic, Object, ObjectKey, validate};
+
+/// One change to a cluster.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum WatchChange {
+    /// Adds the object, or replaces the one with its key.
+    Put(Object),
+    /// Removes the object with this key.
+    Delete(ObjectKey),
+}
+
+/// What a watch event asks for.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct WatchEvent {
+    /// Usually one change. None for a bookmark, a kind that is not read or a malformed event. A
+    /// Pod or Namespace with an error comes after the policy that quarantines it.
+    pub changes: Vec<WatchChange>,
+    /// The faults of the event and of its object.
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+/// Reads one event, `{"type": "ADDED", "object": {...}}`, from line `line` of the stream `name`.
+///
+/// An object with an error comes in the form that fails closed. A deletion needs only `apiVersion`,
+/// `kind` and the names, and is dropped if those have an error. A blank line asks for nothing.
+pub fn watch_event(name: &str, line: u32, bytes: &[u8]) -> WatchEvent {
+    let input = Input::new(name, line, bytes);
+    let refuse = |error| WatchEvent { changes: Vec::new(), diagnostics: vec![error] };
+    if let Some(error) = input.encoding_error() {
+        return refuse(error);
+    }
+    let text = input.text.trim_end();
+    let Some(start) = json::next_value(text, 0) else { return WatchEvent::default() };
+    let mut builder = Builder::event();
+    let parsed = json::value(text, start, &mut builder).and_then(|end| {
+        let extra = |offset| Err(Break::new("syntax", "there is more after the event", offset));
+        json::next_value(text, end).map_or(Ok(()), extra)
+    });
+    if let Err(Break { error, offset }) = parsed {
+        return refuse(Diagnostic { position: Some(input.position(offset)), ..*error });
+    }
+
+    let mut event = WatchEvent::default();
+    let envelope = Context::new(&builder.tree, 0, Some(&input));
+    let request = request(envelope.root());
+    event.diagnostics = envelope.finish();
+    let Some((request, object)) = request.filter(|_| event.diagnostics.is_empty()) else {
+        return event;
+    };
+    let context = Context::new(&builder.tree, object.id(), Some(&input));
+    if request == Type::Deleted {
+        event.changes.extend(decode::key(context.root()).map(WatchChange::Delete));
+    } else if decode::list(context.root()).is_some() {
+        context.root().error("wrong-type", "an event holds one object, not a list");
+    } else if let Some(object) = decode::object(context.root(), &ItemType::Own) {
+        validate::object(&object, &mut event.diagnostics);
+        let policy = quarantine::Scope::of(&object).map(quarantine::Scope::policy);
+        event.changes.extend(policy.into_iter().chain([object]).map(WatchChange::Put));
+    }
+    event.diagnostics.splice(..0, context.finish());
+    event
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Type {
+    Put,
+    Deleted,
+    Bookmark,
+    Error,
+}
+
+const TYPES: &[(&str, Type)] = &[
+    ("ADDED", Type::Put),
+    ("MODIFIED", Type::Put),
+    ("DELETED", Type::Deleted),
+    ("BOOKMARK", Type::Bookmark),
+    ("ERROR", Type::Error),
+];
+
+/// The event's type and object, if it asks for a change.
+fn request(root: Field<'_>) -> Option<(Type, Field<'_>)> {
+    let event = root.mapping()?;
+    match event.require("type")?.choice(TYPES)? {
+        Type::Bookmark => None,
+        Type::Error => {
+            let status = event.get("object").and_then(Field::mapping);
+            let cause = status.and_then(|status| status.get("message")?.text());
+            let cause = cause.unwrap_or("no reason given").escape_debug();
+            root.error("watch-error", format!("the watch failed: {cause}"));
+            None
+        }
+        change => Some((change, event.require("object")?.mapping()?.field)),
+    }
+}

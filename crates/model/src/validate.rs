@@ -1,0 +1,171 @@
+//! Faults that need no manifest to see, most of them between objects.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::net::IpAddr;
+
+use crate::{
+    Cluster, ClusterPeer, ClusterPolicy, DEFAULT_NETWORK, DefaultPolicy, DefaultScope, Diagnostic,
+    Kind, Mode, Object, ObjectKey, Pod, Side, Source, Subject,
+};
+
+impl Cluster {
+    /// Finds what is missing or ambiguous among the objects, in time about linear in their size.
+    ///
+    /// Parts that are marked `unreadable` are passed over: the reader has said what is wrong there.
+    pub fn validate(&self) -> Vec<Diagnostic> {
+        let mut found = Vec::new();
+        self.objects().for_each(|each| object(each, &mut found));
+        tenant_references(self, &mut found);
+        undefined_namespaces(self, &mut found);
+        addresses(self, &mut found);
+        found
+    }
+}
+
+/// The faults that one object has by itself.
+pub(crate) fn object(object: &Object, found: &mut Vec<Diagnostic>) {
+    let mut report = |code, field: &str, message: &str| {
+        let error = Diagnostic::error(code, message).about(object.key(), object.source());
+        found.push(in_field(error, field));
+    };
+    match object {
+        Object::TenantDefinition(definition)
+            if !definition.unreadable && definition.labels.is_empty() =>
+        {
+            report("missing-field", "spec.labels", "tenants need at least one label");
+        }
+        Object::DefaultPolicy(policy) if !policy.unreadable => default_policy(policy, report),
+        _ => {}
+    }
+}
+
+fn in_field(diagnostic: Diagnostic, field: impl Into<String>) -> Diagnostic {
+    Diagnostic { field: Some(field.into()), ..diagnostic }
+}
+
+fn default_policy(policy: &DefaultPolicy, mut report: impl FnMut(&'static str, &str, &str)) {
+    if policy.name != "default" {
+        report("invalid-value", "metadata.name", "the one ClusterDefaultPolicy is named `default`");
+    }
+    let needs = [
+        (DefaultScope::WithinUserNamespace, "userNamespaces", policy.user_namespaces.is_some()),
+        (DefaultScope::WithinTenant, "tenancyLabels", !policy.tenancy_labels.is_empty()),
+    ];
+    for side in Side::ALL {
+        for (scope, needed, present) in needs {
+            if !present && policy.entries(side).contains_key(&scope) {
+                let message = format!("this entry needs `spec.{needed}`");
+                report("missing-field", &format!("spec.{side}.{scope}"), &message);
+            }
+        }
+    }
+}
+
+/// Decides as [`Cluster::tenant_definition_for`] does, without a search for each policy.
+fn tenant_references(cluster: &Cluster, found: &mut Vec<Diagnostic>) {
+    let present = cluster.tenant_definitions().filter(|d| d.mode != Mode::Audit || d.is_readable());
+    let names: HashSet<&str> = present.map(|definition| definition.name.as_str()).collect();
+    let has_default = names.len() == 1 || names.contains("default");
+    let error = |policy: &ClusterPolicy, source: &Source, message: String| {
+        let key = ObjectKey::new(policy.placement.kind(), &policy.name);
+        Diagnostic::error("undefined-tenancy", message).about(key, source)
+    };
+    for policy in cluster.cluster_policies() {
+        if let Subject::TenantNamespaces(name) = &policy.subject {
+            if !names.contains(name.as_str()) {
+                let message = format!("there is no TenantDefinition named {name:?}");
+                let error = error(policy, &policy.source, message);
+                found.push(in_field(error, "spec.subject.tenantNamespaces"));
+            }
+            continue;
+        }
+        // The subject of an unreadable policy may have named a definition.
+        if has_default || policy.unreadable {
+            continue;
+        }
+        for side in Side::ALL {
+            for (index, rule) in policy.rules(side).iter().enumerate() {
+                let is_tenant = |peer: &ClusterPeer| matches!(peer, ClusterPeer::Tenant(_));
+                if rule.unreadable || !rule.peers.iter().any(is_tenant) {
+                    continue;
+                }
+                let (lack, help) = match names.len() {
+                    0 => ("there is none", "add one"),
+                    _ => ("there are several", "name one `default`, or use `tenantNamespaces`"),
+                };
+                let message = format!("a `tenant` peer needs a TenantDefinition, and {lack}");
+                let error = error(policy, &rule.source, message).with_help(help);
+                found.push(in_field(error, format!("spec.{side}[{index}]")));
+            }
+        }
+    }
+}
+
+/// One warning for each namespace, at the first object in it.
+fn undefined_namespaces(cluster: &Cluster, found: &mut Vec<Diagnostic>) {
+    let mut known: HashSet<&str> = cluster.namespaces().map(|n| n.name.as_str()).collect();
+    let mut previous = None;
+    for object in cluster.objects() {
+        let namespace = match object {
+            Object::Pod(pod) => &pod.namespace,
+            Object::NetworkPolicy(policy) => &policy.namespace,
+            _ => continue,
+        };
+        if previous.replace(namespace) != Some(namespace) && known.insert(namespace) {
+            let message = format!(
+                "the namespace {namespace:?} is not defined, so its name is its only label and it \
+                 is a tenant of its own"
+            );
+            let warning = Diagnostic::warning("undefined-namespace", message);
+            found.push(warning.about(object.key(), object.source()));
+        }
+    }
+}
+
+fn key_of(pod: &Pod) -> ObjectKey {
+    ObjectKey::namespaced(Kind::Pod, &pod.namespace, &pod.name)
+}
+
+/// Attachments without a pod, and addresses that two live pods claim.
+fn addresses(cluster: &Cluster, found: &mut Vec<Diagnostic>) {
+    let is_live = |pod: &Pod| !pod.host_network && !pod.finished;
+    let mut claims: Vec<(IpAddr, &str, &Pod)> = Vec::new();
+    for pod in cluster.pods().filter(|pod| is_live(pod)) {
+        claims.extend(pod.addresses.iter().map(|&address| (address, DEFAULT_NETWORK, pod)));
+    }
+    for attachment in cluster.attachments() {
+        let key = ObjectKey::namespaced(Kind::Pod, &attachment.namespace, &attachment.pod);
+        if let Some(Object::Pod(pod)) = cluster.get(&key) {
+            let addresses = attachment.addresses.iter().filter(|_| is_live(pod));
+            claims.extend(addresses.map(|&address| (address, attachment.network.as_str(), pod)));
+        } else {
+            let message = format!("there is no {key}, so this attachment counts for nothing");
+            let key = ObjectKey { kind: Kind::PodAttachment, name: attachment.name.clone(), ..key };
+            let warning = Diagnostic::warning("undefined-pod", message);
+            found.push(in_field(warning.about(key, &attachment.source), "spec.pod"));
+        }
+    }
+
+    let mut first: HashMap<(IpAddr, &str), &Pod> = HashMap::with_capacity(claims.len());
+    let mut shared: BTreeMap<(IpAddr, &str), Vec<&Pod>> = BTreeMap::new();
+    for (address, network, pod) in claims {
+        let holder = *first.entry((address, network)).or_insert(pod);
+        if !std::ptr::eq(holder, pod) {
+            shared.entry((address, network)).or_insert_with(|| vec![holder]).push(pod);
+        }
+    }
+    for ((address, network), mut pods) in shared {
+        pods.sort_by_cached_key(|pod| {
+            (!pod.terminating, pod.created, format!("{}/{}", pod.namespace, pod.name))
+        });
+        pods.dedup_by(|a, b| std::ptr::eq(*a, *b));
+        let Some((winner, losers)) = pods.split_last() else { continue };
+        let on =
+            if network == DEFAULT_NETWORK { String::new() } else { format!(" on {network:?}") };
+        for loser in losers {
+            let message = format!("{} also has {address}{on}, and holds it", key_of(winner));
+            let warning = Diagnostic::warning("shared-address", message);
+            found.push(warning.about(key_of(loser), &loser.source));
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! Namespaces, nodes, pods and attachments.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{protocol, sparse, strings};
+use crate::{Attachment, Labels, Node, Pod};
+
+/// A manifest with nothing but these labels.
+pub(super) fn labelled(labels: &Labels) -> Value {
+    let labels = (labels.iter().len() > 0).then(|| labels.iter().collect::<Value>());
+    json!({"metadata": sparse(json!({"labels": labels}))})
+}
+
+pub(super) fn node(node: &Node) -> Value {
+    let address = |ip| json!({"type": "InternalIP", "address": ip});
+    let mut manifest = labelled(&node.labels);
+    manifest["status"]["addresses"] = node.addresses.iter().map(address).collect();
+    manifest
+}
+
+pub(super) fn pod(pod: &Pod) -> Value {
+    let mut manifest = labelled(&pod.labels);
+    if let Some(created) = pod.created {
+        manifest["metadata"]["creationTimestamp"] = time(created);
+    }
+    // The model keeps only that there is such a time.
+    if pod.terminating {
+        manifest["metadata"]["deletionTimestamp"] = time(pod.created.unwrap_or(UNIX_EPOCH));
+    }
+    let ports = pod.ports.iter().map(|port| {
+        json!({"name": port.name, "protocol": protocol(port.protocol), "containerPort": port.port})
+    });
+    manifest["spec"] = sparse(json!({
+        "nodeName": pod.node,
+        "hostNetwork": pod.host_network,
+        "containers": [sparse(json!({"name": "main", "ports": ports.collect::<Value>()}))],
+    }));
+    manifest["status"] = sparse(json!({
+        "phase": if pod.finished { "Succeeded" } else { "Running" },
+        "podIPs": pod.addresses.iter().map(|ip| json!({"ip": ip})).collect::<Value>(),
+    }));
+    manifest
+}
+
+fn time(time: SystemTime) -> Value {
+    let nearest = if time < UNIX_EPOCH { Timestamp::MIN } else { Timestamp::MAX };
+    Timestamp::try_from(time).unwrap_or(nearest).to_string().into()
+}
+
+pub(super) fn attachment(attachment: &Attachment) -> Value {
+    sparse(json!({
+        "pod": attachment.pod,
+        "network": attachment.network,
+        "addresses": strings(&attachment.addresses),
+        "ofport": attachment.port.map(|port| port.ofport),
+        "mac": attachment.port.map(|port| port.mac.to_string()),
+    }))
+}

@@ -1,0 +1,78 @@
+//! `Serialize` for objects and clusters, in the shape of manifests.
+//!
+//! What is marked `unreadable` is written with a field of that name. No schema has one, so it reads
+//! back as an error, in the same form that fails closed.
+
+mod inventory;
+mod policy;
+mod selector;
+
+use serde::ser::{Serialize, SerializeMap, Serializer};
+use serde_json::{Value, json};
+
+use crate::{Cluster, Kind, Object};
+
+/// Writes the object's manifest.
+impl Serialize for Object {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        manifest(self).serialize(serializer)
+    }
+}
+
+/// Writes a `List`, with the cluster's pod ranges, if it has any, in `podCIDRs`.
+impl Serialize for Cluster {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let has_ranges = !self.pod_cidrs().is_empty();
+        let mut list = serializer.serialize_map(Some(3 + usize::from(has_ranges)))?;
+        list.serialize_entry("apiVersion", "v1")?;
+        list.serialize_entry("kind", "List")?;
+        if has_ranges {
+            list.serialize_entry("podCIDRs", &strings(self.pod_cidrs()))?;
+        }
+        list.serialize_entry("items", &self.objects().collect::<Vec<_>>())?;
+        list.end()
+    }
+}
+
+pub(crate) fn manifest(object: &Object) -> Value {
+    let key = object.key();
+    let mut manifest = match object {
+        Object::Namespace(namespace) => inventory::labelled(&namespace.labels),
+        Object::Node(node) => inventory::node(node),
+        Object::Pod(pod) => inventory::pod(pod),
+        Object::Attachment(attachment) => json!({"spec": inventory::attachment(attachment)}),
+        Object::Gateway(gateway) => json!({"spec": {"addresses": strings(&gateway.addresses)}}),
+        Object::DnsAnswer(answer) => json!({"spec": {"addresses": strings(&answer.addresses)}}),
+        Object::NetworkPolicy(policy) => json!({"spec": policy::network(policy)}),
+        Object::ClusterPolicy(policy) => json!({"spec": policy::cluster(policy)}),
+        Object::TenantDefinition(definition) => json!({"spec": policy::tenancy(definition)}),
+        Object::DefaultPolicy(policy) => json!({"spec": policy::default(policy)}),
+    };
+    manifest["apiVersion"] = Kind::api_version(key.kind).into();
+    manifest["kind"] = key.kind.name().into();
+    manifest["metadata"]["name"] = key.name.into();
+    if let Some(namespace) = key.namespace {
+        manifest["metadata"]["namespace"] = namespace.into();
+    }
+    manifest
+}
+
+fn strings(values: &[impl ToString]) -> Value {
+    values.iter().map(ToString::to_string).collect()
+}
+
+/// A mapping less its entries that say nothing: null, false and empty lists.
+fn sparse(mut mapping: Value) -> Value {
+    if let Value::Object(entries) = &mut mapping {
+        entries.retain(|_, value| match value {
+            Value::Null | Value::Bool(false) => false,
+            Value::Array(items) => !items.is_empty(),
+            _ => true,
+        });
+    }
+    mapping
+}
+
+fn protocol(protocol: crate::Protocol) -> String {
+    protocol.name().to_ascii_uppercase()
+}
