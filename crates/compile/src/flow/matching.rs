@@ -81,7 +81,7 @@ impl Term {
     }
 }
 
-pub(crate) fn address_bits(address: IpAddr) -> u128 {
+fn address_bits(address: IpAddr) -> u128 {
     match address {
         IpAddr::V4(address) => address.to_bits().into(),
         IpAddr::V6(address) => address.to_bits(),

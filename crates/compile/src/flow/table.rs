@@ -46,6 +46,10 @@ impl FlowTable {
         Ok(())
     }
 
+    pub(crate) fn reserve(&mut self, more: usize) {
+        self.0.reserve(more);
+    }
+
     pub(crate) fn replace(&mut self, mut flow: Flow) -> Option<Flow> {
         flow.key.matches.shrink_to_fit();
         self.0.replace(Keyed(flow)).map(|old| old.0)

@@ -1,0 +1,258 @@
+//! The lookup flows, which give an address its word, and the range flows that lead to them.
+
+use std::net::IpAddr;
+
+use foldhash::{HashMap, HashSet};
+use tenantflow_model::{Cidr, Family};
+
+use super::{Address, Book, coarse_range};
+use crate::count::{decrement, increment};
+use crate::encode::{ClassId, Classes, Code, Codes, Pattern, Tenants, Word};
+use crate::flow::{Action, Flow, Match, Subfield, Term};
+use crate::pipeline::{AddressFields, Plan, Table, control};
+use crate::select::{SelectorId, Selectors};
+use crate::store::Store;
+use crate::symbol::Symbol;
+
+const KNOWN: u16 = 100;
+const UNKNOWN: u16 = 10;
+
+/// What the store holds for one address.
+#[derive(Clone, Copy)]
+struct Installed {
+    network: u32,
+    range: Cidr,
+    local: bool,
+}
+
+/// The word of unknown pods, and where they are.
+#[derive(Default, PartialEq)]
+struct Unknown {
+    /// Sorted and disjoint.
+    ranges: Vec<Cidr>,
+    word: Word,
+}
+
+impl Unknown {
+    fn range_of(&self, ip: IpAddr) -> Option<Cidr> {
+        let after = self.ranges.partition_point(|range| range.first() <= ip);
+        self.ranges[..after].last().copied().filter(|range| range.contains(ip))
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Lookups {
+    /// The id of each network that this node's stage sees.
+    networks: HashMap<Symbol, u32>,
+    unknown: Unknown,
+    pub classes: Classes,
+    class_of: HashMap<Address, ClassId>,
+    installed: HashMap<Address, Installed>,
+    ranges: HashMap<Cidr, usize>,
+}
+
+impl Lookups {
+    pub fn networks(&self) -> &HashMap<Symbol, u32> {
+        &self.networks
+    }
+
+    pub fn set_networks(
+        &mut self,
+        networks: HashMap<Symbol, u32>,
+        book: &mut Book,
+        selectors: &Selectors,
+    ) {
+        if networks != self.networks {
+            self.networks = networks;
+            self.touch_where(book, selectors, |_| true);
+        }
+    }
+
+    /// Sets where unknown pods are, and what their word is.
+    pub fn set_unknown(
+        &mut self,
+        ranges: &[Cidr],
+        word: Word,
+        (book, selectors): (&mut Book, &Selectors),
+        plan: &Plan,
+        store: &mut Store,
+    ) {
+        let new = Unknown { ranges: ranges.to_vec(), word };
+        if new == self.unknown {
+            return;
+        }
+        let old = std::mem::replace(&mut self.unknown, new);
+        let network = self.networks.get(&book.default_network).copied().unwrap_or_default();
+        let flows = |unknown: &Unknown| -> Vec<(Cidr, Flow)> {
+            let needed = unknown.ranges.iter().filter(|_| unknown.word != Word::default());
+            needed
+                .map(|&range| (range, lookup(range, network, UNKNOWN, unknown.word, plan)))
+                .collect()
+        };
+        for (range, flow) in flows(&old) {
+            store.remove(flow.key());
+            self.release_range(range, plan, store);
+        }
+        for (range, flow) in flows(&self.unknown) {
+            store.put(flow);
+            self.acquire_range(range, plan, store);
+        }
+        let surroundings = |unknown: &Unknown, ip| unknown.range_of(ip).map(|r| (r, unknown.word));
+        self.touch_where(book, selectors, |ip| {
+            surroundings(&old, ip) != surroundings(&self.unknown, ip)
+        });
+    }
+
+    /// Brings the stale addresses' flows up to date. Returns the selectors whose classes changed.
+    pub fn settle(
+        &mut self,
+        book: &mut Book,
+        (selectors, codes, tenants): (&mut Selectors, &Codes, &Tenants),
+        plan: &Plan,
+        store: &mut Store,
+    ) -> HashSet<SelectorId> {
+        for ip in selectors.listed.take_changed() {
+            book.stale.extend(self.networks.keys().map(|n| Address { network: n.clone(), ip }));
+        }
+        let mut stale = std::mem::take(&mut book.stale);
+        book.all_stale = false;
+        if codes.has_classes() || !self.class_of.is_empty() {
+            stale.iter().for_each(|address| self.classify(address, book, selectors, codes));
+        }
+        let (renumbered, changed) = self.classes.take_changed();
+        stale.extend(renumbered);
+
+        // Networks may have traded ids, so all old flows go before any new one comes.
+        let old = stale.iter().filter_map(|a| Some((a.ip, self.installed.remove(a)?)));
+        let old: Vec<_> = old.collect();
+        for &(ip, installed) in &old {
+            store.swap(flows(ip, installed, Word::default(), plan), []);
+        }
+        store.reserve(stale.len());
+        for address in stale {
+            let word = self.word(&address, book, selectors, codes, tenants);
+            let Some((installed, word)) = word else { continue };
+            store.swap([], flows(address.ip, installed, word, plan));
+            self.acquire_range(installed.range, plan, store);
+            self.installed.insert(address, installed);
+        }
+        old.iter().for_each(|(_, installed)| self.release_range(installed.range, plan, store));
+        changed
+    }
+
+    fn touch_where(&self, book: &mut Book, selectors: &Selectors, passes: impl Fn(IpAddr) -> bool) {
+        book.touch_where(&passes);
+        let on_each = |ip| self.networks.keys().map(move |n| Address { network: n.clone(), ip });
+        let known = self.installed.keys().chain(self.class_of.keys()).cloned();
+        let all = known.chain(selectors.listed.addresses().flat_map(on_each));
+        book.stale.extend(all.filter(|address| passes(address.ip)));
+    }
+
+    fn classify(&mut self, address: &Address, book: &Book, selectors: &Selectors, codes: &Codes) {
+        let seen = self.networks.contains_key(&address.network);
+        let matched = selectors.matching(book.holder(address), address.ip);
+        let by_class =
+            matched.filter(|&id| seen && codes.get(id) == Some(&Code::Classes)).collect();
+        let old = self.class_of.get(address).copied();
+        match self.classes.reassign(address, old, by_class, &selectors.selection) {
+            Some(class) => self.class_of.insert(address.clone(), class),
+            None => self.class_of.remove(address),
+        };
+    }
+
+    /// The address's word, unless it would have that word without a flow of its own.
+    fn word(
+        &self,
+        address: &Address,
+        book: &Book,
+        selectors: &Selectors,
+        codes: &Codes,
+        tenants: &Tenants,
+    ) -> Option<(Installed, Word)> {
+        let network = *self.networks.get(&address.network)?;
+        let pod_range =
+            self.unknown.range_of(address.ip).filter(|_| address.network == book.default_network);
+        let surroundings = pod_range.map_or(Word::default(), |_| self.unknown.word);
+        let (holder, node) = (book.holder(address), book.node(address));
+        let pod = holder.map(|id| &selectors.inventory.pods[id]);
+        let local = pod.is_some_and(|pod| pod.local);
+
+        let mut word = match (pod, node) {
+            (Some(pod), _) => tenants.word(&pod.namespace),
+            (None, Some(_)) => Word::default(),
+            (None, None) => surroundings,
+        };
+        for id in selectors.matching(holder, address.ip) {
+            if let Some(Code::Fields(pattern)) = codes.get(id) {
+                word |= pattern.value;
+            }
+        }
+        let class = self.class_of.get(address).map(|&class| self.classes.pattern(class));
+        let flags =
+            [local.then_some(Pattern::LOCAL), (node == Some(true)).then_some(Pattern::HOST)];
+        flags.into_iter().chain([class]).flatten().for_each(|pattern| word |= pattern.value);
+
+        let range = pod_range.unwrap_or_else(|| coarse_range(address.ip, pod.is_some()));
+        (word != surroundings).then_some((Installed { network, range, local }, word))
+    }
+
+    fn acquire_range(&mut self, range: Cidr, plan: &Plan, store: &mut Store) {
+        if increment(&mut self.ranges, range) {
+            store.swap([], range_flows(range, plan));
+        }
+    }
+
+    fn release_range(&mut self, range: Cidr, plan: &Plan, store: &mut Store) {
+        if decrement(&mut self.ranges, &range) {
+            store.swap(range_flows(range, plan), []);
+        }
+    }
+}
+
+fn flows(ip: IpAddr, installed: Installed, word: Word, plan: &Plan) -> impl Iterator<Item = Flow> {
+    let own = lookup(ip.into(), installed.network, KNOWN, word, plan);
+    [own].into_iter().chain(installed.local.then(|| same_address(ip, installed.network, plan)))
+}
+
+/// The 32-bit parts of an address, the most significant first, each with its lowest bit.
+fn parts(family: Family) -> impl Iterator<Item = u8> {
+    (0..family.bits() / 32).rev().map(|part| 32 * part)
+}
+
+fn lookup(prefix: Cidr, network: u32, priority: u16, word: Word, plan: &Plan) -> Flow {
+    let family = prefix.family();
+    let Term { value, mask, .. } = Term::prefix(AddressFields::of(family).source, prefix);
+    let mut matches = plan.network(network).and(&Match::ip(family));
+    for (low, &register) in parts(family).zip(&plan.scratch) {
+        matches = matches.with(Term::masked(register, value >> low, mask >> low & 0xffff_ffff));
+    }
+    let set = plan.server.iter().zip(word.0).filter(|&(_, value)| value != 0);
+    let actions: Vec<_> =
+        set.map(|(&register, value)| Action::set(register, value.into())).collect();
+    plan.flow(Table::Lookup, priority, matches, actions)
+}
+
+fn same_address(ip: IpAddr, network: u32, plan: &Plan) -> Flow {
+    let (family, fields) = (Family::of(ip), AddressFields::of(Family::of(ip)));
+    // Registers are matched first, so other traffic misses before its addresses are read.
+    let both_local =
+        Pattern::LOCAL.matching(&plan.client).and(&Pattern::LOCAL.matching(&plan.server));
+    let matches = both_local.and(&plan.network(network)).and(&Match::ip(family));
+    let matches =
+        matches.with(Term::prefix(fields.source, ip)).with(Term::prefix(fields.destination, ip));
+    plan.flow(Table::SameAddress, 100, matches, [Action::set(plan.control(control::ACCEPTED), 1)])
+}
+
+/// Copying an address makes the megaflow match all of it, so only those in a range are copied.
+fn range_flows(range: Cidr, plan: &Plan) -> [Flow; 2] {
+    let (family, fields) = (range.family(), AddressFields::of(range.family()));
+    let ends = [(Table::SourceRange, fields.source), (Table::DestinationRange, fields.destination)];
+    ends.map(|(table, field)| {
+        let copy = parts(family).zip(&plan.scratch).map(|(low, &register)| Action::Move {
+            from: Subfield::trusted(field, low, 32),
+            to: register.into(),
+        });
+        let actions: Vec<_> = copy.chain([plan.goto(Table::Lookup)]).collect();
+        plan.flow(table, 100, Match::ip(family).with(Term::prefix(field, range)), actions)
+    })
+}

@@ -1,0 +1,29 @@
+//! Maps of counts and of sets that keep no empty entry, so that memory follows the current state.
+
+use std::hash::Hash;
+
+use foldhash::{HashMap, HashSet};
+
+/// Returns whether `key` is new.
+pub(crate) fn increment<K: Hash + Eq>(counts: &mut HashMap<K, usize>, key: K) -> bool {
+    let count = counts.entry(key).or_default();
+    *count += 1;
+    *count == 1
+}
+
+/// Returns whether `key` is now gone.
+pub(crate) fn decrement<K: Hash + Eq>(counts: &mut HashMap<K, usize>, key: &K) -> bool {
+    let Some(count) = counts.get_mut(key) else { return false };
+    *count -= 1;
+    *count == 0 && counts.remove(key).is_some()
+}
+
+/// Takes `item` out of the set of `key`. Returns whether that set is now gone.
+pub(crate) fn unlink<K: Hash + Eq, T: Hash + Eq>(
+    sets: &mut HashMap<K, HashSet<T>>,
+    key: &K,
+    item: &T,
+) -> bool {
+    let emptied = sets.get_mut(key).is_some_and(|set| set.remove(item) && set.is_empty());
+    emptied && sets.remove(key).is_some()
+}

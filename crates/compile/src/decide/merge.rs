@@ -1,0 +1,177 @@
+//! Merges the flows of rules that share a match and a priority, as NetworkPolicy's may.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use tenantflow_model::{self as model, Side};
+
+use super::active::RuleId;
+use super::order::Seat;
+use super::product::Shape;
+use crate::count::{decrement, increment};
+use crate::error::Limit;
+use crate::flow::{Action, Field, Flow, FlowKey, Match, Term};
+use crate::pipeline::{Lane, Plan, Table, control};
+use crate::rule::Rule;
+use crate::store::Store;
+
+/// The Namespace tier's priorities. A plain flow cannot share one with a clause.
+const PLAIN_ACCEPT: u16 = 300;
+const CONJUNCTIVE_ACCEPT: u16 = 200;
+const ISOLATION: u16 = 100;
+
+/// Into how many flows one shared clause can be split.
+const MAX_SPLIT: usize = 1 << control::ZERO_IN_TIERS.1;
+
+/// What one rule wants of a flow.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Share {
+    Decide(Lane, model::Action),
+    Clause { clause: u8, clauses: u8 },
+}
+
+#[derive(Default)]
+struct Shared {
+    /// By rule number. The lowest gives the cookie.
+    shares: BTreeSet<(u32, Share)>,
+    /// How many flows the store has for it.
+    installed: usize,
+}
+
+struct Contribution {
+    number: u32,
+    own: Vec<(Arc<FlowKey>, Share)>,
+}
+
+#[derive(Default)]
+pub(super) struct Merger {
+    shared: HashMap<Arc<FlowKey>, Shared>,
+    by_rule: HashMap<RuleId, Contribution>,
+    stale: HashSet<Arc<FlowKey>>,
+    by_table: HashMap<u8, usize>,
+    /// The matches that more rules share than their flows can hold, with how many do.
+    overfull: HashMap<Arc<FlowKey>, usize>,
+}
+
+impl Merger {
+    pub fn contribute(
+        &mut self,
+        id: RuleId,
+        number: u32,
+        (rule, seat): (&Rule, Option<Seat>),
+        shape: Shape,
+        plan: &Plan,
+    ) {
+        let lane = Lane { side: rule.side, tier: rule.tier };
+        let priority = match (seat, &shape) {
+            (Some(seat), _) => seat.priority,
+            (None, _) if rule.action != model::Action::Accept => ISOLATION,
+            (None, Shape::Plain(_)) => PLAIN_ACCEPT,
+            (None, Shape::Conjunction(_)) => CONJUNCTIVE_ACCEPT,
+        };
+        let table = Table::Rules(lane, seat.map_or(0, |seat| seat.link));
+        let decide = Share::Decide(lane, rule.action);
+        let mut own = Vec::new();
+        let mut add = |mut matches: Match, share| {
+            matches.shrink_to_fit();
+            let key = Arc::new(plan.key(table, priority, matches));
+            self.shared.entry(key.clone()).or_default().shares.insert((number, share));
+            self.stale.insert(key.clone());
+            own.push((key, share));
+        };
+        match shape {
+            Shape::Plain(matches) => matches.into_iter().for_each(|matches| add(matches, decide)),
+            Shape::Conjunction(lists) => {
+                add(Match::any().exact(Field::ConjId, number.into()), decide);
+                let clauses = lists.len() as u8;
+                for (clause, list) in (1..).zip(lists) {
+                    list.into_iter().for_each(|m| add(m, Share::Clause { clause, clauses }));
+                }
+            }
+        }
+        self.by_rule.insert(id, Contribution { number, own });
+    }
+
+    pub fn withdraw(&mut self, id: RuleId) {
+        let Some(Contribution { number, own }) = self.by_rule.remove(&id) else { return };
+        for (key, share) in own {
+            if let Some(shared) = self.shared.get_mut(&key) {
+                shared.shares.remove(&(number, share));
+            }
+            self.stale.insert(key);
+        }
+    }
+
+    pub fn flush(&mut self, plan: &Plan, store: &mut Store) {
+        for key in std::mem::take(&mut self.stale) {
+            let Some(shared) = self.shared.get_mut(&key) else { continue };
+            let flows = flows(&key, &shared.shares, plan);
+            (flows.len()..shared.installed).for_each(|part| store.remove(&split(&key, part, plan)));
+            let _ = match (std::mem::replace(&mut shared.installed, flows.len()), flows.len()) {
+                (0, 1..) => increment(&mut self.by_table, key.table),
+                (1.., 0) => decrement(&mut self.by_table, &key.table),
+                _ => false,
+            };
+            if flows.len() == MAX_SPLIT && shared.shares.len() > MAX_SPLIT * Flow::MAX_ACTIONS {
+                self.overfull.insert(key.clone(), shared.shares.len());
+            } else if !self.overfull.is_empty() {
+                self.overfull.remove(&key);
+            }
+            if flows.is_empty() {
+                self.shared.remove(&key);
+            }
+            store.swap([], flows);
+        }
+    }
+
+    pub fn occupied(&self) -> impl Iterator<Item = u8> {
+        self.by_table.keys().copied()
+    }
+
+    pub fn check(&self) -> Result<(), Limit> {
+        let count = self.overfull.values().copied().max().unwrap_or(0);
+        let what = "NetworkPolicy rules on one node that share a peer, subject or port";
+        Limit::check(what, count, MAX_SPLIT * Flow::MAX_ACTIONS, "merge some of them")
+    }
+}
+
+fn flows(key: &FlowKey, shares: &BTreeSet<(u32, Share)>, plan: &Plan) -> Vec<Flow> {
+    let cookie = |number: u32| plan.layout.cookie | u64::from(number);
+    if let Some(&(number, Share::Decide(lane, action))) = shares.first() {
+        let actions = Vec::from_iter(decide(lane, action, number, plan));
+        return vec![Flow::trusted(key.clone(), cookie(number), actions)];
+    }
+    let conjunctions = shares.iter().filter_map(|&(id, share)| match share {
+        Share::Clause { clause, clauses } => {
+            Some((id, Action::Conjunction { id, clause, clauses }))
+        }
+        Share::Decide(..) => None,
+    });
+    let conjunctions: Vec<_> = conjunctions.collect();
+    let parts = conjunctions.chunks(Flow::MAX_ACTIONS).take(MAX_SPLIT).enumerate();
+    let flow = |(part, conjunctions): (usize, &[(u32, Action)])| {
+        let actions: Vec<_> = conjunctions.iter().map(|&(_, action)| action).collect();
+        Flow::trusted(split(key, part, plan), cookie(conjunctions[0].0), actions)
+    };
+    parts.map(flow).collect()
+}
+
+/// One message cannot hold more conjunctions than [`Flow::MAX_ACTIONS`], so each further part of
+/// a clause gets a match that differs, but only in bits that are always zero.
+fn split(key: &FlowKey, part: usize, plan: &Plan) -> FlowKey {
+    let zero = Term::masked(plan.control, 0, (part as u128) << control::ZERO_IN_TIERS.0);
+    FlowKey { matches: key.matches.clone().with(zero), ..*key }
+}
+
+fn decide(lane: Lane, action: model::Action, number: u32, plan: &Plan) -> Option<Action> {
+    let next_tier = Lane::of(lane.side).into_iter().find(|next| next.tier > lane.tier);
+    match (action, next_tier, lane.side) {
+        (model::Action::Deny, ..) => {
+            plan.layout.deny.map(|_| Action::set(plan.rule, number.into()))
+        }
+        (model::Action::Pass, Some(next), _) => Some(plan.goto(Table::Rules(next, 0))),
+        (_, _, Side::Egress) => Some(plan.goto(Table::Dispatch(Side::Ingress))),
+        (_, _, Side::Ingress) => Some(Action::set(plan.control(control::ACCEPTED), 1)),
+    }
+}

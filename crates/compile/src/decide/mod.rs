@@ -1,0 +1,219 @@
+//! The rules' flows. Only a rule whose subject has a pod on this node is *active* and has any.
+
+mod active;
+mod matches;
+mod merge;
+mod order;
+mod product;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use slab::Slab;
+use tenantflow_model::{ObjectKey, RuleOrigin};
+
+pub(crate) use active::Registry;
+pub(crate) use matches::Encoding;
+
+use crate::count::unlink;
+use crate::error::Limit;
+use crate::pipeline::Plan;
+use crate::rule::Policy;
+use crate::select::{Reach, SelectorId};
+use crate::slots::Slots;
+use crate::store::Store;
+use active::{Active, RuleId, Users};
+use merge::Merger;
+use order::{Order, Seat};
+
+type PolicyId = usize;
+
+struct PolicyState {
+    policy: Arc<Policy>,
+    subject: SelectorId,
+    /// For each rule of a platform policy. Rules of the Namespace tier need none.
+    seats: Vec<Seat>,
+    /// One for each rule, or none while the policy is not active.
+    active: Vec<RuleId>,
+}
+
+pub(crate) struct Rules {
+    policies: Slab<PolicyState>,
+    ids: HashMap<ObjectKey, PolicyId>,
+    by_subject: HashMap<SelectorId, HashSet<PolicyId>>,
+    /// The platform's policies, in the order that breaks ties.
+    platform: BTreeMap<(bool, String, &'static str), PolicyId>,
+    order: Order,
+    reorder: bool,
+    /// The policies that may have to become active, or cease to be.
+    undecided: HashSet<PolicyId>,
+    active: Slab<Active>,
+    users: Users,
+    /// The low half of each active rule's cookie, which is also its conjunction id.
+    numbers: Slots<RuleId>,
+    stale: HashSet<RuleId>,
+    merger: Merger,
+}
+
+impl Default for Rules {
+    fn default() -> Self {
+        Self {
+            policies: Slab::new(),
+            ids: HashMap::default(),
+            by_subject: HashMap::default(),
+            platform: BTreeMap::new(),
+            order: Order::default(),
+            reorder: false,
+            undecided: HashSet::default(),
+            active: Slab::new(),
+            users: Users::default(),
+            numbers: Slots::new(32),
+            stale: HashSet::default(),
+            merger: Merger::default(),
+        }
+    }
+}
+
+fn tie_order(policy: &Policy) -> Option<(bool, String, &'static str)> {
+    let ObjectKey { kind, namespace, name } = &policy.key;
+    namespace.is_none().then(|| (!policy.wins_ties, name.clone(), kind.name()))
+}
+
+impl Rules {
+    /// Adds a policy, in place of any with its key.
+    pub fn put(&mut self, policy: Policy, registry: &mut Registry) {
+        self.remove(&policy.key, registry);
+        let id = self.policies.vacant_key();
+        let subject =
+            registry.selectors.acquire(active::selector(&policy, &policy.subject, Reach::Local));
+        policy.comparisons().for_each(|comparison| registry.tenants.declare(comparison, true));
+        self.ids.insert(policy.key.clone(), id);
+        self.by_subject.entry(subject).or_default().insert(id);
+        if let Some(order) = tie_order(&policy) {
+            self.platform.insert(order, id);
+            self.reorder = true;
+        }
+        let policy = Arc::new(policy);
+        self.policies.insert(PolicyState {
+            policy,
+            subject,
+            seats: Vec::new(),
+            active: Vec::new(),
+        });
+        self.undecided.insert(id);
+    }
+
+    pub fn remove(&mut self, key: &ObjectKey, registry: &mut Registry) {
+        let Some(id) = self.ids.remove(key) else { return };
+        self.deactivate(id, registry);
+        let PolicyState { policy, subject, .. } = self.policies.remove(id);
+        registry.selectors.selection.release(subject);
+        policy.comparisons().for_each(|comparison| registry.tenants.declare(comparison, false));
+        unlink(&mut self.by_subject, &subject, &id);
+        if let Some(order) = tie_order(&policy) {
+            self.platform.remove(&order);
+            self.reorder = true;
+        }
+        self.undecided.remove(&id);
+    }
+
+    /// Follows the pods: makes policies active or not, and resolves named ports anew.
+    pub fn activate(&mut self, registry: &mut Registry) {
+        let mut unresolved = HashSet::default();
+        for selector in registry.selectors.selection.take_crossed() {
+            self.undecided.extend(self.by_subject.get(&selector).into_iter().flatten());
+            unresolved.extend(self.users.of_census(selector));
+        }
+        for id in unresolved {
+            if self.active[id].resolve_ports(id, &mut self.users, registry) {
+                self.stale.insert(id);
+            }
+        }
+        for id in std::mem::take(&mut self.undecided) {
+            let state = &mut self.policies[id];
+            if !registry.selectors.selection.has_members(state.subject) {
+                self.deactivate(id, registry);
+            } else if state.active.is_empty() {
+                for (index, identity) in state.policy.identities().into_iter().enumerate() {
+                    let rule = self.active.vacant_key();
+                    let place = (id, state.policy.clone(), index);
+                    self.active.insert(Active::new(
+                        rule,
+                        place,
+                        identity,
+                        &mut self.users,
+                        registry,
+                    ));
+                    self.numbers.insert(identity, rule);
+                    state.active.push(rule);
+                }
+            }
+        }
+    }
+
+    /// Takes note that the selector's code or classes changed.
+    pub fn touch_users(&mut self, selector: SelectorId) {
+        self.stale.extend(self.users.of_code(selector));
+    }
+
+    pub fn touch_tenant_rules(&mut self) {
+        let comparing = self.active.iter().filter(|(_, a)| a.rule().comparisons().next().is_some());
+        self.stale.extend(comparing.map(|(id, _)| id));
+    }
+
+    /// Brings the stale rules' flows up to date.
+    pub fn emit(&mut self, encoding: &Encoding, store: &mut Store) {
+        if std::mem::take(&mut self.reorder) {
+            self.reseat(encoding.plan);
+        }
+        self.stale.extend(self.numbers.take_moved());
+        let mut stale = std::mem::take(&mut self.stale);
+        stale.retain(|&id| self.active.contains(id));
+        // Rules may have traded numbers, so all old shares go before any new one comes.
+        stale.iter().for_each(|&id| self.merger.withdraw(id));
+        for id in stale {
+            let active = &self.active[id];
+            let number = self.numbers.get(active.identity, id).unwrap_or_default();
+            let seat = self.policies[active.policy_id].seats.get(active.index).copied();
+            let shape = product::shape(encoding.dimensions(active));
+            self.merger.contribute(id, number, (active.rule(), seat), shape, encoding.plan);
+        }
+        self.merger.flush(encoding.plan, store);
+    }
+
+    /// The numbers of the tables that have rules.
+    pub fn occupied(&self) -> impl Iterator<Item = u8> {
+        self.merger.occupied()
+    }
+
+    pub fn origin(&self, number: u32) -> Option<RuleOrigin> {
+        let active = &self.active[self.numbers.owner(number)?];
+        Some(active.policy.origin(active.rule()))
+    }
+
+    pub fn check(&self, plan: &Plan) -> Result<(), Limit> {
+        self.order.check(plan).and_then(|()| self.merger.check())
+    }
+
+    fn deactivate(&mut self, id: PolicyId, registry: &mut Registry) {
+        for rule in std::mem::take(&mut self.policies[id].active) {
+            let active = self.active.remove(rule);
+            self.numbers.remove(active.identity, rule);
+            self.merger.withdraw(rule);
+            active.retire(rule, &mut self.users, registry);
+        }
+    }
+
+    fn reseat(&mut self, plan: &Plan) {
+        let policies: Vec<_> =
+            self.platform.values().map(|&id| &*self.policies[id].policy).collect();
+        let seats = self.order.seat(&policies, plan);
+        for (&id, seats) in self.platform.values().zip(seats) {
+            let state = &mut self.policies[id];
+            let moved = |&(index, _): &(usize, _)| state.seats.get(index) != seats.get(index);
+            self.stale.extend(state.active.iter().enumerate().filter(moved).map(|(_, &rule)| rule));
+            state.seats = seats;
+        }
+    }
+}

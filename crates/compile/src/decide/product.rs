@@ -1,0 +1,66 @@
+//! Chooses between a cross product and a conjunction.
+
+use crate::flow::Match;
+
+/// The most distinct masks that a list may have and still be multiplied. Each distinct mask is a
+/// subtable that a first packet may have to visit, and a clause shares its masks with other rules'.
+const MAX_MASKS: usize = 3;
+
+/// How a rule is written as flows.
+#[derive(Debug, PartialEq)]
+pub(super) enum Shape {
+    /// A flow for each match.
+    Plain(Vec<Match>),
+    /// Two or three clauses.
+    Conjunction(Vec<Vec<Match>>),
+}
+
+/// The shape of "one match of each list".
+///
+/// No match may be in two lists: Open vSwitch would count its flow as one clause.
+pub(super) fn shape(lists: [Vec<Match>; 3]) -> Shape {
+    let lists = lists.map(normalize);
+    if lists.iter().any(Vec::is_empty) {
+        return Shape::Plain(Vec::new());
+    }
+    let (heavy, light): (Vec<_>, Vec<_>) = lists.into_iter().partition(|list| has_many_masks(list));
+    let (mut clauses, singles): (Vec<_>, Vec<_>) = light.into_iter().partition(|l| l.len() > 1);
+    let product = clauses.iter().map(Vec::len).fold(1, usize::saturating_mul);
+    if product <= clauses.iter().map(Vec::len).sum::<usize>() + 1 {
+        clauses = vec![clauses.into_iter().chain(singles).fold(vec![Match::any()], cross)];
+    } else {
+        clauses[0] = singles.into_iter().fold(std::mem::take(&mut clauses[0]), cross);
+    }
+    // A named port may resolve on none of the peers that it was crossed with.
+    if clauses.iter().any(Vec::is_empty) {
+        return Shape::Plain(Vec::new());
+    }
+    clauses.retain(|clause| clause[..] != [Match::any()]);
+    clauses.extend(heavy);
+    match clauses.len() {
+        0 => Shape::Plain(vec![Match::any()]),
+        1 => Shape::Plain(clauses.remove(0)),
+        _ => Shape::Conjunction(clauses),
+    }
+}
+
+fn normalize(mut list: Vec<Match>) -> Vec<Match> {
+    list.sort_unstable();
+    list.dedup();
+    if list.first() == Some(&Match::any()) {
+        list.truncate(1);
+    }
+    list
+}
+
+fn has_many_masks(list: &[Match]) -> bool {
+    let masks =
+        |matches: &Match| matches.terms().iter().map(|t| (t.field, t.mask)).collect::<Vec<_>>();
+    list.len() > MAX_MASKS
+        && list.iter().map(masks).collect::<foldhash::HashSet<_>>().len() > MAX_MASKS
+}
+
+fn cross(left: Vec<Match>, right: Vec<Match>) -> Vec<Match> {
+    let pairs = left.iter().flat_map(|a| right.iter().map(|b| a.clone().and(b)));
+    normalize(pairs.filter(Match::is_satisfiable).collect())
+}

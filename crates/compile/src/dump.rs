@@ -1,0 +1,50 @@
+//! The commented text of a table. Users' names appear only in comments, and there escaped.
+
+use std::fmt;
+
+use tenantflow_model::DEFAULT_NETWORK;
+
+use crate::address::Ports;
+use crate::engine::Engine;
+
+pub(crate) struct Dump<'a>(pub &'a Engine);
+
+impl Dump<'_> {
+    fn ports(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some(bridge) = self.0.plan.standalone else { return Ok(()) };
+        writeln!(f, "# port {}: uplink\n# port {}: host", bridge.uplink, bridge.host)?;
+        for (port, pod, network) in Ports::list(&self.0.book, &self.0.plan) {
+            write!(f, "# port {}: {pod}, {}", port.ofport, port.mac)?;
+            if network != DEFAULT_NETWORK {
+                write!(f, ", network {network:?}")?;
+            }
+            writeln!(f)?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Dump<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.ports(f)?;
+        let Engine { plan, rules, store, .. } = self.0;
+        let (mut table, mut rule) = (None, 0);
+        for flow in store.table().iter() {
+            let number = flow.key().table();
+            if table.replace(number) != Some(number) {
+                rule = 0;
+                if let Some(table) = plan.table(number) {
+                    writeln!(f, "#\n# table {number}, {table}: {}", table.purpose())?;
+                }
+            }
+            if std::mem::replace(&mut rule, flow.cookie() as u32) != rule {
+                match rules.origin(rule) {
+                    Some(origin) => writeln!(f, "# {origin} ({})", origin.owner())?,
+                    None => writeln!(f, "# otherwise")?,
+                }
+            }
+            writeln!(f, "{flow}")?;
+        }
+        Ok(())
+    }
+}

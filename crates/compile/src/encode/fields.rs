@@ -1,0 +1,154 @@
+//! A field for each label key that selectors compare, and a flag for each other condition.
+//!
+//! A pod has one value for a key, so all selectors on that key share its field whatever pods exist,
+//! and no pod's arrival changes the assignment.
+
+use std::collections::BTreeMap;
+
+use foldhash::{HashMap, HashSet};
+
+use super::word::{Pattern, Place, Space};
+use crate::count::unlink;
+use crate::digest::Digest;
+use crate::select::{Condition, Key, Rank, Selector, SelectorId};
+use crate::slots::Slots;
+use crate::symbol::Symbol;
+
+/// How many fields may fail to fit before the rest are not tried, which bounds the cost of an edit.
+const MAX_MISFITS: usize = 64;
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Content {
+    Value(Key),
+    Flag(Condition),
+}
+
+/// Fields get their bits in this order.
+type FieldKey = (Rank, Content);
+
+fn field_of(rank: Rank, condition: &Condition) -> (FieldKey, Option<&Symbol>) {
+    match condition {
+        Condition::Equals(key, value) => ((rank, Content::Value(key.clone())), Some(value)),
+        _ => ((rank, Content::Flag(condition.clone())), None),
+    }
+}
+
+struct Field {
+    /// The selectors that ask for each value. A flag has the one value `None`.
+    users: HashMap<Option<Symbol>, HashSet<SelectorId>>,
+    ids: Slots<Symbol>,
+}
+
+#[derive(Default)]
+pub(super) struct Fields {
+    wanted: BTreeMap<FieldKey, Field>,
+    touched: HashSet<FieldKey>,
+    places: HashMap<FieldKey, Place>,
+    /// The space in which `places` was laid out, or `None` if they must be laid out again.
+    laid_out_in: Option<Space>,
+}
+
+impl Fields {
+    pub fn demand(&mut self, id: SelectorId, selector: &Selector) {
+        for condition in selector.conditions.iter() {
+            let (key, value) = field_of(selector.rank, condition);
+            let field = self.wanted.entry(key.clone()).or_insert_with(|| {
+                self.laid_out_in = None;
+                Field { users: HashMap::default(), ids: Slots::new(width(&key, 0)) }
+            });
+            let users = field.users.entry(value.cloned()).or_default();
+            if let Some(value) = value.filter(|_| users.is_empty()) {
+                field.ids.insert(value.digest(), value.clone());
+                self.touched.insert(key);
+            }
+            users.insert(id);
+        }
+    }
+
+    pub fn withdraw(&mut self, id: SelectorId, selector: &Selector) {
+        for condition in selector.conditions.iter() {
+            let (key, value) = field_of(selector.rank, condition);
+            let Some(field) = self.wanted.get_mut(&key) else { continue };
+            if unlink(&mut field.users, &value.cloned(), &id) {
+                if let Some(value) = value {
+                    field.ids.remove(value.digest(), value.clone());
+                }
+                self.touched.insert(key);
+            }
+        }
+    }
+
+    /// Returns the selectors whose pattern may have changed.
+    pub fn settle(&mut self, space: &Space) -> Vec<SelectorId> {
+        let mut stale = Vec::new();
+        for key in std::mem::take(&mut self.touched) {
+            let Some(field) = self.wanted.get_mut(&key) else { continue };
+            let bits = width(&key, field.ids.len());
+            if bits != field.ids.bits() {
+                field.ids.resize(bits);
+                self.laid_out_in = None;
+            }
+            for value in field.ids.take_moved() {
+                stale.extend(field.users.get(&Some(value)).into_iter().flatten());
+            }
+            if field.users.is_empty() {
+                self.wanted.remove(&key);
+                self.laid_out_in = None;
+            }
+        }
+        if self.laid_out_in.as_ref() != Some(space) {
+            let new = self.lay_out(space.clone());
+            let keys: HashSet<_> = new.keys().chain(self.places.keys()).collect();
+            let moved = keys.into_iter().filter(|&key| new.get(key) != self.places.get(key));
+            let fields = moved.filter_map(|key| self.wanted.get(key));
+            stale.extend(fields.flat_map(|field| field.users.values().flatten()));
+            (self.places, self.laid_out_in) = (new, Some(space.clone()));
+        }
+        stale
+    }
+
+    /// The selector as one pattern, if all of its fields have bits and it does not contradict itself.
+    pub fn pattern(&self, selector: &Selector) -> Option<Pattern> {
+        selector.conditions.iter().try_fold(Pattern::default(), |pattern, condition| {
+            let (key, value) = field_of(selector.rank, condition);
+            let place = self.places.get(&key)?;
+            let id = match value {
+                Some(value) => self.wanted.get(&key)?.ids.get(value.digest(), value.clone())?,
+                None => 1,
+            };
+            pattern.and(place.holding(id))
+        })
+    }
+
+    fn lay_out(&self, mut space: Space) -> HashMap<FieldKey, Place> {
+        let (mut places, mut misfits) = (HashMap::default(), 0);
+        for (key, field) in &self.wanted {
+            let digest = Digest::default().number(key.0 as u64);
+            let place = match &key.1 {
+                Content::Value(label) => {
+                    space.take_bytes((field.ids.bits() / 8).into(), label.digest(digest).finish())
+                }
+                Content::Flag(condition) => space.take_bit(condition.digest(digest).finish()),
+            };
+            match place {
+                Some(place) => drop(places.insert(key.clone(), place)),
+                None if misfits == MAX_MISFITS => break,
+                None => misfits += 1,
+            }
+        }
+        places
+    }
+}
+
+/// The bits for so many values, with room to keep collisions rare.
+///
+/// A change of width rewrites every user, so fields whose values come and go with local pods start
+/// wide.
+fn width((rank, content): &FieldKey, values: usize) -> u8 {
+    let follows_pods = *rank == Rank::Confined || *content == Content::Value(Key::Namespace);
+    match values {
+        0..=48 if !follows_pods => 8,
+        0..=16_384 => 16,
+        _ => 32,
+    }
+}

@@ -1,0 +1,240 @@
+//! Runs the passes over what has changed.
+//!
+//! Every id, bit and priority is a function of the current objects, never of their history. So the
+//! table after any changes is that of a fresh compile, and undoing a change undoes its flows.
+
+use std::collections::BTreeSet;
+
+use tenantflow_model::{Cluster, Diagnostic, Kind, Object, ObjectKey, Pod};
+
+use crate::address::{Book, Lookups, Ports};
+use crate::decide::{Encoding, Registry, Rules};
+use crate::encode::{Space, Word};
+use crate::error::Limit;
+use crate::lower::{lower, uses_definitions};
+use crate::pipeline::{Frame, Plan};
+use crate::select::{LabelSet, NamespaceLabels, Reach, SelectorId};
+use crate::store::Store;
+
+pub(crate) struct Engine {
+    node: String,
+    pub plan: Plan,
+    registry: Registry,
+    pub book: Book,
+    ports: Ports,
+    lookups: Lookups,
+    pub rules: Rules,
+    /// What the tenant comparisons leave of a word.
+    space: Space,
+    /// The word of unknown pods, or `None` if their ranges have changed.
+    unknown_pod: Option<Word>,
+    definitions_changed: bool,
+    frame: Frame,
+    pub store: Store,
+}
+
+impl Engine {
+    pub fn new(node: String, plan: Plan) -> Self {
+        let (mut registry, frame, mut store) =
+            (Registry::default(), Frame::default(), Store::default());
+        store.swap([], frame.flows(&plan));
+        Self {
+            node,
+            book: Book::new(&mut registry.symbols),
+            registry,
+            ports: Ports::default(),
+            lookups: Lookups::default(),
+            rules: Rules::default(),
+            space: plan.space(),
+            unknown_pod: None,
+            definitions_changed: false,
+            frame,
+            store,
+            plan,
+        }
+    }
+
+    /// Takes in every object of a cluster. They come in an order in which none is read twice.
+    pub fn load(&mut self, cluster: &Cluster) {
+        for object in cluster.objects() {
+            match object {
+                Object::Attachment(attachment) => {
+                    self.book.set_attachment(attachment, true, &mut self.registry.symbols);
+                }
+                _ => self.change(None, Some(object), cluster),
+            }
+        }
+        self.definitions_changed = false;
+    }
+
+    /// Takes note that `cluster` now has `new` where it had `old`.
+    pub fn change(&mut self, old: Option<&Object>, new: Option<&Object>, cluster: &Cluster) {
+        for (object, on) in [(old, false), (new, true)] {
+            let Some(object) = object else { continue };
+            let symbols = &mut self.registry.symbols;
+            match object {
+                Object::Pod(pod) if on => self.add_pod(pod),
+                Object::Pod(pod) => self.remove_pod(&pod.namespace, &pod.name),
+                Object::Namespace(namespace) if on => {
+                    let labels = NamespaceLabels::of(namespace, symbols);
+                    self.set_namespace(labels);
+                }
+                Object::Namespace(namespace) if new.is_none() => {
+                    let labels = NamespaceLabels::undefined(symbols.intern(&namespace.name));
+                    self.set_namespace(labels);
+                }
+                Object::Attachment(attachment) => {
+                    self.book.set_attachment(attachment, on, symbols);
+                    self.remove_pod(&attachment.namespace, &attachment.pod);
+                    let key =
+                        ObjectKey::namespaced(Kind::Pod, &attachment.namespace, &attachment.pod);
+                    if let Some(Object::Pod(pod)) = cluster.get(&key) {
+                        self.add_pod(pod);
+                    }
+                }
+                Object::Node(node) => {
+                    self.book.set_node_addresses(&node.addresses, node.name == self.node, on);
+                    self.registry.selectors.listed.set(object, on);
+                }
+                Object::Gateway(gateway) => {
+                    self.book.set_node_addresses(&gateway.addresses, gateway.node == self.node, on);
+                }
+                Object::DnsAnswer(_) => self.registry.selectors.listed.set(object, on),
+                _ if on => self.put_policy(object, cluster),
+                _ => self.rules.remove(&object.key(), &mut self.registry),
+            }
+            self.definitions_changed |= matches!(object, Object::TenantDefinition(_));
+        }
+    }
+
+    pub fn change_pod_cidrs(&mut self) {
+        self.unknown_pod = None;
+    }
+
+    /// Brings the flows up to date. Past a limit they are wrong, until the change is undone.
+    pub fn settle(&mut self, cluster: &Cluster) -> Result<(), Limit> {
+        if std::mem::take(&mut self.definitions_changed) {
+            for policy in cluster.cluster_policies().filter(|policy| uses_definitions(policy)) {
+                self.put_policy(&policy.clone().into(), cluster);
+            }
+        }
+        self.rules.activate(&mut self.registry);
+        self.settle_encoding(cluster);
+        self.settle_addresses(cluster);
+
+        let Registry { selectors, codes, tenants, .. } = &mut self.registry;
+        let encoding =
+            Encoding { plan: &self.plan, codes, classes: &self.lookups.classes, tenants };
+        self.rules.emit(&encoding, &mut self.store);
+        selectors.selection.sweep(&mut selectors.inventory);
+
+        let frame =
+            Frame { occupied: BTreeSet::from_iter(self.rules.occupied()), steps: tenants.steps() };
+        if frame != self.frame {
+            self.store.swap(self.frame.flows(&self.plan), frame.flows(&self.plan));
+            self.frame = frame;
+        }
+        tenants.check(&self.plan)?;
+        self.rules.check(&self.plan)?;
+        self.lookups.classes.check()?;
+        Ports::check(self.lookups.networks())
+    }
+
+    pub fn diagnostics(&self) -> Vec<Diagnostic> {
+        Ports::diagnostics(&self.book, &self.plan)
+    }
+
+    fn settle_encoding(&mut self, cluster: &Cluster) {
+        let Registry { selectors, codes, tenants, .. } = &mut self.registry;
+        let changed =
+            tenants.settle(&mut self.space, &selectors.inventory, &self.plan, &mut self.store);
+        changed.pods.into_iter().for_each(|pod| self.book.touch_pod(pod));
+        if changed.everything {
+            self.book.touch_where(|_| true);
+            self.rules.touch_tenant_rules();
+        }
+        for id in codes.settle(&selectors.selection, &self.space) {
+            self.rules.touch_users(id);
+            self.touch_members(id, cluster);
+        }
+    }
+
+    fn touch_members(&mut self, id: SelectorId, cluster: &Cluster) {
+        let Registry { selectors, codes, .. } = &mut self.registry;
+        let selector = selectors.selection.get(id);
+        if selector.reach == Reach::Listed {
+            let used = codes.get(id).is_some();
+            selector.conditions.iter().for_each(|c| selectors.listed.follow(id, c, used, cluster));
+        } else if !self.book.is_all_stale() {
+            let members = selectors.selection.members(id, &selectors.inventory);
+            members.into_iter().for_each(|pod| self.book.touch_pod(pod));
+        }
+    }
+
+    fn settle_addresses(&mut self, cluster: &Cluster) {
+        let Registry { symbols, selectors, codes, tenants } = &mut self.registry;
+        let (book, plan, store) = (&mut self.book, &self.plan, &mut self.store);
+        if let Some(networks) = self.ports.settle(book, symbols, plan, store) {
+            self.lookups.set_networks(networks, book, selectors);
+        }
+        let mut unknown_pod = codes.unknown_pod();
+        unknown_pod |= tenants.unknown_pod();
+        if self.unknown_pod.replace(unknown_pod) != Some(unknown_pod) {
+            self.lookups.set_unknown(
+                cluster.pod_cidrs(),
+                unknown_pod,
+                (book, selectors),
+                plan,
+                store,
+            );
+        }
+        for selector in self.lookups.settle(book, (selectors, codes, tenants), plan, store) {
+            self.rules.touch_users(selector);
+        }
+    }
+
+    fn put_policy(&mut self, object: &Object, cluster: &Cluster) {
+        if let Some(policy) = lower(object, cluster, &mut self.registry.symbols) {
+            self.rules.put(policy, &mut self.registry);
+        }
+    }
+
+    fn add_pod(&mut self, pod: &Pod) {
+        let Registry { symbols, selectors, tenants, .. } = &mut self.registry;
+        let local = pod.node.as_ref() == Some(&self.node);
+        self.book.add_pod(pod, local, symbols, |namespace, symbols| {
+            let id = selectors.inventory.add_pod(namespace, LabelSet::of_pod(pod, symbols), local);
+            selectors.selection.join(&mut selectors.inventory.pods[id]);
+            id
+        });
+        if local {
+            tenants.touch();
+        }
+    }
+
+    fn remove_pod(&mut self, namespace: &str, name: &str) {
+        let Registry { symbols, selectors, tenants, .. } = &mut self.registry;
+        let Some(id) = self.book.remove_pod(symbols.intern(namespace), name) else { return };
+        let pod = &mut selectors.inventory.pods[id];
+        if pod.local {
+            tenants.touch();
+        }
+        selectors.selection.leave(pod);
+        selectors.inventory.remove_pod(id);
+    }
+
+    fn set_namespace(&mut self, labels: NamespaceLabels) {
+        let Registry { selectors, tenants, .. } = &mut self.registry;
+        let pods = selectors.inventory.pods_in(&labels.name);
+        selectors.inventory.set_namespace(labels);
+        for id in pods {
+            let pod = &mut selectors.inventory.pods[id];
+            selectors.selection.leave(pod);
+            selectors.selection.join(pod);
+            self.book.touch_pod(id);
+            if pod.local {
+                tenants.touch();
+            }
+        }
+    }
+}

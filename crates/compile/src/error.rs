@@ -1,0 +1,34 @@
+//! Why a cluster cannot be compiled.
+
+/// Why there is no flow table.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum CompileError {
+    /// The layout or the pipeline's ports cannot work.
+    #[error("bad layout: {0}")]
+    Layout(String),
+    /// The cluster does not fit.
+    #[error(transparent)]
+    Limit(#[from] Limit),
+}
+
+/// A limit of OpenFlow or of the layout that the cluster goes past.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("too many {what}: {count}, where the limit is {most} ({help})")]
+pub struct Limit {
+    what: &'static str,
+    count: usize,
+    most: usize,
+    help: &'static str,
+}
+
+impl Limit {
+    pub(crate) fn check(
+        what: &'static str,
+        count: usize,
+        most: usize,
+        help: &'static str,
+    ) -> Result<(), Self> {
+        if count > most { Err(Self { what, count, most, help }) } else { Ok(()) }
+    }
+}

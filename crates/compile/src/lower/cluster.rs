@@ -1,0 +1,105 @@
+//! AdminNetworkPolicy, BaselineAdminNetworkPolicy and ClusterNetworkPolicy.
+
+use std::sync::Arc;
+
+use tenantflow_model::{
+    Action, Cluster, ClusterPeer, ClusterPolicy, OneOf, Placement, PlatformTier, Relation,
+    RuleName, Selector, Side, Subject,
+};
+
+use super::{Place, contained, tenancy};
+use crate::rule::{Peer, Rule};
+use crate::select::{Condition, Conditions, Key};
+use crate::symbol::Symbols;
+use crate::tenant::{Comparison, Lacking};
+
+/// Whether what the policy lowers to depends on the tenant definitions.
+pub(crate) fn uses_definitions(policy: &ClusterPolicy) -> bool {
+    let mut peers = policy.ingress.iter().chain(&policy.egress).flat_map(|rule| &rule.peers);
+    matches!(policy.subject, Subject::TenantNamespaces(_))
+        || peers.any(|peer| matches!(peer, ClusterPeer::Tenant(_)))
+}
+
+pub(super) fn is_unreadable(policy: &ClusterPolicy, cluster: &Cluster) -> bool {
+    let by_labels = matches!(policy.subject, Subject::Pods { .. });
+    policy.unreadable || !by_labels && cluster.tenant_definition_for(policy).is_none()
+}
+
+pub(super) fn lower(
+    policy: &ClusterPolicy,
+    cluster: &Cluster,
+    symbols: &mut Symbols,
+) -> (Conditions, Vec<Rule>) {
+    let definition = cluster.tenant_definition_for(policy);
+    let unreadable = is_unreadable(policy, cluster);
+    let place = match policy.placement {
+        _ if unreadable => Place::Unreadable,
+        Placement::Admin(priority) => Place::Prioritized(PlatformTier::Admin, priority),
+        Placement::Cluster(tier, priority) => Place::Prioritized(tier, priority),
+        _ => Place::BaselineAdmin,
+    };
+    let subject = match (&policy.subject, definition) {
+        (Subject::Pods { namespaces, pods }, _) if !unreadable => {
+            Conditions::of(namespaces, pods, symbols)
+        }
+        (_, Some(definition)) if !unreadable => tenancy::tenant_namespaces(definition, symbols),
+        _ => Conditions::every_pod(),
+    };
+    let tenants = definition.map(|definition| tenancy::comparison(definition, symbols));
+
+    let mut rules = Vec::with_capacity(policy.ingress.len() + policy.egress.len());
+    for side in Side::ALL {
+        for (index, rule) in policy.rules(side).iter().enumerate() {
+            let peers = peers(&rule.peers, tenants.as_ref(), symbols).filter(|_| !rule.unreadable);
+            let services = if peers.is_some() { rule.ports.clone() } else { OneOf::Any };
+            let effect = match peers {
+                Some(peers) => Some((rule.action, OneOf::Only(peers))),
+                None => contained(rule.action),
+            };
+            if let Some(effect) =
+                effect.filter(|(action, _)| !unreadable || *action == Action::Deny)
+            {
+                let name = RuleName::Listed { index, name: rule.name.clone() };
+                rules.push(Rule { services, ..place.rule(side, effect, name, &rule.source) });
+            }
+        }
+    }
+    (subject, rules)
+}
+
+/// `None` if one of them cannot be understood.
+fn peers(
+    peers: &[ClusterPeer],
+    tenants: Option<&Arc<Comparison>>,
+    symbols: &mut Symbols,
+) -> Option<Vec<Peer>> {
+    let mut lowered = Vec::with_capacity(peers.len());
+    for peer in peers {
+        match peer {
+            ClusterPeer::Pods { namespaces, pods } => {
+                lowered.push(Peer::Pods(Conditions::of(namespaces, pods, symbols)));
+            }
+            ClusterPeer::RelatedNamespaces { labels, .. } if labels.is_empty() => {}
+            ClusterPeer::RelatedNamespaces { relation, labels, pods } => {
+                let labels = Key::of_namespace_labels(labels, symbols);
+                lowered.push(Peer::Tenant {
+                    comparison: Arc::new(Comparison { labels, lacking: Lacking::Differs }),
+                    same: *relation == Relation::Same,
+                    pods: Conditions::of(&Selector::all(), pods, symbols),
+                });
+            }
+            ClusterPeer::Tenant(relation) => lowered.push(tenancy::peer(tenants?, *relation)),
+            ClusterPeer::Nodes(nodes) => {
+                lowered.push(Peer::Listed(Condition::Nodes(nodes.clone())))
+            }
+            ClusterPeer::Networks(networks) => {
+                lowered.extend(networks.iter().map(|&cidr| Peer::Block(cidr.into())));
+            }
+            ClusterPeer::DomainNames(names) => {
+                lowered.push(Peer::Listed(Condition::domains(names)))
+            }
+            _ => return None,
+        }
+    }
+    Some(lowered)
+}

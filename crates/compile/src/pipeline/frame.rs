@@ -1,0 +1,344 @@
+//! The stage's fixed flows, from its entry to its exit.
+//!
+//! Tables are called, not jumped to: the tiers set a verdict and return. So whatever a flow saves on
+//! the stack, that same flow restores, and a packet that falls out of any table is denied.
+
+use std::collections::BTreeSet;
+
+use tenantflow_model::{Family, Protocol, Side};
+
+use super::{AddressFields, Lane, Plan, Table, control};
+use crate::encode::Pattern;
+use crate::flow::{Action, CtState, Field, Flow, Match, Register, Subfield, Term};
+use crate::{Conntrack, Passages};
+
+/// All that the fixed flows depend on, besides the plan.
+#[derive(Default, PartialEq)]
+pub(crate) struct Frame {
+    /// The numbers of the tables that have rules.
+    pub occupied: BTreeSet<u8>,
+    /// The steps of the compare table that rules need.
+    pub steps: Vec<u8>,
+}
+
+impl Frame {
+    pub fn flows(&self, plan: &Plan) -> Vec<Flow> {
+        let mut builder = Builder { frame: self, plan, flows: Vec::new() };
+        for (passage, ends) in plan.layout.each_passage().into_iter().enumerate() {
+            builder.entry(passage, ends.accept);
+            builder.verdict(passage, ends.accept);
+            for family in Family::ALL {
+                builder.admit(passage, family);
+                for reply in [false, true] {
+                    builder.orient(Packets { passage, family, reply });
+                }
+            }
+        }
+        builder.refusals();
+        builder.dispatch();
+        builder.flows
+    }
+}
+
+/// The ICMPv6 types of neighbour discovery (RFC 4861).
+pub(super) const NEIGHBOR_DISCOVERY: std::ops::RangeInclusive<u8> = 133..=137;
+
+pub(super) fn icmpv6(kind: u8) -> Match {
+    icmp(Family::V6).exact(Field::Icmpv6Type, kind.into())
+}
+
+pub(super) fn icmp(family: Family) -> Match {
+    Match::protocol(family, if family == Family::V4 { 1 } else { 58 })
+}
+
+pub(super) fn arp() -> Match {
+    Match::any().exact(Field::EthType, Field::ARP)
+}
+
+fn state(flag: u128, set: bool) -> Term {
+    Term::masked(Field::CtState, if set { flag } else { 0 }, flag)
+}
+
+fn valid() -> Term {
+    Term::masked(Field::CtState, CtState::TRACKED, CtState::TRACKED | CtState::INVALID)
+}
+
+fn fragment(value: u128, mask: u128) -> Term {
+    Term::masked(Field::IpFrag, value, mask)
+}
+
+fn clear(registers: impl IntoIterator<Item = Register>) -> Vec<Action> {
+    registers.into_iter().map(|register| Action::set(register, 0)).collect()
+}
+
+fn push(registers: &[Register]) -> Vec<Action> {
+    registers.iter().map(|&register| Action::Push(register.into())).collect()
+}
+
+fn pop(registers: &[Register]) -> Vec<Action> {
+    registers.iter().rev().map(|&register| Action::Pop(register.into())).collect()
+}
+
+/// Copies a `ct_*` field. `move` would skip it in silence for an error towards the server, which is
+/// related but neither new, established nor a reply.
+fn copy_tracked(from: Field, to: impl Into<Subfield>) -> [Action; 2] {
+    [Action::Push(from.into()), Action::Pop(to.into())]
+}
+
+#[derive(Clone, Copy)]
+struct Packets {
+    passage: usize,
+    family: Family,
+    reply: bool,
+}
+
+struct Builder<'a> {
+    frame: &'a Frame,
+    plan: &'a Plan,
+    flows: Vec<Flow>,
+}
+
+impl Builder<'_> {
+    fn add(&mut self, table: Table, priority: u16, matches: Match, actions: &[&[Action]]) {
+        self.flows.push(self.plan.flow(table, priority, matches, actions.concat()));
+    }
+
+    fn is_per_side(&self) -> bool {
+        matches!(self.plan.layout.passages, Passages::PerSide { .. })
+    }
+
+    fn in_passage(&self, passage: usize) -> Match {
+        let marked = Match::any().exact(self.plan.control(control::PASSAGE), passage as u128);
+        if self.is_per_side() { marked } else { Match::any() }
+    }
+
+    /// Sets the whole control register: the passage, `bits` and nothing else.
+    fn reset_control(&self, passage: usize, bits: u128) -> Action {
+        Action::set(self.plan.control, (passage as u128) << control::PASSAGE.0 | bits)
+    }
+
+    fn leave(&self, exit: u8) -> Vec<Action> {
+        [clear(self.plan.layout.owned.iter().copied()), vec![Action::Resubmit(exit)]].concat()
+    }
+
+    fn accept(&self) -> Action {
+        Action::set(self.plan.control(control::ACCEPTED), 1)
+    }
+
+    fn accepted(&self, accepted: bool) -> Match {
+        Match::any().exact(self.plan.control(control::ACCEPTED), accepted.into())
+    }
+
+    fn entry(&mut self, passage: usize, exit: u8) {
+        let (plan, table, leave) = (self.plan, Table::Entry(passage), self.leave(exit));
+        self.add(table, 200, arp(), &[&leave]);
+        for kind in NEIGHBOR_DISCOVERY {
+            let whole = fragment(0, Field::FRAGMENT);
+            self.add(table, 200, icmpv6(kind).exact(Field::Icmpv6Code, 0).with(whole), &[&leave]);
+        }
+        let track = match plan.layout.conntrack {
+            Conntrack::Stage(zone) => Action::Track { zone, table: plan.number(Table::Admit) },
+            Conntrack::Host => plan.goto(Table::Admit),
+        };
+        let mark = Vec::from_iter(self.is_per_side().then(|| self.reset_control(passage, 0)));
+        for family in Family::ALL {
+            self.add(table, 100, Match::ip(family), &[&mark, &[track]]);
+        }
+    }
+
+    fn admit(&mut self, passage: usize, family: Family) {
+        let plan = self.plan;
+        let tracked = Match::ip(family).with(valid()).and(&self.in_passage(passage));
+        let verdict = plan.goto(Table::Verdict);
+        let save = push(&plan.borrowed);
+        let judge = [vec![plan.goto(Table::Orient)], pop(&plan.borrowed), vec![verdict]].concat();
+        self.add(Table::Admit, 100, tracked.clone(), &[&save, &judge]);
+
+        // A later fragment has no ports. It waits in the commit for its first, which is judged.
+        let both = Field::FRAGMENT | Field::LATER_FRAGMENT;
+        let pass = [self.reset_control(passage, 1 << control::ACCEPTED.0), verdict];
+        self.add(Table::Admit, 300, tracked.clone().with(fragment(both, both)), &[&pass]);
+
+        // Finds out whether a local pod sent the error, and whether it is the end that may.
+        let fields = AddressFields::of(family);
+        for reply in [false, true] {
+            let errors = tracked.clone().and(&icmp(family)).with(state(CtState::RELATED, true));
+            let check_sender = [
+                &clear(plan.server.iter().copied())[..],
+                &[plan.goto(Table::SourceRange), self.reset_control(passage, 0)],
+                &[Action::Move { from: plan.server[0].into(), to: plan.client[0].into() }],
+                &[Action::Push(fields.destination.into())],
+                &copy_tracked(fields.tracked[usize::from(reply)], fields.destination),
+                &[plan.goto(Table::SameAddress), Action::Pop(fields.destination.into())],
+            ];
+            let matches = errors.with(state(CtState::REPLY, reply));
+            self.add(Table::Admit, 200, matches, &[&save, &check_sender.concat(), &judge]);
+        }
+    }
+
+    fn orient(&mut self, packets: Packets) {
+        let Packets { passage, family, reply } = packets;
+        let (plan, fields) = (self.plan, AddressFields::of(family));
+        let direction = Match::ip(family).with(state(CtState::REPLY, reply));
+        let direction = direction.and(&self.in_passage(passage));
+        let errors = direction.clone().and(&icmp(family)).with(state(CtState::RELATED, true));
+        let port = plan.control(control::PORT);
+
+        // An ICMP error is judged with its connection's addresses in place of its own.
+        let header = [fields.source, fields.destination];
+        let [from, to] = [reply, !reply].map(|server| fields.tracked[usize::from(server)]);
+        let disguise = [
+            header.map(|field| Action::Push(field.into())),
+            copy_tracked(from, fields.source),
+            copy_tracked(to, fields.destination),
+        ]
+        .concat();
+        let restore = [fields.destination, fields.source].map(|field| Action::Pop(field.into()));
+
+        let portless = self.judge(packets, 0, &[]);
+        self.add(Table::Orient, 100, direction.clone(), &[&portless]);
+        self.add(Table::Orient, 300, errors.clone(), &[&disguise, &portless, &restore]);
+        for protocol in Protocol::ALL {
+            let (number, code) = (protocol.number().into(), control::protocol(protocol));
+            // Only the server's port is read: the client's would cost a megaflow a connection.
+            let load = Action::Move { from: server_port(protocol, reply).into(), to: port };
+            let judge = self.judge(packets, code, &[load]);
+            self.add(
+                Table::Orient,
+                200,
+                direction.clone().exact(Field::IpProto, number),
+                &[&judge],
+            );
+
+            let judge = self.judge(packets, code, &copy_tracked(Field::CtTpDst, port));
+            let matches = errors.clone().exact(Field::CtIpProto, number);
+            self.add(Table::Orient, 400, matches, &[&disguise, &judge, &restore]);
+        }
+    }
+
+    /// Loads both words, compares tenants, loads the port, and runs the tiers.
+    fn judge(&self, packets: Packets, protocol: u128, load_port: &[Action]) -> Vec<Action> {
+        let plan = self.plan;
+        let mut ends = [Table::SourceRange, Table::DestinationRange];
+        if packets.reply {
+            ends.reverse();
+        }
+        let [client, server] =
+            ends.map(|end| [clear(plan.server.iter().copied()), vec![plan.goto(end)]].concat());
+        let mut actions = [client, push(&plan.server), server, pop(&plan.client)].concat();
+        actions.push(self.reset_control(packets.passage, protocol << control::PROTOCOL.0));
+        for &step in &self.frame.steps {
+            actions
+                .extend((step != 0).then(|| Action::set(plan.control(control::STEP), step.into())));
+            actions.push(plan.goto(Table::Compare));
+        }
+        actions.extend(load_port);
+        actions.extend([plan.goto(Table::SameAddress), plan.goto(Table::Dispatch(Side::Egress))]);
+        actions
+    }
+
+    /// The denials that are no rule's.
+    fn refusals(&mut self) {
+        let plan = self.plan;
+        let unnamed = plan.layout.deny.map_or(Vec::new(), |exit| self.leave(exit));
+        for passage in 0..plan.layout.each_passage().len() {
+            self.add(Table::Entry(passage), 0, Match::any(), &[&unnamed]);
+        }
+        self.add(Table::Admit, 0, Match::any(), &[&unnamed]);
+        for family in Family::ALL {
+            let errors = icmp(family).with(state(CtState::RELATED, true));
+            let forged =
+                errors.and(&Pattern::LOCAL.matching(&plan.server)).and(&self.accepted(false));
+            self.add(Table::Orient, 500, forged, &[&[Action::set(plan.rule, 0)]]);
+        }
+        let named = plan.layout.deny.map_or(Vec::new(), |exit| {
+            let others = plan.layout.owned.iter().copied().filter(|&owned| owned != plan.rule);
+            [clear(others), vec![Action::Resubmit(exit)]].concat()
+        });
+        self.add(Table::Verdict, 0, Match::any(), &[&named]);
+    }
+
+    fn dispatch(&mut self) {
+        let plan = self.plan;
+        for side in Side::ALL {
+            // Each table falls through to the next that has rules, so empty tiers cost nothing.
+            let mut next = match side {
+                Side::Egress => plan.goto(Table::Dispatch(Side::Ingress)),
+                Side::Ingress => self.accept(),
+            };
+            self.add(Table::Dispatch(side), 0, Match::any(), &[&[next]]);
+            let tables: Vec<_> = Lane::of(side).into_iter().flat_map(|l| plan.chain(l)).collect();
+            for table in tables.into_iter().rev() {
+                let occupied = self.frame.occupied.contains(&plan.number(table));
+                // A Pass goes to the head of the next tier, whatever is there.
+                let after_pass =
+                    matches!(table, Table::Rules(lane, 0) if lane != Lane::of(side)[0]);
+                if occupied || after_pass {
+                    self.add(table, 0, Match::any(), &[&[next]]);
+                }
+                if occupied {
+                    next = plan.goto(table);
+                }
+            }
+            for turn in self.turns(side) {
+                let local = turn.and(&Pattern::LOCAL.matching(plan.subject(side)));
+                self.add(Table::Dispatch(side), 200, local, &[&[next]]);
+            }
+        }
+        self.add(Table::Dispatch(Side::Egress), 400, self.accepted(true), &[]);
+
+        let (ingress, accept) = (Table::Dispatch(Side::Ingress), self.accept());
+        if self.is_per_side() {
+            let early = self.in_passage(0).with(state(CtState::REPLY, false));
+            let provisional = Action::set(plan.control(control::PROVISIONAL), 1);
+            let early = early.and(&Pattern::LOCAL.matching(&plan.server));
+            self.add(ingress, 100, early, &[&[provisional, accept]]);
+        }
+        if let Some(origin) = plan.layout.host_origin {
+            // Replies and errors bear no mark, but exist only once a first packet was accepted.
+            for proof in [origin, state(CtState::REPLY, true), state(CtState::RELATED, true)] {
+                let from_host = Pattern::HOST.matching(&plan.client).with(proof);
+                self.add(ingress, 300, from_host, &[&[accept]]);
+            }
+        }
+    }
+
+    /// When a side is judged: in a passage for each side, when its pod is the one that the passage
+    /// is for.
+    fn turns(&self, side: Side) -> Vec<Match> {
+        if !self.is_per_side() {
+            return vec![Match::any()];
+        }
+        let sends = |reply| (side == Side::Ingress) == reply;
+        let turn =
+            |reply| self.in_passage((!sends(reply)).into()).with(state(CtState::REPLY, reply));
+        vec![turn(false), turn(true)]
+    }
+
+    fn verdict(&mut self, passage: usize, exit: u8) {
+        let plan = self.plan;
+        let (accepted, leave) =
+            (self.accepted(true).and(&self.in_passage(passage)), self.leave(exit));
+        self.add(Table::Verdict, 100, accepted.clone(), &[&leave]);
+        let Conntrack::Stage(zone) = plan.layout.conntrack else { return };
+        for family in Family::ALL {
+            let ip = accepted.clone().and(&Match::ip(family));
+            let new = ip.clone().with(state(CtState::NEW, true));
+            let new = new.exact(plan.control(control::PROVISIONAL), 0);
+            // The tracker reassembles, so a datagram whose first fragment was denied ends here.
+            let fragments = ip.with(fragment(Field::FRAGMENT, Field::FRAGMENT));
+            for matches in [new, fragments] {
+                self.add(Table::Verdict, 200, matches, &[&[Action::Commit { zone }], &leave]);
+            }
+        }
+    }
+}
+
+fn server_port(protocol: Protocol, reply: bool) -> Field {
+    let ports = match protocol {
+        Protocol::Tcp => [Field::TcpDst, Field::TcpSrc],
+        Protocol::Udp => [Field::UdpDst, Field::UdpSrc],
+        Protocol::Sctp => [Field::SctpDst, Field::SctpSrc],
+    };
+    ports[usize::from(reply)]
+}

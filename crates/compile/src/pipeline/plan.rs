@@ -1,0 +1,214 @@
+//! A layout made concrete: the number of each table and the role of each register.
+
+use std::collections::BTreeMap;
+
+use tenantflow_model::{DEFAULT_NETWORK, Family, Side, SwitchPort};
+
+use super::control::Bits;
+use super::{Lane, Table};
+use crate::encode::{Space, Word};
+use crate::flow::{Action, Field, Flow, FlowKey, Match, Register, Subfield, Term, Zone};
+use crate::{Config, Conntrack, Layout, Networks, Passages, Pipeline};
+
+/// The address fields of one IP version.
+pub(crate) struct AddressFields {
+    pub source: Field,
+    pub destination: Field,
+    /// The client and the server of the tracked connection.
+    pub tracked: [Field; 2],
+}
+
+impl AddressFields {
+    pub fn of(family: Family) -> Self {
+        let (source, destination, tracked) = match family {
+            Family::V4 => (Field::Ipv4Src, Field::Ipv4Dst, [Field::CtIpv4Src, Field::CtIpv4Dst]),
+            Family::V6 => (Field::Ipv6Src, Field::Ipv6Dst, [Field::CtIpv6Src, Field::CtIpv6Dst]),
+        };
+        Self { source, destination, tracked }
+    }
+}
+
+/// What the standalone pipeline has beyond the stage.
+#[derive(Clone, Copy)]
+pub(crate) struct Standalone {
+    pub uplink: u16,
+    pub host: u16,
+    /// The default network's zone. A network's id is its zone.
+    pub zone: u16,
+}
+
+pub(crate) struct Plan {
+    /// The layout that the stage sees, which the standalone pipeline has completed.
+    pub layout: Layout,
+    pub standalone: Option<Standalone>,
+    numbers: BTreeMap<Table, u8>,
+    /// How many tables each ordered tier of each side has.
+    chain: usize,
+    /// Owned. It names the denying rule at the exit.
+    pub rule: Register,
+    /// Owned, so that it needs no saving across conntrack.
+    pub control: Register,
+    pub client: Vec<Register>,
+    /// Lookups write here, also for the client.
+    pub server: Vec<Register>,
+    /// The address being looked up, the most significant part first. It overlaps `client`, and in a
+    /// small layout `control`: both are loaded after the lookups.
+    pub scratch: Vec<Register>,
+    /// The borrowed registers among all of these.
+    pub borrowed: Vec<Register>,
+}
+
+impl Plan {
+    pub fn new(config: &Config) -> Result<Self, String> {
+        let mut layout = config.layout.clone();
+        layout.check()?;
+        let standalone = match config.pipeline {
+            Pipeline::StageOnly => None,
+            Pipeline::Standalone { uplink, host } => Some(host_stage(&mut layout, uplink, host)?),
+        };
+        let (mut numbers, chain) = number_stage(&layout);
+        if standalone.is_some() {
+            number_standalone(&layout, &mut numbers)?;
+        }
+
+        let pool: Vec<Register> = layout.owned.iter().copied().chain(layout.borrowable()).collect();
+        let (rule, control) = (pool[0], pool[1]);
+        let width = ((pool.len() - 1) / 2).min(Word::MAX_REGISTERS);
+        let rest: Vec<Register> = pool.iter().copied().filter(|&r| r != control).collect();
+        let (server, others) = rest.split_at(width);
+        let client = &others[..width];
+        let scratch: Vec<Register> = others.iter().copied().chain([control]).take(4).collect();
+        let used = |r: &Register| [server, client, &scratch].iter().any(|set| set.contains(r));
+        let borrowed = layout.borrowable().filter(used).collect();
+        let (client, server) = (client.to_vec(), server.to_vec());
+        Ok(Self {
+            layout,
+            standalone,
+            numbers,
+            chain,
+            rule,
+            control,
+            client,
+            server,
+            scratch,
+            borrowed,
+        })
+    }
+
+    pub fn number(&self, table: Table) -> u8 {
+        self.numbers[&table]
+    }
+
+    pub fn table(&self, number: u8) -> Option<Table> {
+        self.numbers.iter().find(|(_, have)| **have == number).map(|(&table, _)| table)
+    }
+
+    /// The tables of a lane, in order.
+    pub fn chain(&self, lane: Lane) -> impl ExactSizeIterator<Item = Table> + use<> {
+        (0..if lane.is_ordered() { self.chain } else { 1 }).map(move |at| Table::Rules(lane, at))
+    }
+
+    pub fn goto(&self, table: Table) -> Action {
+        Action::Resubmit(self.number(table))
+    }
+
+    pub fn control(&self, (offset, bits): Bits) -> Subfield {
+        Subfield::trusted(self.control, offset, bits)
+    }
+
+    /// The word of the pod whose side is judged.
+    pub fn subject(&self, side: Side) -> &[Register] {
+        if side == Side::Egress { &self.client } else { &self.server }
+    }
+
+    /// The word of the other end.
+    pub fn peer(&self, side: Side) -> &[Register] {
+        if side == Side::Egress { &self.server } else { &self.client }
+    }
+
+    /// The free bits of an empty word.
+    pub fn space(&self) -> Space {
+        Space::new(self.server.len())
+    }
+
+    /// The packets of the network with this id.
+    pub fn network(&self, id: u32) -> Match {
+        let field = self.layout.networks.as_ref().map(|networks| networks.field);
+        field.map_or(Match::any(), |field| Match::any().exact(field, id.into()))
+    }
+
+    pub fn key(&self, table: Table, priority: u16, matches: Match) -> FlowKey {
+        FlowKey { table: self.number(table), priority, matches }
+    }
+
+    /// A flow that belongs to no rule.
+    pub fn flow(
+        &self,
+        table: Table,
+        priority: u16,
+        matches: Match,
+        actions: impl Into<Box<[Action]>>,
+    ) -> Flow {
+        Flow::trusted(self.key(table, priority, matches), self.layout.cookie, actions)
+    }
+}
+
+/// Completes `layout` with what the standalone pipeline decides as the stage's host.
+fn host_stage(layout: &mut Layout, uplink: u16, host: u16) -> Result<Standalone, String> {
+    let valid = |port| (1..=SwitchPort::MAX_OFPORT).contains(&port);
+    // The bridge's own port, LOCAL, is a natural host port.
+    if uplink == host || !valid(uplink) || !(valid(host) || host == 0xfffe) {
+        return Err(format!(
+            "the uplink, {uplink}, and the host port, {host}, must be two ports from 1 to {}",
+            SwitchPort::MAX_OFPORT
+        ));
+    }
+    let for_a_host =
+        |setting| format!("{setting} is for the stage alone, not the standalone pipeline");
+    let Conntrack::Stage(Zone::Fixed(zone)) = layout.conntrack else {
+        return Err(for_a_host("conntrack that is not in a fixed zone"));
+    };
+    let settings = [
+        ("a passage for each side", !matches!(layout.passages, Passages::Both(_))),
+        ("an exit for denied packets", layout.deny.is_some()),
+        ("a mark of host origin", layout.host_origin.is_some()),
+        ("a network field", layout.networks.is_some()),
+        ("table 0", layout.named_tables().any(|table| table == 0)),
+    ];
+    if let Some((setting, _)) = settings.into_iter().find(|&(_, set)| set) {
+        return Err(for_a_host(setting));
+    }
+    let field = Subfield::trusted(Field::Metadata, 0, 16);
+    layout.host_origin = Some(Term::new(Field::InPort, host.into()));
+    layout.conntrack = Conntrack::Stage(Zone::Field(field));
+    layout.networks = Some(Networks { field, ids: [(DEFAULT_NETWORK.into(), zone.into())].into() });
+    Ok(Standalone { uplink, host, zone })
+}
+
+fn number_stage(layout: &Layout) -> (BTreeMap<Table, u8>, usize) {
+    let chain = 1 + (layout.tables.len() - Layout::MIN_TABLES) / 4;
+    let side = |side| {
+        let tiers = Lane::of(side).into_iter().flat_map(move |lane| {
+            (0..if lane.is_ordered() { chain } else { 1 }).map(move |at| Table::Rules(lane, at))
+        });
+        [Table::Dispatch(side)].into_iter().chain(tiers)
+    };
+    let inner = Table::PRELUDE.into_iter().chain(Side::ALL.into_iter().flat_map(side));
+    let inner = inner.chain([Table::Verdict]).zip(layout.tables.iter().copied());
+    let entries = layout.each_passage().into_iter().enumerate();
+    (inner.chain(entries.map(|(at, passage)| (Table::Entry(at), passage.entry))).collect(), chain)
+}
+
+fn number_standalone(layout: &Layout, numbers: &mut BTreeMap<Table, u8>) -> Result<(), String> {
+    let accept = layout.each_passage()[0].accept;
+    let mut free: Vec<u8> =
+        (0..=Flow::MAX_TABLE).filter(|&n| layout.named_tables().all(|named| named != n)).collect();
+    if free.len() < 4 {
+        return Err("the standalone pipeline needs 4 tables that the layout leaves free".to_owned());
+    }
+    let head = [Table::PortSecurity, Table::UplinkGuard, Table::NeighborGuard];
+    numbers.extend(head.into_iter().zip(free.drain(..head.len())));
+    let local = free.iter().find(|&&number| number > accept).unwrap_or(&free[0]);
+    numbers.extend([(Table::Deliver, accept), (Table::Local, *local)]);
+    Ok(())
+}

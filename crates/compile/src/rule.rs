@@ -1,0 +1,138 @@
+//! The one form to which every policy kind lowers. No pass after lowering knows the kind.
+
+use std::sync::Arc;
+
+use tenantflow_model::{
+    Action, IpBlock, ObjectKey, OneOf, PortMatch, RuleName, RuleOrigin, Side, Source, Tier,
+};
+
+use crate::digest::Digest;
+use crate::select::{Condition, Conditions};
+use crate::tenant::Comparison;
+
+/// The rules of one object, which share a subject.
+#[derive(Debug)]
+pub(crate) struct Policy {
+    pub key: ObjectKey,
+    /// Whether its rules go before other policies' of the same level.
+    pub wins_ties: bool,
+    pub subject: Conditions,
+    /// Those of one tier, level and side are in their order of evaluation.
+    pub rules: Vec<Rule>,
+}
+
+/// A rule's place in an ordered tier: the lowest level goes first.
+pub(crate) type Level = u16;
+
+/// The highest level.
+pub(crate) const LAST_LEVEL: Level = 1004;
+
+#[derive(Debug)]
+pub(crate) struct Rule {
+    pub side: Side,
+    pub tier: Tier,
+    /// Without meaning in the Namespace tier, where every Accept goes before every Deny.
+    pub level: Level,
+    pub peers: OneOf<Peer>,
+    pub services: OneOf<PortMatch>,
+    pub action: Action,
+    pub name: RuleName,
+    pub source: Source,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum Peer {
+    /// Pods that meet the conditions. With none, unknown pods too.
+    Pods(Conditions),
+    /// Pods whose tenant is, or is not, the subject's.
+    Tenant {
+        comparison: Arc<Comparison>,
+        same: bool,
+        /// What else they must meet. With no conditions, unknown pods may match.
+        pods: Conditions,
+    },
+    /// The addresses of the nodes or names that meet the condition.
+    Listed(Condition),
+    Block(IpBlock),
+}
+
+impl Policy {
+    pub fn comparisons(&self) -> impl Iterator<Item = &Arc<Comparison>> {
+        self.rules.iter().flat_map(Rule::comparisons).map(|(comparison, _)| comparison)
+    }
+
+    pub fn origin(&self, rule: &Rule) -> RuleOrigin {
+        let (name, source) = (rule.name.clone(), rule.source.clone());
+        RuleOrigin::new(self.key.clone(), rule.side, rule.tier, name, source)
+    }
+
+    /// A digest for each rule that lasts while other rules come and go, as counters must.
+    ///
+    /// It covers the rule's name, or what it says if it has none, and never its index.
+    pub fn identities(&self) -> Vec<u64> {
+        let ObjectKey { kind, namespace, name } = &self.key;
+        let policy =
+            Digest::default().text(kind.name()).each(namespace, |d, n| d.text(n)).text(name);
+        let mut seen = foldhash::HashMap::default();
+        let identity = |rule: &Rule| {
+            let digest = rule.digest(policy);
+            let twins: &mut u64 = seen.entry(digest.finish()).or_default();
+            *twins += 1;
+            digest.number(*twins).finish()
+        };
+        self.rules.iter().map(identity).collect()
+    }
+}
+
+impl Rule {
+    /// The tenant comparisons that it reads, and whether it asks for Same.
+    pub fn comparisons(&self) -> impl Iterator<Item = (&Arc<Comparison>, bool)> {
+        listed(&self.peers).iter().filter_map(|peer| match peer {
+            Peer::Tenant { comparison, same, .. } => Some((comparison, *same)),
+            _ => None,
+        })
+    }
+
+    fn digest(&self, policy: Digest) -> Digest {
+        let digest = policy.number(self.side as u64).number((self.tier == Tier::Baseline).into());
+        match &self.name {
+            RuleName::Listed { name: Some(name), .. } => digest.text("named").text(name),
+            RuleName::Listed { name: None, .. } => {
+                let digest = digest.number(self.action as u64);
+                let digest = digest.each(listed(&self.peers), Peer::digest);
+                digest.each(listed(&self.services), |digest, service| match service {
+                    PortMatch::Range(protocol, ports) => digest
+                        .text(protocol.name())
+                        .number(u64::from(ports.first()) << 16 | u64::from(ports.last())),
+                    PortMatch::Named(protocol, name) => {
+                        digest.each(protocol, |digest, p| digest.text(p.name())).text(name)
+                    }
+                    _ => digest,
+                })
+            }
+            implied => digest.text(&implied.to_string()),
+        }
+    }
+}
+
+impl Peer {
+    fn digest(digest: Digest, peer: &Self) -> Digest {
+        match peer {
+            Self::Pods(pods) => pods.digest(digest),
+            Self::Tenant { same, pods, .. } => pods.digest(digest.number((*same).into())),
+            Self::Listed(condition) => condition.digest(digest),
+            Self::Block(block) => {
+                let prefixes = [&block.cidr].into_iter().chain(&block.except);
+                digest.each(prefixes, |digest, prefix| digest.text(&prefix.to_string()))
+            }
+        }
+    }
+}
+
+/// The entries of a list, of which `Any` has none.
+pub(crate) fn listed<T>(list: &OneOf<T>) -> &[T] {
+    match list {
+        OneOf::Any => &[],
+        OneOf::Only(entries) => entries,
+    }
+}

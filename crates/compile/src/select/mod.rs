@@ -1,0 +1,33 @@
+//! Which pods and addresses each selector matches, kept current through indexes.
+
+mod condition;
+mod inventory;
+mod listed;
+mod selection;
+
+use std::net::IpAddr;
+
+pub(crate) use condition::{Condition, Conditions, Key, LabelSet, NamespaceLabels};
+pub(crate) use inventory::{Inventory, PodId, PodState};
+pub(crate) use listed::Listed;
+pub(crate) use selection::{Rank, Reach, Selection, Selector, SelectorId};
+
+/// The indexes that together say what each selector matches.
+#[derive(Default)]
+pub(crate) struct Selectors {
+    pub inventory: Inventory,
+    pub selection: Selection,
+    pub listed: Listed,
+}
+
+impl Selectors {
+    pub fn acquire(&mut self, selector: Selector) -> SelectorId {
+        self.selection.acquire(selector, &mut self.inventory)
+    }
+
+    /// The selectors that match an address, which `holder` has.
+    pub fn matching(&self, holder: Option<PodId>, ip: IpAddr) -> impl Iterator<Item = SelectorId> {
+        let of_pod = holder.into_iter().flat_map(|pod| &self.inventory.pods[pod].matched);
+        of_pod.copied().chain(self.listed.selectors(ip))
+    }
+}
