@@ -1,6 +1,6 @@
 //! Faults that need no manifest to see, most of them between objects.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::HashSet;
 use std::net::IpAddr;
 
 use crate::{
@@ -146,15 +146,10 @@ fn addresses(cluster: &Cluster, found: &mut Vec<Diagnostic>) {
         }
     }
 
-    let mut first: HashMap<(IpAddr, &str), &Pod> = HashMap::with_capacity(claims.len());
-    let mut shared: BTreeMap<(IpAddr, &str), Vec<&Pod>> = BTreeMap::new();
-    for (address, network, pod) in claims {
-        let holder = *first.entry((address, network)).or_insert(pod);
-        if !std::ptr::eq(holder, pod) {
-            shared.entry((address, network)).or_insert_with(|| vec![holder]).push(pod);
-        }
-    }
-    for ((address, network), mut pods) in shared {
+    claims.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| a.1.cmp(b.1)));
+    for rivals in claims.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
+        let &[(address, network, _), _, ..] = rivals else { continue };
+        let mut pods: Vec<&Pod> = rivals.iter().map(|&(.., pod)| pod).collect();
         pods.sort_by_cached_key(|pod| {
             (!pod.terminating, pod.created, format!("{}/{}", pod.namespace, pod.name))
         });

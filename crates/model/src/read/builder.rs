@@ -87,6 +87,7 @@ impl<'a, 'c, 'i> Builder<'a, 'c, 'i> {
     }
 
     /// Takes a key, and says whether its value is needed. If not, the caller may pass a null.
+    #[inline]
     pub fn key(&mut self, key: Cow<'a, str>, offset: usize) -> bool {
         let part = self.open.last().and_then(|open| self.part_of_entry(open, &key));
         self.keyed = part.unwrap_or(Part::Other);
@@ -94,6 +95,7 @@ impl<'a, 'c, 'i> Builder<'a, 'c, 'i> {
         part.is_some()
     }
 
+    #[inline]
     fn part_of_entry(&self, open: &Open, key: &str) -> Option<Part> {
         use Part::*;
         let is_pod = || open.kind.and_then(|kind| self.tree.text(kind)) == Some("Pod");
@@ -114,6 +116,7 @@ impl<'a, 'c, 'i> Builder<'a, 'c, 'i> {
         }
     }
 
+    #[inline]
     pub fn scalar(&mut self, value: Value<'a>, offset: usize) -> Result<(), Break> {
         let (id, part) = self.push(value, offset)?;
         if part == Part::Streamed {
@@ -123,6 +126,7 @@ impl<'a, 'c, 'i> Builder<'a, 'c, 'i> {
     }
 
     /// Starts a list or a mapping.
+    #[inline]
     pub fn open(&mut self, value: Value<'a>, offset: usize) -> Result<(), Break> {
         if self.open.len() >= limits::DEPTH {
             return Err(Break::too_deep(offset));
@@ -182,6 +186,7 @@ impl<'a, 'c, 'i> Builder<'a, 'c, 'i> {
         }
     }
 
+    #[inline(always)]
     fn push(&mut self, value: Value<'a>, offset: usize) -> Result<(Id, Part), Break> {
         if self.tree.nodes.len() >= limits::OBJECT_VALUES {
             let message = format!("one object has over {} values", limits::OBJECT_VALUES);

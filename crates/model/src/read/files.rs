@@ -83,7 +83,7 @@ impl Reader {
 fn load(mut stream: impl Read, expected: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     stream.by_ref().take(4096).read_to_end(&mut bytes)?;
-    // No text has two NULs in a row, even in UTF-16: do not fill memory with a disk image.
+    // No text has four zero bytes in a row, even in UTF-16: do not fill memory with a disk image.
     if bytes.windows(4).any(|window| window == [0; 4]) {
         return Err(io::Error::new(io::ErrorKind::InvalidData, "it is not text"));
     }

@@ -15,24 +15,33 @@ pub(super) struct Cursor<'a> {
 
 impl<'a> Cursor<'a> {
     /// Moves past `part`, a slice of the text.
+    #[inline]
     pub fn pass(&mut self, part: &str) {
         self.offset = part.as_ptr().addr().wrapping_sub(self.text.as_ptr().addr()) + part.len();
     }
 
     /// Moves past a string, given the slice between its quotes, and returns its offset.
+    #[inline]
     pub fn string(&mut self, content: &str) -> usize {
         self.pass(content);
         self.offset += 1;
         self.offset.saturating_sub(content.len() + 2)
     }
 
-    /// Moves past the scalar or opening bracket that the parser has just read.
+    /// Moves past the opening bracket that the parser has just read, and returns its offset.
+    #[inline]
+    pub fn bracket(&mut self) -> usize {
+        let rest = self.text.as_bytes().get(self.offset..).unwrap_or_default();
+        self.offset += rest.iter().take_while(|byte| !matches!(byte, b'{' | b'[')).count() + 1;
+        self.offset - 1
+    }
+
+    /// Moves past the scalar that the parser has just read.
     pub fn token(&mut self) -> (usize, &'a str) {
         let between = |byte: &u8| matches!(byte, 0..=b' ' | b',' | b':' | b']' | b'}');
         let rest = self.text.as_bytes().get(self.offset..).unwrap_or_default();
         let gap = rest.iter().take_while(|byte| between(byte)).count();
         let length = match &rest[gap..] {
-            [b'{' | b'[', ..] => 1,
             [b'"', content @ ..] => {
                 let mut at = 0;
                 while let Some(&byte) = content.get(at).filter(|&&byte| byte != b'"') {

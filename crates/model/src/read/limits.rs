@@ -7,8 +7,8 @@ pub(super) const INPUT_BYTES: u64 = 8 << 30;
 /// Levels of nesting. This is under the JSON parser's own limit, so both formats have the same.
 pub(super) const DEPTH: usize = 100;
 /// Values kept for one object. The items of a list count separately.
-pub(super) const OBJECT_VALUES: usize = 2_000_000;
-/// Bytes in a name, which every diagnostic about its object repeats.
+pub(super) const OBJECT_VALUES: usize = 1_000_000;
+/// Bytes in a name, which any number of diagnostics may repeat.
 pub(super) const NAME_BYTES: usize = 1024;
 /// Errors reported for one file, and likewise warnings.
 const DIAGNOSTICS: usize = 100_000;

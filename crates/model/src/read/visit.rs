@@ -27,13 +27,15 @@ impl<'b, 'de, 'c, 'i> Feeder<'b, 'de, 'c, 'i> {
         result.map_err(|reason| E::custom(&self.stopped.insert(reason).error))
     }
 
+    #[inline]
     fn scalar<E: de::Error>(&mut self, value: Value<'de>, offset: usize) -> Result<(), E> {
         let result = self.builder.scalar(value, offset);
         self.check(result)
     }
 
+    #[inline]
     fn open<E: de::Error>(&mut self, value: Value<'de>) -> Result<(), E> {
-        let offset = self.cursor.as_mut().map_or(0, |cursor| cursor.token().0);
+        let offset = self.cursor.as_mut().map_or(0, Cursor::bracket);
         let result = self.builder.open(value, offset);
         self.check(result)
     }
@@ -46,6 +48,7 @@ impl<'b, 'de, 'c, 'i> Feeder<'b, 'de, 'c, 'i> {
     }
 
     #[expect(clippy::ptr_arg, reason = "only a borrowed string knows its place")]
+    #[inline]
     fn locate(&mut self, text: &Cow<'de, str>) -> usize {
         match (&mut self.cursor, text) {
             (None, _) => 0,
@@ -54,6 +57,7 @@ impl<'b, 'de, 'c, 'i> Feeder<'b, 'de, 'c, 'i> {
         }
     }
 
+    #[inline]
     fn string<E: de::Error>(&mut self, text: Cow<'de, str>) -> Result<(), E> {
         let offset = self.locate(&text);
         self.scalar(Value::Text(text), offset)

@@ -119,13 +119,15 @@ fn cluster_rule(rule: &ClusterRule, side: Side, v1alpha2: bool) -> Value {
     }
     let (ports_key, port): (_, fn(&PortMatch) -> Value) =
         if v1alpha2 { ("protocols", cluster_protocol) } else { ("ports", admin_port) };
+    // Even with no ports, a tenant peer that has no definition makes its rule deny everything.
+    let loses_tenant = no_port && rule.peers.iter().any(|p| matches!(p, ClusterPeer::Tenant(_)));
     let is_allow = rule.action == Action::Accept && !v1alpha2;
     sparse(json!({
         "name": rule.name,
         "action": if is_allow { "Allow".to_owned() } else { word(rule.action) },
         peers_key(side): peers,
         ports_key: ports.iter().map(port).collect::<Value>(),
-        "unreadable": rule.unreadable,
+        "unreadable": rule.unreadable || loses_tenant,
     }))
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::spelling::{self, quote};
 use super::{Field, Fields};
+use crate::read::limits::NAME_BYTES;
 use crate::{Diagnostic, Kind};
 
 const OURS: &str = "tenantflow.dev";
@@ -38,9 +39,11 @@ pub(in crate::read) enum ItemType {
 
 impl ItemType {
     pub fn of_list(api_version: Option<&str>, kind: Option<&str>) -> Self {
+        // Every item looks at these again.
+        let short = |text: &str| text[..text.floor_char_boundary(NAME_BYTES)].into();
         match kind.map(|kind| kind.strip_suffix("List")) {
             None | Some(Some("")) => Self::Own,
-            Some(Some(kind)) => Self::Typed(api_version.unwrap_or_default().into(), kind.into()),
+            Some(Some(kind)) => Self::Typed(short(api_version.unwrap_or_default()), short(kind)),
             Some(None) => Self::Data,
         }
     }

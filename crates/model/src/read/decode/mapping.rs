@@ -15,22 +15,31 @@ impl<'t> Field<'t> {
         if self.node().cut {
             self.fail();
         }
-        // Comparing pairs is quicker than hashing, for the few keys that most mappings have.
-        let mut seen = self.children().nth(16).map(|_| HashSet::new());
-        for (index, entry) in self.children().enumerate() {
-            let repeats = match &mut seen {
-                Some(seen) => !seen.insert(entry.key()),
-                None => self.children().take(index).any(|earlier| earlier.key() == entry.key()),
-            };
-            if repeats {
-                let mut error = Diagnostic::error("duplicate-key", "this key appears twice");
-                if entry.key() == "kind" {
-                    error = error.with_help("is a `---` missing between two objects?");
-                }
-                entry.report_key(error);
-            }
+        // A bit for each key shows at a glance that most mappings repeat none.
+        let mut seen = 0u128;
+        let may_repeat = self.children().any(|entry| {
+            let key = entry.key().as_bytes();
+            let ends = [key.first(), key.last()].map(|end| usize::from(*end.unwrap_or(&0)));
+            let bit = 1 << ((key.len() * 11 + ends[0] * 5 + ends[1]) % 128);
+            let before = seen;
+            seen |= bit;
+            seen == before
+        });
+        if may_repeat {
+            self.report_repeats();
         }
         Some(Fields { field: self, known: &[] })
+    }
+
+    fn report_repeats(self) {
+        let mut seen = HashSet::new();
+        for entry in self.children().filter(|entry| !seen.insert(entry.key())) {
+            let mut error = Diagnostic::error("duplicate-key", "this key appears twice");
+            if entry.key() == "kind" {
+                error = error.with_help("is a `---` missing between two objects?");
+            }
+            entry.report_key(error);
+        }
     }
 
     /// A mapping in which any key but the `known` is an error.
@@ -60,14 +69,17 @@ pub(in crate::read) struct Fields<'t> {
 
 impl<'t> Fields<'t> {
     /// The entry, even if it is null.
+    #[inline]
     pub(super) fn entry(self, key: &str) -> Option<Field<'t>> {
         self.field.children().find(|entry| entry.key() == key)
     }
 
+    #[inline]
     pub fn get(self, key: &str) -> Option<Field<'t>> {
         self.entry(key).filter(|entry| !entry.is_null())
     }
 
+    #[inline]
     pub(super) fn repeats(self, key: &str) -> bool {
         self.field.children().filter(|entry| entry.key() == key).nth(1).is_some()
     }
@@ -102,6 +114,7 @@ impl<'t> Fields<'t> {
     }
 
     /// Like [`get`](Self::get), with a warning if a slip for `key` stands in its place.
+    #[inline]
     pub(super) fn expect(self, key: &'static str) -> Option<Field<'t>> {
         let entry = self.get(key);
         if entry.is_none() {

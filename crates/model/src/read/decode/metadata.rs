@@ -7,7 +7,6 @@ use xxhash_rust::xxh3::Xxh3;
 use super::kinds::Type;
 use super::spelling::quote;
 use super::{Field, Fields, selector};
-use crate::read::limits;
 use crate::{Kind, Labels, ObjectKey, Source};
 
 pub(super) struct Metadata<'t> {
@@ -68,10 +67,6 @@ impl<'t> Metadata<'t> {
 
 fn name(field: Field<'_>, kind: Kind) -> Option<&str> {
     let name = field.word()?;
-    if name.len() > limits::NAME_BYTES {
-        field.error("limit", format!("a name has at most {} bytes", limits::NAME_BYTES));
-        return None;
-    }
     let valid = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.');
     // No API server stores what an integrator supplies.
     let stored = !matches!(kind, Kind::DnsAnswer | Kind::PodAttachment);

@@ -5,6 +5,7 @@ use std::time::SystemTime;
 
 use super::Field;
 use super::spelling::{self, quote};
+use crate::read::limits::NAME_BYTES;
 use crate::read::tree::Value;
 use crate::{Cidr, Diagnostic, Protocol};
 
@@ -23,10 +24,14 @@ impl<'t> Field<'t> {
         Some(text)
     }
 
-    /// A string that is not empty.
+    /// A name: a string that is neither empty nor very long.
     pub(super) fn word(self) -> Option<&'t str> {
         match self.text()? {
             "" => self.invalid("this is empty"),
+            text if text.len() > NAME_BYTES => {
+                self.error("limit", format!("a name has at most {NAME_BYTES} bytes"));
+                None
+            }
             text => Some(text),
         }
     }
