@@ -96,8 +96,9 @@ impl Slots<usize> {
     }
 }
 
-fn home(bits: u8, digest: u64) -> u32 {
-    1 + (digest >> (65 - bits)) as u32
+/// The id that a key gets unless others crowd it.
+pub(crate) fn home(bits: u8, digest: u64) -> u32 {
+    1 + (digest >> 1 >> (64 - bits)) as u32
 }
 
 #[cfg(test)]

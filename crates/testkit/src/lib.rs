@@ -2,4 +2,5 @@
 
 pub mod generate;
 pub mod ovs;
+pub mod stress;
 pub mod workload;

@@ -177,10 +177,10 @@ impl Lookups {
         let pod = holder.map(|id| &selectors.inventory.pods[id]);
         let local = pod.is_some_and(|pod| pod.local);
 
-        let mut word = match (pod, node) {
+        let (mut word, spare) = match (pod, node) {
             (Some(pod), _) => tenants.word(&pod.namespace),
-            (None, Some(_)) => Word::default(),
-            (None, None) => surroundings,
+            (None, Some(_)) => Default::default(),
+            (None, None) => (surroundings, Word::default()),
         };
         for id in selectors.matching(holder, address.ip) {
             if let Some(Code::Fields(pattern)) = codes.get(id) {
@@ -193,7 +193,9 @@ impl Lookups {
         flags.into_iter().chain([class]).flatten().for_each(|pattern| word |= pattern.value);
 
         let range = pod_range.unwrap_or_else(|| coarse_range(address.ip, pod.is_some()));
-        (word != surroundings).then_some((Installed { network, range, local }, word))
+        let needed = word != surroundings;
+        word |= spare;
+        needed.then_some((Installed { network, range, local }, word))
     }
 
     fn acquire_range(&mut self, range: Cidr, plan: &Plan, store: &mut Store) {

@@ -126,7 +126,10 @@ impl Fields {
             let digest = Digest::default().number(key.0 as u64);
             let place = match &key.1 {
                 Content::Value(label) => {
-                    space.take_bytes((field.ids.bits() / 8).into(), label.digest(digest).finish())
+                    match (field.ids.bits() / 8, label.digest(digest).finish()) {
+                        (0, digest) => space.take_bit(digest),
+                        (bytes, digest) => space.take_bytes(bytes.into(), digest),
+                    }
                 }
                 Content::Flag(condition) => space.take_bit(condition.digest(digest).finish()),
             };
@@ -142,13 +145,14 @@ impl Fields {
 
 /// The bits for so many values, with room to keep collisions rare.
 ///
-/// A change of width rewrites every user, so fields whose values come and go with local pods start
-/// wide.
+/// A change of width rewrites every user, so fields whose values come and go with local pods skip
+/// the middle one.
 fn width((rank, content): &FieldKey, values: usize) -> u8 {
     let follows_pods = *rank == Rank::Confined || *content == Content::Value(Key::Namespace);
     match values {
-        0..=48 if !follows_pods => 8,
-        0..=16_384 => 16,
+        0..=1 => 1,
+        2..=48 if !follows_pods => 8,
+        2..=16_384 => 16,
         _ => 32,
     }
 }

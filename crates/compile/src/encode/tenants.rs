@@ -1,7 +1,7 @@
 //! Tenant ids in the word, and the flows that compare the two ends' ids.
 //!
-//! Only tenants with a pod on this node have an id: one end of every judged connection is local, so
-//! any other tenant differs from it, and a flag that says "has a tenant" is enough.
+//! One end of every judged connection is local, so only tenants with a pod on this node need an id
+//! of their own. Any other differs from it, and a flag that says "has a tenant" is enough.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use crate::error::Limit;
 use crate::flow::{Action, Flow, Match};
 use crate::pipeline::{Plan, Table, control};
 use crate::select::{Inventory, NamespaceLabels, PodId};
-use crate::slots::Slots;
+use crate::slots::{Slots, home};
 use crate::store::Store;
 use crate::tenant::{Comparison, Lacking, Tenant};
 
@@ -36,7 +36,9 @@ struct Encoded {
     seat: Seat,
     /// Whether any rule asks for NotSame.
     flagged: bool,
+    /// Of the local tenants.
     ids: HashMap<Tenant, u32>,
+    taken: HashSet<u32>,
 }
 
 #[derive(Default)]
@@ -81,15 +83,17 @@ impl Tenants {
         self.encoded.iter().map(|encoded| encoded.seat.index).collect()
     }
 
-    /// What the comparisons put in the word of a pod in `namespace`.
-    pub fn word(&self, namespace: &NamespaceLabels) -> Word {
-        let mut word = Word::default();
+    /// What the comparisons need in the word of a pod in `namespace`, and what more they put there
+    /// if the pod has a flow anyway.
+    pub fn word(&self, namespace: &NamespaceLabels) -> (Word, Word) {
+        let (mut needed, mut spare) = (Word::default(), Word::default());
         for encoded in &self.encoded {
             let Some(tenant) = encoded.comparison.tenant(namespace) else { continue };
-            word |= encoded.seat.has_tenant.holding(encoded.flagged.into()).value;
-            word |= encoded.seat.id.holding(encoded.ids.get(&tenant).map_or(0, |&id| id)).value;
+            needed |= encoded.seat.has_tenant.holding(encoded.flagged.into()).value;
+            let (id, local) = encoded.id(&tenant);
+            *(if local { &mut needed } else { &mut spare }) |= encoded.seat.id.holding(id).value;
         }
-        word
+        (needed, spare)
     }
 
     pub fn unknown_pod(&self) -> Word {
@@ -153,7 +157,8 @@ impl Tenants {
             };
             store.swap(flows(old), flows(new));
             for namespace in inventory.namespaces() {
-                if new.comparison.tenant(&namespace.labels).is_some_and(|t| moved.contains(&t)) {
+                let tenant = new.comparison.tenant(&namespace.labels);
+                if tenant.is_some_and(|tenant| old.id(&tenant) != new.id(&tenant)) {
                     pods.extend(&namespace.pods);
                 }
             }
@@ -192,12 +197,14 @@ impl Tenants {
                 continue;
             }
             let local = inventory.local_namespaces().filter_map(|n| comparison.tenant(n));
-            let ids = Slots::assign(ID_BITS, local.map(|tenant| (tenant.digest(), tenant)));
+            let local = local.map(|tenant| (tenant.digest(), tenant));
+            let ids: HashMap<_, _> = Slots::assign(ID_BITS, local).collect();
             encoded.push(Encoded {
                 comparison: comparison.clone(),
                 seat: Seat { index, id, has_tenant },
                 flagged: demand.used[0] > 0,
-                ids: ids.collect(),
+                taken: ids.values().copied().collect(),
+                ids,
             });
         }
         encoded
@@ -205,6 +212,18 @@ impl Tenants {
 }
 
 impl Encoded {
+    /// The tenant's id, and whether it is local.
+    ///
+    /// Another tenant carries the id that it would most likely get, unless a local one has that. So
+    /// its first pod on this node seldom changes the flows of its pods elsewhere.
+    fn id(&self, tenant: &Tenant) -> (u32, bool) {
+        if let Some(&id) = self.ids.get(tenant) {
+            return (id, true);
+        }
+        let likely = home(ID_BITS, tenant.digest());
+        (if self.taken.contains(&likely) { 0 } else { likely }, false)
+    }
+
     fn flow(&self, id: u32, plan: &Plan) -> Flow {
         let tenant = self.seat.id.holding(id);
         let both = tenant.matching(&plan.client).and(&tenant.matching(&plan.server));
