@@ -41,7 +41,8 @@ pub(crate) struct Pattern {
 
 impl Pattern {
     /// The address is a local pod's.
-    pub const LOCAL: Self = Self::flag(0);
+    pub const LOCAL: Self = Self::flag(Self::LOCAL_BIT);
+    pub const LOCAL_BIT: u8 = 0;
     /// The address is this node's own.
     pub const HOST: Self = Self::flag(1);
     /// The address is a pod's, known or not. It is set only while a rule asks.

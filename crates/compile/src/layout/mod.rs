@@ -107,7 +107,7 @@ impl Default for Layout {
 
 impl Layout {
     /// The fewest inner tables that the stage works with.
-    pub const MIN_TABLES: usize = 16;
+    pub const MIN_TABLES: usize = 17;
     /// The fewest registers, owned and borrowed together, that the stage works with.
     pub const MIN_REGISTERS: usize = 6;
 

@@ -14,7 +14,7 @@ pub(crate) const PROTOCOL: Bits = (16, 2);
 pub(crate) const COMPARISONS: usize = 8;
 /// Which of the layout's passages the packet is in.
 pub(crate) const PASSAGE: Bits = (26, 1);
-/// The ingress passage is still to judge this new connection, so it is not committed yet.
+/// The ingress passage is still to judge this packet, so it is not committed yet.
 pub(crate) const PROVISIONAL: Bits = (27, 1);
 /// The verdict. A packet that comes back from the tiers without it is denied.
 pub(crate) const ACCEPTED: Bits = (31, 1);

@@ -63,8 +63,9 @@ fn valid() -> Term {
     Term::masked(Field::CtState, CtState::TRACKED, CtState::TRACKED | CtState::INVALID)
 }
 
-fn fragment(value: u128, mask: u128) -> Term {
-    Term::masked(Field::IpFrag, value, mask)
+/// A datagram's first fragment, or a later one. `ovs-ofctl diff-flows` 3.1 misreads `ip_frag=yes`.
+fn fragment(later: bool) -> Term {
+    Term::new(Field::IpFrag, Field::FRAGMENT | if later { Field::LATER_FRAGMENT } else { 0 })
 }
 
 fn clear(registers: impl IntoIterator<Item = Register>) -> Vec<Action> {
@@ -133,7 +134,7 @@ impl Builder<'_> {
         let (plan, table, leave) = (self.plan, Table::Entry(passage), self.leave(exit));
         self.add(table, 200, arp(), &[&leave]);
         for kind in NEIGHBOR_DISCOVERY {
-            let whole = fragment(0, Field::FRAGMENT);
+            let whole = Term::masked(Field::IpFrag, 0, Field::FRAGMENT);
             self.add(table, 200, icmpv6(kind).exact(Field::Icmpv6Code, 0).with(whole), &[&leave]);
         }
         let track = match plan.layout.conntrack {
@@ -149,31 +150,54 @@ impl Builder<'_> {
     fn admit(&mut self, passage: usize, family: Family) {
         let plan = self.plan;
         let tracked = Match::ip(family).with(valid()).and(&self.in_passage(passage));
-        let verdict = plan.goto(Table::Verdict);
         let save = push(&plan.borrowed);
-        let judge = [vec![plan.goto(Table::Orient)], pop(&plan.borrowed), vec![verdict]].concat();
-        self.add(Table::Admit, 100, tracked.clone(), &[&save, &judge]);
+        let finish = [pop(&plan.borrowed), vec![plan.goto(Table::Verdict)]].concat();
+        self.add(
+            Table::Admit,
+            100,
+            tracked.clone(),
+            &[&save, &[plan.goto(Table::Orient)], &finish],
+        );
 
-        // A later fragment has no ports. It waits in the commit for its first, which is judged.
-        let both = Field::FRAGMENT | Field::LATER_FRAGMENT;
-        let pass = [self.reset_control(passage, 1 << control::ACCEPTED.0), verdict];
-        self.add(Table::Admit, 300, tracked.clone().with(fragment(both, both)), &[&pass]);
-
-        // Finds out whether a local pod sent the error, and whether it is the end that may.
         let fields = AddressFields::of(family);
         for reply in [false, true] {
-            let errors = tracked.clone().and(&icmp(family)).with(state(CtState::RELATED, true));
+            let direction = tracked.clone().with(state(CtState::REPLY, reply));
+
+            // A later fragment has no ports. It waits in the commit for its first, which is judged.
+            let defer = self.defer_commit(Packets { passage, family, reply });
+            let look_up =
+                if defer.is_empty() { Vec::new() } else { self.look_up(Table::DestinationRange) };
+            let pass = [self.reset_control(passage, 1 << control::ACCEPTED.0)];
+            let later = direction.clone().with(fragment(true));
+            self.add(Table::Admit, 300, later, &[&save, &look_up, &pass, &defer, &finish]);
+
+            // Finds out whether a local pod sent the error, and whether it is the end that may.
             let check_sender = [
-                &clear(plan.server.iter().copied())[..],
-                &[plan.goto(Table::SourceRange), self.reset_control(passage, 0)],
+                &self.look_up(Table::SourceRange)[..],
+                &[self.reset_control(passage, 0)],
                 &[Action::Move { from: plan.server[0].into(), to: plan.client[0].into() }],
                 &[Action::Push(fields.destination.into())],
                 &copy_tracked(fields.tracked[usize::from(reply)], fields.destination),
                 &[plan.goto(Table::SameAddress), Action::Pop(fields.destination.into())],
+                &[plan.goto(Table::OrientError)],
             ];
-            let matches = errors.with(state(CtState::REPLY, reply));
-            self.add(Table::Admit, 200, matches, &[&save, &check_sender.concat(), &judge]);
+            let errors = direction.and(&icmp(family)).with(state(CtState::RELATED, true));
+            self.add(Table::Admit, 200, errors, &[&save, &check_sender.concat(), &finish]);
         }
+    }
+
+    /// Loads the word of the packet's source or destination into the server's registers.
+    fn look_up(&self, end: Table) -> Vec<Action> {
+        [clear(self.plan.server.iter().copied()), vec![self.plan.goto(end)]].concat()
+    }
+
+    /// The egress passage leaves the commit to the ingress passage if the server is local.
+    fn defer_commit(&self, packets: Packets) -> Vec<Action> {
+        let from = Subfield::trusted(self.plan.server[0], Pattern::LOCAL_BIT, 1);
+        let defer = Action::Move { from, to: self.plan.control(control::PROVISIONAL) };
+        Vec::from_iter(
+            (self.is_per_side() && packets.passage == 0 && !packets.reply).then_some(defer),
+        )
     }
 
     fn orient(&mut self, packets: Packets) {
@@ -197,7 +221,7 @@ impl Builder<'_> {
 
         let portless = self.judge(packets, 0, &[]);
         self.add(Table::Orient, 100, direction.clone(), &[&portless]);
-        self.add(Table::Orient, 300, errors.clone(), &[&disguise, &portless, &restore]);
+        self.add(Table::OrientError, 100, errors.clone(), &[&disguise, &portless, &restore]);
         for protocol in Protocol::ALL {
             let (number, code) = (protocol.number().into(), control::protocol(protocol));
             // Only the server's port is read: the client's would cost a megaflow a connection.
@@ -212,7 +236,7 @@ impl Builder<'_> {
 
             let judge = self.judge(packets, code, &copy_tracked(Field::CtTpDst, port));
             let matches = errors.clone().exact(Field::CtIpProto, number);
-            self.add(Table::Orient, 400, matches, &[&disguise, &judge, &restore]);
+            self.add(Table::OrientError, 200, matches, &[&disguise, &judge, &restore]);
         }
     }
 
@@ -223,8 +247,7 @@ impl Builder<'_> {
         if packets.reply {
             ends.reverse();
         }
-        let [client, server] =
-            ends.map(|end| [clear(plan.server.iter().copied()), vec![plan.goto(end)]].concat());
+        let [client, server] = ends.map(|end| self.look_up(end));
         let mut actions = [client, push(&plan.server), server, pop(&plan.client)].concat();
         actions.push(self.reset_control(packets.passage, protocol << control::PROTOCOL.0));
         for &step in &self.frame.steps {
@@ -234,6 +257,7 @@ impl Builder<'_> {
         }
         actions.extend(load_port);
         actions.extend([plan.goto(Table::SameAddress), plan.goto(Table::Dispatch(Side::Egress))]);
+        actions.extend(self.defer_commit(packets));
         actions
     }
 
@@ -245,12 +269,8 @@ impl Builder<'_> {
             self.add(Table::Entry(passage), 0, Match::any(), &[&unnamed]);
         }
         self.add(Table::Admit, 0, Match::any(), &[&unnamed]);
-        for family in Family::ALL {
-            let errors = icmp(family).with(state(CtState::RELATED, true));
-            let forged =
-                errors.and(&Pattern::LOCAL.matching(&plan.server)).and(&self.accepted(false));
-            self.add(Table::Orient, 500, forged, &[&[Action::set(plan.rule, 0)]]);
-        }
+        let forged = Pattern::LOCAL.matching(&plan.server).and(&self.accepted(false));
+        self.add(Table::OrientError, 300, forged, &[&[Action::set(plan.rule, 0)]]);
         let named = plan.layout.deny.map_or(Vec::new(), |exit| {
             let others = plan.layout.owned.iter().copied().filter(|&owned| owned != plan.rule);
             [clear(others), vec![Action::Resubmit(exit)]].concat()
@@ -288,12 +308,6 @@ impl Builder<'_> {
         self.add(Table::Dispatch(Side::Egress), 400, self.accepted(true), &[]);
 
         let (ingress, accept) = (Table::Dispatch(Side::Ingress), self.accept());
-        if self.is_per_side() {
-            let early = self.in_passage(0).with(state(CtState::REPLY, false));
-            let provisional = Action::set(plan.control(control::PROVISIONAL), 1);
-            let early = early.and(&Pattern::LOCAL.matching(&plan.server));
-            self.add(ingress, 100, early, &[&[provisional, accept]]);
-        }
         if let Some(origin) = plan.layout.host_origin {
             // Replies and errors bear no mark, but exist only once a first packet was accepted.
             for proof in [origin, state(CtState::REPLY, true), state(CtState::RELATED, true)] {
@@ -323,12 +337,11 @@ impl Builder<'_> {
         let Conntrack::Stage(zone) = plan.layout.conntrack else { return };
         for family in Family::ALL {
             let ip = accepted.clone().and(&Match::ip(family));
-            let new = ip.clone().with(state(CtState::NEW, true));
-            let new = new.exact(plan.control(control::PROVISIONAL), 0);
+            let ip = ip.exact(plan.control(control::PROVISIONAL), 0);
             // The tracker reassembles, so a datagram whose first fragment was denied ends here.
-            let fragments = ip.with(fragment(Field::FRAGMENT, Field::FRAGMENT));
-            for matches in [new, fragments] {
-                self.add(Table::Verdict, 200, matches, &[&[Action::Commit { zone }], &leave]);
+            for kind in [state(CtState::NEW, true), fragment(false), fragment(true)] {
+                let commit = [Action::Commit { zone }];
+                self.add(Table::Verdict, 200, ip.clone().with(kind), &[&commit, &leave]);
             }
         }
     }

@@ -32,6 +32,8 @@ pub(crate) enum Table {
     Entry(usize),
     Admit,
     Orient,
+    /// Apart from `Orient`, because a megaflow that matches `ct_nw_proto` cannot be offloaded.
+    OrientError,
     SourceRange,
     DestinationRange,
     Lookup,
@@ -47,9 +49,10 @@ pub(crate) enum Table {
 
 impl Table {
     /// The stage's tables before the first tier.
-    pub const PRELUDE: [Self; 7] = [
+    pub const PRELUDE: [Self; 8] = [
         Self::Admit,
         Self::Orient,
+        Self::OrientError,
         Self::SourceRange,
         Self::DestinationRange,
         Self::Lookup,
@@ -65,6 +68,7 @@ impl Table {
             Self::Entry(_) => "lets ARP and neighbour discovery by, and tracks IP",
             Self::Admit => "denies what conntrack cannot place, and saves borrowed registers",
             Self::Orient => "loads the client's word, the server's word and the server port",
+            Self::OrientError => "does the same for the connection that an ICMP error is about",
             Self::SourceRange => "looks the source up if it is in a range of known addresses",
             Self::DestinationRange => "looks the destination up likewise",
             Self::Lookup => "sets all that policy can tell about an address",
