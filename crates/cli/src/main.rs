@@ -1,3 +1,53 @@
-//! The `tenantflow` command.
+//! The `tenantflow` command: arguments, files and printing around the library.
 
-fn main() {}
+mod args;
+mod commands;
+mod diagnostics;
+mod events;
+mod input;
+mod node;
+mod output;
+mod verdict;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use args::{Arguments, Command};
+use diagnostics::Reporter;
+
+/// What a command that ran to its end found.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Answer {
+    /// It is done, or what was asked holds.
+    Yes,
+    /// A connection is denied, or an expectation missed.
+    No,
+}
+
+impl From<bool> for Answer {
+    fn from(holds: bool) -> Self {
+        if holds { Self::Yes } else { Self::No }
+    }
+}
+
+/// The command cannot go on, and has reported why.
+struct Refusal;
+
+fn main() -> ExitCode {
+    let Arguments { command } = Arguments::parse();
+    let mut reporter = Reporter::new();
+    let result = match &command {
+        Command::Compile(args) => commands::compile::run(args, &mut reporter),
+        Command::Explain(args) => commands::explain::run(args, &mut reporter),
+        Command::Test(args) => commands::test::run(args, &mut reporter),
+        Command::Check(args) => commands::check::run(args, &mut reporter),
+        Command::Stream(args) => commands::stream::run(args, &mut reporter),
+    };
+    reporter.summarize();
+    ExitCode::from(match result {
+        Ok(Answer::Yes) => 0,
+        Ok(Answer::No) => 1,
+        Err(Refusal) => 2,
+    })
+}

@@ -1,0 +1,17 @@
+//! `tenantflow compile`.
+
+use std::io::Write;
+
+use crate::args::{Compile, Format};
+use crate::diagnostics::Reporter;
+use crate::node::Node;
+use crate::{Answer, Refusal, output};
+
+pub fn run(args: &Compile, reporter: &mut Reporter) -> Result<Answer, Refusal> {
+    let node = Node::load(&args.input, &args.switch, reporter)?;
+    output::print(reporter, |out| match args.report.format {
+        Format::Text => write!(out, "{}", node.compiler.dump()),
+        Format::Json => output::write_delta(out, &node.table().add, &[]),
+    })?;
+    Ok(Answer::Yes)
+}

@@ -1,0 +1,120 @@
+//! `tenantflow stream`.
+
+use std::collections::HashSet;
+use std::io;
+
+use tenantflow::compile::Change;
+use tenantflow::compile::flow::Delta;
+use tenantflow::model::read::{WatchChange, watch_event};
+use tenantflow::model::{
+    Attachment, Cluster, DEFAULT_NETWORK, Diagnostic, Kind, Object, ObjectKey,
+};
+
+use crate::args::Stream;
+use crate::diagnostics::Reporter;
+use crate::events::{Events, Frame};
+use crate::input::{self, STDIN};
+use crate::node::Node;
+use crate::output::{self, Pipe};
+use crate::{Answer, Refusal};
+
+pub fn run(args: &Stream, reporter: &mut Reporter) -> Result<Answer, Refusal> {
+    let Stream { input, switch } = args;
+    let mut paths = input.paths.iter().chain(&switch.ports).chain(&switch.layout);
+    if paths.any(|path| input::is_stdin(path)) {
+        let message = "`stream` reads events from standard input, so no file can be `-`";
+        return Err(reporter.refuse(Diagnostic::error("usage", message)));
+    }
+    let node = Node::load(input, switch, reporter)?;
+    node.wiring.numbered().for_each(|attachment| announce(attachment, reporter));
+    let (mut delta, standing) = (node.table(), node.compiler.diagnostics());
+    let mut live = Live { node, standing, keep_going: input.keep_going };
+    let mut events = Events::new(io::stdin().lock());
+    loop {
+        let pipe =
+            output::print(reporter, |out| output::write_delta(out, &delta.add, &delta.delete))?;
+        let Some(frame) = (pipe == Pipe::Open).then(|| events.next()).flatten() else {
+            return Ok(Answer::Yes);
+        };
+        delta = live.handle(frame, reporter)?;
+    }
+}
+
+struct Live {
+    node: Node,
+    /// What is amiss on the node and has been reported.
+    standing: Vec<Diagnostic>,
+    keep_going: bool,
+}
+
+impl Live {
+    fn handle(&mut self, frame: Frame, reporter: &mut Reporter) -> Result<Delta, Refusal> {
+        let Frame { line, bytes, broken } = frame;
+        let event = watch_event(STDIN, line, &bytes);
+        reporter.remember(STDIN, line, bytes);
+        reporter.admit(Vec::from_iter(broken), false)?;
+
+        let Node { compiler, wiring } = &mut self.node;
+        let (mut found, mut local) = (event.diagnostics, false);
+        let (mut changes, mut numbered) = (Vec::new(), Vec::new());
+        for change in event.changes {
+            found.extend(broken_references(&change, compiler.cluster()));
+            let rewiring = wiring.follow(change, compiler.cluster());
+            changes.extend(rewiring.changes.into_iter().map(|change| match change {
+                WatchChange::Put(object) => Change::Put(object),
+                WatchChange::Delete(key) => Change::Remove(key),
+            }));
+            numbered.extend(rewiring.numbered);
+            local |= rewiring.local;
+        }
+        reporter.admit(found, self.keep_going)?;
+
+        let update = compiler.apply(changes);
+        let mut found = update.refused;
+        if local {
+            let before = std::mem::replace(&mut self.standing, compiler.diagnostics());
+            let known = HashSet::<_>::from_iter(before.iter().map(identity));
+            found.extend(self.standing.iter().filter(|d| !known.contains(&identity(d))).cloned());
+        }
+        reporter.admit(found, self.keep_going)?;
+        numbered.iter().for_each(|attachment| announce(attachment, reporter));
+        Ok(update.delta)
+    }
+}
+
+/// What makes two diagnostics the same, although their object has been sent again.
+fn identity(diagnostic: &Diagnostic) -> (&Option<ObjectKey>, &str) {
+    (&diagnostic.object, &diagnostic.message)
+}
+
+/// The policies that `change` leaves without their TenantDefinition. No pod is looked at.
+fn broken_references(change: &WatchChange, cluster: &Cluster) -> Vec<Diagnostic> {
+    let definitions = || Cluster::from_iter(cluster.tenant_definitions().cloned());
+    let with_policies = || {
+        let mut part = definitions();
+        part.extend(cluster.cluster_policies().cloned());
+        part
+    };
+    let mut part = match change {
+        WatchChange::Put(Object::ClusterPolicy(_)) => definitions(),
+        WatchChange::Put(Object::TenantDefinition(_)) => with_policies(),
+        WatchChange::Delete(key) if key.kind == Kind::TenantDefinition => with_policies(),
+        _ => return Vec::new(),
+    };
+    let before = part.validate();
+    let known = HashSet::<_>::from_iter(before.iter().map(identity));
+    match change {
+        WatchChange::Put(object) => part.insert(object.clone()),
+        WatchChange::Delete(key) => part.remove(key),
+    };
+    let mut after = part.validate();
+    after.retain(|found| found.code == "undefined-tenancy" && !known.contains(&identity(found)));
+    after
+}
+
+fn announce(attachment: &Attachment, reporter: &Reporter) {
+    let Attachment { namespace, pod, network, port: Some(port), .. } = attachment else { return };
+    let on =
+        if network == DEFAULT_NETWORK { String::new() } else { format!(", network {network:?}") };
+    reporter.note(format_args!("port {}: Pod {namespace}/{pod}, {}{on}", port.ofport, port.mac));
+}

@@ -1,0 +1,85 @@
+//! `tenantflow test`.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use serde_json::{Value, json};
+use tenantflow::model::Diagnostic;
+use tenantflow::model::evaluate::expect::{self, Expectation};
+use tenantflow::model::evaluate::{Connection, Evaluator, Verdict};
+use tenantflow::model::read::decode_text;
+
+use crate::args::{Format, Test};
+use crate::diagnostics::Reporter;
+use crate::output::{self, Escaped, Out, position_json};
+use crate::{Answer, Refusal, input, verdict};
+
+/// A line that does not hold, and the connections that get the other verdict.
+type Failure = (Expectation, Vec<(Connection, Verdict)>);
+
+pub fn run(args: &Test, reporter: &mut Reporter) -> Result<Answer, Refusal> {
+    input::share_stdin(args.input.paths.iter().chain(&args.expectations), reporter)?;
+    let cluster = input::cluster(&args.input, reporter);
+    let (mut expectations, mut errors, mut files) = (Vec::new(), Vec::new(), Ok(()));
+    for path in &args.expectations {
+        files = read(path, &mut expectations, reporter).and(files);
+    }
+    let cluster = cluster?;
+    let evaluator = Evaluator::new(&cluster);
+
+    let (mut passed, mut failures) = (0, Vec::new());
+    for expectation in expectations {
+        match expectation.check(&evaluator) {
+            Ok(misses) if misses.is_empty() => passed += 1,
+            Ok(misses) => {
+                let judged = misses.into_iter().map(|miss| (miss.connection, miss.verdict));
+                failures.push((expectation, judged.collect()));
+            }
+            Err(found) => errors.extend(found),
+        }
+    }
+    reporter.admit(errors, false).and(files)?;
+    output::print(reporter, |out| match args.report.format {
+        Format::Text => write(out, passed, &failures),
+        Format::Json => {
+            let misses: Value = failures.iter().map(failure_json).collect();
+            let report = json!({"passed": passed, "failed": failures.len(), "misses": misses});
+            output::write_json(out, &report)
+        }
+    })?;
+    Ok(failures.is_empty().into())
+}
+
+/// Adds the file's good lines to `lines`, even if it has others.
+fn read(path: &Path, lines: &mut Vec<Expectation>, reporter: &mut Reporter) -> Result<(), Refusal> {
+    let (name, bytes) = input::file(path, reporter)?;
+    let (good, mut errors) = expect::parse(&name, &decode_text(&bytes));
+    if good.is_empty() && errors.is_empty() {
+        let error = Diagnostic::error("no-expectations", format!("{name} expects nothing"));
+        errors.push(error.with_help("write lines such as `allow shop/web shop/db tcp/5432`"));
+    }
+    lines.extend(good);
+    reporter.admit(errors, false)
+}
+
+fn write(out: &mut Out, passed: usize, failures: &[Failure]) -> io::Result<()> {
+    for (expectation, judged) in failures {
+        let (file, line) = (Escaped(&expectation.position.file), expectation.position.line);
+        let found = verdict::word(!expectation.allow);
+        writeln!(out, "MISS {file}:{line}: expected `{expectation}`, but it is {found}")?;
+        verdict::write(out, judged)?;
+        writeln!(out)?;
+    }
+    writeln!(out, "{passed} passed, {} failed", failures.len())
+}
+
+fn failure_json((expectation, judged): &Failure) -> Value {
+    json!({
+        "position": position_json(&expectation.position),
+        "expected": if expectation.allow { "allow" } else { "deny" },
+        "client": expectation.client,
+        "server": expectation.server,
+        "service": expectation.service.to_string(),
+        "connections": verdict::json(judged),
+    })
+}

@@ -1,0 +1,138 @@
+//! Standard error. A failure to write there is passed over, as there is nowhere left to report it.
+
+mod snippet;
+mod source;
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::{env, fs};
+
+use miette::{GraphicalReportHandler, GraphicalTheme};
+use serde_json::{Value, json};
+use tenantflow::model::{Diagnostic, Position};
+
+use crate::Refusal;
+use crate::output::{Escaped, count, object_json, position_json};
+use snippet::Snippet;
+use source::{Source, Window};
+
+/// How many errors of one batch get a snippet, and how many warnings. The rest get a line each.
+const SNIPPETS: usize = 20;
+
+pub struct Reporter {
+    handler: GraphicalReportHandler,
+    /// By name. `None` for a file that cannot be read again.
+    sources: HashMap<String, Option<Source>>,
+    errors: usize,
+    warnings: usize,
+    /// All that was reported, if a command asked for it.
+    record: Option<Vec<Diagnostic>>,
+}
+
+impl Reporter {
+    pub fn new() -> Self {
+        let plain = env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+        let theme = match io::stderr().is_terminal() {
+            true if plain => GraphicalTheme::unicode_nocolor(),
+            true => GraphicalTheme::unicode(),
+            false => GraphicalTheme::none(),
+        };
+        let handler = GraphicalReportHandler::new_themed(theme).with_wrap_lines(false);
+        Self { handler, sources: HashMap::new(), errors: 0, warnings: 0, record: None }
+    }
+
+    /// Keeps the part of `name` that starts at line `first_line`, for snippets.
+    pub fn remember(&mut self, name: &str, first_line: u32, bytes: Vec<u8>) {
+        self.sources.insert(name.to_owned(), Some(Source::new(first_line, bytes)));
+    }
+
+    pub fn start_recording(&mut self) {
+        self.record = Some(Vec::new());
+    }
+
+    /// What was reported since [`Self::start_recording`].
+    pub fn recorded(&self) -> Value {
+        let describe = |found: &Diagnostic| {
+            json!({
+                "severity": severity(found),
+                "code": found.code,
+                "message": found.message,
+                "help": found.help,
+                "object": found.object.as_ref().map(object_json),
+                "field": found.field,
+                "position": found.position.as_ref().map(position_json),
+            })
+        };
+        self.record.iter().flatten().map(describe).collect()
+    }
+
+    /// How many errors and warnings there have been.
+    pub fn counts(&self) -> (usize, usize) {
+        (self.errors, self.warnings)
+    }
+
+    pub fn report(&mut self, diagnostics: impl IntoIterator<Item = Diagnostic>) {
+        let mut out = BufWriter::new(io::stderr().lock());
+        let (errors, warnings) = self.counts();
+        for found in diagnostics {
+            let (total, before) = match found.is_error() {
+                true => (&mut self.errors, errors),
+                false => (&mut self.warnings, warnings),
+            };
+            *total += 1;
+            let _ = match (*total - before <= SNIPPETS).then(|| self.draw(&found)).flatten() {
+                Some(drawing) => writeln!(out, "{}\n", drawing.trim_end()),
+                None => writeln!(out, "{}[{}]: {}", severity(&found), found.code, Escaped(&found)),
+            };
+            if let Some(record) = &mut self.record {
+                record.push(found);
+            }
+        }
+    }
+
+    /// Reports `diagnostics`, and refuses if one is an error that is not `contained`.
+    pub fn admit(&mut self, diagnostics: Vec<Diagnostic>, contained: bool) -> Result<(), Refusal> {
+        let refused = !contained && diagnostics.iter().any(Diagnostic::is_error);
+        self.report(diagnostics);
+        if refused { Err(Refusal) } else { Ok(()) }
+    }
+
+    pub fn refuse(&mut self, error: Diagnostic) -> Refusal {
+        self.report([error]);
+        Refusal
+    }
+
+    /// One line of progress.
+    pub fn note(&self, line: impl Display) {
+        let _ = io::stderr().write_all(format!("{}\n", Escaped(line)).as_bytes());
+    }
+
+    /// Counts the diagnostics, so that an error is not lost among warnings.
+    pub fn summarize(&self) {
+        if self.errors + self.warnings > 1 {
+            let (errors, warnings) = (count(self.errors, "error"), count(self.warnings, "warning"));
+            self.note(format_args!("{errors}, {warnings}"));
+        }
+    }
+
+    fn draw(&mut self, diagnostic: &Diagnostic) -> Option<String> {
+        let window = diagnostic.position.as_ref().and_then(|position| self.window(position));
+        let mut drawing = String::new();
+        self.handler.render_report(&mut drawing, &Snippet::new(diagnostic, window)).ok()?;
+        Some(drawing)
+    }
+
+    fn window(&mut self, position: &Position) -> Option<Window> {
+        let name = &*position.file;
+        let source = self.sources.entry(name.to_owned()).or_insert_with(|| {
+            let is_regular = fs::metadata(name).is_ok_and(|metadata| metadata.is_file());
+            Some(Source::new(1, is_regular.then(|| fs::read(name))?.ok()?))
+        });
+        source.as_mut()?.window(position)
+    }
+}
+
+fn severity(diagnostic: &Diagnostic) -> &'static str {
+    if diagnostic.is_error() { "error" } else { "warning" }
+}

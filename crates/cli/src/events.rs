@@ -1,0 +1,88 @@
+//! Cuts a stream of JSON objects into events, without waiting for a byte past the end of one.
+
+use std::io::{self, BufRead, Read};
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use tenantflow::model::{Diagnostic, Position};
+
+use crate::input::{STDIN, Tee};
+use crate::node::{json_cause, json_position};
+
+/// The most bytes in one event. An API server stores no object of a tenth of this.
+const EVENT_BYTES: u64 = 64 << 20;
+
+pub struct Events<R> {
+    stream: R,
+    line: u32,
+}
+
+/// The text of one event, or as much of it as was read.
+pub struct Frame {
+    pub line: u32,
+    pub bytes: Vec<u8>,
+    /// Why there is no telling where the next event starts.
+    pub broken: Option<Diagnostic>,
+}
+
+impl<R: BufRead> Events<R> {
+    pub fn new(stream: R) -> Self {
+        Self { stream, line: 1 }
+    }
+
+    /// Moves to the first byte of an event, and returns it.
+    fn skip_space(&mut self) -> io::Result<Option<u8>> {
+        loop {
+            match self.stream.fill_buf()? {
+                [] => return Ok(None),
+                [b'\n', ..] => self.line = self.line.saturating_add(1),
+                [b' ' | b'\t' | b'\r', ..] => {}
+                // A byte-order mark.
+                [0xef, 0xbb, 0xbf, ..] => self.stream.consume(2),
+                [first, ..] => return Ok(Some(*first)),
+            }
+            self.stream.consume(1);
+        }
+    }
+
+    fn object(&mut self) -> (Vec<u8>, Option<Diagnostic>) {
+        let mut tee = Tee { stream: (&mut self.stream).take(EVENT_BYTES), copy: Vec::new() };
+        let parsed = IgnoredAny::deserialize(&mut serde_json::Deserializer::from_reader(&mut tee));
+        let broken = parsed.err().map(|cause| {
+            let mut error = match tee.stream.limit() {
+                0 => framing(format!("the event is larger than the limit of {EVENT_BYTES} bytes")),
+                _ => framing(format!("invalid JSON: {}", json_cause(&cause))),
+            };
+            let text = String::from_utf8_lossy(&tee.copy);
+            error.position = json_position(STDIN, self.line, &text, &cause);
+            error
+        });
+        (tee.copy, broken)
+    }
+}
+
+impl<R: BufRead> Iterator for Events<R> {
+    type Item = Frame;
+
+    fn next(&mut self) -> Option<Frame> {
+        let (bytes, broken) = match self.skip_space().transpose()? {
+            Ok(b'{') => self.object(),
+            Ok(_) => {
+                let mut error = framing("expected an event, which starts with `{`".to_owned());
+                error.position = Some(Position { file: STDIN.into(), line: self.line, column: 1 });
+                (self.stream.fill_buf().unwrap_or_default().to_vec(), Some(error))
+            }
+            Err(cause) => {
+                (Vec::new(), Some(Diagnostic::error("io", format!("cannot read {STDIN}: {cause}"))))
+            }
+        };
+        let line = self.line;
+        self.line = line.saturating_add(bytes.iter().filter(|&&byte| byte == b'\n').count() as u32);
+        Some(Frame { line, bytes, broken })
+    }
+}
+
+fn framing(message: String) -> Diagnostic {
+    Diagnostic::error("framing", message)
+        .with_help("send JSON objects such as {\"type\": \"ADDED\", \"object\": {...}}")
+}

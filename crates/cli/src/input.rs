@@ -1,0 +1,106 @@
+//! Reads the files that the command line names.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::mem::ManuallyDrop;
+use std::path::{Path, PathBuf};
+
+use tenantflow::model::read::Reader;
+use tenantflow::model::{Cluster, Diagnostic};
+
+use crate::Refusal;
+use crate::args::Input;
+use crate::diagnostics::Reporter;
+
+/// What diagnostics call standard input.
+pub const STDIN: &str = "<stdin>";
+
+/// The most bytes in a ports, layout or `.expect` file.
+const SMALL_FILE: u64 = 256 << 20;
+
+/// A cluster that is never freed: the process ends sooner than 150,000 pods are dropped.
+pub type Kept = ManuallyDrop<Cluster>;
+
+pub fn is_stdin(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+/// Refuses to give standard input to more than one of `paths`.
+pub fn share_stdin<'a>(
+    paths: impl IntoIterator<Item = &'a PathBuf>,
+    reporter: &mut Reporter,
+) -> Result<(), Refusal> {
+    if paths.into_iter().filter(|path| is_stdin(path)).count() > 1 {
+        let message = "`-` is given twice, but standard input can be read only once";
+        return Err(reporter.refuse(Diagnostic::error("usage", message)));
+    }
+    Ok(())
+}
+
+/// Reads the manifests and reports their faults. Errors stop it, unless `--keep-going` covers them.
+pub fn cluster(input: &Input, reporter: &mut Reporter) -> Result<Kept, Refusal> {
+    let mut reader = Reader::default();
+    for path in &input.paths {
+        // What cannot be read again is copied, for the snippets of diagnostics.
+        let once = is_stdin(path) || path.metadata().is_ok_and(|m| !m.is_file() && !m.is_dir());
+        match once.then(|| open(path)) {
+            Some(Ok(stream)) => {
+                let mut tee = Tee { stream, copy: Vec::new() };
+                reader.read_stream(&name(path), &mut tee);
+                reporter.remember(&name(path), 1, tee.copy);
+            }
+            _ => reader.read_path(path),
+        }
+    }
+    let manifests = reader.finish();
+    let mut cluster = Kept::new(manifests.cluster);
+    // Nothing can fail closed for a file of which nothing is known.
+    let is_unread = |found: &Diagnostic| found.is_error() && found.position.is_none();
+    let contained = input.keep_going && !manifests.diagnostics.iter().any(is_unread);
+    reporter.admit(manifests.diagnostics, contained)?;
+    if cluster.objects().len() == 0 {
+        let error = Diagnostic::error("no-objects", "the input has no objects");
+        let help = "give namespaces, pods, nodes or policies, in .yaml, .yml or .json files";
+        return Err(reporter.refuse(error.with_help(help)));
+    }
+    let cidrs = [cluster.pod_cidrs(), &input.pod_cidrs].concat();
+    cluster.set_pod_cidrs(cidrs);
+    Ok(cluster)
+}
+
+/// The name and bytes of a ports, layout or `.expect` file.
+pub fn file(path: &Path, reporter: &mut Reporter) -> Result<(String, Vec<u8>), Refusal> {
+    let (name, mut bytes) = (name(path), Vec::new());
+    let cause = match open(path).and_then(|file| file.take(SMALL_FILE + 1).read_to_end(&mut bytes))
+    {
+        Ok(size) if size as u64 <= SMALL_FILE => {
+            reporter.remember(&name, 1, bytes.clone());
+            return Ok((name, bytes));
+        }
+        Ok(_) => format!("it is larger than the limit of {SMALL_FILE} bytes"),
+        Err(error) => error.to_string(),
+    };
+    Err(reporter.refuse(Diagnostic::error("io", format!("cannot read {name}: {cause}"))))
+}
+
+fn name(path: &Path) -> String {
+    if is_stdin(path) { STDIN.to_owned() } else { path.to_string_lossy().into_owned() }
+}
+
+fn open(path: &Path) -> io::Result<Box<dyn Read>> {
+    Ok(if is_stdin(path) { Box::new(io::stdin()) } else { Box::new(File::open(path)?) })
+}
+
+/// Keeps a copy of what is read.
+pub struct Tee<R> {
+    pub stream: R,
+    pub copy: Vec<u8>,
+}
+
+impl<R: Read> Read for Tee<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.stream.read(buffer)?;
+        self.copy.extend_from_slice(&buffer[..length]);
+        Ok(length)
+    }
+}

@@ -1,0 +1,287 @@
+//! Keeps a cluster's attachments in step with a node's ports.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+use std::net::IpAddr;
+
+use super::Ports;
+use super::numbers::{self, Numbers};
+use crate::read::WatchChange;
+use crate::{
+    Attachment, Cluster, DEFAULT_NETWORK, Diagnostic, Gateway, Kind, Object, ObjectKey, Pod,
+    SwitchPort,
+};
+
+/// Gives the pods of one node their [`Ports`], at first and as the cluster changes.
+///
+/// It adds attachments of its own, whose names no Kubernetes object can have. A port in one of the
+/// cluster's own attachments wins over a listed or automatic one on the same network.
+#[derive(Debug)]
+pub struct Wiring {
+    node: String,
+    automatic: bool,
+    gateways: Vec<IpAddr>,
+    pods: BTreeMap<ObjectKey, Interfaces>,
+    numbers: Numbers,
+}
+
+/// What a change to the cluster comes to, once ports are counted.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Rewiring {
+    /// The changes to make, together, in place of the one that was given.
+    pub changes: Vec<WatchChange>,
+    /// The attachments that got an automatic port, or whose MAC address followed a new address.
+    pub numbered: Vec<Attachment>,
+    /// Whether the change concerns a pod that is or was on this node.
+    pub local: bool,
+}
+
+/// What is known of one pod's interfaces.
+#[derive(Debug, Default)]
+struct Interfaces {
+    /// The entries of the ports file. One without addresses goes first, to get the pod's.
+    listed: Vec<Attachment>,
+    /// The cluster's own attachments, by name.
+    supplied: BTreeMap<String, Attachment>,
+    /// The numbers that are held for `supplied`.
+    reserved: Vec<u16>,
+    /// The automatic ports, by network.
+    numbered: BTreeMap<String, Attachment>,
+    /// How many attachments of ours the cluster has.
+    derived: usize,
+}
+
+impl Wiring {
+    /// Adds the attachments and gateway addresses of `ports` to `cluster`, numbering pods by
+    /// namespace and then name. Warns of each listed port whose pod does not run on `node`.
+    pub fn new(ports: Ports, node: &str, cluster: &mut Cluster) -> (Self, Vec<Diagnostic>) {
+        let Ports { uplink_and_host, gateways, pods: mut listed, automatic } = ports;
+        let (pods, numbers) = Default::default();
+        let mut wiring = Self { node: node.to_owned(), automatic, gateways, pods, numbers };
+        for ofport in uplink_and_host.into_iter().flat_map(<[u16; 2]>::from) {
+            wiring.numbers.hold(ofport);
+        }
+        let warnings = listed.iter().filter_map(|entry| stray(entry, node, cluster)).collect();
+        listed.sort_by_key(|entry| !entry.addresses.is_empty());
+        for entry in listed {
+            wiring.pods.entry(pod_of(&entry)).or_default().listed.push(entry);
+        }
+        cluster.attachments().for_each(|attachment| wiring.supply(attachment));
+        for pod in cluster.pods().filter(|pod| runs_on(pod, node)) {
+            wiring.pods.entry(key_of(pod)).or_default();
+        }
+
+        // All numbers that are spoken for must be held before the first is given out.
+        for (key, interfaces) in &mut wiring.pods {
+            interfaces.reserve(find(cluster, key), node, &mut wiring.numbers);
+        }
+        let mut rewiring = Rewiring::default();
+        for key in Vec::from_iter(wiring.pods.keys().cloned()) {
+            wiring.rewire(&key, find(cluster, &key), &mut rewiring);
+        }
+        if !wiring.gateways.is_empty() {
+            let own = cluster.gateways().find(|gateway| gateway.node == node).cloned();
+            rewiring.changes.push(wiring.gateway(own));
+        }
+        for change in rewiring.changes {
+            match change {
+                WatchChange::Put(object) => cluster.insert(object),
+                WatchChange::Delete(key) => cluster.remove(&key),
+            };
+        }
+        (wiring, warnings)
+    }
+
+    /// Takes note of a change that is about to be made to `cluster`. No pod is ever renumbered.
+    pub fn follow(&mut self, change: WatchChange, cluster: &Cluster) -> Rewiring {
+        let mut rewiring = Rewiring::default();
+        let (key, new) = match &change {
+            WatchChange::Put(object) => (object.key(), Some(object)),
+            WatchChange::Delete(key) => (key.clone(), None),
+        };
+        match key.kind {
+            Kind::Pod => {
+                rewiring.local = find(cluster, &key).is_some_and(|old| runs_on(old, &self.node));
+                self.rewire(&key, new.and_then(as_pod), &mut rewiring);
+            }
+            Kind::PodAttachment => {
+                let mut pods = BTreeSet::new();
+                if let Some(Object::Attachment(old)) = cluster.get(&key) {
+                    self.pods.entry(pod_of(old)).or_default().supplied.remove(&old.name);
+                    pods.insert(pod_of(old));
+                }
+                if let Some(Object::Attachment(new)) = new {
+                    self.supply(new);
+                    pods.insert(pod_of(new));
+                }
+                pods.iter().for_each(|pod| self.rewire(pod, find(cluster, pod), &mut rewiring));
+            }
+            Kind::NodeGateway if key.name == self.node && !self.gateways.is_empty() => {
+                let own = match change {
+                    WatchChange::Put(Object::Gateway(own)) => Some(own),
+                    _ => None,
+                };
+                return Rewiring { changes: vec![self.gateway(own)], ..rewiring };
+            }
+            _ => {}
+        }
+        rewiring.changes.insert(0, change);
+        rewiring
+    }
+
+    /// The attachments that have an automatic port now, by namespace and then pod.
+    pub fn numbered(&self) -> impl Iterator<Item = &Attachment> {
+        self.pods.values().flat_map(|interfaces| interfaces.numbered.values())
+    }
+
+    fn supply(&mut self, attachment: &Attachment) {
+        let supplied = &mut self.pods.entry(pod_of(attachment)).or_default().supplied;
+        supplied.insert(attachment.name.clone(), attachment.clone());
+    }
+
+    fn gateway(&self, own: Option<Gateway>) -> WatchChange {
+        let mut gateway = own.unwrap_or_else(|| Gateway::new(&self.node, []));
+        gateway.addresses.extend(&self.gateways);
+        WatchChange::Put(gateway.into())
+    }
+
+    /// Brings our attachments of one pod up to date.
+    fn rewire(&mut self, key: &ObjectKey, pod: Option<&Pod>, rewiring: &mut Rewiring) {
+        let local = pod.filter(|pod| runs_on(pod, &self.node));
+        rewiring.local |= local.is_some();
+        let mut interfaces = self.pods.remove(key).unwrap_or_default();
+        interfaces.reserve(pod, &self.node, &mut self.numbers);
+        let mut derived = interfaces.listed();
+        if self.automatic {
+            interfaces.number(local, &mut self.numbers, &mut rewiring.numbered);
+            derived.extend(interfaces.numbered.values().cloned());
+        }
+
+        // The tilde sorts last, so the pod's status addresses go to a supplied port first.
+        let name = |index| format!("~{}/{index}", key.name);
+        for index in derived.len()..mem::replace(&mut interfaces.derived, derived.len()) {
+            let (kind, namespace) = (Kind::PodAttachment, key.namespace.clone());
+            let gone = ObjectKey { kind, namespace, name: name(index) };
+            rewiring.changes.push(WatchChange::Delete(gone));
+        }
+        for (index, attachment) in derived.into_iter().enumerate() {
+            let attachment = Attachment { name: name(index), ..attachment };
+            rewiring.changes.push(WatchChange::Put(attachment.into()));
+        }
+        if interfaces.derived > 0 || !interfaces.supplied.is_empty() {
+            self.pods.insert(key.clone(), interfaces);
+        }
+    }
+}
+
+impl Interfaces {
+    /// Holds the supplied port numbers, unless they are known to be of no use on this node.
+    fn reserve(&mut self, pod: Option<&Pod>, node: &str, numbers: &mut Numbers) {
+        self.reserved.drain(..).for_each(|ofport| numbers.release(ofport));
+        if pod.is_none_or(|pod| runs_on(pod, node)) {
+            self.reserved.extend(self.supplied.values().filter_map(|a| Some(a.port?.ofport)));
+            self.reserved.iter().for_each(|&ofport| numbers.hold(ofport));
+        }
+    }
+
+    fn supplied_on(&self, network: &str) -> impl Iterator<Item = &Attachment> {
+        self.supplied.values().filter(move |attachment| attachment.network == network)
+    }
+
+    fn supplied_port(&self, network: &str) -> Option<SwitchPort> {
+        self.supplied_on(network).find_map(|attachment| attachment.port)
+    }
+
+    /// The supplied addresses that are behind no port.
+    fn loose_addresses(&self, network: &str) -> impl Iterator<Item = IpAddr> {
+        let loose = self.supplied_on(network).filter(|attachment| attachment.port.is_none());
+        loose.flat_map(|attachment| attachment.addresses.iter().copied())
+    }
+
+    /// The attachments that the ports file stands for.
+    fn listed(&self) -> Vec<Attachment> {
+        let (mut attachments, mut networks) = (self.listed.clone(), BTreeSet::new());
+        let listed = |address: &IpAddr, network: &str| {
+            self.listed.iter().any(|e| e.network == network && e.addresses.contains(address))
+        };
+        for Attachment { network, port, addresses, .. } in &mut attachments {
+            if networks.insert(network.clone()) {
+                *port = self.supplied_port(network).or(*port);
+                addresses.extend(self.loose_addresses(network).filter(|ip| !listed(ip, network)));
+            }
+        }
+        attachments
+    }
+
+    /// Gives a local pod a port on each network where it has none, and takes back any others.
+    fn number(&mut self, local: Option<&Pod>, numbers: &mut Numbers, news: &mut Vec<Attachment>) {
+        let mut old = mem::take(&mut self.numbered);
+        let supplied = self.supplied.values().map(|attachment| attachment.network.clone());
+        let others = BTreeSet::from_iter(supplied.filter(|network| network != DEFAULT_NETWORK));
+        for network in [DEFAULT_NETWORK.to_owned()].into_iter().chain(others) {
+            let Some(pod) = local.filter(|_| self.supplied_port(&network).is_none()) else {
+                continue;
+            };
+            let addresses = Vec::from_iter(self.loose_addresses(&network));
+            let status = if network == DEFAULT_NETWORK { &pod.addresses[..] } else { &[] };
+            let all = [status, &addresses].concat();
+            let (before, mac) =
+                (old.remove(&network).and_then(|old| old.port), numbers::mac(pod, &network, &all));
+            // A pod gets its number with its first address, and keeps it between addresses.
+            let port = match before {
+                _ if all.is_empty() => before,
+                Some(port) => Some(SwitchPort { mac, ..port }),
+                None => numbers.take().map(|ofport| SwitchPort { ofport, mac }),
+            };
+            if port.is_none() {
+                continue;
+            }
+            let named = Attachment::new(&pod.namespace, &pod.name);
+            let attachment = Attachment { network, addresses, port, ..named };
+            news.extend((port != before).then(|| attachment.clone()));
+            self.numbered.insert(attachment.network.clone(), attachment);
+        }
+        old.into_values().filter_map(|old| old.port).for_each(|port| numbers.release(port.ofport));
+    }
+}
+
+/// The warning for a listed port that no pod on `node` is behind.
+fn stray(entry: &Attachment, node: &str, cluster: &Cluster) -> Option<Diagnostic> {
+    let key = pod_of(entry);
+    let cause = match find(cluster, &key) {
+        None => "there is no such pod".to_owned(),
+        Some(pod) if pod.host_network => "the pod is on the host's network".to_owned(),
+        Some(pod) if pod.finished => "the pod has finished".to_owned(),
+        Some(pod) if runs_on(pod, node) || entry.port.is_none() => return None,
+        Some(_) => format!("the pod is not on the node {node:?}"),
+    };
+    let message = match entry.port {
+        Some(port) => format!("{cause}, so port {} gets nothing in or out", port.ofport),
+        None => format!("{cause}, so these addresses count for nothing"),
+    };
+    Some(Diagnostic::warning("port-without-pod", message).about(key, &entry.source))
+}
+
+fn runs_on(pod: &Pod, node: &str) -> bool {
+    pod.node.as_deref() == Some(node) && !pod.host_network && !pod.finished
+}
+
+fn key_of(pod: &Pod) -> ObjectKey {
+    ObjectKey::namespaced(Kind::Pod, &pod.namespace, &pod.name)
+}
+
+fn pod_of(attachment: &Attachment) -> ObjectKey {
+    ObjectKey::namespaced(Kind::Pod, &attachment.namespace, &attachment.pod)
+}
+
+fn find<'a>(cluster: &'a Cluster, key: &ObjectKey) -> Option<&'a Pod> {
+    cluster.get(key).and_then(as_pod)
+}
+
+fn as_pod(object: &Object) -> Option<&Pod> {
+    match object {
+        Object::Pod(pod) => Some(pod),
+        _ => None,
+    }
+}
