@@ -58,6 +58,12 @@ impl Fields {
             });
             let users = field.users.entry(value.cloned()).or_default();
             if let Some(value) = value.filter(|_| users.is_empty()) {
+                // At once, or a batch of values would crowd into the old width and push each other.
+                let bits = width(&key, field.ids.len() + 1);
+                if bits > field.ids.bits() {
+                    field.ids.resize(bits);
+                    self.laid_out_in = None;
+                }
                 field.ids.insert(value.digest(), value.clone());
                 self.touched.insert(key);
             }
