@@ -1,6 +1,7 @@
 //! The evaluator against verdicts worked out from docs/policy.md.
 
 mod addresses;
+mod examples;
 mod expect;
 mod peers;
 mod tenancy;
