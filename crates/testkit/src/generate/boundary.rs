@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use tenantflow_model::evaluate::{Connection, Evaluator, Service};
+use tenantflow_model::evaluate::{Connection, Evaluator, Outcome, Service, SideVerdict};
 use tenantflow_model::{
     Cidr, Cluster, ClusterPeer, DEFAULT_NETWORK, Family, NetworkPeer, OneOf, PortMatch, Protocol,
     Side,
@@ -11,11 +11,13 @@ use tenantflow_model::{
 
 use super::Dice;
 
+const OVERDRAW: usize = 8;
 const GRE: Service = Service::Other(47);
 
 /// The unicast addresses and the services at which a cluster's verdicts may change.
 #[derive(Debug)]
-pub struct Boundaries {
+pub struct Boundaries<'a> {
+    evaluator: Evaluator<'a>,
     /// The network and address of each pod on the node.
     local: Vec<(String, IpAddr)>,
     /// The addresses that pods hold.
@@ -25,9 +27,9 @@ pub struct Boundaries {
     ports: Vec<Service>,
 }
 
-impl Boundaries {
+impl<'a> Boundaries<'a> {
     /// The boundaries of `cluster`, for the connections that have a pod of `node` at one end.
-    pub fn new(cluster: &Cluster, node: &str) -> Self {
+    pub fn new(cluster: &'a Cluster, node: &str) -> Self {
         let status = cluster.pods().map(|pod| (DEFAULT_NETWORK, &pod.addresses));
         let attached = cluster.attachments().map(|it| (it.network.as_str(), &it.addresses));
         let claimed: BTreeSet<(&str, IpAddr)> = status
@@ -56,16 +58,43 @@ impl Boundaries {
         for address in all.into_iter().filter(|&address| is_unicast(address)) {
             addresses.entry(Family::of(address)).or_default().push(address);
         }
-        Self { local, pods, addresses, ports: port_edges(cluster, &ports) }
+        Self { evaluator, local, pods, addresses, ports: port_edges(cluster, &ports) }
     }
 
-    /// `count` of the connections, half of them between pods; none if the node has no pod.
+    /// `count` of the connections, or none if the node has no pod.
+    ///
+    /// They take as many different paths through policy as a larger draw finds. Left to chance,
+    /// most would match no rule or the broadest one.
     pub fn sample(&self, dice: &mut Dice, count: usize) -> Vec<Connection> {
-        let count = if self.local.is_empty() { 0 } else { count };
-        (0..count).map(|_| self.connection(dice)).collect()
+        if self.local.is_empty() {
+            return Vec::new();
+        }
+        let mut seen = BTreeMap::<_, usize>::new();
+        let mut drawn = Vec::new();
+        for _ in 0..count * OVERDRAW {
+            let (connection, side) = self.connection(dice);
+            let repeats = seen.entry(self.path(&connection, side)).or_default();
+            *repeats += 1;
+            drawn.push((*repeats, connection));
+        }
+        drawn.sort_by_key(|&(repeats, _)| repeats);
+        drawn.into_iter().take(count).map(|(_, connection)| connection).collect()
     }
 
-    fn connection(&self, dice: &mut Dice) -> Connection {
+    /// What tells one way through `side` from another.
+    fn path(&self, connection: &Connection, side: Side) -> String {
+        match self.evaluator.evaluate(connection).side(side) {
+            SideVerdict::Exempt(why) => why.to_string(),
+            judged => {
+                let rules = Vec::from_iter(judged.decided_by().iter().map(ToString::to_string));
+                let passed = judged.steps().iter().any(|it| matches!(it.outcome, Outcome::Pass(_)));
+                format!("{side} {passed} {}", rules.concat())
+            }
+        }
+    }
+
+    /// A connection, and the side that is a local pod's.
+    fn connection(&self, dice: &mut Dice) -> (Connection, Side) {
         let (network, own) = dice.pick(&self.local);
         let family = Family::of(own);
         let peer = if dice.one_in(2) {
@@ -78,8 +107,9 @@ impl Boundaries {
             15 => GRE,
             _ => dice.pick(&self.ports),
         };
-        let (client, server) = if dice.one_in(2) { (own, peer) } else { (peer, own) };
-        Connection::new(client, server, service).on(network)
+        let side = dice.pick(&Side::ALL);
+        let (client, server) = if side == Side::Egress { (own, peer) } else { (peer, own) };
+        (Connection::new(client, server, service).on(network), side)
     }
 }
 

@@ -3,6 +3,8 @@
 //! Every generator draws from [`Dice`], so the same code serves a seed, proptest and a fuzzer.
 
 mod boundary;
+mod check;
+mod config;
 mod dice;
 mod inventory;
 mod layout;
@@ -10,10 +12,12 @@ mod policy;
 mod words;
 
 use proptest::collection::vec;
-use proptest::prelude::{Strategy, any};
+use proptest::prelude::{Strategy, any, prop_oneof};
 use tenantflow_model::{Cluster, Object};
 
 pub use boundary::Boundaries;
+pub use check::{Mismatch, check};
+pub use config::{HOST_PORT, UPLINK, compile, config};
 pub use dice::Dice;
 pub use inventory::pod_cidrs;
 pub use layout::layout;
@@ -22,6 +26,8 @@ pub use words::{NODES, SECONDARY_NETWORKS};
 
 const MOST_PODS: usize = 14;
 const MOST_POLICIES: usize = 12;
+/// One cluster in four may have this many, whose selectors outgrow a small layout's registers.
+const CROWD_OF_POLICIES: usize = 40;
 
 /// The cluster of `seed`. Most of its pods are on the first of [`NODES`].
 ///
@@ -34,14 +40,16 @@ pub fn cluster(seed: u64) -> Cluster {
 pub fn draw_cluster(dice: &mut Dice) -> Cluster {
     let mut cluster = surroundings(dice);
     cluster.extend(dice.several(4, MOST_PODS, inventory::pod).into_iter().flatten());
-    cluster.extend(dice.several(1, MOST_POLICIES, policy));
+    let most = if dice.one_in(4) { CROWD_OF_POLICIES } else { MOST_POLICIES };
+    cluster.extend(dice.several(1, most, policy));
     cluster
 }
 
 /// Clusters like those of [`cluster`], which shrink by losing pods and policies.
 pub fn clusters() -> impl Strategy<Value = Cluster> {
-    let pods = vec(drawn(inventory::pod), 1..=MOST_PODS);
-    let policies = vec(drawn(policy), 0..=MOST_POLICIES);
+    let pods = vec(drawn(inventory::pod), 2..=MOST_PODS);
+    let up_to = |most| vec(drawn(policy), 1..=most);
+    let policies = prop_oneof![3 => up_to(MOST_POLICIES), 1 => up_to(CROWD_OF_POLICIES)];
     (drawn(surroundings), pods, policies).prop_map(|(mut cluster, pods, policies)| {
         cluster.extend(pods.into_iter().flatten().chain(policies));
         cluster

@@ -1,0 +1,114 @@
+//! The packets of a connection.
+
+use std::net::IpAddr;
+
+use tenantflow_analyze::{Interpreter, Packet, Trace, Tracking};
+use tenantflow_compile::flow::Field;
+use tenantflow_model::evaluate::{Connection, Service};
+use tenantflow_model::{Family, Protocol, Side};
+
+use super::Mismatch;
+
+/// Inside some generated ranges and outside others, so that judging the wrong port shows.
+const CLIENT_PORT: u16 = 8000;
+
+/// One packet of a connection, with the tracker's answer for it.
+#[derive(Debug, Clone)]
+pub(super) struct Probe<'a> {
+    pub(super) connection: &'a Connection,
+    /// The side of the end that the packet goes to.
+    pub(super) receiver: Side,
+    pub(super) source: IpAddr,
+    pub(super) packet: Packet,
+    pub(super) tracking: Tracking,
+}
+
+impl<'a> Probe<'a> {
+    pub(super) fn first(connection: &'a Connection) -> Self {
+        Self::data(connection, Side::Ingress, Tracking::New)
+    }
+
+    /// The packets other than the first that the connection's own ends send.
+    pub(super) fn others(connection: &'a Connection) -> Vec<Self> {
+        let mut probes = vec![
+            Self::data(connection, Side::Ingress, Tracking::Established),
+            Self::data(connection, Side::Egress, Tracking::Reply),
+            Self::data(connection, Side::Ingress, Tracking::Invalid),
+            Self::error(connection, connection.server, Side::Egress),
+            Self::error(connection, connection.client, Side::Ingress),
+        ];
+        if matches!(connection.service, Service::Port(Protocol::Udp, _)) {
+            let whole = [Self::first(connection), probes[1].clone()];
+            probes.extend(whole.map(|it| it.changed(|it| it.with(Field::IpFrag, Field::FRAGMENT))));
+        }
+        probes
+    }
+
+    /// An ICMP error about the connection, from `source`.
+    pub(super) fn error(connection: &'a Connection, source: IpAddr, receiver: Side) -> Self {
+        let family = Family::of(source);
+        let (port_unreachable, code) = if family == Family::V4 { (3, 3) } else { (1, 4) };
+        let packet = ip(source, end(connection, receiver), Service::icmp(family));
+        let tracking = match receiver {
+            Side::Egress => Tracking::RelatedToClient(connection.clone()),
+            Side::Ingress => Tracking::RelatedToServer(connection.clone()),
+        };
+        let packet = packet.with_ports(port_unreachable, code);
+        Self { connection, receiver, source, packet, tracking }
+    }
+
+    fn data(connection: &'a Connection, receiver: Side, tracking: Tracking) -> Self {
+        let source = end(connection, opposite(receiver));
+        let (from, to) = match (connection.service, receiver) {
+            (Service::Port(_, port), Side::Ingress) => (CLIENT_PORT, port),
+            (Service::Port(_, port), Side::Egress) => (port, CLIENT_PORT),
+            // Echo requests. An echo reply of ICMP for IPv4 has the type 0.
+            (Service::Other(1), Side::Ingress) => (8, 0),
+            (Service::Other(58), Side::Ingress) => (128, 0),
+            (Service::Other(58), Side::Egress) => (129, 0),
+            (Service::Other(_), _) => (0, 0),
+        };
+        let packet = ip(source, end(connection, receiver), connection.service).with_ports(from, to);
+        Self { connection, receiver, source, packet, tracking }
+    }
+
+    pub(super) fn changed(self, change: impl FnOnce(Packet) -> Packet) -> Self {
+        Self { packet: change(self.packet), ..self }
+    }
+
+    pub(super) fn sender(&self) -> Side {
+        opposite(self.receiver)
+    }
+
+    pub(super) fn destination(&self) -> IpAddr {
+        end(self.connection, self.receiver)
+    }
+
+    pub(super) fn run<'f>(
+        &self,
+        flows: &Interpreter<'f>,
+        table: u8,
+    ) -> Result<Trace<'f>, Mismatch> {
+        let result = flows.run(table, self.packet.clone(), &self.tracking);
+        result.map_err(|error| Mismatch::new(self, &Trace::default(), error))
+    }
+}
+
+/// The address whose side `side` is.
+pub(super) fn end(connection: &Connection, side: Side) -> IpAddr {
+    match side {
+        Side::Egress => connection.client,
+        Side::Ingress => connection.server,
+    }
+}
+
+fn opposite(side: Side) -> Side {
+    match side {
+        Side::Egress => Side::Ingress,
+        Side::Ingress => Side::Egress,
+    }
+}
+
+fn ip(source: IpAddr, destination: IpAddr, service: Service) -> Packet {
+    Packet::ip(source, destination, service.protocol_number()).expect("a connection has one family")
+}

@@ -1,0 +1,183 @@
+//! The stage alone: the right exit, the right rule there, and the host's fields untouched.
+
+use tenantflow_analyze::{Exit, Interpreter, Packet, Trace, Tracking};
+use tenantflow_compile::flow::{Field, Register, Term, Zone};
+use tenantflow_compile::{Compiler, Conntrack, Layout, Passage, Passages};
+use tenantflow_model::evaluate::Connection;
+use tenantflow_model::{DEFAULT_NETWORK, RuleOrigin, Side};
+
+use super::Mismatch;
+use super::oracle::{Expected, Oracle};
+use super::probe::Probe;
+
+pub(super) struct Stage<'a> {
+    compiler: &'a Compiler,
+    oracle: &'a Oracle<'a>,
+    layout: &'a Layout,
+    /// In order, each with the flows as far as its exits.
+    passages: Vec<(Passage, Interpreter<'a>)>,
+}
+
+impl<'a> Stage<'a> {
+    pub(super) fn new(compiler: &'a Compiler, oracle: &'a Oracle, layout: &'a Layout) -> Self {
+        let passages = match layout.passages {
+            Passages::Both(both) => vec![both],
+            Passages::PerSide { egress, ingress } => vec![egress, ingress],
+            other => panic!("the check does not know {other:?}"),
+        };
+        let with_flows = |passage: Passage| {
+            let exits = layout.deny.into_iter().chain([passage.accept]);
+            (passage, Interpreter::new(compiler.flows()).with_exits(exits))
+        };
+        Self { compiler, oracle, layout, passages: passages.into_iter().map(with_flows).collect() }
+    }
+
+    pub(super) fn check(&self, connection: &Connection) -> Result<Option<bool>, Mismatch> {
+        let network = match &self.layout.networks {
+            Some(it) => {
+                it.ids.get(&connection.network).map(|&id| Some(Term::new(it.field, id.into())))
+            }
+            None => (connection.network == DEFAULT_NETWORK).then_some(None),
+        };
+        let Some(network) = network else { return Ok(None) };
+        let expected = self.oracle.expect(connection);
+        let send = |probe: Probe, marked| {
+            // Replies to the node carry no mark, but they follow their connection.
+            let exempting =
+                self.layout.host_origin.is_some() && (marked || probe.receiver == Side::Egress);
+            let probe = probe.changed(|packet| self.enter(packet, network, marked));
+            self.send(probe, &expected, exempting)
+        };
+        let from_node = |probe: &Probe| self.oracle.is_node(&connection.network, probe.source);
+        for probe in Probe::others(connection) {
+            let marked = from_node(&probe);
+            send(probe, marked)?;
+        }
+        // The node's address without the mark, or the mark without the address, exempts nothing.
+        let first = Probe::first(connection);
+        let marked = from_node(&first);
+        send(first.clone(), !marked)?;
+        send(first, marked).map(Some)
+    }
+
+    /// Fills every field that the host may use, owned registers too.
+    fn enter(&self, mut packet: Packet, network: Option<Term>, marked: bool) -> Packet {
+        let fields = Register::ALL.map(Field::from).into_iter();
+        for (index, field) in (1..).zip(fields.chain([Field::Metadata, Field::PktMark])) {
+            packet = packet.with(field, index * 0x9e37_79b9_7f4a_7c15);
+        }
+        let mark = self.layout.host_origin.map(|mark| {
+            let flipped = if marked { 0 } else { 1 << mark.mask.trailing_zeros() };
+            Term::masked(mark.field, mark.value ^ flipped, mark.mask)
+        });
+        network.into_iter().chain(mark).fold(packet.with(Field::InPort, 77), Packet::with_term)
+    }
+
+    /// Returns whether the last passage accepts the packet.
+    fn send(
+        &self,
+        mut probe: Probe,
+        expected: &Expected,
+        exempting: bool,
+    ) -> Result<bool, Mismatch> {
+        let valid = probe.tracking != Tracking::Invalid;
+        let allowed = valid && expected.denials(&Side::ALL, exempting).is_empty();
+        let ends = [probe.sender(), probe.receiver];
+        let mut committed = false;
+        for ((passage, flows), sides) in
+            self.passages.iter().zip(ends.chunks(2 / self.passages.len()))
+        {
+            if self.layout.conntrack == Conntrack::Host {
+                probe.packet = probe.packet.tracked(&probe.tracking);
+            }
+            let mut trace = probe.run(flows, passage.entry)?;
+            let denials = expected.denials(sides, exempting);
+            let accepted = valid && denials.is_empty();
+            let exit = if accepted { Some(passage.accept) } else { self.layout.deny };
+            // To commit a known connection again opens nothing, whatever the next passage says.
+            let may_commit = accepted && (allowed || probe.tracking != Tracking::New);
+            let findings = self
+                .check_exit(&probe.packet, &trace, exit, if valid { &denials } else { &[] })
+                .and_then(|()| self.check_conntrack(&probe.packet, &trace, may_commit));
+            findings.map_err(|cause| Mismatch::new(&probe, &trace, cause))?;
+            if !accepted {
+                return Ok(false);
+            }
+            // A host need not send a packet through the passage of an end that is not local.
+            committed |=
+                !trace.commits.is_empty() && sides.iter().any(|it| expected.local.contains(it));
+            probe.packet = trace.exits.remove(0).packet;
+        }
+        let tracks = self.layout.conntrack != Conntrack::Host;
+        if tracks && probe.tracking == Tracking::New && !expected.local.is_empty() && !committed {
+            return Err(Mismatch::new(
+                &probe,
+                &Trace::default(),
+                "it is accepted, but not committed",
+            ));
+        }
+        Ok(true)
+    }
+
+    fn check_exit(
+        &self,
+        entered: &Packet,
+        trace: &Trace,
+        wanted: Option<u8>,
+        denials: &[&RuleOrigin],
+    ) -> Result<(), String> {
+        let tables: Vec<u8> = trace.exits.iter().map(|exit| exit.table).collect();
+        if tables != wanted.as_slice() || !trace.outputs.is_empty() {
+            let why = Expected::describe(denials);
+            return Err(format!("it reaches tables {tables:?}, not {wanted:?}; {why} denies it"));
+        }
+        let Some(Exit { packet, stack, .. }) = trace.exits.first() else { return Ok(()) };
+        if *stack != 0 {
+            return Err(format!("{stack} values are left on the stack"));
+        }
+
+        let mut owned = self.layout.owned.iter().copied();
+        let mut restored = owned.clone().fold(entered.clone(), |it, register| it.with(register, 0));
+        if let Some(lowest) = owned.next().filter(|_| !denials.is_empty()) {
+            let cookie = packet.get(lowest);
+            let named = self.compiler.rule(cookie as u64);
+            if !named.as_ref().is_some_and(|named| denials.contains(&named)) {
+                let named = Expected::describe(&Vec::from_iter(&named));
+                return Err(format!("the exit names {named}, not {}", Expected::describe(denials)));
+            }
+            restored = restored.with(lowest, cookie);
+        }
+        let comparable = |packet: &Packet| match self.layout.conntrack {
+            Conntrack::Host => packet.clone(),
+            // The stage's own tracking overwrites the `ct_*` fields.
+            _ => packet.clone().tracked(&Tracking::Invalid),
+        };
+        if comparable(packet) != comparable(&restored) {
+            return Err(format!("it leaves as {packet}, not as {restored}"));
+        }
+        Ok(())
+    }
+
+    fn check_conntrack(
+        &self,
+        entered: &Packet,
+        trace: &Trace,
+        may_commit: bool,
+    ) -> Result<(), String> {
+        let zone = match self.layout.conntrack {
+            Conntrack::Stage(Zone::Fixed(zone)) => Some(zone),
+            Conntrack::Stage(Zone::Field(subfield)) => Some(entered.get(subfield) as u16),
+            _ => None,
+        };
+        if trace.tracked != zone.as_slice() || trace.commits.iter().any(|&it| Some(it) != zone) {
+            let Trace { tracked, commits, .. } = trace;
+            return Err(format!(
+                "it is tracked in {tracked:?} and committed in {commits:?}, not {zone:?}"
+            ));
+        }
+        if !may_commit && !trace.commits.is_empty() {
+            return Err("it is denied, but committed".to_owned());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,148 @@
+//! The standalone pipeline: the right port or none, and no commit of what is denied.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use tenantflow_analyze::{Interpreter, Trace, Tracking};
+use tenantflow_compile::Compiler;
+use tenantflow_compile::flow::{Field, Term};
+use tenantflow_model::evaluate::Connection;
+use tenantflow_model::{Attachment, Cluster, DEFAULT_NETWORK, Family, Mac, Side};
+
+use super::Mismatch;
+use super::oracle::{Expected, Oracle};
+use super::probe::{Probe, end};
+use crate::generate::boundary::outsider;
+
+const ROUTER_MAC: Mac = Mac([2, 0, 0, 0, 0, 1]);
+
+pub(super) struct Standalone<'a> {
+    cluster: &'a Cluster,
+    oracle: &'a Oracle<'a>,
+    flows: Interpreter<'a>,
+    uplink: u16,
+    host: u16,
+    /// The network that each conntrack zone has served.
+    zones: BTreeMap<u16, String>,
+}
+
+/// Where an address is, seen from the switch.
+#[derive(Clone, Copy, PartialEq)]
+struct Place {
+    port: u16,
+    /// A local pod's.
+    mac: Option<Mac>,
+}
+
+impl<'a> Standalone<'a> {
+    pub(super) fn new(compiler: &'a Compiler, oracle: &'a Oracle, uplink: u16, host: u16) -> Self {
+        let (cluster, flows) = (compiler.cluster(), Interpreter::new(compiler.flows()));
+        Self { cluster, oracle, flows, uplink, host, zones: BTreeMap::new() }
+    }
+
+    pub(super) fn check(&mut self, connection: &Connection) -> Result<Option<bool>, Mismatch> {
+        let expected = self.oracle.expect(connection);
+        for probe in Probe::others(connection) {
+            self.send(probe, &expected)?;
+        }
+        // A router on the path is outside the connection, and comes by the uplink.
+        if !expected.is_from_node() {
+            for &receiver in &expected.local {
+                let router = outsider(Family::of(connection.client));
+                self.send(Probe::error(connection, router, receiver), &expected)?;
+            }
+        }
+        self.forge(connection, &expected)?;
+        self.send(Probe::first(connection), &expected)
+    }
+
+    fn send(&mut self, probe: Probe, expected: &Expected) -> Result<Option<bool>, Mismatch> {
+        let network = &probe.connection.network;
+        let Some(from) = self.place(network, probe.source) else { return Ok(None) };
+        // Only a pod gets back what it sends.
+        let to = self.place(network, probe.destination());
+        let to = to.filter(|to| to.port != from.port || to.mac.is_some());
+        let (probe, trace) = self.run(probe, from)?;
+        let fail = |cause: String| Err(Mismatch::new(&probe, &trace, cause));
+
+        // Only the host port can bring the node's address, so the exemption always counts.
+        let denials = expected.denials(&Side::ALL, true);
+        let accepted = denials.is_empty() && probe.tracking != Tracking::Invalid;
+        let wanted = to.filter(|_| accepted);
+        let ports: Vec<u16> = trace.outputs.iter().map(|output| output.port).collect();
+        if ports != wanted.map(|to| to.port).as_slice() {
+            let (port, why) = (wanted.map(|to| to.port), Expected::describe(&denials));
+            return fail(format!("it leaves by {ports:?}, not {port:?}; {why} denies it"));
+        }
+        if let Some(mac) = wanted.and_then(|to| to.mac)
+            && trace.outputs[0].packet.get(Field::EthDst) != Term::mac(Field::EthDst, mac).value
+        {
+            return fail(format!("it does not arrive with the pod's MAC, {mac}"));
+        }
+
+        if !accepted && !trace.commits.is_empty() {
+            return fail("it is denied, but committed".to_owned());
+        }
+        if wanted.is_some() && probe.tracking == Tracking::New && trace.commits.is_empty() {
+            return fail("it opens a connection, but is not committed".to_owned());
+        }
+        if trace.commits.iter().any(|zone| !trace.tracked.contains(zone)) {
+            return fail("it is committed in another zone than it is tracked in".to_owned());
+        }
+        for &zone in &trace.tracked {
+            let owner = self.zones.entry(zone).or_insert_with(|| network.clone());
+            if owner != network {
+                return fail(format!("zone {zone} also serves the network {owner}"));
+            }
+        }
+        Ok(to.map(|_| !ports.is_empty()))
+    }
+
+    /// A local pod that is neither end sends errors about the connection, which must go nowhere.
+    fn forge(&self, connection: &Connection, expected: &Expected) -> Result<(), Mismatch> {
+        let network = &connection.network;
+        let ends = Side::ALL.map(|side| self.oracle.local_pod(network, end(connection, side)));
+        let mut addresses = self.cluster.pods().flat_map(|pod| pod.addresses.iter().copied());
+        let third = addresses.find(|&address| {
+            let pod = self.oracle.local_pod(network, address);
+            Family::of(address) == Family::of(connection.client)
+                && pod.is_some()
+                && !ends.contains(&pod)
+        });
+        let Some((source, from)) = third.and_then(|it| Some((it, self.place(network, it)?))) else {
+            return Ok(());
+        };
+        for &receiver in &expected.local {
+            let (probe, trace) = self.run(Probe::error(connection, source, receiver), from)?;
+            if !trace.outputs.is_empty() {
+                return Err(Mismatch::new(&probe, &trace, "a third pod's error is delivered"));
+            }
+        }
+        Ok(())
+    }
+
+    fn run<'p>(&self, probe: Probe<'p>, from: Place) -> Result<(Probe<'p>, Trace<'a>), Mismatch> {
+        let probe = probe.changed(|packet| {
+            packet
+                .with(Field::InPort, from.port.into())
+                .with_term(Term::mac(Field::EthSrc, from.mac.unwrap_or(ROUTER_MAC)))
+                .with_term(Term::mac(Field::EthDst, ROUTER_MAC))
+        });
+        let trace = probe.run(&self.flows, 0)?;
+        Ok((probe, trace))
+    }
+
+    fn place(&self, network: &str, address: IpAddr) -> Option<Place> {
+        let Some(pod) = self.oracle.local_pod(network, address) else {
+            let port = if self.oracle.is_node(network, address) { self.host } else { self.uplink };
+            return (network == DEFAULT_NETWORK).then_some(Place { port, mac: None });
+        };
+        let is_pods = |it: &&Attachment| {
+            it.pod == pod.name && it.namespace == pod.namespace && it.network == network
+        };
+        let attachments: Vec<_> = self.cluster.attachments().filter(is_pods).collect();
+        let listing = attachments.iter().find(|it| it.addresses.contains(&address));
+        let port = listing.or(attachments.first())?.port?;
+        Some(Place { port: port.ofport, mac: Some(port.mac) })
+    }
+}
