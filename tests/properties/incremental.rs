@@ -1,0 +1,159 @@
+//! A live compiler stays equal to a fresh one.
+
+use proptest::{prop_assert, prop_assert_eq};
+use tenantflow::compile::flow::{Delta, FlowTable};
+use tenantflow::compile::{Change, Compiler};
+use tenantflow::model::{Cluster, ClusterPolicy, Mode, Object, Subject};
+use tenantflow_testkit::generate::{self, Boundaries, Dice};
+
+use crate::runner::{Outcome, for_all};
+
+#[test]
+fn deltas_add_up_to_a_fresh_compile() {
+    let tally = for_all(100, |case, tally| {
+        let Some(mut live) = generate::compile(&case.cluster, &case.config) else { return Ok(()) };
+        let (mut switch, mut dice) = (live.flows().clone(), case.dice());
+        for _ in 0..16 {
+            let before = live.cluster().clone();
+            let most = dice.pick(&[1, 1, 8]);
+            let changes = dice.several(1, most, |dice| change(dice, &before));
+            let update = live.apply(changes.clone());
+
+            is_minimal(&update.delta, &switch)?;
+            switch.apply(&update.delta);
+            prop_assert_eq!(switch.delta_to(live.flows()), Delta::default(), "after {:?}", changes);
+            let fresh = Compiler::new(live.cluster().clone(), case.config.clone())?;
+            prop_assert_eq!(
+                switch.delta_to(fresh.flows()),
+                Delta::default(),
+                "after {:?}",
+                changes
+            );
+            prop_assert_eq!(live.diagnostics(), fresh.diagnostics());
+
+            if update.refused.is_empty() {
+                prop_assert!(
+                    live.cluster() == &changed(&before, &changes),
+                    "{:?} is lost",
+                    changes
+                );
+            } else if let [only] = &changes[..] {
+                prop_assert!(live.cluster() == &before, "{:?} is refused, but applied", only);
+            }
+            if !update.delta.is_empty() {
+                tally.note(match &changes[..] {
+                    [Change::Put(object)] => format!("put {}", object.key().kind),
+                    [Change::Remove(key)] => format!("remove {}", key.kind),
+                    [_] => "pod CIDRs".to_owned(),
+                    _ => "batch".to_owned(),
+                });
+            }
+        }
+
+        let fresh = Compiler::new(live.cluster().clone(), case.config.clone())?;
+        prop_assert_eq!(live.dump().to_string(), fresh.dump().to_string());
+        for cookie in switch.iter().map(|flow| flow.cookie()) {
+            prop_assert_eq!(live.rule(cookie), fresh.rule(cookie));
+        }
+        let connections = Boundaries::new(live.cluster(), &case.config.node).sample(&mut dice, 10);
+        generate::check(&live, &case.config, &connections)?;
+        Ok(())
+    });
+    tally.require(
+        3,
+        &[
+            "batch",
+            "pod CIDRs",
+            "put Namespace",
+            "put Node",
+            "put Pod",
+            "put PodAttachment",
+            "put NetworkPolicy",
+            "put ClusterNetworkPolicy",
+            "put TenantDefinition",
+            "remove Namespace",
+            "remove Pod",
+            "remove PodAttachment",
+            "remove NetworkPolicy",
+        ],
+    );
+}
+
+#[test]
+fn a_refused_change_leaves_the_earlier_version_and_lets_others_go_on() {
+    let tally = for_all(60, |case, tally| {
+        let Some(mut live) = generate::compile(&case.cluster, &case.config) else { return Ok(()) };
+        let mut dice = case.dice();
+        for broken in case.cluster.objects().filter_map(|it| break_readable(&case.cluster, it)) {
+            let (key, other) = (broken.key(), Change::PodCidrs(generate::pod_cidrs(&mut dice)));
+            let wanted = changed(live.cluster(), std::slice::from_ref(&other));
+            let update = live.apply([Change::Put(broken), other]);
+
+            let named: Vec<_> = update.refused.iter().map(|it| it.object.as_ref()).collect();
+            prop_assert_eq!(named, [Some(&key)]);
+            prop_assert!(live.cluster() == &wanted, "{} is not its earlier version", key);
+            let fresh = Compiler::new(wanted, case.config.clone())?;
+            prop_assert_eq!(live.flows().delta_to(fresh.flows()), Delta::default());
+            tally.note(key.kind.name());
+        }
+        Ok(())
+    });
+    tally.require(5, &["ClusterNetworkPolicy", "TenantDefinition", "ClusterDefaultPolicy"]);
+}
+
+fn change(dice: &mut Dice, cluster: &Cluster) -> Change {
+    let present: Vec<_> = cluster.objects().collect();
+    match dice.below(16) {
+        0..5 if !present.is_empty() => Change::Remove(dice.pick(&present).key()),
+        5 => Change::Remove(generate::object(dice).key()),
+        6 => Change::PodCidrs(generate::pod_cidrs(dice)),
+        _ => Change::Put(generate::object(dice)),
+    }
+}
+
+fn changed(cluster: &Cluster, changes: &[Change]) -> Cluster {
+    let mut cluster = cluster.clone();
+    for change in changes {
+        match change {
+            Change::Put(object) => drop(cluster.insert(object.clone())),
+            Change::Remove(key) => drop(cluster.remove(key)),
+            Change::PodCidrs(cidrs) => cluster.set_pod_cidrs(cidrs.iter().copied()),
+            other => unreachable!("{other:?} is not generated"),
+        }
+    }
+    cluster
+}
+
+/// An unreadable version of a cluster-scoped policy or definition that is in force.
+fn break_readable(cluster: &Cluster, object: &Object) -> Option<Object> {
+    let mut broken = object.clone();
+    match &mut broken {
+        Object::ClusterPolicy(it) if !it.unreadable && has_subject(cluster, it) => {
+            it.unreadable = true
+        }
+        Object::DefaultPolicy(it) if it.is_readable() => it.unreadable = true,
+        Object::TenantDefinition(it) if it.is_readable() && it.mode == Mode::Enforce => {
+            it.unreadable = true
+        }
+        _ => return None,
+    }
+    Some(broken)
+}
+
+fn has_subject(cluster: &Cluster, policy: &ClusterPolicy) -> bool {
+    matches!(policy.subject, Subject::Pods { .. })
+        || cluster.tenant_definition_for(policy).is_some()
+}
+
+fn is_minimal(delta: &Delta, switch: &FlowTable) -> Outcome {
+    for flow in &delta.add {
+        prop_assert!(switch.get(flow.key()) != Some(flow), "{} is already there", flow);
+    }
+    for key in &delta.delete {
+        prop_assert!(switch.get(key).is_some(), "{} is not there to delete", key);
+    }
+    let mut after = switch.clone();
+    after.apply(delta);
+    prop_assert_eq!(delta.len(), switch.delta_to(&after).len(), "a key is there twice");
+    Ok(())
+}

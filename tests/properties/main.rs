@@ -1,0 +1,9 @@
+//! Seeded properties of the compiled flows, on small clusters in which rules collide.
+//!
+//! `TENANTFLOW_CASES=100` runs a hundred times as many cases, and `TENANTFLOW_SEED=7` other ones.
+
+mod agreement;
+mod incremental;
+mod order;
+mod priority;
+mod runner;
