@@ -1,0 +1,98 @@
+//! OVN on a workload: one logical switch, with the node's pods and a way out.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::thread;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tenantflow::model::Pod;
+use tenantflow_testkit::ovn::{Ovn, insert, references};
+use tenantflow_testkit::ovs::{BRIDGE, Switch};
+use tenantflow_testkit::workload::UPLINK;
+
+use crate::acl::Policy;
+use crate::measure::{Installation, daemon_memory, flow_count, median, peak_memory};
+use crate::scene::{ROUTER, Scene, address};
+
+const OUTSIDE: &str = "outside";
+/// Lets the daemons finish with one change before the next is timed.
+const REST: Duration = Duration::from_millis(300);
+
+pub struct Baseline {
+    pub installation: Installation,
+    /// The peaks of both databases, ovn-northd and ovn-controller together, in MiB.
+    pub memory: f64,
+}
+
+/// Also returns the switch, with OVN's flows in it.
+pub fn measure(scene: &Scene) -> (Baseline, Switch) {
+    let policy = Policy::new(scene);
+    let mut ovn = Ovn::new(scene.switch());
+    let ports = plug_in(&mut ovn, scene);
+    thread::sleep(REST);
+    let time = ovn.northbound().realize(policy.operations(&ports)).as_secs_f64();
+    let flows = flow_count(ovn.switch());
+
+    let pod_times = Vec::from_iter(scene.replicas().map(|(sibling, replica)| {
+        thread::sleep(REST);
+        ovn.northbound().realize(policy.add_replica(sibling, &replica)).as_secs_f64()
+    }));
+    let pod_flows = (flow_count(ovn.switch()) - flows) / pod_times.len() as f64;
+
+    // The database takes any text as a match, and only this log tells of one that was skipped.
+    let log = ovn.switch().sandbox().log("controller");
+    assert!(!log.contains("error parsing"), "ovn-controller skipped an ACL:\n{log}");
+
+    let central = ["nb", "sb", "northd"].map(|name| daemon_memory(ovn.switch(), name));
+    let memory = central.iter().sum::<f64>() + peak_memory(ovn.controller_id());
+    let switch_memory = daemon_memory(ovn.switch(), "vswitchd");
+    let pod_time = median(pod_times);
+    let installation = Installation { flows, time, switch_memory, pod_time, pod_flows };
+    (Baseline { installation, memory }, ovn.into_switch())
+}
+
+/// The port by which packets from the uplink enter OVN's bridge.
+pub fn uplink(switch: &Switch) -> u16 {
+    ofport(switch, &format!("patch-{BRIDGE}-to-uplink"))
+}
+
+fn ofport(switch: &Switch, interface: &str) -> u16 {
+    switch.vsctl(["wait-until", "Interface", interface, "ofport>0"]);
+    switch.vsctl(["get", "Interface", interface, "ofport"]).trim().parse().expect("it is a number")
+}
+
+/// Creates and binds the logical ports, and returns the row of each pod's.
+///
+/// The uplink is a localnet port on a second bridge. OVN skips conntrack there, as it does at the
+/// router port that ovn-kubernetes has in this place, and packets are spared the router's tables.
+fn plug_in(ovn: &mut Ovn, scene: &Scene) -> BTreeMap<IpAddr, Value> {
+    let second_bridge = format!(
+        "del-port p{UPLINK} -- add-br {OUTSIDE} \
+         -- set Bridge {OUTSIDE} datapath_type=dummy fail_mode=secure \
+         -- add-port {OUTSIDE} p{UPLINK} -- set Interface p{UPLINK} type=dummy ofport_request={UPLINK} \
+         -- set Open_vSwitch . external_ids:ovn-bridge-mappings={OUTSIDE}:{OUTSIDE}"
+    );
+    ovn.switch().vsctl(second_bridge.split(' '));
+
+    let name = |pod: &Pod| format!("{}_{}", pod.namespace, pod.name);
+    let mut rows = Vec::from_iter(scene.local.iter().map(|(pod, port)| {
+        let addresses = format!("{} {}", port.mac, address(pod));
+        json!({"name": name(pod), "addresses": addresses, "port_security": addresses})
+    }));
+    rows.push(json!({
+        "name": "uplink", "type": "localnet", "addresses": ROUTER.to_string(),
+        "options": ["map", [["network_name", OUTSIDE]]],
+    }));
+    let ids = Vec::from_iter((0..rows.len()).map(|index| format!("port{index}")));
+    let ports = rows.into_iter().zip(&ids).map(|(row, id)| insert("Logical_Switch_Port", id, row));
+    let node = insert("Logical_Switch", "node", json!({"name": "node", "ports": references(&ids)}));
+    let results = ovn.northbound().transact(ports.chain([node]).collect());
+    ovn.bind(&Vec::from_iter(scene.local.iter().map(|(pod, port)| (port.ofport, name(pod)))));
+
+    let patch = ofport(ovn.switch(), &format!("patch-uplink-to-{BRIDGE}"));
+    ovn.switch().ofctl(&["add-flow", OUTSIDE, &format!("in_port={patch},actions=output:{UPLINK}")]);
+    ovn.northbound().realize(Vec::new());
+    let pods = scene.local.iter().map(|(pod, _)| address(pod));
+    pods.zip(results.into_iter().map(|mut result| result["uuid"].take())).collect()
+}

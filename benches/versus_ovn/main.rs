@@ -1,0 +1,136 @@
+//! tenantflow beside OVN, on one machine and the same workloads. `scripts/bench` runs it.
+//!
+//! Markdown goes to standard output, and progress to standard error.
+
+mod acl;
+mod baseline;
+mod first_packet;
+mod largest;
+mod machine;
+mod markdown;
+mod measure;
+mod ours;
+mod report;
+mod scene;
+mod targets;
+mod traffic;
+
+use std::process::ExitCode;
+
+use clap::builder::RangedU64ValueParser;
+use clap::{Parser, ValueEnum};
+use tenantflow_testkit::workload::{Shape, UPLINK};
+
+use crate::first_packet::Meter;
+use crate::report::{Comparison, Results};
+use crate::scene::Scene;
+use crate::traffic::{Mix, Probe};
+
+/// Measures tenantflow beside OVN. Lists are separated by commas.
+#[derive(Parser)]
+#[command(bin_name = "scripts/bench")]
+struct Options {
+    /// What to measure [default: everything]
+    #[arg(long, value_delimiter = ',')]
+    parts: Vec<Part>,
+    /// Of tenants, apps, admin, mixed and largest [default: all]
+    #[arg(long, value_delimiter = ',', value_parser = shape)]
+    shapes: Vec<Shape>,
+    /// The cluster's pods
+    #[arg(long, default_value_t = targets::PODS, value_parser = at_least(200))]
+    pods: usize,
+    /// The pods for the part `scale`
+    #[arg(long, default_value_t = targets::MANY_PODS, value_parser = at_least(200))]
+    many_pods: usize,
+    /// How often to repeat each compile, and each round of first packets
+    #[arg(long, default_value_t = 9, value_parser = at_least(1))]
+    rounds: usize,
+    /// Leave OVN out
+    #[arg(long)]
+    no_ovn: bool,
+    /// `cargo bench` passes this, and `cargo test --all-targets` does not.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    /// The time and memory of `tenantflow compile`
+    Compile,
+    /// The same for `mixed` with many pods
+    Scale,
+    /// Loading each table into a switch, adding a remote pod, and checking `largest`
+    Install,
+    /// The upcalls of a connection's first packet
+    FirstPacket,
+    /// Live changes and hard shapes: another benchmark, which scripts/bench runs last
+    Changes,
+}
+
+fn shape(name: &str) -> Result<Shape, &'static str> {
+    Shape::ALL.into_iter().find(|shape| shape.name() == name).ok_or("no shape has this name")
+}
+
+fn at_least(least: u64) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(least..)
+}
+
+impl Options {
+    fn has(&self, part: Part) -> bool {
+        self.parts.is_empty() || self.parts.contains(&part)
+    }
+}
+
+fn main() -> ExitCode {
+    if !std::env::args().any(|argument| argument == "--bench") {
+        return ExitCode::SUCCESS;
+    }
+    let options = Options::parse();
+    let mut results = Results { pods: options.pods, ..Results::default() };
+    let chosen = |shape: &Shape| options.shapes.is_empty() || options.shapes.contains(shape);
+    for shape in Shape::ALL.into_iter().filter(chosen) {
+        let scale = shape == Shape::Mixed && options.has(Part::Scale);
+        let sizes = [(options.has(Part::Compile), options.pods), (scale, options.many_pods)];
+        for (_, pods) in sizes.into_iter().filter(|&(wanted, _)| wanted) {
+            eprintln!("{}: compiling {pods} pods", shape.name());
+            results.compilations.push(ours::compile(shape, pods, options.rounds));
+        }
+        if options.has(Part::Install) || options.has(Part::FirstPacket) && shape != Shape::Largest {
+            results.comparisons.push(compare(shape, &options));
+        }
+    }
+    report::print(&results);
+    targets::print(&results);
+    machine::print(!options.no_ovn);
+    let mut checks = results.comparisons.iter().filter_map(|compared| compared.check.as_ref());
+    if checks.any(|check| check.wrong > 0) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+}
+
+/// Only one switch runs at a time.
+fn compare(shape: Shape, options: &Options) -> Comparison {
+    let scene = Scene::new(shape, options.pods);
+    let first_packets = |switch, uplink, allowed: fn(&Probe) -> bool| {
+        options.has(Part::FirstPacket).then(|| {
+            let mut meter = Meter::new(&scene, switch, uplink);
+            Mix::ALL.map(|mix| meter.cost(&traffic::probes(&scene, mix), allowed, options.rounds))
+        })
+    };
+    eprintln!("{}: tenantflow in a switch", shape.name());
+    let (ours, mut switch) = ours::install(&scene);
+    let mut comparison =
+        Comparison { shape, ours, ovn: None, our_packets: None, ovn_packets: None, check: None };
+    // OVN has too few priorities for this one.
+    if shape == Shape::Largest {
+        comparison.check = Some(largest::check(&scene, &mut switch));
+        return comparison;
+    }
+    comparison.our_packets = first_packets(switch, UPLINK, |probe| probe.allowed);
+    if !options.no_ovn {
+        eprintln!("{}: OVN", shape.name());
+        let (ovn, switch) = baseline::measure(&scene);
+        comparison.ovn = Some(ovn);
+        let uplink = baseline::uplink(&switch);
+        comparison.ovn_packets = first_packets(switch, uplink, |probe| probe.allowed_by_ovn);
+    }
+    comparison
+}

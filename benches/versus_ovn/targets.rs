@@ -1,0 +1,96 @@
+//! The project's targets, and whether this run meets them. What it did not measure has no row.
+
+use tenantflow_testkit::workload::Shape;
+
+use crate::markdown::{count, memory, table, time};
+use crate::report::{Comparison, Results, name};
+use crate::traffic::Mix;
+
+/// The sizes for which the targets are set.
+pub const PODS: usize = 10_000;
+pub const MANY_PODS: usize = 150_000;
+
+#[derive(Default)]
+struct Rows(Vec<[String; 4]>);
+
+impl Rows {
+    fn add(&mut self, target: &str, limit: String, measured: String, met: bool) {
+        self.0.push([
+            target.into(),
+            limit,
+            measured,
+            if met { "met" } else { "**missed**" }.into(),
+        ]);
+    }
+
+    fn at_most(&mut self, target: &str, show: fn(f64) -> String, limit: f64, measured: f64) {
+        self.add(target, show(limit), show(measured), measured <= limit);
+    }
+}
+
+pub fn print(results: &Results) {
+    if results.pods != PODS {
+        println!("The targets are set for {} pods, so none is judged.\n", count(PODS as f64));
+        return;
+    }
+    let mut rows = Rows::default();
+    compile(&mut rows, results);
+    results.comparisons.iter().for_each(|comparison| first_packet(&mut rows, comparison));
+    largest(&mut rows, results);
+    table("Targets", ["Target", "Limit", "Measured", "Result"], &rows.0);
+}
+
+fn compile(rows: &mut Rows, results: &Results) {
+    let small = results.compilation(Shape::Mixed, PODS);
+    if let Some(small) = small {
+        if let Some(ovn) = results.comparison(Shape::Mixed).and_then(|mixed| mixed.ovn.as_ref()) {
+            let target = "Compile `mixed` in 1/200 of OVN's cold start";
+            rows.at_most(target, time, ovn.installation.time / 200.0, small.time);
+        }
+        rows.at_most("Compile `mixed`: memory", memory, 50.0, small.memory);
+    }
+    if let Some(large) = results.compilation(Shape::Mixed, MANY_PODS) {
+        let target = format!("Compile `mixed` at {} pods", count(MANY_PODS as f64));
+        if let Some(small) = small {
+            rows.at_most(
+                &format!("{target} in 20 times as long"),
+                time,
+                20.0 * small.time,
+                large.time,
+            );
+        }
+        rows.at_most(&format!("{target}: memory"), memory, 500.0, large.memory);
+    }
+}
+
+fn first_packet(rows: &mut Rows, comparison: &Comparison) {
+    let (Some(ours), Some(ovn)) = (&comparison.our_packets, &comparison.ovn_packets) else {
+        return;
+    };
+    let (share, words) = match comparison.shape {
+        Shape::Admin | Shape::Mixed => (0.5, "half of OVN's"),
+        _ => (1.0, "no more than OVN's"),
+    };
+    for ((mix, ours), ovn) in Mix::ALL.into_iter().zip(ours).zip(ovn) {
+        let target = format!("First packet on {}, {}: {words}", name(comparison.shape), mix.name());
+        let cycles = |cycles| format!("{} cycles", count(cycles));
+        rows.at_most(&target, cycles, share * ovn.cycles, ours.cycles);
+    }
+}
+
+fn largest(rows: &mut Rows, results: &Results) {
+    if let Some(run) = results.compilation(Shape::Largest, PODS) {
+        rows.at_most("Compile `largest`", time, 5.0, run.time);
+    }
+    if let Some(check) = results.comparison(Shape::Largest).and_then(|found| found.check.as_ref()) {
+        let measured = format!(
+            "{} wrong of {} allowed and {} denied; {} policy sides not reached",
+            check.wrong,
+            count(check.allowed as f64),
+            count(check.denied as f64),
+            check.unreached
+        );
+        let met = check.wrong == 0 && check.unreached == 0;
+        rows.add("`largest` loads and decides rightly", "no wrong packet".into(), measured, met);
+    }
+}
