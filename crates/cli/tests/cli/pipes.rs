@@ -1,0 +1,54 @@
+//! Readers that leave, and disks that are full.
+
+use std::io::{self, PipeWriter};
+use std::process::Stdio;
+
+use super::*;
+
+fn closed() -> PipeWriter {
+    io::pipe().unwrap().1
+}
+
+#[test]
+fn a_closed_pipe_is_quiet_and_keeps_the_status() {
+    let scratch = Scratch::new();
+    let misses = scratch.file("a.expect", "allow blog/web shop/db tcp/1\n".repeat(1000));
+    for (arguments, status) in [
+        ("compile -f manifests --node node-1", 0),
+        ("compile -f manifests --node node-1 -o json", 0),
+        ("explain -f manifests shop/web shop/db tcp/5432", 0),
+        ("explain -f manifests blog/web shop/db tcp/5432", 1),
+        (&format!("test -f manifests {misses}"), 1),
+        (&format!("test -f manifests {misses} -o json"), 1),
+        ("check -f manifests/cluster.yaml", 0),
+        ("--help", 0),
+    ] {
+        let run = Run::from(command(arguments).stdout(closed()).output().unwrap()).exits(status);
+        assert_eq!(run.err, "", "{arguments}");
+    }
+}
+
+#[test]
+fn a_closed_standard_error_loses_nothing_else() {
+    let without_stderr =
+        |arguments| Run::from(command(arguments).stderr(closed()).output().unwrap());
+    without_stderr("check -f manifests").exits(0).prints("1 warning");
+    without_stderr("stream -f manifests --node node-1").exits(0).prints("{\"add\"");
+    without_stderr("check -f lost.yaml").exits(2);
+    without_stderr("compiel").exits(2);
+}
+
+#[test]
+fn a_stream_ends_when_its_reader_leaves_although_its_input_is_open() {
+    let mut stream = command("stream -f manifests --node node-1 --ports ports.json");
+    let mut child = stream.stdin(Stdio::piped()).stdout(closed()).spawn().unwrap();
+    let _open = child.stdin.take();
+    assert_eq!(child.wait().unwrap().code(), Some(0));
+}
+
+#[test]
+fn a_full_disk_is_an_error() {
+    let full = fs::File::options().write(true).open("/dev/full").unwrap();
+    let output = command("compile -f manifests --node node-1").stdout(full).output().unwrap();
+    Run::from(output).refuses("cannot write to standard output");
+}

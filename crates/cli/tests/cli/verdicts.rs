@@ -1,0 +1,104 @@
+//! `explain` and `test`.
+
+use super::*;
+
+/// Two dual-stack pods, of which `b` admits only `blocks`.
+fn dual_stack(blocks: &[&str]) -> String {
+    let from: Value = blocks.iter().map(|cidr| json!({"ipBlock": {"cidr": cidr}})).collect();
+    lines([
+        pod("a", "n1", &["10.0.0.1", "fd00::1"]),
+        pod("b", "n1", &["10.0.0.2", "fd00::2"]),
+        policy("blocks", json!({"podSelector": {}, "ingress": [{"from": from}]})),
+    ])
+}
+
+#[test]
+fn explain_names_the_deciding_rule_its_owner_and_line() {
+    let run = run("explain -f manifests shop/web shop/db tcp/5432").is_clean();
+    assert!(run.out.starts_with("ALLOWED: shop/web -> shop/db tcp/5432\n"));
+    let run = run.prints("Namespace  accepted by NetworkPolicy shop/db, ingress rule 0");
+    run.prints("owner: namespace shop, at manifests/policy.yaml:41");
+}
+
+#[test]
+fn explain_shows_exemptions_and_the_default() {
+    let outside = run("explain -f manifests 192.0.2.7 shop/web icmp").is_clean();
+    outside.prints("egress: allowed, as the address is not a pod's").prints("Default    accepted");
+    run("explain -f manifests 192.168.0.1 shop/db tcp/22").is_clean().prints("the pod's own node");
+}
+
+#[test]
+fn families_are_merged_when_they_agree_and_any_denial_is_status_1() {
+    let explain = |blocks| feed("explain -f - shop/a shop/b tcp/80", dual_stack(blocks));
+    let agreeing = explain(&["0.0.0.0/0", "::/0"]).exits(0);
+    let both = "10.0.0.1 -> 10.0.0.2 tcp/80: allowed\n  fd00::1 -> fd00::2 tcp/80: allowed\n";
+    assert_eq!(agreeing.prints(both).out.matches("ingress to").count(), 1);
+    let split = explain(&["0.0.0.0/0"]).exits(1);
+    assert!(split.out.starts_with("PARTLY DENIED: shop/a -> shop/b tcp/80\n\n  fd00::1"));
+    assert_eq!(split.out.matches("ingress to").count(), 2);
+}
+
+#[test]
+fn explain_as_json() {
+    let report = run("explain -f manifests 192.0.2.7 shop/db udp/53 -o json").exits(1).json();
+    let rule = json!({
+        "policy": {"kind": "NetworkPolicy", "namespace": "shop", "name": "db"},
+        "rule": "isolation", "index": null, "name": null, "owner": "namespace",
+        "position": {"file": "manifests/policy.yaml", "line": 32, "column": 1},
+    });
+    let connection = json!({
+        "network": "default", "client": "192.0.2.7", "server": "10.244.1.6", "service": "udp/53",
+        "allowed": false,
+        "egress": {"allowed": true, "pod": null, "exempt": "not-a-pod", "tiers": []},
+        "ingress": {
+            "allowed": false, "exempt": null,
+            "pod": {"kind": "Pod", "namespace": "shop", "name": "db"},
+            "tiers": [
+                {"tier": "Admin", "outcome": "no-match", "rules": []},
+                {"tier": "Namespace", "outcome": "isolated", "rules": [rule]},
+            ],
+        },
+    });
+    assert_eq!(report, json!({"allowed": false, "connections": [connection]}));
+}
+
+#[test]
+fn explain_refuses_ends_and_services_that_mean_nothing() {
+    let both = run("explain -f manifests shop/wbe db tcp/80");
+    both.refuses("did you mean \"shop/web\"?").reports("did you mean \"shop/db\"?");
+    run("explain -f manifests fd00::1 shop/db tcp/80").refuses("no IP family in common");
+    run("explain -f manifests shop/web shop/db tcp").refuses("needs a port");
+}
+
+#[test]
+fn test_counts_all_files_and_explains_each_miss() {
+    let wrong = "deny shop/web shop/db tcp/5432\n\nallow blog/web shop/db tcp/5432\n";
+    let run = feed("test -f manifests two-tenants.expect -", wrong).exits(1);
+    run.prints("MISS <stdin>:1: expected `deny shop/web shop/db tcp/5432`, but it is allowed")
+        .prints("accepted by NetworkPolicy shop/db, ingress rule 0")
+        .prints("MISS <stdin>:3: expected `allow blog/web shop/db tcp/5432`, but it is denied")
+        .prints("11 passed, 2 failed");
+}
+
+#[test]
+fn a_miss_as_json_has_only_the_family_at_fault() {
+    let scratch = Scratch::new();
+    let file = scratch.file("a.expect", "allow shop/a shop/b tcp/80");
+    let report = feed(&format!("test -f - {file} -o json"), dual_stack(&["::/0"])).exits(1).json();
+    assert_eq!((&report["passed"], &report["failed"]), (&json!(0), &json!(1)));
+    let miss = &report["misses"][0];
+    assert_eq!((&miss["expected"], &miss["position"]["line"]), (&json!("allow"), &json!(1)));
+    assert_eq!(miss["connections"].as_array().unwrap().len(), 1);
+    assert_eq!(miss["connections"][0]["client"], "10.0.0.1");
+}
+
+#[test]
+fn a_bad_or_empty_expect_file_is_an_error_even_when_keeping_going() {
+    let test = "test -f manifests --keep-going two-tenants.expect -";
+    feed(test, "# to do\n").refuses("<stdin> expects nothing");
+    let two = feed(test, "permit shop/web shop/db tcp/1\nallow shop/wbe shop/db tcp/1\n");
+    two.refuses("neither allow nor deny").reports("<stdin>:2:7").reports("2 errors");
+    run("test -f manifests lost.expect").refuses("cannot read lost.expect");
+    run("test -f manifests").refuses("<FILE>");
+    run("test -f - -").refuses("only once");
+}
