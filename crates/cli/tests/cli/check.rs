@@ -5,9 +5,9 @@ use super::*;
 #[test]
 fn hard_tenancy_without_a_pod_cidr_is_a_warning() {
     run("check -f manifests").exits(0).prints("14 objects, 1 warning").reports("--pod-cidr");
-    run("check -f manifests --pod-cidr 10.244.0.0/16").is_clean();
+    run("check -f manifests --pod-cidr 10.244.0.0/16").succeeds();
     let soft = example("manifests/policy.yaml").replace("Type: Hard", "Type: Soft");
-    feed("check -f manifests/cluster.yaml -f -", soft).is_clean();
+    feed("check -f manifests/cluster.yaml -f -", soft).succeeds();
 }
 
 #[test]
@@ -42,6 +42,6 @@ fn json_lists_the_diagnostics() {
         "position": {"file": "<stdin>", "line": 8, "column": 3},
     });
     assert_eq!(report, json!({"valid": false, "diagnostics": [diagnostic]}));
-    let good = run("check -f manifests/cluster.yaml -o json").is_clean().json();
+    let good = run("check -f manifests/cluster.yaml -o json").succeeds().json();
     assert_eq!(good, json!({"valid": true, "diagnostics": []}));
 }

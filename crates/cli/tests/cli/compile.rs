@@ -8,17 +8,17 @@ const COMPILE: &str = "compile -f manifests --node node-1";
 
 #[test]
 fn folders_files_and_standard_input_give_the_same_bytes() {
-    let folder = run(COMPILE).is_clean().prints("# NetworkPolicy shop/db, ingress isolation");
+    let folder = run(COMPILE).succeeds().prints("# NetworkPolicy shop/db, ingress isolation");
     let files = "compile -f manifests/policy.yaml -f manifests/cluster.yaml --node node-1";
-    assert_eq!(run(files).is_clean().out, folder.out);
+    assert_eq!(run(files).succeeds().out, folder.out);
     let text = example("manifests/cluster.yaml") + "---\n" + &example("manifests/policy.yaml");
-    assert_eq!(feed("compile -f - --node node-1", &text).is_clean().out, folder.out);
-    assert_eq!(feed("compile -f /dev/stdin --node node-1", &text).is_clean().out, folder.out);
+    assert_eq!(feed("compile -f - --node node-1", &text).succeeds().out, folder.out);
+    assert_eq!(feed("compile -f /dev/stdin --node node-1", &text).succeeds().out, folder.out);
 }
 
 #[test]
 fn json_has_the_same_flows() {
-    let table = run(&format!("{COMPILE} -o json")).is_clean().json();
+    let table = run(&format!("{COMPILE} -o json")).succeeds().json();
     assert_eq!(BTreeSet::deserialize(&table["add"]).ok(), Some(run(COMPILE).flows()));
     assert_eq!(table["delete"], json!([]));
 }
@@ -64,7 +64,7 @@ fn the_compilers_own_errors_count() {
 
 #[test]
 fn the_stage_alone_keeps_to_its_layout() {
-    let stage = run(&format!("{COMPILE} --stage-only --layout layout.json")).is_clean();
+    let stage = run(&format!("{COMPILE} --stage-only --layout layout.json")).succeeds();
     assert!(!stage.out.contains("# port") && !stage.flows().is_empty());
     for flow in stage.flows() {
         let table = flow.split(',').find_map(|part| part.strip_prefix("table=")).unwrap();
@@ -91,7 +91,7 @@ fn pod_cidrs_make_unknown_pods() {
     run(&format!("{explain} --pod-cidr 10.244.0.0")).refuses("is not a CIDR");
     run(&format!("{explain} --pod-cidr ::ffff:10.244.0.0/112")).refuses("ambiguous");
     assert_ne!(
-        run(&format!("{COMPILE} --pod-cidr 10.244.0.0/16")).is_clean().out,
+        run(&format!("{COMPILE} --pod-cidr 10.244.0.0/16")).succeeds().out,
         run(COMPILE).out
     );
 }
@@ -99,7 +99,7 @@ fn pod_cidrs_make_unknown_pods() {
 #[test]
 fn now_is_an_rfc_3339_time() {
     for good in ["2025-01-31T12:00:00Z", "2025-01-31t12:00:00.25+05:30"] {
-        run(&format!("{COMPILE} --now {good}")).is_clean();
+        run(&format!("{COMPILE} --now {good}")).succeeds();
     }
     for bad in
         ["today", "2025-01-31", "2025-01-31T12:00:00", "2025-01-31T12:00Z", "2025-02-30T12:00:00Z"]
@@ -113,8 +113,8 @@ fn bad_usage_is_status_2_and_help_is_0() {
     run("compile").refuses("--filename");
     run("compiel").refuses("compile");
     run("check -f manifests -o yaml").refuses("json");
-    run("--help").is_clean().prints("Exit status");
-    run("--version").is_clean().prints(env!("CARGO_PKG_VERSION"));
+    run("--help").succeeds().prints("Exit status");
+    run("--version").succeeds().prints(env!("CARGO_PKG_VERSION"));
 }
 
 #[test]

@@ -73,7 +73,7 @@ impl Run {
 
     /// Status 0 and no diagnostic.
     #[track_caller]
-    fn is_clean(self) -> Self {
+    fn succeeds(self) -> Self {
         assert_eq!(self.err, "");
         self.exits(0)
     }

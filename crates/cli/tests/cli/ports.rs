@@ -47,7 +47,7 @@ fn pods_are_numbered_in_name_order_around_those_that_have_a_port() {
         "7: Pod shop/dual, 0a:58:0a:f4:01:08",
     ];
     assert_eq!(
-        listed(&feed("compile -f manifests -f - --node node-1", objects).is_clean()),
+        listed(&feed("compile -f manifests -f - --node node-1", objects).succeeds()),
         expected
     );
 }
@@ -68,7 +68,7 @@ fn a_pod_without_ipv4_has_a_mac_that_other_pods_do_not_change() {
 #[test]
 fn the_file_stands_for_attachments_and_a_gateway() {
     let second = json!({"pod": "shop/web", "ofport": 20, "mac": "02:00:00:00:00:01", "network": "san", "addresses": ["172.16.0.5"]});
-    let from_file = with_ports(with_entry(second.clone())).is_clean();
+    let from_file = with_ports(with_entry(second.clone())).succeeds();
     let entries = with_entry(second)["pods"].as_array().unwrap().clone();
     let objects = entries.into_iter().enumerate().map(|(index, mut entry)| {
         let full_name = entry["pod"].as_str().unwrap().to_owned();
@@ -81,7 +81,7 @@ fn the_file_stands_for_attachments_and_a_gateway() {
     let gateway = own("NodeGateway", "node-1", json!({"addresses": ["10.244.1.1"]}));
     let from_objects =
         feed("compile -f manifests -f - --node node-1", lines(objects.chain([gateway])));
-    assert_eq!(from_file.out, from_objects.is_clean().out);
+    assert_eq!(from_file.out, from_objects.succeeds().out);
 }
 
 #[test]
@@ -89,7 +89,7 @@ fn a_listed_port_carries_an_attachments_addresses_and_yields_to_its_port() {
     let portless = own("PodAttachment", "db", json!({"pod": "db", "addresses": ["10.244.1.66"]}));
     let objects = lines([portless, attachment("web", 30)]);
     let run =
-        feed("compile -f manifests -f - --node node-1 --ports ports.json", objects).is_clean();
+        feed("compile -f manifests -f - --node node-1 --ports ports.json", objects).succeeds();
     assert!(run.flows().iter().any(|f| f.contains("in_port=11,") && f.contains("=10.244.1.66,")));
     assert!(!run.prints("# port 30: Pod shop/web").out.contains("in_port=10,"));
 }
@@ -111,9 +111,9 @@ fn the_stage_alone_needs_no_ports_but_takes_the_addresses() {
     let stage = "compile -f manifests --node node-1 --stage-only";
     let ports = json!({"pods": [{"pod": "shop/db", "addresses": ["10.244.1.66"]}]});
     let object = own("PodAttachment", "db", json!({"pod": "db", "addresses": ["10.244.1.66"]}));
-    let from_file = feed(&format!("{stage} --ports -"), ports.to_string()).is_clean();
-    assert_eq!(from_file.out, feed(&format!("{stage} -f -"), object.to_string()).is_clean().out);
-    assert_ne!(from_file.out, run(stage).is_clean().out);
+    let from_file = feed(&format!("{stage} --ports -"), ports.to_string()).succeeds();
+    assert_eq!(from_file.out, feed(&format!("{stage} -f -"), object.to_string()).succeeds().out);
+    assert_ne!(from_file.out, run(stage).succeeds().out);
     with_ports(ports).refuses("lacks `uplink` and `host`");
 }
 
@@ -152,6 +152,6 @@ fn each_fault_names_its_line_field_and_cause() {
 fn a_windows_file_reads_the_same() {
     let text = format!("\u{feff}{}", example("ports.json").replace('\n', "\r\n"));
     let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let run = feed("compile -f manifests --node node-1 --ports -", utf16).is_clean();
+    let run = feed("compile -f manifests --node node-1 --ports -", utf16).succeeds();
     assert_eq!(run.out, with_ports(example_ports()).out);
 }

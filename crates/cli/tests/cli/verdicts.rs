@@ -14,7 +14,7 @@ fn dual_stack(blocks: &[&str]) -> String {
 
 #[test]
 fn explain_names_the_deciding_rule_its_owner_and_line() {
-    let run = run("explain -f manifests shop/web shop/db tcp/5432").is_clean();
+    let run = run("explain -f manifests shop/web shop/db tcp/5432").succeeds();
     assert!(run.out.starts_with("ALLOWED: shop/web -> shop/db tcp/5432\n"));
     let run = run.prints("Namespace  accepted by NetworkPolicy shop/db, ingress rule 0");
     run.prints("owner: namespace shop, at manifests/policy.yaml:41");
@@ -22,9 +22,9 @@ fn explain_names_the_deciding_rule_its_owner_and_line() {
 
 #[test]
 fn explain_shows_exemptions_and_the_default() {
-    let outside = run("explain -f manifests 192.0.2.7 shop/web icmp").is_clean();
+    let outside = run("explain -f manifests 192.0.2.7 shop/web icmp").succeeds();
     outside.prints("egress: allowed, as the address is not a pod's").prints("Default    accepted");
-    run("explain -f manifests 192.168.0.1 shop/db tcp/22").is_clean().prints("the pod's own node");
+    run("explain -f manifests 192.168.0.1 shop/db tcp/22").succeeds().prints("the pod's own node");
 }
 
 #[test]
