@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 
+use foldhash::HashSet;
 use tenantflow_model::{Cluster, Diagnostic, Kind, Object, ObjectKey, Pod};
 
 use crate::address::{Book, Lookups, Ports};
@@ -15,6 +16,7 @@ use crate::lower::{lower, uses_definitions};
 use crate::pipeline::{Frame, Plan};
 use crate::select::{LabelSet, NamespaceLabels, Reach, SelectorId};
 use crate::store::Store;
+use crate::symbol::Symbol;
 
 pub(crate) struct Engine {
     node: String,
@@ -29,6 +31,10 @@ pub(crate) struct Engine {
     /// The word of unknown pods, or `None` if their ranges have changed.
     unknown_pod: Option<Word>,
     definitions_changed: bool,
+    /// The namespaces whose policies are lowered: as of the last settling, those with a local pod.
+    governed: HashSet<Symbol>,
+    /// Whether local pods, or their namespaces' labels, have changed.
+    local_changed: bool,
     frame: Frame,
     pub store: Store,
 }
@@ -48,6 +54,8 @@ impl Engine {
             space: plan.space(),
             unknown_pod: None,
             definitions_changed: false,
+            governed: HashSet::default(),
+            local_changed: false,
             frame,
             store,
             plan,
@@ -100,8 +108,7 @@ impl Engine {
                     self.book.set_node_addresses(&gateway.addresses, gateway.node == self.node, on);
                 }
                 Object::DnsAnswer(_) => self.registry.selectors.listed.set(object, on),
-                _ if on => self.put_policy(object, cluster),
-                _ => self.rules.remove(&object.key(), &mut self.registry),
+                _ => self.change_policy(object, on, cluster),
             }
             self.definitions_changed |= matches!(object, Object::TenantDefinition(_));
         }
@@ -117,6 +124,9 @@ impl Engine {
             for policy in cluster.cluster_policies().filter(|policy| uses_definitions(policy)) {
                 self.put_policy(&policy.clone().into(), cluster);
             }
+        }
+        if std::mem::take(&mut self.local_changed) {
+            self.follow_local_namespaces(cluster);
         }
         self.rules.activate(&mut self.registry);
         self.settle_encoding(cluster);
@@ -142,6 +152,25 @@ impl Engine {
 
     pub fn diagnostics(&self) -> Vec<Diagnostic> {
         Ports::diagnostics(&self.book, &self.plan)
+    }
+
+    /// A namespace's policies govern its own pods alone, so most are never lowered on this node.
+    fn follow_local_namespaces(&mut self, cluster: &Cluster) {
+        self.registry.tenants.touch();
+        let local = self.registry.selectors.inventory.local_namespaces();
+        let local: HashSet<Symbol> = local.map(|namespace| namespace.name.clone()).collect();
+        let before = std::mem::take(&mut self.governed);
+        for namespace in before.difference(&local) {
+            for policy in cluster.policies_in(namespace.as_str()) {
+                self.rules.remove(&policy.key(), &mut self.registry);
+            }
+        }
+        for namespace in local.difference(&before) {
+            cluster
+                .policies_in(namespace.as_str())
+                .for_each(|policy| self.put_policy(policy, cluster));
+        }
+        self.governed = local;
     }
 
     fn settle_encoding(&mut self, cluster: &Cluster) {
@@ -193,6 +222,16 @@ impl Engine {
         }
     }
 
+    fn change_policy(&mut self, policy: &Object, on: bool, cluster: &Cluster) {
+        let key = policy.key();
+        let namespace = key.namespace.as_ref().map(|name| self.registry.symbols.intern(name));
+        if !on {
+            self.rules.remove(&key, &mut self.registry);
+        } else if namespace.is_none_or(|namespace| self.governed.contains(&namespace)) {
+            self.put_policy(policy, cluster);
+        }
+    }
+
     fn put_policy(&mut self, object: &Object, cluster: &Cluster) {
         if let Some(policy) = lower(object, cluster, &mut self.registry.symbols) {
             self.rules.put(policy, &mut self.registry);
@@ -200,31 +239,27 @@ impl Engine {
     }
 
     fn add_pod(&mut self, pod: &Pod) {
-        let Registry { symbols, selectors, tenants, .. } = &mut self.registry;
+        let Registry { symbols, selectors, .. } = &mut self.registry;
         let local = pod.node.as_ref() == Some(&self.node);
         self.book.add_pod(pod, local, symbols, |namespace, symbols| {
             let id = selectors.inventory.add_pod(namespace, LabelSet::of_pod(pod, symbols), local);
             selectors.selection.join(&mut selectors.inventory.pods[id]);
             id
         });
-        if local {
-            tenants.touch();
-        }
+        self.local_changed |= local;
     }
 
     fn remove_pod(&mut self, namespace: &str, name: &str) {
-        let Registry { symbols, selectors, tenants, .. } = &mut self.registry;
+        let Registry { symbols, selectors, .. } = &mut self.registry;
         let Some(id) = self.book.remove_pod(symbols.intern(namespace), name) else { return };
         let pod = &mut selectors.inventory.pods[id];
-        if pod.local {
-            tenants.touch();
-        }
+        self.local_changed |= pod.local;
         selectors.selection.leave(pod);
         selectors.inventory.remove_pod(id);
     }
 
     fn set_namespace(&mut self, labels: NamespaceLabels) {
-        let Registry { selectors, tenants, .. } = &mut self.registry;
+        let selectors = &mut self.registry.selectors;
         let pods = selectors.inventory.pods_in(&labels.name);
         selectors.inventory.set_namespace(labels);
         for id in pods {
@@ -232,9 +267,7 @@ impl Engine {
             selectors.selection.leave(pod);
             selectors.selection.join(pod);
             self.book.touch_pod(id);
-            if pod.local {
-                tenants.touch();
-            }
+            self.local_changed |= pod.local;
         }
     }
 }

@@ -50,6 +50,15 @@ impl Cluster {
         self.objects.values().map(Box::as_ref)
     }
 
+    /// The policies of one namespace.
+    pub fn policies_in(&self, namespace: &str) -> impl Iterator<Item = &Object> {
+        let first = ObjectKey::namespaced(Kind::NetworkPolicy, namespace, "");
+        let from_first = self.objects.range(first.clone()..);
+        let within =
+            move |key: &ObjectKey| key.kind == first.kind && key.namespace == first.namespace;
+        from_first.take_while(move |(key, _)| within(key)).map(|(_, object)| object.as_ref())
+    }
+
     /// The ranges of the default network in which an address that nothing holds is an unknown pod.
     pub fn pod_cidrs(&self) -> &[Cidr] {
         &self.pod_cidrs

@@ -75,11 +75,11 @@ impl FlowTable {
         self.0.is_empty()
     }
 
-    /// The flows by table, then from the highest priority down, then by match. This sorts them.
+    /// The flows by table, then from the highest priority down, then in a fixed order. This sorts them.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Flow> + ExactSizeIterator {
-        let mut flows: Vec<&Flow> = self.0.iter().map(|flow| &flow.0).collect();
-        flows.sort_unstable_by_key(|flow| order(&flow.key));
-        flows.into_iter()
+        let mut flows: Vec<_> = self.0.iter().map(|flow| (rank(&flow.0.key), &flow.0)).collect();
+        flows.sort_unstable_by_key(|&(rank, flow)| (rank, &flow.key.matches));
+        flows.into_iter().map(|(_, flow)| flow)
     }
 
     /// What turns this table into `wanted`.
@@ -108,8 +108,10 @@ impl PartialEq for FlowTable {
 
 impl Eq for FlowTable {}
 
-fn order(key: &FlowKey) -> impl Ord {
-    (key.table, Reverse(key.priority), &key.matches)
+/// Most of a flow's place in the order, in a form that compares without following a pointer.
+fn rank(key: &FlowKey) -> impl Ord + Copy + use<> {
+    let last = key.matches.terms().last().map(|term| (term.field, term.value as u64));
+    (key.table, Reverse(key.priority), last)
 }
 
 /// A change to a [`FlowTable`]. It is safe only as a whole, so send it in one atomic bundle.

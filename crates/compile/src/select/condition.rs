@@ -87,6 +87,10 @@ impl LabelSet {
     }
 
     pub fn get(&self, key: &Key) -> Option<&Symbol> {
+        // Equality reads no symbol's text, so a scan of a short list beats a search.
+        if self.0.len() <= 16 {
+            return self.0.iter().find(|(have, _)| have == key).map(|(_, value)| value);
+        }
         self.0.binary_search_by(|(have, _)| have.cmp(key)).ok().map(|at| &self.0[at].1)
     }
 

@@ -154,16 +154,17 @@ impl Inventory {
     pub fn select(&self, conditions: &Conditions, local_only: bool) -> Vec<PodId> {
         let estimates = conditions.iter().filter_map(|c| Some((self.estimate(c)?, c)));
         let narrowest = estimates.min_by_key(|&(estimate, _)| estimate);
+        let (of_namespace, of_pod): (Vec<_>, Vec<_>) =
+            conditions.iter().partition(|c| c.is_of_namespace());
         let mut found = Vec::new();
-        let mut consider = |pods: &HashSet<PodId>| {
-            let meets = |pod: &PodState| (pod.local || !local_only) && pod.meets(conditions);
-            found.extend(pods.iter().copied().filter(|&pod| meets(&self.pods[pod])));
-        };
         let consider_namespace = |name: &Symbol| {
             let namespace = &self.namespaces[name];
-            let mut own = conditions.iter().filter(|condition| condition.is_of_namespace());
-            if own.all(|condition| condition.holds(&namespace.labels, None)) {
-                consider(if local_only { &namespace.local } else { &namespace.pods });
+            let holds = |condition: &&Condition, pod| condition.holds(&namespace.labels, pod);
+            if of_namespace.iter().all(|condition| holds(condition, None)) {
+                let pods = if local_only { &namespace.local } else { &namespace.pods };
+                let meets =
+                    |&pod: &PodId| of_pod.iter().all(|c| holds(c, Some(&self.pods[pod].labels)));
+                found.extend(pods.iter().copied().filter(meets));
             }
         };
         match narrowest {
@@ -177,7 +178,9 @@ impl Inventory {
                 lists.into_iter().flatten().for_each(consider_namespace);
             }
             Some((_, condition)) => {
-                self.pods_by_label.lists(condition).into_iter().flatten().for_each(consider);
+                let meets = |pod: &PodState| (pod.local || !local_only) && pod.meets(conditions);
+                let listed = self.pods_by_label.lists(condition).into_iter().flatten().flatten();
+                found.extend(listed.copied().filter(|&pod| meets(&self.pods[pod])));
             }
             None if local_only => self.local.iter().for_each(consider_namespace),
             None => self.namespaces.keys().for_each(consider_namespace),
