@@ -1,5 +1,32 @@
 //! Compiles Kubernetes network policy and tenancy into Open vSwitch flows.
+//!
+//! Describe a cluster with [`model`], in code or from manifests, and give it to a
+//! [`compile::Compiler`]. It returns one node's flows, and then a small delta for each change.
+//!
+//! ```
+//! use tenantflow::compile::{Compiler, Config, Layout};
+//! use tenantflow::model::{Cluster, Namespace, Pod, TenancyType, TenantDefinition};
+//!
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let mut cluster = Cluster::default();
+//! cluster.insert(TenantDefinition::new("default", ["team"]).with_type(TenancyType::Hard));
+//! cluster.insert(Namespace::new("shop", [("team", "red")]));
+//! cluster.insert(Pod::new("shop", "web").running("node-1", ["10.244.1.5".parse()?]));
+//!
+//! let mut compiler = Compiler::new(cluster, Config::stage("node-1", Layout::default()))?;
+//! println!("{}", compiler.dump());
+//!
+//! let replica = Pod::new("shop", "web-2").running("node-2", ["10.244.2.7".parse()?]);
+//! let update = compiler.apply([replica]);
+//! assert_eq!(update.delta.len(), 1);
+//! # Ok(())
+//! # }
+//! ```
 
 pub use tenantflow_analyze as analyze;
 pub use tenantflow_compile as compile;
 pub use tenantflow_model as model;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/integration.md")]
+struct IntegrationGuide;
