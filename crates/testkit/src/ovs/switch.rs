@@ -101,7 +101,7 @@ impl Switch {
     /// Replaces all flows in one bundle, and empties the datapath's cache. Connections stay.
     pub fn load(&mut self, flows: impl Display) {
         self.bundle(&format!("delete\n{flows}\n"));
-        self.appctl("revalidator/purge", &[]);
+        self.flush_megaflows();
     }
 
     /// Applies strict deletions and then additions in one bundle, and waits until they are in force.
@@ -142,6 +142,16 @@ impl Switch {
     pub fn megaflows(&mut self) -> Vec<String> {
         let dump = self.appctl("dpctl/dump-flows", &[]);
         dump.lines().filter(|line| line.contains("actions:")).map(str::to_owned).collect()
+    }
+
+    /// Empties the datapath's cache.
+    pub fn flush_megaflows(&mut self) {
+        // A purge passes over any megaflow that the revalidator is working on.
+        let start = Instant::now();
+        while !self.megaflows().is_empty() {
+            assert!(start.elapsed() < PATIENCE, "the megaflows will not go");
+            self.appctl("revalidator/purge", &[]);
+        }
     }
 
     /// Forgets all connections.
@@ -207,7 +217,10 @@ fn is_fault(line: &str) -> bool {
     // The thread's name follows in brackets.
     let module = module.split('(').next().unwrap_or(module);
     let modules = ["ofproto_dpif_xlate", "odp_util", "odp_execute", "dpif", "dpif_netdev"];
-    level == "EMER" || (matches!(level, "WARN" | "ERR") && modules.contains(&module))
+    // The revalidator may look for a megaflow that has just been purged.
+    let is_race =
+        line.contains("|dpif(revalidator") && line.contains("(No such file or directory)");
+    level == "EMER" || (matches!(level, "WARN" | "ERR") && modules.contains(&module) && !is_race)
 }
 
 #[cfg(test)]

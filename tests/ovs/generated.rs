@@ -1,0 +1,157 @@
+//! The switch, the interpreter and the evaluator agree on generated clusters. The property tests
+//! trust the interpreter; this is what checks it.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use tenantflow::analyze::{Interpreter, Packet, Tracking};
+use tenantflow::compile::flow::{Field, Term};
+use tenantflow::compile::{Change, Compiler, Config};
+use tenantflow::model::evaluate::{Connection, Evaluator, Service};
+use tenantflow::model::{Cluster, DEFAULT_NETWORK, Mac, Object, Protocol, Side};
+use tenantflow_testkit::generate::{self, Boundaries, Dice, NODES};
+use tenantflow_testkit::ovs::Switch;
+use tenantflow_testkit::workload::{HOST, UPLINK};
+
+use crate::bench::{Bench, End, Talk, Trip};
+use crate::loading::assert_holds_the_dump;
+
+const NODE: &str = NODES[0];
+const SEEDS: u64 = 40;
+const CONNECTIONS: usize = 80;
+
+/// Every other seed has the registers of a generated layout, which are often few.
+fn config(seed: u64) -> Config {
+    let mut config = Config::standalone(NODE, UPLINK, HOST);
+    if seed % 2 == 1 {
+        let layout = generate::layout(&mut Dice::seeded(seed));
+        (config.layout.owned, config.layout.borrowed) = (layout.owned, layout.borrowed);
+    }
+    config
+}
+
+/// Where an address is, and whether a local pod has it. `None` if the bridge has no way there.
+fn locate(
+    cluster: &Cluster,
+    evaluator: &Evaluator,
+    network: &str,
+    address: IpAddr,
+) -> Option<(End, bool)> {
+    let holder = evaluator.pod_at(network, address);
+    if let Some(pod) = holder.filter(|pod| pod.node.as_deref() == Some(NODE)) {
+        let own = cluster.attachments().filter(|it| {
+            (&it.namespace, &it.pod, it.network.as_str()) == (&pod.namespace, &pod.name, network)
+        });
+        // The first that lists the address, or else the first.
+        let port = own.min_by_key(|it| !it.addresses.contains(&address))?.port?;
+        return Some((End::new(port.ofport, port.mac, address), true));
+    }
+    let node = cluster.nodes().filter(|it| it.name == NODE).flat_map(|it| &it.addresses);
+    let gateway = cluster.gateways().filter(|it| it.node == NODE).flat_map(|it| &it.addresses);
+    let is_host = node.chain(gateway).any(|&own| own == address);
+    let end = if is_host { End::new(HOST, Mac([2; 6]), address) } else { End::remote(address) };
+    (network == DEFAULT_NETWORK).then_some((end, false))
+}
+
+/// Boundary connections that cross the bridge, each with the evaluator's verdict for this node.
+fn sample(cluster: &Cluster, seed: u64) -> Vec<(Talk, bool)> {
+    let evaluator = Evaluator::new(cluster);
+    let mut portless = BTreeSet::new();
+    let judge = |connection: Connection| {
+        let Connection { ref network, client, server, service, .. } = connection;
+        let distinct = match service {
+            // Conntrack takes port 0 for invalid.
+            Service::Port(_, 0) => false,
+            Service::Port(Protocol::Tcp | Protocol::Udp, _) => true,
+            // It may know these by their addresses alone.
+            _ => {
+                let ends = (client.min(server), client.max(server));
+                portless.insert((network.clone(), ends, service.protocol_number()))
+            }
+        };
+        let in_one_pod = evaluator.pod_at(network, client) == evaluator.pod_at(network, server);
+        let [client, server] = [client, server].map(|it| locate(cluster, &evaluator, network, it));
+        let ((client, egress), (server, ingress)) = client.zip(server)?;
+        let verdict = evaluator.evaluate(&connection);
+        let mut sides = [(Side::Egress, egress), (Side::Ingress, ingress)].into_iter();
+        let allowed = sides.all(|(side, is_local)| !is_local || verdict.side(side).is_allowed());
+        (distinct && !in_one_pod).then(|| (Talk::new(client, server, service), allowed))
+    };
+    let connections = Boundaries::new(cluster, NODE).sample(&mut Dice::seeded(seed), CONNECTIONS);
+    connections.into_iter().filter_map(judge).collect()
+}
+
+/// The interpreter's view of a frame.
+fn packet(trip: &Trip, service: Service) -> Packet {
+    let (from, to) = trip.frame.endpoints().unwrap();
+    Packet::ip(from.address, to.address, service.protocol_number())
+        .unwrap()
+        .with_ports(from.port, to.port)
+        .with(Field::InPort, trip.from.into())
+        .with_term(Term::mac(Field::EthSrc, from.mac))
+        .with_term(Term::mac(Field::EthDst, to.mac))
+}
+
+fn without_policy(cluster: &Cluster) -> Cluster {
+    use Object::{Attachment, Gateway, Node, Pod};
+    let inventory = |it: &&Object| matches!(it, Attachment(_) | Gateway(_) | Node(_) | Pod(_));
+    cluster.objects().filter(inventory).cloned().collect()
+}
+
+#[test]
+fn all_three_agree_on_new_packets_and_replies() {
+    let mut verdicts = [0; 2];
+    for seed in 0..SEEDS {
+        let cluster = generate::cluster(seed);
+        let talks = sample(&cluster, seed);
+        let unguarded = Compiler::new(without_policy(&cluster), config(seed)).unwrap();
+        let Bench { mut switch, compiler } = Bench::new(cluster, config(seed), "");
+        let interpreter = Interpreter::new(compiler.flows());
+        let agree = |switch: &mut Switch, way: usize, tracking: Tracking| {
+            for &(talk, allowed) in &talks {
+                let trip = &talk.opening()[way];
+                let trace = interpreter.run(0, packet(trip, talk.service), &tracking).unwrap();
+                let interpreted: Vec<_> = trace.outputs.iter().map(|it| it.port).collect();
+                let real = switch.send(trip.from, &trip.frame).into_iter().map(|(port, _)| port);
+                let expected = Vec::from_iter(allowed.then_some(trip.to));
+                assert_eq!(
+                    (real.collect::<Vec<_>>(), interpreted),
+                    (expected.clone(), expected),
+                    "(switch, interpreter) and evaluator; seed {seed}, {tracking:?} {talk:?}\n{trace}"
+                );
+            }
+        };
+        agree(&mut switch, 0, Tracking::New);
+
+        // Denied connections have replies too, if they opened before the policy came.
+        switch.load(unguarded.dump());
+        for (talk, allowed) in &talks {
+            let [request, _] = talk.opening();
+            assert_eq!(switch.send(request.from, &request.frame).len(), 1, "seed {seed}: {talk:?}");
+            verdicts[usize::from(*allowed)] += 1;
+        }
+        switch.load(compiler.dump());
+        agree(&mut switch, 1, Tracking::Reply);
+    }
+    println!("{verdicts:?} connections denied and allowed");
+    assert!(verdicts.iter().all(|&count| count > 200), "a lopsided sample: {verdicts:?}");
+}
+
+#[test]
+fn the_switch_holds_the_dump_after_generated_changes() {
+    let mut changed = 0;
+    for seed in 0..8 {
+        let mut bench = Bench::new(generate::cluster(seed), config(seed), "");
+        let mut dice = Dice::seeded(!seed);
+        for _ in 0..3 {
+            let keys: Vec<_> = bench.compiler.cluster().objects().map(Object::key).collect();
+            let removals = [(); 2].map(|()| Change::Remove(dice.pick(&keys)));
+            let additions = [(); 4].map(|()| Change::Put(generate::object(&mut dice)));
+            let update = bench.compiler.apply(removals.into_iter().chain(additions));
+            bench.switch.apply(&update.delta);
+            changed += update.delta.len();
+            assert_holds_the_dump(&bench);
+        }
+    }
+    assert!(changed > 100, "only {changed} flows changed");
+}

@@ -1,0 +1,15 @@
+//! Compiled flows on a real Open vSwitch, with real frames, in both IP families.
+
+mod bench;
+mod connections;
+mod crowded;
+mod fragments;
+mod generated;
+mod limits;
+mod loading;
+mod megaflows;
+mod networks;
+mod passages;
+mod port_security;
+mod related;
+mod shop;

@@ -1,0 +1,105 @@
+//! The datapath caches verdicts, not connections.
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use tenantflow::compile::flow::{Field, Flow, FlowKey};
+use tenantflow::model::Family;
+use tenantflow_testkit::ovs::BRIDGE;
+use tenantflow_testkit::workload::{self, Shape, Workload};
+
+use crate::bench::{Bench, End, Talk, Trip};
+use crate::shop::{self, Gate, OPEN};
+
+/// Sends the frames on an empty cache, which must then hold no more than `most` flows.
+#[track_caller]
+fn assert_cached_in(bench: &mut Bench, trips: impl Iterator<Item = Trip>, most: usize) {
+    bench.switch.flush_megaflows();
+    for trip in trips {
+        assert!(bench.carries(&trip), "{trip:?}");
+    }
+    let megaflows = bench.switch.megaflows();
+    println!("{} megaflows", megaflows.len());
+    // TC offload refuses a megaflow that matches a connection's original tuple.
+    assert_eq!(megaflows.iter().find(|megaflow| megaflow.contains("ct_tuple")), None);
+    let some = &megaflows[..megaflows.len().min(12)];
+    assert!((1..=most).contains(&megaflows.len()), "{} megaflows: {some:#?}", megaflows.len());
+}
+
+fn whole(talk: Talk) -> impl Iterator<Item = Trip> {
+    talk.opening().into_iter().chain(talk.sequel())
+}
+
+/// Addresses from all over the public space, most of them in a /16 of their own.
+fn outsiders(family: Family) -> impl Iterator<Item = IpAddr> {
+    let bits = (1..).map(|n: u128| n.wrapping_mul(0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835));
+    bits.filter_map(move |bits| match family {
+        Family::V4 => {
+            let address = Ipv4Addr::from_bits((bits >> 96) as u32);
+            let public = (1..224).contains(&address.octets()[0]) && !address.is_private();
+            (public && !address.is_loopback()).then_some(address.into())
+        }
+        Family::V6 => Some(Ipv6Addr::from_bits(1 << 125 | bits >> 3).into()),
+    })
+}
+
+/// Before 3.5 a table has prefix tries for IPv4 alone, and room for three. So the tables that match
+/// one end's address get tries for that end, in both families.
+fn track_ipv6_prefixes(bench: &Bench) {
+    let matching = |field| -> BTreeSet<u8> {
+        let keys = bench.compiler.flows().iter().map(Flow::key);
+        keys.filter(|key| key.matches().term(field).is_some()).map(FlowKey::table).collect()
+    };
+    let [sources, destinations] = [Field::Ipv6Src, Field::Ipv6Dst].map(matching);
+    for (end, tables) in [("src", &sources - &destinations), ("dst", &destinations - &sources)] {
+        let uses: String = tables.iter().map(|table| format!(" flow_tables:{table}=@t")).collect();
+        let create = format!("--id=@t create Flow_Table prefixes=ip_{end},ipv6_{end}");
+        let command = format!("-- {create} -- set Bridge {BRIDGE}{uses}");
+        println!("ovs-vsctl {command}");
+        bench.switch.vsctl(command.split(' '));
+    }
+}
+
+#[test]
+fn two_hundred_connections_of_one_pair_cost_ten_megaflows() {
+    for gate in Gate::ALL {
+        let mut bench = shop::standalone(gate.initial());
+        for (client, server) in shop::pairs().take(4) {
+            let talks = (0..200).map(|_| Talk::tcp(client, server, OPEN));
+            assert_cached_in(&mut bench, talks.flat_map(whole), 10);
+        }
+    }
+}
+
+#[test]
+fn five_hundred_outside_addresses_cost_fifty_megaflows() {
+    let mut cluster = Workload::new(Shape::Admin).cluster();
+    for mut pod in cluster.pods().cloned().collect::<Vec<_>>() {
+        let IpAddr::V4(ipv4) = pod.addresses[0] else { panic!("workloads have IPv4 alone") };
+        pod.addresses
+            .push(Ipv6Addr::from_bits(0x2001_0db8 << 96 | u128::from(ipv4.to_bits())).into());
+        cluster.insert(pod);
+    }
+    workload::attach(&mut cluster, "node-0");
+    let is_local = |node: &Option<String>| node.as_deref() == Some("node-0");
+    let pod = cluster.pods().find(|pod| is_local(&pod.node) && pod.namespace.starts_with("ns-"));
+    let ends: Vec<_> = pod.unwrap().addresses.iter().map(|&ip| End::find(&cluster, ip)).collect();
+
+    let mut bench = Bench::standalone(cluster, "node-0");
+    if bench.switch.version() < (3, 5) {
+        track_ipv6_prefixes(&bench);
+    }
+    for pod in ends {
+        let outsiders = || outsiders(Family::of(pod.at.address)).take(500).map(End::remote);
+        let outward: Vec<_> = outsiders().map(|server| Talk::tcp(pod, server, 443)).collect();
+        let inward: Vec<_> = outsiders().map(|client| Talk::tcp(client, pod, 8080)).collect();
+        for talks in [outward, inward] {
+            // Requests and replies each go in one direction, and are counted apart.
+            for way in 0..2 {
+                let trips = talks.iter().map(|talk| talk.opening()[way].clone());
+                let later = talks.iter().map(|talk| talk.sequel()[way].clone());
+                assert_cached_in(&mut bench, trips.chain(later), 50);
+            }
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! The stage alone, in small host pipelines that use each kind of passage and of conntrack.
+
+use tenantflow::compile::flow::{Field, Term};
+use tenantflow::compile::{Config, Conntrack, Layout, Passage, Passages};
+use tenantflow::model::{Family, Object, Side};
+use tenantflow_testkit::ovs::BRIDGE;
+use tenantflow_testkit::workload::{HOST, UPLINK};
+
+use crate::bench::{Bench, Talk};
+use crate::shop::{self, CLIENT, GATEWAY, Gate, LOCAL_PODS, NODE, OUTSIDER, REVOKED, SERVER};
+use crate::{connections, fragments, related};
+
+const EGRESS: u8 = 8;
+const INGRESS: u8 = 9;
+const BETWEEN: u8 = 50;
+const ACCEPTED: u8 = 51;
+const DELIVER: u8 = 52;
+const DENIED: u8 = 53;
+
+/// How a host sends packets through the stage.
+#[derive(Clone, Copy, PartialEq)]
+enum Route {
+    /// Through one passage.
+    Whole,
+    /// Through the egress passage, which leads straight into the ingress passage.
+    Chained,
+    /// Through the egress passage if a pod sends them, and the ingress passage if a pod gets them.
+    AsNeeded,
+}
+
+fn pipeline(route: Route, host_tracks: bool, policy: Object) -> Bench {
+    let mut layout = Layout::default();
+    layout.host_origin = Some(Term::new(Field::InPort, HOST.into()));
+    layout.deny = Some(DENIED);
+    let ingress = Passage { entry: INGRESS, accept: ACCEPTED };
+    let egress = |accept| Passage { entry: EGRESS, accept };
+    layout.passages = match route {
+        Route::Whole => Passages::Both(egress(ACCEPTED)),
+        Route::Chained => Passages::PerSide { egress: egress(INGRESS), ingress },
+        Route::AsNeeded => Passages::PerSide { egress: egress(BETWEEN), ingress },
+    };
+    if host_tracks {
+        layout.conntrack = Conntrack::Host;
+    }
+    let mut cluster = shop::cluster();
+    cluster.insert(policy);
+    Bench::new(cluster, Config::stage(shop::NODE_NAME, layout), &host(route, host_tracks))
+}
+
+/// The host's flows. They keep the entry that a packet last took in `metadata`.
+fn host(route: Route, tracks: bool) -> String {
+    let enter = |entry| {
+        let go = if tracks {
+            format!("ct(zone=9,table={entry})")
+        } else {
+            format!("resubmit(,{entry})")
+        };
+        format!("set_field:{entry}->metadata,{go}")
+    };
+    let mut flows = vec![
+        format!("table={BETWEEN},priority=0,actions=resubmit(,{ACCEPTED})"),
+        format!("table={ACCEPTED},priority=0,actions=resubmit(,{DELIVER})"),
+        format!("table={DELIVER},priority=0,actions=output:{UPLINK}"),
+    ];
+    for (index, (ip, dst)) in [("ip", "nw_dst"), ("ipv6", "ipv6_dst")].into_iter().enumerate() {
+        flows.push(format!("priority=0,{ip},actions={}", enter(EGRESS)));
+        if route == Route::AsNeeded {
+            for port in [UPLINK, HOST] {
+                flows.push(format!("priority=1,{ip},in_port={port},actions=resubmit(,{BETWEEN})"));
+            }
+        }
+        for (_, pod) in LOCAL_PODS {
+            let to_pod = format!("{ip},{dst}={}", pod.addresses[index]);
+            flows.push(format!("table={BETWEEN},priority=1,{to_pod},actions={}", enter(INGRESS)));
+        }
+        if tracks {
+            for what in ["ct_state=+trk+new", "ip_frag=yes"] {
+                let commit = format!("ct(commit,zone=9),resubmit(,{DELIVER})");
+                flows.push(format!("table={ACCEPTED},priority=1,{ip},{what},actions={commit}"));
+            }
+        }
+        for place in LOCAL_PODS.map(|(_, pod)| pod).into_iter().chain([NODE, GATEWAY]) {
+            let (address, port) = (place.addresses[index], place.ofport);
+            flows.push(format!("table={DELIVER},priority=1,{ip},{dst}={address},actions={port}"));
+        }
+    }
+    flows.join("\n")
+}
+
+macro_rules! suites {
+    ($($name:ident: $route:ident, $host_tracks:literal;)*) => {$(
+        mod $name {
+            use super::*;
+
+            fn bench(policy: Object) -> Bench {
+                pipeline(Route::$route, $host_tracks, policy)
+            }
+
+            #[test]
+            fn revocation() {
+                connections::check_revocation(&bench);
+            }
+
+            #[test]
+            fn denials_leave_no_state() {
+                connections::check_denials_leave_no_state(&bench);
+            }
+
+            #[test]
+            fn node_exemption() {
+                connections::check_node_exemption(&bench);
+            }
+
+            #[test]
+            fn related_icmp() {
+                related::check_verdicts(&bench);
+            }
+
+            #[test]
+            fn forged_icmp() {
+                related::check_forgeries(&bench);
+            }
+
+            #[test]
+            fn fragments() {
+                fragments::check_verdicts(&bench);
+            }
+        }
+    )*};
+}
+
+suites! {
+    chained: Chained, false;
+    per_side: AsNeeded, false;
+    host_conntrack: Whole, true;
+    per_side_with_host_conntrack: AsNeeded, true;
+}
+
+#[test]
+fn each_passage_judges_the_pod_on_its_side_of_the_packet() {
+    for host_tracks in [false, true] {
+        let mut bench = pipeline(Route::AsNeeded, host_tracks, Gate::AllowList.initial());
+        // A denied packet leaves by the port that is numbered as the passage that denied it.
+        bench.switch.add_ports([EGRESS, INGRESS].map(u16::from));
+        let report = format!("table={DENIED},actions=output:OXM_OF_METADATA[0..15]");
+        bench.switch.ofctl(&["add-flow", BRIDGE, &report]);
+        let mut talks = Vec::new();
+        for family in Family::ALL {
+            let [client, server, outsider] = [CLIENT, SERVER, OUTSIDER].map(|it| it.end(family));
+            talks.push((Talk::tcp(client, outsider, REVOKED), [Side::Egress, Side::Ingress]));
+            talks.push((Talk::tcp(outsider, server, REVOKED), [Side::Ingress, Side::Egress]));
+            talks.push((Talk::tcp(client, server, REVOKED), [Side::Egress, Side::Egress]));
+        }
+        assert!(talks.iter().all(|&(talk, _)| bench.opens(talk)));
+        bench.put(Gate::AllowList.revoked());
+        for (talk, passages) in talks {
+            for (trip, passage) in talk.sequel().into_iter().zip(passages) {
+                let port = if passage == Side::Egress { EGRESS } else { INGRESS };
+                assert_eq!(bench.switch.send(trip.from, &trip.frame), [(port.into(), trip.frame)]);
+            }
+        }
+    }
+}

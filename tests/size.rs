@@ -1,0 +1,86 @@
+//! How many flows the benchmark clusters need, and how that number moves.
+
+use tenantflow::compile::{Compiler, Config};
+use tenantflow::model::{Cluster, Pod};
+use tenantflow_testkit::workload::{self, HOST, Shape, UPLINK, Workload};
+
+const NODE: &str = "node-0";
+const LOCAL_PODS: usize = 100;
+
+fn compile(mut cluster: Cluster) -> Compiler {
+    workload::attach(&mut cluster, NODE);
+    assert_eq!(cluster.attachments().count(), LOCAL_PODS);
+    let compiler = Compiler::new(cluster, Config::standalone(NODE, UPLINK, HOST)).unwrap();
+    assert_eq!(compiler.diagnostics(), []);
+    compiler
+}
+
+#[track_caller]
+fn assert_fits(cluster: Cluster, most: usize) {
+    let flows = compile(cluster).flows().len();
+    println!("{flows} flows");
+    assert!(flows <= most, "{flows} flows, over {most}");
+}
+
+#[test]
+fn tenants_fits_its_budget() {
+    assert_fits(Workload::new(Shape::Tenants).cluster(), 11_500);
+}
+
+#[test]
+fn a_pod_cidr_spares_the_pods_of_tenants_that_are_not_here() {
+    let mut cluster = Workload::new(Shape::Tenants).cluster();
+    cluster.set_pod_cidrs(["10.0.0.0/8".parse().unwrap()]);
+    assert_fits(cluster, 7_500);
+}
+
+#[test]
+fn apps_fits_its_budget() {
+    assert_fits(Workload::new(Shape::Apps).cluster(), 6_200);
+}
+
+#[test]
+fn admin_fits_its_budget() {
+    assert_fits(Workload::new(Shape::Admin).cluster(), 13_500);
+}
+
+#[test]
+fn mixed_fits_its_budget() {
+    assert_fits(Workload::new(Shape::Mixed).cluster(), 15_400);
+}
+
+#[test]
+fn more_tenants_cost_at_most_a_flow_for_each_local_pod() {
+    for shape in [Shape::Tenants, Shape::Mixed] {
+        let [few, many] = [10, 400].map(|tenants| {
+            let workload = Workload { tenants: Some(tenants), ..Workload::new(shape) };
+            compile(workload.cluster()).flows().len()
+        });
+        println!("{shape:?}: {few} flows, then {many}");
+        assert!(many <= few + LOCAL_PODS, "{shape:?}: from {few} flows to {many}");
+    }
+}
+
+#[test]
+fn a_remote_replica_changes_few_flows_between_fresh_compiles() {
+    for shape in [Shape::Tenants, Shape::Apps, Shape::Admin, Shape::Mixed] {
+        let cluster = Workload::new(shape).cluster();
+        let is_local = |pod: &&Pod| pod.node.as_deref() == Some(NODE);
+        let neighbour = cluster.pods().filter(is_local).find(|pod| pod.name.starts_with("api"));
+        let dns = cluster.pods().find(|pod| pod.namespace == "kube-system");
+        let before = compile(cluster.clone());
+        let mut total = 0;
+        for original in [neighbour.unwrap(), dns.unwrap()] {
+            let mut replica = original.clone().running("node-7", [[10, 0, 7, 200].into()]);
+            replica.name = "another".to_owned();
+            replica.labels.insert("statefulset.kubernetes.io/pod-name", "another");
+            let mut grown = cluster.clone();
+            grown.insert(replica);
+            let changed = before.flows().delta_to(compile(grown).flows()).len();
+            println!("{shape:?}, {}: {changed} flows", original.name);
+            assert!(changed <= 10, "{shape:?}, {}: {changed} flows", original.name);
+            total += changed;
+        }
+        assert_ne!(total, 0, "{shape:?}: no rule here sees either replica");
+    }
+}
