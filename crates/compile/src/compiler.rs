@@ -1,12 +1,13 @@
 //! The live compiler.
 
 use std::fmt;
+use std::net::IpAddr;
 
 use tenantflow_model::{Cidr, Cluster, Diagnostic, Object, ObjectKey, RuleOrigin};
 
 use crate::dump::Dump;
 use crate::engine::Engine;
-use crate::flow::{Delta, FlowTable};
+use crate::flow::{Delta, FlowTable, Match};
 use crate::lower::is_unreadable;
 use crate::pipeline::Plan;
 use crate::{CompileError, Config};
@@ -96,6 +97,16 @@ impl Compiler {
     /// rule's name, or of what the rule says if it has no name.
     pub fn rule(&self, cookie: u64) -> Option<RuleOrigin> {
         self.engine.rules.origin(cookie as u32)
+    }
+
+    /// The name of the network that a packet is on, given its registers and metadata.
+    pub fn network(&self, fields: &Match) -> Option<&str> {
+        self.engine.network(fields)
+    }
+
+    /// The pod that holds an address.
+    pub fn pod_at(&self, network: &str, address: IpAddr) -> Option<ObjectKey> {
+        self.engine.pod_at(network, address)
     }
 
     /// What is amiss on this node, such as a pod without a port or a port that two pods have.

@@ -28,6 +28,9 @@ impl fmt::Display for Dump<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.ports(f)?;
         let Engine { plan, rules, store, .. } = self.0;
+        if let Some(meter) = plan.layout.log {
+            writeln!(f, "# before these flows: ovs-ofctl -O OpenFlow15 add-meter BRIDGE {meter}")?;
+        }
         let (mut table, mut rule) = (None, 0);
         for flow in store.table().iter() {
             let number = flow.key().table();

@@ -4,6 +4,7 @@
 //! table after any changes is that of a fresh compile, and undoing a change undoes its flows.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
 use foldhash::HashSet;
 use tenantflow_model::{Cluster, Diagnostic, Kind, Object, ObjectKey, Pod};
@@ -12,6 +13,7 @@ use crate::address::{Book, Lookups, Ports};
 use crate::decide::{Encoding, Registry, Rules};
 use crate::encode::{Space, Word};
 use crate::error::Limit;
+use crate::flow::Match;
 use crate::lower::{lower, uses_definitions};
 use crate::pipeline::{Frame, Plan};
 use crate::select::{LabelSet, NamespaceLabels, Reach, SelectorId};
@@ -152,6 +154,19 @@ impl Engine {
 
     pub fn diagnostics(&self) -> Vec<Diagnostic> {
         Ports::diagnostics(&self.book, &self.plan)
+    }
+
+    pub fn network(&self, fields: &Match) -> Option<&str> {
+        // A switch leaves out the fields that are zero.
+        let value = |field| fields.term(field).map_or(0, |term| term.value);
+        let holds =
+            |id| self.plan.network(id).terms().iter().all(|t| value(t.field) & t.mask == t.value);
+        self.lookups.networks().iter().find(|(_, id)| holds(**id)).map(|(name, _)| name.as_str())
+    }
+
+    pub fn pod_at(&self, network: &str, address: IpAddr) -> Option<ObjectKey> {
+        let network = self.lookups.networks().keys().find(|name| name.as_str() == network)?;
+        self.book.pod_at(network.clone(), address)
     }
 
     /// A namespace's policies govern its own pods alone, so most are never lowered on this node.

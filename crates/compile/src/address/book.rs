@@ -165,6 +165,10 @@ impl Book {
         }
     }
 
+    pub fn pod_at(&self, network: Symbol, ip: IpAddr) -> Option<ObjectKey> {
+        self.holder(&Address { network, ip }).map(|pod| self.pods[&pod].key())
+    }
+
     /// Whether a node has the address, and if so whether it is this one.
     pub(super) fn node(&self, address: &Address) -> Option<bool> {
         let held = address.network == self.default_network && self.nodes.contains_key(&address.ip);

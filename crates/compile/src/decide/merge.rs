@@ -7,6 +7,7 @@ use foldhash::{HashMap, HashSet};
 use tenantflow_model::{self as model, Side};
 
 use super::active::RuleId;
+use super::counter::{Counters, count_then};
 use super::order::Seat;
 use super::product::Shape;
 use crate::count::{decrement, increment};
@@ -52,6 +53,7 @@ pub(super) struct Merger {
     by_table: HashMap<u8, usize>,
     /// The matches that more rules share than their flows can hold, with how many do.
     overfull: HashMap<Arc<FlowKey>, usize>,
+    counters: Counters,
 }
 
 impl Merger {
@@ -90,11 +92,13 @@ impl Merger {
                 }
             }
         }
+        self.counters.add(number, rule.action);
         self.by_rule.insert(id, Contribution { number, own });
     }
 
     pub fn withdraw(&mut self, id: RuleId) {
         let Some(Contribution { number, own }) = self.by_rule.remove(&id) else { return };
+        self.counters.retire(number);
         for (key, share) in own {
             if let Some(shared) = self.shared.get_mut(&key) {
                 shared.shares.remove(&(number, share));
@@ -104,6 +108,7 @@ impl Merger {
     }
 
     pub fn flush(&mut self, plan: &Plan, store: &mut Store) {
+        self.counters.flush(plan, store);
         for key in std::mem::take(&mut self.stale) {
             let Some(shared) = self.shared.get_mut(&key) else { continue };
             let flows = flows(&key, &shared.shares, plan);
@@ -139,7 +144,7 @@ impl Merger {
 fn flows(key: &FlowKey, shares: &BTreeSet<(u32, Share)>, plan: &Plan) -> Vec<Flow> {
     let cookie = |number: u32| plan.layout.cookie | u64::from(number);
     if let Some(&(number, Share::Decide(lane, action))) = shares.first() {
-        let actions = Vec::from_iter(decide(lane, action, number, plan));
+        let actions = count_then(decide(lane, action, plan), number, plan);
         return vec![Flow::trusted(key.clone(), cookie(number), actions)];
     }
     let conjunctions = shares.iter().filter_map(|&(id, share)| match share {
@@ -164,12 +169,10 @@ fn split(key: &FlowKey, part: usize, plan: &Plan) -> FlowKey {
     FlowKey { matches: key.matches.clone().with(zero), ..*key }
 }
 
-fn decide(lane: Lane, action: model::Action, number: u32, plan: &Plan) -> Option<Action> {
+fn decide(lane: Lane, action: model::Action, plan: &Plan) -> Option<Action> {
     let next_tier = Lane::of(lane.side).into_iter().find(|next| next.tier > lane.tier);
     match (action, next_tier, lane.side) {
-        (model::Action::Deny, ..) => {
-            plan.layout.deny.map(|_| Action::set(plan.rule, number.into()))
-        }
+        (model::Action::Deny, ..) => None,
         (model::Action::Pass, Some(next), _) => Some(plan.goto(Table::Rules(next, 0))),
         (_, _, Side::Egress) => Some(plan.goto(Table::Dispatch(Side::Ingress))),
         (_, _, Side::Ingress) => Some(Action::set(plan.control(control::ACCEPTED), 1)),

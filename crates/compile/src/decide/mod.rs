@@ -1,6 +1,7 @@
 //! The rules' flows. Only a rule whose subject has a pod on this node is *active* and has any.
 
 mod active;
+mod counter;
 mod matches;
 mod merge;
 mod order;

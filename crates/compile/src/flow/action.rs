@@ -14,6 +14,37 @@ pub enum Zone {
     Field(Subfield),
 }
 
+/// An OpenFlow meter that lets so many packets a second through, in bursts of as many.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub struct Meter {
+    /// Its number on the bridge, from 1.
+    pub id: u32,
+    /// Packets a second.
+    pub rate: u32,
+}
+
+impl Meter {
+    /// A meter.
+    pub const fn new(id: u32, rate: u32) -> Self {
+        Self { id, rate }
+    }
+}
+
+impl Default for Meter {
+    fn default() -> Self {
+        Self::new(0x7400, 100)
+    }
+}
+
+/// As `ovs-ofctl add-meter` reads it.
+impl fmt::Display for Meter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { id, rate } = self;
+        write!(f, "meter={id},pktps,burst,stats,band=type=drop,rate={rate},burst_size={rate}")
+    }
+}
+
 /// One action.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
@@ -56,9 +87,18 @@ pub enum Action {
         /// How many clauses there are, from 2 to 64.
         clauses: u8,
     },
+    /// Sends a copy of the packet, if the meter lets it through, to the OpenFlow connections that
+    /// have the controller id [`Action::LOG_CONTROLLER`].
+    ///
+    /// The meter must be there before the flow, or nothing limits the copies. Its rate is the
+    /// action's `userdata`, so that the flows alone say which meters they need.
+    Log(Meter),
 }
 
 impl Action {
+    /// The controller id of [`Action::Log`], which keeps its packets from other controllers.
+    pub const LOG_CONTROLLER: u16 = 0x7466;
+
     /// Writes `value` to `subfield`.
     pub fn set(subfield: impl Into<Subfield>, value: u128) -> Self {
         Self::SetField(Term::new(subfield, value))
@@ -99,6 +139,9 @@ impl Action {
                 (2..=64).contains(&clauses) && (1..=clauses).contains(&clause),
                 "there is no such clause",
             ),
+            Self::Log(Meter { id, rate }) => {
+                require((1..=0xffff_0000).contains(&id) && rate != 0, "there is no such meter")
+            }
         }
     }
 }
@@ -130,6 +173,11 @@ impl fmt::Display for Action {
             Self::Commit { zone } => write!(f, "ct(commit,zone={zone})"),
             Self::Conjunction { id, clause, clauses } => {
                 write!(f, "conjunction({id},{clause}/{clauses})")
+            }
+            Self::Log(Meter { id, rate }) => {
+                let ([a, b, c, d], controller) = (rate.to_be_bytes(), Self::LOG_CONTROLLER);
+                let rate = format_args!("{a:02x}.{b:02x}.{c:02x}.{d:02x}");
+                write!(f, "controller(id={controller},userdata={rate},meter_id={id})")
             }
         }
     }

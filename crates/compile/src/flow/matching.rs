@@ -206,7 +206,8 @@ impl Match {
         self.0.shrink_to_fit();
     }
 
-    pub(super) fn term(&self, field: Field) -> Option<&Term> {
+    /// The term for `field`, if there is one.
+    pub fn term(&self, field: Field) -> Option<&Term> {
         self.0.iter().find(|term| term.field == field)
     }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Deserialize;
 
 use super::{Conntrack, Layout, Networks, Passage, Passages};
-use crate::flow::{Field, Register, Subfield, Term, Zone};
+use crate::flow::{Field, Meter, Register, Subfield, Term, Zone};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -23,6 +23,14 @@ pub(super) struct LayoutFile {
     conntrack: Option<Runner>,
     zone: Option<Scalar>,
     networks: Option<NetworksFile>,
+    log: Option<LogFile>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct LogFile {
+    meter: Option<u32>,
+    rate: Option<u32>,
 }
 
 #[derive(Deserialize)]
@@ -87,6 +95,10 @@ impl TryFrom<LayoutFile> for Layout {
             host_origin: within("hostOrigin", file.host_origin.map(|t| term(&t)).transpose())?,
             conntrack,
             networks: networks.transpose()?,
+            log: file.log.map(|LogFile { meter, rate }| {
+                let default = Meter::default();
+                Meter::new(meter.unwrap_or(default.id), rate.unwrap_or(default.rate))
+            }),
         })
     }
 }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tenantflow_model::DEFAULT_NETWORK;
 
-use crate::flow::{Field, Flow, Match, Register, Subfield, Term, Zone};
+use crate::flow::{Action, Field, Flow, Match, Meter, Register, Subfield, Term, Zone};
 
 /// A way through the stage.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Deserialize)]
@@ -86,6 +86,8 @@ pub struct Layout {
     pub conntrack: Conntrack,
     /// The networks, or `None` if all packets are on the default network.
     pub networks: Option<Networks>,
+    /// The meter through which packets that a rule denies are logged, or `None` to log nothing.
+    pub log: Option<Meter>,
 }
 
 impl Default for Layout {
@@ -101,15 +103,27 @@ impl Default for Layout {
             host_origin: None,
             conntrack: Conntrack::Stage(Zone::Fixed(0x7400)),
             networks: None,
+            log: None,
         }
     }
 }
 
 impl Layout {
     /// The fewest inner tables that the stage works with.
-    pub const MIN_TABLES: usize = 17;
+    pub const MIN_TABLES: usize = 18;
     /// The fewest registers, owned and borrowed together, that the stage works with.
     pub const MIN_REGISTERS: usize = 6;
+
+    /// The tables in which the stage may have flows: the inner ones and the entries.
+    pub fn filled_tables(&self) -> BTreeSet<u8> {
+        let entries = self.each_passage().into_iter().map(|passage| passage.entry);
+        self.tables.iter().copied().chain(entries).collect()
+    }
+
+    /// The table that has one flow for each rule, with its cookie, to count what the rule decides.
+    pub fn counter_table(&self) -> Option<u8> {
+        self.tables.last().copied()
+    }
 
     pub(crate) fn each_passage(&self) -> Vec<Passage> {
         match self.passages {
@@ -156,6 +170,10 @@ impl Layout {
                 return Err("hostOrigin has an empty mask, so it would mark every packet".into());
             }
             Flow::new(0, 0, term.into(), []).map_err(|error| format!("hostOrigin: {error}"))?;
+        }
+        if let Some(meter) = self.log {
+            let logging = Flow::new(0, 0, Match::any(), [Action::Log(meter)]);
+            logging.map_err(|_| "log: the meter's id and rate must be from 1 up".to_owned())?;
         }
         self.networks.as_ref().map_or(Ok(()), Networks::check)
     }

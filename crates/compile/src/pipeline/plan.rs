@@ -44,7 +44,7 @@ pub(crate) struct Plan {
     numbers: BTreeMap<Table, u8>,
     /// How many tables each ordered tier of each side has.
     chain: usize,
-    /// Owned. It names the denying rule at the exit.
+    /// Owned. It names a rule to its counter, and the denying rule at the exit.
     pub rule: Register,
     /// Owned, so that it needs no saving across conntrack.
     pub control: Register,
@@ -196,7 +196,9 @@ fn number_stage(layout: &Layout) -> (BTreeMap<Table, u8>, usize) {
     let inner = Table::PRELUDE.into_iter().chain(Side::ALL.into_iter().flat_map(side));
     let inner = inner.chain([Table::Verdict]).zip(layout.tables.iter().copied());
     let entries = layout.each_passage().into_iter().enumerate();
-    (inner.chain(entries.map(|(at, passage)| (Table::Entry(at), passage.entry))).collect(), chain)
+    let entries = entries.map(|(at, passage)| (Table::Entry(at), passage.entry));
+    let counters = layout.counter_table().map(|number| (Table::Count, number));
+    (inner.chain(entries).chain(counters).collect(), chain)
 }
 
 fn number_standalone(layout: &Layout, numbers: &mut BTreeMap<Table, u8>) -> Result<(), String> {

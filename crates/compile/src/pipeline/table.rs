@@ -43,6 +43,7 @@ pub(crate) enum Table {
     /// By place in the lane's chain, the first at 0.
     Rules(Lane, usize),
     Verdict,
+    Count,
     Deliver,
     Local,
 }
@@ -77,6 +78,7 @@ impl Table {
             Self::Dispatch(_) => "enters the side's first tier that has rules, if its pod is local",
             Self::Rules(..) => "decides by the first rule that matches",
             Self::Verdict => "commits what was accepted, clears the registers and leaves the stage",
+            Self::Count => "counts the packets that each rule decides, and logs denials if asked",
             Self::Deliver => "sends what is for no local address to the uplink",
             Self::Local => "sends to the pod or host port that has the address",
         }

@@ -1,6 +1,6 @@
 //! Layouts, from the default to the most cramped.
 
-use tenantflow_compile::flow::{Field, Register, Subfield, Term, Zone};
+use tenantflow_compile::flow::{Field, Meter, Register, Subfield, Term, Zone};
 use tenantflow_compile::{Conntrack, Layout, Networks, Passage, Passages};
 use tenantflow_model::DEFAULT_NETWORK;
 
@@ -59,5 +59,6 @@ pub fn layout(dice: &mut Dice) -> Layout {
             Passages::PerSide { egress, ingress: Passage { entry: 120, accept: 121 } };
     }
     layout.deny = dice.one_in(2).then_some(55);
+    layout.log = dice.one_in(4).then(Meter::default);
     layout
 }

@@ -1,0 +1,50 @@
+//! Each rule's counter: a flow that the rule's other flows call when they decide.
+//!
+//! Those come and go with ids and priorities, and the switch forgets a deleted flow's counts. A
+//! counter's match is the rule's number alone, so it stays for as long as the rule is active.
+
+use tenantflow_model as model;
+
+use crate::flow::{Action, Flow, FlowKey, Match};
+use crate::pipeline::{Plan, Table};
+use crate::store::Store;
+
+/// The counters that are to go and to come.
+#[derive(Default)]
+pub(super) struct Counters {
+    retired: Vec<u32>,
+    new: Vec<(u32, model::Action)>,
+}
+
+impl Counters {
+    pub fn add(&mut self, number: u32, action: model::Action) {
+        self.new.push((number, action));
+    }
+
+    pub fn retire(&mut self, number: u32) {
+        self.retired.push(number);
+    }
+
+    pub fn flush(&mut self, plan: &Plan, store: &mut Store) {
+        let Self { retired, new } = std::mem::take(self);
+        retired.into_iter().for_each(|number| store.remove(&key(number, plan)));
+        store.reserve(new.len());
+        for (number, action) in new {
+            let log = plan.layout.log.filter(|_| action == model::Action::Deny).map(Action::Log);
+            let cookie = plan.layout.cookie | u64::from(number);
+            store.put(Flow::trusted(key(number, plan), cookie, Vec::from_iter(log)));
+        }
+    }
+}
+
+fn key(number: u32, plan: &Plan) -> FlowKey {
+    plan.key(Table::Count, 100, Match::any().exact(plan.rule, number.into()))
+}
+
+/// Counts the packet, and then does `next`. With none, the rule's number stays in its register.
+pub(super) fn count_then(next: Option<Action>, number: u32, plan: &Plan) -> Vec<Action> {
+    let [name, count] = [Action::set(plan.rule, number.into()), plan.goto(Table::Count)];
+    // The register is part of the server's word, which later rules read.
+    let [save, restore] = [Action::Push, Action::Pop].map(|action| action(plan.rule.into()));
+    next.map_or_else(|| vec![name, count], |next| vec![save, name, count, restore, next])
+}
