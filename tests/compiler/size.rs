@@ -1,24 +1,16 @@
 //! How many flows the benchmark clusters need, and how that number moves.
 
-use tenantflow::compile::{Compiler, Config};
 use tenantflow::model::{Cluster, Pod};
-use tenantflow_testkit::workload::{self, HOST, Shape, UPLINK, Workload};
+use tenantflow_testkit::stress::Stress;
+use tenantflow_testkit::workload::{Shape, Workload};
 
-const NODE: &str = "node-0";
+use crate::{NODE, compile};
+
 const LOCAL_PODS: usize = 100;
-
-fn compile(mut cluster: Cluster) -> Compiler {
-    workload::attach(&mut cluster, NODE);
-    assert_eq!(cluster.attachments().count(), LOCAL_PODS);
-    let compiler = Compiler::new(cluster, Config::standalone(NODE, UPLINK, HOST)).unwrap();
-    assert_eq!(compiler.diagnostics(), []);
-    compiler
-}
 
 #[track_caller]
 fn assert_fits(cluster: Cluster, most: usize) {
     let flows = compile(cluster).flows().len();
-    println!("{flows} flows");
     assert!(flows <= most, "{flows} flows, over {most}");
 }
 
@@ -56,7 +48,6 @@ fn more_tenants_cost_at_most_a_flow_for_each_local_pod() {
             let workload = Workload { tenants: Some(tenants), ..Workload::new(shape) };
             compile(workload.cluster()).flows().len()
         });
-        println!("{shape:?}: {few} flows, then {many}");
         assert!(many <= few + LOCAL_PODS, "{shape:?}: from {few} flows to {many}");
     }
 }
@@ -77,10 +68,20 @@ fn a_remote_replica_changes_few_flows_between_fresh_compiles() {
             let mut grown = cluster.clone();
             grown.insert(replica);
             let changed = before.flows().delta_to(compile(grown).flows()).len();
-            println!("{shape:?}, {}: {changed} flows", original.name);
             assert!(changed <= 10, "{shape:?}, {}: {changed} flows", original.name);
             total += changed;
         }
         assert_ne!(total, 0, "{shape:?}: no rule here sees either replica");
+    }
+}
+
+#[test]
+fn hard_shapes_grow_with_their_input() {
+    for stress in Stress::ALL {
+        let (what, full) = stress.full_size();
+        // Wide selectors may cost classes times rules, but only once the bits have run out.
+        let size = if stress == Stress::WideSelectors { 40 } else { full / 10 };
+        let [few, many] = [1, 3].map(|n| compile(stress.cluster(n * size, 1000)).flows().len());
+        assert!(few < many && many <= 3 * few, "{what}: from {few} flows to {many}");
     }
 }

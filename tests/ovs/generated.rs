@@ -20,14 +20,16 @@ const NODE: &str = NODES[0];
 const SEEDS: u64 = 40;
 const CONNECTIONS: usize = 80;
 
-/// Every other seed has the registers of a generated layout, which are often few.
+/// Every other seed has the registers of a generated layout, which are often few, if its cluster
+/// fits in them.
 fn config(seed: u64) -> Config {
     let mut config = Config::standalone(NODE, UPLINK, HOST);
     if seed % 2 == 1 {
         let layout = generate::layout(&mut Dice::seeded(seed));
         (config.layout.owned, config.layout.borrowed) = (layout.owned, layout.borrowed);
     }
-    config
+    let fits = generate::compile(&generate::cluster(seed), &config).is_some();
+    if fits { config } else { Config::standalone(NODE, UPLINK, HOST) }
 }
 
 /// Where an address is, and whether a local pod has it. `None` if the bridge has no way there.
@@ -133,7 +135,6 @@ fn all_three_agree_on_new_packets_and_replies() {
         switch.load(compiler.dump());
         agree(&mut switch, 1, Tracking::Reply);
     }
-    println!("{verdicts:?} connections denied and allowed");
     assert!(verdicts.iter().all(|&count| count > 200), "a lopsided sample: {verdicts:?}");
 }
 

@@ -19,7 +19,6 @@ fn assert_cached_in(bench: &mut Bench, trips: impl Iterator<Item = Trip>, most: 
         assert!(bench.carries(&trip), "{trip:?}");
     }
     let megaflows = bench.switch.megaflows();
-    println!("{} megaflows", megaflows.len());
     // TC offload refuses a megaflow that matches a connection's original tuple.
     assert_eq!(megaflows.iter().find(|megaflow| megaflow.contains("ct_tuple")), None);
     let some = &megaflows[..megaflows.len().min(12)];
@@ -55,7 +54,6 @@ fn track_ipv6_prefixes(bench: &Bench) {
         let uses: String = tables.iter().map(|table| format!(" flow_tables:{table}=@t")).collect();
         let create = format!("--id=@t create Flow_Table prefixes=ip_{end},ipv6_{end}");
         let command = format!("-- {create} -- set Bridge {BRIDGE}{uses}");
-        println!("ovs-vsctl {command}");
         bench.switch.vsctl(command.split(' '));
     }
 }

@@ -1,7 +1,5 @@
 //! Labels and label selectors.
 
-use std::collections::BTreeSet;
-
 /// The label that every namespace has, with its name as the value.
 pub const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
@@ -102,13 +100,17 @@ impl Selector {
 
 impl FromIterator<Requirement> for Selector {
     fn from_iter<I: IntoIterator<Item = Requirement>>(requirements: I) -> Self {
-        let sorted = requirements.into_iter().map(|mut requirement| {
+        let mut requirements = Vec::from_iter(requirements);
+        for requirement in &mut requirements {
             if let Operator::In(values) | Operator::NotIn(values) = &mut requirement.operator {
-                values.sort();
+                values.sort_unstable();
                 values.dedup();
+                values.shrink_to_fit();
             }
-            requirement
-        });
-        Self(sorted.collect::<BTreeSet<_>>().into_iter().collect())
+        }
+        requirements.sort_unstable();
+        requirements.dedup();
+        requirements.shrink_to_fit();
+        Self(requirements)
     }
 }
