@@ -7,6 +7,7 @@
 
 mod capture;
 mod control;
+mod daemon;
 mod frame;
 mod sandbox;
 mod switch;
@@ -14,4 +15,4 @@ mod switch;
 pub use control::Control;
 pub use frame::{Endpoint, Frame, IcmpError, Segment};
 pub use sandbox::Sandbox;
-pub use switch::{BRIDGE, Switch};
+pub use switch::{BRIDGE, DATABASE, Switch, VSWITCHD};

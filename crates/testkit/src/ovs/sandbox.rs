@@ -4,13 +4,14 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use tempfile::TempDir;
 
 use super::Control;
+use super::daemon::Daemon;
 
 /// How long anything may take. Only a hang comes near it, however loaded the machine is.
 pub(super) const PATIENCE: Duration = Duration::from_secs(300);
@@ -18,7 +19,7 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(300);
 /// A run directory and the daemons in it. Dropping it, in a panic too, ends and removes them.
 #[derive(Debug)]
 pub struct Sandbox {
-    daemons: Vec<(String, Child)>,
+    daemons: Vec<Daemon>,
     directory: TempDir,
 }
 
@@ -66,14 +67,42 @@ impl Sandbox {
 
     /// Starts a daemon under `name`, and returns its control socket once it listens.
     pub fn start(&mut self, name: &str, program: &str, args: &[&str]) -> Control {
-        let (socket, log) = (self.file(name, "ctl"), self.file(name, "log"));
-        let log = File::create(log).expect("cannot create a log");
+        let log = File::create(self.file(name, "log")).expect("cannot create a log");
         let mut command = self.command(program);
-        command.args(args).arg(format!("--unixctl={}", socket.display()));
-        let child = command.stdout(Stdio::null()).stderr(log).spawn();
-        let child = child.unwrap_or_else(|error| panic!("cannot start {program}: {error}"));
-        self.daemons.push((name.to_owned(), child));
-        Control::new(self.connect(&socket))
+        command.args(args).arg(format!("--unixctl={}", self.file(name, "ctl").display()));
+        command.stdout(Stdio::null()).stderr(log);
+        self.daemons.push(Daemon::start(name, command));
+        self.control(name)
+    }
+
+    /// A new connection to a daemon's control socket.
+    pub fn control(&mut self, name: &str) -> Control {
+        Control::new(self.connect(&self.file(name, "ctl")))
+    }
+
+    /// Ends a daemon as a crash would, which leaves its sockets behind.
+    pub fn kill(&mut self, name: &str) {
+        self.daemon(name).kill();
+    }
+
+    /// Kills a daemon if it runs, starts it as before, and returns once it listens. Its log goes on.
+    pub fn restart(&mut self, name: &str) -> Control {
+        self.daemon(name).restart();
+        let (control, database) = (self.control(name), self.file(name, "sock"));
+        if database.exists() {
+            self.connect(&database);
+        }
+        control
+    }
+
+    /// Stops a daemon in its tracks. Its sockets stay open, and nothing answers on them.
+    pub fn pause(&mut self, name: &str) {
+        self.daemon(name).pause();
+    }
+
+    /// Lets a paused daemon go on.
+    pub fn resume(&mut self, name: &str) {
+        self.daemon(name).resume();
     }
 
     /// Serves an empty database on `NAME.sock`, and returns that remote. The schema's path is
@@ -94,14 +123,18 @@ impl Sandbox {
         String::from_utf8_lossy(&log).into_owned()
     }
 
-    /// Panics, with its log, if a daemon has ended.
+    /// Panics, with its log, if a daemon has ended other than by [`kill`](Self::kill).
     pub fn assert_running(&mut self) {
-        let ended = self.daemons.iter_mut().find_map(|(name, child)| {
-            child.try_wait().expect("cannot ask after a daemon").map(|end| (name.clone(), end))
-        });
+        let mut daemons = self.daemons.iter_mut();
+        let ended = daemons.find_map(|daemon| daemon.end().map(|end| (daemon.name.clone(), end)));
         if let Some((name, end)) = ended {
             panic!("{name} ended with {end}:\n{}", self.log(&name));
         }
+    }
+
+    fn daemon(&mut self, name: &str) -> &mut Daemon {
+        let daemon = self.daemons.iter_mut().find(|daemon| daemon.name == name);
+        daemon.unwrap_or_else(|| panic!("the sandbox has no daemon named {name}"))
     }
 
     fn file(&self, name: &str, extension: &str) -> PathBuf {
@@ -123,11 +156,7 @@ impl Sandbox {
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        for (_, child) in self.daemons.iter_mut().rev() {
-            // These fail only for a daemon that is gone already.
-            let _ = child.kill();
-            let _ = child.wait();
-        }
+        self.daemons.iter_mut().rev().for_each(Daemon::kill);
     }
 }
 
@@ -162,7 +191,7 @@ mod tests {
     fn a_panic_leaves_no_daemon_and_no_file() {
         let mut sandbox = Sandbox::default();
         sandbox.start_database("db", "openvswitch/vswitch.ovsschema");
-        let process = PathBuf::from(format!("/proc/{}", sandbox.daemons[0].1.id()));
+        let process = PathBuf::from(format!("/proc/{}", sandbox.daemons[0].id()));
         let traces = [process, sandbox.directory().to_owned()];
         assert!(traces.iter().all(|trace| trace.exists()));
         let failing = move || drop(Sandbox::run(&{ sandbox }, "ovsdb-tool", ["no-such-command"]));

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
+use std::path::Path;
 use std::time::Instant;
 use std::{fs, thread};
 
@@ -14,7 +15,12 @@ use super::{Control, Frame, Sandbox};
 /// The name of every [`Switch`]'s bridge.
 pub const BRIDGE: &str = "br0";
 
-const DAEMON: &str = "vswitchd";
+/// The name of a [`Switch`]'s ovs-vswitchd in its sandbox.
+pub const VSWITCHD: &str = "vswitchd";
+
+/// The name of a [`Switch`]'s ovsdb-server in its sandbox.
+pub const DATABASE: &str = "db";
+
 const FLOW_FILE: &str = "flows.txt";
 
 /// A private ovs-vswitchd with one bridge, which starts with no flows.
@@ -32,10 +38,10 @@ impl Switch {
     /// Starts a switch with these OpenFlow ports.
     pub fn new(ofports: impl IntoIterator<Item = u16>) -> Self {
         let mut sandbox = Sandbox::default();
-        let database = sandbox.start_database("db", "openvswitch/vswitch.ovsschema");
+        let database = sandbox.start_database(DATABASE, "openvswitch/vswitch.ovsschema");
         let args =
             [&database, "--enable-dummy=override", "--disable-system", "--disable-system-route"];
-        let control = sandbox.start(DAEMON, "ovs-vswitchd", &args);
+        let control = sandbox.start(VSWITCHD, "ovs-vswitchd", &args);
         let mut switch = Self { control, ports: BTreeMap::new(), sandbox };
         // On a slow machine, neither megaflows nor open bundles may expire.
         let setup = format!(
@@ -73,6 +79,24 @@ impl Switch {
         &mut self.sandbox
     }
 
+    /// The run directory, which holds `db.sock` and `br0.mgmt`.
+    pub fn directory(&self) -> &Path {
+        self.sandbox.directory()
+    }
+
+    /// Kills [`VSWITCHD`] or [`DATABASE`] if it runs, starts it again, and returns once the bridge
+    /// is in service. A new ovs-vswitchd has no flows, and needs the database to be running.
+    pub fn restart(&mut self, daemon: &str) {
+        let control = self.sandbox.restart(daemon);
+        if daemon == VSWITCHD {
+            self.control = control;
+            // ovs-vsctl waits for the switch only if it has changed something.
+            let count = self.vsctl(["get", "Open_vSwitch", ".", "next_cfg"]);
+            let mark = format!("external_ids:restarted-at={}", count.trim());
+            self.vsctl(["set", "Open_vSwitch", ".", &mark]);
+        }
+    }
+
     /// The major and minor version of Open vSwitch.
     pub fn version(&mut self) -> (u32, u32) {
         let banner = self.appctl("version", &[]);
@@ -95,7 +119,7 @@ impl Switch {
     /// Runs a command of `ovs-appctl`.
     pub fn appctl(&mut self, command: &str, args: &[&str]) -> String {
         let reply = self.control.call(command, args);
-        reply.unwrap_or_else(|error| panic!("{command}: {error}\n{}", self.sandbox.log(DAEMON)))
+        reply.unwrap_or_else(|error| panic!("{command}: {error}\n{}", self.sandbox.log(VSWITCHD)))
     }
 
     /// Replaces all flows in one bundle, and empties the datapath's cache. Connections stay.
@@ -197,7 +221,7 @@ impl Switch {
 
 impl Drop for Switch {
     fn drop(&mut self) {
-        let log = self.sandbox.log(DAEMON);
+        let log = self.sandbox.log(VSWITCHD);
         let faults = log.lines().filter(|line| is_fault(line)).collect::<Vec<_>>().join("\n");
         if !thread::panicking() {
             self.sandbox.assert_running();
