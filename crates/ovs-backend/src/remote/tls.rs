@@ -33,6 +33,7 @@ pub(super) fn connector(files: &TlsFiles) -> Result<TlsConnector, ConnectError> 
         roots.add(root).map_err(|error| unusable(ca_cert, AUTHORITY, error))?;
     }
 
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but kube uses it too")]
     let provider = crypto::ring::default_provider();
     let verifier = SignedBy { roots, algorithms: provider.signature_verification_algorithms };
     let config = ClientConfig::builder_with_provider(Arc::new(provider))
