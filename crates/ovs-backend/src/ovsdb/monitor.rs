@@ -1,0 +1,153 @@
+//! Follows tables across lost connections.
+
+use std::fmt;
+use std::pin::Pin;
+
+use serde_json::Value;
+use tokio::sync::mpsc::{self, Receiver};
+use tokio::time::{sleep, timeout};
+
+use super::connection::Connection;
+use super::{Client, Error};
+use crate::backoff::Backoff;
+
+/// Updates held for a slow reader. Later ones wait in the server.
+const QUEUE: usize = 64;
+
+/// The contents of some tables, and then their changes. Dropping it closes its connection.
+pub struct Monitor {
+    client: Client,
+    params: [Value; 3],
+    backoff: Backoff,
+    state: State,
+}
+
+enum State {
+    Following(Box<Subscription>),
+    /// Kept here, so that a dropped call to `next` does not start the attempt over.
+    Reconnecting(Pin<Box<dyn Future<Output = Result<Subscription, Error>> + Send>>),
+}
+
+struct Subscription {
+    connection: Connection,
+    snapshot: Option<Value>,
+    updates: Receiver<Value>,
+}
+
+/// What a [`Monitor`] yields.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Update {
+    /// Whether these are all the rows that there are. If so, forget those seen before.
+    pub is_snapshot: bool,
+    /// The rows, in no particular order.
+    pub rows: Vec<RowChange>,
+}
+
+/// A row that is new, changed or gone.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct RowChange {
+    /// Its table.
+    pub table: String,
+    /// Its UUID.
+    pub uuid: String,
+    /// The earlier values of the columns that changed, or `None` for a new row.
+    pub old: Option<Value>,
+    /// All its monitored columns, or `None` if it is gone.
+    pub new: Option<Value>,
+}
+
+impl Monitor {
+    pub(super) async fn start(
+        client: Client,
+        database: &str,
+        requests: Value,
+    ) -> Result<Self, Error> {
+        let params = [database.into(), Value::Null, requests];
+        let state = State::Following(subscribe(&client, &params).await?.into());
+        Ok(Self { client, params, backoff: Backoff::default(), state })
+    }
+
+    /// Waits for the next update. The first is a snapshot.
+    ///
+    /// No error is final. One reports each lost connection and each failure to reconnect; call
+    /// again, and the monitor backs off, reconnects and yields a new snapshot.
+    ///
+    /// No change is lost, even if this future is dropped, but a slow reader may get several merged.
+    pub async fn next(&mut self) -> Result<Update, Error> {
+        let outcome = self.advance().await;
+        if outcome.is_err() {
+            self.reconnect_after_a_delay();
+        }
+        outcome
+    }
+
+    async fn advance(&mut self) -> Result<Update, Error> {
+        let subscription = loop {
+            match &mut self.state {
+                State::Following(subscription) => break subscription,
+                State::Reconnecting(attempt) => {
+                    self.state = State::Following(attempt.await?.into())
+                }
+            }
+        };
+        let is_snapshot = subscription.snapshot.is_some();
+        let tables = match subscription.snapshot.take() {
+            Some(tables) => tables,
+            None => {
+                subscription.updates.recv().await.ok_or_else(|| subscription.connection.loss())?
+            }
+        };
+        let rows = rows(tables).ok_or_else(|| Error::Protocol {
+            remote: self.client.remote.clone(),
+            reason: "an update is not made of tables and rows".to_owned(),
+        })?;
+        self.backoff.reset();
+        Ok(Update { is_snapshot, rows })
+    }
+
+    fn reconnect_after_a_delay(&mut self) {
+        let (client, params) = (self.client.clone(), self.params.clone());
+        let delay = self.backoff.next();
+        tracing::debug!(remote = %client.remote, ?delay, "a monitor will reconnect");
+        self.state = State::Reconnecting(Box::pin(async move {
+            sleep(delay).await;
+            subscribe(&client, &params).await
+        }));
+    }
+}
+
+impl fmt::Debug for Monitor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut monitor = f.debug_struct("Monitor");
+        monitor.field("remote", &self.client.remote).field("params", &self.params);
+        monitor.finish_non_exhaustive()
+    }
+}
+
+/// With a connection to itself, a monitor can hold up the server's updates without holding up calls.
+async fn subscribe(client: &Client, params: &[Value]) -> Result<Subscription, Error> {
+    let (remote, limit) = (&client.remote, client.timeout);
+    let attempt = async {
+        let (sender, updates) = mpsc::channel(QUEUE);
+        let connection = Connection::open(remote, limit, Some(sender)).await?;
+        let snapshot = connection.call("monitor", params).await.map_err(|failure| failure.error)?;
+        Ok(Subscription { connection, snapshot: Some(snapshot), updates })
+    };
+    timeout(limit, attempt).await.map_err(|_| Error::Timeout { remote: remote.clone(), limit })?
+}
+
+/// Flattens a `<table-updates>` object.
+fn rows(tables: Value) -> Option<Vec<RowChange>> {
+    let object = |value| if let Value::Object(members) = value { Some(members) } else { None };
+    let mut changes = Vec::new();
+    for (table, rows) in object(tables)? {
+        for (uuid, row) in object(rows)? {
+            let mut row = object(row)?;
+            let [old, new] = ["old", "new"].map(|side| row.remove(side));
+            changes.push(RowChange { table: table.clone(), uuid, old, new });
+        }
+    }
+    Some(changes)
+}

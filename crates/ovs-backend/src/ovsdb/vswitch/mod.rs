@@ -1,0 +1,97 @@
+//! The `Open_vSwitch` database: bridges and their ports.
+
+mod bridge;
+mod datum;
+mod port;
+mod tables;
+mod watch;
+
+use serde_json::{Value, json};
+
+pub use bridge::{Bridge, FailMode, Interface};
+pub use port::PortSpec;
+pub use watch::Watch;
+
+use super::{Client, Error};
+use tables::Tables;
+
+const DATABASE: &str = "Open_vSwitch";
+
+/// A switch's configuration.
+///
+/// A method that changes it returns once ovs-vswitchd has applied the change, for which that has
+/// the client's time limit.
+#[derive(Debug, Clone)]
+pub struct Vswitch {
+    client: Client,
+}
+
+impl Vswitch {
+    /// The switch whose database this client reaches.
+    pub fn new(client: Client) -> Self {
+        Self { client }
+    }
+
+    /// Reads a bridge and its interfaces.
+    pub async fn bridge(&self, name: &str) -> Result<Bridge, Error> {
+        self.read().await?.bridge(name)
+    }
+
+    /// Follows a bridge, which need not exist yet.
+    pub async fn watch(&self, bridge: &str) -> Result<Watch, Error> {
+        Ok(Watch::new(self.client.monitor(DATABASE, Tables::monitor_requests()).await?, bridge))
+    }
+
+    /// Makes a bridge drop what no flow handles, even after a restart.
+    ///
+    /// Unless the bridge is secure already, **the switch deletes all its flows**.
+    pub async fn set_fail_mode_secure(&self, bridge: &str) -> Result<(), Error> {
+        let update = json!({
+            "op": "update", "table": "Bridge", "where": named(bridge), "row": {"fail_mode": "secure"},
+        });
+        let (results, change) = self.change(vec![update]).await?;
+        if results.first().is_none_or(|result| result["count"] == 0) {
+            return Err(self.read().await?.no_such_bridge(bridge));
+        }
+        self.applied(change).await
+    }
+
+    async fn read(&self) -> Result<Tables, Error> {
+        Ok(Tables::from_selections(self.client.transact(DATABASE, Tables::selections()).await?))
+    }
+
+    /// Runs a transaction. Its results come with the number for [`applied`](Self::applied).
+    async fn change(&self, mut operations: Vec<Value>) -> Result<(Vec<Value>, i64), Error> {
+        operations.extend([
+            json!({"op": "mutate", "table": DATABASE, "where": [], "mutations": [["next_cfg", "+=", 1]]}),
+            json!({"op": "select", "table": DATABASE, "where": [], "columns": ["next_cfg"]}),
+        ]);
+        let results = self.client.transact(DATABASE, operations).await?;
+        // Only a database without bridges lacks this row.
+        let change = results.last().and_then(|result| result["rows"][0]["next_cfg"].as_i64());
+        Ok((results, change.unwrap_or(0)))
+    }
+
+    /// Waits until ovs-vswitchd, which copies `next_cfg` to `cur_cfg`, has dealt with a change.
+    async fn applied(&self, change: i64) -> Result<(), Error> {
+        let limit = self.client.timeout;
+        let wait = json!({
+            "op": "wait", "table": DATABASE, "where": [["cur_cfg", ">=", change]],
+            "columns": ["cur_cfg"], "until": "!=", "rows": [],
+            "timeout": i32::try_from(limit.as_millis()).unwrap_or(i32::MAX),
+        });
+        // The server gives up first, which tells a stalled switch from a stalled database.
+        match self.client.transact_within(limit * 2, DATABASE, [wait]).await {
+            Err(error) if is_unmet_wait(&error) => Err(Error::NotApplied { limit }),
+            outcome => outcome.map(drop),
+        }
+    }
+}
+
+fn named(name: &str) -> Value {
+    json!([["name", "==", name]])
+}
+
+fn is_unmet_wait(error: &Error) -> bool {
+    matches!(error, Error::Operation { error, .. } if error.kind == "timed out")
+}
