@@ -26,6 +26,8 @@
 pub use tenantflow_analyze as analyze;
 pub use tenantflow_compile as compile;
 pub use tenantflow_model as model;
+#[cfg(feature = "backend")]
+pub use tenantflow_ovs_backend as backend;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/integration.md")]

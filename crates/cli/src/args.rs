@@ -1,14 +1,16 @@
 //! The command line. These doc comments are its help text.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use jiff::Timestamp;
+use tenantflow::backend::Remote;
 use tenantflow::model::Cidr;
 use tenantflow::model::evaluate::Service;
 
-const EXIT_STATUS: &str =
-    "Exit status: 0 done or holds; 1 the answer is no; 2 bad usage or input. Warnings leave it 0.";
+const EXIT_STATUS: &str = "Exit status: 0 done or holds; 1 the answer is no; 2 bad usage or input; \
+                           3 the switch failed. Warnings leave it 0.";
 
 /// Compiles Kubernetes network policy and tenancy into Open vSwitch flows
 #[derive(Parser)]
@@ -30,6 +32,12 @@ pub enum Command {
     Check(Check),
     /// Print a node's flows, then a delta for each watch event on standard input
     Stream(Stream),
+    /// Make a bridge's flows match, in one atomic change
+    Apply(Apply),
+    /// Show the packets and bytes that each policy and rule on a bridge has decided
+    Stats(Stats),
+    /// Print the connections that a bridge denies, as it does
+    Log(Log),
 }
 
 #[derive(Args)]
@@ -86,6 +94,61 @@ pub struct Stream {
     pub switch: Switch,
 }
 
+#[derive(Args)]
+pub struct Apply {
+    #[command(flatten)]
+    pub input: Input,
+    #[command(flatten)]
+    pub switch: Switch,
+    #[command(flatten)]
+    pub target: Target,
+    /// The port towards other nodes and the outside: a name or a number
+    #[arg(long, value_name = "PORT")]
+    #[arg(required_unless_present_any = PORTS_OTHERWISE, conflicts_with_all = PORTS_OTHERWISE)]
+    pub uplink: Option<String>,
+    /// The port of the node's own network stack: a name, a number or LOCAL
+    #[arg(long, value_name = "PORT")]
+    #[arg(required_unless_present_any = PORTS_OTHERWISE, conflicts_with_all = PORTS_OTHERWISE)]
+    pub host_port: Option<String>,
+    /// Delete other owners' flows: all, or with --stage-only those in the stage's tables
+    #[arg(long)]
+    pub take_over: bool,
+    /// Print the difference, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub report: Report,
+}
+
+const PORTS_OTHERWISE: [&str; 2] = ["ports", "stage_only"];
+
+#[derive(Args)]
+pub struct Stats {
+    #[command(flatten)]
+    pub input: Input,
+    #[command(flatten)]
+    pub switch: Switch,
+    #[command(flatten)]
+    pub target: Target,
+    #[command(flatten)]
+    pub report: Report,
+}
+
+#[derive(Args)]
+pub struct Log {
+    #[command(flatten)]
+    pub input: Input,
+    #[command(flatten)]
+    pub switch: Switch,
+    #[command(flatten)]
+    pub target: Target,
+    /// End after this many lines
+    #[arg(long, value_name = "LINES")]
+    pub limit: Option<u64>,
+    #[command(flatten)]
+    pub report: Report,
+}
+
 // The flags of every command that reads a cluster.
 #[derive(Args)]
 pub struct Input {
@@ -109,7 +172,7 @@ pub struct Switch {
     /// The node whose flows are meant (optional if all pods are on one)
     #[arg(long, value_name = "NAME")]
     pub node: Option<String>,
-    /// The switch's ports, in JSON (default: numbered in name order)
+    /// The switch's ports, in JSON (default: the bridge's for apply, else numbered in name order)
     #[arg(long, value_name = "FILE")]
     pub ports: Option<PathBuf>,
     /// The tables, registers and cookie of the policy stage, in JSON
@@ -118,6 +181,35 @@ pub struct Switch {
     /// Only the policy stage, without port security and delivery
     #[arg(long)]
     pub stage_only: bool,
+    /// Have the flows log denied packets, at most RATE a second [default: 100]
+    #[arg(long, value_name = "RATE", require_equals = true, value_parser = clap::value_parser!(u32).range(1..))]
+    pub log_denials: Option<Option<u32>>,
+}
+
+// The flags of every command that talks to a bridge.
+#[derive(Args)]
+pub struct Target {
+    /// The bridge, whose sockets are in $OVS_RUNDIR or /var/run/openvswitch
+    #[arg(long, value_name = "BR", value_parser = bridge)]
+    pub bridge: String,
+    /// The switch's database, if it is elsewhere: unix:PATH, tcp:HOST:PORT or ssl:HOST:PORT
+    #[arg(long, value_name = "REMOTE")]
+    pub db: Option<Remote>,
+    /// The bridge's OpenFlow listener, if it is elsewhere
+    #[arg(long, value_name = "REMOTE")]
+    pub openflow: Option<Remote>,
+    /// For ssl: remotes, our private key
+    #[arg(long, value_name = "FILE", requires_all = ["certificate", "ca_cert"])]
+    pub private_key: Option<PathBuf>,
+    /// For ssl: remotes, our certificate
+    #[arg(long, value_name = "FILE", requires = "private_key")]
+    pub certificate: Option<PathBuf>,
+    /// For ssl: remotes, the certificate of the authority that signed the switch's
+    #[arg(long, value_name = "FILE", requires = "private_key")]
+    pub ca_cert: Option<PathBuf>,
+    /// How long the switch may stay silent
+    #[arg(long, value_name = "SECONDS", default_value = "15", value_parser = seconds)]
+    pub timeout: Duration,
 }
 
 #[derive(Args)]
@@ -131,6 +223,16 @@ pub struct Report {
 pub enum Format {
     Text,
     Json,
+}
+
+fn bridge(name: &str) -> Result<String, &'static str> {
+    let is_name = !name.is_empty() && !name.contains('/');
+    is_name.then(|| name.to_owned()).ok_or("a bridge has a plain name; --openflow takes a socket")
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| (0.001..=86_400.0).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("expected seconds, from 0.001 to 86400")
 }
 
 fn cidr(text: &str) -> Result<Cidr, String> {

@@ -1,12 +1,14 @@
 //! The `tenantflow` command: arguments, files and printing around the library.
 
 mod args;
+mod bridge;
 mod commands;
 mod diagnostics;
 mod events;
 mod input;
 mod node;
 mod output;
+mod progress;
 mod verdict;
 
 use std::process::ExitCode;
@@ -32,7 +34,12 @@ impl From<bool> for Answer {
 }
 
 /// The command cannot go on, and has reported why.
-struct Refusal;
+enum Refusal {
+    /// The usage or the input is bad.
+    Input,
+    /// The switch failed, or refused.
+    Backend,
+}
 
 fn main() -> ExitCode {
     let Arguments { command } = Arguments::parse();
@@ -43,11 +50,15 @@ fn main() -> ExitCode {
         Command::Test(args) => commands::test::run(args, &mut reporter),
         Command::Check(args) => commands::check::run(args, &mut reporter),
         Command::Stream(args) => commands::stream::run(args, &mut reporter),
+        Command::Apply(args) => commands::apply::run(args, &mut reporter),
+        Command::Stats(args) => commands::stats::run(args, &mut reporter),
+        Command::Log(args) => commands::log::run(args, &mut reporter),
     };
     reporter.summarize();
     ExitCode::from(match result {
         Ok(Answer::Yes) => 0,
         Ok(Answer::No) => 1,
-        Err(Refusal) => 2,
+        Err(Refusal::Input) => 2,
+        Err(Refusal::Backend) => 3,
     })
 }

@@ -27,6 +27,7 @@ pub struct Sources {
 pub struct Node {
     /// Never freed, like the cluster in it.
     pub compiler: ManuallyDrop<Compiler>,
+    pub config: Config,
     pub wiring: Wiring,
 }
 
@@ -44,9 +45,18 @@ impl Sources {
             None => Ok(Ports::automatic()),
         };
         let layout = switch.layout.as_ref().map(|path| layout(path, reporter)).transpose();
-        let (cluster, ports, layout) = (cluster?, ports?, layout?.unwrap_or_default());
+        let (cluster, ports, mut layout) = (cluster?, ports?, layout?.unwrap_or_default());
+        if let Some(rate) = switch.log_denials {
+            let meter = layout.log.get_or_insert_default();
+            meter.rate = rate.unwrap_or(meter.rate);
+        }
         let standalone = ports.uplink_and_host().filter(|_| !switch.stage_only);
         Ok(Self { cluster, ports, layout, standalone })
+    }
+
+    /// Takes the standalone pipeline's ports from elsewhere than a file.
+    pub fn set_ports(&mut self, ports: Ports) {
+        (self.standalone, self.ports) = (ports.uplink_and_host(), ports);
     }
 
     pub fn config(&self, node: &str) -> Config {
@@ -69,11 +79,11 @@ impl Sources {
         let config = self.config(&node);
         let (wiring, warnings) = Wiring::new(self.ports, &node, &mut self.cluster);
         reporter.report(warnings);
-        let compiler = Compiler::new(Kept::into_inner(self.cluster), config);
+        let compiler = Compiler::new(Kept::into_inner(self.cluster), config.clone());
         let compiler =
             ManuallyDrop::new(compiler.map_err(|error| reporter.refuse(failure(&error)))?);
         reporter.admit(compiler.diagnostics(), keep_going)?;
-        Ok(Node { compiler, wiring })
+        Ok(Node { compiler, config, wiring })
     }
 }
 
@@ -104,7 +114,7 @@ fn ports(path: &Path, stage_only: bool, reporter: &mut Reporter) -> Result<Ports
         }
         Err(errors) => {
             reporter.report(errors);
-            Err(Refusal)
+            Err(Refusal::Input)
         }
     }
 }

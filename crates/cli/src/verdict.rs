@@ -114,13 +114,14 @@ fn step_json(step: &Step) -> Value {
     json!({"tier": format!("{:?}", step.tier), "outcome": outcome, "rules": rules})
 }
 
-fn rule_json(origin: &RuleOrigin) -> Value {
+pub fn rule_json(origin: &RuleOrigin) -> Value {
     let (index, name) = match &origin.rule {
         RuleName::Listed { index, name } => (Some(*index), name.as_deref()),
         _ => (None, None),
     };
     json!({
         "policy": object_json(&origin.policy),
+        "side": origin.side.to_string(),
         "rule": origin.rule.to_string(),
         "index": index,
         "name": name,

@@ -10,7 +10,7 @@ use crate::engine::Engine;
 use crate::flow::{Delta, FlowTable, Match};
 use crate::lower::is_unreadable;
 use crate::pipeline::Plan;
-use crate::{CompileError, Config};
+use crate::{CompileError, Config, Layout};
 
 /// One change to the cluster.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -96,7 +96,9 @@ impl Compiler {
     /// A rule keeps its cookie while others come and go: it is a hash of the policy's key and the
     /// rule's name, or of what the rule says if it has no name.
     pub fn rule(&self, cookie: u64) -> Option<RuleOrigin> {
-        self.engine.rules.origin(cookie as u32)
+        let Layout { cookie: ours, cookie_mask, .. } = self.engine.plan.layout;
+        let is_ours = cookie >> 32 == 0 || cookie & cookie_mask == ours;
+        self.engine.rules.origin(cookie as u32).filter(|_| is_ours)
     }
 
     /// The name of the network that a packet is on, given its registers and metadata.

@@ -40,6 +40,11 @@ impl Ports {
         Self { uplink_and_host: Some((1, 2)), automatic: true, ..Self::default() }
     }
 
+    /// The uplink, the host port, and an attachment with a port for each pod that has one.
+    pub fn listed(uplink: u16, host: u16, pods: Vec<Attachment>) -> Self {
+        Self { uplink_and_host: Some((uplink, host)), pods, ..Self::default() }
+    }
+
     /// Reads a ports file. Diagnostics call it `name`.
     ///
     /// ```json

@@ -1,7 +1,23 @@
-//! Talks to Open vSwitch over its own protocols.
+//! Puts compiled policy in force, over Open vSwitch's own protocols.
+//!
+//! A [`Backend`] takes a compiler's table and then its deltas. [`Bridge`] is the one for a switch,
+//! and [`ovsdb`] finds and changes the switch's ports. Both need a tokio runtime.
 
+mod backend;
 mod backoff;
+mod bridge;
+mod openflow;
 pub mod ovsdb;
 mod remote;
+mod text;
 
+pub use backend::{Applied, Backend};
+pub use bridge::{
+    Bridge, Counter, Denial, Denials, Difference, Error, Installed, Options, Status, StatusWatch,
+};
+pub use openflow::ErrorCode;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub use openflow::check_decoder;
 pub use remote::{ConnectError, ParseRemoteError, Remote, TlsFiles};
+pub use text::Text;

@@ -84,6 +84,11 @@ impl Remote {
         Self(Address::Unix(run_directory().join(path)))
     }
 
+    /// The path of a Unix socket.
+    pub(crate) fn path(&self) -> Option<&Path> {
+        if let Address::Unix(path) = &self.0 { Some(path) } else { None }
+    }
+
     /// Sets the files that an `ssl:` remote needs. Other remotes ignore them.
     #[must_use]
     pub fn with_tls(mut self, files: TlsFiles) -> Self {

@@ -29,7 +29,7 @@ pub fn run(args: &Check, reporter: &mut Reporter) -> Result<Answer, Refusal> {
             output::write_json(out, &json!({"valid": valid.is_some(), "diagnostics": diagnostics}))
         }
     })?;
-    valid.map(|_| Answer::Yes).ok_or(Refusal)
+    valid.map(|_| Answer::Yes).ok_or(Refusal::Input)
 }
 
 /// Reports what it finds, and returns the number of objects.

@@ -54,7 +54,7 @@ impl Live {
         reporter.remember(STDIN, line, bytes);
         reporter.admit(Vec::from_iter(broken), false)?;
 
-        let Node { compiler, wiring } = &mut self.node;
+        let Node { compiler, wiring, .. } = &mut self.node;
         let (mut found, mut local) = (event.diagnostics, false);
         let (mut changes, mut numbered) = (Vec::new(), Vec::new());
         for change in event.changes {

@@ -95,12 +95,18 @@ impl Reporter {
     pub fn admit(&mut self, diagnostics: Vec<Diagnostic>, contained: bool) -> Result<(), Refusal> {
         let refused = !contained && diagnostics.iter().any(Diagnostic::is_error);
         self.report(diagnostics);
-        if refused { Err(Refusal) } else { Ok(()) }
+        if refused { Err(Refusal::Input) } else { Ok(()) }
     }
 
     pub fn refuse(&mut self, error: Diagnostic) -> Refusal {
         self.report([error]);
-        Refusal
+        Refusal::Input
+    }
+
+    /// Reports a failure of the backend.
+    pub fn fail(&mut self, error: Diagnostic) -> Refusal {
+        self.report([error]);
+        Refusal::Backend
     }
 
     /// One line of progress.

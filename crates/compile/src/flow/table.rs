@@ -82,6 +82,11 @@ impl FlowTable {
         flows.into_iter().map(|(_, flow)| flow)
     }
 
+    /// The flows in no order, which costs no sorting.
+    pub fn unordered(&self) -> impl ExactSizeIterator<Item = &Flow> {
+        self.0.iter().map(|flow| &flow.0)
+    }
+
     /// What turns this table into `wanted`.
     pub fn delta_to(&self, wanted: &Self) -> Delta {
         let gone = self.0.difference(&wanted.0).map(|flow| flow.0.key.clone());

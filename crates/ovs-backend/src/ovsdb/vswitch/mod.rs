@@ -1,5 +1,6 @@
 //! The `Open_vSwitch` database: bridges and their ports.
 
+mod attachments;
 mod bridge;
 mod datum;
 mod port;

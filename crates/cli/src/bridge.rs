@@ -1,0 +1,78 @@
+//! From the flags about a bridge to connections, and from their failures to diagnostics.
+
+use std::fmt::Display;
+
+use tenantflow::backend::ovsdb::{self, Client, Vswitch};
+use tenantflow::backend::{ConnectError, Error, Options, Remote, TlsFiles};
+use tenantflow::compile::{Compiler, Config};
+use tenantflow::model::Diagnostic;
+use tokio::runtime::{Builder, Runtime};
+
+use crate::Refusal;
+use crate::args::Target;
+use crate::diagnostics::Reporter;
+
+pub fn runtime(reporter: &mut Reporter) -> Result<Runtime, Refusal> {
+    let runtime = Builder::new_current_thread().enable_all().build();
+    runtime.map_err(|error| reporter.fail(diagnostic(format_args!("cannot start: {error}"))))
+}
+
+fn diagnostic(error: impl Display) -> Diagnostic {
+    Diagnostic::error("backend", error.to_string())
+}
+
+impl Target {
+    fn secured(&self, remote: Remote) -> Remote {
+        match (&self.private_key, &self.certificate, &self.ca_cert) {
+            (Some(key), Some(certificate), Some(ca)) => {
+                remote.with_tls(TlsFiles::new(key, certificate, ca))
+            }
+            _ => remote,
+        }
+    }
+
+    pub fn options(&self, config: &Config) -> Options {
+        let remote = self.openflow.clone().unwrap_or_else(|| Remote::management(&self.bridge));
+        let mut options = Options::new(self.secured(remote), config);
+        options.timeout = self.timeout;
+        options
+    }
+
+    async fn read(&self) -> Result<ovsdb::Bridge, ovsdb::Error> {
+        let remote = self.secured(self.db.clone().unwrap_or_else(Remote::database));
+        Vswitch::new(Client::new(remote).with_timeout(self.timeout)).bridge(&self.bridge).await
+    }
+
+    /// What the database says of the bridge.
+    pub async fn describe(&self, reporter: &mut Reporter) -> Result<ovsdb::Bridge, Refusal> {
+        self.read().await.map_err(|error| reporter.fail(diagnostic(error)))
+    }
+
+    /// Reports a failure, in the terms of the command line.
+    pub async fn fail(
+        &self,
+        error: Error,
+        compiler: &Compiler,
+        reporter: &mut Reporter,
+    ) -> Refusal {
+        if matches!(&error, Error::Connect(cause) if matches!(**cause, ConnectError::NoSocket(_)))
+            && self.openflow.is_none()
+            && let Err(missing @ ovsdb::Error::NoSuchBridge { .. }) = self.read().await
+        {
+            return reporter.fail(diagnostic(missing));
+        }
+        let mut found = diagnostic(
+            error.to_string().replace("Bridge BRIDGE", &format!("Bridge {}", self.bridge)),
+        );
+        if let Some(rule) = error.flow().and_then(|flow| compiler.rule(flow.cookie())) {
+            found.message =
+                format!("{} {} ({}): {}", rule.side, rule.rule, rule.owner(), found.message);
+            found = found.about(rule.policy, &rule.source);
+        }
+        if matches!(error, Error::Foreign(_) | Error::ForeignMeter(_)) {
+            found = found
+                .with_help("--take-over replaces what is in the way; --dry-run with it shows what");
+        }
+        reporter.fail(found)
+    }
+}

@@ -1,0 +1,181 @@
+//! `tenantflow apply`.
+
+use std::io::{self, Write};
+
+use serde_json::json;
+use tenantflow::backend::ovsdb::{self, FailMode};
+use tenantflow::backend::{Applied, Backend, Bridge, Difference, Status};
+use tenantflow::compile::Compiler;
+use tenantflow::model::{Diagnostic, Ports};
+
+use crate::args::{Apply, Format};
+use crate::diagnostics::Reporter;
+use crate::node::Sources;
+use crate::output::{self, Escaped, Out, count};
+use crate::progress::Progress;
+use crate::{Answer, Refusal, bridge};
+
+pub fn run(args: &Apply, reporter: &mut Reporter) -> Result<Answer, Refusal> {
+    bridge::runtime(reporter)?.block_on(apply(args, reporter))
+}
+
+async fn apply(args: &Apply, reporter: &mut Reporter) -> Result<Answer, Refusal> {
+    let Apply { input, switch, target, .. } = args;
+    // The ports of one switch must not go into the flows of another.
+    if target.db.is_some() != target.openflow.is_some() {
+        let message = "--db and --openflow go together, as both must be one switch's";
+        return Err(reporter.refuse(Diagnostic::error("usage", message)));
+    }
+    let progress = Progress::start("reading the manifests");
+    let mut sources = Sources::read(input, switch, reporter)?;
+    progress.phase(|| "reading the switch's database".to_owned());
+    let described = target.describe(reporter).await?;
+    if switch.ports.is_none() && !switch.stage_only {
+        let ports = discover(args, &described, &sources, reporter)?;
+        sources.set_ports(ports);
+    }
+    progress.phase(|| "compiling".to_owned());
+    let node = sources.compile(switch.node.as_deref(), input.keep_going, reporter)?;
+    let (compiler, mut options) = (&*node.compiler, target.options(&node.config));
+    options.take_over = args.take_over;
+
+    let mut bridge = Bridge::new(options);
+    let status = bridge.status();
+    progress.phase(move || describe(&status.get()));
+    let outcome = async {
+        let version = bridge.version().await?;
+        reporter.report(hazards(&described, &version));
+        match args.dry_run {
+            true => bridge.difference(compiler.flows()).await.map(Outcome::Planned),
+            false => bridge.sync(compiler.flows()).await.map(Outcome::Done),
+        }
+    };
+    let outcome = outcome.await;
+    // Or it would go on trying.
+    drop((bridge, progress));
+    match outcome {
+        Ok(outcome) => output::print(reporter, |out| outcome.write(out, args, compiler))?,
+        Err(error) => return Err(target.fail(error, compiler, reporter).await),
+    };
+    Ok(Answer::Yes)
+}
+
+/// The ports, as the bridge's interfaces give them.
+fn discover(
+    args: &Apply,
+    bridge: &ovsdb::Bridge,
+    sources: &Sources,
+    reporter: &mut Reporter,
+) -> Result<Ports, Refusal> {
+    let [uplink, host] =
+        [("--uplink", &args.uplink), ("--host-port", &args.host_port)].map(|(flag, port)| {
+            let port = port.as_deref().unwrap_or_default();
+            bridge.ofport(port).ok_or_else(|| {
+                let (name, found) =
+                    (&bridge.name, bridge.interfaces.iter().find(|it| it.name == port));
+                let message = match found.and_then(|found| found.error.as_ref()) {
+                    Some(cause) => format!("{flag}: the port {port:?} does not work: {cause}"),
+                    None => format!("{flag}: bridge {name} has no port {port:?}"),
+                };
+                let help = format!("`ovs-vsctl list-ifaces {name}` lists its ports");
+                reporter.refuse(Diagnostic::error("unknown-port", message).with_help(help))
+            })
+        });
+    let (uplink, host) = (uplink?, host?);
+    let (pods, warnings) = bridge.attachments(&sources.cluster, &[uplink, host]);
+    reporter.report(warnings);
+    Ok(Ports::listed(uplink, host, pods))
+}
+
+fn hazards(bridge: &ovsdb::Bridge, version: &str) -> Vec<Diagnostic> {
+    let (mut found, name) = (Vec::new(), &bridge.name);
+    if bridge.fail_mode != FailMode::Secure {
+        let message = format!(
+            "bridge {name} is not fail_mode=secure, so after a restart it forwards everything \
+             until the flows are back"
+        );
+        let help = format!(
+            "run `ovs-vsctl set-fail-mode {name} secure`, which deletes all its flows, and apply again"
+        );
+        found.push(Diagnostic::warning("fail-mode", message).with_help(help));
+    }
+    let mut numbers = version.split('.').map_while(|number| number.parse::<u32>().ok());
+    let is_old = numbers.next().zip(numbers.next()).is_some_and(|version| version < (3, 2));
+    if is_old && !["", "system"].contains(&bridge.datapath_type.as_str()) {
+        let message = format!(
+            "the userspace datapath of Open vSwitch {version} tracks SCTP without ports, so an \
+             allowed association can pass a denied one off as its reply"
+        );
+        found.push(Diagnostic::warning("sctp", message).with_help("3.2 and later track the ports"));
+    }
+    found
+}
+
+fn describe(status: &Status) -> String {
+    match *status {
+        Status::Sending { sent, total, .. } if sent < total => {
+            format!("sent {sent} of {total} changes")
+        }
+        Status::Sending { total, .. } => format!("the switch is committing {total} changes"),
+        Status::InForce => "waiting for the datapath's cache".to_owned(),
+        _ => "reading the bridge's flows".to_owned(),
+    }
+}
+
+enum Outcome {
+    Done(Applied),
+    Planned(Difference),
+}
+
+impl Outcome {
+    fn write(&self, out: &mut Out, args: &Apply, compiler: &Compiler) -> io::Result<()> {
+        let (written, deleted) = match self {
+            Self::Done(applied) => (applied.written, applied.deleted),
+            Self::Planned(plan) => (plan.add.len() + plan.replace.len(), plan.delete.len()),
+        };
+        let (bridge, flows) = (&args.target.bridge, compiler.flows().len());
+        if args.report.format == Format::Json {
+            let mut result = json!({
+                "bridge": bridge, "flows": flows, "written": written, "deleted": deleted,
+                "difference": null,
+            });
+            if let Self::Planned(plan) = self {
+                let [old, new] = sides(plan).map(|side| Vec::from_iter(side.map(|line| line.1)));
+                result["difference"] = json!({"old": old, "new": new});
+            }
+            return output::write_json(out, &result);
+        }
+        let (bridge, flows) = (Escaped(bridge), count(flows, "flow"));
+        match self {
+            Self::Planned(plan) => {
+                write_difference(out, plan, compiler)?;
+                writeln!(out, "{bridge}: {flows}, {written} to write, {deleted} to delete")
+            }
+            Self::Done(_) => {
+                writeln!(out, "{bridge}: {flows}, {written} written, {deleted} deleted")
+            }
+        }
+    }
+}
+
+/// The flows that would go and those that would come, with their cookies. A replaced one is in both.
+fn sides(plan: &Difference) -> [Box<dyn Iterator<Item = (u64, String)> + '_>; 2] {
+    let old = plan.delete.iter().chain(plan.replace.iter().map(|(old, _)| old));
+    let new = plan.replace.iter().map(|(_, new)| new).chain(&plan.add);
+    [
+        Box::new(old.map(|flow| (flow.cookie(), flow.to_string()))),
+        Box::new(new.map(|flow| (flow.cookie(), flow.to_string()))),
+    ]
+}
+
+fn write_difference(out: &mut Out, plan: &Difference, compiler: &Compiler) -> io::Result<()> {
+    for (sign, side) in ['-', '+'].into_iter().zip(sides(plan)) {
+        for (cookie, flow) in side {
+            match compiler.rule(cookie) {
+                Some(rule) => writeln!(out, "{sign}{flow}  # {rule}")?,
+                None => writeln!(out, "{sign}{flow}")?,
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,106 @@
+//! `tenantflow log`.
+
+use std::io::{self, Write};
+use std::net::{IpAddr, SocketAddr};
+
+use jiff::Timestamp;
+use serde_json::json;
+use tenantflow::backend::{Bridge, Denial};
+use tenantflow::compile::Compiler;
+use tenantflow::model::{DEFAULT_NETWORK, Diagnostic, ObjectKey};
+
+use super::stats::mismatch;
+use crate::args::{Format, Log};
+use crate::diagnostics::Reporter;
+use crate::node::Node;
+use crate::output::{self, Out, Pipe, object_json};
+use crate::verdict::rule_json;
+use crate::{Answer, Refusal, bridge};
+
+pub fn run(args: &Log, reporter: &mut Reporter) -> Result<Answer, Refusal> {
+    let node = Node::load(&args.input, &args.switch, reporter)?;
+    bridge::runtime(reporter)?.block_on(follow(args, &node, reporter))
+}
+
+async fn follow(args: &Log, node: &Node, reporter: &mut Reporter) -> Result<Answer, Refusal> {
+    let bridge = Bridge::new(args.target.options(&node.config));
+    let opened = async { Ok((bridge.counters().await?, bridge.denials().await?)) };
+    let (counters, mut denials) = match opened.await {
+        Ok(opened) => opened,
+        Err(error) => return Err(args.target.fail(error, &node.compiler, reporter).await),
+    };
+    reporter.report(mismatch(node, &counters));
+    if !counters.iter().any(|counter| counter.logged) {
+        let warning =
+            Diagnostic::warning("not-logging", "no rule on the bridge logs what it denies");
+        reporter.report([warning.with_help("apply with --log-denials")]);
+    }
+    reporter.note(format_args!("listening for denials on {}", args.target.bridge));
+
+    let (mut left, mut connected) = (args.limit.unwrap_or(u64::MAX), true);
+    while left > 0 {
+        match denials.next().await {
+            Ok(denial) => {
+                let write = |out: &mut Out| write(out, args.report.format, &denial, &node.compiler);
+                if output::print(reporter, write)? == Pipe::Closed {
+                    break;
+                }
+                (left, connected) = (left - 1, true);
+            }
+            Err(error) if std::mem::take(&mut connected) => {
+                let warning = Diagnostic::warning("backend", error.to_string());
+                reporter
+                    .report([warning.with_help("trying again; denials until then are not shown")]);
+            }
+            Err(_) => {}
+        }
+    }
+    Ok(Answer::Yes)
+}
+
+fn write(out: &mut Out, format: Format, denial: &Denial, compiler: &Compiler) -> io::Result<()> {
+    let Denial { cookie, client, client_port, server, service, established, .. } = *denial;
+    let (time, rule) = (format!("{:.3}", Timestamp::now()), compiler.rule(cookie));
+    let (network, [client_pod, server_pod]) = (denial.network(compiler), denial.pods(compiler));
+    if format == Format::Json {
+        let line = json!({
+            "time": time,
+            "network": network,
+            "client": client,
+            "clientPort": client_port,
+            "clientPod": client_pod.as_ref().map(object_json),
+            "server": server,
+            "serverPod": server_pod.as_ref().map(object_json),
+            "service": service.to_string(),
+            "established": established,
+            "cookie": format!("{cookie:#x}"),
+            "rule": rule.as_ref().map(rule_json),
+        });
+        return writeln!(out, "{line}");
+    }
+    let (client, server) = (end(client_pod, client, client_port), end(server_pod, server, None));
+    write!(
+        out,
+        "{time} {} {client} -> {server} {service}",
+        if established { "cut" } else { "denied" }
+    )?;
+    if let Some(network) = network.filter(|&network| network != DEFAULT_NETWORK) {
+        write!(out, " on network {network:?}")?;
+    }
+    match rule {
+        Some(rule) => writeln!(out, " by {rule} ({})", rule.owner()),
+        None => writeln!(out, " by a rule that is not in the input (cookie {cookie:#x})"),
+    }
+}
+
+fn end(pod: Option<ObjectKey>, address: IpAddr, port: Option<u16>) -> String {
+    let address =
+        port.map_or(address.to_string(), |port| SocketAddr::new(address, port).to_string());
+    match pod {
+        Some(ObjectKey { namespace, name, .. }) => {
+            let namespace = namespace.unwrap_or_default();
+            format!("{}/{} ({address})", namespace.escape_debug(), name.escape_debug())
+        }
+        None => address,
+    }
+}

@@ -1,0 +1,68 @@
+//! What every backend does.
+
+/// Puts what a compiler produces in force.
+///
+/// A backend is given the whole state once, and then each delta in order. It applies each as a
+/// whole or not at all. After an error it still takes the next delta, which follows the one that
+/// failed, so the caller need only report the error and go on.
+///
+/// ```
+/// use std::convert::Infallible;
+/// use tenantflow_compile::flow::{Delta, FlowTable};
+/// use tenantflow_ovs_backend::{Applied, Backend};
+///
+/// /// Keeps the flows in memory.
+/// struct Mirror(FlowTable);
+///
+/// impl Backend for Mirror {
+///     type State = FlowTable;
+///     type Delta = Delta;
+///     type Error = Infallible;
+///
+///     async fn sync(&mut self, flows: &FlowTable) -> Result<Applied, Infallible> {
+///         self.update(&self.0.delta_to(flows)).await
+///     }
+///
+///     async fn update(&mut self, delta: &Delta) -> Result<Applied, Infallible> {
+///         self.0.apply(delta);
+///         Ok(Applied::new(delta.add.len(), delta.delete.len()))
+///     }
+/// }
+/// ```
+pub trait Backend {
+    /// All that is to be in force. For a switch, a flow table.
+    type State;
+    /// A change to that.
+    type Delta;
+    /// Why a change is not in force.
+    type Error: std::error::Error + Send + Sync + 'static;
+
+    /// Puts `state` in force, whatever was before, and returns once it is.
+    fn sync(
+        &mut self,
+        state: &Self::State,
+    ) -> impl Future<Output = Result<Applied, Self::Error>> + Send;
+
+    /// Changes the state that was last given, and returns once the change is in force.
+    fn update(
+        &mut self,
+        delta: &Self::Delta,
+    ) -> impl Future<Output = Result<Applied, Self::Error>> + Send;
+}
+
+/// How much a backend had to do.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Applied {
+    /// The flows or rows that it added or replaced.
+    pub written: usize,
+    /// Those that it deleted.
+    pub deleted: usize,
+}
+
+impl Applied {
+    /// The two counts.
+    pub const fn new(written: usize, deleted: usize) -> Self {
+        Self { written, deleted }
+    }
+}

@@ -1,0 +1,172 @@
+//! One OpenFlow connection: the driver around the codec.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Buf, BytesMut};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
+
+use super::{Error, Options};
+use crate::Remote;
+use crate::openflow::{self, FlowChange, FlowMod, Message, Part, Reply, Request, TooLong};
+use crate::remote::Stream;
+
+/// How long a connection may be idle before we check that the switch is still there.
+pub(super) const PROBE_INTERVAL: Duration = Duration::from_secs(5);
+
+/// The transaction id of every request but a change to a flow. A switch answers in order, and each
+/// exchange ends with a barrier, so no more are needed.
+const REQUEST: u32 = u32::MAX;
+
+pub(super) struct Connection {
+    remote: Remote,
+    timeout: Duration,
+    reader: ReadHalf<Stream>,
+    writer: WriteHalf<Stream>,
+    input: BytesMut,
+    output: Vec<u8>,
+    /// How much of `output` is written. It is emptied once that is all, and flushed.
+    written: usize,
+    /// What the flow monitor has reported since the caller last took it.
+    pub changes: Vec<FlowChange>,
+}
+
+/// What came back for some requests.
+#[derive(Default)]
+pub(super) struct Answers {
+    /// The first error, with the index of its change. For other requests that is past any end.
+    pub error: Option<(usize, openflow::ErrorCode)>,
+    pub replies: Vec<Reply>,
+}
+
+impl Connection {
+    pub async fn open(options: &Options) -> Result<Self, Error> {
+        let (remote, timeout) = (options.remote.clone(), options.timeout);
+        let stream = tokio::time::timeout(timeout, remote.connect()).await;
+        let stream = stream.map_err(|_| Error::Timeout(remote.clone(), timeout))?;
+        let (reader, writer) = tokio::io::split(stream.map_err(|e| Error::Connect(Arc::new(e)))?);
+        let (input, output, changes) = Default::default();
+        let mut connection =
+            Self { remote, timeout, reader, writer, input, output, written: 0, changes };
+        connection.send(Request::Hello);
+        match connection.receive(timeout).await?.reply {
+            Reply::Hello(versions) if versions >> openflow::VERSION & 1 == 1 => Ok(connection),
+            Reply::Hello(_) | Reply::Error(_) => Err(Error::Version(connection.remote)),
+            _ => Err(Error::Protocol(connection.remote, "it did not begin with a hello".into())),
+        }
+    }
+
+    /// Queues a request that holds no flow, and so always fits. It is written while we wait for
+    /// messages.
+    pub fn send(&mut self, request: Request<'_>) {
+        let sent = request.encode(REQUEST, &mut self.output);
+        debug_assert!(sent.is_ok(), "{request:?}");
+    }
+
+    /// Queues a change to the open bundle. An error about it will bear `index`.
+    pub fn send_change(&mut self, index: usize, change: FlowMod<'_>) -> Result<(), TooLong> {
+        Request::Bundled(change).encode(index as u32, &mut self.output)
+    }
+
+    /// Waits until the switch has dealt with all that is queued. It may be silent for `longer` more
+    /// than usual.
+    pub async fn barrier(&mut self, longer: Duration) -> Result<Answers, Error> {
+        self.send(Request::Barrier);
+        let mut answers = Answers::default();
+        loop {
+            let Message { xid, reply } = self.receive(self.timeout.saturating_add(longer)).await?;
+            match reply {
+                Reply::Barrier => return Ok(answers),
+                Reply::Error(code) => drop(answers.error.get_or_insert((xid as usize, code))),
+                Reply::Other => {}
+                reply => answers.replies.push(reply),
+            }
+        }
+    }
+
+    /// Sends requests that must all succeed, and returns their replies. `what` names them in errors.
+    pub async fn ask(
+        &mut self,
+        what: &'static str,
+        requests: &[Request<'_>],
+    ) -> Result<Vec<Reply>, Error> {
+        requests.iter().for_each(|&request| self.send(request));
+        let Answers { error, replies } = self.barrier(Duration::ZERO).await?;
+        error.map_or(Ok(replies), |(_, code)| Err(Error::Request(what, code)))
+    }
+
+    /// The parts of a multipart request's reply.
+    pub async fn query(
+        &mut self,
+        what: &'static str,
+        request: Request<'_>,
+    ) -> Result<impl Iterator<Item = Part> + use<>, Error> {
+        let replies = self.ask(what, &[request]).await?;
+        Ok(replies.into_iter().filter_map(|reply| match reply {
+            Reply::Part(part) => Some(part),
+            _ => None,
+        }))
+    }
+
+    /// The next message. Echoes and flow changes are dealt with here, and come as [`Reply::Other`].
+    ///
+    /// It fails once no byte has moved for `patience`, and can be cancelled at no loss.
+    pub async fn receive(&mut self, patience: Duration) -> Result<Message, Error> {
+        loop {
+            let garbled = |cause: openflow::DecodeError| {
+                Error::Protocol(self.remote.clone(), cause.to_string())
+            };
+            if let Some((bytes, _)) = openflow::split(&self.input).map_err(garbled)? {
+                let (length, message) = (bytes.len(), Message::decode(bytes).map_err(garbled)?);
+                self.input.advance(length);
+                return Ok(self.absorb(message));
+            }
+            match tokio::time::timeout(patience, self.exchange()).await {
+                Ok(Ok(())) => {}
+                Ok(Err(cause)) => return Err(Error::Lost(self.remote.clone(), cause.to_string())),
+                Err(_) => return Err(Error::Timeout(self.remote.clone(), patience)),
+            }
+        }
+    }
+
+    fn absorb(&mut self, Message { xid, reply }: Message) -> Message {
+        match reply {
+            // It is as long as the request, so it fits.
+            Reply::EchoRequest(data) => {
+                drop(Request::EchoReply(&data).encode(xid, &mut self.output))
+            }
+            Reply::Part(Part::Changes(changes)) => self.changes.extend(changes),
+            reply => return Message { xid, reply },
+        }
+        Message { xid, reply: Reply::Other }
+    }
+
+    /// Moves some bytes, either way. A switch stops reading while its own messages are not read.
+    async fn exchange(&mut self) -> std::io::Result<()> {
+        let Self { reader, writer, input, output, written, .. } = self;
+        input.reserve(1 << 16);
+        let pending = !output.is_empty();
+        let write = async {
+            if *written < output.len() {
+                match writer.write(&output[*written..]).await? {
+                    0 => return Err(std::io::ErrorKind::WriteZero.into()),
+                    count => *written += count,
+                }
+            } else {
+                writer.flush().await?;
+                output.clear();
+                *written = 0;
+            }
+            Ok(())
+        };
+        tokio::select! {
+            // What the switch said before it hung up explains more than a broken pipe does.
+            biased;
+            read = reader.read_buf(input) => match read? {
+                0 => Err(std::io::Error::other("the switch closed it")),
+                _ => Ok(()),
+            },
+            wrote = write, if pending => wrote,
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Why a bridge does not have the flows that it should.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tenantflow_compile::flow::Flow;
+
+use super::Installed;
+use crate::{ConnectError, ErrorCode, Remote};
+
+/// Why a call to a [`Bridge`](super::Bridge) failed. No change is ever half made.
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The bridge cannot be reached.
+    #[error("{0}{advice}", advice = socket_advice(.0))]
+    Connect(Arc<ConnectError>),
+    /// The bridge does not allow OpenFlow 1.5.
+    #[error(
+        "{0} does not allow OpenFlow 1.5; add OpenFlow15 to the bridge's protocols, \
+         or allow every version with `ovs-vsctl clear Bridge BRIDGE protocols`"
+    )]
+    Version(Remote),
+    /// The connection broke. A change that was under way may or may not have been made.
+    #[error("lost the connection to {0}: {1}; check that ovs-vswitchd is running, and see its log")]
+    Lost(Remote, String),
+    /// The switch fell silent. A change that was under way may or may not have been made.
+    #[error(
+        "{0} has not answered for {1:.1?}; check whether ovs-vswitchd is stopped or overloaded"
+    )]
+    Timeout(Remote, Duration),
+    /// The peer sent something that is not OpenFlow.
+    #[error("{0} does not speak OpenFlow: {1}; check that it is a bridge's socket")]
+    Protocol(Remote, String),
+    /// The switch refused a flow. [`Compiler::rule`](tenantflow_compile::Compiler::rule) tells
+    /// from its cookie whose it is.
+    #[error("the switch refused a flow, so none was changed: {1}; the flow is {text:.500}", text = .0.to_string())]
+    Refused(Box<Flow>, ErrorCode),
+    /// The switch refused something other than a flow.
+    #[error("the switch refused {0}: {1}")]
+    Request(&'static str, ErrorCode),
+    /// A flow cannot be sent.
+    #[error("a flow {1}, so none was changed; the flow is {text:.500}", text = .0.to_string())]
+    Unfit(Box<Flow>, &'static str),
+    /// Another owner's flows are in the way, and [`Options::take_over`](super::Options) is not set.
+    #[error("{}", in_the_way(.0))]
+    Foreign(Vec<Installed>),
+    /// Another owner has the meter with this id.
+    #[error("another owner has meter {0}; choose another in the layout, or take the bridge over")]
+    ForeignMeter(u32),
+    /// The new flows would deliver the packets that the old ones have yet to judge.
+    #[error(
+        "table {0} is where packets now return from conntrack, and the new layout delivers from \
+         it, which would let some through unjudged; change to a layout without table {0} first"
+    )]
+    Unguarded(u8),
+    /// There is no table yet for the delta to change.
+    #[error("a delta needs a table before it; call `sync` first")]
+    NoTable,
+    /// The task that keeps the bridge has ended, as it does with its runtime.
+    #[error("the bridge's task has ended")]
+    Stopped,
+}
+
+impl Error {
+    /// The flow at fault, if one of ours is.
+    pub fn flow(&self) -> Option<&Flow> {
+        match self {
+            Self::Refused(flow, _) | Self::Unfit(flow, _) => Some(flow),
+            _ => None,
+        }
+    }
+
+    /// Whether the connection is of no more use.
+    pub(super) fn is_fatal(&self) -> bool {
+        use Error::{Connect, Lost, Protocol, Timeout, Version};
+        matches!(self, Connect(_) | Version(_) | Lost(..) | Timeout(..) | Protocol(..))
+    }
+}
+
+fn socket_advice(error: &ConnectError) -> &'static str {
+    match error {
+        ConnectError::NoSocket(_) => "; ovs-vswitchd makes a socket for each bridge that exists",
+        _ => "",
+    }
+}
+
+fn in_the_way(flows: &[Installed]) -> String {
+    match flows {
+        [only] => format!("a flow of another owner is in the way: {only}"),
+        [first, ..] => {
+            format!("{} flows of other owners are in the way, such as {first}", flows.len())
+        }
+        [] => "flows of other owners are in the way".to_owned(),
+    }
+}

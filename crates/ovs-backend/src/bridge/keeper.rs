@@ -1,0 +1,229 @@
+//! The task that holds the wanted table, and brings the bridge back to it whatever happens.
+
+use std::time::Duration;
+
+use tenantflow_compile::flow::{Delta, FlowTable};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::Instant;
+
+use super::session::Session;
+use super::{Error, Options, Status};
+use crate::Applied;
+use crate::backoff::Backoff;
+
+/// After this long without trouble, the next trouble is taken for a new one and mended at once.
+const CALM: Duration = Duration::from_secs(5);
+
+pub(super) enum Command {
+    Sync(FlowTable),
+    Update(Delta),
+    Nudge,
+}
+
+pub(super) type Call = (Command, oneshot::Sender<Result<Applied, Error>>);
+
+pub(super) struct Keeper {
+    options: Options,
+    status: watch::Sender<Status>,
+    session: Option<Session>,
+    wanted: Option<FlowTable>,
+    /// While `wanted` is not in force, the last table that was.
+    accepted: Option<FlowTable>,
+    /// Whether any table has been in force. Until then the bridge may be someone else's.
+    established: bool,
+    backoff: Backoff,
+    /// When to reconcile unasked. It is `None` only while `wanted` is in force, or is `None` too.
+    due: Option<Instant>,
+    troubled: Instant,
+}
+
+impl Keeper {
+    pub fn new(options: Options, status: watch::Sender<Status>) -> Self {
+        Self {
+            options,
+            status,
+            session: None,
+            wanted: None,
+            accepted: None,
+            established: false,
+            backoff: Backoff::default(),
+            due: None,
+            troubled: Instant::now(),
+        }
+    }
+
+    pub async fn run(mut self, mut calls: mpsc::UnboundedReceiver<Call>) {
+        loop {
+            tokio::select! {
+                call = calls.recv() => {
+                    let Some((command, reply)) = call else { return };
+                    // The caller may have stopped waiting.
+                    let _ = reply.send(self.obey(command).await);
+                }
+                woken = self.wait() => self.tend(woken).await,
+            }
+        }
+    }
+
+    async fn obey(&mut self, command: Command) -> Result<Applied, Error> {
+        match command {
+            Command::Sync(table) => {
+                let old = self.wanted.replace(table).filter(|_| self.established);
+                self.accepted = self.accepted.take().or(old);
+                self.reconcile().await
+            }
+            Command::Update(delta) => self.update(&delta).await,
+            Command::Nudge => {
+                if let Some(session) = &mut self.session
+                    && let Err(error) = session.nudge().await
+                {
+                    self.fail(&error);
+                }
+                Ok(Applied::default())
+            }
+        }
+    }
+
+    async fn update(&mut self, delta: &Delta) -> Result<Applied, Error> {
+        let wanted = self.wanted.as_mut().ok_or(Error::NoTable)?;
+        let mut sent = None;
+        if let Some(session) = self.session.as_mut().filter(|_| self.due.is_none())
+            && session.can_follow(delta)
+        {
+            sent =
+                Some(session.follow(delta, |status| drop(self.status.send_replace(status))).await);
+        }
+        // If someone interfered meanwhile, the delta may have been made to another table than ours.
+        let disturbed = self.session.as_mut().is_none_or(Session::is_disturbed);
+        if self.established && self.accepted.is_none() && !matches!(sent, Some(Ok(_))) {
+            self.accepted = Some(wanted.clone());
+        }
+        wanted.apply(delta);
+        match sent {
+            Some(Ok(applied)) if disturbed => self.reconcile().await.map(|_| applied),
+            Some(Ok(applied)) => Ok(self.succeed(applied)),
+            // The switch may have restarted just now, and be there for a new connection.
+            Some(Err(Error::Lost(..))) => {
+                self.session = None;
+                self.reconcile().await
+            }
+            Some(Err(error)) => {
+                self.fail(&error);
+                Err(error)
+            }
+            None => self.reconcile().await,
+        }
+    }
+
+    /// Returns when there is something to do unasked. This can be cancelled at no loss.
+    async fn wait(&mut self) -> Result<(), Error> {
+        match (self.due, &mut self.session) {
+            (Some(due), _) => tokio::time::sleep_until(due).await,
+            (None, Some(session)) => session.watch().await?,
+            (None, None) => std::future::pending().await,
+        }
+        Ok(())
+    }
+
+    async fn tend(&mut self, woken: Result<(), Error>) {
+        let result = match (woken, &mut self.session) {
+            (Err(error), _) => Err(error),
+            (Ok(()), Some(session)) if self.due.is_none() => {
+                if session.is_disturbed() {
+                    // Waiting lets a burst end, and keeps a fight with another owner slow.
+                    return self.schedule();
+                }
+                session.probe().await
+            }
+            (Ok(()), _) => return self.repair().await,
+        };
+        if let Err(error) = result {
+            self.fail(&error);
+        }
+    }
+
+    async fn repair(&mut self) {
+        let started = Instant::now();
+        match self.reconcile().await {
+            Ok(Applied { written: 0, deleted: 0 }) => {}
+            Ok(Applied { written, deleted }) => {
+                tracing::info!(written, deleted, "repaired the flows")
+            }
+            // A large table that is refused again and again must not keep the switch busy.
+            Err(error) if !error.is_fatal() => {
+                self.due = self.due.map(|due| due + 4 * started.elapsed());
+            }
+            Err(_) => {}
+        }
+    }
+
+    async fn reconcile(&mut self) -> Result<Applied, Error> {
+        let was_connected = self.session.is_some();
+        let mut result = self.attempt().await;
+        if was_connected && matches!(result, Err(Error::Lost(..))) {
+            self.session = None;
+            result = self.attempt().await;
+        }
+        match &result {
+            Ok(applied) => drop(self.succeed(*applied)),
+            Err(error) => self.fail(error),
+        }
+        result
+    }
+
+    async fn attempt(&mut self) -> Result<Applied, Error> {
+        let wanted = self.wanted.as_ref().ok_or(Error::NoTable)?;
+        let session = match &mut self.session {
+            Some(session) => session,
+            empty => empty.insert(Session::open(&self.options).await?),
+        };
+        // While retrying, the failure is the news.
+        let report = |status| {
+            self.status.send_if_modified(|shown| {
+                let failing = matches!(shown, Status::Failed(_));
+                if !failing {
+                    *shown = status;
+                }
+                !failing
+            });
+        };
+        let result = session.reconcile(wanted, !self.established, report).await;
+        // A restarted switch is better off with the old table than with none.
+        if let (Err(error), Some(accepted)) = (&result, &self.accepted)
+            && !error.is_fatal()
+            && let Err(fatal) = session.reconcile(accepted, false, drop).await
+            && fatal.is_fatal()
+        {
+            return Err(fatal);
+        }
+        result
+    }
+
+    fn succeed(&mut self, applied: Applied) -> Applied {
+        (self.established, self.accepted, self.due) = (true, None, None);
+        self.status.send_if_modified(|shown| {
+            !matches!(std::mem::replace(shown, Status::InForce), Status::InForce)
+        });
+        applied
+    }
+
+    fn fail(&mut self, error: &Error) {
+        if error.is_fatal() {
+            self.session = None;
+        }
+        let text = error.to_string();
+        if !matches!(&*self.status.borrow(), Status::Failed(last) if last.to_string() == text) {
+            tracing::warn!(error = text, "the flows are not in force");
+        }
+        self.status.send_replace(Status::Failed(error.clone()));
+        self.schedule();
+    }
+
+    fn schedule(&mut self) {
+        if self.due.is_none() && self.troubled.elapsed() > CALM {
+            self.backoff.reset();
+        }
+        self.troubled = Instant::now();
+        self.due = Some(self.troubled + self.backoff.next());
+    }
+}

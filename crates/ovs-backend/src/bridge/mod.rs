@@ -1,0 +1,199 @@
+//! The Open vSwitch backend.
+
+mod bundle;
+mod connection;
+mod denials;
+mod difference;
+mod error;
+mod keeper;
+mod meters;
+mod options;
+mod revalidate;
+mod session;
+
+use tenantflow_compile::flow::{Delta, Flow, FlowTable};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::JoinHandle;
+
+pub use denials::{Denial, Denials};
+pub use difference::{Difference, Installed};
+pub use error::Error;
+pub use options::Options;
+
+use crate::openflow::{Part, Request};
+use crate::{Applied, Backend};
+use connection::Connection;
+use difference::Plan;
+use keeper::{Call, Command, Keeper};
+
+/// Keeps a flow table on a bridge, over OpenFlow.
+///
+/// [`sync`](Backend::sync) reads the bridge and sends only the difference, and
+/// [`update`](Backend::update) sends a delta; each is one atomic bundle. From the first call on, a
+/// task also works unasked to keep the last table given in force: it retries after an error,
+/// reconnects, refills a restarted switch, and undoes others' changes to our flows. While the switch
+/// refuses that table, it keeps the last one that the switch accepted.
+///
+/// Dropping it ends the task and leaves the flows.
+#[derive(Debug)]
+pub struct Bridge {
+    options: Options,
+    calls: mpsc::UnboundedSender<Call>,
+    status: watch::Receiver<Status>,
+    task: JoinHandle<()>,
+}
+
+/// How a [`Bridge`] stands.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum Status {
+    /// It has been given no table.
+    Idle,
+    /// It is reading the installed flows.
+    Reading,
+    /// It is sending a large bundle. Once all is sent, the switch is committing it.
+    #[non_exhaustive]
+    Sending {
+        /// The changes sent so far.
+        sent: usize,
+        /// All of them.
+        total: usize,
+    },
+    /// The last table given is in force.
+    InForce,
+    /// It is not, or is not known to be. The bridge keeps trying.
+    Failed(Error),
+}
+
+/// The [`Status`] of a [`Bridge`], for another task to follow.
+#[derive(Debug, Clone)]
+pub struct StatusWatch(watch::Receiver<Status>);
+
+impl StatusWatch {
+    /// The status now.
+    pub fn get(&self) -> Status {
+        self.0.borrow().clone()
+    }
+
+    /// Waits for a status that this has not returned yet. `None` once the bridge is dropped.
+    pub async fn changed(&mut self) -> Option<Status> {
+        self.0.changed().await.ok()?;
+        Some(self.0.borrow_and_update().clone())
+    }
+}
+
+/// What one rule has decided since it came into force on the node, in both directions.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counter {
+    /// The rule's cookie, for [`Compiler::rule`](tenantflow_compile::Compiler::rule).
+    pub cookie: u64,
+    /// The packets.
+    pub packets: u64,
+    /// Their bytes, from the Ethernet header on.
+    pub bytes: u64,
+    /// Whether they are logged too.
+    pub logged: bool,
+}
+
+impl Bridge {
+    /// Connects only when it is first used.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
+    pub fn new(options: Options) -> Self {
+        let ((calls, inbox), (sender, status)) =
+            (mpsc::unbounded_channel(), watch::channel(Status::Idle));
+        let task = tokio::spawn(Keeper::new(options.clone(), sender).run(inbox));
+        Self { options, calls, status, task }
+    }
+
+    /// How it stands, now and from now on.
+    pub fn status(&self) -> StatusWatch {
+        StatusWatch(self.status.clone())
+    }
+
+    /// What a first [`sync`](Backend::sync) would change, or why it would not. Nothing is changed.
+    pub async fn difference(&self, wanted: &FlowTable) -> Result<Difference, Error> {
+        self.check_cookies(wanted.unordered())?;
+        let installed = session::dump(&mut Connection::open(&self.options).await?, None).await?;
+        let plan = Plan::new(&installed, wanted, &self.options, |_| false)?;
+        plan.refuse_intruders().map(|()| plan.difference())
+    }
+
+    /// Each rule's counter, by cookie. The switch adds in cached packets about twice a second.
+    pub async fn counters(&self) -> Result<Vec<Counter>, Error> {
+        let mut connection = Connection::open(&self.options).await?;
+        let entries = session::dump(&mut connection, self.options.counter_table).await?;
+        let ours = entries.iter().filter(|it| self.options.owns_cookie(it.cookie));
+        let mut counters = Vec::from_iter(ours.map(|entry| Counter {
+            cookie: entry.cookie,
+            packets: entry.packets,
+            bytes: entry.bytes,
+            logged: entry.flow().is_some_and(|flow| meters::of(flow).next().is_some()),
+        }));
+        counters.sort_unstable_by_key(|counter| counter.cookie);
+        Ok(counters)
+    }
+
+    /// Starts to listen for denials. Flows log them if their layout has a
+    /// [`log`](tenantflow_compile::Layout::log).
+    pub async fn denials(&self) -> Result<Denials, Error> {
+        Denials::open(&self.options).await
+    }
+
+    /// The version of Open vSwitch, such as `3.1.0`.
+    pub async fn version(&self) -> Result<String, Error> {
+        let mut connection = Connection::open(&self.options).await?;
+        let mut parts = connection.query("to describe itself", Request::Description).await?;
+        Ok(if let Some(Part::Description(version)) = parts.next() {
+            version
+        } else {
+            String::new()
+        })
+    }
+
+    /// A flow with another cookie could never be told from another owner's, and so never deleted.
+    fn check_cookies<'a>(&self, mut flows: impl Iterator<Item = &'a Flow>) -> Result<(), Error> {
+        let stray = flows.find(|flow| !self.options.owns_cookie(flow.cookie()));
+        stray.map_or(Ok(()), |it| Err(Error::Unfit(it.clone().into(), "lacks the layout's cookie")))
+    }
+
+    fn call(&self, command: Command) -> oneshot::Receiver<Result<Applied, Error>> {
+        let (reply, answer) = oneshot::channel();
+        // If the task is gone, so is `reply`, and the answer says so.
+        let _ = self.calls.send((command, reply));
+        answer
+    }
+
+    async fn change(&self, command: Command) -> Result<Applied, Error> {
+        let applied = self.call(command).await.map_err(|_| Error::Stopped)??;
+        if self.options.revalidate && applied != Applied::default() {
+            revalidate::wait(&self.options, || drop(self.call(Command::Nudge))).await;
+        }
+        Ok(applied)
+    }
+}
+
+/// Once a call has been polled, its change goes ahead even if the call is cancelled.
+impl Backend for Bridge {
+    type State = FlowTable;
+    type Delta = Delta;
+    type Error = Error;
+
+    async fn sync(&mut self, flows: &FlowTable) -> Result<Applied, Error> {
+        self.check_cookies(flows.unordered())?;
+        self.change(Command::Sync(flows.clone())).await
+    }
+
+    async fn update(&mut self, delta: &Delta) -> Result<Applied, Error> {
+        self.check_cookies(delta.add.iter())?;
+        self.change(Command::Update(delta.clone())).await
+    }
+}
+
+impl Drop for Bridge {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}

@@ -1,0 +1,58 @@
+//! Which bridge is meant, and how much of it is ours.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use tenantflow_compile::{Config, Pipeline};
+
+use crate::Remote;
+
+/// The settings of a [`Bridge`](super::Bridge).
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Options {
+    /// The bridge's OpenFlow socket, usually [`Remote::management`].
+    pub remote: Remote,
+    /// The tables in which only we may have flows, or `None` for all of them.
+    pub tables: Option<BTreeSet<u8>>,
+    /// Whether to delete other owners' flows in those tables, where otherwise they are an error.
+    pub take_over: bool,
+    /// How long the switch may stay silent when it owes an answer. A large commit gets longer.
+    pub timeout: Duration,
+    /// Whether a change returns only once the datapath's cached flows agree with it too. That takes
+    /// two rounds of the switch's revalidators, where they would otherwise follow within one.
+    pub revalidate: bool,
+    /// ovs-vswitchd's control socket, which `revalidate` needs. With `None`, it is looked for as
+    /// `ovs-appctl` does, beside a Unix `remote`. If there is none, changes do not wait.
+    pub control: Option<Remote>,
+    /// The value and mask of our flows' cookies.
+    pub(super) cookie: (u64, u64),
+    pub(super) counter_table: Option<u8>,
+}
+
+impl Options {
+    /// For the flows that a compiler makes under `config`: all tables if that is the standalone
+    /// pipeline, and otherwise those of its layout. Flows of your own may go with them if they
+    /// have the layout's cookie.
+    pub fn new(remote: Remote, config: &Config) -> Self {
+        let layout = &config.layout;
+        Self {
+            remote,
+            tables: (config.pipeline == Pipeline::StageOnly).then(|| layout.filled_tables()),
+            take_over: false,
+            timeout: Duration::from_secs(15),
+            revalidate: true,
+            control: None,
+            cookie: (layout.cookie, layout.cookie_mask),
+            counter_table: layout.counter_table(),
+        }
+    }
+
+    pub(super) fn owns_cookie(&self, cookie: u64) -> bool {
+        cookie & self.cookie.1 == self.cookie.0
+    }
+
+    pub(super) fn owns_table(&self, table: u8) -> bool {
+        self.tables.as_ref().is_none_or(|tables| tables.contains(&table))
+    }
+}

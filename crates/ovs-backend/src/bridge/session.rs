@@ -1,0 +1,180 @@
+//! A connection that changes flows, with what it knows of the bridge.
+
+use std::collections::HashSet;
+
+use tenantflow_compile::flow::{Delta, Flow, FlowKey, FlowTable, Match};
+
+use super::connection::{Connection, PROBE_INTERVAL};
+use super::difference::Plan;
+use super::meters::{self, MeterPlan, Meters};
+use super::{Error, Options, Status, bundle};
+use crate::Applied;
+use crate::openflow::{Entry, FlowChange, FlowMod, Part, Request};
+
+pub(super) struct Session {
+    connection: Connection,
+    options: Options,
+    /// The keys of other owners' flows, as of the last reading.
+    taken: HashSet<FlowKey>,
+    /// The meters that are known to be there.
+    meters: Meters,
+    /// Whether someone else may have changed our flows or tables since the last reading.
+    disturbed: bool,
+}
+
+/// The flows of one table, or of all.
+pub(super) async fn dump(
+    connection: &mut Connection,
+    table: Option<u8>,
+) -> Result<Vec<Entry>, Error> {
+    let parts = connection.query("to list its flows", Request::Flows(table)).await?;
+    let entries =
+        parts.flat_map(|part| if let Part::Flows(entries) = part { entries } else { vec![] });
+    Ok(entries.collect())
+}
+
+impl Session {
+    pub async fn open(options: &Options) -> Result<Self, Error> {
+        let mut connection = Connection::open(options).await?;
+        // Before the first reading, so that no change falls between the two.
+        connection.ask("to monitor its flows", &[Request::Monitor]).await?;
+        let (taken, meters) = Default::default();
+        Ok(Self { connection, options: options.clone(), taken, meters, disturbed: true })
+    }
+
+    /// Reads the bridge, and sends the difference. Other owners' flows in our tables are an error
+    /// if `exclusive`, and otherwise only if they have the key of one of ours.
+    pub async fn reconcile(
+        &mut self,
+        wanted: &FlowTable,
+        exclusive: bool,
+        report: impl Fn(Status),
+    ) -> Result<Applied, Error> {
+        report(Status::Reading);
+        self.connection.changes.clear();
+        self.disturbed = true;
+        let installed = dump(&mut self.connection, None).await?;
+
+        let ours = installed.iter().filter(|entry| self.options.owns_cookie(entry.cookie));
+        self.meters.extend(ours.filter_map(Entry::flow).flat_map(meters::of));
+        let needed = Meters::from_iter(wanted.unordered().flat_map(meters::of));
+        let take_over = self.options.take_over;
+        let meters = MeterPlan::new(&mut self.connection, &needed, &self.meters, take_over).await?;
+
+        let renew = |flow: &Flow| meters::of(flow).any(|(id, _)| meters.new.contains_key(&id));
+        let plan = Plan::new(&installed, wanted, &self.options, renew)?;
+        if exclusive {
+            plan.refuse_intruders()?;
+        } else if let Some(flow) = plan.intruders.first() {
+            let count = plan.intruders.len();
+            tracing::warn!(count, example = %flow, "other owners have flows in our tables");
+        }
+        self.commit_with(&meters, &plan.changes(), report).await?;
+        let applied = plan.applied();
+        (self.taken, self.meters, self.disturbed) = (plan.taken, needed, false);
+        Ok(applied)
+    }
+
+    async fn commit_with(
+        &mut self,
+        meters: &MeterPlan,
+        changes: &[FlowMod<'_>],
+        report: impl Fn(Status),
+    ) -> Result<(), Error> {
+        let result = match self.set_meters(&meters.prepare).await {
+            Ok(()) => self.commit(changes, report).await,
+            Err(error) => Err(error),
+        };
+        let cleanup = match &result {
+            Ok(()) => &meters.finish,
+            Err(error) if error.is_fatal() => return result,
+            Err(_) => &meters.undo,
+        };
+        // A meter too many does no harm, and a broken connection shows at its next use.
+        if let Err(error) = self.set_meters(cleanup).await {
+            tracing::warn!(%error, "cannot tidy the meters");
+        }
+        result
+    }
+
+    async fn set_meters(&mut self, requests: &[Request<'_>]) -> Result<(), Error> {
+        if !requests.is_empty() {
+            self.connection.ask("the meter for logging", requests).await?;
+        }
+        Ok(())
+    }
+
+    async fn commit(
+        &mut self,
+        changes: &[FlowMod<'_>],
+        report: impl Fn(Status),
+    ) -> Result<(), Error> {
+        let progress = move |sent| report(Status::Sending { sent, total: changes.len() });
+        bundle::commit(&mut self.connection, changes, progress).await
+    }
+
+    /// Whether the delta can be sent as it is, with no new reading.
+    pub fn can_follow(&mut self, delta: &Delta) -> bool {
+        let is_ready = |flow: &Flow| {
+            !self.taken.contains(flow.key())
+                && meters::of(flow).all(|(id, meter)| self.meters.get(&id) == Some(&meter))
+        };
+        delta.add.iter().all(is_ready) && !self.is_disturbed()
+    }
+
+    pub async fn follow(
+        &mut self,
+        delta: &Delta,
+        report: impl Fn(Status),
+    ) -> Result<Applied, Error> {
+        let cookie = self.options.cookie;
+        let deletions = delta.delete.iter().map(|key| FlowMod::Delete(key, cookie));
+        let changes = Vec::from_iter(deletions.chain(delta.add.iter().map(FlowMod::Add)));
+        self.commit(&changes, report).await?;
+        Ok(Applied::new(delta.add.len(), delta.delete.len()))
+    }
+
+    /// Deletes a flow that cannot exist. That changes nothing, but sets the revalidators going.
+    pub async fn nudge(&mut self) -> Result<(), Error> {
+        let Ok(any) = Flow::new(Flow::MAX_TABLE, 0, Match::any(), []) else { return Ok(()) };
+        let (value, mask) = self.options.cookie;
+        // The compiler's cookies have no bit set between the mask and the rule's number, which is
+        // at most 2^31 plus the count of rules.
+        let cookie = (value | u64::from(u32::MAX), mask | u64::from(u32::MAX));
+        self.commit(&[FlowMod::Delete(any.key(), cookie)], drop).await
+    }
+
+    pub fn is_disturbed(&mut self) -> bool {
+        for change in self.connection.changes.drain(..) {
+            self.disturbed |= match change {
+                FlowChange::Own => false,
+                FlowChange::Flow { table, cookie } => {
+                    self.options.owns_table(table) || self.options.owns_cookie(cookie)
+                }
+                FlowChange::Unknown => true,
+            };
+        }
+        self.disturbed
+    }
+
+    /// Returns when the bridge is disturbed, or when it is time to [`probe`](Self::probe) it. This
+    /// can be cancelled at no loss.
+    pub async fn watch(&mut self) -> Result<(), Error> {
+        let due = tokio::time::Instant::now() + PROBE_INTERVAL;
+        while !self.is_disturbed() {
+            match tokio::time::timeout_at(due, self.connection.receive(2 * PROBE_INTERVAL)).await {
+                Ok(message) => drop(message?),
+                Err(_) => break,
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks that the switch answers, and that it has our meters, of which no monitor tells.
+    pub async fn probe(&mut self) -> Result<(), Error> {
+        self.connection.ask("an echo", &[Request::EchoRequest]).await?;
+        let meters = MeterPlan::new(&mut self.connection, &self.meters, &self.meters, true).await?;
+        self.disturbed |= !meters.prepare.is_empty();
+        Ok(())
+    }
+}

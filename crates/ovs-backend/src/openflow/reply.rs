@@ -1,0 +1,175 @@
+//! What a switch sends.
+
+use bytes::Buf;
+use tenantflow_compile::flow::{Match, Meter};
+
+use super::wire::{DecodeError, Result, items, take, take_tlv};
+use super::{DROP_BAND, Entry, ErrorCode, METER_FLAGS, NICIRA, VERSION, kind, multipart, oxm};
+
+const HEADER: usize = 8;
+
+/// Splits off one message, or returns `None` until it is complete.
+pub(crate) fn split(input: &[u8]) -> Result<Option<(&[u8], &[u8])>> {
+    let Some(&[_, _, high, low, ..]) = input.first_chunk::<HEADER>() else { return Ok(None) };
+    match usize::from(u16::from_be_bytes([high, low])) {
+        short @ ..HEADER => Err(DecodeError::ShortLength(short)),
+        length => Ok(input.split_at_checked(length)),
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Message {
+    /// The number of the request that it answers, or 0.
+    pub xid: u32,
+    pub reply: Reply,
+}
+
+#[derive(Debug)]
+pub(crate) enum Reply {
+    /// A bit for each version that the switch allows.
+    Hello(u32),
+    Error(ErrorCode),
+    EchoRequest(Vec<u8>),
+    Configuration {
+        flags: u16,
+    },
+    Barrier,
+    Part(Part),
+    PacketIn(PacketIn),
+    /// Something that says nothing but that it came, such as the reply to an echo.
+    Other,
+}
+
+/// One message of a multipart reply.
+#[derive(Debug)]
+pub(crate) enum Part {
+    /// The software's version.
+    Description(String),
+    Flows(Vec<Entry>),
+    /// Each id, with its meter if that is as we make them.
+    Meters(Vec<(u32, Option<Meter>)>),
+    Changes(Vec<FlowChange>),
+    Other,
+}
+
+/// What a flow monitor reports.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum FlowChange {
+    /// This connection made it.
+    Own,
+    Flow {
+        table: u8,
+        cookie: u64,
+    },
+    /// There were too many to report.
+    Unknown,
+}
+
+#[derive(Debug)]
+pub(crate) struct PacketIn {
+    /// That of the flow that sent it.
+    pub cookie: u64,
+    /// The registers and metadata that are not zero.
+    pub fields: Match,
+    pub frame: Vec<u8>,
+}
+
+impl Message {
+    /// Decodes what [`split`] gave.
+    pub fn decode(mut input: &[u8]) -> Result<Self> {
+        let (version, kind) = (input.try_get_u8()?, input.try_get_u8()?);
+        let (_length, xid) = (input.try_get_u16()?, input.try_get_u32()?);
+        let reply = match kind {
+            kind::HELLO => Reply::Hello(versions(version, input)?),
+            kind::ERROR => Reply::Error(ErrorCode::decode(input)?),
+            _ if version != VERSION => return Err(DecodeError::Version(version)),
+            kind::ECHO_REQUEST => Reply::EchoRequest(input.to_vec()),
+            kind::BARRIER_REPLY => Reply::Barrier,
+            kind::GET_CONFIG_REPLY => Reply::Configuration { flags: input.try_get_u16()? },
+            kind::MULTIPART_REPLY => {
+                // A barrier tells when the last part has come, so the flags are of no use.
+                let (kind, _flags) = (input.try_get_u16()?, take(&mut input, 6)?);
+                Reply::Part(Part::decode(kind, input)?)
+            }
+            kind::EXPERIMENTER if (input.try_get_u32()?, input.try_get_u32()?) == (NICIRA, 30) => {
+                Reply::PacketIn(PacketIn::decode(input)?)
+            }
+            _ => Reply::Other,
+        };
+        Ok(Self { xid, reply })
+    }
+}
+
+/// Without a bitmap, a peer speaks every version up to its header's.
+fn versions(highest: u8, mut elements: &[u8]) -> Result<u32> {
+    while !elements.is_empty() {
+        if let (1, mut bitmap) = take_tlv(&mut elements)? {
+            return Ok(bitmap.try_get_u32()?);
+        }
+    }
+    Ok(u32::MAX >> (31 - highest.min(31)) & !1)
+}
+
+impl Part {
+    fn decode(kind: u16, mut body: &[u8]) -> Result<Self> {
+        Ok(match kind {
+            multipart::DESCRIPTION => {
+                // The maker and the hardware come first.
+                take(&mut body, 512)?;
+                let text = take(&mut body, 256)?.split(|&byte| byte == 0).next();
+                Self::Description(String::from_utf8_lossy(text.unwrap_or_default()).into_owned())
+            }
+            multipart::FLOWS => Self::Flows(items(body, Entry::decode)?),
+            multipart::METERS => Self::Meters(items(body, meter)?),
+            multipart::FLOW_MONITOR => Self::Changes(items(body, FlowChange::decode)?),
+            _ => Self::Other,
+        })
+    }
+}
+
+fn meter(mut input: &[u8]) -> Result<(u32, Option<Meter>)> {
+    let (flags, id) = (input.try_get_u16()?, input.try_get_u32()?);
+    if flags != METER_FLAGS || input.is_empty() {
+        return Ok((id, None));
+    }
+    let (kind, mut band) = take_tlv(&mut input)?;
+    let (rate, burst) = (band.try_get_u32()?, band.try_get_u32()?);
+    let as_ours = kind == DROP_BAND && rate == burst && input.is_empty();
+    Ok((id, as_ours.then(|| Meter::new(id, rate))))
+}
+
+impl FlowChange {
+    fn decode(mut input: &[u8]) -> Result<Self> {
+        Ok(match input.try_get_u16()? {
+            // Initial, added, removed and modified.
+            0..=3 => {
+                let table = input.try_get_u8()?;
+                take(&mut input, 11)?;
+                Self::Flow { table, cookie: input.try_get_u64()? }
+            }
+            4 => Self::Own,
+            _ => Self::Unknown,
+        })
+    }
+}
+
+impl PacketIn {
+    fn decode(mut properties: &[u8]) -> Result<Self> {
+        const PACKET: u16 = 0;
+        const COOKIE: u16 = 4;
+        const METADATA: u16 = 6;
+        let mut packet = Self { cookie: 0, fields: Match::any(), frame: Vec::new() };
+        while !properties.is_empty() {
+            match take_tlv(&mut properties)? {
+                (PACKET, frame) => packet.frame = frame.to_vec(),
+                (COOKIE, mut value) => {
+                    take(&mut value, 4)?;
+                    packet.cookie = value.try_get_u64()?;
+                }
+                (METADATA, entries) => packet.fields = oxm::decode_entries(entries)?.known,
+                _ => {}
+            }
+        }
+        Ok(packet)
+    }
+}
