@@ -32,3 +32,7 @@ pub use tenantflow_ovs_backend as backend;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/integration.md")]
 struct IntegrationGuide;
+
+#[cfg(all(doctest, feature = "backend"))]
+#[doc = include_str!("../docs/backends.md")]
+struct BackendGuide;

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::thread;
-use std::time::Duration;
 
 use serde_json::{Value, json};
 use tenantflow::model::Pod;
@@ -12,12 +11,10 @@ use tenantflow_testkit::ovs::{BRIDGE, Switch};
 use tenantflow_testkit::workload::UPLINK;
 
 use crate::acl::Policy;
-use crate::measure::{Installation, daemon_memory, flow_count, median, peak_memory};
+use crate::measure::{Installation, REST, daemon_memory, flow_count, median, peak_memory};
 use crate::scene::{ROUTER, Scene, address};
 
 const OUTSIDE: &str = "outside";
-/// Lets the daemons finish with one change before the next is timed.
-const REST: Duration = Duration::from_millis(300);
 
 pub struct Baseline {
     pub installation: Installation,

@@ -59,7 +59,7 @@ enum Part {
     Compile,
     /// The same for `mixed` with many pods
     Scale,
-    /// Loading each table into a switch, adding a remote pod, and checking `largest`
+    /// `tenantflow apply` on an empty switch, adding a remote pod, and checking `largest`
     Install,
     /// The upcalls of a connection's first packet
     FirstPacket,
@@ -116,7 +116,7 @@ fn compare(shape: Shape, options: &Options) -> Comparison {
         })
     };
     eprintln!("{}: tenantflow in a switch", shape.name());
-    let (ours, mut switch) = ours::install(&scene);
+    let (ours, mut switch) = ours::install(&scene, options.rounds.min(3));
     let mut comparison =
         Comparison { shape, ours, ovn: None, our_packets: None, ovn_packets: None, check: None };
     // OVN has too few priorities for this one.

@@ -1,13 +1,17 @@
 //! What is measured the same way on both sides.
 
 use std::fs;
+use std::time::Duration;
 
 use tenantflow_testkit::ovs::{BRIDGE, Switch};
+
+/// Lets the daemons finish with one change before the next is timed.
+pub const REST: Duration = Duration::from_millis(300);
 
 /// What it costs to put a node's policy in force. Times are in seconds, and memory is in MiB.
 pub struct Installation {
     pub flows: f64,
-    /// For OVN its cold start, and for tenantflow loading the compiled table.
+    /// From nothing until all flows are installed.
     pub time: f64,
     pub switch_memory: f64,
     /// The median time until a new remote pod is in force.
@@ -28,12 +32,6 @@ pub fn number_after(text: &str, label: &str) -> u64 {
     let number =
         rest.and_then(|rest| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok());
     number.unwrap_or_else(|| panic!("no number after {label:?} in {text}"))
-}
-
-/// Unlike the switch's own methods, this does not wait for cached flows. Nor does OVN's report.
-pub fn bundle(switch: &mut Switch, text: &str) {
-    fs::write(switch.sandbox().directory().join("bundle"), text).expect("cannot write flows");
-    switch.ofctl(&["--bundle", "add-flows", BRIDGE, "bundle"]);
 }
 
 pub fn flow_count(switch: &Switch) -> f64 {

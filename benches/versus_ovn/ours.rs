@@ -3,15 +3,15 @@
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command, Stdio};
 use std::time::Instant;
-use std::{env, iter};
+use std::{env, iter, thread};
 
-use tenantflow::compile::Change;
-use tenantflow_testkit::ovs::Switch;
-use tenantflow_testkit::workload::{Shape, Workload};
+use tenantflow_ovs_backend::{Applied, Backend, Bridge, Options, Remote};
+use tenantflow_testkit::ovs::{BRIDGE, Switch, VSWITCHD};
+use tenantflow_testkit::workload::{HOST, Shape, UPLINK, Workload};
 
-use crate::measure::{Installation, bundle, daemon_memory, flow_count, median};
+use crate::measure::{Installation, REST, daemon_memory, flow_count, median};
 use crate::scene::{NODE, Scene};
 
 /// `tenantflow compile`, from the start of the process to its end.
@@ -33,13 +33,7 @@ pub fn compile(shape: Shape, pods: usize, runs: usize) -> Compilation {
     write_list(Workload { pods, ..Workload::new(shape) }, &input);
     let run = |command: &mut Command| {
         command.args(["compile", "--node", NODE, "-f"]).arg(&input);
-        command.stdout(File::create(&output).expect("cannot create a file"));
-        let start = Instant::now();
-        let status = command.status();
-        let time = start.elapsed().as_secs_f64();
-        let status = status.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
-        assert!(status.success(), "{command:?} ended with {status}");
-        time
+        timed(command.stdout(File::create(&output).expect("cannot create a file")))
     };
     // A child's peak starts from its parent's, so a small parent must ask. This warms caches too.
     run(Command::new("time").args(["-f", "%M", "-o"]).arg(&usage).arg(binary()));
@@ -53,29 +47,72 @@ pub fn compile(shape: Shape, pods: usize, runs: usize) -> Compilation {
     Compilation { shape, pods, input, flows: flows as f64, time, memory: kibibytes / 1024.0 }
 }
 
-/// Loads the table and then adds remote pods, each change by one `ovs-ofctl --bundle`.
-pub fn install(scene: &Scene) -> (Installation, Switch) {
-    let (mut compiler, mut switch) = (scene.compile(), scene.switch());
-    let table = compiler.dump().to_string();
-    let start = Instant::now();
-    bundle(&mut switch, &table);
-    let time = start.elapsed().as_secs_f64();
-    let flows = flow_count(&switch);
-    assert_eq!(flows, compiler.flows().len() as f64, "the switch lacks some flows");
-
-    let pod_times = Vec::from_iter(scene.replicas().map(|(_, replica)| {
-        let start = Instant::now();
-        let delta = compiler.apply([Change::Put(replica.into())]).delta;
-        if !delta.is_empty() {
-            let deletions = delta.delete.iter().map(|key| format!("delete_strict {key}\n"));
-            let additions = delta.add.iter().map(|flow| format!("add {flow}\n"));
-            bundle(&mut switch, &String::from_iter(deletions.chain(additions)));
-        }
-        start.elapsed().as_secs_f64()
+/// Runs `tenantflow apply` on fresh switches, and then adds remote pods through the library.
+pub fn install(scene: &Scene, runs: usize) -> (Installation, Switch) {
+    let directory = tempfile::tempdir().expect("cannot make a directory");
+    let input = directory.path().join("cluster.json");
+    write_list(scene.workload, &input);
+    let mut last = None;
+    let time = median((0..runs).map(|_| {
+        last = None;
+        let switch = last.insert(labelled_switch(scene));
+        let mut command = Command::new(binary());
+        command.args(["apply", "--node", NODE, "--bridge", BRIDGE, "-f"]).arg(&input);
+        command.args(["--uplink", &UPLINK.to_string(), "--host-port", &HOST.to_string()]);
+        timed(command.env("OVS_RUNDIR", switch.directory()).stdout(Stdio::null()))
     }));
+    let mut switch = last.expect("there was a run");
+    let flows = flow_count(&switch);
+
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let pod_times = runtime.expect("cannot start a runtime").block_on(add_replicas(scene, &switch));
     let pod_flows = (flow_count(&switch) - flows) / pod_times.len() as f64;
-    let (switch_memory, pod_time) = (daemon_memory(&mut switch, "vswitchd"), median(pod_times));
+    let (switch_memory, pod_time) = (daemon_memory(&mut switch, VSWITCHD), median(pod_times));
     (Installation { flows, time, switch_memory, pod_time, pod_flows }, switch)
+}
+
+fn labelled_switch(scene: &Scene) -> Switch {
+    let switch = scene.switch();
+    let labels = String::from_iter(scene.local.iter().map(|(pod, port)| {
+        format!(
+            "-- set Interface p{} external_ids:iface-id={}_{} external_ids:attached-mac=\"{}\" ",
+            port.ofport, pod.namespace, pod.name, port.mac
+        )
+    }));
+    switch.vsctl(labels.split_whitespace());
+    thread::sleep(REST);
+    switch
+}
+
+/// The time from each pod's event until its flow is installed.
+async fn add_replicas(scene: &Scene, switch: &Switch) -> Vec<f64> {
+    let remote = Remote::unix(switch.directory().join(format!("{BRIDGE}.mgmt")));
+    let mut options = Options::new(remote, &Scene::config());
+    // OVN's report does not wait for cached flows either.
+    options.revalidate = false;
+    let (mut compiler, mut bridge) = (scene.compile(), Bridge::new(options));
+    let applied = bridge.sync(compiler.flows()).await.expect("cannot read the bridge");
+    assert_eq!(applied, Applied::default(), "the command installed other flows");
+
+    let mut times = Vec::new();
+    for (_, replica) in scene.replicas() {
+        tokio::time::sleep(REST).await;
+        let start = Instant::now();
+        bridge.update(&compiler.apply([replica]).delta).await.expect("cannot add a pod");
+        times.push(start.elapsed().as_secs_f64());
+    }
+    times
+}
+
+/// The seconds from the start of a process to its end.
+fn timed(command: &mut Command) -> f64 {
+    let start = Instant::now();
+    let child = command.stderr(Stdio::piped()).spawn();
+    let output = child.and_then(Child::wait_with_output);
+    let time = start.elapsed().as_secs_f64();
+    let output = output.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    time
 }
 
 fn write_list(workload: Workload, path: &Path) {

@@ -77,9 +77,7 @@ fn installation(results: &Results, comparison: &Comparison) -> Vec<[String; 5]> 
     };
     let theirs = ovn.as_ref().map(|ovn| &ovn.installation);
     row("Flows", count, Some(ours.flows), theirs.map(|ovn| ovn.flows));
-    row("Loading the table", time, Some(ours.time), None);
-    let cold_start = compilation.map(|run| run.time + ours.time);
-    row("Cold start: compiling and loading", time, cold_start, theirs.map(|ovn| ovn.time));
+    row("Cold start", time, Some(ours.time), theirs.map(|ovn| ovn.time));
     row("Remote pod in force", time, Some(ours.pod_time), theirs.map(|ovn| ovn.pod_time));
     row("Flows for that pod", number, Some(ours.pod_flows), theirs.map(|ovn| ovn.pod_flows));
     let control_plane = ovn.as_ref().map(|ovn| ovn.memory);

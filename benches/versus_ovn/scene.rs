@@ -16,6 +16,7 @@ pub const NODE: &str = "node-0";
 pub const ROUTER: Mac = Mac([0x0a, 0x58, 0xff, 0, 0, 1]);
 
 pub struct Scene {
+    pub workload: Workload,
     /// With a switch port for each local pod.
     pub cluster: Cluster,
     pub local: Vec<(Pod, SwitchPort)>,
@@ -25,7 +26,8 @@ pub struct Scene {
 
 impl Scene {
     pub fn new(shape: Shape, pods: usize) -> Self {
-        let mut cluster = Workload { pods, ..Workload::new(shape) }.cluster();
+        let workload = Workload { pods, ..Workload::new(shape) };
+        let mut cluster = workload.cluster();
         workload::attach(&mut cluster, NODE);
         let mut namespaces: BTreeMap<_, _> =
             cluster.namespaces().map(|ns| (ns.name.clone(), (ns.labels.clone(), vec![]))).collect();
@@ -37,12 +39,15 @@ impl Scene {
             pod.cloned().zip(attachment.port)
         }));
         let ports = local.iter().map(|(pod, port)| (address(pod), *port)).collect();
-        Self { cluster, local, namespaces, ports }
+        Self { workload, cluster, local, namespaces, ports }
+    }
+
+    pub fn config() -> Config {
+        Config::standalone(NODE, UPLINK, HOST)
     }
 
     pub fn compile(&self) -> Compiler {
-        let config = Config::standalone(NODE, UPLINK, HOST);
-        Compiler::new(self.cluster.clone(), config).expect("the workload compiles")
+        Compiler::new(self.cluster.clone(), Self::config()).expect("the workload compiles")
     }
 
     pub fn ofports(&self) -> impl Iterator<Item = u16> {

@@ -35,6 +35,7 @@ pub fn print(results: &Results) {
     }
     let mut rows = Rows::default();
     compile(&mut rows, results);
+    results.comparisons.iter().for_each(|comparison| installation(&mut rows, comparison));
     results.comparisons.iter().for_each(|comparison| first_packet(&mut rows, comparison));
     largest(&mut rows, results);
     table("Targets", ["Target", "Limit", "Measured", "Result"], &rows.0);
@@ -60,6 +61,18 @@ fn compile(rows: &mut Rows, results: &Results) {
             );
         }
         rows.at_most(&format!("{target}: memory"), memory, 500.0, large.memory);
+    }
+}
+
+fn installation(rows: &mut Rows, Comparison { shape, ours, ovn, .. }: &Comparison) {
+    let Some(ovn) = ovn.as_ref().map(|ovn| &ovn.installation) else { return };
+    let factor = if matches!(shape, Shape::Admin | Shape::Mixed) { 60.0 } else { 3.0 };
+    let target = format!("Cold start on {}: 1/{factor} of OVN's", name(*shape));
+    rows.at_most(&target, time, ovn.time / factor, ours.time);
+    // On `apps`, OVN has no flow to add.
+    if *shape != Shape::Apps {
+        let target = format!("Remote pod in force on {}: 1/10 of OVN's", name(*shape));
+        rows.at_most(&target, time, ovn.pod_time / 10.0, ours.pod_time);
     }
 }
 

@@ -1,5 +1,6 @@
 //! Compiled flows on a real Open vSwitch, with real frames, in both IP families.
 
+mod backend;
 mod bench;
 mod connections;
 mod crowded;

@@ -45,7 +45,7 @@ fn write_side(out: &mut Out, side: Side, verdict: &SideVerdict) -> io::Result<()
             Outcome::Deny(_) => "denied by",
             Outcome::Isolated(_) => "denied, as no rule admits it and the pod is isolated by",
         };
-        write!(out, "      {:<11}{action}", format!("{tier:?}"))?;
+        write!(out, "      {tier:<11}{action}")?;
         for rule in rules(outcome) {
             match rule.rule {
                 RuleName::Isolation => write!(out, "\n{:17}{}", "", rule.policy)?,
@@ -111,7 +111,7 @@ fn step_json(step: &Step) -> Value {
         Outcome::Isolated(_) => "isolated",
     };
     let rules: Value = rules(&step.outcome).iter().map(rule_json).collect();
-    json!({"tier": format!("{:?}", step.tier), "outcome": outcome, "rules": rules})
+    json!({"tier": step.tier.to_string(), "outcome": outcome, "rules": rules})
 }
 
 pub fn rule_json(origin: &RuleOrigin) -> Value {
@@ -122,6 +122,7 @@ pub fn rule_json(origin: &RuleOrigin) -> Value {
     json!({
         "policy": object_json(&origin.policy),
         "side": origin.side.to_string(),
+        "tier": origin.tier.to_string(),
         "rule": origin.rule.to_string(),
         "index": index,
         "name": name,

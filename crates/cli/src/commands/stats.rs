@@ -1,6 +1,6 @@
 //! `tenantflow stats`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
@@ -83,8 +83,13 @@ fn write(out: &mut Out, policies: &Policies) -> io::Result<()> {
             }
             None => writeln!(out, "{packets:>12} {bytes:>15}  not in the input")?,
         }
+        // A TenantDefinition has rules of one name in two tiers.
+        let tiers = BTreeSet::from_iter(rules.iter().filter_map(|it| Some(it.0.as_ref()?.tier)));
         for (rule, Counter { cookie, packets, bytes, .. }) in rules {
             match rule {
+                Some(RuleOrigin { side, rule, tier, .. }) if tiers.len() > 1 => {
+                    writeln!(out, "{packets:>12} {bytes:>15}    {side} {rule} ({tier})")?
+                }
                 Some(rule) => {
                     writeln!(out, "{packets:>12} {bytes:>15}    {} {}", rule.side, rule.rule)?
                 }

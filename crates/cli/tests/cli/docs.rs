@@ -2,17 +2,18 @@
 
 use std::path::Path;
 
+use super::bridge::Host;
 use super::*;
 
 const PAGE: &str = include_str!("../../../../docs/cli.md");
 
-fn blocks(language: &str) -> Vec<&'static str> {
+pub fn blocks(language: &str) -> Vec<&'static str> {
     let fenced = PAGE.split("```").skip(1).step_by(2);
     fenced.filter_map(|block| block.strip_prefix(language)).collect()
 }
 
 /// Whether `text` is `pattern`, in which `...` stands for anything.
-fn matches(pattern: &str, text: &str) -> bool {
+pub fn matches(pattern: &str, text: &str) -> bool {
     let Some((first, rest)) = pattern.split_once("...") else { return pattern == text };
     let Some(text) = text.strip_prefix(first) else { return false };
     (0..=text.len()).filter_map(|at| text.get(at..)).any(|tail| matches(rest, tail))
@@ -23,7 +24,8 @@ fn each_command_prints_what_the_page_shows() {
     let folder = Path::new(BINARY).parent().unwrap().display();
     let path = format!("{folder}:{}", std::env::var("PATH").unwrap());
     let sessions = blocks("console");
-    assert!(sessions.len() >= 7);
+    assert!(sessions.len() >= 9);
+    let host = Host::new();
     for session in sessions {
         let mut steps = session.split("\n$ ").skip(1).peekable();
         while let Some(step) = steps.next() {
@@ -32,6 +34,7 @@ fn each_command_prints_what_the_page_shows() {
             let status = status.map_or(0, |step| step.lines().nth(1).unwrap().parse().unwrap());
             let mut shell = Command::new("sh");
             shell.args(["-c", &format!("{line} 2>&1")]).env("PATH", &path).current_dir(EXAMPLE);
+            shell.env("OVS_RUNDIR", host.switch.directory());
             let run = Run::from(shell.output().unwrap()).exits(status);
             let printed = Vec::from_iter(run.out.trim_end().lines().map(str::trim_end)).join("\n");
             assert!(matches(shown.trim_end(), &printed), "$ {line}\n{printed:.3000}");
@@ -47,9 +50,9 @@ fn the_ports_file_on_the_page_is_good() {
 
 #[test]
 fn the_page_has_every_flag() {
-    for command in ["compile", "explain", "test", "check", "stream"] {
+    for command in ["compile", "explain", "test", "check", "stream", "apply", "stats", "log"] {
         let help = run(&format!("{command} --help")).succeeds().out;
-        let flags = help.lines().filter_map(|line| line.split([' ', ',']).find(|w| !w.is_empty()));
+        let flags = help.lines().filter_map(|line| line.split([' ', ',', '[']).find(|w| !w.is_empty()));
         for flag in flags.filter(|word| word.starts_with('-') && *word != "-h") {
             assert!(PAGE.contains(&format!("| `{flag}")), "{command} {flag}");
         }

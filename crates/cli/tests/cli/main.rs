@@ -1,9 +1,12 @@
 //! Runs the binary as a user does, in `examples/two-tenants`.
 
+mod apply;
+mod bridge;
 mod check;
 mod compile;
 mod diagnostics;
 mod docs;
+mod observe;
 mod pipes;
 mod ports;
 mod stream;

@@ -104,7 +104,7 @@ fn write_number(f: &mut fmt::Formatter<'_>, format: Format, number: u128) -> fmt
 /// The names that `ovs-ofctl` has for matches on `ip_frag`.
 fn fragment_name(value: u128, mask: u128) -> Option<&'static str> {
     match (value, mask) {
-        (0, 1) => Some("no"),
+        (0, 3) => Some("no"),
         (1, 1) => Some("yes"),
         (1, 3) => Some("first"),
         (3, 3) => Some("later"),

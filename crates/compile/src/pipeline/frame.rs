@@ -134,7 +134,7 @@ impl Builder<'_> {
         let (plan, table, leave) = (self.plan, Table::Entry(passage), self.leave(exit));
         self.add(table, 200, arp(), &[&leave]);
         for kind in NEIGHBOR_DISCOVERY {
-            let whole = Term::masked(Field::IpFrag, 0, Field::FRAGMENT);
+            let whole = Term::new(Field::IpFrag, 0);
             self.add(table, 200, icmpv6(kind).exact(Field::Icmpv6Code, 0).with(whole), &[&leave]);
         }
         let track = match plan.layout.conntrack {

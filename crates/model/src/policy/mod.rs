@@ -63,6 +63,16 @@ pub enum Tier {
     Baseline,
 }
 
+impl fmt::Display for Tier {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Admin => "Admin",
+            Self::Namespace => "Namespace",
+            Self::Baseline => "Baseline",
+        })
+    }
+}
+
 /// One of the two tiers that the platform owns.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum PlatformTier {

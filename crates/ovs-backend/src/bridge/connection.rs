@@ -129,11 +129,24 @@ impl Connection {
         }
     }
 
+    /// Takes in the messages that have arrived, and waits for no more.
+    pub async fn catch_up(&mut self) -> Result<(), Error> {
+        // This has the runtime look at its sockets.
+        tokio::task::yield_now().await;
+        loop {
+            tokio::select! {
+                biased;
+                message = self.receive(self.timeout) => drop(message?),
+                () = std::future::ready(()) => return Ok(()),
+            }
+        }
+    }
+
     fn absorb(&mut self, Message { xid, reply }: Message) -> Message {
         match reply {
             // It is as long as the request, so it fits.
             Reply::EchoRequest(data) => {
-                drop(Request::EchoReply(&data).encode(xid, &mut self.output))
+                let _ = Request::EchoReply(&data).encode(xid, &mut self.output);
             }
             Reply::Part(Part::Changes(changes)) => self.changes.extend(changes),
             reply => return Message { xid, reply },

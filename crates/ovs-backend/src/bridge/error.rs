@@ -26,7 +26,8 @@ pub enum Error {
     Lost(Remote, String),
     /// The switch fell silent. A change that was under way may or may not have been made.
     #[error(
-        "{0} has not answered for {1:.1?}; check whether ovs-vswitchd is stopped or overloaded"
+        "{0} has not answered for {1:.1?}; check whether ovs-vswitchd is stopped or overloaded, \
+         and that ovsdb-server runs, without which it does not answer"
     )]
     Timeout(Remote, Duration),
     /// The peer sent something that is not OpenFlow.

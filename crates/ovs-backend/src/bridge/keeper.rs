@@ -88,7 +88,7 @@ impl Keeper {
         let wanted = self.wanted.as_mut().ok_or(Error::NoTable)?;
         let mut sent = None;
         if let Some(session) = self.session.as_mut().filter(|_| self.due.is_none())
-            && session.can_follow(delta)
+            && session.can_follow(delta).await
         {
             sent =
                 Some(session.follow(delta, |status| drop(self.status.send_replace(status))).await);

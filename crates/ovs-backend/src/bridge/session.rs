@@ -114,7 +114,10 @@ impl Session {
     }
 
     /// Whether the delta can be sent as it is, with no new reading.
-    pub fn can_follow(&mut self, delta: &Delta) -> bool {
+    pub async fn can_follow(&mut self, delta: &Delta) -> bool {
+        // A busy runtime may not have let us hear of others' changes yet. If the connection is
+        // broken, the new reading will say so.
+        self.disturbed |= self.connection.catch_up().await.is_err();
         let is_ready = |flow: &Flow| {
             !self.taken.contains(flow.key())
                 && meters::of(flow).all(|(id, meter)| self.meters.get(&id) == Some(&meter))

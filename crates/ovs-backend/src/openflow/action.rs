@@ -156,7 +156,7 @@ fn decode_nicira(subtype: u16, mut body: &[u8]) -> Result<Option<Action>> {
             // What remains is padding, a helper such as FTP's, and nested actions.
             zone.filter(|_| body == [0; 5]).and_then(|zone| match (flags, table) {
                 (COMMIT, NO_TABLE) => Some(Action::Commit { zone }),
-                (0, ..NO_TABLE) => Some(Action::Track { zone, table }),
+                (0, _) if table != NO_TABLE => Some(Action::Track { zone, table }),
                 _ => None,
             })
         }

@@ -105,7 +105,7 @@ mod tests {
         }
     }
 
-    /// Replies of a real ovs-vswitchd, which also seed the fuzzer.
+    /// Replies of ovs-vswitchd 3.1, with a flow dump thinned to a flow a table. They also seed the fuzzer.
     const RECORDED: &[u8] = include_bytes!("recorded.bin");
 
     #[test]

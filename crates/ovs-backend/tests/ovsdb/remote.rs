@@ -49,7 +49,7 @@ async fn a_tcp_connection_answers_the_servers_probes() {
     sandbox.control(DATABASE).call("ovsdb-server/add-remote", &listeners).unwrap();
     log_messages(&mut sandbox);
 
-    let port = chosen_port(&sandbox, DATABASE).await;
+    let port = sandbox.chosen_port(DATABASE);
     let client = client(format!("tcp:127.0.0.1:{port}").parse().unwrap());
     let mut monitor = client.monitor(SCHEMA, queues()).await.unwrap();
     monitor.next().await.unwrap();
@@ -62,7 +62,7 @@ async fn a_tcp_connection_answers_the_servers_probes() {
 async fn ssl_without_what_it_needs_says_what_is_missing() {
     let (mut sandbox, _) = database();
     sandbox.control(DATABASE).call("ovsdb-server/add-remote", &["ptcp:0:127.0.0.1"]).unwrap();
-    let port = chosen_port(&sandbox, DATABASE).await;
+    let port = sandbox.chosen_port(DATABASE);
     let advice = if cfg!(feature = "tls") { "give a private key" } else { "the feature `tls`" };
     fails(client(format!("ssl:127.0.0.1:{port}").parse().unwrap()).echo().await, advice);
 }

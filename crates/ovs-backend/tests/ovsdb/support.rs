@@ -78,11 +78,6 @@ pub async fn logged(sandbox: &Sandbox, daemon: &str, text: &str, times: usize) -
     }
 }
 
-/// The loopback port that a server chose.
-pub async fn chosen_port(sandbox: &Sandbox, daemon: &str) -> u16 {
-    logged(sandbox, daemon, "listening on port ", 1).await.lines().next().unwrap().parse().unwrap()
-}
-
 /// Checks that a call failed with this in its message.
 #[track_caller]
 pub fn fails<T: Debug>(outcome: Result<T, Error>, message: &str) -> Error {

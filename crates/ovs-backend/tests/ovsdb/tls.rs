@@ -1,7 +1,5 @@
 //! TLS, with certificates made as Open vSwitch's users make them.
 
-use std::process::Command;
-
 use tenantflow_ovs_backend::ovsdb::{Client, Error};
 use tenantflow_ovs_backend::{ConnectError, Remote, TlsFiles};
 use tenantflow_testkit::ovs::Sandbox;
@@ -19,20 +17,14 @@ struct Server {
 
 impl Server {
     /// `signing` is the `ovs-pki` command that makes its certificate.
-    async fn start(signing: &str, options: &[&str]) -> Self {
+    fn start(signing: &str, options: &[&str]) -> Self {
         let (mut sandbox, _) = database();
         sandbox.kill("db");
-        for command in ["init", "req server", signing, "req+sign client switch"] {
-            // A script, which serves every version of Open vSwitch alike.
-            let mut pki = Command::new("ovs-pki");
-            pki.current_dir(sandbox.directory()).args(["--batch", "--dir=pki", "--log=pki.log"]);
-            let output = pki.args(command.split(' ')).output().expect("cannot run ovs-pki");
-            assert!(output.status.success(), "{command}: {output:?}\n{}", sandbox.log("pki"));
-        }
+        sandbox.pki(&["init", "req server", signing, "req+sign client switch"]);
         let args = ["db.db", "--remote=pssl:0:127.0.0.1", "-C", CLIENT_CA];
         let identity = ["-p", "server-privkey.pem", "-c", "server-cert.pem"];
         sandbox.start("tls", "ovsdb-server", &[&args, &identity, options].concat());
-        let port = chosen_port(&sandbox, "tls").await;
+        let port = sandbox.chosen_port("tls");
         Self { sandbox, remote: format!("ssl:127.0.0.1:{port}").parse().unwrap() }
     }
 
@@ -49,7 +41,7 @@ impl Server {
 #[tokio::test]
 async fn a_server_is_trusted_for_its_authority_and_not_its_name() {
     for options in [&[][..], &["--ssl-protocols=TLSv1.2"]] {
-        let mut server = Server::start("sign server controller", options).await;
+        let mut server = Server::start("sign server controller", options);
         let (client, large) = (server.trusting(SERVER_CA), "a".repeat(1 << 20));
         client.transact(SCHEMA, [insert(&large)]).await.unwrap();
         assert!(labels(&client).await == [large]);
@@ -66,14 +58,14 @@ async fn a_server_is_trusted_for_its_authority_and_not_its_name() {
 
 #[tokio::test]
 async fn a_self_signed_server_is_its_own_authority() {
-    let server = Server::start("self-sign server", &[]).await;
+    let server = Server::start("self-sign server", &[]);
     assert!(labels(&server.trusting("server-cert.pem")).await.is_empty());
     fails(server.trusting(SERVER_CA).echo().await, "UnknownIssuer");
 }
 
 #[tokio::test]
 async fn a_client_with_the_wrong_files_learns_which() {
-    let server = Server::start("sign server controller", &[]).await;
+    let server = Server::start("sign server controller", &[]);
     let (key, certificate) = ("client-privkey.pem", "client-cert.pem");
     for (files, message) in [
         (["missing.pem", certificate, SERVER_CA], "missing.pem as the private key"),

@@ -123,6 +123,31 @@ impl Sandbox {
         String::from_utf8_lossy(&log).into_owned()
     }
 
+    /// The loopback port that a daemon has chosen to listen on, once it has.
+    pub fn chosen_port(&self, name: &str) -> u16 {
+        let start = Instant::now();
+        loop {
+            let log = self.log(name);
+            let rest = log.split_once("listening on port ").map(|(_, rest)| rest);
+            if let Some((port, _)) = rest.and_then(|rest| rest.split_once('\n')) {
+                return port.parse().expect("a port is a number");
+            }
+            assert!(start.elapsed() < PATIENCE, "{name} does not listen:\n{log}");
+            thread::sleep(Duration::from_millis(2));
+        }
+    }
+
+    /// Runs commands of `ovs-pki`. Its authorities are in `pki`, and keys in the run directory.
+    pub fn pki(&self, commands: &[&str]) {
+        for command in commands {
+            // A script, which serves every version of Open vSwitch alike.
+            let mut pki = Command::new("ovs-pki");
+            pki.current_dir(self.directory()).args(["--batch", "--dir=pki", "--log=pki.log"]);
+            let output = pki.args(command.split(' ')).output().expect("cannot run ovs-pki");
+            assert!(output.status.success(), "{command}: {output:?}\n{}", self.log("pki"));
+        }
+    }
+
     /// Panics, with its log, if a daemon has ended other than by [`kill`](Self::kill).
     pub fn assert_running(&mut self) {
         let mut daemons = self.daemons.iter_mut();

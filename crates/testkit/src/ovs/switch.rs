@@ -31,18 +31,29 @@ const FLOW_FILE: &str = "flows.txt";
 pub struct Switch {
     control: Control,
     ports: BTreeMap<u16, Capture>,
+    port_type: &'static str,
     sandbox: Sandbox,
 }
 
 impl Switch {
     /// Starts a switch with these OpenFlow ports.
     pub fn new(ofports: impl IntoIterator<Item = u16>) -> Self {
+        Self::start(ofports, "dummy")
+    }
+
+    /// The same, but a thread of its own forwards frames, also while flows are being changed. So a
+    /// frame may leave a little after [`receive`](Self::receive) returns.
+    pub fn threaded(ofports: impl IntoIterator<Item = u16>) -> Self {
+        Self::start(ofports, "dummy-pmd")
+    }
+
+    fn start(ofports: impl IntoIterator<Item = u16>, port_type: &'static str) -> Self {
         let mut sandbox = Sandbox::default();
         let database = sandbox.start_database(DATABASE, "openvswitch/vswitch.ovsschema");
         let args =
             [&database, "--enable-dummy=override", "--disable-system", "--disable-system-route"];
         let control = sandbox.start(VSWITCHD, "ovs-vswitchd", &args);
-        let mut switch = Self { control, ports: BTreeMap::new(), sandbox };
+        let mut switch = Self { control, ports: BTreeMap::new(), port_type, sandbox };
         // On a slow machine, neither megaflows nor open bundles may expire.
         let setup = format!(
             "init -- set Open_vSwitch . other_config:max-idle=3600000 \
@@ -62,9 +73,10 @@ impl Switch {
         if new.is_empty() {
             return;
         }
+        let port_type = self.port_type;
         let commands = new.iter().map(|(port, capture)| {
             format!(
-                "-- add-port {BRIDGE} p{port} -- set Interface p{port} type=dummy \
+                "-- add-port {BRIDGE} p{port} -- set Interface p{port} type={port_type} \
                  ofport_request={port} options:tx_pcap={capture} "
             )
         });
@@ -185,17 +197,31 @@ impl Switch {
 
     /// Receives a frame on a port, and returns what then left the bridge, by ascending port.
     pub fn send(&mut self, ofport: u16, frame: &Frame) -> Vec<(u16, Frame)> {
-        let mut hex = String::new();
-        for byte in frame.bytes() {
-            write!(hex, "{byte:02x}").expect("a string takes any text");
-        }
         // One thread forwards frames and answers commands. Once it says that it has received this
         // frame, it has also finished with it.
-        let (before, start) = (self.received(), Instant::now());
-        self.appctl("netdev-dummy/receive", &[&format!("p{ofport}"), &hex]);
-        while self.received() == before {
-            assert!(start.elapsed() < PATIENCE, "the switch never took {frame:?}");
+        self.receive(ofport, std::slice::from_ref(frame));
+        self.sent()
+    }
+
+    /// Receives up to 100 frames on a port, and returns once the datapath has taken them.
+    pub fn receive(&mut self, ofport: u16, frames: &[Frame]) {
+        let mut args = vec![format!("p{ofport}")];
+        for frame in frames {
+            let mut hex = String::new();
+            for byte in frame.bytes() {
+                write!(hex, "{byte:02x}").expect("a string takes any text");
+            }
+            args.push(hex);
         }
+        let (all, start) = (self.received() + frames.len(), Instant::now());
+        self.appctl("netdev-dummy/receive", &Vec::from_iter(args.iter().map(String::as_str)));
+        while self.received() < all {
+            assert!(start.elapsed() < PATIENCE, "the switch never took {frames:?}");
+        }
+    }
+
+    /// What has left the bridge since the last call, by ascending port.
+    pub fn sent(&mut self) -> Vec<(u16, Frame)> {
         let mut sent = Vec::new();
         for (&port, capture) in &mut self.ports {
             sent.extend(capture.take().into_iter().map(|frame| (port, frame)));
@@ -203,10 +229,10 @@ impl Switch {
         sent
     }
 
-    fn received(&mut self) -> u64 {
+    fn received(&mut self) -> usize {
         let statistics = self.appctl("dpif-netdev/pmd-stats-show", &[]);
-        let count = statistics.lines().find_map(|l| l.trim().strip_prefix("packets received: "));
-        count.and_then(|count| count.parse().ok()).expect("the datapath counts packets")
+        let counts = statistics.lines().filter_map(|l| l.trim().strip_prefix("packets received: "));
+        counts.map(|count| count.parse::<usize>().expect("the datapath counts packets")).sum()
     }
 
     fn write_flows(&self, text: &str) {

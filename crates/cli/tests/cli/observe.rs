@@ -1,0 +1,85 @@
+//! `tenantflow stats` and `tenantflow log`, on a real switch.
+
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
+use super::bridge::{APPLY, BLOG, DB, Host, NODE, WEB};
+use super::docs::{blocks, matches};
+use super::*;
+
+/// What `log` prints for two denied connections, after an allowed one.
+fn log(flags: &str) -> String {
+    let mut host = Host::new();
+    host.run(&format!("{APPLY} --log-denials")).exits(0);
+    let mut command = host.command(&format!("log {NODE} --limit 2{flags}"));
+    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let first = BufReader::new(child.stderr.take().unwrap()).lines().next().unwrap().unwrap();
+    assert_eq!(first, "listening for denials on br0");
+    assert!(host.connects(WEB, DB, 5432));
+    assert!(!host.connects(WEB, DB, 22) && !host.connects(BLOG, DB, 5432));
+    Run::from(child.wait_with_output().unwrap()).exits(0).out
+}
+
+#[test]
+fn the_log_is_as_the_manual_shows_it() {
+    let (printed, shown) = (log(""), blocks("text")[0].trim());
+    let without_time = |text: &str| {
+        Vec::from_iter(text.lines().map(|line| line.split_once("Z ").unwrap().1)).join("\n")
+    };
+    assert!(matches(&without_time(shown), &without_time(&printed)), "{printed}");
+}
+
+#[test]
+fn the_log_as_json_has_a_line_for_each_denial() {
+    let printed = log(" -o json");
+    let denials =
+        Vec::from_iter(printed.lines().map(|it| serde_json::from_str::<Value>(it).unwrap()));
+    let summary = |denial: &Value| {
+        let (rule, [client, server]) =
+            (&denial["rule"], ["clientPod", "serverPod"].map(|it| &denial[it]));
+        json!([
+            client["namespace"],
+            server["name"],
+            denial["service"],
+            rule["policy"]["kind"],
+            rule["owner"]
+        ])
+    };
+    assert_eq!(
+        Value::from_iter(denials.iter().map(summary)),
+        json!([
+            ["shop", "db", "tcp/22", "NetworkPolicy", "namespace"],
+            ["blog", "db", "tcp/5432", "TenantDefinition", "platform"],
+        ])
+    );
+}
+
+#[test]
+fn the_log_says_when_nothing_logs() {
+    let host = Host::new();
+    host.run(APPLY).exits(0);
+    host.run(&format!("log {NODE} --limit 0")).exits(0).reports("apply with --log-denials");
+}
+
+#[test]
+fn stats_count_by_policy_and_rule_and_survive_another_apply() {
+    let (mut host, scratch) = (Host::new(), Scratch::new());
+    host.run(APPLY).exits(0);
+    assert!(host.connects(WEB, DB, 5432));
+    assert!(!host.connects(WEB, DB, 22) && !host.connects(WEB, DB, 23));
+    host.switch.revalidate();
+    let other = policy("other", json!({"podSelector": {"matchLabels": {"app": "web"}}}));
+    let other = scratch.file("other.json", other);
+    host.run(&format!("{APPLY} -f {other}")).exits(0);
+
+    let stats = host.run(&format!("stats {NODE} -f {other} -o json")).succeeds().json();
+    let mut policies = stats["policies"].as_array().unwrap().iter();
+    let db = policies.find(|it| it["policy"]["name"] == "db").unwrap();
+    let rules = db["rules"].as_array().unwrap().iter();
+    let rules = Value::from_iter(rules.map(|it| json!([it["rule"]["rule"], it["packets"]])));
+    assert_eq!(rules, json!([["rule 0", 1], ["isolation", 2]]));
+    assert_eq!((&db["packets"], &db["bytes"]), (&json!(3), &json!(3 * 54)));
+
+    let stale = host.run(&format!("stats {NODE}")).exits(0);
+    stale.reports("1 rule that the input lacks").prints("not in the input");
+}

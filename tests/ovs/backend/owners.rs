@@ -1,0 +1,166 @@
+//! Other owners' flows and meters, and taking a bridge over.
+
+use tenantflow::compile::flow::{Action, Field, Flow, FlowTable, Match, Meter};
+use tenantflow::compile::{Layout, Passage, Passages};
+
+use super::*;
+use crate::shop::{OPEN, SHUT};
+
+/// With fields, actions and time-outs that no flow of ours has.
+const FOREIGN: &str = "\
+    cookie=0x1,table=0,priority=7,mpls,mpls_label=5,actions=pop_mpls:0x800,goto_table:3\n\
+    cookie=0x2,table=1,tun_id=9,ip,actions=dec_ttl,learn(table=5,eth_dst=eth_src),NORMAL\n\
+    table=200,hard_timeout=60000,priority=1,actions=CONTROLLER:128\n";
+
+fn stage() -> Config {
+    Config::stage(NODE_NAME, Layout::default())
+}
+
+fn logging(rate: u32) -> Config {
+    let mut config = standalone();
+    config.layout.log = Some(Meter::new(9, rate));
+    config
+}
+
+fn meters(switch: &Switch) -> String {
+    switch.ofctl(&["dump-meters", BRIDGE])
+}
+
+#[tokio::test]
+async fn the_standalone_pipeline_takes_a_bridge_only_when_told_to() {
+    let mut switch = shop_switch();
+    switch.load(FOREIGN);
+    let mut live = Live::new(switch, shop_cluster(), standalone(), |_| {});
+    fails(live.bridge.difference(live.bench.compiler.flows()).await, "3 flows of other owners");
+    fails(live.sync().await, "3 flows of other owners are in the way");
+    let switch = live.into_switch();
+    assert_eq!(switch.diff(FOREIGN), "");
+
+    let mut live = Live::new(switch, shop_cluster(), standalone(), |it| it.take_over = true);
+    assert_eq!(live.sync().await.unwrap().deleted, 3);
+    live.assert_in_force();
+}
+
+#[tokio::test]
+async fn the_flow_that_a_bridge_starts_with_is_no_ones() {
+    let switch = shop_switch();
+    switch.vsctl(["del-fail-mode", BRIDGE]);
+    assert_eq!(switch.flows(), ["priority=0 actions=NORMAL"]);
+    Live::start(switch, shop_cluster(), standalone()).await.assert_in_force();
+}
+
+#[tokio::test]
+async fn the_stage_leaves_the_hosts_tables_alone_even_when_it_takes_over() {
+    let mut switch = shop_switch();
+    switch.load(format_args!("{FOREIGN}table=20,priority=9,ip,actions=drop"));
+    let mut live = Live::new(switch, shop_cluster(), stage(), |_| {});
+    fails(live.sync().await, "a flow of another owner is in the way: cookie=0x0,table=20");
+
+    let mut live = Live::new(live.into_switch(), shop_cluster(), stage(), |it| it.take_over = true);
+    assert_eq!(live.sync().await.unwrap().deleted, 1);
+    live.apply([Gate::DenyList.initial()]).await.unwrap();
+    assert_eq!(live.bench.switch.diff(format_args!("{FOREIGN}{}", live.bench.compiler.dump())), "");
+}
+
+#[tokio::test]
+async fn no_delta_replaces_or_deletes_anothers_flow() {
+    let mut live = Live::shop().await;
+    let delta = live.bench.compiler.apply([Gate::DenyList.initial()]).delta;
+    let before = Compiler::new(shop_cluster(), standalone()).unwrap();
+    let new = delta.add.iter().find(|flow| before.flows().get(flow.key()).is_none()).unwrap();
+    let rival = format!("cookie=0x5,{},actions=drop", new.key());
+    live.ofctl("add-flow", &rival);
+
+    fails(live.bridge.update(&delta).await, "a flow of another owner is in the way");
+    assert_eq!(live.bench.switch.diff(format_args!("{}\n{rival}", before.dump())), "");
+    live.ofctl("del-flows", "cookie=0x5/-1");
+    live.heals().await;
+}
+
+#[tokio::test]
+async fn taking_over_breaks_no_allowed_connection_for_good() {
+    let mut switch = shop_switch();
+    switch.load(
+        "ip,actions=ct(commit,zone=7,table=1)\n\
+         table=1,ip,nw_dst=10.0.1.3,actions=3\n\
+         table=1,ip,nw_dst=10.0.1.4,actions=4",
+    );
+    let mut live = Live::new(switch, shop_cluster(), standalone(), |it| it.take_over = true);
+    let [open, shut] = [OPEN, SHUT].map(talk);
+    assert!(live.bench.opens(open) && live.bench.opens(shut));
+    live.sync().await.unwrap();
+    assert_resumes(&mut live, open, shut);
+}
+
+#[tokio::test]
+async fn changing_the_layout_breaks_no_allowed_connection_for_good() {
+    let mut live = Live::shop().await;
+    let [open, shut] = [OPEN, SHUT].map(talk);
+    assert!(live.bench.opens(open));
+
+    // Other tables and registers: the connection is still known, so the server may speak first.
+    let mut config = standalone();
+    config.layout.tables = (100..130).collect();
+    config.layout.passages = Passages::Both(Passage { entry: 90, accept: 140 });
+    config.layout.owned.retain(|register| register.to_string().len() == "reg10".len());
+    let mut live = Live::start(live.into_switch(), shop_cluster(), config.clone()).await;
+    live.assert_in_force();
+    assert!(open.sequel().iter().rev().all(|trip| live.bench.carries(trip)));
+
+    // Another zone and cookie: the old flows are now a stranger's, and the connection is forgotten.
+    let moved: Layout = serde_json::from_str(r#"{"zone": 5}"#).unwrap();
+    (config.layout.conntrack, config.layout.cookie) = (moved.conntrack, 0x11 << 48);
+    let mut live = Live::new(live.into_switch(), shop_cluster(), config, |it| it.take_over = true);
+    live.sync().await.unwrap();
+    live.assert_in_force();
+    assert_resumes(&mut live, open, shut);
+}
+
+/// What the server sends before its client speaks is dropped, and must do no lasting harm.
+#[track_caller]
+fn assert_resumes(live: &mut Live, open: Talk, shut: Talk) {
+    let [request, reply] = open.sequel();
+    assert!(!live.bench.carries(&reply));
+    assert!(live.bench.carries(&request) && live.bench.carries(&reply));
+    assert!(!shut.sequel().iter().any(|trip| live.bench.carries(trip)));
+}
+
+#[tokio::test]
+async fn a_table_is_refused_if_packets_in_flight_would_skip_policy() {
+    let mut live = Live::shop().await;
+    let actions = live.bench.compiler.flows().iter().flat_map(Flow::actions);
+    let mut returns = actions.filter_map(|action| match *action {
+        Action::Track { table, .. } => Some(table),
+        _ => None,
+    });
+    let table = returns.next().unwrap();
+    drop(returns);
+    let deliver = Flow::new(table, 1, Match::any().exact(Field::InPort, 3), [Action::Output(4)]);
+    let mut flows = FlowTable::default();
+    flows.insert(deliver.unwrap().with_cookie(Layout::default().cookie)).unwrap();
+    assert!(matches!(live.bridge.sync(&flows).await, Err(Error::Unguarded(at)) if at == table));
+    live.assert_in_force();
+}
+
+#[tokio::test]
+async fn the_meter_comes_changes_and_goes_with_the_layout() {
+    let mut switch = shop_switch();
+    for rate in [Some(10), Some(20), None] {
+        let live = Live::start(switch, shop_cluster(), rate.map_or(standalone(), logging)).await;
+        live.assert_in_force();
+        switch = live.into_switch();
+        let found = meters(&switch).split_once("rate=").map(|(_, rest)| rest[..2].parse().unwrap());
+        assert_eq!(found, rate);
+    }
+}
+
+#[tokio::test]
+async fn anothers_meter_is_not_changed() {
+    let switch = shop_switch();
+    switch.ofctl(&["add-meter", BRIDGE, "meter=9,kbps,band=type=drop,rate=1000"]);
+    let before = meters(&switch);
+    let mut live = Live::new(switch, shop_cluster(), logging(10), |_| {});
+    fails(live.sync().await, "another owner has meter 9");
+    let switch = live.into_switch();
+    assert_eq!((meters(&switch), switch.flows().len()), (before, 0));
+}

@@ -1,0 +1,157 @@
+//! The bridge gets exactly the table, by the fewest changes.
+
+use tenantflow::compile::Layout;
+use tenantflow::compile::flow::{Delta, Field, Flow, FlowTable, Match, Meter, Term};
+use tenantflow_testkit::generate::{self, Dice};
+
+use super::*;
+use crate::shop::{OPEN, REVOKED, SHUT};
+
+/// How many flow mods the switch logs that it has received while `work` runs.
+async fn flow_mods(live: &mut Live, work: impl AsyncFnOnce(&mut Live)) -> usize {
+    let switch = &mut live.bench.switch;
+    switch.appctl("vlog/set", &["vconn:console:dbg"]);
+    switch.appctl("vlog/disable-rate-limit", &["vconn"]);
+    let start = switch.sandbox().log(VSWITCHD).len();
+    work(live).await;
+    live.bench.switch.sandbox().log(VSWITCHD)[start..].matches("OFPT_FLOW_MOD").count()
+}
+
+#[tokio::test]
+async fn generated_tables_and_their_deltas_equal_the_text_dump() {
+    let (mut switch, mut changed) = (Switch::new([]), 0);
+    for seed in 0..40 {
+        let mut dice = Dice::seeded(seed);
+        let (cluster, mut config) = (generate::cluster(seed), generate::config(&mut dice));
+        config.layout.log = (seed % 3 == 0).then(Meter::default);
+        if generate::compile(&cluster, &config).is_none() {
+            continue;
+        }
+        switch.load("");
+        let mut live = Live::new(switch, cluster, config, |options| options.revalidate = false);
+        let flows = live.bench.compiler.flows().len();
+        assert_eq!(live.sync().await.unwrap(), Applied::new(flows, 0), "seed {seed}");
+        live.assert_in_force();
+        for _ in 0..2 {
+            let keys = Vec::from_iter(live.bench.compiler.cluster().objects().map(Object::key));
+            let removals = [(); 2].map(|()| Change::Remove(dice.pick(&keys)));
+            let additions = [(); 4].map(|()| Change::Put(generate::object(&mut dice)));
+            let delta = live.bench.compiler.apply(removals.into_iter().chain(additions)).delta;
+            live.bridge.update(&delta).await.unwrap();
+            changed += delta.len();
+            live.assert_in_force();
+        }
+        // What the switch gives back is read as what was sent.
+        assert_eq!(live.sync().await.unwrap(), Applied::default(), "seed {seed}");
+        switch = live.into_switch();
+    }
+    assert!(changed > 500, "only {changed} flows changed");
+}
+
+/// Text has names for these where the wire has masks, and an integrator's flows may use any.
+#[tokio::test]
+async fn every_match_on_fragments_and_connection_state_means_the_same_as_text() {
+    let (mut switch, config, mut flows) = (Switch::new([]), standalone(), FlowTable::default());
+    for (field, values) in [(Field::IpFrag, 4), (Field::CtState, 64)] {
+        for mask in 1..values {
+            for value in (0..values).filter(|value| value & !mask == 0) {
+                let matches = Match::ip(Family::V4).with(Term::masked(field, value, mask));
+                let Ok(flow) = Flow::new(0, 1, matches, []) else { continue };
+                flows.insert(flow.with_cookie(config.layout.cookie)).unwrap();
+            }
+        }
+    }
+    assert_eq!(flows.len(), 5 + 728);
+    switch.load(String::from_iter(flows.iter().map(|flow| format!("{flow}\n"))));
+    let mut bridge = Bridge::new(options(&switch, &config));
+    assert_eq!(bridge.sync(&flows).await.unwrap(), Applied::default());
+}
+
+#[tokio::test]
+async fn a_new_process_sends_only_the_difference() {
+    let (mut cluster, config) = (large_cluster(), Config::standalone("node-0", UPLINK, HOST));
+    let first = Live::start(Switch::new([]), cluster.clone(), config.clone()).await;
+    first.assert_in_force();
+
+    let mut live = Live::new(first.into_switch(), cluster.clone(), config.clone(), |_| {});
+    let unchanged = async |live: &mut Live| assert_eq!(live.sync().await.unwrap().written, 0);
+    assert_eq!(flow_mods(&mut live, unchanged).await, 0);
+
+    let mut replica = cluster.pods().last().unwrap().clone();
+    (replica.name, replica.node) = ("replica".into(), Some("node-1".into()));
+    replica.addresses = vec![[10, 0, 1, 250].into()];
+    cluster.insert(replica);
+    let mut live = Live::new(live.into_switch(), cluster, config, |_| {});
+    let sent = flow_mods(&mut live, async |live| _ = live.sync().await.unwrap()).await;
+    assert!((1..=10).contains(&sent), "{sent}");
+    live.assert_in_force();
+}
+
+#[tokio::test]
+async fn flows_that_ofctl_loaded_are_taken_as_they_are() {
+    let Bench { switch, .. } = shop::standalone(Gate::AllowList.initial());
+    let mut live = Live::new(switch, shop_cluster(), standalone(), |_| {});
+    assert_eq!(live.sync().await.unwrap(), Applied::default());
+}
+
+#[tokio::test]
+async fn the_difference_is_what_a_sync_then_does() {
+    let mut live = Live::shop().await;
+    let before = live.bench.switch.flows();
+    let delta = live.bench.compiler.apply([Gate::DenyList.initial()]).delta;
+    let difference = live.bridge.difference(live.bench.compiler.flows()).await.unwrap();
+    assert_eq!(live.bench.switch.flows(), before);
+
+    let written = difference.add.len() + difference.replace.len();
+    assert_eq!((written, difference.delete.len()), (delta.add.len(), delta.delete.len()));
+    assert_eq!(live.sync().await.unwrap(), Applied::new(written, difference.delete.len()));
+    live.assert_in_force();
+}
+
+#[tokio::test]
+async fn a_change_is_in_force_for_cached_flows_when_it_returns() {
+    let switch = shop_switch();
+    // The control socket is found by the daemon's pidfile.
+    let file = |name: &str| switch.directory().join(name);
+    std::fs::write(file("ovs-vswitchd.pid"), "7\n").unwrap();
+    std::os::unix::fs::symlink(file("vswitchd.ctl"), file("ovs-vswitchd.7.ctl")).unwrap();
+    let mut live = Live::new(switch, shop_cluster(), standalone(), |it| it.control = None);
+    live.bench.switch.appctl("vlog/set", &["unixctl:console:dbg"]);
+    live.sync().await.unwrap();
+    assert!(live.bench.switch.sandbox().log(VSWITCHD).contains("revalidator/wait"));
+
+    let talk = talk(REVOKED);
+    assert!(live.bench.opens(talk));
+    for _ in 0..20 {
+        for (policy, is_open) in
+            [(Gate::AllowList.revoked(), false), (Gate::AllowList.initial(), true)]
+        {
+            live.apply([policy]).await.unwrap();
+            assert_eq!(talk.sequel().map(|trip| live.bench.carries(&trip)), [is_open; 2]);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_listener_on_tcp_serves_as_well() {
+    let mut switch = shop_switch();
+    switch.vsctl(["set-controller", BRIDGE, "ptcp:0:127.0.0.1"]);
+    let port = switch.sandbox().chosen_port(VSWITCHD);
+    let remote = format!("tcp:127.0.0.1:{port}").parse().unwrap();
+    let mut live = Live::new(switch, shop_cluster(), standalone(), |it| it.remote = remote);
+    live.sync().await.unwrap();
+    live.assert_in_force();
+    assert!(live.bench.opens(talk(OPEN)) && !live.bench.opens(talk(SHUT)));
+}
+
+#[tokio::test]
+async fn misuse_changes_nothing() {
+    let switch = Switch::new([]);
+    let mut bridge = Bridge::new(options(&switch, &Config::stage("node", Layout::default())));
+    fails(bridge.update(&Delta::default()).await, "call `sync` first");
+
+    let mut flows = FlowTable::default();
+    flows.insert(Flow::new(11, 1, Match::any(), []).unwrap()).unwrap();
+    fails(bridge.sync(&flows).await, "lacks the layout's cookie");
+    assert_eq!(switch.flows(), [""; 0]);
+}

@@ -1,0 +1,85 @@
+//! The backend puts the flows back unasked.
+
+use tenantflow::compile::flow::Meter;
+
+use super::*;
+use crate::shop::{OPEN, SHUT};
+
+#[tokio::test]
+async fn deleted_changed_and_stray_flows_are_put_right() {
+    let live = Live::shop().await;
+    let stray = format!("cookie={:#x},table=0,priority=999,actions=4", standalone().layout.cookie);
+    for (command, flow) in [
+        ("del-flows", "table=0,in_port=3"),
+        ("mod-flows", "table=0,in_port=3,actions=NORMAL"),
+        ("add-flow", &stray),
+        ("del-flows", ""),
+    ] {
+        live.ofctl(command, flow);
+        assert_ne!(live.bench.switch.diff(live.bench.compiler.dump()), "");
+        live.heals().await;
+    }
+}
+
+#[tokio::test]
+async fn an_update_right_after_interference_still_leaves_the_whole_table() {
+    let mut live = Live::shop().await;
+    live.ofctl("del-flows", "table=0");
+    live.apply([Gate::DenyList.initial()]).await.unwrap();
+    live.assert_in_force();
+}
+
+#[tokio::test]
+async fn a_restarted_switch_gets_its_flows_and_meter_back() {
+    let mut config = standalone();
+    config.layout.log = Some(Meter::default());
+    let mut live = Live::start(shop_switch(), shop_cluster(), config).await;
+    let mut denials = live.bridge.denials().await.unwrap();
+    for _ in 0..2 {
+        live.bench.switch.restart(VSWITCHD);
+        assert_eq!(live.bench.switch.flows().len(), 0);
+        live.heals().await;
+    }
+    assert!(live.bench.switch.ofctl(&["dump-meters", BRIDGE]).contains("meter=29696"));
+
+    // The log says that it has a gap, and goes on.
+    fails(denials.next().await, "lost the connection");
+    let start = Instant::now();
+    while tokio::time::timeout(Duration::from_millis(200), denials.next()).await.is_err() {
+        assert!(start.elapsed() < PATIENCE, "the log stays silent");
+        let [request, _] = talk(SHUT).opening();
+        live.bench.switch.receive(request.from, &[request.frame]);
+    }
+}
+
+#[tokio::test]
+async fn a_deleted_meter_comes_back() {
+    let mut config = standalone();
+    config.layout.log = Some(Meter::default());
+    let live = Live::start(shop_switch(), shop_cluster(), config).await;
+    live.ofctl("del-meters", "meter=29696");
+    until(|| live.bench.switch.ofctl(&["dump-meters", BRIDGE]).contains("meter=29696")).await;
+    live.heals().await;
+}
+
+#[tokio::test]
+async fn changes_made_while_the_switch_is_away_arrive_with_it() {
+    let mut live = Live::shop().await;
+    live.bench.switch.sandbox().kill(VSWITCHD);
+    for change in [Gate::DenyList.initial(), remote_pod(1)] {
+        fails(live.apply([change]).await, "br0.mgmt");
+    }
+    assert!(matches!(live.bridge.status().get(), Status::Failed(Error::Connect(_))));
+    live.bench.switch.restart(VSWITCHD);
+    live.heals().await;
+}
+
+#[tokio::test]
+async fn dropping_the_backend_leaves_the_flows() {
+    let Live { mut bench, bridge } = Live::shop().await;
+    let mut status = bridge.status();
+    drop(bridge);
+    while status.changed().await.is_some() {}
+    assert_holds_the_dump(&bench);
+    assert!(bench.opens(talk(OPEN)));
+}

@@ -1,0 +1,55 @@
+//! The text backend's scripts, as `ovs-ofctl` runs them.
+
+use std::io::{self, Write};
+
+use tenantflow_ovs_backend::Text;
+
+use super::*;
+
+const FOREIGN: &str = "cookie=0x1,table=200,actions=drop";
+
+#[derive(Default)]
+struct Pipe {
+    bytes: Vec<u8>,
+    is_broken: bool,
+}
+
+impl Write for Pipe {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.is_broken { Err(io::ErrorKind::BrokenPipe.into()) } else { self.bytes.write(bytes) }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[track_caller]
+fn run(text: &mut Text<Pipe>, bench: &Bench) {
+    let script = bench.switch.directory().join("script");
+    std::fs::write(script, std::mem::take(&mut text.get_mut().bytes)).unwrap();
+    bench.switch.ofctl(&["--bundle", "add-flows", BRIDGE, "script"]);
+    assert_eq!(bench.switch.diff(format_args!("{FOREIGN}\n{}", bench.compiler.dump())), "");
+}
+
+#[tokio::test]
+async fn each_script_brings_the_bridge_to_the_table_and_spares_others_flows() {
+    let mut bench = Bench::new(shop::cluster(), standalone(), FOREIGN);
+    let mut text = Text::new(Pipe::default(), &standalone().layout);
+    bench.compiler = Compiler::new(shop_cluster(), standalone()).unwrap();
+    text.sync(bench.compiler.flows()).await.unwrap();
+    run(&mut text, &bench);
+
+    let delta = bench.compiler.apply([Gate::DenyList.initial()]).delta;
+    let applied = text.update(&delta).await.unwrap();
+    assert_eq!(applied, Applied::new(delta.add.len(), delta.delete.len()));
+    run(&mut text, &bench);
+
+    // The script after a lost one makes up for it.
+    text.get_mut().is_broken = true;
+    let removal = Change::Remove(Gate::AllowList.initial().key());
+    text.update(&bench.compiler.apply([removal]).delta).await.unwrap_err();
+    text.get_mut().is_broken = false;
+    text.update(&bench.compiler.apply([remote_pod(1)]).delta).await.unwrap();
+    run(&mut text, &bench);
+}
