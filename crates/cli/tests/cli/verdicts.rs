@@ -43,6 +43,7 @@ fn explain_as_json() {
     let report = run("explain -f manifests 192.0.2.7 shop/db udp/53 -o json").exits(1).json();
     let rule = json!({
         "policy": {"kind": "NetworkPolicy", "namespace": "shop", "name": "db"},
+        "side": "ingress", "tier": "Namespace",
         "rule": "isolation", "index": null, "name": null, "owner": "namespace",
         "position": {"file": "manifests/policy.yaml", "line": 32, "column": 1},
     });
