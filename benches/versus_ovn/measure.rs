@@ -34,6 +34,12 @@ pub fn number_after(text: &str, label: &str) -> u64 {
     number.unwrap_or_else(|| panic!("no number after {label:?} in {text}"))
 }
 
+/// Unlike the switch's own methods, this does not wait for cached flows.
+pub fn bundle(switch: &mut Switch, text: &str) {
+    fs::write(switch.directory().join("bundle"), text).expect("cannot write flows");
+    switch.ofctl(&["--bundle", "add-flows", BRIDGE, "bundle"]);
+}
+
 pub fn flow_count(switch: &Switch) -> f64 {
     number_after(&switch.ofctl(&["dump-aggregate", BRIDGE]), "flow_count=") as f64
 }

@@ -52,7 +52,8 @@ fn the_ports_file_on_the_page_is_good() {
 fn the_page_has_every_flag() {
     for command in ["compile", "explain", "test", "check", "stream", "apply", "stats", "log"] {
         let help = run(&format!("{command} --help")).succeeds().out;
-        let flags = help.lines().filter_map(|line| line.split([' ', ',', '[']).find(|w| !w.is_empty()));
+        let flags =
+            help.lines().filter_map(|line| line.split([' ', ',', '[']).find(|w| !w.is_empty()));
         for flag in flags.filter(|word| word.starts_with('-') && *word != "-h") {
             assert!(PAGE.contains(&format!("| `{flag}")), "{command} {flag}");
         }
