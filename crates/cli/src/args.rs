@@ -193,7 +193,7 @@ pub struct Target {
     #[arg(long, value_name = "BR", value_parser = bridge)]
     pub bridge: String,
     /// The switch's database, if it is elsewhere: unix:PATH, tcp:HOST:PORT or ssl:HOST:PORT
-    #[arg(long, value_name = "REMOTE")]
+    #[arg(long, value_name = "REMOTE", requires = "openflow")]
     pub db: Option<Remote>,
     /// The bridge's OpenFlow listener, if it is elsewhere
     #[arg(long, value_name = "REMOTE")]

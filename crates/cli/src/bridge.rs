@@ -69,7 +69,7 @@ impl Target {
                 format!("{} {} ({}): {}", rule.side, rule.rule, rule.owner(), found.message);
             found = found.about(rule.policy, &rule.source);
         }
-        if matches!(error, Error::Foreign(_) | Error::ForeignMeter(_)) {
+        if matches!(error, Error::Foreign(_)) {
             found = found
                 .with_help("--take-over replaces what is in the way; --dry-run with it shows what");
         }

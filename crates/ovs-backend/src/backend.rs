@@ -58,11 +58,13 @@ pub struct Applied {
     pub written: usize,
     /// Those that it deleted.
     pub deleted: usize,
+    /// The change is made, but the wait for cached decisions to follow it failed or timed out.
+    pub lagging: bool,
 }
 
 impl Applied {
     /// The two counts.
     pub const fn new(written: usize, deleted: usize) -> Self {
-        Self { written, deleted }
+        Self { written, deleted, lagging: false }
     }
 }

@@ -13,7 +13,8 @@ mod text;
 
 pub use backend::{Applied, Backend};
 pub use bridge::{
-    Bridge, Counter, Denial, Denials, Difference, Error, Installed, Options, Status, StatusWatch,
+    Bridge, Counter, Denial, Denials, Difference, Error, Identity, Installed, Options, Status,
+    StatusWatch,
 };
 pub use openflow::ErrorCode;
 #[cfg(feature = "fuzzing")]

@@ -3,32 +3,35 @@
 use std::io::Write;
 use std::os::unix::net::UnixListener;
 
-use tenantflow::compile::flow::{Action, Flow, Match, Meter};
+use tenantflow::compile::flow::{Action, Flow, Match};
 use tenantflow::model::Kind;
 use tenantflow_ovs_backend::ConnectError;
 use tenantflow_testkit::ovs::DATABASE;
 
 use super::*;
 
-/// Runs a sync of a large table, with `fault` done once its bundle is partly sent.
+/// Runs an update of thousands of flows, with `fault` done once its bundle is partly sent.
 async fn interrupt(live: &mut Live, fault: impl FnOnce(&mut Switch)) -> Result<Applied, Error> {
     let Live { bench: Bench { switch, compiler }, bridge } = live;
+    let old = compiler.dump().to_string();
+    let delta = compiler.apply(large_cluster().objects().cloned()).delta;
     let mut status = bridge.status();
     let saboteur = async {
         while !matches!(status.changed().await, Some(Status::Sending { sent: 1.., .. })) {}
-        assert_eq!(switch.flows().len(), 0, "the bundle is committed already");
+        assert_eq!(switch.diff(old), "", "a part of the bundle is in force");
         fault(switch);
     };
-    tokio::join!(bridge.sync(compiler.flows()), saboteur).0
+    tokio::join!(bridge.update(&delta), saboteur).0
 }
 
-fn large() -> Live {
-    Live::new(Switch::new([]), large_cluster(), Config::standalone("node-0", UPLINK, HOST), |_| {})
+async fn empty_node() -> Live {
+    Live::start(Switch::new([]), Cluster::default(), Config::standalone("node-0", UPLINK, HOST))
+        .await
 }
 
 #[tokio::test]
 async fn a_switch_killed_in_a_bundle_gets_the_table_when_it_is_back() {
-    let mut live = large();
+    let mut live = empty_node().await;
     let outcome = interrupt(&mut live, |switch| switch.sandbox().kill(VSWITCHD)).await;
     fails(outcome, "is running");
     live.bench.switch.restart(VSWITCHD);
@@ -36,7 +39,7 @@ async fn a_switch_killed_in_a_bundle_gets_the_table_when_it_is_back() {
 }
 
 #[tokio::test]
-async fn a_switch_that_restarts_in_an_update_fails_no_call() {
+async fn an_update_right_after_a_restart_succeeds() {
     let mut live = Live::shop().await;
     live.bench.switch.restart(VSWITCHD);
     live.apply([Gate::DenyList.initial()]).await.unwrap();
@@ -45,7 +48,7 @@ async fn a_switch_that_restarts_in_an_update_fails_no_call() {
 
 #[tokio::test]
 async fn a_database_killed_in_a_bundle_holds_the_table_back_until_it_returns() {
-    let mut live = large();
+    let mut live = empty_node().await;
     let kill = |switch: &mut Switch| {
         switch.sandbox().kill(DATABASE);
         tokio::time::pause();
@@ -59,10 +62,8 @@ async fn a_database_killed_in_a_bundle_holds_the_table_back_until_it_returns() {
 
 #[tokio::test]
 async fn a_full_table_names_the_rule_and_keeps_the_old_flows() {
-    let mut config = standalone();
-    config.layout.log = Some(Meter::default());
-    let counters = config.layout.counter_table().unwrap();
-    let mut live = Live::start(shop_switch(), shop::cluster(), config).await;
+    let counters = standalone().layout.counter_table().unwrap();
+    let mut live = Live::start(shop_switch(), shop::cluster(), standalone()).await;
     let old = live.bench.compiler.dump().to_string();
     let limit = format!(
         "-- --id=@t create Flow_Table flow_limit=2 overflow_policy=refuse \
@@ -74,7 +75,6 @@ async fn a_full_table_names_the_rule_and_keeps_the_old_flows() {
     let rule = live.bench.compiler.rule(error.flow().unwrap().cookie()).unwrap();
     assert_eq!((rule.policy.kind, &*rule.policy.name), (Kind::NetworkPolicy, "gate"));
     assert_eq!(live.bench.switch.diff(&old), "");
-    assert!(!live.bench.switch.ofctl(&["dump-meters", BRIDGE]).contains("meter="));
 
     // A restarted switch gets the last table that it accepted.
     live.bench.switch.restart(VSWITCHD);
@@ -142,20 +142,20 @@ async fn a_bridge_without_openflow_15_is_told_how_to_allow_it() {
 #[tokio::test]
 async fn a_socket_that_is_missing_or_is_not_a_bridges_is_an_error() {
     let switch = Switch::new([]);
-    let version = async |name: &str| {
+    let identity = async |name: &str| {
         let mut options = options(&switch, &standalone());
         options.remote = Remote::unix(switch.directory().join(name));
-        Bridge::new(options).version().await
+        Bridge::new(options).identity().await
     };
-    let error = fails(version("br1.mgmt").await, "makes a socket for each bridge that exists");
+    let error = fails(identity("br1.mgmt").await, "makes a socket for each bridge that exists");
     assert!(matches!(error, Error::Connect(it) if matches!(*it, ConnectError::NoSocket(_))));
-    fails(version("db.sock").await, "db.sock");
+    fails(identity("db.sock").await, "db.sock: the switch closed it");
 
     let listener = UnixListener::bind(switch.directory().join("other")).unwrap();
     let other = std::thread::spawn(move || {
         let (mut stream, _) = listener.accept().unwrap();
         stream.write_all(&[6, 0, 0, 3, 0, 0, 0, 0]).map(|()| stream)
     });
-    fails(version("other").await, "does not speak OpenFlow");
+    fails(identity("other").await, "does not speak OpenFlow");
     other.join().unwrap().unwrap();
 }

@@ -6,10 +6,12 @@ use tenantflow::compile::{Layout, Passage, Passages};
 use super::*;
 use crate::shop::{OPEN, SHUT};
 
-/// With fields, actions and time-outs that no flow of ours has.
+/// With fields, actions and time-outs that no flow of ours has, and a match that a switch reports
+/// as another.
 const FOREIGN: &str = "\
     cookie=0x1,table=0,priority=7,mpls,mpls_label=5,actions=pop_mpls:0x800,goto_table:3\n\
     cookie=0x2,table=1,tun_id=9,ip,actions=dec_ttl,learn(table=5,eth_dst=eth_src),NORMAL\n\
+    priority=1000,dl_vlan=0xffff,actions=NORMAL\n\
     table=200,hard_timeout=60000,priority=1,actions=CONTROLLER:128\n";
 
 fn stage() -> Config {
@@ -31,13 +33,13 @@ async fn the_standalone_pipeline_takes_a_bridge_only_when_told_to() {
     let mut switch = shop_switch();
     switch.load(FOREIGN);
     let mut live = Live::new(switch, shop_cluster(), standalone(), |_| {});
-    fails(live.bridge.difference(live.bench.compiler.flows()).await, "3 flows of other owners");
-    fails(live.sync().await, "3 flows of other owners are in the way");
+    fails(live.bridge.difference(live.bench.compiler.flows()).await, "4 flows of other owners");
+    fails(live.sync().await, "4 flows of other owners are in the way");
     let switch = live.into_switch();
-    assert_eq!(switch.diff(FOREIGN), "");
+    assert_eq!(switch.flows().len(), 4);
 
     let mut live = Live::new(switch, shop_cluster(), standalone(), |it| it.take_over = true);
-    assert_eq!(live.sync().await.unwrap().deleted, 3);
+    assert_eq!(live.sync().await.unwrap().deleted, 4);
     live.assert_in_force();
 }
 
@@ -59,7 +61,11 @@ async fn the_stage_leaves_the_hosts_tables_alone_even_when_it_takes_over() {
     let mut live = Live::new(live.into_switch(), shop_cluster(), stage(), |it| it.take_over = true);
     assert_eq!(live.sync().await.unwrap().deleted, 1);
     live.apply([Gate::DenyList.initial()]).await.unwrap();
-    assert_eq!(live.bench.switch.diff(format_args!("{FOREIGN}{}", live.bench.compiler.dump())), "");
+    assert_eq!(live.bench.switch.flows().len(), live.bench.compiler.flows().len() + 4);
+    for table in ["table=0", "table=1", "table=200"] {
+        live.ofctl("del-flows", table);
+    }
+    live.assert_in_force();
 }
 
 #[tokio::test]
@@ -140,17 +146,25 @@ async fn a_table_is_refused_if_packets_in_flight_would_skip_policy() {
     flows.insert(deliver.unwrap().with_cookie(Layout::default().cookie)).unwrap();
     assert!(matches!(live.bridge.sync(&flows).await, Err(Error::Unguarded(at)) if at == table));
     live.assert_in_force();
+
+    let mut config = standalone();
+    config.layout = serde_json::from_str(&format!(
+        r#"{{"entry": 100, "accept": {table}, "tables": ["101-139"], "cookie": "0x100000000/0xff00000000"}}"#
+    )).unwrap();
+    let mut live = Live::new(live.into_switch(), shop_cluster(), config, |it| it.take_over = true);
+    assert!(matches!(live.sync().await, Err(Error::Unguarded(_))));
 }
 
 #[tokio::test]
-async fn the_meter_comes_changes_and_goes_with_the_layout() {
+async fn the_meter_follows_the_layout_and_is_never_deleted() {
     let mut switch = shop_switch();
-    for rate in [Some(10), Some(20), None] {
-        let live = Live::start(switch, shop_cluster(), rate.map_or(standalone(), logging)).await;
+    for (config, rate) in [(logging(10), 10), (logging(20), 20), (standalone(), 20)] {
+        // With no flow to show that the meter is ours.
+        switch.load("");
+        let live = Live::start(switch, shop_cluster(), config).await;
         live.assert_in_force();
         switch = live.into_switch();
-        let found = meters(&switch).split_once("rate=").map(|(_, rest)| rest[..2].parse().unwrap());
-        assert_eq!(found, rate);
+        assert!(meters(&switch).contains(&format!("rate={rate} ")), "{}", meters(&switch));
     }
 }
 
@@ -159,7 +173,9 @@ async fn anothers_meter_is_not_changed() {
     let switch = shop_switch();
     switch.ofctl(&["add-meter", BRIDGE, "meter=9,kbps,band=type=drop,rate=1000"]);
     let before = meters(&switch);
-    let mut live = Live::new(switch, shop_cluster(), logging(10), |_| {});
+    let config = Config::stage(NODE_NAME, logging(10).layout);
+    let mut live = Live::new(switch, shop_cluster(), config, |it| it.take_over = true);
+    fails(live.bridge.difference(live.bench.compiler.flows()).await, "another owner has meter 9");
     fails(live.sync().await, "another owner has meter 9");
     let switch = live.into_switch();
     assert_eq!((meters(&switch), switch.flows().len()), (before, 0));

@@ -50,7 +50,7 @@ async fn generated_tables_and_their_deltas_equal_the_text_dump() {
 
 /// Text has names for these where the wire has masks, and an integrator's flows may use any.
 #[tokio::test]
-async fn every_match_on_fragments_and_connection_state_means_the_same_as_text() {
+async fn every_match_on_fragments_states_and_vlans_means_the_same_as_text() {
     let (mut switch, config, mut flows) = (Switch::new([]), standalone(), FlowTable::default());
     for (field, values) in [(Field::IpFrag, 4), (Field::CtState, 64)] {
         for mask in 1..values {
@@ -62,6 +62,13 @@ async fn every_match_on_fragments_and_connection_state_means_the_same_as_text() 
         }
     }
     assert_eq!(flows.len(), 5 + 728);
+    for mask in [0x0fff, 0x1000, 0x1fff, 0x3000, 0xe000, 0xf000, 0xffff] {
+        for value in [0, 0x1000, 0xb005] {
+            let flow = Flow::new(1, 1, Term::masked(Field::VlanTci, value, mask).into(), []);
+            // Under some masks, two of the values are the same.
+            let _ = flow.and_then(|flow| flows.insert(flow.with_cookie(config.layout.cookie)));
+        }
+    }
     switch.load(String::from_iter(flows.iter().map(|flow| format!("{flow}\n"))));
     let mut bridge = Bridge::new(options(&switch, &config));
     assert_eq!(bridge.sync(&flows).await.unwrap(), Applied::default());
@@ -130,6 +137,15 @@ async fn a_change_is_in_force_for_cached_flows_when_it_returns() {
             assert_eq!(talk.sequel().map(|trip| live.bench.carries(&trip)), [is_open; 2]);
         }
     }
+}
+
+#[tokio::test]
+async fn a_cache_that_cannot_be_waited_for_is_reported() {
+    let switch = shop_switch();
+    let nowhere = Remote::unix(switch.directory().join("gone.ctl"));
+    let mut live = Live::new(switch, shop_cluster(), standalone(), |it| it.control = Some(nowhere));
+    assert!(live.sync().await.unwrap().lagging);
+    live.assert_in_force();
 }
 
 #[tokio::test]

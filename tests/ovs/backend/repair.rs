@@ -13,6 +13,8 @@ async fn deleted_changed_and_stray_flows_are_put_right() {
         ("del-flows", "table=0,in_port=3"),
         ("mod-flows", "table=0,in_port=3,actions=NORMAL"),
         ("add-flow", &stray),
+        ("add-flow", &stray.replace("priority=999", "priority=9,tun_id=5,dl_vlan=0xffff")),
+        ("add-flow", "table=47,priority=0,actions=resubmit(,50)"),
         ("del-flows", ""),
     ] {
         live.ofctl(command, flow);
@@ -56,9 +58,15 @@ async fn a_restarted_switch_gets_its_flows_and_meter_back() {
 async fn a_deleted_meter_comes_back() {
     let mut config = standalone();
     config.layout.log = Some(Meter::default());
-    let live = Live::start(shop_switch(), shop_cluster(), config).await;
+    let mut live = Live::start(shop_switch(), shop_cluster(), config).await;
     live.ofctl("del-meters", "meter=29696");
-    until(|| live.bench.switch.ofctl(&["dump-meters", BRIDGE]).contains("meter=29696")).await;
+    // Calls do not put the check off.
+    let start = Instant::now();
+    while !live.bench.switch.ofctl(&["dump-meters", BRIDGE]).contains("meter=29696") {
+        assert!(start.elapsed() < PATIENCE, "the meter stays away");
+        live.apply([remote_pod(1)]).await.unwrap();
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
     live.heals().await;
 }
 

@@ -21,9 +21,8 @@ pub fn run(args: &Apply, reporter: &mut Reporter) -> Result<Answer, Refusal> {
 
 async fn apply(args: &Apply, reporter: &mut Reporter) -> Result<Answer, Refusal> {
     let Apply { input, switch, target, .. } = args;
-    // The ports of one switch must not go into the flows of another.
-    if target.db.is_some() != target.openflow.is_some() {
-        let message = "--db and --openflow go together, as both must be one switch's";
+    if target.openflow.is_some() && target.db.is_none() {
+        let message = "--openflow needs --db, to find the same switch's ports";
         return Err(reporter.refuse(Diagnostic::error("usage", message)));
     }
     let progress = Progress::start("reading the manifests");
@@ -42,17 +41,28 @@ async fn apply(args: &Apply, reporter: &mut Reporter) -> Result<Answer, Refusal>
     let mut bridge = Bridge::new(options);
     let status = bridge.status();
     progress.phase(move || describe(&status.get()));
-    let outcome = async {
-        let version = bridge.version().await?;
-        reporter.report(hazards(&described, &version));
-        match args.dry_run {
-            true => bridge.difference(compiler.flows()).await.map(Outcome::Planned),
-            false => bridge.sync(compiler.flows()).await.map(Outcome::Done),
-        }
+    let identity = match bridge.identity().await {
+        Ok(identity) => identity,
+        Err(error) => return Err(target.fail(error, compiler, reporter).await),
     };
-    let outcome = outcome.await;
+    // The ports of one bridge must not go into the flows of another.
+    if described.datapath_id.is_some_and(|id| id != identity.datapath_id) {
+        let message = format!("--openflow leads to another bridge than {}", target.bridge);
+        return Err(reporter.refuse(Diagnostic::error("usage", message)));
+    }
+    reporter.report(hazards(&described, &identity.version));
+    let outcome = match args.dry_run {
+        true => bridge.difference(compiler.flows()).await.map(Outcome::Planned),
+        false => bridge.sync(compiler.flows()).await.map(Outcome::Done),
+    };
     // Or it would go on trying.
     drop((bridge, progress));
+    if matches!(outcome, Ok(Outcome::Done(Applied { lagging: true, .. }))) {
+        let message =
+            "the flows are installed, but the datapath's cache may still follow the old ones";
+        let help = "ovs-vswitchd's revalidators are slow, or it has more than one datapath";
+        reporter.report([Diagnostic::warning("cache", message).with_help(help)]);
+    }
     match outcome {
         Ok(outcome) => output::print(reporter, |out| outcome.write(out, args, compiler))?,
         Err(error) => return Err(target.fail(error, compiler, reporter).await),
@@ -75,9 +85,9 @@ fn discover(
                     (&bridge.name, bridge.interfaces.iter().find(|it| it.name == port));
                 let message = match found.and_then(|found| found.error.as_ref()) {
                     Some(cause) => format!("{flag}: the port {port:?} does not work: {cause}"),
-                    None => format!("{flag}: bridge {name} has no port {port:?}"),
+                    None => format!("{flag}: bridge {name} has no interface {port:?}"),
                 };
-                let help = format!("`ovs-vsctl list-ifaces {name}` lists its ports");
+                let help = format!("`ovs-vsctl list-ifaces {name}` lists them; a bond is not one");
                 reporter.refuse(Diagnostic::error("unknown-port", message).with_help(help))
             })
         });

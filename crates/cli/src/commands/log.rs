@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use jiff::Timestamp;
 use serde_json::json;
-use tenantflow::backend::{Bridge, Denial};
+use tenantflow::backend::{Bridge, Denial, Error};
 use tenantflow::compile::Compiler;
 use tenantflow::model::{DEFAULT_NETWORK, Diagnostic, ObjectKey};
 
@@ -37,7 +37,7 @@ async fn follow(args: &Log, node: &Node, reporter: &mut Reporter) -> Result<Answ
     }
     reporter.note(format_args!("listening for denials on {}", args.target.bridge));
 
-    let (mut left, mut connected) = (args.limit.unwrap_or(u64::MAX), true);
+    let mut left = args.limit.unwrap_or(u64::MAX);
     while left > 0 {
         match denials.next().await {
             Ok(denial) => {
@@ -45,14 +45,15 @@ async fn follow(args: &Log, node: &Node, reporter: &mut Reporter) -> Result<Answ
                 if output::print(reporter, write)? == Pipe::Closed {
                     break;
                 }
-                (left, connected) = (left - 1, true);
+                left -= 1;
             }
-            Err(error) if std::mem::take(&mut connected) => {
+            // The loss of the connection was reported.
+            Err(Error::Connect(_)) => {}
+            Err(error) => {
                 let warning = Diagnostic::warning("backend", error.to_string());
                 reporter
                     .report([warning.with_help("trying again; denials until then are not shown")]);
             }
-            Err(_) => {}
         }
     }
     Ok(Answer::Yes)

@@ -83,7 +83,19 @@ fn interfaces_that_match_no_pod_are_warnings_and_get_nothing() {
     let run = host.run(APPLY).exits(0);
     run.reports("\"blog_gone\"").reports("unicast MAC").reports("Pod blog/web");
     assert!(!host.connects(WEB, DB, 5432));
-    host.run(&APPLY.replace("p1", "eth9")).refuses("bridge br0 has no port \"eth9\"");
+    host.run(&APPLY.replace("p1", "eth9")).refuses("bridge br0 has no interface \"eth9\"");
+}
+
+#[test]
+fn the_sockets_must_be_those_of_one_bridge() {
+    let host = Host::new();
+    host.switch.vsctl("add-br br1 -- set Bridge br1 datapath_type=dummy".split(' '));
+    let folder = host.switch.directory().display();
+    let (db, openflow) =
+        (format!("--db unix:{folder}/db.sock"), format!("--openflow unix:{folder}/br1.mgmt"));
+    host.run(&format!("{APPLY} {db} {openflow}")).refuses("another bridge than br0");
+    host.run(&format!("{APPLY} {openflow}")).refuses("needs --db");
+    host.run(&format!("stats {NODE} {db}")).refuses("--openflow");
 }
 
 #[test]

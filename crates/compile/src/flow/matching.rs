@@ -222,6 +222,11 @@ impl Match {
         for term in &self.0 {
             term.field.check(self)?;
             term.check_mask()?;
+            let (priority, tagged) = (term.mask & 0xe000, term.value & 0x1000 != 0);
+            if term.field == Field::VlanTci && priority != 0 && !(priority == 0xe000 && tagged) {
+                let cause = "OpenFlow 1.5 matches a VLAN priority only whole, and with its tag";
+                return Err(FlowError::Invalid(cause.to_owned()));
+            }
             if term.field == Field::IpFrag && fragment_name(term.value, term.mask).is_none() {
                 return Err(FlowError::Invalid("ip_frag has no such form".to_owned()));
             }

@@ -165,6 +165,9 @@ impl Layout {
                         32 bits clear for rules"
                 .to_owned());
         }
+        if self.cookie == 0 {
+            return Err("the cookie cannot be 0, which every flow without one has".to_owned());
+        }
         if let Some(term) = self.host_origin {
             if term.mask == 0 {
                 return Err("hostOrigin has an empty mask, so it would mark every packet".into());

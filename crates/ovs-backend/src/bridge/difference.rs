@@ -49,6 +49,9 @@ pub(super) struct Plan<'a> {
     add: Vec<&'a Flow>,
     replace: Vec<(&'a Entry, &'a Flow)>,
     delete: Vec<&'a Entry>,
+    /// The tables and cookies of flows that cannot be named one by one. A switch reports some
+    /// matches on VLANs as others, so deleting a stranger's flow by its match may delete nothing.
+    swept: BTreeSet<(u8, u64)>,
     /// Other owners' flows in our tables, which stay.
     pub intruders: Vec<&'a Entry>,
     /// The keys of all other owners' flows that stay. Adding a flow there would replace theirs.
@@ -56,24 +59,34 @@ pub(super) struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    /// Flows for which `renew` holds are sent again although they are there.
+    /// Flows for which `renew` holds are sent again although they are there. What has the key of a
+    /// flow in `held` has overwritten that flow, and so is ours to replace.
     pub fn new(
         installed: &'a [Entry],
         wanted: &'a FlowTable,
+        held: Option<&FlowTable>,
         options: &Options,
         renew: impl Fn(&Flow) -> bool,
     ) -> Result<Self, Error> {
         let (mut plan, mut present, mut blocking) = (Self::default(), HashSet::new(), Vec::new());
+        let is_swept = |entry: &&Entry| match options.owns_cookie(entry.cookie) {
+            true => entry.key().is_none(),
+            false => options.take_over && options.owns_table(entry.table),
+        };
+        plan.swept.extend(installed.iter().filter(is_swept).map(|it| (it.table, it.cookie)));
         for entry in installed {
             let rival = entry.key().and_then(|key| wanted.get(key));
             let in_our_table = options.owns_table(entry.table);
+            let swept = plan.swept.contains(&(entry.table, entry.cookie));
             let ours = options.owns_cookie(entry.cookie)
+                || swept
                 || (in_our_table && entry.is_initial())
-                || (options.take_over && (in_our_table || rival.is_some()));
+                || (options.take_over && rival.is_some())
+                || entry.key().zip(held).is_some_and(|(key, held)| held.get(key).is_some());
             present.extend(rival.map(Flow::key));
             match rival {
                 Some(_) if !ours => blocking.push(entry),
-                Some(flow) if entry.flow() == Some(flow) && !renew(flow) => {}
+                Some(flow) if entry.flow() == Some(flow) && !swept && !renew(flow) => {}
                 Some(flow) => plan.replace.push((entry, flow)),
                 None if ours => plan.delete.push(entry),
                 None => {
@@ -89,17 +102,16 @@ impl<'a> Plan<'a> {
             // Conjunctions that share a match load fastest in ascending order of priority.
             plan.add.extend(wanted.iter().rev().filter(|flow| !present.contains(flow.key())));
         }
-        plan.check_returns(wanted, options)?;
+        plan.check_returns(wanted)?;
         Ok(plan)
     }
 
     /// Cached flows go on sending packets from conntrack to the old table for a moment after the
     /// commit. Any table of the stage drops them, but one that delivers would not.
-    fn check_returns(&self, wanted: &FlowTable, options: &Options) -> Result<(), Error> {
+    fn check_returns(&self, wanted: &FlowTable) -> Result<(), Error> {
         let going = self.delete.iter().chain(self.replace.iter().map(|(old, _)| old));
-        let going =
-            going.filter(|old| options.owns_cookie(old.cookie)).filter_map(|old| old.flow());
-        let mut returns = BTreeSet::from_iter(going.flat_map(returns_of));
+        let mut returns =
+            BTreeSet::from_iter(going.filter_map(|old| old.flow()).flat_map(returns_of));
         if returns.is_empty() {
             return Ok(());
         }
@@ -119,7 +131,11 @@ impl<'a> Plan<'a> {
 
     pub fn changes(&self) -> Vec<FlowMod<'a>> {
         let written = self.replace.iter().map(|&(_, flow)| flow).chain(self.add.iter().copied());
-        self.delete.iter().copied().map(FlowMod::Remove).chain(written.map(FlowMod::Add)).collect()
+        let sweeps = self.swept.iter().map(|&(table, cookie)| FlowMod::Sweep(table, cookie));
+        let named = self.delete.iter().filter(|old| !self.swept.contains(&(old.table, old.cookie)));
+        // Under a full mask, the switch would search all flows that have the cookie.
+        let deletions = named.filter_map(|old| Some(FlowMod::Delete(old.key()?, (old.cookie, !1))));
+        sweeps.chain(deletions).chain(written.map(FlowMod::Add)).collect()
     }
 
     pub fn applied(&self) -> Applied {

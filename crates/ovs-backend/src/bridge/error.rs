@@ -8,7 +8,7 @@ use tenantflow_compile::flow::Flow;
 use super::Installed;
 use crate::{ConnectError, ErrorCode, Remote};
 
-/// Why a call to a [`Bridge`](super::Bridge) failed. No change is ever half made.
+/// Why a call to a [`Bridge`](super::Bridge) failed. No change of flows is ever half made.
 #[derive(Debug, Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -47,7 +47,7 @@ pub enum Error {
     #[error("{}", in_the_way(.0))]
     Foreign(Vec<Installed>),
     /// Another owner has the meter with this id.
-    #[error("another owner has meter {0}; choose another in the layout, or take the bridge over")]
+    #[error("another owner has meter {0}; choose another in the layout's `log`")]
     ForeignMeter(u32),
     /// The new flows would deliver the packets that the old ones have yet to judge.
     #[error(

@@ -130,6 +130,7 @@ impl Keeper {
             (Err(error), _) => Err(error),
             (Ok(()), Some(session)) if self.due.is_none() => {
                 if session.is_disturbed() {
+                    self.status.send_replace(Status::Reading);
                     // Waiting lets a burst end, and keeps a fight with another owner slow.
                     return self.schedule();
                 }
@@ -145,8 +146,8 @@ impl Keeper {
     async fn repair(&mut self) {
         let started = Instant::now();
         match self.reconcile().await {
-            Ok(Applied { written: 0, deleted: 0 }) => {}
-            Ok(Applied { written, deleted }) => {
+            Ok(Applied { written: 0, deleted: 0, .. }) => {}
+            Ok(Applied { written, deleted, .. }) => {
                 tracing::info!(written, deleted, "repaired the flows")
             }
             // A large table that is refused again and again must not keep the switch busy.
@@ -187,11 +188,12 @@ impl Keeper {
                 !failing
             });
         };
-        let result = session.reconcile(wanted, !self.established, report).await;
+        let held = self.established.then(|| self.accepted.as_ref().unwrap_or(wanted));
+        let result = session.reconcile(wanted, held, report).await;
         // A restarted switch is better off with the old table than with none.
         if let (Err(error), Some(accepted)) = (&result, &self.accepted)
             && !error.is_fatal()
-            && let Err(fatal) = session.reconcile(accepted, false, drop).await
+            && let Err(fatal) = session.reconcile(accepted, held, drop).await
             && fatal.is_fatal()
         {
             return Err(fatal);

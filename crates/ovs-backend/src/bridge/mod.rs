@@ -20,11 +20,12 @@ pub use difference::{Difference, Installed};
 pub use error::Error;
 pub use options::Options;
 
-use crate::openflow::{Part, Request};
+use crate::openflow::{Part, Reply, Request};
 use crate::{Applied, Backend};
 use connection::Connection;
 use difference::Plan;
 use keeper::{Call, Command, Keeper};
+use meters::MeterPlan;
 
 /// Keeps a flow table on a bridge, over OpenFlow.
 ///
@@ -49,7 +50,7 @@ pub struct Bridge {
 pub enum Status {
     /// It has been given no table.
     Idle,
-    /// It is reading the installed flows.
+    /// It is reading the installed flows, or is about to since someone else has changed them.
     Reading,
     /// It is sending a large bundle. Once all is sent, the switch is committing it.
     #[non_exhaustive]
@@ -96,6 +97,16 @@ pub struct Counter {
     pub logged: bool,
 }
 
+/// What a switch says of itself.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Identity {
+    /// The version of Open vSwitch, such as `3.1.0`.
+    pub version: String,
+    /// The number that tells the bridge from others.
+    pub datapath_id: u64,
+}
+
 impl Bridge {
     /// Connects only when it is first used.
     ///
@@ -116,8 +127,11 @@ impl Bridge {
     /// What a first [`sync`](Backend::sync) would change, or why it would not. Nothing is changed.
     pub async fn difference(&self, wanted: &FlowTable) -> Result<Difference, Error> {
         self.check_cookies(wanted.unordered())?;
-        let installed = session::dump(&mut Connection::open(&self.options).await?, None).await?;
-        let plan = Plan::new(&installed, wanted, &self.options, |_| false)?;
+        let mut connection = Connection::open(&self.options).await?;
+        let installed = session::dump(&mut connection, None).await?;
+        let needed = wanted.unordered().flat_map(meters::of).collect();
+        MeterPlan::new(&mut connection, &needed, &self.options).await?;
+        let plan = Plan::new(&installed, wanted, None, &self.options, |_| false)?;
         plan.refuse_intruders().map(|()| plan.difference())
     }
 
@@ -142,15 +156,19 @@ impl Bridge {
         Denials::open(&self.options).await
     }
 
-    /// The version of Open vSwitch, such as `3.1.0`.
-    pub async fn version(&self) -> Result<String, Error> {
+    /// Asks the switch what it is.
+    pub async fn identity(&self) -> Result<Identity, Error> {
         let mut connection = Connection::open(&self.options).await?;
-        let mut parts = connection.query("to describe itself", Request::Description).await?;
-        Ok(if let Some(Part::Description(version)) = parts.next() {
-            version
-        } else {
-            String::new()
-        })
+        let requests = [Request::Description, Request::Features];
+        let mut identity = Identity { version: String::new(), datapath_id: 0 };
+        for reply in connection.ask("to describe itself", &requests).await? {
+            match reply {
+                Reply::Part(Part::Description(version)) => identity.version = version,
+                Reply::Features { datapath_id } => identity.datapath_id = datapath_id,
+                _ => {}
+            }
+        }
+        Ok(identity)
     }
 
     /// A flow with another cookie could never be told from another owner's, and so never deleted.
@@ -167,9 +185,13 @@ impl Bridge {
     }
 
     async fn change(&self, command: Command) -> Result<Applied, Error> {
-        let applied = self.call(command).await.map_err(|_| Error::Stopped)??;
+        let mut applied = self.call(command).await.map_err(|_| Error::Stopped)??;
         if self.options.revalidate && applied != Applied::default() {
-            revalidate::wait(&self.options, || drop(self.call(Command::Nudge))).await;
+            let waited = revalidate::wait(&self.options, || drop(self.call(Command::Nudge))).await;
+            if let Err(error) = waited {
+                tracing::warn!(%error, "cannot wait for the datapath's cache");
+                applied.lagging = true;
+            }
         }
         Ok(applied)
     }

@@ -11,12 +11,13 @@ use super::Options;
 use crate::Remote;
 use crate::remote::Stream;
 
-/// Returns once every cached flow has been held against the present table, if that can be known.
+/// Returns once every cached flow has been held against the present table, or at once if there
+/// is no control socket to ask.
 ///
 /// Left alone, revalidators start a round only twice a second, so `nudge` must start one.
-pub(super) async fn wait(options: &Options, nudge: impl Fn()) {
+pub(super) async fn wait(options: &Options, nudge: impl Fn()) -> io::Result<()> {
     let Some(control) = options.control.clone().or_else(|| find_control(&options.remote)) else {
-        return tracing::debug!("ovs-vswitchd has no pidfile, so its cache is not waited for");
+        return Ok(());
     };
     let rounds = async {
         let mut stream = control.connect().await.map_err(io::Error::other)?;
@@ -36,11 +37,7 @@ pub(super) async fn wait(options: &Options, nudge: impl Fn()) {
         }
         io::Result::Ok(())
     };
-    match tokio::time::timeout(options.timeout, rounds).await {
-        Ok(Ok(())) => {}
-        Ok(Err(error)) => tracing::debug!(%error, "cannot wait for the datapath's cache"),
-        Err(_) => tracing::warn!("the datapath's cache is slow to follow the flows"),
-    }
+    tokio::time::timeout(options.timeout, rounds).await?
 }
 
 fn find_control(bridge: &Remote) -> Option<Remote> {

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use tenantflow_compile::flow::{Delta, Flow, FlowKey, FlowTable, Match};
+use tokio::time::Instant;
 
 use super::connection::{Connection, PROBE_INTERVAL};
 use super::difference::Plan;
@@ -20,6 +21,7 @@ pub(super) struct Session {
     meters: Meters,
     /// Whether someone else may have changed our flows or tables since the last reading.
     disturbed: bool,
+    next_probe: Instant,
 }
 
 /// The flows of one table, or of all.
@@ -39,15 +41,23 @@ impl Session {
         // Before the first reading, so that no change falls between the two.
         connection.ask("to monitor its flows", &[Request::Monitor]).await?;
         let (taken, meters) = Default::default();
-        Ok(Self { connection, options: options.clone(), taken, meters, disturbed: true })
+        let next_probe = Instant::now() + PROBE_INTERVAL;
+        Ok(Self {
+            connection,
+            options: options.clone(),
+            taken,
+            meters,
+            disturbed: true,
+            next_probe,
+        })
     }
 
-    /// Reads the bridge, and sends the difference. Other owners' flows in our tables are an error
-    /// if `exclusive`, and otherwise only if they have the key of one of ours.
+    /// Reads the bridge, and sends the difference. `held` is the last table that was in force.
+    /// Until there is one, any flow of another owner in our tables is an error.
     pub async fn reconcile(
         &mut self,
         wanted: &FlowTable,
-        exclusive: bool,
+        held: Option<&FlowTable>,
         report: impl Fn(Status),
     ) -> Result<Applied, Error> {
         report(Status::Reading);
@@ -55,53 +65,24 @@ impl Session {
         self.disturbed = true;
         let installed = dump(&mut self.connection, None).await?;
 
-        let ours = installed.iter().filter(|entry| self.options.owns_cookie(entry.cookie));
-        self.meters.extend(ours.filter_map(Entry::flow).flat_map(meters::of));
         let needed = Meters::from_iter(wanted.unordered().flat_map(meters::of));
-        let take_over = self.options.take_over;
-        let meters = MeterPlan::new(&mut self.connection, &needed, &self.meters, take_over).await?;
+        let meters = MeterPlan::new(&mut self.connection, &needed, &self.options).await?;
 
         let renew = |flow: &Flow| meters::of(flow).any(|(id, _)| meters.new.contains_key(&id));
-        let plan = Plan::new(&installed, wanted, &self.options, renew)?;
-        if exclusive {
+        let plan = Plan::new(&installed, wanted, held, &self.options, renew)?;
+        if held.is_none() {
             plan.refuse_intruders()?;
         } else if let Some(flow) = plan.intruders.first() {
             let count = plan.intruders.len();
             tracing::warn!(count, example = %flow, "other owners have flows in our tables");
         }
-        self.commit_with(&meters, &plan.changes(), report).await?;
+        if !meters.requests.is_empty() {
+            self.connection.ask("the meter for logging", &meters.requests).await?;
+        }
+        self.commit(&plan.changes(), report).await?;
         let applied = plan.applied();
         (self.taken, self.meters, self.disturbed) = (plan.taken, needed, false);
         Ok(applied)
-    }
-
-    async fn commit_with(
-        &mut self,
-        meters: &MeterPlan,
-        changes: &[FlowMod<'_>],
-        report: impl Fn(Status),
-    ) -> Result<(), Error> {
-        let result = match self.set_meters(&meters.prepare).await {
-            Ok(()) => self.commit(changes, report).await,
-            Err(error) => Err(error),
-        };
-        let cleanup = match &result {
-            Ok(()) => &meters.finish,
-            Err(error) if error.is_fatal() => return result,
-            Err(_) => &meters.undo,
-        };
-        // A meter too many does no harm, and a broken connection shows at its next use.
-        if let Err(error) = self.set_meters(cleanup).await {
-            tracing::warn!(%error, "cannot tidy the meters");
-        }
-        result
-    }
-
-    async fn set_meters(&mut self, requests: &[Request<'_>]) -> Result<(), Error> {
-        if !requests.is_empty() {
-            self.connection.ask("the meter for logging", requests).await?;
-        }
-        Ok(())
     }
 
     async fn commit(
@@ -163,7 +144,7 @@ impl Session {
     /// Returns when the bridge is disturbed, or when it is time to [`probe`](Self::probe) it. This
     /// can be cancelled at no loss.
     pub async fn watch(&mut self) -> Result<(), Error> {
-        let due = tokio::time::Instant::now() + PROBE_INTERVAL;
+        let due = self.next_probe;
         while !self.is_disturbed() {
             match tokio::time::timeout_at(due, self.connection.receive(2 * PROBE_INTERVAL)).await {
                 Ok(message) => drop(message?),
@@ -176,8 +157,9 @@ impl Session {
     /// Checks that the switch answers, and that it has our meters, of which no monitor tells.
     pub async fn probe(&mut self) -> Result<(), Error> {
         self.connection.ask("an echo", &[Request::EchoRequest]).await?;
-        let meters = MeterPlan::new(&mut self.connection, &self.meters, &self.meters, true).await?;
-        self.disturbed |= !meters.prepare.is_empty();
+        let meters = MeterPlan::new(&mut self.connection, &self.meters, &self.options).await?;
+        self.disturbed |= !meters.requests.is_empty();
+        self.next_probe = Instant::now() + PROBE_INTERVAL;
         Ok(())
     }
 }

@@ -18,8 +18,6 @@ pub(crate) struct Entry {
     pub cookie: u64,
     pub packets: u64,
     pub bytes: u64,
-    /// The match as it came, by which the flow can be deleted whatever it says.
-    pub(super) raw_match: Box<[u8]>,
     content: Content,
 }
 
@@ -40,9 +38,8 @@ impl Entry {
         let (table, _) = (input.try_get_u8()?, input.try_get_u8()?);
         let (priority, timeouts) = (input.try_get_u16()?, input.try_get_u32()?);
         let (_flags, importance) = (input.try_get_u16()?, input.try_get_u16()?);
-        let (cookie, from_match) = (input.try_get_u64()?, input);
+        let cookie = input.try_get_u64()?;
         let fields = oxm::take_match(&mut input)?;
-        let raw_match = from_match[..from_match.len() - input.len()].into();
 
         let (mut packets, mut bytes, mut statistics) = (0, 0, take_tlv(&mut input)?.1);
         while !statistics.is_empty() {
@@ -64,7 +61,7 @@ impl Entry {
         let whole = actions.and_then(flow).map(|flow| Content::Whole(flow.with_cookie(cookie)));
         let content = whole.or_else(|| flow(Vec::new()).map(|it| Content::Key(it.key().clone())));
         let content = content.unwrap_or(Content::Part(fields.known));
-        Ok(Self { table, priority, cookie, packets, bytes, raw_match, content })
+        Ok(Self { table, priority, cookie, packets, bytes, content })
     }
 
     /// The flow, if it is one that we could have sent.

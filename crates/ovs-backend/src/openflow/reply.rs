@@ -33,6 +33,9 @@ pub(crate) enum Reply {
     Configuration {
         flags: u16,
     },
+    Features {
+        datapath_id: u64,
+    },
     Barrier,
     Part(Part),
     PacketIn(PacketIn),
@@ -84,6 +87,7 @@ impl Message {
             kind::ERROR => Reply::Error(ErrorCode::decode(input)?),
             _ if version != VERSION => return Err(DecodeError::Version(version)),
             kind::ECHO_REQUEST => Reply::EchoRequest(input.to_vec()),
+            kind::FEATURES_REPLY => Reply::Features { datapath_id: input.try_get_u64()? },
             kind::BARRIER_REPLY => Reply::Barrier,
             kind::GET_CONFIG_REPLY => Reply::Configuration { flags: input.try_get_u16()? },
             kind::MULTIPART_REPLY => {

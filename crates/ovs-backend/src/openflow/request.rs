@@ -4,7 +4,7 @@ use bytes::BufMut;
 use tenantflow_compile::flow::{Flow, FlowKey, Match, Meter};
 
 use super::wire::{put_header, put_padded, put_tlv, set_length};
-use super::{APPLY_ACTIONS, DROP_BAND, Entry, METER_FLAGS, NICIRA, VERSION};
+use super::{APPLY_ACTIONS, DROP_BAND, METER_FLAGS, NICIRA, VERSION};
 use super::{action, kind, multipart, oxm};
 
 const ALL_TABLES: u8 = 0xff;
@@ -21,8 +21,8 @@ pub(crate) enum FlowMod<'a> {
     Add(&'a Flow),
     /// Deletes the flow with this key, if its cookie has this value under this mask.
     Delete(&'a FlowKey, (u64, u64)),
-    /// Deletes a flow that the switch reported.
-    Remove(&'a Entry),
+    /// Deletes all flows of this table that have this cookie.
+    Sweep(u8, u64),
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -41,6 +41,7 @@ pub(crate) enum Request<'a> {
     Bundle(Bundle),
     Bundled(FlowMod<'a>),
     Description,
+    Features,
     /// The flows of one table or of all, with their counts.
     Flows(Option<u8>),
     /// Asks for word of each flow that another connection adds, changes or deletes.
@@ -48,7 +49,6 @@ pub(crate) enum Request<'a> {
     Meters,
     AddMeter(Meter),
     ModifyMeter(Meter),
-    DeleteMeter(u32),
     /// Asks for the switch's configuration, of which `Listen` must repeat the flags.
     Configuration,
     /// Asks for packets at all, which a management connection otherwise does not get.
@@ -85,6 +85,7 @@ impl Request<'_> {
             }),
             Self::EchoRequest => message(kind::ECHO_REQUEST, &|_| {}),
             Self::EchoReply(data) => message(kind::ECHO_REPLY, &|out| out.put_slice(data)),
+            Self::Features => message(kind::FEATURES_REQUEST, &|_| {}),
             Self::Barrier => message(kind::BARRIER_REQUEST, &|_| {}),
             Self::Bundle(step) => {
                 message(kind::BUNDLE_CONTROL, &|out| put_bundle(out, step as u16))
@@ -118,9 +119,6 @@ impl Request<'_> {
             }),
             Self::AddMeter(meter) => message(kind::METER_MOD, &|out| put_meter(out, 0, meter)),
             Self::ModifyMeter(meter) => message(kind::METER_MOD, &|out| put_meter(out, 1, meter)),
-            Self::DeleteMeter(id) => message(kind::METER_MOD, &|out| {
-                [2 << 16, id].into_iter().for_each(|number| out.put_u32(number));
-            }),
             Self::Configuration => message(kind::GET_CONFIG_REQUEST, &|_| {}),
             Self::Listen { flags } => message(kind::SET_CONFIG, &|out| {
                 [flags, u16::MAX].into_iter().for_each(|number| out.put_u16(number));
@@ -138,12 +136,12 @@ impl Request<'_> {
 impl FlowMod<'_> {
     fn put(self, out: &mut Vec<u8>) {
         const ADD: u8 = 0;
+        const DELETE: u8 = 3;
         const DELETE_STRICT: u8 = 4;
         let (command, table, priority, (cookie, mask)) = match self {
             Self::Add(flow) => (ADD, flow.key().table(), flow.key().priority(), (flow.cookie(), 0)),
             Self::Delete(key, cookie) => (DELETE_STRICT, key.table(), key.priority(), cookie),
-            // Under a full mask, the switch would search all flows that have the cookie.
-            Self::Remove(entry) => (DELETE_STRICT, entry.table, entry.priority, (entry.cookie, !1)),
+            Self::Sweep(table, cookie) => (DELETE, table, 0, (cookie, u64::MAX)),
         };
         out.put_u64(cookie);
         out.put_u64(mask);
@@ -163,7 +161,7 @@ impl FlowMod<'_> {
                 }
             }
             Self::Delete(key, _) => oxm::put_match(out, key.matches()),
-            Self::Remove(entry) => out.put_slice(&entry.raw_match),
+            Self::Sweep(..) => oxm::put_match(out, &Match::any()),
         }
     }
 }

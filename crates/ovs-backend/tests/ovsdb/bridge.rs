@@ -11,17 +11,16 @@ use crate::support::*;
 async fn a_bridge_is_read_with_its_own_interfaces() {
     let (mut switch, vswitch) = switch();
     let bare = vswitch.bridge(BRIDGE).await.unwrap();
-    assert_eq!((bare.protocols.len(), bare.ovs_version, bare.interfaces.len()), (0, None, 1));
+    assert_eq!(bare.interfaces.len(), 1);
 
     switch.add_ports([1, 2]);
-    let setup = "add-br other -- set Open_vSwitch . ovs_version=v9 \
-        -- set Bridge br0 protocols=OpenFlow13,OpenFlow15 -- set Interface p2 type=unheard-of \
+    let setup = "add-br other -- set Bridge br0 other_config:datapath-id=00000000000000ab \
+        -- set Interface p2 type=unheard-of \
         -- set Interface p1 external_ids:iface-id=web external_ids:attached-mac=\"02:00:00:00:00:01\"";
     switch.vsctl(setup.split_whitespace());
     let bridge = vswitch.bridge(BRIDGE).await.unwrap();
     assert_eq!((bridge.fail_mode, bridge.datapath_type.as_str()), (FailMode::Secure, "dummy"));
-    assert_eq!(bridge.protocols, ["OpenFlow13", "OpenFlow15"]);
-    assert_eq!(bridge.ovs_version.as_deref(), Some("v9"));
+    assert_eq!(bridge.datapath_id, Some(0xab));
     let [own, pod, failed] = &bridge.interfaces[..] else { panic!("{bridge:?}") };
     assert_eq!([own.ofport, pod.ofport, failed.ofport], [Some(65534), Some(1), None]);
     assert_eq!((pod.iface_id.as_deref(), pod.external_ids.len()), (Some("web"), 2));

@@ -15,12 +15,10 @@ pub struct Bridge {
     pub name: String,
     /// What it does without a controller.
     pub fail_mode: FailMode,
-    /// The enabled versions, such as `OpenFlow15`. Empty means the switch's default.
-    pub protocols: Vec<String>,
+    /// What it calls itself in OpenFlow, once ovs-vswitchd has set it up.
+    pub datapath_id: Option<u64>,
     /// Such as `netdev`. Empty means `system`, the kernel's datapath.
     pub datapath_type: String,
-    /// The version of Open vSwitch, if its start-up script recorded it.
-    pub ovs_version: Option<String>,
     /// The interfaces of all its ports, its own internal one too, in order of name.
     pub interfaces: Vec<Interface>,
 }
@@ -54,11 +52,7 @@ pub struct Interface {
 }
 
 impl Bridge {
-    pub(super) fn read(
-        row: &Value,
-        ovs_version: Option<String>,
-        mut interfaces: Vec<Interface>,
-    ) -> Self {
+    pub(super) fn read(row: &Value, mut interfaces: Vec<Interface>) -> Self {
         interfaces.sort_by(|a, b| a.name.cmp(&b.name));
         Self {
             name: datum::string(&row["name"]).unwrap_or_default(),
@@ -66,9 +60,9 @@ impl Bridge {
                 Some("secure") => FailMode::Secure,
                 _ => FailMode::Standalone,
             },
-            protocols: datum::strings(&row["protocols"]).collect(),
+            datapath_id: datum::string(&row["datapath_id"])
+                .and_then(|id| u64::from_str_radix(&id, 16).ok()),
             datapath_type: datum::string(&row["datapath_type"]).unwrap_or_default(),
-            ovs_version,
             interfaces,
         }
     }

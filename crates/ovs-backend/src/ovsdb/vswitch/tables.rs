@@ -8,9 +8,8 @@ use super::{Bridge, Interface, datum};
 use crate::ovsdb::{Error, Update};
 
 /// Leaves out statistics, which would wake a monitor every few seconds.
-const COLUMNS: [(&str, &[&str]); 4] = [
-    ("Open_vSwitch", &["ovs_version"]),
-    ("Bridge", &["name", "fail_mode", "protocols", "datapath_type", "ports"]),
+const COLUMNS: [(&str, &[&str]); 3] = [
+    ("Bridge", &["name", "fail_mode", "datapath_id", "datapath_type", "ports"]),
     ("Port", &["name", "interfaces"]),
     ("Interface", &["name", "type", "ofport", "error", "external_ids"]),
 ];
@@ -29,7 +28,7 @@ pub(super) struct Placement<'a> {
 }
 
 impl Tables {
-    pub fn selections() -> [Value; 4] {
+    pub fn selections() -> [Value; 3] {
         COLUMNS.map(|(table, columns)| {
             let columns = [columns, &["_uuid"]].concat();
             json!({"op": "select", "table": table, "where": [], "columns": columns})
@@ -65,9 +64,8 @@ impl Tables {
 
     pub fn bridge(&self, name: &str) -> Result<Bridge, Error> {
         let row = self.bridge_row(name)?;
-        let version = self.rows("Open_vSwitch").find_map(|row| datum::string(&row["ovs_version"]));
         let interfaces = self.placements(row).map(|place| Interface::read(place.interface));
-        Ok(Bridge::read(row, version, interfaces.collect()))
+        Ok(Bridge::read(row, interfaces.collect()))
     }
 
     pub fn bridge_row(&self, name: &str) -> Result<&Value, Error> {
