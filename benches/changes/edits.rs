@@ -72,8 +72,9 @@ pub fn local_pods(cluster: &Cluster) -> Vec<Edit> {
     })
 }
 
-/// Another port and one more peer, in a policy that governs a local pod.
-pub fn policy_edits(cluster: &Cluster) -> Vec<Edit> {
+/// Another port and one more peer, in a policy that governs a local pod. The peer is an app in
+/// these namespaces, or in the policy's own.
+pub fn policy_edits(cluster: &Cluster, namespaces: Option<Selector>) -> Vec<Edit> {
     let local: Vec<_> = cluster.pods().filter(|pod| is_local(pod)).collect();
     let governing = cluster.network_policies().filter(|policy| {
         let app = Some(policy.name.as_str());
@@ -86,7 +87,7 @@ pub fn policy_edits(cluster: &Cluster) -> Vec<Edit> {
             let app = ["web", "api", "worker", "cache", "db"][rng.usize(..5)];
             if let OneOf::Only(peers) = &mut rule.peers {
                 peers.push(NetworkPeer::Pods {
-                    namespaces: None,
+                    namespaces: namespaces.clone(),
                     pods: Selector::matching([("app", app)]),
                 });
             }

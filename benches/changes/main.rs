@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use criterion::{Criterion, SamplingMode};
 use tenantflow::compile::{Compiler, Config};
-use tenantflow::model::Cluster;
+use tenantflow::model::{Cluster, Selector};
 use tenantflow_testkit::stress::{NODE, Stress};
 use tenantflow_testkit::workload::{self, HOST, Shape, UPLINK, Workload};
 
@@ -88,7 +88,11 @@ fn changes(criterion: &mut Criterion) -> Vec<String> {
     }));
     for (name, edits) in [
         ("Local pod", edits::local_pods(compiler.cluster())),
-        ("NetworkPolicy edited", edits::policy_edits(compiler.cluster())),
+        ("NetworkPolicy edited", edits::policy_edits(compiler.cluster(), None)),
+        (
+            "NetworkPolicy gains a peer in all namespaces",
+            edits::policy_edits(compiler.cluster(), Some(Selector::all())),
+        ),
         ("Namespace relabelled", edits::relabellings(compiler.cluster(), "env")),
         ("Namespace moved to another tenant", edits::relabellings(compiler.cluster(), "tenant")),
     ] {

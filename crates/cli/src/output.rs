@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Write as _};
 use std::io::{self, BufWriter, ErrorKind, StdoutLock, Write};
 
 use serde_json::{Value, json};
-use tenantflow::compile::flow::{Flow, FlowKey};
+use tenantflow::compile::flow::Delta;
 use tenantflow::model::{Diagnostic, ObjectKey, Position};
 
 use crate::Refusal;
@@ -41,11 +41,15 @@ pub fn write_json(out: &mut Out, value: &Value) -> io::Result<()> {
 }
 
 /// One line of the stream protocol.
-pub fn write_delta(out: &mut Out, add: &[Flow], delete: &[FlowKey]) -> io::Result<()> {
+pub fn write_delta(out: &mut Out, delta: &Delta, errors: &[String]) -> io::Result<()> {
     write!(out, "{{\"add\": ")?;
-    write_strings(out, add)?;
+    write_strings(out, &delta.add)?;
     write!(out, ", \"delete\": ")?;
-    write_strings(out, delete)?;
+    write_strings(out, &delta.delete)?;
+    if !errors.is_empty() {
+        write!(out, ", \"errors\": ")?;
+        write_strings(out, errors)?;
+    }
     writeln!(out, "}}")
 }
 

@@ -67,6 +67,11 @@ pub struct Pod {
 }
 
 impl Pod {
+    /// Of the pods that claim one address, the greatest wins.
+    pub(crate) fn claim(&self) -> impl Ord + use<> {
+        (!self.terminating, self.created, format!("{}/{}", self.namespace, self.name))
+    }
+
     /// A pod with no labels, node or address.
     pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
         Self {

@@ -150,9 +150,7 @@ fn addresses(cluster: &Cluster, found: &mut Vec<Diagnostic>) {
     for rivals in claims.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
         let &[(address, network, _), _, ..] = rivals else { continue };
         let mut pods: Vec<&Pod> = rivals.iter().map(|&(.., pod)| pod).collect();
-        pods.sort_by_cached_key(|pod| {
-            (!pod.terminating, pod.created, format!("{}/{}", pod.namespace, pod.name))
-        });
+        pods.sort_by_cached_key(|pod| pod.claim());
         pods.dedup_by(|a, b| std::ptr::eq(*a, *b));
         let Some((winner, losers)) = pods.split_last() else { continue };
         let on =

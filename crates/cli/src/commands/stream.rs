@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::io;
 
-use tenantflow::compile::Change;
 use tenantflow::compile::flow::Delta;
+use tenantflow::compile::{Change, Compiler};
 use tenantflow::model::read::{WatchChange, watch_event};
 use tenantflow::model::{
     Attachment, Cluster, DEFAULT_NETWORK, Diagnostic, Kind, Object, ObjectKey,
@@ -29,14 +29,13 @@ pub fn run(args: &Stream, reporter: &mut Reporter) -> Result<Answer, Refusal> {
     node.wiring.numbered().for_each(|attachment| announce(attachment, reporter));
     let (mut delta, standing) = (node.table(), node.compiler.diagnostics());
     let mut live = Live { node, standing, keep_going: input.keep_going };
-    let mut events = Events::new(io::stdin().lock());
+    let (mut events, mut errors) = (Events::new(io::stdin().lock()), Vec::new());
     loop {
-        let pipe =
-            output::print(reporter, |out| output::write_delta(out, &delta.add, &delta.delete))?;
+        let pipe = output::print(reporter, |out| output::write_delta(out, &delta, &errors))?;
         let Some(frame) = (pipe == Pipe::Open).then(|| events.next()).flatten() else {
             return Ok(Answer::Yes);
         };
-        delta = live.handle(frame, reporter)?;
+        (delta, errors) = live.handle(frame, reporter)?;
     }
 }
 
@@ -48,7 +47,12 @@ struct Live {
 }
 
 impl Live {
-    fn handle(&mut self, frame: Frame, reporter: &mut Reporter) -> Result<Delta, Refusal> {
+    /// The event's delta, and the errors that were contained.
+    fn handle(
+        &mut self,
+        frame: Frame,
+        reporter: &mut Reporter,
+    ) -> Result<(Delta, Vec<String>), Refusal> {
         let Frame { line, bytes, broken } = frame;
         let event = watch_event(STDIN, line, &bytes);
         reporter.remember(STDIN, line, bytes);
@@ -59,6 +63,7 @@ impl Live {
         let (mut changes, mut numbered) = (Vec::new(), Vec::new());
         for change in event.changes {
             found.extend(broken_references(&change, compiler.cluster()));
+            found.extend(clashes(&change, compiler));
             let rewiring = wiring.follow(change, compiler.cluster());
             changes.extend(rewiring.changes.into_iter().map(|change| match change {
                 WatchChange::Put(object) => Change::Put(object),
@@ -67,7 +72,12 @@ impl Live {
             numbered.extend(rewiring.numbered);
             local |= rewiring.local;
         }
-        reporter.admit(found, self.keep_going)?;
+        let mut errors = Vec::new();
+        let mut admit = |found: Vec<Diagnostic>| {
+            errors.extend(found.iter().filter(|it| it.is_error()).map(Diagnostic::to_string));
+            reporter.admit(found, self.keep_going)
+        };
+        admit(found)?;
 
         let update = compiler.apply(changes);
         let mut found = update.refused;
@@ -76,9 +86,9 @@ impl Live {
             let known = HashSet::<_>::from_iter(before.iter().map(identity));
             found.extend(self.standing.iter().filter(|d| !known.contains(&identity(d))).cloned());
         }
-        reporter.admit(found, self.keep_going)?;
+        admit(found)?;
         numbered.iter().for_each(|attachment| announce(attachment, reporter));
-        Ok(update.delta)
+        Ok((update.delta, errors))
     }
 }
 
@@ -110,6 +120,24 @@ fn broken_references(change: &WatchChange, cluster: &Cluster) -> Vec<Diagnostic>
     let mut after = part.validate();
     after.retain(|found| found.code == "undefined-tenancy" && !known.contains(&identity(found)));
     after
+}
+
+/// Warns of a new pod whose namespace is not defined, or that shares an address with another.
+fn clashes(change: &WatchChange, compiler: &Compiler) -> Vec<Diagnostic> {
+    let (WatchChange::Put(object @ Object::Pod(pod)), cluster) = (change, compiler.cluster())
+    else {
+        return Vec::new();
+    };
+    let key = object.key();
+    if matches!(cluster.get(&key), Some(Object::Pod(old)) if old.addresses == pod.addresses) {
+        return Vec::new();
+    }
+    let holders = pod.addresses.iter().filter_map(|&ip| compiler.pod_at(DEFAULT_NETWORK, ip));
+    let namespace =
+        |key: &ObjectKey| Some(ObjectKey::new(Kind::Namespace, key.namespace.as_ref()?));
+    let keys = holders.chain([key]).flat_map(|key| namespace(&key).into_iter().chain([key]));
+    let related = keys.filter_map(|key| cluster.get(&key));
+    Cluster::from_iter(related.chain([object]).cloned()).validate()
 }
 
 fn announce(attachment: &Attachment, reporter: &Reporter) {

@@ -264,3 +264,24 @@ fn no_file_can_be_standard_input() {
     run("stream -f - --node node-1").refuses("reads events from standard input");
     run(&format!("{STREAM} --ports -")).refuses("reads events from standard input");
 }
+
+#[test]
+fn a_contained_error_is_on_its_events_line() {
+    let mut untyped = policy("untyped", json!({"podSelector": {}}));
+    untyped.as_object_mut().unwrap().retain(|key, _| key == "metadata" || key == "spec");
+    let events = lines([added(untyped), added(pod("new", "node-2", &["10.244.2.77"]))]);
+    let run = feed(&format!("{STREAM} --keep-going"), events).exits(0);
+    let errors = |line| serde_json::from_str::<Value>(line).unwrap()["errors"].to_string();
+    let [table, faulty, good] = &Vec::from_iter(run.out.lines().map(errors))[..] else { panic!() };
+    assert!(table == "null" && faulty.contains("`kind` is missing") && good == "null", "{faulty}");
+}
+
+#[test]
+fn an_event_is_warned_of_as_a_manifest_is() {
+    let mut squatter = pod("squatter", "node-2", &["10.244.2.5"]);
+    squatter["metadata"]["namespace"] = "nowhere".into();
+    let run = feed(STREAM, lines([added(squatter.clone()), added(squatter)])).exits(0);
+    for code in ["undefined-namespace", "shared-address"] {
+        assert_eq!(run.err.matches(code).count(), 1, "{}", run.err);
+    }
+}

@@ -103,3 +103,10 @@ fn a_bad_or_empty_expect_file_is_an_error_even_when_keeping_going() {
     run("test -f manifests").refuses("<FILE>");
     run("test -f - -").refuses("only once");
 }
+
+#[test]
+fn an_ipv4_mapped_address_is_the_address_that_it_maps() {
+    run("explain -f manifests ::ffff:10.244.1.7 ::ffff:10.244.1.6 tcp/5432")
+        .exits(1)
+        .prints("blog/web");
+}

@@ -169,7 +169,7 @@ impl Tenants {
     pub fn check(&self, plan: &Plan) -> Result<(), Limit> {
         let room = (plan.space().free_bytes() / usize::from(ID_BITS / 8)).min(control::COMPARISONS);
         let help = "each tenant definition, sameLabels key set, withinTenant and \
-                    withinUserNamespace is one; more registers hold up to 8";
+                    withinUserNamespace is one, on any node; 11 registers hold the most, 8";
         Limit::check("tenant comparisons", self.demands.len(), room, help)?;
         let local = self.encoded.iter().map(|encoded| encoded.ids.len()).max().unwrap_or(0);
         let most = Slots::<Tenant>::capacity(ID_BITS);

@@ -62,7 +62,7 @@ impl Evaluator<'_> {
     /// An address is on the default network. `namespace/pod` stands for the pod's addresses on all
     /// its networks; a host-network or finished pod, for those in its status.
     pub fn resolve(&self, endpoint: &str) -> Result<Vec<NetworkAddress>, EndpointError> {
-        if let Ok(address) = endpoint.parse() {
+        if let Ok(address) = endpoint.parse().map(|address: IpAddr| address.to_canonical()) {
             return Ok(vec![NetworkAddress { network: DEFAULT_NETWORK.to_owned(), address }]);
         }
         let text = endpoint.to_owned();

@@ -64,7 +64,7 @@ impl<'a> Inventory<'a> {
         for pod in cluster.pods().filter(|pod| is_selectable(pod)) {
             for (network, address) in this.addresses(pod) {
                 let holder = this.pods.entry(network).or_default().entry(address).or_insert(pod);
-                if !std::ptr::eq(*holder, pod) && claim(pod) > claim(holder) {
+                if !std::ptr::eq(*holder, pod) && pod.claim() > holder.claim() {
                     *holder = pod;
                 }
             }
@@ -115,9 +115,4 @@ impl<'a> Inventory<'a> {
 
 fn is_selectable(pod: &Pod) -> bool {
     !pod.host_network && !pod.finished
-}
-
-/// Of the pods that claim one address, the greatest wins.
-fn claim(pod: &Pod) -> impl Ord {
-    (!pod.terminating, pod.created, format!("{}/{}", pod.namespace, pod.name))
 }

@@ -184,3 +184,29 @@ fn users_text_stays_on_one_line() {
     assert_eq!(found.diagnostics.len(), 3);
     assert!(messages(&found.diagnostics).iter().all(|message| !message.contains('\n')));
 }
+
+#[test]
+fn no_slip_that_loses_a_policy_or_a_pod_is_silent() {
+    let head =
+        |version, kind| format!("{{apiVersion: {version}, kind: '{kind}', metadata: {{name: a}}");
+    let (policy, pod) = (head("networking.k8s.io/v1", "NetworkPolicy"), head("v1", "Pod"));
+    let (selects, labels) = ("spec: {podSelector: {}}", "spec: {labels: [team]}");
+    for (head, rest, expected) in [
+        (&head("tenantflow.io/v1alpha1", "TenantDefinition"), labels, &["unknown-version"][..]),
+        (&head("example.com/v1", "TenantDefinition"), labels, &["foreign-policy"]),
+        (&head("networking.k8s.io/v1", "NetworkPolicies"), selects, &["unknown-kind"]),
+        (&head("networking.k8s.io/v1", "netpol"), selects, &["unknown-kind"]),
+        (&head("networking.k8s.io/v1", "Ingress"), "spec: {}", &[]),
+        (&head("v1", " Pod "), "spec: {}", &["unknown-kind"]),
+        (&head("v1", "Pods"), "spec: {}", &["unknown-kind"]),
+        (&head("example.com/v1", "AllowList"), "items: [a, b]", &[]),
+        (&policy, &format!("namespace: shop, {selects}"), &["unknown-field"]),
+        (&pod, "labels: {app: web}", &["unknown-field"]),
+        (&pod, "spec: {nodename: node-1}", &["unknown-field"]),
+        (&pod, "status: {podIp: 10.0.0.1}", &["unknown-field"]),
+        (&pod, "status: {podIPs: [], hostIP: 10.0.0.1}", &[]),
+    ] {
+        let text = format!("{head}, {rest}}}");
+        assert_eq!(codes(&read(&text).diagnostics), expected, "{text}");
+    }
+}

@@ -10,6 +10,9 @@ use crate::{Diagnostic, Kind};
 const OURS: &str = "tenantflow.dev";
 const UPSTREAM: &str = "policy.networking.k8s.io";
 const SMI: &str = "access.smi-spec.io";
+const NETWORKING: &str = "networking.k8s.io";
+const OTHER_NETWORKING_KINDS: [&str; 5] =
+    ["Ingress", "IngressClass", "IPAddress", "ServiceCIDR", "ClusterCIDR"];
 
 const KINDS: [Kind; 12] = [
     Kind::Pod,
@@ -65,9 +68,8 @@ pub(super) fn resolve(manifest: Fields<'_>, items: &ItemType) -> Option<Type> {
     };
     let (kind_field, kind) = header(manifest, "kind", list_kind);
     let kind = kind?;
-    let is_ours = || spelling::nearest(kind, KINDS.map(Kind::name)).is_some();
     let (version_field, api_version) = match manifest.get("apiVersion") {
-        None if !is_ours() => (manifest.field, list_version),
+        None if nearest(kind).is_none() => (manifest.field, list_version),
         _ => header(manifest, "apiVersion", list_version),
     };
     let exact = KINDS.into_iter().find(|known| known.name() == kind);
@@ -77,10 +79,9 @@ pub(super) fn resolve(manifest: Fields<'_>, items: &ItemType) -> Option<Type> {
     }
 
     let group = group(api_version.unwrap_or_default());
-    let reserved = [OURS, UPSTREAM, SMI].iter().any(|known| spelling::is_near(group, known));
-    let near = spelling::nearest(kind, KINDS.map(Kind::name));
-    let near = KINDS.into_iter().find(|known| Some(known.name()) == near);
-    if let Some(known) = near.filter(|&known| reserved || may_mean(group, known)) {
+    let reserved = [OURS, UPSTREAM, SMI].iter().any(|known| spelling::is_near(group, known))
+        || group.starts_with("tenantflow.");
+    if let Some(known) = nearest(kind).filter(|&known| reserved || may_mean(group, known)) {
         if exact.is_none() {
             let error = Diagnostic::error("unknown-kind", format!("unknown kind {}", quote(kind)));
             kind_field.report(error.with_help(format!("did you mean `{known}`?")));
@@ -105,7 +106,11 @@ pub(super) fn resolve(manifest: Fields<'_>, items: &ItemType) -> Option<Type> {
             let help = (!names.is_empty()).then(|| spelling::advice(kind, &names));
             kind_field.report(Diagnostic { help, ..error });
         }
-        None if is_network_policy(group, kind) => {
+        None if group == NETWORKING && !OTHER_NETWORKING_KINDS.contains(&kind) => {
+            let message = format!("{NETWORKING} has no kind {}, so this is skipped", quote(kind));
+            kind_field.warn("unknown-kind", message);
+        }
+        None if is_network_policy(group, kind) || exact.is_some_and(Kind::is_policy) => {
             let (kind, group) = (quote(kind), quote(group));
             let message = format!("{kind} of {group} is another product's policy, and is skipped");
             kind_field.warn("foreign-policy", message);
@@ -113,6 +118,18 @@ pub(super) fn resolve(manifest: Fields<'_>, items: &ItemType) -> Option<Type> {
         None => {}
     }
     None
+}
+
+/// The kind that `word` is, or is a slip for: also as a plural, or with marks around it.
+pub(super) fn nearest(word: &str) -> Option<Kind> {
+    let word = word.trim_matches(|c: char| !c.is_alphanumeric());
+    let singular = match word.strip_suffix("ies") {
+        Some(stem) => &format!("{stem}y"),
+        None => word.strip_suffix('s').unwrap_or(word),
+    };
+    let near =
+        [word, singular].into_iter().find_map(|it| spelling::nearest(it, KINDS.map(Kind::name)));
+    KINDS.into_iter().find(|known| Some(known.name()) == near)
 }
 
 pub(super) fn unsupported(field: Field<'_>, kind: &str) {

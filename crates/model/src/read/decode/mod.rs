@@ -60,7 +60,9 @@ pub(super) fn object(root: Field<'_>, items: &ItemType) -> Option<Object> {
         return None;
     }
     if !matches!(root.node().value, Value::Mapping) {
-        return root.mistyped("a Kubernetes object");
+        // Another product's kind may end in `List` and hold anything.
+        let is_data = matches!(items, ItemType::Typed(_, kind) if kinds::nearest(kind).is_none());
+        return if is_data { None } else { root.mistyped("a Kubernetes object") };
     }
     let manifest = root.mapping()?;
     let of = kinds::resolve(manifest, items)?;
@@ -68,6 +70,13 @@ pub(super) fn object(root: Field<'_>, items: &ItemType) -> Option<Object> {
         kinds::unsupported(manifest.get("kind").unwrap_or(root), kind);
     }
     let metadata = Metadata::read(manifest, of)?;
+    let placed: &[_] = match metadata.kind {
+        Kind::Pod => &["namespace", "labels"],
+        Kind::Namespace | Kind::Node => &["labels"],
+        Kind::NetworkPolicy | Kind::PodAttachment => &["namespace"],
+        _ => &[],
+    };
+    warn_of_strays(manifest, "metadata", placed);
     let object: Object = match (of, metadata.kind) {
         (Type::Unsupported(_), _) => network_policy::stand_in(manifest, metadata)?.into(),
         (_, Kind::Namespace) => inventory::namespace(manifest, metadata).into(),
@@ -106,14 +115,14 @@ fn spec<'t>(manifest: Fields<'t>, known: &'static [&'static str]) -> Option<Fiel
         manifest.require("spec");
         manifest.meant_as("spec").next()
     });
-    warn_of_strays(manifest, known);
+    warn_of_strays(manifest, "spec", known);
     spec?.record(known)
 }
 
-/// Warns of fields of `spec` that lost their indentation.
-fn warn_of_strays(manifest: Fields<'_>, known: &[&str]) {
+/// Warns of fields of `parent` that lost their indentation.
+fn warn_of_strays(manifest: Fields<'_>, parent: &str, known: &[&str]) {
     for stray in manifest.field.children().filter(|entry| known.contains(&entry.key())) {
         let warning = Diagnostic::warning("unknown-field", "this field is skipped");
-        stray.report_key(warning.with_help("does it belong under `spec`?"));
+        stray.report_key(warning.with_help(format!("does it belong under `{parent}`?")));
     }
 }

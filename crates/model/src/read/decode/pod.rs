@@ -23,7 +23,8 @@ pub(super) fn decode(manifest: Fields<'_>, metadata: Metadata<'_>) -> Pod {
         pod.terminating = filled(fields, "deletionTimestamp").and_then(Field::time).is_some();
     }
     if let Some(spec) = manifest.expect("spec").and_then(Field::mapping) {
-        pod.node = filled(spec, "nodeName").and_then(Field::text).map(str::to_owned);
+        let node = spec.expect("nodeName").and_then(Field::text);
+        pod.node = node.filter(|node| !node.is_empty()).map(str::to_owned);
         pod.host_network = spec.get("hostNetwork").and_then(Field::boolean).unwrap_or(false)
             && !spec.repeats("hostNetwork");
         pod.ports = named_ports(spec);
@@ -48,6 +49,7 @@ fn addresses(status: Fields<'_>) -> Vec<IpAddr> {
     let entry = |field: Field<'_>| field.mapping()?.require("ip")?.address();
     match status.get("podIPs").map(|list| list.each(entry)) {
         Some(addresses) if !addresses.is_empty() => addresses,
+        None if status.expect("podIP").is_none() => Vec::new(),
         _ => filled(status, "podIP").and_then(Field::address).map_or(Vec::new(), |ip| vec![ip]),
     }
 }
