@@ -27,8 +27,12 @@ const ISOLATED: usize = 1000;
 const FIRST_BASELINE: usize = 900;
 
 /// Whether these ACLs allow a side, given what the evaluator made of it.
-pub fn allows(side: &SideVerdict) -> bool {
-    side.is_allowed() || side.steps().iter().any(|step| matches!(step.outcome, Outcome::Pass(_)))
+pub fn allows(side: &SideVerdict, same_tenant: bool) -> bool {
+    match side.steps().first().map(|admin| &admin.outcome) {
+        Some(Outcome::Pass(_)) => true,
+        Some(Outcome::NoMatch) if same_tenant => true,
+        _ => side.is_allowed(),
+    }
 }
 
 /// An ACL, less its port group.

@@ -66,6 +66,12 @@ impl Scene {
         &self.namespaces[namespace].1
     }
 
+    /// A workload has at most one definition, by one label.
+    pub fn tenant(&self, pod: &Pod) -> Option<&str> {
+        let key = &self.cluster.tenant_definitions().next()?.labels[0];
+        self.namespaces[&pod.namespace].0.get(key)
+    }
+
     pub fn select(&self, namespaces: &Selector, pods: &Selector) -> Vec<&Pod> {
         let chosen = self.namespaces.values().filter(|(labels, _)| selects(namespaces, labels));
         chosen.flat_map(|(_, all)| all).filter(|pod| selects(pods, &pod.labels)).collect()

@@ -49,7 +49,11 @@ pub fn probes(scene: &Scene, mix: Mix) -> Vec<Probe> {
         let verdict = evaluator.evaluate(&connection);
         let sides = scene.own_sides(&connection, &verdict);
         let all = |holds: fn(&SideVerdict) -> bool| sides.iter().all(|side| holds(side));
-        let (allowed, allowed_by_ovn) = (all(SideVerdict::is_allowed), all(acl::allows));
+        let [client, server] = [connection.client, connection.server]
+            .map(|end| scene.tenant(evaluator.pod_at(&connection.network, end)?));
+        let same_tenant = client.is_some() && client == server;
+        let allowed_by_ovn = sides.iter().all(|side| acl::allows(side, same_tenant));
+        let allowed = all(SideVerdict::is_allowed);
         Probe { connection, allowed, allowed_by_ovn, unmatched: all(is_unmatched) }
     });
     let next = |index| {

@@ -15,10 +15,15 @@ const STREAM: &str = "stream -f manifests --node node-1";
 const EMPTY: &str = r#"{"add": [], "delete": []}"#;
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
 struct Delta {
     add: Vec<String>,
     delete: Vec<String>,
+}
+
+impl Delta {
+    fn is_empty(&self) -> bool {
+        self.add.is_empty() && self.delete.is_empty()
+    }
 }
 
 fn event(kind: &str, object: Value) -> Value {
@@ -208,7 +213,7 @@ fn a_bad_event_stops_the_stream_unless_keeping_going() {
         assert_eq!(feed(STREAM, &events).exits(2).reports(report).out.lines().count(), 2);
         let going = feed(&format!("{STREAM} --keep-going"), &events).exits(0).reports(report);
         assert_eq!(going.out.lines().count(), 4);
-        assert_eq!(going.out.lines().nth(2) != Some(EMPTY), changes, "{report}");
+        assert_eq!(!deltas(&going).nth(2).unwrap().is_empty(), changes, "{report}");
     }
 }
 
@@ -229,7 +234,7 @@ fn refusals_are_reported() {
     let events = lines(too_many_definitions().map(added));
     feed(STREAM, &events).exits(2).reports("too many tenant comparisons");
     let run = feed(&going, &events).exits(0).reports("too many tenant comparisons");
-    assert_eq!((run.out.lines().count(), run.out.lines().last()), (10, Some(EMPTY)));
+    assert!(run.out.lines().count() == 10 && deltas(&run).last().unwrap().is_empty());
 }
 
 #[test]

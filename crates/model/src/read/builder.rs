@@ -108,8 +108,11 @@ impl<'a, 'c, 'i> Builder<'a, 'c, 'i> {
             (Streamed | Manifest, "data" | "binaryData") => None,
             (Metadata, "managedFields" | "annotations" | "ownerReferences") => None,
             (PodSpec, "containers" | "initContainers") => Some(Containers),
-            (Status, "phase" | "podIP" | "podIPs" | "addresses")
-            | (PodSpec, "nodeName" | "hostNetwork")
+            // These take in the slips for `podIP` and `nodeName` too.
+            (Status, _) if key.starts_with("pod") => Some(Other),
+            (PodSpec, _) if key.starts_with("node") => Some(Other),
+            (Status, "phase" | "addresses")
+            | (PodSpec, "hostNetwork")
             | (Container, "ports" | "restartPolicy") => Some(Other),
             (Status | PodSpec | Container, _) => None,
             _ => Some(Other),
