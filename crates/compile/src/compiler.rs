@@ -1,5 +1,6 @@
 //! The live compiler.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::net::IpAddr;
 
@@ -109,6 +110,16 @@ impl Compiler {
     /// The pod that holds an address.
     pub fn pod_at(&self, network: &str, address: IpAddr) -> Option<ObjectKey> {
         self.engine.pod_at(network, address)
+    }
+
+    /// The local pods that have a `domainNames` rule. Only their DNS answers matter here.
+    pub fn pods_with_domain_rules(&self) -> BTreeSet<ObjectKey> {
+        self.engine.resolving_pods()
+    }
+
+    /// Whether one of those rules matches this domain name.
+    pub fn has_domain_rule(&self, name: &str) -> bool {
+        self.engine.matches_name(name)
     }
 
     /// What is amiss on this node, such as a pod without a port or a port that two pods have.

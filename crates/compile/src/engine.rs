@@ -169,6 +169,18 @@ impl Engine {
         self.book.pod_at(network.clone(), address)
     }
 
+    pub fn resolving_pods(&self) -> BTreeSet<ObjectKey> {
+        let selectors = &self.registry.selectors;
+        let subjects = selectors.listed.of_domains().flat_map(|id| self.rules.subjects_with(id));
+        let members = |id| selectors.selection.members(id, &selectors.inventory);
+        let pods = HashSet::from_iter(subjects).into_iter().flat_map(members);
+        pods.map(|pod| self.book.key_of(pod)).collect()
+    }
+
+    pub fn matches_name(&self, name: &str) -> bool {
+        self.registry.selectors.listed.matches_name(name)
+    }
+
     /// A namespace's policies govern its own pods alone, so most are never lowered on this node.
     fn follow_local_namespaces(&mut self, cluster: &Cluster) {
         self.registry.tenants.touch();

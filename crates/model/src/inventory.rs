@@ -205,6 +205,8 @@ pub struct DnsAnswer {
     pub name: String,
     /// The addresses.
     pub addresses: Vec<IpAddr>,
+    /// Addresses that it no longer has. They count only for connections that opened while it did.
+    pub expired: Vec<IpAddr>,
     /// Where it was read.
     pub source: Source,
 }
@@ -212,6 +214,7 @@ pub struct DnsAnswer {
 impl DnsAnswer {
     /// The addresses of `name`.
     pub fn new(name: impl Into<String>, addresses: impl Into<Vec<IpAddr>>) -> Self {
-        Self { name: name.into(), addresses: addresses.into(), source: Source::default() }
+        let (name, addresses) = (name.into(), addresses.into());
+        Self { name, addresses, expired: Vec::new(), source: Source::default() }
     }
 }

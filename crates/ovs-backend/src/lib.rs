@@ -13,12 +13,12 @@ mod text;
 
 pub use backend::{Applied, Backend};
 pub use bridge::{
-    Bridge, Counter, Denial, Denials, Difference, Error, Identity, Installed, Options, Status,
-    StatusWatch,
+    Bridge, Control, Counter, Denial, Denials, Difference, Error, Identity, Installed, Options,
+    Packets, Status, StatusWatch,
 };
-pub use openflow::ErrorCode;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub use openflow::check_decoder;
+pub use openflow::{ErrorCode, PacketIn};
 pub use remote::{ConnectError, ParseRemoteError, Remote, TlsFiles};
 pub use text::Text;

@@ -1,7 +1,9 @@
 //! The bridge gets exactly the table, by the fewest changes.
 
 use tenantflow::compile::Layout;
-use tenantflow::compile::flow::{Delta, Field, Flow, FlowTable, Match, Meter, Term};
+use tenantflow::compile::flow::{
+    Action, Affinity, Delta, Field, Flow, FlowTable, Match, Meter, Nat, Term, Zone,
+};
 use tenantflow_testkit::generate::{self, Dice};
 
 use super::*;
@@ -71,6 +73,41 @@ async fn every_match_on_fragments_states_and_vlans_means_the_same_as_text() {
     }
     switch.load(String::from_iter(flows.iter().map(|flow| format!("{flow}\n"))));
     let mut bridge = Bridge::new(options(&switch, &config));
+    assert_eq!(bridge.sync(&flows).await.unwrap(), Applied::default());
+}
+
+#[tokio::test]
+async fn a_hosts_actions_and_fields_mean_the_same_as_text() {
+    let (mut switch, config, mut flows) = (Switch::new([]), standalone(), FlowTable::default());
+    let (zone, table, to) = (Zone::Fixed(7), 3, "reg3[4..19]".parse().unwrap());
+    for (address, tunnel) in [
+        ("10.0.0.9", [Field::TunIpv4Src, Field::TunIpv4Dst]),
+        ("fd00::9", [Field::TunIpv6Src, Field::TunIpv6Dst]),
+    ] {
+        let address = address.parse().unwrap();
+        let translations =
+            [Nat::Known, Nat::Commit, Nat::Source(address), Nat::Destination(address, 80)];
+        let actions =
+            translations.map(|nat| Action::Translate { zone, table, nat }).into_iter().chain([
+                Action::Mark { zone: Zone::Field(to), bit: 31 },
+                Action::Multipath { affinity: Affinity::Connection, choices: 1, to },
+                Action::Multipath { affinity: Affinity::Client, choices: 65_535, to },
+                Action::Controller(5),
+                Action::SetField(Term::prefix(tunnel[1], address)),
+                Action::Output(Action::IN_PORT),
+            ]);
+        let matches = Match::ip(Family::of(address)).with(Term::prefix(tunnel[0], address));
+        for (action, priority) in actions.zip(1..) {
+            let flow = Flow::new(0, priority, matches.clone().exact(Field::CtMark, 4), [action]);
+            flows.insert(flow.unwrap().with_cookie(config.layout.cookie)).unwrap();
+        }
+    }
+    let text = String::from_iter(flows.iter().map(|flow| format!("{flow}\n")));
+    let mut bridge = Bridge::new(options(&switch, &config));
+    bridge.sync(&flows).await.unwrap();
+    assert_eq!(switch.diff(&text), "");
+    assert_eq!(bridge.sync(&flows).await.unwrap(), Applied::default());
+    switch.load(text);
     assert_eq!(bridge.sync(&flows).await.unwrap(), Applied::default());
 }
 

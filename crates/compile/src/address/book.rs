@@ -87,7 +87,7 @@ impl Book {
             for counts in [&mut self.nodes].into_iter().chain(own.then_some(&mut self.own)) {
                 let _ = if on { increment(counts, ip) } else { decrement(counts, &ip) };
             }
-            self.stale.insert(Address { network: self.default_network.clone(), ip });
+            self.stale.insert(Address::new(&self.default_network, ip));
         }
         self.local_stale |= own;
     }
@@ -152,21 +152,29 @@ impl Book {
     /// Takes note that the word of each pod's or node's address that passes may have changed.
     pub fn touch_where(&mut self, passes: impl Fn(IpAddr) -> bool) {
         let network = &self.default_network;
-        let nodes = self.nodes.keys().map(|&ip| Address { network: network.clone(), ip });
+        let nodes = self.nodes.keys().map(|&ip| Address::new(network, ip));
         let all = self.claims.keys().cloned().chain(nodes);
         self.stale.extend(all.filter(|address| passes(address.ip)));
     }
 
     /// The pod that has the address.
     pub(super) fn holder(&self, address: &Address) -> Option<PodId> {
-        match self.claims.get(address)?[..] {
+        let claims = match address.marked {
+            true => self.claims.get(&address.with_mark(false)),
+            false => self.claims.get(address),
+        };
+        match claims?[..] {
             [only] => Some(only),
             ref rivals => rivals.iter().copied().max_by_key(|pod| self.pods[pod].precedence()),
         }
     }
 
     pub fn pod_at(&self, network: Symbol, ip: IpAddr) -> Option<ObjectKey> {
-        self.holder(&Address { network, ip }).map(|pod| self.pods[&pod].key())
+        self.holder(&Address::new(&network, ip)).map(|pod| self.key_of(pod))
+    }
+
+    pub fn key_of(&self, pod: PodId) -> ObjectKey {
+        self.pods[&pod].key()
     }
 
     /// Whether a node has the address, and if so whether it is this one.
@@ -185,11 +193,11 @@ impl Book {
         let mut claims = SmallVec::<[_; 1]>::new();
         for attachment in attachments() {
             let network = symbols.intern(&attachment.network);
-            let claim = |&ip| (Address { network: network.clone(), ip }, attachment.port);
+            let claim = |&ip| (Address::new(&network, ip), attachment.port);
             claims.extend(attachment.addresses.iter().map(claim));
         }
         let primary = attachments().filter(|a| a.network == DEFAULT_NETWORK).find_map(|a| a.port);
-        let claim = |&ip| (Address { network: self.default_network.clone(), ip }, primary);
+        let claim = |&ip| (Address::new(&self.default_network, ip), primary);
         claims.extend(pod.addresses.iter().map(claim));
         // Of an address's claims, the first that has a port stays.
         claims.sort_by_key(|(address, port)| (address.network.clone(), address.ip, port.is_none()));

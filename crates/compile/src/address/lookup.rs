@@ -8,12 +8,13 @@ use tenantflow_model::{Cidr, Family};
 use super::{Address, Book, coarse_range};
 use crate::count::{decrement, increment};
 use crate::encode::{ClassId, Classes, Code, Codes, Pattern, Tenants, Word};
-use crate::flow::{Action, Flow, Match, Subfield, Term};
+use crate::flow::{Action, Field, Flow, Match, Subfield, Term};
 use crate::pipeline::{AddressFields, Plan, Table, control};
 use crate::select::{SelectorId, Selectors};
 use crate::store::Store;
 use crate::symbol::Symbol;
 
+const MARKED: u16 = 101;
 const KNOWN: u16 = 100;
 const UNKNOWN: u16 = 10;
 
@@ -111,28 +112,31 @@ impl Lookups {
         plan: &Plan,
         store: &mut Store,
     ) -> HashSet<SelectorId> {
-        for ip in selectors.listed.take_changed() {
-            book.stale.extend(self.networks.keys().map(|n| Address { network: n.clone(), ip }));
-        }
         let mut stale = std::mem::take(&mut book.stale);
+        for ip in selectors.listed.take_changed() {
+            let addresses = self.networks.keys().map(|network| Address::new(network, ip));
+            stale.extend(addresses.flat_map(|it| [it.with_mark(true), it]));
+        }
+        let expired = stale.iter().filter(|it| selectors.listed.has_expired(it.ip));
+        stale.extend(Vec::from_iter(expired.map(|it| it.with_mark(true))));
         book.all_stale = false;
         if codes.has_classes() || !self.class_of.is_empty() {
-            stale.iter().for_each(|address| self.classify(address, book, selectors, codes));
+            stale.iter().for_each(|address| self.classify(address, book, (selectors, codes), plan));
         }
         let (renumbered, changed) = self.classes.take_changed();
         stale.extend(renumbered);
 
         // Networks may have traded ids, so all old flows go before any new one comes.
-        let old = stale.iter().filter_map(|a| Some((a.ip, self.installed.remove(a)?)));
+        let old = stale.iter().filter_map(|a| self.installed.remove_entry(a));
         let old: Vec<_> = old.collect();
-        for &(ip, installed) in &old {
-            store.swap(flows(ip, installed, Word::default(), plan), []);
+        for (address, installed) in &old {
+            store.swap(flows(address, *installed, Word::default(), plan), []);
         }
         store.reserve(stale.len());
         for address in stale {
-            let word = self.word(&address, book, selectors, codes, tenants);
+            let word = self.word(&address, book, (selectors, codes, tenants), plan);
             let Some((installed, word)) = word else { continue };
-            store.swap([], flows(address.ip, installed, word, plan));
+            store.swap([], flows(&address, installed, word, plan));
             self.acquire_range(installed.range, plan, store);
             self.installed.insert(address, installed);
         }
@@ -142,15 +146,28 @@ impl Lookups {
 
     fn touch_where(&self, book: &mut Book, selectors: &Selectors, passes: impl Fn(IpAddr) -> bool) {
         book.touch_where(&passes);
-        let on_each = |ip| self.networks.keys().map(move |n| Address { network: n.clone(), ip });
+        let on_each = |ip| self.networks.keys().map(move |n| Address::new(n, ip));
         let known = self.installed.keys().chain(self.class_of.keys()).cloned();
         let all = known.chain(selectors.listed.addresses().flat_map(on_each));
         book.stale.extend(all.filter(|address| passes(address.ip)));
     }
 
-    fn classify(&mut self, address: &Address, book: &Book, selectors: &Selectors, codes: &Codes) {
-        let seen = self.networks.contains_key(&address.network);
-        let matched = selectors.matching(book.holder(address), address.ip);
+    /// The id of the address's network, if the stage can tell the address from others.
+    fn network_of(&self, address: &Address, selectors: &Selectors, plan: &Plan) -> Option<u32> {
+        let differs =
+            || plan.layout.answer_mark.is_some() && selectors.listed.has_expired(address.ip);
+        self.networks.get(&address.network).copied().filter(|_| !address.marked || differs())
+    }
+
+    fn classify(
+        &mut self,
+        address: &Address,
+        book: &Book,
+        (selectors, codes): (&Selectors, &Codes),
+        plan: &Plan,
+    ) {
+        let seen = self.network_of(address, selectors, plan).is_some();
+        let matched = selectors.matching(book.holder(address), address.ip, address.marked);
         let by_class =
             matched.filter(|&id| seen && codes.get(id) == Some(&Code::Classes)).collect();
         let old = self.class_of.get(address).copied();
@@ -165,11 +182,10 @@ impl Lookups {
         &self,
         address: &Address,
         book: &Book,
-        selectors: &Selectors,
-        codes: &Codes,
-        tenants: &Tenants,
+        (selectors, codes, tenants): (&Selectors, &Codes, &Tenants),
+        plan: &Plan,
     ) -> Option<(Installed, Word)> {
-        let network = *self.networks.get(&address.network)?;
+        let network = self.network_of(address, selectors, plan)?;
         let pod_range =
             self.unknown.range_of(address.ip).filter(|_| address.network == book.default_network);
         let surroundings = pod_range.map_or(Word::default(), |_| self.unknown.word);
@@ -182,7 +198,7 @@ impl Lookups {
             (None, Some(_)) => Default::default(),
             (None, None) => (surroundings, Word::default()),
         };
-        for id in selectors.matching(holder, address.ip) {
+        for id in selectors.matching(holder, address.ip, address.marked) {
             if let Some(Code::Fields(pattern)) = codes.get(id) {
                 word |= pattern.value;
             }
@@ -211,9 +227,18 @@ impl Lookups {
     }
 }
 
-fn flows(ip: IpAddr, installed: Installed, word: Word, plan: &Plan) -> impl Iterator<Item = Flow> {
-    let own = lookup(ip.into(), installed.network, KNOWN, word, plan);
-    [own].into_iter().chain(installed.local.then(|| same_address(ip, installed.network, plan)))
+fn flows(
+    address: &Address,
+    installed: Installed,
+    word: Word,
+    plan: &Plan,
+) -> impl Iterator<Item = Flow> {
+    let Installed { network, local, .. } = installed;
+    let own =
+        lookup(address.ip.into(), network, if address.marked { MARKED } else { KNOWN }, word, plan);
+    [own]
+        .into_iter()
+        .chain((local && !address.marked).then(|| same_address(address.ip, network, plan)))
 }
 
 /// The 32-bit parts of an address, the most significant first, each with its lowest bit.
@@ -227,6 +252,9 @@ fn lookup(prefix: Cidr, network: u32, priority: u16, word: Word, plan: &Plan) ->
     let mut matches = plan.network(network).and(&Match::ip(family));
     for (low, &register) in parts(family).zip(&plan.scratch) {
         matches = matches.with(Term::masked(register, value >> low, mask >> low & 0xffff_ffff));
+    }
+    if let Some(bit) = plan.layout.answer_mark.filter(|_| priority == MARKED) {
+        matches = matches.exact(Subfield::trusted(Field::CtMark, bit, 1), 1);
     }
     let set = plan.server.iter().zip(word.0).filter(|&(_, value)| value != 0);
     let actions: Vec<_> =

@@ -19,6 +19,18 @@ use crate::symbol::Symbol;
 pub(crate) struct Address {
     pub network: Symbol,
     pub ip: IpAddr,
+    /// As it is for connections with the layout's answer mark, for which it may have another word.
+    pub marked: bool,
+}
+
+impl Address {
+    pub fn new(network: &Symbol, ip: IpAddr) -> Self {
+        Self { network: network.clone(), ip, marked: false }
+    }
+
+    fn with_mark(&self, marked: bool) -> Self {
+        Self { marked, ..self.clone() }
+    }
 }
 
 /// A range around `ip` that is wide enough to be shared, and narrow enough to leave out most of the

@@ -158,6 +158,11 @@ impl Rules {
         self.stale.extend(self.users.of_code(selector));
     }
 
+    /// The subjects of the active rules that have this selector.
+    pub fn subjects_with(&self, selector: SelectorId) -> impl Iterator<Item = SelectorId> {
+        self.users.of_code(selector).map(|rule| self.active[rule].subject)
+    }
+
     pub fn touch_tenant_rules(&mut self) {
         let comparing = self.active.iter().filter(|(_, a)| a.rule().comparisons().next().is_some());
         self.stale.extend(comparing.map(|(id, _)| id));

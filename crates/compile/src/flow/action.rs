@@ -1,6 +1,9 @@
 //! The actions of a flow, as ovs-actions(7) has them.
 
 use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+
+use tenantflow_model::Family;
 
 use super::field::Needs;
 use super::{Field, Flow, FlowError, Match, Subfield, Term};
@@ -45,6 +48,30 @@ impl fmt::Display for Meter {
     }
 }
 
+/// What [`Action::Translate`] does with a connection that conntrack does not know yet.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Nat {
+    /// Nothing.
+    Known,
+    /// Commits it with no translation.
+    Commit,
+    /// Commits it with this source address.
+    Source(IpAddr),
+    /// Commits it with this destination address and port.
+    Destination(IpAddr, u16),
+}
+
+/// What [`Action::Multipath`] hashes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Affinity {
+    /// Both addresses and both ports.
+    Connection,
+    /// The source address.
+    Client,
+}
+
 /// One action.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
@@ -78,6 +105,34 @@ pub enum Action {
         /// The zone.
         zone: Zone,
     },
+    /// Is [`Action::Track`] with address translation. Packets of a known connection are translated
+    /// as its first one was, and replies back.
+    Translate {
+        /// The zone.
+        zone: Zone,
+        /// The table.
+        table: u8,
+        /// What becomes of a new connection.
+        nat: Nat,
+    },
+    /// Is [`Action::Commit`], and sets a bit of the connection's `ct_mark`.
+    Mark {
+        /// The zone.
+        zone: Zone,
+        /// The bit, from 0 to 31.
+        bit: u8,
+    },
+    /// Picks one of some choices by a hash. Few packets get another when a last choice is added.
+    Multipath {
+        /// What packets with the same choice have in common.
+        affinity: Affinity,
+        /// How many there are, from 1.
+        choices: u16,
+        /// Where the choice goes, numbered from 0.
+        to: Subfield,
+    },
+    /// Sends a copy of the packet to the OpenFlow connections that have this controller id.
+    Controller(u16),
     /// Makes the flow's match one alternative of one clause of a conjunctive match.
     Conjunction {
         /// The `conj_id` that a packet has when all clauses hold.
@@ -98,6 +153,9 @@ pub enum Action {
 impl Action {
     /// The controller id of [`Action::Log`], which keeps its packets from other controllers.
     pub const LOG_CONTROLLER: u16 = 0x7466;
+
+    /// The port for [`Action::Output`] that is the one by which the packet came in.
+    pub const IN_PORT: u16 = 0xfff8;
 
     /// Writes `value` to `subfield`.
     pub fn set(subfield: impl Into<Subfield>, value: u128) -> Self {
@@ -135,6 +193,23 @@ impl Action {
             Self::Pop(to) => write(to.field()),
             Self::Track { zone, table: next } => table(next).and_then(|()| conntrack(zone)),
             Self::Commit { zone } => conntrack(zone),
+            Self::Translate { zone, table: next, nat } => {
+                if let Nat::Source(address) | Nat::Destination(address, _) = nat {
+                    let is_whole = !address.is_unspecified() && nat != Nat::Destination(address, 0);
+                    require(is_whole, "the address or port is zero")?;
+                    Field::source(Family::of(address)).check(matches)?;
+                }
+                table(next).and_then(|()| conntrack(zone))
+            }
+            Self::Mark { zone, bit } => {
+                require(bit < 32, "there is no such bit").and(conntrack(zone))
+            }
+            Self::Multipath { choices, to, .. } => {
+                let bits = to.bits().min(16);
+                let fits = choices != 0 && u32::from(choices) <= 1 << bits && to.bits() <= 64;
+                require(fits && to.offset() < 64, "the choices do not fit").and(write(to.field()))
+            }
+            Self::Controller(_) => Ok(()),
             Self::Conjunction { clause, clauses, .. } => require(
                 (2..=64).contains(&clauses) && (1..=clauses).contains(&clause),
                 "there is no such clause",
@@ -171,6 +246,27 @@ impl fmt::Display for Action {
             Self::Pop(to) => write!(f, "pop:{to}"),
             Self::Track { zone, table } => write!(f, "ct(table={table},zone={zone})"),
             Self::Commit { zone } => write!(f, "ct(commit,zone={zone})"),
+            Self::Translate { zone, table, nat } => {
+                let commit = if nat == Nat::Known { "" } else { "commit," };
+                write!(f, "ct({commit}table={table},zone={zone},nat")?;
+                match nat {
+                    Nat::Known | Nat::Commit => f.write_str(")"),
+                    Nat::Source(address) => write!(f, "(src={address}))"),
+                    Nat::Destination(ip, port) => write!(f, "(dst={}))", SocketAddr::new(ip, port)),
+                }
+            }
+            Self::Mark { zone, bit } => {
+                let mark = 1_u32 << (bit % 32);
+                write!(f, "ct(commit,zone={zone},exec(set_field:{mark:#x}/{mark:#x}->ct_mark))")
+            }
+            Self::Multipath { affinity, choices, to } => {
+                let fields = match affinity {
+                    Affinity::Connection => "symmetric_l3l4+udp",
+                    Affinity::Client => "nw_src",
+                };
+                write!(f, "multipath({fields},0,hrw,{choices},0,{to})")
+            }
+            Self::Controller(id) => write!(f, "controller(id={id})"),
             Self::Conjunction { id, clause, clauses } => {
                 write!(f, "conjunction({id},{clause}/{clauses})")
             }

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use tenantflow_model::{Family, Protocol};
+
 use super::{FlowError, Match};
 
 /// One of Open vSwitch's sixteen 32-bit registers.
@@ -172,6 +174,11 @@ fields! {
     PktMark:    "pkt_mark"    32   Hex     Nothing        true     true;
     ConjId:     "conj_id"     32   Decimal Nothing        false    false;
     CtState:    "ct_state"    32   Hex     Nothing        true     false;
+    CtMark:     "ct_mark"     32   Hex     Nothing        true     false;
+    TunIpv4Src: "tun_src"     32   Ipv4    Nothing        true     true;
+    TunIpv4Dst: "tun_dst"     32   Ipv4    Nothing        true     true;
+    TunIpv6Src: "tun_ipv6_src" 128 Ipv6    Nothing        true     true;
+    TunIpv6Dst: "tun_ipv6_dst" 128 Ipv6    Nothing        true     true;
     EthSrc:     "eth_src"     48   Mac     Nothing        true     true;
     EthDst:     "eth_dst"     48   Mac     Nothing        true     true;
     VlanTci:    "vlan_tci"    16   Hex     Nothing        true     true;
@@ -215,6 +222,25 @@ impl Field {
     pub const FRAGMENT: u128 = 1;
     /// The bit of [`Field::IpFrag`] that every fragment but the first has.
     pub const LATER_FRAGMENT: u128 = 2;
+
+    /// The source address of an IP version.
+    pub fn source(family: Family) -> Self {
+        if family == Family::V4 { Self::Ipv4Src } else { Self::Ipv6Src }
+    }
+
+    /// Its destination address.
+    pub fn destination(family: Family) -> Self {
+        if family == Family::V4 { Self::Ipv4Dst } else { Self::Ipv6Dst }
+    }
+
+    /// A protocol's source and destination ports.
+    pub fn ports(protocol: Protocol) -> [Self; 2] {
+        match protocol {
+            Protocol::Tcp => [Self::TcpSrc, Self::TcpDst],
+            Protocol::Udp => [Self::UdpSrc, Self::UdpDst],
+            Protocol::Sctp => [Self::SctpSrc, Self::SctpDst],
+        }
+    }
 
     /// The width.
     pub fn bits(self) -> u8 {

@@ -24,6 +24,7 @@ pub(super) struct LayoutFile {
     zone: Option<Scalar>,
     networks: Option<NetworksFile>,
     log: Option<LogFile>,
+    answer_mark: Option<u8>,
 }
 
 #[derive(Deserialize)]
@@ -95,6 +96,7 @@ impl TryFrom<LayoutFile> for Layout {
             host_origin: within("hostOrigin", file.host_origin.map(|t| term(&t)).transpose())?,
             conntrack,
             networks: networks.transpose()?,
+            answer_mark: file.answer_mark,
             log: file.log.map(|LogFile { meter, rate }| {
                 let default = Meter::default();
                 Meter::new(meter.unwrap_or(default.id), rate.unwrap_or(default.rate))

@@ -88,6 +88,9 @@ pub struct Layout {
     pub networks: Option<Networks>,
     /// The meter through which packets that a rule denies are logged, or `None` to log nothing.
     pub log: Option<Meter>,
+    /// The bit of `ct_mark` that the host sets, in the policy zone, on accepted connections to the
+    /// addresses of DNS answers. For those, an answer's expired addresses still count.
+    pub answer_mark: Option<u8>,
 }
 
 impl Default for Layout {
@@ -104,6 +107,7 @@ impl Default for Layout {
             conntrack: Conntrack::Stage(Zone::Fixed(0x7400)),
             networks: None,
             log: None,
+            answer_mark: None,
         }
     }
 }
@@ -173,6 +177,9 @@ impl Layout {
                 return Err("hostOrigin has an empty mask, so it would mark every packet".into());
             }
             Flow::new(0, 0, term.into(), []).map_err(|error| format!("hostOrigin: {error}"))?;
+        }
+        if self.answer_mark.is_some_and(|bit| bit >= 32) {
+            return Err("answerMark: ct_mark has bits 0 to 31".to_owned());
         }
         if let Some(meter) = self.log {
             let logging = Flow::new(0, 0, Match::any(), [Action::Log(meter)]);

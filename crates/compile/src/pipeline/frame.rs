@@ -225,7 +225,8 @@ impl Builder<'_> {
         for protocol in Protocol::ALL {
             let (number, code) = (protocol.number().into(), control::protocol(protocol));
             // Only the server's port is read: the client's would cost a megaflow a connection.
-            let load = Action::Move { from: server_port(protocol, reply).into(), to: port };
+            let load =
+                Action::Move { from: Field::ports(protocol)[usize::from(!reply)].into(), to: port };
             let judge = self.judge(packets, code, &[load]);
             self.add(
                 Table::Orient,
@@ -345,13 +346,4 @@ impl Builder<'_> {
             }
         }
     }
-}
-
-fn server_port(protocol: Protocol, reply: bool) -> Field {
-    let ports = match protocol {
-        Protocol::Tcp => [Field::TcpDst, Field::TcpSrc],
-        Protocol::Udp => [Field::UdpDst, Field::UdpSrc],
-        Protocol::Sctp => [Field::SctpDst, Field::SctpSrc],
-    };
-    ports[usize::from(reply)]
 }

@@ -9,32 +9,57 @@ use super::condition::canonical_domain;
 use super::{Condition, SelectorId};
 use crate::count::{decrement, increment};
 
+/// An address, and whether it is listed as expired.
+type Listing = (IpAddr, bool);
+
 #[derive(Default)]
 pub(crate) struct Listed {
     conditions: HashMap<SelectorId, Condition>,
-    /// For each address, how many objects put it in each selector.
-    matched: HashMap<IpAddr, HashMap<SelectorId, usize>>,
+    /// For each listing, how many objects put it in each selector.
+    matched: HashMap<Listing, HashMap<SelectorId, usize>>,
     changed: Vec<IpAddr>,
 }
 
 impl Listed {
-    pub fn selectors(&self, address: IpAddr) -> impl Iterator<Item = SelectorId> {
-        self.matched.get(&address).into_iter().flat_map(|counts| counts.keys().copied())
+    pub fn selectors(
+        &self,
+        address: IpAddr,
+        with_expired: bool,
+    ) -> impl Iterator<Item = SelectorId> {
+        let current = self.matched.get(&(address, false));
+        let expired = with_expired.then(|| self.matched.get(&(address, true))).flatten();
+        let is_new = move |id: &&SelectorId| current.is_none_or(|it| !it.contains_key(id));
+        let only_expired = expired.into_iter().flat_map(HashMap::keys).filter(is_new);
+        current.into_iter().flat_map(HashMap::keys).chain(only_expired).copied()
+    }
+
+    pub fn has_expired(&self, address: IpAddr) -> bool {
+        self.matched.contains_key(&(address, true))
     }
 
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
-        self.matched.keys().copied()
+        self.matched.keys().map(|&(address, _)| address)
+    }
+
+    /// The selectors of `domainNames` peers.
+    pub fn of_domains(&self) -> impl Iterator<Item = SelectorId> {
+        let domains = self.conditions.iter().filter(|(_, it)| matches!(it, Condition::Domains(_)));
+        domains.map(|(&id, _)| id)
+    }
+
+    pub fn matches_name(&self, name: &str) -> bool {
+        self.conditions.values().any(|condition| matches_name(condition, name))
     }
 
     /// Starts or stops following a selector. Either way its addresses count as changed.
     pub fn follow(&mut self, id: SelectorId, condition: &Condition, on: bool, cluster: &Cluster) {
         let nodes = cluster.nodes().flat_map(|node| of_node(condition, node));
         let names = cluster.dns_answers().flat_map(|answer| of_answer(condition, answer));
-        for &address in nodes.chain(names) {
+        for address in nodes.chain(names) {
             match (self.conditions.contains_key(&id), on) {
                 (false, true) => self.add(id, address),
                 (true, false) => self.subtract(id, address),
-                _ => self.changed.push(address),
+                _ => self.changed.push(address.0),
             }
         }
         if on {
@@ -55,34 +80,34 @@ impl Listed {
         std::mem::take(&mut self.changed)
     }
 
-    fn memberships(&self, object: &Object) -> Vec<(SelectorId, IpAddr)> {
+    fn memberships(&self, object: &Object) -> Vec<(SelectorId, Listing)> {
         let of_condition = |(&id, condition)| {
             let addresses = match object {
                 Object::Node(node) => of_node(condition, node),
                 Object::DnsAnswer(answer) => of_answer(condition, answer),
-                _ => &[],
+                _ => Vec::new(),
             };
-            addresses.iter().map(move |&address| (id, address))
+            addresses.into_iter().map(move |address| (id, address))
         };
         self.conditions.iter().flat_map(of_condition).collect()
     }
 
-    fn add(&mut self, id: SelectorId, address: IpAddr) {
+    fn add(&mut self, id: SelectorId, address: Listing) {
         increment(self.matched.entry(address).or_default(), id);
-        self.changed.push(address);
+        self.changed.push(address.0);
     }
 
-    fn subtract(&mut self, id: SelectorId, address: IpAddr) {
+    fn subtract(&mut self, id: SelectorId, address: Listing) {
         let counts = self.matched.get_mut(&address);
         if counts.is_some_and(|counts| decrement(counts, &id) && counts.is_empty()) {
             self.matched.remove(&address);
         }
-        self.changed.push(address);
+        self.changed.push(address.0);
     }
 }
 
-fn of_node<'a>(condition: &Condition, node: &'a Node) -> &'a [IpAddr] {
-    let Condition::Nodes(selector) = condition else { return &[] };
+fn of_node(condition: &Condition, node: &Node) -> Vec<Listing> {
+    let Condition::Nodes(selector) = condition else { return Vec::new() };
     let selected = selector.requirements().iter().all(|requirement| {
         let value = node.labels.get(&requirement.key);
         let among = |values: &[String]| values.iter().any(|listed| Some(listed.as_str()) == value);
@@ -93,15 +118,22 @@ fn of_node<'a>(condition: &Condition, node: &'a Node) -> &'a [IpAddr] {
             Operator::DoesNotExist => value.is_none(),
         }
     });
-    if selected { &node.addresses } else { &[] }
+    node.addresses.iter().filter(|_| selected).map(|&address| (address, false)).collect()
 }
 
-fn of_answer<'a>(condition: &Condition, answer: &'a DnsAnswer) -> &'a [IpAddr] {
-    let Condition::Domains(patterns) = condition else { return &[] };
-    let name = canonical_domain(&answer.name);
+fn of_answer(condition: &Condition, answer: &DnsAnswer) -> Vec<Listing> {
+    if !matches_name(condition, &answer.name) {
+        return Vec::new();
+    }
+    let current = answer.addresses.iter().map(|&address| (address, false));
+    current.chain(answer.expired.iter().map(|&address| (address, true))).collect()
+}
+
+fn matches_name(condition: &Condition, name: &str) -> bool {
+    let Condition::Domains(patterns) = condition else { return false };
+    let name = canonical_domain(name);
     let parents = name.match_indices('.').filter(|&(at, _)| at > 0);
-    let wildcards = parents.map(|(at, _)| format!("*{}", &name[at..]));
+    let mut wildcards = parents.map(|(at, _)| format!("*{}", &name[at..]));
     let listed = |pattern: &String| patterns.binary_search(pattern).is_ok();
-    let matches = listed(&name) || wildcards.into_iter().any(|pattern| listed(&pattern));
-    if matches { &answer.addresses } else { &[] }
+    listed(&name) || wildcards.any(|pattern| listed(&pattern))
 }

@@ -26,8 +26,13 @@ impl Selectors {
     }
 
     /// The selectors that match an address, which `holder` has.
-    pub fn matching(&self, holder: Option<PodId>, ip: IpAddr) -> impl Iterator<Item = SelectorId> {
+    pub fn matching(
+        &self,
+        holder: Option<PodId>,
+        ip: IpAddr,
+        with_expired: bool,
+    ) -> impl Iterator<Item = SelectorId> {
         let of_pod = holder.into_iter().flat_map(|pod| &self.inventory.pods[pod].matched);
-        of_pod.copied().chain(self.listed.selectors(ip))
+        of_pod.copied().chain(self.listed.selectors(ip, with_expired))
     }
 }

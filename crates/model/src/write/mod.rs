@@ -42,7 +42,10 @@ pub(crate) fn manifest(object: &Object) -> Value {
         Object::Pod(pod) => inventory::pod(pod),
         Object::Attachment(attachment) => json!({"spec": inventory::attachment(attachment)}),
         Object::Gateway(gateway) => json!({"spec": {"addresses": strings(&gateway.addresses)}}),
-        Object::DnsAnswer(answer) => json!({"spec": {"addresses": strings(&answer.addresses)}}),
+        Object::DnsAnswer(answer) => {
+            let [addresses, expired] = [&answer.addresses, &answer.expired].map(|it| strings(it));
+            json!({"spec": sparse(json!({"addresses": addresses, "expired": expired}))})
+        }
         Object::NetworkPolicy(policy) => json!({"spec": policy::network(policy)}),
         Object::ClusterPolicy(policy) => json!({"spec": policy::cluster(policy)}),
         Object::TenantDefinition(definition) => json!({"spec": policy::tenancy(definition)}),

@@ -63,6 +63,11 @@ impl Connection {
         debug_assert!(sent.is_ok(), "{request:?}");
     }
 
+    /// Queues a frame for a port.
+    pub fn send_frame(&mut self, port: u16, frame: &[u8]) -> Result<(), TooLong> {
+        Request::PacketOut(port, frame).encode(REQUEST, &mut self.output)
+    }
+
     /// Queues a change to the open bundle. An error about it will bear `index`.
     pub fn send_change(&mut self, index: usize, change: FlowMod<'_>) -> Result<(), TooLong> {
         Request::Bundled(change).encode(index as u32, &mut self.output)

@@ -154,7 +154,7 @@ impl<'a> Plan<'a> {
 
 fn returns_of(flow: &Flow) -> impl Iterator<Item = u8> {
     flow.actions().iter().filter_map(|action| match *action {
-        Action::Track { table, .. } => Some(table),
+        Action::Track { table, .. } | Action::Translate { table, .. } => Some(table),
         _ => None,
     })
 }

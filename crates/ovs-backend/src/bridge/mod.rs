@@ -2,23 +2,27 @@
 
 mod bundle;
 mod connection;
+mod control;
 mod denials;
 mod difference;
 mod error;
 mod keeper;
 mod meters;
 mod options;
+mod packets;
 mod revalidate;
 mod session;
 
-use tenantflow_compile::flow::{Delta, Flow, FlowTable};
+use tenantflow_compile::flow::{Action, Delta, Flow, FlowTable};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
 
+pub use control::Control;
 pub use denials::{Denial, Denials};
 pub use difference::{Difference, Installed};
 pub use error::Error;
 pub use options::Options;
+pub use packets::Packets;
 
 use crate::openflow::{Part, Reply, Request};
 use crate::{Applied, Backend};
@@ -153,7 +157,12 @@ impl Bridge {
     /// Starts to listen for denials. Flows log them if their layout has a
     /// [`log`](tenantflow_compile::Layout::log).
     pub async fn denials(&self) -> Result<Denials, Error> {
-        Denials::open(&self.options).await
+        self.packets(Action::LOG_CONTROLLER).await.map(Denials)
+    }
+
+    /// Starts to listen for the packets of [`Action::Controller`] with this id.
+    pub async fn packets(&self, id: u16) -> Result<Packets, Error> {
+        Packets::open(&self.options, id).await
     }
 
     /// Asks the switch what it is.

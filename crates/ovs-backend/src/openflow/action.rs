@@ -1,22 +1,23 @@
 //! Actions.
 
 use bytes::{Buf, BufMut};
-use tenantflow_compile::flow::{Action, Meter, Subfield, Zone};
+use tenantflow_compile::flow::{Action, Affinity, Meter, Subfield};
 
 use super::wire::{Result, put_padded, put_tlv, take, take_tlv};
-use super::{NICIRA, oxm};
+use super::{NICIRA, conntrack, oxm};
 
 const OUTPUT: u16 = 0;
-const SET_FIELD: u16 = 25;
+pub(super) const SET_FIELD: u16 = 25;
 const COPY_FIELD: u16 = 28;
-const EXPERIMENTER: u16 = 0xffff;
+pub(super) const EXPERIMENTER: u16 = 0xffff;
 
 // Nicira's subtypes.
+const MULTIPATH: u16 = 10;
 const RESUBMIT_TABLE: u16 = 14;
+const PLAIN_CONTROLLER: u16 = 20;
 const PUSH: u16 = 27;
 const POP: u16 = 28;
 const CONJUNCTION: u16 = 34;
-const CONNTRACK: u16 = 35;
 const CONTROLLER: u16 = 37;
 
 // The properties of the last.
@@ -24,10 +25,10 @@ const CONTROLLER_ID: u16 = 1;
 const USERDATA: u16 = 3;
 const METER_ID: u16 = 5;
 
-/// In a resubmit, keeps the packet's input port.
-const IN_PORT: u16 = 0xfff8;
-const COMMIT: u16 = 1;
-const NO_TABLE: u8 = 0xff;
+const AFFINITIES: [(Affinity, u16); 2] = [(Affinity::Connection, 3), (Affinity::Client, 4)];
+const HIGHEST_RANDOM_WEIGHT: u16 = 2;
+/// The reason that a controller is given.
+const BY_ACTION: u8 = 1;
 /// The first of the reserved ports, which are the highest in 16 bits as in 32.
 const RESERVED: u16 = 0xff00;
 pub(super) const NORMAL: u16 = 0xfffa;
@@ -47,13 +48,29 @@ pub(super) fn put(out: &mut Vec<u8>, action: Action) {
             out.put_u32(oxm::header(to.field()));
         }),
         Action::Resubmit(table) => put_nicira(out, RESUBMIT_TABLE, |out| {
-            out.put_u16(IN_PORT);
+            out.put_u16(Action::IN_PORT);
             out.put_u8(table);
         }),
         Action::Push(subfield) => put_stack(out, PUSH, subfield),
         Action::Pop(subfield) => put_stack(out, POP, subfield),
-        Action::Track { zone, table } => put_conntrack(out, 0, zone, table),
-        Action::Commit { zone } => put_conntrack(out, COMMIT, zone, NO_TABLE),
+        Action::Track { zone, table } => conntrack::put(out, zone, Some(table), None, None),
+        Action::Commit { zone } => conntrack::put(out, zone, None, None, None),
+        Action::Translate { zone, table, nat } => {
+            conntrack::put(out, zone, Some(table), Some(nat), None)
+        }
+        Action::Mark { zone, bit } => conntrack::put(out, zone, None, None, Some(bit)),
+        Action::Multipath { affinity, choices, to } => put_nicira(out, MULTIPATH, |out| {
+            let fields = AFFINITIES.iter().find(|it| it.0 == affinity).map_or(u16::MAX, |it| it.1);
+            let last = choices.wrapping_sub(1);
+            for number in [fields, 0, 0, HIGHEST_RANDOM_WEIGHT, last, 0, 0, 0, span(to)] {
+                out.put_u16(number);
+            }
+            out.put_u32(oxm::header(to.field()));
+        }),
+        Action::Controller(id) => put_nicira(out, PLAIN_CONTROLLER, |out| {
+            [u16::MAX, id].into_iter().for_each(|number| out.put_u16(number));
+            out.put_u8(BY_ACTION);
+        }),
         Action::Conjunction { id, clause, clauses } => put_nicira(out, CONJUNCTION, |out| {
             out.put_slice(&[clause.wrapping_sub(1), clauses]);
             out.put_u32(id);
@@ -69,7 +86,7 @@ pub(super) fn put(out: &mut Vec<u8>, action: Action) {
     }
 }
 
-fn put_nicira(out: &mut Vec<u8>, subtype: u16, body: impl FnOnce(&mut Vec<u8>)) {
+pub(super) fn put_nicira(out: &mut Vec<u8>, subtype: u16, body: impl FnOnce(&mut Vec<u8>)) {
     put_padded(out, EXPERIMENTER, |out| {
         out.put_u32(NICIRA);
         out.put_u16(subtype);
@@ -85,19 +102,13 @@ fn put_stack(out: &mut Vec<u8>, subtype: u16, subfield: Subfield) {
     });
 }
 
-fn put_conntrack(out: &mut Vec<u8>, flags: u16, zone: Zone, table: u8) {
-    let (source, zone) = match zone {
-        Zone::Fixed(zone) => (0, zone),
-        Zone::Field(bits) => {
-            (oxm::header(bits.field()), u16::from(bits.offset()) << 6 | u16::from(bits.bits() - 1))
-        }
-    };
-    put_nicira(out, CONNTRACK, |out| {
-        out.put_u16(flags);
-        out.put_u32(source);
-        out.put_u16(zone);
-        out.put_u8(table);
-    });
+/// A subfield's offset and width in one number.
+pub(super) fn span(bits: Subfield) -> u16 {
+    u16::from(bits.offset()) << 6 | u16::from(bits.bits() - 1)
+}
+
+pub(super) fn spanned(header: u32, span: u16) -> Option<Subfield> {
+    subfield(header, span >> 6, (span & 0x3f) + 1)
 }
 
 /// The actions, or `None` if one of them is of a kind that we never send.
@@ -135,7 +146,7 @@ fn decode_nicira(subtype: u16, mut body: &[u8]) -> Result<Option<Action>> {
     Ok(match subtype {
         RESUBMIT_TABLE => {
             let (port, table) = (body.try_get_u16()?, body.try_get_u8()?);
-            (port == IN_PORT).then_some(Action::Resubmit(table))
+            (port == Action::IN_PORT).then_some(Action::Resubmit(table))
         }
         PUSH | POP => {
             let (offset, header) = (body.try_get_u16()?, body.try_get_u32()?);
@@ -146,19 +157,21 @@ fn decode_nicira(subtype: u16, mut body: &[u8]) -> Result<Option<Action>> {
             let (clause, clauses) = (body.try_get_u8()?.wrapping_add(1), body.try_get_u8()?);
             Some(Action::Conjunction { id: body.try_get_u32()?, clause, clauses })
         }
-        CONNTRACK => {
-            let (flags, source) = (body.try_get_u16()?, body.try_get_u32()?);
-            let (zone, table) = (body.try_get_u16()?, body.try_get_u8()?);
-            let zone = match source {
-                0 => Some(Zone::Fixed(zone)),
-                _ => subfield(source, zone >> 6, (zone & 0x3f) + 1).map(Zone::Field),
+        conntrack::SUBTYPE => conntrack::decode(body)?,
+        MULTIPATH => {
+            let mut numbers = [0; 9];
+            numbers.iter_mut().try_for_each(|it| body.try_get_u16().map(|number| *it = number))?;
+            let [fields, 0, _, HIGHEST_RANDOM_WEIGHT, last, 0, 0, _, span] = numbers else {
+                return Ok(None);
             };
-            // What remains is padding, a helper such as FTP's, and nested actions.
-            zone.filter(|_| body == [0; 5]).and_then(|zone| match (flags, table) {
-                (COMMIT, NO_TABLE) => Some(Action::Commit { zone }),
-                (0, _) if table != NO_TABLE => Some(Action::Track { zone, table }),
-                _ => None,
-            })
+            let affinity = AFFINITIES.iter().find(|it| it.1 == fields).map(|it| it.0);
+            let parts = affinity.zip(last.checked_add(1)).zip(spanned(body.try_get_u32()?, span));
+            parts.map(|((affinity, choices), to)| Action::Multipath { affinity, choices, to })
+        }
+        PLAIN_CONTROLLER => {
+            let (length, id, reason) =
+                (body.try_get_u16()?, body.try_get_u16()?, body.try_get_u8()?);
+            (length == u16::MAX && reason == BY_ACTION).then_some(Action::Controller(id))
         }
         CONTROLLER => decode_log(body)?,
         _ => None,

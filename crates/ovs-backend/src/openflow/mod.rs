@@ -4,6 +4,7 @@
 
 mod action;
 mod code;
+mod conntrack;
 mod entry;
 mod oxm;
 mod reply;
@@ -12,7 +13,8 @@ mod wire;
 
 pub use code::ErrorCode;
 pub(crate) use entry::Entry;
-pub(crate) use reply::{FlowChange, Message, PacketIn, Part, Reply, split};
+pub use reply::PacketIn;
+pub(crate) use reply::{FlowChange, Message, Part, Reply, split};
 pub(crate) use request::{Bundle, FlowMod, Request, TooLong};
 pub(crate) use wire::DecodeError;
 
@@ -32,6 +34,7 @@ mod kind {
     pub const GET_CONFIG_REQUEST: u8 = 7;
     pub const GET_CONFIG_REPLY: u8 = 8;
     pub const SET_CONFIG: u8 = 9;
+    pub const PACKET_OUT: u8 = 13;
     pub const FLOW_MOD: u8 = 14;
     pub const MULTIPART_REQUEST: u8 = 18;
     pub const MULTIPART_REPLY: u8 = 19;
@@ -68,7 +71,7 @@ pub fn check_decoder(mut bytes: &[u8]) {
                     assert_eq!(round_trip(flow).as_ref(), Some(flow));
                 }
             }
-            Ok(Reply::PacketIn(packet)) => drop(crate::bridge::Denial::decode(packet)),
+            Ok(Reply::PacketIn(packet)) => drop(crate::bridge::Denial::decode(&packet)),
             Ok(Reply::Error(code)) => assert!(!code.to_string().is_empty()),
             _ => {}
         }

@@ -68,12 +68,15 @@ pub(crate) enum FlowChange {
     Unknown,
 }
 
-#[derive(Debug)]
-pub(crate) struct PacketIn {
-    /// That of the flow that sent it.
+/// A packet that a flow sent to the controller.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct PacketIn {
+    /// That of the flow.
     pub cookie: u64,
     /// The registers and metadata that are not zero.
     pub fields: Match,
+    /// The packet, from its Ethernet header on.
     pub frame: Vec<u8>,
 }
 

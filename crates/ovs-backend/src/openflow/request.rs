@@ -1,7 +1,7 @@
 //! What we send.
 
 use bytes::BufMut;
-use tenantflow_compile::flow::{Flow, FlowKey, Match, Meter};
+use tenantflow_compile::flow::{Action, Field, Flow, FlowKey, Match, Meter};
 
 use super::wire::{put_header, put_padded, put_tlv, set_length};
 use super::{APPLY_ACTIONS, DROP_BAND, METER_FLAGS, NICIRA, VERSION};
@@ -58,6 +58,8 @@ pub(crate) enum Request<'a> {
     /// Asks for them in the form that has all their metadata.
     PacketInFormat,
     ControllerId(u16),
+    /// Sends a frame out of a port.
+    PacketOut(u16, &'a [u8]),
 }
 
 /// The message does not fit OpenFlow's 16-bit length.
@@ -122,6 +124,15 @@ impl Request<'_> {
             Self::Configuration => message(kind::GET_CONFIG_REQUEST, &|_| {}),
             Self::Listen { flags } => message(kind::SET_CONFIG, &|out| {
                 [flags, u16::MAX].into_iter().for_each(|number| out.put_u16(number));
+            }),
+            Self::PacketOut(port, frame) => message(kind::PACKET_OUT, &|out| {
+                const CONTROLLER: u128 = 0xfffd;
+                let mut actions = Vec::new();
+                action::put(&mut actions, Action::Output(port));
+                [ANY, (actions.len() as u32) << 16].into_iter().for_each(|it| out.put_u32(it));
+                oxm::put_match(out, &Match::any().exact(Field::InPort, CONTROLLER));
+                out.put_slice(&actions);
+                out.put_slice(frame);
             }),
             Self::PacketInFormat => message(kind::EXPERIMENTER, &|out| {
                 [NICIRA, 16, 2].into_iter().for_each(|number| out.put_u32(number));

@@ -111,7 +111,9 @@ pub(super) fn dns_answer(dice: &mut Dice) -> Object {
     let name = dice.pick(&names);
     let address =
         |dice: &mut Dice| dice.pick(&addresses).parse().expect("the list holds addresses");
-    DnsAnswer::new(name, dice.several(0, 3, address)).into()
+    let mut answer = DnsAnswer::new(name, dice.several(0, 3, address));
+    answer.expired = dice.several(0, 2, address);
+    answer.into()
 }
 
 /// None, or ranges that hold some or all of the pods.

@@ -59,6 +59,7 @@ pub fn layout(dice: &mut Dice) -> Layout {
             Passages::PerSide { egress, ingress: Passage { entry: 120, accept: 121 } };
     }
     layout.deny = dice.one_in(2).then_some(55);
+    layout.answer_mark = dice.one_in(2).then_some(7);
     layout.log = dice.one_in(4).then(Meter::default);
     layout
 }

@@ -16,8 +16,10 @@ pub(super) fn gateway(manifest: Fields<'_>, metadata: Metadata<'_>) -> Gateway {
 }
 
 pub(super) fn dns_answer(manifest: Fields<'_>, metadata: Metadata<'_>) -> DnsAnswer {
-    let addresses = addresses(spec(manifest, &["addresses"]));
-    DnsAnswer { name: metadata.name, addresses, source: metadata.source }
+    let spec = spec(manifest, &["addresses", "expired"]);
+    let expired = spec.and_then(|spec| spec.get("expired")).map(|list| list.each(Field::address));
+    let (addresses, expired) = (addresses(spec), expired.unwrap_or_default());
+    DnsAnswer { name: metadata.name, addresses, expired, source: metadata.source }
 }
 
 /// Fails if there is no telling the pod or the network. Any other error costs the switch port.

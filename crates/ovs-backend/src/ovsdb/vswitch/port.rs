@@ -1,4 +1,4 @@
-//! Adds and removes ports.
+//! Adds bridges and ports, and removes ports.
 
 use std::collections::BTreeMap;
 
@@ -16,19 +16,28 @@ const RACES: u32 = 8;
 pub struct PortSpec {
     name: String,
     kind: String,
+    options: BTreeMap<String, String>,
     external_ids: BTreeMap<String, String>,
 }
 
 impl PortSpec {
     /// A port for an existing network device, such as one end of a veth pair.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), kind: String::new(), external_ids: BTreeMap::new() }
+        let (kind, options, external_ids) = Default::default();
+        Self { name: name.into(), kind, options, external_ids }
     }
 
     /// Sets the interface's type, such as `internal`.
     #[must_use]
     pub fn with_type(mut self, kind: impl Into<String>) -> Self {
         self.kind = kind.into();
+        self
+    }
+
+    /// Sets one of a new interface's options, such as a tunnel's `remote_ip`.
+    #[must_use]
+    pub fn with_option(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.options.insert(key.into(), value.into());
         self
     }
 
@@ -41,6 +50,19 @@ impl PortSpec {
 
     fn ids(&self) -> Value {
         json!(["map", Vec::from_iter(&self.external_ids)])
+    }
+
+    /// Inserts the interface and its port, which the transaction then knows as `port`.
+    fn rows(&self) -> [Value; 2] {
+        let Self { name, kind, options, .. } = self;
+        let options = json!(["map", Vec::from_iter(options)]);
+        let interface =
+            json!({"name": name, "type": kind, "options": options, "external_ids": self.ids()});
+        let port = json!({"name": name, "interfaces": ["named-uuid", "interface"]});
+        [
+            json!({"op": "insert", "table": "Interface", "uuid-name": "interface", "row": interface}),
+            json!({"op": "insert", "table": "Port", "uuid-name": "port", "row": port}),
+        ]
     }
 
     fn conflict(&self, actual: String) -> Error {
@@ -63,6 +85,30 @@ impl Vswitch {
             }
         }
         Err(port.conflict("being added and removed by someone else".to_owned()))
+    }
+
+    /// Adds a bridge that is `fail_mode=secure`, on a datapath such as `system` or `netdev`. A
+    /// bridge that is there already stays as it is.
+    pub async fn add_bridge(&self, name: &str, datapath_type: &str) -> Result<(), Error> {
+        let [interface, port] = PortSpec::new(name).with_type("internal").rows();
+        let row = json!({
+            "name": name, "datapath_type": datapath_type, "fail_mode": "secure",
+            "ports": ["named-uuid", "port"],
+        });
+        let operations = vec![
+            require("Bridge", named(name), false),
+            interface,
+            port,
+            json!({"op": "insert", "table": "Bridge", "uuid-name": "bridge", "row": row}),
+            json!({
+                "op": "mutate", "table": DATABASE, "where": [],
+                "mutations": [["bridges", "insert", ["named-uuid", "bridge"]]],
+            }),
+        ];
+        match self.change(operations).await {
+            Err(error) if is_unmet_wait(&error) => Ok(()),
+            outcome => self.in_service(name, outcome?.1).await.map(drop),
+        }
     }
 
     /// Removes a port and its interfaces. It is no error if the port or the bridge is gone already.
@@ -91,17 +137,12 @@ impl Vswitch {
 
     async fn create(&self, bridge: &str, port: &PortSpec) -> Result<Interface, Error> {
         let name = &port.name;
+        let [interface, port_row] = port.rows();
         let operations = vec![
             require("Bridge", named(bridge), true),
             require("Port", named(name), false),
-            json!({
-                "op": "insert", "table": "Interface", "uuid-name": "interface",
-                "row": {"name": name, "type": port.kind, "external_ids": port.ids()},
-            }),
-            json!({
-                "op": "insert", "table": "Port", "uuid-name": "port",
-                "row": {"name": name, "interfaces": ["named-uuid", "interface"]},
-            }),
+            interface,
+            port_row,
             json!({
                 "op": "mutate", "table": "Bridge", "where": named(bridge),
                 "mutations": [["ports", "insert", ["named-uuid", "port"]]],

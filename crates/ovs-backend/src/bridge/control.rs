@@ -1,0 +1,60 @@
+//! ovs-vswitchd's control socket, as `ovs-appctl` uses it.
+
+use std::io;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::Options;
+use crate::Remote;
+
+/// Runs the commands of ovs-vswitchd(8), for what OpenFlow cannot do, such as listing connections.
+#[derive(Debug, Clone)]
+pub struct Control {
+    remote: Remote,
+    timeout: Duration,
+}
+
+impl Control {
+    /// That of [`Options::control`], or else of the process that serves the bridge now.
+    pub fn find(options: &Options) -> Option<Self> {
+        let by_pidfile = || {
+            let directory = options.remote.path()?.parent()?;
+            let process = std::fs::read_to_string(directory.join("ovs-vswitchd.pid")).ok()?;
+            let process: u32 = process.trim().parse().ok()?;
+            Some(Remote::unix(directory.join(format!("ovs-vswitchd.{process}.ctl"))))
+        };
+        Some(Self {
+            remote: options.control.clone().or_else(by_pidfile)?,
+            timeout: options.timeout,
+        })
+    }
+
+    /// Runs a command, and returns its output.
+    pub async fn call(&self, command: &str, arguments: &[&str]) -> io::Result<String> {
+        let request = json!({"id": 0, "method": command, "params": arguments}).to_string();
+        tokio::time::timeout(self.timeout, self.exchange(request)).await?
+    }
+
+    async fn exchange(&self, request: String) -> io::Result<String> {
+        let mut stream = self.remote.connect().await.map_err(io::Error::other)?;
+        stream.write_all(request.as_bytes()).await?;
+        stream.flush().await?;
+        let mut text = Vec::new();
+        while stream.read_buf(&mut text).await? > 0 {
+            if !text.trim_ascii_end().ends_with(b"}") {
+                continue;
+            }
+            match serde_json::from_slice::<Value>(&text) {
+                Ok(reply) if reply["error"].is_null() => {
+                    return Ok(reply["result"].as_str().unwrap_or_default().to_owned());
+                }
+                Ok(reply) => return Err(io::Error::other(reply["error"].to_string())),
+                Err(error) if error.is_eof() => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Err(io::ErrorKind::UnexpectedEof.into())
+    }
+}

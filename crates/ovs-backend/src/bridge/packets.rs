@@ -1,0 +1,102 @@
+//! Packets to and from the controller.
+
+use std::collections::VecDeque;
+
+use super::connection::{Connection, PROBE_INTERVAL};
+use super::{Error, Options};
+use crate::backoff::Backoff;
+use crate::openflow::{PacketIn, Reply, Request};
+
+/// The packets that our flows send to one controller id, over a connection of their own. The switch
+/// drops those that are not read in time.
+pub struct Packets {
+    options: Options,
+    id: u16,
+    connection: Option<Connection>,
+    waiting: VecDeque<PacketIn>,
+    backoff: Backoff,
+    /// Whether the switch has yet to answer a probe.
+    probed: bool,
+}
+
+impl Packets {
+    pub(super) async fn open(options: &Options, id: u16) -> Result<Self, Error> {
+        let (connection, waiting, backoff) = Default::default();
+        let options = options.clone();
+        let mut packets = Self { options, id, connection, waiting, backoff, probed: false };
+        packets.connect().await?;
+        Ok(packets)
+    }
+
+    /// The next packet. After an error, the next call backs off and connects again; what is sent
+    /// in between is lost. It can be cancelled at no loss.
+    pub async fn next(&mut self) -> Result<PacketIn, Error> {
+        loop {
+            if let Some(packet) = self.waiting.pop_front() {
+                return Ok(packet);
+            }
+            let Some(connection) = &mut self.connection else {
+                tokio::time::sleep(self.backoff.next()).await;
+                self.connect().await?;
+                continue;
+            };
+            let patience = if self.probed { self.options.timeout } else { PROBE_INTERVAL };
+            match connection.receive(patience).await {
+                Ok(message) => self.take([message.reply]),
+                Err(Error::Timeout(..)) if !self.probed => {
+                    connection.send(Request::EchoRequest);
+                    self.probed = true;
+                }
+                Err(error) => {
+                    self.connection = None;
+                    return Err(error);
+                }
+            }
+        }
+    }
+
+    /// Sends a frame out of a port, past all flows, while [`next`](Self::next) is awaited. It is
+    /// lost if the connection is, or if it is too long for an OpenFlow message.
+    pub fn send(&mut self, port: u16, frame: &[u8]) {
+        if let Some(connection) = &mut self.connection {
+            let _ = connection.send_frame(port, frame);
+        }
+    }
+
+    fn take(&mut self, replies: impl IntoIterator<Item = Reply>) {
+        self.probed = false;
+        for reply in replies {
+            if let Reply::PacketIn(packet) = reply
+                && self.options.owns_cookie(packet.cookie)
+            {
+                self.waiting.push_back(packet);
+            }
+        }
+    }
+
+    async fn connect(&mut self) -> Result<(), Error> {
+        let mut connection = Connection::open(&self.options).await?;
+        // The flags are the whole bridge's handling of fragments, which must stay as it is.
+        let replies =
+            connection.ask("to tell its configuration", &[Request::Configuration]).await?;
+        let flags = replies.into_iter().find_map(|reply| match reply {
+            Reply::Configuration { flags } => Some(flags),
+            _ => None,
+        });
+        let requests = [
+            Request::PacketInFormat,
+            Request::ControllerId(self.id),
+            Request::Listen { flags: flags.unwrap_or_default() },
+        ];
+        self.take(connection.ask("to send packets", &requests).await?);
+        self.connection = Some(connection);
+        self.backoff.reset();
+        Ok(())
+    }
+}
+
+impl std::fmt::Debug for Packets {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Packets").field("remote", &self.options.remote).finish_non_exhaustive()
+    }
+}
