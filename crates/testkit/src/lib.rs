@@ -1,6 +1,7 @@
 //! Open vSwitch sandboxes and cluster generators for tests and benchmarks.
 
 pub mod generate;
+pub mod lab;
 pub mod ovn;
 pub mod ovs;
 pub mod stress;

@@ -18,7 +18,6 @@ impl Daemon {
         Self { name: name.to_owned(), command, child, killed: false }
     }
 
-    #[cfg(test)]
     pub fn id(&self) -> u32 {
         self.child.id()
     }

@@ -15,4 +15,5 @@ mod switch;
 pub use control::Control;
 pub use frame::{Endpoint, Frame, IcmpError, Segment};
 pub use sandbox::Sandbox;
+pub(crate) use sandbox::succeed;
 pub use switch::{BRIDGE, DATABASE, Switch, VSWITCHD};

@@ -53,26 +53,32 @@ impl Sandbox {
 
     /// Runs a program, which must succeed, and returns what it printed.
     pub fn run(&self, program: &str, args: impl IntoIterator<Item: AsRef<OsStr>>) -> String {
-        let mut command = self.command(program);
-        let output = command.args(args).output();
-        let output = output.unwrap_or_else(|error| panic!("cannot run {program}: {error}"));
-        let complaint = String::from_utf8_lossy(&output.stderr);
-        assert!(
-            output.status.success(),
-            "{program} ended with {}: {complaint:.4000}",
-            output.status
-        );
-        String::from_utf8_lossy(&output.stdout).into_owned()
+        succeed(self.command(program).args(args))
     }
 
     /// Starts a daemon under `name`, and returns its control socket once it listens.
     pub fn start(&mut self, name: &str, program: &str, args: &[&str]) -> Control {
-        let log = File::create(self.file(name, "log")).expect("cannot create a log");
         let mut command = self.command(program);
         command.args(args).arg(format!("--unixctl={}", self.file(name, "ctl").display()));
-        command.stdout(Stdio::null()).stderr(log);
-        self.daemons.push(Daemon::start(name, command));
+        self.spawn(name, command);
         self.control(name)
+    }
+
+    /// Starts any program as a daemon under `name`, and does not wait for it.
+    pub fn spawn(&mut self, name: &str, mut command: Command) {
+        let log = File::create(self.file(name, "log")).expect("cannot create a log");
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);
+        self.daemons.push(Daemon::start(name, command));
+    }
+
+    /// Kills such a daemon if it runs, and starts it as before.
+    pub fn respawn(&mut self, name: &str) {
+        self.daemon(name).restart();
+    }
+
+    /// A daemon's process id.
+    pub fn process(&mut self, name: &str) -> u32 {
+        self.daemon(name).id()
     }
 
     /// A new connection to a daemon's control socket.
@@ -87,7 +93,7 @@ impl Sandbox {
 
     /// Kills a daemon if it runs, starts it as before, and returns once it listens. Its log goes on.
     pub fn restart(&mut self, name: &str) -> Control {
-        self.daemon(name).restart();
+        self.respawn(name);
         let (control, database) = (self.control(name), self.file(name, "sock"));
         if database.exists() {
             self.connect(&database);
@@ -183,6 +189,15 @@ impl Drop for Sandbox {
     fn drop(&mut self) {
         self.daemons.iter_mut().rev().for_each(Daemon::kill);
     }
+}
+
+/// Runs a command, which must succeed, and returns what it printed.
+pub(crate) fn succeed(command: &mut Command) -> String {
+    let program = command.get_program().display().to_string();
+    let output = command.output().unwrap_or_else(|error| panic!("cannot run {program}: {error}"));
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{program} ended with {}: {complaint:.4000}", output.status);
+    String::from_utf8_lossy(&output.stdout).into_owned()
 }
 
 fn root() -> Option<PathBuf> {

@@ -1,0 +1,144 @@
+//! What is wrong with each object, and what its owner has yet to be told.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use serde_json::Value;
+use serde_json::value::RawValue;
+use tenantflow::model::{Cluster, Diagnostic, Kind, ObjectKey};
+
+use super::report::CONDITION;
+use super::watch::Metadata;
+use super::{Report, Resource};
+
+#[derive(Default)]
+struct State {
+    uid: Box<str>,
+    generation: i64,
+    /// The faults of this version alone.
+    found: Vec<Diagnostic>,
+    /// What the object's condition says of this generation, if anything.
+    shown: Option<bool>,
+    /// What this agent last made of this generation.
+    reported: Option<Vec<Diagnostic>>,
+}
+
+#[derive(Default)]
+pub struct Faults {
+    /// Those of policies, and of other objects that have a fault.
+    states: HashMap<ObjectKey, State>,
+    /// The faults that come from other objects or from the switch.
+    standing: BTreeMap<ObjectKey, Vec<Diagnostic>>,
+    refusal: Option<(ObjectKey, String)>,
+    changed: HashSet<ObjectKey>,
+}
+
+fn is_custom(key: &ObjectKey) -> bool {
+    Resource::Model(key.kind).is_custom()
+}
+
+impl Faults {
+    pub fn read(
+        &mut self,
+        key: ObjectKey,
+        metadata: &Metadata,
+        object: &RawValue,
+        found: Vec<Diagnostic>,
+    ) {
+        if found.is_empty() && !is_custom(&key) && key.kind != Kind::NetworkPolicy {
+            return self.forget(&key);
+        }
+        let state = self.states.entry(key.clone()).or_default();
+        if (&state.uid, state.generation) != (&metadata.uid, metadata.generation) {
+            (state.uid, state.generation, state.reported) =
+                (metadata.uid.clone(), metadata.generation, None);
+        }
+        state.shown = is_custom(&key).then(|| shown(object, metadata.generation)).flatten();
+        state.found = found.into_iter().map(placeless).collect();
+        self.changed.insert(key);
+    }
+
+    pub fn refuse(&mut self, refusals: Vec<Diagnostic>) {
+        for refusal in refusals {
+            match refusal.object.clone().and_then(|key| Some((self.states.get_mut(&key)?, key))) {
+                Some((state, key)) => {
+                    state.found.push(placeless(refusal));
+                    self.changed.insert(key);
+                }
+                None => tracing::warn!("{}", placeless(refusal)),
+            }
+        }
+    }
+
+    pub fn forget(&mut self, key: &ObjectKey) {
+        if self.states.remove(key).is_some() {
+            self.changed.insert(key.clone());
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        let is_faulty = |state: &&State| state.reported.as_ref().is_some_and(|it| !it.is_empty());
+        self.states.values().filter(is_faulty).count()
+    }
+
+    pub fn take_reports(
+        &mut self,
+        cluster: &Cluster,
+        refusal: Option<(ObjectKey, String)>,
+    ) -> Vec<Report> {
+        if refusal != self.refusal || self.changed.iter().any(is_custom) {
+            self.refusal = refusal;
+            self.review(cluster);
+        }
+        let mut reports = Vec::new();
+        for key in self.changed.drain() {
+            let Some(state) = self.states.get_mut(&key) else { continue };
+            let faults = Vec::from_iter(
+                state.found.iter().chain(self.standing.get(&key).into_iter().flatten()).cloned(),
+            );
+            let earlier = state.reported.replace(faults.clone());
+            if earlier.as_ref() == Some(&faults) {
+                continue;
+            }
+            // Every node judges each policy. So that two that differ do not take turns, one says
+            // "accepted" only if none has spoken, or to take back its own word.
+            let accepted = !faults.iter().any(Diagnostic::is_error);
+            let had_refused = earlier.is_some_and(|it| it.iter().any(Diagnostic::is_error));
+            let is_news =
+                state.shown.is_none_or(|shown| shown != accepted && (!accepted || had_refused));
+            let accepted = (is_news && is_custom(&key)).then_some(accepted);
+            if accepted.is_some() || !faults.is_empty() {
+                let (uid, generation) = (state.uid.to_string(), state.generation);
+                reports.push(Report { key, uid, generation, faults, accepted });
+            }
+        }
+        reports
+    }
+
+    fn review(&mut self, cluster: &Cluster) {
+        let mut policies = Cluster::from_iter(cluster.tenant_definitions().cloned());
+        policies.extend(cluster.cluster_policies().cloned());
+        let mut found = policies.validate();
+        found.retain(|it| it.code == "undefined-tenancy");
+        found.extend(self.refusal.clone().map(|(policy, cause)| {
+            Diagnostic::error("backend", cause).about(policy, &Default::default())
+        }));
+        self.changed.extend(std::mem::take(&mut self.standing).into_keys());
+        for fault in found {
+            let Some(key) = fault.object.clone() else { continue };
+            self.changed.insert(key.clone());
+            self.standing.entry(key).or_default().push(placeless(fault));
+        }
+    }
+}
+
+/// A place in a watch event means nothing to the object's owner.
+fn placeless(mut diagnostic: Diagnostic) -> Diagnostic {
+    diagnostic.position = None;
+    diagnostic
+}
+
+fn shown(object: &RawValue, generation: i64) -> Option<bool> {
+    let object: Value = serde_json::from_str(object.get()).ok()?;
+    let is_ours = |it: &&Value| it["type"] == CONDITION && it["observedGeneration"] == generation;
+    Some(object["status"]["conditions"].as_array()?.iter().find(is_ours)?["status"] == "True")
+}

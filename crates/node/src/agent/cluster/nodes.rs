@@ -1,0 +1,115 @@
+//! Where each node is, and which pods are behind it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use k8s_openapi::api::core::v1::Node;
+use serde_json::value::RawValue;
+use tenantflow::compile::Change;
+use tenantflow::model::{Cidr, Gateway, Kind, ObjectKey};
+
+use crate::agent::host::Routing;
+use crate::agent::settings::nth;
+
+#[derive(Clone, PartialEq)]
+pub struct Member {
+    /// Its InternalIPs.
+    pub addresses: Vec<IpAddr>,
+    /// Its `podCIDRs`, each with its gateway: the first address after the range's own.
+    pub ranges: Vec<(Cidr, IpAddr)>,
+}
+
+impl Member {
+    fn read(object: &RawValue) -> Option<Self> {
+        let Node { spec, status, .. } = serde_json::from_str(object.get()).ok()?;
+        let ranges = spec.and_then(|spec| spec.pod_cidrs).into_iter().flatten();
+        let ranges =
+            ranges.filter_map(|text| text.parse().ok()).filter_map(|it| Some((it, nth(it, 1)?)));
+        let addresses = status.and_then(|status| status.addresses).into_iter().flatten();
+        let internal = addresses
+            .filter(|it| it.type_ == "InternalIP")
+            .filter_map(|it| it.address.parse().ok());
+        Some(Self { addresses: internal.collect(), ranges: ranges.collect() })
+    }
+
+    pub fn gateways(&self) -> impl Iterator<Item = IpAddr> {
+        self.ranges.iter().map(|&(_, gateway)| gateway)
+    }
+
+    pub fn overlaps(&self, other: Cidr) -> bool {
+        self.ranges.iter().any(|&(range, _)| range.contains(other) || other.contains(range))
+    }
+}
+
+pub struct Nodes {
+    own: String,
+    members: BTreeMap<String, Member>,
+    /// The nodes of whose change the compiler has not heard.
+    untold: BTreeSet<String>,
+    changed: bool,
+}
+
+impl Nodes {
+    pub fn new(own: &str) -> Self {
+        Self {
+            own: own.to_owned(),
+            members: BTreeMap::new(),
+            untold: BTreeSet::new(),
+            changed: false,
+        }
+    }
+
+    pub fn set(&mut self, name: &str, object: Option<&RawValue>) {
+        let member = object.and_then(Member::read);
+        // Most updates of a Node are heartbeats.
+        if member.as_ref() != self.members.get(name) {
+            match member {
+                Some(member) => self.members.insert(name.to_owned(), member),
+                None => self.members.remove(name),
+            };
+            self.untold.insert(name.to_owned());
+            self.changed = true;
+        }
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Member> {
+        self.members.values()
+    }
+
+    pub fn own(&self) -> Result<&Member, String> {
+        let (name, own) = (&self.own, self.members.get(&self.own));
+        match own.ok_or_else(|| format!("there is no Node {name}"))? {
+            own if own.ranges.is_empty() => Err(format!(
+                "Node {name} has no podCIDRs; run kube-controller-manager with --allocate-node-cidrs"
+            )),
+            own => Ok(own),
+        }
+    }
+
+    /// The gateways and the pod ranges, for the compiler.
+    pub fn take_changes(&mut self) -> Vec<Change> {
+        let gateway = |name: String| match self.members.get(&name) {
+            Some(member) => Gateway::new(name, Vec::from_iter(member.gateways())).into(),
+            None => Change::Remove(ObjectKey::new(Kind::NodeGateway, name)),
+        };
+        let mut changes = Vec::from_iter(std::mem::take(&mut self.untold).into_iter().map(gateway));
+        if !changes.is_empty() {
+            changes.push(Change::PodCidrs(self.ranges().collect()));
+        }
+        changes
+    }
+
+    /// Whether any node has changed since the last call.
+    pub fn take_changed(&mut self) -> bool {
+        std::mem::take(&mut self.changed)
+    }
+
+    pub fn routing(&self, services: &[Cidr]) -> Option<Routing> {
+        let ranges = self.ranges().chain(services.iter().copied()).collect();
+        Some(Routing { gateways: self.own().ok()?.gateways().collect(), ranges })
+    }
+
+    fn ranges(&self) -> impl Iterator<Item = Cidr> {
+        self.all().flat_map(|member| member.ranges.iter().map(|&(range, _)| range))
+    }
+}

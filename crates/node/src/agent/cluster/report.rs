@@ -1,0 +1,119 @@
+//! Tells an object's owner of its faults, by an event and a status condition.
+
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams};
+use kube::{Api, Client};
+use serde_json::json;
+use tenantflow::model::{Diagnostic, ObjectKey};
+use tokio::sync::mpsc;
+
+use super::Resource;
+use crate::agent::RETRY;
+
+pub const CONDITION: &str = "tenantflow.dev/Accepted";
+const MANAGER: &str = "tenantflow-agent";
+/// The API server's limit for an event's note.
+const LONGEST_MESSAGE: usize = 1024;
+
+pub struct Report {
+    pub key: ObjectKey,
+    pub uid: String,
+    pub generation: i64,
+    pub faults: Vec<Diagnostic>,
+    /// What to set the condition to, if it must change.
+    pub accepted: Option<bool>,
+}
+
+pub async fn report(client: Client, node: String, mut reports: mpsc::UnboundedReceiver<Report>) {
+    while let Some(report) = reports.recv().await {
+        report.faults.iter().for_each(|fault| tracing::warn!("{fault}"));
+        if !report.faults.is_empty() {
+            persist(&report, || event(&client, &node, &report)).await;
+        }
+        if let Some(accepted) = report.accepted {
+            persist(&report, || condition(&client, &report, accepted)).await;
+        }
+    }
+}
+
+/// Tries until the server takes the request or refuses it.
+async fn persist<F: Future<Output = kube::Result<DynamicObject>>>(
+    report: &Report,
+    request: impl Fn() -> F,
+) {
+    loop {
+        match request().await {
+            Ok(_) => return,
+            // Another node was first, or the object has gone.
+            Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => return,
+            Err(kube::Error::Api(status)) if status.code < 500 && status.code != 429 => {
+                return tracing::warn!("cannot report on {}: {}", report.key, status.message);
+            }
+            Err(_) => tokio::time::sleep(RETRY).await,
+        }
+    }
+}
+
+impl Report {
+    /// The reason and the message.
+    fn words(&self) -> (String, String) {
+        let worst = self.faults.iter().rev().max_by_key(|fault| fault.severity);
+        let code = worst.map_or("accepted", |fault| fault.code);
+        let capitalized = |word: &str| word[..1].to_uppercase() + &word[1..];
+        let texts = self.faults.iter().cloned().map(|mut fault| {
+            fault.object = None;
+            fault.to_string()
+        });
+        let mut message = Vec::from_iter(texts).join("; ");
+        message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
+        (code.split('-').map(capitalized).collect(), message)
+    }
+}
+
+/// All nodes give the same fault the same name, so that there is one event for it.
+async fn event(client: &Client, node: &str, report: &Report) -> kube::Result<DynamicObject> {
+    let (Report { key, uid, generation, .. }, (reason, note)) = (report, report.words());
+    let hash = xxhash_rust::xxh3::xxh3_64(format!("{uid} {generation} {note}").as_bytes());
+    let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("events.k8s.io", "v1", "Event"));
+    let event = DynamicObject::new(&format!("tenantflow.{hash:016x}"), &kind).data(json!({
+        "type": "Warning",
+        "action": "Compile",
+        "reason": reason,
+        "note": note,
+        "eventTime": format!("{:.6}", jiff::Timestamp::now()),
+        "reportingController": format!("tenantflow.dev/{MANAGER}"),
+        "reportingInstance": &node[..node.floor_char_boundary(128)],
+        "regarding": {
+            "apiVersion": key.kind.api_version(), "kind": key.kind.name(),
+            "namespace": key.namespace, "name": key.name, "uid": uid,
+        },
+    }));
+    let namespace = key.namespace.as_deref().unwrap_or("default");
+    Api::namespaced_with(client.clone(), namespace, &kind)
+        .create(&PostParams::default(), &event)
+        .await
+}
+
+async fn condition(
+    client: &Client,
+    report: &Report,
+    accepted: bool,
+) -> kube::Result<DynamicObject> {
+    let (kind, (reason, message)) = (Resource::Model(report.key.kind).api(), report.words());
+    let status = json!({
+        "apiVersion": kind.api_version,
+        "kind": kind.kind,
+        "metadata": {"uid": report.uid},
+        "status": {"conditions": [{
+            "type": CONDITION,
+            "status": if accepted { "True" } else { "False" },
+            "observedGeneration": report.generation,
+            "lastTransitionTime": format!("{:.0}", jiff::Timestamp::now()),
+            "reason": reason,
+            "message": message,
+        }]},
+    });
+    let parameters = PatchParams::apply(MANAGER).force();
+    Api::all_with(client.clone(), &kind)
+        .patch_status(&report.key.name, &parameters, &Patch::Apply(status))
+        .await
+}

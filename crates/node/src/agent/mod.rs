@@ -1,0 +1,140 @@
+//! `tenantflow-agent`.
+//!
+//! Tasks watch the API server, the switch's database, DNS and the agent's socket, and send what
+//! they find as [`Input`] to the one [`Node`]. That makes each batch of it into one bundle.
+
+mod cluster;
+mod conntrack;
+mod crd;
+mod dns;
+mod flows;
+mod host;
+mod http;
+mod node;
+mod pipeline;
+mod pods;
+mod settings;
+mod socket;
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use serde_json::value::RawValue;
+use tenantflow::backend::ovsdb::{self, Client, Vswitch};
+use tenantflow::backend::{Bridge, Options, Remote};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::JoinSet;
+
+use crate::protocol::{self, Request, SOCKET};
+use node::{Links, Node};
+use settings::{Arguments, Command, Settings};
+
+/// Something that the node must take into account.
+enum Input {
+    Cluster(cluster::Resource, cluster::Event),
+    /// The bridge's ports.
+    Ports(ovsdb::Bridge),
+    /// Whether the bridge, its fixed ports and the host's routes are set up, or why not.
+    Host(Result<(), String>),
+    /// The backend has a new status.
+    Backend,
+    /// Answers from the resolver. The sender is dropped once they are in force.
+    Answers(Vec<dns::Answer>, oneshot::Sender<()>),
+    Open(conntrack::Open),
+    Call(Request, socket::Reply),
+}
+
+type Inbox = mpsc::Sender<Input>;
+
+/// How long to wait before trying something again.
+const RETRY: std::time::Duration = std::time::Duration::from_secs(1);
+
+pub fn main() -> ExitCode {
+    let Arguments { command, state_dir } = Arguments::parse();
+    let outcome = match command {
+        Command::Run(settings) => {
+            let log = tracing_subscriber::fmt().with_max_level(settings.log_level);
+            log.with_writer(io::stderr).init();
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+            runtime.map_err(Into::into).and_then(|it| it.block_on(run(settings, &state_dir)))
+        }
+        Command::Snapshot => {
+            protocol::call::<Box<RawValue>>(&state_dir.join(SOCKET), &Request::Snapshot)
+                .and_then(print)
+        }
+        Command::Crds => print(format_args!("{:#}", crd::all())),
+    };
+    outcome.map_or_else(
+        |error| {
+            eprintln!("tenantflow-agent: {error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn print(text: impl std::fmt::Display) -> Result<()> {
+    match writeln!(io::stdout().lock(), "{text}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+async fn run(settings: Settings, state: &Path) -> Result<()> {
+    let _lock = lock(state).with_context(|| format!("cannot take {}", state.display()))?;
+    let api = cluster::client().await.context("cannot find the API server")?;
+    let (inbox, inputs) = mpsc::channel(node::BATCH);
+    let (routes, wanted_routes) = watch::channel(None);
+    let (reports, to_report) = mpsc::unbounded_channel();
+    let health = Arc::new(http::Health::default());
+
+    let config = pipeline::config(&settings);
+    let mut options = Options::new(Remote::management(&settings.bridge), &config);
+    (options.tables, options.take_over) = (None, true);
+    let vswitch = Vswitch::new(Client::new(Remote::database()));
+
+    let mut tasks = JoinSet::new();
+    for resource in cluster::Resource::ALL {
+        tasks.spawn(cluster::watch(api.clone(), resource, inbox.clone()));
+    }
+    tasks.spawn(cluster::report(api, settings.node.clone(), to_report));
+    tasks.spawn(host::keep(settings.clone(), vswitch.clone(), wanted_routes, inbox.clone()));
+    tasks.spawn(host::watch_ports(settings.bridge.clone(), vswitch, inbox.clone()));
+    tasks.spawn(dns::intercept(Bridge::new(options.clone()), inbox.clone()));
+    tasks.spawn(socket::serve(socket::bind(&state.join(SOCKET))?, inbox.clone()));
+    tasks.spawn(http::serve(http::bind(settings.listen).await?, health.clone()));
+
+    let bridge = Bridge::new(options.clone());
+    let (mut status, backend) = (bridge.status(), inbox.clone());
+    tasks.spawn(async move {
+        while status.changed().await.is_some() && backend.send(Input::Backend).await.is_ok() {}
+    });
+    let conntrack = conntrack::Conntrack::new(options, inbox);
+    let node =
+        Node::new(settings, config, state, Links { bridge, conntrack, routes, reports, health })?;
+
+    // The flows stay when the agent ends, however it does.
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    tokio::select! {
+        () = node.run(inputs) => Ok(()),
+        ended = tasks.join_next() => anyhow::bail!("a task has ended: {ended:?}"),
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+    }
+}
+
+/// Two agents would undo each other's work.
+fn lock(state: &Path) -> Result<File> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(state)?;
+    let file = File::create(state.join("lock"))?;
+    file.try_lock().context("another agent is running")?;
+    Ok(file)
+}

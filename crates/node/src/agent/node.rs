@@ -1,0 +1,289 @@
+//! The agent's one owner of state. It turns each batch of inputs into one bundle of flows.
+
+use std::collections::BTreeSet;
+use std::mem::take;
+use std::net::IpAddr;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::Result;
+use tenantflow::backend::{Backend, Bridge, Status, ovsdb};
+use tenantflow::compile::flow::Delta;
+use tenantflow::compile::{Change, Compiler, Config};
+use tenantflow::model::Cluster;
+use tokio::sync::{mpsc, oneshot, watch};
+
+use super::cluster::{Objects, Report, Route, Snapshot};
+use super::conntrack::Conntrack;
+use super::dns::Cache;
+use super::flows::{Part, Parts};
+use super::host::{self, Routing};
+use super::http::Health;
+use super::pipeline::{LocalPod, Pipeline};
+use super::pods::Pods;
+use super::settings::Settings;
+use super::{Input, socket};
+use crate::protocol::{Network, Request};
+
+/// The most inputs in one bundle.
+pub const BATCH: usize = 256;
+
+/// What the node acts through.
+pub struct Links {
+    pub bridge: Bridge,
+    pub conntrack: Conntrack,
+    pub routes: watch::Sender<Option<Routing>>,
+    pub reports: mpsc::UnboundedSender<Report>,
+    pub health: Arc<Health>,
+}
+
+/// What is due once a batch is in force.
+#[derive(Default)]
+struct Afterwards {
+    held_answers: Vec<oneshot::Sender<()>>,
+    freed_addresses: Vec<IpAddr>,
+    lost_routes: Vec<Route>,
+}
+
+pub struct Node {
+    settings: Settings,
+    links: Links,
+    compiler: Compiler,
+    objects: Objects,
+    pods: Pods,
+    answers: Cache,
+    ports: Option<ovsdb::Bridge>,
+    host: Result<(), String>,
+    /// What `parts` were made for. `None` until the bridge has been given a table.
+    pipeline: Option<Pipeline>,
+    admitted: Vec<LocalPod>,
+    parts: Parts,
+    /// The calls that have no answer yet, and since when.
+    calls: Vec<(Request, socket::Reply, Instant)>,
+}
+
+impl Node {
+    pub fn new(settings: Settings, config: Config, state: &Path, links: Links) -> Result<Self> {
+        Ok(Self {
+            compiler: Compiler::new(Cluster::default(), config)?,
+            objects: Objects::new(&settings.node),
+            answers: Cache::load(state, Duration::from_secs(settings.dns_grace.into())),
+            pods: Pods::default(),
+            ports: None,
+            host: Err("the bridge is not set up yet".to_owned()),
+            pipeline: None,
+            admitted: Vec::new(),
+            parts: Parts::default(),
+            calls: Vec::new(),
+            settings,
+            links,
+        })
+    }
+
+    pub async fn run(mut self, mut inputs: mpsc::Receiver<Input>) {
+        let mut seconds = tokio::time::interval(Duration::from_secs(1));
+        seconds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        loop {
+            let mut batch = Vec::new();
+            tokio::select! {
+                _ = inputs.recv_many(&mut batch, BATCH) => {}
+                _ = seconds.tick() => self.each_second(),
+            }
+            let (start, mut afterwards) = (Instant::now(), Afterwards::default());
+            let changes =
+                Vec::from_iter(batch.into_iter().flat_map(|it| self.take(it, &mut afterwards)));
+            let delta = self.compile(changes);
+            self.install(delta, start, &mut afterwards).await;
+
+            drop(afterwards.held_answers);
+            afterwards
+                .freed_addresses
+                .into_iter()
+                .for_each(|it| self.links.conntrack.forget_pod(it));
+            afterwards.lost_routes.into_iter().for_each(|it| self.links.conntrack.forget_route(it));
+            self.links.health.set(self.readiness());
+            self.answer_calls();
+        }
+    }
+
+    /// Returns the changes for the compiler.
+    fn take(&mut self, input: Input, afterwards: &mut Afterwards) -> Vec<Change> {
+        match input {
+            Input::Cluster(resource, event) => return self.objects.take(resource, event),
+            Input::Ports(bridge) => {
+                afterwards.freed_addresses.extend(self.pods.set_ports(&bridge));
+                self.ports = Some(bridge);
+            }
+            Input::Host(outcome) => self.host = outcome,
+            Input::Backend => {}
+            Input::Answers(answers, held) => {
+                let wanted =
+                    answers.into_iter().filter(|it| self.compiler.has_domain_rule(&it.name));
+                self.answers.learn(wanted, SystemTime::now());
+                afterwards.held_answers.push(held);
+            }
+            Input::Open(open) => self.answers.forget_closed(&open),
+            Input::Call(request, reply) => self.calls.push((request, reply, Instant::now())),
+        }
+        Vec::new()
+    }
+
+    fn compile(&mut self, mut changes: Vec<Change>) -> Delta {
+        changes.extend(self.objects.nodes.take_changes());
+        changes.extend(self.answers.take_changes(SystemTime::now()));
+        changes.extend(self.pods.attachments(&self.compiler, &self.objects));
+        let update = self.compiler.apply(changes);
+        self.objects.refuse(update.refused);
+        update.delta
+    }
+
+    /// Adds the agent's own flows to the stage's delta, and puts all in force together.
+    async fn install(&mut self, mut delta: Delta, start: Instant, afterwards: &mut Afterwards) {
+        // A table made from a part of the cluster would open some connections and break others.
+        if !self.objects.is_listed() {
+            return;
+        }
+        let nodes_changed = self.objects.nodes.take_changed();
+        if nodes_changed {
+            let routing = self.objects.nodes.routing(&self.settings.service_cidrs);
+            self.links.routes.send_if_modified(|old| std::mem::replace(old, routing) != *old);
+        }
+        let (is_first, fresh) = (self.pipeline.is_none(), self.plan().ok());
+        let is_new = fresh.is_some() && fresh != self.pipeline;
+        let Some(pipeline) = fresh.or(self.pipeline.take()) else { return };
+
+        let admitted = self.pods.admitted(&self.compiler, &self.objects);
+        if is_new {
+            self.parts.set(Part::Frame, pipeline.frame(), &mut delta);
+        }
+        if is_new || nodes_changed {
+            self.parts.set(Part::Nodes, pipeline.nodes(self.objects.nodes.all()), &mut delta);
+        }
+        if is_new || admitted != self.admitted {
+            self.parts.set(Part::Pods, pipeline.pods(&admitted), &mut delta);
+        }
+        for (address, service) in self.objects.services.take_changed(&mut afterwards.lost_routes) {
+            self.parts.set(Part::Service(address), pipeline.service(address, &service), &mut delta);
+        }
+        for (address, is_current) in self.answers.take_addresses() {
+            self.parts.set(Part::Answer(address), pipeline.answer(address, is_current), &mut delta);
+        }
+        (self.pipeline, self.admitted) = (Some(pipeline), admitted);
+
+        let outcome = if is_first {
+            let (mut table, mut own) = (self.compiler.flows().clone(), Delta::default());
+            own.add.extend(self.parts.flows().cloned());
+            table.apply(&own);
+            self.links.bridge.sync(&table).await
+        } else if delta.is_empty() {
+            return;
+        } else {
+            self.links.bridge.update(&delta).await
+        };
+        // After an error, the backend goes on trying by itself.
+        let health = &self.links.health;
+        let Ok(applied) = outcome else {
+            health.update_errors.inc();
+            return;
+        };
+        health.flow_changes.inc_by((applied.written + applied.deleted) as u64);
+        health.update_seconds.observe(start.elapsed().as_secs_f64());
+        tracing::debug!(applied.written, applied.deleted, "the flows are in force");
+    }
+
+    fn plan(&self) -> Result<Pipeline, String> {
+        let own = self.objects.nodes.own()?;
+        let ofport = |name: &str| {
+            let ofport = self.ports.as_ref().and_then(|bridge| bridge.ofport(name));
+            ofport.ok_or_else(|| format!("the bridge has no working port {name}"))
+        };
+        let ports =
+            ofport(host::PORT).and_then(|host| Ok((host, ofport(&self.settings.tunnel_name())?)));
+        let (host, tunnel) = ports.map_err(|lack| self.host.clone().err().unwrap_or(lack))?;
+        Ok(Pipeline::new(&self.settings, own.clone(), host, tunnel))
+    }
+
+    /// Whether the flows follow the cluster, or why not.
+    fn readiness(&self) -> Result<(), String> {
+        self.objects.currency()?;
+        self.plan()?;
+        self.host.clone()?;
+        match self.links.bridge.status().get() {
+            Status::InForce => Ok(()),
+            Status::Failed(error) => Err(error.to_string()),
+            _ => Err("the flows are being installed".to_owned()),
+        }
+    }
+
+    fn answer_calls(&mut self) {
+        for (request, reply, since) in take(&mut self.calls) {
+            match &request {
+                Request::Snapshot => reply.send(self.snapshot()),
+                Request::Network => reply.send(self.network()),
+                Request::Admission { port, addresses, seconds } => {
+                    match self.admission(port, addresses) {
+                        Err(_) if since.elapsed().as_secs() < (*seconds).into() => {
+                            self.calls.push((request, reply, since));
+                        }
+                        outcome => reply.send(outcome),
+                    }
+                }
+            }
+        }
+    }
+
+    fn snapshot(&self) -> Result<Snapshot<'_>, String> {
+        let snapshot = self.objects.snapshot(self.compiler.cluster());
+        if self.objects.is_listed() {
+            Ok(snapshot)
+        } else {
+            self.objects.currency().map(|()| snapshot)
+        }
+    }
+
+    fn network(&self) -> Result<Network, String> {
+        self.readiness()?;
+        let ranges = self.objects.nodes.own()?.ranges.iter();
+        Ok(Network {
+            ranges: ranges.map(|&(range, gateway)| (range.to_string(), gateway)).collect(),
+            mtu: self.settings.mtu,
+            userspace: self.ports.as_ref().is_some_and(|it| host::is_userspace(&it.datapath_type)),
+        })
+    }
+
+    fn admission(&self, port: &str, addresses: &[IpAddr]) -> Result<(), String> {
+        self.readiness()?;
+        let (sandbox, _) = self.pods.admission(port, &self.compiler, &self.objects)?;
+        let is_same = BTreeSet::from_iter(addresses) == BTreeSet::from_iter(&sandbox.addresses);
+        is_same
+            .then_some(())
+            .ok_or_else(|| format!("the port has the addresses {:?}", sandbox.addresses))
+    }
+
+    fn each_second(&mut self) {
+        if self.answers.tend(SystemTime::now()) {
+            self.links.conntrack.list_open();
+        }
+        let refusal = match self.links.bridge.status().get() {
+            Status::Failed(error) => {
+                let rule = error.flow().and_then(|flow| self.compiler.rule(flow.cookie()));
+                rule.map(|rule| (rule.policy, error.to_string()))
+            }
+            _ => None,
+        };
+        for report in self.objects.take_reports(self.compiler.cluster(), refusal) {
+            let _ = self.links.reports.send(report);
+        }
+        let health = &self.links.health;
+        for (gauge, count) in [
+            (&health.objects, self.compiler.cluster().objects().len()),
+            (&health.faulty_objects, self.objects.faulty()),
+            (&health.pods, self.admitted.len()),
+            (&health.flows, self.compiler.flows().len() + self.parts.len()),
+            (&health.dns_addresses, self.answers.len()),
+        ] {
+            gauge.set(count as i64);
+        }
+    }
+}

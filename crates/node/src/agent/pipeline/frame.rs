@@ -1,0 +1,138 @@
+//! The flows that do not depend on the cluster's objects.
+
+use tenantflow::compile::flow::Subfield;
+use tenantflow::model::{Mac, Protocol};
+
+use super::*;
+use crate::agent::host::{self, Virtual};
+use crate::net::ROUTER;
+
+impl Pipeline {
+    pub fn frame(&self) -> FlowTable {
+        let mut flows = Flows::default();
+        self.admit(&mut flows);
+        self.reveal(&mut flows);
+        self.route(&mut flows);
+        self.hide(&mut flows);
+        flows.0
+    }
+
+    fn admit(&self, flows: &mut Flows) {
+        // The parser looks past a tag, so a tagged frame would pass as plain IP.
+        flows.add(Table::Admit, 300, Term::masked(Field::VlanTci, 0x1000, 0x1000).into(), []);
+        let originated = on_port(self.host).with(Term::mac(Field::EthDst, host::ORIGIN));
+        for (priority, matches, origin) in [
+            (200, originated, Origin::Host),
+            (100, on_port(self.host), Origin::Forwarded),
+            (100, on_port(self.tunnel), Origin::Tunnel),
+        ] {
+            flows.add(
+                Table::Admit,
+                priority,
+                matches,
+                [Action::SetField(origin.term()), next(Table::Guard)],
+            );
+        }
+
+        // The host may pass on anyone's packets, but none that claims a pod or a Service.
+        for gateway in self.own.gateways() {
+            flows.add(
+                Table::Guard,
+                300,
+                on_port(self.host).and(&from(gateway)),
+                [next(Table::UndoSnat)],
+            );
+        }
+        let hairpins = Family::ALL.map(|family| Virtual::Hairpin.address(family).into());
+        for &range in self.services.iter().chain(&hairpins) {
+            flows.add(Table::Guard, 250, from(range), []);
+        }
+        for (_, ip) in each_family() {
+            flows.add(Table::Guard, 10, on_port(self.host).and(&ip), [next(Table::UndoSnat)]);
+        }
+    }
+
+    fn reveal(&self, flows: &mut Flows) {
+        for family in Family::ALL {
+            let undo = translate(HAIRPIN_ZONE, Nat::Known, Table::Route);
+            flows.add(Table::UndoSnat, 100, to(Virtual::Hairpin.address(family)), [undo]);
+        }
+        flows.add(Table::UndoSnat, 0, Match::any(), [next(Table::Service)]);
+
+        for &range in &self.services {
+            let look_up = translate(SERVICE_ZONE, Nat::Known, Table::Balance);
+            flows.add(Table::Service, 100, to(range), [Action::SetField(to_service()), look_up]);
+        }
+        flows.add(Table::Service, 0, Match::any(), [next(Table::Route)]);
+        // A known connection is translated by now. What is not, the next table drops.
+        flows.add(Table::Balance, 0, Match::any(), [next(Table::Route)]);
+    }
+
+    fn route(&self, flows: &mut Flows) {
+        let hairpins = Family::ALL.map(|family| Virtual::Hairpin.address(family).into());
+        for &range in self.services.iter().chain(&hairpins) {
+            flows.add(Table::Route, 250, to(range), []);
+        }
+        for gateway in self.own.gateways() {
+            flows.add(
+                Table::Route,
+                300,
+                to(gateway),
+                deliver(self.host, host::MAC, Table::Outside),
+            );
+        }
+        flows.add(Table::Route, 0, Match::any(), deliver(self.host, host::MAC, Table::Outside));
+
+        // A pod that reached a tunnel's port could send as any other. Nodes have addresses that the
+        // API server does not list, so that port is closed on all that is not a pod. A match would
+        // miss the port of a first fragment, but a copy does not.
+        let port = Subfield::new(SCRATCH, 0, 16).unwrap_or(SCRATCH.into());
+        for family in Family::ALL {
+            let udp = Match::protocol(family, Protocol::Udp.number());
+            let copy = Action::Move { from: Field::UdpDst.into(), to: port };
+            flows.add(Table::Outside, 100, udp, [copy, next(Table::TunnelPort)]);
+        }
+        flows.add(Table::Outside, 0, Match::any(), [next(Table::Policy)]);
+        flows.add(Table::TunnelPort, 100, Match::any().exact(port, self.tunnel_udp.into()), []);
+        flows.add(Table::TunnelPort, 0, Match::any(), [next(Table::Policy)]);
+    }
+
+    fn hide(&self, flows: &mut Flows) {
+        flows.add(Table::Mark, 0, Match::any(), [next(Table::UndoDnat)]);
+        flows.add(Table::UndoDnat, 200, to_service().into(), [next(Table::Snat)]);
+        for (_, ip) in each_family() {
+            // The commit keeps a later translation from choosing this connection's ports.
+            flows.add(Table::UndoDnat, 100, ip, [translate(SERVICE_ZONE, Nat::Commit, Table::Dns)]);
+        }
+        flows.add(Table::Snat, 0, Match::any(), [next(Table::Output)]);
+        flows.add(Table::Dns, 0, Match::any(), [next(Table::Output)]);
+        flows.port(self.host);
+        let output = Action::Output(self.tunnel);
+        flows.add(Table::Output, 100, Match::any().exact(OUTPUT, self.tunnel.into()), [output]);
+    }
+}
+
+/// Routes a packet to a port of this node.
+pub(super) fn deliver(port: u16, mac: Mac, then: Table) -> [Action; 4] {
+    let [source, destination] = [(Field::EthSrc, ROUTER), (Field::EthDst, mac)]
+        .map(|(field, mac)| Action::SetField(Term::mac(field, mac)));
+    [Action::set(OUTPUT, port.into()), source, destination, next(then)]
+}
+
+impl Flows {
+    /// The output to a port, also for what a Service sends back by it.
+    pub(super) fn port(&mut self, port: u16) {
+        let leaving = Match::any().exact(OUTPUT, port.into());
+        let returning = on_port(port).and(&leaving);
+        for (family, ip) in each_family() {
+            let hide = translate(
+                HAIRPIN_ZONE,
+                Nat::Source(Virtual::Hairpin.address(family)),
+                Table::Output,
+            );
+            self.add(Table::Snat, 100, returning.clone().and(&ip), [hide]);
+        }
+        self.add(Table::Output, 200, returning, [Action::Output(Action::IN_PORT)]);
+        self.add(Table::Output, 100, leaving, [Action::Output(port)]);
+    }
+}

@@ -1,0 +1,190 @@
+//! The agent's stages around the policy stage.
+//!
+//! ```text
+//! admit ─▶ undo SNAT ─▶ Service ─▶ route ─▶ POLICY ─▶ undo DNAT ─▶ SNAT ─▶ DNS ─▶ output
+//! ```
+//!
+//! Policy is about real addresses. So whatever reveals one comes before it, and whatever hides one
+//! after it, for replies as for requests. A packet that no flow of a table matches is dropped.
+
+mod frame;
+mod nodes;
+mod pods;
+mod services;
+
+use std::net::IpAddr;
+
+use tenantflow::compile::flow::{
+    Action, CtState, Field, Flow, FlowTable, Match, Meter, Nat, Register, Term, Zone,
+};
+use tenantflow::compile::{Config, Conntrack, Layout, Passage, Passages};
+use tenantflow::model::{Cidr, Family};
+
+pub use pods::LocalPod;
+
+use super::cluster::Member;
+use super::settings::Settings;
+
+#[derive(Clone, Copy)]
+enum Table {
+    /// Notes where a packet comes from, and lets a pod send only as itself.
+    Admit,
+    /// Checks the sources of the host's and the tunnel's packets.
+    Guard,
+    /// Gives the replies of hairpinned connections their real destination.
+    UndoSnat,
+    /// Sends what is for a Service to conntrack, which knows the endpoint of an open connection.
+    Service,
+    /// Picks an endpoint for a new one.
+    Balance,
+    /// Translates to that endpoint.
+    Endpoint,
+    /// Picks the output port, the MAC and the tunnel's far end.
+    Route,
+    /// Reads the port of UDP that is for no pod.
+    Outside,
+    /// Drops it if that is the tunnel's.
+    TunnelPort,
+    /// The stage has the tables from here to the next.
+    Policy = 10,
+    /// Marks connections to the addresses of DNS answers.
+    Mark = 50,
+    /// Gives replies the Service's address back.
+    UndoDnat,
+    /// Hides the source of what a Service sends back to where it came from.
+    Snat,
+    /// Hands the resolver's answers to the agent.
+    Dns,
+    Output,
+}
+
+pub const POLICY_ZONE: u16 = 0x7400;
+pub const SERVICE_ZONE: u16 = 0x7401;
+const HAIRPIN_ZONE: u16 = 0x7402;
+pub const ANSWER_MARK: u8 = 0;
+/// The controller id for DNS.
+pub const RESOLVER: u16 = 53;
+
+/// Holds an [`Origin`] and [`TO_SERVICE`].
+const FLAGS: Register = Register::ALL[0];
+/// The output port.
+pub const OUTPUT: Register = Register::ALL[1];
+/// Holds a value from one table to the next. The stage then overwrites it.
+const SCRATCH: Register = Register::ALL[2];
+
+const TO_SERVICE: u128 = 0b100;
+
+#[derive(Clone, Copy)]
+enum Origin {
+    Pod,
+    Tunnel,
+    /// The host itself sent it.
+    Host,
+    Forwarded,
+}
+
+impl Origin {
+    fn term(self) -> Term {
+        Term::masked(FLAGS, self as u128, 0b11)
+    }
+}
+
+fn to_service() -> Term {
+    Term::masked(FLAGS, TO_SERVICE, TO_SERVICE)
+}
+
+/// What the stage may use, and what it must know of these stages.
+pub fn config(settings: &Settings) -> Config {
+    let mut layout = Layout::default();
+    let (entry, accept) = (Table::Policy as u8, Table::Mark as u8);
+    layout.passages = Passages::Both(Passage { entry, accept });
+    layout.tables = (entry + 1..accept).collect();
+    layout.owned.retain(|register| ![FLAGS, OUTPUT].contains(register));
+    layout.conntrack = Conntrack::Stage(Zone::Fixed(POLICY_ZONE));
+    layout.host_origin = Some(Origin::Host.term());
+    layout.answer_mark = Some(ANSWER_MARK);
+    layout.log = settings.log_denials.map(|rate| Meter::new(Meter::default().id, rate));
+    Config::stage(&settings.node, layout)
+}
+
+/// All that the flows depend on, but for other nodes, pods, Services and DNS answers.
+#[derive(PartialEq)]
+pub struct Pipeline {
+    own: Member,
+    host: u16,
+    tunnel: u16,
+    tunnel_udp: u16,
+    services: Vec<Cidr>,
+    resolvers: Vec<IpAddr>,
+}
+
+impl Pipeline {
+    pub fn new(settings: &Settings, own: Member, host: u16, tunnel: u16) -> Self {
+        let (services, resolvers) = (settings.service_cidrs.clone(), settings.resolvers());
+        Self { own, host, tunnel, tunnel_udp: settings.tunnel().1, services, resolvers }
+    }
+
+    /// Has the connections to an address outlast its answer. See [`Layout::answer_mark`].
+    pub fn answer(&self, address: IpAddr, is_current: bool) -> FlowTable {
+        let mut flows = Flows::default();
+        if is_current {
+            let mark = Action::Mark { zone: Zone::Fixed(POLICY_ZONE), bit: ANSWER_MARK };
+            flows.add(Table::Mark, 100, to(address), [mark, next(Table::UndoDnat)]);
+        }
+        flows.0
+    }
+}
+
+#[derive(Default)]
+struct Flows(FlowTable);
+
+impl Flows {
+    /// Objects can ask for what no flow can do, or for the same flow twice. The first stands.
+    fn add(
+        &mut self,
+        table: Table,
+        priority: u16,
+        matches: Match,
+        actions: impl Into<Box<[Action]>>,
+    ) {
+        // Those of the stage's cookie go in its bundles.
+        static COOKIE: std::sync::LazyLock<u64> =
+            std::sync::LazyLock::new(|| Layout::default().cookie);
+        let flow = Flow::new(table as u8, priority, matches, actions);
+        if let Err(error) = flow.and_then(|flow| self.0.insert(flow.with_cookie(*COOKIE))) {
+            tracing::warn!(%error, "a flow is left out");
+        }
+    }
+}
+
+fn next(table: Table) -> Action {
+    Action::Resubmit(table as u8)
+}
+
+fn translate(zone: u16, nat: Nat, table: Table) -> Action {
+    Action::Translate { zone: Zone::Fixed(zone), table: table as u8, nat }
+}
+
+fn on_port(port: u16) -> Match {
+    Match::any().exact(Field::InPort, port.into())
+}
+
+fn from(range: impl Into<Cidr>) -> Match {
+    let range = range.into();
+    Match::ip(range.family()).with(Term::prefix(Field::source(range.family()), range))
+}
+
+fn to(range: impl Into<Cidr>) -> Match {
+    let range = range.into();
+    Match::ip(range.family()).with(Term::prefix(Field::destination(range.family()), range))
+}
+
+/// A valid, tracked packet that has these flags too.
+fn tracked(flags: u128) -> Term {
+    let flags = flags | CtState::TRACKED;
+    Term::masked(Field::CtState, flags, flags | CtState::INVALID)
+}
+
+fn each_family() -> impl Iterator<Item = (Family, Match)> {
+    Family::ALL.into_iter().map(|family| (family, Match::ip(family)))
+}

@@ -1,0 +1,109 @@
+//! The agent's command line. These doc comments are its help text.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use tenantflow::model::Cidr;
+
+use crate::protocol::{BRIDGE, STATE_DIRECTORY};
+
+/// Keeps a node's bridge in step with the cluster's pods, Services and network policy
+#[derive(Parser)]
+#[command(name = "tenantflow-agent", version)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    /// The folder of the agent's socket and of the DNS answers that it has learnt
+    #[arg(long, global = true, value_name = "DIR", default_value = STATE_DIRECTORY)]
+    pub state_dir: PathBuf,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run the agent. It finds the API server as kubectl does, and the switch by OVS_RUNDIR
+    Run(Settings),
+    /// Print all that the running agent knows, for `tenantflow explain -f`
+    Snapshot,
+    /// Print the CustomResourceDefinitions of tenantflow's kinds
+    Crds,
+}
+
+#[derive(Args, Clone)]
+pub struct Settings {
+    /// This node's name
+    #[arg(long, env = "NODE_NAME", value_name = "NAME")]
+    pub node: String,
+    /// The range of ClusterIPs (repeats)
+    #[arg(long = "service-cidr", value_name = "CIDR", value_delimiter = ',', required = true)]
+    pub service_cidrs: Vec<Cidr>,
+    /// The address at which pods ask the cluster's DNS [default: the tenth of each Service range]
+    #[arg(long = "resolver", value_name = "ADDRESS", value_delimiter = ',')]
+    resolvers: Vec<IpAddr>,
+    /// How long an address from DNS counts beyond its TTL
+    #[arg(long, value_name = "SECONDS", default_value_t = 5)]
+    pub dns_grace: u32,
+    /// The bridge, which the agent adds and wholly owns
+    #[arg(long, value_name = "BR", default_value = BRIDGE)]
+    pub bridge: String,
+    /// A new bridge's datapath: `system` is the kernel's, and `netdev` the one in userspace
+    #[arg(long, value_name = "TYPE", default_value = "system")]
+    pub datapath: String,
+    /// The tunnel between nodes, which must be the same on all
+    #[arg(long, value_enum, default_value_t = Tunnel::Geneve)]
+    pub tunnel: Tunnel,
+    /// Its UDP port [default: 6081 for Geneve, 4789 for VXLAN]
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
+    tunnel_port: Option<u16>,
+    /// The pods' MTU: at least 70 less than that between nodes
+    #[arg(long, value_name = "BYTES", default_value_t = 1400, value_parser = clap::value_parser!(u32).range(1280..=65_000))]
+    pub mtu: u32,
+    /// Where to serve /healthz, /readyz and /metrics
+    #[arg(long, value_name = "ADDRESS:PORT", default_value = "127.0.0.1:9746")]
+    pub listen: SocketAddr,
+    /// Have the flows log denied packets for `tenantflow log`, at most RATE a second
+    #[arg(long, value_name = "RATE", value_parser = clap::value_parser!(u32).range(1..))]
+    pub log_denials: Option<u32>,
+    /// The least severe messages to log: error, warn, info, debug or trace
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    pub log_level: tracing::Level,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Tunnel {
+    Geneve,
+    Vxlan,
+}
+
+impl Settings {
+    /// The tunnel's type of interface, and its UDP port.
+    pub fn tunnel(&self) -> (&'static str, u16) {
+        let (kind, port) = match self.tunnel {
+            Tunnel::Geneve => ("geneve", 6081),
+            Tunnel::Vxlan => ("vxlan", 4789),
+        };
+        (kind, self.tunnel_port.unwrap_or(port))
+    }
+
+    /// The name of the tunnel's port on the bridge.
+    pub fn tunnel_name(&self) -> String {
+        let (kind, port) = self.tunnel();
+        format!("tf-{kind}{port}")
+    }
+
+    pub fn resolvers(&self) -> Vec<IpAddr> {
+        match self.resolvers[..] {
+            [] => self.service_cidrs.iter().filter_map(|&range| nth(range, 10)).collect(),
+            _ => self.resolvers.clone(),
+        }
+    }
+}
+
+/// An address of a range, counted from 0.
+pub fn nth(range: Cidr, index: u8) -> Option<IpAddr> {
+    let address: IpAddr = match range.first() {
+        IpAddr::V4(first) => Ipv4Addr::from_bits(first.to_bits().checked_add(index.into())?).into(),
+        IpAddr::V6(first) => Ipv6Addr::from_bits(first.to_bits().checked_add(index.into())?).into(),
+    };
+    range.contains(address).then_some(address)
+}

@@ -1,0 +1,217 @@
+//! ADD, DEL and CHECK for one interface of one container.
+
+use std::fs::{self, File};
+use std::net::IpAddr;
+use std::os::unix::fs::MetadataExt;
+
+use anyhow::{Context, ensure};
+use rscni_plugin::error::Error;
+use rscni_plugin::types::CNIResult;
+use serde_json::json;
+use tenantflow::model::{Cidr, Family, Mac};
+
+use super::config::Config;
+use super::{failed, ipam};
+use crate::net::{self, MAIN_TABLE, Netlink, ROUTER, Route, Veth};
+use crate::protocol::{self, Network, Request};
+use crate::sandbox::{Sandbox, port_of};
+
+pub struct Attachment<'a> {
+    config: &'a Config<'a>,
+    container: &'a str,
+    ifname: &'a str,
+    port: String,
+    mac: Mac,
+}
+
+fn later(cause: anyhow::Error) -> Error {
+    Error::TryAgainLater(format!("{cause:#}"))
+}
+
+impl<'a> Attachment<'a> {
+    pub fn new(config: &'a Config<'a>, container: &'a str, ifname: &'a str) -> Self {
+        let (port, mac) = port_of(container, ifname);
+        Self { config, container, ifname, port, mac }
+    }
+
+    /// The one that the runtime names.
+    pub fn of(config: &'a Config<'a>) -> Self {
+        let (container, ifname) = (config.args.container_id(), config.args.ifname());
+        Self::new(config, container.map_or("", |it| it), ifname.map_or("", |it| it))
+    }
+
+    pub async fn add(&self) -> Result<CNIResult, Error> {
+        let (mut sandbox, namespace) = (self.sandbox()?, self.namespace()?);
+        let network: Network =
+            protocol::call(&self.config.agent, &Request::Network).map_err(later)?;
+        let (host, pod) = (Netlink::open(None).map_err(failed)?, self.enter(&namespace)?);
+        let veth = Veth {
+            outer: &self.port,
+            inner: self.ifname,
+            mac: self.mac,
+            mtu: network.mtu,
+            namespace: Some(&namespace),
+            userspace: network.userspace,
+        };
+        // Of two calls for one interface, this fails for the second, which then has nothing to undo.
+        host.add_veth(&veth).await.map_err(failed)?;
+        let rest = async {
+            sandbox.addresses = ipam::allocate(self.config, self.owner(), &network)?;
+            let routes = routes(&sandbox.addresses, &network)?;
+            let link = host.start_veth(&veth, &pod).await.map_err(failed)?;
+            configure(&pod, link, &sandbox.addresses, &routes).await.map_err(failed)?;
+            self.config
+                .vswitch()
+                .add_port(&self.config.bridge, &sandbox.port())
+                .await
+                .map_err(failed)?;
+            self.admission(sandbox.addresses.clone(), self.config.seconds).map_err(later)?;
+            self.result(&sandbox.addresses, &routes)
+        };
+        let outcome = rest.await;
+        if outcome.is_err()
+            && let Err(error) = self.delete().await
+        {
+            eprintln!("tenantflow-cni: cannot undo the failed ADD, which DEL will: {error}");
+        }
+        outcome
+    }
+
+    /// The address is released last, so that no two ports ever have it.
+    pub async fn delete(&self) -> Result<(), Error> {
+        let unplugged = self.config.vswitch().remove_port(&self.config.bridge, &self.port).await;
+        Netlink::open(None).map_err(failed)?.delete_link(&self.port).await.map_err(failed)?;
+        match unplugged {
+            // The database has the change, and the switch follows it when it is back.
+            Ok(()) | Err(tenantflow::backend::ovsdb::Error::NotApplied { .. }) => {}
+            Err(error) => return Err(later(error.into())),
+        }
+        ipam::call(self.config, "DEL", self.owner())
+    }
+
+    pub async fn check(&self) -> Result<(), Error> {
+        let missing = || Error::InvalidNetworkConfig("CHECK needs prevResult".to_owned());
+        let result = self.config.args.config().prev_result.as_ref().ok_or_else(missing)?;
+        let is_ours = |index: Option<u32>| {
+            let interface = index.and_then(|index| result.interfaces.get(index as usize));
+            interface.is_some_and(|interface| interface.name == self.ifname)
+        };
+        let ours = result.ips.iter().filter(|ip| is_ours(ip.interface));
+        let addresses = Vec::from_iter(ours.map(|ip| ip.address.addr()));
+        let pod = self.enter(&self.namespace()?)?;
+        let checked = async {
+            let (link, mac) = pod.link(self.ifname).await?.context("the interface is gone")?;
+            ensure!(mac == self.mac.0, "the interface has another MAC");
+            let present = pod.addresses(link).await?;
+            for &address in &addresses {
+                ensure!(present.contains(&address), "the interface lacks {address}");
+                let routes = pod.routes(link, Family::of(address)).await?;
+                ensure!(
+                    routes.iter().any(|it| it.to.length() == 0),
+                    "{address} has no default route"
+                );
+            }
+            self.admission(addresses.clone(), 0)
+        };
+        checked.await.map_err(failed)?;
+        ipam::call(self.config, "CHECK", self.owner())
+    }
+
+    fn owner(&self) -> [&str; 2] {
+        [self.container, self.ifname]
+    }
+
+    fn admission(&self, addresses: Vec<IpAddr>, seconds: u32) -> anyhow::Result<()> {
+        let port = self.port.clone();
+        protocol::call(&self.config.agent, &Request::Admission { port, addresses, seconds })
+    }
+
+    fn sandbox(&self) -> Result<Sandbox, Error> {
+        let [namespace, pod] = ["K8S_POD_NAMESPACE", "K8S_POD_NAME"].map(|key| {
+            let missing = || Error::InvalidEnvValue(format!("CNI_ARGS lacks {key}"));
+            self.config.argument(key).map(str::to_owned).ok_or_else(missing)
+        });
+        Ok(Sandbox {
+            network: self.config.args.config().name.clone(),
+            container: self.container.to_owned(),
+            ifname: self.ifname.to_owned(),
+            namespace: namespace?,
+            pod: pod?,
+            uid: self.config.argument("K8S_POD_UID").unwrap_or_default().to_owned(),
+            mac: self.mac,
+            addresses: Vec::new(),
+        })
+    }
+
+    fn namespace(&self) -> Result<File, Error> {
+        let path = self.config.args.netns().cloned().unwrap_or_default();
+        let invalid = |cause: &dyn std::fmt::Display| {
+            Error::InvalidNetNS(format!("{}: {cause}", path.display()))
+        };
+        let file = File::open(&path).map_err(|cause| invalid(&cause))?;
+        let [given, own] = [file.metadata(), fs::metadata("/proc/self/ns/net")]
+            .map(|found| found.ok().map(|it| (it.dev(), it.ino())));
+        if given == own { Err(invalid(&"this is the host's own")) } else { Ok(file) }
+    }
+
+    fn enter(&self, namespace: &File) -> Result<Netlink, Error> {
+        Netlink::open(Some(namespace)).map_err(|cause| Error::InvalidNetNS(format!("{cause:#}")))
+    }
+
+    /// What earlier plugins of a chain made stays in it.
+    fn result(&self, addresses: &[IpAddr], routes: &[Route]) -> Result<CNIResult, Error> {
+        let own = self.config.args.config();
+        let mut result = own.prev_result.clone().unwrap_or_default();
+        let inner = result.interfaces.len() + 1;
+        let ip = |(&address, route): (&IpAddr, &Route)| {
+            let address = format!("{address}/{}", Family::of(address).bits());
+            json!({"address": address, "gateway": route.via, "interface": inner})
+        };
+        let route = |it: &Route| json!({"dst": format!("{}/0", it.to.first()), "gw": it.via});
+        let ours: CNIResult = serde_json::from_value(json!({
+            "interfaces": [
+                {"name": self.port},
+                {"name": self.ifname, "mac": self.mac.to_string(), "sandbox": self.config.args.netns()},
+            ],
+            "ips": Vec::from_iter(addresses.iter().zip(routes).map(ip)),
+            "routes": Vec::from_iter(routes.iter().map(route)),
+        }))
+        .map_err(failed)?;
+        result.interfaces.extend(ours.interfaces);
+        result.ips.extend(ours.ips);
+        result.routes.extend(ours.routes);
+        result.dns = result.dns.or(own.dns.clone());
+        Ok(result)
+    }
+}
+
+/// The default route for each address. Other nodes accept only those of the node's own ranges.
+fn routes(addresses: &[IpAddr], network: &Network) -> Result<Vec<Route>, Error> {
+    let route = |&address: &IpAddr| {
+        let holds = |(range, gateway): &&(String, IpAddr)| {
+            address != *gateway && range.parse::<Cidr>().is_ok_and(|range| range.contains(address))
+        };
+        let outside = || {
+            Error::InvalidNetworkConfig(format!(
+                "IPAM gave {address}, which is no pod address of this node"
+            ))
+        };
+        let &(_, via) = network.ranges.iter().find(holds).ok_or_else(outside)?;
+        Ok(Route { table: MAIN_TABLE, to: net::everywhere(Family::of(address)), via, source: None })
+    };
+    addresses.iter().map(route).collect()
+}
+
+async fn configure(
+    pod: &Netlink,
+    link: u32,
+    addresses: &[IpAddr],
+    routes: &[Route],
+) -> anyhow::Result<()> {
+    for (&address, &route) in addresses.iter().zip(routes) {
+        pod.add_address(link, address).await?;
+        pod.add_neighbour(link, route.via, ROUTER).await?;
+        pod.add_route(link, route).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,239 @@
+//! Devices, addresses and routes, by netlink.
+//!
+//! The bridge routes. Pods and the host have their next hop's MAC as a permanent neighbour, so no
+//! ARP or neighbour discovery crosses it.
+
+mod offload;
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io;
+use std::net::IpAddr;
+use std::os::fd::{AsFd, AsRawFd};
+
+use anyhow::{Context, Result};
+use futures_util::TryStreamExt;
+use rtnetlink::packet_route::address::{AddressAttribute, AddressHeaderFlags};
+use rtnetlink::packet_route::link::{InfoData, InfoVeth, LinkAttribute};
+use rtnetlink::packet_route::route::{RouteAddress, RouteAttribute, RouteMessage, RouteProtocol};
+use rtnetlink::packet_route::rule::RuleAction;
+use rtnetlink::{Handle, LinkUnspec, LinkVeth, RouteMessageBuilder};
+use rustix::io::Errno;
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+use tenantflow::model::{Cidr, Family, Mac};
+
+/// The MAC of every pod's gateway, and the source of what the bridge delivers.
+pub const ROUTER: Mac = Mac([0x0a, 0x74, 0x66, 0, 0, 1]);
+pub const MAIN_TABLE: u32 = 254;
+
+/// A connection to one network namespace.
+pub struct Netlink(Handle);
+
+/// A veth pair with one end for the bridge.
+pub struct Veth<'a> {
+    pub outer: &'a str,
+    pub inner: &'a str,
+    pub mac: Mac,
+    pub mtu: u32,
+    /// Where the inner end goes, if it does not stay.
+    pub namespace: Option<&'a File>,
+    pub userspace: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Route {
+    pub table: u32,
+    pub to: Cidr,
+    pub via: IpAddr,
+    pub source: Option<IpAddr>,
+}
+
+/// Runs `work` in a network namespace. A socket stays in the one where it was made.
+fn within<T: Send>(
+    namespace: Option<&File>,
+    work: impl FnOnce() -> io::Result<T> + Send,
+) -> io::Result<T> {
+    let Some(namespace) = namespace else { return work() };
+    let runtime = tokio::runtime::Handle::current();
+    let enter = || {
+        move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?;
+        let _runtime = runtime.enter();
+        work()
+    };
+    std::thread::scope(|scope| scope.spawn(enter).join())
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+/// Takes one error of the kernel's for success.
+fn unless<T>(errno: Errno, result: Result<T, rtnetlink::Error>) -> Result<Option<T>> {
+    match result {
+        Err(rtnetlink::Error::NetlinkError(error)) if -error.raw_code() == errno.raw_os_error() => {
+            Ok(None)
+        }
+        result => Ok(Some(result?)),
+    }
+}
+
+impl Netlink {
+    pub fn open(namespace: Option<&File>) -> Result<Self> {
+        let opened = within(namespace, rtnetlink::new_connection);
+        let (connection, handle, _) = opened.context("cannot enter the network namespace")?;
+        tokio::spawn(connection);
+        Ok(Self(handle))
+    }
+
+    /// A device's index and MAC.
+    pub async fn link(&self, name: &str) -> Result<Option<(u32, Vec<u8>)>> {
+        let found = self.0.link().get().match_name(name).execute().try_next().await;
+        Ok(unless(Errno::NODEV, found)?.flatten().map(|link| {
+            let mac = link.attributes.into_iter().find_map(|attribute| match attribute {
+                LinkAttribute::Address(mac) => Some(mac),
+                _ => None,
+            });
+            (link.header.index, mac.unwrap_or_default())
+        }))
+    }
+
+    pub async fn add_veth(&self, veth: &Veth<'_>) -> Result<()> {
+        let mut inner =
+            LinkUnspec::new_with_name(veth.inner).address(veth.mac.0.into()).mtu(veth.mtu);
+        if let Some(namespace) = veth.namespace {
+            inner = inner.setns_by_fd(namespace.as_raw_fd());
+        }
+        let pair = LinkVeth::new(veth.outer, veth.inner).mtu(veth.mtu);
+        let pair = pair.set_info_data(InfoData::Veth(InfoVeth::Peer(inner.build())));
+        let added = self.0.link().add(pair.build()).execute().await;
+        added.with_context(|| format!("cannot add the interface {}", veth.inner))
+    }
+
+    /// Brings both ends up, and returns the inner one's index. `inside` is that end's namespace.
+    pub async fn start_veth(&self, veth: &Veth<'_>, inside: &Self) -> Result<u32> {
+        // The userspace datapath only listens on the outer end, so the host's stack gets each frame
+        // too, past all policy. With no address and a check of the source's route, it takes none.
+        for (family, setting, value) in
+            [("ipv4", "rp_filter", "1"), ("ipv4", "arp_ignore", "8"), ("ipv6", "disable_ipv6", "1")]
+        {
+            let folder = format!("/proc/sys/net/{family}");
+            if fs::exists(&folder)? {
+                let path = format!("{folder}/conf/{}/{setting}", veth.outer);
+                fs::write(&path, value).with_context(|| format!("cannot write {path}"))?;
+            }
+        }
+        if veth.userspace {
+            let disabled = within(veth.namespace, || offload::disable_checksums(veth.inner));
+            disabled.context("cannot turn checksum offload off")?;
+        }
+        for (side, name) in [(self, veth.outer), (inside, veth.inner)] {
+            let up = LinkUnspec::new_with_name(name).mtu(veth.mtu).up().build();
+            side.0
+                .link()
+                .set(up)
+                .execute()
+                .await
+                .with_context(|| format!("cannot start {name}"))?;
+        }
+        Ok(inside.link(veth.inner).await?.context("the interface has gone")?.0)
+    }
+
+    /// It is no error if the device is gone already.
+    pub async fn delete_link(&self, name: &str) -> Result<()> {
+        if let Some((index, _)) = self.link(name).await? {
+            unless(Errno::NODEV, self.0.link().del(index).execute().await)?;
+        }
+        Ok(())
+    }
+
+    /// Adds an address with no subnet, which can be used at once.
+    pub async fn add_address(&self, link: u32, address: IpAddr) -> Result<()> {
+        let mut request = self.0.address().add(link, address, Family::of(address).bits()).replace();
+        request.message_mut().header.flags |= AddressHeaderFlags::Nodad;
+        request.execute().await.with_context(|| format!("cannot add the address {address}"))
+    }
+
+    pub async fn addresses(&self, link: u32) -> Result<Vec<IpAddr>> {
+        let request = self.0.address().get().set_link_index_filter(link);
+        let messages: Vec<_> = request.execute().try_collect().await?;
+        let attributes = messages.into_iter().flat_map(|message| message.attributes);
+        Ok(Vec::from_iter(attributes.filter_map(|attribute| match attribute {
+            AddressAttribute::Address(address) => Some(address),
+            _ => None,
+        })))
+    }
+
+    pub async fn add_neighbour(&self, link: u32, address: IpAddr, mac: Mac) -> Result<()> {
+        let request = self.0.neighbours().add(link, address).link_layer_address(&mac.0).replace();
+        request.execute().await.with_context(|| format!("cannot add the neighbour {address}"))
+    }
+
+    /// Fails if another route to the same place is there.
+    pub async fn add_route(&self, link: u32, route: Route) -> Result<()> {
+        let added = self.0.route().add(route.message(link)?).execute().await;
+        added.with_context(|| format!("cannot add a route to {}", route.to))
+    }
+
+    pub async fn delete_route(&self, link: u32, route: Route) -> Result<()> {
+        unless(Errno::SRCH, self.0.route().del(route.message(link)?).execute().await).map(drop)
+    }
+
+    /// The routes like ours by way of a device.
+    pub async fn routes(&self, link: u32, family: Family) -> Result<BTreeSet<Route>> {
+        let all = RouteMessageBuilder::<IpAddr>::new()
+            .destination_prefix(everywhere(family).first(), 0)?;
+        let mut request = self.0.route().get(all.build());
+        request.message_mut().attributes.clear();
+        let messages: Vec<_> = request.execute().try_collect().await?;
+        Ok(messages.iter().filter_map(|message| Route::read(message, link, family)).collect())
+    }
+
+    /// Has what the host itself sends, but not what it forwards, look in this table first.
+    pub async fn add_local_rule(&self, family: Family, table: u32) -> Result<()> {
+        let rule = self.0.rule().add().input_interface("lo").table_id(table).priority(100);
+        let rule = rule.action(RuleAction::ToTable);
+        let added = match family {
+            Family::V4 => rule.v4().execute().await,
+            Family::V6 => rule.v6().execute().await,
+        };
+        unless(Errno::EXIST, added).map(drop).context("cannot add a routing rule")
+    }
+}
+
+/// The default route's destination.
+pub fn everywhere(family: Family) -> Cidr {
+    let zero = if family == Family::V4 { IpAddr::from([0; 4]) } else { IpAddr::from([0_u8; 16]) };
+    Cidr::new(zero, 0).unwrap_or(zero.into())
+}
+
+impl Route {
+    fn message(self, link: u32) -> Result<RouteMessage> {
+        let route = RouteMessageBuilder::<IpAddr>::new()
+            .destination_prefix(self.to.first(), self.to.length())?;
+        let route = route.gateway(self.via)?.onlink().output_interface(link).table_id(self.table);
+        Ok(match self.source {
+            Some(source) => route.pref_source(source)?.build(),
+            None => route.build(),
+        })
+    }
+
+    fn read(message: &RouteMessage, link: u32, family: Family) -> Option<Self> {
+        let ip = |address: &RouteAddress| match *address {
+            RouteAddress::Inet(address) => Some(IpAddr::from(address)),
+            RouteAddress::Inet6(address) => Some(IpAddr::from(address)),
+            _ => None,
+        };
+        let (mut table, mut to) = (message.header.table.into(), everywhere(family).first());
+        let (mut via, mut source, mut is_ours) = (None, None, false);
+        for attribute in &message.attributes {
+            match attribute {
+                RouteAttribute::Table(id) => table = *id,
+                RouteAttribute::Destination(address) => to = ip(address)?,
+                RouteAttribute::Gateway(address) => via = ip(address),
+                RouteAttribute::PrefSource(address) => source = ip(address),
+                RouteAttribute::Oif(index) => is_ours = *index == link,
+                _ => {}
+            }
+        }
+        let to = Cidr::new(to, message.header.destination_prefix_length).ok()?;
+        let is_ours = is_ours && message.header.protocol == RouteProtocol::Static;
+        is_ours.then_some(Self { table, to, via: via?, source })
+    }
+}

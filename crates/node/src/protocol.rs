@@ -1,0 +1,53 @@
+//! What is said on the agent's socket: one line of JSON each way.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::IpAddr;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+pub const STATE_DIRECTORY: &str = "/run/tenantflow";
+pub const SOCKET: &str = "agent.sock";
+pub const BRIDGE: &str = "br-tenantflow";
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "ask", rename_all = "camelCase")]
+pub enum Request {
+    /// For the [`Network`], if the node can take pods.
+    Network,
+    /// For nothing, once this port's pod has its policy in force at these addresses.
+    Admission { port: String, addresses: Vec<IpAddr>, seconds: u32 },
+    /// For all of the agent's inputs, as a manifest.
+    Snapshot,
+}
+
+/// What the plugin must know of the node.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Network {
+    /// Each of the node's pod ranges, with its gateway.
+    pub ranges: Vec<(String, IpAddr)>,
+    pub mtu: u32,
+    /// Whether the bridge is on the userspace datapath.
+    pub userspace: bool,
+}
+
+pub fn call<T: DeserializeOwned>(socket: &Path, request: &Request) -> anyhow::Result<T> {
+    let waiting = if let Request::Admission { seconds, .. } = *request { seconds } else { 0 };
+    let exchange = || {
+        let mut stream = UnixStream::connect(socket)?;
+        stream.set_read_timeout(Some(Duration::from_secs(u64::from(waiting) + 60)))?;
+        stream.write_all(format!("{}\n", serde_json::to_string(request)?).as_bytes())?;
+        let mut line = String::new();
+        BufReader::new(stream).read_line(&mut line)?;
+        anyhow::ensure!(!line.is_empty(), "it hung up");
+        anyhow::Ok(serde_json::from_str::<Result<T, String>>(&line)?)
+    };
+    let reply =
+        exchange().with_context(|| format!("cannot ask tenantflow-agent at {}", socket.display()));
+    reply?.map_err(|reason| anyhow!(reason))
+}

@@ -1,0 +1,122 @@
+//! The manifests in `deploy`.
+
+use std::process::Command;
+
+use tenantflow::model::read::Reader;
+use tenantflow_testkit::lab::DEPLOY;
+
+use super::*;
+
+fn crds() -> Value {
+    let agent = Command::new(env!("CARGO_BIN_EXE_tenantflow-agent")).arg("crds").output();
+    serde_json::from_slice(&agent.unwrap().stdout).unwrap()
+}
+
+#[test]
+fn the_crds_are_those_of_the_types() {
+    let stored: Value =
+        serde_json::from_slice(&std::fs::read(format!("{DEPLOY}/crds.json")).unwrap()).unwrap();
+    assert!(stored == crds(), "run `tenantflow-agent crds > deploy/crds.json`");
+}
+
+/// A value with every field of the schema, and the `choice`th value of each enumeration.
+fn example(schema: &Value, choice: usize) -> Value {
+    if let Some(values) = schema["enum"].as_array() {
+                return values[choice % values.len()].clone();
+    }
+    match (schema["type"].as_str().unwrap(), schema["properties"].as_object()) {
+        ("object", Some(fields)) => {
+            let mut value =
+                Value::from_iter(fields.iter().map(|(key, it)| (key, example(it, choice))));
+            if value["operator"].as_str().is_some_and(|it| it.contains("Exist")) {
+                value["values"] = json!([]);
+            }
+            value
+        }
+        ("object", None) => json!({"key": "value"}),
+        ("array", _) => json!([example(&schema["items"], choice)]),
+        ("integer", _) => json!(7),
+        _ => json!("word"),
+    }
+}
+
+#[test]
+fn the_schemas_and_the_reader_have_the_same_fields_and_values() {
+    for crd in crds()["items"].as_array().unwrap() {
+        let schema = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
+        let read = |spec: Value| {
+            let (mut reader, kind) =
+                (Reader::default(), crd["spec"]["names"]["kind"].as_str().unwrap());
+            reader.read(
+                "in",
+                object("tenantflow.dev/v1alpha1", kind, "default", spec).to_string().as_bytes(),
+            );
+            reader.finish().diagnostics
+        };
+        for choice in 0..4 {
+            assert_eq!(read(example(schema, choice)), []);
+        }
+        // The reader's advice on a stranger lists the fields that it knows.
+        let mut spec = example(schema, 0);
+        spec["zzzz"] = json!(1);
+        let advice = read(spec)[0].help.clone().unwrap();
+        assert_eq!(
+            advice.matches('`').count() / 2,
+            schema["properties"].as_object().unwrap().len(),
+            "{advice}"
+        );
+    }
+}
+
+#[test]
+fn the_api_server_takes_all_and_keeps_tenants_from_their_labels() {
+    let lab = lab();
+    lab.define_kinds();
+    lab.api.kubectl(&format!("apply -f {DEPLOY}"), "");
+    lab.api.apply(tenancy());
+    let defaults = json!({"userNamespaces": {"matchLabels": {"user": "yes"}}, "ingress": {"default": "DefaultAllow"}});
+    lab.api.apply(object("tenantflow.dev/v1alpha1", "ClusterDefaultPolicy", "default", defaults));
+    until("both are accepted", || {
+        lab.api.kubectl("get tenantdefinitions,clusterdefaultpolicies", "").matches("True").count()
+            == 2
+    });
+    lab.api.kubectl("create clusterrole namespaces --verb=get,create,patch --resource=namespaces,namespaces/status", "");
+    lab.api.kubectl("create clusterrolebinding namespaces --clusterrole=namespaces --user=tenant --user=operator", "");
+    lab.api.kubectl(
+        "create clusterrolebinding assign --clusterrole=tenantflow-assign-tenants --user=operator",
+        "",
+    );
+
+    let claim = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "new", "labels": {"tenant": "red"}}});
+    let attempt = |user, command| {
+        let output = lab
+            .api
+            .try_kubectl(&format!("--as={user} --dry-run=server {command}"), &claim.to_string());
+        String::from_utf8(output.stderr).unwrap()
+    };
+    for command in [
+        "label namespace blog tenant=red --overwrite",
+        "label namespace blog tenant-",
+        "label namespace blog user=yes",
+        r#"patch namespace blog --subresource=status -p {"metadata":{"labels":{"tenant":"red"}}}"#,
+        "create -f -",
+    ] {
+        until(&format!("a tenant cannot {command}"), || {
+            attempt("tenant", command).contains("takes the verb assign")
+        });
+        assert_eq!(attempt("operator", command), "");
+    }
+    for command in ["label namespace blog colour=green", "create namespace plain"] {
+        assert_eq!(attempt("tenant", command), "");
+    }
+
+    let agent = "--as=system:serviceaccount:tenantflow-system:tenantflow-agent";
+    for right in
+        ["list secrets", "patch pods", "patch nodes", "patch tenantdefinitions", "list crds"]
+    {
+        assert!(
+            !lab.api.try_kubectl(&format!("auth can-i {right} -A {agent}"), "").status.success(),
+            "{right}"
+        );
+    }
+}

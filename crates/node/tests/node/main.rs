@@ -1,0 +1,164 @@
+//! The plugin and the agent on two nodes, with a real API server, switches and sockets.
+//!
+//! Starting a cluster takes seconds, so each test tells a longer story.
+
+mod cni;
+mod deploy;
+mod dns;
+mod faults;
+mod guards;
+mod policy;
+mod services;
+
+use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::thread;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tenantflow_testkit::lab::{Lab, Netns, PATIENCE, Pod, SILENCE, Talk, until};
+
+fn start(flags: &str, ipv6_underlay: bool) -> Lab {
+    let programs = Path::new(env!("CARGO_BIN_EXE_tenantflow-agent")).parent().unwrap();
+    let lab = Lab::start(programs, flags, ipv6_underlay);
+    lab.add_namespaces(&[("shop", "red"), ("blog", "blue")]);
+    lab
+}
+
+fn lab() -> Lab {
+    start("", false)
+}
+
+fn ip(text: &str) -> IpAddr {
+    text.parse().unwrap()
+}
+
+/// Waits until a connection opens, and returns the server's name and what it took for the client.
+#[track_caller]
+fn reach(from: &Netns, address: IpAddr, port: u16) -> (String, IpAddr) {
+    let mut talk = None;
+    until(&format!("{address} is reached on {port}"), || {
+        talk = Talk::open(from, (address, port));
+        talk.is_some()
+    });
+    let answer = talk.unwrap().ask(1, PATIENCE).unwrap();
+    let (name, client) = answer.split_once(' ').unwrap();
+    (name.to_owned(), ip(client))
+}
+
+#[track_caller]
+fn opens(from: &Pod, to: &[IpAddr], port: u16) {
+    to.iter().for_each(|&address| _ = reach(&from.netns, address, port));
+}
+
+fn is_closed(from: &Netns, to: &[IpAddr], port: u16) -> bool {
+    thread::scope(|scope| {
+        let tries =
+            Vec::from_iter(to.iter().map(|&it| scope.spawn(move || Talk::open(from, (it, port)))));
+        tries.into_iter().all(|it| it.join().unwrap().is_none())
+    })
+}
+
+/// Waits until no connection opens. Twice, so that one slow handshake does not count.
+#[track_caller]
+fn closes(from: &Pod, to: &[IpAddr], port: u16) {
+    until(&format!("{to:?} are closed on {port}"), || {
+        (0..2).all(|_| is_closed(&from.netns, to, port))
+    });
+}
+
+fn udp(netns: &Netns, port: u16) -> UdpSocket {
+    let socket = netns.enter(|| UdpSocket::bind(("::", port))).unwrap();
+    socket.set_read_timeout(Some(SILENCE)).unwrap();
+    socket
+}
+
+fn receive(socket: &UdpSocket) -> Option<String> {
+    let mut bytes = [0; 8000];
+    socket
+        .recv(&mut bytes)
+        .ok()
+        .map(|length| String::from_utf8_lossy(&bytes[..length]).into_owned())
+}
+
+/// Datagrams that go one way, every millisecond and from a new port every tenth, until dropped.
+struct Stream {
+    arrived: Arc<AtomicUsize>,
+    stop: Arc<AtomicBool>,
+}
+
+impl Stream {
+    fn new(from: &Netns, to: &Pod, port: u16) -> Self {
+        let (arrived, stop) = <(Arc<AtomicUsize>, Arc<AtomicBool>)>::default();
+        let (receiver, count, stopped) = (udp(&to.netns, port), arrived.clone(), stop.clone());
+        thread::spawn(move || {
+            while !stopped.load(Relaxed) {
+                count.fetch_add(receive(&receiver).is_some().into(), Relaxed);
+            }
+        });
+        let (addresses, stopped) = (to.addresses.clone(), stop.clone());
+        let send = move || {
+            for &address in addresses.iter().cycle().take_while(|_| !stopped.load(Relaxed)) {
+                let socket = UdpSocket::bind("[::]:0").unwrap();
+                for _ in 0..10 {
+                    // Before ADD there is no route.
+                    let _ = socket.send_to(b"datagram", SocketAddr::new(address, port));
+                    thread::sleep(Duration::from_millis(1));
+                }
+            }
+        };
+        from.enter(|| thread::spawn(send));
+        Self { arrived, stop }
+    }
+
+    fn arrived(&self) -> usize {
+        self.arrived.load(Relaxed)
+    }
+
+    #[track_caller]
+    fn flows(&self) {
+        let before = self.arrived();
+        until("the stream flows", || self.arrived() > before + 50);
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        self.stop.store(true, Relaxed);
+    }
+}
+
+fn object(api_version: &str, kind: &str, name: &str, spec: Value) -> Value {
+    let (namespace, name) =
+        name.split_once('/').map_or((None, name), |(it, name)| (Some(it), name));
+    json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": namespace, "name": name}, "spec": spec})
+}
+
+fn network_policy(name: &str, spec: Value) -> Value {
+    object("networking.k8s.io/v1", "NetworkPolicy", name, spec)
+}
+
+fn admin_policy(name: &str, spec: Value) -> Value {
+    object("policy.networking.k8s.io/v1alpha1", "AdminNetworkPolicy", name, spec)
+}
+
+fn tenancy() -> Value {
+    object(
+        "tenantflow.dev/v1alpha1",
+        "TenantDefinition",
+        "default",
+        json!({"labels": ["tenant"], "tenancyType": "Hard"}),
+    )
+}
+
+fn app(name: &str) -> Value {
+    json!({"matchLabels": {"app": name}})
+}
+
+fn metric(lab: &Lab, node: usize, name: &str) -> u64 {
+    let (_, page) = lab.nodes[node].page("/metrics");
+    let line = page.lines().find_map(|line| line.strip_prefix(&format!("tenantflow_{name} ")));
+    line.unwrap_or_else(|| panic!("no {name} in {page}")).parse().unwrap()
+}

@@ -1,0 +1,148 @@
+//! `kubectl apply` changes what connects.
+
+use tenantflow::model::evaluate::Evaluator;
+use tenantflow::model::read::Reader;
+
+use super::*;
+
+#[test]
+fn each_kind_of_policy_holds_on_and_across_nodes_and_through_a_service() {
+    let lab = lab();
+    let db = lab.run(0, "shop/db");
+    let [near, far] =
+        [(0, "shop/web-1"), (1, "shop/web-2")].map(|(node, name)| lab.run(node, name));
+    let strangers = [(0, "blog/web-1"), (1, "blog/web-2")].map(|(node, name)| lab.run(node, name));
+    let service = lab.expose(20, &db.addresses);
+    let all = |check: fn(&Pod, &[IpAddr], u16), pods: &[&Pod]| {
+        thread::scope(|scope| {
+            for (pod, (to, port)) in pods
+                .iter()
+                .flat_map(|it| [(it, (&db.addresses[..], 80)), (it, (&service[..], 8080))])
+            {
+                scope.spawn(move || check(pod, to, port));
+            }
+        });
+    };
+    let (ours, theirs) = (&[&near, &far], &strangers.each_ref());
+    all(opens, ours);
+    all(opens, theirs);
+    let mut open = Talk::open(&strangers[1].netns, (service[0], 8080)).unwrap();
+    assert!(
+        open.ask(1 << 20, PATIENCE).unwrap().starts_with("shop/db"),
+        "full frames fit the tunnel"
+    );
+
+    // The CRDs come while the agents run.
+    lab.define_kinds();
+    lab.api.apply(tenancy());
+    all(closes, theirs);
+    all(opens, ours);
+    assert!(open.ask(1, SILENCE).is_err(), "the open connection is cut");
+
+    let everyone = json!([{"namespaces": {}}]);
+    let port = json!([{"portNumber": {"protocol": "TCP", "port": 80}}]);
+    lab.api.apply(admin_policy(
+        "web",
+        json!({
+            "priority": 5, "subject": {"namespaces": {}},
+            "ingress": [{"action": "Pass", "from": everyone, "ports": port}],
+            "egress": [{"action": "Allow", "to": everyone, "ports": port}],
+        }),
+    ));
+    let blue = json!({"namespaceSelector": {"matchLabels": {"tenant": "blue"}}});
+    lab.api.apply(network_policy(
+        "shop/db",
+        json!({"podSelector": app("db"), "ingress": [{"from": [blue]}]}),
+    ));
+    all(opens, theirs);
+    all(closes, ours);
+    assert!(is_closed(&strangers[0].netns, &db.addresses, 5432));
+
+    // The snapshot gives the verdicts that the node enforces.
+    let mut reader = Reader::default();
+    reader.read("snapshot", &lab.nodes[0].agent("snapshot").output().unwrap().stdout);
+    let snapshot = reader.finish();
+    assert_eq!((&snapshot.diagnostics[..], snapshot.cluster.pod_cidrs().len()), (&[][..], 4));
+    let evaluator = Evaluator::new(&snapshot.cluster);
+    for (client, allowed) in
+        [("blog/web-1", true), ("blog/web-2", true), ("shop/web-2", false), ("10.244.1.1", true)]
+    {
+        let connections =
+            evaluator.connections(client, "shop/db", "tcp/80".parse().unwrap()).unwrap();
+        assert!(
+            connections.iter().all(|it| evaluator.evaluate(it).is_allowed() == allowed),
+            "{client}"
+        );
+    }
+
+    lab.api.kubectl("delete networkpolicy db -n shop", "");
+    lab.api.kubectl("label namespace blog tenant=red --overwrite", "");
+    all(opens, ours);
+    opens(&strangers[1], &db.addresses, 5432);
+}
+
+#[test]
+fn a_new_pods_very_first_packet_obeys_policy() {
+    let lab = lab();
+    lab.define_kinds();
+    lab.api.apply(tenancy());
+    let servers = [(0, "shop/db-1"), (1, "shop/db-2")].map(|(node, name)| lab.run(node, name));
+    closes(&lab.run(0, "blog/probe"), &servers[1].addresses, 80);
+    let node = &lab.nodes[0];
+
+    for (round, port) in (0..3).zip(7000..) {
+        // It sends from before it has an interface, and its status never gets an address.
+        let stranger = lab.schedule(0, &format!("blog/web-{round}"));
+        let streams = servers.each_ref().map(|server| Stream::new(&stranger.netns, server, port));
+        node.cni("ADD", &stranger, &node.network()).unwrap();
+
+        let mut friend = lab.schedule(0, &format!("shop/web-{round}"));
+        let (receiver, sender) = (udp(&servers[0].netns, 8000 + port), udp(&friend.netns, 0));
+        friend.take(&node.cni("ADD", &friend, &node.network()).unwrap());
+        receiver.set_read_timeout(Some(PATIENCE)).unwrap();
+        for &address in &servers[0].addresses {
+            sender.send_to(b"first", (address, 8000 + port)).unwrap();
+            assert_eq!(receive(&receiver).as_deref(), Some("first"));
+        }
+        assert_eq!(streams.each_ref().map(Stream::arrived), [0, 0]);
+    }
+}
+
+#[test]
+fn faults_become_one_event_and_a_condition() {
+    let lab = lab();
+    lab.define_kinds();
+    let (web, db) = (lab.run(0, "shop/web"), lab.run(1, "shop/db"));
+    let condition = |expected: &str| {
+        let query = "get adminnetworkpolicy gate -o jsonpath={.status.conditions[*]['observedGeneration','status','reason']}";
+        until(&format!("the condition is {expected}"), || lab.api.kubectl(query, "") == expected);
+    };
+    let gate = |ports: &str| {
+        let rule = json!({"action": "Deny", "from": [{"namespaces": {}}], ports: [{"portNumber": {"port": 5432}}]});
+        admin_policy(
+            "gate",
+            json!({"priority": 1, "subject": {"namespaces": {}}, "ingress": [rule]}),
+        )
+    };
+    lab.api.apply(gate("ports"));
+    condition("1 True Accepted");
+    opens(&web, &db.addresses, 80);
+
+    lab.api.apply(gate("prots"));
+    condition("2 False UnknownField");
+    closes(&web, &db.addresses, 80);
+    until("both agents count it", || {
+        [0, 1].map(|node| metric(&lab, node, "faulty_objects")) == [1, 1]
+    });
+    let events = lab.api.kubectl("events --for adminnetworkpolicy/gate --no-headers", "");
+    assert!(events.lines().count() == 1 && events.contains("did you mean `ports`?"), "{events}");
+
+    lab.api.apply(gate("ports"));
+    condition("3 True Accepted");
+    opens(&web, &db.addresses, 80);
+
+    // A NetworkPolicy has no status.
+    let idle = json!({"podSelector": app("none"), "policyTypes": ["Ingress"], "egress": [{}]});
+    lab.api.apply(network_policy("shop/idle", idle));
+    until("there is an event", || lab.api.kubectl("events -n shop", "").contains("NoEffect"));
+}

@@ -1,0 +1,174 @@
+//! A real kube-apiserver and etcd, with no controllers and no kubelet.
+
+use std::fs;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::{Command, Output, Stdio};
+
+use serde_json::json;
+
+use super::{HUB, Netns, SERVICE_RANGES, until};
+use crate::ovs::{Sandbox, succeed};
+
+const SERVER: &str = "apiserver";
+const ADMIN_TOKEN: &str = "admin-token";
+
+/// The control plane, in the namespace that joins the nodes. That is also the outside world.
+#[derive(Debug)]
+pub struct ApiServer {
+    sandbox: Sandbox,
+    /// Its namespace.
+    pub netns: Netns,
+}
+
+fn locate(program: &str) -> PathBuf {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let found =
+        std::env::split_paths(&path).map(|folder| folder.join(program)).find(|it| it.is_file());
+    found.unwrap_or_else(|| panic!("{program} is not on PATH; scripts/test installs it"))
+}
+
+impl ApiServer {
+    /// Does not wait for it.
+    pub(super) fn start(netns: Netns) -> Self {
+        let mut sandbox = Sandbox::default();
+        let directory = sandbox.directory().to_owned();
+        let command = |program, arguments: &str| {
+            let mut command = Command::new(locate(program));
+            command.current_dir(&directory).args(arguments.split_whitespace());
+            command
+        };
+        succeed(&mut command("openssl", "genrsa -out accounts.key 2048"));
+        let tokens = format!("{ADMIN_TOKEN},admin,1,system:masters\n");
+        fs::write(directory.join("tokens.csv"), tokens).expect("cannot write a file");
+        let etcd = "--data-dir etcd --unsafe-no-fsync --listen-client-urls http://127.0.0.1:2379 \
+                    --advertise-client-urls http://127.0.0.1:2379 --listen-peer-urls http://127.0.0.1:2380";
+        let server = format!(
+            "--etcd-servers=http://127.0.0.1:2379 --cert-dir=certs --advertise-address={} \
+             --endpoint-reconciler-type=none --service-cluster-ip-range={SERVICE_RANGES} \
+             --service-account-key-file=accounts.key --service-account-signing-key-file=accounts.key \
+             --service-account-issuer=lab --token-auth-file=tokens.csv --authorization-mode=RBAC \
+             --disable-admission-plugins=ServiceAccount --allow-privileged",
+            HUB[0]
+        );
+        netns.enter(|| {
+            sandbox.spawn("etcd", command("etcd", etcd));
+            sandbox.spawn(SERVER, command("kube-apiserver", &server));
+        });
+        let api = Self { sandbox, netns };
+        api.write_kubeconfig("admin", ADMIN_TOKEN);
+        api
+    }
+
+    pub(super) fn await_ready(&mut self) {
+        until("the API server is ready", || {
+            self.sandbox.assert_running();
+            self.try_kubectl("get --raw /readyz --request-timeout=5s", "").status.success()
+        });
+    }
+
+    /// The file with which a user reaches it. `admin` may do anything.
+    pub fn kubeconfig(&self, user: &str) -> PathBuf {
+        self.sandbox.directory().join(format!("{user}.kubeconfig"))
+    }
+
+    pub(super) fn write_kubeconfig(&self, user: &str, token: &str) {
+        let authority = self.sandbox.directory().join("certs/apiserver.crt");
+        let cluster = json!({"server": format!("https://{}:6443", HUB[0]), "certificate-authority": authority});
+        let config = json!({
+            "apiVersion": "v1", "kind": "Config", "current-context": "lab",
+            "clusters": [{"name": "lab", "cluster": cluster}],
+            "users": [{"name": user, "user": {"token": token}}],
+            "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": user}}],
+        });
+        fs::write(self.kubeconfig(user), config.to_string()).expect("cannot write a file");
+    }
+
+    /// Runs kubectl as `admin`, with arguments that hold no spaces.
+    pub fn try_kubectl(&self, arguments: &str, input: &str) -> Output {
+        let mut command = Command::new(locate("kubectl"));
+        command.args(arguments.split(' ')).env("KUBECONFIG", self.kubeconfig("admin"));
+        command.env("KUBECACHEDIR", self.sandbox.directory().join("cache"));
+        self.netns.enter(|| feed(&mut command, input))
+    }
+
+    /// The same, where it must succeed. Returns what it printed.
+    pub fn kubectl(&self, arguments: &str, input: &str) -> String {
+        let output = self.try_kubectl(arguments, input);
+        assert!(
+            output.status.success(),
+            "kubectl {arguments}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        String::from_utf8_lossy(&output.stdout).into_owned()
+    }
+
+    /// `kubectl apply`.
+    pub fn apply(&self, manifests: impl ToString) {
+        self.kubectl("apply -f -", &manifests.to_string());
+    }
+
+    /// Applies CRDs, and returns once their kinds are served.
+    pub fn define(&self, definitions: impl ToString) {
+        self.apply(definitions);
+        let established = "wait --for=condition=Established crd --all --timeout=5s";
+        until("the CRDs are served", || self.try_kubectl(established, "").status.success());
+    }
+
+    /// Defines the kinds of `policy.networking.k8s.io`. Unlike upstream's CRDs, these take any `spec`.
+    pub fn define_cluster_policies(&self) {
+        let conditions = json!({
+            "type": "array", "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"],
+            "items": {
+                "type": "object", "required": ["type"], "properties": {"type": {"type": "string"}},
+                "x-kubernetes-preserve-unknown-fields": true,
+            },
+        });
+        let schema = json!({"type": "object", "properties": {
+            "spec": {"type": "object", "x-kubernetes-preserve-unknown-fields": true},
+            "status": {"type": "object", "properties": {"conditions": conditions}},
+        }});
+        let kinds = [("Admin", "v1alpha1"), ("BaselineAdmin", "v1alpha1"), ("Cluster", "v1alpha2")];
+        let definitions = kinds.map(|(prefix, version)| {
+            let (group, plural) =
+                ("policy.networking.k8s.io", prefix.to_lowercase() + "networkpolicies");
+            json!({
+                "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+                "metadata": {
+                    "name": format!("{plural}.{group}"),
+                    "annotations": {"api-approved.kubernetes.io": "unapproved, for tests"},
+                },
+                "spec": {
+                    "group": group, "scope": "Cluster",
+                    "names": {"kind": format!("{prefix}NetworkPolicy"), "plural": plural},
+                    "versions": [{
+                        "name": version, "served": true, "storage": true,
+                        "schema": {"openAPIV3Schema": schema}, "subresources": {"status": {}},
+                    }],
+                },
+            })
+        });
+        self.define(json!({"apiVersion": "v1", "kind": "List", "items": definitions}));
+    }
+
+    /// Ends the server as a crash would. etcd stays.
+    pub fn kill(&mut self) {
+        self.sandbox.kill(SERVER);
+    }
+
+    /// Starts it again, and returns once it is ready.
+    pub fn restart(&mut self) {
+        self.netns.enter(|| self.sandbox.respawn(SERVER));
+        self.await_ready();
+    }
+}
+
+/// Runs a command with this on its standard input.
+pub(super) fn feed(command: &mut Command, input: &str) -> Output {
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child =
+        command.spawn().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    // One that ends without reading says why.
+    let _ = child.stdin.take().expect("it is piped").write_all(input.as_bytes());
+    child.wait_with_output().expect("cannot wait for a child")
+}

@@ -1,0 +1,175 @@
+//! A cluster of two nodes, with real daemons and real sockets, in network namespaces.
+//!
+//! ```text
+//! pods ── node-1 ──┐
+//!                  ├── the hub: API server, and the outside world
+//! pods ── node-2 ──┘
+//! ```
+//!
+//! It needs root, if only that of a user namespace. Everything here panics when it fails.
+
+mod api;
+mod netns;
+mod node;
+mod pod;
+
+use std::net::IpAddr;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+pub use api::ApiServer;
+pub use netns::Netns;
+pub use node::{AGENT, Node};
+pub use pod::{PORTS, Pod, SILENCE, Talk, serve};
+
+/// The hub's addresses on the nodes' network.
+pub const HUB: [&str; 2] = ["192.168.77.254", "fd77::fe"];
+const SERVICE_RANGES: &str = "10.96.0.0/24,fd96::/112";
+
+/// The project's manifests.
+pub const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy");
+
+/// Only a hang comes near this, however loaded the machine is.
+pub const PATIENCE: Duration = Duration::from_secs(25);
+
+/// Waits until something is so.
+#[track_caller]
+pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE, "it never came about that {what}");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+/// The cluster. Its agents have only the rights of `deploy/rbac.yaml`, and no CRD is defined yet.
+#[derive(Debug)]
+pub struct Lab {
+    /// `node-1` and `node-2`.
+    pub nodes: [Node; 2],
+    /// The control plane.
+    pub api: ApiServer,
+}
+
+impl Lab {
+    /// `programs` is the folder with the agent and the plugin, and `flags` are for the agents. With
+    /// `ipv6_underlay`, the nodes list no IPv4 address.
+    pub fn start(programs: &Path, flags: &str, ipv6_underlay: bool) -> Self {
+        let hub = Netns::default();
+        hub.sh(&format!(
+            "ip link add name underlay up type bridge
+             ip address add {}/24 dev underlay
+             ip address add {}/64 dev underlay nodad",
+            HUB[0], HUB[1]
+        ));
+        let mut api = ApiServer::start(hub);
+        let mut nodes = [1, 2].map(|number| Node::start(number, &api.netns, programs));
+        api.await_ready();
+        api.apply(
+            std::fs::read_to_string(format!("{DEPLOY}/rbac.yaml")).expect("cannot read rbac.yaml"),
+        );
+        let token =
+            api.kubectl("create token tenantflow-agent -n tenantflow-system --duration=24h", "");
+        api.write_kubeconfig(AGENT, token.trim());
+        for node in &mut nodes {
+            node.register(&api, ipv6_underlay);
+            node.start_agent(&api.kubeconfig(AGENT), flags);
+        }
+        nodes.iter_mut().for_each(Node::await_ready);
+        Self { nodes, api }
+    }
+
+    /// Creates `namespace/name` on a node, from 0, with its name up to any `-` as the label `app`.
+    pub fn schedule(&self, node: usize, pod: &str) -> Pod {
+        let mut sandbox = Pod::new(pod, "");
+        let Pod { namespace, name, .. } = &sandbox;
+        let manifest = json!({
+            "apiVersion": "v1", "kind": "Pod",
+            "metadata": {"namespace": namespace, "name": name, "labels": {"app": name.split('-').next()}},
+            "spec": {"nodeName": self.nodes[node].name, "containers": [{"name": "main", "image": "none"}]},
+        });
+        sandbox.uid =
+            self.api.kubectl("create -f - -o jsonpath={.metadata.uid}", &manifest.to_string());
+        sandbox
+    }
+
+    /// Schedules a pod and does a kubelet's part. It then [`serve`]s.
+    pub fn run(&self, node: usize, name: &str) -> Pod {
+        let (mut pod, node) = (self.schedule(node, name), &self.nodes[node]);
+        pod.take(
+            &node.cni("ADD", &pod, &node.network()).unwrap_or_else(|error| panic!("ADD: {error}")),
+        );
+        serve(&pod.netns, name);
+        let addresses = Value::from_iter(pod.addresses.iter().map(|ip| json!({"ip": ip})));
+        let status =
+            json!({"status": {"phase": "Running", "podIP": pod.addresses[0], "podIPs": addresses}});
+        let Pod { namespace, name, .. } = &pod;
+        self.api.kubectl(
+            &format!("patch pod {name} -n {namespace} --subresource=status -p {status}"),
+            "",
+        );
+        pod
+    }
+
+    /// Applies a Service in `shop` at the `number`th address of each range, whose port 8080 leads
+    /// to port 80 of these addresses. Returns its own.
+    pub fn expose(&self, number: u8, endpoints: &[IpAddr]) -> [IpAddr; 2] {
+        let addresses =
+            [[10, 96, 0, number].into(), [0xfd96, 0, 0, 0, 0, 0, 0, number.into()].into()];
+        self.expose_at(addresses, [8080, 80], endpoints);
+        addresses
+    }
+
+    /// The same, at any addresses and from one port to another, for TCP and UDP.
+    pub fn expose_at(
+        &self,
+        addresses: [IpAddr; 2],
+        [port, target]: [u16; 2],
+        endpoints: &[IpAddr],
+    ) {
+        let name = format!("service-{}", addresses[0]).replace('.', "-");
+        let ports = |port| {
+            ["TCP", "UDP"]
+                .map(|it| json!({"name": it.to_lowercase(), "protocol": it, "port": port}))
+        };
+        let mut items = vec![json!({
+            "apiVersion": "v1", "kind": "Service", "metadata": {"namespace": "shop", "name": name},
+            "spec": {
+                "clusterIP": addresses[0], "clusterIPs": addresses,
+                "ipFamilyPolicy": "RequireDualStack", "ports": ports(port),
+            },
+        })];
+        for (family, is_ipv4) in [("IPv4", true), ("IPv6", false)] {
+            let endpoints = endpoints.iter().filter(|it| it.is_ipv4() == is_ipv4);
+            items.push(json!({
+                "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice",
+                "metadata": {
+                    "namespace": "shop", "name": format!("{name}-{}", family.to_lowercase()),
+                    "labels": {"kubernetes.io/service-name": name},
+                },
+                "addressType": family, "ports": ports(target),
+                "endpoints": Value::from_iter(endpoints.map(|it| json!({"addresses": [it]}))),
+            }));
+        }
+        self.api.apply(json!({"apiVersion": "v1", "kind": "List", "items": items}));
+    }
+
+    /// Applies namespaces, each with its label `tenant`.
+    pub fn add_namespaces(&self, namespaces: &[(&str, &str)]) {
+        let items = namespaces.iter().map(|(name, tenant)| {
+            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": {"tenant": tenant}}})
+        });
+        self.api
+            .apply(json!({"apiVersion": "v1", "kind": "List", "items": Value::from_iter(items)}));
+    }
+
+    /// Defines tenantflow's kinds and the cluster policies.
+    pub fn define_kinds(&self) {
+        self.api.apply(
+            std::fs::read_to_string(format!("{DEPLOY}/crds.json")).expect("cannot read crds.json"),
+        );
+        self.api.define_cluster_policies();
+    }
+}

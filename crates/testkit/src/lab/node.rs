@@ -1,0 +1,184 @@
+//! A node: a network namespace with its own switch and agent.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use super::api::feed;
+use super::{ApiServer, HUB, Netns, Pod, SERVICE_RANGES, until};
+use crate::ovs::{DATABASE, Sandbox, VSWITCHD, succeed};
+
+/// The name of a node's agent in its sandbox.
+pub const AGENT: &str = "agent";
+
+/// Where Debian has `host-local`.
+const PLUGINS: &str = "/usr/lib/cni";
+
+/// Node N has the addresses `192.168.77.N` and `fd77::N`, and the ranges `10.244.N.0/24` and
+/// `fd00:244:N::/64`.
+#[derive(Debug)]
+pub struct Node {
+    /// Its daemons.
+    pub sandbox: Sandbox,
+    /// Its namespace.
+    pub netns: Netns,
+    /// `node-N`.
+    pub name: String,
+    number: usize,
+    programs: PathBuf,
+}
+
+impl Node {
+    /// The userspace datapath tunnels only by way of a bridge, so the node's address is on one.
+    pub(super) fn start(number: usize, hub: &Netns, programs: &Path) -> Self {
+        let (netns, mut sandbox) = (Netns::default(), Sandbox::default());
+        hub.sh(&format!(
+            "ip link add name node{number} type veth peer name eth0 netns {}
+             ip link set node{number} master underlay up
+             ethtool -K node{number} tx off
+             ip route add 10.244.{number}.0/24 via 192.168.77.{number}
+             ip route add fd00:244:{number}::/64 via fd77::{number}",
+            netns.process()
+        ));
+        netns.sh("cd /proc/sys/net
+            echo 1 > ipv4/ip_forward; echo 1 > ipv6/conf/all/forwarding
+            echo 1 > ipv4/conf/eth0/rp_filter; echo 8 > ipv4/conf/eth0/arp_ignore
+            echo 1 > ipv6/conf/eth0/disable_ipv6
+            ip link set eth0 up");
+        netns.enter(|| {
+            let database = sandbox.start_database(DATABASE, "openvswitch/vswitch.ovsschema");
+            let mut switch = sandbox.command("ovs-vswitchd");
+            switch.args([&database, "--pidfile", "--disable-system"]);
+            sandbox.spawn(VSWITCHD, switch);
+        });
+        let setup = "--timeout=120 init -- set Open_vSwitch . other_config:n-handler-threads=1 \
+                     other_config:n-revalidator-threads=1 -- add-br br-phy \
+                     -- set Bridge br-phy datapath_type=netdev -- add-port br-phy eth0";
+        sandbox.run("ovs-vsctl", setup.split_whitespace());
+        netns.sh(&format!(
+            "echo 1 > /proc/sys/net/ipv6/conf/br-phy/keep_addr_on_down
+             ip link set br-phy up
+             ip address add 192.168.77.{number}/24 dev br-phy
+             ip address add fd77::{number}/64 dev br-phy nodad
+             ip route add default via {}
+             ip route add default via {}",
+            HUB[0], HUB[1]
+        ));
+        Self {
+            sandbox,
+            netns,
+            name: format!("node-{number}"),
+            number,
+            programs: programs.to_owned(),
+        }
+    }
+
+    pub(super) fn register(&self, api: &ApiServer, ipv6_only: bool) {
+        let number = self.number;
+        let addresses = [format!("192.168.77.{number}"), format!("fd77::{number}")];
+        let addresses = addresses[usize::from(ipv6_only)..].iter();
+        let node = json!({
+            "apiVersion": "v1", "kind": "Node", "metadata": {"name": self.name},
+            "spec": {"podCIDRs": [format!("10.244.{number}.0/24"), format!("fd00:244:{number}::/64")]},
+            "status": {"addresses": Value::from_iter(addresses.map(|it| json!({"type": "InternalIP", "address": it})))},
+        });
+        api.kubectl("create -f -", &node.to_string());
+    }
+
+    /// `tenantflow-agent`, with this node's state.
+    pub fn agent(&self, arguments: &str) -> Command {
+        let mut command = Command::new(self.programs.join("tenantflow-agent"));
+        command.arg("--state-dir").arg(self.state()).args(arguments.split_whitespace());
+        command.env("OVS_RUNDIR", self.sandbox.directory());
+        command
+    }
+
+    pub(super) fn start_agent(&mut self, kubeconfig: &Path, flags: &str) {
+        let name = &self.name;
+        let mut agent = self.agent(&format!(
+            "run --node {name} --datapath netdev --service-cidr {SERVICE_RANGES} {flags}"
+        ));
+        agent.env("KUBECONFIG", kubeconfig);
+        self.netns.enter(|| self.sandbox.spawn(AGENT, agent));
+    }
+
+    /// Kills a daemon if it runs, and starts it again.
+    pub fn restart(&mut self, daemon: &str) {
+        self.netns.enter(|| self.sandbox.respawn(daemon));
+    }
+
+    /// The agent's folder.
+    pub fn state(&self) -> PathBuf {
+        self.sandbox.directory().join("state")
+    }
+
+    /// The status and text of one of the agent's pages, or 0 if it does not answer.
+    pub fn page(&self, path: &str) -> (u16, String) {
+        let fetch = || {
+            let (mut stream, mut response) =
+                (TcpStream::connect("127.0.0.1:9746").ok()?, String::new());
+            write!(stream, "GET {path} HTTP/1.0\r\n\r\n").ok()?;
+            stream.read_to_string(&mut response).ok()?;
+            Some((
+                response.split(' ').nth(1)?.parse().ok()?,
+                response.split_once("\r\n\r\n")?.1.to_owned(),
+            ))
+        };
+        self.netns.enter(fetch).unwrap_or_default()
+    }
+
+    /// Waits until the agent says that it is.
+    pub fn await_ready(&mut self) {
+        until(&format!("{} is ready", self.name), || {
+            self.sandbox.assert_running();
+            self.page("/readyz").0 == 200
+        });
+    }
+
+    /// Runs `ovs-vsctl`, `ovs-ofctl` or `ovs-appctl`, with arguments that hold no spaces.
+    pub fn ovs(&self, line: &str) -> String {
+        let mut words = line.split(' ');
+        succeed(self.sandbox.command(words.next().unwrap_or_default()).args(words))
+    }
+
+    /// The CNI configuration for this node.
+    pub fn network(&self) -> Value {
+        let directory = self.sandbox.directory();
+        json!({
+            "cniVersion": "1.1.0", "name": "pods", "type": "tenantflow-cni", "timeoutSeconds": 120,
+            "stateDir": self.state(), "ovsdb": format!("unix:{}", directory.join("db.sock").display()),
+            "ipam": {"type": "host-local", "dataDir": directory.join("ipam")},
+        })
+    }
+
+    /// Calls the plugin as a runtime does. Returns its result or its error object.
+    pub fn cni(&self, verb: &str, pod: &Pod, network: &Value) -> Result<Value, Value> {
+        let Pod { namespace, name, uid, container, .. } = pod;
+        let arguments = format!(
+            "IgnoreUnknown=1;K8S_POD_NAMESPACE={namespace};K8S_POD_NAME={name};K8S_POD_UID={uid}"
+        );
+        let mut command = Command::new(self.programs.join("tenantflow-cni"));
+        command.envs([
+            ("CNI_COMMAND", verb),
+            ("CNI_CONTAINERID", container),
+            ("CNI_IFNAME", "eth0"),
+        ]);
+        command
+            .envs([("CNI_ARGS", &*arguments), ("CNI_PATH", PLUGINS)])
+            .env("CNI_NETNS", pod.netns.path());
+        let output = self.netns.enter(|| feed(&mut command, &network.to_string()));
+        let printed = serde_json::from_slice(&output.stdout).unwrap_or_default();
+        if output.status.success() { Ok(printed) } else { Err(printed) }
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        if std::thread::panicking() && self.sandbox.directory().join("agent.log").exists() {
+            eprintln!("{}'s agent:\n{:.6000}", self.name, self.sandbox.log(AGENT));
+        }
+    }
+}

@@ -1,0 +1,19 @@
+# From the project's root: docker build -f deploy/Dockerfile -t tenantflow:0.1.0 .
+FROM rust:1.95-bookworm AS build
+WORKDIR /src
+COPY . .
+# Static, as the plugin runs on the host, whose C library may be older. Naming the target keeps that
+# flag from the macros.
+RUN target=$(rustc --print host-tuple) \
+ && RUSTFLAGS="-C target-feature=+crt-static" \
+    cargo build --release --locked --target "$target" --package tenantflow-node --bin tenantflow-cni \
+ && cargo build --release --locked --package tenantflow-node --package tenantflow-cli \
+ && mkdir /out \
+ && cp "target/$target/release/tenantflow-cni" target/release/tenantflow-agent target/release/tenantflow /out
+
+FROM debian:bookworm-slim
+RUN apt-get update \
+ && apt-get install -y --no-install-recommends containernetworking-plugins nftables \
+ && rm -rf /var/lib/apt/lists/*
+COPY --from=build /out/ /usr/local/bin/
+ENTRYPOINT ["tenantflow-agent"]
