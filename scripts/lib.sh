@@ -57,7 +57,48 @@ install_missing() {
   missing=()
 }
 
-# The feature `k8s-openapi` leaves the Kubernetes version to the final binary, which a test is not.
-pick_kubernetes_version() {
-  export K8S_OPENAPI_ENABLED_VERSION=${K8S_OPENAPI_ENABLED_VERSION:-1.33}
+# Notes the packages for a cluster in network namespaces. find_kubernetes gets the rest.
+need_cluster() {
+  need etcd etcd-server
+  need ip iproute2
+  need ethtool ethtool
+  need openssl openssl
+  need unshare util-linux
+  [[ -x /usr/lib/cni/host-local ]] || missing+=(containernetworking-plugins)
+  command -v kube-apiserver >/dev/null || command -v micromamba >/dev/null || need curl curl ca-certificates
 }
+
+# Puts kube-apiserver and kubectl on PATH. Missing ones go into the build's folder.
+find_kubernetes() {
+  local version=1.34.3 folder program url sum
+  ! { command -v kube-apiserver && command -v kubectl; } >/dev/null || return 0
+  folder=$(realpath -m "${CARGO_TARGET_DIR:-target}")/kubernetes
+  PATH=$folder/bin:$PATH
+  [[ ! -x $folder/bin/kube-apiserver || ! -x $folder/bin/kubectl ]] || return 0
+  if command -v micromamba >/dev/null; then
+    echo "Installing conda-forge's kubernetes-server and kubernetes-client in $folder" >&2
+    micromamba create --quiet --yes --prefix "$folder" --channel conda-forge \
+      "kubernetes-server=${version%.*}" "kubernetes-client=${version%.*}" >&2
+    return
+  fi
+  echo "Downloading kube-apiserver and kubectl $version from their official release to $folder" >&2
+  mkdir -p "$folder/bin"
+  for program in kube-apiserver kubectl; do
+    url=https://dl.k8s.io/release/v$version/bin/linux/$(dpkg --print-architecture)/$program
+    curl --fail --location --silent --show-error --output "$folder/$program.part" "$url"
+    sum=$(curl --fail --location --silent --show-error "$url.sha256")
+    echo "$sum  $folder/$program.part" | sha256sum --check --quiet >&2 || fail "$url has the wrong checksum"
+    chmod +x "$folder/$program.part"
+    mv "$folder/$program.part" "$folder/bin/$program"
+  done
+}
+
+# Network namespaces need root, but that of a user namespace will do. The first goes before a
+# command, and the second has cargo put it before each test.
+# shellcheck disable=SC2034
+if ((EUID == 0)); then
+  as_namespace_root=() cargo_as_namespace_root=()
+else
+  as_namespace_root=(unshare --map-root-user)
+  cargo_as_namespace_root=(--config "target.'cfg(all())'.runner = 'unshare --map-root-user'")
+fi

@@ -63,8 +63,10 @@ enum Part {
     Install,
     /// The upcalls of a connection's first packet
     FirstPacket,
-    /// Live changes and hard shapes: another benchmark, which scripts/bench runs last
+    /// Live changes and hard shapes: another benchmark, which scripts/bench runs next
     Changes,
+    /// The CNI plugin and the agent: a third, which it runs last
+    Node,
 }
 
 fn shape(name: &str) -> Result<Shape, &'static str> {

@@ -2,7 +2,7 @@
 
 use tenantflow::compile::Layout;
 use tenantflow::compile::flow::{
-    Action, Affinity, Delta, Field, Flow, FlowTable, Match, Meter, Nat, Term, Zone,
+    Action, Affinity, CtState, Delta, Field, Flow, FlowTable, Match, Meter, Nat, Term, Zone,
 };
 use tenantflow_testkit::generate::{self, Dice};
 
@@ -109,6 +109,34 @@ async fn a_hosts_actions_and_fields_mean_the_same_as_text() {
     assert_eq!(bridge.sync(&flows).await.unwrap(), Applied::default());
     switch.load(text);
     assert_eq!(bridge.sync(&flows).await.unwrap(), Applied::default());
+}
+
+/// A match that a switch reports as another could never be found again, and so never deleted.
+#[tokio::test]
+async fn every_field_that_a_flow_may_match_is_read_back() {
+    let (switch, config, mut flows) = (Switch::new([]), standalone(), FlowTable::default());
+    let neighbor = |kind| {
+        Match::protocol(Family::V6, 58).exact(Field::Icmpv6Type, kind).exact(Field::Icmpv6Code, 0)
+    };
+    let known = |family| Match::ip(family).exact(Field::CtState, CtState::TRACKED | CtState::NEW);
+    let mut contexts = vec![Match::any(), Match::any().exact(Field::EthType, Field::ARP)];
+    contexts.extend([6, 17, 132].map(|protocol| Match::protocol(Family::V4, protocol)));
+    contexts.push(Match::protocol(Family::V6, 58));
+    contexts.extend([neighbor(135), neighbor(136), known(Family::V4), known(Family::V6)]);
+    contexts.push(known(Family::V4).exact(Field::CtIpProto, 6));
+    for (field, priority) in Field::all().zip(1..) {
+        let value = if field == Field::VlanTci { 0x1001 } else { 1 };
+        let flow = |it: &Match| Flow::new(0, priority, it.clone().exact(field, value), []).ok();
+        let valid = Vec::from_iter(contexts.iter().filter_map(flow));
+        assert!(!valid.is_empty(), "{field}");
+        for flow in valid {
+            flows.insert(flow.with_cookie(config.layout.cookie)).unwrap();
+        }
+    }
+    let mut bridge = Bridge::new(options(&switch, &config));
+    bridge.sync(&flows).await.unwrap();
+    let difference = bridge.difference(&flows).await.unwrap();
+    assert_eq!(Vec::from_iter(difference.add.iter().map(Flow::to_string)), [""; 0]);
 }
 
 #[tokio::test]

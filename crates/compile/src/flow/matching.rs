@@ -222,6 +222,13 @@ impl Match {
         for term in &self.0 {
             term.field.check(self)?;
             term.check_mask()?;
+            // A switch would obey the flow, but leave the port out when it reports it.
+            if term.field == Field::CtTpDst && self.value(Field::CtIpProto).unwrap_or(0) == 0 {
+                return Err(FlowError::Prerequisite {
+                    what: term.field.to_string(),
+                    needs: "ct_nw_proto",
+                });
+            }
             let (priority, tagged) = (term.mask & 0xe000, term.value & 0x1000 != 0);
             if term.field == Field::VlanTci && priority != 0 && !(priority == 0xe000 && tagged) {
                 let cause = "OpenFlow 1.5 matches a VLAN priority only whole, and with its tag";

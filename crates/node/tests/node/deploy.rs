@@ -22,7 +22,7 @@ fn the_crds_are_those_of_the_types() {
 /// A value with every field of the schema, and the `choice`th value of each enumeration.
 fn example(schema: &Value, choice: usize) -> Value {
     if let Some(values) = schema["enum"].as_array() {
-                return values[choice % values.len()].clone();
+        return values[choice % values.len()].clone();
     }
     match (schema["type"].as_str().unwrap(), schema["properties"].as_object()) {
         ("object", Some(fields)) => {

@@ -77,7 +77,9 @@ fn check_ways(lab: &Lab, listed: &[usize]) {
     let hosted = lab.expose(30, &nodes[0]);
     for family in 0..2 {
         let [web, db] = pods.each_ref().map(|pod| pod.addresses[family]);
-        for (name, address) in [("shop/db", db), ("hub", ip(HUB[family])), ("node-1", nodes[0][family])] {
+        for (name, address) in
+            [("shop/db", db), ("hub", ip(HUB[family])), ("node-1", nodes[0][family])]
+        {
             assert_eq!(reach(&pods[0].netns, address, 80), (name.to_owned(), web));
         }
         for from in [&lab.api.netns, &lab.nodes[0].netns, &lab.nodes[1].netns] {

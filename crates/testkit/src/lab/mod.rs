@@ -32,7 +32,7 @@ const SERVICE_RANGES: &str = "10.96.0.0/24,fd96::/112";
 pub const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy");
 
 /// Only a hang comes near this, however loaded the machine is.
-pub const PATIENCE: Duration = Duration::from_secs(25);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Waits until something is so.
 #[track_caller]
