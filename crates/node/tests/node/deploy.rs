@@ -19,6 +19,23 @@ fn the_crds_are_those_of_the_types() {
     assert!(stored == crds(), "run `tenantflow-agent crds > deploy/crds.json`");
 }
 
+#[test]
+fn the_manual_has_every_flag() {
+    let help =
+        Command::new(env!("CARGO_BIN_EXE_tenantflow-agent")).args(["run", "--help"]).output();
+    let help = String::from_utf8(help.unwrap().stdout).unwrap();
+    let flags = Vec::from_iter(
+        help.lines().filter_map(|line| line.trim().strip_prefix("--")?.split(' ').next()),
+    );
+    assert!(flags.len() > 10);
+    for flag in flags {
+        assert!(
+            include_str!("../../../../docs/node.md").contains(&format!("| `--{flag} ")),
+            "{flag}"
+        );
+    }
+}
+
 /// A value with every field of the schema, and the `choice`th value of each enumeration.
 fn example(schema: &Value, choice: usize) -> Value {
     if let Some(values) = schema["enum"].as_array() {
