@@ -63,6 +63,7 @@ schemas! {
         rules: Option<Vec<TenantRule>>,
     }
 
+    #[expect(clippy::enum_variant_names, reason = "manifests spell them so")]
     pub enum Unlabeled { SharedTenant, OwnTenant, NoTenant }
     pub enum TenancyType { Hard, Soft }
     pub enum Mode { Enforce, Audit }

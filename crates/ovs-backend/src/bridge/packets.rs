@@ -44,7 +44,7 @@ impl Packets {
             match connection.receive(patience).await {
                 Ok(message) => self.take([message.reply]),
                 Err(Error::Timeout(..)) if !self.probed => {
-                    connection.send(Request::EchoRequest);
+                    connection.send(Request::Echo);
                     self.probed = true;
                 }
                 Err(error) => {

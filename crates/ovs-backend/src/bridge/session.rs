@@ -156,7 +156,7 @@ impl Session {
 
     /// Checks that the switch answers, and that it has our meters, of which no monitor tells.
     pub async fn probe(&mut self) -> Result<(), Error> {
-        self.connection.ask("an echo", &[Request::EchoRequest]).await?;
+        self.connection.ask("an echo", &[Request::Echo]).await?;
         let meters = MeterPlan::new(&mut self.connection, &self.meters, &self.options).await?;
         self.disturbed |= !meters.requests.is_empty();
         self.next_probe = Instant::now() + PROBE_INTERVAL;

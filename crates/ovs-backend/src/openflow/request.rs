@@ -35,7 +35,7 @@ pub(crate) enum Bundle {
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Request<'a> {
     Hello,
-    EchoRequest,
+    Echo,
     EchoReply(&'a [u8]),
     Barrier,
     Bundle(Bundle),
@@ -85,7 +85,7 @@ impl Request<'_> {
             Self::Hello => message(kind::HELLO, &|out| {
                 put_tlv(out, 1, |versions| versions.put_u32(1 << VERSION));
             }),
-            Self::EchoRequest => message(kind::ECHO_REQUEST, &|_| {}),
+            Self::Echo => message(kind::ECHO_REQUEST, &|_| {}),
             Self::EchoReply(data) => message(kind::ECHO_REPLY, &|out| out.put_slice(data)),
             Self::Features => message(kind::FEATURES_REQUEST, &|_| {}),
             Self::Barrier => message(kind::BARRIER_REQUEST, &|_| {}),
