@@ -33,10 +33,12 @@ spec:
           # A rename, so that the runtime never runs half a file.
           install() { cat > "$1.new" && chmod "$2" "$1.new" && mv "$1.new" "$1"; }
           install /host/bin/tenantflow-cni 755 < /usr/local/bin/tenantflow-cni
-          [ -e /host/bin/host-local ] || install /host/bin/host-local 755 < /usr/lib/cni/host-local
+          for plugin in host-local loopback; do
+            [ -e /host/bin/$plugin ] || install /host/bin/$plugin 755 < /usr/lib/cni/$plugin
+          done
           install /host/conf/10-tenantflow.conflist 644 <<END
           {"cniVersion": "1.0.0", "cniVersions": ["1.0.0", "1.1.0"], "name": "tenantflow",
-           "plugins": [{"type": "tenantflow-cni", "ipam": {"type": "host-local", "dataDir": "/run/tenantflow/ipam"}}]}
+           "plugins": [{"type": "tenantflow-cni", "ipam": {"type": "host-local"}}]}
           END
           # Pods reach the outside by the node's address.
           nft -f - <<END

@@ -48,7 +48,7 @@ fn main() {
     let (client, server) = (lab.run(1, "shop/web"), lab.run(0, "shop/db"));
     let sender = client.netns.enter(|| UdpSocket::bind("0.0.0.0:0")).expect("cannot bind");
     let receiver = server.netns.enter(|| UdpSocket::bind("0.0.0.0:7000")).expect("cannot bind");
-    let [written, enforced] =
+    let [written, enforced, revoked] =
         with_client(&lab, async |api| toggle(api, sender, receiver, server.addresses[0]).await);
 
     let followed = agent(&mut lab);
@@ -69,6 +69,7 @@ fn main() {
     println!("| With {objects} objects and {flows} flows | Median | Slowest |\n|---|---|---|");
     row(&format!("CNI ADD, whole process, {} pods in turn", adds.len()), adds);
     row("From the start of a NetworkPolicy's write to its first allowed packet", enforced);
+    row("From the start of one that revokes, to the last packet", revoked);
     row("The write alone", written);
     println!("| From the agent's restart until it is ready | {restart:.2?} | |\n");
     let verdict = if peak <= 100.0 { "met" } else { "**missed**" };
@@ -157,13 +158,13 @@ async fn load(client: Client) -> Vec<String> {
 }
 
 /// Closes and opens a port in turn, under a stream of datagrams. Returns how long each opening's
-/// write took, and how long it took until the first datagram arrived.
+/// write took and how long it took until the first datagram arrived, and for each closing, the last.
 async fn toggle(
     client: Client,
     sender: UdpSocket,
     receiver: UdpSocket,
     server: IpAddr,
-) -> [Vec<Duration>; 2] {
+) -> [Vec<Duration>; 3] {
     std::thread::spawn(move || {
         while sender.send_to(b"?", (server, 7000)).is_ok() {
             std::thread::sleep(Duration::from_micros(250));
@@ -183,14 +184,17 @@ async fn toggle(
         let (api, parameters) = (api_for(&client, &policy), PatchParams::apply("bench"));
         api.patch("db", &parameters, &Patch::Apply(policy)).await.expect("cannot write a policy");
     };
-    let (mut written, mut enforced) = (Vec::new(), Vec::new());
+    let (mut written, mut enforced, mut revoked) = (Vec::new(), Vec::new(), Vec::new());
     for _ in 0..ROUNDS {
+        std::thread::sleep(REST);
+        let start = Instant::now();
         write(1).await;
-        while arrived.recv_timeout(REST).is_ok() {}
+        let last = std::iter::from_fn(|| arrived.recv_timeout(REST).ok()).last();
+        revoked.extend(last.map(|last| last - start));
         let start = Instant::now();
         write(7000).await;
         written.push(start.elapsed());
         enforced.push(arrived.recv_timeout(100 * REST).expect("the port stays closed") - start);
     }
-    [written, enforced]
+    [written, enforced, revoked]
 }

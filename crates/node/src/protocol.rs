@@ -21,6 +21,8 @@ pub enum Request {
     Network,
     /// For nothing, once this port's pod has its policy in force at these addresses.
     Admission { port: String, addresses: Vec<IpAddr>, seconds: u32 },
+    /// For nothing, if the port may still send from these addresses.
+    Check { port: String, addresses: Vec<IpAddr> },
     /// For all of the agent's inputs, as a manifest.
     Snapshot,
 }

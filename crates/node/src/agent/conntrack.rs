@@ -1,7 +1,7 @@
 //! What the agent asks of the connection tracker. None of it holds an update back.
 
-use std::collections::HashSet;
-use std::net::IpAddr;
+use std::collections::{BTreeSet, HashSet};
+use std::net::{IpAddr, SocketAddr};
 use std::time::SystemTime;
 
 use tenantflow::backend::{Control, Options};
@@ -14,6 +14,14 @@ use super::{Inbox, Input};
 pub struct Open {
     pub servers: HashSet<IpAddr>,
     pub at: SystemTime,
+}
+
+/// What the connections of one time have.
+#[derive(Default)]
+pub struct Tracked {
+    /// Those of clients and servers.
+    pub addresses: BTreeSet<IpAddr>,
+    pub routes: BTreeSet<Route>,
 }
 
 pub struct Conntrack {
@@ -45,12 +53,31 @@ impl Conntrack {
 
     /// The answer comes as an [`Input::Open`].
     pub fn list_open(&self) {
-        let (options, inbox, at) = (self.options.clone(), self.inbox.clone(), SystemTime::now());
+        let at = SystemTime::now();
+        self.list(POLICY_ZONE, move |dump| {
+            Input::Open(Open { servers: dump.lines().filter_map(marked_server).collect(), at })
+        });
+    }
+
+    /// The answers come as [`Input::Tracked`].
+    pub fn list_tracked(&self) {
+        self.list(POLICY_ZONE, |dump| {
+            let ends = |line| values(line, "src=").filter_map(|it| it.parse().ok());
+            let addresses = dump.lines().flat_map(ends).collect();
+            Input::Tracked(Tracked { addresses, ..Tracked::default() })
+        });
+        self.list(SERVICE_ZONE, |dump| {
+            let routes = dump.lines().filter_map(udp_route).collect();
+            Input::Tracked(Tracked { routes, ..Tracked::default() })
+        });
+    }
+
+    fn list(&self, zone: u16, read: impl FnOnce(&str) -> Input + Send + 'static) {
+        let (options, inbox) = (self.options.clone(), self.inbox.clone());
         tokio::spawn(async move {
-            let zone = vec![format!("zone={POLICY_ZONE}")];
+            let zone = vec![format!("zone={zone}")];
             if let Some(dump) = call(&options, "dpctl/dump-conntrack", zone).await {
-                let servers = dump.lines().filter_map(marked_server).collect();
-                let _ = inbox.send(Input::Open(Open { servers, at })).await;
+                let _ = inbox.send(read(&dump)).await;
             }
         });
     }
@@ -75,9 +102,21 @@ async fn call(options: &Options, command: &str, arguments: Vec<String>) -> Optio
     outcome.inspect_err(|error| tracing::warn!(%error, "cannot run {command}")).ok()
 }
 
-/// Reads a line such as `udp,orig=(src=A,dst=B,...),reply=(...),zone=1,mark=1`.
+/// The values of a key in a line such as `udp,orig=(src=A,dst=B,...),reply=(...),zone=1,mark=1`.
+fn values<'a>(line: &'a str, key: &'a str) -> impl Iterator<Item = &'a str> {
+    line.split([',', '(', ')']).filter_map(move |part| part.strip_prefix(key))
+}
+
 fn marked_server(line: &str) -> Option<IpAddr> {
-    let value = |key| line.split(',').find_map(|part: &str| part.strip_prefix(key));
-    let mark: u32 = value("mark=")?.parse().ok()?;
-    value("dst=")?.parse().ok().filter(|_| mark >> ANSWER_MARK & 1 == 1)
+    let mark: u32 = values(line, "mark=").next()?.parse().ok()?;
+    values(line, "dst=").next()?.parse().ok().filter(|_| mark >> ANSWER_MARK & 1 == 1)
+}
+
+fn udp_route(line: &str) -> Option<Route> {
+    let end = |address, port, direction| {
+        let address = values(line, address).nth(direction)?.parse().ok()?;
+        Some(SocketAddr::new(address, values(line, port).nth(direction)?.parse().ok()?))
+    };
+    let (service, endpoint) = (end("dst=", "dport=", 0)?, end("src=", "sport=", 1)?);
+    (line.starts_with("udp,") && service != endpoint).then_some(Route { service, endpoint })
 }

@@ -13,6 +13,7 @@ mod http;
 mod node;
 mod pipeline;
 mod pods;
+mod refused;
 mod settings;
 mod socket;
 
@@ -48,6 +49,7 @@ enum Input {
     /// Answers from the resolver. The sender is dropped once they are in force.
     Answers(Vec<dns::Answer>, oneshot::Sender<()>),
     Open(conntrack::Open),
+    Tracked(conntrack::Tracked),
     Call(Request, socket::Reply),
 }
 

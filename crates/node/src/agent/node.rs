@@ -15,14 +15,15 @@ use tenantflow::model::Cluster;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::cluster::{Objects, Report, Route, Snapshot};
-use super::conntrack::Conntrack;
+use super::conntrack::{Conntrack, Tracked};
 use super::dns::Cache;
 use super::flows::{Part, Parts};
 use super::host::{self, Routing};
 use super::http::Health;
 use super::pipeline::{LocalPod, Pipeline};
 use super::pods::Pods;
-use super::settings::Settings;
+use super::refused::Refused;
+use super::settings::{Resolver, Settings};
 use super::{Input, socket};
 use crate::protocol::{Network, Request};
 
@@ -50,6 +51,7 @@ pub struct Node {
     settings: Settings,
     links: Links,
     compiler: Compiler,
+    refused: Refused,
     objects: Objects,
     pods: Pods,
     answers: Cache,
@@ -57,6 +59,8 @@ pub struct Node {
     host: Result<(), String>,
     /// What `parts` were made for. `None` until the bridge has been given a table.
     pipeline: Option<Pipeline>,
+    /// Whether the bridge has missed a delta, so that it needs the whole table.
+    is_behind: bool,
     admitted: Vec<LocalPod>,
     parts: Parts,
     /// The calls that have no answer yet, and since when.
@@ -69,10 +73,12 @@ impl Node {
             compiler: Compiler::new(Cluster::default(), config)?,
             objects: Objects::new(&settings.node),
             answers: Cache::load(state, Duration::from_secs(settings.dns_grace.into())),
+            refused: Refused::default(),
             pods: Pods::default(),
             ports: None,
             host: Err("the bridge is not set up yet".to_owned()),
             pipeline: None,
+            is_behind: true,
             admitted: Vec::new(),
             parts: Parts::default(),
             calls: Vec::new(),
@@ -118,12 +124,16 @@ impl Node {
             Input::Host(outcome) => self.host = outcome,
             Input::Backend => {}
             Input::Answers(answers, held) => {
+                // Until all is listed, there is no telling which names have a rule.
+                let is_wanted =
+                    |name| !self.objects.is_listed() || self.compiler.has_domain_rule(name);
                 let wanted =
-                    answers.into_iter().filter(|it| self.compiler.has_domain_rule(&it.name));
-                self.answers.learn(wanted, SystemTime::now());
+                    Vec::from_iter(answers.iter().filter(|it| is_wanted(&it.name)).cloned());
+                self.answers.learn(wanted.into_iter(), SystemTime::now());
                 afterwards.held_answers.push(held);
             }
             Input::Open(open) => self.answers.forget_closed(&open),
+            Input::Tracked(tracked) => self.sweep(tracked, afterwards),
             Input::Call(request, reply) => self.calls.push((request, reply, Instant::now())),
         }
         Vec::new()
@@ -133,15 +143,27 @@ impl Node {
         changes.extend(self.objects.nodes.take_changes());
         changes.extend(self.answers.take_changes(SystemTime::now()));
         changes.extend(self.pods.attachments(&self.compiler, &self.objects));
-        let update = self.compiler.apply(changes);
-        self.objects.refuse(update.refused);
+        let (update, again) = self.refused.apply(&mut self.compiler, changes);
+        self.objects.refuse(again.iter(), update.refused);
         update.delta
+    }
+
+    /// Finds the connections of pods and endpoints that went while no agent was running.
+    fn sweep(&self, Tracked { addresses, routes }: Tracked, afterwards: &mut Afterwards) {
+        let Ok(own) = self.objects.nodes.own() else { return };
+        let is_pods = |&it: &IpAddr| own.overlaps(it.into()) && own.gateways().all(|own| own != it);
+        let free = addresses.into_iter().filter(|it| is_pods(it) && !self.pods.has(it));
+        afterwards.freed_addresses.extend(free);
+        afterwards
+            .lost_routes
+            .extend(routes.into_iter().filter(|it| !self.objects.services.has(it)));
     }
 
     /// Adds the agent's own flows to the stage's delta, and puts all in force together.
     async fn install(&mut self, mut delta: Delta, start: Instant, afterwards: &mut Afterwards) {
         // A table made from a part of the cluster would open some connections and break others.
         if !self.objects.is_listed() {
+            self.is_behind = true;
             return;
         }
         let nodes_changed = self.objects.nodes.take_changed();
@@ -171,7 +193,10 @@ impl Node {
         }
         (self.pipeline, self.admitted) = (Some(pipeline), admitted);
 
-        let outcome = if is_first {
+        if is_first {
+            self.links.conntrack.list_tracked();
+        }
+        let outcome = if take(&mut self.is_behind) {
             let (mut table, mut own) = (self.compiler.flows().clone(), Delta::default());
             own.add.extend(self.parts.flows().cloned());
             table.apply(&own);
@@ -201,7 +226,11 @@ impl Node {
         let ports =
             ofport(host::PORT).and_then(|host| Ok((host, ofport(&self.settings.tunnel_name())?)));
         let (host, tunnel) = ports.map_err(|lack| self.host.clone().err().unwrap_or(lack))?;
-        Ok(Pipeline::new(&self.settings, own.clone(), host, tunnel))
+        let resolvers = self.settings.resolvers.iter().flat_map(|resolver| match resolver {
+            Resolver::Address(address) => vec![*address],
+            Resolver::Service(name) => self.objects.services.addresses(name),
+        });
+        Ok(Pipeline::new(&self.settings, own.clone(), [host, tunnel], resolvers.collect()))
     }
 
     /// Whether the flows follow the cluster, or why not.
@@ -221,6 +250,7 @@ impl Node {
             match &request {
                 Request::Snapshot => reply.send(self.snapshot()),
                 Request::Network => reply.send(self.network()),
+                Request::Check { port, addresses } => reply.send(self.check(port, addresses)),
                 Request::Admission { port, addresses, seconds } => {
                     match self.admission(port, addresses) {
                         Err(_) if since.elapsed().as_secs() < (*seconds).into() => {
@@ -254,6 +284,18 @@ impl Node {
 
     fn admission(&self, port: &str, addresses: &[IpAddr]) -> Result<(), String> {
         self.readiness()?;
+        let (sandbox, _) = self.pods.admission(port, &self.compiler, &self.objects)?;
+        if let Some(policy) = self.refused.policy_in(&sandbox.namespace) {
+            return Err(format!("{policy} is past a limit, and not in force"));
+        }
+        self.check(port, addresses)
+    }
+
+    /// A pod that runs needs no API server, so with nothing listed there is nothing to hold against it.
+    fn check(&self, port: &str, addresses: &[IpAddr]) -> Result<(), String> {
+        if self.pipeline.is_none() {
+            return Ok(());
+        }
         let (sandbox, _) = self.pods.admission(port, &self.compiler, &self.objects)?;
         let is_same = BTreeSet::from_iter(addresses) == BTreeSet::from_iter(&sandbox.addresses);
         is_same

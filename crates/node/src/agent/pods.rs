@@ -29,7 +29,12 @@ impl Pods {
             bridge.interfaces.iter().filter_map(read).collect(),
         );
         let gone = old.into_iter().filter(|(port, _)| !self.sandboxes.contains_key(port));
-        gone.flat_map(|(_, (sandbox, _))| sandbox.addresses).collect()
+        gone.flat_map(|(_, (sandbox, _))| sandbox.addresses).filter(|it| !self.has(it)).collect()
+    }
+
+    /// Whether a port has this address.
+    pub fn has(&self, address: &IpAddr) -> bool {
+        self.sandboxes.values().any(|(sandbox, _)| sandbox.addresses.contains(address))
     }
 
     /// What gives the compiler an attachment for each port whose pod is on this node, and no other.

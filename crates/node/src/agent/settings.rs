@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use tenantflow::model::Cidr;
 
+use super::cluster::Name;
 use crate::protocol::{BRIDGE, STATE_DIRECTORY};
 
 /// Keeps a node's bridge in step with the cluster's pods, Services and network policy
@@ -37,9 +38,10 @@ pub struct Settings {
     /// The range of ClusterIPs (repeats)
     #[arg(long = "service-cidr", value_name = "CIDR", value_delimiter = ',', required = true)]
     pub service_cidrs: Vec<Cidr>,
-    /// The address at which pods ask the cluster's DNS [default: the tenth of each Service range]
-    #[arg(long = "resolver", value_name = "ADDRESS", value_delimiter = ',')]
-    resolvers: Vec<IpAddr>,
+    /// The cluster's DNS, whose answers are believed: NAMESPACE/SERVICE or an address (repeats)
+    #[arg(long = "resolver", value_name = "SERVICE", value_delimiter = ',', value_parser = resolver)]
+    #[arg(default_value = "kube-system/kube-dns")]
+    pub resolvers: Vec<Resolver>,
     /// How long an address from DNS counts beyond its TTL
     #[arg(long, value_name = "SECONDS", default_value_t = 5)]
     pub dns_grace: u32,
@@ -90,12 +92,22 @@ impl Settings {
         let (kind, port) = self.tunnel();
         format!("tf-{kind}{port}")
     }
+}
 
-    pub fn resolvers(&self) -> Vec<IpAddr> {
-        match self.resolvers[..] {
-            [] => self.service_cidrs.iter().filter_map(|&range| nth(range, 10)).collect(),
-            _ => self.resolvers.clone(),
-        }
+/// A Service is safer than its address, which any tenant can take once it is free.
+#[derive(Clone)]
+pub enum Resolver {
+    Service(Name),
+    Address(IpAddr),
+}
+
+fn resolver(text: &str) -> Result<Resolver, &'static str> {
+    match text.split_once('/') {
+        Some((namespace, name)) => Ok(Resolver::Service((namespace.into(), name.into()))),
+        None => text
+            .parse()
+            .map(Resolver::Address)
+            .map_err(|_| "expected NAMESPACE/SERVICE or an address"),
     }
 }
 

@@ -65,7 +65,7 @@ impl<'a> Attachment<'a> {
                 .add_port(&self.config.bridge, &sandbox.port())
                 .await
                 .map_err(failed)?;
-            self.admission(sandbox.addresses.clone(), self.config.seconds).map_err(later)?;
+            self.await_admission(&sandbox).map_err(later)?;
             self.result(&sandbox.addresses, &routes)
         };
         let outcome = rest.await;
@@ -111,7 +111,10 @@ impl<'a> Attachment<'a> {
                     "{address} has no default route"
                 );
             }
-            self.admission(addresses.clone(), 0)
+            protocol::call::<()>(
+                &self.config.agent,
+                &Request::Check { port: self.port.clone(), addresses },
+            )
         };
         checked.await.map_err(failed)?;
         ipam::call(self.config, "CHECK", self.owner())
@@ -121,8 +124,9 @@ impl<'a> Attachment<'a> {
         [self.container, self.ifname]
     }
 
-    fn admission(&self, addresses: Vec<IpAddr>, seconds: u32) -> anyhow::Result<()> {
-        let port = self.port.clone();
+    fn await_admission(&self, sandbox: &Sandbox) -> anyhow::Result<()> {
+        let (port, addresses, seconds) =
+            (self.port.clone(), sandbox.addresses.clone(), self.config.seconds);
         protocol::call(&self.config.agent, &Request::Admission { port, addresses, seconds })
     }
 

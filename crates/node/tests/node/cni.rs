@@ -115,6 +115,13 @@ fn a_failed_add_leaves_nothing_behind() {
         assert_eq!(pod.netns.sh("ip -brief link").lines().count(), 1, "{details}");
     }
     node.cni("ADD", &pod, &node.network()).unwrap();
+
+    // The kubelet knows a static pod by another UID than the API server does.
+    let spec = json!({"nodeName": node.name, "containers": [{"name": "main", "image": "none"}]});
+    let mut mirror = object("v1", "Pod", "shop/static", spec);
+    mirror["metadata"]["annotations"] = json!({"kubernetes.io/config.mirror": "its-hash"});
+    lab.api.apply(mirror);
+    node.cni("ADD", &Pod::new("shop/static", "its-hash"), &node.network()).unwrap();
 }
 
 #[test]

@@ -74,7 +74,7 @@ fn resolve(pod: &Pod, server: IpAddr, name: &str) {
 
 #[test]
 fn an_address_counts_from_before_its_answer_until_its_ttl_and_for_its_connections() {
-    let mut lab = start("--dns-grace 0", false);
+    let mut lab = start("--dns-grace 0 --resolver shop/service-10-96-0-10", false);
     lab.define_kinds();
     let (web, dns) = (lab.run(0, "shop/web"), lab.run(1, "shop/dns"));
     run_resolver(&dns);
@@ -117,6 +117,9 @@ fn an_address_counts_from_before_its_answer_until_its_ttl_and_for_its_connection
     // Another name counts for nothing, and nor does another server's word.
     resolve(&web, ip(RESOLVER[0]), "200.4.example.org");
     resolve(&web, dns.addresses[0], "200.4.example.com");
+    let impostor = ["10.96.0.11", "fd96::b"].map(ip);
+    lab.expose_at(impostor, [53, 53], &dns.addresses);
+    resolve(&web, impostor[1], "200.4.example.com");
     assert!(is_closed(&web.netns, &addresses(4), 80));
 
     let mut talks = None;

@@ -10,6 +10,20 @@ fn killing_any_daemon_lets_nothing_through() {
     let mut lab = lab();
     lab.define_kinds();
     lab.api.apply(tenancy());
+    // Any tenant can store an object that is nested deeper than a parser goes.
+    let deep = r#"{"f:a":"#.repeat(150) + "{}" + &"}".repeat(150);
+    let pod = object(
+        "v1",
+        "Pod",
+        "blog/deep",
+        json!({"containers": [{"name": "main", "image": "none"}]}),
+    );
+    lab.api.kubectl("create -f -", &pod.to_string());
+    let entry =
+        r#""manager":"deep","operation":"Update","apiVersion":"v1","fieldsType":"FieldsV1""#;
+    let patch = format!(r#"{{"metadata":{{"managedFields":[{{{entry},"fieldsV1":{deep}}}]}}}}"#);
+    lab.api.kubectl(&format!("patch pod deep -n blog --type=merge -p {patch}"), "");
+    assert!(lab.api.kubectl("get --raw /api/v1/namespaces/blog/pods", "").contains(&deep));
     let (db, web) = (lab.run(0, "shop/db"), lab.run(1, "shop/web"));
     let strangers = [(0, "blog/web-1"), (1, "blog/web-2")].map(|(node, name)| lab.run(node, name));
     strangers.iter().for_each(|stranger| closes(stranger, &db.addresses, 80));
@@ -47,11 +61,11 @@ fn killing_any_daemon_lets_nothing_through() {
     let (node, flows) =
         (&mut lab.nodes[0], "ovs-ofctl -OOpenFlow15 --no-stats --sort dump-flows br-tenantflow");
     until("the agent notices", || node.page("/readyz").1.contains("cannot watch"));
-    let before = node.ovs(flows).lines().count();
+    let before = node.ovs(flows);
     node.restart(AGENT);
     until("the new agent has tried", || node.page("/readyz").1.contains("cannot watch"));
     allowed.flows();
-    assert_eq!((node.ovs(flows).lines().count(), node.page("/healthz").0), (before, 200));
+    assert!(node.ovs(flows) == before && node.page("/healthz").0 == 200);
     assert_eq!(
         node.cni("ADD", &Pod::new("shop/late", ""), &node.network()).unwrap_err()["code"],
         11
@@ -82,4 +96,32 @@ fn killing_any_daemon_lets_nothing_through() {
     let second =
         lab.nodes[0].agent("run --node node-1 --service-cidr 10.96.0.0/24").output().unwrap();
     assert!(String::from_utf8_lossy(&second.stderr).contains("another agent is running"));
+}
+
+#[test]
+fn what_went_while_the_agent_was_away_keeps_no_connection() {
+    let mut lab = lab();
+    let [web, gone, first, second] =
+        ["web", "gone", "db-1", "db-2"].map(|it| lab.run(0, &format!("shop/{it}")));
+    let (service, socket) = (lab.expose(20, &first.addresses), udp(&web.netns, 0));
+    let answered_by = |name: &str| {
+        until(&format!("{name} answers"), || {
+            socket.send_to(b"?", (service[0], 8080)).unwrap();
+            receive(&socket).is_some_and(|it| it.starts_with(name))
+        });
+    };
+    answered_by("shop/db-1");
+    let _open = Talk::open(&gone.netns, (web.addresses[0], 80)).unwrap();
+
+    lab.nodes[0].sandbox.kill(AGENT);
+    lab.expose(20, &second.addresses);
+    let node = &mut lab.nodes[0];
+    node.cni("DEL", &gone, &node.network()).unwrap();
+    let source = format!("src={},", gone.addresses[0]);
+    assert!(node.ovs("ovs-appctl dpctl/dump-conntrack").contains(&source));
+    node.restart(AGENT);
+    answered_by("shop/db-2");
+    until("the pod's are forgotten", || {
+        !node.ovs("ovs-appctl dpctl/dump-conntrack").contains(&source)
+    });
 }

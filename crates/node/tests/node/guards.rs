@@ -114,6 +114,19 @@ fn a_pod_sends_only_as_itself_and_only_through_the_bridge() {
         );
     }
 
+    // Policy would let these by.
+    let discovery = |kind| {
+        let port = node
+            .ovs("ovs-vsctl --bare --columns=name find Interface external_ids:iface-id=shop_web");
+        let mac = web.netns.sh("ip -brief link show eth0");
+        let (port, mac) = (port.trim(), mac.split_whitespace().nth(2).unwrap());
+        let ends = format!("ipv6_src={},ipv6_dst={}", web.addresses[1], db.addresses[1]);
+        let packet = format!("in_port={port},eth_src={mac},icmp6,{ends},icmp_type={kind}");
+        node.ovs(&format!("ovs-appctl ofproto/trace br-tenantflow {packet}"))
+            .ends_with("Datapath actions: drop\n")
+    };
+    assert!(!discovery(128) && (133..=137).all(discovery));
+
     // On the userspace datapath, the host's stack sees a frame for the veth's other end too.
     let spec = json!({"podSelector": app("web"), "policyTypes": ["Egress"]});
     lab.api.apply(network_policy("shop/web", spec));

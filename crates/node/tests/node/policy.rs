@@ -90,6 +90,7 @@ fn a_new_pods_very_first_packet_obeys_policy() {
     closes(&lab.run(0, "blog/probe"), &servers[1].addresses, 80);
     let node = &lab.nodes[0];
 
+    let mut denied = Vec::new();
     for (round, port) in (0..3).zip(7000..) {
         // It sends from before it has an interface, and its status never gets an address.
         let stranger = lab.schedule(0, &format!("blog/web-{round}"));
@@ -104,8 +105,12 @@ fn a_new_pods_very_first_packet_obeys_policy() {
             sender.send_to(b"first", (address, 8000 + port)).unwrap();
             assert_eq!(receive(&receiver).as_deref(), Some("first"));
         }
-        assert_eq!(streams.each_ref().map(Stream::arrived), [0, 0]);
+        denied.push((streams, stranger));
     }
+    let streams = || denied.iter().flat_map(|it| &it.0);
+    assert_eq!(streams().map(Stream::arrived).sum::<usize>(), 0);
+    lab.api.kubectl("delete tenantdefinition default", "");
+    streams().for_each(Stream::flows);
 }
 
 #[test]

@@ -57,7 +57,17 @@ impl Faults {
         self.changed.insert(key);
     }
 
-    pub fn refuse(&mut self, refusals: Vec<Diagnostic>) {
+    pub fn refuse<'a>(
+        &mut self,
+        offered: impl Iterator<Item = &'a ObjectKey>,
+        refusals: Vec<Diagnostic>,
+    ) {
+        for key in offered {
+            if let Some(state) = self.states.get_mut(key) {
+                state.found.retain(|it| !["limit", "refused"].contains(&it.code));
+                self.changed.insert(key.clone());
+            }
+        }
         for refusal in refusals {
             match refusal.object.clone().and_then(|key| Some((self.states.get_mut(&key)?, key))) {
                 Some((state, key)) => {
@@ -138,7 +148,11 @@ fn placeless(mut diagnostic: Diagnostic) -> Diagnostic {
 }
 
 fn shown(object: &RawValue, generation: i64) -> Option<bool> {
-    let object: Value = serde_json::from_str(object.get()).ok()?;
+    #[derive(serde::Deserialize)]
+    struct Object {
+        status: Value,
+    }
+    let Object { status } = serde_json::from_str(object.get()).ok()?;
     let is_ours = |it: &&Value| it["type"] == CONDITION && it["observedGeneration"] == generation;
-    Some(object["status"]["conditions"].as_array()?.iter().find(is_ours)?["status"] == "True")
+    Some(status["conditions"].as_array()?.iter().find(is_ours)?["status"] == "True")
 }

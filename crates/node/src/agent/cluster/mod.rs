@@ -15,7 +15,7 @@ pub use objects::{Objects, Snapshot};
 pub use report::{Report, report};
 pub use resource::Resource;
 pub use services::{Balancer, Route};
-pub use watch::{Event, watch};
+pub use watch::{Event, Name, watch};
 
 pub async fn client() -> anyhow::Result<kube::Client> {
     let mut config = kube::Config::infer().await?;

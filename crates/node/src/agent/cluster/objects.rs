@@ -26,7 +26,7 @@ struct Watched {
 pub struct Objects {
     node: String,
     watched: BTreeMap<Resource, Watched>,
-    /// The UIDs of this node's pods.
+    /// The UIDs of this node's pods, as the kubelet has them.
     local: HashMap<ObjectKey, Box<str>>,
     faults: Faults,
     pub nodes: Nodes,
@@ -71,6 +71,10 @@ impl Objects {
                 return self.put(resource, &metadata, &object);
             }
             Event::Delete(name) => Vec::from_iter(watched.names.take(&name)),
+            Event::Listing => {
+                watched.is_listed = false;
+                Vec::new()
+            }
             Event::Listed(names) => {
                 watched.is_listed = true;
                 watched.names.extract_if(|name| !names.contains(name)).collect()
@@ -100,7 +104,8 @@ impl Objects {
             WatchChange::Put(Object::Pod(mut pod)) if pod.node.as_ref() == Some(&self.node) => {
                 // Its port says what addresses it has. Its status may list another pod's by now.
                 pod.addresses.clear();
-                self.local.insert(key.clone(), metadata.uid.clone());
+                let uid = metadata.annotations.mirror.as_ref().unwrap_or(&metadata.uid);
+                self.local.insert(key.clone(), uid.clone());
                 pod.into()
             }
             WatchChange::Put(object) => Change::Put(object),
@@ -122,7 +127,7 @@ impl Objects {
         Some(Change::Remove(key))
     }
 
-    /// Whether every resource has been listed once.
+    /// Whether every resource has been listed, and no list is under way.
     pub fn is_listed(&self) -> bool {
         self.watched.values().all(|watched| watched.is_listed)
     }
@@ -140,8 +145,13 @@ impl Objects {
         self.local.get(pod).map(|uid| &**uid)
     }
 
-    pub fn refuse(&mut self, refusals: Vec<Diagnostic>) {
-        self.faults.refuse(refusals);
+    /// Tells what the compiler refused of the changes to these objects.
+    pub fn refuse<'a>(
+        &mut self,
+        offered: impl Iterator<Item = &'a ObjectKey>,
+        refusals: Vec<Diagnostic>,
+    ) {
+        self.faults.refuse(offered, refusals);
     }
 
     pub fn faulty(&self) -> usize {

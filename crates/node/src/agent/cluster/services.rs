@@ -12,6 +12,8 @@ use super::Resource;
 use super::watch::Name;
 
 const SERVICE_NAME: &str = "kubernetes.io/service-name";
+/// The most pairs of port and endpoint for one ClusterIP. Each is a flow, and tenants choose both.
+const MOST_ROUTES: usize = 8192;
 /// Gives a Service to another proxy.
 const PROXY_NAME: &str = "service.kubernetes.io/service-proxy-name";
 
@@ -34,8 +36,9 @@ struct Port {
 }
 
 #[derive(Default, Deserialize, Serialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Slice {
+    address_type: String,
     ports: Option<Vec<Port>>,
     endpoints: Option<Vec<Endpoint>>,
 }
@@ -193,9 +196,12 @@ impl Services {
     fn balancers(&self, name: &Name, family: Family) -> Vec<Balancer> {
         let Some(spec) = self.specs.get(name) else { return Vec::new() };
         let only_local = spec.internal_traffic_policy.as_deref() == Some("Local");
+        let (most, mut is_cut) = (MOST_ROUTES / spec.ports.len().max(1), false);
         let balancer = |port: &Port| {
             let (mut ready, mut draining) = (BTreeSet::new(), BTreeSet::new());
-            for slice in self.slices.get(name).into_iter().flat_map(BTreeMap::values) {
+            // The API server does not check the addresses in a slice of names.
+            let slices = self.slices.get(name).into_iter().flat_map(BTreeMap::values);
+            for slice in slices.filter(|it| it.address_type != "FQDN") {
                 let is_this = |it: &&Port| (&it.name, &it.protocol) == (&port.name, &port.protocol);
                 let Some(target) =
                     slice.ports.iter().flatten().find(is_this).and_then(|it| it.port)
@@ -218,14 +224,29 @@ impl Services {
                     set.extend(address.map(|address| SocketAddr::new(address, target)));
                 }
             }
+            let all = if ready.is_empty() { draining } else { ready };
+            is_cut |= all.len() > most;
             Some(Balancer {
                 protocol: port.protocol.to_ascii_lowercase().parse().ok()?,
                 port: port.port?,
-                endpoints: if ready.is_empty() { draining } else { ready },
+                endpoints: all.into_iter().take(most).collect(),
                 sticky: spec.session_affinity.as_deref() == Some("ClientIP"),
             })
         };
-        spec.ports.iter().filter_map(balancer).collect()
+        let balancers = spec.ports.iter().filter_map(balancer).collect();
+        if is_cut {
+            tracing::warn!("Service {}/{} uses only {most} endpoints a port", name.0, name.1);
+        }
+        balancers
+    }
+
+    /// A Service's ClusterIPs.
+    pub fn addresses(&self, name: &Name) -> Vec<IpAddr> {
+        self.specs.get(name).into_iter().flat_map(Spec::addresses).collect()
+    }
+
+    pub fn has(&self, route: &Route) -> bool {
+        self.routes.get(&route.service.ip()).is_some_and(|routes| routes.contains(route))
     }
 
     /// What is kept, for a snapshot.
@@ -235,11 +256,12 @@ impl Services {
             json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec})
         });
         let slices = self.slices.iter().flat_map(|((namespace, service), slices)| {
-            slices.iter().map(move |(name, Slice { ports, endpoints })| {
+            slices.iter().map(move |(name, Slice { address_type, ports, endpoints })| {
                 json!({
                     "apiVersion": "discovery.k8s.io/v1",
                     "kind": "EndpointSlice",
                     "metadata": {"namespace": namespace, "name": name, "labels": {SERVICE_NAME: service}},
+                    "addressType": address_type,
                     "ports": ports,
                     "endpoints": endpoints,
                 })
@@ -271,6 +293,22 @@ mod tests {
             .flat_map(|it| &it.endpoints)
             .map(|it| it.to_string())
             .collect()
+    }
+
+    #[test]
+    fn endpoints_are_bounded_and_never_names() {
+        let mut services = Services::new("here");
+        put(&mut services, Resource::Service, "dns", service("Cluster"));
+        for (address_type, expected) in [("FQDN", 0), ("IPv4", MOST_ROUTES)] {
+            let endpoint =
+                |it: u32| json!({"addresses": [std::net::Ipv4Addr::from_bits(10 << 24 | it)]});
+            let slice = json!({
+                "metadata": {"labels": {SERVICE_NAME: "dns"}}, "addressType": address_type,
+                "ports": service("")["spec"]["ports"], "endpoints": Value::from_iter((0..9000).map(endpoint)),
+            });
+            put(&mut services, Resource::EndpointSlice, "dns-1", slice);
+            assert_eq!(endpoints(&mut services).len(), expected);
+        }
     }
 
     #[test]

@@ -3,7 +3,7 @@
 //! This is not kube's `watcher`, which does not tell when a broken watch is whole again. Until then
 //! the node admits no pod, as its policy may be out of date.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -12,8 +12,7 @@ use kube::Client;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, WatchParams};
 use kube::core::{Request, Resource as _, Status};
 use serde::Deserialize;
-use serde_json::value::RawValue;
-use serde_json::{Value, json};
+use serde_json::value::{RawValue, to_raw_value};
 
 use super::Resource;
 use crate::agent::{Inbox, Input};
@@ -30,6 +29,8 @@ pub enum Event {
     /// An object's manifest in JSON.
     Put(Metadata, Box<RawValue>),
     Delete(Name),
+    /// A list begins. Until its end, the objects are a mix of old and new.
+    Listing,
     /// There are no other objects than these, all of which were put.
     Listed(HashSet<Name>),
     /// Whether changes are arriving as they happen, or why not.
@@ -43,8 +44,16 @@ pub struct Metadata {
     name: Box<str>,
     pub uid: Box<str>,
     pub generation: i64,
+    pub annotations: Annotations,
     resource_version: String,
     r#continue: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+pub struct Annotations {
+    /// The UID by which the kubelet knows a static pod.
+    #[serde(rename = "kubernetes.io/config.mirror")]
+    pub mirror: Option<Box<str>>,
 }
 
 impl Metadata {
@@ -107,6 +116,15 @@ fn requests(api: &ApiResource) -> Request {
     Request::new(DynamicObject::url_path(api, None))
 }
 
+/// The items of a built-in list do not say what they are. Their values stay text, as any tenant can
+/// nest one deeper than a parser goes.
+fn typed(item: &RawValue, api: &ApiResource) -> Result<Box<RawValue>> {
+    let (api_version, kind) = (to_raw_value(&api.api_version)?, to_raw_value(&api.kind)?);
+    let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(item.get())?;
+    fields.extend([("apiVersion".into(), &*api_version), ("kind".into(), &*kind)]);
+    Ok(to_raw_value(&fields)?)
+}
+
 #[derive(Deserialize)]
 struct Page {
     metadata: Metadata,
@@ -163,13 +181,13 @@ impl Watcher {
         loop {
             let Page { metadata, items } =
                 self.client.request(requests(&api).list(&parameters)?).await?;
+            if parameters.continue_token.is_none() {
+                self.send(Event::Listing).await;
+            }
             for item in items {
-                // The items of a built-in list do not say what they are.
-                let mut object: Value = serde_json::from_str(item.get())?;
                 let metadata = Metadata::of(&item)?;
-                (object["apiVersion"], object["kind"]) = (json!(api.api_version), json!(api.kind));
                 names.insert(metadata.name());
-                self.send(Event::Put(metadata, serde_json::value::to_raw_value(&object)?)).await;
+                self.send(Event::Put(metadata, typed(&item, &api)?)).await;
             }
             parameters.continue_token = metadata.r#continue.filter(|token| !token.is_empty());
             if parameters.continue_token.is_none() {

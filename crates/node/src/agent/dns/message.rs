@@ -10,7 +10,7 @@ use hickory_proto::rr::RData;
 /// How many TCP connections are followed at once. Each holds 64 KB at most.
 const STREAMS: usize = 256;
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Answer {
     /// The name that was asked for, in lower case and without the last dot.
     pub name: String,
@@ -23,48 +23,53 @@ struct Stream {
     /// The sequence number of the next byte.
     next: u32,
     bytes: Vec<u8>,
+    /// It is kept after its end, for what is sent again.
+    has_ended: bool,
 }
 
 #[derive(Default)]
 pub struct Reader {
-    /// By the client's end.
-    streams: HashMap<SocketAddr, Stream>,
+    /// By the client's end and the resolver's address.
+    streams: HashMap<(SocketAddr, IpAddr), Stream>,
 }
 
 impl Reader {
-    pub fn read(&mut self, frame: &[u8]) -> Vec<Answer> {
-        let Ok(packet) = SlicedPacket::from_ethernet(frame) else { return Vec::new() };
-        let client: IpAddr = match &packet.net {
-            Some(NetSlice::Ipv4(ip)) => ip.header().destination().into(),
-            Some(NetSlice::Ipv6(ip)) => ip.header().destination().into(),
-            _ => return Vec::new(),
+    /// `None` if the frame may hold answers that cannot be read yet, so that the pod must not get it.
+    pub fn read(&mut self, frame: &[u8]) -> Option<Vec<Answer>> {
+        let Ok(packet) = SlicedPacket::from_ethernet(frame) else { return Some(Vec::new()) };
+        let [resolver, client]: [IpAddr; 2] = match &packet.net {
+            Some(NetSlice::Ipv4(ip)) => {
+                [ip.header().source().into(), ip.header().destination().into()]
+            }
+            Some(NetSlice::Ipv6(ip)) => {
+                [ip.header().source().into(), ip.header().destination().into()]
+            }
+            _ => return Some(Vec::new()),
         };
         match &packet.transport {
-            Some(TransportSlice::Udp(udp)) => answers(udp.payload()),
+            Some(TransportSlice::Udp(udp)) => Some(answers(udp.payload())),
             Some(TransportSlice::Tcp(tcp)) => {
-                self.segment((client, tcp.destination_port()).into(), tcp)
+                self.segment(((client, tcp.destination_port()).into(), resolver), tcp)
             }
-            _ => Vec::new(),
+            _ => Some(Vec::new()),
         }
     }
 
-    fn segment(&mut self, client: SocketAddr, tcp: &TcpSlice<'_>) -> Vec<Answer> {
-        if self.streams.len() >= STREAMS && !self.streams.contains_key(&client) {
-            // Those that are between messages lose nothing. Of the others, this client's go first.
-            self.streams.retain(|other, it| !it.bytes.is_empty() && other.ip() != client.ip());
-            if self.streams.len() >= STREAMS {
-                self.streams.clear();
-            }
-        }
-        // A connection that is new to us is taken to be between messages.
+    /// A stream is read only from its start. Elsewhere, the text of a record could pass for a message.
+    fn segment(&mut self, ends: (SocketAddr, IpAddr), tcp: &TcpSlice<'_>) -> Option<Vec<Answer>> {
         let first = tcp.sequence_number().wrapping_add(tcp.syn().into());
-        let stream =
-            self.streams.entry(client).or_insert(Stream { next: first, bytes: Vec::new() });
         if tcp.syn() {
-            *stream = Stream { next: first, bytes: Vec::new() };
+            self.make_room(ends.0.ip());
+            self.streams.insert(ends, Stream { next: first, bytes: Vec::new(), has_ended: false });
         }
-        // What is sent again is skipped, and so is what comes after a gap.
-        let seen = stream.next.wrapping_sub(first) as usize;
+        let Some(stream) = self.streams.get_mut(&ends) else {
+            return tcp.payload().is_empty().then(Vec::new);
+        };
+        stream.has_ended |= tcp.fin() || tcp.rst();
+        // What comes after a gap is sent again if the pod does not get it.
+        let Ok(seen) = usize::try_from(stream.next.wrapping_sub(first).cast_signed()) else {
+            return tcp.payload().is_empty().then(Vec::new);
+        };
         let new = tcp.payload().get(seen..).unwrap_or_default();
         stream.bytes.extend(new);
         stream.next = stream.next.wrapping_add(new.len() as u32);
@@ -76,10 +81,17 @@ impl Reader {
             found.extend(answers(message));
             stream.bytes.drain(..2 + message.len());
         }
-        if tcp.fin() || tcp.rst() {
-            self.streams.remove(&client);
+        Some(found)
+    }
+
+    /// Those that have ended go first, and then this client's.
+    fn make_room(&mut self, client: IpAddr) {
+        for round in 0..3 {
+            if self.streams.len() >= STREAMS {
+                self.streams
+                    .retain(|ends, it| [!it.has_ended, ends.0.ip() != client, false][round]);
+            }
         }
-        found
     }
 }
 
@@ -149,21 +161,27 @@ mod tests {
     }
 
     #[test]
-    fn a_message_over_tcp_is_read_however_it_is_split_and_repeated() {
+    fn a_message_over_tcp_is_read_however_it_is_split_and_only_from_its_streams_start() {
         let bytes = [&(response().len() as u16).to_be_bytes()[..], &response()].concat();
-        let segment = |start: usize, end: usize| {
+        let frame = |offset: u32, syn: bool, payload: &[u8]| {
             let ip =
                 PacketBuilder::ethernet2([2; 6], [2; 6]).ipv4([10, 96, 0, 10], [10, 0, 0, 1], 64);
-            let mut frame = Vec::new();
-            let tcp = ip.tcp(53, 40_000, (u32::MAX - 9).wrapping_add(start as u32), 1000);
-            tcp.write(&mut frame, &bytes[start..end]).unwrap();
+            let (tcp, mut frame) =
+                (ip.tcp(53, 40_000, (u32::MAX - 9).wrapping_add(offset), 1000), Vec::new());
+            if syn { tcp.syn() } else { tcp }.write(&mut frame, payload).unwrap();
             frame
         };
+        let segment = |start: usize, end: usize| frame(1 + start as u32, false, &bytes[start..end]);
         for split in 1..bytes.len() {
             let mut reader = Reader::default();
-            assert_eq!(reader.read(&segment(0, split)), []);
-            assert_eq!(reader.read(&segment(0, split)), []);
-            assert_eq!(reader.read(&segment(split / 2, bytes.len())), expected());
+            assert_eq!(reader.read(&segment(0, bytes.len())), None);
+            assert_eq!(reader.read(&frame(0, true, &[])), Some(Vec::new()));
+            assert_eq!(reader.read(&segment(split, bytes.len())), None);
+            for _ in 0..2 {
+                assert_eq!(reader.read(&segment(0, split)), Some(Vec::new()));
+            }
+            assert_eq!(reader.read(&segment(split / 2, bytes.len())), Some(expected().into()));
+            assert_eq!(reader.read(&segment(0, bytes.len())), Some(Vec::new()));
         }
     }
 }

@@ -40,7 +40,8 @@ async fn relay(packets: &mut Packets, reader: &mut Reader, inbox: &Inbox) -> any
     {
         held.push(packet);
     }
-    let answers = Vec::from_iter(held.iter().flat_map(|packet| reader.read(&packet.frame)));
+    let mut answers = Vec::new();
+    held.retain(|packet| reader.read(&packet.frame).map(|found| answers.extend(found)).is_some());
     if !answers.is_empty() {
         let (sender, in_force) = oneshot::channel();
         let _ = inbox.send(Input::Answers(answers, sender)).await;

@@ -20,6 +20,11 @@ impl Pipeline {
     fn admit(&self, flows: &mut Flows) {
         // The parser looks past a tag, so a tagged frame would pass as plain IP.
         flows.add(Table::Admit, 300, Term::masked(Field::VlanTci, 0x1000, 0x1000).into(), []);
+        // Policy lets neighbour discovery by, as it never leaves a link. This bridge routes.
+        for kind in 133..=137 {
+            let discovery = Match::protocol(Family::V6, 58).exact(Field::Icmpv6Type, kind);
+            flows.add(Table::Admit, 300, discovery, []);
+        }
         let originated = on_port(self.host).with(Term::mac(Field::EthDst, host::ORIGIN));
         for (priority, matches, origin) in [
             (200, originated, Origin::Host),

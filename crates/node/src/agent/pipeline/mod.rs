@@ -119,8 +119,13 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    pub fn new(settings: &Settings, own: Member, host: u16, tunnel: u16) -> Self {
-        let (services, resolvers) = (settings.service_cidrs.clone(), settings.resolvers());
+    pub fn new(
+        settings: &Settings,
+        own: Member,
+        [host, tunnel]: [u16; 2],
+        resolvers: Vec<IpAddr>,
+    ) -> Self {
+        let services = settings.service_cidrs.clone();
         Self { own, host, tunnel, tunnel_udp: settings.tunnel().1, services, resolvers }
     }
 

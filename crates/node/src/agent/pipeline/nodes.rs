@@ -5,7 +5,8 @@ use super::*;
 impl Pipeline {
     pub fn nodes<'a>(&self, members: impl Iterator<Item = &'a Member>) -> FlowTable {
         let mut flows = Flows::default();
-        for member in members {
+        // One without pod ranges runs no agent, so it is reached as the outside is.
+        for member in members.filter(|it| !it.ranges.is_empty()) {
             let ranges = member.ranges.iter().map(|&(range, _)| range);
             // No one else may send from a node's pod range, and it leads nowhere else.
             for range in ranges.clone() {
