@@ -170,7 +170,11 @@ impl Match {
 
     /// Also asks for `term`. A flow refuses the result if the terms contradict each other.
     #[must_use]
-    pub fn with(mut self, term: Term) -> Self {
+    pub fn with(mut self, mut term: Term) -> Self {
+        // A switch keeps only these bits, and would report the flow as another.
+        if term.field == Field::CtState {
+            term.mask &= 0xff;
+        }
         match self.0.binary_search_by_key(&term.field, |have| have.field) {
             Ok(at) => {
                 let have = &mut self.0[at];

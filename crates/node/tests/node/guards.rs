@@ -121,7 +121,7 @@ fn a_pod_sends_only_as_itself_and_only_through_the_bridge() {
         let mac = web.netns.sh("ip -brief link show eth0");
         let (port, mac) = (port.trim(), mac.split_whitespace().nth(2).unwrap());
         let ends = format!("ipv6_src={},ipv6_dst={}", web.addresses[1], db.addresses[1]);
-        let packet = format!("in_port={port},eth_src={mac},icmp6,{ends},icmp_type={kind}");
+        let packet = format!("in_port={port},eth_src={mac},icmp6,{ends},icmpv6_type={kind}");
         node.ovs(&format!("ovs-appctl ofproto/trace br-tenantflow {packet}"))
             .ends_with("Datapath actions: drop\n")
     };
