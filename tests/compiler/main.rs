@@ -4,6 +4,7 @@ mod cookies;
 mod deltas;
 mod docs;
 mod limits;
+mod provider;
 mod size;
 
 use tenantflow::compile::{Compiler, Config};

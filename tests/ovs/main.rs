@@ -12,5 +12,6 @@ mod megaflows;
 mod networks;
 mod passages;
 mod port_security;
+mod provider;
 mod related;
 mod shop;

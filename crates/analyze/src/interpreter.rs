@@ -177,6 +177,7 @@ impl<'a> Run<'_, 'a> {
                 self.trace.commits.push(zone_of(zone, packet));
                 packet.untrack();
             }
+            Action::Untrack => packet.untrack(),
             Action::Log(_) => {}
             _ => return Err(RunError::Unsupported(flow.clone().into())),
         }

@@ -1,4 +1,5 @@
-//! Reads flow tables as a switch would, knowing nothing of how they were compiled.
+//! Reads flow tables as a switch would, knowing nothing of how they were compiled, and holds a
+//! cluster against a [standard](scs).
 //!
 //! ```
 //! use tenantflow_analyze::{Interpreter, Packet, Tracking};
@@ -16,6 +17,7 @@
 mod classifier;
 mod interpreter;
 mod packet;
+pub mod scs;
 mod trace;
 
 pub use interpreter::Interpreter;

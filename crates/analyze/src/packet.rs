@@ -19,7 +19,9 @@ pub(crate) fn slot(field: Field) -> usize {
         Field::UdpDst | Field::SctpDst | Field::Icmpv6Code => Field::TcpDst,
         Field::ArpSpa => Field::Ipv4Src,
         Field::ArpTpa => Field::Ipv4Dst,
+        Field::ArpOp => Field::IpProto,
         Field::NdSll => Field::ArpSha,
+        Field::ArpTha => Field::NdTll,
         other => other,
     };
     FIELDS.partition_point(|&before| before < stored)
@@ -181,7 +183,9 @@ impl Packet {
             Field::NdTarget => neighbor(135) || neighbor(136),
             Field::NdSll => neighbor(135),
             Field::NdTll => neighbor(136),
-            Field::ArpSpa | Field::ArpTpa | Field::ArpSha => is(Field::EthType, Field::ARP),
+            Field::ArpOp | Field::ArpSpa | Field::ArpTpa | Field::ArpSha | Field::ArpTha => {
+                is(Field::EthType, Field::ARP)
+            }
             // `rel` alone is not enough here, although a match accepts it.
             Field::CtIpProto
             | Field::CtIpv4Src

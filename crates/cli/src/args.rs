@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use tenantflow::backend::Remote;
 use tenantflow::model::Cidr;
 use tenantflow::model::evaluate::Service;
+use tenantflow::model::provider::Tenant;
 
 const EXIT_STATUS: &str = "Exit status: 0 done or holds; 1 the answer is no; 2 bad usage or input; \
                            3 the switch failed. Warnings leave it 0.";
@@ -30,6 +31,10 @@ pub enum Command {
     Test(Test),
     /// Validate manifests
     Check(Check),
+    /// Give routers, floating addresses and attachments their addresses on provider networks
+    Allocate(Allocate),
+    /// List the tenants' prefixes, for a BGP speaker to announce
+    Routes(Routes),
     /// Print a node's flows, then a delta for each watch event on standard input
     Stream(Stream),
     /// Make a bridge's flows match, in one atomic change
@@ -77,11 +82,44 @@ pub struct Test {
 }
 
 #[derive(Args)]
+pub struct Allocate {
+    #[command(flatten)]
+    pub input: Input,
+    /// Give this tenant, such as team=red, a router with all the defaults (repeats)
+    #[arg(long = "tenant", value_name = "TENANT")]
+    pub tenants: Vec<Tenant>,
+    /// Keep the allocations in this file: read it if it is there, and replace it
+    #[arg(long, value_name = "FILE")]
+    pub write: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Routes {
+    #[command(flatten)]
+    pub input: Input,
+    #[command(flatten)]
+    pub report: Report,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Standard {
+    /// The Sovereign Cloud Stack's provider networks
+    #[value(name = "scs-0126")]
+    Scs0126,
+}
+
+#[derive(Args)]
 pub struct Check {
     #[command(flatten)]
     pub input: Input,
     #[command(flatten)]
     pub switch: Switch,
+    /// Also report each requirement of this standard for each tenant
+    #[arg(long, value_name = "NAME")]
+    pub standard: Option<Standard>,
+    /// Hold it to what the standard asks of a public cloud
+    #[arg(long, requires = "standard")]
+    pub public: bool,
     #[command(flatten)]
     pub report: Report,
 }
@@ -150,7 +188,7 @@ pub struct Log {
 }
 
 // The flags of every command that reads a cluster.
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct Input {
     /// Manifests in YAML or JSON: a file, a folder, or - for standard input (repeats)
     #[arg(short = 'f', long = "filename", value_name = "PATH", required = true)]

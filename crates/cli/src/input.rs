@@ -39,7 +39,17 @@ pub fn share_stdin<'a>(
 
 /// Reads the manifests and reports their faults. Errors stop it, unless `--keep-going` covers them.
 pub fn cluster(input: &Input, reporter: &mut Reporter) -> Result<Kept, Refusal> {
+    cluster_but(input, reporter, |_| false)
+}
+
+/// The same, but for the diagnostics that are `expected`.
+pub fn cluster_but(
+    input: &Input,
+    reporter: &mut Reporter,
+    expected: impl Fn(&Diagnostic) -> bool,
+) -> Result<Kept, Refusal> {
     let mut reader = Reader::default();
+    reader.add_pod_cidrs(input.pod_cidrs.iter().copied());
     for path in &input.paths {
         // What cannot be read again is copied, for the snippets of diagnostics.
         let once = is_stdin(path) || path.metadata().is_ok_and(|m| !m.is_file() && !m.is_dir());
@@ -52,8 +62,9 @@ pub fn cluster(input: &Input, reporter: &mut Reporter) -> Result<Kept, Refusal> 
             _ => reader.read_path(path),
         }
     }
-    let manifests = reader.finish();
-    let mut cluster = Kept::new(manifests.cluster);
+    let mut manifests = reader.finish();
+    manifests.diagnostics.retain(|it| !expected(it));
+    let cluster = Kept::new(manifests.cluster);
     // Nothing can fail closed for a file of which nothing is known.
     let is_unread = |found: &Diagnostic| found.is_error() && found.position.is_none();
     let contained = input.keep_going && !manifests.diagnostics.iter().any(is_unread);
@@ -63,8 +74,7 @@ pub fn cluster(input: &Input, reporter: &mut Reporter) -> Result<Kept, Refusal> 
         let help = "give namespaces, pods, nodes or policies, in .yaml, .yml or .json files";
         return Err(reporter.refuse(error.with_help(help)));
     }
-    let cidrs = [cluster.pod_cidrs(), &input.pod_cidrs].concat();
-    cluster.set_pod_cidrs(cidrs);
+
     Ok(cluster)
 }
 

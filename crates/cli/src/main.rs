@@ -9,6 +9,7 @@ mod input;
 mod node;
 mod output;
 mod progress;
+mod standard;
 mod verdict;
 
 use std::process::ExitCode;
@@ -49,6 +50,8 @@ fn main() -> ExitCode {
         Command::Explain(args) => commands::explain::run(args, &mut reporter),
         Command::Test(args) => commands::test::run(args, &mut reporter),
         Command::Check(args) => commands::check::run(args, &mut reporter),
+        Command::Allocate(args) => commands::allocate::run(args, &mut reporter),
+        Command::Routes(args) => commands::routes::run(args, &mut reporter),
         Command::Stream(args) => commands::stream::run(args, &mut reporter),
         Command::Apply(args) => commands::apply::run(args, &mut reporter),
         Command::Stats(args) => commands::stats::run(args, &mut reporter),

@@ -65,6 +65,9 @@ impl Sources {
             None => Config::stage(node, Layout::default()),
         };
         config.layout = self.layout.clone();
+        if self.standalone.is_some() && self.cluster.provider_networks().next().is_some() {
+            config.layout.provider.get_or_insert_default();
+        }
         config
     }
 

@@ -3,29 +3,50 @@
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
-use tenantflow::model::evaluate::{Connection, Exemption, Outcome, SideVerdict, Step, Verdict};
+use tenantflow::model::evaluate::{
+    Connection, Exemption, Hop, Outcome, Path, SideVerdict, Step, Verdict,
+};
 use tenantflow::model::{Owner, RuleName, RuleOrigin, Side};
 
 use crate::output::{Escaped, Out, object_json, position_json};
-
-/// Connections and their verdicts.
-pub type Judged = [(Connection, Verdict)];
 
 pub fn word(allowed: bool) -> &'static str {
     if allowed { "allowed" } else { "denied" }
 }
 
-/// Writes each distinct verdict once, under the connections that have it.
-pub fn write(out: &mut Out, judged: &Judged) -> io::Result<()> {
-    for (index, (_, verdict)) in judged.iter().enumerate() {
-        if judged[..index].iter().any(|(_, earlier)| earlier == verdict) {
+/// The verdict of a path that is nothing else.
+fn direct(path: &Path) -> Option<&Verdict> {
+    match &path.hops[..] {
+        [Hop::Judged(connection, verdict)] if *connection == path.connection => Some(verdict),
+        _ => None,
+    }
+}
+
+/// Writes each distinct verdict once, under the connections that have it, and each longer path.
+pub fn write(out: &mut Out, paths: &[Path]) -> io::Result<()> {
+    for (index, path) in paths.iter().enumerate() {
+        let is_alike = |other: &&Path| {
+            *other == path || direct(path).is_some_and(|it| direct(other) == Some(it))
+        };
+        if paths[..index].iter().any(|earlier| is_alike(&earlier)) {
             continue;
         }
         writeln!(out)?;
-        for (connection, _) in judged.iter().filter(|(_, other)| other == verdict) {
-            writeln!(out, "  {connection}: {}", word(verdict.is_allowed()))?;
+        for path in paths.iter().filter(is_alike) {
+            writeln!(out, "  {}: {}", path.connection, word(path.is_allowed()))?;
         }
-        Side::ALL.into_iter().try_for_each(|side| write_side(out, side, verdict.side(side)))?;
+        for hop in &path.hops {
+            match hop {
+                Hop::Judged(_, verdict) => Side::ALL
+                    .into_iter()
+                    .try_for_each(|side| write_side(out, side, verdict.side(side)))?,
+                Hop::Carried { by, node, into } => {
+                    writeln!(out, "  by {by} on {}, as {into}", Escaped(node))?
+                }
+                Hop::Dropped(reason) => writeln!(out, "  dropped: {reason}")?,
+                _ => {}
+            }
+        }
     }
     Ok(())
 }
@@ -74,19 +95,36 @@ fn rules(outcome: &Outcome) -> &[RuleOrigin] {
     }
 }
 
-pub fn json(judged: &Judged) -> Value {
-    let describe = |(connection, verdict): &(Connection, Verdict)| {
-        json!({
-            "network": connection.network,
-            "client": connection.client,
-            "server": connection.server,
-            "service": connection.service.to_string(),
-            "allowed": verdict.is_allowed(),
-            "egress": side_json(&verdict.egress),
-            "ingress": side_json(&verdict.ingress),
-        })
+/// `egress` is that of a path's first verdict, and `ingress` that of its last.
+pub fn json(paths: &[Path]) -> Value {
+    let describe = |path: &Path| {
+        let mut verdicts = path.hops.iter().filter_map(|hop| match hop {
+            Hop::Judged(_, verdict) => Some(verdict),
+            _ => None,
+        });
+        let (first, outside) = (verdicts.clone().next(), SideVerdict::Exempt(Exemption::NotAPod));
+        let mut entry = connection_json(&path.connection);
+        entry["allowed"] = path.is_allowed().into();
+        entry["egress"] = side_json(first.map_or(&outside, |it| &it.egress));
+        entry["ingress"] = side_json(verdicts.next_back().map_or(&outside, |it| &it.ingress));
+        entry["via"] = path.hops.iter().filter_map(hop_json).collect();
+        entry
     };
-    judged.iter().map(describe).collect()
+    paths.iter().map(describe).collect()
+}
+
+fn connection_json(Connection { network, client, server, service, .. }: &Connection) -> Value {
+    json!({"network": network, "client": client, "server": server, "service": service.to_string()})
+}
+
+fn hop_json(hop: &Hop) -> Option<Value> {
+    match hop {
+        Hop::Carried { by, node, into } => {
+            Some(json!({"by": object_json(by), "node": node, "as": connection_json(into)}))
+        }
+        Hop::Dropped(reason) => Some(json!({"dropped": reason})),
+        _ => None,
+    }
 }
 
 fn side_json(verdict: &SideVerdict) -> Value {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::net::IpAddr;
 
+use tenantflow_model::provider::Topology;
 use tenantflow_model::{Cidr, Cluster, Diagnostic, Object, ObjectKey, RuleOrigin};
 
 use crate::dump::Dump;
@@ -11,7 +12,7 @@ use crate::engine::Engine;
 use crate::flow::{Delta, FlowTable, Match};
 use crate::lower::is_unreadable;
 use crate::pipeline::Plan;
-use crate::{CompileError, Config, Layout};
+use crate::{CompileError, Config, Layout, Presence};
 
 /// One change to the cluster.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -120,6 +121,16 @@ impl Compiler {
     /// Whether one of those rules matches this domain name.
     pub fn has_domain_rule(&self, name: &str) -> bool {
         self.engine.matches_name(name)
+    }
+
+    /// What is in force on provider networks, and why anything else is not.
+    pub fn topology(&self) -> &Topology {
+        &self.engine.provider.topology
+    }
+
+    /// The addresses that this node has there.
+    pub fn presences(&self) -> &[Presence] {
+        &self.engine.provider.presences
     }
 
     /// What is amiss on this node, such as a pod without a port or a port that two pods have.

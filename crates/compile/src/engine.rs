@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use foldhash::HashSet;
-use tenantflow_model::{Cluster, Diagnostic, Kind, Object, ObjectKey, Pod};
+use tenantflow_model::{Attachment, Cluster, Diagnostic, Kind, Object, ObjectKey, Pod};
 
 use crate::address::{Book, Lookups, Ports};
 use crate::decide::{Encoding, Registry, Rules};
@@ -16,6 +16,7 @@ use crate::error::Limit;
 use crate::flow::Match;
 use crate::lower::{lower, uses_definitions};
 use crate::pipeline::{Frame, Plan};
+use crate::provider::Provider;
 use crate::select::{LabelSet, NamespaceLabels, Reach, SelectorId};
 use crate::store::Store;
 use crate::symbol::Symbol;
@@ -38,6 +39,7 @@ pub(crate) struct Engine {
     /// Whether local pods, or their namespaces' labels, have changed.
     local_changed: bool,
     frame: Frame,
+    pub provider: Provider,
     pub store: Store,
 }
 
@@ -59,6 +61,7 @@ impl Engine {
             governed: HashSet::default(),
             local_changed: false,
             frame,
+            provider: Provider::default(),
             store,
             plan,
         }
@@ -81,6 +84,7 @@ impl Engine {
     pub fn change(&mut self, old: Option<&Object>, new: Option<&Object>, cluster: &Cluster) {
         for (object, on) in [(old, false), (new, true)] {
             let Some(object) = object else { continue };
+            self.provider.notice(object, &self.node);
             let symbols = &mut self.registry.symbols;
             match object {
                 Object::Pod(pod) if on => self.add_pod(pod),
@@ -93,15 +97,7 @@ impl Engine {
                     let labels = NamespaceLabels::undefined(symbols.intern(&namespace.name));
                     self.set_namespace(labels);
                 }
-                Object::Attachment(attachment) => {
-                    self.book.set_attachment(attachment, on, symbols);
-                    self.remove_pod(&attachment.namespace, &attachment.pod);
-                    let key =
-                        ObjectKey::namespaced(Kind::Pod, &attachment.namespace, &attachment.pod);
-                    if let Some(Object::Pod(pod)) = cluster.get(&key) {
-                        self.add_pod(pod);
-                    }
-                }
+                Object::Attachment(attachment) => self.set_attachment(attachment, on, cluster),
                 Object::Node(node) => {
                     self.book.set_node_addresses(&node.addresses, node.name == self.node, on);
                     self.registry.selectors.listed.set(object, on);
@@ -118,6 +114,7 @@ impl Engine {
 
     pub fn change_pod_cidrs(&mut self) {
         self.unknown_pod = None;
+        self.provider.touch();
     }
 
     /// Brings the flows up to date. Past a limit they are wrong, until the change is undone.
@@ -126,6 +123,10 @@ impl Engine {
             for policy in cluster.cluster_policies().filter(|policy| uses_definitions(policy)) {
                 self.put_policy(&policy.clone().into(), cluster);
             }
+        }
+        if let Some(attachments) = self.provider.resolve(cluster) {
+            attachments.iter().for_each(|(it, on)| self.set_attachment(it, *on, cluster));
+            self.provider.lower(cluster, &self.node, &mut self.book, &self.plan, &mut self.store);
         }
         if std::mem::take(&mut self.local_changed) {
             self.follow_local_namespaces(cluster);
@@ -149,11 +150,11 @@ impl Engine {
         tenants.check(&self.plan)?;
         self.rules.check(&self.plan)?;
         self.lookups.classes.check()?;
-        Ports::check(self.lookups.networks())
+        Ports::check(self.lookups.networks(), &self.plan)
     }
 
     pub fn diagnostics(&self) -> Vec<Diagnostic> {
-        Ports::diagnostics(&self.book, &self.plan)
+        [Ports::diagnostics(&self.book, &self.plan), self.provider.diagnostics.clone()].concat()
     }
 
     pub fn network(&self, fields: &Match) -> Option<&str> {
@@ -262,6 +263,15 @@ impl Engine {
     fn put_policy(&mut self, object: &Object, cluster: &Cluster) {
         if let Some(policy) = lower(object, cluster, &mut self.registry.symbols) {
             self.rules.put(policy, &mut self.registry);
+        }
+    }
+
+    fn set_attachment(&mut self, attachment: &Attachment, on: bool, cluster: &Cluster) {
+        self.book.set_attachment(attachment, on, &mut self.registry.symbols);
+        self.remove_pod(&attachment.namespace, &attachment.pod);
+        let key = ObjectKey::namespaced(Kind::Pod, &attachment.namespace, &attachment.pod);
+        if let Some(Object::Pod(pod)) = cluster.get(&key) {
+            self.add_pod(pod);
         }
     }
 

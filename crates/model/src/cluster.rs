@@ -2,6 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use crate::provider::{
+    AllocationRecord, AttachmentDefinition, Fabric, FloatingIp, ProviderNetwork, Router, SubnetPool,
+};
 use crate::{
     Attachment, Cidr, ClusterPolicy, DefaultPolicy, DnsAnswer, Gateway, Kind, Mode, Namespace,
     NetworkPolicy, Node, Object, ObjectKey, Pod, Subject, TenantDefinition,
@@ -74,15 +77,22 @@ impl Cluster {
     /// The definition that `tenant` peers use in `policy`: the subject's, else `default`, else the
     /// only one.
     pub fn tenant_definition_for(&self, policy: &ClusterPolicy) -> Option<&TenantDefinition> {
-        let present = || {
-            let left_out = |d: &&TenantDefinition| d.mode == Mode::Audit && !d.is_readable();
-            self.tenant_definitions().filter(move |definition| !left_out(definition))
-        };
-        let named = |name: &str| present().find(|definition| definition.name == name);
         match &policy.subject {
-            Subject::TenantNamespaces(name) => named(name),
-            _ => named("default").or_else(|| present().next().filter(|_| present().count() == 1)),
+            Subject::TenantNamespaces(name) => {
+                self.present_definitions().find(|it| it.name == *name)
+            }
+            _ => self.default_tenant_definition(),
         }
+    }
+
+    pub(crate) fn default_tenant_definition(&self) -> Option<&TenantDefinition> {
+        let present = || self.present_definitions();
+        let only = || present().next().filter(|_| present().count() == 1);
+        present().find(|definition| definition.name == "default").or_else(only)
+    }
+
+    fn present_definitions(&self) -> impl Iterator<Item = &TenantDefinition> {
+        self.tenant_definitions().filter(|it| it.mode != Mode::Audit || it.is_readable())
     }
 
     iterators! {
@@ -107,6 +117,20 @@ impl Cluster {
         default_policies: DefaultPolicy in ClusterDefaultPolicy;
         /// The network policies.
         network_policies: NetworkPolicy in NetworkPolicy;
+        /// The provider networks.
+        provider_networks: ProviderNetwork in ProviderNetwork;
+        /// The subnet pools.
+        subnet_pools: SubnetPool in SubnetPool;
+        /// The tenants' routers.
+        routers: Router in Router;
+        /// The floating addresses.
+        floating_ips: FloatingIp in FloatingIp;
+        /// The NetworkAttachmentDefinitions.
+        attachment_definitions: AttachmentDefinition in NetworkAttachmentDefinition;
+        /// The records of provider networks' allocations.
+        allocation_records: AllocationRecord in AllocationRecord;
+        /// The nodes' uplinks and tunnels.
+        fabrics: Fabric in NodeFabric;
     }
 
     fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Object> {

@@ -84,6 +84,11 @@ impl Diagnostic {
         Self { object: Some(object), position: source.0.clone(), ..self }
     }
 
+    /// Names the field at fault.
+    pub(crate) fn in_field(self, field: impl Into<String>) -> Self {
+        Self { field: Some(field.into()), ..self }
+    }
+
     /// Adds what to do.
     #[must_use]
     pub fn with_help(self, help: impl Into<String>) -> Self {

@@ -62,6 +62,8 @@ pub struct Pod {
     pub terminating: bool,
     /// Its `creationTimestamp`.
     pub created: Option<SystemTime>,
+    /// The further networks that it asks for: the text of [Multus' annotation](crate::provider::NETWORKS_ANNOTATION).
+    pub networks: Option<Box<str>>,
     /// Where it was read.
     pub source: Source,
 }
@@ -85,6 +87,7 @@ impl Pod {
             finished: false,
             terminating: false,
             created: None,
+            networks: None,
             source: Source::default(),
         }
     }
@@ -112,6 +115,8 @@ pub struct Node {
     pub labels: Labels,
     /// Its `InternalIP` and `ExternalIP` addresses.
     pub addresses: Vec<IpAddr>,
+    /// Whether its `Ready` condition is true, or absent. Routers leave a node that is not.
+    pub ready: bool,
     /// Where it was read.
     pub source: Source,
 }
@@ -120,7 +125,7 @@ impl Node {
     /// A node with no labels.
     pub fn new(name: impl Into<String>, addresses: impl Into<Vec<IpAddr>>) -> Self {
         let (name, addresses) = (name.into(), addresses.into());
-        Self { name, labels: Labels::default(), addresses, source: Source::default() }
+        Self { name, labels: Labels::default(), addresses, ready: true, source: Source::default() }
     }
 }
 

@@ -96,6 +96,20 @@ impl Selector {
     pub fn requirements(&self) -> &[Requirement] {
         &self.0
     }
+
+    /// Whether it selects what has these labels. The compiler has its own opinion.
+    pub(crate) fn selects<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
+        self.0.iter().all(|requirement| {
+            let value = label(&requirement.key);
+            let is_in = |values: &[String]| values.iter().any(|it| Some(it.as_str()) == value);
+            match &requirement.operator {
+                Operator::In(values) => is_in(values),
+                Operator::NotIn(values) => !is_in(values),
+                Operator::Exists => value.is_some(),
+                Operator::DoesNotExist => value.is_none(),
+            }
+        })
+    }
 }
 
 impl FromIterator<Requirement> for Selector {

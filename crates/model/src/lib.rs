@@ -13,6 +13,7 @@ mod origin;
 mod policy;
 mod port;
 mod ports;
+pub mod provider;
 pub mod read;
 mod validate;
 mod write;

@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+use crate::provider::{
+    AllocationRecord, AttachmentDefinition, Fabric, FloatingIp, ProviderNetwork, Router, SubnetPool,
+};
 use crate::{
     Attachment, ClusterPolicy, DefaultPolicy, DnsAnswer, Gateway, Namespace, NetworkPolicy, Node,
     Pod, Source, TenantDefinition,
@@ -24,6 +27,13 @@ pub enum Kind {
     ClusterDefaultPolicy,
     ClusterNetworkPolicy,
     NetworkPolicy,
+    ProviderNetwork,
+    SubnetPool,
+    Router,
+    FloatingIp,
+    NetworkAttachmentDefinition,
+    AllocationRecord,
+    NodeFabric,
 }
 
 impl Kind {
@@ -42,6 +52,13 @@ impl Kind {
             Self::ClusterDefaultPolicy => "ClusterDefaultPolicy",
             Self::ClusterNetworkPolicy => "ClusterNetworkPolicy",
             Self::NetworkPolicy => "NetworkPolicy",
+            Self::ProviderNetwork => "ProviderNetwork",
+            Self::SubnetPool => "SubnetPool",
+            Self::Router => "Router",
+            Self::FloatingIp => "FloatingIP",
+            Self::NetworkAttachmentDefinition => "NetworkAttachmentDefinition",
+            Self::AllocationRecord => "AllocationRecord",
+            Self::NodeFabric => "NodeFabric",
         }
     }
 }
@@ -123,6 +140,13 @@ objects!(
     ClusterPolicy,
     DefaultPolicy,
     NetworkPolicy,
+    ProviderNetwork,
+    SubnetPool,
+    Router,
+    FloatingIp,
+    AttachmentDefinition,
+    AllocationRecord,
+    Fabric,
 );
 
 impl Object {
@@ -140,6 +164,15 @@ impl Object {
             Self::ClusterPolicy(o) => cluster(o.placement.kind(), &o.name),
             Self::DefaultPolicy(o) => cluster(Kind::ClusterDefaultPolicy, &o.name),
             Self::NetworkPolicy(o) => namespaced(Kind::NetworkPolicy, &o.namespace, &o.name),
+            Self::ProviderNetwork(o) => cluster(Kind::ProviderNetwork, &o.name),
+            Self::SubnetPool(o) => cluster(Kind::SubnetPool, &o.name),
+            Self::Router(o) => cluster(Kind::Router, &o.name),
+            Self::FloatingIp(o) => namespaced(Kind::FloatingIp, &o.namespace, &o.name),
+            Self::AttachmentDefinition(o) => {
+                namespaced(Kind::NetworkAttachmentDefinition, &o.namespace, &o.name)
+            }
+            Self::AllocationRecord(o) => cluster(Kind::AllocationRecord, &o.network),
+            Self::Fabric(o) => cluster(Kind::NodeFabric, &o.node),
         }
     }
 }

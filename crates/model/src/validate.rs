@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::net::IpAddr;
 
+use crate::provider::Topology;
 use crate::{
     Cluster, ClusterPeer, ClusterPolicy, DEFAULT_NETWORK, DefaultPolicy, DefaultScope, Diagnostic,
     Kind, Mode, Object, ObjectKey, Pod, Side, Source, Subject,
@@ -17,7 +18,9 @@ impl Cluster {
         self.objects().for_each(|each| object(each, &mut found));
         tenant_references(self, &mut found);
         undefined_namespaces(self, &mut found);
-        addresses(self, &mut found);
+        let topology = Topology::new(self);
+        addresses(self, &topology, &mut found);
+        found.extend(topology.diagnostics);
         found
     }
 }
@@ -26,7 +29,7 @@ impl Cluster {
 pub(crate) fn object(object: &Object, found: &mut Vec<Diagnostic>) {
     let mut report = |code, field: &str, message: &str| {
         let error = Diagnostic::error(code, message).about(object.key(), object.source());
-        found.push(in_field(error, field));
+        found.push(error.in_field(field));
     };
     match object {
         Object::TenantDefinition(definition)
@@ -37,10 +40,6 @@ pub(crate) fn object(object: &Object, found: &mut Vec<Diagnostic>) {
         Object::DefaultPolicy(policy) if !policy.unreadable => default_policy(policy, report),
         _ => {}
     }
-}
-
-fn in_field(diagnostic: Diagnostic, field: impl Into<String>) -> Diagnostic {
-    Diagnostic { field: Some(field.into()), ..diagnostic }
 }
 
 fn default_policy(policy: &DefaultPolicy, mut report: impl FnMut(&'static str, &str, &str)) {
@@ -75,7 +74,7 @@ fn tenant_references(cluster: &Cluster, found: &mut Vec<Diagnostic>) {
             if !names.contains(name.as_str()) {
                 let message = format!("there is no TenantDefinition named {name:?}");
                 let error = error(policy, &policy.source, message);
-                found.push(in_field(error, "spec.subject.tenantNamespaces"));
+                found.push(error.in_field("spec.subject.tenantNamespaces"));
             }
             continue;
         }
@@ -95,7 +94,7 @@ fn tenant_references(cluster: &Cluster, found: &mut Vec<Diagnostic>) {
                 };
                 let message = format!("a `tenant` peer needs a TenantDefinition, and {lack}");
                 let error = error(policy, &rule.source, message).with_help(help);
-                found.push(in_field(error, format!("spec.{side}[{index}]")));
+                found.push(error.in_field(format!("spec.{side}[{index}]")));
             }
         }
     }
@@ -127,7 +126,7 @@ fn key_of(pod: &Pod) -> ObjectKey {
 }
 
 /// Attachments without a pod, and addresses that two live pods claim.
-fn addresses(cluster: &Cluster, found: &mut Vec<Diagnostic>) {
+fn addresses(cluster: &Cluster, topology: &Topology, found: &mut Vec<Diagnostic>) {
     let is_live = |pod: &Pod| !pod.host_network && !pod.finished;
     let mut claims: Vec<(IpAddr, &str, &Pod)> = Vec::new();
     for pod in cluster.pods().filter(|pod| is_live(pod)) {
@@ -136,13 +135,16 @@ fn addresses(cluster: &Cluster, found: &mut Vec<Diagnostic>) {
     for attachment in cluster.attachments() {
         let key = ObjectKey::namespaced(Kind::Pod, &attachment.namespace, &attachment.pod);
         if let Some(Object::Pod(pod)) = cluster.get(&key) {
-            let addresses = attachment.addresses.iter().filter(|_| is_live(pod));
+            let addresses = attachment
+                .addresses
+                .iter()
+                .filter(|_| is_live(pod) && !topology.governs(attachment));
             claims.extend(addresses.map(|&address| (address, attachment.network.as_str(), pod)));
         } else {
             let message = format!("there is no {key}, so this attachment counts for nothing");
             let key = ObjectKey { kind: Kind::PodAttachment, name: attachment.name.clone(), ..key };
             let warning = Diagnostic::warning("undefined-pod", message);
-            found.push(in_field(warning.about(key, &attachment.source), "spec.pod"));
+            found.push(warning.about(key, &attachment.source).in_field("spec.pod"));
         }
     }
 

@@ -6,6 +6,7 @@
 mod backend;
 mod backoff;
 mod bridge;
+mod discovery;
 mod openflow;
 pub mod ovsdb;
 mod remote;
@@ -13,8 +14,8 @@ mod text;
 
 pub use backend::{Applied, Backend};
 pub use bridge::{
-    Bridge, Control, Counter, Denial, Denials, Difference, Error, Identity, Installed, Options,
-    Packets, Status, StatusWatch,
+    Bridge, Control, Counter, Denial, Denials, Difference, Error, Identity, Installed, Neighbor,
+    Neighbors, Options, Packets, Status, StatusWatch,
 };
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]

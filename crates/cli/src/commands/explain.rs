@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use serde_json::json;
-use tenantflow::model::evaluate::Evaluator;
+use tenantflow::model::evaluate::{Evaluator, Path};
 
 use crate::args::{Explain, Format};
 use crate::diagnostics::Reporter;
@@ -17,27 +17,22 @@ pub fn run(args: &Explain, reporter: &mut Reporter) -> Result<Answer, Refusal> {
     let evaluator = Evaluator::new(&cluster);
     let unresolved = [from, to].into_iter().filter_map(|end| evaluator.resolve(end).err());
     reporter.admit(unresolved.map(Into::into).collect(), false)?;
-    let connections = evaluator.connections(from, to, *service);
-    let connections = connections.map_err(|error| reporter.refuse(error.into()))?;
-
-    let mut judged = Vec::from_iter(connections.into_iter().map(|connection| {
-        let verdict = evaluator.evaluate(&connection);
-        (connection, verdict)
-    }));
-    judged.sort_by_key(|(_, verdict)| verdict.is_allowed());
-    let denied = judged.iter().filter(|(_, verdict)| !verdict.is_allowed()).count();
+    let mut paths =
+        evaluator.paths(from, to, *service).map_err(|error| reporter.refuse(error.into()))?;
+    paths.sort_by_key(Path::is_allowed);
+    let denied = paths.iter().filter(|path| !path.is_allowed()).count();
     output::print(reporter, |out| match args.report.format {
         Format::Text => {
             let headline = match denied {
                 0 => "ALLOWED",
-                _ if denied == judged.len() => "DENIED",
+                _ if denied == paths.len() => "DENIED",
                 _ => "PARTLY DENIED",
             };
             writeln!(out, "{headline}: {} -> {} {service}", Escaped(from), Escaped(to))?;
-            verdict::write(out, &judged)
+            verdict::write(out, &paths)
         }
         Format::Json => {
-            let report = json!({"allowed": denied == 0, "connections": verdict::json(&judged)});
+            let report = json!({"allowed": denied == 0, "connections": verdict::json(&paths)});
             output::write_json(out, &report)
         }
     })?;

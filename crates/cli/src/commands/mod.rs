@@ -1,10 +1,12 @@
 //! One module for each command.
 
+pub mod allocate;
 pub mod apply;
 pub mod check;
 pub mod compile;
 pub mod explain;
 pub mod log;
+pub mod routes;
 pub mod stats;
 pub mod stream;
 pub mod test;

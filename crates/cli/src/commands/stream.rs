@@ -27,7 +27,7 @@ pub fn run(args: &Stream, reporter: &mut Reporter) -> Result<Answer, Refusal> {
     }
     let node = Node::load(input, switch, reporter)?;
     node.wiring.numbered().for_each(|attachment| announce(attachment, reporter));
-    let (mut delta, standing) = (node.table(), node.compiler.diagnostics());
+    let (mut delta, standing) = (node.table(), amiss(&node.compiler));
     let mut live = Live { node, standing, keep_going: input.keep_going };
     let (mut events, mut errors) = (Events::new(io::stdin().lock()), Vec::new());
     loop {
@@ -81,8 +81,10 @@ impl Live {
 
         let update = compiler.apply(changes);
         let mut found = update.refused;
-        if local {
-            let before = std::mem::replace(&mut self.standing, compiler.diagnostics());
+        let has_provider = !compiler.topology().diagnostics.is_empty()
+            || compiler.cluster().provider_networks().next().is_some();
+        if local || has_provider {
+            let before = std::mem::replace(&mut self.standing, amiss(compiler));
             let known = HashSet::<_>::from_iter(before.iter().map(identity));
             found.extend(self.standing.iter().filter(|d| !known.contains(&identity(d))).cloned());
         }
@@ -90,6 +92,10 @@ impl Live {
         numbered.iter().for_each(|attachment| announce(attachment, reporter));
         Ok((update.delta, errors))
     }
+}
+
+fn amiss(compiler: &Compiler) -> Vec<Diagnostic> {
+    [compiler.diagnostics(), compiler.topology().diagnostics.clone()].concat()
 }
 
 /// What makes two diagnostics the same, although their object has been sent again.

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 use tenantflow::model::Diagnostic;
 use tenantflow::model::evaluate::expect::{self, Expectation};
-use tenantflow::model::evaluate::{Connection, Evaluator, Verdict};
+use tenantflow::model::evaluate::{self, Evaluator};
 use tenantflow::model::read::decode_text;
 
 use crate::args::{Format, Test};
@@ -15,7 +15,7 @@ use crate::output::{self, Escaped, Out, position_json};
 use crate::{Answer, Refusal, input, verdict};
 
 /// A line that does not hold, and the connections that get the other verdict.
-type Failure = (Expectation, Vec<(Connection, Verdict)>);
+type Failure = (Expectation, Vec<evaluate::Path>);
 
 pub fn run(args: &Test, reporter: &mut Reporter) -> Result<Answer, Refusal> {
     input::share_stdin(args.input.paths.iter().chain(&args.expectations), reporter)?;
@@ -31,10 +31,7 @@ pub fn run(args: &Test, reporter: &mut Reporter) -> Result<Answer, Refusal> {
     for expectation in expectations {
         match expectation.check(&evaluator) {
             Ok(misses) if misses.is_empty() => passed += 1,
-            Ok(misses) => {
-                let judged = misses.into_iter().map(|miss| (miss.connection, miss.verdict));
-                failures.push((expectation, judged.collect()));
-            }
+            Ok(misses) => failures.push((expectation, misses)),
             Err(found) => errors.extend(found),
         }
     }
@@ -63,23 +60,23 @@ fn read(path: &Path, lines: &mut Vec<Expectation>, reporter: &mut Reporter) -> R
 }
 
 fn write(out: &mut Out, passed: usize, failures: &[Failure]) -> io::Result<()> {
-    for (expectation, judged) in failures {
+    for (expectation, paths) in failures {
         let (file, line) = (Escaped(&expectation.position.file), expectation.position.line);
         let found = verdict::word(!expectation.allow);
         writeln!(out, "MISS {file}:{line}: expected `{expectation}`, but it is {found}")?;
-        verdict::write(out, judged)?;
+        verdict::write(out, paths)?;
         writeln!(out)?;
     }
     writeln!(out, "{passed} passed, {} failed", failures.len())
 }
 
-fn failure_json((expectation, judged): &Failure) -> Value {
+fn failure_json((expectation, paths): &Failure) -> Value {
     json!({
         "position": position_json(&expectation.position),
         "expected": if expectation.allow { "allow" } else { "deny" },
         "client": expectation.client,
         "server": expectation.server,
         "service": expectation.service.to_string(),
-        "connections": verdict::json(judged),
+        "connections": verdict::json(paths),
     })
 }

@@ -1,4 +1,4 @@
-//! The examples in `docs/cli.md`.
+//! The commands in the manual.
 
 use std::path::Path;
 
@@ -8,7 +8,11 @@ use super::*;
 const PAGE: &str = include_str!("../../../../docs/cli.md");
 
 pub fn blocks(language: &str) -> Vec<&'static str> {
-    let fenced = PAGE.split("```").skip(1).step_by(2);
+    blocks_of(PAGE, language)
+}
+
+fn blocks_of(page: &'static str, language: &str) -> Vec<&'static str> {
+    let fenced = page.split("```").skip(1).step_by(2);
     fenced.filter_map(|block| block.strip_prefix(language)).collect()
 }
 
@@ -23,17 +27,21 @@ pub fn matches(pattern: &str, text: &str) -> bool {
 fn each_command_prints_what_the_page_shows() {
     let folder = Path::new(BINARY).parent().unwrap().display();
     let path = format!("{folder}:{}", std::env::var("PATH").unwrap());
-    let sessions = blocks("console");
-    assert!(sessions.len() >= 9);
+    let provider = blocks_of(include_str!("../../../../docs/provider-networks.md"), "console");
+    let provider = provider.into_iter().map(|it| (it, format!("{EXAMPLE}/../provider-network")));
+    let sessions = Vec::from_iter(
+        blocks("console").into_iter().map(|it| (it, EXAMPLE.to_owned())).chain(provider),
+    );
+    assert!(sessions.len() >= 12);
     let host = Host::new();
-    for session in sessions {
+    for (session, example) in sessions {
         let mut steps = session.split("\n$ ").skip(1).peekable();
         while let Some(step) = steps.next() {
             let (line, shown) = step.split_once('\n').unwrap();
             let status = steps.next_if(|next| next.starts_with("echo $?\n"));
             let status = status.map_or(0, |step| step.lines().nth(1).unwrap().parse().unwrap());
             let mut shell = Command::new("sh");
-            shell.args(["-c", &format!("{line} 2>&1")]).env("PATH", &path).current_dir(EXAMPLE);
+            shell.args(["-c", &format!("{line} 2>&1")]).env("PATH", &path).current_dir(&example);
             shell.env("OVS_RUNDIR", host.switch.directory());
             let run = Run::from(shell.output().unwrap()).exits(status);
             let printed = Vec::from_iter(run.out.trim_end().lines().map(str::trim_end)).join("\n");
@@ -50,7 +58,10 @@ fn the_ports_file_on_the_page_is_good() {
 
 #[test]
 fn the_page_has_every_flag() {
-    for command in ["compile", "explain", "test", "check", "stream", "apply", "stats", "log"] {
+    for command in [
+        "compile", "explain", "test", "check", "allocate", "routes", "stream", "apply", "stats",
+        "log",
+    ] {
         let help = run(&format!("{command} --help")).succeeds().out;
         let flags =
             help.lines().filter_map(|line| line.split([' ', ',', '[']).find(|w| !w.is_empty()));

@@ -9,6 +9,7 @@ mod docs;
 mod observe;
 mod pipes;
 mod ports;
+mod provider;
 mod stream;
 mod verdicts;
 

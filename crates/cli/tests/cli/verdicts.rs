@@ -48,7 +48,8 @@ fn explain_as_json() {
         "position": {"file": "manifests/policy.yaml", "line": 32, "column": 1},
     });
     let connection = json!({
-        "network": "default", "client": "192.0.2.7", "server": "10.244.1.6", "service": "udp/53",
+        "network": "default",
+        "via": [], "client": "192.0.2.7", "server": "10.244.1.6", "service": "udp/53",
         "allowed": false,
         "egress": {"allowed": true, "pod": null, "exempt": "not-a-pod", "tiers": []},
         "ingress": {

@@ -53,6 +53,8 @@ pub(crate) struct Book {
     pub(super) all_stale: bool,
     /// Whether what is local may have changed.
     pub(super) local_stale: bool,
+    /// The networks that are the provider stage's, with the ids of those that have a port here.
+    pub(super) provided: BTreeMap<String, Option<u32>>,
 }
 
 impl Book {
@@ -69,6 +71,7 @@ impl Book {
             stale: HashSet::default(),
             all_stale: true,
             local_stale: true,
+            provided: BTreeMap::new(),
         }
     }
 
@@ -171,6 +174,27 @@ impl Book {
 
     pub fn pod_at(&self, network: Symbol, ip: IpAddr) -> Option<ObjectKey> {
         self.holder(&Address::new(&network, ip)).map(|pod| self.key_of(pod))
+    }
+
+    /// The addresses that local pods hold on a network, in order, each with its pod and port.
+    pub fn local_addresses(&self, network: &str) -> Vec<(ObjectKey, IpAddr, Option<SwitchPort>)> {
+        let claims = self
+            .local
+            .iter()
+            .flat_map(|&pod| self.pods[&pod].claims.iter().map(move |it| (pod, it)));
+        let held = claims.filter(|(pod, (it, _))| {
+            it.network.as_str() == network && self.holder(it) == Some(*pod)
+        });
+        let mut held = Vec::from_iter(
+            held.map(|(pod, (address, port))| (self.key_of(pod), address.ip, *port)),
+        );
+        held.sort_unstable_by_key(|it| it.1);
+        held
+    }
+
+    pub fn set_provided(&mut self, networks: BTreeMap<String, Option<u32>>) {
+        self.local_stale |= networks != self.provided;
+        self.provided = networks;
     }
 
     pub fn key_of(&self, pod: PodId) -> ObjectKey {

@@ -13,8 +13,6 @@ use crate::slots::Slots;
 use crate::store::Store;
 use crate::symbol::{Symbol, Symbols};
 
-const ZONE_BITS: u8 = 16;
-
 /// An address that a local pod holds.
 struct Held<'a> {
     pod: PodId,
@@ -47,18 +45,30 @@ impl Ports {
         if !std::mem::take(&mut book.local_stale) {
             return None;
         }
+        let provided =
+            book.provided.iter().filter_map(|(name, id)| Some((symbols.intern(name), (*id)?)));
+        let provided = Vec::from_iter(provided);
         let Some(bridge) = plan.standalone else {
             let listed = plan.layout.networks.iter().flat_map(|networks| &networks.ids);
             let named = listed.map(|(name, &id)| (symbols.intern(name), id));
-            return Some([(book.default_network.clone(), 0)].into_iter().chain(named).collect());
+            return Some(
+                [(book.default_network.clone(), 0)]
+                    .into_iter()
+                    .chain(named)
+                    .chain(provided)
+                    .collect(),
+            );
         };
         let held = held(book, plan);
         let others =
             held.iter().map(|held| &held.address.network).filter(|&n| *n != book.default_network);
-        let others = Slots::assign(ZONE_BITS, others.map(|name| (name.digest(), name.clone())));
+        let others =
+            Slots::assign(bridge.zone_bits, others.map(|name| (name.digest(), name.clone())));
         let networks = others.chain([(book.default_network.clone(), 0)]);
-        let networks =
-            networks.map(|(name, id)| (name, (id as u16 ^ bridge.zone).into())).collect();
+        let networks = networks
+            .map(|(name, id)| (name, (id as u16 ^ bridge.zone).into()))
+            .chain(provided)
+            .collect();
 
         let pieces = pieces(&held, book, &networks);
         let gone = self.pieces.difference(&pieces).flat_map(|piece| piece.flows(plan));
@@ -67,8 +77,8 @@ impl Ports {
         Some(networks)
     }
 
-    pub fn check(networks: &HashMap<Symbol, u32>) -> Result<(), Limit> {
-        let most = Slots::<Symbol>::capacity(ZONE_BITS);
+    pub fn check(networks: &HashMap<Symbol, u32>, plan: &Plan) -> Result<(), Limit> {
+        let most = Slots::<Symbol>::capacity(plan.standalone.map_or(16, |it| it.zone_bits));
         Limit::check("networks on one node", networks.len(), most, "each needs a conntrack zone")
     }
 
@@ -125,6 +135,8 @@ impl Ports {
 fn held<'a>(book: &'a Book, plan: &Plan) -> Vec<Held<'a>> {
     let claims =
         book.local.iter().flat_map(|&pod| book.pods[&pod].claims.iter().map(move |c| (pod, c)));
+    let claims =
+        claims.filter(|(_, (address, _))| !book.provided.contains_key(address.network.as_str()));
     let won: Vec<_> =
         claims.filter(|(pod, (address, _))| book.holder(address) == Some(*pod)).collect();
 

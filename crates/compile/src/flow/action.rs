@@ -60,6 +60,8 @@ pub enum Nat {
     Source(IpAddr),
     /// Commits it with this destination address and port.
     Destination(IpAddr, u16),
+    /// Commits it with this destination address, and the port that it has.
+    DestinationAddress(IpAddr),
 }
 
 /// What [`Action::Multipath`] hashes.
@@ -122,6 +124,8 @@ pub enum Action {
         /// The bit, from 0 to 31.
         bit: u8,
     },
+    /// Forgets what the connection tracker said, so that it looks the packet up afresh.
+    Untrack,
     /// Picks one of some choices by a hash. Few packets get another when a last choice is added.
     Multipath {
         /// What packets with the same choice have in common.
@@ -194,7 +198,10 @@ impl Action {
             Self::Track { zone, table: next } => table(next).and_then(|()| conntrack(zone)),
             Self::Commit { zone } => conntrack(zone),
             Self::Translate { zone, table: next, nat } => {
-                if let Nat::Source(address) | Nat::Destination(address, _) = nat {
+                if let Nat::Source(address)
+                | Nat::Destination(address, _)
+                | Nat::DestinationAddress(address) = nat
+                {
                     let is_whole = !address.is_unspecified() && nat != Nat::Destination(address, 0);
                     require(is_whole, "the address or port is zero")?;
                     Field::source(Family::of(address)).check(matches)?;
@@ -209,7 +216,7 @@ impl Action {
                 let fits = choices != 0 && u32::from(choices) <= 1 << bits && to.bits() <= 64;
                 require(fits && to.offset() < 64, "the choices do not fit").and(write(to.field()))
             }
-            Self::Controller(_) => Ok(()),
+            Self::Controller(_) | Self::Untrack => Ok(()),
             Self::Conjunction { clause, clauses, .. } => require(
                 (2..=64).contains(&clauses) && (1..=clauses).contains(&clause),
                 "there is no such clause",
@@ -252,6 +259,7 @@ impl fmt::Display for Action {
                 match nat {
                     Nat::Known | Nat::Commit => f.write_str(")"),
                     Nat::Source(address) => write!(f, "(src={address}))"),
+                    Nat::DestinationAddress(address) => write!(f, "(dst={address}))"),
                     Nat::Destination(ip, port) => write!(f, "(dst={}))", SocketAddr::new(ip, port)),
                 }
             }
@@ -266,6 +274,7 @@ impl fmt::Display for Action {
                 };
                 write!(f, "multipath({fields},0,hrw,{choices},0,{to})")
             }
+            Self::Untrack => f.write_str("ct_clear"),
             Self::Controller(id) => write!(f, "controller(id={id})"),
             Self::Conjunction { id, clause, clauses } => {
                 write!(f, "conjunction({id},{clause}/{clauses})")

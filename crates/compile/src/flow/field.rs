@@ -175,6 +175,7 @@ fields! {
     ConjId:     "conj_id"     32   Decimal Nothing        false    false;
     CtState:    "ct_state"    32   Hex     Nothing        true     false;
     CtMark:     "ct_mark"     32   Hex     Nothing        true     false;
+    TunId:      "tun_id"      64   Hex     Nothing        true     true;
     TunIpv4Src: "tun_src"     32   Ipv4    Nothing        true     true;
     TunIpv4Dst: "tun_dst"     32   Ipv4    Nothing        true     true;
     TunIpv6Src: "tun_ipv6_src" 128 Ipv6    Nothing        true     true;
@@ -200,9 +201,11 @@ fields! {
     NdTarget:   "nd_target"   128  Ipv6    Neighbor       true     true;
     NdSll:      "nd_sll"      48   Mac     Solicitation   true     true;
     NdTll:      "nd_tll"      48   Mac     Advertisement  true     true;
+    ArpOp:      "arp_op"      16   Decimal Arp            false    true;
     ArpSpa:     "arp_spa"     32   Ipv4    Arp            true     true;
     ArpTpa:     "arp_tpa"     32   Ipv4    Arp            true     true;
     ArpSha:     "arp_sha"     48   Mac     Arp            true     true;
+    ArpTha:     "arp_tha"     48   Mac     Arp            true     true;
     CtIpProto:  "ct_nw_proto" 8    Decimal Connection     false    false;
     CtIpv4Src:  "ct_nw_src"   32   Ipv4    Ipv4Connection true     false;
     CtIpv4Dst:  "ct_nw_dst"   32   Ipv4    Ipv4Connection true     false;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
-use super::{Conntrack, Layout, Networks, Passage, Passages};
+use super::{Conntrack, Layout, Networks, Passage, Passages, ProviderLayout};
 use crate::flow::{Field, Meter, Register, Subfield, Term, Zone};
 
 #[derive(Deserialize)]
@@ -25,6 +25,18 @@ pub(super) struct LayoutFile {
     networks: Option<NetworksFile>,
     log: Option<LogFile>,
     answer_mark: Option<u8>,
+    provider: Option<ProviderFile>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ProviderFile {
+    ingress: Option<Passage>,
+    egress: Option<Passage>,
+    inbound: Option<u8>,
+    tables: Option<Vec<Scalar>>,
+    zones: Option<u16>,
+    scratch: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -97,12 +109,28 @@ impl TryFrom<LayoutFile> for Layout {
             conntrack,
             networks: networks.transpose()?,
             answer_mark: file.answer_mark,
+            provider: file.provider.map(provider).transpose()?,
             log: file.log.map(|LogFile { meter, rate }| {
                 let default = Meter::default();
                 Meter::new(meter.unwrap_or(default.id), rate.unwrap_or(default.rate))
             }),
         })
     }
+}
+
+fn provider(file: ProviderFile) -> Result<ProviderLayout, String> {
+    let default = ProviderLayout::default();
+    Ok(ProviderLayout {
+        ingress: file.ingress.unwrap_or(default.ingress),
+        egress: file.egress.unwrap_or(default.egress),
+        inbound: file.inbound.unwrap_or(default.inbound),
+        tables: within("provider.tables", file.tables.map_or(Ok(default.tables), tables))?,
+        zones: file.zones.unwrap_or(default.zones),
+        scratch: within(
+            "provider.scratch",
+            file.scratch.map_or(Ok(default.scratch), |it| it.parse()),
+        )?,
+    })
 }
 
 fn within<T>(setting: &str, result: Result<T, impl std::fmt::Display>) -> Result<T, String> {

@@ -1,10 +1,13 @@
 //! What a host pipeline gives the policy stage.
 
 mod file;
+mod provider;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use tenantflow_model::DEFAULT_NETWORK;
+
+pub use provider::ProviderLayout;
 
 use crate::flow::{Action, Field, Flow, Match, Meter, Register, Subfield, Term, Zone};
 
@@ -91,6 +94,8 @@ pub struct Layout {
     /// The bit of `ct_mark` that the host sets, in the policy zone, on accepted connections to the
     /// addresses of DNS answers. For those, an answer's expired addresses still count.
     pub answer_mark: Option<u8>,
+    /// Where the flows of provider networks go, or `None` for no such flows.
+    pub provider: Option<ProviderLayout>,
 }
 
 impl Default for Layout {
@@ -108,6 +113,7 @@ impl Default for Layout {
             networks: None,
             log: None,
             answer_mark: None,
+            provider: None,
         }
     }
 }
@@ -118,10 +124,11 @@ impl Layout {
     /// The fewest registers, owned and borrowed together, that the stage works with.
     pub const MIN_REGISTERS: usize = 6;
 
-    /// The tables in which the stage may have flows: the inner ones and the entries.
+    /// The tables in which the stages may have flows: the inner ones and the entries.
     pub fn filled_tables(&self) -> BTreeSet<u8> {
         let entries = self.each_passage().into_iter().map(|passage| passage.entry);
-        self.tables.iter().copied().chain(entries).collect()
+        let provider = self.provider.iter().flat_map(ProviderLayout::filled_tables);
+        self.tables.iter().copied().chain(entries).chain(provider).collect()
     }
 
     /// The table that has one flow for each rule, with its cookie, to count what the rule decides.

@@ -80,12 +80,16 @@ pub(crate) fn lower(object: &Object, cluster: &Cluster, symbols: &mut Symbols) -
     Some(Policy { key: object.key(), wins_ties, subject, rules })
 }
 
-/// Whether `object` is cluster-scoped policy that fails closed as a whole.
+/// Whether `object` is cluster-scoped, and fails closed as a whole.
 pub(crate) fn is_unreadable(object: &Object, cluster: &Cluster) -> bool {
     match object {
         Object::ClusterPolicy(policy) => cluster::is_unreadable(policy, cluster),
         Object::TenantDefinition(definition) => tenancy::is_unreadable(definition),
         Object::DefaultPolicy(policy) => !policy.is_readable(),
+        Object::ProviderNetwork(network) => network.unreadable,
+        Object::SubnetPool(pool) => pool.unreadable,
+        Object::Router(router) => router.unreadable,
+        Object::AllocationRecord(record) => record.unreadable,
         _ => false,
     }
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use tenantflow_model::{Family, Protocol, Side};
 
-use super::{AddressFields, Lane, Plan, Table, control};
+use super::{AddressFields, Lane, NEIGHBOR_DISCOVERY, Plan, Table, arp, control, icmp, icmpv6};
 use crate::encode::Pattern;
 use crate::flow::{Action, CtState, Field, Flow, Match, Register, Subfield, Term};
 use crate::{Conntrack, Passages};
@@ -38,21 +38,6 @@ impl Frame {
         builder.dispatch();
         builder.flows
     }
-}
-
-/// The ICMPv6 types of neighbour discovery (RFC 4861).
-pub(super) const NEIGHBOR_DISCOVERY: std::ops::RangeInclusive<u8> = 133..=137;
-
-pub(super) fn icmpv6(kind: u8) -> Match {
-    icmp(Family::V6).exact(Field::Icmpv6Type, kind.into())
-}
-
-pub(super) fn icmp(family: Family) -> Match {
-    Match::protocol(family, if family == Family::V4 { 1 } else { 58 })
-}
-
-pub(super) fn arp() -> Match {
-    Match::any().exact(Field::EthType, Field::ARP)
 }
 
 fn state(flag: u128, set: bool) -> Term {

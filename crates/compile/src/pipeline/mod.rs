@@ -2,11 +2,15 @@
 
 pub(crate) mod control;
 mod frame;
+mod packets;
 mod plan;
 mod standalone;
 mod table;
 
 pub(crate) use frame::Frame;
+pub(crate) use packets::{
+    ADVERTISEMENT, NEIGHBOR_DISCOVERY, SOLICITATION, arp, icmp, icmpv6, neighbor, on_port, tagged,
+};
 pub(crate) use plan::{AddressFields, Plan};
 pub(crate) use standalone::{Piece, Target, link_local};
 pub(crate) use table::{Lane, Table};

@@ -8,7 +8,7 @@ use super::control::Bits;
 use super::{Lane, Table};
 use crate::encode::{Space, Word};
 use crate::flow::{Action, Field, Flow, FlowKey, Match, Register, Subfield, Term, Zone};
-use crate::{Config, Conntrack, Layout, Networks, Passages, Pipeline};
+use crate::{Config, Conntrack, Layout, Networks, Passage, Passages, Pipeline, provider};
 
 /// The address fields of one IP version.
 pub(crate) struct AddressFields {
@@ -35,6 +35,8 @@ pub(crate) struct Standalone {
     pub host: u16,
     /// The default network's zone. A network's id is its zone.
     pub zone: u16,
+    /// In how many low bits the zones of other networks differ from it.
+    pub zone_bits: u8,
 }
 
 pub(crate) struct Plan {
@@ -68,7 +70,18 @@ impl Plan {
         };
         let (mut numbers, chain) = number_stage(&layout);
         if standalone.is_some() {
-            number_standalone(&layout, &mut numbers)?;
+            number_standalone(&mut layout, &mut numbers)?;
+        }
+        if let Some(stage) = &layout.provider {
+            stage.check(&layout)?;
+            let entries = [
+                (provider::Table::Ingress, stage.ingress.entry),
+                (provider::Table::Egress, stage.egress.entry),
+            ];
+            let inner = provider::Table::INNER.iter().copied().zip(stage.tables.iter().copied());
+            numbers.extend(
+                inner.chain(entries).map(|(table, number)| (Table::Provider(table), number)),
+            );
         }
 
         let pool: Vec<Register> = layout.owned.iter().copied().chain(layout.borrowable()).collect();
@@ -182,7 +195,15 @@ fn host_stage(layout: &mut Layout, uplink: u16, host: u16) -> Result<Standalone,
     layout.host_origin = Some(Term::new(Field::InPort, host.into()));
     layout.conntrack = Conntrack::Stage(Zone::Field(field));
     layout.networks = Some(Networks { field, ids: [(DEFAULT_NETWORK.into(), zone.into())].into() });
-    Ok(Standalone { uplink, host, zone })
+    let zone_bits = if layout.provider.is_some() { 10 } else { 16 };
+    if layout
+        .provider
+        .as_ref()
+        .is_some_and(|it| [zone & !0x3ff, zone | 0x3ff].iter().any(|&end| it.has_zone(end.into())))
+    {
+        return Err(format!("provider: its zones must not come within 1024 of the zone {zone}"));
+    }
+    Ok(Standalone { uplink, host, zone, zone_bits })
 }
 
 fn number_stage(layout: &Layout) -> (BTreeMap<Table, u8>, usize) {
@@ -201,16 +222,31 @@ fn number_stage(layout: &Layout) -> (BTreeMap<Table, u8>, usize) {
     (inner.chain(entries).chain(counters).collect(), chain)
 }
 
-fn number_standalone(layout: &Layout, numbers: &mut BTreeMap<Table, u8>) -> Result<(), String> {
-    let accept = layout.each_passage()[0].accept;
-    let mut free: Vec<u8> =
-        (0..=Flow::MAX_TABLE).filter(|&n| layout.named_tables().all(|named| named != n)).collect();
-    if free.len() < 4 {
-        return Err("the standalone pipeline needs 4 tables that the layout leaves free".to_owned());
+fn number_standalone(layout: &mut Layout, numbers: &mut BTreeMap<Table, u8>) -> Result<(), String> {
+    let Passage { entry, mut accept } = layout.each_passage()[0];
+    let is_named = |n| {
+        layout.named_tables().any(|it| it == n)
+            || layout.provider.as_ref().is_some_and(|it| it.tables.contains(&n))
+    };
+    let mut free: Vec<u8> = (0..=Flow::MAX_TABLE).filter(|&n| !is_named(n)).collect();
+    let needed = if layout.provider.is_some() { 6 } else { 4 };
+    if free.len() < needed || free[0] != 0 {
+        return Err(format!(
+            "the standalone pipeline needs {needed} tables that the layout leaves free, 0 among them"
+        ));
     }
-    let head = [Table::PortSecurity, Table::UplinkGuard, Table::NeighborGuard];
-    numbers.extend(head.into_iter().zip(free.drain(..head.len())));
-    let local = free.iter().find(|&&number| number > accept).unwrap_or(&free[0]);
-    numbers.extend([(Table::Deliver, accept), (Table::Local, *local)]);
+    let mut take_after =
+        |table: Option<u8>| free.remove(free.iter().position(|&it| Some(it) > table).unwrap_or(0));
+    let first = layout.provider.is_some().then(|| take_after(None));
+    numbers.extend(
+        [Table::PortSecurity, Table::UplinkGuard, Table::NeighborGuard]
+            .map(|it| (it, take_after(None))),
+    );
+    if let Some((stage, first)) = layout.provider.as_mut().zip(first) {
+        stage.ingress = Passage { entry: first, accept: numbers[&Table::PortSecurity] };
+        stage.egress = Passage { entry: accept, accept: take_after(Some(accept)) };
+        (stage.inbound, accept) = (entry, stage.egress.accept);
+    }
+    numbers.extend([(Table::Deliver, accept), (Table::Local, take_after(Some(accept)))]);
     Ok(())
 }

@@ -4,13 +4,13 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use tenantflow_model::{Cidr, Family, Mac, SwitchPort};
 
-use super::frame::{NEIGHBOR_DISCOVERY, arp, icmp, icmpv6};
 use super::plan::Standalone;
-use super::{AddressFields, Plan, Table};
+use super::{
+    ADVERTISEMENT, AddressFields, NEIGHBOR_DISCOVERY, Plan, SOLICITATION, Table, arp, icmp, icmpv6,
+    neighbor, on_port, tagged,
+};
 use crate::flow::{Action, Field, Flow, Match, Term};
 
-const SOLICITATION: u8 = 135;
-const ADVERTISEMENT: u8 = 136;
 const NO_MAC: Mac = Mac([0; 6]);
 
 /// Where a local address is.
@@ -57,14 +57,6 @@ fn any_link_local(field: Field) -> Term {
     Term::masked(field, 0xfe80 << 112, 0xffc0 << 112)
 }
 
-fn neighbor(kind: u8) -> Match {
-    icmpv6(kind).exact(Field::Icmpv6Code, 0)
-}
-
-fn on_port(port: u16) -> Match {
-    Match::any().exact(Field::InPort, port.into())
-}
-
 fn from_pod(port: SwitchPort) -> Match {
     on_port(port.ofport).with(Term::mac(Field::EthSrc, port.mac))
 }
@@ -101,15 +93,14 @@ impl Builder<'_> {
     }
 
     fn fixed(&mut self) {
-        let Standalone { uplink, host, zone } = self.bridge;
+        let Standalone { uplink, host, zone, .. } = self.bridge;
         let (plan, network) = (self.plan, zone.into());
         let (stage, guard) =
             (self.enter(network, Table::Entry(0)), self.enter(network, Table::UplinkGuard));
         let go_on = [plan.goto(Table::Entry(0))];
 
         // The parser looks past a tag, so a tagged frame would pass as plain IP.
-        let tagged = Term::masked(Field::VlanTci, 0x1000, 0x1000);
-        self.add(Table::PortSecurity, 300, tagged.into(), &[]);
+        self.add(Table::PortSecurity, 300, tagged().into(), &[]);
         self.add(Table::PortSecurity, 200, on_port(uplink).and(&arp()), &guard);
         self.add(Table::PortSecurity, 200, on_port(uplink).and(&icmpv6(ADVERTISEMENT)), &guard);
         let link_local_source = Match::ip(Family::V6).with(any_link_local(Field::Ipv6Src));

@@ -46,6 +46,7 @@ pub(crate) enum Table {
     Count,
     Deliver,
     Local,
+    Provider(crate::provider::Table),
 }
 
 impl Table {
@@ -81,6 +82,7 @@ impl Table {
             Self::Count => "counts the packets that each rule decides, and logs denials if asked",
             Self::Deliver => "sends what is for no local address to the uplink",
             Self::Local => "sends to the pod or host port that has the address",
+            Self::Provider(table) => table.purpose(),
         }
     }
 }
@@ -91,6 +93,7 @@ impl fmt::Display for Table {
             Self::Entry(_) => f.write_str("Entry"),
             Self::Dispatch(side) => write!(f, "{side:?}"),
             Self::Rules(Lane { side, tier }, _) => write!(f, "{side:?}{tier:?}"),
+            Self::Provider(table) => write!(f, "Provider{table:?}"),
             _ => write!(f, "{self:?}"),
         }
     }

@@ -91,7 +91,9 @@ impl Evaluator<'_> {
         server: &str,
         service: Service,
     ) -> Result<Vec<Connection>, EndpointError> {
-        let (clients, servers) = (self.resolve(client)?, self.resolve(server)?);
+        let (mut clients, mut servers) = (self.resolve(client)?, self.resolve(server)?);
+        self.bring_on_link(client, &mut clients, &servers);
+        self.bring_on_link(server, &mut servers, &clients);
         let mut connections = Vec::new();
         for from in &clients {
             let family = Family::of(from.address);
@@ -107,6 +109,18 @@ impl Evaluator<'_> {
             return Err(EndpointError::NoCommonFamily(client.to_owned(), server.to_owned()));
         }
         Ok(connections)
+    }
+
+    /// A bare address is on the other end's provider network, if that has its subnet.
+    fn bring_on_link(&self, text: &str, ends: &mut [NetworkAddress], others: &[NetworkAddress]) {
+        let ([end], Ok(_)) = (ends, text.parse::<IpAddr>()) else { return };
+        let mut near =
+            self.topology.segments.iter().filter(|it| it.subnet_of(end.address).is_some());
+        if let Some(segment) =
+            near.find(|it| others.iter().any(|other| other.network == it.network))
+        {
+            end.network.clone_from(&segment.network);
+        }
     }
 
     /// The pod with the closest spelling, else one of that name in another namespace.

@@ -8,7 +8,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Connection, Evaluator, Service, Verdict};
+use super::{Evaluator, Path, Service};
 use crate::{Diagnostic, Position};
 
 /// One line of an `.expect` file.
@@ -29,36 +29,22 @@ pub struct Expectation {
     server_column: u32,
 }
 
-/// A connection whose verdict is not the expected one.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Miss {
-    /// The connection.
-    pub connection: Connection,
-    /// Its verdict.
-    pub verdict: Verdict,
-}
-
 impl Expectation {
-    /// The connections of this line that get the other verdict: none, if it holds.
+    /// The paths of this line that get the other verdict: none, if it holds.
     ///
     /// # Errors
     /// If the endpoints stand for no connection, with a diagnostic for each that is at fault.
-    pub fn check(&self, evaluator: &Evaluator<'_>) -> Result<Vec<Miss>, Vec<Diagnostic>> {
+    pub fn check(&self, evaluator: &Evaluator<'_>) -> Result<Vec<Path>, Vec<Diagnostic>> {
         let ends = [(&self.client, self.client_column), (&self.server, self.server_column)];
         let at = |column, error| placed(Diagnostic::from(error), &self.position, column);
         let unresolved = ends.map(|(end, column)| Some(at(column, evaluator.resolve(end).err()?)));
         if unresolved.iter().any(Option::is_some) {
             return Err(unresolved.into_iter().flatten().collect());
         }
-        let connections = evaluator
-            .connections(&self.client, &self.server, self.service)
-            .map_err(|error| vec![at(self.client_column, error)])?;
-        let misses = connections.into_iter().filter_map(|connection| {
-            let verdict = evaluator.evaluate(&connection);
-            (verdict.is_allowed() != self.allow).then_some(Miss { connection, verdict })
-        });
-        Ok(misses.collect())
+        let paths = evaluator.paths(&self.client, &self.server, self.service);
+        let mut paths = paths.map_err(|error| vec![at(self.client_column, error)])?;
+        paths.retain(|path| path.is_allowed() != self.allow);
+        Ok(paths)
     }
 }
 

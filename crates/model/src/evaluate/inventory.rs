@@ -3,7 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 
-use crate::{Attachment, Cidr, Cluster, DEFAULT_NETWORK, Labels, NAME_LABEL, Pod};
+use crate::provider::Topology;
+use crate::{Cidr, Cluster, DEFAULT_NETWORK, Labels, NAME_LABEL, Object, Pod};
 
 /// What policy takes an address for.
 #[derive(Debug, Clone, Copy)]
@@ -44,8 +45,8 @@ impl<'a> NamespaceView<'a> {
 #[derive(Debug, Default)]
 pub(super) struct Inventory<'a> {
     namespaces: HashMap<&'a str, &'a Labels>,
-    /// By namespace and pod name.
-    attachments: HashMap<(&'a str, &'a str), Vec<&'a Attachment>>,
+    /// The networks and addresses of attachments, by namespace and pod name.
+    attachments: HashMap<(&'a str, &'a str), Vec<(&'a str, IpAddr)>>,
     /// By network, then address.
     pods: HashMap<&'a str, HashMap<IpAddr, &'a Pod>>,
     /// The names of the nodes that have an address, as their own or as a gateway.
@@ -54,12 +55,22 @@ pub(super) struct Inventory<'a> {
 }
 
 impl<'a> Inventory<'a> {
-    pub(super) fn new(cluster: &'a Cluster) -> Self {
+    pub(super) fn new(cluster: &'a Cluster, topology: &Topology) -> Self {
         let mut this = Self { pod_cidrs: cluster.pod_cidrs(), ..Self::default() };
         this.namespaces.extend(cluster.namespaces().map(|ns| (ns.name.as_str(), &ns.labels)));
-        for attachment in cluster.attachments() {
+        for attachment in cluster.attachments().filter(|it| !topology.governs(it)) {
             let pod = (attachment.namespace.as_str(), attachment.pod.as_str());
-            this.attachments.entry(pod).or_default().push(attachment);
+            let addresses =
+                attachment.addresses.iter().map(|&ip| (attachment.network.as_str(), ip));
+            this.attachments.entry(pod).or_default().extend(addresses);
+        }
+        for (segment, port) in topology.ports() {
+            let attachment = port.attachment(segment);
+            let mut names = cluster.provider_networks().map(|it| it.name.as_str());
+            let network = names.find(|&name| name == attachment.network).unwrap_or(DEFAULT_NETWORK);
+            let Some(Object::Pod(pod)) = cluster.get(&port.pod) else { continue };
+            let addresses = attachment.addresses.into_iter().map(|ip| (network, ip));
+            this.attachments.entry((&pod.namespace, &pod.name)).or_default().extend(addresses);
         }
         for pod in cluster.pods().filter(|pod| is_selectable(pod)) {
             for (network, address) in this.addresses(pod) {
@@ -83,9 +94,7 @@ impl<'a> Inventory<'a> {
     pub(super) fn addresses(&self, pod: &'a Pod) -> Vec<(&'a str, IpAddr)> {
         let mut all: Vec<_> = pod.addresses.iter().map(|&ip| (DEFAULT_NETWORK, ip)).collect();
         let attachments = self.attachments.get(&(pod.namespace.as_str(), pod.name.as_str()));
-        for attachment in attachments.filter(|_| is_selectable(pod)).into_iter().flatten() {
-            all.extend(attachment.addresses.iter().map(|&ip| (attachment.network.as_str(), ip)));
-        }
+        all.extend(attachments.filter(|_| is_selectable(pod)).into_iter().flatten());
         all
     }
 
@@ -97,6 +106,10 @@ impl<'a> Inventory<'a> {
             && !self.nodes.contains_key(&address)
             && self.pod_cidrs.iter().any(|cidr| cidr.contains(address));
         if unknown { Holder::UnknownPod } else { Holder::Other }
+    }
+
+    pub(super) fn is_node(&self, address: IpAddr) -> bool {
+        self.nodes.contains_key(&address)
     }
 
     /// Whether `address` is the node's, or a gateway of the node, that runs `pod`.

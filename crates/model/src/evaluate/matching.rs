@@ -48,7 +48,7 @@ impl<'a> Question<'_, 'a> {
             }
             ClusterPeer::Nodes(selector) => cluster.nodes().any(|node| {
                 node.addresses.contains(&self.peer_address)
-                    && selects(selector, |key| node.labels.get(key))
+                    && selector.selects(|key| node.labels.get(key))
             }),
             ClusterPeer::Networks(cidrs) => self.peer_is_in(cidrs),
             ClusterPeer::DomainNames(patterns) => cluster.dns_answers().any(|answer| {
@@ -166,24 +166,11 @@ pub(super) fn any_of<T>(choices: &OneOf<T>, matches: impl FnMut(&T) -> bool) -> 
 }
 
 pub(super) fn selects_pod(selector: &Selector, pod: &Pod) -> bool {
-    selects(selector, |key| pod.labels.get(key))
+    selector.selects(|key| pod.labels.get(key))
 }
 
 pub(super) fn selects_namespace(selector: &Selector, namespace: NamespaceView<'_>) -> bool {
-    selects(selector, |key| namespace.label(key))
-}
-
-fn selects<'a>(selector: &Selector, label: impl Fn(&str) -> Option<&'a str>) -> bool {
-    selector.requirements().iter().all(|requirement| {
-        let value = label(&requirement.key);
-        let is_in = |values: &[String]| values.iter().any(|it| Some(it.as_str()) == value);
-        match &requirement.operator {
-            Operator::In(values) => is_in(values),
-            Operator::NotIn(values) => !is_in(values),
-            Operator::Exists => value.is_some(),
-            Operator::DoesNotExist => value.is_none(),
-        }
-    })
+    selector.selects(|key| namespace.label(key))
 }
 
 fn is_domain(pattern: &str, name: &str) -> bool {

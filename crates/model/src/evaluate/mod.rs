@@ -21,6 +21,7 @@ mod endpoint;
 pub mod expect;
 mod inventory;
 mod matching;
+mod path;
 mod ranking;
 mod tenancy;
 mod tiers;
@@ -31,17 +32,20 @@ use std::net::IpAddr;
 
 pub use connection::{Connection, Service};
 pub use endpoint::{EndpointError, NetworkAddress};
+pub use path::{Hop, Path};
 pub use verdict::{Exemption, Outcome, SideVerdict, Step, Verdict};
 
 use self::inventory::{Holder, Inventory};
 use self::matching::Question;
 use self::ranking::Ranking;
+use crate::provider::Topology;
 use crate::{Cluster, Kind, NetworkPolicy, ObjectKey, Pod, Side, Tier};
 
 /// Gives verdicts on the connections of one cluster.
 #[derive(Debug)]
 pub struct Evaluator<'a> {
     cluster: &'a Cluster,
+    topology: Topology,
     inventory: Inventory<'a>,
     ranking: Ranking<'a>,
     network_policies: HashMap<&'a str, Vec<&'a NetworkPolicy>>,
@@ -54,8 +58,9 @@ impl<'a> Evaluator<'a> {
         for policy in cluster.network_policies() {
             network_policies.entry(policy.namespace.as_str()).or_default().push(policy);
         }
-        let (inventory, ranking) = (Inventory::new(cluster), Ranking::new(cluster));
-        Self { cluster, inventory, ranking, network_policies }
+        let topology = Topology::new(cluster);
+        let (inventory, ranking) = (Inventory::new(cluster, &topology), Ranking::new(cluster));
+        Self { cluster, topology, inventory, ranking, network_policies }
     }
 
     /// The verdict on `connection`. Both sides are judged, even if the first denies.

@@ -7,6 +7,7 @@ use super::decode::ItemType;
 use super::limits;
 use super::tree::{Id, Node, Tree, Value};
 use crate::Diagnostic;
+use crate::provider::NETWORKS_ANNOTATION;
 
 /// Why the rest of a document cannot be read.
 pub(super) struct Break {
@@ -34,7 +35,9 @@ enum Part {
     Event,
     Manifest,
     Metadata,
+    Annotations,
     Status,
+    PodStatus,
     PodSpec,
     Containers,
     Container,
@@ -103,18 +106,21 @@ impl<'a, 'c, 'i> Builder<'a, 'c, 'i> {
             (Other, _) | (_, "<<") => Some(Other),
             (Event, "object") => Some(Manifest),
             (Streamed | Manifest, "metadata") => Some(Metadata),
-            (Streamed | Manifest, "status") => Some(Status),
+            (Streamed | Manifest, "status") => Some(if is_pod() { PodStatus } else { Status }),
             (Streamed | Manifest, "spec") if is_pod() => Some(PodSpec),
             (Streamed | Manifest, "data" | "binaryData") => None,
-            (Metadata, "managedFields" | "annotations" | "ownerReferences") => None,
+            (Metadata, "managedFields" | "ownerReferences") => None,
+            (Metadata, "annotations") => Some(Annotations),
+            (Annotations, _) => (key == NETWORKS_ANNOTATION).then_some(Other),
             (PodSpec, "containers" | "initContainers") => Some(Containers),
             // These take in the slips for `podIP` and `nodeName` too.
-            (Status, _) if key.starts_with("pod") => Some(Other),
+            (Status | PodStatus, _) if key.starts_with("pod") => Some(Other),
             (PodSpec, _) if key.starts_with("node") => Some(Other),
-            (Status, "phase" | "addresses")
+            (Status | PodStatus, "phase")
+            | (Status, "addresses" | "conditions" | "id" | "segment" | "allocations")
             | (PodSpec, "hostNetwork")
             | (Container, "ports" | "restartPolicy") => Some(Other),
-            (Status | PodSpec | Container, _) => None,
+            (Status | PodStatus | PodSpec | Container, _) => None,
             _ => Some(Other),
         }
     }

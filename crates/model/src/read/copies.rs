@@ -97,6 +97,13 @@ fn absorb(object: &mut Object, copy: Object) {
             add_denials(&mut policy.egress, copy.egress);
             policy.unreadable = true;
         }
+        (Object::ProviderNetwork(network), _) => network.unreadable = true,
+        (Object::SubnetPool(pool), _) => pool.unreadable = true,
+        (Object::Router(router), _) => router.unreadable = true,
+        (Object::FloatingIp(floating), _) => floating.unreadable = true,
+        (Object::AttachmentDefinition(definition), _) => definition.unreadable = true,
+        (Object::AllocationRecord(record), _) => record.unreadable = true,
+        (Object::Fabric(fabric), _) => fabric.uplinks.clear(),
         // Copies share a key, and so a kind.
         _ => {}
     }

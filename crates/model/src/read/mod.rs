@@ -101,6 +101,11 @@ impl Reader {
         self.take(found);
     }
 
+    /// Adds to the cluster's [pod ranges](Cluster::pod_cidrs), before the objects are held against them.
+    pub fn add_pod_cidrs(&mut self, cidrs: impl IntoIterator<Item = Cidr>) {
+        self.pod_cidrs.extend(cidrs);
+    }
+
     fn take(&mut self, mut found: Collector<'_>) {
         self.objects.append(&mut found.objects);
         self.pod_cidrs.append(&mut found.pod_cidrs);

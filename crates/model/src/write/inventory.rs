@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{protocol, sparse, strings};
+use crate::provider::NETWORKS_ANNOTATION;
 use crate::{Attachment, Labels, Node, Pod};
 
 /// A manifest with nothing but these labels.
@@ -18,6 +19,9 @@ pub(super) fn node(node: &Node) -> Value {
     let address = |ip| json!({"type": "InternalIP", "address": ip});
     let mut manifest = labelled(&node.labels);
     manifest["status"]["addresses"] = node.addresses.iter().map(address).collect();
+    if !node.ready {
+        manifest["status"]["conditions"] = json!([{"type": "Ready", "status": "False"}]);
+    }
     manifest
 }
 
@@ -25,6 +29,9 @@ pub(super) fn pod(pod: &Pod) -> Value {
     let mut manifest = labelled(&pod.labels);
     if let Some(created) = pod.created {
         manifest["metadata"]["creationTimestamp"] = time(created);
+    }
+    if let Some(networks) = &pod.networks {
+        manifest["metadata"]["annotations"] = json!({NETWORKS_ANNOTATION: networks});
     }
     // The model keeps only that there is such a time.
     if pod.terminating {

@@ -5,6 +5,7 @@
 
 mod inventory;
 mod policy;
+mod provider;
 mod selector;
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
@@ -50,6 +51,13 @@ pub(crate) fn manifest(object: &Object) -> Value {
         Object::ClusterPolicy(policy) => json!({"spec": policy::cluster(policy)}),
         Object::TenantDefinition(definition) => json!({"spec": policy::tenancy(definition)}),
         Object::DefaultPolicy(policy) => json!({"spec": policy::default(policy)}),
+        Object::ProviderNetwork(network) => json!({"spec": provider::network(network)}),
+        Object::SubnetPool(pool) => json!({"spec": provider::pool(pool)}),
+        Object::Router(router) => json!({"spec": provider::router(router)}),
+        Object::FloatingIp(floating) => json!({"spec": provider::floating_ip(floating)}),
+        Object::AttachmentDefinition(it) => json!({"spec": provider::attachment_definition(it)}),
+        Object::AllocationRecord(record) => json!({"status": provider::record(record)}),
+        Object::Fabric(fabric) => json!({"spec": provider::fabric(fabric)}),
     };
     manifest["apiVersion"] = Kind::api_version(key.kind).into();
     manifest["kind"] = key.kind.name().into();

@@ -74,7 +74,10 @@ fn a_line_must_hold_in_every_family() {
     let misses = lines[0].check(&evaluator).unwrap();
     assert_eq!(misses.len(), 1);
     assert_eq!(misses[0].connection.to_string(), "fd00::2 -> fd00::3 tcp/80");
-    assert_eq!(path(&misses[0].verdict.ingress), "Namespace deny np isolation");
+    assert_eq!(
+        path(&evaluator.evaluate(&misses[0].connection).ingress),
+        "Namespace deny np isolation"
+    );
     assert_eq!(lines[1].check(&evaluator), Ok(Vec::new()));
 }
 

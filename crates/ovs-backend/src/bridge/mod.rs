@@ -8,11 +8,13 @@ mod difference;
 mod error;
 mod keeper;
 mod meters;
+mod neighbors;
 mod options;
 mod packets;
 mod revalidate;
 mod session;
 
+use tenantflow_compile::Presence;
 use tenantflow_compile::flow::{Action, Delta, Flow, FlowTable};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
@@ -21,6 +23,7 @@ pub use control::Control;
 pub use denials::{Denial, Denials};
 pub use difference::{Difference, Installed};
 pub use error::Error;
+pub use neighbors::{Neighbor, Neighbors};
 pub use options::Options;
 pub use packets::Packets;
 
@@ -163,6 +166,11 @@ impl Bridge {
     /// Starts to listen for the packets of [`Action::Controller`] with this id.
     pub async fn packets(&self, id: u16) -> Result<Packets, Error> {
         Packets::open(&self.options, id).await
+    }
+
+    /// Starts the controller that provider networks need.
+    pub async fn neighbors(&self) -> Result<Neighbors, Error> {
+        self.packets(Presence::CONTROLLER).await.map(Neighbors::new)
     }
 
     /// Asks the switch what it is.

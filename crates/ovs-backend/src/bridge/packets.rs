@@ -36,8 +36,7 @@ impl Packets {
                 return Ok(packet);
             }
             let Some(connection) = &mut self.connection else {
-                tokio::time::sleep(self.backoff.next()).await;
-                self.connect().await?;
+                self.reconnect().await?;
                 continue;
             };
             let patience = if self.probed { self.options.timeout } else { PROBE_INTERVAL };
@@ -61,6 +60,15 @@ impl Packets {
         if let Some(connection) = &mut self.connection {
             let _ = connection.send_frame(port, frame);
         }
+    }
+
+    /// Backs off and connects, if the connection was lost.
+    pub(super) async fn reconnect(&mut self) -> Result<(), Error> {
+        if self.connection.is_none() {
+            tokio::time::sleep(self.backoff.next()).await;
+            self.connect().await?;
+        }
+        Ok(())
     }
 
     fn take(&mut self, replies: impl IntoIterator<Item = Reply>) {

@@ -19,8 +19,9 @@ const PUSH: u16 = 27;
 const POP: u16 = 28;
 const CONJUNCTION: u16 = 34;
 const CONTROLLER: u16 = 37;
+const CT_CLEAR: u16 = 43;
 
-// The properties of the last.
+// The properties of `CONTROLLER`.
 const CONTROLLER_ID: u16 = 1;
 const USERDATA: u16 = 3;
 const METER_ID: u16 = 5;
@@ -67,6 +68,7 @@ pub(super) fn put(out: &mut Vec<u8>, action: Action) {
             }
             out.put_u32(oxm::header(to.field()));
         }),
+        Action::Untrack => put_nicira(out, CT_CLEAR, |_| {}),
         Action::Controller(id) => put_nicira(out, PLAIN_CONTROLLER, |out| {
             [u16::MAX, id].into_iter().for_each(|number| out.put_u16(number));
             out.put_u8(BY_ACTION);
@@ -174,6 +176,7 @@ fn decode_nicira(subtype: u16, mut body: &[u8]) -> Result<Option<Action>> {
             (length == u16::MAX && reason == BY_ACTION).then_some(Action::Controller(id))
         }
         CONTROLLER => decode_log(body)?,
+        CT_CLEAR => Some(Action::Untrack),
         _ => None,
     })
 }

@@ -56,6 +56,7 @@ fn put_nat(out: &mut Vec<u8>, nat: Nat) {
     let (flags, address, port) = match nat {
         Nat::Source(address) => (SOURCE, address, None),
         Nat::Destination(address, port) => (DESTINATION, address, Some(port)),
+        Nat::DestinationAddress(address) => (DESTINATION, address, None),
         _ => return out.put_u32(0),
     };
     out.put_u16(flags);
@@ -109,6 +110,7 @@ fn decode_nat(mut nested: &[u8], conntrack_flags: u16) -> Result<Option<Nat>> {
         (0, 0, None, 0) => Some(Nat::Known),
         (COMMIT, 0, None, 0) => Some(Nat::Commit),
         (COMMIT, SOURCE, Some(address), 0) => Some(Nat::Source(address)),
+        (COMMIT, DESTINATION, Some(address), 0) => Some(Nat::DestinationAddress(address)),
         (COMMIT, DESTINATION, Some(address), PORT) => {
             Some(Nat::Destination(address, body.try_get_u16()?))
         }

@@ -23,5 +23,18 @@ pub(super) fn node(manifest: Fields<'_>, metadata: Metadata<'_>) -> Node {
     let status = manifest.expect("status").and_then(Field::mapping);
     let addresses = status.and_then(|status| status.expect("addresses"));
     let addresses = addresses.map(|list| list.each(address)).unwrap_or_default();
-    Node { labels: metadata.labels(), name: metadata.name, addresses, source: metadata.source }
+    let conditions =
+        status.and_then(|status| status.get("conditions")).into_iter().flat_map(Field::children);
+    let says = |condition: Field<'_>, key, value| {
+        condition.children().any(|it| it.key() == key && it.peek() == Some(value))
+    };
+    let ready =
+        conditions.filter(|&it| says(it, "type", "Ready")).all(|it| says(it, "status", "True"));
+    Node {
+        labels: metadata.labels(),
+        name: metadata.name,
+        addresses,
+        ready,
+        source: metadata.source,
+    }
 }

@@ -14,7 +14,7 @@ const NETWORKING: &str = "networking.k8s.io";
 const OTHER_NETWORKING_KINDS: [&str; 5] =
     ["Ingress", "IngressClass", "IPAddress", "ServiceCIDR", "ClusterCIDR"];
 
-const KINDS: [Kind; 12] = [
+const KINDS: [Kind; 19] = [
     Kind::Pod,
     Kind::NetworkPolicy,
     Kind::Namespace,
@@ -27,6 +27,13 @@ const KINDS: [Kind; 12] = [
     Kind::BaselineAdminNetworkPolicy,
     Kind::ClusterDefaultPolicy,
     Kind::ClusterNetworkPolicy,
+    Kind::ProviderNetwork,
+    Kind::SubnetPool,
+    Kind::Router,
+    Kind::FloatingIp,
+    Kind::NetworkAttachmentDefinition,
+    Kind::AllocationRecord,
+    Kind::NodeFabric,
 ];
 
 /// What a list says about those of its items that give no type of their own.
@@ -123,6 +130,10 @@ pub(super) fn resolve(manifest: Fields<'_>, items: &ItemType) -> Option<Type> {
 /// The kind that `word` is, or is a slip for: also as a plural, or with marks around it.
 pub(super) fn nearest(word: &str) -> Option<Kind> {
     let word = word.trim_matches(|c: char| !c.is_alphanumeric());
+    // OpenShift has this kind, also with no group.
+    if word == "Route" {
+        return None;
+    }
     let singular = match word.strip_suffix("ies") {
         Some(stem) => &format!("{stem}y"),
         None => word.strip_suffix('s').unwrap_or(word),
@@ -189,12 +200,27 @@ impl Kind {
                 "policy.networking.k8s.io/v1alpha1"
             }
             Self::ClusterNetworkPolicy => "policy.networking.k8s.io/v1alpha2",
-            Self::NodeGateway
+            Self::NetworkAttachmentDefinition => "k8s.cni.cncf.io/v1",
+            Self::ProviderNetwork
+            | Self::SubnetPool
+            | Self::Router
+            | Self::FloatingIp
+            | Self::AllocationRecord
+            | Self::NodeFabric
+            | Self::NodeGateway
             | Self::PodAttachment
             | Self::DnsAnswer
             | Self::TenantDefinition
             | Self::ClusterDefaultPolicy => "tenantflow.dev/v1alpha1",
         }
+    }
+
+    pub(super) fn is_namespaced(self) -> bool {
+        use Kind::{FloatingIp, NetworkAttachmentDefinition, NetworkPolicy, Pod, PodAttachment};
+        matches!(
+            self,
+            Pod | PodAttachment | NetworkPolicy | FloatingIp | NetworkAttachmentDefinition
+        )
     }
 
     pub(super) fn is_policy(self) -> bool {

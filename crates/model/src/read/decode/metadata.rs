@@ -32,7 +32,7 @@ impl<'t> Metadata<'t> {
         let fields = field.and_then(Field::mapping);
         let given = fields.and_then(|fields| name(fields.require("name")?, kind));
         let mut scope = None;
-        if matches!(kind, Kind::Pod | Kind::PodAttachment | Kind::NetworkPolicy) {
+        if kind.is_namespaced() {
             let namespace = fields.and_then(|fields| fields.expect("namespace"));
             scope = Some(match namespace.filter(|field| field.peek() != Some("")) {
                 Some(field) => name(field, Kind::Namespace)?,

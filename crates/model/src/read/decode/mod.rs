@@ -1,5 +1,7 @@
 //! From a manifest's tree to an object of the model.
 
+mod allocation;
+mod attachment_definition;
 mod cluster_peer;
 mod cluster_policy;
 mod default_policy;
@@ -11,6 +13,7 @@ mod metadata;
 mod network_policy;
 mod pod;
 mod ports;
+mod provider;
 mod scalar;
 mod selector;
 mod spelling;
@@ -73,7 +76,7 @@ pub(super) fn object(root: Field<'_>, items: &ItemType) -> Option<Object> {
     let placed: &[_] = match metadata.kind {
         Kind::Pod => &["namespace", "labels"],
         Kind::Namespace | Kind::Node => &["labels"],
-        Kind::NetworkPolicy | Kind::PodAttachment => &["namespace"],
+        kind if kind.is_namespaced() => &["namespace"],
         _ => &[],
     };
     warn_of_strays(manifest, "metadata", placed);
@@ -90,6 +93,15 @@ pub(super) fn object(root: Field<'_>, items: &ItemType) -> Option<Object> {
             root.attribute(|| key.clone());
             attachment?.into()
         }
+        (_, Kind::NodeFabric) => supplied::fabric(manifest, metadata).into(),
+        (_, Kind::ProviderNetwork) => provider::network(manifest, metadata).into(),
+        (_, Kind::SubnetPool) => provider::pool(manifest, metadata).into(),
+        (_, Kind::Router) => provider::router(manifest, metadata).into(),
+        (_, Kind::FloatingIp) => provider::floating_ip(manifest, metadata).into(),
+        (_, Kind::NetworkAttachmentDefinition) => {
+            attachment_definition::decode(manifest, metadata).into()
+        }
+        (_, Kind::AllocationRecord) => allocation::decode(manifest, metadata).into(),
         (_, Kind::NetworkPolicy) => network_policy::decode(manifest, metadata).into(),
         (_, Kind::TenantDefinition) => tenant_definition::decode(manifest, metadata).into(),
         (_, Kind::ClusterDefaultPolicy) => default_policy::decode(manifest, metadata).into(),

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use super::{Field, Fields, Metadata, ports};
+use crate::provider::NETWORKS_ANNOTATION;
 use crate::read::quarantine;
 use crate::{ContainerPort, Pod};
 
@@ -21,6 +22,12 @@ pub(super) fn decode(manifest: Fields<'_>, metadata: Metadata<'_>) -> Pod {
     if let Some(fields) = metadata.fields {
         pod.created = filled(fields, "creationTimestamp").and_then(Field::time);
         pod.terminating = filled(fields, "deletionTimestamp").and_then(Field::time).is_some();
+        // Whatever is wrong here costs the pod only those networks.
+        let mut annotations = fields.get("annotations").into_iter().flat_map(Field::children);
+        pod.networks = annotations
+            .find(|it| it.key() == NETWORKS_ANNOTATION)
+            .and_then(Field::peek)
+            .map(Into::into);
     }
     if let Some(spec) = manifest.expect("spec").and_then(Field::mapping) {
         let node = spec.expect("nodeName").and_then(Field::text);

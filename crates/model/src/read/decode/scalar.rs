@@ -1,13 +1,14 @@
 //! Strings, numbers and the values that are written as strings.
 
 use std::net::IpAddr;
+use std::str::FromStr;
 use std::time::SystemTime;
 
 use super::Field;
 use super::spelling::{self, quote};
 use crate::read::limits::NAME_BYTES;
 use crate::read::tree::Value;
-use crate::{Cidr, Diagnostic, Protocol};
+use crate::{Cidr, Diagnostic, Protocol, ValueError};
 
 impl<'t> Field<'t> {
     /// A string. What kubectl would take for a number or a boolean is the text as typed.
@@ -94,6 +95,11 @@ impl<'t> Field<'t> {
         }
     }
 
+    /// A value that has a parser of its own.
+    pub(super) fn parsed<T: FromStr<Err = ValueError>>(self) -> Option<T> {
+        self.text()?.parse().map_or_else(|error| self.invalid(error), Some)
+    }
+
     pub(super) fn address(self) -> Option<IpAddr> {
         let text = self.text()?;
         match text.parse() {
@@ -103,10 +109,8 @@ impl<'t> Field<'t> {
     }
 
     pub(super) fn cidr(self) -> Option<Cidr> {
-        match self.text()?.parse::<Cidr>() {
-            Ok(cidr) => self.unmapped(cidr.first()).map(|_| cidr),
-            Err(error) => self.invalid(error),
-        }
+        let cidr: Cidr = self.parsed()?;
+        self.unmapped(cidr.first()).map(|_| cidr)
     }
 
     /// Kubernetes takes `::ffff:10.0.0.1` for IPv4, and a switch for IPv6.

@@ -1,9 +1,11 @@
-//! What an integrator supplies: PodAttachment, NodeGateway and DNSAnswer.
+//! What an integrator supplies: PodAttachment, NodeGateway, NodeFabric and DNSAnswer.
 
 use std::net::IpAddr;
 
+use super::provider::{each, name};
 use super::{Field, Fields, Metadata, spec};
-use crate::{Attachment, DEFAULT_NETWORK, DnsAnswer, Gateway, Mac, SwitchPort};
+use crate::provider::{Fabric, Peer};
+use crate::{Attachment, DEFAULT_NETWORK, DnsAnswer, Family, Gateway, SwitchPort};
 
 fn addresses(spec: Option<Fields<'_>>) -> Vec<IpAddr> {
     let list = spec.and_then(|spec| spec.get("addresses"));
@@ -30,7 +32,7 @@ pub(super) fn attachment(manifest: Fields<'_>, metadata: Metadata<'_>) -> Option
     let addresses = addresses(Some(spec));
     let port = spec.get("ofport").or(spec.get("mac")).and_then(|_| {
         let ofport = spec.require("ofport").and_then(|n| n.number_up_to(SwitchPort::MAX_OFPORT));
-        let mac = spec.require("mac").and_then(mac);
+        let mac = spec.require("mac").and_then(Field::parsed);
         Some(SwitchPort { ofport: ofport?, mac: mac? })
     });
     Some(Attachment {
@@ -44,6 +46,47 @@ pub(super) fn attachment(manifest: Fields<'_>, metadata: Metadata<'_>) -> Option
     })
 }
 
-fn mac(field: Field<'_>) -> Option<Mac> {
-    field.text()?.parse().map_or_else(|error| field.invalid(error), Some)
+/// An error costs the uplinks, as what is internal may be in doubt.
+pub(super) fn fabric(manifest: Fields<'_>, metadata: Metadata<'_>) -> Fabric {
+    let spec = spec(manifest, &["uplinks", "tunnel", "peers", "internalCIDRs", "gateways"]);
+    let port = |field: Field<'_>| field.number_up_to(SwitchPort::MAX_OFPORT);
+    let uplink = |field: Field<'_>| {
+        let uplink = field.record(&["physicalNetwork", "ofport"])?;
+        uplink
+            .require("physicalNetwork")
+            .and_then(name)
+            .zip(uplink.require("ofport").and_then(port))
+    };
+    let peer = |field: Field<'_>| {
+        let peer = field.record(&["node", "local", "remote", "podCIDRs"])?;
+        let [local, remote] =
+            ["local", "remote"].map(|key| peer.require(key).and_then(Field::address));
+        let (node, ranges) =
+            (peer.require("node").and_then(name), each(Some(peer), "podCIDRs", Field::cidr));
+        if Family::of(local?) != Family::of(remote?) {
+            return field.invalid("the tunnel's ends are of two families");
+        }
+        Some((node?, Peer::new(local?, remote?, ranges)))
+    };
+    let gateway = |field: Field<'_>| {
+        let gateway = field.record(&["network", "address", "mac"])?;
+        let place = gateway
+            .require("network")
+            .and_then(name)
+            .zip(gateway.require("address").and_then(Field::address));
+        place.zip(gateway.require("mac").and_then(Field::parsed))
+    };
+    let mut fabric = Fabric {
+        node: metadata.name,
+        uplinks: each(spec, "uplinks", uplink).into_iter().collect(),
+        tunnel: spec.and_then(|spec| spec.get("tunnel")).and_then(port),
+        peers: each(spec, "peers", peer).into_iter().collect(),
+        internal: each(spec, "internalCIDRs", Field::cidr),
+        gateways: each(spec, "gateways", gateway).into_iter().collect(),
+        source: metadata.source,
+    };
+    if manifest.field.is_faulty() {
+        fabric.uplinks.clear();
+    }
+    fabric
 }

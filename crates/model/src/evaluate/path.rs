@@ -1,0 +1,210 @@
+//! The way that a connection takes through routers and floating addresses.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use super::inventory::Holder;
+use super::{Connection, EndpointError, Evaluator, Service, Verdict};
+use crate::provider::{FloatingPort, Segment, Tenant};
+use crate::{DEFAULT_NETWORK, Family, Kind, ObjectKey, Pod};
+
+/// What becomes of a connection, step by step.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Path {
+    /// The connection, as its client opens it.
+    pub connection: Connection,
+    /// The steps, from the client on. Away from provider networks there is one, the verdict.
+    pub hops: Vec<Hop>,
+}
+
+/// One step of a [`Path`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Hop {
+    /// Policy judges the connection, with the addresses that it has here.
+    Judged(Connection, Verdict),
+    /// A Router or FloatingIP carries it to or from a provider network.
+    Carried {
+        /// That object.
+        by: ObjectKey,
+        /// The node that does so.
+        node: String,
+        /// What the connection is afterwards.
+        into: Connection,
+    },
+    /// It goes no further, for this reason.
+    Dropped(String),
+}
+
+impl Path {
+    /// Whether it reaches its server.
+    pub fn is_allowed(&self) -> bool {
+        self.hops.iter().all(|hop| match hop {
+            Hop::Judged(_, verdict) => verdict.is_allowed(),
+            Hop::Carried { .. } => true,
+            Hop::Dropped(_) => false,
+        })
+    }
+}
+
+fn dropped(reason: impl fmt::Display) -> Vec<Hop> {
+    vec![Hop::Dropped(reason.to_string())]
+}
+
+impl Evaluator<'_> {
+    /// The paths of [`connections`](Self::connections). An address that provider networks have stands
+    /// for it on each of them, unless the client's router or attachment is on one.
+    pub fn paths(
+        &self,
+        client: &str,
+        server: &str,
+        service: Service,
+    ) -> Result<Vec<Path>, EndpointError> {
+        let mut paths = Vec::new();
+        for connection in self.connections(client, server, service)? {
+            let ways = self.follow(&connection).into_iter();
+            paths.extend(ways.map(|hops| Path { connection: connection.clone(), hops }));
+        }
+        Ok(paths)
+    }
+
+    fn judged(&self, connection: &Connection) -> Vec<Hop> {
+        vec![Hop::Judged(connection.clone(), self.evaluate(connection))]
+    }
+
+    fn follow(&self, connection: &Connection) -> Vec<Vec<Hop>> {
+        let (segments, judged) = (&self.topology.segments, self.judged(connection));
+        let client = self.pod_at(&connection.network, connection.client);
+        if connection.network != DEFAULT_NETWORK {
+            let segment = segments.iter().find(|it| it.network == connection.network);
+            let onward =
+                segment.filter(|_| self.pod_at(&connection.network, connection.server).is_none());
+            let own =
+                if client.is_none() && onward.is_some() { Vec::new() } else { judged.clone() };
+            return vec![
+                onward
+                    .and_then(|it| self.arrive(it, connection))
+                    .map_or(judged, |rest| [own, rest].concat()),
+            ];
+        }
+        let arrivals =
+            || Vec::from_iter(segments.iter().filter_map(|it| self.arrive(it, connection)));
+        let Some(pod) = client else {
+            let arrivals =
+                if self.is_internal(connection.client) && self.is_internal(connection.server) {
+                    Vec::new()
+                } else {
+                    arrivals()
+                };
+            return if arrivals.is_empty() { vec![judged] } else { arrivals };
+        };
+        if self.is_internal(connection.server) {
+            return vec![judged];
+        }
+        let tenant = Tenant::of(self.cluster, &pod.namespace);
+        let rest = match tenant.as_ref().and_then(|it| self.leave(pod, it, connection)) {
+            Some(rest) => rest,
+            None if segments.iter().any(|it| it.subnet_of(connection.server).is_some()) => {
+                let whose = tenant
+                    .map_or("its namespace is of no tenant, and so".to_owned(), |it| {
+                        it.to_string()
+                    });
+                dropped(format_args!("{whose} has no Router for this family"))
+            }
+            None => Vec::new(),
+        };
+        vec![[judged, rest].concat()]
+    }
+
+    /// Whether an address is the cluster's own, which no router carries.
+    fn is_internal(&self, address: IpAddr) -> bool {
+        let listed = self.cluster.fabrics().flat_map(|it| &it.internal).chain(&self.topology.pools);
+        !matches!(self.inventory.holder(DEFAULT_NETWORK, address), Holder::Other)
+            || self.inventory.is_node(address)
+            || listed.into_iter().any(|range| range.contains(address))
+    }
+
+    /// The way of a pod's connection to the outside, if its tenant has a router for that.
+    fn leave(&self, pod: &Pod, tenant: &Tenant, connection: &Connection) -> Option<Vec<Hop>> {
+        let (segment, router) = self.topology.router_of(tenant)?;
+        let leads_here = |it: &&FloatingPort| {
+            !it.forwards && it.mappings.iter().any(|it| it.address == connection.client)
+        };
+        let (by, node, source) = match segment.floating.iter().find(leads_here) {
+            Some(floating) => (floating.key.clone(), &pod.node, floating.address),
+            None => {
+                let gateway = router.address(Family::of(connection.client))?;
+                let mut floating = self.topology.segments.iter().flat_map(|it| &it.floating);
+                let is_routed =
+                    router.prefixes.iter().any(|it| it.cidr.contains(connection.client))
+                        && floating.all(|it| it.address != connection.server);
+                let source = if is_routed { connection.client } else { gateway };
+                (ObjectKey::new(Kind::Router, &router.name), &router.node, source)
+            }
+        };
+        let Some(node) = node.clone() else {
+            return Some(dropped(format_args!("{by} has no gateway node")));
+        };
+        let into = Connection { client: source, ..connection.clone() }.on(&segment.network);
+        let elsewhere =
+            || self.topology.segments.iter().filter(|_| segment.subnet_of(into.server).is_none());
+        let rest = self
+            .arrive(segment, &into)
+            .or_else(|| elsewhere().find_map(|it| self.arrive(it, &into)));
+        Some([vec![Hop::Carried { by, node, into }], rest.unwrap_or_default()].concat())
+    }
+
+    /// The way from a provider network on, if the server's address is ours there.
+    fn arrive(&self, segment: &Segment, connection: &Connection) -> Option<Vec<Hop>> {
+        let Connection { client, server, service, .. } = *connection;
+        if self.pod_at(&segment.network, server).is_some() {
+            return Some(self.judged(&connection.clone().on(&segment.network)));
+        }
+        let routes = |it: &&crate::provider::RouterPort| {
+            it.prefixes.iter().any(|it| it.cidr.contains(server))
+        };
+        let (by, node, into) =
+            if let Some(floating) = segment.floating.iter().find(|it| it.address == server) {
+                let way = floating.mappings.iter().find_map(|mapping| match mapping.ports {
+                    None => Some((mapping, service)),
+                    Some((protocol, external, internal)) => (service
+                        == Service::Port(protocol, external))
+                    .then_some((mapping, Service::Port(protocol, internal))),
+                });
+                let Some((mapping, service)) = way else {
+                    return Some(dropped(format_args!(
+                        "{} leads to no running pod for {service}",
+                        floating.key
+                    )));
+                };
+                let gateway = segment.router_of(&floating.tenant).and_then(|it| it.node.clone());
+                let node = if floating.forwards { gateway } else { Some(mapping.node.clone()) };
+                (floating.key.clone(), node, Connection::new(client, mapping.address, service))
+            } else if let Some(router) = segment.routers.iter().find(routes) {
+                if self.pod_at(DEFAULT_NETWORK, server).is_none() {
+                    return Some(dropped(format_args!("no pod of {} has {server}", router.tenant)));
+                }
+                (
+                    ObjectKey::new(Kind::Router, &router.name),
+                    router.node.clone(),
+                    Connection::new(client, server, service),
+                )
+            } else {
+                let router = segment.routers.iter().find(|it| it.addresses.contains(&server))?;
+                return Some(dropped(format_args!(
+                    "{} takes only replies at {server}",
+                    ObjectKey::new(Kind::Router, &router.name)
+                )));
+            };
+        Some(match node {
+            None => dropped(format_args!("{by} has no gateway node")),
+            Some(_) if self.is_internal(client) => {
+                dropped(format_args!("{by} takes nothing from the cluster's own addresses"))
+            }
+            Some(node) => {
+                [vec![Hop::Carried { by, node, into: into.clone() }], self.judged(&into)].concat()
+            }
+        })
+    }
+}

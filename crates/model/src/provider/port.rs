@@ -1,0 +1,315 @@
+//! Pods' attachments: who may use which definition, and the addresses of those that may.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+
+use super::floating::tenant_of;
+use super::ledger::{Fault, Supply};
+use super::offer::{Offer, Offers, lacking, pool_key};
+use super::resolve::{Resolver, Want};
+use super::selection::{self, Selection};
+use super::{
+    AttachmentDefinition, AttachmentTarget, NETWORKS_ANNOTATION, PodPort, SubnetPool, Tenant,
+};
+use crate::{Cluster, Diagnostic, Family, Kind, Object, ObjectKey, Pod};
+
+pub(super) type Selections<'a> = Vec<(&'a Pod, Result<Vec<Selection>, String>)>;
+
+pub(super) fn selections(cluster: &Cluster) -> Selections<'_> {
+    let asking =
+        cluster.pods().filter(|pod| pod.networks.is_some() && !pod.host_network && !pod.finished);
+    asking.map(|pod| (pod, selection::parse(pod))).collect()
+}
+
+/// An error for each network in the pod's annotation that isolation or the lack of a grant refuses.
+///
+/// It is for an admission webhook, so the pod need not be in `cluster`, nor need its own namespace's
+/// definitions be there yet.
+pub fn refusals(cluster: &Cluster, pod: &Pod) -> Vec<Diagnostic> {
+    let offers = Offers::new(cluster, &mut Vec::new());
+    let faults = match selection::parse(pod) {
+        Ok(all) => all
+            .iter()
+            .filter_map(|it| permit(cluster, &offers, pod, it).err())
+            .map(|it| *it)
+            .collect(),
+        Err(cause) => vec![Diagnostic::error("invalid-value", cause)],
+    };
+    faults
+        .into_iter()
+        .filter(Diagnostic::is_error)
+        .map(|it| annotated(it).about(key(pod), &pod.source))
+        .collect()
+}
+
+fn key(pod: &Pod) -> ObjectKey {
+    ObjectKey::namespaced(Kind::Pod, &pod.namespace, &pod.name)
+}
+
+fn annotated(diagnostic: Diagnostic) -> Diagnostic {
+    diagnostic.in_field(format!("metadata.annotations[{NETWORKS_ANNOTATION:?}]"))
+}
+
+/// An attachment that a pod may have.
+struct Permit<'a> {
+    offer: &'a Offer<'a>,
+    /// Where its address comes from, if it is routed.
+    pool: Option<&'a SubnetPool>,
+    tenant: Tenant,
+}
+
+/// `None` for another plugin's definition.
+fn permit<'a>(
+    cluster: &Cluster,
+    offers: &'a Offers<'a>,
+    pod: &Pod,
+    selection: &Selection,
+) -> Result<Option<Permit<'a>>, Fault> {
+    let key = &selection.definition;
+    let home = key.namespace.as_ref().unwrap_or(&pod.namespace);
+    let isolated = || {
+        let error = Diagnostic::error(
+            "isolation",
+            format!("{key} is of another namespace, which is not global"),
+        );
+        Box::new(error.with_help("the ProviderNetwork lists those in `globalNamespaces`"))
+    };
+    let definition = match cluster.get(key) {
+        Some(Object::AttachmentDefinition(it)) if it.unreadable => {
+            return Err(lacking(cluster, key).into());
+        }
+        Some(Object::AttachmentDefinition(it)) => it,
+        // It may be another plugin's, and left out of the input.
+        _ => {
+            return Err(
+                Diagnostic::warning("undefined-reference", format!("there is no {key}")).into()
+            );
+        }
+    };
+    let Some((offer, pool)) = target(cluster, offers, definition)? else { return Ok(None) };
+    if *home != pod.namespace && !offer.spec.global_namespaces.contains(home) {
+        return Err(isolated());
+    }
+    let tenant = tenant_of(cluster, &pod.namespace)?;
+    check_grant(offer, &tenant, pool.is_some())?;
+    if selection.has_mac {
+        let message =
+            format!("{} gives each port its MAC, so `mac` cannot be asked for", offer.key());
+        return Err(Diagnostic::error("invalid-value", message).into());
+    }
+    Ok(Some(Permit { offer, pool, tenant }))
+}
+
+fn target<'a>(
+    cluster: &Cluster,
+    offers: &'a Offers<'a>,
+    definition: &AttachmentDefinition,
+) -> Result<Option<(&'a Offer<'a>, Option<&'a SubnetPool>)>, Fault> {
+    let (network, pool) = match &definition.target {
+        AttachmentTarget::Foreign => return Ok(None),
+        AttachmentTarget::Network(name) => (name, None),
+        AttachmentTarget::Pool(name) => {
+            offers.pool(name, cluster).map(|pool| (&pool.network, Some(pool)))?
+        }
+    };
+    Ok(Some((offers.network(network, cluster)?, pool)))
+}
+
+fn check_grant(offer: &Offer<'_>, tenant: &Tenant, is_routed: bool) -> Result<(), Fault> {
+    let (holds, access) = match is_routed {
+        true => (offer.spec.is_external_for(tenant), "External"),
+        false => (offer.spec.is_shared_with(tenant), "Shared"),
+    };
+    let message = || format!("{} has no {access} grant for {tenant}", offer.key());
+    holds.then_some(()).ok_or_else(|| Diagnostic::error("no-grant", message()).into())
+}
+
+/// The address pairs that are in force, by definition.
+type Pairs = HashMap<ObjectKey, (Tenant, Vec<IpAddr>)>;
+
+impl<'a> Resolver<'a> {
+    pub(super) fn settle_ports(&mut self, pods: Selections<'_>) {
+        let mut pairs = Pairs::new();
+        for definition in self.cluster.attachment_definitions().filter(|it| !it.unreadable) {
+            let key = ObjectKey::namespaced(
+                Kind::NetworkAttachmentDefinition,
+                &definition.namespace,
+                &definition.name,
+            );
+            match self.settle_pairs(&key, definition) {
+                Ok(found) => pairs.extend(found.map(|found| (key, found))),
+                Err(fault) => self.report(*fault, key, &definition.source),
+            }
+        }
+        for (pod, selections) in pods {
+            let refuse = |this: &mut Self, interface: &str, fault: Diagnostic| {
+                if fault.is_error() {
+                    this.topology
+                        .refusals
+                        .insert((key(pod), interface.to_owned()), fault.message.clone());
+                }
+                this.report(annotated(fault), key(pod), &pod.source);
+            };
+            match selections {
+                Err(cause) => refuse(self, "", Diagnostic::error("invalid-value", cause)),
+                Ok(selections) => selections.iter().for_each(|selection| {
+                    if let Err(fault) = self.settle_port(pod, selection, &pairs) {
+                        refuse(self, &selection.interface, *fault);
+                    }
+                }),
+            }
+        }
+    }
+
+    /// They are allocated to the tenant of the definition's own namespace.
+    fn settle_pairs(
+        &mut self,
+        key: &ObjectKey,
+        definition: &AttachmentDefinition,
+    ) -> Result<Option<(Tenant, Vec<IpAddr>)>, Fault> {
+        let found = target(self.cluster, self.offers, definition)?;
+        let Some((offer, pool)) = found.filter(|_| !definition.address_pairs.is_empty()) else {
+            return Ok(None);
+        };
+        if pool.is_some() {
+            return Err(Diagnostic::error(
+                "invalid-value",
+                "address pairs are only for a providerNetwork",
+            )
+            .into());
+        }
+        let tenant = tenant_of(self.cluster, &definition.namespace)?;
+        check_grant(offer, &tenant, false)?;
+        let wants = Vec::from_iter(
+            definition
+                .address_pairs
+                .iter()
+                .map(|&it| Want::on(offer, Family::of(it), false, Some(it))),
+        );
+        let holder = (key.clone(), String::new());
+        match self.settle(offer, &holder, &tenant, &wants, offer.spec.port_quota) {
+            Ok(allocation) => Ok(Some((tenant, allocation.addresses))),
+            // A new pair that is not to be had, or not yet, must not cut the others off.
+            Err(fault) => {
+                self.report(*fault, key.clone(), &definition.source);
+                let recorded = self.recorded(offer, &holder).filter(|it| it.tenant == tenant);
+                let held = wants.iter().filter_map(|want| {
+                    want.address.filter(|it| {
+                        want.supply.has((*it).into())
+                            && recorded.is_some_and(|old| old.addresses.contains(it))
+                    })
+                });
+                Ok(Some((tenant, held.collect())))
+            }
+        }
+    }
+
+    fn settle_port(
+        &mut self,
+        pod: &Pod,
+        selection: &Selection,
+        pairs: &Pairs,
+    ) -> Result<(), Fault> {
+        let Some(Permit { offer, pool, tenant }) =
+            permit(self.cluster, self.offers, pod, selection)?
+        else {
+            return Ok(());
+        };
+        let holder = (key(pod), selection.interface.clone());
+        let prefixes = pool.map(|pool| self.prefixes_of(offer, pool, &tenant)).transpose()?;
+        let want = |family, address| match (pool, &prefixes) {
+            (Some(pool), Some(prefixes)) => {
+                let ranges = prefixes
+                    .iter()
+                    .copied()
+                    .filter(|it: &super::AddressRange| Family::of(it.first()) == family)
+                    .collect();
+                Want {
+                    supply: Supply {
+                        owner: pool_key(&pool.name),
+                        ranges,
+                        length: Family::bits(family),
+                    },
+                    family,
+                    address,
+                }
+            }
+            _ => Want::on(offer, family, false, address),
+        };
+        // A running pod cannot take an address of a family that the network has gained since.
+        let held = self.ledger(offer).get(&holder).map(|it| it.addresses.clone());
+        let has =
+            |addresses: &[IpAddr], family| addresses.iter().any(|&it| Family::of(it) == family);
+        let others = Family::ALL
+            .into_iter()
+            .filter(|&it| !has(&selection.addresses, it))
+            .map(|it| want(it, None));
+        let others = others.filter(|it| {
+            held.as_ref().map_or(!it.supply.ranges.is_empty(), |held| has(held, it.family))
+        });
+        let wants = Vec::from_iter(
+            selection.addresses.iter().map(|&it| want(Family::of(it), Some(it))).chain(others),
+        );
+        if wants.is_empty() || wants.len() > 16 {
+            let message = format!(
+                "a port on {} has from 1 to 16 addresses, not {}",
+                offer.key(),
+                wants.len()
+            );
+            return Err(Diagnostic::error("out-of-range", message).into());
+        }
+        let allocation = self.settle(offer, &holder, &tenant, &wants, offer.spec.port_quota)?;
+
+        let pairs = pairs
+            .get(&selection.definition)
+            .filter(|it| it.0 == tenant)
+            .into_iter()
+            .flat_map(|it| &it.1);
+        let pairs =
+            pairs.copied().filter(|&it| has(&allocation.addresses, Family::of(it))).collect();
+        let Some(segment) = self.segment(offer) else { return Ok(()) };
+        let prefixes = segment.router_of(&tenant).into_iter().flat_map(|it| &it.prefixes);
+        if pool.is_some()
+            && !allocation
+                .addresses
+                .iter()
+                .all(|&it| prefixes.clone().any(|prefix| prefix.cidr.contains(it)))
+        {
+            return Err(super::resolve::pending().into());
+        }
+        segment.ports.push(PodPort {
+            pod: holder.0,
+            interface: holder.1,
+            node: pod.node.clone(),
+            tenant,
+            mac: allocation.mac,
+            addresses: allocation.addresses,
+            pairs,
+            is_routed: pool.is_some(),
+        });
+        Ok(())
+    }
+
+    /// The addresses of the tenant's prefixes from a pool, but for each one's first.
+    fn prefixes_of(
+        &mut self,
+        offer: &Offer<'a>,
+        pool: &SubnetPool,
+        tenant: &Tenant,
+    ) -> Result<Vec<super::AddressRange>, Fault> {
+        let router = self.routers.get(tenant).map(|it| (it.0.clone(), String::new()));
+        let allocation = router.and_then(|router| self.ledger(offer).get(&router));
+        let prefixes =
+            allocation.into_iter().flat_map(|it| &it.prefixes).filter(|it| it.pool == pool.name);
+        let ranges = Vec::from_iter(
+            prefixes.filter_map(|it| super::AddressRange::from(it.cidr).without_first()),
+        );
+        let message =
+            || format!("{tenant} has no Router with a prefix of {}", pool_key(&pool.name));
+        if ranges.is_empty() {
+            Err(Diagnostic::error("undefined-reference", message()).into())
+        } else {
+            Ok(ranges)
+        }
+    }
+}

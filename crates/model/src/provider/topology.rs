@@ -1,0 +1,237 @@
+//! What is in force on the provider networks.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use super::offer::Offer;
+use super::resolve::Resolver;
+use super::{PoolPrefix, Subnet, Tenant};
+use crate::{
+    Attachment, Cidr, Cluster, DEFAULT_NETWORK, Diagnostic, Family, Mac, ObjectKey, Protocol,
+};
+
+/// The routers, floating addresses and attachments that are granted, valid and allocated.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Topology {
+    /// The networks that are in service and have a record, by name.
+    pub segments: Vec<Segment>,
+    /// The prefixes of all pools in service.
+    pub pools: Vec<Cidr>,
+    /// Why anything else is not in force.
+    pub diagnostics: Vec<Diagnostic>,
+    pub(super) networks: BTreeSet<String>,
+    /// By pod and interface, which is empty for all of them.
+    pub(super) refusals: BTreeMap<(ObjectKey, String), String>,
+}
+
+/// One provider network. Its settings are those of [`ProviderNetwork`](super::ProviderNetwork).
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub struct Segment {
+    pub network: String,
+    /// That of its [`AllocationRecord`](super::AllocationRecord).
+    pub id: u16,
+    pub physical_network: String,
+    pub vlan: Option<u16>,
+    pub mtu: u16,
+    pub port_security: bool,
+    pub subnets: Vec<Subnet>,
+    pub routers: Vec<RouterPort>,
+    pub floating: Vec<FloatingPort>,
+    pub ports: Vec<PodPort>,
+}
+
+/// A tenant's router.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RouterPort {
+    /// The Router's name.
+    pub name: String,
+    /// The tenant.
+    pub tenant: Tenant,
+    /// The gateway node.
+    pub node: Option<String>,
+    /// Its Ethernet address.
+    pub mac: Mac,
+    /// Its gateway address in each family.
+    pub addresses: Vec<IpAddr>,
+    /// What it routes without NAT.
+    pub prefixes: Vec<PoolPrefix>,
+}
+
+impl RouterPort {
+    /// Its gateway address in one family.
+    pub fn address(&self, family: Family) -> Option<IpAddr> {
+        self.addresses.iter().copied().find(|&it| Family::of(it) == family)
+    }
+}
+
+/// A floating address.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FloatingPort {
+    /// The FloatingIP.
+    pub key: ObjectKey,
+    /// The tenant.
+    pub tenant: Tenant,
+    /// Its Ethernet address.
+    pub mac: Mac,
+    /// The address.
+    pub address: IpAddr,
+    /// Whether it forwards ports, on the gateway node. Otherwise it is on its pod's node.
+    pub forwards: bool,
+    /// Where it leads, of the pods that run.
+    pub mappings: Vec<Mapping>,
+}
+
+/// The way from a floating address to a pod.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Mapping {
+    /// The protocol, the external port and the internal one, or `None` for everything.
+    pub ports: Option<(Protocol, u16, u16)>,
+    /// The pod.
+    pub pod: ObjectKey,
+    /// Its node.
+    pub node: String,
+    /// Its address on the pod network.
+    pub address: IpAddr,
+}
+
+/// A further interface of a pod.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PodPort {
+    /// The pod.
+    pub pod: ObjectKey,
+    /// The interface's name there.
+    pub interface: String,
+    /// The pod's node, once it has one.
+    pub node: Option<String>,
+    /// The tenant.
+    pub tenant: Tenant,
+    /// The interface's Ethernet address.
+    pub mac: Mac,
+    /// Its own addresses.
+    pub addresses: Vec<IpAddr>,
+    /// Those that it may share with other pods of its tenant.
+    pub pairs: Vec<IpAddr>,
+    /// Whether it is on the pod network, with addresses of its router's prefixes.
+    pub is_routed: bool,
+}
+
+/// A route for a BGP speaker to announce to the provider.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Route {
+    /// The provider network.
+    pub network: String,
+    /// The prefix, and its pool.
+    pub prefix: PoolPrefix,
+    /// The router's gateway address, which stays the same when the router moves.
+    pub next_hop: IpAddr,
+    /// The tenant.
+    pub tenant: Tenant,
+}
+
+impl Segment {
+    pub(super) fn new(offer: &Offer<'_>, id: u16) -> Self {
+        let (spec, (routers, floating, ports)) = (offer.spec, Default::default());
+        Self {
+            network: spec.name.clone(),
+            id,
+            physical_network: spec.physical_network.clone(),
+            vlan: spec.vlan,
+            mtu: spec.mtu,
+            port_security: spec.port_security,
+            subnets: offer.subnets.iter().map(|&it| it.clone()).collect(),
+            routers,
+            floating,
+            ports,
+        }
+    }
+
+    /// The subnet that holds an address.
+    pub fn subnet_of(&self, address: IpAddr) -> Option<&Subnet> {
+        self.subnets.iter().find(|subnet| subnet.cidr.contains(address))
+    }
+
+    /// A tenant's router, if it is on this network.
+    pub fn router_of(&self, tenant: &Tenant) -> Option<&RouterPort> {
+        self.routers.iter().find(|router| router.tenant == *tenant)
+    }
+}
+
+impl Topology {
+    /// That of a cluster. Only what its records hold counts.
+    pub fn new(cluster: &Cluster) -> Self {
+        Resolver::run(cluster, None, |resolver| resolver.topology)
+    }
+
+    /// A tenant's router, and its network.
+    pub fn router_of(&self, tenant: &Tenant) -> Option<(&Segment, &RouterPort)> {
+        self.segments.iter().find_map(|segment| Some((segment, segment.router_of(tenant)?)))
+    }
+
+    /// All further interfaces of pods, each with its network.
+    pub fn ports(&self) -> impl Iterator<Item = (&Segment, &PodPort)> {
+        self.segments
+            .iter()
+            .flat_map(|segment| segment.ports.iter().map(move |port| (segment, port)))
+    }
+
+    /// Why a pod cannot have an interface that it asks for. One that only waits has no refusal.
+    pub fn refusal(&self, pod: &ObjectKey, interface: &str) -> Option<&str> {
+        [interface, ""]
+            .into_iter()
+            .find_map(|it| self.refusals.get(&(pod.clone(), it.to_owned())))
+            .map(String::as_str)
+    }
+
+    /// The tenants' prefixes, in order.
+    pub fn routes(&self) -> Vec<Route> {
+        let mut routes = Vec::new();
+        for (segment, router) in
+            self.segments.iter().flat_map(|it| it.routers.iter().map(move |router| (it, router)))
+        {
+            routes.extend(router.prefixes.iter().filter_map(|prefix| {
+                let (network, tenant) = (segment.network.clone(), router.tenant.clone());
+                Some(Route {
+                    network,
+                    prefix: prefix.clone(),
+                    next_hop: router.address(prefix.cidr.family())?,
+                    tenant,
+                })
+            }));
+        }
+        routes.sort_by_key(|route| route.prefix.cidr);
+        routes
+    }
+
+    /// Whether a supplied attachment is on a provider network or has an address of a pool. Such a one
+    /// gives no pod an address. It only tells the port of the [`PodPort`] that has its addresses.
+    pub fn governs(&self, attachment: &Attachment) -> bool {
+        match attachment.network.as_str() {
+            DEFAULT_NETWORK => attachment
+                .addresses
+                .iter()
+                .any(|&it| self.pools.iter().any(|pool| pool.contains(it))),
+            network => self.networks.contains(network),
+        }
+    }
+}
+
+impl PodPort {
+    /// What it is to policy, with no switch port. No Kubernetes object can have that name.
+    pub fn attachment(&self, segment: &Segment) -> Attachment {
+        let pod = Attachment::new(self.pod.namespace.clone().unwrap_or_default(), &self.pod.name);
+        Attachment {
+            name: format!("~~{}/{}", self.pod.name, self.interface),
+            network: if self.is_routed { pod.network.clone() } else { segment.network.clone() },
+            addresses: [&self.addresses[..], &self.pairs].concat(),
+            ..pod
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! Provider networks: allocation, faults, and the paths through them.
+
+mod allocation;
+mod faults;
+mod paths;
+
+use serde_json::json;
+use tenantflow_model::provider::{Allocation, Topology, allocate, auto_allocate};
+use tenantflow_model::{Cluster, Kind};
+use tenantflow_testkit::example::{churn, edit, key, provider_network, settle};
+
+fn held(cluster: &Cluster) -> Vec<Allocation> {
+    cluster.allocation_records().flat_map(|it| it.allocations.clone()).collect()
+}
+
+fn ask(cluster: &mut Cluster, pod: &str, networks: &str) {
+    edit(
+        cluster,
+        Kind::Pod,
+        pod,
+        json!({"metadata": {"annotations": {"k8s.v1.cni.cncf.io/networks": networks}}}),
+    );
+}
+
+fn define(cluster: &mut Cluster, name: &str, mut config: serde_json::Value) {
+    config["type"] = "tenantflow-cni".into();
+    edit(
+        cluster,
+        Kind::NetworkAttachmentDefinition,
+        name,
+        json!({"spec": {"config": config.to_string()}}),
+    );
+}

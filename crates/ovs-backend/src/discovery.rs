@@ -1,0 +1,142 @@
+//! The frames of ARP (RFC 826) and neighbour discovery (RFC 4861).
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use etherparse::{NetSlice, PacketBuilder, SlicedPacket, TransportSlice};
+use tenantflow_compile::Presence;
+use tenantflow_model::Mac;
+
+const SOLICITATION: u8 = 135;
+const ADVERTISEMENT: u8 = 136;
+// The flags of an advertisement.
+const ROUTER: u8 = 0x80;
+const SOLICITED: u8 = 0x40;
+const OVERRIDE: u8 = 0x20;
+/// ARP's type, and its header for Ethernet and IPv4, up to the operation.
+const ARP: [u8; 9] = [8, 6, 0, 1, 8, 0, 6, 4, 0];
+const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
+
+#[derive(Debug, PartialEq)]
+pub enum Message {
+    /// `from` is `None` for a probe by a host that has no address yet.
+    Solicitation { target: IpAddr, from: Option<(Mac, Ipv6Addr)> },
+    /// The sender has this address.
+    Claim { address: IpAddr, mac: Mac },
+}
+
+/// Reads a frame that has no tag.
+pub fn read(frame: &[u8]) -> Option<Message> {
+    let mac_at = |bytes: &[u8], at: usize| {
+        Some(Mac(*bytes.get(at..)?.first_chunk()?)).filter(|it| it.0[0] & 1 == 0)
+    };
+    if frame.get(12..)?.starts_with(&ARP) {
+        let address: [u8; 4] = *frame.get(28..)?.first_chunk()?;
+        return Some(Message::Claim { address: address.into(), mac: mac_at(frame, 22)? });
+    }
+    let packet = SlicedPacket::from_ethernet(frame).ok()?;
+    let (Some(NetSlice::Ipv6(ip)), Some(TransportSlice::Icmpv6(icmp))) =
+        (&packet.net, &packet.transport)
+    else {
+        return None;
+    };
+    let (header, (&target, options)) = (ip.header(), icmp.payload().split_first_chunk::<16>()?);
+    // A hop limit of 255 shows that no router has passed it on.
+    if header.hop_limit() != 255 || !icmp.is_checksum_valid(header.source(), header.destination()) {
+        return None;
+    }
+    let (sender, source) = (mac_at(frame, 6)?, Ipv6Addr::from(header.source()));
+    match icmp.type_u8() {
+        SOLICITATION => Some(Message::Solicitation {
+            target: target.into(),
+            from: (!source.is_unspecified()).then_some((sender, source)),
+        }),
+        ADVERTISEMENT => {
+            let mac = if options.starts_with(&[2, 1]) { mac_at(options, 2)? } else { sender };
+            Some(Message::Claim { address: target.into(), mac })
+        }
+        _ => None,
+    }
+}
+
+/// Tells the link, and its switches, where an address is.
+pub fn announcement(own: &Presence) -> Vec<u8> {
+    match own.address {
+        IpAddr::V4(address) => request(own.mac, address, address),
+        IpAddr::V6(_) => advertisement(own, None),
+    }
+}
+
+/// Asks who has `target`.
+pub fn question(own: &Presence, target: IpAddr) -> Vec<u8> {
+    match (own.address, target) {
+        (IpAddr::V4(address), IpAddr::V4(target)) => request(own.mac, address, target),
+        (IpAddr::V6(address), IpAddr::V6(target)) => {
+            let group =
+                Ipv6Addr::from_bits(0xff02 << 112 | 0x1_ff00_0000 | target.to_bits() & 0xff_ffff);
+            icmpv6((own.mac, address), multicast(group), [SOLICITATION, 0], target)
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// Answers one host, or tells all.
+pub fn advertisement(own: &Presence, to: Option<(Mac, Ipv6Addr)>) -> Vec<u8> {
+    let IpAddr::V6(address) = own.address else { return Vec::new() };
+    let flags = own.gateway.map_or(0, |_| ROUTER) | to.map_or(0, |_| SOLICITED) | OVERRIDE;
+    icmpv6((own.mac, address), to.unwrap_or(multicast(ALL_NODES)), [ADVERTISEMENT, flags], address)
+}
+
+pub fn tagged(mut frame: Vec<u8>, vlan: Option<u16>) -> Vec<u8> {
+    if let Some([high, low]) = vlan.filter(|_| frame.len() >= 12).map(u16::to_be_bytes) {
+        frame.splice(12..12, [0x81, 0, high, low]);
+    }
+    frame
+}
+
+fn multicast(group: Ipv6Addr) -> (Mac, Ipv6Addr) {
+    let [.., a, b, c, d] = group.octets();
+    (Mac([0x33, 0x33, a, b, c, d]), group)
+}
+
+fn request(mac: Mac, address: Ipv4Addr, target: Ipv4Addr) -> Vec<u8> {
+    [&[0xff; 6][..], &mac.0, &ARP, &[1], &mac.0, &address.octets(), &[0; 6], &target.octets()]
+        .concat()
+}
+
+fn icmpv6(
+    from: (Mac, Ipv6Addr),
+    to: (Mac, Ipv6Addr),
+    [kind, flags]: [u8; 2],
+    target: Ipv6Addr,
+) -> Vec<u8> {
+    let option = if kind == SOLICITATION { 1 } else { 2 };
+    let (body, mut frame) = ([&target.octets()[..], &[option, 1], &from.0.0].concat(), Vec::new());
+    let ip = PacketBuilder::ethernet2(from.0.0, to.0.0).ipv6(from.1.octets(), to.1.octets(), 255);
+    // A list takes any bytes.
+    let _ = ip.icmpv6_raw(kind, 0, [flags, 0, 0, 0]).write(&mut frame, &body);
+    frame
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_frame_is_read_only_if_it_is_whole_and_from_this_link() {
+        let (mac, address) = (Mac([2, 0, 0, 0, 0, 1]), Ipv6Addr::new(0xfd00, 0, 0, 0, 0, 0, 0, 1));
+        let frame = icmpv6((mac, address), multicast(ALL_NODES), [ADVERTISEMENT, 0], address);
+        assert_eq!(read(&frame), Some(Message::Claim { address: address.into(), mac }));
+        assert!((0..frame.len()).all(|length| read(&frame[..length]).is_none()));
+        for hop_limit_or_target in [21, 70] {
+            let mut frame = frame.clone();
+            frame[hop_limit_or_target] ^= 1;
+            assert_eq!(read(&frame), None);
+        }
+        let ipv4 = Ipv4Addr::new(10, 0, 0, 1);
+        assert_eq!(
+            read(&request(mac, ipv4, ipv4)),
+            Some(Message::Claim { address: ipv4.into(), mac })
+        );
+        assert_eq!(read(&request(Mac([0xff; 6]), ipv4, ipv4)), None);
+    }
+}

@@ -1,0 +1,129 @@
+//! The cluster of `examples/provider-network`, and edits of it.
+
+use serde_json::{Value, json};
+use tenantflow_model::provider::allocate;
+use tenantflow_model::read::Reader;
+use tenantflow_model::{Cluster, Kind, ObjectKey};
+
+/// Its manifests.
+pub const PROVIDER_NETWORK: &str =
+    concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/provider-network/manifests");
+
+/// It has no diagnostic.
+pub fn provider_network() -> Cluster {
+    let mut reader = Reader::default();
+    reader.read_path(PROVIDER_NETWORK.as_ref());
+    let manifests = reader.finish();
+    assert_eq!(manifests.diagnostics, []);
+    manifests.cluster
+}
+
+/// Merges `patch` into the manifest of `namespace/name` or `name`, which need not be there yet.
+pub fn edit(cluster: &mut Cluster, kind: Kind, name: &str, patch: Value) {
+    fn merge(value: &mut Value, patch: Value) {
+        match patch {
+            Value::Object(fields) => {
+                fields.into_iter().for_each(|(key, it)| merge(&mut value[key], it))
+            }
+            other => *value = other,
+        }
+    }
+    let key = key(kind, name);
+    let mut manifest = json!(cluster.get(&key));
+    let metadata = json!({"namespace": key.namespace, "name": key.name});
+    merge(
+        &mut manifest,
+        json!({"apiVersion": kind.api_version(), "kind": kind.name(), "metadata": metadata}),
+    );
+    merge(&mut manifest, patch);
+    let mut reader = Reader::default();
+    reader.read("edit", manifest.to_string().as_bytes());
+    cluster.insert(reader.finish().cluster.remove(&key).expect("the edit is no object"));
+}
+
+/// The key of `namespace/name` or `name`.
+pub fn key(kind: Kind, name: &str) -> ObjectKey {
+    name.split_once('/').map_or(ObjectKey::new(kind, name), |(namespace, name)| {
+        ObjectKey::namespaced(kind, namespace, name)
+    })
+}
+
+/// Does the controller's part.
+pub fn settle(cluster: &mut Cluster) {
+    let records = allocate(cluster).records;
+    for name in Vec::from_iter(cluster.allocation_records().map(|it| it.network.clone())) {
+        cluster.remove(&ObjectKey::new(Kind::AllocationRecord, name));
+    }
+    cluster.extend(records);
+}
+
+/// Adds, changes or removes a router, floating address, attachment, grant, pod or node.
+pub fn churn(cluster: &mut Cluster, dice: &mut fastrand::Rng) {
+    let mut pick = |choices: &[&'static str]| choices[dice.usize(..choices.len())];
+    let (namespace, pod, node) = (
+        pick(&["shop", "blog", "wiki"]),
+        pick(&["web", "db", "edge", "new"]),
+        pick(&["node-1", "node-2"]),
+    );
+    let (tenant, name) = (pick(&["red", "blue", "green"]), format!("{namespace}/{pod}"));
+    let networks =
+        pick(&["", "default/public", "default/routed", "own", "default/public,own", "a/b/c"]);
+    let address =
+        pick(&["203.0.113.50", "203.0.113.61", "203.0.113.70", "203.0.113.71", "2001:db8::70"]);
+    let config = json!({"type": "tenantflow-cni", "providerNetwork": "public", "allowedAddressPairs": [{"ipAddress": address}]});
+    let own = format!("10.244.{}.{}", &node[5..], dice.u8(5..9));
+    let grant = json!({"tenant": if dice.bool() { "*".into() } else { format!("tenant={tenant}") }, "access": ["External", "Shared"]});
+    let (kind, name, patch) = match dice.u8(..9) {
+        0 => (
+            Kind::Router,
+            tenant.to_owned(),
+            json!({"spec": {"tenant": format!("tenant={tenant}")}}),
+        ),
+        1 => (
+            Kind::FloatingIp,
+            name,
+            json!({"spec": {"pod": pod, "portForwardings": null, "floatingIPAddress": dice.bool().then_some(address)}}),
+        ),
+        2 => (
+            Kind::FloatingIp,
+            name,
+            json!({"spec": {"pod": null, "portForwardings": [{"externalPort": 80, "pod": pod}]}}),
+        ),
+        3 => (
+            Kind::NetworkAttachmentDefinition,
+            format!("{namespace}/own"),
+            json!({"spec": {"config": config.to_string()}}),
+        ),
+        4 => (
+            Kind::Namespace,
+            namespace.to_owned(),
+            json!({"metadata": {"labels": {"tenant": tenant}}}),
+        ),
+        5 => (
+            Kind::Node,
+            node.to_owned(),
+            json!({"status": {"conditions": [{"type": "Ready", "status": if dice.bool() { "True" } else { "False" }}]}}),
+        ),
+        6 => {
+            return edit(
+                cluster,
+                Kind::ProviderNetwork,
+                "public",
+                json!({"spec": {"grants": [grant], "portSecurity": dice.bool()}}),
+            );
+        }
+        _ => (
+            Kind::Pod,
+            name,
+            json!({
+                "metadata": {"annotations": {"k8s.v1.cni.cncf.io/networks": networks}},
+                "spec": {"nodeName": node}, "status": {"podIPs": [{"ip": own}]},
+            }),
+        ),
+    };
+    if dice.u8(..4) == 0 {
+        drop(cluster.remove(&key(kind, &name)))
+    } else {
+        edit(cluster, kind, &name, patch)
+    }
+}
