@@ -9,7 +9,8 @@ RUN target=$(rustc --print host-tuple) \
     cargo build --release --locked --target "$target" --package tenantflow-node --bin tenantflow-cni \
  && cargo build --release --locked --package tenantflow-node --package tenantflow-cli \
  && mkdir /out \
- && cp "target/$target/release/tenantflow-cni" target/release/tenantflow-agent target/release/tenantflow /out
+ && cp "target/$target/release/tenantflow-cni" target/release/tenantflow-agent \
+       target/release/tenantflow-controller target/release/tenantflow /out
 
 FROM debian:bookworm-slim
 RUN apt-get update \

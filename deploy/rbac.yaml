@@ -25,7 +25,10 @@ rules:
   resources: [adminnetworkpolicies, baselineadminnetworkpolicies, clusternetworkpolicies]
   verbs: [list, watch]
 - apiGroups: [tenantflow.dev]
-  resources: [tenantdefinitions, clusterdefaultpolicies]
+  resources: [tenantdefinitions, clusterdefaultpolicies, providernetworks, subnetpools, routers, floatingips, allocationrecords]
+  verbs: [list, watch]
+- apiGroups: [k8s.cni.cncf.io]
+  resources: [network-attachment-definitions]
   verbs: [list, watch]
 # To tell an absent CRD from a server that is starting, and to notice when it comes.
 - apiGroups: [apiextensions.k8s.io]
@@ -36,6 +39,12 @@ rules:
   - clusternetworkpolicies.policy.networking.k8s.io
   - tenantdefinitions.tenantflow.dev
   - clusterdefaultpolicies.tenantflow.dev
+  - providernetworks.tenantflow.dev
+  - subnetpools.tenantflow.dev
+  - routers.tenantflow.dev
+  - floatingips.tenantflow.dev
+  - allocationrecords.tenantflow.dev
+  - network-attachment-definitions.k8s.cni.cncf.io
   verbs: [list, watch]
 # To report faults.
 - apiGroups: [events.k8s.io]

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, stream};
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams};
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
 use kube::config::Kubeconfig;
 use kube::{Api, Client, Config};
 use serde_json::{Value, json};
@@ -139,10 +139,10 @@ async fn load(client: Client) -> Vec<String> {
             _ => {}
         }
         let (api, key) = (api_for(client, &manifest), object.key());
-        let manifest = serde_json::from_value(manifest).expect("it is an object");
-        api.create(&PostParams::default(), &manifest)
-            .await
-            .unwrap_or_else(|it| panic!("{key}: {it}"));
+        // The API server has made some of the namespaces itself.
+        let applied =
+            api.patch(&key.name, &PatchParams::apply("bench"), &Patch::Apply(manifest)).await;
+        applied.unwrap_or_else(|error| panic!("{key}: {error}"));
         if let Some(status) = status {
             let patched =
                 api.patch_status(&key.name, &PatchParams::default(), &Patch::Merge(status)).await;

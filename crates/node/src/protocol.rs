@@ -21,6 +21,8 @@ pub enum Request {
     Network,
     /// For nothing, once this port's pod has its policy in force at these addresses.
     Admission { port: String, addresses: Vec<IpAddr>, seconds: u32 },
+    /// For the [`Assignment`] of one of a pod's further interfaces, once it has one.
+    Assignment { namespace: String, pod: String, interface: String, seconds: u32 },
     /// For nothing, if the port may still send from these addresses.
     Check { port: String, addresses: Vec<IpAddr> },
     /// For all of the agent's inputs, as a manifest.
@@ -38,8 +40,37 @@ pub struct Network {
     pub userspace: bool,
 }
 
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Assignment {
+    Granted(Interface),
+    Refused(String),
+}
+
+/// An address, the length of its subnet, and its gateway.
+pub type Address = (IpAddr, u8, Option<IpAddr>);
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Interface {
+    /// The provider network.
+    pub network: String,
+    /// Whether it is behind its tenant's router, and not on that network itself.
+    pub is_routed: bool,
+    pub mac: [u8; 6],
+    pub mtu: u32,
+    pub addresses: Vec<Address>,
+    /// The addresses that the pod may add itself.
+    pub pairs: Vec<IpAddr>,
+    /// The subnets that need no gateway.
+    pub on_link: Vec<String>,
+}
+
 pub fn call<T: DeserializeOwned>(socket: &Path, request: &Request) -> anyhow::Result<T> {
-    let waiting = if let Request::Admission { seconds, .. } = *request { seconds } else { 0 };
+    let waiting = match *request {
+        Request::Admission { seconds, .. } | Request::Assignment { seconds, .. } => seconds,
+        _ => 0,
+    };
     let exchange = || {
         let mut stream = UnixStream::connect(socket)?;
         stream.set_read_timeout(Some(Duration::from_secs(u64::from(waiting) + 60)))?;

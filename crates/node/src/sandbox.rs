@@ -20,6 +20,8 @@ pub struct Sandbox {
     pub uid: String,
     pub mac: Mac,
     pub addresses: Vec<IpAddr>,
+    /// For a further interface, the provider network, and whether the interface is routed to it.
+    pub provider: Option<(String, bool)>,
 }
 
 /// The name of a container's port and of its veth's outer end, and the MAC of the inner one.
@@ -37,14 +39,19 @@ impl Sandbox {
 
     pub fn port(&self) -> PortSpec {
         let addresses = Vec::from_iter(self.addresses.iter().map(IpAddr::to_string));
-        PortSpec::new(port_of(&self.container, &self.ifname).0)
+        let port = PortSpec::new(port_of(&self.container, &self.ifname).0)
             .with_external_id("iface-id", format!("{}_{}", self.namespace, self.pod))
             .with_external_id("attached-mac", self.mac.to_string())
             .with_external_id("tenantflow-network", &self.network)
             .with_external_id("tenantflow-container", &self.container)
             .with_external_id("tenantflow-ifname", &self.ifname)
             .with_external_id("tenantflow-uid", &self.uid)
-            .with_external_id("tenantflow-addresses", addresses.join(","))
+            .with_external_id("tenantflow-addresses", addresses.join(","));
+        match &self.provider {
+            Some((network, false)) => port.with_external_id("tenantflow-shared", network),
+            Some((network, true)) => port.with_external_id("tenantflow-routed", network),
+            None => port,
+        }
     }
 
     /// `None` for an interface that the plugin did not add.
@@ -59,6 +66,7 @@ impl Sandbox {
             namespace: namespace.to_owned(),
             pod: pod.to_owned(),
             uid: id("uid")?,
+            provider: id("shared").map(|it| (it, false)).or(id("routed").map(|it| (it, true))),
             mac: interface.attached_mac?,
             addresses: id("addresses")?
                 .split(',')

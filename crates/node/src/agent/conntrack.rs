@@ -7,7 +7,9 @@ use std::time::SystemTime;
 use tenantflow::backend::{Control, Options};
 
 use super::cluster::Route;
-use super::pipeline::{ANSWER_MARK, POLICY_ZONE, SERVICE_ZONE};
+use super::pipeline::{ANSWER_MARK, POLICY_ZONE, SERVICE_ZONE, provider_layout};
+use super::provider::Translation;
+
 use super::{Inbox, Input};
 
 /// The servers of the connections that DNS answers had let open, at one time.
@@ -48,6 +50,21 @@ impl Conntrack {
             format!("zone={SERVICE_ZONE}"),
             format!("{ct}_dst={address},ct_nw_proto=17,ct_tp_dst={port}"),
             format!("{ct}_src={},ct_tp_src={}", endpoint.ip(), endpoint.port()),
+        ]);
+    }
+
+    /// Likewise for a floating address that now leads elsewhere.
+    pub fn forget_translation(&self, Translation { network, address, pod, ports }: Translation) {
+        let (zone, ct) = (format!("zone={}", provider_layout().nat_zone(network)), prefix(address));
+        let (outer, inner) = (format!("{ct}_dst={address}"), format!("{ct}_src={pod}"));
+        let Some((protocol, external, _)) = ports else {
+            self.flush(vec![zone.clone(), outer.clone(), inner.clone()]);
+            return self.flush(vec![zone, inner, outer]);
+        };
+        self.flush(vec![
+            zone,
+            format!("{outer},ct_nw_proto={},ct_tp_dst={external}", protocol.number()),
+            inner,
         ]);
     }
 

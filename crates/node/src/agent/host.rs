@@ -98,7 +98,10 @@ async fn set_up(settings: &Settings, vswitch: &Vswitch, routing: &Routing) -> Re
 
     let ((kind, port), tunnel) = (settings.tunnel(), settings.tunnel_name());
     let spec = PortSpec::new(&tunnel).with_type(kind).with_option("dst_port", port.to_string());
-    let spec = spec.with_option("local_ip", "flow").with_option("remote_ip", "flow");
+    let spec = spec
+        .with_option("local_ip", "flow")
+        .with_option("remote_ip", "flow")
+        .with_option("key", "flow");
     for (port, spec) in [(PORT, PortSpec::new(PORT)), (&tunnel, spec)] {
         if bridge.ofport(port).is_none() {
             vswitch.add_port(name, &spec).await?;
@@ -106,6 +109,19 @@ async fn set_up(settings: &Settings, vswitch: &Vswitch, routing: &Routing) -> Re
     }
     for &gateway in &routing.gateways {
         route(&netlink, link, gateway, &routing.ranges).await?;
+    }
+    // The pod network does without an uplink, so one that fails does not make the node unready.
+    for (_, device) in &settings.uplinks {
+        let added = async {
+            netlink.start_uplink(device).await?;
+            if bridge.ofport(device).is_none() {
+                vswitch.add_port(name, &PortSpec::new(device)).await?;
+            }
+            anyhow::Ok(())
+        };
+        added
+            .await
+            .unwrap_or_else(|error| tracing::warn!("cannot add the uplink {device}: {error:#}"));
     }
     Ok(())
 }
@@ -116,7 +132,7 @@ pub fn is_userspace(datapath_type: &str) -> bool {
 
 async fn route(netlink: &Netlink, link: u32, gateway: IpAddr, ranges: &[Cidr]) -> Result<()> {
     let (family, mut wanted) = (Family::of(gateway), BTreeSet::new());
-    netlink.add_address(link, gateway).await?;
+    netlink.add_address(link, gateway, family.bits()).await?;
     for (table, hop, mac) in
         [(MAIN_TABLE, Virtual::ForwardingHop, ROUTER), (ORIGIN_TABLE, Virtual::OriginHop, ORIGIN)]
     {

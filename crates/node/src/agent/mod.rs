@@ -5,17 +5,18 @@
 
 mod cluster;
 mod conntrack;
-mod crd;
 mod dns;
 mod flows;
+mod health;
 mod host;
-mod http;
 mod node;
 mod pipeline;
 mod pods;
+mod provider;
 mod refused;
 mod settings;
 mod socket;
+mod state;
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -28,18 +29,20 @@ use anyhow::{Context, Result};
 use clap::Parser;
 use serde_json::value::RawValue;
 use tenantflow::backend::ovsdb::{self, Client, Vswitch};
-use tenantflow::backend::{Bridge, Options, Remote};
+use tenantflow::backend::{Bridge, Neighbor, Options, Remote};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 
+use crate::api::{self, Resource};
 use crate::protocol::{self, Request, SOCKET};
+use crate::{RETRY, http};
 use node::{Links, Node};
 use settings::{Arguments, Command, Settings};
 
 /// Something that the node must take into account.
 enum Input {
-    Cluster(cluster::Resource, cluster::Event),
+    Cluster(Resource, api::Event),
     /// The bridge's ports.
     Ports(ovsdb::Bridge),
     /// Whether the bridge, its fixed ports and the host's routes are set up, or why not.
@@ -48,6 +51,7 @@ enum Input {
     Backend,
     /// Answers from the resolver. The sender is dropped once they are in force.
     Answers(Vec<dns::Answer>, oneshot::Sender<()>),
+    Gateway(Neighbor),
     Open(conntrack::Open),
     Tracked(conntrack::Tracked),
     Call(Request, socket::Reply),
@@ -55,8 +59,11 @@ enum Input {
 
 type Inbox = mpsc::Sender<Input>;
 
-/// How long to wait before trying something again.
-const RETRY: std::time::Duration = std::time::Duration::from_secs(1);
+impl From<(Resource, api::Event)> for Input {
+    fn from((resource, event): (Resource, api::Event)) -> Self {
+        Self::Cluster(resource, event)
+    }
+}
 
 pub fn main() -> ExitCode {
     let Arguments { command, state_dir } = Arguments::parse();
@@ -65,13 +72,13 @@ pub fn main() -> ExitCode {
             let log = tracing_subscriber::fmt().with_max_level(settings.log_level);
             log.with_writer(io::stderr).init();
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-            runtime.map_err(Into::into).and_then(|it| it.block_on(run(settings, &state_dir)))
+            runtime.map_err(Into::into).and_then(|it| it.block_on(run(*settings, &state_dir)))
         }
         Command::Snapshot => {
             protocol::call::<Box<RawValue>>(&state_dir.join(SOCKET), &Request::Snapshot)
                 .and_then(print)
         }
-        Command::Crds => print(format_args!("{:#}", crd::all())),
+        Command::Crds => print(format_args!("{:#}", api::crd::all())),
     };
     outcome.map_or_else(
         |error| {
@@ -91,11 +98,11 @@ fn print(text: impl std::fmt::Display) -> Result<()> {
 
 async fn run(settings: Settings, state: &Path) -> Result<()> {
     let _lock = lock(state).with_context(|| format!("cannot take {}", state.display()))?;
-    let api = cluster::client().await.context("cannot find the API server")?;
+    let client = api::client().await.context("cannot find the API server")?;
     let (inbox, inputs) = mpsc::channel(node::BATCH);
     let (routes, wanted_routes) = watch::channel(None);
     let (reports, to_report) = mpsc::unbounded_channel();
-    let health = Arc::new(http::Health::default());
+    let health = Arc::new(health::Health::default());
 
     let config = pipeline::config(&settings);
     let mut options = Options::new(Remote::management(&settings.bridge), &config);
@@ -103,15 +110,17 @@ async fn run(settings: Settings, state: &Path) -> Result<()> {
     let vswitch = Vswitch::new(Client::new(Remote::database()));
 
     let mut tasks = JoinSet::new();
-    for resource in cluster::Resource::ALL {
-        tasks.spawn(cluster::watch(api.clone(), resource, inbox.clone()));
+    for resource in Resource::ALL {
+        tasks.spawn(api::watch(client.clone(), resource, inbox.clone()));
     }
-    tasks.spawn(cluster::report(api, settings.node.clone(), to_report));
+    tasks.spawn(api::report(client, "tenantflow-agent", settings.node.clone(), to_report));
     tasks.spawn(host::keep(settings.clone(), vswitch.clone(), wanted_routes, inbox.clone()));
     tasks.spawn(host::watch_ports(settings.bridge.clone(), vswitch, inbox.clone()));
     tasks.spawn(dns::intercept(Bridge::new(options.clone()), inbox.clone()));
+    let (presences, to_speak_for) = watch::channel(Vec::new());
+    tasks.spawn(provider::speak(Bridge::new(options.clone()), to_speak_for, inbox.clone()));
     tasks.spawn(socket::serve(socket::bind(&state.join(SOCKET))?, inbox.clone()));
-    tasks.spawn(http::serve(http::bind(settings.listen).await?, health.clone()));
+    tasks.spawn(health::serve(http::bind(settings.listen).await?, health.clone()));
 
     let bridge = Bridge::new(options.clone());
     let (mut status, backend) = (bridge.status(), inbox.clone());
@@ -119,8 +128,13 @@ async fn run(settings: Settings, state: &Path) -> Result<()> {
         while status.changed().await.is_some() && backend.send(Input::Backend).await.is_ok() {}
     });
     let conntrack = conntrack::Conntrack::new(options, inbox);
-    let node =
-        Node::new(settings, config, state, Links { bridge, conntrack, routes, reports, health })?;
+    let node = Node::new(
+        settings,
+        config,
+        state,
+        Links { bridge, conntrack, routes, reports, health },
+        presences,
+    )?;
 
     // The flows stay when the agent ends, however it does.
     let (mut terminate, mut interrupt) =

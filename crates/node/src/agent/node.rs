@@ -10,25 +10,30 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::Result;
 use tenantflow::backend::{Backend, Bridge, Status, ovsdb};
 use tenantflow::compile::flow::Delta;
-use tenantflow::compile::{Change, Compiler, Config};
-use tenantflow::model::Cluster;
+use tenantflow::compile::{Change, Compiler, Config, Presence};
+use tenantflow::model::{Cluster, Kind, ObjectKey};
 use tokio::sync::{mpsc, oneshot, watch};
 
-use super::cluster::{Objects, Report, Route, Snapshot};
+use super::cluster::{Objects, Route, Snapshot};
 use super::conntrack::{Conntrack, Tracked};
 use super::dns::Cache;
 use super::flows::{Part, Parts};
+use super::health::Health;
 use super::host::{self, Routing};
-use super::http::Health;
-use super::pipeline::{LocalPod, Pipeline};
+use super::pipeline::{LocalPod, Pipeline, Routed};
 use super::pods::Pods;
+use super::provider::{self, Provider};
 use super::refused::Refused;
 use super::settings::{Resolver, Settings};
 use super::{Input, socket};
-use crate::protocol::{Network, Request};
+use crate::api::Report;
+use crate::protocol::{Assignment, Network, Request};
 
 /// The most inputs in one bundle.
 pub const BATCH: usize = 256;
+
+/// How long a refused attachment waits, as its grant may be on its way by another watch.
+const GRANT_SECONDS: u32 = 3;
 
 /// What the node acts through.
 pub struct Links {
@@ -55,6 +60,7 @@ pub struct Node {
     objects: Objects,
     pods: Pods,
     answers: Cache,
+    provider: Provider,
     ports: Option<ovsdb::Bridge>,
     host: Result<(), String>,
     /// What `parts` were made for. `None` until the bridge has been given a table.
@@ -62,19 +68,28 @@ pub struct Node {
     /// Whether the bridge has missed a delta, so that it needs the whole table.
     is_behind: bool,
     admitted: Vec<LocalPod>,
+    routed: Routed,
     parts: Parts,
     /// The calls that have no answer yet, and since when.
     calls: Vec<(Request, socket::Reply, Instant)>,
 }
 
 impl Node {
-    pub fn new(settings: Settings, config: Config, state: &Path, links: Links) -> Result<Self> {
+    pub fn new(
+        settings: Settings,
+        config: Config,
+        state: &Path,
+        links: Links,
+        presences: watch::Sender<Vec<Presence>>,
+    ) -> Result<Self> {
         Ok(Self {
             compiler: Compiler::new(Cluster::default(), config)?,
             objects: Objects::new(&settings.node),
             answers: Cache::load(state, Duration::from_secs(settings.dns_grace.into())),
             refused: Refused::default(),
             pods: Pods::default(),
+            provider: Provider::load(state, presences),
+            routed: Routed::default(),
             ports: None,
             host: Err("the bridge is not set up yet".to_owned()),
             pipeline: None,
@@ -108,6 +123,10 @@ impl Node {
                 .into_iter()
                 .for_each(|it| self.links.conntrack.forget_pod(it));
             afterwards.lost_routes.into_iter().for_each(|it| self.links.conntrack.forget_route(it));
+            if !self.is_behind {
+                let gone = self.provider.follow(&self.compiler);
+                gone.into_iter().for_each(|it| self.links.conntrack.forget_translation(it));
+            }
             self.links.health.set(self.readiness());
             self.answer_calls();
         }
@@ -120,13 +139,15 @@ impl Node {
             Input::Ports(bridge) => {
                 afterwards.freed_addresses.extend(self.pods.set_ports(&bridge));
                 self.ports = Some(bridge);
+                self.provider.touch();
             }
             Input::Host(outcome) => self.host = outcome,
             Input::Backend => {}
+            Input::Gateway(neighbor) => self.provider.learn(neighbor),
             Input::Answers(answers, held) => {
                 // Until all is listed, there is no telling which names have a rule.
                 let is_wanted =
-                    |name| !self.objects.is_listed() || self.compiler.has_domain_rule(name);
+                    |name| !self.objects.watched.is_listed() || self.compiler.has_domain_rule(name);
                 let wanted =
                     Vec::from_iter(answers.iter().filter(|it| is_wanted(&it.name)).cloned());
                 self.answers.learn(wanted.into_iter(), SystemTime::now());
@@ -140,7 +161,16 @@ impl Node {
     }
 
     fn compile(&mut self, mut changes: Vec<Change>) -> Delta {
-        changes.extend(self.objects.nodes.take_changes());
+        let nodes = self.objects.nodes.take_changes();
+        if !nodes.is_empty() {
+            self.provider.touch();
+        }
+        changes.extend(nodes);
+        changes.extend(self.provider.take_change(
+            &self.settings,
+            &self.objects.nodes,
+            self.ports.as_ref(),
+        ));
         changes.extend(self.answers.take_changes(SystemTime::now()));
         changes.extend(self.pods.attachments(&self.compiler, &self.objects));
         let (update, again) = self.refused.apply(&mut self.compiler, changes);
@@ -162,13 +192,18 @@ impl Node {
     /// Adds the agent's own flows to the stage's delta, and puts all in force together.
     async fn install(&mut self, mut delta: Delta, start: Instant, afterwards: &mut Afterwards) {
         // A table made from a part of the cluster would open some connections and break others.
-        if !self.objects.is_listed() {
+        if !self.objects.watched.is_listed() {
             self.is_behind = true;
             return;
         }
-        let nodes_changed = self.objects.nodes.take_changed();
+        let routed = Routed::of(self.compiler.topology());
+        let nodes_changed = self.objects.nodes.take_changed()
+            | (std::mem::replace(&mut self.routed, routed) != self.routed);
         if nodes_changed {
-            let routing = self.objects.nodes.routing(&self.settings.service_cidrs);
+            let routing = self
+                .objects
+                .nodes
+                .routing(&[&self.settings.service_cidrs[..], &self.routed.pools].concat());
             self.links.routes.send_if_modified(|old| std::mem::replace(old, routing) != *old);
         }
         let (is_first, fresh) = (self.pipeline.is_none(), self.plan().ok());
@@ -180,7 +215,11 @@ impl Node {
             self.parts.set(Part::Frame, pipeline.frame(), &mut delta);
         }
         if is_new || nodes_changed {
-            self.parts.set(Part::Nodes, pipeline.nodes(self.objects.nodes.all()), &mut delta);
+            self.parts.set(
+                Part::Nodes,
+                pipeline.nodes(self.objects.nodes.named(), &self.routed),
+                &mut delta,
+            );
         }
         if is_new || admitted != self.admitted {
             self.parts.set(Part::Pods, pipeline.pods(&admitted), &mut delta);
@@ -235,7 +274,7 @@ impl Node {
 
     /// Whether the flows follow the cluster, or why not.
     fn readiness(&self) -> Result<(), String> {
-        self.objects.currency()?;
+        self.objects.watched.currency()?;
         self.plan()?;
         self.host.clone()?;
         match self.links.bridge.status().get() {
@@ -250,6 +289,30 @@ impl Node {
             match &request {
                 Request::Snapshot => reply.send(self.snapshot()),
                 Request::Network => reply.send(self.network()),
+                Request::Assignment { namespace, pod, interface, seconds } => {
+                    let (pod, waited) = (
+                        ObjectKey::namespaced(Kind::Pod, namespace, pod),
+                        since.elapsed().as_secs(),
+                    );
+                    let outcome = self.readiness().and_then(|()| {
+                        provider::assignment(
+                            self.compiler.topology(),
+                            &self.settings,
+                            &pod,
+                            interface,
+                        )
+                    });
+                    let patience = match &outcome {
+                        Ok(Assignment::Granted(_)) => 0,
+                        Ok(Assignment::Refused(_)) => GRANT_SECONDS.min(*seconds),
+                        Err(_) => *seconds,
+                    };
+                    if waited < patience.into() {
+                        self.calls.push((request, reply, since))
+                    } else {
+                        reply.send(outcome)
+                    }
+                }
                 Request::Check { port, addresses } => reply.send(self.check(port, addresses)),
                 Request::Admission { port, addresses, seconds } => {
                     match self.admission(port, addresses) {
@@ -265,10 +328,10 @@ impl Node {
 
     fn snapshot(&self) -> Result<Snapshot<'_>, String> {
         let snapshot = self.objects.snapshot(self.compiler.cluster());
-        if self.objects.is_listed() {
+        if self.objects.watched.is_listed() {
             Ok(snapshot)
         } else {
-            self.objects.currency().map(|()| snapshot)
+            self.objects.watched.currency().map(|()| snapshot)
         }
     }
 
@@ -316,6 +379,9 @@ impl Node {
         };
         for report in self.objects.take_reports(self.compiler.cluster(), refusal) {
             let _ = self.links.reports.send(report);
+        }
+        if !self.is_behind {
+            self.provider.report(&self.compiler);
         }
         let health = &self.links.health;
         for (gauge, count) in [

@@ -46,6 +46,9 @@ impl Pods {
             let Ok((sandbox, ofport)) = self.claim(port, objects) else { continue };
             let mut attachment = Attachment::new(&sandbox.namespace, &sandbox.pod);
             (attachment.name, attachment.addresses) = (port.clone(), sandbox.addresses.clone());
+            if let Some((network, false)) = &sandbox.provider {
+                attachment.network.clone_from(network);
+            }
             attachment.port = Some(SwitchPort { ofport, mac: sandbox.mac });
             let attachment = Object::from(attachment);
             if stale.remove(&attachment.key()).is_none_or(|old| old != attachment) {
@@ -56,11 +59,13 @@ impl Pods {
         changes
     }
 
-    /// The ports that may send.
+    /// The ports that may send on the pod network.
     pub fn admitted(&self, compiler: &Compiler, objects: &Objects) -> Vec<LocalPod> {
         let resolving = compiler.pods_with_domain_rules();
         let admitted =
             self.sandboxes.keys().filter_map(|port| self.admission(port, compiler, objects).ok());
+        let admitted =
+            admitted.filter(|(sandbox, _)| sandbox.provider.as_ref().is_none_or(|it| it.1));
         Vec::from_iter(admitted.map(|(sandbox, ofport)| LocalPod {
             port: SwitchPort { ofport, mac: sandbox.mac },
             addresses: sandbox.addresses.clone(),
@@ -83,8 +88,20 @@ impl Pods {
         ] {
             cluster.get(&needed).ok_or_else(|| format!("the compiler has not taken {needed}"))?;
         }
+        let mut network = DEFAULT_NETWORK;
+        if let Some((name, is_routed)) = &sandbox.provider {
+            let mut ports =
+                compiler.topology().ports().filter(|(it, _)| it.network == *name).map(|it| it.1);
+            if !ports.any(|it| {
+                it.pod == pod && it.interface == sandbox.ifname && it.addresses == sandbox.addresses
+            }) {
+                let refusal = compiler.topology().refusal(&pod, &sandbox.ifname);
+                return Err(refusal.unwrap_or("its addresses are not allocated to it").to_owned());
+            }
+            network = if *is_routed { network } else { name };
+        }
         for &address in &sandbox.addresses {
-            match compiler.pod_at(DEFAULT_NETWORK, address) {
+            match compiler.pod_at(network, address) {
                 Some(holder) if holder == pod => {}
                 Some(holder) => return Err(format!("{holder} has the address {address}")),
                 None => return Err(format!("{pod} has finished, or is on the host's network")),

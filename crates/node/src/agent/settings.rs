@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use tenantflow::model::Cidr;
 
-use super::cluster::Name;
+use crate::api::Name;
 use crate::protocol::{BRIDGE, STATE_DIRECTORY};
 
 /// Keeps a node's bridge in step with the cluster's pods, Services and network policy
@@ -15,7 +15,7 @@ use crate::protocol::{BRIDGE, STATE_DIRECTORY};
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
-    /// The folder of the agent's socket and of the DNS answers that it has learnt
+    /// The folder of the agent's socket and of what it has learnt from the network
     #[arg(long, global = true, value_name = "DIR", default_value = STATE_DIRECTORY)]
     pub state_dir: PathBuf,
 }
@@ -23,7 +23,7 @@ pub struct Arguments {
 #[derive(Subcommand)]
 pub enum Command {
     /// Run the agent. It finds the API server as kubectl does, and the switch by OVS_RUNDIR
-    Run(Settings),
+    Run(Box<Settings>),
     /// Print all that the running agent knows, for `tenantflow explain -f`
     Snapshot,
     /// Print the CustomResourceDefinitions of tenantflow's kinds
@@ -60,6 +60,12 @@ pub struct Settings {
     /// The pods' MTU: at least 70 less than that between nodes
     #[arg(long, value_name = "BYTES", default_value_t = 1400, value_parser = clap::value_parser!(u32).range(1280..=65_000))]
     pub mtu: u32,
+    /// A provider network's uplink: its physicalNetwork, and a device for the bridge (repeats)
+    #[arg(long = "uplink", value_name = "NAME=DEVICE", value_delimiter = ',', value_parser = uplink)]
+    pub uplinks: Vec<(String, String)>,
+    /// A range that pods reach by the host, although their tenant has a router (repeats)
+    #[arg(long = "internal-cidr", value_name = "CIDR", value_delimiter = ',')]
+    pub internal_cidrs: Vec<Cidr>,
     /// Where to serve /healthz, /readyz and /metrics
     #[arg(long, value_name = "ADDRESS:PORT", default_value = "127.0.0.1:9746")]
     pub listen: SocketAddr,
@@ -99,6 +105,13 @@ impl Settings {
 pub enum Resolver {
     Service(Name),
     Address(IpAddr),
+}
+
+fn uplink(text: &str) -> Result<(String, String), &'static str> {
+    let parts = text.split_once('=').filter(|it| !it.0.is_empty() && !it.1.is_empty());
+    parts
+        .map(|it| (it.0.to_owned(), it.1.to_owned()))
+        .ok_or("expected NAME=DEVICE, such as physnet1=eth1")
 }
 
 fn resolver(text: &str) -> Result<Resolver, &'static str> {

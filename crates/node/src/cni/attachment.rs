@@ -13,18 +13,18 @@ use tenantflow::model::{Cidr, Family, Mac};
 use super::config::Config;
 use super::{failed, ipam};
 use crate::net::{self, MAIN_TABLE, Netlink, ROUTER, Route, Veth};
-use crate::protocol::{self, Network, Request};
+use crate::protocol::{self, Address, Network, Request};
 use crate::sandbox::{Sandbox, port_of};
 
 pub struct Attachment<'a> {
-    config: &'a Config<'a>,
+    pub config: &'a Config<'a>,
     container: &'a str,
     ifname: &'a str,
     port: String,
     mac: Mac,
 }
 
-fn later(cause: anyhow::Error) -> Error {
+pub fn later(cause: anyhow::Error) -> Error {
     Error::TryAgainLater(format!("{cause:#}"))
 }
 
@@ -41,34 +41,43 @@ impl<'a> Attachment<'a> {
     }
 
     pub async fn add(&self) -> Result<CNIResult, Error> {
-        let (mut sandbox, namespace) = (self.sandbox()?, self.namespace()?);
+        let (mut sandbox, _) = (self.sandbox()?, self.namespace()?);
         let network: Network =
             protocol::call(&self.config.agent, &Request::Network).map_err(later)?;
-        let (host, pod) = (Netlink::open(None).map_err(failed)?, self.enter(&namespace)?);
-        let veth = Veth {
-            outer: &self.port,
-            inner: self.ifname,
-            mac: self.mac,
-            mtu: network.mtu,
-            namespace: Some(&namespace),
-            userspace: network.userspace,
-        };
-        // Of two calls for one interface, this fails for the second, which then has nothing to undo.
-        host.add_veth(&veth).await.map_err(failed)?;
-        let rest = async {
+        if let Some(target) = &self.config.target {
+            return self.add_further(target, sandbox, &network).await;
+        }
+        let finish = async |pod: &Netlink, link| {
             sandbox.addresses = ipam::allocate(self.config, self.owner(), &network)?;
             let routes = routes(&sandbox.addresses, &network)?;
-            let link = host.start_veth(&veth, &pod).await.map_err(failed)?;
-            configure(&pod, link, &sandbox.addresses, &routes).await.map_err(failed)?;
-            self.config
-                .vswitch()
-                .add_port(&self.config.bridge, &sandbox.port())
-                .await
-                .map_err(failed)?;
-            self.await_admission(&sandbox).map_err(later)?;
-            self.result(&sandbox.addresses, &routes)
+            configure(pod, link, &sandbox.addresses, &routes).await.map_err(failed)?;
+            self.plug(&sandbox).await?;
+            let addresses = sandbox
+                .addresses
+                .iter()
+                .zip(&routes)
+                .map(|(&it, route)| (it, Family::of(it).bits(), Some(route.via)));
+            self.result(self.mac, &Vec::from_iter(addresses), &routes)
         };
-        let outcome = rest.await;
+        self.wire(self.mac, network.mtu, &network, finish).await
+    }
+
+    /// Makes the veth, has `finish` see to its inner end, and undoes all if that fails.
+    pub async fn wire(
+        &self,
+        mac: Mac,
+        mtu: u32,
+        network: &Network,
+        finish: impl AsyncFnOnce(&Netlink, u32) -> Result<CNIResult, Error>,
+    ) -> Result<CNIResult, Error> {
+        let namespace = self.namespace()?;
+        let (host, pod) = (Netlink::open(None).map_err(failed)?, self.enter(&namespace)?);
+        let (outer, inner, userspace) = (&self.port, self.ifname, network.userspace);
+        let veth = Veth { outer, inner, mac, mtu, namespace: Some(&namespace), userspace };
+        // Of two calls for one interface, this fails for the second, which then has nothing to undo.
+        host.add_veth(&veth).await.map_err(failed)?;
+        let outcome =
+            async { finish(&pod, host.start_veth(&veth, &pod).await.map_err(failed)?).await }.await;
         if outcome.is_err()
             && let Err(error) = self.delete().await
         {
@@ -101,15 +110,21 @@ impl<'a> Attachment<'a> {
         let pod = self.enter(&self.namespace()?)?;
         let checked = async {
             let (link, mac) = pod.link(self.ifname).await?.context("the interface is gone")?;
-            ensure!(mac == self.mac.0, "the interface has another MAC");
+            let reported = result.interfaces.iter().find(|it| it.name == self.ifname);
+            let reported = reported.and_then(|it| it.mac.parse::<Mac>().ok());
+            ensure!(reported.is_none_or(|it| mac == it.0), "the interface has another MAC");
             let present = pod.addresses(link).await?;
             for &address in &addresses {
                 ensure!(present.contains(&address), "the interface lacks {address}");
                 let routes = pod.routes(link, Family::of(address)).await?;
                 ensure!(
-                    routes.iter().any(|it| it.to.length() == 0),
+                    self.config.target.is_some() || routes.iter().any(|it| it.to.length() == 0),
                     "{address} has no default route"
                 );
+            }
+            // A refused attachment has no port.
+            if addresses.is_empty() && self.config.target.is_some() {
+                return Ok(());
             }
             protocol::call::<()>(
                 &self.config.agent,
@@ -124,10 +139,17 @@ impl<'a> Attachment<'a> {
         [self.container, self.ifname]
     }
 
-    fn await_admission(&self, sandbox: &Sandbox) -> anyhow::Result<()> {
+    /// Adds the port, and returns once its pod's policy is in force.
+    pub async fn plug(&self, sandbox: &Sandbox) -> Result<(), Error> {
+        self.config
+            .vswitch()
+            .add_port(&self.config.bridge, &sandbox.port())
+            .await
+            .map_err(failed)?;
         let (port, addresses, seconds) =
             (self.port.clone(), sandbox.addresses.clone(), self.config.seconds);
         protocol::call(&self.config.agent, &Request::Admission { port, addresses, seconds })
+            .map_err(later)
     }
 
     fn sandbox(&self) -> Result<Sandbox, Error> {
@@ -144,6 +166,7 @@ impl<'a> Attachment<'a> {
             uid: self.config.argument("K8S_POD_UID").unwrap_or_default().to_owned(),
             mac: self.mac,
             addresses: Vec::new(),
+            provider: None,
         })
     }
 
@@ -163,21 +186,23 @@ impl<'a> Attachment<'a> {
     }
 
     /// What earlier plugins of a chain made stays in it.
-    fn result(&self, addresses: &[IpAddr], routes: &[Route]) -> Result<CNIResult, Error> {
+    pub fn result(
+        &self,
+        mac: Mac,
+        addresses: &[Address],
+        routes: &[Route],
+    ) -> Result<CNIResult, Error> {
         let own = self.config.args.config();
         let mut result = own.prev_result.clone().unwrap_or_default();
         let inner = result.interfaces.len() + 1;
-        let ip = |(&address, route): (&IpAddr, &Route)| {
-            let address = format!("{address}/{}", Family::of(address).bits());
-            json!({"address": address, "gateway": route.via, "interface": inner})
-        };
+        let ip = |(address, length, gateway): &Address| json!({"address": format!("{address}/{length}"), "gateway": gateway, "interface": inner});
         let route = |it: &Route| json!({"dst": format!("{}/0", it.to.first()), "gw": it.via});
         let ours: CNIResult = serde_json::from_value(json!({
             "interfaces": [
                 {"name": self.port},
-                {"name": self.ifname, "mac": self.mac.to_string(), "sandbox": self.config.args.netns()},
+                {"name": self.ifname, "mac": mac.to_string(), "sandbox": self.config.args.netns()},
             ],
-            "ips": Vec::from_iter(addresses.iter().zip(routes).map(ip)),
+            "ips": Vec::from_iter(addresses.iter().map(ip)),
             "routes": Vec::from_iter(routes.iter().map(route)),
         }))
         .map_err(failed)?;
@@ -213,7 +238,7 @@ async fn configure(
     routes: &[Route],
 ) -> anyhow::Result<()> {
     for (&address, &route) in addresses.iter().zip(routes) {
-        pod.add_address(link, address).await?;
+        pod.add_address(link, address, Family::of(address).bits()).await?;
         pod.add_neighbour(link, route.via, ROUTER).await?;
         pod.add_route(link, route).await?;
     }

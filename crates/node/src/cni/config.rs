@@ -17,7 +17,14 @@ pub struct Config<'a> {
     pub agent: PathBuf,
     /// How long ADD waits for the agent to learn of the pod.
     pub seconds: u32,
+    /// What a further interface is for. The pod's first has `None`.
+    pub target: Option<Target>,
     database: Remote,
+}
+
+pub enum Target {
+    Network(String),
+    Pool,
 }
 
 #[derive(Deserialize)]
@@ -27,6 +34,8 @@ struct Fields {
     ovsdb: Option<String>,
     state_dir: Option<PathBuf>,
     timeout_seconds: Option<u32>,
+    provider_network: Option<String>,
+    subnet_pool: Option<String>,
 }
 
 impl<'a> Config<'a> {
@@ -40,6 +49,10 @@ impl<'a> Config<'a> {
             bridge: fields.bridge.unwrap_or(BRIDGE.to_owned()),
             agent: fields.state_dir.as_deref().unwrap_or(Path::new(STATE_DIRECTORY)).join(SOCKET),
             seconds: fields.timeout_seconds.unwrap_or(30),
+            target: fields
+                .provider_network
+                .map(Target::Network)
+                .or(fields.subnet_pool.map(|_| Target::Pool)),
             database: database
                 .map_err(|cause| invalid(format!("ovsdb: {cause}")))?
                 .unwrap_or_else(Remote::database),

@@ -52,6 +52,10 @@ fn run(
     [container, ifname]: [&str; 2],
     ranges: Value,
 ) -> Result<Value, Error> {
+    // The platform allocates for a further interface.
+    if config.target.is_some() {
+        return Ok(Value::Null);
+    }
     let (invalid, own) = (Error::InvalidNetworkConfig, config.args.config());
     let name = own.ipam.as_ref().map(|ipam| &ipam.r#type).filter(|name| !name.contains('/'));
     let name =

@@ -2,6 +2,7 @@
 
 mod attachment;
 mod config;
+mod delegate;
 mod ipam;
 
 use std::process::ExitCode;

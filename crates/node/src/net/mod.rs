@@ -15,7 +15,9 @@ use anyhow::{Context, Result};
 use futures_util::TryStreamExt;
 use rtnetlink::packet_route::address::{AddressAttribute, AddressHeaderFlags};
 use rtnetlink::packet_route::link::{InfoData, InfoVeth, LinkAttribute};
-use rtnetlink::packet_route::route::{RouteAddress, RouteAttribute, RouteMessage, RouteProtocol};
+use rtnetlink::packet_route::route::{
+    RouteAddress, RouteAttribute, RouteMessage, RouteProtocol, RouteScope,
+};
 use rtnetlink::packet_route::rule::RuleAction;
 use rtnetlink::{Handle, LinkUnspec, LinkVeth, RouteMessageBuilder};
 use rustix::io::Errno;
@@ -74,6 +76,21 @@ fn unless<T>(errno: Errno, result: Result<T, rtnetlink::Error>) -> Result<Option
     }
 }
 
+/// The userspace datapath only listens on a port's device, so the host's stack gets each frame too,
+/// past all policy. With no address and a check of the source's route, it takes none.
+fn deafen(device: &str) -> Result<()> {
+    for (family, setting, value) in
+        [("ipv4", "rp_filter", "1"), ("ipv4", "arp_ignore", "8"), ("ipv6", "disable_ipv6", "1")]
+    {
+        let folder = format!("/proc/sys/net/{family}");
+        if fs::exists(&folder)? {
+            let path = format!("{folder}/conf/{device}/{setting}");
+            fs::write(&path, value).with_context(|| format!("cannot write {path}"))?;
+        }
+    }
+    Ok(())
+}
+
 impl Netlink {
     pub fn open(namespace: Option<&File>) -> Result<Self> {
         let opened = within(namespace, rtnetlink::new_connection);
@@ -108,17 +125,7 @@ impl Netlink {
 
     /// Brings both ends up, and returns the inner one's index. `inside` is that end's namespace.
     pub async fn start_veth(&self, veth: &Veth<'_>, inside: &Self) -> Result<u32> {
-        // The userspace datapath only listens on the outer end, so the host's stack gets each frame
-        // too, past all policy. With no address and a check of the source's route, it takes none.
-        for (family, setting, value) in
-            [("ipv4", "rp_filter", "1"), ("ipv4", "arp_ignore", "8"), ("ipv6", "disable_ipv6", "1")]
-        {
-            let folder = format!("/proc/sys/net/{family}");
-            if fs::exists(&folder)? {
-                let path = format!("{folder}/conf/{}/{setting}", veth.outer);
-                fs::write(&path, value).with_context(|| format!("cannot write {path}"))?;
-            }
-        }
+        deafen(veth.outer)?;
         if veth.userspace {
             let disabled = within(veth.namespace, || offload::disable_checksums(veth.inner));
             disabled.context("cannot turn checksum offload off")?;
@@ -135,6 +142,20 @@ impl Netlink {
         Ok(inside.link(veth.inner).await?.context("the interface has gone")?.0)
     }
 
+    /// Readies a device that is to be the bridge's alone.
+    pub async fn start_uplink(&self, name: &str) -> Result<()> {
+        let (index, _) = self.link(name).await?.context("there is no such device")?;
+        let is_link_local =
+            |it: &IpAddr| matches!(it, IpAddr::V6(it) if it.is_unicast_link_local());
+        if let Some(address) =
+            self.addresses(index).await?.into_iter().find(|it| !is_link_local(it))
+        {
+            anyhow::bail!("the host would lose its address there, {address}");
+        }
+        deafen(name)?;
+        Ok(self.0.link().set(LinkUnspec::new_with_index(index).up().build()).execute().await?)
+    }
+
     /// It is no error if the device is gone already.
     pub async fn delete_link(&self, name: &str) -> Result<()> {
         if let Some((index, _)) = self.link(name).await? {
@@ -143,9 +164,9 @@ impl Netlink {
         Ok(())
     }
 
-    /// Adds an address with no subnet, which can be used at once.
-    pub async fn add_address(&self, link: u32, address: IpAddr) -> Result<()> {
-        let mut request = self.0.address().add(link, address, Family::of(address).bits()).replace();
+    /// Adds an address that can be used at once.
+    pub async fn add_address(&self, link: u32, address: IpAddr, length: u8) -> Result<()> {
+        let mut request = self.0.address().add(link, address, length).replace();
         request.message_mut().header.flags |= AddressHeaderFlags::Nodad;
         request.execute().await.with_context(|| format!("cannot add the address {address}"))
     }
@@ -169,6 +190,25 @@ impl Netlink {
     pub async fn add_route(&self, link: u32, route: Route) -> Result<()> {
         let added = self.0.route().add(route.message(link)?).execute().await;
         added.with_context(|| format!("cannot add a route to {}", route.to))
+    }
+
+    /// A route with no gateway. One that is there already stays.
+    pub async fn add_link_route(&self, link: u32, table: u32, to: Cidr) -> Result<()> {
+        let route =
+            RouteMessageBuilder::<IpAddr>::new().destination_prefix(to.first(), to.length())?;
+        let route = route.output_interface(link).table_id(table).scope(RouteScope::Link).build();
+        let added = unless(Errno::EXIST, self.0.route().add(route).execute().await);
+        added.map(drop).with_context(|| format!("cannot add a route to {to}"))
+    }
+
+    /// Has what is sent from this address look in this table first.
+    pub async fn add_source_rule(&self, source: IpAddr, table: u32) -> Result<()> {
+        let rule = self.0.rule().add().table_id(table).priority(100).action(RuleAction::ToTable);
+        let added = match source {
+            IpAddr::V4(source) => rule.v4().source_prefix(source, 32).execute().await,
+            IpAddr::V6(source) => rule.v6().source_prefix(source, 128).execute().await,
+        };
+        unless(Errno::EXIST, added).map(drop).context("cannot add a routing rule")
     }
 
     pub async fn delete_route(&self, link: u32, route: Route) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use tenantflow::model::read::Reader;
+use tenantflow::model::read::watch_event;
 use tenantflow_testkit::lab::DEPLOY;
 
 use super::*;
@@ -21,9 +21,14 @@ fn the_crds_are_those_of_the_types() {
 
 #[test]
 fn the_manual_has_every_flag() {
-    let help =
-        Command::new(env!("CARGO_BIN_EXE_tenantflow-agent")).args(["run", "--help"]).output();
-    let help = String::from_utf8(help.unwrap().stdout).unwrap();
+    let commands = [
+        (env!("CARGO_BIN_EXE_tenantflow-agent"), "run --help"),
+        (env!("CARGO_BIN_EXE_tenantflow-controller"), "--help"),
+    ];
+    let help = commands.map(|(program, line)| {
+        Command::new(program).args(line.split(' ')).output().unwrap().stdout
+    });
+    let help = String::from_utf8(help.concat()).unwrap();
     let flags = Vec::from_iter(
         help.lines().filter_map(|line| line.trim().strip_prefix("--")?.split(' ').next()),
     );
@@ -38,21 +43,38 @@ fn the_manual_has_every_flag() {
 
 /// A value with every field of the schema, and the `choice`th value of each enumeration.
 fn example(schema: &Value, choice: usize) -> Value {
+    let sample = |key: &str, schema: &Value| match key {
+        "tenant" if schema["enum"].is_null() => json!("key=value"),
+        "cidr" => json!("10.0.0.0/8"),
+        "prefixes" if schema["items"]["type"] == "string" => json!(["10.0.0.0/8"]),
+        "gatewayIP" | "start" | "end" | "floatingIPAddress" => json!("10.0.0.1"),
+        "externalIPs" | "addresses" => json!(["10.0.0.1"]),
+        "mac" => json!("0a:00:00:00:00:01"),
+        "kind" => json!("Router"),
+        "mtu" => json!(1500),
+        _ => example(schema, choice),
+    };
     if let Some(values) = schema["enum"].as_array() {
         return values[choice % values.len()].clone();
     }
     match (schema["type"].as_str().unwrap(), schema["properties"].as_object()) {
         ("object", Some(fields)) => {
-            let mut value =
-                Value::from_iter(fields.iter().map(|(key, it)| (key, example(it, choice))));
+            let mut value = Value::from_iter(fields.iter().map(|(key, it)| (key, sample(key, it))));
             if value["operator"].as_str().is_some_and(|it| it.contains("Exist")) {
                 value["values"] = json!([]);
+            }
+            if value["networkType"] == "flat" {
+                value["segmentationID"] = Value::Null;
+            }
+            if fields.contains_key("portForwardings") {
+                value[["pod", "portForwardings"][choice % 2]] = Value::Null;
             }
             value
         }
         ("object", None) => json!({"key": "value"}),
         ("array", _) => json!([example(&schema["items"], choice)]),
         ("integer", _) => json!(7),
+        ("boolean", _) => json!(true),
         _ => json!("word"),
     }
 }
@@ -60,15 +82,19 @@ fn example(schema: &Value, choice: usize) -> Value {
 #[test]
 fn the_schemas_and_the_reader_have_the_same_fields_and_values() {
     for crd in crds()["items"].as_array().unwrap() {
-        let schema = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
-        let read = |spec: Value| {
-            let (mut reader, kind) =
-                (Reader::default(), crd["spec"]["names"]["kind"].as_str().unwrap());
-            reader.read(
+        let kind = crd["spec"]["names"]["kind"].as_str().unwrap();
+        let part = if kind == "AllocationRecord" { "status" } else { "spec" };
+        let schema = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"][part];
+        // As an event, since what it refers to is not there.
+        let read = |fields: Value| {
+            let mut manifest = object("tenantflow.dev/v1alpha1", kind, "default", json!({}));
+            manifest[part] = fields;
+            watch_event(
                 "in",
-                object("tenantflow.dev/v1alpha1", kind, "default", spec).to_string().as_bytes(),
-            );
-            reader.finish().diagnostics
+                1,
+                json!({"type": "ADDED", "object": manifest}).to_string().as_bytes(),
+            )
+            .diagnostics
         };
         for choice in 0..4 {
             assert_eq!(read(example(schema, choice)), []);

@@ -9,7 +9,7 @@ use tenantflow_testkit::ovs::{Endpoint, Frame};
 use super::*;
 
 /// Sends from an address that `netns` takes for the purpose, and says whether it arrives.
-fn arrives(netns: &Netns, source: IpAddr, receiver: &UdpSocket, to: SocketAddr) -> bool {
+pub fn arrives(netns: &Netns, source: IpAddr, receiver: &UdpSocket, to: SocketAddr) -> bool {
     netns.sh(&format!(
         "ip address add {source} dev lo {}",
         if source.is_ipv6() { "nodad" } else { "" }

@@ -8,6 +8,7 @@ mod dns;
 mod faults;
 mod guards;
 mod policy;
+mod provider;
 mod services;
 
 use std::net::{IpAddr, SocketAddr, UdpSocket};

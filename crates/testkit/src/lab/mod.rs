@@ -12,6 +12,8 @@ mod api;
 mod netns;
 mod node;
 mod pod;
+mod provider;
+mod tap;
 
 use std::net::IpAddr;
 use std::path::Path;
@@ -23,6 +25,8 @@ pub use api::ApiServer;
 pub use netns::Netns;
 pub use node::{AGENT, Node};
 pub use pod::{PORTS, Pod, SILENCE, Talk, serve};
+pub use provider::{INTERNET, NARROW, Provider, UPLINK_FLAG};
+pub use tap::Tap;
 
 /// The hub's addresses on the nodes' network.
 pub const HUB: [&str; 2] = ["192.168.77.254", "fd77::fe"];

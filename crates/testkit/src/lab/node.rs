@@ -28,7 +28,20 @@ pub struct Node {
     /// `node-N`.
     pub name: String,
     number: usize,
-    programs: PathBuf,
+    pub(super) programs: PathBuf,
+}
+
+/// Starts Open vSwitch in a namespace, and runs these commands of `ovs-vsctl`.
+pub(super) fn start_switch(netns: &Netns, sandbox: &mut Sandbox, commands: &str) {
+    netns.enter(|| {
+        let database = sandbox.start_database(DATABASE, "openvswitch/vswitch.ovsschema");
+        let mut switch = sandbox.command("ovs-vswitchd");
+        switch.args([&database, "--pidfile", "--disable-system"]);
+        sandbox.spawn(VSWITCHD, switch);
+    });
+    let setup = "--timeout=120 init -- set Open_vSwitch . other_config:n-handler-threads=1 \
+                 other_config:n-revalidator-threads=1 --";
+    sandbox.run("ovs-vsctl", setup.split_whitespace().chain(commands.split_whitespace()));
 }
 
 impl Node {
@@ -48,16 +61,9 @@ impl Node {
             echo 1 > ipv4/conf/eth0/rp_filter; echo 8 > ipv4/conf/eth0/arp_ignore
             echo 1 > ipv6/conf/eth0/disable_ipv6
             ip link set eth0 up");
-        netns.enter(|| {
-            let database = sandbox.start_database(DATABASE, "openvswitch/vswitch.ovsschema");
-            let mut switch = sandbox.command("ovs-vswitchd");
-            switch.args([&database, "--pidfile", "--disable-system"]);
-            sandbox.spawn(VSWITCHD, switch);
-        });
-        let setup = "--timeout=120 init -- set Open_vSwitch . other_config:n-handler-threads=1 \
-                     other_config:n-revalidator-threads=1 -- add-br br-phy \
-                     -- set Bridge br-phy datapath_type=netdev -- add-port br-phy eth0";
-        sandbox.run("ovs-vsctl", setup.split_whitespace());
+        let setup =
+            "add-br br-phy -- set Bridge br-phy datapath_type=netdev -- add-port br-phy eth0";
+        start_switch(&netns, &mut sandbox, setup);
         netns.sh(&format!(
             "echo 1 > /proc/sys/net/ipv6/conf/br-phy/keep_addr_on_down
              ip link set br-phy up
@@ -156,6 +162,17 @@ impl Node {
 
     /// Calls the plugin as a runtime does. Returns its result or its error object.
     pub fn cni(&self, verb: &str, pod: &Pod, network: &Value) -> Result<Value, Value> {
+        self.cni_on("eth0", verb, pod, network)
+    }
+
+    /// The same for any interface.
+    pub fn cni_on(
+        &self,
+        interface: &str,
+        verb: &str,
+        pod: &Pod,
+        network: &Value,
+    ) -> Result<Value, Value> {
         let Pod { namespace, name, uid, container, .. } = pod;
         let arguments = format!(
             "IgnoreUnknown=1;K8S_POD_NAMESPACE={namespace};K8S_POD_NAME={name};K8S_POD_UID={uid}"
@@ -164,7 +181,7 @@ impl Node {
         command.envs([
             ("CNI_COMMAND", verb),
             ("CNI_CONTAINERID", container),
-            ("CNI_IFNAME", "eth0"),
+            ("CNI_IFNAME", interface),
         ]);
         command
             .envs([("CNI_ARGS", &*arguments), ("CNI_PATH", PLUGINS)])

@@ -46,9 +46,13 @@ impl Pod {
 
     /// Takes the addresses from the result of ADD.
     pub fn take(&mut self, result: &Value) {
+        self.addresses = Self::addresses_in(result);
+    }
+
+    /// Those in such a result.
+    pub fn addresses_in(result: &Value) -> Vec<IpAddr> {
         let address = |ip: &Value| ip["address"].as_str()?.split('/').next()?.parse().ok();
-        self.addresses =
-            result["ips"].as_array().into_iter().flatten().filter_map(address).collect();
+        result["ips"].as_array().into_iter().flatten().filter_map(address).collect()
     }
 }
 

@@ -6,9 +6,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use tenantflow::model::{Cluster, Diagnostic, Kind, ObjectKey};
 
-use super::report::CONDITION;
-use super::watch::Metadata;
-use super::{Report, Resource};
+use crate::api::{CONDITION, Metadata, Report, placeless};
 
 #[derive(Default)]
 struct State {
@@ -32,8 +30,17 @@ pub struct Faults {
     changed: HashSet<ObjectKey>,
 }
 
-fn is_custom(key: &ObjectKey) -> bool {
-    Resource::Model(key.kind).is_custom()
+/// The platform's policies have conditions from the agents. The controller sets those of other kinds.
+fn has_condition(key: &ObjectKey) -> bool {
+    use Kind::*;
+    [
+        AdminNetworkPolicy,
+        BaselineAdminNetworkPolicy,
+        ClusterNetworkPolicy,
+        TenantDefinition,
+        ClusterDefaultPolicy,
+    ]
+    .contains(&key.kind)
 }
 
 impl Faults {
@@ -44,7 +51,7 @@ impl Faults {
         object: &RawValue,
         found: Vec<Diagnostic>,
     ) {
-        if found.is_empty() && !is_custom(&key) && key.kind != Kind::NetworkPolicy {
+        if found.is_empty() && !has_condition(&key) && key.kind != Kind::NetworkPolicy {
             return self.forget(&key);
         }
         let state = self.states.entry(key.clone()).or_default();
@@ -52,7 +59,7 @@ impl Faults {
             (state.uid, state.generation, state.reported) =
                 (metadata.uid.clone(), metadata.generation, None);
         }
-        state.shown = is_custom(&key).then(|| shown(object, metadata.generation)).flatten();
+        state.shown = has_condition(&key).then(|| shown(object, metadata.generation)).flatten();
         state.found = found.into_iter().map(placeless).collect();
         self.changed.insert(key);
     }
@@ -95,7 +102,7 @@ impl Faults {
         cluster: &Cluster,
         refusal: Option<(ObjectKey, String)>,
     ) -> Vec<Report> {
-        if refusal != self.refusal || self.changed.iter().any(is_custom) {
+        if refusal != self.refusal || self.changed.iter().any(has_condition) {
             self.refusal = refusal;
             self.review(cluster);
         }
@@ -115,7 +122,7 @@ impl Faults {
             let had_refused = earlier.is_some_and(|it| it.iter().any(Diagnostic::is_error));
             let is_news =
                 state.shown.is_none_or(|shown| shown != accepted && (!accepted || had_refused));
-            let accepted = (is_news && is_custom(&key)).then_some(accepted);
+            let accepted = (is_news && has_condition(&key)).then_some(accepted);
             if accepted.is_some() || !faults.is_empty() {
                 let (uid, generation) = (state.uid.to_string(), state.generation);
                 reports.push(Report { key, uid, generation, faults, accepted });
@@ -139,12 +146,6 @@ impl Faults {
             self.standing.entry(key).or_default().push(placeless(fault));
         }
     }
-}
-
-/// A place in a watch event means nothing to the object's owner.
-fn placeless(mut diagnostic: Diagnostic) -> Diagnostic {
-    diagnostic.position = None;
-    diagnostic
 }
 
 fn shown(object: &RawValue, generation: i64) -> Option<bool> {

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use k8s_openapi::api::core::v1::Node;
 use serde_json::value::RawValue;
 use tenantflow::compile::Change;
-use tenantflow::model::{Cidr, Gateway, Kind, ObjectKey};
+use tenantflow::model::{Cidr, Family, Gateway, Kind, ObjectKey};
 
 use crate::agent::host::Routing;
 use crate::agent::settings::nth;
@@ -34,6 +34,15 @@ impl Member {
 
     pub fn gateways(&self) -> impl Iterator<Item = IpAddr> {
         self.ranges.iter().map(|&(_, gateway)| gateway)
+    }
+
+    /// The ends of the tunnel to another. Both nodes choose the same: IPv4 ones if they can.
+    pub fn tunnel_to(&self, other: &Self) -> Option<[IpAddr; 2]> {
+        let of = |member: &Self, family| {
+            member.addresses.iter().copied().find(|&it| Family::of(it) == family)
+        };
+        let ends = Family::ALL.into_iter().find_map(|it| Some([of(self, it)?, of(other, it)?]));
+        ends.filter(|[near, far]| near != far)
     }
 
     pub fn overlaps(&self, other: Cidr) -> bool {
@@ -72,8 +81,8 @@ impl Nodes {
         }
     }
 
-    pub fn all(&self) -> impl Iterator<Item = &Member> {
-        self.members.values()
+    pub fn named(&self) -> impl Iterator<Item = (&String, &Member)> {
+        self.members.iter()
     }
 
     pub fn own(&self) -> Result<&Member, String> {
@@ -104,12 +113,13 @@ impl Nodes {
         std::mem::take(&mut self.changed)
     }
 
-    pub fn routing(&self, services: &[Cidr]) -> Option<Routing> {
-        let ranges = self.ranges().chain(services.iter().copied()).collect();
+    /// `others` are the ranges that lead to the bridge besides those of nodes.
+    pub fn routing(&self, others: &[Cidr]) -> Option<Routing> {
+        let ranges = self.ranges().chain(others.iter().copied()).collect();
         Some(Routing { gateways: self.own().ok()?.gateways().collect(), ranges })
     }
 
     fn ranges(&self) -> impl Iterator<Item = Cidr> {
-        self.all().flat_map(|member| member.ranges.iter().map(|&(range, _)| range))
+        self.members.values().flat_map(|member| member.ranges.iter().map(|&(range, _)| range))
     }
 }

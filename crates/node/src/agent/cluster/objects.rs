@@ -1,31 +1,22 @@
 //! From watch events to the compiler's changes, with what the agent keeps of each object besides.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::HashMap;
 
 use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tenantflow::compile::Change;
-use tenantflow::model::read::{WatchChange, watch_event};
+use tenantflow::model::read::WatchChange;
 use tenantflow::model::{Cluster, Diagnostic, Kind, Object, ObjectKey};
 
 use super::faults::Faults;
 use super::nodes::Nodes;
 use super::services::Services;
-use super::watch::{Metadata, Name};
-use super::{Event, Report, Resource};
-
-#[derive(Default)]
-struct Watched {
-    names: HashSet<Name>,
-    is_listed: bool,
-    /// Why changes are not arriving.
-    trouble: Option<String>,
-}
+use crate::api::{self, Event, Metadata, Name, Report, Resource, Watched, key};
 
 pub struct Objects {
     node: String,
-    watched: BTreeMap<Resource, Watched>,
+    pub watched: Watched,
     /// The UIDs of this node's pods, as the kubelet has them.
     local: HashMap<ObjectKey, Box<str>>,
     faults: Faults,
@@ -43,19 +34,11 @@ pub struct Snapshot<'a> {
     items: (&'a Cluster, Value),
 }
 
-fn key(kind: Kind, (namespace, name): &Name) -> ObjectKey {
-    ObjectKey {
-        kind,
-        namespace: (!namespace.is_empty()).then(|| namespace.to_string()),
-        name: name.to_string(),
-    }
-}
-
 impl Objects {
     pub fn new(node: &str) -> Self {
         Self {
             node: node.to_owned(),
-            watched: Resource::ALL.into_iter().map(|it| (it, Watched::default())).collect(),
+            watched: Watched::new(Resource::ALL),
             local: HashMap::new(),
             faults: Faults::default(),
             nodes: Nodes::new(node),
@@ -64,26 +47,10 @@ impl Objects {
     }
 
     pub fn take(&mut self, resource: Resource, event: Event) -> Vec<Change> {
-        let watched = self.watched.entry(resource).or_default();
-        let gone = match event {
-            Event::Put(metadata, object) => {
-                watched.names.insert(metadata.name());
-                return self.put(resource, &metadata, &object);
-            }
-            Event::Delete(name) => Vec::from_iter(watched.names.take(&name)),
-            Event::Listing => {
-                watched.is_listed = false;
-                Vec::new()
-            }
-            Event::Listed(names) => {
-                watched.is_listed = true;
-                watched.names.extract_if(|name| !names.contains(name)).collect()
-            }
-            Event::Current(outcome) => {
-                watched.trouble = outcome.err();
-                Vec::new()
-            }
-        };
+        let gone = self.watched.take(resource, &event);
+        if let Event::Put(metadata, object) = event {
+            return self.put(resource, &metadata, &object);
+        }
         gone.iter().filter_map(|name| self.delete(resource, name)).collect()
     }
 
@@ -96,8 +63,7 @@ impl Objects {
         if kind == Kind::Node {
             self.nodes.set(&key.name, Some(object));
         }
-        let event =
-            watch_event("", 1, format!(r#"{{"type":"MODIFIED","object":{object}}}"#).as_bytes());
+        let event = api::read(object);
         self.faults.read(key.clone(), metadata, object, event.diagnostics);
         self.local.remove(&key);
         Vec::from_iter(event.changes.into_iter().map(|change| match change {
@@ -127,20 +93,6 @@ impl Objects {
         Some(Change::Remove(key))
     }
 
-    /// Whether every resource has been listed, and no list is under way.
-    pub fn is_listed(&self) -> bool {
-        self.watched.values().all(|watched| watched.is_listed)
-    }
-
-    /// Whether all changes are arriving, or why not.
-    pub fn currency(&self) -> Result<(), String> {
-        self.watched.iter().try_for_each(|(resource, watched)| match &watched.trouble {
-            Some(trouble) => Err(format!("cannot watch {}: {trouble}", resource.api().plural)),
-            None if watched.is_listed => Ok(()),
-            None => Err(format!("listing {}", resource.api().plural)),
-        })
-    }
-
     pub fn local_uid(&self, pod: &ObjectKey) -> Option<&str> {
         self.local.get(pod).map(|uid| &**uid)
     }
@@ -165,14 +117,18 @@ impl Objects {
         refusal: Option<(ObjectKey, String)>,
     ) -> Vec<Report> {
         // Before that, a policy may only seem to lack what it refers to.
-        if self.is_listed() { self.faults.take_reports(cluster, refusal) } else { Vec::new() }
+        if self.watched.is_listed() {
+            self.faults.take_reports(cluster, refusal)
+        } else {
+            Vec::new()
+        }
     }
 
     pub fn snapshot<'a>(&self, cluster: &'a Cluster) -> Snapshot<'a> {
         let annotations = json!({
             "tenantflow.dev/node": self.node,
             "tenantflow.dev/time": jiff::Timestamp::now().to_string(),
-            "tenantflow.dev/stale": self.currency().err(),
+            "tenantflow.dev/stale": self.watched.currency().err(),
         });
         let services =
             json!({"apiVersion": "v1", "kind": "List", "items": self.services.manifests()});

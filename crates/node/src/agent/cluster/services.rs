@@ -8,8 +8,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tenantflow::model::{Family, Protocol};
 
-use super::Resource;
-use super::watch::Name;
+use crate::api::{Name, Resource};
 
 const SERVICE_NAME: &str = "kubernetes.io/service-name";
 /// The most pairs of port and endpoint for one ClusterIP. Each is a flow, and tenants choose both.

@@ -4,10 +4,10 @@
 //! as pods keep their answers through a restart of the agent.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
-use std::{fs, io, mem};
 
 use serde::{Deserialize, Serialize};
 use tenantflow::compile::Change;
@@ -15,6 +15,7 @@ use tenantflow::model::{DnsAnswer, Kind, ObjectKey};
 
 use super::Answer;
 use crate::agent::conntrack::Open;
+use crate::agent::state;
 
 /// The most pairs of name and address. A wildcard lets a pod ask for any number.
 const CAPACITY: usize = 16_384;
@@ -59,14 +60,8 @@ impl Cache {
             unsaved: false,
             next_census: SystemTime::UNIX_EPOCH,
         };
-        match fs::read(&cache.file)
-            .and_then(|bytes| Ok(serde_json::from_slice::<Vec<Saved>>(&bytes)?))
-        {
-            Ok(saved) => {
-                saved.into_iter().for_each(|it| _ = cache.insert(it.name, it.address, it.expires))
-            }
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            Err(error) => tracing::warn!(%error, "cannot read {}", cache.file.display()),
+        for Saved { name, address, expires } in state::load::<Vec<_>>(&cache.file) {
+            cache.insert(name, address, expires);
         }
         cache
     }
@@ -190,13 +185,7 @@ impl Cache {
                 expires,
             })
         }));
-        let draft = self.file.with_extension("new");
-        let written = serde_json::to_vec(&saved)
-            .map_err(io::Error::from)
-            .and_then(|it| fs::write(&draft, it));
-        if let Err(error) = written.and_then(|()| fs::rename(&draft, &self.file)) {
-            tracing::warn!(%error, "cannot write {}", self.file.display());
-        }
+        state::save(&self.file, &saved);
         self.unsaved = false;
     }
 }

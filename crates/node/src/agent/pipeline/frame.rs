@@ -1,6 +1,5 @@
 //! The flows that do not depend on the cluster's objects.
 
-use tenantflow::compile::flow::Subfield;
 use tenantflow::model::{Mac, Protocol};
 
 use super::*;
@@ -18,6 +17,18 @@ impl Pipeline {
     }
 
     fn admit(&self, flows: &mut Flows) {
+        flows.add(
+            Table::Enter,
+            0,
+            Match::any(),
+            [Action::set(network(), POLICY_ZONE.into()), next(Table::Admit)],
+        );
+        flows.add(
+            Table::Inbound,
+            0,
+            Match::any(),
+            [Action::set(FLAGS, Origin::Forwarded as u128), next(Table::Route)],
+        );
         // The parser looks past a tag, so a tagged frame would pass as plain IP.
         flows.add(Table::Admit, 300, Term::masked(Field::VlanTci, 0x1000, 0x1000).into(), []);
         // Policy lets neighbour discovery by, as it never leaves a link. This bridge routes.
@@ -103,14 +114,21 @@ impl Pipeline {
     }
 
     fn hide(&self, flows: &mut Flows) {
+        flows.add(
+            Table::Accepted,
+            100,
+            Match::any().exact(network(), POLICY_ZONE.into()),
+            [next(Table::Mark)],
+        );
+        flows.add(Table::Accepted, 0, Match::any(), [next(Table::Provider)]);
         flows.add(Table::Mark, 0, Match::any(), [next(Table::UndoDnat)]);
         flows.add(Table::UndoDnat, 200, to_service().into(), [next(Table::Snat)]);
         for (_, ip) in each_family() {
             // The commit keeps a later translation from choosing this connection's ports.
             flows.add(Table::UndoDnat, 100, ip, [translate(SERVICE_ZONE, Nat::Commit, Table::Dns)]);
         }
-        flows.add(Table::Snat, 0, Match::any(), [next(Table::Output)]);
-        flows.add(Table::Dns, 0, Match::any(), [next(Table::Output)]);
+        flows.add(Table::Snat, 0, Match::any(), [next(Table::Provider)]);
+        flows.add(Table::Dns, 0, Match::any(), [next(Table::Provider)]);
         flows.port(self.host);
         let output = Action::Output(self.tunnel);
         flows.add(Table::Output, 100, Match::any().exact(OUTPUT, self.tunnel.into()), [output]);

@@ -1,7 +1,7 @@
-//! The agent's stages around the policy stage.
+//! The agent's stages around the library's.
 //!
 //! ```text
-//! admit ─▶ undo SNAT ─▶ Service ─▶ route ─▶ POLICY ─▶ undo DNAT ─▶ SNAT ─▶ DNS ─▶ output
+//! PROVIDER ─▶ admit ─▶ undo SNAT ─▶ Service ─▶ route ─▶ POLICY ─▶ undo DNAT ─▶ SNAT ─▶ DNS ─▶ PROVIDER ─▶ output
 //! ```
 //!
 //! Policy is about real addresses. So whatever reveals one comes before it, and whatever hides one
@@ -15,11 +15,12 @@ mod services;
 use std::net::IpAddr;
 
 use tenantflow::compile::flow::{
-    Action, CtState, Field, Flow, FlowTable, Match, Meter, Nat, Register, Term, Zone,
+    Action, CtState, Field, Flow, FlowTable, Match, Meter, Nat, Register, Subfield, Term, Zone,
 };
-use tenantflow::compile::{Config, Conntrack, Layout, Passage, Passages};
-use tenantflow::model::{Cidr, Family};
+use tenantflow::compile::{Config, Conntrack, Layout, Networks, Passage, Passages, ProviderLayout};
+use tenantflow::model::{Cidr, DEFAULT_NETWORK, Family};
 
+pub use nodes::Routed;
 pub use pods::LocalPod;
 
 use super::cluster::Member;
@@ -28,7 +29,7 @@ use super::settings::Settings;
 #[derive(Clone, Copy)]
 enum Table {
     /// Notes where a packet comes from, and lets a pod send only as itself.
-    Admit,
+    Admit = 1,
     /// Checks the sources of the host's and the tunnel's packets.
     Guard,
     /// Gives the replies of hairpinned connections their real destination.
@@ -47,14 +48,22 @@ enum Table {
     TunnelPort,
     /// The stage has the tables from here to the next.
     Policy = 10,
+    /// Gives what is on a provider network back to the provider stage.
+    Accepted = 50,
     /// Marks connections to the addresses of DNS answers.
-    Mark = 50,
+    Mark,
     /// Gives replies the Service's address back.
     UndoDnat,
     /// Hides the source of what a Service sends back to where it came from.
     Snat,
     /// Hands the resolver's answers to the agent.
     Dns,
+    /// Puts what the provider stage does not take on the pod network, before `Admit`.
+    Enter,
+    /// Notes that what a router brings comes from the outside, before `Route`.
+    Inbound,
+    /// The provider stage takes what is for a router, and has the tables after the next.
+    Provider = 60,
     Output,
 }
 
@@ -93,14 +102,32 @@ fn to_service() -> Term {
     Term::masked(FLAGS, TO_SERVICE, TO_SERVICE)
 }
 
-/// What the stage may use, and what it must know of these stages.
+fn network() -> Subfield {
+    Subfield::new(Field::Metadata, 0, 16).unwrap_or(Field::Metadata.into())
+}
+
+pub fn provider_layout() -> ProviderLayout {
+    let mut layout = ProviderLayout::default();
+    layout.ingress = Passage { entry: 0, accept: Table::Enter as u8 };
+    layout.egress = Passage { entry: Table::Provider as u8, accept: Table::Output as u8 };
+    layout.inbound = Table::Inbound as u8;
+    layout
+}
+
+/// What the stages may use, and what they must know of these stages.
 pub fn config(settings: &Settings) -> Config {
     let mut layout = Layout::default();
-    let (entry, accept) = (Table::Policy as u8, Table::Mark as u8);
+    let (entry, accept) = (Table::Policy as u8, Table::Accepted as u8);
     layout.passages = Passages::Both(Passage { entry, accept });
     layout.tables = (entry + 1..accept).collect();
     layout.owned.retain(|register| ![FLAGS, OUTPUT].contains(register));
-    layout.conntrack = Conntrack::Stage(Zone::Fixed(POLICY_ZONE));
+    // A network's id is its zone.
+    layout.conntrack = Conntrack::Stage(Zone::Field(network()));
+    layout.networks = Some(Networks {
+        field: network(),
+        ids: [(DEFAULT_NETWORK.into(), POLICY_ZONE.into())].into(),
+    });
+    layout.provider = Some(provider_layout());
     layout.host_origin = Some(Origin::Host.term());
     layout.answer_mark = Some(ANSWER_MARK);
     layout.log = settings.log_denials.map(|rate| Meter::new(Meter::default().id, rate));

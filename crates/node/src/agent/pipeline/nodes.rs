@@ -1,19 +1,51 @@
 //! The tunnels to other nodes.
 
+use std::collections::BTreeMap;
+
+use tenantflow::model::provider::Topology;
+
 use super::*;
 
+/// The addresses of subnet pools, which are on the pod network too.
+#[derive(Default, PartialEq)]
+pub struct Routed {
+    pub pools: Vec<Cidr>,
+    /// Those that pods have, by node.
+    pub addresses: BTreeMap<String, Vec<IpAddr>>,
+}
+
+impl Routed {
+    pub fn of(topology: &Topology) -> Self {
+        let mut routed = Self { pools: topology.pools.clone(), ..Self::default() };
+        for (node, port) in topology
+            .ports()
+            .filter(|it| it.1.is_routed)
+            .filter_map(|it| Some((it.1.node.clone()?, it.1)))
+        {
+            routed.addresses.entry(node).or_default().extend(&port.addresses);
+        }
+        routed
+    }
+}
+
 impl Pipeline {
-    pub fn nodes<'a>(&self, members: impl Iterator<Item = &'a Member>) -> FlowTable {
+    pub fn nodes<'a>(
+        &self,
+        members: impl Iterator<Item = (&'a String, &'a Member)>,
+        routed: &Routed,
+    ) -> FlowTable {
         let mut flows = Flows::default();
+        // No one else may send from a range of pods, and it leads nowhere else.
+        let members = Vec::from_iter(members);
+        for &range in
+            members.iter().flat_map(|it| &it.1.ranges).map(|it| &it.0).chain(&routed.pools)
+        {
+            flows.add(Table::Guard, 150, from(range), []);
+            flows.add(Table::Route, 150, to(range), []);
+        }
         // One without pod ranges runs no agent, so it is reached as the outside is.
-        for member in members.filter(|it| !it.ranges.is_empty()) {
-            let ranges = member.ranges.iter().map(|&(range, _)| range);
-            // No one else may send from a node's pod range, and it leads nowhere else.
-            for range in ranges.clone() {
-                flows.add(Table::Guard, 150, from(range), []);
-                flows.add(Table::Route, 150, to(range), []);
-            }
-            let Some([near, far]) = self.tunnel_to(member) else { continue };
+        for (name, member) in members.into_iter().filter(|it| !it.1.ranges.is_empty()) {
+            let Some([near, far]) = self.own.tunnel_to(member) else { continue };
             let [source, destination] = match Family::of(far) {
                 Family::V4 => [Field::TunIpv4Src, Field::TunIpv4Dst],
                 Family::V6 => [Field::TunIpv6Src, Field::TunIpv6Dst],
@@ -24,13 +56,16 @@ impl Pipeline {
                 ends.map(|(field, address)| Action::SetField(Term::prefix(field, address)));
             let send = |then| [Action::set(OUTPUT, self.tunnel.into()), near, far, next(then)];
 
-            for (range, gateway) in
-                member.ranges.iter().copied().filter(|it| !self.own.overlaps(it.0))
-            {
+            let ranges = member.ranges.iter().filter(|it| !self.own.overlaps(it.0));
+            let further =
+                routed.addresses.get(name).into_iter().flatten().map(|&it| Cidr::from(it));
+            for range in ranges.clone().map(|it| it.0).chain(further) {
                 flows.add(Table::Guard, 200, from(range).and(&arriving), [next(Table::Route)]);
                 flows.add(Table::Route, 200, to(range), send(Table::Policy));
-                flows.add(Table::Route, 210, to(gateway), send(Table::Outside));
             }
+            ranges.for_each(|&(_, gateway)| {
+                flows.add(Table::Route, 210, to(gateway), send(Table::Outside))
+            });
             // The node's own addresses go the same way, so that a pod's replies to it do.
             for &address in member.addresses.iter().filter(|it| !self.own.addresses.contains(it)) {
                 flows.add(Table::Guard, 100, from(address).and(&arriving), [next(Table::Route)]);
@@ -38,15 +73,5 @@ impl Pipeline {
             }
         }
         flows.0
-    }
-
-    /// Both nodes choose the same two addresses: IPv4 ones if they can.
-    fn tunnel_to(&self, member: &Member) -> Option<[IpAddr; 2]> {
-        let of = |member: &Member, family| {
-            member.addresses.iter().copied().find(|&it| Family::of(it) == family)
-        };
-        let ends =
-            Family::ALL.into_iter().find_map(|it| Some([of(&self.own, it)?, of(member, it)?]));
-        ends.filter(|[near, far]| near != far)
     }
 }

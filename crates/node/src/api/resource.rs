@@ -1,4 +1,4 @@
-//! The kinds that the agent watches.
+//! The kinds that are watched.
 
 use kube::api::{ApiResource, GroupVersionKind};
 use tenantflow::model::Kind;
@@ -12,7 +12,7 @@ pub enum Resource {
 }
 
 impl Resource {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 17] = [
         Self::Model(Kind::Namespace),
         Self::Model(Kind::Node),
         Self::Model(Kind::Pod),
@@ -22,6 +22,12 @@ impl Resource {
         Self::Model(Kind::ClusterNetworkPolicy),
         Self::Model(Kind::TenantDefinition),
         Self::Model(Kind::ClusterDefaultPolicy),
+        Self::Model(Kind::ProviderNetwork),
+        Self::Model(Kind::SubnetPool),
+        Self::Model(Kind::Router),
+        Self::Model(Kind::FloatingIp),
+        Self::Model(Kind::NetworkAttachmentDefinition),
+        Self::Model(Kind::AllocationRecord),
         Self::Service,
         Self::EndpointSlice,
     ];
@@ -33,10 +39,14 @@ impl Resource {
             Self::EndpointSlice => ("discovery.k8s.io/v1", "EndpointSlice"),
         };
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
-        ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind))
+        let mut api = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
+        if self == Self::Model(Kind::NetworkAttachmentDefinition) {
+            api.plural = "network-attachment-definitions".to_owned();
+        }
+        api
     }
 
-    /// Whether a CRD defines it. Those are the platform's policies, which have status conditions.
+    /// Whether a CRD defines it.
     pub fn is_custom(self) -> bool {
         use Kind::{Namespace, NetworkPolicy, Node, Pod};
         matches!(self, Self::Model(kind) if ![Namespace, Node, Pod, NetworkPolicy].contains(&kind))

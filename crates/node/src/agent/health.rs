@@ -1,23 +1,19 @@
 //! `/healthz`, `/readyz` and `/metrics`.
 
 use std::convert::Infallible;
-use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
 use http_body_util::Full;
 use hyper::body::Bytes;
-use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::{Request, Response, StatusCode};
-use hyper_util::rt::{TokioIo, TokioTimer};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 
-use super::RETRY;
+use crate::http;
 
 /// The node's loop goes round each second. Only a commit of very many flows holds it for long.
 const STUCK: Duration = Duration::from_secs(300);
@@ -90,7 +86,7 @@ impl Health {
 
     fn page(&self, path: &str) -> Response<Full<Bytes>> {
         let (at, readiness) = self.last.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        let mut kind = "text/plain; charset=utf-8";
+        let mut kind = http::TEXT;
         let (status, text) = match (path, readiness) {
             ("/healthz" | "/readyz", _) if at.elapsed() > STUCK => {
                 (StatusCode::SERVICE_UNAVAILABLE, "the agent is stuck\n".to_owned())
@@ -103,30 +99,16 @@ impl Health {
             }
             _ => (StatusCode::NOT_FOUND, "try /healthz, /readyz or /metrics\n".to_owned()),
         };
-        let mut response = Response::new(Full::from(text));
-        *response.status_mut() = status;
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
-        response
+        http::page(status, kind, text)
     }
-}
-
-pub async fn bind(address: SocketAddr) -> Result<TcpListener> {
-    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
 }
 
 pub async fn serve(listener: TcpListener, health: Arc<Health>) {
     loop {
-        let Ok((stream, _)) = listener.accept().await else {
-            tokio::time::sleep(RETRY).await;
-            continue;
-        };
-        let health = health.clone();
+        let (stream, health) = (http::accept(&listener).await, health.clone());
         let service = hyper::service::service_fn(move |request: Request<_>| {
             std::future::ready(Ok::<_, Infallible>(health.page(request.uri().path())))
         });
-        let mut server = hyper::server::conn::http1::Builder::new();
-        tokio::spawn(
-            server.timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service),
-        );
+        tokio::spawn(http::converse(stream, service));
     }
 }

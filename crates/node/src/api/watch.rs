@@ -14,8 +14,9 @@ use kube::core::{Request, Resource as _, Status};
 use serde::Deserialize;
 use serde_json::value::{RawValue, to_raw_value};
 
+use tokio::sync::mpsc;
+
 use super::Resource;
-use crate::agent::{Inbox, Input};
 
 /// How long one watch request lasts.
 pub const SECONDS: u32 = 45;
@@ -45,7 +46,7 @@ pub struct Metadata {
     pub uid: Box<str>,
     pub generation: i64,
     pub annotations: Annotations,
-    resource_version: String,
+    pub resource_version: String,
     r#continue: Option<String>,
 }
 
@@ -70,16 +71,20 @@ impl Metadata {
     }
 }
 
-struct Watcher {
+struct Watcher<T> {
     client: Client,
     resource: Resource,
-    inbox: Inbox,
+    inbox: mpsc::Sender<T>,
     /// The version of the last change seen, or `None` if the resource must be listed.
     version: Option<String>,
     backoff: Duration,
 }
 
-pub async fn watch(client: Client, resource: Resource, inbox: Inbox) {
+pub async fn watch<T: From<(Resource, Event)>>(
+    client: Client,
+    resource: Resource,
+    inbox: mpsc::Sender<T>,
+) {
     let mut watcher = Watcher { client, resource, inbox, version: None, backoff: BACKOFF[0] };
     loop {
         let mut outcome = watcher.follow().await;
@@ -131,10 +136,10 @@ struct Page {
     items: Vec<Box<RawValue>>,
 }
 
-impl Watcher {
+impl<T: From<(Resource, Event)>> Watcher<T> {
     async fn send(&self, event: Event) {
-        // If the node is gone, the agent is ending.
-        let _ = self.inbox.send(Input::Cluster(self.resource, event)).await;
+        // If no one listens, this task is ending.
+        let _ = self.inbox.send((self.resource, event).into()).await;
     }
 
     /// Returns when the server ends the watch.
@@ -159,9 +164,8 @@ impl Watcher {
             if r#type == "ERROR" {
                 bail!(kube::Error::Api(Box::new(serde_json::from_str::<Status>(object.get())?)));
             }
-            let mut metadata = Metadata::of(&object)?;
-            (self.version, self.backoff) =
-                (Some(std::mem::take(&mut metadata.resource_version)), BACKOFF[0]);
+            let metadata = Metadata::of(&object)?;
+            (self.version, self.backoff) = (Some(metadata.resource_version.clone()), BACKOFF[0]);
             match &*r#type {
                 "BOOKMARK" => {}
                 "DELETED" => self.send(Event::Delete(metadata.name())).await,

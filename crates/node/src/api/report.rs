@@ -2,15 +2,14 @@
 
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams};
 use kube::{Api, Client};
-use serde_json::json;
+use serde_json::{Value, json};
 use tenantflow::model::{Diagnostic, ObjectKey};
 use tokio::sync::mpsc;
 
 use super::Resource;
-use crate::agent::RETRY;
+use crate::RETRY;
 
 pub const CONDITION: &str = "tenantflow.dev/Accepted";
-const MANAGER: &str = "tenantflow-agent";
 /// The API server's limit for an event's note.
 const LONGEST_MESSAGE: usize = 1024;
 
@@ -23,14 +22,20 @@ pub struct Report {
     pub accepted: Option<bool>,
 }
 
-pub async fn report(client: Client, node: String, mut reports: mpsc::UnboundedReceiver<Report>) {
+/// `manager` is the program, and `instance` tells its processes apart.
+pub async fn report(
+    client: Client,
+    manager: &str,
+    instance: String,
+    mut reports: mpsc::UnboundedReceiver<Report>,
+) {
     while let Some(report) = reports.recv().await {
         report.faults.iter().for_each(|fault| tracing::warn!("{fault}"));
         if !report.faults.is_empty() {
-            persist(&report, || event(&client, &node, &report)).await;
+            persist(&report, || event(&client, [manager, &instance], &report)).await;
         }
         if let Some(accepted) = report.accepted {
-            persist(&report, || condition(&client, &report, accepted)).await;
+            persist(&report, || condition(&client, manager, &report, accepted)).await;
         }
     }
 }
@@ -53,9 +58,27 @@ async fn persist<F: Future<Output = kube::Result<DynamicObject>>>(
     }
 }
 
+/// A place in a watch event means nothing to the object's owner.
+pub fn placeless(mut diagnostic: Diagnostic) -> Diagnostic {
+    diagnostic.position = None;
+    diagnostic
+}
+
 impl Report {
+    pub fn condition(&self, accepted: bool) -> Value {
+        let (reason, message) = self.words();
+        json!({
+            "type": CONDITION,
+            "status": if accepted { "True" } else { "False" },
+            "observedGeneration": self.generation,
+            "lastTransitionTime": format!("{:.0}", jiff::Timestamp::now()),
+            "reason": reason,
+            "message": message,
+        })
+    }
+
     /// The reason and the message.
-    fn words(&self) -> (String, String) {
+    pub fn words(&self) -> (String, String) {
         let worst = self.faults.iter().rev().max_by_key(|fault| fault.severity);
         let code = worst.map_or("accepted", |fault| fault.code);
         let capitalized = |word: &str| word[..1].to_uppercase() + &word[1..];
@@ -70,7 +93,11 @@ impl Report {
 }
 
 /// All nodes give the same fault the same name, so that there is one event for it.
-async fn event(client: &Client, node: &str, report: &Report) -> kube::Result<DynamicObject> {
+async fn event(
+    client: &Client,
+    [manager, instance]: [&str; 2],
+    report: &Report,
+) -> kube::Result<DynamicObject> {
     let (Report { key, uid, generation, .. }, (reason, note)) = (report, report.words());
     let hash = xxhash_rust::xxh3::xxh3_64(format!("{uid} {generation} {note}").as_bytes());
     let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("events.k8s.io", "v1", "Event"));
@@ -80,8 +107,8 @@ async fn event(client: &Client, node: &str, report: &Report) -> kube::Result<Dyn
         "reason": reason,
         "note": note,
         "eventTime": format!("{:.6}", jiff::Timestamp::now()),
-        "reportingController": format!("tenantflow.dev/{MANAGER}"),
-        "reportingInstance": &node[..node.floor_char_boundary(128)],
+        "reportingController": format!("tenantflow.dev/{manager}"),
+        "reportingInstance": &instance[..instance.floor_char_boundary(128)],
         "regarding": {
             "apiVersion": key.kind.api_version(), "kind": key.kind.name(),
             "namespace": key.namespace, "name": key.name, "uid": uid,
@@ -95,24 +122,18 @@ async fn event(client: &Client, node: &str, report: &Report) -> kube::Result<Dyn
 
 async fn condition(
     client: &Client,
+    manager: &str,
     report: &Report,
     accepted: bool,
 ) -> kube::Result<DynamicObject> {
-    let (kind, (reason, message)) = (Resource::Model(report.key.kind).api(), report.words());
+    let kind = Resource::Model(report.key.kind).api();
     let status = json!({
         "apiVersion": kind.api_version,
         "kind": kind.kind,
         "metadata": {"uid": report.uid},
-        "status": {"conditions": [{
-            "type": CONDITION,
-            "status": if accepted { "True" } else { "False" },
-            "observedGeneration": report.generation,
-            "lastTransitionTime": format!("{:.0}", jiff::Timestamp::now()),
-            "reason": reason,
-            "message": message,
-        }]},
+        "status": {"conditions": [report.condition(accepted)]},
     });
-    let parameters = PatchParams::apply(MANAGER).force();
+    let parameters = PatchParams::apply(manager).force();
     Api::all_with(client.clone(), &kind)
         .patch_status(&report.key.name, &parameters, &Patch::Apply(status))
         .await

@@ -10,7 +10,20 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 pub fn all() -> Value {
-    let items = [TenantDefinition::crd(), ClusterDefaultPolicy::crd()];
+    let mut record = json!(provider::AllocationRecord::crd());
+    // Its status is an ordinary field, so that a backup brings it back.
+    let version = &mut record["spec"]["versions"][0];
+    (version["subresources"], version["schema"]["openAPIV3Schema"]["required"]) =
+        (json!({}), json!(["status"]));
+    let items = json!([
+        TenantDefinition::crd(),
+        ClusterDefaultPolicy::crd(),
+        provider::ProviderNetwork::crd(),
+        provider::SubnetPool::crd(),
+        provider::Router::crd(),
+        provider::FloatingIP::crd(),
+        record,
+    ]);
     let mut list = json!({"apiVersion": "v1", "kind": "List", "items": items});
     remove_nulls(&mut list);
     list
@@ -39,6 +52,8 @@ macro_rules! schemas {
         pub $keyword $name $body
     )*};
 }
+
+mod provider;
 
 schemas! {
     /// Divides namespaces into tenants, and may keep those apart.

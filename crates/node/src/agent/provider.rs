@@ -1,0 +1,207 @@
+//! The agent's part in provider networks: the node's uplinks, and the gateways found on them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+
+use tenantflow::backend::{Bridge, Neighbor, ovsdb};
+use tenantflow::compile::{Change, Compiler, Presence};
+use tenantflow::model::provider::{Fabric, Peer, Topology};
+use tenantflow::model::{Cidr, Diagnostic, Family, Mac, ObjectKey, Protocol};
+use tokio::sync::watch;
+
+use super::cluster::Nodes;
+use super::host::Virtual;
+use super::settings::Settings;
+use super::{Inbox, Input, RETRY, state};
+use crate::protocol::{Assignment, Interface};
+
+/// One way from a floating address to a pod.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Translation {
+    /// The id of its network.
+    pub network: u16,
+    pub address: IpAddr,
+    pub pod: IpAddr,
+    pub ports: Option<(Protocol, u16, u16)>,
+}
+
+pub struct Provider {
+    file: PathBuf,
+    /// They are saved, so that a restart does not take their flows away until they answer again.
+    gateways: BTreeMap<(String, IpAddr), Mac>,
+    is_stale: bool,
+    translations: BTreeSet<Translation>,
+    reported: Vec<Diagnostic>,
+    presences: watch::Sender<Vec<Presence>>,
+}
+
+impl Provider {
+    pub fn load(folder: &Path, presences: watch::Sender<Vec<Presence>>) -> Self {
+        let file = folder.join("gateways.json");
+        let saved: Vec<((String, IpAddr), [u8; 6])> = state::load(&file);
+        let gateways = saved.into_iter().map(|(key, mac)| (key, Mac(mac))).collect();
+        Self {
+            file,
+            gateways,
+            is_stale: true,
+            translations: BTreeSet::new(),
+            reported: Vec::new(),
+            presences,
+        }
+    }
+
+    /// Takes note that the nodes or the bridge's ports have changed.
+    pub fn touch(&mut self) {
+        self.is_stale = true;
+    }
+
+    pub fn learn(&mut self, Neighbor { network, address, mac, .. }: Neighbor) {
+        if self.gateways.insert((network, address), mac) != Some(mac) {
+            state::save(
+                &self.file,
+                &Vec::from_iter(self.gateways.iter().map(|(key, mac)| (key, mac.0))),
+            );
+            self.is_stale = true;
+        }
+    }
+
+    /// The node's fabric, if it may have changed.
+    pub fn take_change(
+        &mut self,
+        settings: &Settings,
+        nodes: &Nodes,
+        bridge: Option<&ovsdb::Bridge>,
+    ) -> Option<Change> {
+        let (own, bridge) = (nodes.own().ok()?, bridge?);
+        if !std::mem::take(&mut self.is_stale) {
+            return None;
+        }
+        let mut fabric = Fabric::new(&settings.node);
+        fabric.uplinks.extend(
+            settings
+                .uplinks
+                .iter()
+                .filter_map(|(name, device)| Some((name.clone(), bridge.ofport(device)?))),
+        );
+        fabric.tunnel = bridge.ofport(&settings.tunnel_name());
+        for (name, member) in nodes.named().filter(|it| !it.1.ranges.is_empty()) {
+            let ranges =
+                Vec::from_iter(member.ranges.iter().map(|it| it.0).filter(|&it| !own.overlaps(it)));
+            fabric.peers.extend(
+                own.tunnel_to(member)
+                    .map(|[near, far]| (name.clone(), Peer::new(near, far, ranges))),
+            );
+        }
+        let hairpin = Cidr::from(Virtual::Hairpin.address(Family::V6));
+        fabric.internal =
+            [&settings.service_cidrs[..], &settings.internal_cidrs, &[hairpin]].concat();
+        fabric.gateways = self.gateways.clone();
+        Some(fabric.into())
+    }
+
+    /// Call it once the compiler's flows are in force. Returns the translations that have gone.
+    pub fn follow(&mut self, compiler: &Compiler) -> Vec<Translation> {
+        self.presences.send_if_modified(|old| {
+            let is_new = old != compiler.presences();
+            compiler.presences().clone_into(old);
+            is_new
+        });
+        let mut translations = BTreeSet::new();
+        for segment in &compiler.topology().segments {
+            for (floating, mapping) in
+                segment.floating.iter().flat_map(|it| it.mappings.iter().map(move |one| (it, one)))
+            {
+                translations.insert(Translation {
+                    network: segment.id,
+                    address: floating.address,
+                    pod: mapping.address,
+                    ports: mapping.ports,
+                });
+            }
+        }
+        std::mem::replace(&mut self.translations, translations)
+            .difference(&self.translations)
+            .copied()
+            .collect()
+    }
+
+    /// Logs what is newly amiss on this node. The controller reports what is amiss on all.
+    pub fn report(&mut self, compiler: &Compiler) {
+        let known = std::mem::replace(&mut self.reported, compiler.diagnostics());
+        // Every attachment is without a port for a moment.
+        let news =
+            self.reported.iter().filter(|it| it.code != "pod-without-port" && !known.contains(it));
+        news.for_each(|it| tracing::warn!("{it}"));
+    }
+}
+
+/// What the plugin is to give a pod's interface, or why there is no telling yet.
+pub fn assignment(
+    topology: &Topology,
+    settings: &Settings,
+    pod: &ObjectKey,
+    interface: &str,
+) -> Result<Assignment, String> {
+    let Some((segment, port)) =
+        topology.ports().find(|(_, it)| it.pod == *pod && it.interface == interface)
+    else {
+        let waiting = || {
+            format!(
+                "nothing is allocated to {interface} of {pod}; is tenantflow-controller running?"
+            )
+        };
+        return topology
+            .refusal(pod, interface)
+            .map(|it| Assignment::Refused(it.to_owned()))
+            .ok_or_else(waiting);
+    };
+    if !port.is_routed && settings.uplinks.iter().all(|it| it.0 != segment.physical_network) {
+        return Err(format!("this node has no --uplink for {:?}", segment.physical_network));
+    }
+    let place = |&address: &IpAddr| match segment.subnet_of(address).filter(|_| !port.is_routed) {
+        Some(subnet) => (address, subnet.cidr.length(), subnet.gateway),
+        None => (
+            address,
+            Family::of(address).bits(),
+            Some(Virtual::ForwardingHop.address(Family::of(address))),
+        ),
+    };
+    Ok(Assignment::Granted(Interface {
+        network: segment.network.clone(),
+        is_routed: port.is_routed,
+        mac: port.mac.0,
+        mtu: if port.is_routed { settings.mtu } else { segment.mtu.into() },
+        addresses: port.addresses.iter().map(place).collect(),
+        pairs: port.pairs.clone(),
+        on_link: segment
+            .subnets
+            .iter()
+            .filter(|_| !port.is_routed)
+            .map(|it| it.cidr.to_string())
+            .collect(),
+    }))
+}
+
+pub async fn speak(bridge: Bridge, mut presences: watch::Receiver<Vec<Presence>>, inbox: Inbox) {
+    let mut neighbors = loop {
+        match bridge.neighbors().await {
+            Ok(neighbors) => break neighbors,
+            Err(error) => tracing::debug!(%error, "cannot listen for neighbours"),
+        }
+        tokio::time::sleep(RETRY / 10).await;
+    };
+    presences.mark_changed();
+    loop {
+        tokio::select! {
+            changed = presences.changed() => match changed {
+                Ok(()) => neighbors.set(&presences.borrow_and_update()),
+                Err(_) => return,
+            },
+            found = neighbors.next() => match found {
+                Ok(neighbor) => drop(inbox.send(Input::Gateway(neighbor)).await),
+                Err(error) => tracing::debug!(%error, "cannot listen for neighbours"),
+            },
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Provider networks, on the manifests of `examples/provider-network`.
+
+mod controller;
+mod external;
+mod shared;
+
+use tenantflow_testkit::lab::{Provider, UPLINK_FLAG};
+use tenantflow_testkit::ovs::Sandbox;
+
+use super::*;
+
+const PLATFORM: &str =
+    include_str!("../../../../../examples/provider-network/manifests/platform.yaml");
+const RED: &str = include_str!("../../../../../examples/provider-network/manifests/red.yaml");
+const ANNOTATION: &str = "k8s.v1.cni.cncf.io/networks";
+
+/// The tenant green has no grant.
+fn cloud() -> (Lab, Provider, Sandbox) {
+    let mut lab = start(UPLINK_FLAG, false);
+    lab.add_namespaces(&[("wiki", "green")]);
+    let provider = lab.connect_provider();
+    let controller = lab.start_controller("controller", 9747);
+    lab.api.apply(PLATFORM);
+    (lab, provider, controller)
+}
+
+fn ours(kind: &str, name: &str, spec: Value) -> Value {
+    object("tenantflow.dev/v1alpha1", kind, name, spec)
+}
+
+fn definition(name: &str, mut config: Value) -> Value {
+    (config["cniVersion"], config["name"], config["type"]) =
+        (json!("1.0.0"), json!("further"), json!("tenantflow-cni"));
+    object(
+        "k8s.cni.cncf.io/v1",
+        "NetworkAttachmentDefinition",
+        name,
+        json!({"config": config.to_string()}),
+    )
+}
+
+/// Waits until an object's status is as `holds` wants it, and returns that.
+#[track_caller]
+fn status(lab: &Lab, object: &str, holds: impl Fn(&Value) -> bool) -> Value {
+    let mut status = Value::Null;
+    until(&format!("{object} has the status"), || {
+        status =
+            serde_json::from_str::<Value>(&lab.api.kubectl(&format!("get {object} -o json"), ""))
+                .unwrap()["status"]
+                .take();
+        holds(&status)
+    });
+    status
+}
+
+/// Waits until an object is refused for a reason, and returns the message.
+#[track_caller]
+fn refusal(lab: &Lab, object: &str, reason: &str) -> String {
+    let status = status(lab, object, |it| it["conditions"][0]["reason"] == reason);
+    assert_eq!(status["conditions"][0]["status"], "False");
+    status["conditions"][0]["message"].as_str().unwrap().to_owned()
+}
+
+fn annotate(lab: &Lab, pod: &Pod, networks: &str) {
+    let command = format!(
+        "annotate --overwrite pod {} -n {} {ANNOTATION}={networks}",
+        pod.name, pod.namespace
+    );
+    // The webhook may be registered before its replica has listed the definition.
+    until(&command, || lab.api.try_kubectl(&command, "").status.success());
+}
+
+/// Gives a running pod the interface `net1`, and returns its addresses.
+fn attach(lab: &Lab, node: usize, pod: &Pod, definition: &str) -> Vec<IpAddr> {
+    annotate(lab, pod, definition);
+    Pod::addresses_in(&lab.attach(node, pod, "net1", definition).unwrap())
+}
+
+fn patch_network(lab: &Lab, spec: Value) {
+    lab.api.kubectl(
+        &format!("patch providernetwork public --type=merge -p {}", json!({"spec": spec})),
+        "",
+    );
+}

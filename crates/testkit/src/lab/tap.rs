@@ -1,0 +1,51 @@
+//! A packet socket on one device.
+
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixDatagram;
+
+use nix::ifaddrs::getifaddrs;
+use nix::sys::socket::{AddressFamily, SockFlag, SockProtocol, SockType, bind, socket};
+
+use super::{Netns, SILENCE};
+
+/// Sends frames as they are, and sees all that pass. The kernel takes the tag off those that come in.
+#[derive(Debug)]
+pub struct Tap(UnixDatagram);
+
+impl Tap {
+    /// On a device of a namespace.
+    pub fn open(netns: &Netns, device: &str) -> Self {
+        netns.enter(|| {
+            let mut entries =
+                getifaddrs().expect("cannot list devices").filter(|it| it.interface_name == device);
+            let link = entries
+                .find_map(|it| it.address?.as_link_addr().copied())
+                .expect("there is no such device");
+            let socket = socket(
+                AddressFamily::Packet,
+                SockType::Raw,
+                SockFlag::SOCK_CLOEXEC,
+                SockProtocol::EthAll,
+            );
+            let socket = socket.expect("cannot open a packet socket");
+            bind(socket.as_raw_fd(), &link).expect("cannot bind it");
+            // Only the calls that all datagram sockets have are made.
+            Self(socket.into())
+        })
+    }
+
+    /// Sends a frame.
+    pub fn send(&self, frame: &[u8]) {
+        self.0.send(frame).expect("cannot send");
+    }
+
+    /// The frames that have passed, and those that do within [`SILENCE`].
+    pub fn frames(&self) -> Vec<Vec<u8>> {
+        std::thread::sleep(SILENCE);
+        self.0.set_nonblocking(true).expect("cannot set it");
+        let mut buffer = [0; 2048];
+        Vec::from_iter(std::iter::from_fn(|| {
+            self.0.recv(&mut buffer).ok().map(|length| buffer[..length].to_vec())
+        }))
+    }
+}
