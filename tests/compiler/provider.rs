@@ -126,7 +126,7 @@ fn a_layout_that_would_mix_networks_or_tables_is_refused() {
         (json!({"scratch": "metadata[0..31]"}), "scratch"),
         (json!({"scratch": "reg3"}), "scratch"),
         (json!({"tables": ["40-79"]}), "another use"),
-        (json!({"tables": ["62-70"]}), "it needs 24 tables"),
+        (json!({"tables": ["62-70"]}), "it needs 32 tables"),
         (json!({"inbound": 70}), "an exit"),
     ] {
         let field = "metadata[0..15]";
@@ -149,7 +149,7 @@ fn the_pipeline_page_lists_the_stages_tables() {
         line.strip_prefix("# table ")?.split_once(", Provider")?.1.split_once(": ")
     });
     let rows = Vec::from_iter(tables.map(|(name, purpose)| format!("| {name} | {purpose} |\n")));
-    assert_eq!(rows.len(), 23);
+    assert_eq!(rows.len(), 26);
     assert!(
         rows.iter().all(|row| include_str!("../../docs/pipeline.md").contains(row)),
         "{}",

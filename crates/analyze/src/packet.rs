@@ -173,7 +173,7 @@ impl Packet {
         let icmpv6 = || family(Family::V6) && is(Field::IpProto, 58);
         let neighbor = |kind| icmpv6() && is(Field::Icmpv6Type, kind) && is(Field::Icmpv6Code, 0);
         match field {
-            Field::IpProto | Field::IpFrag => ip(),
+            Field::IpProto | Field::IpTtl | Field::IpFrag => ip(),
             Field::Ipv4Src | Field::Ipv4Dst => family(Family::V4),
             Field::Ipv6Src | Field::Ipv6Dst => family(Family::V6),
             Field::TcpSrc | Field::TcpDst => ports(Protocol::Tcp),

@@ -91,6 +91,9 @@ pub struct Allocate {
     /// Keep the allocations in this file: read it if it is there, and replace it
     #[arg(long, value_name = "FILE")]
     pub write: Option<PathBuf>,
+    /// Free the allocations of what the input no longer has, or no longer asks for
+    #[arg(long)]
+    pub prune: bool,
 }
 
 #[derive(Args)]

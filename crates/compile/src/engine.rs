@@ -124,7 +124,7 @@ impl Engine {
                 self.put_policy(&policy.clone().into(), cluster);
             }
         }
-        if let Some(attachments) = self.provider.resolve(cluster) {
+        if let Some(attachments) = self.provider.resolve(cluster, &self.node) {
             attachments.iter().for_each(|(it, on)| self.set_attachment(it, *on, cluster));
             self.provider.lower(cluster, &self.node, &mut self.book, &self.plan, &mut self.store);
         }

@@ -6,6 +6,7 @@ use etherparse::{NetSlice, PacketBuilder, SlicedPacket, TransportSlice};
 use tenantflow_compile::Presence;
 use tenantflow_model::Mac;
 
+const LISTENER_REPORT: u8 = 131;
 const SOLICITATION: u8 = 135;
 const ADVERTISEMENT: u8 = 136;
 // The flags of an advertisement.
@@ -70,11 +71,12 @@ pub fn announcement(own: &Presence) -> Vec<u8> {
 pub fn question(own: &Presence, target: IpAddr) -> Vec<u8> {
     match (own.address, target) {
         (IpAddr::V4(address), IpAddr::V4(target)) => request(own.mac, address, target),
-        (IpAddr::V6(address), IpAddr::V6(target)) => {
-            let group =
-                Ipv6Addr::from_bits(0xff02 << 112 | 0x1_ff00_0000 | target.to_bits() & 0xff_ffff);
-            icmpv6((own.mac, address), multicast(group), [SOLICITATION, 0], target)
-        }
+        (IpAddr::V6(address), IpAddr::V6(target)) => icmpv6(
+            (own.mac, address),
+            multicast(solicited_group(target)),
+            [SOLICITATION, 0],
+            target,
+        ),
         _ => Vec::new(),
     }
 }
@@ -84,6 +86,29 @@ pub fn advertisement(own: &Presence, to: Option<(Mac, Ipv6Addr)>) -> Vec<u8> {
     let IpAddr::V6(address) = own.address else { return Vec::new() };
     let flags = own.gateway.map_or(0, |_| ROUTER) | to.map_or(0, |_| SOLICITED) | OVERRIDE;
     icmpv6((own.mac, address), to.unwrap_or(multicast(ALL_NODES)), [ADVERTISEMENT, flags], address)
+}
+
+/// Has switches that snoop send us the solicitations for an address (RFC 2710). It is from a MAC of
+/// its own, so that it draws no router's traffic here.
+pub fn listener_report(own: &Presence) -> Option<Vec<u8>> {
+    let (IpAddr::V6(address), Some(_)) = (own.address, own.gateway) else { return None };
+    let ([_, _, a, b, c, d], group) = (own.mac.0, solicited_group(address));
+    let source = Ipv6Addr::from([0xfe, 0x80, 0, 0, 0, 0, 0, 0, 0x08, 0x76, a, 0xff, 0xfe, b, c, d]);
+    let ip = PacketBuilder::ethernet2([0x0a, 0x76, a, b, c, d], multicast(group).0.0).ipv6(
+        source.octets(),
+        group.octets(),
+        1,
+    );
+    let mut frame = Vec::new();
+    ip.icmpv6_raw(LISTENER_REPORT, 0, [0; 4]).write(&mut frame, &group.octets()).ok()?;
+    // A hop-by-hop header with the router alert goes before the report, and counts in the length.
+    frame.splice(54..54, [58, 0, 5, 2, 0, 0, 1, 0]);
+    (frame[19], frame[20]) = (frame[19] + 8, 0);
+    Some(frame)
+}
+
+fn solicited_group(address: Ipv6Addr) -> Ipv6Addr {
+    Ipv6Addr::from_bits(0xff02 << 112 | 0x1_ff00_0000 | address.to_bits() & 0xff_ffff)
 }
 
 pub fn tagged(mut frame: Vec<u8>, vlan: Option<u16>) -> Vec<u8> {

@@ -1,10 +1,12 @@
 //! `tenantflow allocate`.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
 
 use serde_json::json;
+use tenantflow::model::provider::Topology;
 use tenantflow::model::read::Reader;
 use tenantflow::model::{Cluster, Diagnostic, Object, provider};
 
@@ -21,6 +23,13 @@ pub fn run(args: &Allocate, reporter: &mut Reporter) -> Result<Answer, Refusal> 
     input::share_stdin(&input.paths, reporter)?;
     let mut cluster = input::cluster_but(&input, reporter, |it| it.code == "unallocated")?;
 
+    let holders = |cluster: &Cluster| {
+        let all = cluster.allocation_records().flat_map(|it| &it.allocations);
+        BTreeSet::from_iter(all.map(|it| (it.holder.clone(), it.interface.clone())))
+    };
+    let (before, contained) = (holders(&cluster), Topology::new(&cluster).diagnostics);
+    let is_read_whole = reporter.counts().0 <= contained.iter().filter(|it| it.is_error()).count();
+
     for tenant in &args.tenants {
         let allocated = provider::auto_allocate(&cluster, tenant);
         let Some(router) = allocated.router.map(Object::from) else { continue };
@@ -31,6 +40,16 @@ pub fn run(args: &Allocate, reporter: &mut Reporter) -> Result<Answer, Refusal> 
         result.insert(router);
     }
     result.extend(provider::allocate(&cluster).records);
+    for (holder, _) in before.difference(&holders(&result)) {
+        // A file that was left out, or broke off, looks just the same.
+        if !args.prune || !is_read_whole {
+            let error = Diagnostic::error("usage", format!("{holder} would lose its addresses"));
+            return Err(reporter.refuse(
+                error.with_help("if it has gone, give --prune, and input that can all be read"),
+            ));
+        }
+        reporter.note(format_args!("freed: {holder}"));
+    }
     let text = format!("{:#}\n", json!(result));
     match &args.write {
         Some(path) => replace(path, &text).map_err(|cause| {

@@ -30,6 +30,20 @@ fn allocate_keeps_its_file_and_loses_nothing_else() {
         assert!(allocate(more).exits(2).err.contains(cause), "{more}");
         assert_eq!(fs::read_to_string(&file).unwrap(), stored);
     }
+    let without_red = |more: &str| {
+        run(&format!(
+            "allocate{} --keep-going --write {}{more}",
+            files(&["cluster.yaml", "platform.yaml"]),
+            file.display()
+        ))
+    };
+    let broken = folder.path().join("broken.yaml");
+    fs::write(&broken, "{").unwrap();
+    for more in [String::new(), format!(" --prune -f {}", broken.display())] {
+        assert!(without_red(&more).exits(2).err.contains("Router red would lose"));
+        assert_eq!(fs::read_to_string(&file).unwrap(), stored);
+    }
+    assert!(without_red(" --prune").exits(0).err.contains("freed: FloatingIP shop/web"));
     fs::copy(format!("{PROVIDER_NETWORK}/red.yaml"), &file).unwrap();
     assert!(allocate("").exits(2).err.contains("would be lost"));
     assert!(run(&format!("routes{input}")).exits(0).err.contains("not allocated yet"));

@@ -185,6 +185,7 @@ fields! {
     VlanTci:    "vlan_tci"    16   Hex     Nothing        true     true;
     EthType:    "eth_type"    16   Hex     Nothing        false    false;
     IpProto:    "nw_proto"    8    Decimal Ip             false    false;
+    IpTtl:      "nw_ttl"      8    Decimal Ip             false    true;
     IpFrag:     "ip_frag"     2    Hex     Ip             true     false;
     Ipv4Src:    "nw_src"      32   Ipv4    Ipv4           true     true;
     Ipv4Dst:    "nw_dst"      32   Ipv4    Ipv4           true     true;

@@ -42,9 +42,11 @@ impl Default for ProviderLayout {
     }
 }
 
+const _: () = assert!(Table::INNER.len() <= ProviderLayout::MIN_TABLES);
+
 impl ProviderLayout {
     /// The fewest inner tables. Some are kept for later versions.
-    pub const MIN_TABLES: usize = Table::INNER.len() + 3;
+    pub const MIN_TABLES: usize = 32;
     /// How many zones the stage has: one for policy and one for NAT, for each network.
     pub const ZONES: u16 = 2 * (AllocationRecord::MAX_ID + 1);
 

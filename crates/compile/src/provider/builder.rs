@@ -38,7 +38,7 @@ pub(super) fn flows(scene: &Scene<'_>, plan: &Plan, layout: &ProviderLayout) -> 
         builder.secure_all();
         builder.unmask();
     }
-    if scene.links.iter().any(|link| !link.routers.is_empty()) {
+    if !scene.routerless.is_empty() || scene.links.iter().any(|link| !link.routers.is_empty()) {
         builder.route_all();
     }
     for link in &scene.links {

@@ -1,6 +1,6 @@
 //! Routers and floating addresses: between the pod network and a provider network.
 //!
-//! On its way, a packet's Ethernet source names the router or floating address that carries it.
+//! On its way, a packet's Ethernet source names the router of its tenant.
 //! Conntrack does all translation, as only that also translates what an ICMP error quotes.
 
 use std::net::IpAddr;
@@ -11,7 +11,7 @@ use tenantflow_model::{Family, Mac};
 use super::Table;
 use super::builder::{Builder, from, from_mac, from_peer, to, to_mac, tunnel};
 use super::scene::Link;
-use crate::flow::{Action, Field, Match, Nat, Term, Zone};
+use crate::flow::{Action, CtState, Field, Match, Nat, Term, Zone};
 use crate::pipeline::{self, NEIGHBOR_DISCOVERY, icmp, icmpv6, on_port};
 
 fn send_as(mac: Mac) -> Action {
@@ -35,6 +35,26 @@ impl Builder<'_> {
         self.add(Table::Route, 0, Match::any(), &[&back]);
         let inbound = [Action::Resubmit(self.layout.inbound)];
         self.add(Table::Foreign, 0, Match::any(), &[&self.enter(&self.on_pod_network()), &inbound]);
+
+        for &(address, is_stranded) in &scene.routerless {
+            self.add(
+                Table::Route,
+                100,
+                from(address),
+                &[&Vec::from_iter((!is_stranded).then(|| self.goto(Table::Routerless)))],
+            );
+        }
+        if scene.routerless.iter().any(|it| !it.1) {
+            let pools = scene
+                .links
+                .iter()
+                .flat_map(|it| &it.segment.subnets)
+                .flat_map(|it| &it.allocation_pools);
+            pools
+                .flat_map(|it| it.prefixes())
+                .for_each(|it| self.add(Table::Routerless, 100, to(it), &[]));
+            self.add(Table::Routerless, 0, Match::any(), &[&back]);
+        }
 
         let is_gateway = scene
             .links
@@ -79,7 +99,32 @@ impl Builder<'_> {
             self.publish(link, floating, router, mappings);
         }
         if link.owned(self.scene.node).next().is_some() {
+            self.keep_apart(link);
             self.find_our_own(link);
+        }
+    }
+
+    /// Policy would take what crosses a router for the outside, so that would be a way around tenancy.
+    fn keep_apart(&mut self, link: &Link<'_>) {
+        let (segment, network) = (link.segment, self.on(link));
+        self.pass(Table::ApartOut, 0, Match::any(), Table::Sent);
+        self.pass(Table::ApartIn, 0, Match::any(), Table::Received);
+        for port in segment.ports.iter().filter(|it| !it.is_routed && self.scene.is_separated) {
+            let own = segment.router_of(&port.tenant).map(|it| from_mac(it.mac));
+            // What is published answers anyone.
+            let replies = Term::masked(Field::CtState, CtState::REPLY, CtState::REPLY);
+            self.pass(Table::ApartOut, 300, replies.into(), Table::Sent);
+            for &address in port.addresses.iter().chain(&port.pairs) {
+                for (table, packets, next) in [
+                    (Table::ApartOut, to(address), Table::Sent),
+                    (Table::ApartIn, from(address), Table::Received),
+                ] {
+                    self.add(table, 100, packets.clone().and(&network), &[]);
+                    own.into_iter().for_each(|own| {
+                        self.pass(table, 200, packets.clone().with(own).and(&network), next)
+                    });
+                }
+            }
         }
     }
 
@@ -89,9 +134,14 @@ impl Builder<'_> {
     }
 
     /// Lets an address that the switch has send, by its subnet's gateway.
-    fn send_from(&mut self, link: &Link<'_>, address: IpAddr, mac: Mac) {
-        let ours = self.on(link).with(from_mac(mac));
-        self.pass(Table::Sent, 100, from(address).and(&ours), Table::NextHop);
+    fn send_from(&mut self, link: &Link<'_>, router: &RouterPort, address: IpAddr, mac: Mac) {
+        let [carried, ours] = [router.mac, mac].map(|it| self.on(link).with(from_mac(it)));
+        self.add(
+            Table::Sent,
+            100,
+            from(address).and(&carried),
+            &[&[send_as(mac), self.goto(Table::NextHop)]],
+        );
         if let Some(gateway) = link.gateway_for(address).and_then(|it| self.scene.mac_of(link, it))
         {
             let send = [Action::SetField(to_mac(gateway)), self.goto(Table::Wire)];
@@ -118,9 +168,9 @@ impl Builder<'_> {
         self.pass(Table::Routed, 0, Match::any(), Table::Snat);
         let received = network.with(to_mac(router.mac));
         for &address in &router.addresses {
-            let translate = self.translate(link, Nat::Source(address), Table::Sent);
+            let translate = self.translate(link, Nat::Source(address), Table::ApartOut);
             self.add(Table::Snat, 100, Match::ip(Family::of(address)).and(&sent), &[&[translate]]);
-            self.send_from(link, address, router.mac);
+            self.send_from(link, router, address, router.mac);
             self.add(
                 Table::Dnat,
                 100,
@@ -129,21 +179,34 @@ impl Builder<'_> {
             );
         }
         for prefix in router.prefixes.iter().map(|it| it.cidr) {
-            self.pass(Table::Routed, 100, from(prefix).and(&sent), Table::NextHop);
+            // The state is that of another zone.
+            self.add(
+                Table::Routed,
+                100,
+                from(prefix).and(&sent),
+                &[&[Action::Untrack, self.goto(Table::ApartOut)]],
+            );
+            self.pass(Table::Sent, 100, from(prefix).and(&sent), Table::NextHop);
             self.add(
                 Table::Dnat,
                 100,
                 to(prefix).and(&received),
-                &[&own, &[self.goto(Table::Received)]],
+                &[&own, &[self.goto(Table::ApartIn)]],
             );
         }
         // The reply of a floating address's pod would not come back this way to a routed address.
-        let floating =
-            self.scene.links.iter().flat_map(|it| &it.segment.floating).map(|it| it.address);
-        for address in floating.filter(|&it| {
-            router.prefixes.iter().any(|prefix| prefix.cidr.family() == Family::of(it))
-        }) {
-            self.pass(Table::Routed, 200, to(address), Table::Snat);
+        let is_meant = |other: &Link<'_>, address| {
+            other.zone == link.zone || link.segment.subnet_of(address).is_none()
+        };
+        for other in self.scene.links.iter().filter(|_| !router.prefixes.is_empty()) {
+            for floating in other.segment.floating.iter().filter(|it| is_meant(other, it.address)) {
+                self.pass(
+                    Table::Routed,
+                    200,
+                    to(floating.address).and(&self.on(link)),
+                    Table::Snat,
+                );
+            }
         }
     }
 
@@ -181,7 +244,7 @@ impl Builder<'_> {
         let (network, family) = (self.on(link), Family::of(floating.address));
         let frames = network.clone().with(to_mac(floating.mac));
         let received = to(floating.address).and(&frames);
-        self.send_from(link, floating.address, floating.mac);
+        self.send_from(link, router, floating.address, floating.mac);
         let translate =
             |this: &Self, nat| [send_as(router.mac), this.translate(link, nat, Table::Received)];
         for mapping in mappings {
@@ -206,8 +269,8 @@ impl Builder<'_> {
             self.pass(Table::Received, 400, to(mapping.address).and(&frames), Table::Foreign);
             self.add(Table::Received, 300, frames.clone(), &[]);
             let leave = [
-                send_as(floating.mac),
-                self.translate(link, Nat::Source(floating.address), Table::Sent),
+                send_as(router.mac),
+                self.translate(link, Nat::Source(floating.address), Table::ApartOut),
             ];
             self.add(Table::Route, 200, from(mapping.address), &[&self.enter(&network), &leave]);
         }
@@ -223,13 +286,6 @@ impl Builder<'_> {
                     &[&translate(self, Nat::Known)],
                 );
             }
-            let replies = from(floating.address).with(from_mac(router.mac)).and(&network);
-            self.add(
-                Table::Sent,
-                100,
-                replies,
-                &[&[send_as(floating.mac), self.goto(Table::NextHop)]],
-            );
         }
     }
 

@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use foldhash::HashSet;
-use tenantflow_model::provider::{Publication, Topology};
+use tenantflow_model::provider::{FloatingIp, PodPort, Publication, Topology};
 use tenantflow_model::{
     Attachment, Cluster, DEFAULT_NETWORK, Diagnostic, Kind, Mac, Object, ObjectKey,
 };
@@ -101,7 +101,7 @@ impl Provider {
     }
 
     /// If the topology may have changed, returns the attachments that the book must gain or lose.
-    pub fn resolve(&mut self, cluster: &Cluster) -> Option<Vec<(Attachment, bool)>> {
+    pub fn resolve(&mut self, cluster: &Cluster, node: &str) -> Option<Vec<(Attachment, bool)>> {
         if std::mem::replace(&mut self.is_current, true) {
             return None;
         }
@@ -131,9 +131,16 @@ impl Provider {
                     .push(attachment);
             }
         }
-        let mut derived = BTreeMap::new();
+        let (mut derived, is_here) =
+            (BTreeMap::new(), |port: &PodPort| port.node.as_deref() == Some(node));
+        let local = self.topology.ports().filter(|it| is_here(it.1));
+        let pairs = HashSet::from_iter(
+            local.flat_map(|(segment, port)| port.pairs.iter().map(|&it| (segment.id, it))),
+        );
         for (segment, port) in self.topology.ports() {
             let mut attachment = port.attachment(segment);
+            // A local pod is the one for its pairs, so that conntrack has them as errors quote them.
+            attachment.addresses.retain(|&it| is_here(port) || !pairs.contains(&(segment.id, it)));
             let is_this = |it: &&&Attachment| {
                 it.network == attachment.network
                     && it.addresses.iter().all(|it| port.addresses.contains(it))
@@ -191,7 +198,7 @@ impl Provider {
     }
 }
 
-fn pods_of(floating: &tenantflow_model::provider::FloatingIp) -> Vec<ObjectKey> {
+fn pods_of(floating: &FloatingIp) -> Vec<ObjectKey> {
     let names = match &floating.publication {
         Publication::Pod(name) => vec![name],
         Publication::Forwardings(all) => all.iter().map(|it| &it.pod).collect(),

@@ -16,19 +16,8 @@ use crate::ProviderLayout;
 use crate::address::Book;
 use crate::pipeline::Plan;
 
-/// A broadcast takes two actions for each, and a switch allows 4,096 resubmits.
-const MOST_PORTS: usize = 1000;
-
-/// What no router carries: this network, loopback, link-local, multicast and broadcast.
-const UNROUTABLE: [&str; 7] = [
-    "0.0.0.0/8",
-    "127.0.0.0/8",
-    "169.254.0.0/16",
-    "224.0.0.0/3",
-    "::/127",
-    "fe80::/10",
-    "ff00::/8",
-];
+/// A multicast has actions for each, and the switch allows 64 KB of those.
+const MOST_PORTS: usize = 256;
 
 pub(super) struct Scene<'a> {
     pub node: &'a str,
@@ -38,6 +27,9 @@ pub(super) struct Scene<'a> {
     pub internal: Vec<Cidr>,
     /// The other nodes' pod ranges and routed addresses.
     pub remote: Vec<(Cidr, &'a Peer)>,
+    /// The local addresses that no router carries, and whether that is for a fault of theirs.
+    pub routerless: Vec<(IpAddr, bool)>,
+    pub is_separated: bool,
     pub diagnostics: Vec<Diagnostic>,
 }
 
@@ -48,6 +40,8 @@ pub(super) struct Link<'a> {
     pub zone: u16,
     pub uplink: Option<u16>,
     pub ports: Vec<(u16, &'a PodPort)>,
+    /// The pairs that policy here takes for a local port's pod, by that port's MAC.
+    holds: BTreeSet<(Mac, IpAddr)>,
     /// The routers that are here or have a pod here, with the addresses of those pods.
     pub routers: Vec<(&'a RouterPort, Vec<IpAddr>)>,
     /// The floating addresses that are here, with their routers.
@@ -67,6 +61,13 @@ impl Link<'_> {
         self.uplink.is_some() && router.node.as_deref() == Some(node)
     }
 
+    /// The addresses that policy on this node knows to be a port's, and its other pairs.
+    pub fn addresses_of(&self, port: &PodPort) -> (Vec<IpAddr>, Vec<IpAddr>) {
+        let (sole, shared): (Vec<_>, Vec<_>) =
+            port.pairs.iter().partition(|&&it| self.holds.contains(&(port.mac, it)));
+        ([&port.addresses[..], &sole].concat(), shared)
+    }
+
     pub fn gateway_for(&self, address: IpAddr) -> Option<IpAddr> {
         self.segment.subnet_of(address)?.gateway
     }
@@ -82,15 +83,26 @@ impl<'a> Scene<'a> {
         port_of: impl Fn(&Attachment) -> Option<SwitchPort>,
     ) -> Self {
         let fabric = cluster.fabrics().find(|it| it.node == node);
-        let (links, internal, remote, diagnostics) = Default::default();
-        let mut scene = Self { node, fabric, links, internal, remote, diagnostics };
-        if topology.segments.is_empty() {
+        let (links, internal, remote, routerless, diagnostics) = Default::default();
+        let is_separated = topology.is_separated;
+        let mut scene =
+            Self { node, fabric, links, internal, remote, routerless, is_separated, diagnostics };
+        if topology.segments.is_empty() && topology.stranded.is_empty() {
             return scene;
         }
         let held = book.local_addresses(DEFAULT_NETWORK);
         let mut pods = BTreeMap::<Tenant, Vec<IpAddr>>::new();
         for (pod, address, _) in &held {
             let tenant = pod.namespace.as_ref().and_then(|it| Tenant::of(cluster, it));
+            let router = tenant
+                .as_ref()
+                .and_then(|it| topology.router_of(it)?.1.address(Family::of(*address)));
+            if router.is_none() && !cluster.pod_cidrs().is_empty() {
+                scene.routerless.push((
+                    *address,
+                    tenant.as_ref().is_some_and(|it| topology.stranded.contains(it)),
+                ));
+            }
             tenant.into_iter().for_each(|tenant| pods.entry(tenant).or_default().push(*address));
         }
         scene.find_ranges(cluster, topology, held.iter().map(|it| it.1));
@@ -109,12 +121,13 @@ impl<'a> Scene<'a> {
 
         for segment in &topology.segments {
             let uplink = uplinks.get(&segment.physical_network).map(|it| **it);
-            let (ports, routers, floating) = Default::default();
+            let (ports, holds, routers, floating) = Default::default();
             let mut link = Link {
                 segment,
                 zone: layout.zones + 2 * segment.id,
                 uplink,
                 ports,
+                holds,
                 routers,
                 floating,
             };
@@ -154,6 +167,11 @@ impl<'a> Scene<'a> {
                 };
                 scene.warn(code, fault, port.pod.clone());
             }
+            for (pod, address, _) in book.local_addresses(&segment.network) {
+                let ports =
+                    link.ports.iter().filter(|it| it.1.pod == pod && it.1.pairs.contains(&address));
+                link.holds.extend(ports.map(|it| (it.1.mac, address)));
+            }
             scene.place(&mut link, cluster, &pods, book);
             scene.links.push(link);
         }
@@ -190,12 +208,7 @@ impl<'a> Scene<'a> {
             .chain(cluster.pod_cidrs())
             .chain(&topology.pools);
         self.internal.extend(nodes.copied().chain(local).map(Cidr::from).chain(listed.copied()));
-        self.internal.extend(
-            self.remote
-                .iter()
-                .map(|it| it.0)
-                .chain(UNROUTABLE.iter().filter_map(|it| it.parse().ok())),
-        );
+        self.internal.extend(self.remote.iter().map(|it| it.0).chain(Topology::unroutable()));
         self.internal.sort();
         self.internal.dedup_by(|inner, outer| outer.contains(*inner));
     }

@@ -79,7 +79,8 @@ impl Builder<'_> {
         for &(ofport, port) in &link.ports {
             let from_pod =
                 [Action::SetField(self.flag(Flag::FromPod, true)), self.goto(Table::Destination)];
-            for &address in &port.addresses {
+            let (addresses, pairs) = link.addresses_of(port);
+            for address in addresses {
                 self.add(Table::Source, 200, from(address).and(&on_port(ofport)), &[&from_pod]);
             }
             // Policy knows one pod for an address, so it is shown this pod's own.
@@ -93,7 +94,7 @@ impl Builder<'_> {
                     Action::SetField(self.flag(Flag::MaskedSource, true)),
                 ];
                 let pairs =
-                    port.pairs.iter().filter(|&&it| Family::of(it) == family).map(|&it| from(it));
+                    pairs.iter().filter(|&&it| Family::of(it) == family).map(|&it| from(it));
                 let others = if link.segment.port_security {
                     pairs.collect()
                 } else {
@@ -112,8 +113,9 @@ impl Builder<'_> {
                 self.resolve_as_itself(ofport, port);
                 continue;
             }
-            for packets in NEIGHBOR_DISCOVERY.map(neighbor).chain([arp()]) {
-                self.pass(Table::Source, 300, packets.and(&on_port(ofport)), Table::Resolve);
+            self.pass(Table::Source, 300, arp().and(&on_port(ofport)), Table::Resolve);
+            for packets in NEIGHBOR_DISCOVERY.map(neighbor) {
+                self.pass(Table::Source, 300, packets.and(&on_port(ofport)), Table::Discovery);
             }
         }
         if !link.ports.is_empty() {
@@ -159,7 +161,7 @@ impl Builder<'_> {
                     Table::Source,
                     300,
                     from(source).and(&neighbor(kind)).and(&sent),
-                    Table::Resolve,
+                    Table::Discovery,
                 );
             }
         }

@@ -15,6 +15,7 @@ use crate::pipeline::{
 
 const REQUEST: u128 = 1;
 const REPLY: u128 = 2;
+const LISTENER_QUERY: u8 = 130;
 
 fn multicast() -> Term {
     Term::masked(Field::EthDst, 1 << 40, 1 << 40)
@@ -127,8 +128,37 @@ impl Builder<'_> {
         let network = self.on(link);
         self.pass(Table::Destination, 500, arp().and(&network), Table::Resolve);
         for kind in NEIGHBOR_DISCOVERY {
-            self.pass(Table::Destination, 500, neighbor(kind).and(&network), Table::Resolve);
+            self.pass(Table::Destination, 500, neighbor(kind).and(&network), Table::Discovery);
         }
+        // What a router has passed on has a lower hop limit.
+        let [groups, link_local] = [(0xff02, 0xffff), (0xfe80, 0xffc0)]
+            .map(|(value, mask): (u128, u128)| (value << 112, mask << 112));
+        let on =
+            |field, (value, mask)| Match::ip(Family::V6).with(Term::masked(field, value, mask));
+        let subnets = link
+            .segment
+            .subnets
+            .iter()
+            .filter(|it| it.cidr.family() == Family::V6)
+            .map(|it| to(it.cidr));
+        for packets in subnets.chain([groups, link_local].map(|it| on(Field::Ipv6Dst, it))) {
+            self.pass(
+                Table::Discovery,
+                100,
+                packets.exact(Field::IpTtl, 255).and(&network),
+                Table::Resolve,
+            );
+        }
+        // A switch that snoops forgets the groups of a pod that does not hear its queries.
+        let queries = icmpv6(LISTENER_QUERY)
+            .and(&on(Field::Ipv6Src, link_local))
+            .and(&on(Field::Ipv6Dst, groups));
+        self.pass(
+            Table::Destination,
+            500,
+            queries.with(self.flag(Flag::FromPod, false)).and(&network),
+            Table::Resolve,
+        );
         let all = Vec::from_iter(link.ports.iter().map(|it| Action::Output(it.0)));
         for &(ofport, port) in &link.ports {
             self.add(
@@ -171,14 +201,14 @@ impl Builder<'_> {
         for &(_, port) in &link.ports {
             let frames = network.clone().with(to_mac(port.mac));
             self.add(Table::Destination, 250, frames.clone(), &[]);
-            for &address in &port.addresses {
+            let (addresses, pairs) = link.addresses_of(port);
+            for address in addresses {
                 self.add(Table::Destination, 400, to(address).and(&frames), &[&judge]);
             }
             for (family, own) in
                 Family::ALL.into_iter().filter_map(|it| Some((it, first_of(&port.addresses, it)?)))
             {
-                let pairs =
-                    port.pairs.iter().filter(|&&it| Family::of(it) == family).map(|&it| to(it));
+                let pairs = pairs.iter().filter(|&&it| Family::of(it) == family).map(|&it| to(it));
                 for packets in if is_open { vec![Match::ip(family)] } else { pairs.collect() } {
                     self.add(
                         Table::Destination,

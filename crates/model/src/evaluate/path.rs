@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use super::inventory::Holder;
 use super::{Connection, EndpointError, Evaluator, Service, Verdict};
-use crate::provider::{FloatingPort, Segment, Tenant};
+use crate::provider::{FloatingPort, PodPort, RouterPort, Segment, Tenant, Topology};
 use crate::{DEFAULT_NETWORK, Family, Kind, ObjectKey, Pod};
 
 /// What becomes of a connection, step by step.
@@ -52,6 +52,10 @@ fn dropped(reason: impl fmt::Display) -> Vec<Hop> {
     vec![Hop::Dropped(reason.to_string())]
 }
 
+fn unheld(address: IpAddr) -> Vec<Hop> {
+    dropped(format_args!("nothing in force has {address}"))
+}
+
 impl Evaluator<'_> {
     /// The paths of [`connections`](Self::connections). An address that provider networks have stands
     /// for it on each of them, unless the client's router or attachment is on one.
@@ -88,33 +92,55 @@ impl Evaluator<'_> {
                     .map_or(judged, |rest| [own, rest].concat()),
             ];
         }
-        let arrivals =
-            || Vec::from_iter(segments.iter().filter_map(|it| self.arrive(it, connection)));
+        let mut subnets = self.cluster.provider_networks().flat_map(|it| &it.subnets);
+        let is_allocatable = subnets.any(|it| it.gives_out(connection.server));
         let Some(pod) = client else {
-            let arrivals =
-                if self.is_internal(connection.client) && self.is_internal(connection.server) {
-                    Vec::new()
-                } else {
-                    arrivals()
-                };
-            return if arrivals.is_empty() { vec![judged] } else { arrivals };
+            if self.is_internal(connection.client) && self.is_internal(connection.server) {
+                return vec![judged];
+            }
+            let mut arrivals =
+                Vec::from_iter(segments.iter().filter_map(|it| self.arrive(it, connection)));
+            if arrivals.is_empty() {
+                arrivals.push(if is_allocatable { unheld(connection.server) } else { judged });
+            }
+            return arrivals;
         };
         if self.is_internal(connection.server) {
             return vec![judged];
         }
         let tenant = Tenant::of(self.cluster, &pod.namespace);
-        let rest = match tenant.as_ref().and_then(|it| self.leave(pod, it, connection)) {
-            Some(rest) => rest,
-            None if segments.iter().any(|it| it.subnet_of(connection.server).is_some()) => {
-                let whose = tenant
-                    .map_or("its namespace is of no tenant, and so".to_owned(), |it| {
-                        it.to_string()
-                    });
-                dropped(format_args!("{whose} has no Router for this family"))
+        let rest = match (tenant.as_ref().and_then(|it| self.leave(pod, it, connection)), tenant) {
+            (Some(rest), _) => rest,
+            (None, Some(tenant)) if self.topology.stranded.contains(&tenant) => {
+                dropped(format_args!("the Router of {tenant} is out of service"))
             }
-            None => Vec::new(),
+            (None, _)
+                if segments
+                    .iter()
+                    .flat_map(|it| &it.subnets)
+                    .any(|it| it.gives_out(connection.server)) =>
+            {
+                dropped("its tenant has no Router for this family")
+            }
+            (None, _) => Vec::new(),
         };
         vec![[judged, rest].concat()]
+    }
+
+    /// The end of a way between a tenant's router and this address, if another tenant's pod has that.
+    fn separated(&self, segment: &Segment, tenant: &Tenant, address: IpAddr) -> Option<Vec<Hop>> {
+        let has = |it: &&PodPort| {
+            !it.is_routed && it.addresses.iter().chain(&it.pairs).any(|&it| it == address)
+        };
+        let other = segment
+            .ports
+            .iter()
+            .find(has)
+            .filter(|it| self.topology.is_separated && it.tenant != *tenant)?;
+        Some(dropped(format_args!(
+            "tenancy keeps the router of {tenant} from the pods of {}",
+            other.tenant
+        )))
     }
 
     /// Whether an address is the cluster's own, which no router carries.
@@ -122,7 +148,7 @@ impl Evaluator<'_> {
         let listed = self.cluster.fabrics().flat_map(|it| &it.internal).chain(&self.topology.pools);
         !matches!(self.inventory.holder(DEFAULT_NETWORK, address), Holder::Other)
             || self.inventory.is_node(address)
-            || listed.into_iter().any(|range| range.contains(address))
+            || listed.copied().chain(Topology::unroutable()).any(|range| range.contains(address))
     }
 
     /// The way of a pod's connection to the outside, if its tenant has a router for that.
@@ -149,9 +175,12 @@ impl Evaluator<'_> {
         let into = Connection { client: source, ..connection.clone() }.on(&segment.network);
         let elsewhere =
             || self.topology.segments.iter().filter(|_| segment.subnet_of(into.server).is_none());
-        let rest = self
-            .arrive(segment, &into)
-            .or_else(|| elsewhere().find_map(|it| self.arrive(it, &into)));
+        let rest =
+            self.separated(segment, tenant, into.server).or_else(|| self.arrive(segment, &into));
+        let is_ours = segment.subnets.iter().any(|it| it.gives_out(into.server));
+        let rest = rest
+            .or_else(|| elsewhere().find_map(|it| self.arrive(it, &into)))
+            .or(is_ours.then(|| unheld(into.server)));
         Some([vec![Hop::Carried { by, node, into }], rest.unwrap_or_default()].concat())
     }
 
@@ -161,9 +190,7 @@ impl Evaluator<'_> {
         if self.pod_at(&segment.network, server).is_some() {
             return Some(self.judged(&connection.clone().on(&segment.network)));
         }
-        let routes = |it: &&crate::provider::RouterPort| {
-            it.prefixes.iter().any(|it| it.cidr.contains(server))
-        };
+        let routes = |it: &&RouterPort| it.prefixes.iter().any(|it| it.cidr.contains(server));
         let (by, node, into) =
             if let Some(floating) = segment.floating.iter().find(|it| it.address == server) {
                 let way = floating.mappings.iter().find_map(|mapping| match mapping.ports {
@@ -182,6 +209,9 @@ impl Evaluator<'_> {
                 let node = if floating.forwards { gateway } else { Some(mapping.node.clone()) };
                 (floating.key.clone(), node, Connection::new(client, mapping.address, service))
             } else if let Some(router) = segment.routers.iter().find(routes) {
+                if let Some(end) = self.separated(segment, &router.tenant, client) {
+                    return Some(end);
+                }
                 if self.pod_at(DEFAULT_NETWORK, server).is_none() {
                     return Some(dropped(format_args!("no pod of {} has {server}", router.tenant)));
                 }

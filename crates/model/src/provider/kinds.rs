@@ -90,6 +90,11 @@ impl Subnet {
     pub fn new(cidr: Cidr, gateway: Option<IpAddr>, pools: impl Into<Vec<AddressRange>>) -> Self {
         Self { cidr, gateway, allocation_pools: pools.into() }
     }
+
+    /// Whether an address is in its pools.
+    pub fn gives_out(&self, address: IpAddr) -> bool {
+        self.allocation_pools.iter().any(|pool| pool.contains(address))
+    }
 }
 
 /// Whom a grant is for.
@@ -326,6 +331,10 @@ pub struct AttachmentDefinition {
 }
 
 impl AttachmentDefinition {
+    pub(super) fn is_foreign(&self) -> bool {
+        !self.unreadable && self.target == AttachmentTarget::Foreign
+    }
+
     /// One with no address pairs.
     pub fn new(
         namespace: impl Into<String>,

@@ -9,8 +9,23 @@ use super::range::{candidates, overlap};
 use super::{AddressRange, Allocation, Tenant};
 use crate::{Cidr, Diagnostic, Kind, Mac, ObjectKey};
 
-/// An API server stores 1.5 MB in one object.
-const MOST_ALLOCATIONS: usize = 4000;
+/// How full a record may be for an allocation of this kind to grow. An API server stores 1.5 MB in one
+/// object, and pods must leave room for routers to come and move.
+fn most_bytes(kind: Kind) -> usize {
+    match kind {
+        Kind::Router => 1_300_000,
+        Kind::FloatingIp => 1_100_000,
+        _ => 900_000,
+    }
+}
+
+/// No less than it takes in JSON.
+fn bytes(allocation: &Allocation) -> usize {
+    let Allocation { holder, interface, tenant, addresses, prefixes, .. } = allocation;
+    let prefixes: usize = prefixes.iter().map(|it| 70 + it.pool.len()).sum();
+    let node = if holder.kind == Kind::Router { 280 } else { 0 };
+    110 + format!("{holder}{interface}{tenant}").len() + 42 * addresses.len() + prefixes + node
+}
 
 /// An object, and for a pod its interface.
 pub(super) type Holder = (ObjectKey, String);
@@ -50,6 +65,9 @@ pub(super) struct Ledger {
     macs: HashSet<Mac>,
     /// By whether they are floating addresses.
     used: HashMap<(Tenant, bool), usize>,
+    bytes: usize,
+    /// The supplies in which a search has failed. What is freed there is for the next pass.
+    exhausted: HashSet<Vec<AddressRange>>,
 }
 
 /// Which quota an allocation counts against, and for how much.
@@ -57,7 +75,10 @@ fn weight(allocation: &Allocation) -> ((Tenant, bool), usize) {
     let weight = match allocation.holder.kind {
         Kind::Router => 0,
         Kind::NetworkAttachmentDefinition => allocation.addresses.len(),
-        _ => 1,
+        _ => {
+            let ipv4 = allocation.addresses.iter().filter(|it| it.is_ipv4()).count();
+            ipv4.max(allocation.addresses.len() - ipv4)
+        }
     };
     ((allocation.tenant.clone(), allocation.holder.kind == Kind::FloatingIp), weight)
 }
@@ -105,6 +126,7 @@ impl Ledger {
         holdings(&allocation)
             .for_each(|cidr| drop(self.taken[is_prefix(cidr)].insert(cidr, holder.clone())));
         self.macs.insert(allocation.mac);
+        self.bytes += bytes(&allocation);
         let (quota, weight) = weight(&allocation);
         *self.used.entry(quota).or_default() += weight;
         self.allocations.insert(holder, allocation);
@@ -114,24 +136,15 @@ impl Ledger {
         let Some(old) = self.allocations.remove(holder) else { return };
         holdings(&old).for_each(|cidr| drop(self.taken[is_prefix(cidr)].remove(&cidr)));
         self.macs.remove(&old.mac);
+        self.bytes -= bytes(&old);
         let (quota, weight) = weight(&old);
         self.used.entry(quota).and_modify(|used| *used -= weight);
     }
 
     /// What the holder has, for `tenant`, or else an allocation with nothing but a MAC.
-    pub fn draft(
-        &self,
-        holder: &Holder,
-        tenant: &Tenant,
-        network: &ObjectKey,
-    ) -> Result<Allocation, Fault> {
+    pub fn draft(&self, holder: &Holder, tenant: &Tenant) -> Allocation {
         if let Some(old) = self.get(holder) {
-            return Ok(Allocation { tenant: tenant.clone(), ..old.clone() });
-        }
-        if self.allocations.len() >= MOST_ALLOCATIONS {
-            let message =
-                format!("{network} has {MOST_ALLOCATIONS} allocations, which is the limit");
-            return Err(Diagnostic::error("limit", message).into());
+            return Allocation { tenant: tenant.clone(), ..old.clone() };
         }
         // No tenant chooses a MAC, as it might choose the gateway's.
         let mut mac;
@@ -146,7 +159,21 @@ impl Ledger {
         }
         let ((holder, interface), (addresses, prefixes, node)) =
             (holder.clone(), Default::default());
-        Ok(Allocation { holder, interface, tenant: tenant.clone(), mac, addresses, prefixes, node })
+        Allocation { holder, interface, tenant: tenant.clone(), mac, addresses, prefixes, node }
+    }
+
+    pub fn check_room(&self, new: &Allocation, network: &ObjectKey) -> Result<(), Fault> {
+        let growth = bytes(new).saturating_sub(self.get(&holder_of(new)).map_or(0, bytes));
+        let most = most_bytes(new.holder.kind);
+        let message = || {
+            format!(
+                "the record of {network} has {most} bytes, which is the limit for a {}",
+                new.holder.kind
+            )
+        };
+        (growth == 0 || self.bytes + growth <= most)
+            .then_some(())
+            .ok_or_else(|| Diagnostic::error("limit", message()).into())
     }
 
     /// A quota that is lowered takes nothing away.
@@ -191,19 +218,22 @@ impl Ledger {
 
     /// Something free that `draft` does not have. What others have asked for by name goes last.
     pub fn find(
-        &self,
+        &mut self,
         supply: &Supply,
         draft: &Allocation,
         wished: &HashSet<Cidr>,
     ) -> Result<Cidr, Fault> {
         let holder = holder_of(draft);
         let free = || {
-            candidates(&supply.ranges, supply.length, seed(&holder)).filter(|&cidr| {
+            let all = candidates(&supply.ranges, supply.length, seed(&holder));
+            all.take_while(|_| !self.exhausted.contains(&supply.ranges)).filter(|&cidr| {
                 self.rival(cidr, &holder).is_none()
                     && holdings(draft).all(|own| !overlap(own, cidr))
             })
         };
-        free().find(|cidr| !wished.contains(cidr)).or_else(|| free().next()).ok_or_else(|| {
+        let found = free().find(|cidr| !wished.contains(cidr)).or_else(|| free().next());
+        found.ok_or_else(|| {
+            self.exhausted.insert(supply.ranges.clone());
             let family =
                 supply.ranges.first().map(|it| it.first()).as_ref().is_some_and(IpAddr::is_ipv6);
             let message =

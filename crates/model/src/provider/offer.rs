@@ -1,5 +1,6 @@
 //! The networks and pools that are in service.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
@@ -90,7 +91,9 @@ impl<'a> Offers<'a> {
                 report(Diagnostic::error("segment-conflict", message));
             } else {
                 segments.insert(segment(spec), spec.name.as_str());
-                offers.networks.insert(&spec.name, Offer { spec, subnets: subnets(spec, report) });
+                offers
+                    .networks
+                    .insert(&spec.name, Offer { spec, subnets: subnets(spec, cluster, report) });
             }
         }
 
@@ -137,7 +140,18 @@ impl<'a> Offers<'a> {
             .values()
             .flat_map(|it| it.prefixes.iter().map(|&cidr| (cidr, pool_key(&it.name).to_string())));
         let pods = cluster.pod_cidrs().iter().map(|&cidr| (cidr, "the pod network".to_owned()));
-        let mut taken = Vec::from_iter(subnets.chain(pools).chain(pods));
+        let nodes =
+            cluster.nodes().flat_map(|node| node.addresses.iter().map(move |&it| (it, node)));
+        let nodes = nodes.filter(|it| pool.prefixes.iter().any(|prefix| prefix.contains(it.0)));
+        let nodes = nodes.map(|(address, node)| {
+            (address.into(), ObjectKey::new(Kind::Node, &node.name).to_string())
+        });
+        let internal = cluster
+            .fabrics()
+            .flat_map(|it| &it.internal)
+            .map(|&cidr| (cidr, "the cluster's own ranges".to_owned()));
+        let mut taken =
+            Vec::from_iter(subnets.chain(pools).chain(pods).chain(nodes).chain(internal));
         for &prefix in &pool.prefixes {
             if prefix.family() != family || prefix.length() > length {
                 return invalid(format!(
@@ -189,10 +203,22 @@ fn check_grants(network: &ProviderNetwork, cluster: &Cluster, report: &mut impl 
     }
 }
 
-/// Of two subnets that overlap, the first stays.
-fn subnets(network: &ProviderNetwork, mut report: impl FnMut(Diagnostic)) -> Vec<&Subnet> {
-    let mut good: Vec<(usize, &Subnet)> = Vec::new();
-    for (index, subnet) in network.subnets.iter().enumerate() {
+/// Of two subnets that overlap, the one with more allocations stays, or else the first.
+fn subnets<'a>(
+    network: &'a ProviderNetwork,
+    cluster: &Cluster,
+    mut report: impl FnMut(Diagnostic),
+) -> Vec<&'a Subnet> {
+    let (mut all, mut good) =
+        (Vec::from_iter(network.subnets.iter().enumerate()), Vec::<(usize, &Subnet)>::new());
+    all.sort_by_cached_key(|(_, subnet)| {
+        let held = record(cluster, &network.name)
+            .into_iter()
+            .flat_map(|it| &it.allocations)
+            .flat_map(|it| &it.addresses);
+        Reverse(held.filter(|&&it| subnet.gives_out(it)).count())
+    });
+    for (index, subnet) in all {
         let clash =
             good.iter().find(|(_, other)| overlap(other.cidr, subnet.cidr)).map(|(at, other)| {
                 Diagnostic::error(
@@ -206,6 +232,7 @@ fn subnets(network: &ProviderNetwork, mut report: impl FnMut(Diagnostic)) -> Vec
             None => good.push((index, subnet)),
         }
     }
+    good.sort_by_key(|it| it.0);
     good.into_iter().map(|(_, subnet)| subnet).collect()
 }
 

@@ -6,10 +6,11 @@ use std::net::IpAddr;
 use super::floating::tenant_of;
 use super::ledger::{Fault, Supply};
 use super::offer::{Offer, Offers, lacking, pool_key};
-use super::resolve::{Resolver, Want};
+use super::resolve::{Resolver, Want, pending};
 use super::selection::{self, Selection};
 use super::{
-    AttachmentDefinition, AttachmentTarget, NETWORKS_ANNOTATION, PodPort, SubnetPool, Tenant,
+    AddressRange, AttachmentDefinition, AttachmentTarget, NETWORKS_ANNOTATION, PodPort, SubnetPool,
+    Tenant,
 };
 use crate::{Cluster, Diagnostic, Family, Kind, Object, ObjectKey, Pod};
 
@@ -217,12 +218,13 @@ impl<'a> Resolver<'a> {
         };
         let holder = (key(pod), selection.interface.clone());
         let prefixes = pool.map(|pool| self.prefixes_of(offer, pool, &tenant)).transpose()?;
-        let want = |family, address| match (pool, &prefixes) {
+        let is_new = self.ledger(offer).get(&holder).is_none();
+        let want = |family, address: Option<IpAddr>| match (pool, &prefixes) {
             (Some(pool), Some(prefixes)) => {
                 let ranges = prefixes
                     .iter()
                     .copied()
-                    .filter(|it: &super::AddressRange| Family::of(it.first()) == family)
+                    .filter(|it: &AddressRange| Family::of(it.first()) == family)
                     .collect();
                 Want {
                     supply: Supply {
@@ -234,7 +236,13 @@ impl<'a> Resolver<'a> {
                     address,
                 }
             }
-            _ => Want::on(offer, family, false, address),
+            // A new pod that takes any address gets one that has a gateway, if some do.
+            _ => Want::on(
+                offer,
+                family,
+                address.is_none() && is_new && !offer.ranges(family, true).is_empty(),
+                address,
+            ),
         };
         // A running pod cannot take an address of a family that the network has gained since.
         let held = self.ledger(offer).get(&holder).map(|it| it.addresses.clone());
@@ -275,7 +283,7 @@ impl<'a> Resolver<'a> {
                 .iter()
                 .all(|&it| prefixes.clone().any(|prefix| prefix.cidr.contains(it)))
         {
-            return Err(super::resolve::pending().into());
+            return Err(pending().into());
         }
         segment.ports.push(PodPort {
             pod: holder.0,
@@ -296,14 +304,13 @@ impl<'a> Resolver<'a> {
         offer: &Offer<'a>,
         pool: &SubnetPool,
         tenant: &Tenant,
-    ) -> Result<Vec<super::AddressRange>, Fault> {
+    ) -> Result<Vec<AddressRange>, Fault> {
         let router = self.routers.get(tenant).map(|it| (it.0.clone(), String::new()));
         let allocation = router.and_then(|router| self.ledger(offer).get(&router));
         let prefixes =
             allocation.into_iter().flat_map(|it| &it.prefixes).filter(|it| it.pool == pool.name);
-        let ranges = Vec::from_iter(
-            prefixes.filter_map(|it| super::AddressRange::from(it.cidr).without_first()),
-        );
+        let ranges =
+            Vec::from_iter(prefixes.filter_map(|it| AddressRange::from(it.cidr).without_first()));
         let message =
             || format!("{tenant} has no Router with a prefix of {}", pool_key(&pool.name));
         if ranges.is_empty() {

@@ -105,8 +105,10 @@ impl<'a> Resolver<'a> {
         resolver.wished = addresses.map(Cidr::from).chain(prefixes).collect();
 
         resolver.settle_routers(cluster.routers().chain(extra).collect());
+        resolver.evict_strangers();
         resolver.settle_floating_ips();
         resolver.settle_ports(pods);
+        resolver.topology.conclude(cluster);
         finish(resolver)
     }
 
@@ -193,7 +195,7 @@ impl<'a> Resolver<'a> {
         wants: &[Want],
         quota: u16,
     ) -> Result<Allocation, Fault> {
-        let mut draft = self.ledger(offer).draft(holder, tenant, &offer.key())?;
+        let mut draft = self.ledger(offer).draft(holder, tenant);
         let old = std::mem::take(&mut draft.addresses);
         for want in wants {
             let address = self.address(offer, want, &old, &draft)?;
@@ -202,6 +204,7 @@ impl<'a> Resolver<'a> {
         draft.addresses.sort();
         draft.addresses.dedup();
         self.ledger(offer).check_quota(&draft, quota, &offer.key())?;
+        self.ledger(offer).check_room(&draft, &offer.key())?;
         self.commit(offer, draft.clone());
         let is_recorded =
             self.recorded(offer, holder) == Some(&draft) && self.segment(offer).is_some();
@@ -271,8 +274,10 @@ pub(super) fn pending() -> Diagnostic {
 fn still_asks(cluster: &Cluster, allocation: &Allocation) -> bool {
     match cluster.get(&allocation.holder) {
         Some(Object::Pod(pod)) => {
+            let is_foreign = |key: &ObjectKey| matches!(cluster.get(key), Some(Object::AttachmentDefinition(it)) if it.is_foreign());
             let lists = |all: Vec<selection::Selection>| {
-                all.iter().any(|it| it.interface == allocation.interface)
+                all.iter()
+                    .any(|it| it.interface == allocation.interface && !is_foreign(&it.definition))
             };
             !pod.finished && selection::parse(pod).map_or(true, lists)
         }

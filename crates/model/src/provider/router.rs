@@ -1,10 +1,14 @@
 //! Routers: their networks, gateway addresses, prefixes and nodes.
 
-use super::ledger::{Fault, Holder, Supply};
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use super::ledger::{Fault, Holder, Supply, holder_of};
 use super::offer::{Offer, pool_key};
+use super::range::overlap;
 use super::resolve::{Resolver, Want, pending};
 use super::{Allocation, PoolPrefix, PrefixRequest, Router, RouterPort, Tenant, tenant};
-use crate::{Diagnostic, Family, Kind, ObjectKey};
+use crate::{Cidr, Diagnostic, Family, Kind, Node, Object, ObjectKey};
 
 fn holder(router: &Router) -> Holder {
     (ObjectKey::new(Kind::Router, &router.name), String::new())
@@ -26,6 +30,33 @@ impl<'a> Resolver<'a> {
             });
             for fault in faults.into_iter().chain(outcome.err()) {
                 self.report(*fault, holder(router).0, &router.source);
+            }
+        }
+    }
+
+    /// Frees the addresses that pods still hold in a prefix which is another tenant's by now.
+    pub(super) fn evict_strangers(&mut self) {
+        for ledger in self.ledgers.values_mut() {
+            let prefixes = ledger
+                .allocations()
+                .flat_map(|it| it.prefixes.iter().map(move |prefix| (prefix.cidr, &it.tenant)));
+            let prefixes = BTreeMap::from_iter(prefixes);
+            let owner = |&address: &IpAddr| {
+                prefixes
+                    .range(..=Cidr::from(address))
+                    .next_back()
+                    .filter(|it| it.0.contains(address))
+                    .map(|it| *it.1)
+            };
+            let is_stranger = |it: &&Allocation| {
+                let own = || Tenant::of(self.cluster, it.holder.namespace.as_ref()?);
+                it.addresses
+                    .iter()
+                    .filter_map(owner)
+                    .any(|owner| *owner != it.tenant && own().is_some_and(|own| own != *owner))
+            };
+            for holder in Vec::from_iter(ledger.allocations().filter(is_stranger).map(holder_of)) {
+                ledger.remove(&holder);
             }
         }
     }
@@ -76,7 +107,7 @@ impl<'a> Resolver<'a> {
         faults: &mut Vec<Fault>,
     ) -> Result<(), Fault> {
         let holder = holder(router);
-        let old = self.ledger(offer).draft(&holder, tenant, &offer.key())?;
+        let old = self.ledger(offer).draft(&holder, tenant);
         let mut draft = Allocation { addresses: Vec::new(), prefixes: Vec::new(), ..old.clone() };
         for family in Family::ALL {
             let address =
@@ -115,6 +146,7 @@ impl<'a> Resolver<'a> {
         );
         draft.addresses.sort();
         draft.prefixes.sort_by_key(|it| it.cidr);
+        self.ledger(offer).check_room(&draft, &offer.key())?;
         let recorded = self.recorded(offer, &holder).filter(|it| it.tenant == *tenant);
         let outcome = if recorded == Some(&draft) { Ok(()) } else { Err(pending().into()) };
         self.commit(offer, draft);
@@ -217,17 +249,16 @@ impl<'a> Resolver<'a> {
             None => ledger.find(&supply, &all, &self.wished)?,
             Some(cidr)
                 if cidr.length() != supply.length
-                    || all.prefixes.iter().any(|it| super::range::overlap(it.cidr, cidr)) =>
+                    || all.prefixes.iter().any(|it| overlap(it.cidr, cidr)) =>
             {
                 return error(
                     "out-of-range",
                     format!("{cidr} is not a further /{} of {}", supply.length, supply.owner),
                 );
             }
-            Some(cidr) => supply
-                .check(cidr)
-                .and(ledger.check_free(cidr, &super::ledger::holder_of(draft)))
-                .map(|()| cidr)?,
+            Some(cidr) => {
+                supply.check(cidr).and(ledger.check_free(cidr, &holder_of(draft))).map(|()| cidr)?
+            }
         };
         Ok(PoolPrefix { pool: pool.name.clone(), cidr })
     }
@@ -241,16 +272,15 @@ impl<'a> Resolver<'a> {
         faults: &mut Vec<Fault>,
     ) -> Option<String> {
         let cluster = self.cluster;
-        let serves = |node: &crate::Node| {
+        let serves = |node: &Node| {
             node.ready && offer.spec.gateway_nodes.selects(|key| node.labels.get(key))
         };
         let present = old.as_ref().and_then(|name| cluster.get(&ObjectKey::new(Kind::Node, name)));
-        if matches!(present, Some(crate::Object::Node(node)) if serves(node)) {
+        if matches!(present, Some(Object::Node(node)) if serves(node)) {
             return old;
         }
-        let mut load = std::collections::BTreeMap::from_iter(
-            cluster.nodes().filter(|it| serves(it)).map(|it| (&it.name, 0)),
-        );
+        let mut load =
+            BTreeMap::from_iter(cluster.nodes().filter(|it| serves(it)).map(|it| (&it.name, 0)));
         for node in self.ledger(offer).allocations().filter_map(|it| it.node.as_ref()) {
             load.get_mut(node).into_iter().for_each(|routers| *routers += 1);
         }

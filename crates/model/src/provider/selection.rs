@@ -10,6 +10,10 @@ use crate::{Kind, ObjectKey, Pod};
 /// The annotation that [`Pod::networks`] holds.
 pub const NETWORKS_ANNOTATION: &str = "k8s.v1.cni.cncf.io/networks";
 
+/// Every node reads each pod's again when anything changes, so it must be short.
+const LONGEST: usize = 8192;
+const MOST_NETWORKS: usize = 32;
+
 /// One entry of it.
 #[derive(Debug, PartialEq)]
 pub(super) struct Selection {
@@ -21,6 +25,11 @@ pub(super) struct Selection {
 
 pub(super) fn parse(pod: &Pod) -> Result<Vec<Selection>, String> {
     let text = pod.networks.as_deref().unwrap_or_default();
+    let too_much =
+        || format!("it has over {MOST_NETWORKS} networks or {LONGEST} bytes, which is the limit");
+    if text.len() > LONGEST {
+        return Err(too_much());
+    }
     let mut selections: Vec<_> = if text.trim().is_empty() {
         Vec::new()
     } else if text.contains(['[', '{', '"']) {
@@ -30,6 +39,9 @@ pub(super) fn parse(pod: &Pod) -> Result<Vec<Selection>, String> {
     } else {
         text.split(',').map(|entry| short(entry, pod)).collect::<Result<_, _>>()?
     };
+    if selections.len() > MOST_NETWORKS {
+        return Err(too_much());
+    }
     let mut interfaces = BTreeSet::new();
     for (selection, number) in selections.iter_mut().zip(1_u32..) {
         if selection.interface.is_empty() {
@@ -118,6 +130,7 @@ mod tests {
     #[test]
     fn what_has_no_one_reading_is_refused() {
         for text in [
+            &["a"; 33].join(","),
             "a,,b",
             "a/b/c",
             "a@b@c",

@@ -5,9 +5,10 @@ use std::net::IpAddr;
 
 use super::offer::Offer;
 use super::resolve::Resolver;
-use super::{PoolPrefix, Subnet, Tenant};
+use super::{PoolPrefix, Subnet, Tenant, tenant};
 use crate::{
-    Attachment, Cidr, Cluster, DEFAULT_NETWORK, Diagnostic, Family, Mac, ObjectKey, Protocol,
+    Action, Attachment, Cidr, Cluster, DEFAULT_NETWORK, Diagnostic, Family, Kind, Mac, Mode,
+    ObjectKey, Protocol, Relation,
 };
 
 /// The routers, floating addresses and attachments that are granted, valid and allocated.
@@ -18,6 +19,10 @@ pub struct Topology {
     pub segments: Vec<Segment>,
     /// The prefixes of all pools in service.
     pub pools: Vec<Cidr>,
+    /// The tenants whose Router has an error and is not in force. Their pods do not reach the outside.
+    pub stranded: BTreeSet<Tenant>,
+    /// Whether tenancy denies other tenants. Routers then carry nothing between two tenants' pods.
+    pub is_separated: bool,
     /// Why anything else is not in force.
     pub diagnostics: Vec<Diagnostic>,
     pub(super) networks: BTreeSet<String>,
@@ -168,6 +173,38 @@ impl Topology {
     /// That of a cluster. Only what its records hold counts.
     pub fn new(cluster: &Cluster) -> Self {
         Resolver::run(cluster, None, |resolver| resolver.topology)
+    }
+
+    pub(super) fn conclude(&mut self, cluster: &Cluster) {
+        let errors = self.diagnostics.iter().filter(|it| it.is_error()).flat_map(|it| &it.object);
+        let faulty =
+            BTreeSet::from_iter(errors.filter(|it| it.kind == Kind::Router).map(|it| &it.name));
+        let tenants = cluster
+            .routers()
+            .filter(|it| it.unreadable || faulty.contains(&it.name))
+            .flat_map(|it| &it.tenant);
+        self.stranded = tenants.filter(|it| self.router_of(it).is_none()).cloned().collect();
+        self.is_separated = tenant::definition(cluster).is_some_and(|it| {
+            let denies = it
+                .rules
+                .iter()
+                .any(|rule| (rule.tenant, rule.action) == (Relation::NotSame, Action::Deny));
+            it.mode == Mode::Enforce && (it.tenancy_type.is_some() || denies)
+        });
+    }
+
+    /// What no router carries: this network, loopback, link-local, multicast and broadcast.
+    pub fn unroutable() -> impl Iterator<Item = Cidr> {
+        let ranges = [
+            "0.0.0.0/8",
+            "127.0.0.0/8",
+            "169.254.0.0/16",
+            "224.0.0.0/3",
+            "::/127",
+            "fe80::/10",
+            "ff00::/8",
+        ];
+        ranges.into_iter().filter_map(|it| it.parse().ok())
     }
 
     /// A tenant's router, and its network.

@@ -93,8 +93,8 @@ pub(super) fn attachment_definition(definition: &AttachmentDefinition) -> Value 
         json!({"cniVersion": "1.0.0", "type": "tenantflow-cni", "allowedAddressPairs": pairs}),
     );
     match &definition.target {
-        // With no target, it reads back as an error.
-        _ if definition.unreadable => {}
+        // It reads back as an error.
+        _ if definition.unreadable => config["providerNetwork"] = false.into(),
         AttachmentTarget::Network(name) => config["providerNetwork"] = name.as_str().into(),
         AttachmentTarget::Pool(name) => config["subnetPool"] = name.as_str().into(),
         AttachmentTarget::Foreign => return json!({}),

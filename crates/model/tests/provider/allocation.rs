@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use tenantflow_model::provider::Tenant;
 use tenantflow_model::read::Reader;
 
 use super::*;
@@ -154,7 +155,18 @@ fn under_any_changes_no_address_has_two_holders_or_moves() {
                     (&it.addresses, &it.prefixes, it.mac)
                         == (&allocation.addresses, &allocation.prefixes, allocation.mac)
                 });
-                assert!(is_same || was_refused, "seed {seed}: {allocation:?} is now {now:?}");
+                // A routed address goes with its prefix's tenant.
+                let own =
+                    allocation.holder.namespace.as_ref().and_then(|it| Tenant::of(&cluster, it));
+                let is_routed = allocation
+                    .addresses
+                    .iter()
+                    .any(|it| it.to_string().starts_with("2001:db8:100:"));
+                let has_left = is_routed && own.as_ref() != Some(&allocation.tenant);
+                assert!(
+                    is_same || was_refused || has_left,
+                    "seed {seed}: {allocation:?} is now {now:?}"
+                );
             }
             let addresses = Vec::from_iter(after.iter().flat_map(|it| &it.addresses));
             assert_eq!(BTreeSet::from_iter(&addresses).len(), addresses.len(), "seed {seed}");
@@ -174,5 +186,54 @@ fn under_any_changes_no_address_has_two_holders_or_moves() {
         let mut reader = Reader::default();
         reader.read("written", json!(cluster).to_string().as_bytes());
         assert_eq!(reader.finish().cluster, cluster, "seed {seed}");
+    }
+}
+
+#[test]
+fn pods_leave_room_in_the_record_for_a_router() {
+    let mut cluster = provider_network();
+    let spec =
+        json!({"portQuota": 60_000, "grants": [{"tenant": "*", "access": ["External", "Shared"]}]});
+    edit(&mut cluster, Kind::ProviderNetwork, "public", json!({"spec": spec}));
+    for number in 0..120 {
+        ask(&mut cluster, &format!("shop/{number:x<250}"), &["default/routed"; 32].join(","));
+    }
+    settle(&mut cluster);
+    assert!(allocate(&cluster).diagnostics.iter().any(|it| it.code == "limit"));
+    assert!(json!(cluster.get(&key(Kind::AllocationRecord, "public"))).to_string().len() < 900_000);
+    let allocated = auto_allocate(&cluster, &"tenant=green".parse().unwrap());
+    assert!(allocated.records[0].allocations.iter().any(|it| it.holder.name == "green"));
+}
+
+#[test]
+fn what_is_no_longer_a_pods_to_have_is_freed() {
+    let mut cluster = provider_network();
+    let pods = |cluster: &mut Cluster| {
+        settle(cluster);
+        Vec::from_iter(
+            held(cluster)
+                .into_iter()
+                .filter(|it| it.holder.kind == Kind::Pod)
+                .map(|it| it.holder.name),
+        )
+    };
+    edit(
+        &mut cluster,
+        Kind::NetworkAttachmentDefinition,
+        "blog/other",
+        json!({"spec": {"config": r#"{"type": "macvlan"}"#}}),
+    );
+    ask(&mut cluster, "blog/web", "other");
+    assert_eq!(pods(&mut cluster), ["db", "edge"]);
+    for (router, cidr, expected) in
+        [("red", "2001:db8:100:2::/64", 2), ("blue", "2001:db8:100:1::/64", 1)]
+    {
+        edit(
+            &mut cluster,
+            Kind::Router,
+            router,
+            json!({"spec": {"subnets": [{"subnetPool": "public-ipv6", "cidr": cidr}]}}),
+        );
+        assert_eq!(pods(&mut cluster).len(), expected);
     }
 }

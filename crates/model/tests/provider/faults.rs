@@ -69,6 +69,22 @@ fn what_the_platform_adds_displaces_nothing_in_use() {
         ],
     );
 
+    let first = json!({"cidr": "203.0.113.0/25", "allocationPools": []});
+    gives(
+        |it| {
+            edit(
+                it,
+                Kind::ProviderNetwork,
+                "public",
+                json!({"spec": {"subnets": ([vec![first], subnets(it)].concat())}}),
+            )
+        },
+        &["ProviderNetwork public: 203.0.113.0/25 overlaps 203.0.113.0/24 of spec.subnets[1]"],
+    );
+    let grants = ["tenant=red", "green", "tenant=blue"]
+        .map(|it| json!({"tenant": it, "access": ["External", "Shared"]}));
+    gives(|it| edit(it, Kind::ProviderNetwork, "public", json!({"spec": {"grants": grants}})), &[]);
+
     let vlan = |id| json!({"spec": {"networkType": "vlan", "physicalNetwork": "physnet1", "segmentationID": id, "subnets": []}});
     let claimed =
         r#"ProviderNetwork earlier: ProviderNetwork public already has the segment "physnet1/100""#;
@@ -101,6 +117,10 @@ fn what_the_platform_adds_displaces_nothing_in_use() {
         &[
             "SubnetPool earlier: 2001:db8:100::/48 overlaps 2001:db8:100::/56 of SubnetPool public-ipv6",
         ],
+    );
+    gives(
+        pool("192.168.77.0/28"),
+        &["SubnetPool earlier: 192.168.77.0/28 overlaps 192.168.77.1/32 of Node node-1"],
     );
     gives(
         pool("10.244.9.0/24"),
@@ -186,6 +206,19 @@ fn pools_and_quotas_run_out() {
             (
                 edit(it, Kind::ProviderNetwork, "public", json!({"spec": {"portQuota": 1}})),
                 ask(it, "blog/web", "default/public,default/public"),
+            )
+                .1
+        },
+        &[
+            "Pod blog/web: tenant=blue would be over the portQuota of ProviderNetwork public, which is 1",
+        ],
+    );
+    let many = json!([{"namespace": "default", "name": "public", "ips": ["203.0.113.70", "203.0.113.71"]}]).to_string();
+    gives(
+        |it| {
+            (
+                edit(it, Kind::ProviderNetwork, "public", json!({"spec": {"portQuota": 1}})),
+                ask(it, "blog/web", &many),
             )
                 .1
         },
@@ -304,20 +337,22 @@ fn other_products_objects_are_left_alone() {
 ---
 {apiVersion: v1, kind: Route, metadata: {name: a}}
 ---
-{apiVersion: k8s.cni.cncf.io/v1, kind: NetworkAttachmentDefinition, metadata: {name: a}, spec: {config: '{"type": "macvlan"'}}
+{apiVersion: k8s.cni.cncf.io/v1, kind: NetworkAttachmentDefinition, metadata: {name: a}, spec: {config: '{"type": "macvlan"}'}}
+---
+{apiVersion: k8s.cni.cncf.io/v1, kind: NetworkAttachmentDefinition, metadata: {name: b}, spec: {config: '{"type": "tenantflow-cni", "ipam": {"type": "host-local"}}'}}
 ---
 {apiVersion: v1, kind: Namespace, metadata: {name: default}}
 ---
 {apiVersion: v1, kind: Pod, metadata: {name: a, annotations: {k8s.v1.cni.cncf.io/networks: "a,b/c/d"}}}"#;
     reader.read("in", text.as_bytes());
     let manifests = reader.finish();
-    assert_eq!((manifests.diagnostics, manifests.cluster.objects().len()), (Vec::new(), 3));
+    assert_eq!((manifests.diagnostics, manifests.cluster.objects().len()), (Vec::new(), 4));
 }
 
 #[test]
 fn a_definition_of_ours_is_read_strictly() {
     for config in [
-        json!({}),
+        json!({"allowedAddressPairs": []}),
         json!({"providerNetwork": "public", "subnetPool": "public-ipv6"}),
         json!({"providerNetwork": "public", "alowedAddressPairs": []}),
         json!({"providerNetwork": "public", "ipam": {"type": "static"}}),

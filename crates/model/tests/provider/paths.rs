@@ -57,14 +57,23 @@ fn each_path_names_what_carries_it_and_as_what() {
             "FloatingIP shop/ports leads to no running pod for tcp/22",
         ),
         ("198.51.100.2 203.0.113.60 tcp/22", "allowed"),
+        ("198.51.100.2 203.0.113.99 tcp/22", "nothing in force has 203.0.113.99"),
+        ("shop/db 169.254.1.1 tcp/80", "allowed"),
+        ("203.0.113.61 203.0.113.60 tcp/22", "denied"),
+        (
+            "2001:db8::91 2001:db8:100:1::5 tcp/22",
+            "tenancy keeps the router of tenant=red from the pods of tenant=blue",
+        ),
+        (
+            "10.244.1.7 203.0.113.60 tcp/22",
+            "allowed; Router blue on node-2: 203.0.113.30 -> 203.0.113.60 tcp/22 on network public; \
+             tenancy keeps the router of tenant=blue from the pods of tenant=red",
+        ),
         (
             "192.168.77.2 203.0.113.50 tcp/22",
             "FloatingIP shop/web takes nothing from the cluster's own addresses",
         ),
-        (
-            "wiki/web 203.0.113.50 tcp/80",
-            "allowed; kubernetes.io/metadata.name=wiki has no Router for this family",
-        ),
+        ("wiki/web 203.0.113.50 tcp/80", "allowed; its tenant has no Router for this family"),
         ("shop/edge blog/web tcp/80", "denied | denied | denied"),
         (
             "shop/db 203.0.113.50 tcp/80",

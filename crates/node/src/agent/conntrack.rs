@@ -8,7 +8,7 @@ use tenantflow::backend::{Control, Options};
 
 use super::cluster::Route;
 use super::pipeline::{ANSWER_MARK, POLICY_ZONE, SERVICE_ZONE, provider_layout};
-use super::provider::Translation;
+use super::translations::{Translation, Way};
 
 use super::{Inbox, Input};
 
@@ -53,19 +53,26 @@ impl Conntrack {
         ]);
     }
 
-    /// Likewise for a floating address that now leads elsewhere.
-    pub fn forget_translation(&self, Translation { network, address, pod, ports }: Translation) {
+    /// Likewise for what a router or floating address no longer translates so.
+    pub fn forget_translation(&self, network: u16, Translation { pod, address, way }: Translation) {
         let (zone, ct) = (format!("zone={}", provider_layout().nat_zone(network)), prefix(address));
         let (outer, inner) = (format!("{ct}_dst={address}"), format!("{ct}_src={pod}"));
-        let Some((protocol, external, _)) = ports else {
-            self.flush(vec![zone.clone(), outer.clone(), inner.clone()]);
-            return self.flush(vec![zone, inner, outer]);
-        };
-        self.flush(vec![
-            zone,
-            format!("{outer},ct_nw_proto={},ct_tp_dst={external}", protocol.number()),
-            inner,
-        ]);
+        self.flush(match way {
+            Way::Out => vec![zone, inner, outer],
+            Way::In(None) => vec![zone, outer, inner],
+            Way::In(Some((protocol, port, _))) => vec![
+                zone,
+                format!("{outer},ct_nw_proto={},ct_tp_dst={port}", protocol.number()),
+                inner,
+            ],
+        });
+    }
+
+    /// The answer comes as an [`Input::Translated`].
+    pub fn list_translated(&self, network: u16) {
+        self.list(provider_layout().nat_zone(network), move |dump| {
+            Input::Translated(network, dump.lines().filter_map(translation).collect())
+        });
     }
 
     /// The answer comes as an [`Input::Open`].
@@ -136,4 +143,28 @@ fn udp_route(line: &str) -> Option<Route> {
     };
     let (service, endpoint) = (end("dst=", "dport=", 0)?, end("src=", "sport=", 1)?);
     (line.starts_with("udp,") && service != endpoint).then_some(Route { service, endpoint })
+}
+
+fn translation(line: &str) -> Option<Translation> {
+    let value = |key, direction| values(line, key).nth(direction);
+    let address = |key, direction| value(key, direction)?.parse::<IpAddr>().ok();
+    if address("src=", 0)? != address("dst=", 1)? {
+        return Some(Translation {
+            pod: address("src=", 0)?,
+            address: address("dst=", 1)?,
+            way: Way::Out,
+        });
+    }
+    let ports = || {
+        Some((
+            line.split(',').next()?.parse().ok()?,
+            value("dport=", 0)?.parse().ok()?,
+            value("sport=", 1)?.parse().ok()?,
+        ))
+    };
+    Some(Translation {
+        pod: address("src=", 1)?,
+        address: address("dst=", 0)?,
+        way: Way::In(ports()),
+    })
 }

@@ -17,6 +17,7 @@ mod refused;
 mod settings;
 mod socket;
 mod state;
+mod translations;
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -54,6 +55,8 @@ enum Input {
     Gateway(Neighbor),
     Open(conntrack::Open),
     Tracked(conntrack::Tracked),
+    /// What conntrack has on the provider network with this id.
+    Translated(u16, std::collections::BTreeSet<translations::Translation>),
     Call(Request, socket::Reply),
 }
 
@@ -117,7 +120,7 @@ async fn run(settings: Settings, state: &Path) -> Result<()> {
     tasks.spawn(host::keep(settings.clone(), vswitch.clone(), wanted_routes, inbox.clone()));
     tasks.spawn(host::watch_ports(settings.bridge.clone(), vswitch, inbox.clone()));
     tasks.spawn(dns::intercept(Bridge::new(options.clone()), inbox.clone()));
-    let (presences, to_speak_for) = watch::channel(Vec::new());
+    let (presences, to_speak_for) = watch::channel(Default::default());
     tasks.spawn(provider::speak(Bridge::new(options.clone()), to_speak_for, inbox.clone()));
     tasks.spawn(socket::serve(socket::bind(&state.join(SOCKET))?, inbox.clone()));
     tasks.spawn(health::serve(http::bind(settings.listen).await?, health.clone()));

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::Result;
 use tenantflow::backend::{Backend, Bridge, Status, ovsdb};
 use tenantflow::compile::flow::Delta;
-use tenantflow::compile::{Change, Compiler, Config, Presence};
+use tenantflow::compile::{Change, Compiler, Config};
 use tenantflow::model::{Cluster, Kind, ObjectKey};
 use tokio::sync::{mpsc, oneshot, watch};
 
@@ -25,6 +25,7 @@ use super::pods::Pods;
 use super::provider::{self, Provider};
 use super::refused::Refused;
 use super::settings::{Resolver, Settings};
+use super::translations::Translations;
 use super::{Input, socket};
 use crate::api::Report;
 use crate::protocol::{Assignment, Network, Request};
@@ -61,6 +62,7 @@ pub struct Node {
     pods: Pods,
     answers: Cache,
     provider: Provider,
+    translations: Translations,
     ports: Option<ovsdb::Bridge>,
     host: Result<(), String>,
     /// What `parts` were made for. `None` until the bridge has been given a table.
@@ -80,7 +82,7 @@ impl Node {
         config: Config,
         state: &Path,
         links: Links,
-        presences: watch::Sender<Vec<Presence>>,
+        presences: watch::Sender<provider::Presences>,
     ) -> Result<Self> {
         Ok(Self {
             compiler: Compiler::new(Cluster::default(), config)?,
@@ -89,6 +91,7 @@ impl Node {
             refused: Refused::default(),
             pods: Pods::default(),
             provider: Provider::load(state, presences),
+            translations: Translations::default(),
             routed: Routed::default(),
             ports: None,
             host: Err("the bridge is not set up yet".to_owned()),
@@ -124,8 +127,11 @@ impl Node {
                 .for_each(|it| self.links.conntrack.forget_pod(it));
             afterwards.lost_routes.into_iter().for_each(|it| self.links.conntrack.forget_route(it));
             if !self.is_behind {
-                let gone = self.provider.follow(&self.compiler);
-                gone.into_iter().for_each(|it| self.links.conntrack.forget_translation(it));
+                self.provider.follow(&self.compiler, self.objects.watched.currency().is_err());
+                self.translations
+                    .due(&self.compiler)
+                    .into_iter()
+                    .for_each(|it| self.links.conntrack.list_translated(it));
             }
             self.links.health.set(self.readiness());
             self.answer_calls();
@@ -155,6 +161,12 @@ impl Node {
             }
             Input::Open(open) => self.answers.forget_closed(&open),
             Input::Tracked(tracked) => self.sweep(tracked, afterwards),
+            Input::Translated(network, all) => {
+                let stale = all.into_iter().filter(|&it| {
+                    !self.is_behind && self.translations.is_stale(network, it, &self.compiler)
+                });
+                stale.for_each(|it| self.links.conntrack.forget_translation(network, it));
+            }
             Input::Call(request, reply) => self.calls.push((request, reply, Instant::now())),
         }
         Vec::new()

@@ -1,13 +1,13 @@
 //! The agent's part in provider networks: the node's uplinks, and the gateways found on them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use tenantflow::backend::{Bridge, Neighbor, ovsdb};
 use tenantflow::compile::{Change, Compiler, Presence};
 use tenantflow::model::provider::{Fabric, Peer, Topology};
-use tenantflow::model::{Cidr, Diagnostic, Family, Mac, ObjectKey, Protocol};
+use tenantflow::model::{Cidr, Diagnostic, Family, Mac, ObjectKey};
 use tokio::sync::watch;
 
 use super::cluster::Nodes;
@@ -16,39 +16,25 @@ use super::settings::Settings;
 use super::{Inbox, Input, RETRY, state};
 use crate::protocol::{Assignment, Interface};
 
-/// One way from a floating address to a pod.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Translation {
-    /// The id of its network.
-    pub network: u16,
-    pub address: IpAddr,
-    pub pod: IpAddr,
-    pub ports: Option<(Protocol, u16, u16)>,
-}
+/// The node's addresses, and whether they may be out of date.
+pub type Presences = (Vec<Presence>, bool);
 
 pub struct Provider {
     file: PathBuf,
     /// They are saved, so that a restart does not take their flows away until they answer again.
     gateways: BTreeMap<(String, IpAddr), Mac>,
     is_stale: bool,
-    translations: BTreeSet<Translation>,
+
     reported: Vec<Diagnostic>,
-    presences: watch::Sender<Vec<Presence>>,
+    presences: watch::Sender<Presences>,
 }
 
 impl Provider {
-    pub fn load(folder: &Path, presences: watch::Sender<Vec<Presence>>) -> Self {
+    pub fn load(folder: &Path, presences: watch::Sender<Presences>) -> Self {
         let file = folder.join("gateways.json");
         let saved: Vec<((String, IpAddr), [u8; 6])> = state::load(&file);
         let gateways = saved.into_iter().map(|(key, mac)| (key, Mac(mac))).collect();
-        Self {
-            file,
-            gateways,
-            is_stale: true,
-            translations: BTreeSet::new(),
-            reported: Vec::new(),
-            presences,
-        }
+        Self { file, gateways, is_stale: true, reported: Vec::new(), presences }
     }
 
     /// Takes note that the nodes or the bridge's ports have changed.
@@ -100,30 +86,15 @@ impl Provider {
         Some(fabric.into())
     }
 
-    /// Call it once the compiler's flows are in force. Returns the translations that have gone.
-    pub fn follow(&mut self, compiler: &Compiler) -> Vec<Translation> {
+    /// Call it once the compiler's flows are in force.
+    pub fn follow(&mut self, compiler: &Compiler, is_stale: bool) {
         self.presences.send_if_modified(|old| {
-            let is_new = old != compiler.presences();
-            compiler.presences().clone_into(old);
+            let is_new = (&old.0[..], old.1) != (compiler.presences(), is_stale);
+            if is_new {
+                *old = (compiler.presences().to_vec(), is_stale);
+            }
             is_new
         });
-        let mut translations = BTreeSet::new();
-        for segment in &compiler.topology().segments {
-            for (floating, mapping) in
-                segment.floating.iter().flat_map(|it| it.mappings.iter().map(move |one| (it, one)))
-            {
-                translations.insert(Translation {
-                    network: segment.id,
-                    address: floating.address,
-                    pod: mapping.address,
-                    ports: mapping.ports,
-                });
-            }
-        }
-        std::mem::replace(&mut self.translations, translations)
-            .difference(&self.translations)
-            .copied()
-            .collect()
     }
 
     /// Logs what is newly amiss on this node. The controller reports what is amiss on all.
@@ -183,7 +154,7 @@ pub fn assignment(
     }))
 }
 
-pub async fn speak(bridge: Bridge, mut presences: watch::Receiver<Vec<Presence>>, inbox: Inbox) {
+pub async fn speak(bridge: Bridge, mut presences: watch::Receiver<Presences>, inbox: Inbox) {
     let mut neighbors = loop {
         match bridge.neighbors().await {
             Ok(neighbors) => break neighbors,
@@ -195,7 +166,11 @@ pub async fn speak(bridge: Bridge, mut presences: watch::Receiver<Vec<Presence>>
     loop {
         tokio::select! {
             changed = presences.changed() => match changed {
-                Ok(()) => neighbors.set(&presences.borrow_and_update()),
+                Ok(()) => {
+                    let (all, is_stale) = &*presences.borrow_and_update();
+                    neighbors.set(all);
+                    neighbors.set_quiet(*is_stale);
+                }
                 Err(_) => return,
             },
             found = neighbors.next() => match found {

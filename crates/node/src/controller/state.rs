@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::core::v1::Node;
 use serde::Deserialize;
 use serde_json::Value;
 use tenantflow::model::read::WatchChange;
-use tenantflow::model::{Cluster, Diagnostic, Kind, Object, ObjectKey};
+use tenantflow::model::{Cidr, Cluster, Diagnostic, Kind, Object, ObjectKey};
 
 use crate::api::{self, Event, Resource, Watched};
 
@@ -35,7 +36,11 @@ pub struct Stored {
 
 pub struct State {
     pub watched: Watched,
+    /// Whether all has been listed once.
+    pub is_whole: bool,
     pub cluster: Cluster,
+    /// By node.
+    pod_cidrs: BTreeMap<String, Vec<Cidr>>,
     /// For the kinds of provider networks, and for pods that ask for one.
     pub stored: BTreeMap<ObjectKey, Stored>,
 }
@@ -44,7 +49,9 @@ impl Default for State {
     fn default() -> Self {
         Self {
             watched: Watched::new(RESOURCES),
+            is_whole: false,
             cluster: Cluster::default(),
+            pod_cidrs: BTreeMap::new(),
             stored: BTreeMap::new(),
         }
     }
@@ -58,16 +65,32 @@ impl State {
         for key in self.watched.take(resource, &event).iter().map(|name| api::key(kind, name)) {
             self.stored.remove(&key);
             has_changed |= self.cluster.remove(&key).is_some();
+            if kind == Kind::Node {
+                self.set_pod_cidrs(&key.name, Vec::new());
+            }
         }
+        self.is_whole |= self.watched.is_listed();
         let Event::Put(metadata, manifest) = event else { return has_changed };
         let (key, read) = (api::key(kind, &metadata.name()), api::read(&manifest));
         let mut is_stored =
             ![Kind::Namespace, Kind::Node, Kind::Pod, Kind::TenantDefinition].contains(&kind);
+        if kind == Kind::Node {
+            let spec = serde_json::from_str::<Node>(manifest.get()).ok().and_then(|it| it.spec);
+            let ranges = spec.and_then(|it| it.pod_cidrs).into_iter().flatten();
+            has_changed |=
+                self.set_pod_cidrs(&key.name, ranges.filter_map(|it| it.parse().ok()).collect());
+        }
         for change in read.changes {
             let WatchChange::Put(mut object) = change else { continue };
             if let Object::Pod(pod) = &mut object {
                 (pod.labels, pod.ports) = Default::default();
                 is_stored = pod.networks.is_some();
+            }
+            // The agents go on with the earlier version, so its routes must stay and its routers move.
+            if is_unreadable(&object)
+                && self.cluster.get(&key).is_some_and(|old| !is_unreadable(old))
+            {
+                continue;
             }
             has_changed |= self.cluster.insert(object.clone()).is_none_or(|old| old != object);
         }
@@ -90,5 +113,25 @@ impl State {
         };
         self.stored.insert(key, stored);
         has_changed || is_ours
+    }
+
+    fn set_pod_cidrs(&mut self, node: &str, ranges: Vec<Cidr>) -> bool {
+        let old = self.pod_cidrs.remove(node).unwrap_or_default();
+        let has_changed = old != ranges;
+        self.pod_cidrs.extend((!ranges.is_empty()).then(|| (node.to_owned(), ranges)));
+        if has_changed {
+            self.cluster.set_pod_cidrs(self.pod_cidrs.values().flatten().copied());
+        }
+        has_changed
+    }
+}
+
+fn is_unreadable(object: &Object) -> bool {
+    match object {
+        Object::TenantDefinition(definition) => !definition.is_readable(),
+        Object::ProviderNetwork(network) => network.unreadable,
+        Object::SubnetPool(pool) => pool.unreadable,
+        Object::Router(router) => router.unreadable,
+        _ => false,
     }
 }

@@ -103,7 +103,11 @@ async fn answer(request: Request<Incoming>, state: &RwLock<State>) -> Response<F
     let body = tokio::time::timeout(PATIENCE, Limited::new(body, LARGEST_REVIEW).collect()).await;
     let (body, state) =
         (body.ok().and_then(Result::ok).map(|it| it.to_bytes()), state.read().await);
-    match (head.uri.path(), state.watched.currency()) {
+    // What it last knew will do, as the agents refuse by themselves.
+    match (
+        head.uri.path(),
+        state.watched.currency().or_else(|it| state.is_whole.then_some(()).ok_or(it)),
+    ) {
         ("/healthz", _) | ("/readyz", Ok(())) => {
             http::page(StatusCode::OK, TEXT, "ok\n".to_owned())
         }

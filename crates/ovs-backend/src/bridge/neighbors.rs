@@ -18,6 +18,9 @@ const ANNOUNCEMENTS: u8 = 3;
 /// After this much silence, a gateway is asked again each second.
 const FRESH: Duration = Duration::from_secs(30);
 
+/// Switches that snoop forget a listener after 260 s.
+const REPORTS: Duration = Duration::from_secs(60);
+
 /// The controller for a compiler's [`Presence`]s. It works while [`next`](Self::next) is awaited.
 #[derive(Debug)]
 pub struct Neighbors {
@@ -26,6 +29,8 @@ pub struct Neighbors {
     presences: BTreeMap<Presence, u8>,
     heard: BTreeMap<(String, IpAddr), (Mac, Instant)>,
     seconds: Interval,
+    reported: Instant,
+    is_quiet: bool,
 }
 
 /// A provider's gateway, for the `gateways` of the node's `Fabric`.
@@ -44,7 +49,14 @@ impl Neighbors {
     pub(super) fn new(packets: Packets) -> Self {
         let mut seconds = tokio::time::interval(Duration::from_secs(1));
         seconds.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        Self { packets, presences: BTreeMap::new(), heard: BTreeMap::new(), seconds }
+        Self {
+            packets,
+            presences: BTreeMap::new(),
+            heard: BTreeMap::new(),
+            seconds,
+            reported: Instant::now(),
+            is_quiet: false,
+        }
     }
 
     /// Sets the addresses, once their flows are in force. New ones are announced.
@@ -58,6 +70,12 @@ impl Neighbors {
         if self.presences.values().any(|&due| due == ANNOUNCEMENTS) {
             self.seconds.reset_immediately();
         }
+    }
+
+    /// Set this while the addresses may be out of date. It then does not ask known gateways again, which
+    /// would draw back the traffic of a router that has moved.
+    pub fn set_quiet(&mut self, is_quiet: bool) {
+        self.is_quiet = is_quiet;
     }
 
     /// The next gateway that is found, or that has another MAC. After an error, the next call backs
@@ -77,11 +95,17 @@ impl Neighbors {
     }
 
     fn speak(&mut self) {
-        let mut asked = Vec::new();
+        let (mut asked, is_time) = (Vec::new(), self.reported.elapsed() > REPORTS);
+        if is_time {
+            self.reported = Instant::now();
+        }
         for (presence, due) in &mut self.presences {
             let mut send = |frame| {
                 self.packets.send(presence.uplink, &discovery::tagged(frame, presence.vlan))
             };
+            if is_time || *due > 0 {
+                discovery::listener_report(presence).into_iter().for_each(&mut send);
+            }
             if let Some(left) = due.checked_sub(1) {
                 *due = left;
                 send(discovery::announcement(presence));
@@ -89,7 +113,8 @@ impl Neighbors {
             let Some(key) = presence.gateway.map(|it| (presence.network.clone(), it)) else {
                 continue;
             };
-            if !asked.contains(&key) && self.heard.get(&key).is_none_or(|it| it.1.elapsed() > FRESH)
+            if !asked.contains(&key)
+                && self.heard.get(&key).is_none_or(|it| it.1.elapsed() > FRESH && !self.is_quiet)
             {
                 send(discovery::question(presence, key.1));
                 asked.push(key);

@@ -48,6 +48,7 @@ fn codes(field: Field) -> [Option<Code>; 2] {
         Field::VlanTci => [nxm(0, 4), None],
         Field::EthType => [nxm(0, 3), basic(5)],
         Field::IpProto => [nxm(0, 6), basic(10)],
+        Field::IpTtl => [nxm(1, 29), None],
         Field::IpFrag => [nxm(1, 26), None],
         Field::Ipv4Src => [nxm(0, 7), basic(11)],
         Field::Ipv4Dst => [nxm(0, 8), basic(12)],

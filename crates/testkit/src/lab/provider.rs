@@ -89,7 +89,7 @@ impl Lab {
             },
         }));
         self.define_kinds();
-        self.api.kubectl(&format!("apply -f {DEPLOY}/controller.yaml"), "");
+        self.api.kubectl(&format!("apply -f {DEPLOY}/provider"), "");
         let token = self
             .api
             .kubectl("create token tenantflow-controller -n tenantflow-system --duration=24h", "");

@@ -12,8 +12,22 @@ const FIELDS: [&str; 3] = ["providerNetwork", "subnetPool", "allowedAddressPairs
 
 pub(super) fn decode(manifest: Fields<'_>, metadata: Metadata<'_>) -> AttachmentDefinition {
     let config = manifest.get("spec").and_then(Field::mapping).and_then(|spec| spec.get("config"));
-    let read =
-        config.and_then(|field| plugin(field.text()?).unwrap_or_else(|cause| field.invalid(cause)));
+    let read = config.and_then(|field| {
+        let text = field.text().filter(|it| !it.trim().is_empty())?;
+        match serde_json::from_str(text) {
+            Ok(config) => plugin(&config).unwrap_or_else(|cause| field.invalid(cause)),
+            Err(cause) if text.contains(PLUGIN) => {
+                field.invalid(format!("this is not JSON: {cause}"))
+            }
+            Err(cause) => {
+                field.warn(
+                    "nonstandard",
+                    format!("this is not JSON, so no plugin can use it: {cause}"),
+                );
+                None
+            }
+        }
+    });
     let (target, address_pairs) = read.unwrap_or((AttachmentTarget::Foreign, Vec::new()));
     AttachmentDefinition {
         namespace: metadata.namespace(),
@@ -26,18 +40,17 @@ pub(super) fn decode(manifest: Fields<'_>, metadata: Metadata<'_>) -> Attachment
 }
 
 /// `None` for another plugin's configuration, which is not ours to judge.
-fn plugin(text: &str) -> Result<Option<(AttachmentTarget, Vec<IpAddr>)>, String> {
-    let config: Value = match serde_json::from_str(text) {
-        Ok(config) => config,
-        Err(cause) if text.contains(PLUGIN) => return Err(format!("this is not JSON: {cause}")),
-        Err(_) => return Ok(None),
-    };
-    let mut plugins = config["plugins"].as_array().into_iter().flatten().chain([&config]);
+fn plugin(config: &Value) -> Result<Option<(AttachmentTarget, Vec<IpAddr>)>, String> {
+    let mut plugins = config["plugins"].as_array().into_iter().flatten().chain([config]);
     let Some(ours) = plugins.find(|it| it["type"] == PLUGIN) else { return Ok(None) };
     for key in ours.as_object().into_iter().flat_map(|it| it.keys()) {
         if let Some(near) = spelling::nearest(key, FIELDS).filter(|near| near != key) {
             return Err(format!("unknown field {}; did you mean `{near}`?", spelling::quote(key)));
         }
+    }
+    // That is the pod network itself.
+    if FIELDS.iter().all(|key| ours[key].is_null()) {
+        return Ok(None);
     }
     if ours["ipam"].as_object().is_some_and(|it| !it.is_empty()) {
         return Err(

@@ -69,7 +69,8 @@ pub(super) fn network(manifest: Fields<'_>, metadata: Metadata<'_>) -> ProviderN
         port_security: get("portSecurity")
             .and_then(Field::boolean)
             .unwrap_or(default.port_security),
-        grants: each(spec, "grants", grant),
+        // A bad grant gives nothing, and costs the others nothing.
+        grants: each(spec, "grants", |field| Some(field.contain(grant)).filter(|it| !it.1)?.0),
         floating_ip_quota: get("floatingIPQuota")
             .and_then(quota)
             .unwrap_or(default.floating_ip_quota),

@@ -51,6 +51,7 @@ schemas! {
 
     #[serde(rename_all = "camelCase")]
     pub struct Subnet {
+        #[schemars(extend("format" = "cidr"))]
         cidr: String,
         /// The provider's router. Without one, the subnet is only for attached pods.
         #[serde(rename = "gatewayIP")]
@@ -63,6 +64,7 @@ schemas! {
 
     pub struct Grant {
         /// Such as team=red, or * for all.
+        #[schemars(pattern(r"^(\*|unlabeled|[^=,]+=[^=,]*(,[^=,]+=[^=,]*)*)$"))]
         tenant: String,
         /// External lets its router use the network, and Shared lets its pods attach.
         access: Vec<Access>,
@@ -112,6 +114,8 @@ schemas! {
     #[kube(printcolumn = r#"{"name": "Accepted", "type": "string", "jsonPath": ".status.conditions[0].status"}"#)]
     pub struct RouterSpec {
         /// Such as team=red.
+        #[schemars(pattern(r"^(unlabeled|[^=,]+=[^=,]*(,[^=,]+=[^=,]*)*)$"))]
+
         tenant: String,
         /// The ProviderNetwork, if it is not the default.
         network: Option<String>,

@@ -57,6 +57,13 @@ fn the_webhook_is_scoped_and_a_new_leader_moves_nothing() {
         refusal(&lab, "floatingip/more -n shop", "OverQuota")
             .contains("floatingIPQuota of ProviderNetwork public")
     );
+    // A version that cannot be read takes no route away.
+    let routes =
+        status(&lab, "subnetpool/public-ipv6", |it| it["routes"][0].is_object())["routes"].take();
+    patch_network(&lab, json!({"networkType": "flat"}));
+    refusal(&lab, "providernetwork/public", "InvalidValue");
+    assert_eq!(status(&lab, "subnetpool/public-ipv6", |_| true)["routes"], routes);
+    patch_network(&lab, json!({"networkType": "vlan"}));
     let record = || {
         lab.api.kubectl("get allocationrecord public -o jsonpath={.metadata.resourceVersion}", "")
     };

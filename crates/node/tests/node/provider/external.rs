@@ -1,6 +1,6 @@
 //! Routers, floating addresses and routed prefixes.
 
-use tenantflow_testkit::lab::{AGENT, INTERNET, NARROW, Tap};
+use tenantflow_testkit::lab::{AGENT, HUB, INTERNET, NARROW, Tap, serve};
 
 use super::*;
 
@@ -33,13 +33,15 @@ fn finds_the_path_mtu(pod: &Pod, server: IpAddr) {
 #[test]
 fn a_router_translates_for_both_nodes_and_moves_when_its_node_goes() {
     let (mut lab, provider, _controller) = cloud();
+    serve(&lab.api.netns, "hub");
+    let wire = Tap::open(&lab.nodes[0].netns, "eth1");
     lab.api.apply(RED);
     let pods = [(0, "shop/app-1"), (1, "shop/app-2")].map(|(node, name)| lab.run(node, name));
     let (internet, gateway) = (INTERNET.map(ip), GATEWAY.map(ip));
     assert_eq!(status(&lab, "router/red", |it| it["node"].is_string())["node"], "node-1");
 
     // Both send from one port at once, and each gets its own answers.
-    let (wire, server) = (Tap::open(&lab.nodes[0].netns, "eth1"), udp(&provider.internet, 7000));
+    let server = udp(&provider.internet, 7000);
     let sockets = pods.each_ref().map(|pod| udp(&pod.netns, 40_000));
     for (server_address, gateway) in internet.into_iter().zip(gateway) {
         let names = [0, 1].map(|it| format!("pod {it} to {server_address}"));
@@ -60,11 +62,16 @@ fn a_router_translates_for_both_nodes_and_moves_when_its_node_goes() {
             assert_eq!(receive(socket).as_ref(), Some(name));
         }
     }
-    let sent = Vec::from_iter(wire.frames().into_iter().filter(|it| it[6..8] == [0x0a, 0x75]));
+    let frames = wire.frames();
+    let sent = Vec::from_iter(frames.iter().filter(|it| it[6..8] == [0x0a, 0x75]));
     assert!(
         sent.len() >= 4 && sent.iter().all(|it| it[12..16] == [0x81, 0, 0, 100]),
         "a frame lacks its tag"
     );
+    // Switches that snoop are told of its group.
+    assert!(frames.iter().any(|it| it[6..8] == [0x0a, 0x76]
+        && it[..6] == [0x33, 0x33, 0xff, 0, 0, 0x10]
+        && it[66] == 131));
     for (pod, server) in pods.iter().flat_map(|pod| NARROW.map(|it| (pod, ip(it)))) {
         finds_the_path_mtu(pod, server);
     }
@@ -81,7 +88,8 @@ fn a_router_translates_for_both_nodes_and_moves_when_its_node_goes() {
     }));
 
     // None of this is red's business.
-    let stranger = lab.run(1, "wiki/web");
+    let (stranger, by_host) = (lab.run(1, "wiki/web"), HUB.map(ip));
+    opens(&stranger, &by_host, 80);
     lab.api.apply(ours("Router", "green", json!({"tenant": "tenant=green"})));
     lab.api.apply(ours("Router", "blue", json!({"tenant": "tenant=blue"})));
     lab.api.apply(ours(
@@ -92,6 +100,7 @@ fn a_router_translates_for_both_nodes_and_moves_when_its_node_goes() {
     let message = refusal(&lab, "router/green", "NoGrant");
     assert_eq!(message, "ProviderNetwork public has no External grant for tenant=green");
     assert!(is_closed(&stranger.netns, &internet, 80));
+    closes(&stranger, &by_host, 80);
     let blue = status(&lab, "router/blue", |it| it["node"] == "node-2");
     assert_eq!(
         json!(reach(&lab.run(0, "blog/web").netns, internet[0], 80).1),
@@ -117,7 +126,7 @@ fn a_router_translates_for_both_nodes_and_moves_when_its_node_goes() {
     let mut open = Talk::open(&pods[0].netns, (internet[0], 80)).unwrap();
     patch_network(&lab, json!({"grants": []}));
     pods.iter().for_each(|pod| closes(pod, &internet, 80));
-    assert!(open.ask(1, SILENCE).is_err());
+    assert!(open.ask(1, SILENCE).is_err() && is_closed(&pods[0].netns, &by_host, 80));
     patch_network(&lab, json!({"grants": [{"tenant": "*", "access": ["External"]}]}));
     opens(&stranger, &internet, 80);
     status(&lab, "router/blue", |it| it["externalIPs"] == blue["externalIPs"]);
@@ -189,6 +198,9 @@ fn floating_addresses_forwarded_ports_and_routed_prefixes_lead_to_their_pods() {
     lab.api.kubectl("delete networkpolicy published -n shop", "");
 
     // It follows its object to another pod and node, also for a client that keeps sending.
+    let (sender, server) = (udp(&near.netns, 0), udp(outside, 7000));
+    let source = || seen_as(&sender, &server, (internet[0], 7000).into(), "steady").ip();
+    assert_eq!(source(), gateway[0]);
     for (name, node) in [("app-2", 1), ("app-1", 0)] {
         lab.api.apply(ours(
             "FloatingIP",
@@ -200,6 +212,8 @@ fn floating_addresses_forwarded_ports_and_routed_prefixes_lead_to_their_pods() {
             receive(&socket).is_some_and(|it| it.contains(name))
         });
     }
+
+    until("a steady sender has the floating address too", || source() == floating);
 
     // The provider learns the routes, as from a BGP speaker.
     let routes = status(&lab, "subnetpool/public-ipv6", |it| it["routes"][0].is_object());
@@ -219,4 +233,21 @@ fn floating_addresses_forwarded_ports_and_routed_prefixes_lead_to_their_pods() {
     assert_eq!(reach(&near.netns, routed[1], 80).1, routed[0]);
     let stranger = lab.run(0, "blog/web");
     assert!(is_closed(&stranger.netns, &routed, 80), "Hard tenancy holds for routed addresses");
+
+    // Nor is a router a way around it, between the pod network and the provider's. What is published stays open.
+    let [own, theirs] =
+        [(1, &web), (0, &stranger)].map(|(node, pod)| attach(&lab, node, pod, "default/public"));
+    for pod in [&web, &stranger] {
+        pod.netns.sh(&format!("ip route add {prefix} via {hop} dev net1"));
+    }
+    assert_eq!(reach(&web.netns, routed[0], 80).1, own[1]);
+    assert_eq!(
+        [reach(&db.netns, own[0], 80).1, reach(&stranger.netns, floating, 80).1],
+        [gateway[0], theirs[0]]
+    );
+    assert!(
+        is_closed(&stranger.netns, &routed, 80)
+            && is_closed(&db.netns, &theirs, 80)
+            && is_closed(&near.netns, &theirs, 80)
+    );
 }

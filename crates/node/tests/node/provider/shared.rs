@@ -148,6 +148,10 @@ fn port_security_drops_each_spoof_and_address_pairs_widen_it() {
         ("IPv6 address", Frame::udp(victim6.with_port(3), router6, b"address")),
         ("ARP address", Frame::arp_reply(victim, router)),
         ("ARP MAC", Frame::arp_reply(end(forged, own[0], 0), router).with_source_mac(mac)),
+        (
+            "discovery beyond the link",
+            Frame::advertisement(me6, end(router6.mac, ip("2001:db8:ff::2"), 0), own[1], Some(mac)),
+        ),
         ("solicitation", Frame::solicitation(me6, router6.address, Some(forged))),
         ("advertised address", Frame::advertisement(me6, all, other[1], Some(mac))),
         ("advertised MAC", Frame::advertisement(me6, all, own[1], Some(forged))),
@@ -199,16 +203,26 @@ fn port_security_drops_each_spoof_and_address_pairs_widen_it() {
             .iter()
             .for_each(|&it| assert_eq!(reach(&db.netns, it, 80).0, format!("shop/{}", pod.name)));
         assert!(is_closed(&stranger.netns, &pairs, 80));
+        // An error about what the pair sent reaches the pod.
+        provider.router.sh("ip neighbour flush dev vlan100");
+        let socket = pod.netns.enter(|| UdpSocket::bind((pairs[0], 0))).unwrap();
+        socket.connect("203.0.113.1:9").and(socket.set_read_timeout(Some(SILENCE))).unwrap();
+        until("the port is refused", || {
+            socket
+                .send(b"?")
+                .and_then(|_| socket.recv(&mut [0]))
+                .is_err_and(|it| it.kind() == std::io::ErrorKind::ConnectionRefused)
+        });
         pod.netns.sh(&format!(
             "ip address del {}/24 dev net1; ip address del {}/64 dev net1",
             pairs[0], pairs[1]
         ));
     }
 
-    // Without port security only the tag is dropped, and another address is no way around policy.
+    // Without port security only those two are dropped, and another address is no way around policy.
     patch_network(&lab, json!({"portSecurity": false}));
-    until("the spoofs pass", || passing().len() == spoofs.len() + 1);
-    assert!(!passing().contains(&"tag"));
+    until("the spoofs pass", || passing().len() == spoofs.len());
+    assert!(!passing().iter().any(|it| ["tag", "discovery beyond the link"].contains(it)));
     let receivers = [&db, &stranger].map(|it| udp(&it.netns, 7000));
     for ((pod, address), receiver) in
         [(&db, other[0]), (&stranger, blog)].into_iter().zip(&receivers)

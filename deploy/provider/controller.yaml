@@ -1,4 +1,4 @@
-# For provider networks only.
+# After removing this, also delete the ValidatingWebhookConfiguration tenantflow-attachments.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: tenantflow-controller, namespace: tenantflow-system}
@@ -108,6 +108,9 @@ spec:
         image: tenantflow:0.1.0
         command: [tenantflow-controller]
         env:
+        - name: POD_NAMESPACE
+          valueFrom:
+            fieldRef: {fieldPath: metadata.namespace}
         - name: POD_NAME
           valueFrom:
             fieldRef: {fieldPath: metadata.name}
