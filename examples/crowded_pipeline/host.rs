@@ -214,7 +214,8 @@ fn hide_addresses(f: &mut Formatter<'_>) -> fmt::Result {
     writeln!(f, "# the ct_* fields, so this also tells SNAT which packets are replies.")?;
     flow!(f, UNDO_DNAT, 20, "reg0={TO_SERVICE}" => "goto_table:{SNAT}");
     for (_, ip, _, _) in FAMILIES {
-        flow!(f, UNDO_DNAT, 10, "{ip}" => "ct(commit,zone={DNAT_ZONE},nat,table={SNAT})");
+        // `nat(src)` changes no address. A commit with a bare `nat` crashes OVS 3.5.
+        flow!(f, UNDO_DNAT, 10, "{ip}" => "ct(commit,zone={DNAT_ZONE},nat(src),table={SNAT})");
     }
 
     writeln!(

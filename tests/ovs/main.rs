@@ -15,3 +15,4 @@ mod port_security;
 mod provider;
 mod related;
 mod shop;
+mod translation;

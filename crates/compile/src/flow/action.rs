@@ -54,7 +54,10 @@ impl fmt::Display for Meter {
 pub enum Nat {
     /// Nothing.
     Known,
-    /// Commits it with no translation.
+    /// Commits it as it is, but for a source port that a translated connection has taken.
+    ///
+    /// This is `nat(src)`. With a bare `nat`, OVS 3.5's userspace tracker keeps a pointer to the
+    /// entry after freeing it, and crashes.
     Commit,
     /// Commits it with this source address.
     Source(IpAddr),
@@ -257,7 +260,8 @@ impl fmt::Display for Action {
                 let commit = if nat == Nat::Known { "" } else { "commit," };
                 write!(f, "ct({commit}table={table},zone={zone},nat")?;
                 match nat {
-                    Nat::Known | Nat::Commit => f.write_str(")"),
+                    Nat::Known => f.write_str(")"),
+                    Nat::Commit => f.write_str("(src))"),
                     Nat::Source(address) => write!(f, "(src={address}))"),
                     Nat::DestinationAddress(address) => write!(f, "(dst={address}))"),
                     Nat::Destination(ip, port) => write!(f, "(dst={}))", SocketAddr::new(ip, port)),

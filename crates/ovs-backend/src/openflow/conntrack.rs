@@ -57,6 +57,7 @@ fn put_nat(out: &mut Vec<u8>, nat: Nat) {
         Nat::Source(address) => (SOURCE, address, None),
         Nat::Destination(address, port) => (DESTINATION, address, Some(port)),
         Nat::DestinationAddress(address) => (DESTINATION, address, None),
+        Nat::Commit => return out.put_u32(u32::from(SOURCE) << 16),
         _ => return out.put_u32(0),
     };
     out.put_u16(flags);
@@ -108,7 +109,7 @@ fn decode_nat(mut nested: &[u8], conntrack_flags: u16) -> Result<Option<Nat>> {
     };
     Ok(match (conntrack_flags, flags, address, bounds & PORT) {
         (0, 0, None, 0) => Some(Nat::Known),
-        (COMMIT, 0, None, 0) => Some(Nat::Commit),
+        (COMMIT, SOURCE, None, 0) => Some(Nat::Commit),
         (COMMIT, SOURCE, Some(address), 0) => Some(Nat::Source(address)),
         (COMMIT, DESTINATION, Some(address), 0) => Some(Nat::DestinationAddress(address)),
         (COMMIT, DESTINATION, Some(address), PORT) => {
