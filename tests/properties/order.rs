@@ -23,7 +23,7 @@ fn the_order_of_changes_changes_no_byte() {
         let mut one_by_one = Compiler::new(Cluster::default(), case.config.clone())?;
         let puts = shuffled(case).into_iter().cloned().map(Change::Put);
         let mut changes = puts.chain([
-            Change::PodCidrs(case.cluster.pod_cidrs().to_vec()),
+            Change::PodCidrs(case.cluster.given_pod_cidrs().to_vec()),
             Change::Now(case.cluster.now()),
         ]);
         // A part of a cluster can need more tenant comparisons than the whole, and be refused.

@@ -218,6 +218,6 @@ fn plus(cluster: &Cluster, objects: impl IntoIterator<Item = impl Into<Object>>)
 
 fn without(cluster: &Cluster, unwanted: impl Fn(&Object) -> bool) -> Cluster {
     let mut rest = Cluster::from_iter(cluster.objects().filter(|it| !unwanted(it)).cloned());
-    rest.set_pod_cidrs(cluster.pod_cidrs().iter().copied());
+    rest.set_pod_cidrs(cluster.given_pod_cidrs().iter().copied());
     rest
 }

@@ -78,7 +78,7 @@ impl fmt::Debug for Case {
             f,
             "seed {}, pod CIDRs {:?}, now {:?}",
             self.seed,
-            self.cluster.pod_cidrs(),
+            self.cluster.given_pod_cidrs(),
             self.cluster.now()
         )?;
         writeln!(f, "{:?}", self.config)?;

@@ -38,7 +38,7 @@ pub(crate) struct Accounts {
 
 impl Accounts {
     /// Takes note of any object that came or went.
-    pub fn notice(&mut self, object: &Object, cluster: &Cluster) {
+    pub fn notice(&mut self, object: &Object, _on: bool, cluster: &Cluster) {
         match object {
             Object::Namespace(namespace) => {
                 self.budgets.iter_mut().for_each(|it| it.follow(cluster, &namespace.name));

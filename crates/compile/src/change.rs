@@ -17,7 +17,7 @@ pub enum Change {
     Put(Object),
     /// Removes an object, if it is there.
     Remove(ObjectKey),
-    /// Sets [`Cluster::pod_cidrs`].
+    /// Gives the [pod ranges](Cluster::pod_cidrs). With none, the Nodes' count.
     PodCidrs(Vec<Cidr>),
     /// Sets [`Cluster::now`].
     Now(Option<SystemTime>),
@@ -114,7 +114,7 @@ impl<T: Target> Batch<'_, T> {
                 (key, old)
             }
             Change::PodCidrs(cidrs) => {
-                let old = self.cluster.pod_cidrs().to_vec();
+                let old = self.cluster.given_pod_cidrs().to_vec();
                 self.cluster.set_pod_cidrs(cidrs);
                 self.target.change_pod_cidrs();
                 return Change::PodCidrs(old);
@@ -122,6 +122,9 @@ impl<T: Target> Batch<'_, T> {
             Change::Now(now) => return Change::Now(self.set_now(now)),
         };
         let new = self.cluster.get(&key);
+        if node_ranges(old.as_ref()) != node_ranges(new) {
+            self.target.change_pod_cidrs();
+        }
         if old.as_ref() != new {
             self.target.change(old.as_ref(), new, self.cluster);
         }
@@ -141,6 +144,10 @@ impl<T: Target> Batch<'_, T> {
         }
         old
     }
+}
+
+fn node_ranges(object: Option<&Object>) -> &[Cidr] {
+    if let Some(Object::Node(node)) = object { &node.pod_cidrs } else { &[] }
 }
 
 fn is_definition(change: &Change) -> bool {

@@ -105,6 +105,13 @@ impl Compiler {
         self.engine.matches_name(name)
     }
 
+    /// How many conditions of selectors it has tested pods and namespaces against so far. Tests
+    /// count this in place of time.
+    #[doc(hidden)]
+    pub fn selector_tests(&self) -> u64 {
+        self.engine.selector_tests()
+    }
+
     /// What is in force on provider networks, and why anything else is not.
     pub fn topology(&self) -> &Topology {
         &self.engine.provider.topology

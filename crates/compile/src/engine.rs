@@ -36,6 +36,7 @@ pub(crate) struct Engine {
     /// The word of unknown pods, or `None` if their ranges have changed.
     unknown_pod: Option<Word>,
     definitions_changed: bool,
+    default_policy_changed: bool,
     accounts: Accounts,
     /// Whether local pods, or their namespaces' labels, have changed.
     local_changed: bool,
@@ -60,6 +61,7 @@ impl Engine {
             space: plan.space(),
             unknown_pod: None,
             definitions_changed: false,
+            default_policy_changed: false,
             accounts: Accounts::default(),
             log: Vec::new(),
             local_changed: false,
@@ -81,6 +83,7 @@ impl Engine {
             }
         }
         self.definitions_changed = false;
+        self.default_policy_changed = false;
     }
 
     pub fn diagnostics(&self, cluster: &Cluster) -> Vec<Diagnostic> {
@@ -104,6 +107,10 @@ impl Engine {
         let members = |id| selectors.selection.members(id, &selectors.inventory);
         let pods = HashSet::from_iter(subjects).into_iter().flat_map(members);
         pods.map(|pod| self.book.key_of(pod)).collect()
+    }
+
+    pub fn selector_tests(&self) -> u64 {
+        self.registry.selectors.inventory.tests()
     }
 
     pub fn matches_name(&self, name: &str) -> bool {
@@ -219,7 +226,7 @@ impl Target for Engine {
         for (object, on) in [(old, false), (new, true)] {
             let Some(object) = object else { continue };
             self.provider.notice(object, &self.node);
-            self.accounts.notice(object, cluster);
+            self.accounts.notice(object, on, cluster);
             let symbols = &mut self.registry.symbols;
             match object {
                 Object::Pod(pod) if on => self.add_pod(pod),
@@ -235,18 +242,20 @@ impl Target for Engine {
                 Object::Attachment(attachment) => self.set_attachment(attachment, on, cluster),
                 Object::Node(node) => {
                     self.book.set_node_addresses(&node.addresses, node.name == self.node, on);
-                    self.registry.selectors.listed.set(object, on);
+                    self.registry.selectors.listed.set(object, on, cluster);
                 }
                 Object::Gateway(gateway) => {
                     self.book.set_node_addresses(&gateway.addresses, gateway.node == self.node, on);
+                    self.registry.selectors.listed.set(object, on, cluster);
                 }
-                Object::DnsAnswer(_) => self.registry.selectors.listed.set(object, on),
+                Object::DnsAnswer(_) => self.registry.selectors.listed.set(object, on, cluster),
                 Object::ClusterPolicy(_)
                 | Object::TenantDefinition(_)
                 | Object::DefaultPolicy(_) => self.change_policy(object, on, cluster),
                 _ => {}
             }
             self.definitions_changed |= matches!(object, Object::TenantDefinition(_));
+            self.default_policy_changed |= matches!(object, Object::DefaultPolicy(_));
         }
     }
 
@@ -260,6 +269,12 @@ impl Target for Engine {
         if definitions_changed {
             for policy in cluster.cluster_policies().filter(|policy| uses_definitions(policy)) {
                 self.change_policy(&policy.clone().into(), true, cluster);
+            }
+        }
+        if std::mem::take(&mut self.default_policy_changed) {
+            // It decides whether tenancy accepts the same tenant.
+            for definition in cluster.tenant_definitions() {
+                self.change_policy(&definition.clone().into(), true, cluster);
             }
         }
         self.provider.notice_holders(&self.book);

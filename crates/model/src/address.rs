@@ -120,6 +120,12 @@ pub fn outermost(prefixes: impl IntoIterator<Item = Cidr>) -> Vec<Cidr> {
     prefixes
 }
 
+/// The fewest prefixes that hold the same addresses.
+pub(crate) fn aggregate(prefixes: impl IntoIterator<Item = Cidr>) -> Vec<Cidr> {
+    let prefixes = prefixes.into_iter().map(|prefix| prefix.0).collect();
+    IpNet::aggregate(&prefixes).into_iter().map(Cidr).collect()
+}
+
 impl From<IpAddr> for Cidr {
     fn from(address: IpAddr) -> Self {
         Self(address.into())

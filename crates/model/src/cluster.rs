@@ -1,6 +1,8 @@
 //! A set of objects: everything that decides a verdict.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::OnceLock;
 use std::time::SystemTime;
 
 use crate::provider::{
@@ -18,7 +20,19 @@ pub struct Cluster {
     // Boxed, because half of a tree node's slots stand empty.
     objects: BTreeMap<ObjectKey, Box<Object>>,
     pod_cidrs: Vec<Cidr>,
+    node_ranges: NodeRanges,
     now: Option<SystemTime>,
+}
+
+/// All the Nodes' `podCIDRs`, worked out on first use so that loading Nodes takes linear time.
+#[derive(Debug, Clone, Default, Eq)]
+struct NodeRanges(OnceLock<Vec<Cidr>>);
+
+/// They follow from the objects, which are compared themselves.
+impl PartialEq for NodeRanges {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 macro_rules! iterators {
@@ -38,11 +52,17 @@ impl Cluster {
     /// Adds an object, and returns the one that it replaces.
     pub fn insert(&mut self, object: impl Into<Object>) -> Option<Object> {
         let object = object.into();
+        if object.kind() == Kind::Node {
+            self.node_ranges = NodeRanges::default();
+        }
         self.objects.insert(object.key(), Box::new(object)).map(|old| *old)
     }
 
     /// Removes an object and returns it.
     pub fn remove(&mut self, key: &ObjectKey) -> Option<Object> {
+        if key.kind == Kind::Node {
+            self.node_ranges = NodeRanges::default();
+        }
         self.objects.remove(key).map(|old| *old)
     }
 
@@ -76,6 +96,20 @@ impl Cluster {
 
     pub(crate) fn policies_in(&self, namespace: &str) -> impl Iterator<Item = &Object> {
         Kind::DELEGATED.into_iter().flat_map(move |kind| self.objects_in(kind, namespace))
+    }
+
+    /// The Node with this name.
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        let found = self.get(&ObjectKey::new(Kind::Node, name))?;
+        if let Object::Node(node) = found { Some(node) } else { None }
+    }
+
+    /// The gateway addresses of the node with this name.
+    pub fn gateway_addresses(&self, node: &str) -> &[IpAddr] {
+        match self.get(&ObjectKey::new(Kind::NodeGateway, node)) {
+            Some(Object::Gateway(gateway)) => &gateway.addresses,
+            _ => &[],
+        }
     }
 
     pub(crate) fn namespace(&self, name: &str) -> Option<&Namespace> {
@@ -143,12 +177,22 @@ impl Cluster {
         policy.unreadable || !by_labels && self.tenant_definition_for(policy).is_none()
     }
 
-    /// The ranges of the default network in which an address that nothing holds is an unknown pod.
+    /// The ranges of the default network in which an address that nothing holds is an unknown pod:
+    /// those [given](Self::set_pod_cidrs), or else the Nodes' `podCIDRs`. They are sorted and disjoint.
     pub fn pod_cidrs(&self) -> &[Cidr] {
+        if !self.pod_cidrs.is_empty() {
+            return &self.pod_cidrs;
+        }
+        let of_nodes = || self.nodes().flat_map(|node| node.pod_cidrs.iter().copied());
+        self.node_ranges.0.get_or_init(|| crate::address::aggregate(of_nodes()))
+    }
+
+    /// The pod ranges that were given, without falling back on the Nodes'.
+    pub fn given_pod_cidrs(&self) -> &[Cidr] {
         &self.pod_cidrs
     }
 
-    /// Sets those ranges.
+    /// Gives the pod ranges. With none, the Nodes' count.
     pub fn set_pod_cidrs(&mut self, cidrs: impl IntoIterator<Item = Cidr>) {
         self.pod_cidrs = crate::outermost(cidrs);
     }

@@ -4,8 +4,8 @@ use std::net::IpAddr;
 use std::time::SystemTime;
 
 use crate::evaluate::Service;
+use crate::{Cidr, Labels, Mac, PortMatch, Protocol, Selector, Source};
 use crate::{Kind, ObjectKey};
-use crate::{Labels, Mac, PortMatch, Protocol, Selector, Source};
 
 /// The name of the cluster's pod network, on which the addresses in a pod's status are.
 pub const DEFAULT_NETWORK: &str = "default";
@@ -159,6 +159,8 @@ pub struct Node {
     pub labels: Labels,
     /// Its `InternalIP` and `ExternalIP` addresses.
     pub addresses: Vec<IpAddr>,
+    /// Its `podCIDRs`: the ranges from which its pods get their addresses.
+    pub pod_cidrs: Vec<Cidr>,
     /// Whether its `Ready` condition is true, or absent. Routers leave a node that is not.
     pub ready: bool,
     /// Where it was read.
@@ -169,7 +171,8 @@ impl Node {
     /// A node with no labels.
     pub fn new(name: impl Into<String>, addresses: impl Into<Vec<IpAddr>>) -> Self {
         let (name, addresses) = (name.into(), addresses.into());
-        Self { name, labels: Labels::default(), addresses, ready: true, source: Source::default() }
+        let (labels, pod_cidrs, source) = Default::default();
+        Self { name, labels, addresses, pod_cidrs, ready: true, source }
     }
 }
 
@@ -232,7 +235,7 @@ impl Attachment {
 
 /// Further addresses from which a node reaches its own pods: the kind `NodeGateway`.
 ///
-/// They share the node's exemption from ingress policy. A `nodes` peer does not match them.
+/// They share the node's exemption from ingress policy, and a `nodes` peer matches them.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Gateway {

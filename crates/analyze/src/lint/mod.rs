@@ -43,6 +43,8 @@ pub enum Lint {
     PriorityTie,
     /// An Admin Accept or Pass opens Hard tenancy.
     OpensTenancy,
+    /// Tenancy's Accept of the same tenant takes traffic from a Baseline Deny.
+    SameTenantAccepted,
     /// A namespace is outside every tenant.
     NoTenant,
     /// Pods are cut off from DNS.
@@ -58,6 +60,7 @@ impl Lint {
         Self::MatchesNothing,
         Self::PriorityTie,
         Self::OpensTenancy,
+        Self::SameTenantAccepted,
         Self::NoTenant,
         Self::NoDns,
         Self::UnresolvedPort,
@@ -70,6 +73,7 @@ impl Lint {
             Self::MatchesNothing => "matches-nothing",
             Self::PriorityTie => "priority-tie",
             Self::OpensTenancy => "opens-tenancy",
+            Self::SameTenantAccepted => "same-tenant-accepted",
             Self::NoTenant => "no-tenant",
             Self::NoDns => "no-dns",
             Self::UnresolvedPort => "unresolved-port",
@@ -151,6 +155,7 @@ pub fn findings(manifests: &Manifests, lints: &[Lint]) -> Vec<Finding> {
             usage.add(&mut subject);
             order::ties(&mut subject, &mut found);
             borders.check(&mut subject, &mut found);
+            tenancy::overridden_denials(&mut subject, &mut found);
             resolvers.check(&mut subject, &mut found);
         }
     }

@@ -1,13 +1,13 @@
 //! Holes in tenancy.
 
 use fixedbitset::FixedBitSet;
-use tenantflow_model::evaluate::Evaluator;
+use tenantflow_model::evaluate::{Evaluator, Rung};
 use tenantflow_model::{
     Action, Cluster, Kind, Mode, ObjectKey, Relation, RuleName, TenancyType, Tier,
 };
 
 use super::{Findings, Lint, Subject};
-use crate::reach::{Fan, Lanes};
+use crate::reach::{Fan, Ladder, Lanes};
 
 pub(super) fn outsiders<'a>(cluster: &'a Cluster, evaluator: &Evaluator<'a>, found: &mut Findings) {
     let imposing = cluster.tenant_definitions().filter(|it| {
@@ -84,6 +84,40 @@ impl<'a> Borders<'a> {
                         Some(subject.example(peer, services)),
                     );
                 }
+            }
+        }
+    }
+}
+
+/// The Baseline Deny rules that would decide a connection, but for tenancy's Accept ahead of them.
+pub(super) fn overridden_denials(subject: &mut Subject, found: &mut Findings) {
+    let Ladder { rungs, terms } = &subject.ladder;
+    let is_accept = |rung: usize| rungs[rung].origin.rule == RuleName::Tenancy(Relation::Same);
+    let is_denial = |rung: usize| {
+        let Rung { origin, action, .. } = &rungs[rung];
+        (origin.tier, *action) == (Tier::Baseline, Action::Deny)
+            && !matches!(origin.rule, RuleName::Tenancy(_))
+    };
+    if !terms.iter().any(|term| is_denial(term.rung)) {
+        return;
+    }
+    let others = terms.iter().filter(|term| !is_accept(term.rung));
+    let without = Ladder { rungs: rungs.clone(), terms: others.cloned().collect() };
+    for accept in terms.iter().filter(|term| is_accept(term.rung)) {
+        let same = &*accept.peers & &subject.others;
+        let fan = Fan::new(&without, &same, subject.catalog);
+        let mut seen = vec![false; rungs.len()];
+        for peer in same.ones() {
+            for (rung, services) in fan.hits(peer).filter(|&(rung, _)| is_denial(rung)) {
+                if std::mem::replace(&mut seen[rung], true) {
+                    continue;
+                }
+                let definition = &rungs[accept.rung].origin.policy;
+                let cause = format!(
+                    "would deny traffic within a tenant, but {definition} accepts that first"
+                );
+                let example = Some(subject.example(peer, services));
+                found.add_rule(Lint::SameTenantAccepted, &rungs[rung].origin, cause, example);
             }
         }
     }

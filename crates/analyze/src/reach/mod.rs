@@ -24,6 +24,7 @@ use crate::Services;
 use crate::services::{self, Catalog, Id};
 
 /// A rule's peers and services. A named port makes several of one rule.
+#[derive(Clone)]
 pub(crate) struct Term {
     pub rung: usize,
     pub peers: Rc<FixedBitSet>,

@@ -15,7 +15,9 @@ use crate::diagnostics::Reporter;
 use crate::{Answer, Refusal, input, output};
 
 pub fn run(args: &Allocate, reporter: &mut Reporter) -> Result<Answer, Refusal> {
-    let earlier = args.write.as_ref().filter(|path| path.exists());
+    // An empty file, as `mktemp` makes, has no earlier allocations.
+    let earlier =
+        args.write.as_ref().filter(|path| path.metadata().is_ok_and(|file| file.len() > 0));
     let mut result =
         earlier.map(|path| routers_in(path, reporter)).transpose()?.unwrap_or_default();
     let paths = args.input.paths.iter().chain(earlier).cloned().collect();
@@ -72,7 +74,7 @@ fn routers_in(path: &Path, reporter: &mut Reporter) -> Result<Cluster, Refusal> 
         .ok()
         .and_then(|it| Some(it["items"].as_array()?.len()));
     let ours = cluster.routers().count() + cluster.allocation_records().count();
-    if items != Some(ours) && !bytes.trim_ascii().is_empty() {
+    if items != Some(ours) {
         let error = Diagnostic::error(
             "usage",
             format!("{name} holds more than `allocate` wrote, which would be lost"),

@@ -7,7 +7,7 @@ use tenantflow::analyze::lint::{self, Lint};
 use tenantflow::analyze::scs::{self, Finding};
 use tenantflow::compile::Compiler;
 use tenantflow::model::{
-    Account, Cluster, Diagnostic, Kind, ObjectKey, Severity, Standing, Suspension, TenancyType,
+    Account, Cluster, Diagnostic, Kind, ObjectKey, Severity, Standing, Suspension,
 };
 
 use crate::args::{Check, CheckFormat as Format};
@@ -112,7 +112,7 @@ fn validate(args: &Check, survey: &mut Survey, reporter: &mut Reporter) -> Resul
         return Err(Refusal::Input);
     }
     survey.standard = args.standard.map(|_| scs::check(cluster, args.public));
-    reporter.report(hard_tenancy_without_pod_cidrs(&sources.cluster));
+    reporter.report(tenancy_without_pod_cidrs(&sources.cluster));
     if switch.node.is_some() || switch.ports.is_some() {
         sources.compile(switch.node.as_deref(), input.reading.keep_going, reporter)?;
     } else {
@@ -124,15 +124,16 @@ fn validate(args: &Check, survey: &mut Survey, reporter: &mut Reporter) -> Resul
     Ok(())
 }
 
-fn hard_tenancy_without_pod_cidrs(cluster: &Cluster) -> impl Iterator<Item = Diagnostic> {
+fn tenancy_without_pod_cidrs(cluster: &Cluster) -> impl Iterator<Item = Diagnostic> {
     let exposed = cluster.tenant_definitions().filter(|definition| {
-        definition.tenancy_type == Some(TenancyType::Hard) && cluster.pod_cidrs().is_empty()
+        let imposes = definition.tenancy_type.is_some() || !definition.rules.is_empty();
+        imposes && cluster.pod_cidrs().is_empty()
     });
     exposed.map(|definition| {
-        let message = "without a pod CIDR, Hard tenancy takes a pod that a node has not heard of \
-                       yet for the outside world";
+        let message = "with no pod range, tenancy takes a pod that a node has not heard of yet for \
+                       the outside world";
         Diagnostic::warning("no-pod-cidr", message)
             .about(ObjectKey::new(Kind::TenantDefinition, &definition.name), &definition.source)
-            .with_help("give the cluster's pod ranges with --pod-cidr")
+            .with_help("give the Nodes with their podCIDRs, or the ranges with --pod-cidr")
     })
 }

@@ -73,6 +73,14 @@ fn cases() -> Vec<(&'static str, String, [&'static str; 2])> {
             ["tenant: blue", "kubernetes.io/metadata.name: monitoring"],
         ),
         (
+            "same-tenant-accepted",
+            hard.clone()
+                + "---\n{apiVersion: policy.networking.k8s.io/v1alpha2, kind: ClusterNetworkPolicy, metadata: {name: base},
+                  spec: {tier: Baseline, priority: 1, subject: {namespaces: {matchLabels: {tenant: red}}},
+                  ingress: [{action: Deny, from: [{namespaces: {}}]}]}}",
+            ["tier: Baseline", "tier: Admin"],
+        ),
+        (
             "no-tenant",
             hard + "---\n{apiVersion: v1, kind: Namespace, metadata: {name: new, labels: {tennant: red}}}",
             ["tennant", "tenant"],
@@ -104,7 +112,8 @@ fn each_is_raised_with_its_place_and_not_by_a_near_input() {
         );
         assert_eq!(
             finding["example"].is_object(),
-            ["shadowed-rule", "priority-tie", "opens-tenancy", "no-dns"].contains(&code)
+            ["shadowed-rule", "priority-tie", "opens-tenancy", "same-tenant-accepted", "no-dns"]
+                .contains(&code)
         );
         assert!(input.contains(bad));
         feed(CHECK, input.replace(bad, good)).succeeds();
@@ -125,6 +134,7 @@ fn an_example_shows_what_its_finding_says() {
             "shadowed-rule" if input.contains("Hard") => {
                 "denied by TenantDefinition default, ingress other tenants"
             }
+            "same-tenant-accepted" => "accepted by TenantDefinition default, ingress same tenant",
             _ => "by AdminNetworkPolicy a, ingress rule 0",
         };
         feed(&format!("{} {words}", CHECK.replace("check", "explain")), &input).prints(decisive);

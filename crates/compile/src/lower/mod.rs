@@ -87,7 +87,7 @@ pub(crate) fn lower(object: &Object, cluster: &Cluster, symbols: &mut Symbols) -
         Object::NetworkPolicy(policy) => network::lower(policy, symbols),
         Object::TrafficTarget(target) => target::lower(target, cluster, symbols),
         Object::ClusterPolicy(policy) => cluster::lower(policy, cluster, symbols),
-        Object::TenantDefinition(definition) => tenancy::lower(definition, symbols),
+        Object::TenantDefinition(definition) => tenancy::lower(definition, cluster, symbols),
         Object::DefaultPolicy(policy) => default::lower(policy, symbols),
         _ => return None,
     };

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use tenantflow_model::{
-    Action, OneOf, Relation, RuleName, Side, TenancyType, TenantDefinition, Unlabeled,
+    Action, Cluster, DefaultAction, DefaultPolicy, DefaultScope, OneOf, Relation, RuleName, Side,
+    TenancyType, TenantDefinition, Unlabeled,
 };
 
 use super::{Place, contained};
@@ -40,8 +41,16 @@ pub(super) fn peer(comparison: &Arc<Comparison>, relation: Relation) -> Peer {
     Peer::Tenant { comparison: comparison.clone(), same, pods: Conditions::every_pod() }
 }
 
+/// Whether the policy denies by default within a tenant, which tenancy's Accept would void.
+fn closes_tenants(policy: &DefaultPolicy, side: Side) -> bool {
+    let within = policy.entries(side).range(..=DefaultScope::WithinTenant);
+    policy.is_readable()
+        && within.into_iter().any(|(_, value)| *value == DefaultAction::DefaultDeny)
+}
+
 pub(super) fn lower(
     definition: &TenantDefinition,
+    cluster: &Cluster,
     symbols: &mut Symbols,
 ) -> (Conditions, Vec<Rule>) {
     let subject = tenant_namespaces(definition, symbols);
@@ -65,7 +74,9 @@ pub(super) fn lower(
 
     let mut rules = Vec::new();
     for side in Side::ALL {
-        rules.extend(implied.iter().map(|&(place, action, relation)| {
+        let is_closed = cluster.default_policies().any(|policy| closes_tenants(policy, side));
+        let kept = implied.iter().filter(|(_, action, _)| !is_closed || *action != Action::Accept);
+        rules.extend(kept.map(|&(place, action, relation)| {
             let name = RuleName::Tenancy(relation);
             place.rule(side, (action, peers(relation)), name, &definition.source)
         }));

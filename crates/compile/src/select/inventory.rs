@@ -2,6 +2,7 @@
 
 use std::hash::Hash;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use foldhash::{HashMap, HashSet};
 use slab::Slab;
@@ -85,9 +86,15 @@ pub(crate) struct Inventory {
     local: HashSet<Symbol>,
     pods_by_label: Postings<PodId>,
     namespaces_by_label: Postings<Symbol>,
+    tests: AtomicU64,
 }
 
 impl Inventory {
+    /// How many conditions have been tested.
+    pub fn tests(&self) -> u64 {
+        self.tests.load(Ordering::Relaxed)
+    }
+
     pub fn namespaces(&self) -> impl Iterator<Item = &NamespaceState> {
         self.namespaces.values()
     }

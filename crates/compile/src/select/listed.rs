@@ -67,9 +67,9 @@ impl Listed {
         }
     }
 
-    /// Takes note of a node or an answer that came or went.
-    pub fn set(&mut self, object: &Object, on: bool) {
-        for (id, address) in self.memberships(object) {
+    /// Takes note of a node, a gateway or an answer that came or went.
+    pub fn set(&mut self, object: &Object, on: bool, cluster: &Cluster) {
+        for (id, address) in self.memberships(object, cluster) {
             if on { self.add(id, address) } else { self.subtract(id, address) }
         }
     }
@@ -78,10 +78,14 @@ impl Listed {
         std::mem::take(&mut self.changed)
     }
 
-    fn memberships(&self, object: &Object) -> Vec<(SelectorId, Listing)> {
+    fn memberships(&self, object: &Object, cluster: &Cluster) -> Vec<(SelectorId, Listing)> {
         let of_condition = |(&id, condition)| {
             let addresses = match object {
-                Object::Node(node) => of_node(condition, node),
+                Object::Node(node) => of_node(condition, node, cluster),
+                Object::Gateway(gateway) => {
+                    let node = cluster.node(&gateway.node).filter(|node| selects(condition, node));
+                    node.iter().flat_map(|_| current(&gateway.addresses)).collect()
+                }
                 Object::DnsAnswer(answer) => of_answer(condition, answer),
                 _ => Vec::new(),
             };
@@ -106,13 +110,24 @@ impl Listed {
 
 /// All that a cluster lists for a `nodes` or `domainNames` peer.
 pub(crate) fn listings(condition: &Condition, cluster: &Cluster) -> impl Iterator<Item = Listing> {
-    let nodes = cluster.nodes().flat_map(|node| of_node(condition, node));
+    let nodes = cluster.nodes().flat_map(|node| of_node(condition, node, cluster));
     nodes.chain(cluster.dns_answers().flat_map(|answer| of_answer(condition, answer)))
 }
 
-fn of_node(condition: &Condition, node: &Node) -> Vec<Listing> {
-    let Condition::Nodes(selector) = condition else { return Vec::new() };
-    let selected = selector.requirements().iter().all(|requirement| {
+fn current(addresses: &[IpAddr]) -> impl Iterator<Item = Listing> {
+    addresses.iter().map(|&address| (address, false))
+}
+
+fn of_node(condition: &Condition, node: &Node, cluster: &Cluster) -> Vec<Listing> {
+    if !selects(condition, node) {
+        return Vec::new();
+    }
+    current(&node.addresses).chain(current(cluster.gateway_addresses(&node.name))).collect()
+}
+
+fn selects(condition: &Condition, node: &Node) -> bool {
+    let Condition::Nodes(selector) = condition else { return false };
+    selector.requirements().iter().all(|requirement| {
         let value = node.labels.get(&requirement.key);
         let among = |values: &[String]| values.iter().any(|listed| Some(listed.as_str()) == value);
         match &requirement.operator {
@@ -121,16 +136,15 @@ fn of_node(condition: &Condition, node: &Node) -> Vec<Listing> {
             Operator::Exists => value.is_some(),
             Operator::DoesNotExist => value.is_none(),
         }
-    });
-    node.addresses.iter().filter(|_| selected).map(|&address| (address, false)).collect()
+    })
 }
 
 fn of_answer(condition: &Condition, answer: &DnsAnswer) -> Vec<Listing> {
     if !matches_name(condition, &answer.name) {
         return Vec::new();
     }
-    let current = answer.addresses.iter().map(|&address| (address, false));
-    current.chain(answer.expired.iter().map(|&address| (address, true))).collect()
+    let expired = answer.expired.iter().map(|&address| (address, true));
+    current(&answer.addresses).chain(expired).collect()
 }
 
 fn matches_name(condition: &Condition, name: &str) -> bool {

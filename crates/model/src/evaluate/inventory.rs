@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 
 use crate::provider::Topology;
-use crate::{Cidr, Cluster, DEFAULT_NETWORK, Labels, NAME_LABEL, Object, Pod};
+use crate::{Cidr, Cluster, DEFAULT_NETWORK, Labels, NAME_LABEL, Node, Object, Pod};
 
 /// What policy takes an address for.
 #[derive(Debug, Clone, Copy)]
@@ -116,6 +116,11 @@ impl<'a> Inventory<'a> {
 
     pub(super) fn is_node(&self, address: IpAddr) -> bool {
         self.nodes.contains_key(&address)
+    }
+
+    /// Whether `address` is the node's own, or one of its gateway addresses.
+    pub(super) fn has_address(&self, node: &Node, address: IpAddr) -> bool {
+        self.nodes.get(&address).is_some_and(|nodes| nodes.contains(node.name.as_str()))
     }
 
     /// Whether `address` is the node's, or a gateway of the node, that runs `pod`.

@@ -193,8 +193,9 @@ impl<'a> Ladder<'_, 'a> {
                     self.defaults(it, tier, tier)
                 }
                 Entry::Policy(_) | Entry::Defaults(_) => {}
+                Entry::AcceptSameTenant(_, side) if side != self.question.side => {}
                 Entry::TenantRule(it, _)
-                | Entry::AcceptSameTenant(it)
+                | Entry::AcceptSameTenant(it, _)
                 | Entry::DenyOtherTenants(it) => self.tenancy(it, entry, tier),
             }
             let priority = match entry {
@@ -280,7 +281,7 @@ impl<'a> Ladder<'_, 'a> {
                     }
                 }
             }
-            Entry::AcceptSameTenant(_) => implied(Relation::Same, Action::Accept),
+            Entry::AcceptSameTenant(..) => implied(Relation::Same, Action::Accept),
             _ => implied(Relation::NotSame, Action::Deny),
         };
         if let Some(action) =

@@ -47,7 +47,7 @@ impl<'a> Question<'_, 'a> {
                 self.tenancy_of(policy).is_some_and(|tenancy| self.is_related(tenancy, *relation))
             }
             ClusterPeer::Nodes(selector) => cluster.nodes().any(|node| {
-                node.addresses.contains(&self.peer_address)
+                self.evaluator.inventory.has_address(node, self.peer_address)
                     && selector.selects(|key| node.labels.get(key))
             }),
             ClusterPeer::Networks(cidrs) => self.peer_is_in(cidrs),

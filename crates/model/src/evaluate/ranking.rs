@@ -1,8 +1,8 @@
 //! The order in which the platform's policies are asked.
 
 use crate::{
-    Cluster, ClusterPolicy, DefaultPolicy, Kind, Mode, Object, Placement, PlatformTier, Subject,
-    TenancyType, TenantDefinition,
+    Cluster, ClusterPolicy, DefaultAction, DefaultPolicy, DefaultScope, Kind, Mode, Object,
+    Placement, PlatformTier, Side, Subject, TenancyType, TenantDefinition,
 };
 
 /// Something that has a place in a tier.
@@ -15,7 +15,8 @@ pub(super) enum Entry<'a> {
     Policy(&'a ClusterPolicy),
     /// The definition's rule with this index.
     TenantRule(&'a TenantDefinition, usize),
-    AcceptSameTenant(&'a TenantDefinition),
+    /// For one side.
+    AcceptSameTenant(&'a TenantDefinition, Side),
     DenyOtherTenants(&'a TenantDefinition),
     Defaults(&'a DefaultPolicy),
 }
@@ -24,9 +25,9 @@ impl Entry<'_> {
     pub(super) fn mode(self) -> Mode {
         match self {
             Self::Policy(policy) => policy.mode,
-            Self::TenantRule(it, _) | Self::AcceptSameTenant(it) | Self::DenyOtherTenants(it) => {
-                it.mode
-            }
+            Self::TenantRule(it, _)
+            | Self::AcceptSameTenant(it, _)
+            | Self::DenyOtherTenants(it) => it.mode,
             Self::UnreadablePolicy(_) | Self::UnreadableDefaults(_) | Self::Defaults(_) => {
                 Mode::Enforce
             }
@@ -58,8 +59,21 @@ impl<'a> Ranking<'a> {
             .chain(by_priority(cluster, PlatformTier::Admin))
             .chain(hard.map(Entry::DenyOtherTenants))
             .chain(defaults().map(Entry::Defaults));
-        let baseline = soft_and_hard()
-            .map(Entry::AcceptSameTenant)
+        // Accepting the same tenant would void an entry that closes a tenant's inside.
+        let is_open = |side: &Side| {
+            let closes = |policy: &DefaultPolicy| {
+                [DefaultScope::WithinUserNamespace, DefaultScope::WithinTenant].iter().any(
+                    |scope| policy.entries(*side).get(scope) == Some(&DefaultAction::DefaultDeny),
+                )
+            };
+            !defaults().any(closes)
+        };
+        let accepts =
+            |side| soft_and_hard().map(move |tenants| Entry::AcceptSameTenant(tenants, side));
+        let baseline = Side::ALL
+            .into_iter()
+            .filter(is_open)
+            .flat_map(accepts)
             .chain(by_priority(cluster, PlatformTier::Baseline))
             .chain(baseline_admin.map(Entry::Policy))
             .chain(soft_and_hard().map(Entry::DenyOtherTenants))

@@ -75,7 +75,8 @@ impl<'a> Question<'_, 'a> {
             }
             Entry::Policy(_) | Entry::Defaults(_) => None,
             Entry::TenantRule(definition, index) => self.tenant_rule(definition, index),
-            Entry::AcceptSameTenant(definition) => {
+            Entry::AcceptSameTenant(_, side) if side != self.side => None,
+            Entry::AcceptSameTenant(definition, _) => {
                 self.implied_rule(definition, Relation::Same, Action::Accept)
             }
             Entry::DenyOtherTenants(definition) => {

@@ -39,6 +39,8 @@ pub(super) struct Collector<'i> {
     pub extras: Extras,
     /// The offset at which a document first broke off.
     pub first_break: Option<usize>,
+    /// Whether there was any document but empty ones.
+    pub has_document: bool,
     /// Some items were read under a wrong guess of their list's `kind`.
     pub misread: bool,
     lists: Vec<List>,
@@ -62,6 +64,7 @@ impl<'i> Collector<'i> {
 
     /// Numbers a list. On a second pass its type is already known.
     pub fn open_list(&mut self, guess: ItemType) -> usize {
+        self.has_document = true;
         if self.lists_opened == self.lists.len() {
             self.lists.push(List { items: guess, relied_on: false });
         }
@@ -106,6 +109,7 @@ impl<'i> Collector<'i> {
     fn decode(&mut self, tree: &Tree<'_>, id: Id, items: &ItemType) {
         let context = Context::new(tree, id, self.input);
         let root = context.root();
+        self.has_document |= !root.is_null();
         let mut object = None;
         if let Some(list) = decode::list(root) {
             self.pod_cidrs.extend(list.pod_cidrs);

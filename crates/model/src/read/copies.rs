@@ -59,6 +59,8 @@ fn absorb(object: &mut Object, copy: Object) {
         (Object::Node(node), Object::Node(copy)) => {
             keep_shared_labels(&mut node.labels, &copy.labels);
             keep_shared(&mut node.addresses, copy.addresses);
+            // A range that is left out would let its pods pass as the outside world.
+            node.pod_cidrs = crate::outermost(node.pod_cidrs.drain(..).chain(copy.pod_cidrs));
         }
         (Object::Gateway(gateway), Object::Gateway(copy)) => {
             keep_shared(&mut gateway.addresses, copy.addresses);

@@ -8,16 +8,17 @@ use std::path::Path;
 
 use walkdir::WalkDir;
 
-use super::Reader;
+use super::{Empty, Reader};
 use crate::Diagnostic;
 
 impl Reader {
     /// Reads a file, or the `.yaml`, `.yml` and `.json` files under a folder, in name order.
     ///
-    /// Hidden entries are skipped. Symbolic links are followed, and each folder is read once.
+    /// Hidden entries are skipped. Symbolic links are followed, and each folder is read once. A file
+    /// that holds no document is an error if `path` names it, and is skipped in a folder.
     pub fn read_path(&mut self, path: &Path) {
         if !path.is_dir() {
-            return self.read_file(path);
+            return self.read_file(path, Empty::Refused);
         }
         let mut folders = HashSet::new();
         let walk = WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter();
@@ -29,7 +30,9 @@ impl Reader {
         for entry in wanted {
             match entry {
                 Ok(entry) if entry.file_type().is_dir() || !is_manifest(entry.path()) => {}
-                Ok(entry) if entry.file_type().is_file() => self.read_file(entry.path()),
+                Ok(entry) if entry.file_type().is_file() => {
+                    self.read_file(entry.path(), Empty::Skipped)
+                }
                 // Opening a pipe would wait for a writer.
                 Ok(entry) => self.cannot_read(entry.path().display(), "it is not a regular file"),
                 Err(error) => {
@@ -47,21 +50,23 @@ impl Reader {
 
     /// Reads `stream` to its end, or to the size limit. Diagnostics call it `name`.
     pub fn read_stream(&mut self, name: &str, stream: impl Read) {
-        self.read_sized(name, stream, 0);
+        self.read_sized(name, stream, 0, Empty::Refused);
     }
 
-    fn read_file(&mut self, path: &Path) {
+    fn read_file(&mut self, path: &Path, empty: Empty) {
         let name = path.to_string_lossy();
         match File::open(path).and_then(|file| Ok((file.metadata()?.len(), file))) {
-            Ok((size, file)) if self.admits(&name, size) => self.read_sized(&name, file, size),
+            Ok((size, file)) if self.admits(&name, size) => {
+                self.read_sized(&name, file, size, empty)
+            }
             Ok(_) => {}
             Err(error) => self.cannot_read(name, error),
         }
     }
 
-    fn read_sized(&mut self, name: &str, stream: impl Read, expected: u64) {
+    fn read_sized(&mut self, name: &str, stream: impl Read, expected: u64, empty: Empty) {
         match load(stream.take(self.size_limit.saturating_add(1)), expected) {
-            Ok(bytes) => self.read(name, &bytes),
+            Ok(bytes) => self.read_text(name, &bytes, empty),
             Err(error) => self.cannot_read(name, error),
         }
     }

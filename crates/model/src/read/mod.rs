@@ -91,6 +91,14 @@ pub struct Reader {
     extras: Extras,
 }
 
+/// What becomes of text that holds no document.
+#[derive(Clone, Copy, PartialEq)]
+enum Empty {
+    Refused,
+    /// For the files of a folder, which no one has named.
+    Skipped,
+}
+
 impl Default for Reader {
     fn default() -> Self {
         Self::with_size_limit(limits::INPUT_BYTES)
@@ -105,13 +113,25 @@ impl Reader {
     }
 
     /// Reads YAML or JSON. Diagnostics call it `name`.
+    ///
+    /// Text that holds no document is an error, as that is what a failed export leaves. An empty
+    /// `List` is fine.
     pub fn read(&mut self, name: &str, bytes: &[u8]) {
+        self.read_text(name, bytes, Empty::Refused);
+    }
+
+    fn read_text(&mut self, name: &str, bytes: &[u8], empty: Empty) {
         if !self.admits(name, bytes.len() as u64) {
             return;
         }
         let input = Input::new(name, 1, bytes);
         self.diagnostics.extend(input.encoding_error());
         let found = parse(&input);
+        if empty == Empty::Refused && !found.has_document && found.first_break.is_none() {
+            let error = Diagnostic::error("empty-file", format!("{name} holds no document"));
+            let help = "if an export wrote it, that failed; to give no objects, use an empty List";
+            self.diagnostics.push(error.with_help(help));
+        }
         self.take(found);
     }
 

@@ -107,11 +107,11 @@ pub(super) fn stand_in(
             .flat_map(|it| &it.addresses)
             .chain(cluster.gateways().flat_map(|it| &it.addresses)),
     );
-    let mut ranges = cluster.pod_cidrs().to_vec();
+    let mut ranges = cluster.given_pod_cidrs().to_vec();
     ranges.extend(
         Cidr::new(USUAL_RANGE.0.into(), USUAL_RANGE.1)
             .ok()
-            .filter(|_| cluster.pod_cidrs().is_empty()),
+            .filter(|_| cluster.given_pod_cidrs().is_empty()),
     );
     pods.retain(|it| !it.host_network);
     if !pods.is_empty() && ranges.iter().all(|it| it.family() == Family::V4) && names_ipv6(cluster)

@@ -18,6 +18,9 @@ pub(super) fn node(node: &Node) -> Value {
     let address = |ip| json!({"type": "InternalIP", "address": ip});
     let mut manifest = labelled(&node.labels);
     manifest["status"]["addresses"] = node.addresses.iter().map(address).collect();
+    if !node.pod_cidrs.is_empty() {
+        manifest["spec"]["podCIDRs"] = strings(&node.pod_cidrs);
+    }
     if !node.ready {
         manifest["status"]["conditions"] = json!([{"type": "Ready", "status": "False"}]);
     }

@@ -24,15 +24,15 @@ impl Serialize for Object {
     }
 }
 
-/// Writes a `List`, with the cluster's pod ranges, if it has any, in `podCIDRs`.
+/// Writes a `List`, with any pod ranges that the cluster was given in `podCIDRs`.
 impl Serialize for Cluster {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let has_ranges = !self.pod_cidrs().is_empty();
+        let has_ranges = !self.given_pod_cidrs().is_empty();
         let mut list = serializer.serialize_map(Some(3 + usize::from(has_ranges)))?;
         list.serialize_entry("apiVersion", "v1")?;
         list.serialize_entry("kind", "List")?;
         if has_ranges {
-            list.serialize_entry("podCIDRs", &strings(self.pod_cidrs()))?;
+            list.serialize_entry("podCIDRs", &strings(self.given_pod_cidrs()))?;
         }
         list.serialize_entry("items", &self.objects().collect::<Vec<_>>())?;
         list.end()

@@ -112,3 +112,21 @@ fn an_unknown_pod_is_a_peer_only() {
     assert_eq!(admitted(&cluster, &clients, "red/db"), ["10.0.9.9"]);
     assert_eq!(path(&verdict(&cluster, "10.0.9.9", "red/db", "tcp/80").egress), "UnknownPod");
 }
+
+#[test]
+fn the_pod_ranges_are_those_given_or_else_the_nodes() {
+    let with_range = |name, range| {
+        let mut node = Node::new(name, []);
+        node.pod_cidrs.push(cidr(range));
+        node
+    };
+    let mut cluster = cluster([from_all_pods(), with_range("node-3", "10.8.0.0/24").into()]);
+    let clients = ["10.8.0.9", "10.8.1.9", "10.9.0.9"];
+    assert_eq!(admitted(&cluster, &clients, "red/db"), clients[..1]);
+    cluster.insert(with_range("node-4", "10.8.1.0/24"));
+    assert_eq!(cluster.pod_cidrs(), [cidr("10.8.0.0/23")]);
+    cluster.remove(&Object::from(Node::new("node-3", [])).key());
+    assert_eq!(admitted(&cluster, &clients, "red/db"), clients[1..2]);
+    cluster.set_pod_cidrs([cidr("10.9.0.0/16")]);
+    assert_eq!(admitted(&cluster, &clients, "red/db"), clients[2..]);
+}

@@ -83,13 +83,13 @@ fn except_belongs_to_its_own_block_and_blocks_match_pods() {
 }
 
 #[test]
-fn nodes_match_by_label_and_leave_gateways_out() {
+fn nodes_match_by_label_and_by_their_gateways_too() {
     let mut node = Node::new("node-3", [ip("192.168.0.3"), ip("198.51.100.3")]);
     node.labels.insert("zone", "east");
     let cluster = cluster([node.into(), Gateway::new("node-3", [ip("10.3.0.1")]).into()]);
     let peer = ClusterPeer::Nodes(Selector::matching([("zone", "east")]));
     let clients = ["192.168.0.3", "198.51.100.3", "10.3.0.1", "192.168.0.2"];
-    assert_eq!(matched(cluster, peer, &clients, "red/db"), clients[..2]);
+    assert_eq!(matched(cluster, peer, &clients, "red/db"), clients[..3]);
 }
 
 #[test]

@@ -211,3 +211,20 @@ fn default_values_act_at_the_end_of_admin_and_of_baseline() {
         "Admin pass default default; Baseline deny default other tenants"
     );
 }
+
+#[test]
+fn a_default_deny_within_a_tenant_holds_under_tenancy_on_its_own_side() {
+    for tenancy in [Soft, Hard] {
+        let with = |scope| {
+            let closed = defaults(&[(scope, DefaultAction::DefaultDeny)]);
+            cluster([closed.into(), by_user().with_type(tenancy).into()])
+        };
+        let red = ["red/web", "red2/web"];
+        assert_eq!(admitted(&with(DefaultScope::WithinTenant), &red, "red/db"), [""; 0]);
+        assert_eq!(admitted(&with(DefaultScope::WithinUserNamespace), &red, "red/db"), red[1..]);
+        assert_eq!(admitted(&with(DefaultScope::WithinPodNetwork), &red, "red/db"), red);
+        let egress =
+            verdict(&with(DefaultScope::WithinTenant), "red/web", "red/db", "tcp/80").egress;
+        assert_eq!(path(&egress), "Baseline accept default same tenant");
+    }
+}

@@ -8,9 +8,6 @@ mod watched;
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Node;
-use tenantflow::model::Cidr;
-
 pub use report::{CONDITION, Report, placeless, report};
 pub use resource::Resource;
 pub use watch::{Event, Metadata, Name, watch};
@@ -24,9 +21,4 @@ pub async fn client() -> anyhow::Result<kube::Client> {
     // A failure must be heard of, to say that what is known is not current.
     config.default_retry = false;
     Ok(config.try_into()?)
-}
-
-pub fn pod_cidrs(node: &Node) -> Vec<Cidr> {
-    let ranges = node.spec.iter().flat_map(|spec| &spec.pod_cidrs).flatten();
-    ranges.filter_map(|text| text.parse().ok()).collect()
 }

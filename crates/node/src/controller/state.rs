@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 use tenantflow::model::read::WatchChange;
-use tenantflow::model::{Cidr, Cluster, Diagnostic, Kind, Object, ObjectKey};
+use tenantflow::model::{Cluster, Diagnostic, Kind, Object, ObjectKey};
 
 use crate::api::{self, Event, Resource, Watched};
 
@@ -38,8 +38,6 @@ pub struct State {
     /// Whether all has been listed once.
     pub is_whole: bool,
     pub cluster: Cluster,
-    /// By node.
-    pod_cidrs: BTreeMap<String, Vec<Cidr>>,
     /// For the kinds of provider networks, and for pods that ask for one.
     pub stored: BTreeMap<ObjectKey, Stored>,
 }
@@ -50,7 +48,6 @@ impl Default for State {
             watched: Watched::new(RESOURCES),
             is_whole: false,
             cluster: Cluster::default(),
-            pod_cidrs: BTreeMap::new(),
             stored: BTreeMap::new(),
         }
     }
@@ -64,19 +61,12 @@ impl State {
         for key in self.watched.take(resource, &event).iter().map(|name| api::key(kind, name)) {
             self.stored.remove(&key);
             has_changed |= self.cluster.remove(&key).is_some();
-            if kind == Kind::Node {
-                self.set_pod_cidrs(&key.name, Vec::new());
-            }
         }
         self.is_whole |= self.watched.is_listed();
         let Event::Put(metadata, manifest) = event else { return has_changed };
         let (key, read) = (api::key(kind, &metadata.name()), api::read(&manifest));
         let mut is_stored =
             ![Kind::Namespace, Kind::Node, Kind::Pod, Kind::TenantDefinition].contains(&kind);
-        if kind == Kind::Node {
-            let ranges = serde_json::from_str(manifest.get()).map(|it| api::pod_cidrs(&it));
-            has_changed |= self.set_pod_cidrs(&key.name, ranges.unwrap_or_default());
-        }
         for change in read.changes {
             let WatchChange::Put(mut object) = change else { continue };
             if let Object::Pod(pod) = &mut object {
@@ -112,15 +102,5 @@ impl State {
         };
         self.stored.insert(key, stored);
         has_changed || is_ours
-    }
-
-    fn set_pod_cidrs(&mut self, node: &str, ranges: Vec<Cidr>) -> bool {
-        let old = self.pod_cidrs.remove(node).unwrap_or_default();
-        let has_changed = old != ranges;
-        self.pod_cidrs.extend((!ranges.is_empty()).then(|| (node.to_owned(), ranges)));
-        if has_changed {
-            self.cluster.set_pod_cidrs(self.pod_cidrs.values().flatten().copied());
-        }
-        has_changed
     }
 }

@@ -4,8 +4,8 @@ use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
 use tenantflow_model::{
-    Attachment, Cidr, ContainerPort, DEFAULT_NETWORK, DnsAnswer, Gateway, Mac, Namespace, Node,
-    Object, Pod, SwitchPort,
+    Attachment, Cidr, ContainerPort, DEFAULT_NETWORK, DnsAnswer, Family, Gateway, Mac, Namespace,
+    Node, Object, Pod, SwitchPort,
 };
 
 use super::Dice;
@@ -28,6 +28,11 @@ pub(super) fn node(dice: &mut Dice, index: usize) -> Vec<Object> {
     if dice.one_in(4) {
         // An external address, which two nodes may share.
         node.addresses.push([192, 0, 2, dice.pick(&[127, 200])].into());
+    }
+    if dice.one_in(2) {
+        let range =
+            |family| Cidr::new(words::pod_address(family, index, 0), Family::bits(family) - 8);
+        node.pod_cidrs.extend(words::families(dice).iter().flat_map(|&family| range(family)));
     }
     let mut objects = vec![node.into()];
     if dice.one_in(2) {

@@ -30,10 +30,16 @@ pub(super) fn node(manifest: Fields<'_>, metadata: Metadata<'_>) -> Node {
     };
     let ready =
         conditions.filter(|&it| says(it, "type", "Ready")).all(|it| says(it, "status", "True"));
+    let spec = manifest.get("spec").and_then(Field::mapping);
+    let pod_cidrs = match spec.and_then(|spec| spec.get("podCIDRs")) {
+        Some(list) => list.each(Field::cidr),
+        None => Vec::from_iter(spec.and_then(|spec| spec.get("podCIDR")?.cidr())),
+    };
     Node {
         labels: metadata.labels(),
         name: metadata.name,
         addresses,
+        pod_cidrs,
         ready,
         source: metadata.source,
     }

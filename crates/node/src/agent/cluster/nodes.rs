@@ -9,7 +9,6 @@ use tenantflow::compile::Change;
 use tenantflow::model::{Cidr, Family, Gateway, Kind, ObjectKey};
 
 use crate::agent::host::Routing;
-use crate::api;
 
 #[derive(Clone, PartialEq)]
 pub struct Member {
@@ -22,7 +21,9 @@ pub struct Member {
 impl Member {
     fn read(object: &RawValue) -> Option<Self> {
         let node: Node = serde_json::from_str(object.get()).ok()?;
-        let ranges = api::pod_cidrs(&node).into_iter().filter_map(|it| Some((it, it.nth(1)?)));
+        let ranges = node.spec.and_then(|spec| spec.pod_cidrs).into_iter().flatten();
+        let ranges = ranges.filter_map(|text| text.parse::<Cidr>().ok());
+        let ranges = ranges.filter_map(|range| Some((range, range.nth(1)?)));
         let addresses = node.status.and_then(|status| status.addresses).into_iter().flatten();
         let internal = addresses
             .filter(|it| it.type_ == "InternalIP")
@@ -93,17 +94,13 @@ impl Nodes {
         }
     }
 
-    /// The gateways and the pod ranges, for the compiler.
+    /// The gateways, for the compiler.
     pub fn take_changes(&mut self) -> Vec<Change> {
         let gateway = |name: String| match self.members.get(&name) {
             Some(member) => Gateway::new(name, Vec::from_iter(member.gateways())).into(),
             None => Change::Remove(ObjectKey::new(Kind::NodeGateway, name)),
         };
-        let mut changes = Vec::from_iter(std::mem::take(&mut self.untold).into_iter().map(gateway));
-        if !changes.is_empty() {
-            changes.push(Change::PodCidrs(self.ranges().collect()));
-        }
-        changes
+        std::mem::take(&mut self.untold).into_iter().map(gateway).collect()
     }
 
     /// Whether any node has changed since the last call.
