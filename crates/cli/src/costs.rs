@@ -15,6 +15,10 @@ fn total(account: &Account) -> u64 {
     account.total(Mode::Enforce) + account.total(Mode::Audit)
 }
 
+fn surcharge(account: &Account) -> u64 {
+    account.surcharge(Mode::Enforce) + account.surcharge(Mode::Audit)
+}
+
 /// The namespaces that are nearest to their budgets come first, and their costliest policies.
 pub fn write(out: &mut Out, accounts: &[Account], all: bool) -> io::Result<()> {
     if accounts.is_empty() {
@@ -37,6 +41,9 @@ pub fn write(out: &mut Out, accounts: &[Account], all: bool) -> io::Result<()> {
             account.budget,
             Escaped(&account.namespace)
         )?;
+        if surcharge(account) > 0 {
+            writeln!(out, "{:>9} {:>9}    selectors on pods", surcharge(account), "")?;
+        }
         let mut charges = Vec::from_iter(account.charges());
         charges.sort_by_key(|it| Reverse(it.1.flows));
         hidden |= charges.len() > most;
@@ -61,6 +68,7 @@ pub fn json(accounts: &[Account]) -> Value {
         json!({
             "namespace": account.namespace,
             "flows": total(account),
+            "selectors": surcharge(account),
             "budget": account.budget,
             "standing": standing,
             "policies": Value::from_iter(policies),

@@ -110,7 +110,7 @@ impl Engine {
     }
 
     pub fn selector_tests(&self) -> u64 {
-        self.registry.selectors.inventory.tests()
+        self.registry.selectors.tests()
     }
 
     pub fn matches_name(&self, name: &str) -> bool {

@@ -18,8 +18,7 @@ use std::str::FromStr;
 
 use serde_json::{Map, Value, json};
 use tenantflow_model::{
-    Account, Budgets, Cluster, HttpMatch, Kind, Object, Pod, ServiceAccount, Standing,
-    TrafficTarget,
+    Cluster, HttpMatch, Kind, Object, Pod, ServiceAccount, Standing, TrafficTarget,
 };
 
 use crate::CompileError;
@@ -72,7 +71,7 @@ impl Filter {
         if !pod.has_proxy {
             return None;
         }
-        let account = Account::new(cluster, &Budgets::new(cluster), &pod.namespace);
+        let account = cluster.account(&pod.namespace);
         let (mut policies, mut guarded) = (Map::new(), Some(BTreeSet::new()));
         for object in cluster.objects_in(Kind::TrafficTarget, &pod.namespace) {
             let (key, Object::TrafficTarget(target)) = (object.key(), object) else { continue };

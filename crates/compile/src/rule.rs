@@ -20,6 +20,8 @@ pub(crate) struct Policy {
     pub audits: bool,
     /// Whether its tenant has so many rules that they must share no flow with those of others.
     pub is_crowded: bool,
+    /// Whether its selectors may take a flag for each condition that is not an equality.
+    pub takes_flags: bool,
     pub subject: Conditions,
     /// Those of one tier, level and side are in their order of evaluation.
     pub rules: Vec<Rule>,

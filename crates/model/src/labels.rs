@@ -74,6 +74,23 @@ pub struct Requirement {
     pub operator: Operator,
 }
 
+impl Requirement {
+    /// Whether it holds of this value of its label. Its values must be sorted, as a selector's are.
+    pub(crate) fn holds(&self, value: Option<&str>) -> bool {
+        let is_in = |values: &[String]| {
+            value.is_some_and(|value| {
+                values.binary_search_by(|listed| listed.as_str().cmp(value)).is_ok()
+            })
+        };
+        match &self.operator {
+            Operator::In(values) => is_in(values),
+            Operator::NotIn(values) => !is_in(values),
+            Operator::Exists => value.is_some(),
+            Operator::DoesNotExist => value.is_none(),
+        }
+    }
+}
+
 /// A label selector: all of its requirements must hold.
 ///
 /// Requirements and their values are kept sorted, so spellings that differ in order are equal.
@@ -99,16 +116,7 @@ impl Selector {
 
     /// Whether it selects what has these labels. The compiler has its own opinion.
     pub(crate) fn selects<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
-        self.0.iter().all(|requirement| {
-            let value = label(&requirement.key);
-            let is_in = |values: &[String]| values.iter().any(|it| Some(it.as_str()) == value);
-            match &requirement.operator {
-                Operator::In(values) => is_in(values),
-                Operator::NotIn(values) => !is_in(values),
-                Operator::Exists => value.is_some(),
-                Operator::DoesNotExist => value.is_none(),
-            }
-        })
+        self.0.iter().all(|requirement| requirement.holds(label(&requirement.key)))
     }
 }
 

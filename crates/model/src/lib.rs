@@ -33,7 +33,9 @@ mod write;
 
 pub use address::{Cidr, Family, IpBlock, Mac, ValueError, address_bits, outermost};
 pub use cluster::Cluster;
-pub use delegation::{Account, Budgets, Charge, FlowBudget, Standing, Suspension};
+pub use delegation::{
+    Account, Budgets, Charge, FlowBudget, MAX_SERVER_SELECTORS, Standing, Suspension,
+};
 pub use diagnostic::{Diagnostic, Position, Severity, Source};
 pub use inventory::{
     Attachment, ClusterService, ContainerPort, DEFAULT_NETWORK, DnsAnswer, Gateway, Namespace,

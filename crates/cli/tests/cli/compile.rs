@@ -48,7 +48,7 @@ fn an_error_prints_no_flows_unless_keeping_going_which_fails_closed() {
     let contained = feed(&format!("{COMPILE} -f - --keep-going"), &bad).exits(0);
     contained.reports("podSelecter").prints("# NetworkPolicy shop/typo, egress isolation");
     let explain = "explain -f manifests -f - shop/web billing/api tcp/80";
-    feed(explain, "").exits(0);
+    feed(explain, "[]").exits(0);
     feed(explain, &bad).refuses("podSelecter");
     feed(&format!("{explain} --keep-going"), &bad).exits(1);
 }

@@ -74,7 +74,7 @@ fn cases() -> Vec<(&'static str, String, [&'static str; 2])> {
         ),
         (
             "same-tenant-accepted",
-            hard.clone()
+            hard.replace("Hard\n", "Soft\n")
                 + "---\n{apiVersion: policy.networking.k8s.io/v1alpha2, kind: ClusterNetworkPolicy, metadata: {name: base},
                   spec: {tier: Baseline, priority: 1, subject: {namespaces: {matchLabels: {tenant: red}}},
                   ingress: [{action: Deny, from: [{namespaces: {}}]}]}}",
@@ -166,7 +166,7 @@ fn sarif_has_findings_and_errors_with_their_places() {
         ("podSelecter: {}", 2, "unknown-field", "error"),
     ] {
         let file = scratch.file("a%b.yaml", shop(spec));
-        let log = feed(&format!("{CHECK} -f {file} -o sarif"), "").exits(status).json();
+        let log = feed(&format!("{CHECK} -f {file} -o sarif"), "[]").exits(status).json();
         let (run, result) = (&log["runs"][0], &log["runs"][0]["results"][0]);
         assert_eq!(
             json!([

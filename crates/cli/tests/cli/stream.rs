@@ -103,7 +103,7 @@ fn after_each_event_the_deltas_add_up_to_a_fresh_compile() {
         let tables = tables(&feed(&format!("{STREAM} {flags}"), lines(story())).exits(0));
         assert_eq!(tables.len(), story().len() + 1);
         let compile = format!("compile -f manifests -f - --node node-1 {flags}");
-        assert_eq!(tables[0], run(&compile).exits(0).flows());
+        assert_eq!(tables[0], feed(&compile, "[]").exits(0).flows());
         let mut objects = BTreeMap::new();
         for (event, table) in story().into_iter().zip(&tables[1..]) {
             let object = event["object"].clone();

@@ -1,9 +1,10 @@
 //! An active rule, and the selectors that it holds while it is one.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use tenantflow_model::{OneOf, PortMatch, Protocol, Side};
+use tenantflow_model::{MAX_SERVER_SELECTORS, OneOf, PortMatch, Protocol, Side};
 
 use super::PolicyId;
 use crate::count::unlink;
@@ -56,6 +57,7 @@ impl Users {
 pub(super) fn selector(policy: &Policy, conditions: &Conditions, reach: Reach) -> Selector {
     let rank = match policy.key.namespace {
         None => Rank::Platform,
+        Some(_) if !policy.takes_flags && conditions.needs_flags() => Rank::Classes,
         Some(_) if conditions.is_confined() => Rank::Confined,
         Some(_) => Rank::Wide,
     };
@@ -184,11 +186,11 @@ impl Active {
 }
 
 fn named_ports(policy: &Policy, rule: &Rule, registry: &mut Registry) -> Vec<NamedPort> {
-    let mut named = Vec::new();
+    let (mut named, all_servers) = (Vec::new(), LazyCell::new(|| servers(policy, rule)));
     for service in rule.services.listed() {
         let PortMatch::Named(protocol, name) = service else { continue };
         let key = Key::Port(registry.symbols.intern(name));
-        for servers in servers(policy, rule) {
+        for servers in all_servers.iter().cloned() {
             let conditions = servers.conditions.and(Condition::Exists(key.clone()));
             let census = registry.selectors.acquire(Selector { conditions, ..servers.clone() });
             let (key, protocol) = (key.clone(), *protocol);
@@ -208,7 +210,15 @@ fn servers(policy: &Policy, rule: &Rule) -> Vec<Selector> {
     };
     let narrow = match (rule.side, &rule.peers) {
         (Side::Ingress, _) => Some(vec![selector(policy, &policy.subject, Reach::Local)]),
-        (Side::Egress, OneOf::Only(peers)) => peers.iter().map(of_peer).collect(),
+        (Side::Egress, OneOf::Only(peers)) if peers.len() <= MAX_SERVER_SELECTORS => {
+            peers.iter().map(of_peer).collect()
+        }
+        // The peers are matched anyway, so a wider selector changes no verdict.
+        (Side::Egress, OneOf::Only(peers)) => {
+            let each = peers.iter().map(|peer| Some(of_peer(peer)?.conditions));
+            let common = each.reduce(|common, next| Some(common?.common_with(&next?))).flatten();
+            common.map(|common| vec![selector(policy, &common, Reach::Cluster)])
+        }
         (Side::Egress, OneOf::Any) => None,
     };
     narrow.unwrap_or_else(|| vec![selector(policy, &Conditions::every_pod(), Reach::Cluster)])

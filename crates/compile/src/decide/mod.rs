@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use slab::Slab;
-use tenantflow_model::{ObjectKey, RuleOrigin};
+use tenantflow_model::{Action, ObjectKey, RuleOrigin, Tier};
 
 pub(crate) use active::Registry;
 pub(crate) use matches::Encoding;
@@ -191,7 +191,9 @@ impl Rules {
             let active = &self.active[id];
             let number = self.numbers.get(active.identity, id).unwrap_or_default();
             let seat = self.policies[active.policy_id].seats.get(active.index).copied();
-            let shape = product::shape(encoding.dimensions(active));
+            let shares_clauses =
+                (active.rule().tier, active.rule().action) == (Tier::Namespace, Action::Accept);
+            let shape = product::shape(encoding.dimensions(active), shares_clauses);
             self.merger.contribute(id, number, (active, seat), shape, encoding.plan);
         }
         self.merger.flush(encoding.plan, store);

@@ -6,6 +6,10 @@ use crate::flow::Match;
 /// subtable that a first packet may have to visit, and a clause shares its masks with other rules'.
 const MAX_MASKS: usize = 3;
 
+/// The longest list that is multiplied where rules share clauses. A longer one is a clause, so that
+/// many rules which list the same classes or ports take a flow for each, and not for each pair.
+const MAX_UNSHARED: usize = 8;
+
 /// How a rule is written as flows.
 #[derive(Debug, PartialEq)]
 pub(super) enum Shape {
@@ -18,12 +22,14 @@ pub(super) enum Shape {
 /// The shape of "one match of each list".
 ///
 /// No match may be in two lists: Open vSwitch would count its flow as one clause.
-pub(super) fn shape(lists: [Vec<Match>; 3]) -> Shape {
+pub(super) fn shape(lists: [Vec<Match>; 3], shares_clauses: bool) -> Shape {
     let lists = lists.map(normalize);
     if lists.iter().any(Vec::is_empty) {
         return Shape::Plain(Vec::new());
     }
-    let (heavy, light): (Vec<_>, Vec<_>) = lists.into_iter().partition(|list| has_many_masks(list));
+    let is_heavy =
+        |list: &Vec<Match>| has_many_masks(list) || shares_clauses && list.len() > MAX_UNSHARED;
+    let (heavy, light): (Vec<_>, Vec<_>) = lists.into_iter().partition(is_heavy);
     let (mut clauses, singles): (Vec<_>, Vec<_>) = light.into_iter().partition(|l| l.len() > 1);
     let product = clauses.iter().map(Vec::len).fold(1, usize::saturating_mul);
     if product <= clauses.iter().map(Vec::len).sum::<usize>() + 1 {

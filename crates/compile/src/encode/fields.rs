@@ -23,14 +23,39 @@ enum Content {
     Flag(Condition),
 }
 
-/// Fields get their bits in this order.
-type FieldKey = (Rank, Content);
+/// A field can move only those after it, and a move rewrites the flows of all that it matches.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Precedence {
+    Platform,
+    /// The name of the namespace, in namespaces' selectors. Budgets count on its having bits.
+    Namespace,
+    /// The flags of [`Rank::Wide`], which may well match every pod.
+    WideFlag,
+    Wide,
+    Confined,
+}
 
-fn field_of(rank: Rank, condition: &Condition) -> (FieldKey, Option<&Symbol>) {
-    match condition {
-        Condition::Equals(key, value) => ((rank, Content::Value(key.clone())), Some(value)),
-        _ => ((rank, Content::Flag(condition.clone())), None),
-    }
+/// Fields get their bits in this order.
+type FieldKey = (Precedence, Content);
+
+/// The field of each condition, and the value that it asks for. None, if the selector gets no bits.
+fn fields_of(selector: &Selector) -> impl Iterator<Item = (FieldKey, Option<&Symbol>)> {
+    selector.conditions.iter().map_while(|condition| {
+        let precedence = match (selector.rank, condition) {
+            (Rank::Classes, _) => return None,
+            (Rank::Platform, _) => Precedence::Platform,
+            (_, Condition::Equals(Key::Namespace, _)) => Precedence::Namespace,
+            (Rank::Wide, Condition::Equals(..)) => Precedence::Wide,
+            (Rank::Wide, _) => Precedence::WideFlag,
+            (Rank::Confined, _) => Precedence::Confined,
+        };
+        Some(match condition {
+            Condition::Equals(key, value) => {
+                ((precedence, Content::Value(key.clone())), Some(value))
+            }
+            _ => ((precedence, Content::Flag(condition.clone())), None),
+        })
+    })
 }
 
 struct Field {
@@ -50,8 +75,7 @@ pub(super) struct Fields {
 
 impl Fields {
     pub fn demand(&mut self, id: SelectorId, selector: &Selector) {
-        for condition in selector.conditions.iter() {
-            let (key, value) = field_of(selector.rank, condition);
+        for (key, value) in fields_of(selector) {
             let field = self.wanted.entry(key.clone()).or_insert_with(|| {
                 self.laid_out_in = None;
                 Field { users: HashMap::default(), ids: Slots::new(width(&key, 0)) }
@@ -72,8 +96,7 @@ impl Fields {
     }
 
     pub fn withdraw(&mut self, id: SelectorId, selector: &Selector) {
-        for condition in selector.conditions.iter() {
-            let (key, value) = field_of(selector.rank, condition);
+        for (key, value) in fields_of(selector) {
             let Some(field) = self.wanted.get_mut(&key) else { continue };
             if unlink(&mut field.users, &value.cloned(), &id) {
                 if let Some(value) = value {
@@ -115,8 +138,10 @@ impl Fields {
 
     /// The selector as one pattern, if all of its fields have bits and it does not contradict itself.
     pub fn pattern(&self, selector: &Selector) -> Option<Pattern> {
-        selector.conditions.iter().try_fold(Pattern::default(), |pattern, condition| {
-            let (key, value) = field_of(selector.rank, condition);
+        if selector.rank == Rank::Classes {
+            return None;
+        }
+        fields_of(selector).try_fold(Pattern::default(), |pattern, (key, value)| {
             let place = self.places.get(&key)?;
             let id = match value {
                 Some(value) => self.wanted.get(&key)?.ids.get(value.digest(), value.clone())?,
@@ -153,8 +178,9 @@ impl Fields {
 ///
 /// A change of width rewrites every user, so fields whose values come and go with local pods skip
 /// the middle one.
-fn width((rank, content): &FieldKey, values: usize) -> u8 {
-    let follows_pods = *rank == Rank::Confined || *content == Content::Value(Key::Namespace);
+fn width((precedence, content): &FieldKey, values: usize) -> u8 {
+    let follows_pods =
+        *precedence == Precedence::Confined || *content == Content::Value(Key::Namespace);
     match values {
         0..=1 => 1,
         2..=48 if !follows_pods => 8,

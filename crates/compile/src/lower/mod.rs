@@ -93,7 +93,15 @@ pub(crate) fn lower(object: &Object, cluster: &Cluster, symbols: &mut Symbols) -
     };
     let wins_ties = matches!(object, Object::TenantDefinition(_));
     let audits = object.mode() == Mode::Audit;
-    Some(Policy { key: object.key(), wins_ties, audits, is_crowded: false, subject, rules })
+    Some(Policy {
+        key: object.key(),
+        wins_ties,
+        audits,
+        is_crowded: false,
+        takes_flags: true,
+        subject,
+        rules,
+    })
 }
 
 /// All that a namespace's policies come to.
@@ -102,11 +110,12 @@ pub(crate) fn lower_account(
     cluster: &Cluster,
     symbols: &mut Symbols,
 ) -> Vec<Policy> {
-    let counting = account.charges().filter(|it| account.counts(it.0));
-    let policies = counting.filter_map(|it| lower(cluster.get(it.0)?, cluster, symbols));
-    let policies = Vec::from_iter(policies);
+    let counting = account.charges().filter(|(key, _)| account.counts(key));
+    let policies = counting.filter_map(|(key, _)| cluster.get(key));
     match account.standing() {
-        Standing::Over => Vec::from_iter(over_budget::lower(account, &policies, cluster, symbols)),
-        Standing::Within | Standing::NoRoomToAudit => policies,
+        Standing::Over => Vec::from_iter(over_budget::lower(account, policies, cluster, symbols)),
+        Standing::Within | Standing::NoRoomToAudit => {
+            policies.filter_map(|policy| lower(policy, cluster, symbols)).collect()
+        }
     }
 }

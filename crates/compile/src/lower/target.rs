@@ -15,10 +15,7 @@ pub(super) fn lower(
     cluster: &Cluster,
     symbols: &mut Symbols,
 ) -> (Conditions, Vec<Rule>) {
-    let subject = match &target.destination {
-        Some(account) => pods_of(account, symbols),
-        None => Conditions::in_namespace(&target.namespace, &Selector::all(), symbols),
-    };
+    let subject = subject(target, symbols);
     let isolation = |side| own_rule(side, Action::Deny, RuleName::Isolation, &target.source);
     if !target.is_readable() {
         return (subject, Side::ALL.map(isolation).into());
@@ -48,6 +45,13 @@ pub(super) fn lower(
     };
     let rules = target.rules.iter().enumerate().filter_map(accept);
     (subject, rules.chain([isolation(Side::Ingress)]).collect())
+}
+
+pub(super) fn subject(target: &TrafficTarget, symbols: &mut Symbols) -> Conditions {
+    match &target.destination {
+        Some(account) => pods_of(account, symbols),
+        None => Conditions::in_namespace(&target.namespace, &Selector::all(), symbols),
+    }
 }
 
 fn pods_of(account: &ServiceAccount, symbols: &mut Symbols) -> Conditions {

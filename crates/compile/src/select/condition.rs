@@ -312,6 +312,16 @@ impl Conditions {
         Self::new(self.0.iter().cloned().chain([condition]).collect())
     }
 
+    /// Those that `other` has too.
+    pub fn common_with(&self, other: &Self) -> Self {
+        Self(self.iter().filter(|own| other.0.binary_search(own).is_ok()).cloned().collect())
+    }
+
+    /// Whether any asks for something other than one value of a key.
+    pub fn needs_flags(&self) -> bool {
+        self.iter().any(|condition| !matches!(condition, Condition::Equals(..)))
+    }
+
     /// Whether two of them want different values for one key, so that nothing meets them.
     pub fn is_contradictory(&self) -> bool {
         self.0.windows(2).any(|pair| {
@@ -319,7 +329,7 @@ impl Conditions {
         })
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Condition> + Clone {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Condition> + Clone {
         self.0.iter()
     }
 
@@ -327,9 +337,17 @@ impl Conditions {
         self.0.is_empty()
     }
 
+    /// The one namespace that they name, if they do.
+    pub fn namespace(&self) -> Option<&Symbol> {
+        match self.0.first()? {
+            Condition::Equals(Key::Namespace, name) => Some(name),
+            _ => None,
+        }
+    }
+
     /// Whether they name one namespace.
     pub fn is_confined(&self) -> bool {
-        matches!(self.0.first(), Some(Condition::Equals(Key::Namespace, _)))
+        self.namespace().is_some()
     }
 
     pub fn digest(&self, digest: Digest) -> Digest {

@@ -148,7 +148,9 @@ impl Inventory {
 
     /// About how many pods the index yields for `condition`, or `None` if it cannot narrow them.
     pub fn estimate(&self, condition: &Condition) -> Option<usize> {
-        if condition.is_of_namespace() {
+        if let Condition::Equals(Key::Namespace, name) = condition {
+            Some(self.namespaces.get(name).map_or(0, |namespace| namespace.pods.len()))
+        } else if condition.is_of_namespace() {
             let lists = self.namespaces_by_label.lists(condition)?;
             let namespaces: usize = lists.iter().map(|list| list.len()).sum();
             Some(namespaces * self.pods.len().div_ceil(self.namespaces.len().max(1)))
@@ -163,12 +165,14 @@ impl Inventory {
         let narrowest = estimates.min_by_key(|&(estimate, _)| estimate);
         let (of_namespace, of_pod): (Vec<_>, Vec<_>) =
             conditions.iter().partition(|c| c.is_of_namespace());
-        let mut found = Vec::new();
+        let (mut found, mut tested) = (Vec::new(), 0);
         let consider_namespace = |name: &Symbol| {
             let namespace = &self.namespaces[name];
             let holds = |condition: &&Condition, pod| condition.holds(&namespace.labels, pod);
+            tested += 1;
             if of_namespace.iter().all(|condition| holds(condition, None)) {
                 let pods = if local_only { &namespace.local } else { &namespace.pods };
+                tested += pods.len();
                 let meets =
                     |&pod: &PodId| of_pod.iter().all(|c| holds(c, Some(&self.pods[pod].labels)));
                 found.extend(pods.iter().copied().filter(meets));
@@ -184,7 +188,8 @@ impl Inventory {
                 let lists = self.namespaces_by_label.lists(condition).unwrap_or_default();
                 lists.into_iter().flatten().for_each(consider_namespace);
             }
-            Some((_, condition)) => {
+            Some((estimate, condition)) => {
+                tested = estimate;
                 let meets = |pod: &PodState| (pod.local || !local_only) && pod.meets(conditions);
                 let listed = self.pods_by_label.lists(condition).into_iter().flatten().flatten();
                 found.extend(listed.copied().filter(|&pod| meets(&self.pods[pod])));
@@ -192,6 +197,7 @@ impl Inventory {
             None if local_only => self.local.iter().for_each(consider_namespace),
             None => self.namespaces.keys().for_each(consider_namespace),
         }
+        self.tests.fetch_add((tested * conditions.iter().len()) as u64, Ordering::Relaxed);
         found
     }
 

@@ -25,6 +25,11 @@ impl Selectors {
         self.selection.acquire(selector, &mut self.inventory)
     }
 
+    /// How many conditions pods and namespaces have been tested against, at most.
+    pub fn tests(&self) -> u64 {
+        self.inventory.tests() + self.selection.tests
+    }
+
     /// The selectors that match an address, which `holder` has.
     pub fn matching(
         &self,

@@ -32,6 +32,8 @@ pub(crate) enum Rank {
     Wide,
     /// A namespace's selector within one namespace, which has few classes if it gets no bits.
     Confined,
+    /// A selector that gets no bits, as its namespace asks for too many.
+    Classes,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -57,7 +59,11 @@ impl Selector {
 }
 
 /// A key with one value, or with any; or nothing, which every pod has.
-type Anchor = Option<(Key, Option<Symbol>)>;
+type Label = Option<(Key, Option<Symbol>)>;
+
+/// A label, in one namespace or in any. So no pod is tested against another namespace's selectors
+/// for that namespace's pods, however many it has.
+type Anchor = (Option<Symbol>, Label);
 
 struct Entry {
     selector: Selector,
@@ -97,6 +103,8 @@ pub(crate) struct Selection {
     anchored: [HashMap<Anchor, HashSet<SelectorId>>; 2],
     crossed: HashSet<SelectorId>,
     released: HashSet<SelectorId>,
+    /// How many conditions new pods have been tested against, at most.
+    pub tests: u64,
 }
 
 impl Selection {
@@ -175,14 +183,19 @@ impl Selection {
     /// Matches a pod that is new, or that has [left](Self::leave).
     pub fn join(&mut self, pod: &mut PodState) {
         let labels = pod.labels.iter().chain(pod.namespace.labels.iter());
-        let anchors = labels.flat_map(|(key, value)| {
+        let labels = labels.flat_map(|(key, value)| {
             [Some((key.clone(), Some(value.clone()))), Some((key.clone(), None))]
         });
+        let namespace = &pod.namespace.name;
+        let anchors = labels
+            .chain([None])
+            .flat_map(|label| [(Some(namespace.clone()), label.clone()), (None, label)]);
         let mut matched = std::mem::take(&mut pod.matched);
-        for anchor in anchors.chain([None]) {
+        for anchor in anchors {
             let indexes = &self.anchored[..=usize::from(pod.local)];
             for &id in indexes.iter().filter_map(|index| index.get(&anchor)).flatten() {
                 let entry = &mut self.entries[id];
+                self.tests += entry.selector.conditions.iter().len() as u64;
                 if pod.meets(&entry.selector.conditions) {
                     matched.push(id);
                     if entry.count(pod) {
@@ -213,18 +226,23 @@ impl Selection {
             return Vec::new();
         }
         let anchored = &self.anchored[usize::from(selector.reach == Reach::Local)];
+        let namespace = selector.conditions.namespace().cloned();
         let choices = selector.conditions.iter().filter_map(|condition| {
-            let with = |key: &Key, value: &Symbol| Some((key.clone(), Some(value.clone())));
+            let with = |key: &Key, value: &Symbol| {
+                (namespace.clone(), Some((key.clone(), Some(value.clone()))))
+            };
             let anchors: Vec<Anchor> = match condition {
                 Condition::Equals(key, value) => vec![with(key, value)],
                 Condition::In(key, values) => values.iter().map(|v| with(key, v)).collect(),
-                Condition::Exists(key) => vec![Some((key.clone(), None))],
+                Condition::Exists(key) => vec![(namespace.clone(), Some((key.clone(), None)))],
                 _ => return None,
             };
             let crowd: usize =
                 anchors.iter().filter_map(|a| anchored.get(a)).map(|s| s.len()).sum();
             Some((inventory.estimate(condition)? + crowd, anchors))
         });
-        choices.min_by_key(|(cost, _)| *cost).map_or_else(|| vec![None], |(_, anchors)| anchors)
+        choices
+            .min_by_key(|(cost, _)| *cost)
+            .map_or_else(|| vec![(None, None)], |(_, anchors)| anchors)
     }
 }

@@ -3,8 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Budgets, cost};
-use crate::{Cluster, Diagnostic, Kind, Mode, ObjectKey, Source};
+use super::Budgets;
+use super::cost::Cost;
+use super::surcharge::{self, Surcharge};
+use crate::{Cluster, Diagnostic, Kind, Mode, ObjectKey, Pod, Source};
 
 /// What one policy costs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -33,43 +35,114 @@ pub enum Standing {
 pub struct Account {
     /// The namespace.
     pub namespace: String,
-    /// The most flows that they may cost.
+    /// The most flows that they may cost. Past its tenant's budget, that is what the others leave.
     pub budget: u64,
-    charges: BTreeMap<ObjectKey, Charge>,
+    /// Its budget while its tenant's total fits.
+    limit: u64,
+    costs: BTreeMap<ObjectKey, (Cost, Mode)>,
     /// By mode.
-    totals: [u64; 2],
+    totals: [Cost; 2],
+    /// The sum of its pods' [weights](surcharge::weight).
+    pods: u64,
+    /// That of the policies that enforce, and that of all if any audits. `None` if it is negligible
+    /// or cannot matter, and until [`Self::reprice`] if a policy has changed.
+    surcharges: [Option<Box<Surcharge>>; 2],
 }
 
 impl Account {
-    /// That of `namespace`.
+    /// That of `namespace`, before its tenant's budget is [shared](Budgets::share).
+    #[doc(hidden)]
     pub fn new(cluster: &Cluster, budgets: &Budgets, namespace: &str) -> Self {
-        let (budget, (charges, totals)) = (budgets.of(namespace), Default::default());
-        let mut account = Self { namespace: namespace.to_owned(), budget, charges, totals };
+        let (limit, (costs, totals, surcharges)) = (budgets.of(namespace), Default::default());
+        let pods = surcharge::live_pods(cluster, namespace).map(surcharge::weight).sum();
+        let name = namespace.to_owned();
+        let mut account =
+            Self { namespace: name, budget: limit, limit, costs, totals, pods, surcharges };
         cluster.policies_in(namespace).for_each(|policy| account.follow(cluster, policy.key()));
+        account.reprice(cluster);
         account
     }
 
     /// Takes note that one of its policies has changed, or a route or a suspension of that.
+    #[doc(hidden)]
     pub fn follow(&mut self, cluster: &Cluster, key: ObjectKey) {
-        if let Some(old) = self.charges.remove(&key) {
-            self.totals[old.mode as usize] -= old.flows;
+        if let Some((old, mode)) = self.costs.remove(&key) {
+            self.totals[mode as usize].combine(old, u64::wrapping_sub);
         }
         let policy = cluster.get(&key).filter(|it| !cluster.is_left_out(it));
         if let Some(policy) = policy.filter(|_| !cluster.is_suspended(&key)) {
-            let charge = Charge { flows: cost::of(policy, cluster), mode: policy.mode() };
-            self.totals[charge.mode as usize] += charge.flows;
-            self.charges.insert(key, charge);
+            let (cost, mode) = (Cost::of(policy, &self.namespace, cluster), policy.mode());
+            self.totals[mode as usize].combine(cost, u64::wrapping_add);
+            self.costs.insert(key, (cost, mode));
+        }
+        self.surcharges = Default::default();
+    }
+
+    /// Takes note that one of its pods came or went.
+    #[doc(hidden)]
+    pub fn follow_pod(&mut self, pod: &Pod, present: bool) {
+        if !pod.is_live() {
+            return;
+        }
+        let weight = surcharge::weight(pod);
+        self.pods = if present { self.pods + weight } else { self.pods - weight };
+        for surcharge in self.surcharges.iter_mut().flatten() {
+            surcharge.own_pods.follow(pod, present);
         }
     }
 
-    /// Each policy and its cost.
+    /// Brings the totals up to date with what it has taken note of.
+    #[doc(hidden)]
+    pub fn reprice(&mut self, cluster: &Cluster) {
+        let mut sum = Cost::default();
+        for last in [Mode::Enforce, Mode::Audit] {
+            let (added, surcharge) =
+                (self.totals[last as usize], &mut self.surcharges[last as usize]);
+            sum.combine(added, u64::wrapping_add);
+            // What is over its limit as it is written is not looked into, as that is the work to bound.
+            if added == Cost::default()
+                || sum.flows > self.limit
+                || surcharge::is_negligible(sum.tests, self.pods)
+            {
+                *surcharge = None;
+            } else if surcharge.as_ref().is_none_or(|surcharge| surcharge.own_pods.is_stale()) {
+                let counted =
+                    self.costs.iter().filter(|(_, (_, mode))| *mode as usize <= last as usize);
+                let policies = counted.filter_map(|(key, _)| cluster.get(key));
+                *surcharge = Some(Box::new(Surcharge::new(
+                    policies,
+                    (cluster, &self.namespace),
+                    self.limit,
+                )));
+            }
+        }
+    }
+
+    /// Each policy and what it costs by itself.
     pub fn charges(&self) -> impl Iterator<Item = (&ObjectKey, Charge)> {
-        self.charges.iter().map(|(key, &charge)| (key, charge))
+        self.costs.iter().map(|(key, &(Cost { flows, .. }, mode))| (key, Charge { flows, mode }))
+    }
+
+    /// What the selectors of those in one mode cost beyond that, as they overlap and match pods.
+    pub fn surcharge(&self, mode: Mode) -> u64 {
+        let [enforced, all] = [Mode::Enforce, Mode::Audit].map(|mode| {
+            self.surcharges[mode as usize].as_ref().map_or(0, |surcharge| surcharge.flows())
+        });
+        match mode {
+            Mode::Enforce => enforced,
+            Mode::Audit => all.saturating_sub(enforced),
+        }
     }
 
     /// What those in one mode cost together.
     pub fn total(&self, mode: Mode) -> u64 {
-        self.totals[mode as usize]
+        self.totals[mode as usize].flows + self.surcharge(mode)
+    }
+
+    /// How many requirements of its selectors ask for something other than one value.
+    #[doc(hidden)]
+    pub fn expressions(&self) -> u64 {
+        self.totals.iter().map(|total| total.expressions).sum()
     }
 
     /// Whether they fit. Audits get only what is left, so that they change no verdict.
@@ -84,7 +157,7 @@ impl Account {
     /// Whether this policy counts, if only to isolate.
     pub fn counts(&self, key: &ObjectKey) -> bool {
         let has_room = self.standing() == Standing::Within;
-        self.charges.get(key).is_some_and(|it| it.mode == Mode::Enforce || has_room)
+        self.costs.get(key).is_some_and(|&(_, mode)| mode == Mode::Enforce || has_room)
     }
 
     /// The policy to cut, if any must be: the costliest, and of those the first.
@@ -103,9 +176,15 @@ impl Account {
         let (key, Charge { flows, mode }) = self.costliest()?;
         let (Self { namespace, budget, .. }, enforced) = (self, self.total(Mode::Enforce));
         let found = if mode == Mode::Enforce {
+            let room = match self.budget < self.limit {
+                true => {
+                    format!("its tenant's other namespaces leave {budget} of the tenant's budget")
+                }
+                false => format!("its budget is {budget}"),
+            };
             let message = format!(
-                "the policies of namespace {namespace:?} cost {enforced} flows and its budget is \
-                 {budget}, so they admit nothing and isolate their pods"
+                "the policies of namespace {namespace:?} cost {enforced} flows and {room}, \
+                 so they admit nothing and isolate their pods"
             );
             Diagnostic::error("over-budget", message)
         } else {
@@ -116,10 +195,13 @@ impl Account {
             );
             Diagnostic::warning("audit-over-budget", message)
         };
-        let help = format!(
-            "cut this one, the costliest at {flows}, or have the platform raise the {}",
-            Kind::FlowBudget
-        );
+        let remedy = match self.surcharge(mode) {
+            surcharge if surcharge > flows => format!(
+                "use fewer or narrower selectors, which cost {surcharge} as they overlap and match many kinds of pod"
+            ),
+            _ => format!("cut this one, the costliest at {flows}"),
+        };
+        let help = format!("{remedy}, or have the platform raise the {}", Kind::FlowBudget);
         let source = cluster.get(key).map_or(&Source(None), |it| it.source());
         Some(found.about(key.clone(), source).with_help(help))
     }
@@ -133,6 +215,28 @@ impl Cluster {
         let namespaces =
             BTreeSet::from_iter(namespaces.chain(self.traffic_targets().map(|it| &it.namespace)));
         let budgets = if namespaces.is_empty() { Budgets::default() } else { Budgets::new(self) };
-        namespaces.into_iter().map(|namespace| Account::new(self, &budgets, namespace)).collect()
+        let mut accounts = BTreeMap::new();
+        for &namespace in &namespaces {
+            if !accounts.contains_key(namespace) {
+                let shared = self.accounts_sharing(&budgets, namespace).into_iter();
+                accounts.extend(shared.map(|account| (account.namespace.clone(), account)));
+            }
+        }
+        accounts.into_values().filter(|account| namespaces.contains(&account.namespace)).collect()
+    }
+
+    /// The account of one namespace.
+    pub fn account(&self, namespace: &str) -> Account {
+        let budgets = Budgets::new(self);
+        let mut shared = self.accounts_sharing(&budgets, namespace).into_iter();
+        let own = shared.find(|account| account.namespace == namespace);
+        own.expect("a namespace shares its budget with itself")
+    }
+
+    fn accounts_sharing(&self, budgets: &Budgets, namespace: &str) -> Vec<Account> {
+        let each = budgets.sharing(namespace).map(|member| Account::new(self, budgets, member));
+        let mut accounts = Vec::from_iter(each);
+        budgets.share(&mut accounts);
+        accounts
     }
 }

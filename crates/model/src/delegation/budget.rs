@@ -1,8 +1,8 @@
 //! FlowBudget, and what it allows each namespace.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use crate::{Cluster, Mode, Source, Tenant, TenantDefinition};
+use crate::{Account, Cluster, Mode, Source, Standing, Tenant, TenantDefinition};
 
 /// The FlowBudget: how many flows namespaces' own policies may cost.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -10,9 +10,9 @@ use crate::{Cluster, Mode, Source, Tenant, TenantDefinition};
 pub struct FlowBudget {
     /// The most for a namespace.
     pub per_namespace: u64,
-    /// The most for a tenant, in equal shares for its namespaces.
+    /// The most for all of a tenant's namespaces together.
     pub per_tenant: u64,
-    /// Namespaces' own budgets. These take no share of their tenant's.
+    /// Namespaces' own budgets. These do not count towards their tenant's.
     pub namespaces: BTreeMap<String, u64>,
     /// Tenants' own budgets.
     pub tenants: BTreeMap<Tenant, u64>,
@@ -42,17 +42,14 @@ impl Default for FlowBudget {
     }
 }
 
-/// Each namespace's budget.
-///
-/// A tenant's is shared out by count, and not by use, so that no namespace's policy can put another
-/// over. Thus budgets depend only on Namespaces, TenantDefinitions and the FlowBudget.
+/// The budgets of namespaces, and which namespaces share that of a tenant.
 #[derive(Debug, Clone, Default)]
 pub struct Budgets {
     limits: FlowBudget,
     definition: Option<TenantDefinition>,
-    /// The tenant of each namespace that takes a share.
+    /// The tenant of each namespace that counts towards one.
     tenants: HashMap<String, Tenant>,
-    shares: HashMap<Tenant, u64>,
+    members: HashMap<Tenant, BTreeSet<String>>,
 }
 
 impl Budgets {
@@ -69,27 +66,67 @@ impl Budgets {
     /// Takes note that this Namespace has come, gone or changed.
     pub fn follow(&mut self, cluster: &Cluster, namespace: &str) {
         if let Some(old) = self.tenants.remove(namespace) {
-            let others = self.shares.remove(&old).unwrap_or(1) - 1;
-            self.shares.extend((others > 0).then_some((old, others)));
+            let mut others = self.members.remove(&old).unwrap_or_default();
+            others.remove(namespace);
+            self.members.extend((!others.is_empty()).then_some((old, others)));
         }
-        let takes_share = cluster.namespace(namespace).is_some()
+        let counts = cluster.namespace(namespace).is_some()
             && !self.limits.namespaces.contains_key(namespace);
-        let definition = self.definition.as_ref().filter(|_| takes_share);
+        let definition = self.definition.as_ref().filter(|_| counts);
         let tenant = definition.and_then(|it| Tenant::under(it, cluster, namespace));
         if let Some(tenant) = tenant.filter(|it| !it.is_unlabeled()) {
-            *self.shares.entry(tenant.clone()).or_default() += 1;
+            self.members.entry(tenant.clone()).or_default().insert(namespace.to_owned());
             self.tenants.insert(namespace.to_owned(), tenant);
         }
     }
 
-    /// The most flows that this namespace's policies may cost.
+    /// The most flows that this namespace's policies may cost, while its tenant's total fits.
     pub fn of(&self, namespace: &str) -> u64 {
-        let FlowBudget { per_namespace, per_tenant, namespaces, tenants, .. } = &self.limits;
-        let share = || {
-            let tenant = self.tenants.get(namespace)?;
-            Some(tenants.get(tenant).unwrap_or(per_tenant) / self.shares.get(tenant)?)
-        };
-        let own = namespaces.get(namespace).copied();
-        own.unwrap_or_else(|| share().unwrap_or(u64::MAX).min(*per_namespace))
+        let own = self.limits.namespaces.get(namespace).copied();
+        own.unwrap_or_else(|| self.of_tenant(namespace).min(self.limits.per_namespace))
+    }
+
+    /// The namespaces that share a tenant's budget with this one, itself among them, in order.
+    pub fn sharing<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a str> {
+        let members = self.tenants.get(namespace).map(|tenant| &self.members[tenant]);
+        members
+            .into_iter()
+            .flatten()
+            .map(String::as_str)
+            .chain(members.is_none().then_some(namespace))
+    }
+
+    /// Sets the budget of each account of the namespaces that are [sharing](Self::sharing) one.
+    ///
+    /// The cheapest are served first. So while the total fits none is affected, and past that the
+    /// costliest are over until the rest fit. Audits then get what is left, in the same way.
+    pub fn share(&self, accounts: &mut [Account]) {
+        let Some(first) = accounts.first() else { return };
+        let mut left = self.of_tenant(&first.namespace);
+        for account in accounts.iter_mut() {
+            account.budget = self.of(&account.namespace);
+        }
+        for mode in [Mode::Enforce, Mode::Audit] {
+            accounts
+                .sort_by(|a, b| (a.total(mode), &a.namespace).cmp(&(b.total(mode), &b.namespace)));
+            for account in accounts.iter_mut() {
+                let enforced = match (mode, account.standing()) {
+                    (_, Standing::Over) | (Mode::Audit, Standing::NoRoomToAudit) => continue,
+                    (Mode::Enforce, _) => 0,
+                    (Mode::Audit, Standing::Within) => account.total(Mode::Enforce),
+                };
+                match left.checked_sub(account.total(mode)) {
+                    Some(rest) => left = rest,
+                    None => account.budget = enforced + left,
+                }
+            }
+        }
+    }
+
+    fn of_tenant(&self, namespace: &str) -> u64 {
+        let FlowBudget { per_tenant, tenants, .. } = &self.limits;
+        self.tenants
+            .get(namespace)
+            .map_or(u64::MAX, |tenant| *tenants.get(tenant).unwrap_or(per_tenant))
     }
 }

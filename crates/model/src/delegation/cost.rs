@@ -1,17 +1,55 @@
-//! The flows that a namespace's policy is charged. No pod bears on them.
+//! The price of one policy by itself, which no pod bears on. It takes time linear in the policy's text.
 
 use std::net::IpAddr;
 
+use super::selectors::{Use, uses};
 use crate::{
-    Cidr, Cluster, IpBlock, NetworkPeer, NetworkRule, Object, OneOf, PortMatch, PortRange, Side,
+    Cidr, Cluster, IpBlock, NetworkPeer, NetworkRule, Object, OneOf, Operator, PortMatch,
+    PortRange, Requirement, Side, TargetRule,
 };
 
 /// A rule's counter, its deciding flow and its subject.
 const RULE: u64 = 3;
 /// A counter and a deciding flow.
 const ISOLATION: u64 = 2;
+/// The numbers that pods of other namespaces are taken to give a named port.
+const FOREIGN_NUMBERS: u64 = 16;
+/// How many of a selector's tests, or of an HTTPRouteGroup's matches, take the memory of one flow.
+const ENTRIES_PER_FLOW: u64 = 8;
 
-pub(super) fn of(policy: &Object, cluster: &Cluster) -> u64 {
+/// What one policy comes to.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Cost {
+    pub flows: u64,
+    /// The tests of its selectors, counted for each use.
+    pub tests: u64,
+    /// How many of its selectors' requirements ask for something other than one value.
+    pub expressions: u64,
+}
+
+impl Cost {
+    pub fn of(policy: &Object, namespace: &str, cluster: &Cluster) -> Self {
+        let is_expression = |requirement: &&Requirement| !matches!(&requirement.operator, Operator::In(values) if values.len() == 1);
+        let mut cost = Self { flows: of_rules(policy, cluster), ..Self::default() };
+        for Use { pods, tests, rules, ports } in uses(policy) {
+            let ports = ports.len() as u64;
+            let numbers = if pods.reach_beyond(namespace) { FOREIGN_NUMBERS } else { 1 };
+            cost.flows += (rules + ports) * (tests / ENTRIES_PER_FLOW) + ports * numbers;
+            cost.tests += (rules + ports) * tests;
+            cost.expressions += pods.requirements().filter(is_expression).count() as u64;
+        }
+        cost
+    }
+
+    /// Combines each part with that of `other`.
+    pub fn combine(&mut self, other: Self, operation: fn(u64, u64) -> u64) {
+        self.flows = operation(self.flows, other.flows);
+        self.tests = operation(self.tests, other.tests);
+        self.expressions = operation(self.expressions, other.expressions);
+    }
+}
+
+fn of_rules(policy: &Object, cluster: &Cluster) -> u64 {
     let rules = |rules: &[NetworkRule]| rules.iter().map(rule).sum::<u64>();
     match policy {
         Object::NetworkPolicy(it) if !it.unreadable => Side::ALL
@@ -21,12 +59,21 @@ pub(super) fn of(policy: &Object, cluster: &Cluster) -> u64 {
             .sum(),
         Object::DenyPolicy(it) if !it.unreadable => rules(&it.ingress) + rules(&it.egress),
         Object::TrafficTarget(it) if it.is_readable() => {
-            let routes = it.rules.iter().map(|rule| rule.port_route(cluster, &it.namespace));
-            let ports = routes.map(|route| route.map_or(0, |route| route.ports.len()).max(1));
-            ISOLATION + ports.map(|ports| RULE + (it.sources.len() + ports) as u64).sum::<u64>()
+            let routes = it.rules.iter().map(|rule| route(rule, &it.namespace, cluster));
+            ISOLATION + routes.map(|route| RULE + it.sources.len() as u64 + route).sum::<u64>()
         }
         _ => 2 * ISOLATION,
     }
+}
+
+fn route(rule: &TargetRule, namespace: &str, cluster: &Cluster) -> u64 {
+    let entries = match rule.route(cluster, namespace) {
+        Some(Object::HttpRouteGroup(group)) => {
+            (group.matches.len() * rule.matches.len().max(1)) as u64 / ENTRIES_PER_FLOW
+        }
+        _ => rule.port_route(cluster, namespace).map_or(0, |route| route.ports.len() as u64),
+    };
+    entries.max(1)
 }
 
 fn rule(rule: &NetworkRule) -> u64 {
@@ -37,7 +84,8 @@ fn rule(rule: &NetworkRule) -> u64 {
     });
     let ports = sum(&rule.ports, |port| match port {
         PortMatch::Range(_, range) => masks(*range),
-        PortMatch::Named(..) => 1,
+        // These go by the selectors on whose pods they are resolved.
+        PortMatch::Named(..) => 0,
     });
     RULE + peers + ports
 }

@@ -3,8 +3,13 @@
 mod account;
 mod budget;
 mod cost;
+mod other_pods;
+mod own_pods;
+mod selectors;
+mod surcharge;
 mod suspension;
 
 pub use account::{Account, Charge, Standing};
 pub use budget::{Budgets, FlowBudget};
+pub use selectors::MAX_SERVER_SELECTORS;
 pub use suspension::Suspension;

@@ -104,7 +104,7 @@ impl TargetRule {
         self.matches.is_empty() || name.is_some_and(|name| self.matches.contains(name))
     }
 
-    fn route<'a>(&self, cluster: &'a Cluster, namespace: &str) -> Option<&'a Object> {
+    pub(crate) fn route<'a>(&self, cluster: &'a Cluster, namespace: &str) -> Option<&'a Object> {
         cluster.get(&ObjectKey::namespaced(self.kind, namespace, &self.name))
     }
 

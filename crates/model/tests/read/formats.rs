@@ -77,7 +77,7 @@ apiVersion: longhorn.io/v1beta2\nkind: Node\nmetadata: {name: a}\n---
 apiVersion: example.com/v1\nkind: Menu\nitems: [1, {kind: Pod}]\n---
 apiVersion: v1\nkind: List\nitems: null\n...\n";
     assert_eq!(names(&format!("{text}---\n{}", namespace("a"))), ["Namespace a"]);
-    assert!(names("").is_empty());
+    assert!(names(text).is_empty());
 }
 
 #[test]
