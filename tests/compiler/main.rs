@@ -1,5 +1,6 @@
 //! What the compiler promises about sizes, deltas, limits and cookies. No switch is needed.
 
+mod budgets;
 mod cookies;
 mod deltas;
 mod docs;

@@ -3,9 +3,7 @@
 use proptest::{prop_assert, prop_assert_eq};
 use tenantflow::compile::flow::Delta;
 use tenantflow::model::evaluate::{Evaluator, Outcome, SideVerdict};
-use tenantflow::model::{
-    Cluster, FlowBudget, Object, Owner, RuleName, Side, Standing, Suspension, Tier,
-};
+use tenantflow::model::{Cluster, FlowBudget, Object, Owner, RuleName, Side, Suspension, Tier};
 use tenantflow_testkit::generate::{self, Dice};
 
 use crate::runner::for_all;
@@ -67,6 +65,8 @@ fn no_namespace_changes_an_admin_verdict_or_the_side_of_another() {
         let culprit = dice.pick(&Vec::from_iter(case.cluster.pods())).namespace.clone();
         let mut budget = case.cluster.flow_budgets().next().cloned().unwrap_or_default();
         budget.per_namespace = dice.pick(&[FlowBudget::default().per_namespace, 150]);
+        // A tenant's own budget is the one way in which its namespaces bear on each other.
+        (budget.per_tenant, budget.tenants) = (u64::MAX, Default::default());
         let before = with(&case.cluster, [budget]);
         let after = with(&before, onslaught(&mut dice, &culprit));
         let connections = case.connections_of(&after, 30);
@@ -124,19 +124,4 @@ fn suspending_equals_removing() {
         Ok(())
     });
     tally.require(30, &["it mattered"]);
-}
-
-#[test]
-fn no_pod_bears_on_a_budget() {
-    let tally = for_all(60, |case, tally| {
-        let mut emptied = case.cluster.clone();
-        for pod in case.cluster.pods() {
-            emptied.remove(&Object::from(pod.clone()).key());
-        }
-        let accounts = case.cluster.accounts();
-        prop_assert_eq!(&accounts, &emptied.accounts());
-        tally.note_if(accounts.iter().any(|it| it.standing() == Standing::Over), "over");
-        Ok(())
-    });
-    tally.require(2, &["over"]);
 }

@@ -4,6 +4,7 @@
 
 mod agreement;
 mod audit;
+mod budget;
 mod delegation;
 mod envoy;
 mod expiry;

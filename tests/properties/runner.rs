@@ -106,6 +106,12 @@ pub fn for_all(cases: u32, property: impl Fn(&Case, &Tally) -> Outcome) -> Tally
     tally
 }
 
+/// The seeds of `cases` cases, for a property that draws its own.
+pub fn seeds(cases: u32) -> impl Iterator<Item = u64> {
+    let first = u64::from(setting("TENANTFLOW_SEED")) << 32;
+    first..first + u64::from(cases) * u64::from(setting("TENANTFLOW_CASES"))
+}
+
 fn setting(name: &str) -> u32 {
     let parse = |text: String| text.parse().unwrap_or_else(|_| panic!("{name} must be a number"));
     env::var(name).map_or(1, parse)

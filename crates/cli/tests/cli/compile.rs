@@ -36,7 +36,7 @@ fn the_node_must_be_known_and_is_optional_when_there_is_one() {
 
 #[test]
 fn input_must_be_readable_and_hold_objects_even_when_keeping_going() {
-    feed("compile -f - --keep-going", "# nothing\n---\n").refuses("the input has no objects");
+    feed("compile -f - --keep-going", "[]").refuses("the input has no objects");
     run(&format!("{COMPILE} -f lost.yaml --keep-going")).refuses("cannot read lost.yaml");
     run("compile -f - -f -").refuses("standard input can be read only once");
 }

@@ -112,7 +112,9 @@ fn after_each_event_the_deltas_add_up_to_a_fresh_compile() {
                 true => objects.remove(&key),
                 false => objects.insert(key, object),
             };
-            let fresh = feed(&compile, lines(objects.values().cloned())).exits(0).flows();
+            let fresh = feed(&compile, Value::from_iter(objects.values().cloned()).to_string())
+                .exits(0)
+                .flows();
             assert_eq!(*table, fresh, "{flags}: after {event}");
         }
     }

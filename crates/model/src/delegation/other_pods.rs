@@ -16,11 +16,14 @@ const CLASSES_PER_FLOW: u64 = 8;
 pub(super) fn price(entries: &[Entry]) -> u64 {
     let reaching = entries.iter().filter(|entry| entry.reaches_beyond);
     let reaching = Vec::from_iter(reaching.cloned());
-    // Each pod of the cluster may take these tests. The square keeps them under twice the budget's root.
-    let tests = Index::new(&reaching).most_tests();
+    // Each pod of the cluster may take these tests, and with a class of its own these flows. The
+    // squares keep them under twice and four times the root of the budget.
+    let index = Index::new(&reaching);
+    let each_pod = index.most(|bucket| bucket.tests).saturating_pow(2) / 4
+        + index.most(|bucket| bucket.flows).saturating_pow(2) / 16;
     let keys = Keys::of(&reaching);
     let flows = |entry: &Entry| entry.rules * (keys.classes(entry) / CLASSES_PER_FLOW);
-    tests.saturating_pow(2) / 4 + reaching.iter().map(flows).sum::<u64>()
+    each_pod + reaching.iter().map(flows).sum::<u64>()
 }
 
 /// What the selectors ask of one label.

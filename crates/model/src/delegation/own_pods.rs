@@ -54,10 +54,7 @@ impl OwnPods {
             most_tests: most.saturating_add(1).saturating_mul(TESTS_PER_FLOW),
             classes: Some(HashMap::new()),
             flows: 0,
-            prepaid: entries
-                .iter()
-                .map(|entry| entry.rules + entry.ports.values().sum::<u64>())
-                .sum(),
+            prepaid: entries.iter().map(Entry::flows).sum(),
             entries,
         }
     }
@@ -76,7 +73,8 @@ impl OwnPods {
     pub fn follow(&mut self, pod: &Pod, present: bool) {
         let labels = pod.labels.iter().map(|(key, value)| (Scope::Pod, key, value));
         let buckets = self.index.candidates(labels.chain([(Scope::Account, "", pod.account())]));
-        let tests: u64 = buckets.iter().map(|bucket| bucket.tests).sum();
+        // Other namespaces' selectors may give each pod a class of its own, so its flows count too.
+        let tests: u64 = buckets.iter().map(|bucket| bucket.tests + bucket.flows).sum();
         self.tests = if present { self.tests + tests } else { self.tests - tests };
         if self.tests > self.most_tests {
             self.classes = None;

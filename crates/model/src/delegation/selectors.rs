@@ -208,6 +208,11 @@ impl Entry {
         self.tests * (1 + 2 * self.ports.len() as u64)
     }
 
+    /// The flows that one class of its pods takes, with one number for each named port.
+    pub fn flows(&self) -> u64 {
+        self.rules + self.ports.values().sum::<u64>()
+    }
+
     /// Whether it selects every pod, or all of one namespace. No tenant can take the bits for these.
     fn is_one_match(&self) -> bool {
         match &self.terms[..] {
@@ -220,11 +225,12 @@ impl Entry {
     }
 }
 
-/// Some entries, by position, and the sum of their tests.
+/// Some entries, by position, and the sums of their tests and flows.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) struct Bucket {
     pub entries: Vec<usize>,
     pub tests: u64,
+    pub flows: u64,
 }
 
 /// The entries that are filed under one key.
@@ -265,6 +271,7 @@ impl Index {
             let file = |bucket: &mut Bucket| {
                 bucket.entries.push(position);
                 bucket.tests += entry.tests();
+                bucket.flows += entry.flows();
             };
             let choices = entry.terms.iter().filter_map(|(scope, wanted)| {
                 let values = wanted_values(wanted);
@@ -302,12 +309,12 @@ impl Index {
         buckets
     }
 
-    /// The most tests that a pod can take, whatever its labels.
-    pub fn most_tests(&self) -> u64 {
+    /// The most that the candidates of one pod can add up to, whatever its labels.
+    pub fn most(&self, amount: fn(&Bucket) -> u64) -> u64 {
         let of_key = |filed: &Filed| {
-            let most = filed.by_value.values().map(|bucket| bucket.tests).max();
-            filed.any_value.tests + most.unwrap_or(0)
+            amount(&filed.any_value) + filed.by_value.values().map(amount).max().unwrap_or(0)
         };
-        self.unfiled.tests + self.by_key.iter().flat_map(HashMap::values).map(of_key).sum::<u64>()
+        amount(&self.unfiled)
+            + self.by_key.iter().flat_map(HashMap::values).map(of_key).sum::<u64>()
     }
 }

@@ -10,6 +10,9 @@ pub(super) const DEPTH: usize = 100;
 pub(super) const OBJECT_VALUES: usize = 1_000_000;
 /// Bytes in a name, which any number of diagnostics may repeat.
 pub(super) const NAME_BYTES: usize = 1024;
+/// Ports of one pod that share a name. Each takes a flow in every rule with that name, also in
+/// other namespaces' rules, whose budgets this pod must not bear on.
+pub(super) const PORTS_OF_A_NAME: usize = 16;
 /// Errors reported for one file, and likewise warnings.
 const DIAGNOSTICS: usize = 100_000;
 

@@ -92,3 +92,20 @@ fn names_and_diagnostics_are_bounded() {
     let found = read(format!("[{}0]", "0,".repeat(100_100)));
     assert_eq!((found.diagnostics.len(), found.diagnostics[100_000].code), (100_001, "limit"));
 }
+
+#[test]
+fn a_pod_may_give_one_name_to_16_different_ports() {
+    let with = |numbers: &mut dyn Iterator<Item = u16>| {
+        let ports = String::from_iter(
+            numbers.map(|port| format!("{{name: web, containerPort: {port}}}, ")),
+        );
+        read(
+            pod("name: web", "10.0.0.1") + &format!("spec: {{containers: [{{ports: [{ports}]}}]}}"),
+        )
+    };
+    assert_eq!(codes(&with(&mut (1..=16).chain(1..=16)).diagnostics), [""; 0]);
+    let past = with(&mut (1..=1000));
+    assert_eq!(codes(&past.diagnostics), ["limit"]);
+    let pod = past.cluster.pods().next().unwrap();
+    assert_eq!((pod.ports.len(), pod.labels.get("tenantflow.dev/unreadable")), (16, Some("true")));
+}

@@ -7,6 +7,7 @@ mod check;
 mod config;
 mod delegation;
 mod dice;
+pub mod greedy;
 mod inventory;
 mod layout;
 mod mutation;

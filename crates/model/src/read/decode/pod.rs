@@ -1,10 +1,12 @@
 //! Pod.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use super::{Field, Fields, Metadata, ports};
 use crate::inventory::WORKLOAD_ANNOTATION;
 use crate::provider::NETWORKS_ANNOTATION;
+use crate::read::limits::PORTS_OF_A_NAME;
 use crate::read::quarantine;
 use crate::{ContainerPort, Labels, PROXY_ANNOTATION, Pod};
 
@@ -105,8 +107,23 @@ fn named_ports(spec: Fields<'_>) -> Vec<ContainerPort> {
         named.reserve_exact(usize::from(named.is_empty()));
         named.push(port);
     }
+    if named.len() > PORTS_OF_A_NAME {
+        limit_namesakes(&mut named, spec);
+    }
     named.shrink_to_fit();
     named
+}
+
+fn limit_namesakes(ports: &mut Vec<ContainerPort>, spec: Fields<'_>) {
+    let mut seen = BTreeMap::<String, BTreeSet<_>>::new();
+    ports.retain(|port| {
+        let numbers = seen.entry(port.name.clone()).or_default();
+        numbers.insert((port.protocol, port.port)) && numbers.len() <= PORTS_OF_A_NAME
+    });
+    if let Some((name, _)) = seen.iter().find(|(_, numbers)| numbers.len() > PORTS_OF_A_NAME) {
+        let message = format!("over {PORTS_OF_A_NAME} different ports have the name {name:?}");
+        spec.field.error("limit", message);
+    }
 }
 
 fn mappings<'t>(parent: Fields<'t>, list: &str) -> impl Iterator<Item = Fields<'t>> + use<'t> {

@@ -97,10 +97,10 @@ schemas! {
         /// The most for a namespace. The default is 100,000.
         #[schemars(range(min = 0))]
         per_namespace: Option<i64>,
-        /// The most for a tenant, in equal shares for its namespaces. The default is 1,000,000.
+        /// The most for all of a tenant's namespaces together. The default is 1,000,000.
         #[schemars(range(min = 0))]
         per_tenant: Option<i64>,
-        /// Namespaces' own budgets, by name. These take no share of their tenant's.
+        /// Namespaces' own budgets, by name. These do not count towards their tenant's.
         namespaces: Option<BTreeMap<String, i64>>,
         /// Tenants' own budgets, by their labels, such as `team=red`.
         tenants: Option<BTreeMap<String, i64>>,

@@ -1,0 +1,166 @@
+//! A namespace that sets out to cost a node as much as it can.
+//!
+//! Costs that get out of hand are products: of pods and selectors, of peers and ports, and so on.
+//! So each namespace is large in two or three of its dimensions, and the rest is drawn at random.
+
+use tenantflow_model::{
+    ContainerPort, DenyPolicy, Kind, Labels, Namespace, NetworkPeer, NetworkPolicy, NetworkRule,
+    Object, OneOf, Operator, Pod, PortMatch, PortRoute, Protocol, Requirement, Selector,
+    ServiceAccount, Side, TargetRule, TrafficTarget,
+};
+
+use super::Dice;
+
+/// Its name, and its value of the label `tenant`.
+pub const NAME: &str = "greedy";
+
+#[derive(Debug, Clone, Copy)]
+struct Sizes {
+    /// Of each pod.
+    container_ports: usize,
+    /// Of each policy.
+    rules: usize,
+    /// Of each rule.
+    peers: usize,
+    ports: usize,
+    /// Of each selector.
+    requirements: usize,
+}
+
+/// The namespace with its pods, a tenth of which are on `node`, and its policies. No dimension is
+/// over `most`, and the objects have at most about ten times that many entries.
+pub fn namespace(dice: &mut Dice, node: &str, most: usize) -> Vec<Object> {
+    let mut sizes = [1; 7];
+    // Each group multiplies in the text, so only one of its dimensions is large.
+    for group in [&[0, 0, 1][..], &[2, 3, 3, 4, 6], &[5]] {
+        sizes[dice.pick(group)] = dice.pick(&[1, most / 8, most / 2, most, most]);
+    }
+    let [pods, container_ports, policies, rules, peers, ports, requirements] = sizes;
+    let ports = if policies * rules > 1 { ports.min(3) } else { ports };
+    let sizes = Sizes { container_ports, rules, peers, ports, requirements };
+
+    let mut objects = vec![Namespace::new(NAME, [("tenant", NAME)]).into()];
+    let ports_differ = dice.one_in(2);
+    objects.extend((0..pods).map(|index| pod(index, node, sizes, ports_differ).into()));
+    match dice.below(8) {
+        7 => objects.extend(targets(most)),
+        kind => {
+            let style = Style::draw(dice, sizes);
+            objects.extend((0..policies).map(|index| style.policy(index, kind == 6)));
+        }
+    }
+    if dice.one_in(2) {
+        objects.push(exhausting_policy().into());
+    }
+    objects
+}
+
+fn pod(index: usize, node: &str, sizes: Sizes, ports_differ: bool) -> Pod {
+    let bits = (0..10).filter(|bit| index >> bit & 1 == 1).map(|bit| format!("bit-{bit}"));
+    let mut labels = Labels::from_iter(bits.chain([format!("key-{index}")]).map(|key| (key, "x")));
+    labels.insert("app", NAME);
+    labels.insert("id", index.to_string());
+    let node = if index.is_multiple_of(10) { node } else { "elsewhere" };
+    let address = [10, 250, (index / 256) as u8, index as u8].into();
+    let mut pod =
+        Pod::new(NAME, format!("pod-{index}")).with_labels(labels).running(node, [address]);
+    pod.ports.extend((0..sizes.container_ports).map(|number| ContainerPort {
+        name: format!("port-{}", if ports_differ { 0 } else { number }),
+        protocol: Protocol::Tcp,
+        port: (1 + number + if ports_differ { index } else { 0 }) as u16,
+    }));
+    pod
+}
+
+/// What all the policies of one namespace have in common.
+struct Style {
+    sizes: Sizes,
+    side: Side,
+    subject: Family,
+    peer: Family,
+    reaches_beyond: bool,
+    names_ports: bool,
+}
+
+/// Makes the requirement with some number.
+type Family = fn(usize) -> (String, Operator);
+
+const FAMILIES: [Family; 8] = [
+    |_| ("app".into(), Operator::In(vec![NAME.into()])),
+    |number| ("id".into(), Operator::In(vec![number.to_string()])),
+    |number| (format!("key-{number}"), Operator::In(vec!["x".into()])),
+    |number| (format!("key-{number}"), Operator::DoesNotExist),
+    |number| ("id".into(), Operator::NotIn(vec![number.to_string()])),
+    |number| ("app".into(), Operator::In(vec![NAME.into(), "app-0".into(), number.to_string()])),
+    |number| (format!("bit-{}", number % 10), Operator::Exists),
+    |number| ("app".into(), Operator::NotIn(vec![number.to_string()])),
+];
+
+impl Style {
+    fn draw(dice: &mut Dice, sizes: Sizes) -> Self {
+        Self {
+            sizes,
+            side: dice.pick(&Side::ALL),
+            subject: dice.pick(&FAMILIES),
+            peer: dice.pick(&FAMILIES),
+            reaches_beyond: dice.one_in(2),
+            names_ports: dice.one_in(2),
+        }
+    }
+
+    fn selector(&self, family: Family, first: usize) -> Selector {
+        let requirements = (first..first + self.sizes.requirements).map(family);
+        requirements.map(|(key, operator)| Requirement { key, operator }).collect()
+    }
+
+    fn rule(&self, number: usize) -> NetworkRule {
+        let peer = |index| NetworkPeer::Pods {
+            namespaces: self.reaches_beyond.then(Selector::all),
+            pods: self.selector(self.peer, number + index),
+        };
+        let port = |index| match self.names_ports {
+            true => PortMatch::Named(Some(Protocol::Tcp), format!("port-{index}")),
+            false => PortMatch::Range(Protocol::Tcp, ((1 + number + 2 * index) as u16).into()),
+        };
+        let peers = OneOf::Only((0..self.sizes.peers).map(peer).collect());
+        NetworkRule::new(peers, OneOf::Only((0..self.sizes.ports).map(port).collect()))
+    }
+
+    fn policy(&self, index: usize, denies: bool) -> Object {
+        let (name, subject) = (format!("policy-{index}"), self.selector(self.subject, index));
+        let rules = Vec::from_iter((0..self.sizes.rules).map(|rule| self.rule(index + rule)));
+        if !denies {
+            return NetworkPolicy::new(NAME, name, subject).isolating(self.side, rules).into();
+        }
+        let mut policy = DenyPolicy::new(NAME, name, subject);
+        match self.side {
+            Side::Egress => policy.egress = rules,
+            Side::Ingress => policy.ingress = rules,
+        }
+        policy.into()
+    }
+}
+
+/// Many TrafficTargets that share one long route.
+fn targets(count: usize) -> impl Iterator<Item = Object> {
+    let route =
+        PortRoute::tcp(NAME, "route", Vec::from_iter((1..=count).map(|port| 2 * port as u16)));
+    let target = |index| {
+        let mut target =
+            TrafficTarget::new(format!("target-{index}"), ServiceAccount::new(NAME, "default"));
+        target.sources.push(ServiceAccount::new(NAME, format!("account-{index}")));
+        target.rules.push(TargetRule::new(Kind::TcpRoute, "route"));
+        target.into()
+    };
+    (0..count).map(target).chain([route.into()])
+}
+
+/// A cheap policy that uses up the register bits, so that other selectors go by classes.
+fn exhausting_policy() -> NetworkPolicy {
+    let peer = |number: usize| NetworkPeer::Pods {
+        namespaces: Some(Selector::all()),
+        pods: Selector::matching([(format!("unused-{}", number / 2), number.to_string())]),
+    };
+    let rule = NetworkRule::new(OneOf::Only((0..60).map(peer).collect()), OneOf::Any);
+    NetworkPolicy::new(NAME, "exhausting", Selector::all()).isolating(Side::Ingress, [rule])
+}
