@@ -1,10 +1,13 @@
 //! How a tenant's budget is shared, and the shapes of policy that must be cheap or over it.
 
-use tenantflow::compile::{Change, Compiler};
+use tenantflow::analyze::verify;
+use tenantflow::compile::{Change, Compiler, Config, Layout};
 use tenantflow::model::{
-    Cluster, FlowBudget, Mode, Namespace, NetworkPeer, NetworkPolicy, NetworkRule, Object, OneOf,
-    Operator, Pod, PortMatch, Protocol, Requirement, Selector, Side, Standing, TenantDefinition,
+    Cluster, ContainerPort, FlowBudget, Mode, NAME_LABEL, Namespace, NetworkPeer, NetworkPolicy,
+    NetworkRule, Object, OneOf, Operator, Pod, PortMatch, Protocol, Requirement, Selector, Side,
+    Standing, TenantDefinition,
 };
+use tenantflow_testkit::generate::greedy;
 use tenantflow_testkit::workload::{self, Shape, Workload};
 
 use crate::{NODE, compile, shop};
@@ -135,4 +138,105 @@ fn peers_that_match_every_pod_do_not_swell_another_tenants_delta() {
             assert!(delta.len() < 250, "{} flows beside {count} peers", delta.len());
         }
     }
+}
+
+/// 40 pods of another namespace, each with a class and a port of its own, and three local namespaces
+/// whose `rules` rules a side all name those pods and that port.
+fn repeating(rules: u16) -> Cluster {
+    let mut cluster = Cluster::default();
+    for number in 0..40 {
+        let labels = [("id", number.to_string()), ("half", (number % 2).to_string())];
+        let mut pod = Pod::new("many", format!("pod-{number}")).with_labels(labels);
+        pod.ports.push(ContainerPort {
+            name: "web".into(),
+            protocol: Protocol::Tcp,
+            port: 1000 + number,
+        });
+        cluster.insert(pod.running("node-1", [[10, 0, 1, number as u8].into()]));
+    }
+    for (index, name) in ["shop", "blog", "mail"].into_iter().enumerate() {
+        for number in 0..8 {
+            let labels = [("id", number.to_string()), ("half", (number % 2).to_string())];
+            let pod = Pod::new(name, format!("pod-{number}")).with_labels(labels);
+            cluster.insert(pod.running(NODE, [[10, 0, 2 + index as u8, number].into()]));
+        }
+        let half = || Operator::NotIn(vec![(index % 2).to_string()]);
+        let subject = Selector::from_iter([Requirement { key: "half".into(), operator: half() }]);
+        let rule = |port: u16| {
+            let peers = OneOf::Only(vec![pods(Some(Selector::all()), "half".into(), half())]);
+            let named = PortMatch::Named(Some(Protocol::Tcp), "web".into());
+            let ports =
+                vec![PortMatch::Range(Protocol::Tcp, (port + 100 * index as u16).into()), named];
+            NetworkRule::new(peers, OneOf::Only(ports))
+        };
+        let all = || Vec::from_iter((1..=rules).map(rule));
+        cluster.insert(
+            NetworkPolicy::new(name, "repeating", subject)
+                .isolating(Side::Ingress, all())
+                .isolating(Side::Egress, all()),
+        );
+    }
+    cluster.insert(greedy::dividing_policy("mail", 40));
+    cluster
+}
+
+#[test]
+fn rules_that_repeat_a_long_list_look_it_up_once() {
+    let config = Config::stage(NODE, Layout::default());
+    let [few, many] =
+        [20, 40].map(|rules| Compiler::new(repeating(rules), config.clone()).unwrap());
+    let size = |compiler: &Compiler| {
+        compiler.flows().iter().map(|flow| flow.actions().len()).sum::<usize>()
+    };
+    // Listing 20 classes and 20 ports in each of the 120 further rules would take over 4,800.
+    assert!(size(&many) - size(&few) < 120 * 20, "{} to {}", size(&few), size(&many));
+    verify::verify(few.cluster(), &config, few.flows()).unwrap();
+
+    let mut live = many;
+    let keys = Vec::from_iter(live.cluster().objects().map(Object::key).step_by(3));
+    for key in keys {
+        let _ = live.apply([Change::Remove(key)]);
+        let fresh = Compiler::new(live.cluster().clone(), config.clone()).unwrap();
+        assert!(live.flows().delta_to(fresh.flows()).is_empty());
+    }
+}
+
+#[test]
+fn a_large_ordinary_namespace_pays_for_its_rules_alone() {
+    let mut cluster = shop();
+    let named = |name: &str| Some(Selector::matching([(NAME_LABEL, name)]));
+    let labelled = |namespaces, key: &str, value: String| {
+        pods(namespaces, key.into(), Operator::In(vec![value]))
+    };
+    for app in 0..400 {
+        let name = format!("app-{app}");
+        let replica =
+            |replica| Pod::new("shop", format!("{name}-{replica}")).with_labels([("app", &name)]);
+        cluster.extend((0..3).map(replica));
+        let clients = vec![
+            labelled(
+                Some(Selector::matching([("team", format!("team-{}", app % 20))])),
+                "app",
+                format!("client-{app}"),
+            ),
+            labelled(
+                named(&format!("ns-{}", app % 30)),
+                "app.kubernetes.io/name",
+                format!("client-{app}"),
+            ),
+            labelled(named("monitoring"), "app", "prometheus".into()),
+        ];
+        let resolver =
+            OneOf::Only(vec![labelled(named("kube-system"), "k8s-app", "kube-dns".into())]);
+        let dns = [(Protocol::Udp, "dns"), (Protocol::Tcp, "dns-tcp")];
+        let dns = OneOf::Only(
+            dns.map(|(protocol, name)| PortMatch::Named(Some(protocol), name.into())).into(),
+        );
+        let policy = NetworkPolicy::new("shop", &name, Selector::matching([("app", &name)]));
+        let policy =
+            policy.isolating(Side::Ingress, [NetworkRule::new(OneOf::Only(clients), OneOf::Any)]);
+        cluster.insert(policy.isolating(Side::Egress, [NetworkRule::new(resolver, dns)]));
+    }
+    let account = cluster.account("shop");
+    assert_eq!((account.total(Mode::Enforce), account.surcharge(Mode::Enforce)), (400 * 16, 0));
 }

@@ -43,21 +43,22 @@ struct Work {
     tests: u64,
 }
 
+fn shares<'a>(flows: impl Iterator<Item = &'a Flow>) -> u64 {
+    let is_clause = |action: &&Action| matches!(action, Action::Conjunction { .. });
+    flows.map(|flow| flow.actions().iter().filter(is_clause).count().max(1) as u64).sum()
+}
+
 fn compile(cluster: Cluster) -> (Compiler, Work) {
     let mut compiler = None;
     let memory = allocation_counter::measure(|| compiler = Compiler::new(cluster, config()).ok());
     let compiler = compiler.expect("no namespace can reach a limit of the node");
-    let shares = |flow: &Flow| {
-        let is_clause = |action: &&_| matches!(action, Action::Conjunction { .. });
-        flow.actions().iter().filter(is_clause).count().max(1) as u64
-    };
-    let flows = compiler.flows().iter().map(shares).sum();
+    let flows = shares(compiler.flows().iter());
     let work = Work { flows, bytes: memory.bytes_max, tests: compiler.selector_tests() };
     (compiler, work)
 }
 
-/// Another tenant's new policy, which brings a label into use, and a new pod of its own.
-fn neighbors_changes(cluster: &Cluster) -> [Object; 2] {
+/// Another tenant's policy that brings a label into use, one that tells all pods apart, and a new pod.
+fn neighbors_changes(cluster: &Cluster) -> [Object; 3] {
     let namespace = workload::local_namespace(cluster, NODE);
     let peer = NetworkPeer::Pods {
         namespaces: Some(Selector::all()),
@@ -68,13 +69,17 @@ fn neighbors_changes(cluster: &Cluster) -> [Object; 2] {
         NetworkPolicy::new(namespace, "new", Selector::all()).isolating(Side::Ingress, [rule]);
     let pod =
         Pod::new(namespace, "new").with_labels([("role", "new"), ("id", "1"), ("key-2", "x")]);
-    [policy.into(), pod.running(NODE, [[10, 251, 0, 1].into()]).into()]
+    [
+        policy.into(),
+        greedy::dividing_policy(namespace, MOST).into(),
+        pod.running(NODE, [[10, 251, 0, 1].into()]).into(),
+    ]
 }
 
 #[test]
 fn flows_memory_time_and_others_deltas_stay_within_multiples_of_the_price() {
     let (others, tally) = (others(), Tally::default());
-    for seed in seeds(60) {
+    for seed in seeds(80) {
         let objects = greedy::namespace(&mut Dice::seeded(seed), NODE, MOST);
         let mut cluster = others.clone();
         cluster.extend(objects.iter().filter(|object| !object.kind().is_delegated()).cloned());
@@ -88,18 +93,33 @@ fn flows_memory_time_and_others_deltas_stay_within_multiples_of_the_price() {
 
         let (mut compiler, work) = compile(cluster);
         let addresses = compiler.cluster().pods().count() as u64;
+        let foreign = compiler.cluster().pods().filter(|pod| pod.namespace != greedy::NAME);
+        let numbers = |pod: &Pod| pod.ports.len().clamp(1, 16) as u64;
+        let elsewhere =
+            foreign.map(numbers).sum::<u64>() * (2 * price).isqrt() * u64::from(!is_over);
         let within = |what, taken: u64, before, multiple| {
             let taken = taken.saturating_sub(before);
             assert!(taken <= multiple * price, "seed {seed}: {taken} {what} at a price of {price}");
         };
         // Finding out that it is over may take the whole budget's worth.
         let looked_into = if is_over { BUDGET } else { 0 };
-        within("flows", work.flows, without.flows + addresses, FLOWS);
-        within("bytes", work.bytes, without.bytes + looked_into * BYTES, BYTES);
+        within("flows", work.flows, without.flows + addresses + elsewhere, FLOWS);
+        within(
+            "bytes",
+            work.bytes,
+            without.bytes + looked_into * BYTES + elsewhere * BYTES / FLOWS,
+            BYTES,
+        );
         within("tests", work.tests, without.tests, TESTS);
         for change in neighbors_changes(&others) {
-            let delta = compiler.apply([change]).delta.len() as u64;
-            within("flows in another's delta", delta, addresses, FLOWS);
+            let delta = compiler.apply([change]).delta;
+            // Whatever that change takes by itself is a few flows for each address at most.
+            within(
+                "flows in another's delta",
+                shares(delta.add.iter()),
+                3 * addresses + elsewhere,
+                FLOWS,
+            );
         }
     }
     tally.require(2, &["over", "within", "within, with a surcharge"]);
@@ -112,9 +132,13 @@ fn a_live_compiler_prices_as_a_fresh_one_does_while_pods_come_and_go() {
         let mut dice = Dice::seeded(!seed);
         let mut cluster = others.clone();
         cluster.extend(greedy::namespace(&mut dice, NODE, MOST / 2));
-        let own = cluster.pods().filter(|pod| pod.namespace == greedy::NAME && pod.name != "pod-0");
+        let own = cluster
+            .pods()
+            .filter(|pod| pod.namespace.starts_with(greedy::NAME) && pod.name != "pod-0");
         let pods = Vec::from_iter(own.cloned());
         let mut live = Compiler::new(cluster, config()).unwrap();
+        let victim = workload::local_namespace(&others, NODE);
+        assert_eq!(live.apply([greedy::dividing_policy(victim, MOST / 4)]).refused, []);
         let is_over = |compiler: &Compiler| {
             compiler.diagnostics().iter().any(|found| found.code == "over-budget")
         };

@@ -34,7 +34,8 @@ mod write;
 pub use address::{Cidr, Family, IpBlock, Mac, ValueError, address_bits, outermost};
 pub use cluster::Cluster;
 pub use delegation::{
-    Account, Budgets, Charge, FlowBudget, MAX_SERVER_SELECTORS, Standing, Suspension,
+    Account, Budgets, Charge, FlowBudget, MAX_SERVER_SELECTORS, REPEATED_LISTS, Standing,
+    Suspension,
 };
 pub use diagnostic::{Diagnostic, Position, Severity, Source};
 pub use inventory::{

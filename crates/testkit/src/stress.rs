@@ -6,9 +6,9 @@ use std::net::Ipv4Addr;
 use fastrand::Rng;
 use tenantflow_model::OneOf::{Any, Only};
 use tenantflow_model::{
-    Action, Cidr, Cluster, ClusterPeer, ClusterPolicy, ClusterRule, FlowBudget, NetworkPeer,
-    NetworkPolicy, NetworkRule, OneOf, Placement, Pod, PortMatch, PortRange, Priority, Protocol,
-    Selector, Side, Subject,
+    Action, Cidr, Cluster, ClusterPeer, ClusterPolicy, ClusterRule, NetworkPeer, NetworkPolicy,
+    NetworkRule, OneOf, Placement, Pod, PortMatch, PortRange, Priority, Protocol, Selector, Side,
+    Subject,
 };
 
 use crate::workload::{Shape, Workload};
@@ -143,10 +143,6 @@ fn shared_peer(cluster: &mut Cluster, size: usize) {
         )
     };
     let policy = NetworkPolicy::new(local_pod(cluster).namespace, "many-rules", Selector::all());
-    // So many rules on other namespaces' pods are over the default budget.
-    let mut budget = FlowBudget::default();
-    budget.namespaces.insert(policy.namespace.clone(), u64::MAX);
-    cluster.insert(budget);
     cluster.insert(policy.isolating(Side::Ingress, Vec::from_iter((0..size).map(rule))));
 }
 

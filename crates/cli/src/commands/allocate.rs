@@ -16,8 +16,8 @@ use crate::{Answer, Refusal, input, output};
 
 pub fn run(args: &Allocate, reporter: &mut Reporter) -> Result<Answer, Refusal> {
     // An empty file, as `mktemp` makes, has no earlier allocations.
-    let earlier =
-        args.write.as_ref().filter(|path| path.metadata().is_ok_and(|file| file.len() > 0));
+    let is_blank = |path: &Path| fs::read(path).is_ok_and(|bytes| bytes.trim_ascii().is_empty());
+    let earlier = args.write.as_ref().filter(|path| path.exists() && !is_blank(path));
     let mut result =
         earlier.map(|path| routers_in(path, reporter)).transpose()?.unwrap_or_default();
     let paths = args.input.paths.iter().chain(earlier).cloned().collect();

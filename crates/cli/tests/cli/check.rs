@@ -8,7 +8,10 @@ fn tenancy_without_a_pod_cidr_is_a_warning() {
     run("check -f manifests --pod-cidr 10.244.0.0/16").succeeds();
     let soft = example("manifests/policy.yaml").replace("Type: Hard", "Type: Soft");
     feed("check -f manifests/cluster.yaml -f -", soft).exits(0).reports("no-pod-cidr");
-    for spec in [json!({"podCIDRs": ["10.244.9.0/24"]}), json!({"podCIDR": "10.244.9.0/24"})] {
+    for spec in [
+        json!({"podCIDRs": ["10.244.9.0/24"]}),
+        json!({"podCIDR": "10.244.9.0/24", "podCIDRs": []}),
+    ] {
         let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "node-9"}, "spec": spec});
         feed("check -f manifests -f -", node.to_string()).succeeds();
         feed("explain -f manifests -f - 10.244.9.9 blog/web tcp/80", node.to_string()).exits(1);
@@ -18,7 +21,9 @@ fn tenancy_without_a_pod_cidr_is_a_warning() {
 #[test]
 fn a_named_file_with_no_document_is_an_error() {
     let scratch = Scratch::new();
-    for text in ["", "\n", "\u{feff}", "# exported\n", "---\n", "---\n# none\n---\n", "null\n"] {
+    for text in
+        ["", "\n", "\u{feff}", "# exported\n", "---\n", "---\n# none\n---\n", "null\n", "{}"]
+    {
         let file = scratch.file("exported.yaml", text);
         for flag in ["", " --keep-going"] {
             run(&format!("compile -f manifests -f {file} --node node-1{flag}"))

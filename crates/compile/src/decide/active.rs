@@ -1,17 +1,18 @@
 //! An active rule, and the selectors that it holds while it is one.
 
-use std::cell::LazyCell;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use tenantflow_model::{MAX_SERVER_SELECTORS, OneOf, PortMatch, Protocol, Side};
+use tenantflow_model::{self as model, MAX_SERVER_SELECTORS, OneOf, PortMatch, Side};
 
 use super::PolicyId;
+use super::matches::List;
+use super::named::{NamedPortId, NamedPorts};
 use crate::count::unlink;
 use crate::encode::{Codes, Tenants};
 use crate::rule::{Peer, Policy, Rule};
-use crate::select::{Condition, Conditions, Key, Rank, Reach, Selector, SelectorId, Selectors};
-use crate::symbol::{Symbol, Symbols};
+use crate::select::{Conditions, Rank, Reach, Selector, SelectorId, Selectors};
+use crate::symbol::Symbols;
 
 pub(super) type RuleId = usize;
 
@@ -24,11 +25,12 @@ pub(crate) struct Registry {
     pub tenants: Tenants,
 }
 
-/// The active rules that depend on each selector.
+/// The active rules that depend on each selector and named port.
 #[derive(Default)]
 pub(super) struct Users {
     code: HashMap<SelectorId, HashSet<RuleId>>,
-    census: HashMap<SelectorId, HashSet<RuleId>>,
+    digests: HashMap<SelectorId, u64>,
+    pub ports: NamedPorts,
 }
 
 impl Users {
@@ -36,21 +38,25 @@ impl Users {
         self.code.get(&selector).into_iter().flatten().copied()
     }
 
-    pub fn of_census(&self, selector: SelectorId) -> impl Iterator<Item = RuleId> {
-        self.census.get(&selector).into_iter().flatten().copied()
+    /// That of a selector which has users.
+    pub fn digest(&self, selector: SelectorId) -> u64 {
+        self.digests[&selector]
     }
 
     fn acquire(&mut self, rule: RuleId, selector: Selector, registry: &mut Registry) -> SelectorId {
         let id = registry.selectors.acquire(selector);
         registry.codes.acquire(id);
         self.code.entry(id).or_default().insert(rule);
+        self.digests.insert(id, registry.selectors.selection.digest(id));
         id
     }
 
     fn release(&mut self, rule: RuleId, id: SelectorId, registry: &mut Registry) {
         registry.selectors.selection.release(id);
         registry.codes.release(id);
-        unlink(&mut self.code, &id, &rule);
+        if unlink(&mut self.code, &id, &rule) {
+            self.digests.remove(&id);
+        }
     }
 }
 
@@ -64,26 +70,17 @@ pub(super) fn selector(policy: &Policy, conditions: &Conditions, reach: Reach) -
     Selector { conditions: conditions.clone(), reach, rank }
 }
 
-/// A named port on one set of possible servers.
-struct NamedPort {
-    servers: Selector,
-    key: Key,
-    protocol: Option<Protocol>,
-    /// Counts the values that the name has among them.
-    census: SelectorId,
-    /// Each of those values, and the servers that have it.
-    values: Vec<(Symbol, SelectorId)>,
-}
-
 pub(super) struct Active {
     pub policy_id: PolicyId,
     pub policy: Arc<Policy>,
     pub index: usize,
     pub identity: u64,
     pub subject: SelectorId,
+    /// For a namespace's rule, the selector of all the namespace's local pods.
+    pub namespace: Option<SelectorId>,
     /// For each of the rule's peers, its selector if it has one.
     pub peers: Vec<Option<SelectorId>>,
-    named: Vec<NamedPort>,
+    pub named: Vec<NamedPortId>,
 }
 
 impl Active {
@@ -96,10 +93,15 @@ impl Active {
     ) -> Self {
         let rule = &policy.rules[index];
         rule.comparisons().for_each(|(c, same)| registry.tenants.employ(c, same, true));
+        let namespace = policy.key.namespace.as_ref();
+        let namespace = namespace.map(|name| {
+            Conditions::in_namespace(name, &model::Selector::all(), &mut registry.symbols)
+        });
         let mut acquire = |conditions: &Conditions, reach| {
             users.acquire(id, selector(&policy, conditions, reach), registry)
         };
         let subject = acquire(&policy.subject_of(rule), Reach::Local);
+        let namespace = namespace.map(|conditions| acquire(&conditions, Reach::Local));
         let peers = rule.peers.listed().iter().map(|peer| match peer {
             Peer::Pods(pods) => Some(acquire(pods, Reach::Cluster)),
             Peer::Tenant { pods, .. } => (!pods.is_empty()).then(|| acquire(pods, Reach::Cluster)),
@@ -109,94 +111,49 @@ impl Active {
             Peer::Block(_) => None,
         });
         let peers = peers.collect();
-        let named = named_ports(&policy, rule, registry);
-        for port in &named {
-            users.census.entry(port.census).or_default().insert(id);
-        }
-        let mut active = Self { policy_id, policy, index, identity, subject, peers, named };
-        active.resolve_ports(id, users, registry);
-        active
+        let named = named_ports(id, &policy, rule, &mut users.ports, registry);
+        Self { policy_id, policy, index, identity, subject, namespace, peers, named }
     }
 
     pub fn rule(&self) -> &Rule {
         &self.policy.rules[self.index]
     }
 
-    /// Each port that a name resolves to, with the servers on which it does.
-    pub fn resolved_ports(&self) -> impl Iterator<Item = (SelectorId, Protocol, u16)> {
-        self.named.iter().flat_map(|named| {
-            let ports = named.values.iter().flat_map(|(value, servers)| {
-                Key::ports(value).map(|(protocol, port)| (*servers, protocol, port))
-            });
-            ports.filter(|&(_, protocol, _)| named.protocol.is_none_or(|wanted| wanted == protocol))
-        })
+    /// Its subject, its peers that have a selector, and its named ports.
+    pub fn lists(&self) -> impl Iterator<Item = List> {
+        let peers = self.peers.iter().flatten().map(|&id| List::Peer(id));
+        let ports = self.named.iter().map(|&id| List::Port(id));
+        [List::Subject(self.subject)].into_iter().chain(peers).chain(ports)
     }
 
-    /// Returns whether anything changed.
-    pub fn resolve_ports(
-        &mut self,
-        id: RuleId,
-        users: &mut Users,
-        registry: &mut Registry,
-    ) -> bool {
-        let values = |named: &NamedPort| {
-            let selection = &registry.selectors.selection;
-            let mut values: Vec<_> = selection.port_values(named.census).cloned().collect();
-            values.sort();
-            values
-        };
-        let current: Vec<_> = self.named.iter().map(values).collect();
-        let known =
-            |named: &NamedPort| named.values.iter().map(|v| v.0.clone()).collect::<Vec<_>>();
-        if self.named.iter().map(known).eq(current.iter().cloned()) {
-            return false;
-        }
-        // Two names may share a selector, so all are released before any is acquired.
-        self.release_ports(id, users, registry);
-        for (named, values) in self.named.iter_mut().zip(current) {
-            for value in values {
-                let conditions = named
-                    .servers
-                    .conditions
-                    .and(Condition::Equals(named.key.clone(), value.clone()));
-                let servers = Selector { conditions, ..named.servers.clone() };
-                named.values.push((value, users.acquire(id, servers, registry)));
-            }
-        }
-        true
-    }
-
-    pub fn retire(mut self, id: RuleId, users: &mut Users, registry: &mut Registry) {
+    pub fn retire(self, id: RuleId, users: &mut Users, registry: &mut Registry) {
         self.rule().comparisons().for_each(|(c, same)| registry.tenants.employ(c, same, false));
-        self.release_ports(id, users, registry);
-        for named in self.named {
-            registry.selectors.selection.release(named.census);
-            unlink(&mut users.census, &named.census, &id);
+        for port in self.named {
+            users.ports.release(id, port, registry);
         }
-        for selector in self.peers.into_iter().flatten().chain([self.subject]) {
+        for selector in self.peers.into_iter().flatten().chain([self.subject]).chain(self.namespace)
+        {
             users.release(id, selector, registry);
-        }
-    }
-
-    fn release_ports(&mut self, id: RuleId, users: &mut Users, registry: &mut Registry) {
-        for (_, servers) in self.named.iter_mut().flat_map(|named| named.values.drain(..)) {
-            users.release(id, servers, registry);
         }
     }
 }
 
-fn named_ports(policy: &Policy, rule: &Rule, registry: &mut Registry) -> Vec<NamedPort> {
-    let (mut named, all_servers) = (Vec::new(), LazyCell::new(|| servers(policy, rule)));
+fn named_ports(
+    id: RuleId,
+    policy: &Policy,
+    rule: &Rule,
+    ports: &mut NamedPorts,
+    registry: &mut Registry,
+) -> Vec<NamedPortId> {
+    let (mut named, mut all_servers) = (Vec::new(), None);
     for service in rule.services.listed() {
         let PortMatch::Named(protocol, name) = service else { continue };
-        let key = Key::Port(registry.symbols.intern(name));
-        for servers in all_servers.iter().cloned() {
-            let conditions = servers.conditions.and(Condition::Exists(key.clone()));
-            let census = registry.selectors.acquire(Selector { conditions, ..servers.clone() });
-            let (key, protocol) = (key.clone(), *protocol);
-            named.push(NamedPort { servers, key, protocol, census, values: Vec::new() });
+        for servers in all_servers.get_or_insert_with(|| servers(policy, rule)) {
+            named.push(ports.acquire(id, servers, (name, *protocol), registry));
         }
     }
+    named.sort_unstable();
+    named.dedup();
     named
 }
 
@@ -215,9 +172,10 @@ fn servers(policy: &Policy, rule: &Rule) -> Vec<Selector> {
         }
         // The peers are matched anyway, so a wider selector changes no verdict.
         (Side::Egress, OneOf::Only(peers)) => {
-            let each = peers.iter().map(|peer| Some(of_peer(peer)?.conditions));
-            let common = each.reduce(|common, next| Some(common?.common_with(&next?))).flatten();
-            common.map(|common| vec![selector(policy, &common, Reach::Cluster)])
+            let each = peers.iter().map(|peer| Some(of_peer(peer)?.conditions.namespace_alone()));
+            let common =
+                each.reduce(|common, next| common.filter(|common| Some(common) == next.as_ref()));
+            common.flatten().map(|namespace| vec![selector(policy, &namespace, Reach::Cluster)])
         }
         (Side::Egress, OneOf::Any) => None,
     };

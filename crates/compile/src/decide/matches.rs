@@ -2,7 +2,9 @@
 
 use tenantflow_model::{Cidr, OneOf, PortMatch, Protocol, Side, Tier};
 
-use super::active::Active;
+use super::active::{Active, Users};
+use super::named::NamedPortId;
+use super::repeated::Repeated;
 use crate::encode::{Classes, Code, Codes, Tenants};
 use crate::flow::{CtState, Field, Match, Register, Term};
 use crate::pipeline::{Plan, control};
@@ -18,18 +20,79 @@ pub(crate) struct Encoding<'a> {
     pub tenants: &'a Tenants,
 }
 
-impl Encoding<'_> {
-    /// A connection meets the rule when it meets one match of each list.
-    pub(super) fn dimensions(&self, active: &Active) -> [Vec<Match>; 3] {
-        let mut subject = self.selector(active.subject, self.plan.subject(active.rule().side));
-        if active.policy.audits {
-            let bits =
-                if active.rule().tier == Tier::Admin { control::AUDIT } else { control::AUDITED };
-            subject = subject.into_iter().map(|it| it.exact(self.plan.control(bits), 0)).collect();
-        }
-        [subject, self.peers(active), self.services(active)]
+/// A part of a rule that is a list of matches, of which a connection must meet one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum List {
+    Subject(SelectorId),
+    Peer(SelectorId),
+    Port(NamedPortId),
+}
+
+/// What the active rules' lists hold.
+pub(super) struct Lists<'a> {
+    pub encoding: &'a Encoding<'a>,
+    pub users: &'a Users,
+}
+
+impl Lists<'_> {
+    /// Whether any list can have more than one match.
+    pub fn may_be_long(&self) -> bool {
+        self.encoding.codes.has_classes() || !self.users.ports.is_empty()
     }
 
+    pub fn digest(&self, list: List) -> (u64, u8) {
+        match list {
+            List::Subject(id) => (self.users.digest(id), 0),
+            List::Peer(id) => (self.users.digest(id), 1),
+            List::Port(id) => (self.users.ports.digest(id), 2),
+        }
+    }
+
+    pub fn len(&self, list: List) -> usize {
+        let of_selector = |id| match self.encoding.codes.get(id) {
+            Some(Code::Fields(_)) => 1,
+            _ => self.encoding.classes.count(id),
+        };
+        match list {
+            List::Subject(id) | List::Peer(id) => of_selector(id),
+            List::Port(id) => self.users.ports.resolved(id).map(|(id, ..)| of_selector(id)).sum(),
+        }
+    }
+
+    pub fn matches(&self, list: List, side: Side) -> Vec<Match> {
+        let encoding = self.encoding;
+        match list {
+            List::Subject(id) => encoding.selector(id, encoding.plan.subject(side)),
+            List::Peer(id) => encoding.selector(id, encoding.plan.peer(side)),
+            List::Port(id) => {
+                let on_servers = |(servers, protocol, port)| {
+                    let port = encoding.ports(protocol, (port, u16::MAX));
+                    let servers = encoding.selector(servers, &encoding.plan.server);
+                    servers.into_iter().map(move |server| server.and(&port))
+                };
+                self.users.ports.resolved(id).flat_map(on_servers).collect()
+            }
+        }
+    }
+
+    /// A connection meets the rule when it meets one match of each dimension.
+    pub fn dimensions(&self, active: &Active, repeated: &Repeated) -> [Vec<Match>; 3] {
+        let (encoding, rule) = (self.encoding, active.rule());
+        let matches = |list| match repeated.flag(active, list, self) {
+            Some(flag) => vec![flag],
+            None => self.matches(list, rule.side),
+        };
+        let mut subject = matches(List::Subject(active.subject));
+        if active.policy.audits {
+            let bits = if rule.tier == Tier::Admin { control::AUDIT } else { control::AUDITED };
+            subject =
+                subject.into_iter().map(|it| it.exact(encoding.plan.control(bits), 0)).collect();
+        }
+        [subject, encoding.peers(active, matches), encoding.services(active, matches)]
+    }
+}
+
+impl Encoding<'_> {
     fn selector(&self, id: SelectorId, word: &[Register]) -> Vec<Match> {
         match self.codes.get(id) {
             Some(Code::Fields(pattern)) => vec![pattern.matching(word)],
@@ -37,13 +100,13 @@ impl Encoding<'_> {
         }
     }
 
-    fn peers(&self, active: &Active) -> Vec<Match> {
+    fn peers(&self, active: &Active, listed: impl Fn(List) -> Vec<Match>) -> Vec<Match> {
         let side = active.rule().side;
         let OneOf::Only(peers) = &active.rule().peers else { return vec![Match::any()] };
         let mut matches = Vec::new();
         for (peer, selector) in peers.iter().zip(&active.peers) {
             let selected = || match *selector {
-                Some(id) => self.selector(id, self.plan.peer(side)),
+                Some(id) => listed(List::Peer(id)),
                 None => vec![Match::any()],
             };
             match peer {
@@ -64,7 +127,7 @@ impl Encoding<'_> {
         matches
     }
 
-    fn services(&self, active: &Active) -> Vec<Match> {
+    fn services(&self, active: &Active, listed: impl Fn(List) -> Vec<Match>) -> Vec<Match> {
         let OneOf::Only(services) = &active.rule().services else { return vec![Match::any()] };
         let mut matches = Vec::new();
         for service in services {
@@ -72,12 +135,7 @@ impl Encoding<'_> {
                 matches.extend(port_masks(ports).map(|ports| self.ports(protocol, ports)));
             }
         }
-        for (servers, protocol, port) in active.resolved_ports() {
-            let port = self.ports(protocol, (port, u16::MAX));
-            matches.extend(
-                self.selector(servers, &self.plan.server).into_iter().map(|m| m.and(&port)),
-            );
-        }
+        matches.extend(active.named.iter().flat_map(|&id| listed(List::Port(id))));
         matches
     }
 

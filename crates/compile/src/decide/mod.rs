@@ -6,8 +6,10 @@ mod delegated;
 mod effect;
 mod matches;
 mod merge;
+mod named;
 mod order;
 mod product;
+mod repeated;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -27,8 +29,10 @@ use crate::select::{Reach, SelectorId};
 use crate::slots::Slots;
 use crate::store::Store;
 use active::{Active, RuleId, Users};
+use matches::Lists;
 use merge::Merger;
 use order::{Order, Seat};
+use repeated::Repeated;
 
 type PolicyId = usize;
 
@@ -60,6 +64,7 @@ pub(crate) struct Rules {
     /// The low half of each active rule's cookie, which is also its conjunction id.
     numbers: Slots<RuleId>,
     stale: HashSet<RuleId>,
+    repeated: Repeated,
     merger: Merger,
 }
 
@@ -79,6 +84,7 @@ impl Default for Rules {
             users: Users::default(),
             numbers: Slots::new(32),
             stale: HashSet::default(),
+            repeated: Repeated::default(),
             merger: Merger::default(),
         }
     }
@@ -132,15 +138,9 @@ impl Rules {
 
     /// Follows the pods: makes policies active or not, and resolves named ports anew.
     pub fn activate(&mut self, registry: &mut Registry) {
-        let mut unresolved = HashSet::default();
         for selector in registry.selectors.selection.take_crossed() {
             self.undecided.extend(self.by_subject.get(&selector).into_iter().flatten());
-            unresolved.extend(self.users.of_census(selector));
-        }
-        for id in unresolved {
-            if self.active[id].resolve_ports(id, &mut self.users, registry) {
-                self.stale.insert(id);
-            }
+            self.users.ports.follow(selector, registry);
         }
         for id in std::mem::take(&mut self.undecided) {
             let state = &mut self.policies[id];
@@ -167,6 +167,7 @@ impl Rules {
     /// Takes note that the selector's code or classes changed.
     pub fn touch_users(&mut self, selector: SelectorId) {
         self.stale.extend(self.users.of_code(selector));
+        self.users.ports.touch(selector);
     }
 
     /// The subjects of the active rules that have this selector.
@@ -183,8 +184,18 @@ impl Rules {
     pub fn emit(&mut self, encoding: &Encoding, store: &mut Store) {
         self.reseat(encoding.plan);
         self.stale.extend(self.numbers.take_moved());
+        self.stale.extend(self.users.ports.take_stale_rules());
         let mut stale = std::mem::take(&mut self.stale);
         stale.retain(|&id| self.active.contains(id));
+        if self.repeated.set_bits(encoding.codes.list_bits()) {
+            stale.extend(self.active.iter().map(|(id, _)| id));
+        }
+        self.repeated.stale.extend(stale.iter().filter_map(|&id| self.active[id].namespace));
+        let lists = Lists { encoding, users: &self.users };
+        let rules_of = |namespace| self.users.of_code(namespace).map(|id| &self.active[id]);
+        for namespace in self.repeated.settle(rules_of, &lists, store) {
+            stale.extend(self.users.of_code(namespace));
+        }
         // Rules may have traded numbers, so all old shares go before any new one comes.
         stale.iter().for_each(|&id| self.merger.withdraw(id));
         for id in stale {
@@ -193,7 +204,7 @@ impl Rules {
             let seat = self.policies[active.policy_id].seats.get(active.index).copied();
             let shares_clauses =
                 (active.rule().tier, active.rule().action) == (Tier::Namespace, Action::Accept);
-            let shape = product::shape(encoding.dimensions(active), shares_clauses);
+            let shape = product::shape(lists.dimensions(active, &self.repeated), shares_clauses);
             self.merger.contribute(id, number, (active, seat), shape, encoding.plan);
         }
         self.merger.flush(encoding.plan, store);
@@ -218,6 +229,7 @@ impl Rules {
             let active = self.active.remove(rule);
             self.numbers.remove(active.identity, rule);
             self.merger.withdraw(rule);
+            self.repeated.stale.extend(active.namespace);
             active.retire(rule, &mut self.users, registry);
         }
     }

@@ -51,6 +51,11 @@ impl Classes {
         self.by_selector.get(&selector).into_iter().flatten().map(|&id| self.pattern(id))
     }
 
+    /// How many classes the selector matches.
+    pub fn count(&self, selector: SelectorId) -> usize {
+        self.by_selector.get(&selector).map_or(0, HashSet::len)
+    }
+
     /// Moves an address to the class of exactly `selectors`. With none, it has no class.
     pub fn reassign(
         &mut self,

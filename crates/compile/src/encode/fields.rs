@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
+use tenantflow_model::REPEATED_LISTS;
 
 use super::word::{Pattern, Place, Space};
 use crate::count::unlink;
@@ -64,8 +65,37 @@ struct Field {
     ids: Slots<Symbol>,
 }
 
+/// Two bytes that lookups leave zero, for a step counter and the flags of repeated lists.
+#[derive(Clone, PartialEq)]
+pub(crate) struct ListBits(Place);
+
+impl ListBits {
+    const STEP_BITS: usize = 16 - REPEATED_LISTS;
+    /// A word with fewer free bytes needs them all for fields.
+    const LEAST_FREE_BYTES: usize = 10;
+
+    fn take(space: &mut Space) -> Option<Self> {
+        const { assert!(REPEATED_LISTS < 1 << Self::STEP_BITS) };
+        (space.free_bytes() >= Self::LEAST_FREE_BYTES).then(|| space.take_bytes(2, 0))?.map(Self)
+    }
+
+    pub fn step(&self, step: usize) -> Pattern {
+        self.pattern(step as u32, (1 << Self::STEP_BITS) - 1)
+    }
+
+    pub fn flag(&self, index: usize) -> Pattern {
+        let bit = 1 << (Self::STEP_BITS + index);
+        self.pattern(bit, bit)
+    }
+
+    fn pattern(&self, value: u32, mask: u32) -> Pattern {
+        Pattern { value: self.0.holding(value).value, mask: self.0.holding(mask).value }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Fields {
+    pub list_bits: Option<ListBits>,
     wanted: BTreeMap<FieldKey, Field>,
     touched: HashSet<FieldKey>,
     places: HashMap<FieldKey, Place>,
@@ -126,7 +156,9 @@ impl Fields {
             }
         }
         if self.laid_out_in.as_ref() != Some(space) {
-            let new = self.lay_out(space.clone());
+            let mut left = space.clone();
+            self.list_bits = ListBits::take(&mut left);
+            let new = self.lay_out(left);
             let keys: HashSet<_> = new.keys().chain(self.places.keys()).collect();
             let moved = keys.into_iter().filter(|&key| new.get(key) != self.places.get(key));
             let fields = moved.filter_map(|key| self.wanted.get(key));

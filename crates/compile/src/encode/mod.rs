@@ -12,6 +12,7 @@ mod word;
 use foldhash::{HashMap, HashSet};
 
 pub(crate) use classes::{ClassId, Classes};
+pub(crate) use fields::ListBits;
 pub(crate) use tenants::Tenants;
 pub(crate) use word::{Pattern, Space, Word};
 
@@ -42,6 +43,11 @@ pub(crate) struct Codes {
 impl Codes {
     pub fn get(&self, id: SelectorId) -> Option<&Code> {
         self.codes.get(id)?.as_ref()
+    }
+
+    /// Where the flags of repeated lists are, if the word has room for them.
+    pub fn list_bits(&self) -> Option<&ListBits> {
+        self.fields.list_bits.as_ref()
     }
 
     /// Whether any selector goes by classes.

@@ -312,9 +312,9 @@ impl Conditions {
         Self::new(self.0.iter().cloned().chain([condition]).collect())
     }
 
-    /// Those that `other` has too.
-    pub fn common_with(&self, other: &Self) -> Self {
-        Self(self.iter().filter(|own| other.0.binary_search(own).is_ok()).cloned().collect())
+    /// All the pods of the one namespace that they name, or else every pod.
+    pub fn namespace_alone(&self) -> Self {
+        Self(self.0[..usize::from(self.is_confined())].into())
     }
 
     /// Whether any asks for something other than one value of a key.

@@ -71,7 +71,7 @@ impl Account {
         }
         let policy = cluster.get(&key).filter(|it| !cluster.is_left_out(it));
         if let Some(policy) = policy.filter(|_| !cluster.is_suspended(&key)) {
-            let (cost, mode) = (Cost::of(policy, &self.namespace, cluster), policy.mode());
+            let (cost, mode) = (Cost::of(policy, cluster), policy.mode());
             self.totals[mode as usize].combine(cost, u64::wrapping_add);
             self.costs.insert(key, (cost, mode));
         }

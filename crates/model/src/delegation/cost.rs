@@ -12,8 +12,6 @@ use crate::{
 const RULE: u64 = 3;
 /// A counter and a deciding flow.
 const ISOLATION: u64 = 2;
-/// The numbers that pods of other namespaces are taken to give a named port.
-const FOREIGN_NUMBERS: u64 = 16;
 /// How many of a selector's tests, or of an HTTPRouteGroup's matches, take the memory of one flow.
 const ENTRIES_PER_FLOW: u64 = 8;
 
@@ -28,13 +26,12 @@ pub(super) struct Cost {
 }
 
 impl Cost {
-    pub fn of(policy: &Object, namespace: &str, cluster: &Cluster) -> Self {
+    pub fn of(policy: &Object, cluster: &Cluster) -> Self {
         let is_expression = |requirement: &&Requirement| !matches!(&requirement.operator, Operator::In(values) if values.len() == 1);
         let mut cost = Self { flows: of_rules(policy, cluster), ..Self::default() };
-        for Use { pods, tests, rules, ports } in uses(policy) {
+        for Use { pods, tests, rules, ports, .. } in uses(policy) {
             let ports = ports.len() as u64;
-            let numbers = if pods.reach_beyond(namespace) { FOREIGN_NUMBERS } else { 1 };
-            cost.flows += (rules + ports) * (tests / ENTRIES_PER_FLOW) + ports * numbers;
+            cost.flows += (rules + ports) * (tests / ENTRIES_PER_FLOW) + ports;
             cost.tests += (rules + ports) * tests;
             cost.expressions += pods.requirements().filter(is_expression).count() as u64;
         }

@@ -3,7 +3,6 @@
 mod account;
 mod budget;
 mod cost;
-mod other_pods;
 mod own_pods;
 mod selectors;
 mod surcharge;
@@ -11,5 +10,5 @@ mod suspension;
 
 pub use account::{Account, Charge, Standing};
 pub use budget::{Budgets, FlowBudget};
-pub use selectors::MAX_SERVER_SELECTORS;
+pub use selectors::{MAX_SERVER_SELECTORS, REPEATED_LISTS};
 pub use suspension::Suspension;

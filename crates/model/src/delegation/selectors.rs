@@ -1,16 +1,21 @@
 //! The pod selectors in a namespace's policies, how often each is used, and an index of them.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
 use crate::{
-    NAME_LABEL, NetworkPeer, NetworkRule, Object, OneOf, Operator, PortMatch, Requirement,
-    Selector, ServiceAccount, Side,
+    NAME_LABEL, NetworkPeer, NetworkRule, Object, OneOf, Operator, PortMatch, Protocol,
+    Requirement, Selector, ServiceAccount, Side,
 };
 
 /// The most peers of an egress rule that each get its named ports resolved on their own pods. With
 /// more, the names are resolved once for all, so that peers and names do not multiply.
 #[doc(hidden)]
 pub const MAX_SERVER_SELECTORS: usize = 4;
+
+/// How many of a namespace's most repeated subjects, peers and named ports are looked up only once.
+#[doc(hidden)]
+pub const REPEATED_LISTS: usize = 12;
 
 /// How many listed values take as long to compare as one requirement.
 const VALUES_PER_TEST: u64 = 4;
@@ -32,12 +37,13 @@ pub(super) struct Use<'a> {
     pub tests: u64,
     /// How many rules match on the selector here.
     pub rules: u64,
+    is_subject: bool,
     /// The named ports that are resolved on its pods.
-    pub ports: Vec<&'a str>,
+    pub ports: Vec<(&'a str, Option<Protocol>)>,
 }
 
 impl<'a> Use<'a> {
-    fn new(pods: Pods<'a>, rules: usize, ports: Vec<&'a str>) -> Self {
+    fn new(pods: Pods<'a>, rules: usize, ports: Vec<(&'a str, Option<Protocol>)>) -> Self {
         let tests = |requirement: &Requirement| match &requirement.operator {
             Operator::In(values) | Operator::NotIn(values) => {
                 1 + values.len() as u64 / VALUES_PER_TEST
@@ -45,7 +51,11 @@ impl<'a> Use<'a> {
             Operator::Exists | Operator::DoesNotExist => 1,
         };
         let tests = pods.requirements().map(tests).sum::<u64>().max(1);
-        Self { pods, tests, rules: rules as u64, ports }
+        Self { pods, tests, rules: rules as u64, is_subject: false, ports }
+    }
+
+    fn into_subject(self) -> Self {
+        Self { is_subject: true, ..self }
     }
 }
 
@@ -59,7 +69,7 @@ impl<'a> Pods<'a> {
     }
 
     /// Whether they may be outside `namespace`.
-    pub fn reach_beyond(self, namespace: &str) -> bool {
+    fn reach_beyond(self, namespace: &str) -> bool {
         match self {
             Self::Labelled(namespaces, _) => namespaces.is_some(),
             Self::Account(account) => account.namespace != namespace,
@@ -101,12 +111,11 @@ pub(super) fn uses(policy: &Object) -> Vec<Use<'_>> {
         }
         Object::TrafficTarget(target) => {
             let rules = if target.is_readable() { target.rules.len() } else { 0 };
-            let destination = target.destination.iter().map(|account| (account, rules + 1));
-            let sources = target.sources.iter().map(|account| (account, rules));
-            let accounts = destination.chain(sources).filter(|&(_, rules)| rules > 0);
-            accounts
-                .map(|(account, rules)| Use::new(Pods::Account(account), rules, Vec::new()))
-                .collect()
+            let select = |account, rules| Use::new(Pods::Account(account), rules, Vec::new());
+            let destination = target.destination.iter().map(|account| select(account, rules + 1));
+            let sources =
+                target.sources.iter().filter(|_| rules > 0).map(|account| select(account, rules));
+            destination.map(Use::into_subject).chain(sources).collect()
         }
         _ => Vec::new(),
     }
@@ -119,7 +128,7 @@ fn uses_of_rules<'a>(subject: &'a Selector, rules: [&'a [NetworkRule]; 2]) -> Ve
             let peers = rule.peers.listed().iter().filter_map(pods_of);
             uses.extend(peers.map(|pods| Use::new(pods, 1, Vec::new())));
             let ports = rule.ports.listed().iter().filter_map(|port| match port {
-                PortMatch::Named(_, name) => Some(name.as_str()),
+                PortMatch::Named(protocol, name) => Some((name.as_str(), *protocol)),
                 PortMatch::Range(..) => None,
             });
             let ports = Vec::from_iter(ports);
@@ -135,7 +144,7 @@ fn uses_of_rules<'a>(subject: &'a Selector, rules: [&'a [NetworkRule]; 2]) -> Ve
     }
     // Isolation, or a policy that fails closed, has a rule too.
     let rules = 1 + rules.iter().map(|rules| rules.len()).sum::<usize>();
-    uses.push(Use::new(Pods::Labelled(None, subject), rules, subject_ports));
+    uses.push(Use::new(Pods::Labelled(None, subject), rules, subject_ports).into_subject());
     uses
 }
 
@@ -177,30 +186,37 @@ pub(super) struct Entry {
     pub terms: Vec<Term>,
     pub reaches_beyond: bool,
     tests: u64,
-    /// How many rules take a flow for each class that it matches.
-    pub rules: u64,
-    /// How often each named port is resolved on its pods.
-    pub ports: BTreeMap<String, u64>,
+    /// How often each class that it matches is listed, as a peer and as a subject.
+    pub listed: [u64; 2],
+    /// How often each number of a named port on its pods is listed.
+    pub ports: BTreeMap<(String, Option<Protocol>), u64>,
 }
 
 impl Entry {
     /// The distinct selectors of some policies of `namespace`.
     pub fn all<'a>(policies: impl Iterator<Item = &'a Object>, namespace: &str) -> Vec<Self> {
         let mut entries = BTreeMap::new();
-        for Use { pods, tests, rules, ports } in policies.flat_map(uses) {
+        for Use { pods, tests, rules, is_subject, ports } in policies.flat_map(uses) {
             let entry = entries.entry(pods).or_insert_with(|| Self {
                 terms: pods.terms(),
                 reaches_beyond: pods.reach_beyond(namespace),
                 tests,
-                rules: 0,
+                listed: [0; 2],
                 ports: BTreeMap::new(),
             });
-            entry.rules += if entry.is_one_match() { 0 } else { rules };
-            for port in ports {
-                *entry.ports.entry(port.to_owned()).or_default() += 1;
+            entry.listed[usize::from(is_subject)] += if entry.is_one_match() { 0 } else { rules };
+            for (name, protocol) in ports {
+                *entry.ports.entry((name.to_owned(), protocol)).or_default() += 1;
             }
         }
-        entries.into_values().collect()
+        let mut entries = Vec::from_iter(entries.into_values());
+        let lists = entries
+            .iter_mut()
+            .flat_map(|entry| entry.listed.iter_mut().chain(entry.ports.values_mut()));
+        let mut repeated = Vec::from_iter(lists.filter(|times| **times > 1));
+        repeated.sort_by_key(|times| Reverse(**times));
+        repeated.into_iter().take(REPEATED_LISTS).for_each(|times| *times = 1);
+        entries
     }
 
     /// The tests that one pod may take. Each named port has selectors of its own.
@@ -210,7 +226,7 @@ impl Entry {
 
     /// The flows that one class of its pods takes, with one number for each named port.
     pub fn flows(&self) -> u64 {
-        self.rules + self.ports.values().sum::<u64>()
+        self.listed.iter().chain(self.ports.values()).sum()
     }
 
     /// Whether it selects every pod, or all of one namespace. No tenant can take the bits for these.
@@ -250,7 +266,7 @@ pub(super) struct Index {
 }
 
 /// The values under which a term can be filed, where `None` is any. Empty if it asks for no label.
-pub(super) fn wanted_values(requirement: &Requirement) -> Vec<Option<&str>> {
+fn wanted_values(requirement: &Requirement) -> Vec<Option<&str>> {
     match &requirement.operator {
         Operator::In(values) => values.iter().map(|value| Some(value.as_str())).collect(),
         Operator::Exists => vec![None],

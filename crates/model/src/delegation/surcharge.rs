@@ -1,8 +1,7 @@
 //! What some policies of a namespace cost together, beyond the sum of their own prices.
 
-use super::other_pods;
 use super::own_pods::OwnPods;
-use super::selectors::Entry;
+use super::selectors::{Entry, Index};
 use crate::{Cluster, Kind, Object, Pod};
 
 /// So much is not charged, which spares ordinary namespaces a price that moves with their pods.
@@ -50,10 +49,22 @@ impl Surcharge {
         let mut own_pods =
             OwnPods::new(&entries, namespace, labels, most.saturating_add(ALLOWANCE));
         live_pods(cluster, namespace).for_each(|pod| own_pods.follow(pod, true));
-        Self { own_pods, other_pods: other_pods::price(&entries) }
+        Self { own_pods, other_pods: on_other_pods(entries) }
     }
 
     pub fn flows(&self) -> u64 {
         (self.own_pods.price() + self.other_pods).saturating_sub(ALLOWANCE)
     }
+}
+
+/// What the selectors cost on the pods of other namespaces.
+///
+/// Those pods must not bear on the price, or one tenant could push another over its budget. So it
+/// goes by the worst pod that there could be. Every pod of the cluster may be like that one, so its
+/// tests and flows are squared, which keeps them near the root of the budget.
+fn on_other_pods(mut entries: Vec<Entry>) -> u64 {
+    entries.retain(|entry| entry.reaches_beyond);
+    let index = Index::new(&entries);
+    let (tests, flows) = (index.most(|bucket| bucket.tests), index.most(|bucket| bucket.flows));
+    tests.saturating_pow(2) / 4 + flows.saturating_pow(2) / 2
 }

@@ -109,7 +109,7 @@ impl<'i> Collector<'i> {
     fn decode(&mut self, tree: &Tree<'_>, id: Id, items: &ItemType) {
         let context = Context::new(tree, id, self.input);
         let root = context.root();
-        self.has_document |= !root.is_null();
+        self.has_document |= tree.children(id).next().is_some();
         let mut object = None;
         if let Some(list) = decode::list(root) {
             self.pod_cidrs.extend(list.pod_cidrs);

@@ -127,7 +127,7 @@ impl Reader {
         let input = Input::new(name, 1, bytes);
         self.diagnostics.extend(input.encoding_error());
         let found = parse(&input);
-        if empty == Empty::Refused && !found.has_document && found.first_break.is_none() {
+        if empty == Empty::Refused && !found.has_document && found.findings.list.is_empty() {
             let error = Diagnostic::error("empty-file", format!("{name} holds no document"));
             let help = "if an export wrote it, that failed; to give no objects, use an empty List";
             self.diagnostics.push(error.with_help(help));

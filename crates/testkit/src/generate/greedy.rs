@@ -27,8 +27,8 @@ struct Sizes {
     requirements: usize,
 }
 
-/// The namespace with its pods, a tenth of which are on `node`, and its policies. No dimension is
-/// over `most`, and the objects have at most about ten times that many entries.
+/// The namespace with its pods, a tenth of which are on `node`, and its policies. The pods may be in
+/// another namespace instead, all but one. No dimension is over `most`.
 pub fn namespace(dice: &mut Dice, node: &str, most: usize) -> Vec<Object> {
     let mut sizes = [1; 7];
     // Each group multiplies in the text, so only one of its dimensions is large.
@@ -37,11 +37,18 @@ pub fn namespace(dice: &mut Dice, node: &str, most: usize) -> Vec<Object> {
     }
     let [pods, container_ports, policies, rules, peers, ports, requirements] = sizes;
     let ports = if policies * rules > 1 { ports.min(3) } else { ports };
+    let peers = if peers == 1 && dice.one_in(4) { 5 } else { peers };
     let sizes = Sizes { container_ports, rules, peers, ports, requirements };
 
     let mut objects = vec![Namespace::new(NAME, [("tenant", NAME)]).into()];
     let ports_differ = dice.one_in(2);
     objects.extend((0..pods).map(|index| pod(index, node, sizes, ports_differ).into()));
+    if dice.one_in(3) {
+        for object in &mut objects[2..] {
+            let Object::Pod(pod) = object else { continue };
+            pod.namespace = format!("{NAME}-pods");
+        }
+    }
     match dice.below(8) {
         7 => objects.extend(targets(most)),
         kind => {
@@ -65,7 +72,7 @@ fn pod(index: usize, node: &str, sizes: Sizes, ports_differ: bool) -> Pod {
     let mut pod =
         Pod::new(NAME, format!("pod-{index}")).with_labels(labels).running(node, [address]);
     pod.ports.extend((0..sizes.container_ports).map(|number| ContainerPort {
-        name: format!("port-{}", if ports_differ { 0 } else { number }),
+        name: format!("port-{}", if ports_differ { number / 16 } else { number }),
         protocol: Protocol::Tcp,
         port: (1 + number + if ports_differ { index } else { 0 }) as u16,
     }));
@@ -80,6 +87,8 @@ struct Style {
     peer: Family,
     reaches_beyond: bool,
     names_ports: bool,
+    /// Whether a rule's peers differ in one requirement alone.
+    peers_are_alike: bool,
 }
 
 /// Makes the requirement with some number.
@@ -105,6 +114,7 @@ impl Style {
             peer: dice.pick(&FAMILIES),
             reaches_beyond: dice.one_in(2),
             names_ports: dice.one_in(2),
+            peers_are_alike: dice.one_in(2),
         }
     }
 
@@ -113,10 +123,18 @@ impl Style {
         requirements.map(|(key, operator)| Requirement { key, operator }).collect()
     }
 
+    fn peer(&self, rule: usize, index: usize) -> Selector {
+        if !self.peers_are_alike || self.sizes.peers == 1 {
+            return self.selector(self.peer, rule + index);
+        }
+        let own = Requirement { key: "id".into(), operator: Operator::In(vec![index.to_string()]) };
+        self.selector(self.peer, rule).requirements().iter().cloned().chain([own]).collect()
+    }
+
     fn rule(&self, number: usize) -> NetworkRule {
         let peer = |index| NetworkPeer::Pods {
             namespaces: self.reaches_beyond.then(Selector::all),
-            pods: self.selector(self.peer, number + index),
+            pods: self.peer(number, index),
         };
         let port = |index| match self.names_ports {
             true => PortMatch::Named(Some(Protocol::Tcp), format!("port-{index}")),
@@ -153,6 +171,17 @@ fn targets(count: usize) -> impl Iterator<Item = Object> {
         target.into()
     };
     (0..count).map(target).chain([route.into()])
+}
+
+/// Another namespace's policy, whose selectors give each of the first `pods` pods a class of its own.
+pub fn dividing_policy(namespace: &str, pods: usize) -> NetworkPolicy {
+    let peer = |index: usize| {
+        let operator = Operator::In(vec![index.to_string(), "none".into()]);
+        let pods = Selector::from_iter([Requirement { key: "id".into(), operator }]);
+        NetworkPeer::Pods { namespaces: Some(Selector::all()), pods }
+    };
+    let rule = NetworkRule::new(OneOf::Only((0..pods).map(peer).collect()), OneOf::Any);
+    NetworkPolicy::new(namespace, "dividing", Selector::all()).isolating(Side::Ingress, [rule])
 }
 
 /// A cheap policy that uses up the register bits, so that other selectors go by classes.

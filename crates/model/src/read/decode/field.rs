@@ -58,7 +58,7 @@ impl<'t> Field<'t> {
         &self.node().key
     }
 
-    pub fn is_null(self) -> bool {
+    pub(super) fn is_null(self) -> bool {
         matches!(self.node().value, Value::Null)
     }
 

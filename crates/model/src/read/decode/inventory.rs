@@ -1,5 +1,6 @@
 //! Namespace and Node.
 
+use super::pod::filled;
 use super::{Field, Fields, Metadata};
 use crate::read::quarantine;
 use crate::{Namespace, Node};
@@ -31,10 +32,11 @@ pub(super) fn node(manifest: Fields<'_>, metadata: Metadata<'_>) -> Node {
     let ready =
         conditions.filter(|&it| says(it, "type", "Ready")).all(|it| says(it, "status", "True"));
     let spec = manifest.get("spec").and_then(Field::mapping);
-    let pod_cidrs = match spec.and_then(|spec| spec.get("podCIDRs")) {
-        Some(list) => list.each(Field::cidr),
-        None => Vec::from_iter(spec.and_then(|spec| spec.get("podCIDR")?.cidr())),
-    };
+    let listed = spec.and_then(|spec| spec.get("podCIDRs"));
+    let mut pod_cidrs = listed.map(|list| list.each(Field::cidr)).unwrap_or_default();
+    if pod_cidrs.is_empty() {
+        pod_cidrs.extend(spec.and_then(|spec| filled(spec, "podCIDR")?.cidr()));
+    }
     Node {
         labels: metadata.labels(),
         name: metadata.name,

@@ -76,7 +76,7 @@ fn controller<'t>(metadata: Fields<'t>, labels: &Labels) -> Option<&'t str> {
 }
 
 /// An entry, unless it is the empty string that Go writes for no value.
-fn filled<'t>(fields: Fields<'t>, key: &str) -> Option<Field<'t>> {
+pub(super) fn filled<'t>(fields: Fields<'t>, key: &str) -> Option<Field<'t>> {
     fields.get(key).filter(|field| field.peek() != Some(""))
 }
 
