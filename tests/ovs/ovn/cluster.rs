@@ -136,3 +136,43 @@ async fn of_an_active_and_a_backup_server_it_writes_to_the_active_one() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_follower_that_lags_leaves_no_revoked_rule_in_force() {
+    let (mut sandbox, mut settings) = (Sandbox::default(), Settings::default());
+    let remotes = sandbox.start_cluster(&MEMBERS, DATABASE, SCHEMA);
+    let leader = leader(&mut sandbox);
+    let lagging = MEMBERS.iter().position(|&name| name != leader).unwrap();
+    let connect = |remotes: &[String], timeout| {
+        let remotes = remotes.iter().map(|remote| remote.parse().unwrap());
+        let mut options = Options::new(remotes, &Settings::default());
+        options.timeout = timeout;
+        Northbound::new(options)
+    };
+    let mut bystander = connect(&remotes, PATIENCE);
+    bystander.describe().await.unwrap().fit(&mut settings);
+    let plan = |policy: &str| {
+        let mut cluster = shop();
+        cluster.extend(objects(policy));
+        Planner::new(cluster, settings.clone()).unwrap().plan().clone()
+    };
+    let (revoked, granted) = (plan(DB_POLICY), plan(&DB_POLICY.replace("{app: web}", "{}")));
+    let follower = &remotes[lagging..=lagging];
+    connect(follower, PATIENCE).sync(&revoked).await.unwrap();
+    let mut running = connect(follower, Duration::from_secs(1));
+    while !running.difference(&revoked).await.is_ok_and(|edits| edits.is_empty()) {}
+
+    // Until its election timer runs out, it takes itself to be up to date.
+    let mut control = sandbox.control(MEMBERS[lagging]);
+    control.call("cluster/failure-test", &["stop-raft-rpc"]).unwrap();
+    connect(&remotes, PATIENCE).sync(&granted).await.unwrap();
+    let outcome = running.sync(&revoked).await;
+    assert_ne!(bystander.difference(&revoked).await.unwrap(), []);
+    assert!(outcome.is_err(), "it reports success from the follower's old rows");
+
+    control.call("cluster/failure-test", &["clear"]).unwrap();
+    let start = Instant::now();
+    while !bystander.difference(&revoked).await.unwrap().is_empty() {
+        assert!(start.elapsed() < PATIENCE, "it does not converge");
+    }
+}

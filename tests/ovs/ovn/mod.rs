@@ -1,11 +1,14 @@
 //! The plan in a real OVN, with real frames.
 
 mod cluster;
+mod conntrack;
 mod generated;
 mod guest;
+mod hairpin;
 mod policy;
 mod provider;
 mod rows;
+mod unplanned;
 
 use std::time::Duration;
 

@@ -39,6 +39,8 @@ async fn the_node_reaches_its_pods_and_a_pod_without_an_address_is_cut_off() {
     let mut rig = Rig::shop(Settings::default()).await;
     rig.apply(objects(DB_POLICY)).await;
     assert!(rig.reaches(NODE, DB, 22) && !rig.reaches(OUTSIDE, DB, 22));
+    let impostor = Place { addresses: NODE.addresses, ..BLOG };
+    assert!(!rig.reaches(impostor, DB, 22));
 
     // The newcomer takes one of web's addresses, and then both.
     let newcomer = |addresses: &[_]| Pod::new("shop", "zebra").running("node-2", addresses);
@@ -101,7 +103,7 @@ async fn policy_sees_through_a_load_balancer_and_a_pod_reaches_itself_by_one() {
         "lb-add all 10.96.0.1:1 10.0.0.3:80 -- --may-exist lb-add all 10.96.0.1:2 10.0.0.4:80 \
          -- --may-exist lb-add all 10.96.0.1:3 10.0.0.5:80 -- ls-lb-add pods all",
     );
-    let rules = "egress: [{action: Allow, to: [{pods: {namespaceSelector: {}, podSelector: {matchLabels: {app: db}}}}]},
+    let rules = "egress: [{action: Allow, to: [{namespaces: {matchLabels: {team: shop}}}]},
                           {action: Deny, to: [{networks: [0.0.0.0/0]}]}],
                  ingress: [{action: Deny, from: [{namespaces: {matchLabels: {team: blog}}}]}]";
     let shut = "{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: web, namespace: shop},

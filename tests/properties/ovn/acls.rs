@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::iter::Peekable;
 use std::net::IpAddr;
 
-use tenantflow::compile::ovn::{Datum, Key, Plan, Row, Table};
+use tenantflow::compile::ovn::{Datum, Key, Plan, Role, Row, Table};
 use tenantflow::model::evaluate::{Connection, Service};
 use tenantflow::model::{Cidr, Side};
 
@@ -41,7 +41,7 @@ impl Packet<'_> {
                 BTreeSet::from_iter(tier.iter().filter(|it| it.1 == tier[0].1).map(|it| it.2));
             assert_eq!(first.len(), 1, "OVN may take any of {first:?}");
             if tier[0].2 != "pass" {
-                return tier[0].2 == "allow-related";
+                return tier[0].2 != "drop";
             }
         }
         true
@@ -76,7 +76,7 @@ impl Packet<'_> {
         }
         if tokens.next_if_eq(&"==").is_none() {
             return match field {
-                "ip" | "ct.trk" => true,
+                "ip" | "ct.trk" | "ct.new" => true,
                 "ip4" | "ip6" => self.connection.client.is_ipv4() == (field == "ip4"),
                 "0" | "ip.first_frag" | "ip.later_frag" => false,
                 "tcp" | "udp" | "sctp" => {
@@ -94,19 +94,19 @@ impl Packet<'_> {
 
     fn equals(&self, field: &str, value: &str) -> bool {
         let Connection { client, server, service, .. } = *self.connection;
-        let members = |table, column| match self
-            .plan
-            .get(&Key { table, id: value[1..].to_owned() })
-            .unwrap()
-            .get(column)
-        {
+        let row = |table| self.plan.get(&Key { table, id: value[1..].to_owned() }).unwrap();
+        let members = |table, column| match row(table).get(column) {
             Some(Datum::Set(members) | Datum::Ports(members)) => members,
             _ => panic!("{value} has no {column}"),
         };
         match field.split_once('.') {
             None => {
                 assert_eq!(field == "inport", self.side == Side::Egress);
-                members(Table::PortGroup, "ports").contains(self.port)
+                match row(Table::PortGroup).role() {
+                    // The port is a planned pod's.
+                    Some(role) => *role == Role::Exempt,
+                    None => members(Table::PortGroup, "ports").contains(self.port),
+                }
             }
             Some((ip @ ("ip4" | "ip6"), end)) => {
                 members(Table::AddressSet, "addresses").iter().any(|it| {
@@ -123,7 +123,9 @@ impl Packet<'_> {
                     .map_or_else(|| (value.parse().unwrap(), !0), |(a, b)| (hex(a), hex(b)));
                 matches!(service, Service::Port(it, port) if it.name() == protocol && port & mask == value)
             }
-            Some(("flags" | "ct_mark" | "ct_label", _)) => value == "0",
+            Some(("flags" | "ct_mark" | "ct_label", _) | ("ip", "later_frag")) => value == "0",
+            // Only a segment in mid-stream is asked for these.
+            Some(("tcp", "flags" | "src")) => false,
             _ => panic!("unknown field {field}"),
         }
     }

@@ -1,10 +1,11 @@
 //! The plan for OVN is the policy, with tiers and without.
 
 mod acls;
+mod size;
 
 use proptest::{prop_assert, prop_assert_eq};
 use tenantflow::compile::Change;
-use tenantflow::compile::ovn::{Plan, Planner, Settings, Table};
+use tenantflow::compile::ovn::{Plan, Planner, Row, Settings, Table};
 use tenantflow::model::evaluate::{Evaluator, Outcome};
 use tenantflow::model::{DEFAULT_NETWORK, Object, RuleName, Side};
 use tenantflow_testkit::generate::{self, Dice};
@@ -104,9 +105,14 @@ fn a_pod_changes_only_sets_and_groups() {
         let relabelled = pod.clone().with_labels([("app", dice.pick(&["web", "db"]))]);
         let key = Object::from(pod.clone()).key();
         for change in [pod.into(), relabelled.into(), Change::Remove(key)] {
+            let before = live.plan().clone();
             let delta = live.apply([change]).delta;
-            prop_assert_eq!(delta.delete, []);
-            for (key, row) in &delta.put {
+            // So is a pod that is the first, or the last, at both ends of a rule that denies.
+            let is_of_hairpin =
+                |row: &Row| format!("{:?}", row.get("external_ids")).contains("hairpin");
+            let mut deleted = delta.delete.iter().filter_map(|key| before.get(key));
+            prop_assert!(deleted.all(is_of_hairpin));
+            for (key, row) in delta.put.iter().filter(|(_, row)| !is_of_hairpin(row)) {
                 prop_assert!(
                     [Table::AddressSet, Table::PortGroup].contains(&key.table),
                     "{:?}",

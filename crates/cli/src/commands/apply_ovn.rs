@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::mem::ManuallyDrop;
 
 use serde_json::{Map, Value, json};
-use tenantflow::backend::ovn::{Description, Edit, Northbound, Options, Verb};
+use tenantflow::backend::ovn::{Description, Edit, Error, Northbound, Options, Verb};
 use tenantflow::backend::{Applied, Backend};
 use tenantflow::compile::flow::Meter;
 use tenantflow::compile::ovn::{Planner, Settings};
@@ -32,6 +32,7 @@ async fn apply(args: &Apply, reporter: &mut Reporter) -> Result<Answer, Refusal>
     let mut options =
         Options::new(args.ovn.ovn_nb.iter().map(|it| args.target.secured(it.clone())), &settings);
     (options.timeout, options.wait) = (args.target.timeout, args.ovn.wait);
+    options.accepts_bypasses = args.input.reading.keep_going;
     let mut northbound = Northbound::new(options);
     let database =
         northbound.describe().await.map_err(|it| reporter.fail(bridge::diagnostic(it)))?;
@@ -56,7 +57,7 @@ async fn apply(args: &Apply, reporter: &mut Reporter) -> Result<Answer, Refusal>
     };
     // Or it would go on trying.
     drop((northbound, progress));
-    let (applied, edits) = outcome.map_err(|error| reporter.fail(bridge::diagnostic(error)))?;
+    let (applied, edits) = outcome.map_err(|error| reporter.fail(failure(&error)))?;
     let rows = planner.plan().rows().filter(|(_, row)| !row.is_foreign()).count();
     output::print(reporter, |out| write(out, args.report.format, rows, applied, edits.as_deref()))?;
     if applied.lagging {
@@ -67,6 +68,14 @@ async fn apply(args: &Apply, reporter: &mut Reporter) -> Result<Answer, Refusal>
         return Err(reporter.fail(error.with_help(help)));
     }
     Ok(Answer::Yes)
+}
+
+fn failure(error: &Error) -> Diagnostic {
+    let failure = bridge::diagnostic(error);
+    match error {
+        Error::Bypassed(_) => failure.with_help("remove it; --keep-going makes this a warning"),
+        _ => failure,
+    }
 }
 
 fn settings(

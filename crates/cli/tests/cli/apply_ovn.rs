@@ -69,28 +69,44 @@ fn mistakes_are_named_and_change_nothing() {
 }
 
 #[test]
-fn what_defeats_policy_in_the_database_is_a_warning() {
+fn what_lets_denied_traffic_through_is_a_failure_and_what_loses_traffic_a_warning() {
     let mut sandbox = Sandbox::default();
     let apply = format!("apply -f manifests --ovn-nb {}", database(&mut sandbox));
     run(&apply).exits(0);
     let has_fix = sandbox.run("ovn-nbctl", ["--version"]).split(' ').nth(1).unwrap() >= "25.03";
-    for (change, code, warns) in [
-        ("set NB_Global . options:default_acl_drop=true", "default-drop", true),
-        ("set NB_Global . options:acl_ct_translation=true", "ct-translation", true),
-        (
-            "--id=@it create DNS records:a=192.0.2.1 -- add Logical_Switch pods dns_records @it",
-            "dns-bypass",
-            !has_fix,
-        ),
-        ("acl-add pods to-lport 1 udp allow-stateless", "stateless-acl", true),
+    let nbctl = |command: &str| {
+        sandbox.run("ovn-nbctl", ["--db=unix:nb.sock", "--"].into_iter().chain(command.split(' ')))
+    };
+    let dns = |switch| {
+        format!(
+            "--id=@it create DNS records:a=192.0.2.1 -- add Logical_Switch {switch} dns_records @it"
+        )
+    };
+    nbctl("ls-add others");
+    nbctl(&dns("others"));
+    run(&apply).exits(0);
+    nbctl("ls-del others");
+
+    let options = "clear NB_Global . options";
+    for (change, undo, code, status) in [
+        ("set NB_Global . options:default_acl_drop=true", options, "default-drop", 0),
+        ("set NB_Global . options:acl_ct_translation=true", options, "ct-translation", 3),
+        (&dns("pods"), "clear Logical_Switch pods dns_records", "dns-bypass", 3),
+        ("acl-add pods to-lport 1 udp allow-stateless", "acl-del pods", "stateless-acl", 0),
         (
             "--id=@it create ACL direction=to-lport priority=1 match=tcp action=allow-related options:persist-established=true -- add Logical_Switch pods acls @it",
+            "acl-del pods",
             "persistent-acl",
-            true,
+            3,
         ),
     ] {
-        assert!(!run(&apply).err.contains(code));
-        sandbox.run("ovn-nbctl", ["--db=unix:nb.sock", "--"].into_iter().chain(change.split(' ')));
-        assert_eq!(run(&apply).exits(0).err.contains(code), warns, "{change}");
+        let is_hazard = code != "dns-bypass" || !has_fix;
+        assert!(!run(&apply).exits(0).err.contains(code));
+        nbctl(&format!("{change} -- --all destroy Port_Group"));
+        let outcome = run(&apply).exits(if is_hazard { status } else { 0 });
+        assert_eq!(outcome.err.contains(code), is_hazard, "{change}");
+        // Policy is written all the same.
+        run(&format!("{apply} --keep-going")).exits(0).prints(" 0 written");
+        nbctl(undo);
     }
 }

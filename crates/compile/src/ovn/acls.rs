@@ -3,6 +3,7 @@
 use foldhash::HashMap;
 use tenantflow_model::{DEFAULT_NETWORK, RuleOrigin, Tier};
 
+use super::Settings;
 use super::describe::describe;
 use super::expression::{End, Match, Name};
 use super::guards;
@@ -17,6 +18,26 @@ use crate::tenant;
 /// The label of connections that a DNS answer let open. They outlast it.
 const ANSWERED: u32 = 0x7466_0001;
 const LONGEST_LOG_NAME: usize = 63;
+
+/// How a rule's ACLs are logged.
+pub(super) struct Log {
+    pub name: String,
+    /// Whose meter they have. Audits have their own, so that they crowd out no denial.
+    pub payer: String,
+}
+
+impl Log {
+    pub fn of(rung: &Rung, world: &World, settings: &Settings) -> Option<Self> {
+        let audits = rung.origin.audit.is_some();
+        (settings.log_rate.is_some() && (audits || rung.verdict == Verdict::Drop)).then(|| {
+            let namespace = rung.origin.policy.namespace.as_ref();
+            let payer = namespace
+                .map_or("the platform".to_owned(), |name| tenant::payer(world.cluster, name));
+            let payer = if audits { format!("the audits of {payer}") } else { payer };
+            Self { name: log_name(rung), payer }
+        })
+    }
+}
 
 pub(super) struct Acls<'a, 'w> {
     world: &'a World<'w>,
@@ -33,11 +54,9 @@ impl<'a, 'w> Acls<'a, 'w> {
 
     pub fn add(&mut self, seat: Seat, rung: &Rung, rows: &mut Rows) {
         let (origin, audits) = (origin(rung), rung.origin.audit.is_some());
-        let is_logged =
-            rows.settings.log_rate.is_some() && (audits || rung.verdict == Verdict::Drop);
-        let log = is_logged.then(|| (log_name(rung), self.payer(rung)));
-        let log = log.as_ref().map(|(name, payer)| (name.as_str(), payer.as_str()));
-        let acl = Acl { log, ..Acl::new(rung.origin.side, seat, rung.verdict, &origin) };
+        let log = Log::of(rung, self.world, rows.settings);
+        let acl =
+            Acl { log: log.as_ref(), ..Acl::new(rung.origin.side, seat, rung.verdict, &origin) };
         for region in &rung.regions {
             let Some(group) = self.group(&region.subjects, rows) else { continue };
             if !audits && (rung.verdict != Verdict::Allow || rung.after.is_some()) {
@@ -69,14 +88,6 @@ impl<'a, 'w> Acls<'a, 'w> {
                 rows.acl(&group, &acl, tests.into_iter().chain([Match::Labelled(ANSWERED)]));
             }
         }
-    }
-
-    /// Whose meter a rule logs through. Audits have their own, so that they crowd out no denial.
-    fn payer(&self, rung: &Rung) -> String {
-        let namespace = rung.origin.policy.namespace.as_ref();
-        let payer =
-            namespace.map_or("the platform".to_owned(), |it| tenant::payer(self.world.cluster, it));
-        if rung.origin.audit.is_some() { format!("the audits of {payer}") } else { payer }
     }
 
     fn tests(&mut self, acl: &Acl, peers: &[Set], region: &Region, rows: &mut Rows) -> Vec<Match> {
@@ -114,7 +125,8 @@ impl<'a, 'w> Acls<'a, 'w> {
     fn addresses(&mut self, set: &Set, rows: &mut Rows) -> Name {
         let Self { world, network, sets, .. } = self;
         let add = |set: &Set| {
-            let network = if set.pods.is_some() { *network } else { DEFAULT_NETWORK };
+            let has_pods = set.pods.is_some() || !set.unions.is_empty();
+            let network = if has_pods { *network } else { DEFAULT_NETWORK };
             rows.addresses(&describe(set, network, world), &world.addresses(set, network))
         };
         sets.entry(set.clone()).or_insert_with_key(add).clone()

@@ -13,6 +13,7 @@ pub(super) fn describe(set: &Set, network: &str, world: &World) -> String {
     let conditions = set.pods.iter().flat_map(|it| it.iter()).chain(&set.listed);
     let mut terms = Vec::from_iter(conditions.map(condition));
     terms.extend(set.tenants.iter().map(|&(id, it)| membership(world.division(id), it)));
+    terms.extend(set.unions.iter().map(|&id| format!("among {:016x}", world.union(id).digest)));
     terms.extend(set.isolated.map(|side| format!("isolated for {side}")));
     terms.extend(set.with_expired.then(|| "expired answers too".to_owned()));
     terms.extend(

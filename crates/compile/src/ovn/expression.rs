@@ -62,11 +62,20 @@ pub(super) enum Match {
     Address(End, Family, Vec<Name>),
     Service(Protocol, Vec<PortRange>),
     Ip,
+    Family(Family),
     Arp,
     /// A load balancer has turned the packet back to its sender.
     Hairpin,
     /// A fragment that is not the first, of a datagram that conntrack has seen whole.
     LaterFragment(Family),
+    NoLaterFragment,
+    /// A TCP segment that cannot be a connection's first, and that conntrack has no entry for.
+    MidStream,
+    /// Whether each of its TCP ports is 32768 or above, where clients' are by default.
+    Ephemeral {
+        source: bool,
+        destination: bool,
+    },
     /// A first fragment whose ports the switch hides.
     HiddenPort(Protocol),
     /// An ACL has cut the connection.
@@ -134,7 +143,15 @@ impl fmt::Display for Match {
                 one_of(f, constants.collect())
             }
             Self::Ip => f.write_str("ip"),
+            Self::Family(Family::V4) => f.write_str("ip4"),
+            Self::Family(Family::V6) => f.write_str("ip6"),
             Self::Arp => f.write_str("arp"),
+            Self::NoLaterFragment => f.write_str("ip.later_frag == 0"),
+            Self::MidStream => f.write_str("ct.new && tcp.flags == 0x10/0x10"),
+            &Self::Ephemeral { source, destination } => {
+                let [source, destination] = [source, destination].map(|high| u16::from(high) << 15);
+                write!(f, "tcp.src == {source:#x}/0x8000 && tcp.dst == {destination:#x}/0x8000")
+            }
             Self::Hairpin => f.write_str("flags.loopback == 1"),
             Self::LaterFragment(Family::V4) => f.write_str("ip4 && ct.trk && ip.later_frag"),
             Self::LaterFragment(Family::V6) => f.write_str("ip6 && ct.trk && ip.later_frag"),

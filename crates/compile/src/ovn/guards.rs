@@ -8,6 +8,7 @@ use super::expression::{End, Match, Name};
 use super::ports::Ports;
 use super::rows::{Acl, Rows, Seat, Verdict};
 use super::world::World;
+use crate::prefix::subtract;
 
 /// An ACL that no rule overrides. One that drops goes before one that allows.
 pub(super) fn first<'a>(
@@ -31,16 +32,17 @@ pub(super) fn last<'a>(
     Acl::new(side, Seat { tier: *settings.tiers.end(), priority }, verdict, origin)
 }
 
-pub(super) fn add(world: &World, ports: &Ports, rows: &mut Rows) {
+/// Returns the group of all pods' ports.
+pub(super) fn add(world: &World, ports: &Ports, rows: &mut Rows) -> Name {
     let closed = cut_off(world, ports, rows);
-    exempt_nodes(world, ports, rows);
+    protect_nodes(world, ports, rows);
 
     let settings = rows.settings;
     let all = rows.group("all pods", ports.by_name.keys());
     // A pod that is deleted by force runs on, and no rule would govern its port.
     rows.bequeath(&all, &closed);
     // This also has OVN track connections while there is no policy, so that none breaks when it comes.
-    let origin = "a pod's connection to itself, by way of a load balancer";
+    let origin = "a pod's connection to itself by way of a load balancer, unless a rule denies it";
     rows.acl(&all, &first(settings, Side::Ingress, Verdict::Allow, origin), [Match::Hairpin]);
     // The userspace datapath shows later fragments with no ports, and holds them until the first is allowed.
     for (family, meaning) in [(Family::V4, "pods with IPv4"), (Family::V6, "pods with IPv6")] {
@@ -70,6 +72,7 @@ pub(super) fn add(world: &World, ports: &Ports, rows: &mut Rows) {
         let acl = last(settings, Side::Ingress, Verdict::Allow, "the last tier is in use");
         rows.acl(&all, &acl, [Match::Any(Vec::new())]);
     }
+    all
 }
 
 /// A pod must not pass for the one that has taken its address. Returns the group of closed ports.
@@ -97,7 +100,29 @@ fn cut_off(world: &World, ports: &Ports, rows: &mut Rows) -> Name {
     group
 }
 
-fn exempt_nodes(world: &World, ports: &Ports, rows: &mut Rows) {
+/// A node is exempt by its address, so no pod may send from one, even without port security.
+fn protect_nodes(world: &World, ports: &Ports, rows: &mut Rows) {
+    let pods = 0..world.members.len();
+    let own = pods.clone().flat_map(|pod| ports.of(pod, DEFAULT_NETWORK));
+    let group = rows.group("pods that hold an address on the pod network", own);
+    let nodes = world.nodes().into_values().flatten();
+    let nodes = subtract(nodes, world.held(pods, DEFAULT_NETWORK));
+    let nodes = Match::address(End::Source, &[rows.addresses("all nodes", &nodes)]);
+    let acl = first(rows.settings, Side::Egress, Verdict::Drop, "a pod that passes for a node");
+    rows.acl(&group, &acl, [nodes]);
+}
+
+/// The rows of a node in the zone.
+pub(super) struct NodeRows {
+    /// Its pods' ports.
+    pub group: Name,
+    pub addresses: Vec<Cidr>,
+    /// The set of those.
+    pub set: Name,
+}
+
+pub(super) fn exempt_nodes(world: &World, ports: &Ports, rows: &mut Rows) -> Vec<NodeRows> {
+    let mut nodes = Vec::new();
     let (settings, mut local) = (rows.settings, HashMap::<_, Vec<_>>::default());
     for (id, member) in world.members.iter().enumerate() {
         local.entry(member.pod.node.as_deref()).or_default().extend(ports.of(id, DEFAULT_NETWORK));
@@ -105,7 +130,10 @@ fn exempt_nodes(world: &World, ports: &Ports, rows: &mut Rows) {
     for (node, addresses) in world.nodes().into_iter().filter(|it| settings.has_node(Some(it.0))) {
         let meaning = format!("the node {node:?}, which reaches its own pods");
         let group = rows.group(&meaning, local.remove(&Some(node)).unwrap_or_default());
-        let own = Match::address(End::Source, &[rows.addresses(&meaning, &addresses)]);
+        let set = rows.addresses(&meaning, &addresses);
+        let own = Match::address(End::Source, std::slice::from_ref(&set));
         rows.acl(&group, &first(settings, Side::Ingress, Verdict::Allow, &meaning), [own]);
+        nodes.push(NodeRows { group, addresses, set });
     }
+    nodes
 }

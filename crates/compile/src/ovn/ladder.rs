@@ -76,8 +76,12 @@ impl Ladder {
             }
         }
         ladder.namespace.sort_by_key(|rung| rung.rank);
-        ladder.simplify();
         ladder
+    }
+
+    /// The rules that decide, in their order of evaluation.
+    pub fn rungs(&self) -> impl Iterator<Item = &Rung> {
+        self.admin.iter().chain(&self.namespace).chain(&self.baseline)
     }
 
     /// Spares OVN what tenancy implies to no effect, as each such rule costs flows for every pod.
@@ -108,6 +112,7 @@ impl Ladder {
         settings: &Settings,
         world: &mut World,
     ) -> Result<Vec<(Seat, Rung)>, Limit> {
+        self.simplify();
         let (first, last) = (*settings.tiers.start(), *settings.tiers.end());
         let logs = settings.log_rate.is_some();
         let rest_ranks = rank(&mut self.baseline, ISOLATING + 1, logs, 1);

@@ -2,6 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::sync::Arc;
+
+use super::PodPorts;
 
 macro_rules! tables {
     ($($table:ident $name:literal { $($column:literal: $empty:expr),* $(,)? })*) => {
@@ -118,12 +121,25 @@ impl fmt::Display for Key {
     }
 }
 
+/// What a row has to do with the integrator's switches and ports, which only the database knows.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Role {
+    /// The port group is to have the ports in the pod ranges whose pod is not planned.
+    Unplanned(Arc<PodPorts>),
+    /// The port group is to have the ports that wait for no pod, of the switches that may get pods.
+    Exempt,
+    /// The ACL is to be on each of those switches too.
+    OnSwitches,
+}
+
 /// A row.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Row {
     columns: Vec<(&'static str, Datum)>,
     is_foreign: bool,
     heir_to: Option<String>,
+    role: Option<Role>,
 }
 
 impl Row {
@@ -151,6 +167,15 @@ impl Row {
 
     pub(super) fn inherit_from(&mut self, group: impl ToString) {
         self.heir_to = Some(group.to_string());
+    }
+
+    /// What it has to do with rows that the plan does not know.
+    pub fn role(&self) -> Option<&Role> {
+        self.role.as_ref()
+    }
+
+    pub(super) fn in_role(self, role: Role) -> Self {
+        Self { role: Some(role), ..self }
     }
 
     /// The value of a column, unless it is the one in [`Table::columns`].

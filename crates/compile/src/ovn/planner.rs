@@ -12,7 +12,7 @@ use super::ladder::{Ladder, hindrance};
 use super::ports::Ports;
 use super::rows::Rows;
 use super::world::World;
-use super::{Delta, Plan, Settings, guards, provider};
+use super::{Delta, Plan, Settings, guards, hairpin, midstream, provider, unplanned};
 use crate::change::{self, Change, Target};
 use crate::lower::{lower, lower_account};
 use crate::rule::Policy;
@@ -109,14 +109,21 @@ impl Outcome {
         for namespace in policies.iter().filter_map(|it| it.key.namespace.as_deref()) {
             world.namespace(namespace);
         }
-        let mut rungs = Vec::new();
-        for side in Side::ALL {
-            rungs.extend(Ladder::new(side, &policies, &mut world).seat(settings, &mut world)?);
-        }
-
         let mut rows = Rows::new(settings);
         let ports = Ports::new(&world, &topology, settings, &mut diagnostics);
-        guards::add(&world, &ports, &mut rows);
+        let mut rungs = Vec::new();
+        for side in Side::ALL {
+            let ladder = Ladder::new(side, &policies, &mut world);
+            for network in ports.networks() {
+                hairpin::add(&ladder, network, &world, &ports, &mut rows);
+            }
+            rungs.extend(ladder.seat(settings, &mut world)?);
+        }
+
+        let all = guards::add(&world, &ports, &mut rows);
+        let nodes = guards::exempt_nodes(&world, &ports, &mut rows);
+        diagnostics.extend(unplanned::add(&nodes, &world, &ports, &mut rows));
+        midstream::add(&all, &rungs, &world, &ports, &mut rows);
         diagnostics.extend(provider::add(&world, &topology, &ports, &mut rows)?);
         for network in ports.networks() {
             let mut acls = Acls::new(&world, &ports, network);

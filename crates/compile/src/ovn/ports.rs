@@ -28,9 +28,8 @@ pub(super) struct Ports {
     by_member: HashMap<PodId, Vec<String>>,
 }
 
-pub(super) fn primary_name(settings: &Settings, pod: &ObjectKey) -> String {
-    let namespace = pod.namespace.as_deref().unwrap_or_default();
-    fill(&settings.port_name, &[("namespace", namespace), ("pod", &pod.name)])
+pub(super) fn primary_name(settings: &Settings, namespace: &str, pod: &str) -> String {
+    fill(&settings.port_name, &[("namespace", namespace), ("pod", pod)])
 }
 
 pub(super) fn further_name(
@@ -95,7 +94,9 @@ impl Ports {
                 (further_name(settings, &key, network, it), network, ours)
             });
             for (name, network, is_ours) in
-                [(primary_name(settings, &key), DEFAULT_NETWORK, false)].into_iter().chain(further)
+                [(primary_name(settings, &pod.namespace, &pod.name), DEFAULT_NETWORK, false)]
+                    .into_iter()
+                    .chain(further)
             {
                 let member = member.filter(|&it| world.claims(it, network, true).next().is_some());
                 let port = Port { pod: key.clone(), network: network.to_owned(), member, is_ours };
@@ -154,7 +155,7 @@ impl Ports {
                     "the logical port {name:?} is no pod's in this zone, so no policy governs it"
                 );
                 Diagnostic::warning("port-without-pod", message)
-                    .with_help("if it once was a pod's, it is closed")
+                    .with_help("it is closed if it once was a pod's, or has a pod's kind of name and an address in the pod ranges")
             });
         let taken = self.by_name.iter().filter(|it| it.1.is_ours && existing.contains(it.0));
         let taken = taken.map(|(name, port)| {

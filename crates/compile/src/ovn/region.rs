@@ -3,15 +3,19 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tenantflow_model::{Cidr, OneOf, PortMatch, PortRange, Protocol, Side};
+use tenantflow_model::{Cidr, DEFAULT_NETWORK, OneOf, PortMatch, PortRange, Protocol, Side};
 
+use super::describe::describe;
 use super::tenancy::{DivisionId, Membership};
-use super::world::World;
+use super::world::{UnionId, World};
 use crate::prefix::{intersect, outermost, subtract};
 use crate::rule::{Peer, Policy, Rule};
 use crate::select::{Condition, Conditions, Key};
 use crate::symbol::Symbol;
 use crate::tenant::{Comparison, Lacking};
+
+/// Up to so many sets, in words of up to so many bytes, are repeated for each named port.
+const MOST_REPEATED: (usize, usize) = (4, 512);
 
 /// The pods or addresses that meet all of some terms. The default is anyone.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
@@ -19,6 +23,8 @@ pub(super) struct Set {
     /// Only pods. If nothing else is asked of them, unknown pods too.
     pub pods: Option<Conditions>,
     pub tenants: Vec<(DivisionId, Membership)>,
+    /// Only what is in each of these.
+    pub unions: Vec<UnionId>,
     /// Only pods that a policy of their namespace isolates on this side.
     pub isolated: Option<Side>,
     /// Only the addresses of some nodes or names.
@@ -54,6 +60,7 @@ impl Set {
         let mut both = Self {
             pods,
             tenants: union(&self.tenants, &other.tenants),
+            unions: union(&self.unions, &other.unions),
             isolated: self.isolated.or(other.isolated),
             listed: union(&self.listed, &other.listed),
             with_expired: false,
@@ -70,6 +77,19 @@ impl Set {
         }
         Some(both)
     }
+}
+
+/// Few and short sets that together have what these do.
+fn abridged(sets: &[Set], world: &mut World) -> Vec<Set> {
+    // The ACLs for a name's addresses are not like others.
+    let (mut kept, plain): (Vec<_>, Vec<_>) = sets.iter().cloned().partition(Set::has_domains);
+    let words =
+        BTreeMap::from_iter(plain.iter().map(|set| (describe(set, DEFAULT_NETWORK, world), set)));
+    if plain.len() <= MOST_REPEATED.0 && words.keys().all(|text| text.len() <= MOST_REPEATED.1) {
+        return sets.to_vec();
+    }
+    kept.push(Set { unions: vec![world.unite(words)], ..Set::default() });
+    kept
 }
 
 fn union<T: Ord + Clone>(one: &[T], other: &[T]) -> Vec<T> {
@@ -112,8 +132,10 @@ impl Region {
                     regions.push(Self { services: OneOf::Only(numbered), ..ends.clone() })
                 }
             }
+            let mut short = None;
             for service in rule.services.listed() {
                 if let PortMatch::Named(protocol, name) = service {
+                    let ends = short.get_or_insert_with(|| ends.abridged(world));
                     regions.extend(ends.with_named_port(rule.side, *protocol, name, world));
                 }
             }
@@ -150,6 +172,12 @@ impl Region {
         }
         regions.extend((!sets.is_empty()).then_some(Self { peers: sets, ..whole }));
         regions
+    }
+
+    /// The same connections, in a form that is cheap to repeat for each named port.
+    fn abridged(&self, world: &mut World) -> Self {
+        let subjects = abridged(std::slice::from_ref(&self.subjects), world).remove(0);
+        Self { subjects, peers: abridged(&self.peers, world), ..self.clone() }
     }
 
     /// A region for each thing that the name means on the pods that can be the server.

@@ -5,13 +5,16 @@ use std::fmt::Display;
 use foldhash::HashMap;
 use tenantflow_model::{Cidr, Family, Side};
 
+use super::acls::Log;
 use super::expression::{Match, Name};
-use super::{Datum, Key, Plan, Row, Settings, Table};
+use super::{Datum, Key, Plan, Role, Row, Settings, Table};
 use crate::digest::Digest;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Verdict {
     Allow,
+    /// The same, but that it does not turn conntrack on for a switch that has it off.
+    AllowUntracked,
     Drop,
     Pass,
 }
@@ -28,8 +31,7 @@ pub(super) struct Acl<'a> {
     pub seat: Seat,
     pub verdict: Verdict,
     pub origin: &'a str,
-    /// If it is logged, what the log calls it, and whose meter it has.
-    pub log: Option<(&'a str, &'a str)>,
+    pub log: Option<&'a Log>,
     /// What it writes into the connections that it allows, or 0.
     pub label: u32,
 }
@@ -94,14 +96,27 @@ impl<'a> Rows<'a> {
 
     pub fn group(&mut self, meaning: &str, ports: impl IntoIterator<Item: Into<String>>) -> Name {
         let name = self.name("ports", meaning);
-        let ports = Datum::Ports(ports.into_iter().map(Into::into).collect());
-        self.named(Table::PortGroup, &name, Row::new(meaning).with("ports", ports));
+        if self.plan.get(&Self::key_of(&name)).is_none() {
+            let ports = Datum::Ports(ports.into_iter().map(Into::into).collect());
+            self.named(Table::PortGroup, &name, Row::new(meaning).with("ports", ports));
+        }
         name
+    }
+
+    /// Adds a port group whose members the backend finds.
+    pub fn group_in_role(&mut self, meaning: &str, role: Role) -> Name {
+        let name = self.name("ports", meaning);
+        self.named(Table::PortGroup, &name, Row::new(meaning).in_role(role));
+        name
+    }
+
+    pub fn key_of(group: &Name) -> Key {
+        Key { table: Table::PortGroup, id: group.to_string() }
     }
 
     /// See [`Row::heir_to`].
     pub fn bequeath(&mut self, group: &Name, heir: &Name) {
-        let heir = self.plan.0.get_mut(&Key { table: Table::PortGroup, id: heir.to_string() });
+        let heir = self.plan.0.get_mut(&Self::key_of(heir));
         heir.into_iter().for_each(|row| row.inherit_from(group));
     }
 
@@ -122,19 +137,30 @@ impl<'a> Rows<'a> {
     /// Adds an ACL for the ports of a group.
     pub fn acl(&mut self, group: &Name, acl: &Acl, tests: impl IntoIterator<Item = Match>) {
         let matching = tests.into_iter().fold(Match::Group(acl.side, group.clone()), Match::and);
-        self.acl_on(&Key { table: Table::PortGroup, id: group.to_string() }, acl, &matching);
+        self.acl_on(&Self::key_of(group), acl, &matching);
     }
 
     pub fn acl_on(&mut self, parent: &Key, acl: &Acl, matching: &Match) {
-        let &Acl { side, seat, verdict, origin, log, label } = acl;
+        self.add_acl(parent, acl, matching, Row::new(acl.origin));
+    }
+
+    /// Adds an ACL for all ports of the integrator's switches. A group holds it too, since the
+    /// database deletes an ACL that nothing refers to.
+    pub fn acl_on_switches(&mut self, group: &Name, acl: &Acl, matching: &Match) {
+        let row = Row::new(acl.origin).in_role(Role::OnSwitches);
+        self.add_acl(&Self::key_of(group), acl, matching, row);
+    }
+
+    fn add_acl(&mut self, parent: &Key, acl: &Acl, matching: &Match, mut row: Row) {
+        let &Acl { side, seat, verdict, log, label, .. } = acl;
         let action = match verdict {
             Verdict::Allow => "allow-related",
+            Verdict::AllowUntracked => "allow",
             Verdict::Drop => "drop",
             Verdict::Pass => "pass",
         };
         let matching = matching.to_string();
-        let mut row =
-            Row::new(origin).integer("tier", seat.tier).integer("priority", seat.priority);
+        row = row.integer("tier", seat.tier).integer("priority", seat.priority);
         row = row.text("match", &matching).text("action", action).integer("label", label);
         row = match side {
             // Policy judges real addresses, so a Service's must be translated first.
@@ -143,7 +169,7 @@ impl<'a> Rows<'a> {
             }
             Side::Ingress => row.text("direction", "to-lport"),
         };
-        if let Some(((name, payer), rate)) = log.zip(self.settings.log_rate) {
+        if let Some((Log { name, payer }, rate)) = log.zip(self.settings.log_rate) {
             let meter = self.meter(payer, rate);
             row = row.with("log", Datum::Boolean(true)).set("name", [name]).set("meter", [meter]);
         }

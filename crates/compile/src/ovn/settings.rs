@@ -31,6 +31,9 @@ pub struct Settings {
     pub tiers: RangeInclusive<u8>,
     /// The ACL priorities to use in each.
     pub priorities: RangeInclusive<u16>,
+    /// Whether the integrator's switches get ACLs that close a port in the pod ranges from its
+    /// creation. They must not if OVN drops by default, or with one tier at priority 0 or 1.
+    pub closes_new_ports: bool,
     /// Has denials logged, at most so many a second for the platform's rules and for each tenant's.
     pub log_rate: Option<u32>,
     /// The logical router of the pod network, to which tenants' routers are linked.
@@ -54,6 +57,7 @@ impl Default for Settings {
             attachment_name: "{namespace}_{pod}_{attachment}".to_owned(),
             tiers: 1..=LAST_TIER,
             priorities: 1000..=30_000,
+            closes_new_ports: true,
             log_rate: None,
             router: None,
             link_cidr: Cidr::new(links, 16).unwrap_or(links.into()),
@@ -113,6 +117,15 @@ fn check_pattern(
         Some(word) => Err(format!("the name {pattern:?} lacks {{{word}}}")),
         None => Ok(()),
     }
+}
+
+/// Whether some values would make `name` of a pattern that has been checked.
+pub(super) fn fits(pattern: &str, name: &str) -> bool {
+    let mut texts = Vec::from_iter(pattern.split(['{', '}']).step_by(2)).into_iter();
+    let rest = name.strip_prefix(texts.next().unwrap_or_default());
+    let rest = rest.and_then(|rest| rest.strip_suffix(texts.next_back().unwrap_or_default()));
+    rest.and_then(|rest| texts.try_fold(rest, |rest, text| Some(rest.split_once(text)?.1)))
+        .is_some()
 }
 
 /// Puts in the values. One that looks like a `{word}` stays as it is.

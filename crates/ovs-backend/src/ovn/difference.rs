@@ -5,11 +5,12 @@ use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 
 use serde_json::{Map, Value, json};
-use tenantflow_compile::ovn::{Datum, Key, Plan, Row, Table};
+use tenantflow_compile::ovn::{Datum, Key, Plan, Role, Row, Table};
 
 use super::Error;
 use super::replica::{ID, OWNER, Replica, Stored};
 use super::state::STATE;
+use super::switches::Switches;
 use super::wire::{self, NEW};
 use crate::Applied;
 
@@ -75,6 +76,9 @@ struct Comparison<'a> {
     inserted: HashMap<String, &'a str>,
     /// The UUIDs of our rows that the plan does not have.
     stale: BTreeSet<&'a str>,
+    switches: Switches<'a>,
+    /// Where the ACLs are that belong on those switches.
+    switch_acls: BTreeSet<String>,
     result: Difference,
 }
 
@@ -105,8 +109,10 @@ pub(super) fn compare(plan: &Plan, replica: &Replica) -> Result<Difference, Erro
 
 impl<'a> Comparison<'a> {
     fn new(plan: &'a Plan, replica: &'a Replica) -> Result<Self, Error> {
-        let (places, ports, inserted, stale, result) = Default::default();
-        let mut this = Self { plan, replica, places, ports, inserted, stale, result };
+        let (places, ports, inserted, stale, switch_acls, result) = Default::default();
+        let switches = Switches::new(plan, replica);
+        let mut this =
+            Self { plan, replica, places, ports, inserted, stale, switches, switch_acls, result };
         let mut foreign = HashMap::<_, Vec<_>>::new();
         for (uuid, stored) in &replica.rows {
             match (replica.key(stored), stored.text("name")) {
@@ -148,6 +154,9 @@ impl<'a> Comparison<'a> {
             if key.table == Table::SwitchPort {
                 this.ports.insert(&key.id, place.clone());
             }
+            if row.role() == Some(&Role::OnSwitches) {
+                this.switch_acls.insert(place.clone());
+            }
             this.places.insert(key.clone(), place);
         }
         Ok(this)
@@ -176,7 +185,13 @@ impl<'a> Comparison<'a> {
                 Datum::Rows(table, places.cloned().collect())
             }
             Datum::Ports(names) => {
-                Datum::Ports(self.resolve(names).chain(self.orphans(key, row)).cloned().collect())
+                let found = match row.role() {
+                    Some(Role::Unplanned(_)) => &self.switches.unplanned[..],
+                    Some(Role::Exempt) => &self.switches.exempt[..],
+                    _ => &[],
+                };
+                let ports = self.resolve(names).chain(self.orphans(key, row));
+                Datum::Ports(ports.chain(found.iter().copied()).cloned().collect())
             }
             plain => return Cow::Borrowed(plain),
         })
@@ -267,9 +282,15 @@ impl<'a> Comparison<'a> {
         let (mut mutations, mut shown) = (Vec::new(), Vec::new());
         for (column, have) in key.table.columns().iter().zip(&stored.columns) {
             let Datum::Rows(table, old) = have else { continue };
-            let gone = old.iter().filter(|it| self.stale.contains(it.as_str())).cloned().collect();
+            let is_guarded = self.switches.for_pods.contains(uuid);
+            let goes = |place: &&String| {
+                self.stale.contains(place.as_str())
+                    || !is_guarded && self.switch_acls.contains(*place)
+            };
+            let gone = old.iter().filter(goes).cloned().collect();
             let come = match row.map(|row| self.wanted(&key, row, column)).as_deref() {
                 Some(Datum::Rows(_, new)) => new - old,
+                _ if is_guarded && *table == Table::Acl => &self.switch_acls - old,
                 _ => BTreeSet::new(),
             };
             let [gone, come] = [gone, come].map(|it| Datum::Rows(*table, it));

@@ -32,6 +32,9 @@ pub enum Error {
     /// A later release wrote our rows.
     #[error("the rows of this owner have the format {0:?}, which a later tenantflow wrote")]
     Format(String),
+    /// The database has the plan, and also something of the integrator's that defeats it.
+    #[error("the database has the change, but denied traffic can pass: {}", .0.join("; "))]
+    Bypassed(Vec<String>),
     /// There was a delta before any plan.
     #[error("`update` needs a `sync` before it")]
     NotSynced,

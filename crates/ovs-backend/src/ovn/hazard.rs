@@ -47,6 +47,14 @@ impl Hazard {
         }
     }
 
+    /// Whether it lets denied traffic through. The others only lose allowed traffic.
+    pub fn is_bypass(self) -> bool {
+        match self {
+            Self::Translation | Self::DnsRecords | Self::Persistent => true,
+            Self::DefaultDrop | Self::Stateless => false,
+        }
+    }
+
     pub fn warning(self) -> Diagnostic {
         let (code, message, help) = match self {
             Self::DefaultDrop => (

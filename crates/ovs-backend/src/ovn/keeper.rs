@@ -81,10 +81,12 @@ impl Keeper {
             }
             Request::Sync(plan, reply) => {
                 self.wanted = Some(plan);
+                self.session.iter_mut().for_each(Session::doubt);
                 drop(reply.send(self.converge().await));
             }
             Request::Update(delta, reply) => {
                 self.wanted.iter_mut().for_each(|plan| plan.apply(&delta));
+                self.session.iter_mut().filter(|_| !delta.is_empty()).for_each(Session::doubt);
                 drop(reply.send(self.converge().await));
             }
         }
@@ -150,10 +152,16 @@ impl Keeper {
                 Err(error) => self.pause(error, &mut tries).await?,
             }
         };
+        let bypasses = match (&self.session, &self.wanted) {
+            (Some(session), Some(plan)) if !self.options.accepts_bypasses => {
+                session.check_bypasses(plan)
+            }
+            _ => Ok(()),
+        };
         if let Some(limit) = self.options.wait {
             applied.lagging = !matches!(timeout(limit, self.await_chassis()).await, Ok(Ok(())));
         }
-        Ok(applied)
+        bypasses.map(|()| applied)
     }
 
     async fn await_chassis(&mut self) -> Result<(), Error> {

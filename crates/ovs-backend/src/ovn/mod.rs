@@ -22,6 +22,7 @@ mod keeper;
 mod replica;
 mod session;
 mod state;
+mod switches;
 mod wire;
 
 use std::collections::BTreeSet;
@@ -50,13 +51,22 @@ pub struct Options {
     pub timeout: Duration,
     /// How long a call waits for every chassis to have the change, if at all.
     pub wait: Option<Duration>,
+    /// Whether a call succeeds although the database lets traffic by the plan, as
+    /// [`Error::Bypassed`] would say. This is for an OVN that has been patched, for example.
+    pub accepts_bypasses: bool,
 }
 
 impl Options {
     /// A timeout of 15 seconds, and no waiting for chassis.
     pub fn new(remotes: impl IntoIterator<Item = Remote>, settings: &Settings) -> Self {
         let (remotes, owner) = (remotes.into_iter().collect(), settings.owner.clone());
-        Self { remotes, owner, timeout: Duration::from_secs(15), wait: None }
+        Self {
+            remotes,
+            owner,
+            timeout: Duration::from_secs(15),
+            wait: None,
+            accepts_bypasses: false,
+        }
     }
 }
 
@@ -70,13 +80,21 @@ pub struct Description {
     pub hazards: Vec<Diagnostic>,
     /// The names of the workloads' logical ports, other than ours.
     pub ports: BTreeSet<String>,
+    drops_by_default: bool,
+    /// Whether an ACL of the integrator's drops at priority 0 or 1.
+    drops_at_lowest_priority: bool,
 }
 
 impl Description {
-    /// Leaves the settings no tiers if the database has none.
+    /// Leaves the settings no tiers if the database has none, and keeps our ACLs off the
+    /// integrator's switches if they would change what those drop.
     pub fn fit(&self, settings: &mut Settings) {
         if !self.has_tiers {
             settings.tiers = 0..=0;
+        }
+        // OVN drops by default only on a switch that has an ACL.
+        if self.drops_by_default || settings.tiers.len() == 1 && self.drops_at_lowest_priority {
+            settings.closes_new_ports = false;
         }
     }
 }

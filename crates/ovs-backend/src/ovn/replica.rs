@@ -19,7 +19,7 @@ pub(super) struct Stored {
     pub table: Table,
     /// In the order of [`Table::columns`].
     pub columns: Vec<Datum>,
-    hazard: Option<Hazard>,
+    pub hazard: Option<Hazard>,
 }
 
 impl Stored {
@@ -31,15 +31,26 @@ impl Stored {
         if let Datum::Text(text) = self.get(column)? { Some(text) } else { None }
     }
 
-    pub fn ports(&self) -> impl Iterator<Item = &String> {
-        let ports =
-            if let Some(Datum::Ports(ports)) = self.get("ports") { Some(ports) } else { None };
-        ports.into_iter().flatten()
+    /// The strings or UUIDs in a column that is a set.
+    pub fn members(&self, column: &str) -> impl Iterator<Item = &String> + Clone + use<'_> {
+        let members = match self.get(column) {
+            Some(Datum::Set(all) | Datum::Ports(all) | Datum::Rows(_, all)) => Some(all),
+            _ => None,
+        };
+        members.into_iter().flatten()
+    }
+
+    pub fn ports(&self) -> impl Iterator<Item = &String> + Clone {
+        self.members("ports")
+    }
+
+    pub fn value(&self, column: &str, key: &str) -> Option<&str> {
+        let Datum::Map(map) = self.get(column)? else { return None };
+        map.get(key).map(String::as_str)
     }
 
     pub fn external_id(&self, key: &str) -> Option<&str> {
-        let Datum::Map(ids) = self.get("external_ids")? else { return None };
-        ids.get(key).map(String::as_str)
+        self.value("external_ids", key)
     }
 }
 
@@ -48,7 +59,7 @@ pub(super) struct Replica {
     schema: Value,
     /// By UUID.
     pub rows: BTreeMap<String, Stored>,
-    global: Value,
+    pub global: Value,
 }
 
 impl Replica {
@@ -103,6 +114,13 @@ impl Replica {
         self.global["nb_cfg"].as_i64().zip(self.global["hv_cfg"].as_i64())
     }
 
+    /// The rows of a table that no tenantflow owns, with their UUIDs.
+    pub fn integrators(&self, table: Table) -> impl Iterator<Item = (&String, &Stored)> {
+        self.rows
+            .iter()
+            .filter(move |(_, row)| row.table == table && row.external_id(OWNER).is_none())
+    }
+
     pub fn describe(&self) -> Description {
         let is_workload = |row: &&Stored| {
             row.table == Table::SwitchPort
@@ -112,7 +130,13 @@ impl Replica {
         let ports = self.rows.values().filter(is_workload).filter_map(|row| row.text("name"));
         let hazards = self.rows.values().filter_map(|row| row.hazard);
         let hazards = BTreeSet::from_iter(hazards.chain(Hazard::of_global(&self.global)));
+        let drops_at_lowest_priority = self.integrators(Table::Acl).any(|(_, acl)| {
+            matches!(acl.get("priority"), Some(Datum::Integer(0 | 1)))
+                && matches!(acl.text("action"), Some("drop" | "reject"))
+        });
         Description {
+            drops_by_default: hazards.contains(&Hazard::DefaultDrop),
+            drops_at_lowest_priority,
             has_tiers: self.has_column(Table::Acl, "tier"),
             hazards: hazards.into_iter().map(Hazard::warning).collect(),
             ports: ports.map(str::to_owned).collect(),

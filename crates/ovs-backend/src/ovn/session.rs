@@ -5,10 +5,11 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tenantflow_compile::ovn::Plan;
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 
 use super::difference;
 use super::replica::{GLOBAL, Replica};
-use super::{Error, Options, state};
+use super::{Error, Options, state, switches};
 use crate::ovsdb::{self, Client, Monitor, Update};
 use crate::{Applied, Remote};
 
@@ -22,6 +23,10 @@ struct Server {
     standing: Monitor,
     /// A lone remote may be a load balancer, and a follower hands transactions on.
     must_lead: bool,
+    timeout: Duration,
+    /// Whether it is a cluster's member or a relay, and so may not know the last transactions.
+    may_lag: bool,
+    leads: bool,
 }
 
 fn standing_in(update: &Update) -> Option<&Value> {
@@ -33,18 +38,27 @@ impl Server {
         let client = Client::new(remote.clone()).with_timeout(timeout);
         let requests = json!({"Database": {"columns": ["name", "connected", "leader", "model"]}});
         let standing = client.monitor("_Server", requests).await?;
-        let mut server = Self { remote, client, standing, must_lead };
+        let mut server =
+            Self { remote, client, standing, must_lead, timeout, may_lag: false, leads: true };
         let snapshot = server.standing.next().await?;
         server.check(&snapshot)?;
-        // Both of an active and a backup server say that they lead. Only the first takes a write.
-        if must_lead && standing_in(&snapshot).is_some_and(|it| it["model"] != "clustered") {
-            let nothing = json!({"op": "delete", "table": GLOBAL, "where": [false]});
-            server.client.transact(DATABASE, [nothing]).await?;
+        if must_lead && !server.may_lag {
+            server.check_active().await?;
         }
         Ok(server)
     }
 
-    fn check(&self, update: &Update) -> Result<(), Error> {
+    /// Both of an active and a backup server say that they lead. Only the first takes a write.
+    async fn check_active(&mut self) -> Result<(), Error> {
+        let nothing = json!({"op": "delete", "table": GLOBAL, "where": [false]});
+        self.client.transact(DATABASE, [nothing]).await?;
+        Ok(())
+    }
+
+    fn check(&mut self, update: &Update) -> Result<(), Error> {
+        if let Some(row) = standing_in(update) {
+            (self.may_lag, self.leads) = (row["model"] != "standalone", row["leader"] == true);
+        }
         let fault = match standing_in(update) {
             Some(row) if row["connected"] != true => "is cut off from its cluster",
             Some(row) if row["leader"] != true && self.must_lead => "is a follower",
@@ -77,6 +91,8 @@ pub(super) struct Session {
     server: Server,
     monitor: Monitor,
     replica: Replica,
+    /// Whether the server has been shown to be up to date since the plan was last given or changed.
+    is_confirmed: bool,
 }
 
 impl Session {
@@ -85,10 +101,10 @@ impl Session {
         let replica = Replica::new(&options.owner, server.client.get_schema(DATABASE).await?);
         let monitor = server.client.monitor(DATABASE, replica.requests()).await?;
         tracing::debug!(remote = %server.remote, "following the northbound database");
-        Ok(Self { server, monitor, replica })
+        Ok(Self { server, monitor, replica, is_confirmed: false })
     }
 
-    /// The database, with all that was committed before this call.
+    /// The database, with all that the server had before this call.
     pub async fn read(&mut self) -> Result<&Replica, Error> {
         for update in self.server.standing.catch_up().await? {
             self.server.check(&update)?;
@@ -107,29 +123,83 @@ impl Session {
         }
     }
 
+    /// Has the next [`Self::reconcile`] make sure that the server is up to date.
+    pub fn doubt(&mut self) {
+        self.is_confirmed = false;
+    }
+
     /// Makes our rows those of the plan, in one transaction or none.
     pub async fn reconcile(&mut self, plan: &Plan, will_wait: bool) -> Result<Applied, Error> {
-        let replica = self.read().await?;
-        let state = state::read(replica)?;
-        let difference = difference::compare(plan, replica)?;
-        // Chassis report only on a change that has a number.
-        if difference.operations.is_empty() && (!will_wait || state.is_numbered()) {
-            return Ok(Applied::default());
-        }
-        let numbering = json!({"op": "mutate", "table": GLOBAL, "where": [], "mutations": [["nb_cfg", "+=", 1]]});
-        let operations = state
-            .fence(plan, will_wait)
-            .into_iter()
-            .chain(difference.operations)
-            .chain(will_wait.then_some(numbering));
-        match self.server.client.transact(DATABASE, operations).await {
-            Ok(_) => {}
-            Err(ovsdb::Error::Operation { index: 0, error, .. }) if error.kind == "timed out" => {
-                return Err(Error::Contended);
+        let has_rows = plan.rows().len() > 0;
+        loop {
+            self.read().await?;
+            let state = state::read(&self.replica)?;
+            let difference = difference::compare(plan, &self.replica)?;
+            // Chassis report only on a change that has a number.
+            let is_in_force = difference.operations.is_empty()
+                && (!will_wait || state.is_numbered())
+                && (has_rows || state.generation().is_none());
+            // A leader that has been replaced does not know it at once, but its writes fail.
+            if !self.is_confirmed && (is_in_force || self.server.may_lag && !self.server.leads) {
+                self.confirm().await?;
+                self.is_confirmed = true;
+                if self.server.may_lag {
+                    continue;
+                }
+                return Ok(Applied::default());
             }
-            Err(error) => return Err(error.into()),
+            if is_in_force {
+                return Ok(Applied::default());
+            }
+            let numbering = json!({"op": "mutate", "table": GLOBAL, "where": [], "mutations": [["nb_cfg", "+=", 1]]});
+            let operations = state
+                .fence(has_rows, will_wait)
+                .into_iter()
+                .chain(difference.operations)
+                .chain(will_wait.then_some(numbering));
+            self.commit(operations).await?;
+            self.is_confirmed = true;
+            return Ok(difference.edits[..].into());
         }
-        Ok(difference.edits[..].into())
+    }
+
+    /// Returns once the replica has all that any member had committed before this call.
+    ///
+    /// A member answers by itself whatever changes nothing, from rows that may be old. So this
+    /// raises the generation, which takes the cluster's consent, and waits to see it.
+    async fn confirm(&mut self) -> Result<(), Error> {
+        if !self.server.may_lag {
+            return self.server.check_active().await;
+        }
+        let state = state::read(&self.replica)?;
+        let before = state.generation();
+        self.commit(state.fence(true, state.is_numbered())).await?;
+        let (remote, limit) = (self.server.remote.clone(), self.server.timeout);
+        let seen = async {
+            while state::read(&self.replica)?.generation() == before {
+                self.next().await?;
+            }
+            Ok(())
+        };
+        timeout(limit, seen).await.map_err(|_| ovsdb::Error::Timeout { remote, limit })?
+    }
+
+    /// The first operation is the fence's check.
+    async fn commit(&mut self, operations: impl IntoIterator<Item = Value>) -> Result<(), Error> {
+        match self.server.client.transact(DATABASE, operations).await {
+            Ok(_) => Ok(()),
+            Err(ovsdb::Error::Operation { index: 0, error, .. }) if error.kind == "timed out" => {
+                Err(Error::Contended)
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Fails if the integrator has something that lets denied traffic reach or leave the pods.
+    pub fn check_bypasses(&self, plan: &Plan) -> Result<(), Error> {
+        let found = switches::bypasses(plan, &self.replica).into_iter();
+        let found = Vec::from_iter(found.map(|hazard| hazard.warning().message));
+        if found.is_empty() { Ok(()) } else { Err(Error::Bypassed(found)) }
     }
 
     /// Waits until every chassis has the change with this number, or else the last one.

@@ -1,7 +1,7 @@
 //! The row that has the format of our rows, and counts our transactions.
 
 use serde_json::{Value, json};
-use tenantflow_compile::ovn::{Datum, Key, Plan, Table};
+use tenantflow_compile::ovn::{Datum, Key, Table};
 
 use super::replica::{ID, OWNER, Replica, Stored};
 use super::{Error, wire};
@@ -39,14 +39,19 @@ impl State<'_> {
         self.row.is_none_or(|row| row.external_id(NUMBERED) == Some("true"))
     }
 
+    /// How many transactions of ours the database has had, unless it has none of our rows.
+    pub fn generation(&self) -> Option<u64> {
+        self.row
+            .map(|row| row.external_id(GENERATION).and_then(|text| text.parse().ok()).unwrap_or(0))
+    }
+
     /// Operations that fail if another transaction of ours has come between our reading and this
     /// one. One whose outcome was unknown, and which a stalled server commits late, would otherwise
     /// double rows or undo newer changes.
-    pub fn fence(&self, plan: &Plan, numbered: bool) -> [Value; 2] {
+    pub fn fence(&self, keeps_row: bool, numbered: bool) -> [Value; 2] {
         let (Self { owner, name, row }, table) = (self, Table::AddressSet.name());
-        let generation = row.and_then(|it| it.external_id(GENERATION)?.parse::<u64>().ok());
         let (next, numbered) =
-            (generation.unwrap_or(0).wrapping_add(1).to_string(), numbered.to_string());
+            (self.generation().unwrap_or(0).wrapping_add(1).to_string(), numbered.to_string());
         let ids =
             [(OWNER, *owner), (ID, STATE), FORMAT, (GENERATION, &next), (NUMBERED, &numbered)];
         let ids = wire::write(&Datum::Map(ids.map(|it| (it.0.to_owned(), it.1.to_owned())).into()));
@@ -60,7 +65,7 @@ impl State<'_> {
             "columns": ["external_ids"], "until": "==", "rows": seen.as_slice(),
         });
         let advance = match row {
-            _ if plan.rows().len() == 0 => json!({"op": "delete", "table": table, "where": place}),
+            _ if !keeps_row => json!({"op": "delete", "table": table, "where": place}),
             Some(_) => {
                 json!({"op": "update", "table": table, "where": place, "row": {"external_ids": ids}})
             }

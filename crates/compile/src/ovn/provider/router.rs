@@ -206,7 +206,8 @@ impl Router<'_> {
 /// With a port and a MAC of its own, OVN translates it on the pod's node.
 fn add_floating(floating: &FloatingPort, router: &Key, rows: &mut Rows) -> Option<Diagnostic> {
     let mapping = floating.mappings.first()?;
-    let port = primary_name(rows.settings, &mapping.pod);
+    let namespace = mapping.pod.namespace.as_deref().unwrap_or_default();
+    let port = primary_name(rows.settings, namespace, &mapping.pod.name);
     // ovn-northd puts it between quotes in a match.
     if port.contains(|it: char| !it.is_ascii_graphic() || it == '"' || it == '\\') {
         let message =

@@ -1,0 +1,55 @@
+//! Keeps conntrack from taking a TCP connection up with its ends swapped.
+//!
+//! Without an entry, as after a switch has restarted, OVN judges the first segment that it sees as a
+//! client's and commits it. The other end's are then replies, which no ACL sees. An ACL cannot allow
+//! without committing, so a segment that may be a server's is dropped, and the client's next one
+//! restores the entry. Only the ports tell the two apart.
+
+use foldhash::HashSet;
+use tenantflow_model::Side;
+
+use super::expression::{Match, Name};
+use super::guards;
+use super::ladder::Rung;
+use super::ports::Ports;
+use super::rows::{Rows, Seat, Verdict};
+use super::world::World;
+
+/// `all` is the group of all pods' ports.
+pub(super) fn add(
+    all: &Name,
+    rungs: &[(Seat, Rung)],
+    world: &World,
+    ports: &Ports,
+    rows: &mut Rows,
+) {
+    let settings = rows.settings;
+    for side in Side::ALL {
+        let origin = "a server's segment, of a connection that conntrack has lost";
+        let acl = guards::first(settings, side, Verdict::Drop, origin);
+        let of_server = Match::Ephemeral { source: false, destination: true };
+        rows.acl(all, &acl, [Match::MidStream, of_server]);
+
+        // If the segment is a server's, the pod's other side is the one to judge it.
+        let denying = rungs
+            .iter()
+            .filter(|(_, rung)| rung.origin.side != side && rung.verdict == Verdict::Drop);
+        let subjects = denying.flat_map(|(_, rung)| &rung.regions).map(|region| &region.subjects);
+        let mut is_governed = vec![false; world.members.len()];
+        for subjects in HashSet::from_iter(subjects) {
+            for pod in world.pods_where(subjects, |pod| !is_governed[pod]) {
+                is_governed[pod] = true;
+            }
+        }
+        let governed = ports
+            .by_name
+            .iter()
+            .filter(|(_, port)| port.member.is_some_and(|pod| is_governed[pod]));
+        let meaning = format!("pods for which a rule may deny the reverse of their {side}");
+        let group = rows.group(&meaning, governed.map(|(name, _)| name));
+        let origin = "a segment of either end, of a connection that conntrack has lost";
+        let acl = guards::first(settings, side, Verdict::Drop, origin);
+        let alike = [false, true].map(|both| Match::Ephemeral { source: both, destination: both });
+        rows.acl(&group, &acl, [Match::MidStream, Match::Any(alike.into())]);
+    }
+}
