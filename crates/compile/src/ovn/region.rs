@@ -81,8 +81,9 @@ impl Set {
 
 /// Few and short sets that together have what these do.
 fn abridged(sets: &[Set], world: &mut World) -> Vec<Set> {
-    // The ACLs for a name's addresses are not like others.
-    let (mut kept, plain): (Vec<_>, Vec<_>) = sets.iter().cloned().partition(Set::has_domains);
+    // Anyone is no list of addresses, and the ACLs for a name's addresses are not like others.
+    let stays = |set: &Set| *set == Set::default() || set.has_domains();
+    let (mut kept, plain): (Vec<_>, Vec<_>) = sets.iter().cloned().partition(stays);
     let words =
         BTreeMap::from_iter(plain.iter().map(|set| (describe(set, DEFAULT_NETWORK, world), set)));
     if plain.len() <= MOST_REPEATED.0 && words.keys().all(|text| text.len() <= MOST_REPEATED.1) {
