@@ -3,13 +3,16 @@
 use std::collections::BTreeMap;
 
 use tenantflow::analyze::verify::{self, Difference, Error, Fault};
-use tenantflow::compile::flow::{Field, FlowTable, Meter};
+use tenantflow::compile::flow::{Action, Field, Flow, FlowTable, Match, Meter, Zone};
 use tenantflow::compile::{Config, Layout};
+use tenantflow::model::{Cidr, Family};
 use tenantflow_testkit::generate::{self, Dice, MUTATIONS, NODES};
 use tenantflow_testkit::ovs::{BRIDGE, Switch};
+use tenantflow_testkit::workload::{HOST, UPLINK};
 
-use crate::bench::Bench;
+use crate::bench::{Bench, Talk};
 use crate::generated::{config, sample};
+use crate::shop::{self, CLIENT, SERVER, THIRD};
 
 fn load(switch: &mut Switch, flows: &FlowTable, more: &str) {
     switch.load(String::from_iter(flows.iter().map(|it| format!("{it}\n"))) + more);
@@ -82,6 +85,35 @@ fn the_switch_confirms_each_counterexample_and_contradicts_no_proof() {
             .all(|it| seen.get(it) >= Some(&2)),
         "{seen:?}"
     );
+}
+
+#[test]
+fn a_pod_may_have_a_zone_and_a_meter_if_both_directions_use_the_zone() {
+    let config = Config::standalone(shop::NODE_NAME, UPLINK, HOST);
+    let Bench { mut switch, compiler } = shop::bench([]);
+    let meter = Meter::new(7, 1000);
+    let address = Cidr::from(SERVER.addresses[0]);
+    let track = [Action::Meter(meter), Action::Track { zone: Zone::Fixed(9), table: 11 }];
+    let mut flows = compiler.flows().clone();
+    flows.insert(Flow::new(10, 500, Match::source(address), track).unwrap()).unwrap();
+    let outcome = verify::verify(compiler.cluster(), &config, &flows);
+    assert!(matches!(outcome, Err(Error::Differs(found)) if found.fault == Fault::Untracked));
+
+    flows.insert(Flow::new(10, 501, Match::destination(address), track).unwrap()).unwrap();
+    switch
+        .sandbox()
+        .run("ovs-ofctl", ["-O", "OpenFlow15", "add-meter", BRIDGE, &meter.to_string()]);
+    load(&mut switch, &flows, "");
+    let dump = switch.sandbox().run("ovs-ofctl", ["-O", "OpenFlow15", "dump-flows", BRIDGE]);
+    assert_eq!(verify::read_dump("dump", &dump, &config).unwrap(), flows);
+    verify::verify(compiler.cluster(), &config, &flows).unwrap();
+
+    let mut bench = Bench { switch, compiler };
+    let [client, server, third] = [CLIENT, SERVER, THIRD].map(|place| place.end(Family::V4));
+    assert!(
+        bench.opens(Talk::tcp(client, server, 80)) && bench.opens(Talk::tcp(client, third, 80))
+    );
+    assert_eq!(bench.switch.appctl("dpctl/dump-conntrack", &["zone=9"]).lines().count(), 1);
 }
 
 #[test]

@@ -16,7 +16,8 @@ pub(crate) const MAX_RECIRCULATIONS: usize = 6;
 
 /// A flow table, indexed to run packets through it.
 ///
-/// It models a bridge whose fragment handling is `normal`, Open vSwitch's default.
+/// It models a bridge whose fragment handling is `normal`, Open vSwitch's default, and whose
+/// meters drop nothing.
 #[derive(Debug)]
 pub struct Interpreter<'a> {
     tables: BTreeMap<u8, Classifier<'a>>,
@@ -163,10 +164,11 @@ impl<'a> Run<'_, 'a> {
             },
             Action::Track { zone, table } => {
                 within("recirculations", pass.recirculations, MAX_RECIRCULATIONS, table)?;
-                self.trace.tracked.push(zone_of(zone, packet));
+                let zone = zone_of(zone, packet);
+                self.trace.tracked.push(zone);
                 self.waiting.push_back(Pass {
                     table,
-                    packet: packet.clone().tracked(self.tracking),
+                    packet: packet.clone().tracked(self.tracking).with(Field::CtZone, zone.into()),
                     stack: pass.stack.clone(),
                     recirculations: pass.recirculations + 1,
                     resubmits: 0,
@@ -178,7 +180,7 @@ impl<'a> Run<'_, 'a> {
                 packet.untrack();
             }
             Action::Untrack => packet.untrack(),
-            Action::Log(_) => {}
+            Action::Log(_) | Action::Meter(_) => {}
             _ => return Err(RunError::Unsupported(flow.clone().into())),
         }
         Ok(())

@@ -12,9 +12,9 @@ use tenantflow_model::{Family, Protocol};
 static FIELDS: LazyLock<Vec<Field>> = LazyLock::new(|| Field::all().collect());
 
 /// What the connection tracker sets.
-pub(crate) const CT_FIELDS: [Field; 7] = {
+pub(crate) const CT_FIELDS: [Field; 8] = {
     use Field::*;
-    [CtState, CtIpv4Src, CtIpv4Dst, CtIpv6Src, CtIpv6Dst, CtIpProto, CtTpDst]
+    [CtState, CtZone, CtIpv4Src, CtIpv4Dst, CtIpv6Src, CtIpv6Dst, CtIpProto, CtTpDst]
 };
 
 /// Where a packet keeps `field`. Fields share storage as they do in Open vSwitch's `struct flow`,

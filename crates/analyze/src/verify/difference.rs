@@ -24,7 +24,7 @@ pub enum Fault {
     Misdelivered,
     /// Policy denies it, and they commit its connection.
     Committed,
-    /// They do not track its connection as it is, in its network's zone.
+    /// They do not track its connection as it is, in one zone that no other network has.
     Untracked,
     /// They send it round a loop, empty the stack, or have an action that cannot be followed.
     Astray,
@@ -37,7 +37,7 @@ impl fmt::Display for Fault {
             Self::Denied => "policy allows this packet, but the flows drop it",
             Self::Misdelivered => "policy allows this packet, but the flows send it elsewhere, twice or changed",
             Self::Committed => "policy denies this packet, but the flows commit its connection",
-            Self::Untracked => "the flows do not track this packet's connection as it is, in its network's zone",
+            Self::Untracked => "the flows do not track this packet's connection as it is, in one zone of its network",
             Self::Astray => "the flows send this packet round a loop, empty the stack, or have an action that cannot be followed",
         })
     }

@@ -81,10 +81,7 @@ fn flow(text: &str, scope: &Scope) -> Parsed<Option<Flow>> {
             }
         };
     }
-    let actions = split(tail)
-        .filter(|&it| it != "drop")
-        .map(|it| action(it, &matches))
-        .collect::<Parsed<Vec<_>>>()?;
+    let actions = actions(tail, &matches)?;
     let flow = Flow::new(table, given("priority").map_or(Ok(0x8000), number)?, matches, actions)
         .map_err(|it| it.to_string())?;
     Ok(Some(flow.with_cookie(given("cookie").map_or(Ok(0), number)?)))
@@ -218,6 +215,22 @@ fn subfield(text: &str, matches: &Match) -> Parsed<Subfield> {
     format!("{}{range}", field(name, matches)?)
         .parse()
         .map_err(|it: tenantflow_compile::flow::FlowError| it.to_string())
+}
+
+fn actions(text: &str, matches: &Match) -> Parsed<Vec<Action>> {
+    let (mut words, mut actions) = (split(text), Vec::new());
+    while let Some(word) = words.next() {
+        if let Some(id) = word.strip_prefix("meter:") {
+            let note = words.next().and_then(|note| note.strip_prefix("note:"));
+            let rate = note.and_then(|bytes| bytes.strip_suffix(".00.00"));
+            let rate = rate.ok_or_else(|| format!("{word:?} has no note of its rate after it"))?;
+            let rate = number(&format!("0x{}", rate.replace('.', "")))?;
+            actions.push(Action::Meter(Meter::new(number(id)?, rate)));
+        } else if word != "drop" && !word.starts_with("note:") {
+            actions.push(action(word, matches)?);
+        }
+    }
+    Ok(actions)
 }
 
 fn action(text: &str, matches: &Match) -> Parsed<Action> {

@@ -301,9 +301,11 @@ impl<'m> Machine<'m> {
             Action::Push(from) => state.stack.push(self.read(fields, from)),
             Action::Pop(to) => self.write(fields, to, state.stack.pop()?),
             Action::Track { zone, table } => {
-                state.effects.push(Effect::Track(self.zone(fields, zone), fields.clone()));
+                let zone = self.zone(fields, zone);
+                state.effects.push(Effect::Track(zone, fields.clone()));
                 let mut tracked = fields.clone();
                 self.track(&mut tracked, tracking);
+                tracked[slot(Field::CtZone)] = zone;
                 state.forks.push((table, tracked, state.stack.clone()));
                 self.untrack(fields);
             }

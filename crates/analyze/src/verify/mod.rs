@@ -4,7 +4,8 @@
 //! It covers each connection that has a pod of the node at one end: from and to every address, on
 //! every protocol and port, in its first packet, its later ones and its replies. It leaves out
 //! fragments, ICMP errors, packets with a forged source or a VLAN tag, connections with a `ct_mark`,
-//! ARP, neighbour discovery, link-local addresses in the standalone pipeline, counters and logs.
+//! ARP, neighbour discovery, link-local addresses in the standalone pipeline, counters, logs and
+//! meters.
 //!
 //! ```
 //! use tenantflow_analyze::verify::{self, Error};
@@ -31,15 +32,16 @@ mod session;
 mod table;
 mod terrain;
 mod value;
+mod zones;
 
 use std::cell::LazyCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::iter;
 
-use tenantflow_compile::flow::{Field, Flow, FlowTable, Term, Zone};
-use tenantflow_compile::{Config, Conntrack};
+use tenantflow_compile::Config;
+use tenantflow_compile::flow::{Flow, FlowTable};
 use tenantflow_model::evaluate::Evaluator;
-use tenantflow_model::{Cluster, DEFAULT_NETWORK, Side};
+use tenantflow_model::{Cluster, Side};
 
 pub use difference::{Difference, Fault};
 pub use dump::read_dump;
@@ -48,7 +50,7 @@ pub use scope::{reads_table, uplink_and_host};
 use self::scope::Scope;
 use self::session::Session;
 use self::terrain::Terrain;
-use crate::{Interpreter, Packet, Tracking};
+use self::zones::ZoneOwners;
 
 /// How many known addresses share a session, and how many bytes that may hold before it starts afresh.
 const LANES: usize = 4096;
@@ -104,7 +106,7 @@ pub fn verify(cluster: &Cluster, config: &Config, flows: &FlowTable) -> Result<P
             .extract_if(.., |it| scope.network(it.network).is_none())
             .map(|it| it.network.to_owned()),
     );
-    let zones = zones(&terrains, &scope, flows);
+    let owners = ZoneOwners::new(&scope);
     for terrain in &terrains {
         let (local, known) =
             (terrain.allowed.len(), terrain.lanes.partition_point(|it| it.range.is_none()));
@@ -118,7 +120,7 @@ pub fn verify(cluster: &Cluster, config: &Config, flows: &FlowTable) -> Result<P
                     terrain,
                     lanes.clone(),
                     &scope,
-                    zones.get(terrain.network).copied(),
+                    &owners,
                     if names_rules { &exact } else { &blurred },
                 )
             };
@@ -144,38 +146,4 @@ pub fn verify(cluster: &Cluster, config: &Config, flows: &FlowTable) -> Result<P
         proof.ranges += terrain.lanes.len() - known;
     }
     Ok(proof)
-}
-
-/// Each network's conntrack zone. The standalone pipeline may choose any for a secondary network, so
-/// one packet shows which, and it counts if no other network has it.
-fn zones<'a>(
-    terrains: &[Terrain<'_, 'a>],
-    scope: &Scope,
-    flows: &FlowTable,
-) -> BTreeMap<&'a str, Zone> {
-    let Conntrack::Stage(zone) = scope.layout.conntrack else { return BTreeMap::new() };
-    let mut zones = BTreeMap::from([(DEFAULT_NETWORK, zone)]);
-    for terrain in terrains {
-        let chosen =
-            terrain.lanes.iter().filter(|_| !zones.contains_key(terrain.network)).find_map(
-                |lane| {
-                    let (port, mac) = lane.port.zip(lane.mac)?;
-                    let packet =
-                        Packet::ip(lane.address, lane.address, 6)?.with(Field::InPort, port.into());
-                    let trace = Interpreter::new(flows).run(
-                        0,
-                        packet.with_term(Term::mac(Field::EthSrc, mac)),
-                        &Tracking::Invalid,
-                    );
-                    trace.ok()?.tracked.first().map(|&it| Zone::Fixed(it))
-                },
-            );
-        let own = if scope.standalone.is_some() {
-            chosen.filter(|it| !zones.values().any(|taken| taken == it))
-        } else {
-            Some(zone)
-        };
-        zones.extend(own.map(|it| (terrain.network, it)));
-    }
-    zones
 }

@@ -53,7 +53,7 @@ pub(super) fn index<'f>(
     let mut idle = BTreeSet::new();
     let is_idle = |action: &Action, idle: &BTreeSet<u8>| match action {
         Action::Resubmit(table) => idle.contains(table),
-        other => matches!(other, Action::Log(_)),
+        other => matches!(other, Action::Log(_) | Action::Meter(_)),
     };
     idle.extend(
         (0..=u8::MAX).filter(|&it| {

@@ -102,6 +102,12 @@ impl Values {
         if value == Value::RULE { 0 } else { self.get(value).ones }
     }
 
+    /// The number, if all packets have the same.
+    pub fn constant(&self, value: Value) -> Option<u128> {
+        let bits = self.get(value);
+        (bits.varying == 0).then_some(bits.ones)
+    }
+
     /// With the bits outside `mask` clear.
     pub fn masked(&mut self, value: Value, mask: u128) -> Value {
         if let Some(&known) = self.parts.get(&(value, mask)) {

@@ -157,6 +157,11 @@ pub enum Action {
     /// The meter must be there before the flow, or nothing limits the copies. Its rate is the
     /// action's `userdata`, so that the flows alone say which meters they need.
     Log(Meter),
+    /// Drops the packet if it is over the meter's rate. It must be its flow's first action.
+    ///
+    /// The switch refuses the flow unless it has the meter. A `note` after the `meter` holds the
+    /// rate, so that the flows alone say which meters they need.
+    Meter(Meter),
 }
 
 impl Action {
@@ -226,7 +231,7 @@ impl Action {
                 (2..=64).contains(&clauses) && (1..=clauses).contains(&clause),
                 "there is no such clause",
             ),
-            Self::Log(Meter { id, rate }) => {
+            Self::Log(Meter { id, rate }) | Self::Meter(Meter { id, rate }) => {
                 require((1..=Meter::MAX_ID).contains(&id) && rate != 0, "there is no such meter")
             }
         }
@@ -289,6 +294,11 @@ impl fmt::Display for Action {
                 let ([a, b, c, d], controller) = (rate.to_be_bytes(), Self::LOG_CONTROLLER);
                 let rate = format_args!("{a:02x}.{b:02x}.{c:02x}.{d:02x}");
                 write!(f, "controller(id={controller},userdata={rate},meter_id={id})")
+            }
+            Self::Meter(Meter { id, rate }) => {
+                // The switch pads a note to six bytes.
+                let [a, b, c, d] = rate.to_be_bytes();
+                write!(f, "meter:{id},note:{a:02x}.{b:02x}.{c:02x}.{d:02x}.00.00")
             }
         }
     }

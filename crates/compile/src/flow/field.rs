@@ -174,6 +174,7 @@ fields! {
     PktMark:    "pkt_mark"    32   Hex     Nothing        true     true;
     ConjId:     "conj_id"     32   Decimal Nothing        false    false;
     CtState:    "ct_state"    32   Hex     Nothing        true     false;
+    CtZone:     "ct_zone"     16   Decimal Nothing        false    false;
     CtMark:     "ct_mark"     32   Hex     Nothing        true     false;
     TunId:      "tun_id"      64   Hex     Nothing        true     true;
     TunIpv4Src: "tun_src"     32   Ipv4    Nothing        true     true;

@@ -134,6 +134,9 @@ impl Flow {
         if ![0, self.actions.len()].contains(&clauses.count()) {
             return invalid("no other action may accompany a conjunction".to_owned());
         }
+        if self.actions.iter().skip(1).any(|action| matches!(action, Action::Meter(_))) {
+            return invalid("a meter must be its flow's first action".to_owned());
+        }
         self.key.matches.check()?;
         self.actions.iter().try_for_each(|action| action.check(&self.key.matches))
     }
@@ -173,9 +176,10 @@ impl Flow {
 
     /// The meters that the bridge must have before it gets this flow.
     pub fn meters(&self) -> impl Iterator<Item = Meter> {
-        self.actions
-            .iter()
-            .filter_map(|it| if let Action::Log(meter) = it { Some(*meter) } else { None })
+        self.actions.iter().filter_map(|action| match action {
+            Action::Log(meter) | Action::Meter(meter) => Some(*meter),
+            _ => None,
+        })
     }
 }
 

@@ -7,10 +7,14 @@ use std::collections::BTreeSet;
 
 use tenantflow_model::{Family, Protocol, Side};
 
-use super::{Lane, NEIGHBOR_DISCOVERY, Plan, Table, arp, control, icmp, icmpv6};
+use super::{Lane, NEIGHBOR_DISCOVERY, Plan, Table, arp, control, icmp, neighbor};
 use crate::encode::Pattern;
-use crate::flow::{Action, CtState, Field, Flow, Match, Register, Subfield, Term};
+use crate::flow::{Action, CtState, Field, Flow, Match, Register, Subfield, Term, Zone};
 use crate::{Conntrack, Passages};
+
+/// The priority in the entry table of what is not tracked. The flows that track some packets in
+/// another zone than the layout's have those from 101 to 60,000.
+const UNTRACKED: u16 = 61_000;
 
 /// All that the fixed flows depend on, besides the plan.
 #[derive(Default, PartialEq)]
@@ -117,10 +121,10 @@ impl Builder<'_> {
 
     fn entry(&mut self, passage: usize, exit: u8) {
         let (plan, table, leave) = (self.plan, Table::Entry(passage), self.leave(exit));
-        self.add(table, 200, arp(), &[&leave]);
+        self.add(table, UNTRACKED, arp(), &[&leave]);
         for kind in NEIGHBOR_DISCOVERY {
             let whole = Term::new(Field::IpFrag, 0);
-            self.add(table, 200, icmpv6(kind).exact(Field::Icmpv6Code, 0).with(whole), &[&leave]);
+            self.add(table, UNTRACKED, neighbor(kind).with(whole), &[&leave]);
         }
         let track = match plan.layout.conntrack {
             Conntrack::Stage(zone) => Action::Track { zone, table: plan.number(Table::Admit) },
@@ -326,7 +330,10 @@ impl Builder<'_> {
         let (accepted, leave) =
             (self.accepted(true).and(&self.in_passage(passage)), self.leave(exit));
         self.add(Table::Verdict, 100, accepted.clone(), &[&leave]);
-        let Conntrack::Stage(zone) = plan.layout.conntrack else { return };
+        if plan.layout.conntrack == Conntrack::Host {
+            return;
+        }
+        let zone = Zone::Field(Field::CtZone.into());
         for family in Family::ALL {
             let ip = accepted.clone().and(&Match::ip(family));
             let ip = ip.exact(plan.control(control::PROVISIONAL), 0);

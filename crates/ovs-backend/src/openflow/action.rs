@@ -9,9 +9,11 @@ use super::{NICIRA, conntrack, oxm};
 const OUTPUT: u16 = 0;
 pub(super) const SET_FIELD: u16 = 25;
 const COPY_FIELD: u16 = 28;
+const METER: u16 = 29;
 pub(super) const EXPERIMENTER: u16 = 0xffff;
 
 // Nicira's subtypes.
+const NOTE: u16 = 8;
 const MULTIPATH: u16 = 10;
 const RESUBMIT_TABLE: u16 = 14;
 const PLAIN_CONTROLLER: u16 = 20;
@@ -83,6 +85,10 @@ pub(super) fn put(out: &mut Vec<u8>, action: Action) {
             put_tlv(out, USERDATA, |out| out.put_u32(meter.rate));
             put_tlv(out, METER_ID, |out| out.put_u32(meter.id));
         }),
+        Action::Meter(meter) => {
+            put_padded(out, METER, |out| out.put_u32(meter.id));
+            put_nicira(out, NOTE, |out| out.put_u32(meter.rate));
+        }
         // No such subtype exists, so the switch refuses the flow, where leaving it out would not.
         _ => put_nicira(out, u16::MAX, |_| {}),
     }
@@ -118,10 +124,25 @@ pub(super) fn decode(mut input: &[u8]) -> Result<Option<Vec<Action>>> {
     let mut actions = Vec::new();
     while !input.is_empty() {
         let (kind, body) = take_tlv(&mut input)?;
-        let Some(action) = decode_one(kind, body)? else { return Ok(None) };
+        let action =
+            if kind == METER { decode_meter(body, &mut input)? } else { decode_one(kind, body)? };
+        let Some(action) = action else { return Ok(None) };
         actions.push(action);
     }
     Ok(Some(actions))
+}
+
+/// Also takes the note with the rate, which must be the next of the `later` actions.
+fn decode_meter(mut body: &[u8], later: &mut &[u8]) -> Result<Option<Action>> {
+    if later.is_empty() {
+        return Ok(None);
+    }
+    let (EXPERIMENTER, mut note) = take_tlv(later)? else { return Ok(None) };
+    if (note.try_get_u32()?, note.try_get_u16()?) != (NICIRA, NOTE) {
+        return Ok(None);
+    }
+    let meter = Meter::new(body.try_get_u32()?, note.try_get_u32()?);
+    Ok((note == [0, 0]).then_some(Action::Meter(meter)))
 }
 
 fn decode_one(kind: u16, mut body: &[u8]) -> Result<Option<Action>> {

@@ -37,6 +37,7 @@ fn codes(field: Field) -> [Option<Code>; 2] {
         Field::PktMark => [nxm(1, 33), None],
         Field::ConjId => [nxm(1, 37), None],
         Field::CtState => [nxm(1, 105), None],
+        Field::CtZone => [nxm(1, 106), None],
         Field::CtMark => [nxm(1, 107), None],
         Field::TunId => [nxm(1, 16), basic(38)],
         Field::TunIpv4Src => [nxm(1, 31), None],

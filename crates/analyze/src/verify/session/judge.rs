@@ -20,6 +20,7 @@ struct Wanted {
     passes: Set,
     may_commit: Set,
     must_commit: Set,
+    /// The zone that the layout gives the network, if the stage's host chooses that.
     zone: Option<Value>,
     to_pod: Set,
 }
@@ -66,7 +67,12 @@ impl Session<'_> {
             } else {
                 Set::NONE
             },
-            zone: self.zone.map(|zone| self.machine.zone(&fields, zone)),
+            zone: match scope.layout.conntrack {
+                Conntrack::Stage(zone) if scope.standalone.is_none() => {
+                    Some(self.machine.zone(&fields, zone))
+                }
+                _ => None,
+            },
             to_pod: volley.local[usize::from(*tracking != Tracking::Reply)],
         };
         let errand = Errand { is_exit: &|table| scope.is_exit(passage, table), tracking };
@@ -162,11 +168,7 @@ impl Session<'_> {
             none(Fault::Untracked, values.diagrams.and(due, wanted.must_commit))?;
         }
         for effect in effects {
-            if let Effect::Track(zone, fields) | Effect::Commit(zone, fields) = effect {
-                none(
-                    Fault::Untracked,
-                    wanted.zone.map_or(packets, |own| values.differing(*zone, own, packets)),
-                )?;
+            if let Effect::Track(_, fields) | Effect::Commit(_, fields) = effect {
                 for slot in tuple.map(slot) {
                     none(
                         Fault::Untracked,
@@ -175,7 +177,44 @@ impl Session<'_> {
                 }
             }
         }
-        Ok(())
+        none(Fault::Untracked, self.in_wrong_zone(wanted, effects, packets))
+    }
+
+    /// Some of the packets that are tracked in another network's zone or in another than the rest of
+    /// their connection, or are committed in another than tracked them.
+    fn in_wrong_zone(&mut self, wanted: &Wanted, effects: &[Effect], packets: Set) -> Set {
+        let (values, mut tracked) = (&mut self.machine.values, None);
+        for effect in effects {
+            let wrong = match *effect {
+                Effect::Track(..) if self.scope.layout.conntrack == Conntrack::Host => packets,
+                Effect::Track(zone, _) => {
+                    if tracked.replace(zone).is_none() {
+                        let known = self.zones.entry(zone).or_insert(Set::NONE);
+                        *known = values.diagrams.or(*known, packets);
+                        for (&other, &known) in self.zones.iter().filter(|seen| *seen.0 != zone) {
+                            let both = values.diagrams.and(known, packets);
+                            let split = values.differing(zone, other, both);
+                            if split != Set::NONE {
+                                return split;
+                            }
+                        }
+                    }
+                    let is_own = wanted.zone == Some(zone)
+                        || values
+                            .constant(zone)
+                            .is_some_and(|zone| self.owners.claim(zone, self.terrain.network));
+                    if is_own { Set::NONE } else { packets }
+                }
+                Effect::Commit(zone, _) => {
+                    tracked.map_or(packets, |tracked| values.differing(zone, tracked, packets))
+                }
+                Effect::Output(..) | Effect::Exit(..) => Set::NONE,
+            };
+            if wrong != Set::NONE {
+                return wrong;
+            }
+        }
+        Set::NONE
     }
 
     /// Narrows a set to the packets that look most like real ones.

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use tenantflow_compile::Passage;
-use tenantflow_compile::flow::{Field, Register, Term, Zone};
+use tenantflow_compile::flow::{Field, Register, Term};
 use tenantflow_model::{Family, Protocol, Side};
 
 use self::volley::{Kind, Volley};
@@ -19,6 +19,7 @@ use super::scope::Scope;
 use super::table::Table;
 use super::terrain::Terrain;
 use super::value::Value;
+use super::zones::ZoneOwners;
 use crate::packet::slot;
 use crate::services::{ALL, PORTLESS};
 use crate::{Packet, Tracking};
@@ -36,8 +37,9 @@ pub(super) struct Miss {
 pub(super) struct Session<'s> {
     terrain: &'s Terrain<'s, 's>,
     scope: &'s Scope,
-    /// The network's conntrack zone, or `None` if it has none of its own.
-    zone: Option<Zone>,
+    owners: &'s ZoneOwners,
+    /// The connections under check that have been tracked in each zone, in either direction.
+    zones: BTreeMap<Value, Set>,
     machine: Machine<'s>,
     crowd: Crowd,
     /// What all packets start from.
@@ -49,7 +51,7 @@ impl<'s> Session<'s> {
         terrain: &'s Terrain,
         lanes: Range<usize>,
         scope: &'s Scope,
-        zone: Option<Zone>,
+        owners: &'s ZoneOwners,
         tables: &'s BTreeMap<u8, Table>,
     ) -> Self {
         use Field::*;
@@ -80,7 +82,7 @@ impl<'s> Session<'s> {
             .into_iter()
             .chain([ethertype])
             .for_each(|it| machine.set(&mut blank, it));
-        Self { terrain, scope, zone, machine, crowd, blank }
+        Self { terrain, scope, owners, zones: BTreeMap::new(), machine, crowd, blank }
     }
 
     pub fn size(&self) -> usize {
@@ -127,6 +129,7 @@ impl<'s> Session<'s> {
             let allowed = sweeps
                 .each_ref()
                 .map(|sweep| by_port(&mut self.machine.values, sweep, first, width));
+            self.zones.clear();
             for tracking in [Tracking::New, Tracking::Established, Tracking::Reply] {
                 let reply = tracking == Tracking::Reply;
                 let zero = self.machine.values.fixed(0);

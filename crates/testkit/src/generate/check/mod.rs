@@ -4,6 +4,7 @@ mod oracle;
 mod probe;
 mod stage;
 mod standalone;
+mod zones;
 
 use std::fmt;
 

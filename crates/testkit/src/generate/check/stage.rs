@@ -1,5 +1,7 @@
 //! The stage alone: the right exit, the right rule there, and the host's fields untouched.
 
+use std::cell::RefCell;
+
 use tenantflow_analyze::{Exit, Interpreter, Packet, Trace, Tracking};
 use tenantflow_compile::flow::{Field, Register, Term, Zone};
 use tenantflow_compile::{Compiler, Conntrack, Layout, Passage, Passages};
@@ -9,6 +11,7 @@ use tenantflow_model::{DEFAULT_NETWORK, RuleOrigin, Side};
 use super::Mismatch;
 use super::oracle::{Expected, Oracle};
 use super::probe::Probe;
+use super::zones::Zones;
 
 pub(super) struct Stage<'a> {
     compiler: &'a Compiler,
@@ -16,6 +19,7 @@ pub(super) struct Stage<'a> {
     layout: &'a Layout,
     /// In order, each with the flows as far as its exits.
     passages: Vec<(Passage, Interpreter<'a>)>,
+    zones: RefCell<Zones>,
 }
 
 impl<'a> Stage<'a> {
@@ -29,7 +33,8 @@ impl<'a> Stage<'a> {
             let exits = layout.deny.into_iter().chain([passage.accept]);
             (passage, Interpreter::new(compiler.flows()).with_exits(exits))
         };
-        Self { compiler, oracle, layout, passages: passages.into_iter().map(with_flows).collect() }
+        let passages = passages.into_iter().map(with_flows).collect();
+        Self { compiler, oracle, layout, passages, zones: RefCell::default() }
     }
 
     pub(super) fn check(&self, connection: &Connection) -> Result<Option<bool>, Mismatch> {
@@ -41,6 +46,7 @@ impl<'a> Stage<'a> {
         };
         let Some(network) = network else { return Ok(None) };
         let expected = self.oracle.expect(connection);
+        self.zones.borrow_mut().start_connection();
         let send = |probe: Probe, marked| {
             // Replies to the node carry no mark, but they follow their connection.
             let exempting =
@@ -98,7 +104,7 @@ impl<'a> Stage<'a> {
             let may_commit = accepted && (allowed || probe.tracking != Tracking::New);
             let findings = self
                 .check_exit(&probe.packet, &trace, exit, if valid { &denials } else { &[] })
-                .and_then(|()| self.check_conntrack(&probe.packet, &trace, may_commit));
+                .and_then(|()| self.check_conntrack(&probe, &trace, may_commit));
             findings.map_err(|cause| Mismatch::new(&probe, &trace, cause))?;
             if !accepted {
                 return Ok(false);
@@ -160,21 +166,22 @@ impl<'a> Stage<'a> {
 
     fn check_conntrack(
         &self,
-        entered: &Packet,
+        probe: &Probe,
         trace: &Trace,
         may_commit: bool,
     ) -> Result<(), String> {
         let zone = match self.layout.conntrack {
             Conntrack::Stage(Zone::Fixed(zone)) => Some(zone),
-            Conntrack::Stage(Zone::Field(subfield)) => Some(entered.get(subfield) as u16),
+            Conntrack::Stage(Zone::Field(subfield)) => Some(probe.packet.get(subfield) as u16),
             _ => None,
         };
-        if trace.tracked != zone.as_slice() || trace.commits.iter().any(|&it| Some(it) != zone) {
-            let Trace { tracked, commits, .. } = trace;
+        if trace.tracked.is_empty() != zone.is_none() {
             return Err(format!(
-                "it is tracked in {tracked:?} and committed in {commits:?}, not {zone:?}"
+                "it is tracked in {:?}, and the layout has {zone:?}",
+                trace.tracked
             ));
         }
+        self.zones.borrow_mut().check(probe, trace, zone)?;
         if !may_commit && !trace.commits.is_empty() {
             return Err("it is denied, but committed".to_owned());
         }

@@ -1,6 +1,5 @@
 //! The standalone pipeline: the right port or none, and no commit of what is denied.
 
-use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use tenantflow_analyze::{Interpreter, Trace, Tracking};
@@ -12,6 +11,7 @@ use tenantflow_model::{Attachment, Cluster, DEFAULT_NETWORK, Family, Mac, Side};
 use super::Mismatch;
 use super::oracle::{Expected, Oracle};
 use super::probe::{Probe, end};
+use super::zones::Zones;
 use crate::generate::boundary::outsider;
 
 const ROUTER_MAC: Mac = Mac([2, 0, 0, 0, 0, 1]);
@@ -22,8 +22,7 @@ pub(super) struct Standalone<'a> {
     flows: Interpreter<'a>,
     uplink: u16,
     host: u16,
-    /// The network that each conntrack zone has served.
-    zones: BTreeMap<u16, String>,
+    zones: Zones,
 }
 
 /// Where an address is, seen from the switch.
@@ -37,11 +36,12 @@ struct Place {
 impl<'a> Standalone<'a> {
     pub(super) fn new(compiler: &'a Compiler, oracle: &'a Oracle, uplink: u16, host: u16) -> Self {
         let (cluster, flows) = (compiler.cluster(), Interpreter::new(compiler.flows()));
-        Self { cluster, oracle, flows, uplink, host, zones: BTreeMap::new() }
+        Self { cluster, oracle, flows, uplink, host, zones: Zones::default() }
     }
 
     pub(super) fn check(&mut self, connection: &Connection) -> Result<Option<bool>, Mismatch> {
         let expected = self.oracle.expect(connection);
+        self.zones.start_connection();
         for probe in Probe::others(connection) {
             self.send(probe, &expected)?;
         }
@@ -86,15 +86,9 @@ impl<'a> Standalone<'a> {
         if wanted.is_some() && probe.tracking == Tracking::New && trace.commits.is_empty() {
             return fail("it opens a connection, but is not committed".to_owned());
         }
-        if trace.commits.iter().any(|zone| !trace.tracked.contains(zone)) {
-            return fail("it is committed in another zone than it is tracked in".to_owned());
-        }
-        for &zone in &trace.tracked {
-            let owner = self.zones.entry(zone).or_insert_with(|| network.clone());
-            if owner != network {
-                return fail(format!("zone {zone} also serves the network {owner}"));
-            }
-        }
+        self.zones
+            .check(&probe, &trace, None)
+            .map_err(|cause| Mismatch::new(&probe, &trace, cause))?;
         Ok(to.map(|_| !ports.is_empty()))
     }
 

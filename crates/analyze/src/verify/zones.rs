@@ -1,0 +1,34 @@
+//! Which network each conntrack zone serves. The flows may choose zones, but no two networks share
+//! one unless the layout says so: their addresses may overlap.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
+use tenantflow_compile::Conntrack;
+use tenantflow_compile::flow::Zone;
+use tenantflow_model::DEFAULT_NETWORK;
+
+use super::scope::Scope;
+
+pub(super) struct ZoneOwners(RefCell<BTreeMap<u128, String>>);
+
+impl ZoneOwners {
+    /// Starts with the zones that the layout gives out.
+    pub fn new(scope: &Scope) -> Self {
+        let given = match (scope.layout.conntrack, &scope.layout.networks) {
+            (Conntrack::Stage(Zone::Fixed(zone)), _) => {
+                BTreeMap::from([(zone.into(), DEFAULT_NETWORK.to_owned())])
+            }
+            (Conntrack::Stage(Zone::Field(field)), Some(networks)) if field == networks.field => {
+                networks.ids.iter().map(|(name, &id)| (id.into(), name.clone())).collect()
+            }
+            _ => BTreeMap::new(),
+        };
+        Self(given.into())
+    }
+
+    /// Gives `zone` to `network`, unless another has it.
+    pub fn claim(&self, zone: u128, network: &str) -> bool {
+        self.0.borrow_mut().entry(zone).or_insert_with(|| network.to_owned()) == network
+    }
+}
