@@ -13,6 +13,7 @@ use super::settings::Settings;
 use super::{Inbox, Input, RETRY};
 use crate::net::{MAIN_TABLE, Netlink, ROUTER, Route, Veth};
 use crate::retry;
+use crate::sandbox::Sandbox;
 
 /// The host's end of the host port, and the bridge's.
 const DEVICE: &str = "tenantflow0";
@@ -107,6 +108,11 @@ async fn set_up(settings: &Settings, vswitch: &Vswitch, routing: &Routing) -> Re
         if bridge.ofport(port).is_none() {
             vswitch.add_port(name, &spec).await?;
         }
+    }
+    // The plugin adds the filter, but a pod may be older than this plugin.
+    for port in bridge.interfaces.iter().filter(|port| Sandbox::read(port).is_some()) {
+        let filtered = netlink.filter_port(&port.name, userspace).await;
+        filtered.unwrap_or_else(|error| tracing::warn!("{error:#}"));
     }
     for &gateway in &routing.gateways {
         route(&netlink, link, gateway, &routing.ranges).await?;

@@ -3,6 +3,7 @@
 //! The bridge routes. Pods and the host have their next hop's MAC as a permanent neighbour, so no
 //! ARP or neighbour discovery crosses it.
 
+mod filter;
 mod offload;
 
 use std::collections::BTreeSet;
@@ -77,7 +78,8 @@ fn unless<T>(errno: Errno, result: Result<T, rtnetlink::Error>) -> Result<Option
 }
 
 /// The userspace datapath only listens on a port's device, so the host's stack gets each frame too,
-/// past all policy. With no address and a check of the source's route, it takes none.
+/// past all policy. With no address and a check of the source's route, it takes none but broadcasts
+/// from `0.0.0.0`. A veth has a [filter] too; on an uplink that would cut off the host's own VLANs.
 fn deafen(device: &str) -> Result<()> {
     for (family, setting, value) in
         [("ipv4", "rp_filter", "1"), ("ipv4", "arp_ignore", "8"), ("ipv6", "disable_ipv6", "1")]
@@ -126,6 +128,7 @@ impl Netlink {
     /// Brings both ends up, and returns the inner one's index. `inside` is that end's namespace.
     pub async fn start_veth(&self, veth: &Veth<'_>, inside: &Self) -> Result<u32> {
         deafen(veth.outer)?;
+        self.filter_port(veth.outer, veth.userspace).await?;
         if veth.userspace {
             let disabled = within(veth.namespace, || offload::disable_checksums(veth.inner));
             disabled.context("cannot turn checksum offload off")?;

@@ -3,7 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 
 use tenantflow::model::Mac;
-use tenantflow_testkit::lab::HUB;
+use tenantflow_testkit::lab::{AGENT, HUB, Tap};
 use tenantflow_testkit::ovs::{Endpoint, Frame};
 
 use super::*;
@@ -144,4 +144,36 @@ fn a_pod_sends_only_as_itself_and_only_through_the_bridge() {
 
     let socket = std::fs::metadata(node.state().join("agent.sock")).unwrap();
     assert_eq!(socket.permissions().mode() & 0o777, 0o600);
+}
+
+#[test]
+fn the_hosts_stack_hears_nothing_on_a_pods_port() {
+    let mut lab = lab();
+    let (web, node) = (lab.run(0, "shop/web"), &lab.nodes[0]);
+    let port =
+        node.ovs("ovs-vsctl --bare --columns=name find Interface external_ids:iface-id=shop_web");
+    let (port, tap, host) = (port.trim(), Tap::open(&web.netns, "eth0"), udp(&node.netns, 7000));
+    // As a program on the host may do, for all devices at once.
+    node.netns.sh(&format!("echo 0 > /proc/sys/net/ipv6/conf/{port}/disable_ipv6"));
+    let heard = || {
+        let end = |mac, address| Endpoint { mac: Mac(mac), address: ip(address), port: 7000 };
+        for (source, group, mac) in [
+            ("0.0.0.0", "255.255.255.255", [0xff; 6]),
+            ("fe80::77", "ff02::1", [0x33, 0x33, 0, 0, 0, 1]),
+        ] {
+            let frame = Frame::udp(end([2; 6], source), end(mac, group), source.as_bytes());
+            tap.send(frame.bytes());
+        }
+        Vec::from_iter(std::iter::from_fn(|| receive(&host)))
+    };
+    assert_eq!(heard(), [""; 0]);
+
+    // A port without the filter, as an earlier plugin left it, gets it from the agent.
+    lab.nodes[0].sandbox.kill(AGENT);
+    lab.nodes[0].netns.sh(&format!("tc qdisc del dev {port} clsact"));
+    until("the host hears both", || {
+        ["0.0.0.0", "fe80::77"].iter().all(|source| heard().contains(&source.to_string()))
+    });
+    lab.nodes[0].restart(AGENT);
+    until("the host hears neither", || heard().is_empty());
 }
