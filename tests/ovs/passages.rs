@@ -2,11 +2,12 @@
 
 use tenantflow::compile::flow::{Field, Term};
 use tenantflow::compile::{Config, Conntrack, Layout, Passage, Passages};
-use tenantflow::model::{Family, Object, Side};
-use tenantflow_testkit::ovs::BRIDGE;
+use tenantflow::model::evaluate::Service;
+use tenantflow::model::{Family, Object, Protocol, Side};
+use tenantflow_testkit::ovs::{BRIDGE, Frame, IcmpError};
 use tenantflow_testkit::workload::{HOST, UPLINK};
 
-use crate::bench::{Bench, Talk};
+use crate::bench::{Bench, Talk, Trip};
 use crate::shop::{self, CLIENT, GATEWAY, Gate, LOCAL_PODS, NODE, OUTSIDER, REVOKED, SERVER};
 use crate::{connections, fragments, related};
 
@@ -82,9 +83,51 @@ fn host(route: Route, tracks: bool) -> String {
         for place in LOCAL_PODS.map(|(_, pod)| pod).into_iter().chain([NODE, GATEWAY]) {
             let (address, port) = (place.addresses[index], place.ofport);
             flows.push(format!("table={DELIVER},priority=1,{ip},{dst}={address},actions={port}"));
+            // A hairpin leaves by the port that it came in by.
+            let returning = format!("{ip},{dst}={address},in_port={port}");
+            flows.push(format!("table={DELIVER},priority=2,{returning},actions=in_port"));
         }
     }
     flows.join("\n")
+}
+
+/// A connection that has the node's address but not its mark is cut both ways, and a probe is not.
+fn check_forwarded(pipeline: shop::Pipeline) {
+    let mut bench = pipeline(Gate::AllowList.initial());
+    let mut talks = Vec::new();
+    for family in Family::ALL {
+        let (node, server) = (NODE.end(family), SERVER.end(family));
+        for (protocol, is_probe) in
+            Protocol::ALL.into_iter().flat_map(|one| [(one, true), (one, false)])
+        {
+            let talk = Talk::new(node, server, Service::Port(protocol, REVOKED));
+            let [request, reply] = talk.opening();
+            let from = if is_probe { HOST } else { UPLINK };
+            assert!(bench.carries(&Trip { from, ..request }) && bench.carries(&reply), "{talk:?}");
+            talks.push((talk, is_probe));
+        }
+        // Whichever fragment comes last commits the connection.
+        for id in [1, 2] {
+            let talk = Talk::udp(node, server, REVOKED);
+            let mut fragments =
+                Frame::udp(talk.client.at, talk.server.at, &[0; 2000]).fragments(id);
+            fragments.rotate_left(usize::from(id % 2));
+            let arrived = fragments.iter().flat_map(|fragment| bench.switch.send(UPLINK, fragment));
+            assert_eq!(arrived.count(), 2);
+            talks.push((talk, false));
+        }
+    }
+    bench.put(Gate::AllowList.revoked());
+    for (talk, is_probe) in talks {
+        let [request, reply] = talk.sequel();
+        assert_eq!(bench.carries(&reply), is_probe, "{talk:?}");
+        if talk.service == Service::Port(Protocol::Udp, REVOKED) {
+            let error = Trip::new(talk.server, talk.client, |from, to| {
+                Frame::icmp_error(from, to, IcmpError::PortUnreachable, &request.frame)
+            });
+            assert_eq!(bench.carries(&error), is_probe, "{talk:?}");
+        }
+    }
 }
 
 macro_rules! suites {
@@ -112,6 +155,26 @@ macro_rules! suites {
             }
 
             #[test]
+            fn forwarded_from_the_nodes_address() {
+                check_forwarded(&bench);
+            }
+
+            #[test]
+            fn hairpins() {
+                connections::check_hairpins(&bench);
+            }
+
+            #[test]
+            fn lost_conntrack() {
+                connections::check_lost_conntrack(&bench, !$host_tracks);
+            }
+
+            #[test]
+            fn sctp() {
+                connections::check_sctp(&bench);
+            }
+
+            #[test]
             fn related_icmp() {
                 related::check_verdicts(&bench);
             }
@@ -130,6 +193,7 @@ macro_rules! suites {
 }
 
 suites! {
+    whole: Whole, false;
     chained: Chained, false;
     per_side: AsNeeded, false;
     host_conntrack: Whole, true;

@@ -194,7 +194,7 @@ impl Packet {
             Field::IpProto | Field::IpTtl | Field::IpFrag => ip(),
             Field::Ipv4Src | Field::Ipv4Dst => family(Family::V4),
             Field::Ipv6Src | Field::Ipv6Dst => family(Family::V6),
-            Field::TcpSrc | Field::TcpDst => ports(Protocol::Tcp),
+            Field::TcpSrc | Field::TcpDst | Field::TcpFlags => ports(Protocol::Tcp),
             Field::UdpSrc | Field::UdpDst => ports(Protocol::Udp),
             Field::SctpSrc | Field::SctpDst => ports(Protocol::Sctp),
             Field::Icmpv6Type | Field::Icmpv6Code => icmpv6(),

@@ -95,6 +95,11 @@ pub fn write_outcome(out: &mut Out, stage: impl Display, outcome: &Outcome) -> i
     let action = match (outcome, audits) {
         (Outcome::NoMatch, _) => "no rule matches",
         (Outcome::Pass(_), false) => "passed on by",
+        (Outcome::Accept(rule), false)
+            if matches!(rule.rule, RuleName::Isolation | RuleName::OverBudget) =>
+        {
+            "accepted, as a Service turns it back to a pod that is isolated by"
+        }
         (Outcome::Accept(_), false) => "accepted by",
         (Outcome::Deny(_), false) => "denied by",
         (Outcome::Isolated(_), false) => "denied, as no rule admits it and the pod is isolated by",

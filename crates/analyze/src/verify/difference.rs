@@ -89,8 +89,7 @@ impl Difference {
                 terrain.rule(server, side, client, service)
             }
         };
-        let mut rules =
-            Vec::from_iter(judged.into_iter().filter(|_| client != server).filter_map(rule));
+        let mut rules = Vec::from_iter(judged.into_iter().filter_map(rule));
         if let Some(denying) = rules.iter().position(|it| it.1) {
             rules = vec![rules.swap_remove(denying)];
         }

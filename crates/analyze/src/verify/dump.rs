@@ -179,14 +179,10 @@ fn term(field: Field, text: &str) -> Parsed<Term> {
                 .1
         }
         (Field::CtState, _) if text.starts_with(['+', '-']) => {
-            let signs = text.matches(['+', '-']).zip(text.split(['+', '-']).skip(1));
-            signs.into_iter().try_fold((0, 0), |(value, mask), (sign, name)| {
-                let bit = ["new", "est", "rel", "rpl", "inv", "trk", "snat", "dnat"]
-                    .iter()
-                    .position(|&it| it == name);
-                let bit = bit.ok_or_else(|| format!("{name:?} is no state of a connection"))?;
-                Parsed::Ok((value | u128::from(sign == "+") << bit, mask | 1 << bit))
-            })?
+            flags(text, &["new", "est", "rel", "rpl", "inv", "trk", "snat", "dnat"])?
+        }
+        (Field::TcpFlags, _) if text.starts_with(['+', '-']) => {
+            flags(text, &["fin", "syn", "rst", "psh", "ack", "urg", "ece", "cwr", "ns"])?
         }
         (_, Some((value, length)))
             if value.parse::<IpAddr>().is_ok()
@@ -208,6 +204,17 @@ fn term(field: Field, text: &str) -> Parsed<Term> {
     } else {
         Ok(Term::masked(field, value, mask))
     }
+}
+
+/// The value and mask of flags such as `+syn-ack`. Their `names` start with that of the lowest bit.
+fn flags(text: &str, names: &[&str]) -> Parsed<(u128, u128)> {
+    let mut signs = text.matches(['+', '-']).zip(text.split(['+', '-']).skip(1));
+    signs.try_fold((0, 0), |(value, mask), (sign, name)| {
+        let bit = names.iter().position(|&known| known == name);
+        let bit =
+            bit.ok_or_else(|| format!("{name:?} is none of the flags {}", names.join(", ")))?;
+        Ok((value | u128::from(sign == "+") << bit, mask | 1 << bit))
+    })
 }
 
 fn subfield(text: &str, matches: &Match) -> Parsed<Subfield> {
@@ -233,6 +240,14 @@ fn actions(text: &str, matches: &Match) -> Parsed<Vec<Action>> {
     Ok(actions)
 }
 
+/// The one bit of `ct_mark` that an `exec(...)` sets.
+fn mark_bit(text: &str, matches: &Match) -> Option<u8> {
+    let nested = text.strip_prefix("exec(")?.strip_suffix(')').filter(|one| !one.contains('('))?;
+    let Ok(Action::SetField(term)) = action(nested, matches) else { return None };
+    let is_one_bit = term.value == term.mask && term.mask.is_power_of_two();
+    (term.field == Field::CtMark && is_one_bit).then_some(term.mask.trailing_zeros() as u8)
+}
+
 fn action(text: &str, matches: &Match) -> Parsed<Action> {
     let unknown = || format!("the action {text:?} cannot be followed");
     let (name, rest) = text.split_once([':', '(']).unwrap_or((text, ""));
@@ -256,14 +271,22 @@ fn action(text: &str, matches: &Match) -> Parsed<Action> {
         "push" => Action::Push(subfield(rest, matches)?),
         "pop" => Action::Pop(subfield(rest, matches)?),
         "ct_clear" => Action::Untrack,
-        "ct" if options.iter().all(|it| ["commit", "table", "zone"].contains(&it.0)) => {
+        "ct" => {
+            let mut others =
+                options.iter().filter(|it| !["commit", "table", "zone"].contains(&it.0));
+            let mark = match (others.next(), others.next()) {
+                (None, _) => None,
+                (Some(&(nested, "")), None) => Some(mark_bit(nested, matches).ok_or_else(unknown)?),
+                _ => return Err(unknown()),
+            };
             let zone = option("zone").unwrap_or("0");
             let zone = number(zone)
                 .map(Zone::Fixed)
                 .or_else(|_| subfield(zone, matches).map(Zone::Field))?;
-            match (option("commit"), option("table")) {
-                (Some(_), None) => Action::Commit { zone },
-                (None, Some(table)) => Action::Track { zone, table: number(table)? },
+            match (option("commit"), option("table"), mark) {
+                (Some(_), None, None) => Action::Commit { zone },
+                (Some(_), None, Some(bit)) => Action::Mark { zone, bit },
+                (None, Some(table), None) => Action::Track { zone, table: number(table)? },
                 _ => return Err(unknown()),
             }
         }

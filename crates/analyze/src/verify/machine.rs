@@ -313,6 +313,10 @@ impl<'m> Machine<'m> {
                 state.effects.push(Effect::Commit(self.zone(fields, zone), fields.clone()));
                 self.untrack(fields);
             }
+            Action::Mark { zone, bit } => {
+                self.set(fields, Term::masked(Field::CtMark, 1 << bit, 1 << bit));
+                return self.act(Action::Commit { zone }, state, tracking);
+            }
             Action::Untrack => self.untrack(fields),
             _ => return None,
         }

@@ -2,10 +2,11 @@
 //! else that the compiler knows.
 //!
 //! It covers each connection that has a pod of the node at one end: from and to every address, on
-//! every protocol and port, in its first packet, its later ones and its replies. It leaves out
-//! fragments, ICMP errors, packets with a forged source or a VLAN tag, connections with a `ct_mark`,
-//! ARP, neighbour discovery, link-local addresses in the standalone pipeline, counters, logs and
-//! meters.
+//! every protocol and port, in its first packet, its later ones and its replies. A pod's packet to its
+//! own address counts as a Service's hairpin. It leaves out fragments, ICMP errors, packets with a
+//! forged source or a VLAN tag, TCP in mid-stream that conntrack does not know, SCTP that it tracks
+//! without ports, connections with a `ct_mark` of the host's, ARP, neighbour discovery, link-local
+//! addresses in the standalone pipeline, counters, logs and meters.
 //!
 //! ```
 //! use tenantflow_analyze::verify::{self, Error};

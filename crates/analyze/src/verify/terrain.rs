@@ -6,11 +6,11 @@ use std::rc::Rc;
 
 use tenantflow_model::evaluate::{Evaluator, Service};
 use tenantflow_model::{
-    Action, Attachment, Cidr, Cluster, DEFAULT_NETWORK, Family, Mac, Pod, RuleOrigin, Side,
+    Action, Attachment, Cidr, Cluster, DEFAULT_NETWORK, Family, Mac, Pod, RuleOrigin, Side, Tier,
 };
 
 use super::scope::Scope;
-use crate::reach::{Fan, Lanes, Named, Regions};
+use crate::reach::{Fan, Ladder, Lanes, Named, Regions};
 use crate::services::{Catalog, Id};
 
 /// A known address, or a range of others.
@@ -34,6 +34,8 @@ pub(super) struct Terrain<'e, 'a> {
     pub lanes: Vec<Lane<'a>>,
     /// For each local lane and side, what it allows with each lane.
     pub allowed: Vec<[Rc<[Id]>; 2]>,
+    /// For each local lane and side, what it allows when a Service turns it back to itself.
+    pub hairpins: Vec<[Id; 2]>,
     pub catalog: Catalog,
     evaluator: &'e Evaluator<'a>,
 }
@@ -96,7 +98,19 @@ impl<'e, 'a> Terrain<'e, 'a> {
             let [egress, ingress] =
                 Side::ALL.map(|side| policy.allowed(side, locals, &mut catalog, |_, _| ()));
             let allowed = egress.into_iter().zip(ingress).map(Into::into).collect();
-            Self { network, family, lanes, allowed, catalog, evaluator }
+            let mut own = Lanes::new(
+                evaluator,
+                network,
+                lanes[..locals].iter().map(|lane| Some(lane.address)),
+            );
+            let mut hairpin = |lane, side| {
+                let ladder = for_hairpin(own.ladder(lane, side, &mut catalog));
+                let fan = Fan::new(&ladder, &own.those(|other| other == lane), &mut catalog);
+                fan.allowed(&mut catalog)[lane]
+            };
+            let hairpins =
+                (0..locals).map(|lane| Side::ALL.map(|side| hairpin(lane, side))).collect();
+            Self { network, family, lanes, allowed, hairpins, catalog, evaluator }
         };
         planes.filter(|held| held.iter().any(|it| is_local(it.2))).map(terrain).collect()
     }
@@ -114,6 +128,7 @@ impl<'e, 'a> Terrain<'e, 'a> {
             Catalog::default(),
         );
         let ladder = lanes.ladder(0, side, &mut catalog);
+        let ladder = if subject == peer { for_hairpin(ladder) } else { ladder };
         let fan = Fan::new(&ladder, &lanes.all(), &mut catalog);
         let hits = fan
             .hits(1)
@@ -123,6 +138,14 @@ impl<'e, 'a> Terrain<'e, 'a> {
             .map(|it| (it.origin.clone(), it.action == Action::Deny))
             .next()
     }
+}
+
+/// A Namespace tier that isolates a pod accepts its hairpins.
+fn for_hairpin(mut ladder: Ladder) -> Ladder {
+    for rung in ladder.rungs.iter_mut().filter(|rung| rung.origin.tier == Tier::Namespace) {
+        rung.action = Action::Accept;
+    }
+    ladder
 }
 
 /// The switch ports of local pods' addresses.

@@ -112,3 +112,25 @@ fn an_ipv4_mapped_address_is_the_address_that_it_maps() {
         .exits(1)
         .prints("blog/web");
 }
+
+#[test]
+fn a_service_that_leads_back_to_its_client_is_judged_by_all_but_isolation() {
+    let mut own = pod("a", "n1", &["10.0.0.1"]);
+    own["metadata"]["labels"] = json!({"app": "a"});
+    let service = json!({
+        "apiVersion": "v1", "kind": "Service", "metadata": {"name": "own", "namespace": "shop"},
+        "spec": {"selector": {"app": "a"}, "ports": [{"port": 80}, {"port": 81}]},
+    });
+    let port = json!({"portNumber": {"protocol": "TCP", "port": 81}});
+    let deny = json!({"action": "Deny", "from": [{"namespaces": {}}], "ports": [port]});
+    let admin = json!({
+        "apiVersion": "policy.networking.k8s.io/v1alpha1", "kind": "AdminNetworkPolicy",
+        "metadata": {"name": "closed"},
+        "spec": {"priority": 1, "subject": {"namespaces": {}}, "ingress": [deny]},
+    });
+    let input = lines([own, service, admin, policy("shut", json!({"podSelector": {}}))]);
+    let explain = |server: &str| feed(&format!("explain -f - shop/a {server}"), input.clone());
+    explain("service/shop/own tcp/80").exits(0).prints("a Service turns it back");
+    explain("service/shop/own tcp/81").exits(1).prints("denied by AdminNetworkPolicy closed");
+    explain("shop/a tcp/81").exits(0).prints("the pod connects to its own address");
+}

@@ -31,7 +31,7 @@ fn a_compile_and_its_dump_are_verified_and_other_policy_is_not() {
 fn a_flow_that_cannot_be_followed_is_an_error_and_an_empty_dump_is_no_proof() {
     let verify = "verify -f manifests --node node-1 --flows -";
     for (flow, cause) in [
-        ("\ntcp,tcp_flags=+syn,actions=drop", "<stdin>:2"),
+        ("\nip,nw_tos=4,actions=drop", "<stdin>:2"),
         ("actions=learn(table=1)", "learn"),
         ("in_port=\"p1\" actions=drop", "--no-names"),
         ("tp_dst=80,actions=drop", "needs a match on tcp"),
@@ -99,7 +99,7 @@ fn no_way_in_and_no_rewrite_goes_unseen() {
         dump.lines().skip_while(|it| !it.contains("shop/db, ingress isolation")).nth(1).unwrap();
     let isolation = format!("0x{}", &isolation[17..25]);
     let forged =
-        "push:nw_src[],set_field:10.244.1.7->nw_src,ct(commit,zone=metadata[0..15]),pop:nw_src[]";
+        "push:nw_src[],set_field:10.244.1.7->nw_src,ct(commit,zone=ct_zone[]),pop:nw_src[]";
     for (old, new, fault) in [
         (
             "table=33,priority=300,in_port=2,reg8=0x2/0x2",
@@ -112,7 +112,7 @@ fn no_way_in_and_no_rewrite_goes_unseen() {
             "denied",
         ),
         (
-            ",ip,reg1=0x80000000/0xa0000000,actions=ct(commit,zone=metadata[0..15])",
+            ",ip,reg1=0x80000000/0xa0000000,actions=ct(commit,zone=ct_zone[])",
             &format!(",ip,reg1=0x80000000/0xa0000000,actions={forged}"),
             "untracked",
         ),

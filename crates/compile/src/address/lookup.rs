@@ -9,7 +9,7 @@ use super::{Address, Book, coarse_range};
 use crate::count::{decrement, increment};
 use crate::encode::{ClassId, Classes, Code, Codes, Pattern, Tenants, Word};
 use crate::flow::{Action, Field, Flow, Match, Subfield, Term};
-use crate::pipeline::{Plan, Table, control};
+use crate::pipeline::{Plan, Table};
 use crate::select::{SelectorId, Selectors};
 use crate::store::Store;
 use crate::symbol::Symbol;
@@ -271,7 +271,8 @@ fn same_address(ip: IpAddr, network: u32, plan: &Plan) -> Flow {
     let matches = matches
         .with(Term::prefix(Field::source(family), ip))
         .with(Term::prefix(Field::destination(family), ip));
-    plan.flow(Table::SameAddress, 100, matches, [Action::set(plan.control(control::ACCEPTED), 1)])
+    let hairpin = Subfield::trusted(plan.client[0], Pattern::HAIRPIN_BIT, 1);
+    plan.flow(Table::SameAddress, 100, matches, [Action::set(hairpin, 1)])
 }
 
 /// Copying an address makes the megaflow match all of it, so only those in a range are copied.

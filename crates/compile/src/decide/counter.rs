@@ -3,9 +3,9 @@
 //! Those come and go with ids and priorities, and the switch forgets a deleted flow's counts. A
 //! counter's match is the rule's number alone, so it stays for as long as the rule is active.
 
-use super::effect::Effect;
+use super::effect::{Effect, Next};
 use crate::flow::{Action, Flow, FlowKey, Match};
-use crate::pipeline::{Plan, Table};
+use crate::pipeline::{Plan, Table, control};
 use crate::store::Store;
 
 /// The counters that are to go and to come.
@@ -39,14 +39,18 @@ fn key(number: u32, plan: &Plan) -> FlowKey {
     plan.key(Table::Count, 100, Match::any().exact(plan.rule, number.into()))
 }
 
-/// Counts the packet, and then does `next`. With nothing next, the rule's number stays in its register.
-pub(super) fn count_then(next: Vec<Action>, number: u32, plan: &Plan) -> Vec<Action> {
+/// Counts the packet, and then does `next`. After a denial, the rule's number stays in its register.
+pub(super) fn count_then(next: Next, number: u32, plan: &Plan) -> Vec<Action> {
     let [name, count] = [Action::set(plan.rule, number.into()), plan.goto(Table::Count)];
     // The register is part of the server's word, which later rules read.
     let [save, restore] = [Action::Push, Action::Pop].map(|action| action(plan.rule.into()));
-    if next.is_empty() {
-        vec![name, count]
-    } else {
-        [vec![save, name, count, restore], next].concat()
+    match next {
+        Next::Deny => vec![name, count],
+        // The verdict table counts it or accepts it, so that hairpins cost no flow for each policy.
+        Next::Isolate(side) => {
+            let call = Action::set(plan.control(control::ISOLATED), control::isolated(side));
+            vec![name, call, plan.goto(Table::Verdict)]
+        }
+        Next::Run(actions) => [vec![save, name, count, restore], actions].concat(),
     }
 }

@@ -9,12 +9,13 @@ use tenantflow_model::{Action, Side, Tier};
 
 use super::order::Seat;
 use crate::digest::Digest;
+use crate::pipeline::HAIRPIN_PRIORITY;
 use crate::rule::{Policy, Rule};
 
 // Each is for rules that enforce, then for those that audit.
 const DENY: [Range<u16>; 2] = [6000..36_000, 36_000..65_534];
 const ACCEPT: [Range<u16>; 2] = [3000..5048, 200..2248];
-const ISOLATE: [u16; 2] = [100, 50];
+const ISOLATE: [u16; 2] = [HAIRPIN_PRIORITY + 25, HAIRPIN_PRIORITY - 25];
 
 /// Seats one namespace's policies of the Deny tier, which come in their order of evaluation. Rules
 /// past the end of a band share its last seat.

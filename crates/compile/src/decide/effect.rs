@@ -3,7 +3,7 @@
 use tenantflow_model::{self as model, Side, Tier};
 
 use crate::flow::Action;
-use crate::pipeline::{Lane, Plan, Table, control};
+use crate::pipeline::{Lane, Plan, Table, accept_side, control};
 use crate::rule::{Policy, Rule};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -11,28 +11,39 @@ pub(super) struct Effect {
     pub lane: Lane,
     action: model::Action,
     audits: bool,
+    isolates: bool,
+}
+
+/// How a packet goes on from the rule that it has matched.
+pub(super) enum Next {
+    Deny,
+    /// It is denied on this side, unless it is a hairpin.
+    Isolate(Side),
+    Run(Vec<Action>),
 }
 
 impl Effect {
     pub fn of(policy: &Policy, rule: &Rule) -> Self {
-        Self { lane: Lane::new(rule.side, rule.tier), action: rule.action, audits: policy.audits }
+        let (lane, action) = (Lane::new(rule.side, rule.tier), rule.action);
+        let isolates = rule.tier == Tier::Namespace && action == model::Action::Deny;
+        Self { lane, action, audits: policy.audits, isolates }
     }
 
-    /// What follows the count, for a flow in `table`. Nothing does after a denial.
-    pub fn next(self, table: u8, plan: &Plan) -> Vec<Action> {
-        let Self { lane, action, audits } = self;
+    /// What follows a match of a flow in `table`.
+    pub fn next(self, table: u8, plan: &Plan) -> Next {
+        let Self { lane, action, audits, isolates } = self;
         if audits {
             // The bit hides the audit rules, so the second lookup finds the rule that decides.
             let passes = action == model::Action::Pass && lane.tier == Tier::Admin;
             let bit = if passes { control::AUDIT_PASSED } else { control::AUDITED };
-            return vec![Action::set(plan.control(bit), 1), Action::Resubmit(table)];
+            return Next::Run(vec![Action::set(plan.control(bit), 1), Action::Resubmit(table)]);
         }
         let next_tier = Lane::of(lane.side).into_iter().find(|next| next.tier > lane.tier);
-        match (action, next_tier, lane.side) {
-            (model::Action::Deny, ..) => Vec::new(),
-            (model::Action::Pass, Some(next), _) => vec![plan.goto(Table::Rules(next, 0))],
-            (_, _, Side::Egress) => vec![plan.goto(Table::Dispatch(Side::Ingress))],
-            (_, _, Side::Ingress) => vec![Action::set(plan.control(control::ACCEPTED), 1)],
+        match (action, next_tier) {
+            _ if isolates => Next::Isolate(lane.side),
+            (model::Action::Deny, _) => Next::Deny,
+            (model::Action::Pass, Some(next)) => Next::Run(vec![plan.goto(Table::Rules(next, 0))]),
+            _ => Next::Run(vec![accept_side(lane.side, plan)]),
         }
     }
 

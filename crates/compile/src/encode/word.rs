@@ -9,8 +9,8 @@ use crate::flow::{Match, Register, Term};
 /// The most registers in a word: two words and the control register fill all but one.
 const MAX_REGISTERS: usize = 7;
 
-/// The first register holds three fixed flags, then free flags, then the class.
-const FREE_FLAGS: std::ops::Range<u8> = 3..12;
+/// The first register holds four fixed flags, then free flags, then the class.
+const FREE_FLAGS: std::ops::Range<u8> = 4..12;
 
 /// What is known about one address. Bit `n` is bit `n % 32` of register `n / 32`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -44,9 +44,13 @@ impl Pattern {
     pub const LOCAL: Self = Self::flag(Self::LOCAL_BIT);
     pub const LOCAL_BIT: u8 = 0;
     /// The address is this node's own.
-    pub const HOST: Self = Self::flag(1);
+    pub const HOST: Self = Self::flag(Self::HOST_BIT);
+    pub const HOST_BIT: u8 = 1;
     /// The address is a pod's, known or not. It is set only while a rule asks.
     pub const POD: Self = Self::flag(2);
+    /// In the client's word only: the server has the same address, which is a local pod's.
+    pub const HAIRPIN: Self = Self::flag(Self::HAIRPIN_BIT);
+    pub const HAIRPIN_BIT: u8 = 3;
     pub const CLASS_BITS: u8 = 32 - FREE_FLAGS.end;
 
     const fn flag(bit: u8) -> Self {

@@ -194,6 +194,7 @@ fields! {
     Ipv6Dst:    "ipv6_dst"    128  Ipv6    Ipv6           true     true;
     TcpSrc:     "tcp_src"     16   Decimal Tcp            true     true;
     TcpDst:     "tcp_dst"     16   Decimal Tcp            true     true;
+    TcpFlags:   "tcp_flags"   12   Hex     Tcp            true     false;
     UdpSrc:     "udp_src"     16   Decimal Udp            true     true;
     UdpDst:     "udp_dst"     16   Decimal Udp            true     true;
     SctpSrc:    "sctp_src"    16   Decimal Sctp           true     true;
@@ -227,6 +228,13 @@ impl Field {
     pub const FRAGMENT: u128 = 1;
     /// The bit of [`Field::IpFrag`] that every fragment but the first has.
     pub const LATER_FRAGMENT: u128 = 2;
+
+    /// The SYN bit of [`Field::TcpFlags`].
+    pub const SYN: u128 = 0x02;
+    /// The RST bit of [`Field::TcpFlags`].
+    pub const RST: u128 = 0x04;
+    /// The ACK bit of [`Field::TcpFlags`].
+    pub const ACK: u128 = 0x10;
 
     /// The source address of an IP version.
     pub fn source(family: Family) -> Self {

@@ -1,6 +1,6 @@
 //! The bits of the control register, as (offset, width).
 
-use tenantflow_model::Protocol;
+use tenantflow_model::{Protocol, Side};
 
 pub(crate) type Bits = (u8, u8);
 
@@ -28,6 +28,26 @@ pub(crate) const DRY_RUN: Bits = (30, 1);
 pub(crate) const ACCEPTED: Bits = (31, 1);
 /// Bits that are all zero while rules are matched.
 pub(crate) const ZERO_IN_TIERS: Bits = (29, 3);
+
+// These borrow bits that are not in use at the time.
+
+/// While an isolation's flow calls the verdict table: see [`isolated`].
+pub(crate) const ISOLATED: Bits = (29, 3);
+/// Before the tiers: the packet comes from its second lookup in conntrack.
+pub(crate) const RETRACKED: Bits = (30, 1);
+/// After the tiers: the packet is accepted, and is SCTP that conntrack knows without its ports.
+pub(crate) const PORTLESS: Bits = (30, 1);
+/// With [`PORTLESS`]: the entry without ports has the layout's answer mark.
+pub(crate) const ANSWERED: Bits = (16, 1);
+/// After the tiers: the client has one of the node's addresses.
+pub(crate) const FROM_NODE: Bits = (17, 1);
+/// Outside the tiers: the conntrack zone, since a commit clears `ct_zone`.
+pub(crate) const ZONE: Bits = (0, 16);
+
+/// The value of [`ISOLATED`] on a side. No packet leaves the tiers with either.
+pub(crate) fn isolated(side: Side) -> u128 {
+    0b010 | side as u128
+}
 
 /// Whether both ends have the same tenant under a comparison.
 pub(crate) const fn same(comparison: u8) -> Bits {

@@ -57,11 +57,12 @@ fn control_bits() -> String {
 
 fn word_bits() -> String {
     let of = |it: Pattern| (it.mask.0[0].trailing_zeros() as u8, it.mask.0[0].count_ones() as u8);
-    let (flags, class) = (of(Pattern::POD).0 + 1, of(Pattern::class(0)));
+    let (flags, class) = (of(Pattern::HAIRPIN).0 + 1, of(Pattern::class(0)));
     let first = bits(&[
         (of(Pattern::LOCAL), "The address is a local pod's"),
         (of(Pattern::HOST), "It is this node's"),
         (of(Pattern::POD), "It is any pod's"),
+        (of(Pattern::HAIRPIN), "In the client's word: the packet is a hairpin"),
         ((flags, class.0 - flags), "Flags"),
         (class, "The class"),
     ]);

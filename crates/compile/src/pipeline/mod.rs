@@ -9,7 +9,7 @@ mod plan;
 mod standalone;
 mod table;
 
-pub(crate) use frame::Frame;
+pub(crate) use frame::{Frame, HAIRPIN_PRIORITY, accept_side};
 pub(crate) use packets::{
     ADVERTISEMENT, NEIGHBOR_DISCOVERY, SOLICITATION, arp, icmp, icmpv6, neighbor, tagged,
 };

@@ -37,7 +37,7 @@ pub(crate) enum Table {
     Admit,
     Orient,
     /// Apart from `Orient`, because a megaflow that matches `ct_nw_proto` cannot be offloaded.
-    OrientError,
+    Reorient,
     SourceRange,
     DestinationRange,
     Lookup,
@@ -59,7 +59,7 @@ impl Table {
     pub const PRELUDE: [Self; 8] = [
         Self::Admit,
         Self::Orient,
-        Self::OrientError,
+        Self::Reorient,
         Self::SourceRange,
         Self::DestinationRange,
         Self::Lookup,
@@ -75,12 +75,14 @@ impl Table {
             Self::Entry(_) => "lets ARP and neighbour discovery by, and tracks IP",
             Self::Admit => "denies what conntrack cannot place, and saves borrowed registers",
             Self::Orient => "loads the client's word, the server's word and the server port",
-            Self::OrientError => "does the same for the connection that an ICMP error is about",
+            Self::Reorient => "does the same for ICMP errors, SCTP and TCP of unknown direction",
             Self::SourceRange => "looks the source up if it is in a range of known addresses",
             Self::DestinationRange => "looks the destination up likewise",
             Self::Lookup => "sets all that policy can tell about an address",
             Self::Compare => "sets a bit if both ends have the same tenant",
-            Self::SameAddress => "accepts a local pod's connection to its own address",
+            Self::SameAddress => {
+                "notes a hairpin: a packet from a local pod's address to that address"
+            }
             Self::Dispatch(_) => "enters the side's first tier that has rules, if its pod is local",
             Self::Rules(..) => "decides by the first rule that matches",
             Self::Verdict => "commits what was accepted, clears the registers and leaves the stage",

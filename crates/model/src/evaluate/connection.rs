@@ -96,12 +96,21 @@ pub struct Connection {
     pub server: IpAddr,
     /// The protocol and server port.
     pub service: Service,
+    /// Whether a Service turns it back to the address that opened it.
+    pub is_hairpin: bool,
 }
 
 impl Connection {
     /// A connection on the default network.
     pub fn new(client: IpAddr, server: IpAddr, service: Service) -> Self {
-        Self { network: DEFAULT_NETWORK.to_owned(), client, server, service }
+        Self { network: DEFAULT_NETWORK.to_owned(), client, server, service, is_hairpin: false }
+    }
+
+    /// Says that a Service has led it to its server. If that is its client, it is a hairpin: it
+    /// leaves the pod and is judged, which a direct connection to the pod's own address is not.
+    #[must_use]
+    pub fn through_service(self) -> Self {
+        Self { is_hairpin: self.client == self.server, ..self }
     }
 
     /// Moves it to `network`.

@@ -94,7 +94,7 @@ impl<'a> Evaluator<'a> {
     }
 
     fn judge(&self, connection: &Connection, side: Side) -> SideVerdict {
-        let Connection { network, client, server, service } = connection;
+        let Connection { network, client, server, service, is_hairpin } = connection;
         let (own_address, peer_address) = match side {
             Side::Egress => (*client, *server),
             Side::Ingress => (*server, *client),
@@ -105,7 +105,8 @@ impl<'a> Evaluator<'a> {
             Holder::Other => return SideVerdict::Exempt(Exemption::NotAPod),
         };
         let peer = self.inventory.holder(network, peer_address);
-        if peer.pod().is_some_and(|peer| std::ptr::eq(peer, subject)) {
+        let is_own = peer.pod().is_some_and(|peer| std::ptr::eq(peer, subject));
+        if is_own && !is_hairpin {
             return SideVerdict::Exempt(Exemption::OwnAddress);
         }
         if side == Side::Ingress && self.inventory.is_node_of(subject, network, peer_address) {
@@ -116,7 +117,11 @@ impl<'a> Evaluator<'a> {
             Question { evaluator: self, side, subject, peer, peer_address, service: *service };
         let (mut steps, mut audit) = (Vec::new(), Audit::Open);
         for tier in [Tier::Admin, Tier::Deny, Tier::Namespace, Tier::Baseline] {
-            let step = question.walk(tier, &mut audit);
+            let step = if is_own && tier == Tier::Namespace {
+                question.hairpin(&mut audit)
+            } else {
+                question.walk(tier, &mut audit)
+            };
             let goes_on = matches!(step.outcome, Outcome::NoMatch | Outcome::Pass(_));
             steps.push(step);
             if !goes_on {

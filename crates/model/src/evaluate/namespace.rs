@@ -1,7 +1,8 @@
 //! The two tiers that a namespace owns.
 
 use super::matching::{Question, any_of, selects_pod};
-use super::{Evaluator, Outcome, Service};
+use super::tiers::Audit;
+use super::{Evaluator, Outcome, Service, Step};
 use crate::{
     Account, Action, Cluster, Kind, Mode, NetworkRule, Object, ObjectKey, Pod, Protocol, RuleName,
     RuleOrigin, Side, Source, Standing, Suspension, TargetRule, Tier, TrafficTarget,
@@ -113,6 +114,21 @@ impl<'a> Question<'_, 'a> {
             }
             both => both,
         }
+    }
+
+    /// The Namespace tier's step for a hairpin, which isolation accepts.
+    pub(super) fn hairpin(&self, audit: &mut Audit) -> Step {
+        let before = *audit;
+        let mut step = self.walk(Tier::Namespace, audit);
+        if let Outcome::Isolated(policies) = &step.outcome
+            && let Some(first) = policies.first()
+        {
+            step.outcome = Outcome::Accept(first.clone());
+        }
+        if step.audited.take_if(|audited| audited.denies()).is_some() {
+            *audit = before;
+        }
+        step
     }
 
     fn isolation(&self, mode: Mode) -> Outcome {

@@ -67,6 +67,6 @@ impl<'a> Evaluator<'a> {
             self.resolve(client)?;
             return Err(fails(format!("leads from there to no running pod for {asked}")));
         }
-        Ok(connections)
+        Ok(connections.into_iter().map(Connection::through_service).collect())
     }
 }

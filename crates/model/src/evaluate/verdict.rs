@@ -81,7 +81,7 @@ pub enum Exemption {
     NotAPod,
     /// Its address is in a pod CIDR, but no known pod holds it.
     UnknownPod,
-    /// One pod holds both addresses.
+    /// One pod holds both addresses, and no Service lies between them.
     OwnAddress,
     /// The client is the server pod's node.
     OwnNode,
@@ -118,6 +118,7 @@ pub enum Outcome {
     /// This rule passes it to the next tier.
     Pass(RuleOrigin),
     /// This rule accepts it. Of several NetworkPolicy rules, it is the first by policy name.
+    /// For a hairpin, it may be a policy's isolation.
     Accept(RuleOrigin),
     /// This rule denies it.
     Deny(RuleOrigin),

@@ -9,6 +9,7 @@ use super::*;
 #[test]
 fn a_service_balances_hairpins_and_follows_its_endpoints() {
     let lab = lab();
+    lab.define_kinds();
     let web = lab.run(0, "shop/web");
     let [near, far] = [(0, "shop/db-1"), (1, "shop/db-2")].map(|(node, name)| lab.run(node, name));
     let both = lab.expose(20, &[&near.addresses[..], &far.addresses].concat());
@@ -63,6 +64,15 @@ fn a_service_balances_hairpins_and_follows_its_endpoints() {
     for (address, hairpin) in own.into_iter().zip(["169.254.116.3", "fd74:6600::3"]) {
         assert_eq!(reach(&web.netns, address, 8080), ("shop/web".to_owned(), ip(hairpin)));
     }
+
+    // The connection leaves the pod, so cluster policy judges it.
+    let deny = json!({"action": "Deny", "from": [{"namespaces": {}}]});
+    let subject = json!({"pods": {"namespaceSelector": {}, "podSelector": app("web")}});
+    lab.api.apply(admin_policy(
+        "closed",
+        json!({"priority": 1, "subject": subject, "ingress": [deny]}),
+    ));
+    closes(&web, &own, 8080);
 
     lab.api.kubectl("delete service service-10-96-0-21 -n shop", "");
     closes(&near, &moving, 8080);

@@ -57,6 +57,7 @@ fn codes(field: Field) -> [Option<Code>; 2] {
         Field::Ipv6Dst => [nxm(1, 20), basic(27)],
         Field::TcpSrc => [nxm(0, 9), basic(13)],
         Field::TcpDst => [nxm(0, 10), basic(14)],
+        Field::TcpFlags => [nxm(1, 34), basic(42)],
         Field::UdpSrc => [nxm(0, 11), basic(15)],
         Field::UdpDst => [nxm(0, 12), basic(16)],
         Field::SctpSrc => [None, basic(17)],

@@ -7,6 +7,7 @@ use tenantflow_model::address_bits;
 
 use crate::packet::slot;
 use crate::verify::Fault;
+use crate::verify::crowd::variable;
 use crate::verify::diagram::Set;
 use crate::verify::machine::{Astray, Effect, Errand};
 use crate::verify::value::Value;
@@ -20,6 +21,9 @@ struct Wanted {
     passes: Set,
     may_commit: Set,
     must_commit: Set,
+    /// The first packets that the host forwards with the node's address, and those that it originates.
+    must_mark: Set,
+    must_not_mark: Set,
     /// The zone that the layout gives the network, if the stage's host chooses that.
     zone: Option<Value>,
     to_pod: Set,
@@ -37,13 +41,18 @@ impl Session<'_> {
         let (scope, mut fields) = (self.scope, volley.fields.clone());
         if scope.layout.conntrack == Conntrack::Host {
             self.machine.track(&mut fields, tracking);
+            fields[slot(Field::CtZone)] = self.machine.values.free(variable(Field::CtZone), 16);
         }
         let values = &mut self.machine.values;
-        let marked = match scope.layout.host_origin {
-            Some(_) if *tracking == Tracking::Reply => Set::ALL,
-            Some(mark) => values.matching(fields[slot(mark.field)], mark.value, mark.mask),
-            None => Set::NONE,
-        };
+        let mut marked = scope.layout.host_origin.map_or(Set::NONE, |mark| {
+            values.matching(fields[slot(mark.field)], mark.value, mark.mask)
+        });
+        let has_exemption = scope.layout.host_origin.is_some();
+        if has_exemption && *tracking == Tracking::Reply {
+            let is_own =
+                values.matching(fields[slot(Field::CtMark)], 0, 1 << scope.layout.forwarded_mark());
+            marked = values.diagrams.or(marked, is_own);
+        }
         let exempt = values.diagrams.and(volley.from_node, marked);
         let sides = [volley.allowed[0], values.diagrams.or(volley.allowed[1], exempt)];
         let [egress, ingress] =
@@ -54,7 +63,13 @@ impl Session<'_> {
             [false, true] => volley.local[1],
             _ => Set::ALL,
         };
+        let opening = Set::from(has_exemption && *tracking == Tracking::New);
+        let [from_node, commits_node] =
+            [opening, commits].map(|set| values.diagrams.and(set, volley.from_node));
+        let forwarded = values.diagrams.minus(from_node, marked);
         let wanted = Wanted {
+            must_mark: values.diagrams.and(forwarded, commits_node),
+            must_not_mark: values.diagrams.and(from_node, marked),
             passes: values.diagrams.and(egress, ingress),
             may_commit: if judges[0] && *tracking == Tracking::New {
                 values.diagrams.and(sides[0], sides[1])
@@ -71,6 +86,7 @@ impl Session<'_> {
                 Conntrack::Stage(zone) if scope.standalone.is_none() => {
                     Some(self.machine.zone(&fields, zone))
                 }
+                Conntrack::Host => Some(fields[slot(Field::CtZone)]),
                 _ => None,
             },
             to_pod: volley.local[usize::from(*tracking != Tracking::Reply)],
@@ -167,12 +183,25 @@ impl Session<'_> {
         } else {
             none(Fault::Untracked, values.diagrams.and(due, wanted.must_commit))?;
         }
+        let mut marked = Set::NONE;
+        for effect in effects {
+            if let Effect::Commit(_, fields) = effect {
+                let bit = values
+                    .bit(fields[slot(Field::CtMark)], self.scope.layout.forwarded_mark().into());
+                marked = values.diagrams.or(marked, bit);
+            }
+        }
+        let (to_mark, marked) =
+            (values.diagrams.and(due, wanted.must_mark), values.diagrams.and(packets, marked));
+        none(Fault::Untracked, values.diagrams.minus(to_mark, marked))?;
+        none(Fault::Untracked, values.diagrams.and(marked, wanted.must_not_mark))?;
+        let with_ports = values.diagrams.minus(packets, volley.portless);
         for effect in effects {
             if let Effect::Track(_, fields) | Effect::Commit(_, fields) = effect {
                 for slot in tuple.map(slot) {
                     none(
                         Fault::Untracked,
-                        values.differing(fields[slot], volley.fields[slot], packets),
+                        values.differing(fields[slot], volley.fields[slot], with_ports),
                     )?;
                 }
             }
@@ -183,10 +212,13 @@ impl Session<'_> {
     /// Some of the packets that are tracked in another network's zone or in another than the rest of
     /// their connection, or are committed in another than tracked them.
     fn in_wrong_zone(&mut self, wanted: &Wanted, effects: &[Effect], packets: Set) -> Set {
-        let (values, mut tracked) = (&mut self.machine.values, None);
+        let values = &mut self.machine.values;
+        let mut tracked = wanted.zone.filter(|_| self.scope.layout.conntrack == Conntrack::Host);
         for effect in effects {
             let wrong = match *effect {
-                Effect::Track(..) if self.scope.layout.conntrack == Conntrack::Host => packets,
+                Effect::Track(zone, _) if self.scope.layout.conntrack == Conntrack::Host => {
+                    tracked.map_or(packets, |tracked| values.differing(zone, tracked, packets))
+                }
                 Effect::Track(zone, _) => {
                     if tracked.replace(zone).is_none() {
                         let known = self.zones.entry(zone).or_insert(Set::NONE);

@@ -108,10 +108,18 @@ impl<'s> Session<'s> {
             return Ok(());
         }
         let ours = crowd.sweep(terrain, values, |it| {
-            if it == own { ALL } else { terrain.allowed[own][side as usize][it] }
+            if it == own {
+                terrain.hairpins[own][side as usize]
+            } else {
+                terrain.allowed[own][side as usize][it]
+            }
         });
         let theirs = crowd.sweep(terrain, values, |it| {
-            terrain.allowed.get(it).filter(|_| it != own).map_or(ALL, |it| it[1][own])
+            if it == own {
+                terrain.hairpins[own][Side::Ingress as usize]
+            } else {
+                terrain.allowed.get(it).map_or(ALL, |it| it[1][own])
+            }
         });
         let (sweeps, local) = if is_client {
             ([ours, theirs], [Set::ALL, crowd.local])
@@ -139,12 +147,14 @@ impl<'s> Session<'s> {
                     local,
                     allowed,
                     from_node,
+                    portless: Set::NONE,
                     plugged: Set::ALL,
                     port: zero,
                     mac: zero,
                 };
                 self.address(&mut volley, own, is_client != reply);
-                self.transport(&mut volley, kind, reply);
+                self.transport(&mut volley, kind, &tracking);
+                self.mark(&mut volley, &tracking);
                 for (passage, judges) in self.scope.passages() {
                     self.send(
                         &volley,

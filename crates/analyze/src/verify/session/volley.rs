@@ -4,8 +4,9 @@ use tenantflow_compile::flow::{Field, Term};
 use tenantflow_model::address_bits;
 use tenantflow_model::{Family, Protocol};
 
+use crate::Tracking;
 use crate::packet::slot;
-use crate::verify::crowd::{CLIENT_PORT, PROTOCOL, SERVER_PORT};
+use crate::verify::crowd::{CLIENT_PORT, PROTOCOL, SERVER_PORT, variable};
 use crate::verify::diagram::Set;
 use crate::verify::value::Value;
 
@@ -29,6 +30,9 @@ pub(super) struct Volley {
     pub allowed: [Set; 2],
     /// Those whose client has the node's address.
     pub from_node: Set,
+    /// Those that look like SCTP from a tracker that ignores ports, and may be tracked under other
+    /// addresses too.
+    pub portless: Set,
     /// Where the receiver is in the standalone pipeline: whether anywhere, its port, and a pod's MAC.
     pub plugged: Set,
     pub port: Value,
@@ -61,7 +65,17 @@ impl Session<'_> {
         }
     }
 
-    pub(super) fn transport(&mut self, volley: &mut Volley, kind: Kind, reply: bool) {
+    /// A known connection may be one that the host forwarded. The standalone pipeline has no such.
+    pub(super) fn mark(&mut self, volley: &mut Volley, tracking: &Tracking) {
+        if *tracking != Tracking::New && self.scope.standalone.is_none() {
+            let (values, bit) = (&mut self.machine.values, self.scope.layout.forwarded_mark());
+            let (none, any) = (values.fixed(0), values.free(variable(Field::CtMark), 1));
+            volley.fields[slot(Field::CtMark)] = values.write(none, any, bit, 1 << bit);
+        }
+    }
+
+    pub(super) fn transport(&mut self, volley: &mut Volley, kind: Kind, tracking: &Tracking) {
+        let reply = *tracking == Tracking::Reply;
         let (values, is_ipv6) = (&mut self.machine.values, self.terrain.family == Family::V6);
         let icmp = Service::icmp(self.terrain.family).protocol_number().into();
         let (protocol, width) = match kind {
@@ -77,6 +91,19 @@ impl Session<'_> {
             volley.fields[slot(field)] = value;
         }
         let (field, excluded) = match kind {
+            Kind::Ports(Protocol::Tcp) => {
+                let flags = values.free(variable(Field::TcpFlags), Field::TcpFlags.bits());
+                volley.fields[slot(Field::TcpFlags)] = flags;
+                if *tracking == Tracking::New {
+                    let opens = values.matching(flags, 0, Field::ACK | Field::RST);
+                    volley.packets = values.diagrams.and(volley.packets, opens);
+                }
+                return;
+            }
+            Kind::Ports(Protocol::Sctp) => {
+                volley.portless = values.equal_to(ports[usize::from(!reply)], 0);
+                return;
+            }
             // Neighbour discovery is outside policy.
             Kind::Icmp if is_ipv6 => (ports[0], Vec::from_iter(133..=137)),
             Kind::Other => (

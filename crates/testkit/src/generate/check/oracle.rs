@@ -40,6 +40,8 @@ impl<'a> Oracle<'a> {
     }
 
     pub(super) fn expect(&self, connection: &Connection) -> Expected {
+        // Only through a Service does a switch see a pod's packet to its own address.
+        let connection = &connection.clone().through_service();
         let verdict = self.evaluator.evaluate(connection);
         let exempt = verdict.ingress == SideVerdict::Exempt(Exemption::OwnNode);
         let unmarked = exempt.then(|| self.without_exemption.evaluate(connection));

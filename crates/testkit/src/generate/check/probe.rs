@@ -10,7 +10,7 @@ use tenantflow_model::{Family, Protocol, Side};
 use super::Mismatch;
 
 /// Inside some generated ranges and outside others, so that judging the wrong port shows.
-const CLIENT_PORT: u16 = 8000;
+pub(super) const CLIENT_PORT: u16 = 8000;
 
 /// One packet of a connection, with the tracker's answer for it.
 #[derive(Debug, Clone)]

@@ -5,13 +5,16 @@ use std::cell::RefCell;
 use tenantflow_analyze::{Exit, Interpreter, Packet, Trace, Tracking};
 use tenantflow_compile::flow::{Field, Register, Term, Zone};
 use tenantflow_compile::{Compiler, Conntrack, Layout, Passage, Passages};
-use tenantflow_model::evaluate::Connection;
-use tenantflow_model::{DEFAULT_NETWORK, RuleOrigin, Side};
+use tenantflow_model::evaluate::{Connection, Service};
+use tenantflow_model::{DEFAULT_NETWORK, Protocol, RuleOrigin, Side};
 
 use super::Mismatch;
 use super::oracle::{Expected, Oracle};
-use super::probe::Probe;
+use super::probe::{CLIENT_PORT, Probe};
 use super::zones::Zones;
+
+/// The zone of a host that runs conntrack itself.
+const HOST_ZONE: u16 = 9;
 
 pub(super) struct Stage<'a> {
     compiler: &'a Compiler,
@@ -59,11 +62,52 @@ impl<'a> Stage<'a> {
             let marked = from_node(&probe);
             send(probe, marked)?;
         }
+        self.check_midstream(connection, network, &expected)?;
         // The node's address without the mark, or the mark without the address, exempts nothing.
         let first = Probe::first(connection);
         let marked = from_node(&first);
         send(first.clone(), !marked)?;
         send(first, marked).map(Some)
+    }
+
+    /// A TCP packet in mid-stream that conntrack calls new passes only if policy allows it with
+    /// either end as the client, and is never committed.
+    fn check_midstream(
+        &self,
+        connection: &Connection,
+        network: Option<Term>,
+        expected: &Expected,
+    ) -> Result<(), Mismatch> {
+        let Service::Port(Protocol::Tcp, _) = connection.service else { return Ok(()) };
+        let back = Service::Port(Protocol::Tcp, CLIENT_PORT);
+        let back = Connection::new(connection.server, connection.client, back);
+        let reversed = self.oracle.expect(&back.on(&connection.network));
+        let mut probe = Probe::first(connection)
+            .changed(|packet| self.enter(packet, network, false).with(Field::TcpFlags, Field::ACK));
+        let host_tracks = self.layout.conntrack == Conntrack::Host;
+        if host_tracks {
+            probe.packet = probe.packet.tracked(&probe.tracking);
+        }
+        let each = 2 / self.passages.len();
+        let sides = Side::ALL.chunks(each).zip(Side::ALL.rchunks(each));
+        for ((passage, flows), (forth, back)) in self.passages.iter().zip(sides) {
+            let mut trace = probe.run(flows, passage.entry)?;
+            let mut denials =
+                [expected.denials(forth, false), reversed.denials(back, false)].concat();
+            denials.retain(|_| !host_tracks);
+            let accepted = denials.is_empty() && !host_tracks;
+            let exit = if accepted { Some(passage.accept) } else { self.layout.deny };
+            let mut findings = self.check_exit(&probe.packet, &trace, exit, &denials);
+            if !trace.commits.is_empty() {
+                findings = Err("it is in mid-stream, but committed".to_owned());
+            }
+            findings.map_err(|cause| Mismatch::new(&probe, &trace, cause))?;
+            if !accepted {
+                break;
+            }
+            probe.packet = trace.exits.remove(0).packet;
+        }
+        Ok(())
     }
 
     /// Fills every field that the host may use, owned registers too.
@@ -94,7 +138,8 @@ impl<'a> Stage<'a> {
             self.passages.iter().zip(ends.chunks(2 / self.passages.len()))
         {
             if self.layout.conntrack == Conntrack::Host {
-                probe.packet = probe.packet.tracked(&probe.tracking);
+                probe.packet =
+                    probe.packet.tracked(&probe.tracking).with(Field::CtZone, HOST_ZONE.into());
             }
             let mut trace = probe.run(flows, passage.entry)?;
             let denials = expected.denials(sides, exempting);
@@ -154,7 +199,8 @@ impl<'a> Stage<'a> {
             restored = restored.with(lowest, cookie);
         }
         let comparable = |packet: &Packet| match self.layout.conntrack {
-            Conntrack::Host => packet.clone(),
+            // To commit, the stage may track the packet again.
+            Conntrack::Host if trace.tracked.is_empty() => packet.clone(),
             // The stage's own tracking overwrites the `ct_*` fields.
             _ => packet.clone().tracked(&Tracking::Invalid),
         };
@@ -170,18 +216,17 @@ impl<'a> Stage<'a> {
         trace: &Trace,
         may_commit: bool,
     ) -> Result<(), String> {
-        let zone = match self.layout.conntrack {
-            Conntrack::Stage(Zone::Fixed(zone)) => Some(zone),
-            Conntrack::Stage(Zone::Field(subfield)) => Some(probe.packet.get(subfield) as u16),
-            _ => None,
+        let (zone, is_the_hosts) = match self.layout.conntrack {
+            Conntrack::Stage(Zone::Fixed(zone)) => (zone, false),
+            Conntrack::Stage(Zone::Field(subfield)) => (probe.packet.get(subfield) as u16, false),
+            _ => (HOST_ZONE, true),
         };
-        if trace.tracked.is_empty() != zone.is_none() {
-            return Err(format!(
-                "it is tracked in {:?}, and the layout has {zone:?}",
-                trace.tracked
-            ));
+        let tracked = &trace.tracked;
+        let strays = is_the_hosts && tracked.iter().any(|&other| other != zone);
+        if strays || !is_the_hosts && tracked.is_empty() {
+            return Err(format!("it is tracked in {tracked:?}, and its host gives it zone {zone}"));
         }
-        self.zones.borrow_mut().check(probe, trace, zone)?;
+        self.zones.borrow_mut().check(probe, trace, Some(zone))?;
         if !may_commit && !trace.commits.is_empty() {
             return Err("it is denied, but committed".to_owned());
         }

@@ -27,7 +27,7 @@ impl Zones {
         given: Option<u16>,
     ) -> Result<(), String> {
         let Trace { tracked, commits, .. } = trace;
-        if commits.iter().any(|zone| Some(zone) != tracked.last()) {
+        if commits.iter().any(|zone| Some(zone) != tracked.last().or(given.as_ref())) {
             return Err(format!("it is tracked in {tracked:?}, but committed in {commits:?}"));
         }
         let is_from_an_end =

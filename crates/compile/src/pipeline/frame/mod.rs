@@ -3,6 +3,10 @@
 //! Tables are called, not jumped to: the tiers set a verdict and return. So whatever a flow saves on
 //! the stack, that same flow restores, and a packet that falls out of any table is denied.
 
+mod midstream;
+mod portless;
+mod verdict;
+
 use std::collections::BTreeSet;
 
 use tenantflow_model::{Family, Protocol, Side};
@@ -15,6 +19,9 @@ use crate::{Conntrack, Passages};
 /// The priority in the entry table of what is not tracked. The flows that track some packets in
 /// another zone than the layout's have those from 101 to 60,000.
 const UNTRACKED: u16 = 61_000;
+
+/// In a Namespace table, below the isolation that is enforced and above that which only audits.
+pub(crate) const HAIRPIN_PRIORITY: u16 = 75;
 
 /// All that the fixed flows depend on, besides the plan.
 #[derive(Default, PartialEq)]
@@ -33,14 +40,25 @@ impl Frame {
             builder.verdict(passage, ends.accept);
             for family in Family::ALL {
                 builder.admit(passage, family);
+                builder.midstream(passage, family);
+                builder.portless(passage, family);
                 for reply in [false, true] {
                     builder.orient(Packets { passage, family, reply });
                 }
             }
         }
         builder.refusals();
+        builder.isolation();
         builder.dispatch();
         builder.flows
+    }
+}
+
+/// Ends a side's tiers in favour of the packet.
+pub(crate) fn accept_side(side: Side, plan: &Plan) -> Action {
+    match side {
+        Side::Egress => plan.goto(Table::Dispatch(Side::Ingress)),
+        Side::Ingress => Action::set(plan.control(control::ACCEPTED), 1),
     }
 }
 
@@ -55,6 +73,10 @@ fn valid() -> Term {
 /// A datagram's first fragment, or a later one. `ovs-ofctl diff-flows` 3.1 misreads `ip_frag=yes`.
 fn fragment(later: bool) -> Term {
     Term::new(Field::IpFrag, Field::FRAGMENT | if later { Field::LATER_FRAGMENT } else { 0 })
+}
+
+fn unfragmented() -> Term {
+    Term::new(Field::IpFrag, 0)
 }
 
 fn clear(registers: impl IntoIterator<Item = Register>) -> Vec<Action> {
@@ -111,20 +133,55 @@ impl Builder<'_> {
         [clear(self.plan.layout.owned.iter().copied()), vec![Action::Resubmit(exit)]].concat()
     }
 
-    fn accept(&self) -> Action {
-        Action::set(self.plan.control(control::ACCEPTED), 1)
+    /// Denies a packet in no rule's name.
+    fn refuse(&self) -> Vec<Action> {
+        self.plan.layout.deny.map_or(Vec::new(), |exit| self.leave(exit))
+    }
+
+    /// Gives the borrowed registers back, and acts on the verdict.
+    fn finish(&self) -> Vec<Action> {
+        [pop(&self.plan.borrowed), vec![self.plan.goto(Table::Verdict)]].concat()
+    }
+
+    fn has(&self, bits: control::Bits, value: u128) -> Match {
+        Match::any().exact(self.plan.control(bits), value)
+    }
+
+    fn set(&self, bits: control::Bits, value: u128) -> Action {
+        Action::set(self.plan.control(bits), value)
+    }
+
+    /// Sends the packet through conntrack once more, in this zone or else the same, and then to the
+    /// table that expects that.
+    fn retrack(&self, passage: usize, zone: Option<Zone>) -> Vec<Action> {
+        let mut actions = vec![self.reset_control(passage, 1 << control::RETRACKED.0)];
+        actions.extend(zone.is_none().then(|| self.keep_zone()));
+        actions.extend(self.track_afresh(zone.unwrap_or(self.kept_zone()), Table::Reorient));
+        actions
+    }
+
+    /// Within a zone, the userspace tracker would add its flags to those of the last lookup.
+    fn track_afresh(&self, zone: Zone, table: Table) -> [Action; 2] {
+        [Action::Untrack, Action::Track { zone, table: self.plan.number(table) }]
+    }
+
+    fn keep_zone(&self) -> Action {
+        Action::Move { from: Field::CtZone.into(), to: self.plan.control(control::ZONE) }
+    }
+
+    fn kept_zone(&self) -> Zone {
+        Zone::Field(self.plan.control(control::ZONE))
     }
 
     fn accepted(&self, accepted: bool) -> Match {
-        Match::any().exact(self.plan.control(control::ACCEPTED), accepted.into())
+        self.has(control::ACCEPTED, accepted.into())
     }
 
     fn entry(&mut self, passage: usize, exit: u8) {
         let (plan, table, leave) = (self.plan, Table::Entry(passage), self.leave(exit));
         self.add(table, UNTRACKED, arp(), &[&leave]);
         for kind in NEIGHBOR_DISCOVERY {
-            let whole = Term::new(Field::IpFrag, 0);
-            self.add(table, UNTRACKED, neighbor(kind).with(whole), &[&leave]);
+            self.add(table, UNTRACKED, neighbor(kind).with(unfragmented()), &[&leave]);
         }
         let track = match plan.layout.conntrack {
             Conntrack::Stage(zone) => Action::Track { zone, table: plan.number(Table::Admit) },
@@ -140,7 +197,7 @@ impl Builder<'_> {
         let plan = self.plan;
         let tracked = Match::ip(family).with(valid()).and(&self.in_passage(passage));
         let save = push(&plan.borrowed);
-        let finish = [pop(&plan.borrowed), vec![plan.goto(Table::Verdict)]].concat();
+        let finish = self.finish();
         self.add(
             Table::Admit,
             100,
@@ -157,7 +214,15 @@ impl Builder<'_> {
                 if defer.is_empty() { Vec::new() } else { self.look_up(Table::DestinationRange) };
             let pass = [self.reset_control(passage, 1 << control::ACCEPTED.0)];
             let later = direction.clone().with(fragment(true));
-            self.add(Table::Admit, 300, later, &[&save, &look_up, &pass, &defer, &finish]);
+            let mut judge = [&look_up[..], &pass, &defer].concat();
+            if plan.layout.host_origin.is_some() && !reply {
+                // Whichever fragment comes last makes the commit, so each must know how to mark it.
+                let is_node = Action::Push(Subfield::trusted(plan.server[0], Pattern::HOST_BIT, 1));
+                let note = Action::Pop(plan.control(control::FROM_NODE));
+                judge =
+                    [self.look_up(Table::SourceRange), vec![is_node], judge, vec![note]].concat();
+            }
+            self.add(Table::Admit, 300, later, &[&save, &judge, &finish]);
 
             // Finds out whether a local pod sent the error, and whether it is the end that may.
             let check_sender = [
@@ -170,7 +235,7 @@ impl Builder<'_> {
                     Field::destination(family),
                 ),
                 &[plan.goto(Table::SameAddress), Action::Pop(Field::destination(family).into())],
-                &[plan.goto(Table::OrientError)],
+                &[plan.goto(Table::Reorient)],
             ];
             let errors = direction.and(&icmp(family)).with(state(CtState::RELATED, true));
             self.add(Table::Admit, 200, errors, &[&save, &check_sender.concat(), &finish]);
@@ -214,7 +279,7 @@ impl Builder<'_> {
 
         let portless = self.judge(packets, 0, &[]);
         self.add(Table::Orient, 100, direction.clone(), &[&portless]);
-        self.add(Table::OrientError, 100, errors.clone(), &[&disguise, &portless, &restore]);
+        self.add(Table::Reorient, 100, errors.clone(), &[&disguise, &portless, &restore]);
         for protocol in Protocol::ALL {
             let (number, code) = (protocol.number().into(), control::protocol(protocol));
             // Only the server's port is read: the client's would cost a megaflow a connection.
@@ -230,7 +295,7 @@ impl Builder<'_> {
 
             let judge = self.judge(packets, code, &copy_tracked(Field::CtTpDst, port));
             let matches = errors.clone().exact(Field::CtIpProto, number);
-            self.add(Table::OrientError, 200, matches, &[&disguise, &judge, &restore]);
+            self.add(Table::Reorient, 200, matches, &[&disguise, &judge, &restore]);
         }
     }
 
@@ -252,19 +317,25 @@ impl Builder<'_> {
         actions.extend(load_port);
         actions.extend([plan.goto(Table::SameAddress), plan.goto(Table::Dispatch(Side::Egress))]);
         actions.extend(self.defer_commit(packets));
+        actions.extend(plan.layout.host_origin.map(|_| Action::Move {
+            from: Subfield::trusted(plan.client[0], Pattern::HOST_BIT, 1),
+            to: plan.control(control::FROM_NODE),
+        }));
         actions
     }
 
     /// The denials that are no rule's.
     fn refusals(&mut self) {
         let plan = self.plan;
-        let unnamed = plan.layout.deny.map_or(Vec::new(), |exit| self.leave(exit));
+        let unnamed = self.refuse();
         for passage in 0..plan.layout.each_passage().len() {
             self.add(Table::Entry(passage), 0, Match::any(), &[&unnamed]);
         }
         self.add(Table::Admit, 0, Match::any(), &[&unnamed]);
-        let forged = Pattern::LOCAL.matching(&plan.server).and(&self.accepted(false));
-        self.add(Table::OrientError, 300, forged, &[&[Action::set(plan.rule, 0)]]);
+        self.add(Table::Reorient, 500, self.has(control::RETRACKED, 1), &[&unnamed]);
+        let forged = Pattern::LOCAL.matching(&plan.server).with(state(CtState::RELATED, true));
+        let forged = forged.exact(Subfield::trusted(plan.client[0], Pattern::HAIRPIN_BIT, 1), 0);
+        self.add(Table::Reorient, 300, forged, &[&[Action::set(plan.rule, 0)]]);
         let named = plan.layout.deny.map_or(Vec::new(), |exit| {
             let others = plan.layout.owned.iter().copied().filter(|&owned| owned != plan.rule);
             [clear(others), vec![Action::Resubmit(exit)]].concat()
@@ -276,10 +347,7 @@ impl Builder<'_> {
         let plan = self.plan;
         for side in Side::ALL {
             // Each table falls through to the next that has rules, so empty tiers cost nothing.
-            let mut next = match side {
-                Side::Egress => plan.goto(Table::Dispatch(Side::Ingress)),
-                Side::Ingress => self.accept(),
-            };
+            let mut next = accept_side(side, plan);
             self.add(Table::Dispatch(side), 0, Match::any(), &[&[next]]);
             let tables: Vec<_> = Lane::of(side).into_iter().flat_map(|l| plan.chain(l)).collect();
             for table in tables.into_iter().rev() {
@@ -289,6 +357,11 @@ impl Builder<'_> {
                     matches!(table, Table::Rules(lane, 0) if lane != Lane::of(side)[0]);
                 if occupied || after_pass {
                     self.add(table, 0, Match::any(), &[&[next]]);
+                }
+                if occupied && matches!(table, Table::Rules(lane, _) if !lane.is_ordered()) {
+                    // An isolation that only audits would not deny a hairpin, so it must not count it.
+                    let hairpin = Pattern::HAIRPIN.matching(&plan.client);
+                    self.add(table, HAIRPIN_PRIORITY, hairpin, &[&[next]]);
                 }
                 if occupied {
                     next = plan.goto(table);
@@ -301,13 +374,14 @@ impl Builder<'_> {
                 self.add(Table::Dispatch(side), 200, local, &[reopen.as_slice(), &[next]]);
             }
         }
-        self.add(Table::Dispatch(Side::Egress), 400, self.accepted(true), &[]);
 
-        let (ingress, accept) = (Table::Dispatch(Side::Ingress), self.accept());
+        let (ingress, accept) = (Table::Dispatch(Side::Ingress), accept_side(Side::Ingress, plan));
         if let Some(origin) = plan.layout.host_origin {
-            // Replies and errors bear no mark, but exist only once a first packet was accepted.
-            for proof in [origin, state(CtState::REPLY, true), state(CtState::RELATED, true)] {
-                let from_host = Pattern::HOST.matching(&plan.client).with(proof);
+            // Replies and errors bear no mark of origin, so they go by their connection's.
+            let forwarded = Subfield::trusted(Field::CtMark, plan.layout.forwarded_mark(), 1);
+            let of_own = |flag| Match::from(state(flag, true)).exact(forwarded, 0);
+            for proof in [origin.into(), of_own(CtState::REPLY), of_own(CtState::RELATED)] {
+                let from_host = Pattern::HOST.matching(&plan.client).and(&proof);
                 self.add(ingress, 300, from_host, &[&[accept]]);
             }
         }
@@ -323,25 +397,5 @@ impl Builder<'_> {
         let turn =
             |reply| self.in_passage((!sends(reply)).into()).with(state(CtState::REPLY, reply));
         vec![turn(false), turn(true)]
-    }
-
-    fn verdict(&mut self, passage: usize, exit: u8) {
-        let plan = self.plan;
-        let (accepted, leave) =
-            (self.accepted(true).and(&self.in_passage(passage)), self.leave(exit));
-        self.add(Table::Verdict, 100, accepted.clone(), &[&leave]);
-        if plan.layout.conntrack == Conntrack::Host {
-            return;
-        }
-        let zone = Zone::Field(Field::CtZone.into());
-        for family in Family::ALL {
-            let ip = accepted.clone().and(&Match::ip(family));
-            let ip = ip.exact(plan.control(control::PROVISIONAL), 0);
-            // The tracker reassembles, so a datagram whose first fragment was denied ends here.
-            for kind in [state(CtState::NEW, true), fragment(false), fragment(true)] {
-                let commit = [Action::Commit { zone }];
-                self.add(Table::Verdict, 200, ip.clone().with(kind), &[&commit, &leave]);
-            }
-        }
     }
 }
