@@ -12,9 +12,9 @@ use tenantflow_model::{Family, Protocol};
 static FIELDS: LazyLock<Vec<Field>> = LazyLock::new(|| Field::all().collect());
 
 /// What the connection tracker sets.
-pub(crate) const CT_FIELDS: [Field; 7] = {
+pub(crate) const CT_FIELDS: [Field; 8] = {
     use Field::*;
-    [CtState, CtIpv4Src, CtIpv4Dst, CtIpv6Src, CtIpv6Dst, CtIpProto, CtTpDst]
+    [CtState, CtZone, CtIpv4Src, CtIpv4Dst, CtIpv6Src, CtIpv6Dst, CtIpProto, CtTpDst]
 };
 
 /// Where a packet keeps `field`. Fields share storage as they do in Open vSwitch's `struct flow`,
@@ -194,7 +194,7 @@ impl Packet {
             Field::IpProto | Field::IpTtl | Field::IpFrag => ip(),
             Field::Ipv4Src | Field::Ipv4Dst => family(Family::V4),
             Field::Ipv6Src | Field::Ipv6Dst => family(Family::V6),
-            Field::TcpSrc | Field::TcpDst => ports(Protocol::Tcp),
+            Field::TcpSrc | Field::TcpDst | Field::TcpFlags => ports(Protocol::Tcp),
             Field::UdpSrc | Field::UdpDst => ports(Protocol::Udp),
             Field::SctpSrc | Field::SctpDst => ports(Protocol::Sctp),
             Field::Icmpv6Type | Field::Icmpv6Code => icmpv6(),

@@ -81,10 +81,7 @@ fn flow(text: &str, scope: &Scope) -> Parsed<Option<Flow>> {
             }
         };
     }
-    let actions = split(tail)
-        .filter(|&it| it != "drop")
-        .map(|it| action(it, &matches))
-        .collect::<Parsed<Vec<_>>>()?;
+    let actions = actions(tail, &matches)?;
     let flow = Flow::new(table, given("priority").map_or(Ok(0x8000), number)?, matches, actions)
         .map_err(|it| it.to_string())?;
     Ok(Some(flow.with_cookie(given("cookie").map_or(Ok(0), number)?)))
@@ -182,14 +179,10 @@ fn term(field: Field, text: &str) -> Parsed<Term> {
                 .1
         }
         (Field::CtState, _) if text.starts_with(['+', '-']) => {
-            let signs = text.matches(['+', '-']).zip(text.split(['+', '-']).skip(1));
-            signs.into_iter().try_fold((0, 0), |(value, mask), (sign, name)| {
-                let bit = ["new", "est", "rel", "rpl", "inv", "trk", "snat", "dnat"]
-                    .iter()
-                    .position(|&it| it == name);
-                let bit = bit.ok_or_else(|| format!("{name:?} is no state of a connection"))?;
-                Parsed::Ok((value | u128::from(sign == "+") << bit, mask | 1 << bit))
-            })?
+            flags(text, &["new", "est", "rel", "rpl", "inv", "trk", "snat", "dnat"])?
+        }
+        (Field::TcpFlags, _) if text.starts_with(['+', '-']) => {
+            flags(text, &["fin", "syn", "rst", "psh", "ack", "urg", "ece", "cwr", "ns"])?
         }
         (_, Some((value, length)))
             if value.parse::<IpAddr>().is_ok()
@@ -213,11 +206,46 @@ fn term(field: Field, text: &str) -> Parsed<Term> {
     }
 }
 
+/// The value and mask of flags such as `+syn-ack`. Their `names` start with that of the lowest bit.
+fn flags(text: &str, names: &[&str]) -> Parsed<(u128, u128)> {
+    let mut signs = text.matches(['+', '-']).zip(text.split(['+', '-']).skip(1));
+    signs.try_fold((0, 0), |(value, mask), (sign, name)| {
+        let bit = names.iter().position(|&known| known == name);
+        let bit =
+            bit.ok_or_else(|| format!("{name:?} is none of the flags {}", names.join(", ")))?;
+        Ok((value | u128::from(sign == "+") << bit, mask | 1 << bit))
+    })
+}
+
 fn subfield(text: &str, matches: &Match) -> Parsed<Subfield> {
     let (name, range) = text.split_at(text.find('[').unwrap_or(text.len()));
     format!("{}{range}", field(name, matches)?)
         .parse()
         .map_err(|it: tenantflow_compile::flow::FlowError| it.to_string())
+}
+
+fn actions(text: &str, matches: &Match) -> Parsed<Vec<Action>> {
+    let (mut words, mut actions) = (split(text), Vec::new());
+    while let Some(word) = words.next() {
+        if let Some(id) = word.strip_prefix("meter:") {
+            let note = words.next().and_then(|note| note.strip_prefix("note:"));
+            let rate = note.and_then(|bytes| bytes.strip_suffix(".00.00"));
+            let rate = rate.ok_or_else(|| format!("{word:?} has no note of its rate after it"))?;
+            let rate = number(&format!("0x{}", rate.replace('.', "")))?;
+            actions.push(Action::Meter(Meter::new(number(id)?, rate)));
+        } else if word != "drop" && !word.starts_with("note:") {
+            actions.push(action(word, matches)?);
+        }
+    }
+    Ok(actions)
+}
+
+/// The one bit of `ct_mark` that an `exec(...)` sets.
+fn mark_bit(text: &str, matches: &Match) -> Option<u8> {
+    let nested = text.strip_prefix("exec(")?.strip_suffix(')').filter(|one| !one.contains('('))?;
+    let Ok(Action::SetField(term)) = action(nested, matches) else { return None };
+    let is_one_bit = term.value == term.mask && term.mask.is_power_of_two();
+    (term.field == Field::CtMark && is_one_bit).then_some(term.mask.trailing_zeros() as u8)
 }
 
 fn action(text: &str, matches: &Match) -> Parsed<Action> {
@@ -243,14 +271,22 @@ fn action(text: &str, matches: &Match) -> Parsed<Action> {
         "push" => Action::Push(subfield(rest, matches)?),
         "pop" => Action::Pop(subfield(rest, matches)?),
         "ct_clear" => Action::Untrack,
-        "ct" if options.iter().all(|it| ["commit", "table", "zone"].contains(&it.0)) => {
+        "ct" => {
+            let mut others =
+                options.iter().filter(|it| !["commit", "table", "zone"].contains(&it.0));
+            let mark = match (others.next(), others.next()) {
+                (None, _) => None,
+                (Some(&(nested, "")), None) => Some(mark_bit(nested, matches).ok_or_else(unknown)?),
+                _ => return Err(unknown()),
+            };
             let zone = option("zone").unwrap_or("0");
             let zone = number(zone)
                 .map(Zone::Fixed)
                 .or_else(|_| subfield(zone, matches).map(Zone::Field))?;
-            match (option("commit"), option("table")) {
-                (Some(_), None) => Action::Commit { zone },
-                (None, Some(table)) => Action::Track { zone, table: number(table)? },
+            match (option("commit"), option("table"), mark) {
+                (Some(_), None, None) => Action::Commit { zone },
+                (Some(_), None, Some(bit)) => Action::Mark { zone, bit },
+                (None, Some(table), None) => Action::Track { zone, table: number(table)? },
                 _ => return Err(unknown()),
             }
         }

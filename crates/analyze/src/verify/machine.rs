@@ -301,15 +301,21 @@ impl<'m> Machine<'m> {
             Action::Push(from) => state.stack.push(self.read(fields, from)),
             Action::Pop(to) => self.write(fields, to, state.stack.pop()?),
             Action::Track { zone, table } => {
-                state.effects.push(Effect::Track(self.zone(fields, zone), fields.clone()));
+                let zone = self.zone(fields, zone);
+                state.effects.push(Effect::Track(zone, fields.clone()));
                 let mut tracked = fields.clone();
                 self.track(&mut tracked, tracking);
+                tracked[slot(Field::CtZone)] = zone;
                 state.forks.push((table, tracked, state.stack.clone()));
                 self.untrack(fields);
             }
             Action::Commit { zone } => {
                 state.effects.push(Effect::Commit(self.zone(fields, zone), fields.clone()));
                 self.untrack(fields);
+            }
+            Action::Mark { zone, bit } => {
+                self.set(fields, Term::masked(Field::CtMark, 1 << bit, 1 << bit));
+                return self.act(Action::Commit { zone }, state, tracking);
             }
             Action::Untrack => self.untrack(fields),
             _ => return None,
