@@ -123,7 +123,8 @@ impl Packet<'_> {
                     .map_or_else(|| (value.parse().unwrap(), !0), |(a, b)| (hex(a), hex(b)));
                 matches!(service, Service::Port(it, port) if it.name() == protocol && port & mask == value)
             }
-            Some(("flags" | "ct_mark" | "ct_label", _) | ("ip", "later_frag")) => value == "0",
+            Some(("flags", "loopback")) => self.connection.is_hairpin,
+            Some(("ct_mark" | "ct_label", _) | ("ip", "later_frag")) => value == "0",
             // Only a segment in mid-stream is asked for these.
             Some(("tcp", "flags" | "src")) => false,
             _ => panic!("unknown field {field}"),

@@ -6,7 +6,7 @@ mod size;
 use proptest::{prop_assert, prop_assert_eq};
 use tenantflow::compile::Change;
 use tenantflow::compile::ovn::{Plan, Planner, Row, Settings, Table};
-use tenantflow::model::evaluate::{Evaluator, Outcome};
+use tenantflow::model::evaluate::{Connection, Evaluator, Outcome, Service};
 use tenantflow::model::{DEFAULT_NETWORK, Object, RuleName, Side};
 use tenantflow_testkit::generate::{self, Dice};
 
@@ -71,6 +71,29 @@ fn each_side_has_the_verdict_of_the_evaluator() {
             ["passed, then true", "passed, then false", "tenancy, true", "tenancy, false"];
         situations.into_iter().for_each(|it| tally.require(15, &[&format!("{mode}: {it}")]));
     }
+}
+
+#[test]
+fn a_hairpin_has_the_verdict_of_the_evaluator() {
+    let tally = for_all(100, |case, tally| {
+        let evaluator = Evaluator::new(&case.cluster);
+        let planner = Planner::new(case.cluster.clone(), settings(&mut case.dice()))?;
+        for sample in case.connections(20).iter().filter(|it| it.network == DEFAULT_NETWORK) {
+            let Some(pod) = evaluator.pod_at(DEFAULT_NETWORK, sample.server) else { continue };
+            // A Service has no other protocols.
+            let Service::Port(..) = sample.service else { continue };
+            let connection =
+                &Connection::new(sample.server, sample.server, sample.service).through_service();
+            // OVN runs only ingress ACLs on it.
+            let (plan, port) = (planner.plan(), &format!("{}_{}", pod.namespace, pod.name));
+            let is_allowed = Packet { plan, connection, side: Side::Ingress, port }.is_allowed();
+            let verdict = evaluator.evaluate(connection);
+            prop_assert_eq!(is_allowed, verdict.is_allowed(), "{}: {:?}", connection, verdict);
+            tally.note(if is_allowed { "allowed" } else { "denied" });
+        }
+        Ok(())
+    });
+    tally.require(30, &["allowed", "denied"]);
 }
 
 #[test]
