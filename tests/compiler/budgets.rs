@@ -3,9 +3,9 @@
 use tenantflow::analyze::verify;
 use tenantflow::compile::{Change, Compiler, Config, Layout};
 use tenantflow::model::{
-    Cluster, ContainerPort, FlowBudget, Mode, NAME_LABEL, Namespace, NetworkPeer, NetworkPolicy,
-    NetworkRule, Object, OneOf, Operator, Pod, PortMatch, Protocol, Requirement, Selector, Side,
-    Standing, TenantDefinition,
+    Cluster, FlowBudget, Mode, NAME_LABEL, Namespace, NetworkPeer, NetworkPolicy, NetworkRule,
+    Object, OneOf, Operator, Pod, PortMatch, Protocol, Requirement, Selector, Side, Standing,
+    TenantDefinition,
 };
 use tenantflow_testkit::generate::greedy;
 use tenantflow_testkit::workload::{self, Shape, Workload};
@@ -140,51 +140,11 @@ fn peers_that_match_every_pod_do_not_swell_another_tenants_delta() {
     }
 }
 
-/// 40 pods of another namespace, each with a class and a port of its own, and three local namespaces
-/// whose `rules` rules a side all name those pods and that port.
-fn repeating(rules: u16) -> Cluster {
-    let mut cluster = Cluster::default();
-    for number in 0..40 {
-        let labels = [("id", number.to_string()), ("half", (number % 2).to_string())];
-        let mut pod = Pod::new("many", format!("pod-{number}")).with_labels(labels);
-        pod.ports.push(ContainerPort {
-            name: "web".into(),
-            protocol: Protocol::Tcp,
-            port: 1000 + number,
-        });
-        cluster.insert(pod.running("node-1", [[10, 0, 1, number as u8].into()]));
-    }
-    for (index, name) in ["shop", "blog", "mail"].into_iter().enumerate() {
-        for number in 0..8 {
-            let labels = [("id", number.to_string()), ("half", (number % 2).to_string())];
-            let pod = Pod::new(name, format!("pod-{number}")).with_labels(labels);
-            cluster.insert(pod.running(NODE, [[10, 0, 2 + index as u8, number].into()]));
-        }
-        let half = || Operator::NotIn(vec![(index % 2).to_string()]);
-        let subject = Selector::from_iter([Requirement { key: "half".into(), operator: half() }]);
-        let rule = |port: u16| {
-            let peers = OneOf::Only(vec![pods(Some(Selector::all()), "half".into(), half())]);
-            let named = PortMatch::Named(Some(Protocol::Tcp), "web".into());
-            let ports =
-                vec![PortMatch::Range(Protocol::Tcp, (port + 100 * index as u16).into()), named];
-            NetworkRule::new(peers, OneOf::Only(ports))
-        };
-        let all = || Vec::from_iter((1..=rules).map(rule));
-        cluster.insert(
-            NetworkPolicy::new(name, "repeating", subject)
-                .isolating(Side::Ingress, all())
-                .isolating(Side::Egress, all()),
-        );
-    }
-    cluster.insert(greedy::dividing_policy("mail", 40));
-    cluster
-}
-
 #[test]
 fn rules_that_repeat_a_long_list_look_it_up_once() {
     let config = Config::stage(NODE, Layout::default());
-    let [few, many] =
-        [20, 40].map(|rules| Compiler::new(repeating(rules), config.clone()).unwrap());
+    let [few, many] = [20, 40]
+        .map(|rules| Compiler::new(greedy::repeating(NODE, rules), config.clone()).unwrap());
     let size = |compiler: &Compiler| {
         compiler.flows().iter().map(|flow| flow.actions().len()).sum::<usize>()
     };

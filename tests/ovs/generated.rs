@@ -11,7 +11,7 @@ use tenantflow::model::evaluate::{Connection, Evaluator, Service};
 use tenantflow::model::{Cluster, DEFAULT_NETWORK, Mac, Object, Protocol, Side};
 use tenantflow_testkit::generate::{self, Boundaries, Dice, NODES};
 use tenantflow_testkit::ovs::Switch;
-use tenantflow_testkit::workload::{HOST, UPLINK};
+use tenantflow_testkit::workload::{self, HOST, UPLINK};
 
 use crate::bench::{Bench, End, Talk, Trip};
 use crate::loading::assert_holds_the_dump;
@@ -100,40 +100,59 @@ fn without_policy(cluster: &Cluster) -> Cluster {
     cluster.objects().filter(inventory).cloned().collect()
 }
 
+/// Holds the three against each other, and counts the denied and the allowed connections.
+fn assert_agreement(cluster: Cluster, config: Config, seed: u64, verdicts: &mut [usize; 2]) {
+    let talks = sample(&cluster, seed);
+    let unguarded = Compiler::new(without_policy(&cluster), config.clone()).unwrap();
+    let Bench { mut switch, compiler } = Bench::new(cluster, config, "");
+    let interpreter = Interpreter::new(compiler.flows());
+    let agree = |switch: &mut Switch, way: usize, tracking: Tracking| {
+        for &(talk, allowed) in &talks {
+            let trip = &talk.opening()[way];
+            let trace = interpreter.run(0, packet(trip, talk.service), &tracking).unwrap();
+            let interpreted: Vec<_> = trace.outputs.iter().map(|it| it.port).collect();
+            let real = switch.send(trip.from, &trip.frame).into_iter().map(|(port, _)| port);
+            let expected = Vec::from_iter(allowed.then_some(trip.to));
+            assert_eq!(
+                (real.collect::<Vec<_>>(), interpreted),
+                (expected.clone(), expected),
+                "(switch, interpreter) and evaluator; seed {seed}, {tracking:?} {talk:?}\n{trace}"
+            );
+        }
+    };
+    agree(&mut switch, 0, Tracking::New);
+
+    // Denied connections have replies too, if they opened before the policy came.
+    switch.load(unguarded.dump());
+    for (talk, allowed) in &talks {
+        let [request, _] = talk.opening();
+        assert_eq!(switch.send(request.from, &request.frame).len(), 1, "seed {seed}: {talk:?}");
+        verdicts[usize::from(*allowed)] += 1;
+    }
+    switch.load(compiler.dump());
+    agree(&mut switch, 1, Tracking::Reply);
+}
+
+#[test]
+fn all_three_agree_on_rules_that_repeat_long_lists() {
+    let (mut cluster, mut verdicts) = (generate::greedy::repeating(NODE, 20), [0; 2]);
+    workload::attach(&mut cluster, NODE);
+    for seed in 0..3 {
+        assert_agreement(
+            cluster.clone(),
+            Config::standalone(NODE, UPLINK, HOST),
+            seed,
+            &mut verdicts,
+        );
+    }
+    assert!(verdicts.iter().all(|&count| count > 20), "a lopsided sample: {verdicts:?}");
+}
+
 #[test]
 fn all_three_agree_on_new_packets_and_replies() {
     let mut verdicts = [0; 2];
     for seed in 0..SEEDS {
-        let cluster = generate::cluster(seed);
-        let talks = sample(&cluster, seed);
-        let unguarded = Compiler::new(without_policy(&cluster), config(seed)).unwrap();
-        let Bench { mut switch, compiler } = Bench::new(cluster, config(seed), "");
-        let interpreter = Interpreter::new(compiler.flows());
-        let agree = |switch: &mut Switch, way: usize, tracking: Tracking| {
-            for &(talk, allowed) in &talks {
-                let trip = &talk.opening()[way];
-                let trace = interpreter.run(0, packet(trip, talk.service), &tracking).unwrap();
-                let interpreted: Vec<_> = trace.outputs.iter().map(|it| it.port).collect();
-                let real = switch.send(trip.from, &trip.frame).into_iter().map(|(port, _)| port);
-                let expected = Vec::from_iter(allowed.then_some(trip.to));
-                assert_eq!(
-                    (real.collect::<Vec<_>>(), interpreted),
-                    (expected.clone(), expected),
-                    "(switch, interpreter) and evaluator; seed {seed}, {tracking:?} {talk:?}\n{trace}"
-                );
-            }
-        };
-        agree(&mut switch, 0, Tracking::New);
-
-        // Denied connections have replies too, if they opened before the policy came.
-        switch.load(unguarded.dump());
-        for (talk, allowed) in &talks {
-            let [request, _] = talk.opening();
-            assert_eq!(switch.send(request.from, &request.frame).len(), 1, "seed {seed}: {talk:?}");
-            verdicts[usize::from(*allowed)] += 1;
-        }
-        switch.load(compiler.dump());
-        agree(&mut switch, 1, Tracking::Reply);
+        assert_agreement(generate::cluster(seed), config(seed), seed, &mut verdicts);
     }
     assert!(verdicts.iter().all(|&count| count > 200), "a lopsided sample: {verdicts:?}");
 }

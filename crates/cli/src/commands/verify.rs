@@ -166,7 +166,11 @@ fn write_proof(out: &mut Out, proof: &Proof, config: &Config, flows: usize) -> i
         out,
         "  not covered: fragments, ICMP errors, forged sources, VLAN tags, marked connections, ARP,"
     )?;
-    writeln!(out, "    neighbour discovery, link-local addresses, NAT, counters and logs")?;
+    writeln!(
+        out,
+        "    neighbour discovery, link-local addresses, NAT, meters, counters and logs,"
+    )?;
+    writeln!(out, "    and connections that conntrack has lost")?;
     proof.skipped.iter().try_for_each(|it| writeln!(out, "  not covered: the network {it:?}"))
 }
 

@@ -4,9 +4,9 @@
 //! So each namespace is large in two or three of its dimensions, and the rest is drawn at random.
 
 use tenantflow_model::{
-    ContainerPort, DenyPolicy, Kind, Labels, Namespace, NetworkPeer, NetworkPolicy, NetworkRule,
-    Object, OneOf, Operator, Pod, PortMatch, PortRoute, Protocol, Requirement, Selector,
-    ServiceAccount, Side, TargetRule, TrafficTarget,
+    Cluster, ContainerPort, DenyPolicy, Kind, Labels, Namespace, NetworkPeer, NetworkPolicy,
+    NetworkRule, Object, OneOf, Operator, Pod, PortMatch, PortRoute, Protocol, Requirement,
+    Selector, ServiceAccount, Side, TargetRule, TrafficTarget,
 };
 
 use super::Dice;
@@ -192,4 +192,47 @@ fn exhausting_policy() -> NetworkPolicy {
     };
     let rule = NetworkRule::new(OneOf::Only((0..60).map(peer).collect()), OneOf::Any);
     NetworkPolicy::new(NAME, "exhausting", Selector::all()).isolating(Side::Ingress, [rule])
+}
+
+/// 40 pods of another namespace, each with a class and a port of its own, and three namespaces on
+/// `node` whose `rules` rules a side all name those pods and that port.
+pub fn repeating(node: &str, rules: u16) -> Cluster {
+    let mut cluster = Cluster::default();
+    for number in 0..40 {
+        let labels = [("id", number.to_string()), ("half", (number % 2).to_string())];
+        let mut pod = Pod::new("many", format!("pod-{number}")).with_labels(labels);
+        pod.ports.push(ContainerPort {
+            name: "web".into(),
+            protocol: Protocol::Tcp,
+            port: 1000 + number,
+        });
+        cluster.insert(pod.running("elsewhere", [[10, 0, 1, number as u8].into()]));
+    }
+    for (index, name) in ["shop", "blog", "mail"].into_iter().enumerate() {
+        for number in 0..8 {
+            let labels = [("id", number.to_string()), ("half", (number % 2).to_string())];
+            let pod = Pod::new(name, format!("pod-{number}")).with_labels(labels);
+            cluster.insert(pod.running(node, [[10, 0, 2 + index as u8, number].into()]));
+        }
+        let operator = Operator::NotIn(vec![(index % 2).to_string()]);
+        let half = Selector::from_iter([Requirement { key: "half".into(), operator }]);
+        let rule = |port: u16| {
+            let peers = OneOf::Only(vec![NetworkPeer::Pods {
+                namespaces: Some(Selector::all()),
+                pods: half.clone(),
+            }]);
+            let named = PortMatch::Named(Some(Protocol::Tcp), "web".into());
+            let ports =
+                vec![PortMatch::Range(Protocol::Tcp, (port + 100 * index as u16).into()), named];
+            NetworkRule::new(peers, OneOf::Only(ports))
+        };
+        let all = || Vec::from_iter((1..=rules).map(rule));
+        cluster.insert(
+            NetworkPolicy::new(name, "repeating", half.clone())
+                .isolating(Side::Ingress, all())
+                .isolating(Side::Egress, all()),
+        );
+    }
+    cluster.insert(dividing_policy("mail", 40));
+    cluster
 }
