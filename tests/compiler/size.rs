@@ -23,7 +23,7 @@ fn tenants_fits_its_budget() {
 fn a_pod_cidr_spares_the_pods_of_tenants_that_are_not_here() {
     let mut cluster = Workload::new(Shape::Tenants).cluster();
     cluster.set_pod_cidrs(["10.0.0.0/8".parse().unwrap()]);
-    assert_fits(cluster, 7_500);
+    assert_fits(cluster, 7_800);
 }
 
 #[test]

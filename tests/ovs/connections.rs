@@ -1,6 +1,6 @@
 //! Connections follow the policy that is in force now.
 
-use tenantflow::compile::{Config, Layout};
+use tenantflow::compile::{Compiler, Config, Layout, PodZones};
 use tenantflow::model::evaluate::Service;
 use tenantflow::model::read::Reader;
 use tenantflow::model::{DnsAnswer, Family, Protocol};
@@ -197,15 +197,17 @@ fn after_conntrack_is_lost_no_packet_passes_that_its_connection_may_not_send() {
 
 #[test]
 fn a_connection_outlives_its_pods_move_to_another_zone() {
-    let mut bench = shop::standalone(Gate::AllowList.initial());
+    let mut cluster = shop::cluster();
+    cluster.insert(Gate::AllowList.initial());
+    let config = Config::standalone(shop::NODE_NAME, OUTSIDER.ofport, NODE.ofport);
+    let mut in_one_zone = config.clone();
+    in_one_zone.layout.pod_zones = PodZones::Off;
+    let mut bench = Bench::new(cluster.clone(), in_one_zone, "");
     let talks =
         Vec::from_iter(shop::pairs().map(|(client, server)| Talk::tcp(client, server, REVOKED)));
     assert!(talks.iter().all(|&talk| bench.opens(talk)));
-    for ip in ["ip", "ipv6"] {
-        let flow = format!("table=10,priority=500,{ip},actions=ct(zone=9,table=11)");
-        bench.switch.ofctl(&["add-flow", BRIDGE, &flow]);
-    }
-    bench.switch.revalidate();
+    bench.compiler = Compiler::new(cluster, config).unwrap();
+    bench.switch.load(bench.compiler.dump());
     let frames = |talk: &Talk| {
         let [request, reply] = talk.sequel();
         let error = Trip::new(talk.server, talk.client, |from, to| {
@@ -214,7 +216,8 @@ fn a_connection_outlives_its_pods_move_to_another_zone() {
         [reply, request, error]
     };
     assert!(talks.iter().flat_map(frames).all(|trip| bench.carries(&trip)));
-    assert_eq!(bench.switch.appctl("dpctl/dump-conntrack", &["zone=9"]), "");
+    let entries = bench.switch.appctl("dpctl/dump-conntrack", &[]);
+    assert!(entries.lines().all(|entry| entry.contains("zone=29696")), "{entries}");
     bench.put(Gate::AllowList.revoked());
     assert!(talks.iter().flat_map(frames).all(|trip| !bench.carries(&trip)));
 }

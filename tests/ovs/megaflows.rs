@@ -43,16 +43,20 @@ fn outsiders(family: Family) -> impl Iterator<Item = IpAddr> {
 }
 
 /// Before 3.5 a table has prefix tries for IPv4 alone, and room for three. So the tables that match
-/// one end's address get tries for that end, in both families.
+/// one end's address get tries for that end, in both families. The entry matches both ends, in IPv6.
 fn track_ipv6_prefixes(bench: &Bench) {
     let matching = |field| -> BTreeSet<u8> {
         let keys = bench.compiler.flows().iter().map(Flow::key);
         keys.filter(|key| key.matches().term(field).is_some()).map(FlowKey::table).collect()
     };
     let [sources, destinations] = [Field::Ipv6Src, Field::Ipv6Dst].map(matching);
-    for (end, tables) in [("src", &sources - &destinations), ("dst", &destinations - &sources)] {
+    for (prefixes, tables) in [
+        ("ip_src,ipv6_src", &sources - &destinations),
+        ("ip_dst,ipv6_dst", &destinations - &sources),
+        ("ipv6_src,ipv6_dst", &sources & &destinations),
+    ] {
         let uses: String = tables.iter().map(|table| format!(" flow_tables:{table}=@t")).collect();
-        let create = format!("--id=@t create Flow_Table prefixes=ip_{end},ipv6_{end}");
+        let create = format!("--id=@t create Flow_Table prefixes={prefixes}");
         let command = format!("-- {create} -- set Bridge {BRIDGE}{uses}");
         bench.switch.vsctl(command.split(' '));
     }

@@ -11,13 +11,14 @@ fn error(from: End, to: End, error: IcmpError, about: &Trip) -> Trip {
     Trip::new(from, to, |from, to| Frame::icmp_error(from, to, error, &about.frame))
 }
 
-/// Errors about each way's frames: from the other end and, to a local pod, from on the way.
+/// Errors about each way's frames: from the other end and, to a local pod, from on the way. Nothing
+/// is on the way between two local pods.
 fn honest_errors(talk: Talk) -> Vec<Trip> {
     let family = Family::of(talk.client.at.address);
     let mut errors = Vec::new();
     for ((sender, receiver), about) in talk.ways().into_iter().zip(talk.sequel()) {
         errors.push(error(receiver, sender, IcmpError::PortUnreachable, &about));
-        if sender.ofport != UPLINK {
+        if sender.ofport != UPLINK && receiver.ofport == UPLINK {
             errors.push(error(ROUTER.end(family), sender, IcmpError::TooBig, &about));
             errors.push(error(NODE.end(family), sender, IcmpError::TimeExceeded, &about));
         }

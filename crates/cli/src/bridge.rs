@@ -35,6 +35,7 @@ impl Target {
         let remote = self.openflow.clone().unwrap_or_else(|| Remote::management(self.bridge()));
         let mut options = Options::new(self.secured(remote), config);
         options.timeout = self.timeout;
+        options.database = self.db.clone().map(|remote| self.secured(remote));
         options
     }
 

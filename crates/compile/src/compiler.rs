@@ -13,7 +13,7 @@ use crate::dump::Dump;
 use crate::engine::Engine;
 use crate::flow::{Delta, FlowTable, Match};
 use crate::pipeline::Plan;
-use crate::{CompileError, Config, Layout, Presence};
+use crate::{CompileError, Config, Layout, PodZone, Presence, zones};
 
 /// What came of some changes.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -110,6 +110,12 @@ impl Compiler {
     #[doc(hidden)]
     pub fn selector_tests(&self) -> u64 {
         self.engine.selector_tests()
+    }
+
+    /// The conntrack zone of each local pod address, if the layout has [`PodZones`](crate::PodZones).
+    pub fn pod_zones(&self) -> Vec<PodZone> {
+        let listed = zones::list(&self.engine.book, &self.engine.plan.layout);
+        listed.into_iter().map(|(zone, _)| zone).collect()
     }
 
     /// What is in force on provider networks, and why anything else is not.

@@ -16,12 +16,12 @@ use crate::decide::{Encoding, Registry, Rules};
 use crate::encode::{Space, Word};
 use crate::error::Limit;
 use crate::flow::{Flow, Match};
-use crate::log;
 use crate::lower::{lower, uses_definitions};
 use crate::pipeline::{Frame, Plan};
 use crate::provider::Provider;
 use crate::select::{LabelSet, NamespaceLabels, Reach, SelectorId};
 use crate::store::Store;
+use crate::{log, zones};
 
 pub(crate) struct Engine {
     node: String,
@@ -41,7 +41,8 @@ pub(crate) struct Engine {
     /// Whether local pods, or their namespaces' labels, have changed.
     local_changed: bool,
     frame: Frame,
-    log: Vec<Flow>,
+    /// The flows that choose a meter or a conntrack zone by a local pod's address.
+    accounting: Vec<Flow>,
     pub provider: Provider,
     pub store: Store,
 }
@@ -63,7 +64,7 @@ impl Engine {
             definitions_changed: false,
             default_policy_changed: false,
             accounts: Accounts::default(),
-            log: Vec::new(),
+            accounting: Vec::new(),
             local_changed: false,
             frame,
             provider: Provider::default(),
@@ -152,8 +153,9 @@ impl Engine {
             tenants_changed = true;
         }
         if tenants_changed {
-            let flows = log::flows(cluster, book, self.lookups.networks(), plan);
-            store.swap(std::mem::replace(&mut self.log, flows.clone()), flows);
+            let mut flows = log::flows(cluster, book, self.lookups.networks(), plan);
+            flows.extend(zones::flows(cluster, book, self.lookups.networks(), plan));
+            store.swap(std::mem::replace(&mut self.accounting, flows.clone()), flows);
         }
         let mut unknown_pod = codes.unknown_pod();
         unknown_pod |= tenants.unknown_pod();

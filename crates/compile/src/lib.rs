@@ -42,10 +42,12 @@ mod slots;
 mod store;
 mod symbol;
 mod tenant;
+mod zones;
 
 pub use change::Change;
 pub use compiler::{Compiler, Update};
 pub use config::{Config, Pipeline};
 pub use error::{CompileError, Limit};
-pub use layout::{Conntrack, Layout, Networks, Passage, Passages, ProviderLayout};
+pub use layout::{Conntrack, Layout, Networks, Passage, Passages, PodZones, ProviderLayout};
 pub use provider::Presence;
+pub use zones::{PodZone, ZoneOwner};

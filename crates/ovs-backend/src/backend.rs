@@ -61,11 +61,14 @@ pub struct Applied {
     /// The change is made, but the wait for cached decisions, or for OVN's chassis, to follow it
     /// failed or timed out.
     pub lagging: bool,
+    /// The change is made, but conntrack has neither its limits nor its settings for fragments,
+    /// because ovs-vswitchd's control socket is out of reach or refused them.
+    pub unlimited: bool,
 }
 
 impl Applied {
     /// The two counts.
     pub const fn new(written: usize, deleted: usize) -> Self {
-        Self { written, deleted, lagging: false }
+        Self { written, deleted, lagging: false, unlimited: false }
     }
 }

@@ -16,8 +16,8 @@ mod text;
 
 pub use backend::{Applied, Backend};
 pub use bridge::{
-    Bridge, Control, Counter, Denial, Denials, Difference, Error, Identity, Installed, Neighbor,
-    Neighbors, Options, Packets, Status, StatusWatch,
+    Bridge, Control, Counter, Denial, Denials, Difference, Error, Identity, Installed, NatZones,
+    Neighbor, Neighbors, Options, Packets, Status, StatusWatch,
 };
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]

@@ -3,8 +3,10 @@
 mod faults;
 mod observing;
 mod owners;
+mod preparing;
 mod reconciling;
 mod repair;
+mod sharing;
 mod text;
 mod traffic;
 

@@ -84,7 +84,7 @@ async fn no_delta_replaces_or_deletes_anothers_flow() {
 }
 
 #[tokio::test]
-async fn taking_over_breaks_no_allowed_connection_for_good() {
+async fn after_a_take_over_allowed_connections_open_anew() {
     let mut switch = shop_switch();
     switch.load(
         "ip,actions=ct(commit,zone=7,table=1)\n\
@@ -95,11 +95,11 @@ async fn taking_over_breaks_no_allowed_connection_for_good() {
     let [open, shut] = [OPEN, SHUT].map(talk);
     assert!(live.bench.opens(open) && live.bench.opens(shut));
     live.sync().await.unwrap();
-    assert_resumes(&mut live, open, shut);
+    assert_must_reopen(&mut live, open, shut);
 }
 
 #[tokio::test]
-async fn changing_the_layout_breaks_no_allowed_connection_for_good() {
+async fn connections_outlive_a_change_of_tables_but_not_of_zone() {
     let mut live = Live::shop().await;
     let [open, shut] = [OPEN, SHUT].map(talk);
     assert!(live.bench.opens(open));
@@ -119,16 +119,17 @@ async fn changing_the_layout_breaks_no_allowed_connection_for_good() {
     let mut live = Live::new(live.into_switch(), shop_cluster(), config, |it| it.take_over = true);
     live.sync().await.unwrap();
     live.assert_in_force();
-    assert_resumes(&mut live, open, shut);
+    assert_must_reopen(&mut live, open, shut);
 }
 
-/// What the server sends before its client speaks is dropped, and must do no lasting harm.
+/// Conntrack cannot tell which end is the client, and policy allows only one. So it must open anew.
 #[track_caller]
-fn assert_resumes(live: &mut Live, open: Talk, shut: Talk) {
-    let [request, reply] = open.sequel();
-    assert!(!live.bench.carries(&reply));
-    assert!(live.bench.carries(&request) && live.bench.carries(&reply));
-    assert!(!shut.sequel().iter().any(|trip| live.bench.carries(trip)));
+fn assert_must_reopen(live: &mut Live, open: Talk, shut: Talk) {
+    assert!(
+        ![open, shut].iter().flat_map(|talk| talk.sequel()).any(|trip| live.bench.carries(&trip))
+    );
+    assert!(live.bench.opens(open) && open.sequel().iter().all(|trip| live.bench.carries(trip)));
+    assert!(!live.bench.opens(shut));
 }
 
 #[tokio::test]

@@ -45,9 +45,16 @@ pub(super) type Paths = BTreeMap<State, (Set, usize)>;
 pub(super) struct Astray(pub Set);
 
 enum Outcome {
-    /// The packets of each behaviour.
-    Split(Vec<(usize, Set)>),
+    Split(Vec<Part>),
     Load(Loads),
+}
+
+/// The packets of one behaviour.
+struct Part {
+    behaviour: usize,
+    packets: Set,
+    /// If it stands for several that differ only in the zone in which they track, that zone.
+    zone: Option<Value>,
 }
 
 /// For each slot and bit, the packets in which it is written, and in which to one.
@@ -60,6 +67,8 @@ pub(super) struct Machine<'m> {
     tables: &'m BTreeMap<u8, Table<'m>>,
     /// By table and the values that it reads.
     outcomes: HashMap<(u8, Vec<Value>), Rc<Outcome>>,
+    /// For each zone of a [`Part`], the numbers that it can be and the packets that have each.
+    pub zone_choices: HashMap<Value, Vec<(u16, Set)>>,
 }
 
 /// What stays the same during one run.
@@ -76,6 +85,7 @@ impl<'m> Machine<'m> {
             universe: Set::ALL,
             tables,
             outcomes: HashMap::default(),
+            zone_choices: HashMap::default(),
         }
     }
 
@@ -156,7 +166,7 @@ impl<'m> Machine<'m> {
                         continue;
                     }
                 };
-                for &(behaviour, set) in parts {
+                for &Part { behaviour, packets: set, zone } in parts {
                     let packets = self.values.diagrams.and(packets, set);
                     if packets == Set::NONE {
                         continue;
@@ -182,10 +192,17 @@ impl<'m> Machine<'m> {
                                 )?)
                             }
                             Action::Output(port) => self.output(port, paths),
+                            Action::Track { zone: own, table } => {
+                                for (state, _) in &mut paths {
+                                    let zone =
+                                        zone.unwrap_or_else(|| self.zone(&state.fields, own));
+                                    self.fork(state, zone, table, errand.tracking);
+                                }
+                                paths
+                            }
                             _ => {
                                 for (state, (packets, _)) in &mut paths {
-                                    self.act(action, state, errand.tracking)
-                                        .ok_or(Astray(*packets))?;
+                                    self.act(action, state).ok_or(Astray(*packets))?;
                                 }
                                 paths
                             }
@@ -211,10 +228,48 @@ impl<'m> Machine<'m> {
         }
         let parts = table.classify(fields, self.universe, &mut self.values);
         let loads = table.only_loads.then(|| self.loads(table, &parts)).flatten();
-        self.outcomes
-            .entry(key)
-            .or_insert(loads.map_or(Outcome::Split(parts), Outcome::Load).into())
-            .clone()
+        let outcome =
+            loads.map_or_else(|| Outcome::Split(self.join_zones(table, parts)), Outcome::Load);
+        self.outcomes.entry(key).or_insert(outcome.into()).clone()
+    }
+
+    /// Makes the zone a function of the packet, or each local pod's would be a path through the stage.
+    fn join_zones(&mut self, table: &Table, parts: Vec<(usize, Set)>) -> Vec<Part> {
+        let (mut joined, mut groups, mut seen) =
+            (Vec::new(), Vec::<(_, _, Vec<_>)>::new(), Set::NONE);
+        for (behaviour, packets) in parts {
+            let diagrams = &mut self.values.diagrams;
+            match tracking_in_a_fixed_zone(&table.behaviours[behaviour]) {
+                // Where a switch has a choice, it is no function.
+                Some((zone, rest)) if diagrams.and(seen, packets) == Set::NONE => {
+                    seen = diagrams.or(seen, packets);
+                    match groups.iter_mut().find(|group| group.0 == rest) {
+                        Some(group) => group.2.push((zone, packets)),
+                        None => groups.push((rest, behaviour, vec![(zone, packets)])),
+                    }
+                }
+                _ => joined.push(Part { behaviour, packets, zone: None }),
+            }
+        }
+        for (_, behaviour, choices) in groups {
+            let mut having = |bits: u16| {
+                let sets = choices.iter().filter(|(zone, _)| zone & bits == bits);
+                self.values.diagrams.union(&Vec::from_iter(sets.map(|choice| choice.1)))
+            };
+            let packets = having(0);
+            let zone = (choices.len() > 1)
+                .then(|| Vec::from_iter((0..16).map(|place| having(1 << place))));
+            let zone = zone.map(|bits| self.values.join(&bits));
+            if let Some(zone) = zone {
+                let known = self.zone_choices.entry(zone).or_default();
+                known.extend(choices);
+                known.sort_unstable();
+                known.dedup();
+            }
+            joined.push(Part { behaviour, packets, zone });
+        }
+        joined.sort_by_key(|part| part.behaviour);
+        joined
     }
 
     /// Makes what a table loads a function of the packet, or thousands of addresses would each be a path.
@@ -284,7 +339,17 @@ impl<'m> Machine<'m> {
         after
     }
 
-    fn act(&mut self, action: Action, state: &mut State, tracking: &Tracking) -> Option<()> {
+    /// Sends a copy of the packets through the tracker, and then to `table`.
+    fn fork(&mut self, state: &mut State, zone: Value, table: u8, tracking: &Tracking) {
+        state.effects.push(Effect::Track(zone, state.fields.clone()));
+        let mut tracked = state.fields.clone();
+        self.track(&mut tracked, tracking);
+        tracked[slot(Field::CtZone)] = zone;
+        state.forks.push((table, tracked, state.stack.clone()));
+        self.untrack(&mut state.fields);
+    }
+
+    fn act(&mut self, action: Action, state: &mut State) -> Option<()> {
         let fields = &mut state.fields;
         match action {
             Action::Move { from, to } if from == ANY_RULE.into() => {
@@ -300,22 +365,13 @@ impl<'m> Machine<'m> {
             Action::SetField(_) | Action::Move { .. } => {}
             Action::Push(from) => state.stack.push(self.read(fields, from)),
             Action::Pop(to) => self.write(fields, to, state.stack.pop()?),
-            Action::Track { zone, table } => {
-                let zone = self.zone(fields, zone);
-                state.effects.push(Effect::Track(zone, fields.clone()));
-                let mut tracked = fields.clone();
-                self.track(&mut tracked, tracking);
-                tracked[slot(Field::CtZone)] = zone;
-                state.forks.push((table, tracked, state.stack.clone()));
-                self.untrack(fields);
-            }
             Action::Commit { zone } => {
                 state.effects.push(Effect::Commit(self.zone(fields, zone), fields.clone()));
                 self.untrack(fields);
             }
             Action::Mark { zone, bit } => {
                 self.set(fields, Term::masked(Field::CtMark, 1 << bit, 1 << bit));
-                return self.act(Action::Commit { zone }, state, tracking);
+                return self.act(Action::Commit { zone }, state);
             }
             Action::Untrack => self.untrack(fields),
             _ => return None,
@@ -381,6 +437,21 @@ impl<'m> Machine<'m> {
         fields[slot(Field::CtState)] =
             self.values.fixed(sample.tracked(tracking).get(Field::CtState));
     }
+}
+
+/// The zone, if the actions only set fields and then track in a fixed one. With it come the table
+/// and the writes that count, which are those that the next does not overwrite.
+fn tracking_in_a_fixed_zone(actions: &[Action]) -> Option<(u16, (u8, Vec<Term>))> {
+    let (&Action::Track { zone: Zone::Fixed(zone), table }, before) = actions.split_last()? else {
+        return None;
+    };
+    let mut writes = Vec::<Term>::new();
+    for action in before {
+        let &Action::SetField(term) = action else { return None };
+        writes.pop_if(|last| last.field == term.field && last.mask == term.mask);
+        writes.push(term);
+    }
+    Some((zone, (table, writes)))
 }
 
 fn is_register(subfield: Subfield) -> bool {

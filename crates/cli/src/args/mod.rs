@@ -3,6 +3,7 @@
 mod flags;
 mod values;
 
+use std::num::NonZeroU32;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -291,6 +292,12 @@ pub struct Apply {
     /// Print the difference, and change nothing
     #[arg(long)]
     pub dry_run: bool,
+    /// ovs-vswitchd's control socket, if it is not beside the bridge's
+    #[arg(long, value_name = "REMOTE", conflicts_with = "ovn_nb")]
+    pub control: Option<Remote>,
+    /// The conntrack entries that a tenant may have on the node [default: half of the table]
+    #[arg(long, value_name = "COUNT", conflicts_with = "ovn_nb")]
+    pub connections_per_tenant: Option<NonZeroU32>,
     #[command(flatten)]
     pub report: Report,
     #[command(flatten)]

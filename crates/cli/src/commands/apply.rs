@@ -3,7 +3,6 @@
 use std::io::{self, Write};
 
 use serde_json::json;
-use tenantflow::backend::ovsdb::{self, FailMode};
 use tenantflow::backend::{Applied, Backend, Bridge, Difference, Status};
 use tenantflow::compile::Compiler;
 use tenantflow::model::Diagnostic;
@@ -35,6 +34,9 @@ async fn apply(args: &Apply, reporter: &mut Reporter) -> Result<Answer, Refusal>
     let node = sources.compile(switch.node.as_deref(), input.reading.keep_going, reporter)?;
     let (compiler, mut options) = (&*node.compiler, target.options(&node.config));
     options.take_over = args.take_over;
+    options.watch_conntrack = false;
+    options.control = args.control.clone().map(|remote| target.secured(remote));
+    options.connections_per_tenant = args.connections_per_tenant;
 
     let mut bridge = Bridge::new(options);
     let status = bridge.status();
@@ -48,7 +50,6 @@ async fn apply(args: &Apply, reporter: &mut Reporter) -> Result<Answer, Refusal>
         let message = format!("--openflow leads to another bridge than {}", target.bridge());
         return Err(reporter.refuse(Diagnostic::error("usage", message)));
     }
-    reporter.report(hazards(&described, &identity.version));
     reporter.report(diagnostics::expiry(compiler.next_change()));
     let outcome = match args.dry_run {
         true => bridge.difference(compiler.flows()).await.map(Outcome::Planned),
@@ -62,35 +63,17 @@ async fn apply(args: &Apply, reporter: &mut Reporter) -> Result<Answer, Refusal>
         let help = "ovs-vswitchd's revalidators are slow, or it has more than one datapath";
         reporter.report([Diagnostic::warning("cache", message).with_help(help)]);
     }
+    if matches!(outcome, Ok(Outcome::Done(Applied { unlimited: true, .. }))) {
+        let message = "the flows are installed, but conntrack has no limits for tenants and no \
+                       settings for fragments, as ovs-vswitchd's control socket is out of reach";
+        let help = "run `apply` on the switch's host, or forward that socket and give --control";
+        reporter.report([Diagnostic::warning("conntrack", message).with_help(help)]);
+    }
     match outcome {
         Ok(outcome) => output::print(reporter, |out| outcome.write(out, args, compiler))?,
         Err(error) => return Err(target.fail(error, Some(compiler), reporter).await),
     };
     Ok(Answer::Yes)
-}
-
-fn hazards(bridge: &ovsdb::Bridge, version: &str) -> Vec<Diagnostic> {
-    let (mut found, name) = (Vec::new(), &bridge.name);
-    if bridge.fail_mode != FailMode::Secure {
-        let message = format!(
-            "bridge {name} is not fail_mode=secure, so after a restart it forwards everything \
-             until the flows are back"
-        );
-        let help = format!(
-            "run `ovs-vsctl set-fail-mode {name} secure`, which deletes all its flows, and apply again"
-        );
-        found.push(Diagnostic::warning("fail-mode", message).with_help(help));
-    }
-    let mut numbers = version.split('.').map_while(|number| number.parse::<u32>().ok());
-    let is_old = numbers.next().zip(numbers.next()).is_some_and(|version| version < (3, 2));
-    if is_old && bridge.is_userspace() {
-        let message = format!(
-            "the userspace datapath of Open vSwitch {version} tracks SCTP without ports, so an \
-             allowed association can pass a denied one off as its reply"
-        );
-        found.push(Diagnostic::warning("sctp", message).with_help("3.2 and later track the ports"));
-    }
-    found
 }
 
 fn describe(status: &Status) -> String {

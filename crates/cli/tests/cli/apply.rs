@@ -65,14 +65,34 @@ fn other_flows_stay_without_take_over() {
 }
 
 #[test]
-fn a_bridge_that_fails_open_is_a_warning_and_is_left_so() {
-    let mut host = Host::new();
-    let secure = host.run(APPLY).exits(0);
-    assert!(!secure.err.contains("fail-mode"));
-    assert_eq!(secure.err.contains("warning[sctp]"), host.switch.version() < (3, 2));
+fn a_bridge_that_fails_open_is_made_secure_or_is_an_error() {
+    let host = Host::new();
     host.switch.vsctl(["del-fail-mode", BRIDGE]);
-    host.run(APPLY).exits(0).reports("ovs-vsctl set-fail-mode br0 secure");
+    host.add_flow("table=3,actions=drop");
+    let stage = format!("apply {NODE} --stage-only");
+    for command in [format!("{stage} --dry-run"), stage] {
+        host.run(&command).exits(3).reports("ovs-vsctl set-fail-mode br0 secure");
+    }
+    host.switch.ofctl(&["del-flows", BRIDGE]);
+    host.run(&format!("{APPLY} --dry-run")).exits(0);
     assert_eq!(host.switch.vsctl(["get-fail-mode", BRIDGE]).trim(), "");
+    host.run(APPLY).exits(0);
+    assert_eq!(host.switch.vsctl(["get-fail-mode", BRIDGE]).trim(), "secure");
+}
+
+#[test]
+fn it_leaves_limits_on_conntrack_behind() {
+    let mut host = Host::new();
+    let run = host.run(&format!("{APPLY} --connections-per-tenant 1000")).exits(0);
+    assert!(!run.err.contains("conntrack"), "{}", run.err);
+    let limits = host.switch.appctl("dpctl/ct-get-limits", &[]);
+    // The shop's two pods share its limit.
+    assert_eq!(limits.matches("limit=500,").count(), 2, "{limits}");
+    assert!(host.switch.appctl("dpctl/ipf-get-status", &[]).contains("(v4/v6): 5000"));
+
+    let nowhere = host.switch.directory().join("nowhere");
+    let command = format!("{APPLY} --control unix:{}", nowhere.display());
+    host.run(&command).exits(0).reports("conntrack has no limits");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
-use super::{Conntrack, Layout, Networks, Passage, Passages, ProviderLayout};
+use super::{Conntrack, Layout, Networks, Passage, Passages, PodZones, ProviderLayout};
 use crate::flow::{Field, Meter, Register, Subfield, Term, Zone};
 
 #[derive(Deserialize)]
@@ -22,6 +22,7 @@ pub(super) struct LayoutFile {
     host_origin: Option<String>,
     conntrack: Option<Runner>,
     zone: Option<Scalar>,
+    pod_zones: Option<PodZonesFile>,
     networks: Option<NetworksFile>,
     log: Option<LogFile>,
     answer_mark: Option<u8>,
@@ -51,6 +52,13 @@ struct LogFile {
 enum Scalar {
     Number(u16),
     Text(String),
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a zone from 1 to 57344, or false")]
+enum PodZonesFile {
+    From(u16),
+    Wanted(bool),
 }
 
 #[derive(Deserialize)]
@@ -92,6 +100,14 @@ impl TryFrom<LayoutFile> for Layout {
                 Conntrack::Stage(Zone::Field(within("zone", zone.parse())?))
             }
         };
+        let pod_zones = match file.pod_zones {
+            None => PodZones::Auto,
+            Some(PodZonesFile::From(first)) => PodZones::From(first),
+            Some(PodZonesFile::Wanted(false)) => PodZones::Off,
+            Some(PodZonesFile::Wanted(true)) => {
+                return Err("podZones: give the first zone, such as 40960, or false".to_owned());
+            }
+        };
         let cookie = file.cookie.map(|text| within("cookie", cookie(&text))).transpose()?;
         let (cookie, cookie_mask) = cookie.unwrap_or((default.cookie, default.cookie_mask));
         let networks = file.networks.map(|NetworksFile { field, ids }| {
@@ -107,6 +123,7 @@ impl TryFrom<LayoutFile> for Layout {
             cookie_mask,
             host_origin: within("hostOrigin", file.host_origin.map(|t| term(&t)).transpose())?,
             conntrack,
+            pod_zones,
             networks: networks.transpose()?,
             answer_mark: file.answer_mark,
             provider: file.provider.map(provider).transpose()?,

@@ -1,12 +1,15 @@
 //! What a host pipeline gives the policy stage.
 
 mod file;
+mod pod_zones;
 mod provider;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use tenantflow_model::{DEFAULT_NETWORK, Mode};
 
+pub use pod_zones::PodZones;
+pub(crate) use pod_zones::has_standalone_network_among;
 pub use provider::ProviderLayout;
 
 use crate::flow::{Field, Flow, Match, Meter, Register, Subfield, Term, Zone};
@@ -42,7 +45,8 @@ pub enum Passages {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Conntrack {
-    /// The stage tracks every IP packet in this zone, and commits what it accepts.
+    /// The stage tracks every IP packet, in this zone or one of the [`PodZones`], and commits what it
+    /// accepts.
     Stage(Zone),
     /// The host tracks packets before each entry. After the last exit it commits new connections,
     /// and every fragment: that holds later fragments back until their first one is accepted.
@@ -90,6 +94,8 @@ pub struct Layout {
     pub host_origin: Option<Term>,
     /// Who runs the connection tracker.
     pub conntrack: Conntrack,
+    /// The zones in which the stage tracks local pods' connections, in place of that of `conntrack`.
+    pub pod_zones: PodZones,
     /// The networks, or `None` if all packets are on the default network.
     pub networks: Option<Networks>,
     /// How packets that a rule denies are logged, or `None` to log nothing. Each tenant has two meters
@@ -113,7 +119,8 @@ impl Default for Layout {
             cookie: 0x7466 << 48,
             cookie_mask: 0xffff << 48,
             host_origin: None,
-            conntrack: Conntrack::Stage(Zone::Fixed(0x7400)),
+            conntrack: Conntrack::Stage(Zone::Fixed(Self::DEFAULT_ZONE)),
+            pod_zones: PodZones::Auto,
             networks: None,
             log: None,
             answer_mark: None,
@@ -162,7 +169,8 @@ impl Layout {
         )
     }
 
-    pub(crate) fn each_passage(&self) -> Vec<Passage> {
+    #[doc(hidden)]
+    pub fn each_passage(&self) -> Vec<Passage> {
         match self.passages {
             Passages::Both(passage) => vec![passage],
             Passages::PerSide { egress, ingress } => vec![egress, ingress],
@@ -197,6 +205,7 @@ impl Layout {
     pub(crate) fn check(&self) -> Result<(), String> {
         self.check_tables()?;
         self.check_registers()?;
+        self.check_pod_zones()?;
         if self.cookie_mask as u32 != 0 || self.cookie & !self.cookie_mask != 0 {
             return Err("the cookie must lie within its mask, and the mask must leave the low \
                         32 bits clear for rules"

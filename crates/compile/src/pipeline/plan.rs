@@ -8,6 +8,7 @@ use super::control::Bits;
 use super::{Lane, Table};
 use crate::encode::{Space, Word};
 use crate::flow::{Action, Flow, FlowKey, Match, Register, Subfield, Zone};
+use crate::layout::has_standalone_network_among;
 use crate::{Config, Conntrack, Layout, Passage, Passages, Pipeline, provider};
 
 /// What the standalone pipeline has beyond the stage.
@@ -172,6 +173,13 @@ fn host_stage(layout: &mut Layout, uplink: u16, host: u16) -> Result<Standalone,
     ];
     if let Some((setting, _)) = settings.into_iter().find(|&(_, set)| set) {
         return Err(for_a_host(setting));
+    }
+    if layout.first_pod_zone().is_some_and(|first| has_standalone_network_among(first, zone)) {
+        return Err(format!(
+            "podZones: the standalone pipeline needs them on the other side of 32768 from its zone, \
+             {zone}, and clear of zone {}",
+            zone ^ 0x8000
+        ));
     }
     layout.embed(host, zone);
     let zone_bits = if layout.provider.is_some() { 10 } else { 16 };

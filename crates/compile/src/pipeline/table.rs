@@ -86,7 +86,9 @@ impl Table {
             Self::Dispatch(_) => "enters the side's first tier that has rules, if its pod is local",
             Self::Rules(..) => "decides by the first rule that matches",
             Self::Verdict => "commits what was accepted, clears the registers and leaves the stage",
-            Self::Log => "logs a denial through the meter of its tenant, if asked",
+            Self::Log => {
+                "logs a denial through its tenant's meter, and picks IPv4's zone for the entry"
+            }
             Self::Count => "counts the packets that each rule decides",
             Self::Deliver => "sends what is for no local address to the uplink",
             Self::Local => "sends to the pod or host port that has the address",

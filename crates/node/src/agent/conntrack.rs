@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use tenantflow::backend::{Control, Options};
 
 use super::cluster::Route;
-use super::pipeline::{ANSWER_MARK, POLICY_ZONE, SERVICE_ZONE, provider_layout};
+use super::pipeline::{ANSWER_MARK, is_policy_zone, is_service_zone, provider_layout};
 use super::translations::{Translation, Way};
 use super::{Inbox, Input};
 
@@ -18,7 +18,6 @@ pub struct Open {
 }
 
 /// What the connections of one time have.
-#[derive(Default)]
 pub struct Tracked {
     /// Those of clients and servers.
     pub addresses: BTreeSet<IpAddr>,
@@ -48,7 +47,6 @@ impl Conntrack {
     pub fn forget_route(&self, Route { service, endpoint }: Route) {
         let (ct, address, port) = (prefix(service.ip()), service.ip(), service.port());
         self.flush(vec![
-            format!("zone={SERVICE_ZONE}"),
             format!("{ct}_dst={address},ct_nw_proto=17,ct_tp_dst={port}"),
             format!("{ct}_src={},ct_tp_src={}", endpoint.ip(), endpoint.port()),
         ]);
@@ -72,7 +70,7 @@ impl Conntrack {
 
     /// The answer comes as an [`Input::Translated`].
     pub fn list_translated(&self, network: u16) {
-        self.list(provider_layout().nat_zone(network), move |dump| {
+        self.list(Some(provider_layout().nat_zone(network)), move |dump| {
             Input::Translated(network, dump.lines().filter_map(translation).collect())
         });
     }
@@ -80,28 +78,29 @@ impl Conntrack {
     /// The answer comes as an [`Input::Open`].
     pub fn list_open(&self) {
         let at = SystemTime::now();
-        self.list(POLICY_ZONE, move |dump| {
-            Input::Open(Open { servers: dump.lines().filter_map(marked_server).collect(), at })
+        self.list(None, move |dump| {
+            Input::Open(Open {
+                servers: within(dump, is_policy_zone).filter_map(marked_server).collect(),
+                at,
+            })
         });
     }
 
-    /// The answers come as [`Input::Tracked`].
+    /// The answer comes as an [`Input::Tracked`].
     pub fn list_tracked(&self) {
-        self.list(POLICY_ZONE, |dump| {
+        self.list(None, |dump| {
             let ends = |line| values(line, "src=").filter_map(|it| it.parse().ok());
-            let addresses = dump.lines().flat_map(ends).collect();
-            Input::Tracked(Tracked { addresses, ..Tracked::default() })
-        });
-        self.list(SERVICE_ZONE, |dump| {
-            let routes = dump.lines().filter_map(udp_route).collect();
-            Input::Tracked(Tracked { routes, ..Tracked::default() })
+            let addresses = within(dump, is_policy_zone).flat_map(ends).collect();
+            let routes = within(dump, is_service_zone).filter_map(udp_route).collect();
+            Input::Tracked(Tracked { addresses, routes })
         });
     }
 
-    fn list(&self, zone: u16, read: impl FnOnce(&str) -> Input + Send + 'static) {
+    /// Lists one zone, or all.
+    fn list(&self, zone: Option<u16>, read: impl FnOnce(&str) -> Input + Send + 'static) {
         let (options, inbox) = (self.options.clone(), self.inbox.clone());
         tokio::spawn(async move {
-            let zone = vec![format!("zone={zone}")];
+            let zone = Vec::from_iter(zone.map(|zone| format!("zone={zone}")));
             if let Some(dump) = call(&options, "dpctl/dump-conntrack", zone).await {
                 let _ = inbox.send(read(&dump)).await;
             }
@@ -124,7 +123,9 @@ const PROTOCOLS: [&str; 3] = [",ct_nw_proto=6", ",ct_nw_proto=17", ""];
 
 async fn call(options: &Options, command: &str, arguments: Vec<String>) -> Option<String> {
     let Some(control) = Control::find(options) else {
-        tracing::warn!("cannot run {command}: ovs-vswitchd has no pidfile in its run directory");
+        tracing::warn!(
+            "cannot run {command}: ovs-vswitchd has no control socket in its run directory"
+        );
         return None;
     };
     let outcome =
@@ -135,6 +136,12 @@ async fn call(options: &Options, command: &str, arguments: Vec<String>) -> Optio
 /// The values of a key in a line such as `udp,orig=(src=A,dst=B,...),reply=(...),zone=1,mark=1`.
 fn values<'a>(line: &'a str, key: &'a str) -> impl Iterator<Item = &'a str> {
     line.split([',', '(', ')']).filter_map(move |part| part.strip_prefix(key))
+}
+
+/// The lines of a dump whose zones pass.
+fn within(dump: &str, passes: fn(u16) -> bool) -> impl Iterator<Item = &str> {
+    dump.lines()
+        .filter(move |line| values(line, "zone=").filter_map(|zone| zone.parse().ok()).any(passes))
 }
 
 fn marked_server(line: &str) -> Option<IpAddr> {

@@ -110,6 +110,7 @@ async fn run(settings: Settings, state: &Path) -> Result<()> {
     let config = pipeline::config(&settings);
     let mut options = Options::new(Remote::management(&settings.bridge), &config);
     (options.tables, options.take_over) = (None, true);
+    options.nat_zones = Some(pipeline::SERVICE_ZONES);
     let vswitch = Vswitch::new(Client::new(Remote::database()));
 
     let mut tasks = JoinSet::new();

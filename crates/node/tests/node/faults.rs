@@ -145,3 +145,33 @@ fn agents_follow_a_store_that_is_restored_to_an_earlier_version() {
     lab.api.restore();
     opens(&web, &db.addresses, 80);
 }
+
+#[test]
+fn a_tenant_that_exhausts_its_connections_leaves_anothers_alone() {
+    let mut lab = lab();
+    let [web, db, greedy] = ["shop/web", "shop/db", "blog/web"].map(|name| lab.run(0, name));
+    let service = lab.expose(20, &db.addresses);
+    opens(&greedy, &service, 8080);
+    // Denied connections are translated too, before policy sees them.
+    let rule = json!({"from": [{"podSelector": {}}]});
+    lab.api.apply(network_policy("shop/db", json!({"podSelector": {}, "ingress": [rule]})));
+    closes(&greedy, &service, 8080);
+
+    let node = &mut lab.nodes[0];
+    node.ovs("ovs-appctl dpctl/ct-set-maxconns 400");
+    until("the limits follow the table's size", || {
+        let limits = node.ovs("ovs-appctl dpctl/ct-get-limits");
+        let limits = limits.split(',').filter_map(|part| part.strip_prefix("limit="));
+        limits.map(|limit| limit.parse::<u32>().unwrap()).all(|limit| limit <= 200)
+    });
+    for port in 20_000..20_500 {
+        let socket = udp(&greedy.netns, port);
+        for to in [(service[0], 8080), (ip("192.0.2.1"), 9)] {
+            socket.send_to(b"?", to).unwrap();
+        }
+        thread::sleep(Duration::from_millis(1));
+    }
+    let entries: u32 = node.ovs("ovs-appctl dpctl/ct-get-nconns").trim().parse().unwrap();
+    assert!((50..300).contains(&entries), "{entries}");
+    opens(&web, &service, 8080);
+}

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
 
-use super::{Error, Options};
+use super::{Error, Identity, Options};
 use crate::Remote;
 use crate::openflow::{self, FlowChange, FlowMod, Message, Part, Reply, Request, TooLong};
 use crate::remote::Stream;
@@ -111,6 +111,29 @@ impl Connection {
             Reply::Part(part) => Some(part),
             _ => None,
         }))
+    }
+
+    pub async fn identity(&mut self) -> Result<Identity, Error> {
+        let requests = [Request::Description, Request::Features];
+        let mut identity = Identity { version: String::new(), datapath_id: 0 };
+        for reply in self.ask("to describe itself", &requests).await? {
+            match reply {
+                Reply::Part(Part::Description(version)) => identity.version = version,
+                Reply::Features { datapath_id } => identity.datapath_id = datapath_id,
+                _ => {}
+            }
+        }
+        Ok(identity)
+    }
+
+    /// The flags that say how the whole bridge handles fragments.
+    pub async fn flags(&mut self) -> Result<u16, Error> {
+        let replies = self.ask("to tell its configuration", &[Request::Configuration]).await?;
+        let flags = replies.into_iter().find_map(|reply| match reply {
+            Reply::Configuration { flags } => Some(flags),
+            _ => None,
+        });
+        Ok(flags.unwrap_or_default())
     }
 
     /// The next message. Echoes and flow changes are dealt with here, and come as [`Reply::Other`].

@@ -1,6 +1,8 @@
 //! ovs-vswitchd's control socket, as `ovs-appctl` uses it.
 
 use std::io;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -19,16 +21,11 @@ pub struct Control {
 impl Control {
     /// That of [`Options::control`], or else of the process that serves the bridge now.
     pub fn find(options: &Options) -> Option<Self> {
-        let by_pidfile = || {
+        let beside = || {
             let directory = options.remote.path()?.parent()?;
-            let process = std::fs::read_to_string(directory.join("ovs-vswitchd.pid")).ok()?;
-            let process: u32 = process.trim().parse().ok()?;
-            Some(Remote::unix(directory.join(format!("ovs-vswitchd.{process}.ctl"))))
+            by_pidfile(directory).or_else(|| by_name(directory)).map(Remote::unix)
         };
-        Some(Self {
-            remote: options.control.clone().or_else(by_pidfile)?,
-            timeout: options.timeout,
-        })
+        Some(Self { remote: options.control.clone().or_else(beside)?, timeout: options.timeout })
     }
 
     /// Runs a command, and returns its output.
@@ -57,4 +54,20 @@ impl Control {
         }
         Err(io::ErrorKind::UnexpectedEof.into())
     }
+}
+
+fn by_pidfile(directory: &Path) -> Option<PathBuf> {
+    let process = std::fs::read_to_string(directory.join("ovs-vswitchd.pid")).ok()?;
+    let process: u32 = process.trim().parse().ok()?;
+    Some(directory.join(format!("ovs-vswitchd.{process}.ctl")))
+}
+
+/// A process that crashed leaves its socket behind, so of several it is the one that listens.
+fn by_name(directory: &Path) -> Option<PathBuf> {
+    let is_control = |name: &str| name.starts_with("ovs-vswitchd.") && name.ends_with(".ctl");
+    let entries = std::fs::read_dir(directory).ok()?.flatten();
+    let named = entries.filter(|entry| entry.file_name().to_str().is_some_and(is_control));
+    let sockets = Vec::from_iter(named.map(|entry| entry.path()));
+    let is_only = sockets.len() == 1;
+    sockets.into_iter().find(|socket| is_only || UnixStream::connect(socket).is_ok())
 }

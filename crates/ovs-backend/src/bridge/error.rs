@@ -6,7 +6,7 @@ use std::time::Duration;
 use tenantflow_compile::flow::Flow;
 
 use super::Installed;
-use crate::{ConnectError, ErrorCode, Remote};
+use crate::{ConnectError, ErrorCode, Remote, ovsdb};
 
 /// Why a call to a [`Bridge`](super::Bridge) failed. The switch never has a part of a bundle.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -55,12 +55,34 @@ pub enum Error {
          it, which would let some through unjudged; change to a layout without table {0} first"
     )]
     Unguarded(u8),
+    /// The bridge with this name is not `fail_mode=secure`, and has flows that setting it would
+    /// delete. Unlike the errors above, this and the next two do not keep the flows from the bridge.
+    #[error(
+        "bridge {0} is not fail_mode=secure, so it would forward everything after a restart; run \
+         `ovs-vsctl set-fail-mode {0} secure`, which deletes all its flows, and install them again"
+    )]
+    FailOpen(String),
+    /// The switch's database cannot be read or changed.
+    #[error("cannot check that the bridge is fail_mode=secure, or set its prefix tries: {0}")]
+    Database(Arc<ovsdb::Error>),
+    /// No database is known to have the bridge at this remote.
+    #[error(
+        "cannot check that the bridge at {0} is fail_mode=secure; set `Options::database` to the \
+         database of its switch"
+    )]
+    NoDatabase(Remote),
     /// There is no table yet for the delta to change.
     #[error("a delta needs a table before it; call `sync` first")]
     NoTable,
     /// The task that keeps the bridge has ended, as it does with its runtime.
     #[error("the bridge's task has ended")]
     Stopped,
+}
+
+impl From<ovsdb::Error> for Error {
+    fn from(error: ovsdb::Error) -> Self {
+        Self::Database(Arc::new(error))
+    }
 }
 
 impl Error {

@@ -7,6 +7,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 
 use super::session::Session;
+use super::tracker::Tracker;
 use super::{Error, Options, Status};
 use crate::Applied;
 use crate::backoff::Backoff;
@@ -17,16 +18,23 @@ const CALM: Duration = Duration::from_secs(5);
 pub(super) enum Command {
     Sync(FlowTable),
     Update(Delta),
+    /// These flows, in place of the last ones, stop floods of fragments beside any table.
+    Block(FlowTable),
     Nudge,
 }
 
 pub(super) type Call = (Command, oneshot::Sender<Result<Applied, Error>>);
 
+pub(super) type Calls = mpsc::UnboundedSender<Call>;
+
 pub(super) struct Keeper {
     options: Options,
     status: watch::Sender<Status>,
     session: Option<Session>,
+    tracker: watch::Sender<Option<Tracker>>,
+    /// With `blocks` in it.
     wanted: Option<FlowTable>,
+    blocks: FlowTable,
     /// While `wanted` is not in force, the last table that was.
     accepted: Option<FlowTable>,
     /// Whether any table has been in force. Until then the bridge may be someone else's.
@@ -38,12 +46,18 @@ pub(super) struct Keeper {
 }
 
 impl Keeper {
-    pub fn new(options: Options, status: watch::Sender<Status>) -> Self {
+    pub fn new(
+        options: Options,
+        status: watch::Sender<Status>,
+        tracker: watch::Sender<Option<Tracker>>,
+    ) -> Self {
         Self {
             options,
             status,
             session: None,
+            tracker,
             wanted: None,
+            blocks: FlowTable::default(),
             accepted: None,
             established: false,
             backoff: Backoff::default(),
@@ -67,12 +81,18 @@ impl Keeper {
 
     async fn obey(&mut self, command: Command) -> Result<Applied, Error> {
         match command {
-            Command::Sync(table) => {
+            Command::Sync(mut table) => {
+                table.apply(&FlowTable::default().delta_to(&self.blocks));
                 let old = self.wanted.replace(table).filter(|_| self.established);
                 self.accepted = self.accepted.take().or(old);
                 self.reconcile().await
             }
             Command::Update(delta) => self.update(&delta).await,
+            Command::Block(blocks) => {
+                let delta = self.blocks.delta_to(&blocks);
+                self.blocks = blocks;
+                self.update(&delta).await
+            }
             Command::Nudge => {
                 if let Some(session) = &mut self.session
                     && let Err(error) = session.nudge().await
@@ -101,7 +121,7 @@ impl Keeper {
         wanted.apply(delta);
         match sent {
             Some(Ok(applied)) if disturbed => self.reconcile().await.map(|_| applied),
-            Some(Ok(applied)) => Ok(self.succeed(applied)),
+            Some(Ok(applied)) => self.conclude(applied),
             // The switch may have restarted just now, and be there for a new connection.
             Some(Err(Error::Lost(..))) => {
                 self.session = None;
@@ -165,18 +185,15 @@ impl Keeper {
             self.session = None;
             result = self.attempt().await;
         }
-        match &result {
-            Ok(applied) => drop(self.succeed(*applied)),
-            Err(error) => self.fail(error),
-        }
-        result
+        let applied = result.inspect_err(|error| self.fail(error))?;
+        self.conclude(applied)
     }
 
     async fn attempt(&mut self) -> Result<Applied, Error> {
         let wanted = self.wanted.as_ref().ok_or(Error::NoTable)?;
         let session = match &mut self.session {
             Some(session) => session,
-            empty => empty.insert(Session::open(&self.options).await?),
+            empty => empty.insert(Session::open(&self.options, self.tracker.clone()).await?),
         };
         // While retrying, the failure is the news.
         let report = |status| {
@@ -201,17 +218,24 @@ impl Keeper {
         result
     }
 
-    fn succeed(&mut self, applied: Applied) -> Applied {
-        (self.established, self.accepted, self.due) = (true, None, None);
+    /// The wanted table is on the bridge. That is success unless the bridge is not prepared.
+    fn conclude(&mut self, applied: Applied) -> Result<Applied, Error> {
+        (self.established, self.accepted) = (true, None);
+        if let Some(error) = self.session.as_ref().and_then(Session::fault) {
+            self.fail(&error);
+            return Err(error);
+        }
+        self.due = None;
         self.status.send_if_modified(|shown| {
             !matches!(std::mem::replace(shown, Status::InForce), Status::InForce)
         });
-        applied
+        Ok(applied)
     }
 
     fn fail(&mut self, error: &Error) {
         if error.is_fatal() {
             self.session = None;
+            self.tracker.send_replace(None);
         }
         let text = error.to_string();
         if !matches!(&*self.status.borrow(), Status::Failed(last) if last.to_string() == text) {

@@ -6,13 +6,18 @@ mod control;
 mod denials;
 mod difference;
 mod error;
+mod fragments;
 mod keeper;
+mod limits;
 mod meters;
 mod neighbors;
 mod options;
 mod packets;
+mod prepare;
 mod revalidate;
 mod session;
+mod tracker;
+mod tries;
 
 use tenantflow_compile::Presence;
 use tenantflow_compile::flow::{Action, Delta, FlowTable};
@@ -24,15 +29,15 @@ pub use denials::{Denial, Denials};
 pub use difference::{Difference, Installed};
 pub use error::Error;
 pub use neighbors::{Neighbor, Neighbors};
-pub use options::Options;
+pub use options::{NatZones, Options};
 pub use packets::Packets;
 
-use crate::openflow::{Part, Reply, Request};
 use crate::{Applied, Backend};
 use connection::Connection;
 use difference::Plan;
-use keeper::{Call, Command, Keeper};
+use keeper::{Calls, Command, Keeper};
 use meters::MeterPlan;
+use prepare::Preparation;
 
 /// Keeps a flow table on a bridge, over OpenFlow.
 ///
@@ -42,11 +47,14 @@ use meters::MeterPlan;
 /// reconnects, refills a restarted switch, and undoes others' changes to our flows. While the switch
 /// refuses that table, it keeps the last one that the switch accepted.
 ///
+/// It also [prepares](Options::prepare) the switch for the flows, and keeps each tenant to its share
+/// of conntrack.
+///
 /// Dropping it ends the task and leaves the flows.
 #[derive(Debug)]
 pub struct Bridge {
     options: Options,
-    calls: mpsc::UnboundedSender<Call>,
+    calls: Calls,
     status: watch::Receiver<Status>,
     task: JoinHandle<()>,
 }
@@ -122,7 +130,12 @@ impl Bridge {
     pub fn new(options: Options) -> Self {
         let ((calls, inbox), (sender, status)) =
             (mpsc::unbounded_channel(), watch::channel(Status::Idle));
-        let task = tokio::spawn(Keeper::new(options.clone(), sender).run(inbox));
+        let (tracker, to_watch) = watch::channel(None);
+        let keeper = Keeper::new(options.clone(), sender, tracker).run(inbox);
+        let watcher = tracker::watch(options.clone(), to_watch, calls.clone());
+        let task = tokio::spawn(async {
+            tokio::join!(keeper, watcher);
+        });
         Self { options, calls, status, task }
     }
 
@@ -135,20 +148,24 @@ impl Bridge {
     pub async fn difference(&self, wanted: &FlowTable) -> Result<Difference, Error> {
         self.options.check_cookies(wanted)?;
         let mut connection = Connection::open(&self.options).await?;
-        let installed = session::dump(&mut connection, None).await?;
+        let mut installed = session::dump(&mut connection, None).await?;
+        installed.retain(|entry| !fragments::is_block(entry, &self.options));
         let needed = wanted.unordered().flat_map(meters::of).collect();
         MeterPlan::new(&mut connection, &needed, &self.options).await?;
         let plan = Plan::new(&installed, wanted, None, &self.options, |_| false)?;
-        plan.refuse_intruders().map(|()| plan.difference())
+        plan.refuse_intruders()?;
+        Preparation::foresee(&self.options, &mut connection, &installed).await?;
+        Ok(plan.difference())
     }
 
-    /// The bridge's flows, whoever owns them, in the tables that are `wanted`.
+    /// The bridge's flows, whoever owns them, in the tables that are `wanted`. Those that stop a
+    /// flood of fragments for the moment are left out.
     pub async fn flows(&self, wanted: impl Fn(u8) -> bool) -> Result<FlowTable, Error> {
         let mut connection = Connection::open(&self.options).await?;
         let mut flows = FlowTable::default();
-        for entry in
-            session::dump(&mut connection, None).await?.iter().filter(|it| wanted(it.table))
-        {
+        let mut entries = session::dump(&mut connection, None).await?;
+        entries.retain(|entry| wanted(entry.table) && !fragments::is_block(entry, &self.options));
+        for entry in entries {
             let added = entry.flow().and_then(|flow| flows.insert(flow.clone()).ok());
             added.ok_or_else(|| Error::Unreadable(entry.to_string()))?;
         }
@@ -189,37 +206,27 @@ impl Bridge {
 
     /// Asks the switch what it is.
     pub async fn identity(&self) -> Result<Identity, Error> {
-        let mut connection = Connection::open(&self.options).await?;
-        let requests = [Request::Description, Request::Features];
-        let mut identity = Identity { version: String::new(), datapath_id: 0 };
-        for reply in connection.ask("to describe itself", &requests).await? {
-            match reply {
-                Reply::Part(Part::Description(version)) => identity.version = version,
-                Reply::Features { datapath_id } => identity.datapath_id = datapath_id,
-                _ => {}
-            }
-        }
-        Ok(identity)
+        Connection::open(&self.options).await?.identity().await
     }
+}
 
-    fn call(&self, command: Command) -> oneshot::Receiver<Result<Applied, Error>> {
+/// Has the keeper make a change, and waits for the datapath's cache if the options say so.
+async fn change(options: &Options, calls: &Calls, command: Command) -> Result<Applied, Error> {
+    let call = |command| {
         let (reply, answer) = oneshot::channel();
         // If the task is gone, so is `reply`, and the answer says so.
-        let _ = self.calls.send((command, reply));
+        let _ = calls.send((command, reply));
         answer
+    };
+    let mut applied = call(command).await.map_err(|_| Error::Stopped)??;
+    if options.revalidate
+        && applied.written + applied.deleted > 0
+        && let Err(error) = revalidate::wait(options, || drop(call(Command::Nudge))).await
+    {
+        tracing::warn!(%error, "cannot wait for the datapath's cache");
+        applied.lagging = true;
     }
-
-    async fn change(&self, command: Command) -> Result<Applied, Error> {
-        let mut applied = self.call(command).await.map_err(|_| Error::Stopped)??;
-        if self.options.revalidate && applied != Applied::default() {
-            let waited = revalidate::wait(&self.options, || drop(self.call(Command::Nudge))).await;
-            if let Err(error) = waited {
-                tracing::warn!(%error, "cannot wait for the datapath's cache");
-                applied.lagging = true;
-            }
-        }
-        Ok(applied)
-    }
+    Ok(applied)
 }
 
 /// Once a call has been polled, its change goes ahead even if the call is cancelled.
@@ -229,11 +236,11 @@ impl Backend for Bridge {
     type Error = Error;
 
     async fn sync(&mut self, flows: &FlowTable) -> Result<Applied, Error> {
-        self.change(Command::Sync(flows.clone())).await
+        change(&self.options, &self.calls, Command::Sync(flows.clone())).await
     }
 
     async fn update(&mut self, delta: &Delta) -> Result<Applied, Error> {
-        self.change(Command::Update(delta.clone())).await
+        change(&self.options, &self.calls, Command::Update(delta.clone())).await
     }
 }
 

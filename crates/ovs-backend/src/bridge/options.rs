@@ -1,10 +1,11 @@
 //! Which bridge is meant, and how much of it is ours.
 
 use std::collections::BTreeSet;
+use std::num::NonZeroU32;
 use std::time::Duration;
 
-use tenantflow_compile::flow::FlowTable;
-use tenantflow_compile::{Config, Layout, Pipeline};
+use tenantflow_compile::flow::{FlowTable, Zone};
+use tenantflow_compile::{Config, Conntrack, Layout, Pipeline};
 
 use super::Error;
 use crate::Remote;
@@ -24,10 +25,33 @@ pub struct Options {
     /// Whether a change returns only once the datapath's cached flows agree with it too. That takes
     /// two rounds of the switch's revalidators, where they would otherwise follow within one.
     pub revalidate: bool,
-    /// ovs-vswitchd's control socket, which `revalidate` needs. With `None`, it is looked for as
-    /// `ovs-appctl` does, beside a Unix `remote`. If there is none, changes do not wait.
+    /// ovs-vswitchd's control socket. With `None`, it is looked for beside a Unix `remote`. If there
+    /// is none, changes do not wait, and are [`unlimited`](crate::Applied::unlimited).
     pub control: Option<Remote>,
+    /// The switch's database. With `None`, it is `db.sock` beside a Unix `remote` or `control`.
+    pub database: Option<Remote>,
+    /// Whether to check the bridge's fail mode, and to set what the flows depend on: prefix tries,
+    /// the handling of fragments, and conntrack's limits. If not, all that is left to you.
+    pub prepare: bool,
+    /// Whether to follow what tenants hold in conntrack, so as to divide their limits anew and stop
+    /// floods of fragments. Turn it off if the process ends after one change.
+    pub watch_conntrack: bool,
+    /// How many conntrack entries a tenant may have on the node, or `None` for half of the table.
+    pub connections_per_tenant: Option<NonZeroU32>,
+    /// The zones in which flows of your own translate addresses, if they are to be limited too.
+    pub nat_zones: Option<NatZones>,
     pub(super) layout: Layout,
+    /// The layout as the standalone pipeline completes it.
+    pub(super) stage: Layout,
+}
+
+/// A second zone for each of the stage's, whose entries count against the same limit.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct NatZones {
+    /// A pod's is its [`pod_zone`](Layout::pod_zone) plus this.
+    pub pod_offset: u16,
+    /// The one that goes with the layout's own zone.
+    pub host: u16,
 }
 
 impl Options {
@@ -36,6 +60,12 @@ impl Options {
     /// have the layout's cookie.
     pub fn new(remote: Remote, config: &Config) -> Self {
         let layout = &config.layout;
+        let mut stage = layout.clone();
+        if let (Pipeline::Standalone { host, .. }, Conntrack::Stage(Zone::Fixed(zone))) =
+            (config.pipeline, layout.conntrack)
+        {
+            stage.embed(host, zone);
+        }
         Self {
             remote,
             tables: (config.pipeline == Pipeline::StageOnly).then(|| layout.filled_tables()),
@@ -43,7 +73,13 @@ impl Options {
             timeout: Duration::from_secs(15),
             revalidate: true,
             control: None,
+            database: None,
+            prepare: true,
+            watch_conntrack: true,
+            connections_per_tenant: None,
+            nat_zones: None,
             layout: layout.clone(),
+            stage,
         }
     }
 

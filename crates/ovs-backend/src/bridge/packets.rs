@@ -85,17 +85,9 @@ impl Packets {
     async fn connect(&mut self) -> Result<(), Error> {
         let mut connection = Connection::open(&self.options).await?;
         // The flags are the whole bridge's handling of fragments, which must stay as it is.
-        let replies =
-            connection.ask("to tell its configuration", &[Request::Configuration]).await?;
-        let flags = replies.into_iter().find_map(|reply| match reply {
-            Reply::Configuration { flags } => Some(flags),
-            _ => None,
-        });
-        let requests = [
-            Request::PacketInFormat,
-            Request::ControllerId(self.id),
-            Request::Listen { flags: flags.unwrap_or_default() },
-        ];
+        let flags = connection.flags().await?;
+        let requests =
+            [Request::PacketInFormat, Request::ControllerId(self.id), Request::Listen { flags }];
         self.take(connection.ask("to send packets", &requests).await?);
         self.connection = Some(connection);
         self.backoff.reset();

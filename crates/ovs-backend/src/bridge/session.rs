@@ -3,11 +3,14 @@
 use std::collections::HashSet;
 
 use tenantflow_compile::flow::{Delta, Flow, FlowKey, FlowTable, Match};
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::connection::{Connection, PROBE_INTERVAL};
 use super::difference::Plan;
 use super::meters::{self, MeterPlan, Meters};
+use super::prepare::Preparation;
+use super::tracker::Tracker;
 use super::{Error, Options, Status, bundle};
 use crate::Applied;
 use crate::openflow::{Entry, FlowChange, FlowMod, Part, Request};
@@ -15,6 +18,7 @@ use crate::openflow::{Entry, FlowChange, FlowMod, Part, Request};
 pub(super) struct Session {
     connection: Connection,
     options: Options,
+    preparation: Preparation,
     /// The keys of other owners' flows, as of the last reading.
     taken: HashSet<FlowKey>,
     /// The meters that are known to be there.
@@ -36,7 +40,10 @@ pub(super) async fn dump(
 }
 
 impl Session {
-    pub async fn open(options: &Options) -> Result<Self, Error> {
+    pub async fn open(
+        options: &Options,
+        tracker: watch::Sender<Option<Tracker>>,
+    ) -> Result<Self, Error> {
         let mut connection = Connection::open(options).await?;
         // Before the first reading, so that no change falls between the two.
         connection
@@ -45,6 +52,7 @@ impl Session {
         let (taken, meters) = Default::default();
         let next_probe = Instant::now() + PROBE_INTERVAL;
         Ok(Self {
+            preparation: Preparation::new(options, &mut connection, tracker).await?,
             connection,
             options: options.clone(),
             taken,
@@ -66,7 +74,13 @@ impl Session {
         report(Status::Reading);
         self.connection.changes.clear();
         self.disturbed = true;
-        let installed = dump(&mut self.connection, None).await?;
+        let mut installed = dump(&mut self.connection, None).await?;
+        if self.preparation.secure(&installed).await {
+            // That has deleted the bridge's one flow, of which the monitor tells.
+            self.connection.ask("an echo", &[Request::Echo]).await?;
+            self.connection.changes.clear();
+            installed = dump(&mut self.connection, None).await?;
+        }
 
         let needed = Meters::from_iter(wanted.unordered().flat_map(meters::of));
         let meters = MeterPlan::new(&mut self.connection, &needed, &self.options).await?;
@@ -82,8 +96,10 @@ impl Session {
         if !meters.requests.is_empty() {
             self.connection.ask("the meter for logging", &meters.requests).await?;
         }
+        self.preparation.expect_table(&installed, wanted);
+        self.preparation.prepare(&mut self.connection).await?;
         self.commit(&plan.changes(), report).await?;
-        let applied = plan.applied();
+        let applied = self.preparation.finish(plan.applied()).await;
         (self.taken, self.meters, self.disturbed) = (plan.taken, needed, false);
         Ok(applied)
     }
@@ -118,8 +134,14 @@ impl Session {
         let cookie = self.options.cookie();
         let deletions = delta.delete.iter().map(|key| FlowMod::Delete(key, cookie));
         let changes = Vec::from_iter(deletions.chain(delta.add.iter().map(FlowMod::Add)));
+        self.preparation.prepare_for(delta).await;
         self.commit(&changes, report).await?;
-        Ok(Applied::new(delta.add.len(), delta.delete.len()))
+        Ok(self.preparation.finish(Applied::new(delta.add.len(), delta.delete.len())).await)
+    }
+
+    /// Why the bridge is not prepared, if it is not.
+    pub fn fault(&self) -> Option<Error> {
+        self.preparation.fault.clone()
     }
 
     /// Deletes a flow that cannot exist. That changes nothing, but sets the revalidators going.
@@ -158,11 +180,13 @@ impl Session {
         Ok(())
     }
 
-    /// Checks that the switch answers, and that it has our meters, of which no monitor tells.
+    /// Checks that the switch answers, and that it has our meters and settings, of which no
+    /// monitor tells.
     pub async fn probe(&mut self) -> Result<(), Error> {
         self.connection.ask("an echo", &[Request::Echo]).await?;
         let meters = MeterPlan::new(&mut self.connection, &self.meters, &self.options).await?;
-        self.disturbed |= !meters.requests.is_empty();
+        self.preparation.check(&mut self.connection).await?;
+        self.disturbed |= !meters.requests.is_empty() || self.preparation.fault.is_some();
         self.next_probe = Instant::now() + PROBE_INTERVAL;
         Ok(())
     }

@@ -33,4 +33,5 @@ mod wire;
 pub use client::Client;
 pub use error::{Error, ServerError};
 pub use monitor::{Monitor, RowChange, Update};
+pub(crate) use vswitch::Settings;
 pub use vswitch::{Bridge, FailMode, Interface, PortSpec, Vswitch, Watch};

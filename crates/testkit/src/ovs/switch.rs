@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
+use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::time::Instant;
 use std::{fs, thread};
@@ -53,6 +54,9 @@ impl Switch {
         let args =
             [&database, "--enable-dummy=system", "--disable-system", "--disable-system-route"];
         let control = sandbox.start(VSWITCHD, "ovs-vswitchd", &args);
+        // A backend looks for the socket under the name that it has by default.
+        let usual = sandbox.directory().join("ovs-vswitchd.1.ctl");
+        symlink(format!("{VSWITCHD}.ctl"), usual).expect("cannot link the control socket");
         let mut switch = Self { control, ports: BTreeMap::new(), port_type, sandbox };
         // On a slow machine, neither megaflows nor open bundles may expire.
         let setup = format!(

@@ -231,11 +231,22 @@ impl Session<'_> {
                             }
                         }
                     }
-                    let is_own = wanted.zone == Some(zone)
-                        || values
-                            .constant(zone)
-                            .is_some_and(|zone| self.owners.claim(zone, self.terrain.network));
-                    if is_own { Set::NONE } else { packets }
+                    let claim = |zone| self.owners.claim(zone, self.terrain.network);
+                    match (values.constant(zone), self.machine.zone_choices.get(&zone)) {
+                        _ if wanted.zone == Some(zone) => Set::NONE,
+                        (Some(zone), _) if claim(zone) => Set::NONE,
+                        (None, Some(choices)) => {
+                            let own = wanted.zone.and_then(|own| values.constant(own));
+                            let taken = choices.iter().filter(|&&(zone, _)| {
+                                own != Some(zone.into()) && !claim(zone.into())
+                            });
+                            let taken = values
+                                .diagrams
+                                .union(&Vec::from_iter(taken.map(|choice| choice.1)));
+                            values.diagrams.and(taken, packets)
+                        }
+                        _ => packets,
+                    }
                 }
                 Effect::Commit(zone, _) => {
                     tracked.map_or(packets, |tracked| values.differing(zone, tracked, packets))

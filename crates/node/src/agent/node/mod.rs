@@ -11,7 +11,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::Result;
 use tenantflow::backend::{Backend, Bridge, Status, ovsdb};
 use tenantflow::compile::flow::Delta;
-use tenantflow::compile::{Change, Compiler, Config};
+use tenantflow::compile::{Change, Compiler, Config, PodZone};
 use tenantflow::model::Cluster;
 use tokio::sync::{mpsc, oneshot, watch};
 
@@ -68,6 +68,7 @@ pub struct Node {
     /// Whether the bridge has missed a delta, so that it needs the whole table.
     is_behind: bool,
     admitted: Vec<LocalPod>,
+    zones: Vec<PodZone>,
     routed: Routed,
     parts: Parts,
     /// The calls that have no answer yet, and since when.
@@ -96,6 +97,7 @@ impl Node {
             pipeline: None,
             is_behind: true,
             admitted: Vec::new(),
+            zones: Vec::new(),
             parts: Parts::default(),
             calls: Vec::new(),
             settings,
@@ -232,8 +234,9 @@ impl Node {
                 &mut delta,
             );
         }
-        if is_new || admitted != self.admitted {
-            self.parts.set(Part::Pods, pipeline.pods(&admitted), &mut delta);
+        let zones = self.compiler.pod_zones();
+        if is_new || admitted != self.admitted || zones != self.zones {
+            self.parts.set(Part::Pods, pipeline.pods(&admitted, &zones), &mut delta);
         }
         for (address, service) in self.objects.services.take_changed(&mut afterwards.lost_routes) {
             self.parts.set(Part::Service(address), pipeline.service(address, &service), &mut delta);
@@ -241,7 +244,7 @@ impl Node {
         for (address, is_current) in self.answers.take_addresses() {
             self.parts.set(Part::Answer(address), pipeline.answer(address, is_current), &mut delta);
         }
-        (self.pipeline, self.admitted) = (Some(pipeline), admitted);
+        (self.pipeline, self.admitted, self.zones) = (Some(pipeline), admitted, zones);
 
         if is_first {
             self.links.conntrack.list_tracked();

@@ -42,11 +42,13 @@ impl Pipeline {
             (100, Match::in_port(self.host), Origin::Forwarded),
             (100, Match::in_port(self.tunnel), Origin::Tunnel),
         ] {
+            let zone = if matches!(origin, Origin::Tunnel) { 0 } else { SERVICE_ZONES.host };
+            let zone = Action::set(sender_zone(), zone.into());
             flows.add(
                 Table::Admit,
                 priority,
                 matches,
-                [Action::SetField(origin.term()), next(Table::Guard)],
+                [Action::SetField(origin.term()), zone, next(Table::Guard)],
             );
         }
 
@@ -86,7 +88,7 @@ impl Pipeline {
         flows.add(Table::UndoSnat, 0, Match::any(), [next(Table::Service)]);
 
         for &range in &self.services {
-            let look_up = translate(SERVICE_ZONE, Nat::Known, Table::Balance);
+            let look_up = translate(Zone::Field(sender_zone()), Nat::Known, Table::Balance);
             flows.add(
                 Table::Service,
                 100,
@@ -104,15 +106,11 @@ impl Pipeline {
         for &range in self.services.iter().chain(&hairpins) {
             flows.add(Table::Route, 250, Match::destination(range), []);
         }
+        let to_host = deliver(self.host, host::MAC, SERVICE_ZONES.host, Table::Outside);
         for gateway in self.own.gateways() {
-            flows.add(
-                Table::Route,
-                300,
-                Match::destination(gateway),
-                deliver(self.host, host::MAC, Table::Outside),
-            );
+            flows.add(Table::Route, 300, Match::destination(gateway), to_host);
         }
-        flows.add(Table::Route, 0, Match::any(), deliver(self.host, host::MAC, Table::Outside));
+        flows.add(Table::Route, 0, Match::any(), to_host);
 
         // A pod that reached a tunnel's port could send as any other. Nodes have addresses that the
         // API server does not list, so that port is closed on all that is not a pod. A match would
@@ -133,15 +131,32 @@ impl Pipeline {
             Table::Accepted,
             100,
             Match::any().exact(network(), POLICY_ZONE.into()),
-            [next(Table::Mark)],
+            [next(Table::Answer)],
         );
         flows.add(Table::Accepted, 0, Match::any(), [next(Table::Provider)]);
+        flows.add(Table::Answer, 0, Match::any(), [next(Table::UndoDnat)]);
+        // Marking commits, and a packet in mid-stream may not be the client's.
+        for family in Family::ALL {
+            let tcp = Match::protocol(family, Protocol::Tcp.number());
+            let later = tcp.with(Term::masked(Field::TcpFlags, Field::ACK, Field::ACK));
+            flows.add(Table::Mark, u16::MAX, later, [next(Table::UndoDnat)]);
+        }
         flows.add(Table::Mark, 0, Match::any(), [next(Table::UndoDnat)]);
         flows.add(Table::UndoDnat, 200, to_service().into(), [next(Table::Snat)]);
+        // The commit keeps a later translation from choosing this connection's ports.
+        let commit = |zone| [translate(Zone::Field(zone), Nat::Commit, Table::Dns)];
+        let (sender, receiver) = (sender_zone(), receiver_zone());
+        let elsewhere = Match::any().exact(sender, 0).exact(receiver, 0);
+        flows.add(Table::UndoDnat, 130, elsewhere, [next(Table::Provider)]);
         for (_, ip) in each_family() {
-            // The commit keeps a later translation from choosing this connection's ports.
-            flows.add(Table::UndoDnat, 100, ip, [translate(SERVICE_ZONE, Nat::Commit, Table::Dns)]);
+            flows.add(Table::UndoDnat, 120, ip.clone().exact(sender, 0), commit(receiver));
+            flows.add(Table::UndoDnat, 110, ip.clone().exact(receiver, 0), commit(sender));
+            // Either end may be the client, and only the client's zone knows the connection.
+            let look_up = translate(Zone::Field(receiver), Nat::Known, Table::Reserve);
+            flows.add(Table::UndoDnat, 100, ip.clone(), [look_up]);
+            flows.add(Table::Reserve, 100, ip, commit(sender));
         }
+        flows.add(Table::Reserve, 200, tracked(CtState::REPLY).into(), [next(Table::Dns)]);
         flows.add(Table::Snat, 0, Match::any(), [next(Table::Provider)]);
         flows.add(Table::Dns, 0, Match::any(), [next(Table::Provider)]);
         flows.port(self.host);
@@ -150,11 +165,12 @@ impl Pipeline {
     }
 }
 
-/// Routes a packet to a port of this node.
-pub(super) fn deliver(port: u16, mac: Mac, then: Table) -> [Action; 4] {
+/// Routes a packet to a port of this node, whose connections to Services are in `zone`.
+pub(super) fn deliver(port: u16, mac: Mac, zone: u16, then: Table) -> [Action; 5] {
     let [source, destination] = [(Field::EthSrc, ROUTER), (Field::EthDst, mac)]
         .map(|(field, mac)| Action::SetField(Term::mac(field, mac)));
-    [Action::set(OUTPUT, port.into()), source, destination, next(then)]
+    let zone = Action::set(receiver_zone(), zone.into());
+    [Action::set(OUTPUT, port.into()), zone, source, destination, next(then)]
 }
 
 impl Flows {

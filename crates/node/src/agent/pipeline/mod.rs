@@ -14,10 +14,13 @@ mod services;
 
 use std::net::IpAddr;
 
+use tenantflow::backend::NatZones;
 use tenantflow::compile::flow::{
     Action, CtState, Field, Flow, FlowTable, Match, Meter, Nat, Register, Subfield, Term, Zone,
 };
-use tenantflow::compile::{Config, Conntrack, Layout, Networks, Passage, Passages, ProviderLayout};
+use tenantflow::compile::{
+    Config, Conntrack, Layout, Networks, Passage, Passages, PodZones, ProviderLayout,
+};
 use tenantflow::model::{Cidr, DEFAULT_NETWORK, Family};
 
 pub use nodes::Routed;
@@ -50,8 +53,8 @@ enum Table {
     Policy = 10,
     /// Gives what is on a provider network back to the provider stage.
     Accepted = 50,
-    /// Marks connections to the addresses of DNS answers.
-    Mark,
+    /// Picks out connections to the addresses of DNS answers.
+    Answer,
     /// Gives replies the Service's address back.
     UndoDnat,
     /// Hides the source of what a Service sends back to where it came from.
@@ -62,19 +65,27 @@ enum Table {
     Enter,
     /// Notes that what a router brings comes from the outside, before `Route`.
     Inbound,
+    /// Marks what `Answer` has picked out, in the zone that policy tracks it in.
+    Mark,
+    /// After `UndoDnat`, commits what was no reply in its sender's zone.
+    Reserve,
     /// The provider stage takes what is for a router, and has the tables after the next.
     Provider = 60,
     Output,
 }
 
-pub const POLICY_ZONE: u16 = 0x7400;
-pub const SERVICE_ZONE: u16 = 0x7401;
-const HAIRPIN_ZONE: u16 = 0x7402;
+const POLICY_ZONE: u16 = 0x7400;
+/// A connection to a Service is translated in a zone of its client's, so that it counts against the
+/// limit of the client's tenant.
+pub const SERVICE_ZONES: NatZones = NatZones { pod_offset: PodZones::COUNT, host: 0x7401 };
+/// The first of the zones in which policy tracks pods' connections. Those for Services follow them.
+const POD_ZONES: u16 = 0xa000;
+const HAIRPIN_ZONE: Zone = Zone::Fixed(0x7402);
 pub const ANSWER_MARK: u8 = 0;
 /// The controller id for DNS.
 pub const RESOLVER: u16 = 53;
 
-/// Holds an [`Origin`] and [`TO_SERVICE`].
+/// Holds an [`Origin`], [`TO_SERVICE`] and [`sender_zone`].
 const FLAGS: Register = Register::ALL[0];
 /// The output port.
 pub const OUTPUT: Register = Register::ALL[1];
@@ -106,6 +117,27 @@ fn network() -> Subfield {
     Subfield::new(Field::Metadata, 0, 16).unwrap_or(Field::Metadata.into())
 }
 
+/// The zone of the sender's connections to Services, or 0 if it uses none of this node's.
+fn sender_zone() -> Subfield {
+    Subfield::new(FLAGS, 16, 16).unwrap_or(FLAGS.into())
+}
+
+/// The same for the receiver.
+fn receiver_zone() -> Subfield {
+    Subfield::new(Field::Metadata, 48, 16).unwrap_or(Field::Metadata.into())
+}
+
+/// Whether policy tracks connections of the pod network in this zone.
+pub fn is_policy_zone(zone: u16) -> bool {
+    zone == POLICY_ZONE || (POD_ZONES..POD_ZONES + PodZones::COUNT).contains(&zone)
+}
+
+/// Whether connections to Services are translated in it.
+pub fn is_service_zone(zone: u16) -> bool {
+    let policy_zone = zone.checked_sub(SERVICE_ZONES.pod_offset).filter(|&zone| zone >= POD_ZONES);
+    zone == SERVICE_ZONES.host || policy_zone.is_some_and(is_policy_zone)
+}
+
 pub fn provider_layout() -> ProviderLayout {
     let mut layout = ProviderLayout::default();
     layout.ingress = Passage { entry: 0, accept: Table::Enter as u8 };
@@ -125,6 +157,7 @@ pub fn config(settings: &Settings) -> Config {
     layout.conntrack = Conntrack::Stage(Zone::Field(network()));
     layout.networks =
         Some(Networks::new(network(), [(DEFAULT_NETWORK.into(), POLICY_ZONE.into())].into()));
+    layout.pod_zones = PodZones::From(POD_ZONES);
     layout.provider = Some(provider_layout());
     layout.host_origin = Some(Origin::Host.term());
     layout.answer_mark = Some(ANSWER_MARK);
@@ -158,8 +191,7 @@ impl Pipeline {
     pub fn answer(&self, address: IpAddr, is_current: bool) -> FlowTable {
         let mut flows = Flows::default();
         if is_current {
-            let mark = Action::Mark { zone: Zone::Fixed(POLICY_ZONE), bit: ANSWER_MARK };
-            flows.add(Table::Mark, 100, Match::destination(address), [mark, next(Table::UndoDnat)]);
+            flows.add(Table::Answer, 100, Match::destination(address), [next(Table::Mark)]);
         }
         flows.0
     }
@@ -191,8 +223,8 @@ fn next(table: Table) -> Action {
     Action::Resubmit(table as u8)
 }
 
-fn translate(zone: u16, nat: Nat, table: Table) -> Action {
-    Action::Translate { zone: Zone::Fixed(zone), table: table as u8, nat }
+fn translate(zone: Zone, nat: Nat, table: Table) -> Action {
+    Action::Translate { zone, table: table as u8, nat }
 }
 
 /// A valid, tracked packet that has these flags too.

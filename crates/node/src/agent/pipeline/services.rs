@@ -46,7 +46,7 @@ impl Flows {
                 Table::Endpoint,
                 priority,
                 chosen,
-                [translate(SERVICE_ZONE, nat, Table::Route)],
+                [translate(Zone::Field(sender_zone()), nat, Table::Route)],
             );
         }
     }

@@ -2,8 +2,8 @@
 
 mod attachments;
 mod bridge;
-
 mod port;
+mod settings;
 mod tables;
 mod watch;
 
@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 pub use bridge::{Bridge, FailMode, Interface};
 pub use port::PortSpec;
+pub(crate) use settings::Settings;
 pub use watch::Watch;
 
 use super::{Client, Error};

@@ -104,9 +104,14 @@ impl Frame {
 
     /// Splits an untagged IP packet for an MTU of 1,500. Each datagram needs an `id` of its own.
     pub fn fragments(&self, id: u16) -> Vec<Self> {
+        self.fragments_for(1500, id)
+    }
+
+    /// The same for another MTU.
+    pub fn fragments_for(&self, mtu: usize, id: u16) -> Vec<Self> {
         let (ethernet, packet) = self.0.split_at(ETHERNET_HEADER);
         let (headers, body) = IpHeaders::from_slice(packet).expect("only IP has fragments");
-        let room = if headers.ipv4().is_some() { 1480 } else { 1448 };
+        let room = (mtu - if headers.ipv4().is_some() { 20 } else { 48 }) / 8 * 8;
         let fragment = |(index, part): (usize, &[u8])| {
             let offset = IpFragOffset::try_new((index * room / 8) as u16).expect(FITS);
             let more = (index + 1) * room < body.payload.len();

@@ -1,0 +1,137 @@
+//! Divides each tenant's limit on conntrack entries among its zones.
+//!
+//! A zone's limit is what it holds and a part of what its tenant has left. So the limits add up to
+//! the tenant's whatever pods come and go, and the room follows the pods that use it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+
+use tenantflow_compile::ZoneOwner;
+
+use super::Options;
+use super::tracker::{Tracker, value};
+
+/// Who answers for some zones.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Payer {
+    Tenant(u16),
+    Network(u16),
+    Host,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+struct Usage {
+    limit: Option<u64>,
+    count: u64,
+}
+
+/// Sets the limits that are lacking or no longer fit.
+pub(super) async fn enforce(tracker: &Tracker, options: &Options) -> io::Result<()> {
+    let payers = payers(tracker, options);
+    if payers.is_empty() {
+        return Ok(());
+    }
+    let zones = Vec::from_iter(payers.values().flatten().map(u16::to_string));
+    let listing = tracker.call("ct-get-limits", &[&format!("zone={}", zones.join(","))]).await?;
+    let usages = read(&listing);
+
+    let half = tracker.capacity / 2;
+    let per_tenant = options.connections_per_tenant.map_or(half, Into::into);
+    let mut changes = Vec::new();
+    for (payer, zones) in &payers {
+        let total = match payer {
+            Payer::Tenant(_) => per_tenant,
+            // A tenant can fill its networks' zones as well as its own.
+            Payer::Network(_) => per_tenant / 2,
+            Payer::Host => half,
+        };
+        let usage =
+            Vec::from_iter(zones.iter().map(|zone| usages.get(zone).copied().unwrap_or_default()));
+        let limits = divide(total.into(), &usage);
+        if needs_dividing(&usage, &limits) {
+            let changed = zones.iter().zip(limits).zip(usage);
+            let changed = changed.filter(|((_, limit), usage)| usage.limit != Some(*limit));
+            changes.extend(changed.map(|((zone, limit), _)| format!("zone={zone},limit={limit}")));
+        }
+    }
+    if !changes.is_empty() {
+        tracker.call("ct-set-limits", &Vec::from_iter(changes.iter().map(String::as_str))).await?;
+    }
+    Ok(())
+}
+
+fn payers(tracker: &Tracker, options: &Options) -> BTreeMap<Payer, BTreeSet<u16>> {
+    let (mut payers, mut seen) = (BTreeMap::<_, BTreeSet<_>>::new(), BTreeSet::new());
+    for &(zone, owner) in tracker.zones.iter().filter(|(zone, _)| seen.insert(*zone)) {
+        let nat = options.nat_zones;
+        let (payer, nat) = match owner {
+            ZoneOwner::Pod { tenant, .. } => {
+                (Payer::Tenant(tenant), nat.and_then(|nat| zone.checked_add(nat.pod_offset)))
+            }
+            ZoneOwner::Network(id) => (Payer::Network(id), None),
+            ZoneOwner::Host => (Payer::Host, nat.map(|nat| nat.host)),
+        };
+        // In the kernel, zone 0 holds the host's own connections.
+        for zone in [zone].into_iter().chain(nat).filter(|&zone| zone != 0) {
+            payers.entry(payer).or_default().insert(zone);
+        }
+    }
+    payers
+}
+
+/// A zone with no limit of its own is listed with the default, and in userspace with its count too.
+fn read(listing: &str) -> BTreeMap<u16, Usage> {
+    let default = listing.lines().find_map(|line| value::<u64>(line, "default limit"));
+    let usage = |line| {
+        let limit = value(line, "limit").filter(|&limit| Some(limit) != default)?;
+        Some((value(line, "zone")?, Usage { limit: Some(limit), count: value(line, "count")? }))
+    };
+    listing.lines().filter_map(usage).collect()
+}
+
+/// Half of what is left goes to all zones alike, and half to each by what it holds.
+fn divide(total: u64, zones: &[Usage]) -> Vec<u64> {
+    let (number, held) = (zones.len() as u64, zones.iter().map(|zone| zone.count).sum::<u64>());
+    let left = total.saturating_sub(held);
+    // One pod's greed must not stop its siblings altogether, and to the kernel 0 is no limit.
+    let least = (total / 32 / number.max(1)).max(1);
+    let limit = |zone: &Usage| match held {
+        0 => left / number,
+        _ => zone.count + left / 2 / number + left / 2 * zone.count / held,
+    };
+    zones.iter().map(|zone| limit(zone).max(least)).collect()
+}
+
+/// The switch logs each change, so limits that serve are left as they are.
+fn needs_dividing(zones: &[Usage], limits: &[u64]) -> bool {
+    let is_tight = |zone: &Usage| zone.limit.is_none_or(|limit| 2 * zone.count > limit);
+    let (now, due) =
+        (zones.iter().filter_map(|zone| zone.limit).sum::<u64>(), limits.iter().sum::<u64>());
+    zones.iter().any(is_tight) || now > due + 2 * zones.len() as u64 || now < due - due / 8
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tenant_that_fills_each_new_pod_stays_near_its_limit() {
+        let (total, mut zones) = (100_000, Vec::new());
+        for _ in 0..250 {
+            zones.push(Usage::default());
+            let limits = divide(total, &zones);
+            zones.iter_mut().zip(limits).for_each(|(zone, limit)| zone.count = limit);
+        }
+        let held: u64 = zones.iter().map(|zone| zone.count).sum();
+        assert!(held < total * 5 / 4, "{held}");
+    }
+
+    #[test]
+    fn the_one_busy_pod_of_many_gets_half_at_once() {
+        let mut zones = vec![Usage::default(); 200];
+        zones[0].count = 10;
+        let limits = divide(100_000, &zones);
+        assert!(limits[0] > 50_000 && limits[1] > 200, "{limits:?}");
+        assert!(limits.iter().sum::<u64>() <= 100_000);
+    }
+}
