@@ -154,7 +154,9 @@ impl Pipeline {
             // Either end may be the client, and only the client's zone knows the connection.
             let look_up = translate(Zone::Field(receiver), Nat::Known, Table::Reserve);
             flows.add(Table::UndoDnat, 100, ip.clone(), [look_up]);
-            flows.add(Table::Reserve, 100, ip, commit(sender));
+            // The way from a pod to a floating address on its own node has no recirculation to spare.
+            let reserve = [Action::Commit { zone: Zone::Field(sender) }, next(Table::Provider)];
+            flows.add(Table::Reserve, 100, ip, reserve);
         }
         flows.add(Table::Reserve, 200, tracked(CtState::REPLY).into(), [next(Table::Dns)]);
         flows.add(Table::Snat, 0, Match::any(), [next(Table::Provider)]);
