@@ -138,12 +138,15 @@ impl Space {
         if self.free_bytes() < count {
             return None;
         }
-        (0..count).map(|_| take(&mut self.bytes, digest)).collect::<Option<_>>().map(Place::Bytes)
+        // The last bytes go to flags first, so that one more flag seldom moves a field.
+        let home = digest.checked_rem((self.bytes.len() - self.bytes.len() / 6) as u64)?;
+        (0..count).map(|_| take(&mut self.bytes, home)).collect::<Option<_>>().map(Place::Bytes)
     }
 
     pub(super) fn take_bit(&mut self, digest: u64) -> Option<Place> {
         if self.flags.iter().all(|(_, free)| !free) {
-            let byte = take(&mut self.bytes, digest)?;
+            let last = self.bytes.iter().rposition(|(_, free)| *free)?;
+            let byte = take(&mut self.bytes, last as u64)?;
             self.flags = (byte..byte + 8).map(|bit| (bit, true)).collect();
         }
         take(&mut self.flags, digest).map(Place::Bit)

@@ -47,7 +47,10 @@ pub(super) async fn enforce(tracker: &Tracker, options: &Options) -> io::Result<
         };
         let usage =
             Vec::from_iter(zones.iter().map(|zone| usages.get(zone).copied().unwrap_or_default()));
-        let limits = divide(total.into(), &usage);
+        let limits = match options.watch_conntrack || options.connections_per_tenant.is_some() {
+            true => divide(total.into(), &usage),
+            false => divide_for_good(total.into(), &usage),
+        };
         if needs_dividing(&usage, &limits) {
             let changed = zones.iter().zip(limits).zip(usage);
             let changed = changed.filter(|((_, limit), usage)| usage.limit != Some(*limit));
@@ -89,6 +92,13 @@ fn read(listing: &str) -> BTreeMap<u16, Usage> {
     listing.lines().filter_map(usage).collect()
 }
 
+/// For when nothing will move room to a zone later. An equal share of the kernel's usual table is
+/// about a thousand connections on a full node, which one honest pod can need.
+fn divide_for_good(total: u64, zones: &[Usage]) -> Vec<u64> {
+    let least = (total / 8).min(16_384);
+    divide(total, zones).into_iter().map(|limit| limit.max(least)).collect()
+}
+
 /// Half of what is left goes to all zones alike, and half to each by what it holds.
 fn divide(total: u64, zones: &[Usage]) -> Vec<u64> {
     let (number, held) = (zones.len() as u64, zones.iter().map(|zone| zone.count).sum::<u64>());
@@ -124,6 +134,12 @@ mod tests {
         }
         let held: u64 = zones.iter().map(|zone| zone.count).sum();
         assert!(held < total * 5 / 4, "{held}");
+    }
+
+    #[test]
+    fn an_idle_pod_of_a_full_node_can_get_busy_after_apply() {
+        let limits = divide_for_good(131_072, &[Usage::default(); 110]);
+        assert_eq!(limits, [16_384; 110]);
     }
 
     #[test]

@@ -276,9 +276,10 @@ fn is_fault(line: &str) -> bool {
     // The thread's name follows in brackets.
     let module = module.split('(').next().unwrap_or(module);
     let modules = ["ofproto_dpif_xlate", "odp_util", "odp_execute", "dpif", "dpif_netdev"];
-    // The revalidator may look for a megaflow that has just been purged.
-    let is_race =
-        line.contains("|dpif(revalidator") && line.contains("(No such file or directory)");
+    // The revalidator may look for a megaflow that has just been purged, and then say how many
+    // more such lines it left out.
+    let is_race = line.contains("|dpif(revalidator")
+        && (line.contains("(No such file or directory)") || line.contains("due to excessive rate"));
     level == "EMER" || (matches!(level, "WARN" | "ERR") && modules.contains(&module) && !is_race)
 }
 
