@@ -53,3 +53,13 @@ async fn an_sctp_association_passes_as_the_reply_to_another_only_where_the_manua
     let ignores_ports = rig.ovn.switch().version() < (3, 2);
     assert_eq!(rig.carries(&talk(BLOG, DB).opening()[0]), ignores_ports);
 }
+
+#[tokio::test]
+async fn a_server_on_a_high_port_does_not_pass_for_the_client_of_a_low_one() {
+    let mut rig = Rig::shop(Settings::default()).await;
+    rig.apply(objects(DB_POLICY)).await;
+    let mut talk = Talk::tcp(BLOG.end(Family::V4), DB.end(Family::V4), 50_051);
+    talk.client.at.port = 2000;
+    let [request, reply] = talk.sequel();
+    assert!(!rig.carries(&reply) && !rig.carries(&request));
+}

@@ -140,3 +140,22 @@ async fn the_exemption_overrides_no_drop_of_the_integrators() {
     rig.apply([ranges()]).await;
     assert!(rig.reaches(WEB, DB, 80) && !rig.reaches(WEB, DB, 25) && !rig.reaches(NEW, DB, 80));
 }
+
+#[tokio::test]
+async fn a_zone_keeps_a_port_closed_while_it_knows_the_pod_as_unscheduled_or_elsewhere() {
+    let mut settings = Settings::default();
+    settings.zone = Some(["node-1".to_owned()].into());
+    let mut rig = Rig::shop(settings).await;
+    rig.apply([ranges()]).await;
+    rig.plug("pods", "shop_new", NEW);
+    let new = || Pod::new("shop", "new");
+    for (pod, is_open) in [
+        (new(), false),
+        (new().running("node-2", UNKNOWN.addresses), false),
+        (new().running("node-1", NEW.addresses), true),
+    ] {
+        rig.apply([pod.clone()]).await;
+        rig.sync().await;
+        assert_eq!([rig.reaches(NEW, WEB, 80), rig.reaches(WEB, NEW, 80)], [is_open; 2], "{pod:?}");
+    }
+}

@@ -71,11 +71,8 @@ pub(super) enum Match {
     NoLaterFragment,
     /// A TCP segment that cannot be a connection's first, and that conntrack has no entry for.
     MidStream,
-    /// Whether each of its TCP ports is 32768 or above, where clients' are by default.
-    Ephemeral {
-        source: bool,
-        destination: bool,
-    },
+    /// Its TCP destination port alone is 32768 or above, where clients' are by default.
+    ToEphemeralPort,
     /// A first fragment whose ports the switch hides.
     HiddenPort(Protocol),
     /// An ACL has cut the connection.
@@ -148,9 +145,8 @@ impl fmt::Display for Match {
             Self::Arp => f.write_str("arp"),
             Self::NoLaterFragment => f.write_str("ip.later_frag == 0"),
             Self::MidStream => f.write_str("ct.new && tcp.flags == 0x10/0x10"),
-            &Self::Ephemeral { source, destination } => {
-                let [source, destination] = [source, destination].map(|high| u16::from(high) << 15);
-                write!(f, "tcp.src == {source:#x}/0x8000 && tcp.dst == {destination:#x}/0x8000")
+            Self::ToEphemeralPort => {
+                f.write_str("tcp.src == 0x0/0x8000 && tcp.dst == 0x8000/0x8000")
             }
             Self::Hairpin => f.write_str("flags.loopback == 1"),
             Self::LaterFragment(Family::V4) => f.write_str("ip4 && ct.trk && ip.later_frag"),

@@ -2,8 +2,9 @@
 //!
 //! Without an entry, as after a switch has restarted, OVN judges the first segment that it sees as a
 //! client's and commits it. The other end's are then replies, which no ACL sees. An ACL cannot allow
-//! without committing, so a segment that may be a server's is dropped, and the client's next one
-//! restores the entry. Only the ports tell the two apart.
+//! without committing, so a segment is dropped wherever a rule may deny the connection in which it
+//! would be the server's. Elsewhere, one whose ports look like a server's is dropped, so that the
+//! client's next one restores the entry the right way round for the rules that may come.
 
 use foldhash::HashSet;
 use tenantflow_model::Side;
@@ -27,8 +28,7 @@ pub(super) fn add(
     for side in Side::ALL {
         let origin = "a server's segment, of a connection that conntrack has lost";
         let acl = guards::first(settings, side, Verdict::Drop, origin);
-        let of_server = Match::Ephemeral { source: false, destination: true };
-        rows.acl(all, &acl, [Match::MidStream, of_server]);
+        rows.acl(all, &acl, [Match::MidStream, Match::ToEphemeralPort]);
 
         // If the segment is a server's, the pod's other side is the one to judge it.
         let denying = rungs
@@ -49,7 +49,6 @@ pub(super) fn add(
         let group = rows.group(&meaning, governed.map(|(name, _)| name));
         let origin = "a segment of either end, of a connection that conntrack has lost";
         let acl = guards::first(settings, side, Verdict::Drop, origin);
-        let alike = [false, true].map(|both| Match::Ephemeral { source: both, destination: both });
-        rows.acl(&group, &acl, [Match::MidStream, Match::Any(alike.into())]);
+        rows.acl(&group, &acl, [Match::MidStream]);
     }
 }

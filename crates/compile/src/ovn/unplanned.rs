@@ -4,11 +4,11 @@
 //! cannot ask for the ports outside a group. So the switch drops what any port sends from the pod
 //! ranges or gets for them, and the ports that are known are exempt at the next priority.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use tenantflow_model::{Cidr, Diagnostic, Side};
+use tenantflow_model::{Cidr, Diagnostic, Pod, Side};
 
 use super::expression::{End, Match, Name};
 use super::ports::{Ports, primary_name};
@@ -25,14 +25,22 @@ pub struct PodPorts {
     /// The nodes' addresses, their gateways' included.
     nodes: Vec<Cidr>,
     patterns: [String; 2],
-    /// The names of the integrator's ports for known pods, in any zone.
+    /// The names of the integrator's ports for the zone's pods.
     planned: BTreeSet<String>,
+    /// Those for the pods of other zones, each with its pod's addresses.
+    elsewhere: BTreeMap<String, Vec<IpAddr>>,
 }
 
 impl PodPorts {
-    /// Whether it is the name of a known pod's port.
+    /// Whether it is the name of the port of one of the zone's pods.
     pub fn is_planned(&self, name: &str) -> bool {
         self.planned.contains(name)
+    }
+
+    /// Whether a pod of another zone has this port and address. The name alone does not tell, as
+    /// the port may be that of the pod's successor in this zone.
+    pub fn is_elsewhere(&self, name: &str, address: IpAddr) -> bool {
+        self.elsewhere.get(name).is_some_and(|addresses| addresses.contains(&address))
     }
 
     /// Whether a pod's port can have this name. No pod will ever be planned for another.
@@ -62,14 +70,17 @@ pub(super) fn add(
     if ranges.is_empty() {
         return None;
     }
-    let elsewhere = world.cluster.pods().filter(|pod| !settings.has_node(pod.node.as_deref()));
-    let elsewhere = elsewhere.map(|pod| primary_name(settings, &pod.namespace, &pod.name));
+    let is_elsewhere = |pod: &&Pod| pod.node.is_some() && !settings.has_node(pod.node.as_deref());
+    let elsewhere = world.cluster.pods().filter(is_elsewhere);
+    let elsewhere = elsewhere
+        .map(|pod| (primary_name(settings, &pod.namespace, &pod.name), pod.addresses.clone()));
     let own = ports.by_name.iter().filter(|(_, port)| !port.is_ours).map(|(name, _)| name.clone());
     let pod_ports = PodPorts {
         ranges: ranges.clone(),
         nodes: outermost(world.nodes().into_values().flatten()),
         patterns: [settings.port_name.clone(), settings.attachment_name.clone()],
-        planned: own.chain(elsewhere).collect(),
+        planned: own.collect(),
+        elsewhere: elsewhere.collect(),
     };
     let meaning = "ports in the pod ranges whose pod is not planned";
     let unplanned = rows.group_in_role(meaning, Role::Unplanned(Arc::new(pod_ports)));

@@ -20,6 +20,9 @@ use crate::openflow::Entry;
 
 /// How many fragments a tenant may hold. It is the size of the whole pool by default.
 const LIMIT: u32 = 1000;
+/// How many a remote address may hold while such addresses together are past that. Otherwise a few of
+/// them could have their receiver blocked, and with it all who send to it.
+const CROWDED_LIMIT: u32 = 16;
 /// The room for all that are not blocked, and the most that the switch allows.
 const ROOM: u32 = 2000;
 const MOST: u32 = 5000;
@@ -111,6 +114,8 @@ impl Guard {
             Some((party(source), party(destination), value::<u16>(line, "num_fragments")?))
         };
         let mut datagrams = Vec::from_iter(status.lines().filter_map(datagram));
+        let remote = datagrams.iter().filter(|(sender, ..)| matches!(sender, Party::Address(_)));
+        let remote: u32 = remote.map(|&(.., count)| u32::from(count)).sum();
         let (mut blocked, mut held) = (BTreeSet::new(), 0);
         for by_sender in [true, false] {
             let holder = |&(sender, receiver, _): &(Party, Party, u16)| match sender {
@@ -124,7 +129,11 @@ impl Guard {
             }
             for (holder, count) in counts {
                 let was_blocked = self.blocked.contains(&holder);
-                if count > if was_blocked { LIMIT / 2 } else { LIMIT } {
+                let limit = if was_blocked { LIMIT / 2 } else { LIMIT };
+                let is_crowding = matches!(holder, Holder::Sender(Party::Address(_)))
+                    && remote > limit
+                    && count > CROWDED_LIMIT;
+                if count > limit || is_crowding {
                     if !was_blocked {
                         tracing::warn!(?holder, count, "too many fragments await reassembly");
                     }
@@ -184,4 +193,27 @@ pub(super) fn is_blocking(flow: &Flow) -> bool {
 
 pub(super) fn is_block(entry: &Entry, options: &Options) -> bool {
     options.owns_cookie(entry.cookie) && entry.flow().is_some_and(is_blocking)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Who is blocked while so many remote addresses each hold so many fragments for a local pod.
+    fn blocked(senders: u8, each: u16) -> BTreeSet<Holder> {
+        let line = |sender| {
+            format!("frag list elem=(src=192.0.2.{sender},dst=10.0.0.1,num_fragments={each})\n")
+        };
+        let (mut guard, tenants) = (Guard::default(), [([10, 0, 0, 1].into(), 7)].into());
+        guard.judge(&String::from_iter((0..senders).map(line)), &tenants);
+        guard.blocked
+    }
+
+    #[test]
+    fn a_few_remote_senders_are_blocked_in_place_of_their_receiver() {
+        let sender = |host| Holder::Sender(Party::Address([192, 0, 2, host].into()));
+        assert_eq!(blocked(2, 500), BTreeSet::new());
+        assert_eq!(blocked(2, 510), [sender(0), sender(1)].into());
+        assert_eq!(blocked(250, 5), [Holder::Receiver(Party::Tenant(7))].into());
+    }
 }

@@ -92,11 +92,11 @@ fn read(listing: &str) -> BTreeMap<u16, Usage> {
     listing.lines().filter_map(usage).collect()
 }
 
-/// For when nothing will move room to a zone later. An equal share of the kernel's usual table is
-/// about a thousand connections on a full node, which one honest pod can need.
+/// For when nothing will move room to a zone later. A pod that gets busy then needs more than an
+/// equal share, so the zones may have half as much again, which still leaves a quarter of the table.
 fn divide_for_good(total: u64, zones: &[Usage]) -> Vec<u64> {
-    let least = (total / 8).min(16_384);
-    divide(total, zones).into_iter().map(|limit| limit.max(least)).collect()
+    let more = (total / 2 / zones.len().max(1) as u64).min(total / 8);
+    divide(total, zones).into_iter().map(|limit| limit + more).collect()
 }
 
 /// Half of what is left goes to all zones alike, and half to each by what it holds.
@@ -137,9 +137,11 @@ mod tests {
     }
 
     #[test]
-    fn an_idle_pod_of_a_full_node_can_get_busy_after_apply() {
-        let limits = divide_for_good(131_072, &[Usage::default(); 110]);
-        assert_eq!(limits, [16_384; 110]);
+    fn after_apply_a_tenants_pods_cannot_fill_the_table_however_many_they_are() {
+        for pods in [1, 2, 16, 110, 500] {
+            let limits = divide_for_good(131_072, &vec![Usage::default(); pods]);
+            assert!((140_000..=196_608).contains(&limits.iter().sum::<u64>()), "{pods} pods");
+        }
     }
 
     #[test]

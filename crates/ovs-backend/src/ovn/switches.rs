@@ -55,7 +55,11 @@ impl<'a> Switches<'a> {
         // Another owner may plan a pod that ours has not heard of. Its exemption overrides the ACLs
         // that we have on the switch, but would not override those of the group.
         let mut owners = replica.rows.values().filter_map(|row| row.external_id(OWNER));
-        if !found.unplanned.is_empty() && owners.any(|owner| owner != replica.owner) {
+        let closes_switches = || plan.rows().any(|(_, row)| row.role() == Some(&Role::OnSwitches));
+        if !found.unplanned.is_empty()
+            && closes_switches()
+            && owners.any(|owner| owner != replica.owner)
+        {
             found.unplanned.clear();
         }
         found
@@ -93,7 +97,8 @@ fn standing(port: &Stored, pods: &PodPorts) -> Standing {
     let entries = port.members("addresses").chain(port.members("port_security"));
     let mut words = entries.flat_map(|entry| entry.split([' ', ',', '/']));
     let mut addresses = words.clone().filter_map(|word| word.parse::<IpAddr>().ok());
-    if addresses.clone().any(|address| pods.may_have(address)) {
+    if addresses.clone().any(|address| pods.may_have(address) && !pods.is_elsewhere(name, address))
+    {
         Standing::Unplanned
     } else if addresses.next().is_some() || words.any(|word| word == "unknown") {
         Standing::Exempt
