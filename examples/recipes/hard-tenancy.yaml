@@ -1,4 +1,4 @@
-# Tenants are apart, whatever their own policies say. Give the pod ranges with --pod-cidr.
+# Tenants are apart, whatever their own policies say. If the Nodes have no podCIDRs, give --pod-cidr.
 apiVersion: tenantflow.dev/v1alpha1
 kind: TenantDefinition
 metadata: {name: default}
