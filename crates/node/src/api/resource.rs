@@ -53,6 +53,11 @@ impl Resource {
         api
     }
 
+    /// Whether it is built in, but not into every Kubernetes. Where it is not, it counts as empty.
+    pub fn is_optional(self) -> bool {
+        self.api().kind == "ServiceCIDR"
+    }
+
     /// Whether a CRD defines it.
     pub fn is_custom(self) -> bool {
         use Kind::{Namespace, NetworkPolicy, Node, Pod};
