@@ -10,7 +10,7 @@ use std::time::Duration;
 
 pub use report::{CONDITION, Report, placeless, report};
 pub use resource::Resource;
-pub use watch::{Event, Metadata, Name, watch};
+pub use watch::{Event, Metadata, Name, watch, watch_in};
 pub use watched::{Watched, key, read};
 
 pub async fn client() -> anyhow::Result<kube::Client> {

@@ -22,6 +22,8 @@ use super::Resource;
 
 /// How long one watch request lasts.
 pub const SECONDS: u32 = 45;
+/// How often a resource that the server lacks is asked for again.
+const ABSENCE: Duration = Duration::from_secs(60);
 const PAGE: u32 = 250;
 const BACKOFF: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(5)];
 
@@ -76,6 +78,7 @@ impl Metadata {
 struct Watcher<T> {
     client: Client,
     resource: Resource,
+    namespace: Option<String>,
     inbox: mpsc::Sender<T>,
     /// The version of the last change seen, or `None` if the resource must be listed.
     version: Option<String>,
@@ -89,13 +92,29 @@ pub async fn watch<T: From<(Resource, Event)>>(
     resource: Resource,
     inbox: mpsc::Sender<T>,
 ) {
-    let mut watcher =
-        Watcher { client, resource, inbox, version: None, was_broken: false, backoff: BACKOFF[0] };
+    watch_in(client, resource, None, inbox).await;
+}
+
+/// The same in one namespace, if one is given.
+pub async fn watch_in<T: From<(Resource, Event)>>(
+    client: Client,
+    resource: Resource,
+    namespace: Option<String>,
+    inbox: mpsc::Sender<T>,
+) {
+    let (version, was_broken, backoff) = (None, false, BACKOFF[0]);
+    let mut watcher = Watcher { client, resource, namespace, inbox, version, was_broken, backoff };
     loop {
         let mut outcome = watcher.follow().await;
         if resource.is_custom() && code(&outcome) == Some(404) {
             watcher.version = None;
             outcome = watcher.await_definition().await;
+        } else if resource.is_optional() && code(&outcome) == Some(404) {
+            watcher.version = None;
+            watcher.send(Event::Listed(HashSet::new())).await;
+            watcher.send(Event::Current(Ok(()))).await;
+            tokio::time::sleep(ABSENCE).await;
+            continue;
         }
         watcher.was_broken = outcome.is_err();
         let Err(error) = &outcome else { continue };
@@ -143,6 +162,10 @@ struct Page {
 }
 
 impl<T: From<(Resource, Event)>> Watcher<T> {
+    fn requests(&self) -> Request {
+        Request::new(DynamicObject::url_path(&self.resource.api(), self.namespace.as_deref()))
+    }
+
     async fn send(&self, event: Event) {
         // If no one listens, this task is ending.
         let _ = self.inbox.send((self.resource, event).into()).await;
@@ -160,8 +183,7 @@ impl<T: From<(Resource, Event)>> Watcher<T> {
             Some(version) => version,
             None => self.list().await?,
         };
-        let request = requests(&self.resource.api())
-            .watch(&WatchParams::default().timeout(SECONDS), &version)?;
+        let request = self.requests().watch(&WatchParams::default().timeout(SECONDS), &version)?;
         self.version = Some(version);
         let mut lines = std::pin::pin!(self.client.request_stream(request).await?.lines());
         self.send(Event::Current(Ok(()))).await;
@@ -189,8 +211,7 @@ impl<T: From<(Resource, Event)>> Watcher<T> {
     async fn confirm(&self, version: String) -> Result<String> {
         let parameters =
             ListParams::default().limit(1).at(&version).matching(VersionMatch::NotOlderThan);
-        let _: Page =
-            self.client.request(requests(&self.resource.api()).list(&parameters)?).await?;
+        let _: Page = self.client.request(self.requests().list(&parameters)?).await?;
         Ok(version)
     }
 
@@ -200,7 +221,7 @@ impl<T: From<(Resource, Event)>> Watcher<T> {
         let mut parameters = ListParams::default().limit(PAGE);
         loop {
             let Page { metadata, items } =
-                self.client.request(requests(&api).list(&parameters)?).await?;
+                self.client.request(self.requests().list(&parameters)?).await?;
             if parameters.continue_token.is_none() {
                 self.send(Event::Listing).await;
             }
