@@ -2,7 +2,8 @@
 
 use tenantflow::compile::Layout;
 use tenantflow::compile::flow::{
-    Action, Affinity, CtState, Delta, Field, Flow, FlowTable, Match, Meter, Nat, Term, Zone,
+    Action, Affinity, CtState, Delta, Field, Flow, FlowTable, Learn, Match, Meter, Nat, Register,
+    Term, Zone,
 };
 use tenantflow_testkit::generate::{self, Dice};
 
@@ -93,6 +94,22 @@ async fn a_hosts_actions_and_fields_mean_the_same_as_text() {
                 Action::Multipath { affinity: Affinity::Connection, choices: 1, to },
                 Action::Multipath { affinity: Affinity::Client, choices: 65_535, to },
                 Action::Controller(5),
+                Action::Learn(Learn {
+                    table: 9,
+                    cookie: 1 << 63,
+                    limit: 5,
+                    hard_timeout: 65_535,
+                    family: Family::of(address),
+                    matches: [
+                        Some(Field::source(Family::of(address))),
+                        Some(to.field()),
+                        None,
+                        None,
+                        None,
+                        None,
+                    ],
+                    load: Register::ALL[2],
+                }),
                 Action::SetField(Term::prefix(tunnel[1], address)),
                 Action::Output(Action::IN_PORT),
             ]);

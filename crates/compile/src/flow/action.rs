@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use tenantflow_model::Family;
 
 use super::field::Needs;
-use super::{Field, Flow, FlowError, Match, Subfield, Term};
+use super::{Field, Flow, FlowError, Match, Register, Subfield, Term};
 
 /// A conntrack zone.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -79,6 +79,34 @@ pub enum Affinity {
     Client,
 }
 
+/// What [`Action::Learn`] adds: a flow that matches some of the packet's fields, and loads another
+/// with the value that it has now.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Learn {
+    /// The flow's table. No [`FlowTable`](super::FlowTable) has such flows, so tell the backend that it is
+    /// one of its `learned_tables`.
+    pub table: u8,
+    /// Its cookie.
+    pub cookie: u64,
+    /// No flow is added while the table has so many with that cookie. It is at least 1.
+    pub limit: u32,
+    /// How many seconds the flow stays after it was last learnt. It is at least 1.
+    pub hard_timeout: u16,
+    /// The IP version that it matches.
+    pub family: Family,
+    /// The other fields that it matches, first in the array.
+    pub matches: [Option<Field>; 6],
+    /// The register that it loads.
+    pub load: Register,
+}
+
+impl Learn {
+    /// The `eth_type` that the flow matches.
+    pub fn eth_type(&self) -> u128 {
+        if self.family == Family::V4 { Field::IPV4 } else { Field::IPV6 }
+    }
+}
+
 /// One action.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -140,6 +168,8 @@ pub enum Action {
         /// Where the choice goes, numbered from 0.
         to: Subfield,
     },
+    /// Adds a flow, or renews it.
+    Learn(Learn),
     /// Sends a copy of the packet to the OpenFlow connections that have this controller id.
     Controller(u16),
     /// Makes the flow's match one alternative of one clause of a conjunctive match.
@@ -226,6 +256,14 @@ impl Action {
                 let fits = choices != 0 && u32::from(choices) <= 1 << bits && to.bits() <= 64;
                 require(fits && to.offset() < 64, "the choices do not fit").and(write(to.field()))
             }
+            Self::Learn(learn) => {
+                require(learn.limit != 0 && learn.hard_timeout != 0, "its flows have no bound")?;
+                require(learn.matches.is_sorted_by_key(Option::is_none), "its fields have a gap")?;
+                for field in learn.matches.into_iter().flatten() {
+                    field.check(matches).and(field.check(&Match::ip(learn.family)))?;
+                }
+                table(learn.table)
+            }
             Self::Controller(_) | Self::Untrack => Ok(()),
             Self::Conjunction { clause, clauses, .. } => require(
                 (2..=64).contains(&clauses) && (1..=clauses).contains(&clause),
@@ -284,6 +322,12 @@ impl fmt::Display for Action {
                     Affinity::Client => "nw_src",
                 };
                 write!(f, "multipath({fields},0,hrw,{choices},0,{to})")
+            }
+            Self::Learn(learn @ Learn { table, cookie, limit, hard_timeout, load, .. }) => {
+                write!(f, "learn(table={table},hard_timeout={hard_timeout},cookie={cookie:#x},")?;
+                write!(f, "limit={limit},eth_type={:#x},", learn.eth_type())?;
+                learn.matches.iter().flatten().try_for_each(|field| write!(f, "{field}[],"))?;
+                write!(f, "load:{load}[]->{load}[])")
             }
             Self::Untrack => f.write_str("ct_clear"),
             Self::Controller(id) => write!(f, "controller(id={id})"),

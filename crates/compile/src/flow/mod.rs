@@ -25,7 +25,7 @@ mod table;
 
 use std::fmt;
 
-pub use action::{Action, Affinity, Meter, Nat, Zone};
+pub use action::{Action, Affinity, Learn, Meter, Nat, Zone};
 pub use field::{CtState, Field, Register, Subfield};
 pub use matching::{Match, Term};
 pub use table::{Delta, FlowTable};

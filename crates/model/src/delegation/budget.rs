@@ -123,7 +123,8 @@ impl Budgets {
         }
     }
 
-    fn of_tenant(&self, namespace: &str) -> u64 {
+    /// The budget that this namespace shares with the others of its tenant, or the largest number.
+    pub fn of_tenant(&self, namespace: &str) -> u64 {
         let FlowBudget { per_tenant, tenants, .. } = &self.limits;
         self.tenants
             .get(namespace)

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
+use tenantflow_compile::flow::Action;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
 
 use super::{Error, Identity, Options};
@@ -64,8 +65,13 @@ impl Connection {
     }
 
     /// Queues a frame for a port.
-    pub fn send_frame(&mut self, port: u16, frame: &[u8]) -> Result<(), TooLong> {
-        Request::PacketOut(port, frame).encode(REQUEST, &mut self.output)
+    pub fn send_frame(
+        &mut self,
+        in_port: u16,
+        actions: &[Action],
+        frame: &[u8],
+    ) -> Result<(), TooLong> {
+        Request::PacketOut(in_port, actions, frame).encode(REQUEST, &mut self.output)
     }
 
     /// Queues a change to the open bundle. An error about it will bear `index`.

@@ -18,6 +18,8 @@ pub struct Options {
     pub remote: Remote,
     /// The tables in which only we may have flows, or `None` for all of them.
     pub tables: Option<BTreeSet<u8>>,
+    /// The tables that our flows' `learn` actions fill. What is there under another cookie stays.
+    pub learned_tables: BTreeSet<u8>,
     /// Whether to delete other owners' flows in those tables, where otherwise they are an error.
     pub take_over: bool,
     /// How long the switch may stay silent when it owes an answer. A large commit gets longer.
@@ -69,6 +71,7 @@ impl Options {
         Self {
             remote,
             tables: (config.pipeline == Pipeline::StageOnly).then(|| layout.filled_tables()),
+            learned_tables: BTreeSet::new(),
             take_over: false,
             timeout: Duration::from_secs(15),
             revalidate: true,
@@ -100,5 +103,6 @@ impl Options {
 
     pub(super) fn owns_table(&self, table: u8) -> bool {
         self.tables.as_ref().is_none_or(|tables| tables.contains(&table))
+            && !self.learned_tables.contains(&table)
     }
 }

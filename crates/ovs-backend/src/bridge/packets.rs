@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use tenantflow_compile::flow::Action;
+
 use super::connection::{Connection, PROBE_INTERVAL};
 use super::{Error, Options};
 use crate::backoff::Backoff;
@@ -57,8 +59,14 @@ impl Packets {
     /// Sends a frame out of a port, past all flows, while [`next`](Self::next) is awaited. It is
     /// lost if the connection is, or if it is too long for an OpenFlow message.
     pub fn send(&mut self, port: u16, frame: &[u8]) {
+        const CONTROLLER: u16 = 0xfffd;
+        self.execute(CONTROLLER, &[Action::Output(port)], frame);
+    }
+
+    /// The same with any actions, for a frame that counts as having come in by this port.
+    pub fn execute(&mut self, in_port: u16, actions: &[Action], frame: &[u8]) {
         if let Some(connection) = &mut self.connection {
-            let _ = connection.send_frame(port, frame);
+            let _ = connection.send_frame(in_port, actions, frame);
         }
     }
 

@@ -4,7 +4,7 @@ use bytes::{Buf, BufMut};
 use tenantflow_compile::flow::{Action, Affinity, Meter, Subfield};
 
 use super::wire::{Result, put_padded, put_tlv, take, take_tlv};
-use super::{NICIRA, conntrack, oxm};
+use super::{NICIRA, conntrack, learn, oxm};
 
 const OUTPUT: u16 = 0;
 pub(super) const SET_FIELD: u16 = 25;
@@ -70,6 +70,7 @@ pub(super) fn put(out: &mut Vec<u8>, action: Action) {
             }
             out.put_u32(oxm::header(to.field()));
         }),
+        Action::Learn(flow) => put_nicira(out, learn::SUBTYPE, |out| learn::put(out, flow)),
         Action::Untrack => put_nicira(out, CT_CLEAR, |_| {}),
         Action::Controller(id) => put_nicira(out, PLAIN_CONTROLLER, |out| {
             [u16::MAX, id].into_iter().for_each(|number| out.put_u16(number));
@@ -181,6 +182,7 @@ fn decode_nicira(subtype: u16, mut body: &[u8]) -> Result<Option<Action>> {
             Some(Action::Conjunction { id: body.try_get_u32()?, clause, clauses })
         }
         conntrack::SUBTYPE => conntrack::decode(body)?,
+        learn::SUBTYPE => learn::decode(body)?.map(Action::Learn),
         MULTIPATH => {
             let mut numbers = [0; 9];
             numbers.iter_mut().try_for_each(|it| body.try_get_u16().map(|number| *it = number))?;

@@ -6,6 +6,7 @@ mod action;
 mod code;
 mod conntrack;
 mod entry;
+mod learn;
 mod oxm;
 mod reply;
 mod request;

@@ -1,7 +1,7 @@
 //! What we send.
 
 use bytes::BufMut;
-use tenantflow_compile::flow::{Action, Field, Flow, FlowKey, Match, Meter};
+use tenantflow_compile::flow::{Action, Flow, FlowKey, Match, Meter};
 
 use super::wire::{put_header, put_padded, put_tlv, set_length};
 use super::{APPLY_ACTIONS, DROP_BAND, METER_FLAGS, NICIRA, VERSION};
@@ -58,8 +58,8 @@ pub(crate) enum Request<'a> {
     /// Asks for them in the form that has all their metadata.
     PacketInFormat,
     ControllerId(u16),
-    /// Sends a frame out of a port.
-    PacketOut(u16, &'a [u8]),
+    /// Runs actions on a frame, as if it had come in by this port.
+    PacketOut(u16, &'a [Action], &'a [u8]),
 }
 
 /// The message does not fit OpenFlow's 16-bit length.
@@ -125,12 +125,11 @@ impl Request<'_> {
             Self::Listen { flags } => message(kind::SET_CONFIG, &|out| {
                 [flags, u16::MAX].into_iter().for_each(|number| out.put_u16(number));
             }),
-            Self::PacketOut(port, frame) => message(kind::PACKET_OUT, &|out| {
-                const CONTROLLER: u128 = 0xfffd;
+            Self::PacketOut(in_port, list, frame) => message(kind::PACKET_OUT, &|out| {
                 let mut actions = Vec::new();
-                action::put(&mut actions, Action::Output(port));
+                list.iter().for_each(|&one| action::put(&mut actions, one));
                 [ANY, (actions.len() as u32) << 16].into_iter().for_each(|it| out.put_u32(it));
-                oxm::put_match(out, &Match::any().exact(Field::InPort, CONTROLLER));
+                oxm::put_match(out, &Match::in_port(in_port));
                 out.put_slice(&actions);
                 out.put_slice(frame);
             }),

@@ -14,7 +14,7 @@ pub use port::PortSpec;
 pub(crate) use settings::Settings;
 pub use watch::Watch;
 
-use super::{Client, Error};
+use super::{Client, Error, datum};
 use tables::Tables;
 
 const DATABASE: &str = "Open_vSwitch";
@@ -37,6 +37,20 @@ impl Vswitch {
     /// Reads a bridge and its interfaces.
     pub async fn bridge(&self, name: &str) -> Result<Bridge, Error> {
         self.read().await?.bridge(name)
+    }
+
+    /// The datapath that a new bridge should be on: that of the switch's other bridges, since it can
+    /// list and flush the connections of one datapath only, or else the kernel's if it has that.
+    pub async fn usual_datapath(&self) -> Result<String, Error> {
+        let select = |table: &str, column: &str| json!({"op": "select", "table": table, "where": [], "columns": [column]});
+        let selections = [select("Bridge", "datapath_type"), select(DATABASE, "datapath_types")];
+        let results = Value::from(self.client.transact(DATABASE, selections).await?);
+        let bridges = results[0]["rows"].as_array().map_or(&[][..], Vec::as_slice);
+        // The list is empty until ovs-vswitchd has started.
+        let known = Vec::from_iter(datum::strings(&results[1]["rows"][0]["datapath_types"]));
+        let is_userspace = bridges.iter().any(|row| row["datapath_type"] == "netdev")
+            || !(known.is_empty() || known.iter().any(|kind| kind == "system"));
+        Ok(if is_userspace { "netdev" } else { "system" }.to_owned())
     }
 
     /// Follows a bridge, which need not exist yet.

@@ -1,4 +1,4 @@
-//! Adds bridges and ports, and removes ports.
+//! Adds and removes bridges and ports.
 
 use std::collections::BTreeMap;
 
@@ -109,6 +109,22 @@ impl Vswitch {
             Err(error) if is_unmet_wait(&error) => Ok(()),
             outcome => self.in_service(name, outcome?.1).await.map(drop),
         }
+    }
+
+    /// Removes a bridge with its ports and flows. It is no error if it is gone already.
+    pub async fn remove_bridge(&self, name: &str) -> Result<(), Error> {
+        let select =
+            json!({"op": "select", "table": "Bridge", "where": named(name), "columns": ["_uuid"]});
+        let found = self.client.transact(DATABASE, [select]).await?;
+        let Some(row) = found.first().and_then(|result| result["rows"].get(0)) else {
+            return Ok(());
+        };
+        let detach = json!({
+            "op": "mutate", "table": DATABASE, "where": [],
+            "mutations": [["bridges", "delete", row["_uuid"]]],
+        });
+        let (_, change) = self.change(vec![detach]).await?;
+        self.applied(change).await
     }
 
     /// Removes a port and its interfaces. It is no error if the port or the bridge is gone already.
