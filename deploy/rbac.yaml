@@ -19,7 +19,7 @@ rules:
   resources: [endpointslices]
   verbs: [list, watch]
 - apiGroups: [networking.k8s.io]
-  resources: [networkpolicies]
+  resources: [networkpolicies, servicecidrs]
   verbs: [list, watch]
 - apiGroups: [policy.networking.k8s.io]
   resources: [adminnetworkpolicies, baselineadminnetworkpolicies, clusternetworkpolicies]
@@ -77,5 +77,20 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata: {name: tenantflow-agent}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: tenantflow-agent}
+subjects:
+- {kind: ServiceAccount, name: tenantflow-agent, namespace: tenantflow-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: tenantflow-agent, namespace: tenantflow-system}
+rules:
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [list, watch, create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: tenantflow-agent, namespace: tenantflow-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: tenantflow-agent}
 subjects:
 - {kind: ServiceAccount, name: tenantflow-agent, namespace: tenantflow-system}

@@ -1,15 +1,26 @@
 //! What the agent asks of the connection tracker. None of it holds an update back.
+//!
+//! One task sends the requests in turn, as the switch takes few connections at once. A flush may
+//! fail or miss, so a listing follows it, and the node asks again for what is still there.
 
 use std::collections::{BTreeSet, HashSet};
 use std::net::{IpAddr, SocketAddr};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use tenantflow::backend::{Control, Options};
+use tenantflow::model::Protocol;
+use tokio::sync::mpsc;
+use tokio::time::Instant;
 
-use super::cluster::Route;
 use super::pipeline::{ANSWER_MARK, is_policy_zone, is_service_zone, provider_layout};
 use super::translations::{Translation, Way};
-use super::{Inbox, Input};
+use super::{Inbox, Input, RETRY};
+
+/// A listing holds the switch up, so the next waits this many times as long as it took.
+const PAUSE_FACTOR: u32 = 10;
+const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
+/// How many listings in a row may follow flushes. Some entries cannot be flushed at all.
+const CHECKS: u32 = 4;
 
 /// The servers of the connections that DNS answers had let open, at one time.
 pub struct Open {
@@ -21,35 +32,61 @@ pub struct Open {
 pub struct Tracked {
     /// Those of clients and servers.
     pub addresses: BTreeSet<IpAddr>,
-    pub routes: BTreeSet<Route>,
+    pub connections: Vec<Connection>,
 }
 
-pub struct Conntrack {
-    options: Options,
-    inbox: Inbox,
+/// A connection that would never leave an endpoint that has gone: one of UDP, which its client may
+/// keep alive for ever, or one of TCP that has had no answer.
+#[derive(Clone, Copy)]
+pub struct Connection {
+    zone: u16,
+    pub protocol: Protocol,
+    client: SocketAddr,
+    /// Where the client sends.
+    pub server: SocketAddr,
+    /// Where that arrives.
+    pub endpoint: SocketAddr,
 }
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Listing {
+    Tracked,
+    Open,
+    /// Of the provider network with this id.
+    Translated(u16),
+}
+
+enum Request {
+    /// The arguments, and the listing that shows whether it has worked.
+    Flush(Vec<String>, Listing),
+    List(Listing),
+}
+
+pub struct Conntrack(mpsc::UnboundedSender<Request>);
 
 impl Conntrack {
     pub fn new(options: Options, inbox: Inbox) -> Self {
-        Self { options, inbox }
+        let (sender, requests) = mpsc::unbounded_channel();
+        tokio::spawn(serve(options, requests, inbox));
+        Self(sender)
     }
 
     /// The next pod with this address must not inherit its connections.
     pub fn forget_pod(&self, address: IpAddr) {
         for protocol in PROTOCOLS {
             let source = format!("{}_src={address}", prefix(address));
-            self.flush(vec![format!("{source}{protocol}")]);
-            self.flush(vec![protocol.trim_start_matches(',').to_owned(), source]);
+            self.flush(vec![format!("{source}{protocol}")], Listing::Tracked);
+            self.flush(vec![protocol.trim_start_matches(',').to_owned(), source], Listing::Tracked);
         }
     }
 
-    /// A UDP client that keeps sending would otherwise never get another endpoint.
-    pub fn forget_route(&self, Route { service, endpoint }: Route) {
-        let (ct, address, port) = (prefix(service.ip()), service.ip(), service.port());
-        self.flush(vec![
-            format!("{ct}_dst={address},ct_nw_proto=17,ct_tp_dst={port}"),
-            format!("{ct}_src={},ct_tp_src={}", endpoint.ip(), endpoint.port()),
-        ]);
+    /// Its client's next packet then gets an endpoint anew.
+    pub fn forget_connection(&self, Connection { zone, protocol, client, server, .. }: Connection) {
+        let ct = prefix(client.ip());
+        let addresses = format!("{ct}_src={},{ct}_dst={}", client.ip(), server.ip());
+        let ports = format!("ct_tp_src={},ct_tp_dst={}", client.port(), server.port());
+        let tuple = format!("{addresses},ct_nw_proto={},{ports}", protocol.number());
+        self.flush(vec![format!("zone={zone}"), tuple], Listing::Tracked);
     }
 
     /// Likewise for what a router or floating address no longer translates so.
@@ -64,53 +101,100 @@ impl Conntrack {
             }
         };
         for protocol in protocols {
-            self.flush(vec![zone.clone(), format!("{first}{protocol}"), second.clone()]);
+            let arguments = vec![zone.clone(), format!("{first}{protocol}"), second.clone()];
+            self.flush(arguments, Listing::Translated(network));
         }
     }
 
     /// The answer comes as an [`Input::Translated`].
     pub fn list_translated(&self, network: u16) {
-        self.list(Some(provider_layout().nat_zone(network)), move |dump| {
-            Input::Translated(network, dump.lines().filter_map(translation).collect())
-        });
+        let _ = self.0.send(Request::List(Listing::Translated(network)));
     }
 
     /// The answer comes as an [`Input::Open`].
     pub fn list_open(&self) {
-        let at = SystemTime::now();
-        self.list(None, move |dump| {
-            Input::Open(Open {
-                servers: within(dump, is_policy_zone).filter_map(marked_server).collect(),
-                at,
-            })
-        });
+        let _ = self.0.send(Request::List(Listing::Open));
     }
 
     /// The answer comes as an [`Input::Tracked`].
     pub fn list_tracked(&self) {
-        self.list(None, |dump| {
-            let ends = |line| values(line, "src=").filter_map(|it| it.parse().ok());
-            let addresses = within(dump, is_policy_zone).flat_map(ends).collect();
-            let routes = within(dump, is_service_zone).filter_map(udp_route).collect();
-            Input::Tracked(Tracked { addresses, routes })
-        });
+        let _ = self.0.send(Request::List(Listing::Tracked));
     }
 
-    /// Lists one zone, or all.
-    fn list(&self, zone: Option<u16>, read: impl FnOnce(&str) -> Input + Send + 'static) {
-        let (options, inbox) = (self.options.clone(), self.inbox.clone());
-        tokio::spawn(async move {
-            let zone = Vec::from_iter(zone.map(|zone| format!("zone={zone}")));
-            if let Some(dump) = call(&options, "dpctl/dump-conntrack", zone).await {
-                let _ = inbox.send(read(&dump)).await;
+    fn flush(&self, arguments: Vec<String>, check: Listing) {
+        let _ = self.0.send(Request::Flush(arguments, check));
+    }
+}
+
+async fn serve(options: Options, mut requests: mpsc::UnboundedReceiver<Request>, inbox: Inbox) {
+    let (mut due, mut next_listing, mut checks) = (BTreeSet::new(), Instant::now(), 0);
+    let mut was_failing = false;
+    loop {
+        tokio::select! {
+            biased;
+            request = requests.recv() => match request {
+                Some(Request::Flush(arguments, check)) => {
+                    // An entry that has just timed out is an error too.
+                    if let Err(error) = call(&options, "flush-conntrack", &arguments).await {
+                        tracing::debug!(%error, ?arguments, "cannot flush connections");
+                    }
+                    if checks < CHECKS && due.insert(check) {
+                        checks += 1;
+                        if checks == CHECKS {
+                            tracing::warn!(?arguments, "some connections cannot be flushed");
+                        }
+                    }
+                }
+                Some(Request::List(listing)) => {
+                    due.insert(listing);
+                    checks = 0;
+                }
+                None => return,
+            },
+            () = tokio::time::sleep_until(next_listing), if !due.is_empty() => {
+                let start = Instant::now();
+                let outcome = list(&options, &mut due, &inbox).await;
+                let least = if outcome.is_ok() { SHORTEST_PAUSE } else { RETRY };
+                next_listing = Instant::now() + (start.elapsed() * PAUSE_FACTOR).clamp(least, 10 * RETRY);
+                if let (Err(error), false) = (&outcome, was_failing) {
+                    tracing::warn!(%error, "cannot list connections, and will try again");
+                }
+                was_failing = outcome.is_err();
             }
-        });
+        }
     }
+}
 
-    fn flush(&self, arguments: Vec<String>) {
-        let options = self.options.clone();
-        tokio::spawn(async move { call(&options, "dpctl/flush-conntrack", arguments).await });
+/// Answers all the listings that are due from one dump.
+async fn list(
+    options: &Options,
+    due: &mut BTreeSet<Listing>,
+    inbox: &Inbox,
+) -> std::io::Result<()> {
+    let at = SystemTime::now();
+    let dump = call(options, "dump-conntrack", &[]).await?;
+    for listing in std::mem::take(due) {
+        let input = match listing {
+            Listing::Tracked => {
+                let ends = |line| values(line, "src=").filter_map(|text| text.parse().ok());
+                Input::Tracked(Tracked {
+                    addresses: within(&dump, is_policy_zone).flat_map(ends).collect(),
+                    connections: within(&dump, is_service_zone).filter_map(connection).collect(),
+                })
+            }
+            Listing::Open => {
+                let servers = within(&dump, is_policy_zone).filter_map(marked_server).collect();
+                Input::Open(Open { servers, at })
+            }
+            Listing::Translated(network) => {
+                let nat_zone = provider_layout().nat_zone(network);
+                let lines = within(&dump, move |zone| zone == nat_zone);
+                Input::Translated(network, lines.filter_map(translation).collect())
+            }
+        };
+        let _ = inbox.send(input).await;
     }
+    Ok(())
 }
 
 fn prefix(address: IpAddr) -> &'static str {
@@ -121,16 +205,11 @@ fn prefix(address: IpAddr) -> &'static str {
 /// and UDP have flushes of their own, beside that for all. One for ICMP would have to name each id.
 const PROTOCOLS: [&str; 3] = [",ct_nw_proto=6", ",ct_nw_proto=17", ""];
 
-async fn call(options: &Options, command: &str, arguments: Vec<String>) -> Option<String> {
-    let Some(control) = Control::find(options) else {
-        tracing::warn!(
-            "cannot run {command}: ovs-vswitchd has no control socket in its run directory"
-        );
-        return None;
-    };
-    let outcome =
-        control.call(command, &Vec::from_iter(arguments.iter().map(String::as_str))).await;
-    outcome.inspect_err(|error| tracing::warn!(%error, "cannot run {command}")).ok()
+async fn call(options: &Options, command: &str, arguments: &[String]) -> std::io::Result<String> {
+    let missing =
+        || std::io::Error::other("ovs-vswitchd has no control socket in its run directory");
+    let arguments = Vec::from_iter(arguments.iter().map(String::as_str));
+    Control::find(options).ok_or_else(missing)?.call(&format!("dpctl/{command}"), &arguments).await
 }
 
 /// The values of a key in a line such as `udp,orig=(src=A,dst=B,...),reply=(...),zone=1,mark=1`.
@@ -139,7 +218,7 @@ fn values<'a>(line: &'a str, key: &'a str) -> impl Iterator<Item = &'a str> {
 }
 
 /// The lines of a dump whose zones pass.
-fn within(dump: &str, passes: fn(u16) -> bool) -> impl Iterator<Item = &str> {
+fn within(dump: &str, passes: impl Fn(u16) -> bool + Copy) -> impl Iterator<Item = &str> {
     dump.lines()
         .filter(move |line| values(line, "zone=").filter_map(|zone| zone.parse().ok()).any(passes))
 }
@@ -149,13 +228,22 @@ fn marked_server(line: &str) -> Option<IpAddr> {
     values(line, "dst=").next()?.parse().ok().filter(|_| mark >> ANSWER_MARK & 1 == 1)
 }
 
-fn udp_route(line: &str) -> Option<Route> {
+fn connection(line: &str) -> Option<Connection> {
+    let protocol = line.split(',').next()?.parse().ok()?;
+    if protocol != Protocol::Udp && values(line, "state=").next() != Some("SYN_SENT") {
+        return None;
+    }
     let end = |address, port, direction| {
         let address = values(line, address).nth(direction)?.parse().ok()?;
         Some(SocketAddr::new(address, values(line, port).nth(direction)?.parse().ok()?))
     };
-    let (service, endpoint) = (end("dst=", "dport=", 0)?, end("src=", "sport=", 1)?);
-    (line.starts_with("udp,") && service != endpoint).then_some(Route { service, endpoint })
+    Some(Connection {
+        zone: values(line, "zone=").next()?.parse().ok()?,
+        protocol,
+        client: end("src=", "sport=", 0)?,
+        server: end("dst=", "dport=", 0)?,
+        endpoint: end("src=", "sport=", 1)?,
+    })
 }
 
 fn translation(line: &str) -> Option<Translation> {

@@ -5,13 +5,16 @@ use std::net::IpAddr;
 
 use tenantflow::compile::flow::{Delta, Flow, FlowTable};
 
+use super::cluster::Listener;
+
 /// No two parts have a flow with the same key.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Part {
     Frame,
     Nodes,
     Pods,
-    Service(IpAddr),
+    ServiceRanges,
+    Listener(Listener),
     Answer(IpAddr),
 }
 

@@ -9,11 +9,13 @@ mod dns;
 mod flows;
 mod health;
 mod host;
+mod lease;
 mod node;
 mod pipeline;
 mod pods;
 mod provider;
 mod refused;
+mod responder;
 mod settings;
 mod socket;
 mod state;
@@ -46,8 +48,10 @@ enum Input {
     Cluster(Resource, api::Event),
     /// The bridge's ports.
     Ports(ovsdb::Bridge),
-    /// Whether the bridge, its fixed ports and the host's routes are set up, or why not.
-    Host(Result<(), String>),
+    /// The pods' MTU if the bridge, its fixed ports and the host's routes are set up, or why not.
+    Host(Result<u32, String>),
+    /// The addresses at which the agent reaches the API server.
+    ApiServer(Vec<std::net::IpAddr>),
     /// The backend has a new status.
     Backend,
     /// Answers from the resolver. The sender is dropped once they are in force.
@@ -110,13 +114,20 @@ async fn run(settings: Settings, state: &Path) -> Result<()> {
     let config = pipeline::config(&settings);
     let mut options = Options::new(Remote::management(&settings.bridge), &config);
     (options.tables, options.take_over) = (None, true);
+    options.learned_tables.insert(pipeline::LEARNED_TABLE);
     options.nat_zones = Some(pipeline::SERVICE_ZONES);
     let vswitch = Vswitch::new(Client::new(Remote::database()));
 
     let mut tasks = JoinSet::new();
+    let _ = inbox.send(Input::ApiServer(api::addresses().await)).await;
     for resource in Resource::ALL {
-        tasks.spawn(api::watch(client.clone(), resource, inbox.clone()));
+        let namespace = (resource == Resource::Lease).then(|| settings.namespace.clone());
+        tasks.spawn(api::watch_in(client.clone(), resource, namespace, inbox.clone()));
     }
+    let (unregistered, to_register) = watch::channel(None);
+    let (namespace, name) = (settings.namespace.clone(), settings.node.clone());
+    tasks.spawn(lease::register(client.clone(), namespace, name, to_register));
+    tasks.spawn(responder::respond(Bridge::new(options.clone())));
     tasks.spawn(api::report(client, "tenantflow-agent", settings.node.clone(), to_report));
     tasks.spawn(host::keep(settings.clone(), vswitch.clone(), wanted_routes, inbox.clone()));
     tasks.spawn(host::watch_ports(settings.bridge.clone(), vswitch, inbox.clone()));
@@ -136,7 +147,7 @@ async fn run(settings: Settings, state: &Path) -> Result<()> {
         settings,
         config,
         state,
-        Links { bridge, conntrack, routes, reports, health },
+        Links { bridge, conntrack, routes, unregistered, reports, health },
         presences,
     )?;
 

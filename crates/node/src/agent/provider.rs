@@ -58,6 +58,7 @@ impl Provider {
         &mut self,
         settings: &Settings,
         nodes: &Nodes,
+        service_ranges: &[Cidr],
         bridge: Option<&ovsdb::Bridge>,
     ) -> Option<Change> {
         let (own, bridge) = (nodes.own().ok()?, bridge?);
@@ -81,8 +82,7 @@ impl Provider {
             );
         }
         let hairpin = Cidr::from(Virtual::Hairpin.address(Family::V6));
-        fabric.internal =
-            [&settings.service_cidrs[..], &settings.internal_cidrs, &[hairpin]].concat();
+        fabric.internal = [service_ranges, &settings.internal_cidrs, &[hairpin]].concat();
         fabric.gateways = self.gateways.clone();
         Some(fabric.into())
     }
@@ -112,6 +112,7 @@ impl Provider {
 pub fn assignment(
     topology: &Topology,
     settings: &Settings,
+    pod_mtu: u32,
     pod: &ObjectKey,
     interface: &str,
 ) -> Result<Assignment, String> {
@@ -143,7 +144,7 @@ pub fn assignment(
         network: segment.network.clone(),
         is_routed: port.is_routed,
         mac: port.mac.0,
-        mtu: if port.is_routed { settings.mtu } else { segment.mtu.into() },
+        mtu: if port.is_routed { pod_mtu } else { segment.mtu.into() },
         addresses: port.addresses.iter().map(place).collect(),
         pairs: port.pairs.clone(),
         on_link: segment

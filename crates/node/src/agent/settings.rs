@@ -35,8 +35,11 @@ pub struct Settings {
     /// This node's name
     #[arg(long, env = "NODE_NAME", value_name = "NAME")]
     pub node: String,
-    /// The range of ClusterIPs (repeats)
-    #[arg(long = "service-cidr", value_name = "CIDR", value_delimiter = ',', required = true)]
+    /// The namespace of the Leases by which the agents register
+    #[arg(long, env = "POD_NAMESPACE", value_name = "NAME", default_value = "tenantflow-system")]
+    pub namespace: String,
+    /// A range of ClusterIPs, besides those of the cluster's ServiceCIDRs (repeats)
+    #[arg(long = "service-cidr", value_name = "CIDR", value_delimiter = ',')]
     pub service_cidrs: Vec<Cidr>,
     /// The cluster's DNS, whose answers are believed: NAMESPACE/SERVICE or an address (repeats)
     #[arg(long = "resolver", value_name = "SERVICE", value_delimiter = ',', value_parser = resolver)]
@@ -49,17 +52,21 @@ pub struct Settings {
     #[arg(long, value_name = "BR", default_value = BRIDGE)]
     pub bridge: String,
     /// A new bridge's datapath: `system` is the kernel's, and `netdev` the one in userspace
-    #[arg(long, value_name = "TYPE", default_value = "system")]
-    pub datapath: String,
+    /// [default: that of the switch's other bridges, or else the kernel's]
+    #[arg(long, value_name = "TYPE")]
+    pub datapath: Option<String>,
     /// The tunnel between nodes, which must be the same on all
     #[arg(long, value_enum, default_value_t = Tunnel::Geneve)]
     pub tunnel: Tunnel,
     /// Its UDP port [default: 6081 for Geneve, 4789 for VXLAN]
     #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
     tunnel_port: Option<u16>,
-    /// The pods' MTU: at least 70 less than that between nodes
-    #[arg(long, value_name = "BYTES", default_value_t = 1400, value_parser = clap::value_parser!(u32).range(1280..=65_000))]
-    pub mtu: u32,
+    /// The pods' MTU: at least 70 less than that between nodes [default: 100 less than that of the node's link]
+    #[arg(long, value_name = "BYTES", value_parser = clap::value_parser!(u32).range(1280..=65_000))]
+    pub mtu: Option<u32>,
+    /// Give what pods send out of the cluster the node's address
+    #[arg(long)]
+    pub masquerade: bool,
     /// A provider network's uplink: its physicalNetwork, and a device for the bridge (repeats)
     #[arg(long = "uplink", value_name = "NAME=DEVICE", value_delimiter = ',', value_parser = uplink)]
     pub uplinks: Vec<(String, String)>,

@@ -22,3 +22,11 @@ pub async fn client() -> anyhow::Result<kube::Client> {
     config.default_retry = false;
     Ok(config.try_into()?)
 }
+
+/// The addresses at which [`client`] reaches the API server.
+pub async fn addresses() -> Vec<std::net::IpAddr> {
+    let Ok(config) = kube::Config::infer().await else { return Vec::new() };
+    let host = config.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']);
+    let found = tokio::net::lookup_host((host, 0)).await;
+    found.into_iter().flatten().map(|address| address.ip()).collect()
+}

@@ -9,10 +9,13 @@ pub enum Resource {
     Model(Kind),
     Service,
     EndpointSlice,
+    ServiceCidr,
+    /// Those by which agents register, in their own namespace.
+    Lease,
 }
 
 impl Resource {
-    pub const ALL: [Self; 24] = [
+    pub const ALL: [Self; 26] = [
         Self::Model(Kind::Namespace),
         Self::Model(Kind::Node),
         Self::Model(Kind::Pod),
@@ -37,6 +40,8 @@ impl Resource {
         Self::Model(Kind::AllocationRecord),
         Self::Service,
         Self::EndpointSlice,
+        Self::ServiceCidr,
+        Self::Lease,
     ];
 
     pub fn api(self) -> ApiResource {
@@ -44,6 +49,8 @@ impl Resource {
             Self::Model(kind) => (kind.api_version(), kind.name()),
             Self::Service => ("v1", "Service"),
             Self::EndpointSlice => ("discovery.k8s.io/v1", "EndpointSlice"),
+            Self::ServiceCidr => ("networking.k8s.io/v1", "ServiceCIDR"),
+            Self::Lease => ("coordination.k8s.io/v1", "Lease"),
         };
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         let mut api = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
@@ -55,7 +62,7 @@ impl Resource {
 
     /// Whether it is built in, but not into every Kubernetes. Where it is not, it counts as empty.
     pub fn is_optional(self) -> bool {
-        self.api().kind == "ServiceCIDR"
+        self == Self::ServiceCidr
     }
 
     /// Whether a CRD defines it.

@@ -1,7 +1,7 @@
 //! Devices, addresses and routes, by netlink.
 //!
-//! The bridge routes. Pods and the host have their next hop's MAC as a permanent neighbour, so no
-//! ARP or neighbour discovery crosses it.
+//! The bridge routes. Pods and the host have their next hop's MAC as a permanent neighbour, so they
+//! need no ARP or neighbour discovery.
 
 mod filter;
 mod offload;
@@ -19,8 +19,8 @@ use rtnetlink::packet_route::link::{InfoData, InfoVeth, LinkAttribute};
 use rtnetlink::packet_route::route::{
     RouteAddress, RouteAttribute, RouteMessage, RouteProtocol, RouteScope,
 };
-use rtnetlink::packet_route::rule::RuleAction;
-use rtnetlink::{Handle, LinkUnspec, LinkVeth, RouteMessageBuilder};
+use rtnetlink::packet_route::rule::{RuleAction, RuleAttribute, RuleMessage};
+use rtnetlink::{Handle, IpVersion, LinkUnspec, LinkVeth, RouteMessageBuilder};
 use rustix::io::Errno;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use tenantflow::model::{Cidr, Family, Mac};
@@ -93,6 +93,10 @@ fn deafen(device: &str) -> Result<()> {
     Ok(())
 }
 
+fn is_link_local(address: &IpAddr) -> bool {
+    matches!(address, IpAddr::V6(address) if address.is_unicast_link_local())
+}
+
 impl Netlink {
     pub fn open(namespace: Option<&File>) -> Result<Self> {
         let opened = within(namespace, rtnetlink::new_connection);
@@ -148,8 +152,6 @@ impl Netlink {
     /// Readies a device that is to be the bridge's alone.
     pub async fn start_uplink(&self, name: &str) -> Result<()> {
         let (index, _) = self.link(name).await?.context("there is no such device")?;
-        let is_link_local =
-            |it: &IpAddr| matches!(it, IpAddr::V6(it) if it.is_unicast_link_local());
         if let Some(address) =
             self.addresses(index).await?.into_iter().find(|it| !is_link_local(it))
         {
@@ -174,6 +176,35 @@ impl Netlink {
         request.execute().await.with_context(|| format!("cannot add the address {address}"))
     }
 
+    /// Deletes all of a device's addresses but these and its link-local ones.
+    pub async fn keep_addresses(&self, link: u32, kept: &[IpAddr]) -> Result<()> {
+        let request = self.0.address().get().set_link_index_filter(link);
+        for message in request.execute().try_collect::<Vec<_>>().await? {
+            let is_stale = |attribute: &AddressAttribute| {
+                matches!(attribute, AddressAttribute::Address(address)
+                    if !kept.contains(address) && !is_link_local(address))
+            };
+            if message.attributes.iter().any(is_stale) {
+                unless(Errno::ADDRNOTAVAIL, self.0.address().del(message).execute().await)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The MTU of the device that has this address, if one has it.
+    pub async fn mtu_at(&self, address: IpAddr) -> Result<Option<u32>> {
+        let request = self.0.address().get().set_address_filter(address);
+        let found: Vec<_> = request.execute().try_collect().await?;
+        let Some(found) = found.first() else { return Ok(None) };
+        let link = self.0.link().get().match_index(found.header.index).execute().try_next().await?;
+        Ok(link.into_iter().flat_map(|link| link.attributes).find_map(
+            |attribute| match attribute {
+                LinkAttribute::Mtu(mtu) => Some(mtu),
+                _ => None,
+            },
+        ))
+    }
+
     pub async fn addresses(&self, link: u32) -> Result<Vec<IpAddr>> {
         let request = self.0.address().get().set_link_index_filter(link);
         let messages: Vec<_> = request.execute().try_collect().await?;
@@ -193,6 +224,12 @@ impl Netlink {
     pub async fn add_route(&self, link: u32, route: Route) -> Result<()> {
         let added = self.0.route().add(route.message(link)?).execute().await;
         added.with_context(|| format!("cannot add a route to {}", route.to))
+    }
+
+    /// Takes the place of the route to the same place, with no moment between them.
+    pub async fn replace_route(&self, link: u32, route: Route) -> Result<()> {
+        let added = self.0.route().add(route.message(link)?).replace().execute().await;
+        added.with_context(|| format!("cannot change the route to {}", route.to))
     }
 
     /// A route with no gateway. One that is there already stays.
@@ -228,15 +265,37 @@ impl Netlink {
         Ok(messages.iter().filter_map(|message| Route::read(message, link, family)).collect())
     }
 
-    /// Has what the host itself sends, but not what it forwards, look in this table first.
-    pub async fn add_local_rule(&self, family: Family, table: u32) -> Result<()> {
-        let rule = self.0.rule().add().input_interface("lo").table_id(table).priority(100);
-        let rule = rule.action(RuleAction::ToTable);
-        let added = match family {
-            Family::V4 => rule.v4().execute().await,
-            Family::V6 => rule.v6().execute().await,
+    /// Has the packets that the host sends with this mark under this mask look in the table first.
+    /// No other rule may lead there, and with `None` none does.
+    pub async fn set_mark_rule(
+        &self,
+        family: Family,
+        table: u32,
+        mark: Option<(u32, u32)>,
+    ) -> Result<()> {
+        let version = if family == Family::V4 { IpVersion::V4 } else { IpVersion::V6 };
+        let rules: Vec<RuleMessage> = self.0.rule().get(version).execute().try_collect().await?;
+        let is_wanted = |rule: &RuleMessage| {
+            mark.is_some_and(|(mark, _)| rule.attributes.contains(&RuleAttribute::FwMark(mark)))
         };
-        unless(Errno::EXIST, added).map(drop).context("cannot add a routing rule")
+        let ours =
+            rules.into_iter().filter(|rule| rule.attributes.contains(&RuleAttribute::Table(table)));
+        let (wanted, stale): (Vec<_>, Vec<_>) = ours.partition(is_wanted);
+        if let Some((mark, mask)) = mark.filter(|_| wanted.is_empty()) {
+            let rule = self.0.rule().add().input_interface("lo").table_id(table).priority(101);
+            let mut rule = rule.fw_mark(mark).action(RuleAction::ToTable);
+            rule.message_mut().attributes.push(RuleAttribute::FwMask(mask));
+            let added = match family {
+                Family::V4 => rule.v4().execute().await,
+                Family::V6 => rule.v6().execute().await,
+            };
+            added.context("cannot add a routing rule")?;
+        }
+        for rule in stale {
+            let deleted = unless(Errno::NOENT, self.0.rule().del(rule).execute().await);
+            deleted.context("cannot delete a routing rule")?;
+        }
+        Ok(())
     }
 }
 

@@ -52,8 +52,8 @@ fn only_what_the_host_originates_is_exempt() {
     closes(&other, &db.addresses, 80);
     while receive(&receiver).is_some() {}
     assert_eq!(claims(gateway), [false; 2]);
-    for (&address, gateway) in db.addresses.iter().zip(gateway) {
-        assert_eq!(reach(host, address, 80).1, gateway);
+    for (&address, node) in db.addresses.iter().zip(["192.168.77.1", "fd77::1"]) {
+        assert_eq!(reach(host, address, 80).1, ip(node));
     }
     assert!(is_closed(&lab.nodes[1].netns, &db.addresses, 80) && is_closed(hub, &db.addresses, 80));
 }

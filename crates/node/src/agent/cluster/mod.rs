@@ -7,4 +7,4 @@ mod services;
 
 pub use nodes::{Member, Nodes};
 pub use objects::{Objects, Snapshot};
-pub use services::{Balancer, Route};
+pub use services::{Balancer, BalancerId, Claim, Frontend, Listener, Target};

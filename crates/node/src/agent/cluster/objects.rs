@@ -1,6 +1,7 @@
 //! From watch events to the compiler's changes, with what the agent keeps of each object besides.
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 
 use serde::Serialize;
 use serde_json::value::RawValue;
@@ -12,6 +13,7 @@ use tenantflow::model::{Cluster, Diagnostic, Kind, Object, ObjectKey};
 use super::faults::Faults;
 use super::nodes::Nodes;
 use super::services::Services;
+use crate::agent::settings::Settings;
 use crate::api::{self, Event, Metadata, Name, Report, Resource, Watched, key};
 
 pub struct Objects {
@@ -20,6 +22,8 @@ pub struct Objects {
     /// The UIDs of this node's pods, as the kubelet has them.
     local: HashMap<ObjectKey, Box<str>>,
     faults: Faults,
+    /// The addresses at which this agent reaches the API server.
+    pub api_server: Vec<IpAddr>,
     pub nodes: Nodes,
     pub services: Services,
 }
@@ -35,14 +39,16 @@ pub struct Snapshot<'a> {
 }
 
 impl Objects {
-    pub fn new(node: &str) -> Self {
+    pub fn new(settings: &Settings) -> Self {
+        let node = &settings.node;
         Self {
+            api_server: Vec::new(),
             node: node.to_owned(),
             watched: Watched::new(Resource::ALL),
             local: HashMap::new(),
             faults: Faults::default(),
             nodes: Nodes::new(node),
-            services: Services::new(node),
+            services: Services::new(node, &settings.service_cidrs),
         }
     }
 
@@ -54,43 +60,73 @@ impl Objects {
         gone.iter().filter_map(|name| self.delete(resource, name)).collect()
     }
 
+    /// Passes on an object that the compiler does not take, and returns the kind of any other.
+    fn set(&mut self, resource: Resource, name: Name, object: Option<&RawValue>) -> Option<Kind> {
+        match resource {
+            Resource::Service => self.services.set_service(name, object),
+            Resource::EndpointSlice => self.services.set_slice(name, object),
+            Resource::ServiceCidr => self.services.set_cidr(name, object),
+            Resource::Lease => self.nodes.set_lease(&name.1, object.is_some()),
+            Resource::Model(kind) => {
+                if matches!(kind, Kind::FlowBudget | Kind::TenantDefinition | Kind::Namespace) {
+                    self.services.touch_budgets();
+                }
+                return Some(kind);
+            }
+        }
+        None
+    }
+
     fn put(&mut self, resource: Resource, metadata: &Metadata, object: &RawValue) -> Vec<Change> {
-        let Resource::Model(kind) = resource else {
-            self.services.set(resource, metadata.name(), Some(object));
+        let Some(kind) = self.set(resource, metadata.name(), Some(object)) else {
             return Vec::new();
         };
         let key = key(kind, &metadata.name());
-        if kind == Kind::Node {
-            self.nodes.set(&key.name, Some(object));
-        }
         let event = api::read(object);
         self.faults.read(key.clone(), metadata, object, event.diagnostics);
         self.local.remove(&key);
-        Vec::from_iter(event.changes.into_iter().map(|change| match change {
-            WatchChange::Put(Object::Pod(mut pod)) if pod.node.as_ref() == Some(&self.node) => {
-                // Its port says what addresses it has. Its status may list another pod's by now.
-                pod.addresses.clear();
-                let uid = metadata.annotations.mirror.as_ref().unwrap_or(&metadata.uid);
-                self.local.insert(key.clone(), uid.clone());
-                pod.into()
+        Vec::from_iter(event.changes.into_iter().filter_map(|change| match change {
+            WatchChange::Put(Object::Pod(mut pod)) => {
+                self.services.set_pod(metadata.name(), Some((&pod, object)));
+                if pod.node.as_ref() == Some(&self.node) {
+                    // Its port says what addresses it has. Its status may list another pod's by now.
+                    pod.addresses.clear();
+                    let uid = metadata.annotations.mirror.as_ref().unwrap_or(&metadata.uid);
+                    self.local.insert(key.clone(), uid.clone());
+                }
+                Some(pod.into())
             }
-            WatchChange::Put(object) => Change::Put(object),
-            WatchChange::Delete(key) => Change::Remove(key),
+            WatchChange::Put(Object::Node(node)) => {
+                self.nodes.put(node, object);
+                None
+            }
+            WatchChange::Put(object) => Some(Change::Put(object)),
+            WatchChange::Delete(key) => Some(self.remove(key, &metadata.name())),
         }))
     }
 
     fn delete(&mut self, resource: Resource, name: &Name) -> Option<Change> {
-        let Resource::Model(kind) = resource else {
-            self.services.set(resource, name.clone(), None);
-            return None;
-        };
-        let key = key(kind, name);
-        if kind == Kind::Node {
-            self.nodes.set(&key.name, None);
+        let key = key(self.set(resource, name.clone(), None)?, name);
+        self.faults.forget(&key);
+        Some(self.remove(key, name))
+    }
+
+    fn remove(&mut self, key: ObjectKey, name: &Name) -> Change {
+        match key.kind {
+            Kind::Node => self.nodes.remove(&key.name),
+            Kind::Pod => self.services.set_pod(name.clone(), None),
+            _ => {}
         }
         self.local.remove(&key);
-        self.faults.forget(&key);
-        Some(Change::Remove(key))
+        Change::Remove(key)
+    }
+
+    /// The Nodes and their gateways, which reach the compiler only once their ranges are checked.
+    pub fn take_node_changes(&mut self) -> Vec<Change> {
+        let service = ("default".into(), "kubernetes".into());
+        let endpoints = self.services.endpoints(&service);
+        self.nodes.set_api_servers(endpoints.chain(self.api_server.iter().copied()).collect());
+        self.nodes.take_changes()
     }
 
     pub fn local_uid(&self, pod: &ObjectKey) -> Option<&str> {
@@ -118,7 +154,8 @@ impl Objects {
     ) -> Vec<Report> {
         // Before that, a policy may only seem to lack what it refers to.
         if self.watched.is_listed() {
-            self.faults.take_reports(compiler, refusal)
+            let faults = self.faults.take_reports(compiler, refusal).into_iter();
+            faults.chain(self.nodes.take_reports()).chain(self.services.take_reports()).collect()
         } else {
             Vec::new()
         }

@@ -1,32 +1,45 @@
-//! The bridge, its tunnel and host ports, and the host's routes into it.
+//! The bridge, its tunnel and host ports, and the host's way into it.
+
+mod netfilter;
 
 use std::collections::BTreeSet;
+use std::mem::take;
 use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use tenantflow::backend::ovsdb::{FailMode, PortSpec, Vswitch};
+use tenantflow::backend::Remote;
+use tenantflow::backend::ovsdb::{Client, FailMode, PortSpec, Vswitch};
 use tenantflow::model::{Cidr, Family, Mac};
 use tokio::sync::watch;
+use tokio::task::spawn_blocking;
 
 use super::settings::Settings;
 use super::{Inbox, Input, RETRY};
 use crate::net::{MAIN_TABLE, Netlink, ROUTER, Route, Veth};
 use crate::retry;
 use crate::sandbox::Sandbox;
+use netfilter::Netfilter;
 
 /// The host's end of the host port, and the bridge's.
 const DEVICE: &str = "tenantflow0";
 pub const PORT: &str = "tf-host";
 pub const MAC: Mac = Mac([0x0a, 0x74, 0x66, 0, 0, 2]);
 
-/// The next hop of the packets that the host itself sends. A routing rule keeps them apart from
-/// those that it forwards, which no source address could: it may have masqueraded them.
+/// The next hop of the packets that the host itself sends. A mark and a routing rule keep them apart
+/// from those that it forwards, which no source address could: it may have masqueraded them.
 pub const ORIGIN: Mac = Mac([0x0a, 0x74, 0x66, 0, 0, 3]);
 const ORIGIN_TABLE: u32 = 0x7466;
 
 /// How often all is checked, in case someone has changed it.
 const INSPECTION: Duration = Duration::from_secs(10);
+
+/// What a link loses to the pods' MTU. Geneve over IPv6 takes 70 bytes, and the rest is a margin.
+const OVERHEAD: u32 = 100;
+const LEAST_OVERHEAD: u32 = 70;
+/// The least that IPv6 takes.
+const LEAST_MTU: u32 = 1280;
+const USUAL_LINK_MTU: u32 = 1500;
 
 /// The addresses that stand for the bridge.
 #[derive(Clone, Copy)]
@@ -48,6 +61,8 @@ impl Virtual {
 
 #[derive(Clone, PartialEq)]
 pub struct Routing {
+    /// The node's InternalIPs.
+    pub addresses: Vec<IpAddr>,
     pub gateways: Vec<IpAddr>,
     /// Those of all pods and Services.
     pub ranges: Vec<Cidr>,
@@ -60,10 +75,11 @@ pub async fn keep(
     mut wanted: watch::Receiver<Option<Routing>>,
     inbox: Inbox,
 ) {
+    let mut netfilter = Netfilter::default();
     loop {
         let (routing, mut pause) = (wanted.borrow_and_update().clone(), INSPECTION);
         if let Some(routing) = routing {
-            let outcome = set_up(&settings, &vswitch, &routing).await;
+            let outcome = set_up(&settings, &vswitch, &routing, &mut netfilter).await;
             if outcome.is_err() {
                 pause = RETRY;
             }
@@ -75,9 +91,19 @@ pub async fn keep(
     }
 }
 
-async fn set_up(settings: &Settings, vswitch: &Vswitch, routing: &Routing) -> Result<()> {
+/// Returns the pods' MTU.
+async fn set_up(
+    settings: &Settings,
+    vswitch: &Vswitch,
+    routing: &Routing,
+    netfilter: &mut Netfilter,
+) -> Result<u32> {
     let name = &settings.bridge;
-    vswitch.add_bridge(name, &settings.datapath).await?;
+    let datapath = match &settings.datapath {
+        Some(datapath) => datapath.clone(),
+        None => vswitch.usual_datapath().await?,
+    };
+    vswitch.add_bridge(name, &datapath).await?;
     let bridge = vswitch.bridge(name).await?;
     ensure!(
         bridge.fail_mode == FailMode::Secure,
@@ -85,15 +111,28 @@ async fn set_up(settings: &Settings, vswitch: &Vswitch, routing: &Routing) -> Re
     );
 
     let (netlink, userspace) = (Netlink::open(None)?, bridge.is_userspace());
-    let veth = Veth {
-        outer: PORT,
-        inner: DEVICE,
-        mac: MAC,
-        mtu: settings.mtu,
-        namespace: None,
-        userspace,
-    };
-    if netlink.link(DEVICE).await?.is_none() {
+    let (mut sources, mut link_mtus) = (Vec::new(), Vec::new());
+    for &address in &routing.addresses {
+        if let Some(mtu) = netlink.mtu_at(address).await? {
+            sources.push(address);
+            link_mtus.push(mtu);
+        }
+    }
+    sources.extend(&routing.gateways);
+    let link_mtu = link_mtus.into_iter().min().unwrap_or(USUAL_LINK_MTU);
+    let mtu = settings.mtu.unwrap_or_else(|| pod_mtu(link_mtu));
+
+    let veth = Veth { outer: PORT, inner: DEVICE, mac: MAC, mtu, namespace: None, userspace };
+    let is_intact = netlink.link(DEVICE).await?.is_some_and(|(_, mac)| mac == MAC.0)
+        && netlink.link(PORT).await?.is_some();
+    let has_port = is_intact && bridge.ofport(PORT).is_some();
+    if !has_port {
+        // The switch does not open a device again that has come back under its port's name.
+        vswitch.remove_port(name, PORT).await?;
+    }
+    if !is_intact {
+        netlink.delete_link(PORT).await?;
+        netlink.delete_link(DEVICE).await?;
         netlink.add_veth(&veth).await?;
     }
     let link = netlink.start_veth(&veth, &netlink).await?;
@@ -104,19 +143,26 @@ async fn set_up(settings: &Settings, vswitch: &Vswitch, routing: &Routing) -> Re
         .with_option("local_ip", "flow")
         .with_option("remote_ip", "flow")
         .with_option("key", "flow");
-    for (port, spec) in [(PORT, PortSpec::new(PORT)), (&tunnel, spec)] {
-        if bridge.ofport(port).is_none() {
-            vswitch.add_port(name, &spec).await?;
-        }
+    if !has_port {
+        vswitch.add_port(name, &PortSpec::new(PORT)).await?;
+    }
+    if bridge.ofport(&tunnel).is_none() {
+        vswitch.add_port(name, &spec).await?;
     }
     // The plugin adds the filter, but a pod may be older than this plugin.
     for port in bridge.interfaces.iter().filter(|port| Sandbox::read(port).is_some()) {
         let filtered = netlink.filter_port(&port.name, userspace).await;
         filtered.unwrap_or_else(|error| tracing::warn!("{error:#}"));
     }
-    for &gateway in &routing.gateways {
-        route(&netlink, link, gateway, &routing.ranges).await?;
+    // The rules come before the routes, so that the host's own packets always have their mark.
+    let (mut rules, addresses, masquerade) =
+        (take(netfilter), sources.clone(), settings.masquerade);
+    let install = move || rules.install(&addresses, masquerade).map(|()| rules);
+    *netfilter = spawn_blocking(install).await??;
+    for family in Family::ALL {
+        route(&netlink, link, family, routing, &sources).await?;
     }
+    netlink.keep_addresses(link, &routing.gateways).await?;
     // The pod network does without an uplink, so one that fails does not make the node unready.
     for (_, device) in &settings.uplinks {
         let added = async {
@@ -130,31 +176,74 @@ async fn set_up(settings: &Settings, vswitch: &Vswitch, routing: &Routing) -> Re
             .await
             .unwrap_or_else(|error| tracing::warn!("cannot add the uplink {device}: {error:#}"));
     }
-    Ok(())
+    Ok(mtu)
 }
 
-async fn route(netlink: &Netlink, link: u32, gateway: IpAddr, ranges: &[Cidr]) -> Result<()> {
-    let (family, mut wanted) = (Family::of(gateway), BTreeSet::new());
-    netlink.add_address(link, gateway, family.bits()).await?;
-    for (table, hop, mac) in
-        [(MAIN_TABLE, Virtual::ForwardingHop, ROUTER), (ORIGIN_TABLE, Virtual::OriginHop, ORIGIN)]
-    {
-        let (via, hairpin) = (hop.address(family), Virtual::Hairpin.address(family));
-        netlink.add_neighbour(link, via, mac).await?;
-        let ranges =
-            ranges.iter().copied().filter(|it| it.family() == family).chain([hairpin.into()]);
-        wanted.extend(ranges.map(|to| Route { table, to, via, source: Some(gateway) }));
+fn pod_mtu(link_mtu: u32) -> u32 {
+    let most = link_mtu.saturating_sub(LEAST_OVERHEAD);
+    link_mtu.saturating_sub(OVERHEAD).max(most.min(LEAST_MTU)).min(65_000)
+}
+
+/// The host sends from the first of `sources`. That is its InternalIP if it has one in this family,
+/// by which policies know it and to which pods send.
+async fn route(
+    netlink: &Netlink,
+    link: u32,
+    family: Family,
+    routing: &Routing,
+    sources: &[IpAddr],
+) -> Result<()> {
+    let of_family = |list: &[IpAddr]| list.iter().copied().find(|&it| Family::of(it) == family);
+    let mut wanted = BTreeSet::new();
+    if let Some(gateway) = of_family(&routing.gateways) {
+        netlink.add_address(link, gateway, family.bits()).await?;
+        for (table, hop, mac) in [
+            (MAIN_TABLE, Virtual::ForwardingHop, ROUTER),
+            (ORIGIN_TABLE, Virtual::OriginHop, ORIGIN),
+        ] {
+            let (via, hairpin) = (hop.address(family), Virtual::Hairpin.address(family));
+            netlink.add_neighbour(link, via, mac).await?;
+            let ranges = routing.ranges.iter().copied().filter(|range| range.family() == family);
+            let route = |to| Route { table, to, via, source: of_family(sources) };
+            wanted.extend(ranges.chain([hairpin.into()]).map(route));
+        }
     }
     let present = netlink.routes(link, family).await?;
-    for &route in present.difference(&wanted) {
+    let place = |route: &Route| (route.table, route.to);
+    let [wanted_places, present_places] =
+        [&wanted, &present].map(|routes| BTreeSet::from_iter(routes.iter().map(place)));
+    for &route in present.iter().filter(|route| !wanted_places.contains(&place(route))) {
         netlink.delete_route(link, route).await?;
     }
+    if wanted.is_empty() {
+        return Ok(());
+    }
     // One that fails must not keep the others out.
-    let mut outcome = netlink.add_local_rule(family, ORIGIN_TABLE).await;
+    let mark = Some((netfilter::ORIGINATED, netfilter::MARK_MASK));
+    let mut outcome = netlink.set_mark_rule(family, ORIGIN_TABLE, mark).await;
     for &route in wanted.difference(&present) {
-        outcome = outcome.and(netlink.add_route(link, route).await);
+        outcome = outcome.and(if present_places.contains(&place(&route)) {
+            netlink.replace_route(link, route).await
+        } else {
+            netlink.add_route(link, route).await
+        });
     }
     outcome
+}
+
+/// Takes away all that [`keep`] has added. It goes on past an error, and returns the first.
+#[allow(dead_code)]
+pub async fn remove(settings: &Settings) -> Result<()> {
+    let vswitch = Vswitch::new(Client::new(Remote::database()));
+    let mut outcome = vswitch.remove_bridge(&settings.bridge).await.map_err(Into::into);
+    let netlink = Netlink::open(None)?;
+    // Its addresses, neighbours and routes go with it.
+    outcome = outcome.and(netlink.delete_link(DEVICE).await);
+    outcome = outcome.and(netlink.set_mark_rule(Family::V4, ORIGIN_TABLE, None).await);
+    if std::fs::exists("/proc/sys/net/ipv6")? {
+        outcome = outcome.and(netlink.set_mark_rule(Family::V6, ORIGIN_TABLE, None).await);
+    }
+    outcome.and(spawn_blocking(netfilter::remove).await?)
 }
 
 /// While the database is away, the last ports stand.

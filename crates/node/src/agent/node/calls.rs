@@ -32,6 +32,7 @@ impl Node {
                         provider::assignment(
                             self.compiler.topology(),
                             &self.settings,
+                            self.host.clone()?,
                             &pod,
                             interface,
                         )
@@ -74,8 +75,8 @@ impl Node {
         let ranges = self.objects.nodes.own()?.ranges.iter();
         Ok(Network {
             ranges: ranges.map(|&(range, gateway)| (range.to_string(), gateway)).collect(),
-            services: self.settings.service_cidrs.iter().map(ToString::to_string).collect(),
-            mtu: self.settings.mtu,
+            services: self.service_ranges.iter().map(ToString::to_string).collect(),
+            mtu: self.host.clone()?,
             userspace: self.ports.as_ref().is_some_and(ovsdb::Bridge::is_userspace),
         })
     }

@@ -2,6 +2,7 @@
 
 mod calls;
 
+use std::collections::BTreeSet;
 use std::mem::take;
 use std::net::IpAddr;
 use std::path::Path;
@@ -12,15 +13,15 @@ use anyhow::Result;
 use tenantflow::backend::{Backend, Bridge, Status, ovsdb};
 use tenantflow::compile::flow::Delta;
 use tenantflow::compile::{Change, Compiler, Config, PodZone};
-use tenantflow::model::Cluster;
+use tenantflow::model::{Cidr, Cluster, Family};
 use tokio::sync::{mpsc, oneshot, watch};
 
-use super::cluster::{Objects, Route};
-use super::conntrack::{Conntrack, Tracked};
+use super::cluster::{Listener, Objects};
+use super::conntrack::{Connection, Conntrack, Tracked};
 use super::dns::Cache;
 use super::flows::{Part, Parts};
 use super::health::Health;
-use super::host::{self, Routing};
+use super::host::{self, Routing, Virtual};
 use super::pipeline::{LocalPod, Pipeline, Routed};
 use super::pods::Pods;
 use super::provider::{self, Provider};
@@ -39,6 +40,8 @@ pub struct Links {
     pub bridge: Bridge,
     pub conntrack: Conntrack,
     pub routes: watch::Sender<Option<Routing>>,
+    /// The Node's UID, while its Lease is missing.
+    pub unregistered: watch::Sender<Option<String>>,
     pub reports: mpsc::UnboundedSender<Report>,
     pub health: Arc<Health>,
 }
@@ -48,7 +51,8 @@ pub struct Links {
 struct Afterwards {
     held_answers: Vec<oneshot::Sender<()>>,
     freed_addresses: Vec<IpAddr>,
-    lost_routes: Vec<Route>,
+    /// Those that may lead to an endpoint that has gone.
+    connections: Vec<Connection>,
 }
 
 pub struct Node {
@@ -62,7 +66,8 @@ pub struct Node {
     provider: Provider,
     translations: Translations,
     ports: Option<ovsdb::Bridge>,
-    host: Result<(), String>,
+    /// The pods' MTU, once the host is set up.
+    host: Result<u32, String>,
     /// What `parts` were made for. `None` until the bridge has been given a table.
     pipeline: Option<Pipeline>,
     /// Whether the bridge has missed a delta, so that it needs the whole table.
@@ -70,6 +75,9 @@ pub struct Node {
     admitted: Vec<LocalPod>,
     zones: Vec<PodZone>,
     routed: Routed,
+    service_ranges: Vec<Cidr>,
+    /// Those whose flows are out of date.
+    listeners: BTreeSet<Listener>,
     parts: Parts,
     /// The calls that have no answer yet, and since when.
     calls: Vec<(Request, socket::Reply, Instant)>,
@@ -85,19 +93,21 @@ impl Node {
     ) -> Result<Self> {
         Ok(Self {
             compiler: Compiler::new(Cluster::default(), config)?,
-            objects: Objects::new(&settings.node),
+            objects: Objects::new(&settings),
             answers: Cache::load(state, Duration::from_secs(settings.dns_grace.into())),
             refused: Refused::default(),
             pods: Pods::default(),
             provider: Provider::load(state, presences),
             translations: Translations::default(),
             routed: Routed::default(),
+            service_ranges: Vec::new(),
             ports: None,
             host: Err("the bridge is not set up yet".to_owned()),
             pipeline: None,
             is_behind: true,
             admitted: Vec::new(),
             zones: Vec::new(),
+            listeners: BTreeSet::new(),
             parts: Parts::default(),
             calls: Vec::new(),
             settings,
@@ -118,22 +128,25 @@ impl Node {
             let changes =
                 Vec::from_iter(batch.into_iter().flat_map(|it| self.take(it, &mut afterwards)));
             let delta = self.compile(changes);
-            self.install(delta, start, &mut afterwards).await;
+            self.install(delta, start).await;
 
             drop(afterwards.held_answers);
             afterwards
                 .freed_addresses
                 .into_iter()
                 .for_each(|it| self.links.conntrack.forget_pod(it));
-            afterwards.lost_routes.into_iter().for_each(|it| self.links.conntrack.forget_route(it));
             if !self.is_behind {
+                self.flush_stale(afterwards.connections);
                 self.provider.follow(&self.compiler, self.objects.watched.currency().is_err());
                 self.translations
                     .due(&self.compiler)
                     .into_iter()
                     .for_each(|it| self.links.conntrack.list_translated(it));
             }
-            self.links.health.set(self.readiness());
+            let readiness = self.readiness();
+            let uid = self.objects.nodes.unregistered().filter(|_| readiness.is_ok());
+            self.links.unregistered.send_replace(uid.map(str::to_owned));
+            self.links.health.set(readiness);
             self.answer_calls();
         }
     }
@@ -148,6 +161,7 @@ impl Node {
                 self.provider.touch();
             }
             Input::Host(outcome) => self.host = outcome,
+            Input::ApiServer(addresses) => self.objects.api_server = addresses,
             Input::Backend => {}
             Input::Gateway(neighbor) => self.provider.learn(neighbor),
             Input::Answers(answers, held) => {
@@ -173,7 +187,7 @@ impl Node {
     }
 
     fn compile(&mut self, mut changes: Vec<Change>) -> Delta {
-        let nodes = self.objects.nodes.take_changes();
+        let nodes = self.objects.take_node_changes();
         if !nodes.is_empty() {
             self.provider.touch();
         }
@@ -181,6 +195,7 @@ impl Node {
         changes.extend(self.provider.take_change(
             &self.settings,
             &self.objects.nodes,
+            &self.service_ranges,
             self.ports.as_ref(),
         ));
         changes.extend(self.answers.take_changes(SystemTime::now()));
@@ -191,34 +206,61 @@ impl Node {
         update.delta
     }
 
-    /// Finds the connections of pods and endpoints that went while no agent was running.
-    fn sweep(&self, Tracked { addresses, routes }: Tracked, afterwards: &mut Afterwards) {
+    /// Finds the connections of pods that have gone, which a flush has missed or which went while no
+    /// agent was running.
+    fn sweep(&self, Tracked { addresses, connections }: Tracked, afterwards: &mut Afterwards) {
         let Ok(own) = self.objects.nodes.own() else { return };
         let is_pods = |&it: &IpAddr| own.overlaps(it.into()) && own.gateways().all(|own| own != it);
         let free = addresses.into_iter().filter(|it| is_pods(it) && !self.pods.has(it));
         afterwards.freed_addresses.extend(free);
-        afterwards
-            .lost_routes
-            .extend(routes.into_iter().filter(|it| !self.objects.services.has(it)));
+        afterwards.connections = connections;
+    }
+
+    /// Call it once the flows are in force, or a client's next packet would get the old endpoint again.
+    fn flush_stale(&mut self, mut connections: Vec<Connection>) {
+        if !connections.is_empty() {
+            self.objects.services.keep_stale(&mut connections, &self.objects.nodes);
+        }
+        connections.into_iter().for_each(|stale| self.links.conntrack.forget_connection(stale));
+        if self.objects.services.take_lost_endpoints() {
+            self.links.conntrack.list_tracked();
+        }
+    }
+
+    /// Brings the Services up to date, and gives the host its routes. Returns whether the nodes have
+    /// changed, and whether the Services' ranges have.
+    fn follow_cluster(&mut self) -> (bool, bool) {
+        let (Objects { nodes, services, .. }, topology) =
+            (&mut self.objects, self.compiler.topology());
+        let old = std::mem::replace(&mut self.routed, Routed::of(topology));
+        let nodes_changed = nodes.take_changed() | (old != self.routed);
+        if nodes_changed {
+            services.touch_nodes();
+            let hairpins = Family::ALL.map(|family| Virtual::Hairpin.address(family).into());
+            let ranges = nodes.ranges().chain(self.routed.pools.iter().copied()).chain(hairpins);
+            services.set_reserved(ranges.chain(self.routed.published.iter().copied()).collect());
+        }
+        self.listeners.append(&mut services.settle(self.compiler.cluster(), nodes));
+        let ranges_changed = services.take_changed_ranges();
+        if ranges_changed {
+            self.service_ranges = services.ranges();
+            self.provider.touch();
+        }
+        if nodes_changed || ranges_changed {
+            let routing = nodes.routing(&[&self.service_ranges[..], &self.routed.pools].concat());
+            self.links.routes.send_if_modified(|old| std::mem::replace(old, routing) != *old);
+        }
+        (nodes_changed, ranges_changed)
     }
 
     /// Adds the agent's own flows to the stage's delta, and puts all in force together.
-    async fn install(&mut self, mut delta: Delta, start: Instant, afterwards: &mut Afterwards) {
+    async fn install(&mut self, mut delta: Delta, start: Instant) {
         // A table made from a part of the cluster would open some connections and break others.
         if !self.objects.watched.is_listed() {
             self.is_behind = true;
             return;
         }
-        let routed = Routed::of(self.compiler.topology());
-        let nodes_changed = self.objects.nodes.take_changed()
-            | (std::mem::replace(&mut self.routed, routed) != self.routed);
-        if nodes_changed {
-            let routing = self
-                .objects
-                .nodes
-                .routing(&[&self.settings.service_cidrs[..], &self.routed.pools].concat());
-            self.links.routes.send_if_modified(|old| std::mem::replace(old, routing) != *old);
-        }
+        let (nodes_changed, ranges_changed) = self.follow_cluster();
         let (is_first, fresh) = (self.pipeline.is_none(), self.plan().ok());
         let is_new = fresh.is_some() && fresh != self.pipeline;
         let Some(pipeline) = fresh.or(self.pipeline.take()) else { return };
@@ -238,8 +280,13 @@ impl Node {
         if is_new || admitted != self.admitted || zones != self.zones {
             self.parts.set(Part::Pods, pipeline.pods(&admitted, &zones), &mut delta);
         }
-        for (address, service) in self.objects.services.take_changed(&mut afterwards.lost_routes) {
-            self.parts.set(Part::Service(address), pipeline.service(address, &service), &mut delta);
+        if is_new || ranges_changed {
+            let flows = pipeline.service_ranges(&self.service_ranges);
+            self.parts.set(Part::ServiceRanges, flows, &mut delta);
+        }
+        for listener in take(&mut self.listeners) {
+            let flows = pipeline.listener(listener, &self.objects.services.claims(listener));
+            self.parts.set(Part::Listener(listener), flows, &mut delta);
         }
         for (address, is_current) in self.answers.take_addresses() {
             self.parts.set(Part::Answer(address), pipeline.answer(address, is_current), &mut delta);

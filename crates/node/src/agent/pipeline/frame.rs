@@ -13,6 +13,9 @@ impl Pipeline {
         self.reveal(&mut flows);
         self.route(&mut flows);
         self.hide(&mut flows);
+        flows.service_tables();
+        flows.neighbor_table(&self.own);
+        flows.punt_table();
         flows.0
     }
 
@@ -30,7 +33,7 @@ impl Pipeline {
             [Action::set(FLAGS, Origin::Forwarded as u128), next(Table::Route)],
         );
         // The parser looks past a tag, so a tagged frame would pass as plain IP.
-        flows.add(Table::Admit, 300, Term::masked(Field::VlanTci, 0x1000, 0x1000).into(), []);
+        flows.add(Table::Admit, 400, Term::masked(Field::VlanTci, 0x1000, 0x1000).into(), []);
         // Policy lets neighbour discovery by, as it never leaves a link. This bridge routes.
         for kind in 133..=137 {
             let discovery = Match::protocol(Family::V6, 58).exact(Field::Icmpv6Type, kind);
@@ -61,11 +64,8 @@ impl Pipeline {
                 [next(Table::UndoSnat)],
             );
         }
-        let hairpins = Family::ALL.map(|family| Virtual::Hairpin.address(family).into());
-        for &range in self.services.iter().chain(&hairpins) {
-            flows.add(Table::Guard, 250, Match::source(range), []);
-        }
-        for (_, ip) in each_family() {
+        for (family, ip) in each_family() {
+            flows.add(Table::Guard, 250, Match::source(Virtual::Hairpin.address(family)), []);
             flows.add(
                 Table::Guard,
                 10,
@@ -86,30 +86,21 @@ impl Pipeline {
             );
         }
         flows.add(Table::UndoSnat, 0, Match::any(), [next(Table::Service)]);
-
-        for &range in &self.services {
-            let look_up = translate(Zone::Field(sender_zone()), Nat::Known, Table::Balance);
-            flows.add(
-                Table::Service,
-                100,
-                Match::destination(range),
-                [Action::SetField(to_service()), look_up],
-            );
-        }
-        flows.add(Table::Service, 0, Match::any(), [next(Table::Route)]);
-        // A known connection is translated by now. What is not, the next table drops.
-        flows.add(Table::Balance, 0, Match::any(), [next(Table::Route)]);
     }
 
     fn route(&self, flows: &mut Flows) {
-        let hairpins = Family::ALL.map(|family| Virtual::Hairpin.address(family).into());
-        for &range in self.services.iter().chain(&hairpins) {
-            flows.add(Table::Route, 250, Match::destination(range), []);
+        for family in Family::ALL {
+            flows.add(Table::Route, 250, Match::destination(Virtual::Hairpin.address(family)), []);
         }
-        let to_host = deliver(self.host, host::MAC, SERVICE_ZONES.host, Table::Outside);
-        for gateway in self.own.gateways() {
-            flows.add(Table::Route, 300, Match::destination(gateway), to_host);
+        let to_host = self.to_host();
+        for own in self.own.gateways().chain(self.own.addresses.iter().copied()) {
+            flows.add(Table::Route, 300, Match::destination(own), to_host);
         }
+        let from_pod = Match::from(Origin::Pod.term());
+        let by_host = Term::masked(Field::CtMark, 1 << BY_HOST, 1 << BY_HOST);
+        flows.add(Table::Route, 120, from_pod.clone().with(by_host), to_host);
+        // This is no reply to the host, so its zone has nothing to undo. A router may take it yet.
+        flows.add(Table::Route, 10, from_pod, deliver(self.host, host::MAC, 0, Table::Outside));
         flows.add(Table::Route, 0, Match::any(), to_host);
 
         // A pod that reached a tunnel's port could send as any other. Nodes have addresses that the
@@ -124,6 +115,10 @@ impl Pipeline {
         flows.add(Table::Outside, 0, Match::any(), [next(Table::Policy)]);
         flows.add(Table::TunnelPort, 100, Match::any().exact(port, self.tunnel_udp.into()), []);
         flows.add(Table::TunnelPort, 0, Match::any(), [next(Table::Policy)]);
+    }
+
+    pub(super) fn to_host(&self) -> [Action; 5] {
+        deliver(self.host, host::MAC, SERVICE_ZONES.host, Table::Outside)
     }
 
     fn hide(&self, flows: &mut Flows) {
@@ -142,29 +137,38 @@ impl Pipeline {
             flows.add(Table::Mark, u16::MAX, later, [next(Table::UndoDnat)]);
         }
         flows.add(Table::Mark, 0, Match::any(), [next(Table::UndoDnat)]);
-        flows.add(Table::UndoDnat, 200, to_service().into(), [next(Table::Snat)]);
-        // The commit keeps a later translation from choosing this connection's ports.
-        let commit = |zone| [translate(Zone::Field(zone), Nat::Commit, Table::Dns)];
-        let (sender, receiver) = (sender_zone(), receiver_zone());
-        let elsewhere = Match::any().exact(sender, 0).exact(receiver, 0);
-        flows.add(Table::UndoDnat, 130, elsewhere, [next(Table::Provider)]);
+        let (receiver, zone) = (receiver_zone(), Zone::Field(receiver_zone()));
+        flows.add(Table::UndoDnat, 130, Match::any().exact(receiver, 0), [next(Table::Provider)]);
         for (_, ip) in each_family() {
-            flows.add(Table::UndoDnat, 120, ip.clone().exact(sender, 0), commit(receiver));
-            flows.add(Table::UndoDnat, 110, ip.clone().exact(receiver, 0), commit(sender));
-            // Either end may be the client, and only the client's zone knows the connection.
-            let look_up = translate(Zone::Field(receiver), Nat::Known, Table::Reserve);
-            flows.add(Table::UndoDnat, 100, ip.clone(), [look_up]);
-            // The way from a pod to a floating address on its own node has no recirculation to spare.
-            let reserve = [Action::Commit { zone: Zone::Field(sender) }, next(Table::Provider)];
-            flows.add(Table::Reserve, 100, ip, reserve);
+            // The host's zone has only the connections that the host opens, so no pod can fill it.
+            let to_host = ip.clone().exact(receiver, SERVICE_ZONES.host.into());
+            flows.add(Table::UndoDnat, 120, to_host, [translate(zone, Nat::Known, Table::Output)]);
+            flows.add(
+                Table::UndoDnat,
+                100,
+                ip.clone(),
+                [translate(zone, Nat::Commit, Table::FromHost)],
+            );
+            // The host may have translated it, so the replies must pass the host too.
+            let new = Match::in_port(self.host).and(&ip).with(tracked(CtState::NEW));
+            flows.add(
+                Table::FromHost,
+                100,
+                new,
+                [Action::Mark { zone, bit: BY_HOST }, next(Table::Dns)],
+            );
         }
-        flows.add(Table::Reserve, 200, tracked(CtState::REPLY).into(), [next(Table::Dns)]);
-        flows.add(Table::Snat, 0, Match::any(), [next(Table::Provider)]);
+        flows.add(Table::FromHost, 0, Match::any(), [next(Table::Dns)]);
         flows.add(Table::Dns, 0, Match::any(), [next(Table::Provider)]);
         flows.port(self.host);
         let output = Action::Output(self.tunnel);
         flows.add(Table::Output, 100, Match::any().exact(OUTPUT, self.tunnel.into()), [output]);
     }
+}
+
+/// The next hops that this node's pods have: its gateways, and those of routed attachments.
+pub(super) fn routed_by(own: &Member) -> impl Iterator<Item = IpAddr> {
+    own.gateways().chain(Family::ALL.map(|family| Virtual::ForwardingHop.address(family)))
 }
 
 /// Routes a packet to a port of this node, whose connections to Services are in `zone`.
@@ -186,7 +190,8 @@ impl Flows {
                 Nat::Source(Virtual::Hairpin.address(family)),
                 Table::Output,
             );
-            self.add(Table::Snat, 100, returning.clone().and(&ip), [hide]);
+            let to_service = ip.with(Term::masked(FLAGS, TO_SERVICE, TO_SERVICE));
+            self.add(Table::UndoDnat, 200, to_service.and(&returning), [hide]);
         }
         self.add(Table::Output, 200, returning, [Action::Output(Action::IN_PORT)]);
         self.add(Table::Output, 100, leaving, [Action::Output(port)]);

@@ -1,15 +1,19 @@
 //! The agent's stages around the library's.
 //!
 //! ```text
-//! PROVIDER ─▶ admit ─▶ undo SNAT ─▶ Service ─▶ route ─▶ POLICY ─▶ undo DNAT ─▶ SNAT ─▶ DNS ─▶ PROVIDER ─▶ output
+//! PROVIDER ─▶ admit ─▶ undo SNAT ─▶ Service ─▶ route ─▶ POLICY ─▶ undo DNAT, or SNAT ─▶ DNS ─▶ PROVIDER ─▶ output
 //! ```
 //!
 //! Policy is about real addresses. So whatever reveals one comes before it, and whatever hides one
 //! after it, for replies as for requests. A packet that no flow of a table matches is dropped.
+//!
+//! Each pod has a conntrack zone for translations, and the host has one. A packet passes its
+//! sender's before policy and its receiver's after it, so policy sees the same ports both ways.
 
 mod frame;
 mod nodes;
 mod pods;
+mod punt;
 mod services;
 
 use std::net::IpAddr;
@@ -25,6 +29,7 @@ use tenantflow::model::{Cidr, DEFAULT_NETWORK, Family};
 
 pub use nodes::Routed;
 pub use pods::LocalPod;
+pub use punt::{Punt, RESPONDER, resume};
 
 use super::cluster::Member;
 use super::settings::Settings;
@@ -37,11 +42,11 @@ enum Table {
     Guard,
     /// Gives the replies of hairpinned connections their real destination.
     UndoSnat,
-    /// Sends what is for a Service to conntrack, which knows the endpoint of an open connection.
+    /// Picks out what may be for a Service, and commits the rest in its sender's zone.
     Service,
-    /// Picks an endpoint for a new one.
+    /// Loads the port of a new connection.
     Balance,
-    /// Translates to that endpoint.
+    /// Translates to the endpoint that `Frontend` has picked.
     Endpoint,
     /// Picks the output port, the MAC and the tunnel's far end.
     Route,
@@ -55,10 +60,10 @@ enum Table {
     Accepted = 50,
     /// Picks out connections to the addresses of DNS answers.
     Answer,
-    /// Gives replies the Service's address back.
+    /// Gives replies the Service's address back, and hides the source of a hairpin.
     UndoDnat,
-    /// Hides the source of what a Service sends back to where it came from.
-    Snat,
+    /// After `Service`, asks conntrack for the endpoint of an open connection.
+    Lookup,
     /// Hands the resolver's answers to the agent.
     Dns,
     /// Puts what the provider stage does not take on the pod network, before `Admit`.
@@ -67,12 +72,23 @@ enum Table {
     Inbound,
     /// Marks what `Answer` has picked out, in the zone that policy tracks it in.
     Mark,
-    /// After `UndoDnat`, commits what was no reply in its sender's zone.
-    Reserve,
+    /// After `UndoDnat`, notes in conntrack that a connection came from the host.
+    FromHost,
     /// The provider stage takes what is for a router, and has the tables after the next.
     Provider = 60,
     Output,
+    /// After `Balance`, finds the Service of an address and port, and picks an endpoint.
+    Frontend = 190,
+    /// Has the learnt flows that give a client its last endpoint.
+    Affinity,
+    /// Answers a pod that asks for its gateway's MAC.
+    Neighbor,
+    /// Hands a packet to the agent.
+    Punt,
 }
+
+/// The table that the switch fills itself.
+pub const LEARNED_TABLE: u8 = Table::Affinity as u8;
 
 const POLICY_ZONE: u16 = 0x7400;
 /// A connection to a Service is translated in a zone of its client's, so that it counts against the
@@ -85,14 +101,23 @@ pub const ANSWER_MARK: u8 = 0;
 /// The controller id for DNS.
 pub const RESOLVER: u16 = 53;
 
-/// Holds an [`Origin`], [`TO_SERVICE`] and [`sender_zone`].
+/// Holds an [`Origin`], [`TO_SERVICE`], [`TO_NODE`] and [`sender_zone`].
 const FLAGS: Register = Register::ALL[0];
 /// The output port.
 pub const OUTPUT: Register = Register::ALL[1];
 /// Holds a value from one table to the next. The stage then overwrites it.
 const SCRATCH: Register = Register::ALL[2];
+/// The protocol and the port of a new connection to a Service.
+const PORT: Register = Register::ALL[3];
 
+/// The packet was sent to an address that a Service may have.
 const TO_SERVICE: u128 = 0b100;
+/// That address is a node's.
+const TO_NODE: u128 = 0b1000;
+
+/// In a pod's zone for Services, the bit of `ct_mark` that keeps a connection on its way by the
+/// host, where the pod's packets would otherwise take a tunnel or a router.
+const BY_HOST: u8 = 0;
 
 #[derive(Clone, Copy)]
 enum Origin {
@@ -107,10 +132,6 @@ impl Origin {
     fn term(self) -> Term {
         Term::masked(FLAGS, self as u128, 0b11)
     }
-}
-
-fn to_service() -> Term {
-    Term::masked(FLAGS, TO_SERVICE, TO_SERVICE)
 }
 
 fn network() -> Subfield {
@@ -172,7 +193,6 @@ pub struct Pipeline {
     host: u16,
     tunnel: u16,
     tunnel_udp: u16,
-    services: Vec<Cidr>,
     resolvers: Vec<IpAddr>,
 }
 
@@ -183,8 +203,7 @@ impl Pipeline {
         [host, tunnel]: [u16; 2],
         resolvers: Vec<IpAddr>,
     ) -> Self {
-        let services = settings.service_cidrs.clone();
-        Self { own, host, tunnel, tunnel_udp: settings.tunnel().1, services, resolvers }
+        Self { own, host, tunnel, tunnel_udp: settings.tunnel().1, resolvers }
     }
 
     /// Has the connections to an address outlast its answer. See [`Layout::answer_mark`].
@@ -235,4 +254,8 @@ fn tracked(flags: u128) -> Term {
 
 fn each_family() -> impl Iterator<Item = (Family, Match)> {
     Family::ALL.into_iter().map(|family| (family, Match::ip(family)))
+}
+
+fn icmp(family: Family) -> Match {
+    Match::protocol(family, if family == Family::V4 { 1 } else { 58 })
 }

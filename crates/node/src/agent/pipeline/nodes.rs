@@ -1,6 +1,6 @@
 //! The tunnels to other nodes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tenantflow::model::provider::Topology;
 
@@ -10,6 +10,8 @@ use super::*;
 #[derive(Default, PartialEq)]
 pub struct Routed {
     pub pools: Vec<Cidr>,
+    /// The addresses of routers, and floating ones.
+    pub published: Vec<Cidr>,
     /// Those that pods have, by node.
     pub addresses: BTreeMap<String, Vec<IpAddr>>,
 }
@@ -17,6 +19,11 @@ pub struct Routed {
 impl Routed {
     pub fn of(topology: &Topology) -> Self {
         let mut routed = Self { pools: topology.pools.clone(), ..Self::default() };
+        for segment in &topology.segments {
+            let routers = segment.routers.iter().flat_map(|router| &router.addresses);
+            let floating = segment.floating.iter().map(|floating| &floating.address);
+            routed.published.extend(routers.chain(floating).map(|&address| Cidr::from(address)));
+        }
         for (node, port) in topology
             .ports()
             .filter(|it| it.1.is_routed)
@@ -43,6 +50,11 @@ impl Pipeline {
             flows.add(Table::Guard, 150, Match::source(range), []);
             flows.add(Table::Route, 150, Match::destination(range), []);
         }
+        let addresses = members.iter().flat_map(|(_, member)| member.all_addresses());
+        for address in BTreeSet::from_iter(addresses) {
+            let from_pod = Match::destination(address).with(Origin::Pod.term());
+            flows.add(Table::Service, 150, from_pod, services::look_up(TO_SERVICE | TO_NODE));
+        }
         // One without pod ranges runs no agent, so it is reached as the outside is.
         for (name, member) in members.into_iter().filter(|it| !it.1.ranges.is_empty()) {
             let Some([near, far]) = self.own.tunnel_to(member) else { continue };
@@ -68,7 +80,7 @@ impl Pipeline {
             ranges.for_each(|&(_, gateway)| {
                 flows.add(Table::Route, 210, Match::destination(gateway), send(Table::Outside))
             });
-            // The node's own addresses go the same way, so that a pod's replies to it do.
+            // Pods reach the node's own addresses the same way, so that it sees who they are.
             for &address in member.addresses.iter().filter(|it| !self.own.addresses.contains(it)) {
                 flows.add(
                     Table::Guard,
@@ -76,7 +88,15 @@ impl Pipeline {
                     Match::source(address).and(&arriving),
                     [next(Table::Route)],
                 );
-                flows.add(Table::Route, 100, Match::destination(address), send(Table::Outside));
+                let from_pod = Match::destination(address).with(Origin::Pod.term());
+                flows.add(Table::Route, 100, from_pod.clone(), send(Table::Outside));
+                // With no agent there, no one listens on the tunnel. The mark keeps these connections
+                // on their way when one comes.
+                if !member.has_agent {
+                    let mark = Action::Mark { zone: Zone::Field(sender_zone()), bit: BY_HOST };
+                    let by_host = [&[mark][..], &self.to_host()].concat();
+                    flows.add(Table::Route, 110, from_pod.with(tracked(CtState::NEW)), by_host);
+                }
             }
         }
         flows.0

@@ -45,6 +45,11 @@ impl Pipeline {
                 );
             }
             flows.port(ofport);
+            let zone = pod.addresses.first().map_or(0, |&address| service_zone(address));
+            for asking in [punt::arp(), punt::solicitation()] {
+                let answer = [Action::set(sender_zone(), zone.into()), next(Table::Neighbor)];
+                flows.add(Table::Admit, 350, asking.and(&sender), answer);
+            }
 
             // The agent passes these on, once policy has the addresses in them.
             for &resolver in self.resolvers.iter().filter(|_| pod.has_domain_rules) {

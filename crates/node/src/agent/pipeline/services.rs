@@ -1,53 +1,207 @@
-//! ClusterIP Services.
+//! Services and host ports.
+//!
+//! ```text
+//! Service ─▶ Lookup ─▶ (conntrack) ─▶ Balance ─▶ Frontend ─▶ Endpoint ─▶ (conntrack) ─▶ Route
+//! ```
+//!
+//! Only a connection's first packet goes past `Balance`. The flows of a Service's endpoints match a
+//! key in registers, so that its ClusterIP, node ports and external addresses all share them.
 
-use tenantflow::compile::flow::Affinity;
-use tenantflow::model::Protocol;
+use std::collections::HashSet;
+use std::net::SocketAddr;
+
+use tenantflow::compile::flow::{Affinity, Learn};
+use tenantflow::model::{Protocol, address_bits};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::*;
-use crate::agent::cluster::Balancer;
+use crate::agent::cluster::{Balancer, BalancerId, Claim, Frontend, Listener, Target};
+
+/// Hold the ClusterIP of a balancer's key, whose port is in [`PORT`].
+const CLUSTER_IP: [Register; 4] =
+    [Register::ALL[4], Register::ALL[5], Register::ALL[6], Register::ALL[7]];
+/// In [`PORT`], tells a balancer with only this node's endpoints from the other.
+const LOCAL: u128 = 1 << 24;
+/// In [`SCRATCH`], tells the lasting name of an endpoint from its place in the list.
+const NAMED: u128 = 1 << 31;
+/// The most clients whose endpoints a node remembers for one namespace's Services.
+const SESSIONS: u32 = 16_384;
+
+/// The value of [`PORT`].
+pub fn port_key(protocol: u8, port: u16) -> u128 {
+    u128::from(protocol) << 16 | u128::from(port)
+}
 
 impl Pipeline {
-    pub fn service(&self, address: IpAddr, ports: &[Balancer]) -> FlowTable {
+    /// The flows that depend on the ranges of ClusterIPs.
+    pub fn service_ranges(&self, ranges: &[Cidr]) -> FlowTable {
         let mut flows = Flows::default();
-        let udp_ports = ports.iter().filter(|it| it.protocol == Protocol::Udp).count();
-        for balancer in ports.iter().filter(|it| !it.endpoints.is_empty()) {
-            let new = Match::destination(address).with(tracked(CtState::NEW));
-            // Conntrack's copy of the port is there for a first fragment too.
-            let on_port = new.clone().exact(Field::CtTpDst, balancer.port.into());
-            flows.balance(
-                100,
-                on_port.exact(Field::CtIpProto, balancer.protocol.number().into()),
-                balancer,
-            );
-            // The userspace datapath splits a datagram again after conntrack, and all its fragments
-            // must be translated alike. The later ones have no port, so there must be only one.
-            if balancer.protocol == Protocol::Udp && udp_ports == 1 {
-                flows.balance(
-                    90,
-                    new.exact(Field::IpFrag, Field::FRAGMENT | Field::LATER_FRAGMENT),
-                    balancer,
-                );
+        for &range in ranges {
+            flows.add(Table::Guard, 240, Match::source(range), []);
+            flows.add(Table::Service, 200, Match::destination(range), look_up(TO_SERVICE));
+            flows.add(Table::Frontend, 10, Match::destination(range), []);
+            flows.add(Table::Route, 240, Match::destination(range), []);
+        }
+        flows.0
+    }
+
+    /// The flows of one listener's claims, the strongest first.
+    pub fn listener(&self, listener: Listener, claims: &[(&str, &Claim)]) -> FlowTable {
+        let mut flows = Flows::default();
+        let (priority, packets) = match listener {
+            Listener::Address(address) => (200, Match::destination(address)),
+            Listener::Nodes(family) => {
+                (100, Match::ip(family).with(Term::masked(FLAGS, TO_NODE, TO_NODE)))
+            }
+        };
+        // What the host sends or forwards to any other address than a ClusterIP is kube-proxy's.
+        if let (Listener::Address(_), [(_, Claim { balancers: None, .. }), ..]) = (listener, claims)
+        {
+            let from_pods = packets.clone().with(Origin::Pod.term());
+            flows.add(Table::Service, 100, from_pods, look_up(TO_SERVICE));
+        }
+        let mut taken = HashSet::new();
+        for &(namespace, claim) in claims {
+            for frontend in &claim.frontends {
+                if taken.insert((frontend.protocol, frontend.port)) {
+                    flows.frontend(priority, &packets, frontend);
+                }
+            }
+            for balancer in claim.balancers.iter().flatten() {
+                flows.balancer(namespace, balancer);
             }
         }
         flows.0
     }
 }
 
+/// Has conntrack say whether a packet's connection is known, and translate it if so.
+pub(super) fn look_up(flags: u128) -> [Action; 2] {
+    [Action::SetField(Term::masked(FLAGS, flags, flags)), next(Table::Lookup)]
+}
+
 impl Flows {
-    fn balance(&mut self, priority: u16, packets: Match, balancer: &Balancer) {
-        let choices = balancer.endpoints.len().try_into().unwrap_or(u16::MAX);
-        let affinity = if balancer.sticky { Affinity::Client } else { Affinity::Connection };
-        let pick = Action::Multipath { affinity, choices, to: SCRATCH.into() };
-        self.add(Table::Balance, priority, packets.clone(), [pick, next(Table::Endpoint)]);
-        for (choice, endpoint) in (0..choices).zip(&balancer.endpoints) {
-            let nat = Nat::Destination(endpoint.ip(), endpoint.port());
-            let chosen = packets.clone().exact(SCRATCH, choice.into());
-            self.add(
-                Table::Endpoint,
-                priority,
-                chosen,
-                [translate(Zone::Field(sender_zone()), nat, Table::Route)],
-            );
+    /// The flows of these tables that do not depend on any Service.
+    pub(super) fn service_tables(&mut self) {
+        let zone = Zone::Field(sender_zone());
+        // Every other connection is committed too, so that no translation later gives a Service's
+        // connection the same addresses and ports. If one has them already, this one's port moves.
+        let commit = [translate(zone, Nat::Commit, Table::Route)];
+        self.add(Table::Service, 0, Match::any(), [next(Table::Route)]);
+        self.add(Table::Balance, 0, Match::any(), [next(Table::Route)]);
+        for (family, ip) in each_family() {
+            for origin in [Origin::Pod, Origin::Host] {
+                self.add(Table::Service, 10, ip.clone().with(origin.term()), commit);
+            }
+            // The kernel translates a client's ICMP error only if the action may commit.
+            self.add(Table::Lookup, 100, icmp(family), commit);
+            self.add(Table::Lookup, 0, ip.clone(), [translate(zone, Nat::Known, Table::Balance)]);
+            self.add(Table::Frontend, 0, ip.clone(), commit);
+
+            let is_new = CtState::TRACKED | CtState::NEW;
+            let untranslated = is_new | CtState::INVALID | CtState::DST_NAT;
+            let new = ip.with(Term::masked(Field::CtState, is_new, untranslated));
+            for protocol in Protocol::ALL {
+                let port = Subfield::new(PORT, 0, 16).unwrap_or(PORT.into());
+                let load = [
+                    Action::set(PORT, port_key(protocol.number(), 0)),
+                    Action::Move { from: Field::ports(protocol)[1].into(), to: port },
+                    next(Table::Frontend),
+                ];
+                let packets = new.clone().exact(Field::IpProto, protocol.number().into());
+                self.add(Table::Balance, 100, packets, load);
+            }
+            // The userspace datapath splits a datagram again after conntrack. All its fragments must
+            // be translated alike, and only the first has a port, so the agent gives it to the rest.
+            let fragments = new.with(Term::masked(Field::IpFrag, Field::FRAGMENT, Field::FRAGMENT));
+            self.add(Table::Balance, 200, fragments, Punt::Fragment.actions());
         }
     }
+
+    fn frontend(&mut self, priority: u16, packets: &Match, frontend: &Frontend) {
+        let packets =
+            packets.clone().exact(PORT, port_key(frontend.protocol.number(), frontend.port));
+        let actions = match frontend.target {
+            Target::Balancer { id, choices, has_affinity } => {
+                let key = key(id).into_iter().map(Action::SetField);
+                let choose = if has_affinity {
+                    vec![Action::set(SCRATCH, NAMED), next(Table::Affinity)]
+                } else {
+                    vec![pick(choices)]
+                };
+                key.chain(choose).chain([next(Table::Endpoint)]).collect()
+            }
+            Target::Pod(pod) => vec![to_endpoint(pod)],
+            Target::Reject => Punt::Reject.actions().into(),
+            Target::Drop => Vec::new(),
+        };
+        let Some(sources) = &frontend.sources else {
+            return self.add(Table::Frontend, priority, packets, actions);
+        };
+        let is_of_family = |range: &Cidr| {
+            Match::ip(range.family()).term(Field::EthType) == packets.term(Field::EthType)
+        };
+        for range in tenantflow::model::outermost(sources.iter().copied().filter(is_of_family)) {
+            let admitted = packets.clone().and(&Match::source(range));
+            self.add(Table::Frontend, priority + 1, admitted, actions.clone());
+        }
+        self.add(Table::Frontend, priority, packets, []);
+    }
+
+    /// With affinity, a learnt flow gives a client the name of its last endpoint. If it has none, or
+    /// one that has gone, it gets any. Either way its connection learns that flow anew.
+    fn balancer(&mut self, namespace: &str, Balancer { id, endpoints, affinity }: &Balancer) {
+        let (family, key) = (Family::of(id.cluster_ip), key(*id));
+        let packets = key.iter().fold(Match::ip(family), |packets, &term| packets.with(term));
+        let chosen = |choice| packets.clone().exact(SCRATCH, choice);
+        let Some(seconds) = affinity.filter(|_| !endpoints.is_empty()) else {
+            for (place, &endpoint) in (0..).zip(endpoints) {
+                self.add(Table::Endpoint, 100, chosen(place), [to_endpoint(endpoint)]);
+            }
+            return;
+        };
+
+        let mut fields = key.iter().map(|term| term.field).chain([Field::source(family)]);
+        let learn = Action::Learn(Learn {
+            table: Table::Affinity as u8,
+            // The high bits are 0, so the backend does not take these flows for its own.
+            cookie: xxh3_64(namespace.as_bytes()) >> 16,
+            limit: SESSIONS,
+            hard_timeout: seconds.max(1).try_into().unwrap_or(u16::MAX),
+            family,
+            matches: std::array::from_fn(|_| fields.next()),
+            load: SCRATCH,
+        });
+        for (place, &endpoint) in (0..).zip(endpoints) {
+            let name = NAMED | u128::from(xxh3_64(endpoint.to_string().as_bytes()) as u32);
+            let named = [Action::set(SCRATCH, name), learn, to_endpoint(endpoint)];
+            self.add(Table::Endpoint, 100, chosen(place), named);
+            self.add(Table::Endpoint, 100, chosen(name), &named[1..]);
+        }
+        let unknown = packets.with(Term::masked(SCRATCH, NAMED, NAMED));
+        self.add(
+            Table::Endpoint,
+            50,
+            unknown,
+            [pick(endpoints.len() as u16), next(Table::Endpoint)],
+        );
+    }
+}
+
+fn key(BalancerId { cluster_ip, protocol, port, is_local }: BalancerId) -> Vec<Term> {
+    let words = (0..Family::of(cluster_ip).bits()).step_by(32).zip(CLUSTER_IP);
+    let words = words.map(|(shift, register)| {
+        Term::new(register, address_bits(cluster_ip) >> shift & u128::from(u32::MAX))
+    });
+    let port = port_key(protocol.number(), port) | if is_local { LOCAL } else { 0 };
+    words.chain([Term::new(PORT, port)]).collect()
+}
+
+fn pick(choices: u16) -> Action {
+    Action::Multipath { affinity: Affinity::Connection, choices, to: SCRATCH.into() }
+}
+
+fn to_endpoint(endpoint: SocketAddr) -> Action {
+    let nat = Nat::Destination(endpoint.ip(), endpoint.port());
+    translate(Zone::Field(sender_zone()), nat, Table::Route)
 }

@@ -1,261 +1,438 @@
-//! Services and their endpoints. Only the fields that matter here are kept.
+//! Services and host ports: which addresses and ports lead where.
+//!
+//! Each object makes [claims](Claim) on listeners, within its namespace's [budget]. A change works
+//! out only that object's claims again, unless it changes how many endpoints the budget allows.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::net::{IpAddr, SocketAddr};
+mod budget;
+mod manifest;
+mod service;
+#[cfg(test)]
+mod tests;
 
-use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::mem::take;
+use std::net::IpAddr;
+
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use tenantflow::model::{Family, Protocol};
+use tenantflow::model::{Budgets, Cidr, Cluster, Diagnostic, Family, Kind, ObjectKey, Pod};
 
-use crate::api::{Name, Resource};
+use super::Nodes;
+use crate::agent::conntrack::Connection;
+use crate::api::{Name, Report};
+use budget::Price;
+use manifest::{Manifest, PodSpec, ServiceCidrSpec, Slice};
+pub use service::{Balancer, BalancerId, Claim, Frontend, Listener, Target};
+use service::{Claims, HostPorts, Place, Service};
 
 const SERVICE_NAME: &str = "kubernetes.io/service-name";
-/// The most pairs of port and endpoint for one ClusterIP. Each is a flow, and tenants choose both.
-const MOST_ROUTES: usize = 8192;
 /// Gives a Service to another proxy.
 const PROXY_NAME: &str = "service.kubernetes.io/service-proxy-name";
 
-#[derive(Default, Deserialize, Serialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Spec {
-    #[serde(rename = "clusterIPs")]
-    cluster_ips: Vec<String>,
-    ports: Vec<Port>,
-    session_affinity: Option<String>,
-    internal_traffic_policy: Option<String>,
+/// A Service and a pod may have the same name.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum OwnerKind {
+    Service,
+    Pod,
 }
 
-#[derive(Default, Deserialize, Serialize)]
-#[serde(default)]
-struct Port {
-    name: String,
-    protocol: String,
-    port: Option<u16>,
+type OwnerKey = (Name, OwnerKind);
+
+#[derive(PartialEq)]
+enum Source {
+    Service(Service),
+    Pod(HostPorts),
 }
 
-#[derive(Default, Deserialize, Serialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Slice {
-    address_type: String,
-    ports: Option<Vec<Port>>,
-    endpoints: Option<Vec<Endpoint>>,
-}
-
-#[derive(Default, Deserialize, Serialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Endpoint {
-    addresses: Vec<String>,
-    conditions: Conditions,
-    node_name: Option<String>,
-}
-
-#[derive(Default, Deserialize, Serialize)]
-#[serde(default)]
-struct Conditions {
-    ready: Option<bool>,
-    serving: Option<bool>,
-    terminating: Option<bool>,
-}
-
-/// A Service or an EndpointSlice.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Manifest {
-    metadata: Labelled,
-    spec: Spec,
-    #[serde(flatten)]
-    slice: Slice,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Labelled {
-    labels: HashMap<String, String>,
-}
-
-/// One port of one ClusterIP.
-pub struct Balancer {
-    pub protocol: Protocol,
-    pub port: u16,
-    pub endpoints: BTreeSet<SocketAddr>,
-    /// Whether a client keeps to one endpoint.
-    pub sticky: bool,
-}
-
-/// A way that UDP takes through a Service.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Route {
-    pub service: SocketAddr,
-    pub endpoint: SocketAddr,
+/// An object that makes claims.
+struct Owner {
+    source: Source,
+    created: Box<str>,
+    price: Price,
+    /// How many endpoints for each port its claims were made with.
+    most: usize,
+    claims: Claims,
 }
 
 #[derive(Default)]
 pub struct Services {
-    node: String,
-    specs: HashMap<Name, Spec>,
+    place: Place,
+    owners: BTreeMap<OwnerKey, Owner>,
     /// By their Service, and then by their own name.
     slices: HashMap<Name, BTreeMap<Box<str>, Slice>>,
     service_of_slice: HashMap<Name, Name>,
-    /// The last is the newest. Two have one address only while a list is under way.
-    holders: HashMap<IpAddr, Vec<Name>>,
-    routes: HashMap<IpAddr, BTreeSet<Route>>,
-    changed: BTreeSet<IpAddr>,
+    /// The ranges of each ServiceCIDR. Those from the command line have no name.
+    cidrs: BTreeMap<Box<str>, Vec<Cidr>>,
+    /// Who has a claim on each listener.
+    claimants: HashMap<Listener, BTreeSet<OwnerKey>>,
+    /// The ClusterIPs that are in none of those ranges.
+    strays: BTreeSet<IpAddr>,
+    /// The ranges in which no Service may have an external address.
+    reserved: Vec<Cidr>,
+
+    /// The flows of each namespace that wants more than is free, and what it may have.
+    wanted: BTreeMap<Box<str>, usize>,
+    shares: BTreeMap<Box<str>, usize>,
+    /// `None` if they may have changed.
+    budgets: Option<Budgets>,
+    /// What the namespaces that are over their budget were told.
+    warnings: HashMap<Box<str>, String>,
+    reports: Vec<Report>,
+
+    changed_owners: BTreeSet<OwnerKey>,
+    changed_listeners: BTreeSet<Listener>,
+    has_changed_ranges: bool,
+    /// Whether conntrack may now hold connections that lead to the wrong place.
+    has_lost_endpoints: bool,
 }
 
-impl Spec {
-    /// A headless Service has `None` here.
-    fn addresses(&self) -> impl Iterator<Item = IpAddr> {
-        self.cluster_ips.iter().filter_map(|text| text.parse().ok())
-    }
+fn read<T: DeserializeOwned>(name: &Name, object: Option<&RawValue>) -> Option<T> {
+    let outcome = serde_json::from_str(object?.get());
+    outcome.inspect_err(|error| tracing::warn!(%error, "cannot read {}/{}", name.0, name.1)).ok()
 }
 
 impl Services {
-    pub fn new(node: &str) -> Self {
-        Self { node: node.to_owned(), ..Self::default() }
+    pub fn new(node: &str, ranges: &[Cidr]) -> Self {
+        Self {
+            place: Place { node: node.to_owned(), zone: None },
+            cidrs: [(Box::default(), ranges.to_vec())].into(),
+            has_changed_ranges: true,
+            ..Self::default()
+        }
     }
 
-    pub fn set(&mut self, resource: Resource, name: Name, object: Option<&RawValue>) {
-        let manifest = object.and_then(|object| {
-            let read = serde_json::from_str::<Manifest>(object.get());
-            read.inspect_err(|error| tracing::warn!(%error, "cannot read {resource:?} {name:?}"))
-                .ok()
+    pub fn set_service(&mut self, name: Name, object: Option<&RawValue>) {
+        let manifest = read::<Manifest<_, _>>(&name, object);
+        let ours = manifest.filter(|manifest| !manifest.metadata.labels.contains_key(PROXY_NAME));
+        let source = ours.map(|Manifest { metadata, spec, status }| {
+            (Source::Service(Service { spec, status }), metadata.creation_timestamp)
         });
-        if resource == Resource::Service {
-            self.set_spec(
-                name,
-                manifest
-                    .filter(|it| !it.metadata.labels.contains_key(PROXY_NAME))
-                    .map(|it| it.spec),
-            );
-        } else {
-            self.set_slice(
-                name,
-                manifest
-                    .and_then(|mut it| Some((it.metadata.labels.remove(SERVICE_NAME)?, it.slice))),
-            );
-        }
+        self.set_owner((name, OwnerKind::Service), source);
     }
 
-    fn set_spec(&mut self, name: Name, spec: Option<Spec>) {
-        for address in self.specs.remove(&name).iter().flat_map(Spec::addresses) {
-            self.holders.entry(address).or_default().retain(|holder| *holder != name);
-            self.changed.insert(address);
-        }
-        for address in spec.iter().flat_map(Spec::addresses) {
-            self.holders.entry(address).or_default().push(name.clone());
-            self.changed.insert(address);
-        }
-        self.specs.extend(spec.map(|spec| (name, spec)));
+    /// Takes a pod's host ports.
+    pub fn set_pod(&mut self, name: Name, pod: Option<(&Pod, &RawValue)>) {
+        // Few pods have any, and the rest need not be parsed again.
+        let running = pod.filter(|(pod, object)| {
+            !pod.host_network && !pod.finished && object.get().contains("\"hostPort\"")
+        });
+        let source = running.and_then(|(pod, object)| {
+            let Manifest::<PodSpec, IgnoredAny> { metadata, spec, .. } = read(&name, Some(object))?;
+            let containers = spec.containers.into_iter().chain(spec.init_containers);
+            let ports = containers.flat_map(|container| container.ports);
+            let ports = ports.filter(|port| port.host_port != 0).collect();
+            let (node, addresses) = (pod.node.clone()?, pod.addresses.clone());
+            Some((Source::Pod(HostPorts { node, addresses, ports }), metadata.creation_timestamp))
+        });
+        self.set_owner((name, OwnerKind::Pod), source);
     }
 
-    fn set_slice(&mut self, name: Name, slice: Option<(String, Slice)>) {
+    fn set_owner(&mut self, key: OwnerKey, new: Option<(Source, Box<str>)>) {
+        let old = self.owners.get(&key).map(|owner| (&owner.source, &owner.created));
+        if old == new.as_ref().map(|(source, created)| (source, created)) {
+            return;
+        }
+        self.set_claims(&key, Claims::new());
+        self.owners.remove(&key);
+        if let Some((source, created)) = new {
+            let (price, claims) = Default::default();
+            self.owners.insert(key.clone(), Owner { source, created, price, most: 0, claims });
+        }
+        self.changed_owners.insert(key);
+        self.has_lost_endpoints = true;
+    }
+
+    pub fn set_slice(&mut self, name: Name, object: Option<&RawValue>) {
+        let new = read::<Slice>(&name, object).and_then(|mut slice| {
+            let service = take(&mut slice.metadata).labels.remove(SERVICE_NAME)?;
+            Some(((name.0.clone(), service.into_boxed_str()), slice))
+        });
         if let Some(service) = self.service_of_slice.remove(&name) {
             let slices = self.slices.entry(service.clone()).or_default();
-            slices.remove(&name.1);
+            let old = slices.remove(&name.1).unwrap_or_default();
             if slices.is_empty() {
                 self.slices.remove(&service);
             }
-            self.touch(&service);
+            let same =
+                new.as_ref().filter(|(owner, new)| *owner == service && new.ports == old.ports);
+            let kept = same.into_iter().flat_map(|(_, new)| new.serving());
+            let kept = HashSet::<_>::from_iter(kept.map(|(address, _)| address));
+            self.has_lost_endpoints |= old.serving().any(|(address, _)| !kept.contains(&address));
+            self.changed_owners.insert((service, OwnerKind::Service));
         }
-        if let Some((service, slice)) = slice {
-            let service = (name.0.clone(), service.into());
+        if let Some((service, slice)) = new {
             self.slices.entry(service.clone()).or_default().insert(name.1.clone(), slice);
-            self.touch(&service);
+            self.changed_owners.insert((service.clone(), OwnerKind::Service));
             self.service_of_slice.insert(name, service);
         }
     }
 
-    fn touch(&mut self, service: &Name) {
-        self.changed.extend(self.specs.get(service).into_iter().flat_map(Spec::addresses));
+    pub fn set_cidr(&mut self, name: Name, object: Option<&RawValue>) {
+        let manifest = read::<Manifest<ServiceCidrSpec, IgnoredAny>>(&name, object);
+        let cidrs = manifest.into_iter().flat_map(|manifest| manifest.spec.cidrs);
+        let cidrs = Vec::from_iter(cidrs.filter_map(|text| text.parse().ok()));
+        if self.cidrs.remove(&name.1).unwrap_or_default() != cidrs {
+            self.changed_listeners.extend(self.claimants.keys());
+            self.has_changed_ranges = true;
+        }
+        self.cidrs.extend((!cidrs.is_empty()).then_some((name.1, cidrs)));
     }
 
-    /// The ClusterIPs that have changed, each with its ports. `lost` gains the routes that have gone.
-    pub fn take_changed(&mut self, lost: &mut Vec<Route>) -> Vec<(IpAddr, Vec<Balancer>)> {
-        let changed = std::mem::take(&mut self.changed).into_iter().map(|address| {
-            let holder = self.holders.get(&address).and_then(|holders| holders.last());
-            let balancers =
-                holder.map(|name| self.balancers(name, Family::of(address))).unwrap_or_default();
-            if holder.is_none() {
-                self.holders.remove(&address);
-            }
-            let udp = balancers.iter().filter(|it| it.protocol == Protocol::Udp);
-            let routes = BTreeSet::from_iter(udp.flat_map(|it| {
-                it.endpoints
-                    .iter()
-                    .map(|&endpoint| Route { service: (address, it.port).into(), endpoint })
-            }));
-            lost.extend(self.routes.remove(&address).unwrap_or_default().difference(&routes));
-            self.routes.extend((!routes.is_empty()).then_some((address, routes)));
-            (address, balancers)
-        });
-        changed.collect()
+    /// Takes note that a FlowBudget, a TenantDefinition or a Namespace has changed.
+    pub fn touch_budgets(&mut self) {
+        self.budgets = None;
     }
 
-    fn balancers(&self, name: &Name, family: Family) -> Vec<Balancer> {
-        let Some(spec) = self.specs.get(name) else { return Vec::new() };
-        let only_local = spec.internal_traffic_policy.as_deref() == Some("Local");
-        let (most, mut is_cut) = (MOST_ROUTES / spec.ports.len().max(1), false);
-        let balancer = |port: &Port| {
-            let (mut ready, mut draining) = (BTreeSet::new(), BTreeSet::new());
-            // The API server does not check the addresses in a slice of names.
-            let slices = self.slices.get(name).into_iter().flat_map(BTreeMap::values);
-            for slice in slices.filter(|it| it.address_type != "FQDN") {
-                let is_this = |it: &&Port| (&it.name, &it.protocol) == (&port.name, &port.protocol);
-                let Some(target) =
-                    slice.ports.iter().flatten().find(is_this).and_then(|it| it.port)
-                else {
-                    continue;
-                };
-                for Endpoint { addresses, conditions, node_name } in
-                    slice.endpoints.iter().flatten()
-                {
-                    let address = addresses.first().and_then(|text| text.parse().ok());
-                    let address = address.filter(|&it| Family::of(it) == family);
-                    let address =
-                        address.filter(|_| !only_local || node_name.as_ref() == Some(&self.node));
-                    // The API reads an absent `ready` or `serving` as true.
-                    let set = match (conditions.ready, conditions.serving, conditions.terminating) {
-                        (None | Some(true), ..) => &mut ready,
-                        (_, None | Some(true), Some(true)) => &mut draining,
-                        _ => continue,
-                    };
-                    set.extend(address.map(|address| SocketAddr::new(address, target)));
+    /// Takes note that the nodes have changed.
+    pub fn touch_nodes(&mut self) {
+        self.changed_owners
+            .extend(self.owners.keys().filter(|key| key.1 == OwnerKind::Pod).cloned());
+    }
+
+    /// Sets the ranges whose addresses are pods' or routers'. A Service that names one of them as
+    /// its external address would otherwise take another tenant's traffic.
+    pub fn set_reserved(&mut self, reserved: Vec<Cidr>) {
+        if reserved != self.reserved {
+            let external = self.claimants.iter().filter(|(listener, owners)| {
+                owners.iter().all(|key| self.owners[key].claims[listener].balancers.is_none())
+            });
+            self.changed_listeners.extend(external.map(|(listener, _)| listener));
+            self.reserved = reserved;
+        }
+    }
+
+    fn slices_of(&self, service: &Name) -> Vec<&Slice> {
+        self.slices.get(service).into_iter().flat_map(BTreeMap::values).collect()
+    }
+
+    fn owners_in(&self, namespace: &str) -> impl Iterator<Item = (&OwnerKey, &Owner)> {
+        let first = ((namespace.into(), Box::default()), OwnerKind::Service);
+        self.owners.range(first..).take_while(move |(key, _)| *key.0.0 == *namespace)
+    }
+
+    /// Works out the claims, and returns the listeners whose [`claims`](Self::claims) have changed.
+    pub fn settle(&mut self, cluster: &Cluster, nodes: &Nodes) -> BTreeSet<Listener> {
+        if self.place.zone.as_deref() != nodes.own_zone() {
+            self.place.zone = nodes.own_zone().map(str::to_owned);
+            self.changed_owners.extend(self.owners.keys().cloned());
+        }
+        let changed = take(&mut self.changed_owners);
+        for key in &changed {
+            self.reprice(key, nodes);
+        }
+        let mut namespaces = BTreeSet::from_iter(changed.iter().map(|key| key.0.0.clone()));
+        self.share_budgets(&mut namespaces, cluster);
+        for namespace in namespaces {
+            for (key, most) in self.fit_budget(&namespace) {
+                if changed.contains(&key) || self.owners[&key].most != most {
+                    let claims = self.make_claims(&key, most, nodes);
+                    self.set_claims(&key, claims);
+                    self.owners.entry(key).and_modify(|owner| owner.most = most);
                 }
             }
-            let all = if ready.is_empty() { draining } else { ready };
-            is_cut |= all.len() > most;
-            Some(Balancer {
-                protocol: port.protocol.to_ascii_lowercase().parse().ok()?,
-                port: port.port?,
-                endpoints: all.into_iter().take(most).collect(),
-                sticky: spec.session_affinity.as_deref() == Some("ClientIP"),
-            })
-        };
-        let balancers = spec.ports.iter().filter_map(balancer).collect();
-        if is_cut {
-            tracing::warn!("Service {}/{} uses only {most} endpoints a port", name.0, name.1);
         }
-        balancers
+
+        let listeners = take(&mut self.changed_listeners);
+        for &listener in &listeners {
+            let Listener::Address(address) = listener else { continue };
+            let is_stray = self.cluster_ip_owner(listener).is_some() && !self.is_in_range(address);
+            self.has_changed_ranges |=
+                if is_stray { self.strays.insert(address) } else { self.strays.remove(&address) };
+        }
+        listeners
+    }
+
+    fn reprice(&mut self, key: &OwnerKey, nodes: &Nodes) {
+        let price = match self.owners.get(key).map(|owner| &owner.source) {
+            Some(Source::Service(service)) => service.price(&self.slices_of(&key.0), &self.place),
+            Some(Source::Pod(pod)) => {
+                let addresses = nodes.get(&pod.node).map_or(0, |node| node.all_addresses().count());
+                Price { fixed: (1 + pod.ports.len()) * addresses, ..Price::default() }
+            }
+            None => return,
+        };
+        self.owners.entry(key.clone()).and_modify(|owner| owner.price = price);
+    }
+
+    /// `namespaces` are those whose prices have changed, and gains those whose share has.
+    fn share_budgets(&mut self, namespaces: &mut BTreeSet<Box<str>>, cluster: &Cluster) {
+        for namespace in namespaces.iter() {
+            let flows =
+                self.owners_in(namespace).map(|(_, owner)| owner.price.at(usize::MAX)).sum();
+            self.wanted.remove(namespace);
+            self.wanted.extend((flows > budget::FREE).then(|| (namespace.clone(), flows)));
+        }
+        if self.wanted.is_empty() {
+            return self.shares.clear();
+        }
+        let budgets = self.budgets.get_or_insert_with(|| Budgets::new(cluster));
+        let shares = budget::share(&self.wanted, budgets);
+        let moved = shares.iter().filter(|&(name, share)| self.shares.get(name) != Some(share));
+        namespaces.extend(moved.map(|(name, _)| name.clone()));
+        self.shares = shares;
+    }
+
+    /// The most endpoints for each port of each object of a namespace. The oldest are served first.
+    fn fit_budget(&mut self, namespace: &str) -> Vec<(OwnerKey, usize)> {
+        let mut owners = Vec::from_iter(self.owners_in(namespace));
+        owners.sort_by_key(|(_, owner)| &owner.created);
+        let budget = self.shares.get(namespace).copied().unwrap_or(budget::FREE);
+        let prices = Vec::from_iter(owners.iter().map(|(_, owner)| &owner.price));
+        let keys = owners.iter().map(|&(key, _)| key.clone());
+        let limits = Vec::from_iter(keys.zip(budget::fit(&prices, budget)));
+
+        let effect = match limits.iter().min_by_key(|&(_, most)| most) {
+            Some((key, 0)) => Some(format!("the newest, such as {}, are left out", key.0.1)),
+            Some((_, 1..usize::MAX)) => Some("each node uses only some endpoints".to_owned()),
+            _ => None,
+        };
+        let old = self.warnings.remove(namespace);
+        if let Some(effect) = effect {
+            if old.as_ref() != Some(&effect) {
+                self.reports.push(over_budget(namespace, budget, &effect));
+            }
+            self.warnings.insert(namespace.into(), effect);
+        }
+        limits
+    }
+
+    fn make_claims(&self, key: &OwnerKey, most: usize, nodes: &Nodes) -> Claims {
+        match &self.owners[key].source {
+            _ if most == 0 => Claims::new(),
+            Source::Service(service) => service.claims(&self.slices_of(&key.0), &self.place, most),
+            Source::Pod(pod) => {
+                let node = nodes.get(&pod.node).into_iter();
+                let addresses = node.flat_map(|node| node.addresses.iter().chain(&node.external));
+                pod.claims(&Vec::from_iter(addresses.copied()))
+            }
+        }
+    }
+
+    fn set_claims(&mut self, key: &OwnerKey, claims: Claims) {
+        let Some(owner) = self.owners.get_mut(key) else { return };
+        for listener in std::mem::replace(&mut owner.claims, claims).into_keys() {
+            let mut others = self.claimants.remove(&listener).unwrap_or_default();
+            others.remove(key);
+            self.claimants.extend((!others.is_empty()).then_some((listener, others)));
+            self.changed_listeners.insert(listener);
+        }
+        for &listener in owner.claims.keys() {
+            self.claimants.entry(listener).or_default().insert(key.clone());
+            self.changed_listeners.insert(listener);
+        }
+    }
+
+    /// Two Services have one ClusterIP only until the deletion of the older is heard of.
+    fn cluster_ip_owner(&self, listener: Listener) -> Option<&OwnerKey> {
+        let owners = self.claimants.get(&listener)?.iter();
+        let owners = owners.filter(|key| self.owners[*key].claims[&listener].balancers.is_some());
+        owners.max_by_key(|key| &self.owners[*key].created)
+    }
+
+    fn is_in_range(&self, address: IpAddr) -> bool {
+        self.cidrs.values().flatten().any(|range| range.contains(address))
+    }
+
+    /// The owners whose claims on a listener count. Of two that have one port, the first wins.
+    fn ranked(&self, listener: Listener) -> Vec<&OwnerKey> {
+        if let Some(owner) = self.cluster_ip_owner(listener) {
+            return vec![owner];
+        }
+        let mut owners = Vec::from_iter(self.claimants.get(&listener).into_iter().flatten());
+        if let Listener::Address(address) = listener
+            && !owners.is_empty()
+            && (self.is_in_range(address) || self.reserved.iter().any(|it| it.contains(address)))
+        {
+            return Vec::new();
+        }
+        owners.sort_by_key(|key| &self.owners[*key].created);
+        owners
+    }
+
+    /// Those claims, each with its namespace.
+    pub fn claims(&self, listener: Listener) -> Vec<(&str, &Claim)> {
+        let owners = self.ranked(listener).into_iter();
+        owners.map(|key| (&*key.0.0, &self.owners[key].claims[&listener])).collect()
+    }
+
+    /// The ranges that hold all ClusterIPs.
+    pub fn ranges(&self) -> Vec<Cidr> {
+        let strays = self.strays.iter().map(|&address| address.into());
+        tenantflow::model::outermost(self.cidrs.values().flatten().copied().chain(strays))
+    }
+
+    pub fn take_changed_ranges(&mut self) -> bool {
+        take(&mut self.has_changed_ranges)
+    }
+
+    pub fn take_lost_endpoints(&mut self) -> bool {
+        take(&mut self.has_lost_endpoints)
+    }
+
+    pub fn take_reports(&mut self) -> Vec<Report> {
+        take(&mut self.reports)
     }
 
     /// A Service's ClusterIPs.
     pub fn addresses(&self, name: &Name) -> Vec<IpAddr> {
-        self.specs.get(name).into_iter().flat_map(Spec::addresses).collect()
+        match self.owners.get(&(name.clone(), OwnerKind::Service)).map(|owner| &owner.source) {
+            Some(Source::Service(service)) => service.cluster_ips().collect(),
+            Some(Source::Pod(_)) | None => Vec::new(),
+        }
     }
 
-    pub fn has(&self, route: &Route) -> bool {
-        self.routes.get(&route.service.ip()).is_some_and(|routes| routes.contains(route))
+    /// The addresses of its endpoints.
+    pub fn endpoints(&self, name: &Name) -> impl Iterator<Item = IpAddr> {
+        self.slices_of(name).into_iter().flat_map(Slice::serving).map(|(address, _)| address)
     }
 
-    /// What is kept, for a snapshot.
+    /// Keeps the connections that conntrack sends elsewhere than their Service would: to an endpoint
+    /// that no longer serves, or untranslated although their port is a Service's by now.
+    pub fn keep_stale(&self, connections: &mut Vec<Connection>, nodes: &Nodes) {
+        let on_nodes = nodes.named().flat_map(|(_, node)| node.all_addresses());
+        let on_nodes = HashSet::<_>::from_iter(on_nodes);
+        let mut serving = HashMap::new();
+        connections.retain(|&Connection { protocol, server, endpoint, .. }| {
+            let on_all = on_nodes.contains(&server.ip()).then(|| Family::of(server.ip()));
+            let listeners = [Some(Listener::Address(server.ip())), on_all.map(Listener::Nodes)];
+            let found = listeners.into_iter().flatten().find_map(|listener| {
+                self.ranked(listener).into_iter().find_map(|key| {
+                    let mut frontends = self.owners[key].claims[&listener].frontends.iter();
+                    let frontend = frontends.find(|frontend| {
+                        (frontend.protocol, frontend.port) == (protocol, server.port())
+                    })?;
+                    Some((key, frontend.target))
+                })
+            });
+            match found {
+                None => server != endpoint,
+                Some((_, Target::Pod(pod))) => pod != endpoint,
+                Some((key, Target::Balancer { .. } | Target::Reject | Target::Drop)) => {
+                    let (addresses, ports) = serving.entry(key).or_insert_with(|| {
+                        let slices = self.slices_of(&key.0).into_iter();
+                        let ports = slices.flat_map(|slice| slice.ports.iter().flatten());
+                        let ports = HashSet::<_>::from_iter(ports.filter_map(|port| port.parsed()));
+                        (HashSet::<_>::from_iter(self.endpoints(&key.0)), ports)
+                    });
+                    !(addresses.contains(&endpoint.ip())
+                        && ports.contains(&(protocol, endpoint.port())))
+                }
+            }
+        });
+    }
+
+    /// What is kept of Services and their endpoints, for a snapshot.
     pub fn manifests(&self) -> Vec<Value> {
-        let services = self.specs.iter().map(|((namespace, name), spec)| {
+        let services = self.owners.iter().filter_map(|(((namespace, name), _), owner)| {
+            let Source::Service(Service { spec, status }) = &owner.source else { return None };
             let metadata = json!({"namespace": namespace, "name": name});
-            json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec})
+            Some(json!({
+                "apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec, "status": status,
+            }))
         });
         let slices = self.slices.iter().flat_map(|((namespace, service), slices)| {
-            slices.iter().map(move |(name, Slice { address_type, ports, endpoints })| {
+            slices.iter().map(move |(name, Slice { address_type, ports, endpoints, .. })| {
                 json!({
                     "apiVersion": "discovery.k8s.io/v1",
                     "kind": "EndpointSlice",
@@ -270,73 +447,16 @@ impl Services {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn put(services: &mut Services, resource: Resource, name: &str, object: Value) {
-        let object = serde_json::value::to_raw_value(&object).unwrap();
-        services.set(resource, ("shop".into(), name.into()), Some(&object));
-    }
-
-    fn service(policy: &str) -> Value {
-        let ports = json!([{"name": "dns", "protocol": "UDP", "port": 53}]);
-        json!({"spec": {"clusterIPs": ["10.96.0.9"], "ports": ports, "internalTrafficPolicy": policy}})
-    }
-
-    fn endpoints(services: &mut Services) -> Vec<String> {
-        let changed = services.take_changed(&mut Vec::new());
-        changed
-            .iter()
-            .flat_map(|it| &it.1)
-            .flat_map(|it| &it.endpoints)
-            .map(|it| it.to_string())
-            .collect()
-    }
-
-    #[test]
-    fn endpoints_are_bounded_and_never_names() {
-        let mut services = Services::new("here");
-        put(&mut services, Resource::Service, "dns", service("Cluster"));
-        for (address_type, expected) in [("FQDN", 0), ("IPv4", MOST_ROUTES)] {
-            let endpoint =
-                |it: u32| json!({"addresses": [std::net::Ipv4Addr::from_bits(10 << 24 | it)]});
-            let slice = json!({
-                "metadata": {"labels": {SERVICE_NAME: "dns"}}, "addressType": address_type,
-                "ports": service("")["spec"]["ports"], "endpoints": Value::from_iter((0..9000).map(endpoint)),
-            });
-            put(&mut services, Resource::EndpointSlice, "dns-1", slice);
-            assert_eq!(endpoints(&mut services).len(), expected);
-        }
-    }
-
-    #[test]
-    fn ready_endpoints_are_preferred_to_draining_ones() {
-        let mut services = Services::new("here");
-        let slice = json!({
-            "metadata": {"labels": {SERVICE_NAME: "dns"}},
-            "ports": [{"name": "other", "protocol": "UDP", "port": 1}, {"name": "dns", "protocol": "UDP", "port": 5353}],
-            "endpoints": [
-                {"addresses": ["10.0.0.1"], "nodeName": "there"},
-                {"addresses": ["fd00::1"], "nodeName": "there"},
-                {"addresses": ["10.0.0.2"], "nodeName": "here", "conditions": {"ready": false}},
-                {"addresses": ["10.0.0.3"], "nodeName": "here", "conditions": {"ready": false, "terminating": true}},
-            ],
-        });
-        put(&mut services, Resource::EndpointSlice, "dns-1", slice);
-        for (policy, endpoint) in [("Cluster", "10.0.0.1:5353"), ("Local", "10.0.0.3:5353")] {
-            put(&mut services, Resource::Service, "dns", service(policy));
-            assert_eq!(endpoints(&mut services), [endpoint]);
-        }
-
-        // A list shows the next holder of an address before it shows that the last has gone.
-        put(&mut services, Resource::Service, "next", service("Cluster"));
-        services.set(Resource::Service, ("shop".into(), "dns".into()), None);
-        let mut lost = Vec::new();
-        assert_eq!(services.take_changed(&mut lost)[0].1.len(), 1);
-        assert_eq!(
-            Vec::from_iter(lost.iter().map(|it| it.endpoint.to_string())),
-            ["10.0.0.3:5353"]
-        );
+/// The event goes in the namespace itself, where its owner looks.
+fn over_budget(namespace: &str, budget: usize, effect: &str) -> Report {
+    let message = format!(
+        "the Services and host ports of {namespace} need more than their {budget} flows, so {effect}"
+    );
+    Report {
+        key: ObjectKey::namespaced(Kind::Namespace, namespace, namespace),
+        uid: String::new(),
+        generation: 0,
+        faults: vec![Diagnostic::warning("services-over-budget", message)],
+        accepted: None,
     }
 }

@@ -1,0 +1,179 @@
+//! The host's nftables table, and its rules in iptables' `FORWARD` chain.
+
+use std::io::{ErrorKind, Write};
+use std::net::IpAddr;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use tenantflow::model::Family;
+
+use super::{DEVICE, Virtual};
+
+const TABLE: &str = "inet tenantflow-agent";
+
+/// The two bits of a packet's mark that are ours. They are clear outside our own chains.
+pub const MARK_MASK: u32 = 0x0300_0000;
+/// A process of the host sent it.
+pub const ORIGINATED: u32 = 0x0100_0000;
+/// It came in by a device, and IPVS may send it on through the output hook.
+const RECEIVED: u32 = 0x0200_0000;
+/// The same, where the device is ours.
+const FROM_BRIDGE: u32 = MARK_MASK;
+
+/// Each program, with the file that lists its tables if it loads modules just to look at them.
+const IPTABLES: [(&str, Option<&str>); 4] = [
+    ("iptables-nft", None),
+    ("ip6tables-nft", None),
+    ("iptables-legacy", Some("/proc/net/ip_tables_names")),
+    ("ip6tables-legacy", Some("/proc/net/ip6_tables_names")),
+];
+
+/// Keeps the rules in place.
+#[derive(Default)]
+pub struct Netfilter {
+    /// The table as it was written, and as `nft` listed it then.
+    installed: Option<(String, String)>,
+}
+
+impl Netfilter {
+    /// `sources` are the addresses that pods may see the host by, the preferred ones first.
+    pub fn install(&mut self, sources: &[IpAddr], masquerade: bool) -> Result<()> {
+        let (wanted, list) = (table(sources, masquerade), format!("list table {TABLE}"));
+        let present = run("nft", &list, "").ok();
+        if self.installed != present.map(|present| (wanted.clone(), present))
+            || self.installed.is_none()
+        {
+            run("nft", "-f -", &format!("{}{wanted}", deletion()))?;
+            self.installed = Some((wanted, run("nft", &list, "")?));
+        }
+        // In any table, a chain's drop is final. Docker, for one, leaves this chain with that policy.
+        // Our rules come last, so that the owner's still decide first.
+        for (program, rules) in forward_chains() {
+            for rule in forward_rules().iter().filter(|_| rules.contains("-P FORWARD DROP")) {
+                if !rules.contains(rule) {
+                    run(program, &format!("-w 5 -A {rule}"), "")?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn remove() -> Result<()> {
+    for (program, rules) in forward_chains() {
+        for rule in forward_rules().iter().filter(|rule| rules.contains(*rule)) {
+            run(program, &format!("-w 5 -D {rule}"), "")?;
+        }
+    }
+    run("nft", "-f -", &deletion()).map(drop)
+}
+
+/// It adds the table first, so that it is no error if that is absent.
+fn deletion() -> String {
+    format!("table {TABLE}\ndelete table {TABLE}\n")
+}
+
+fn table(sources: &[IpAddr], masquerade: bool) -> String {
+    let is = |value: u32| format!("meta mark & {MARK_MASK:#x} == {value:#x}");
+    let set = |value: u32| format!("meta mark set meta mark & {:#x} | {value:#x}", !MARK_MASK);
+    let [originated, received, from_bridge] = [ORIGINATED, RECEIVED, FROM_BRIDGE].map(is);
+    let [set_originated, set_received, set_from_bridge, clear] =
+        [ORIGINATED, RECEIVED, FROM_BRIDGE, 0].map(set);
+
+    let (mut to_bridge, mut snat) = (String::new(), String::new());
+    for (family, ip) in Family::ALL.into_iter().zip(["ip", "ip6"]) {
+        for hop in [Virtual::ForwardingHop, Virtual::OriginHop] {
+            to_bridge += &format!("rt {ip} nexthop {} goto to-bridge\n", hop.address(family));
+        }
+        // This comes before kube-proxy's masquerading, which would choose the gateway address.
+        let own = Vec::from_iter(sources.iter().filter(|&&source| Family::of(source) == family));
+        let sent = format!("oifname {DEVICE} {originated}");
+        for source in &own {
+            snat += &format!("{sent} {ip} saddr {source} snat {ip} to {source}\n");
+        }
+        snat.extend(own.first().map(|source| format!("{sent} snat {ip} to {source}\n")));
+        let hairpin = Virtual::Hairpin.address(family);
+        snat += &format!("iifname {DEVICE} {ip} saddr {hairpin} masquerade\n");
+    }
+    if masquerade {
+        snat += &format!("iifname {DEVICE} oifname != {DEVICE} masquerade\n");
+    }
+
+    // What the host turns back to the bridge has got round the bridge's own translation, by an
+    // address that the API server does not list or a Service that the agent has yet to hear of.
+    // Policy would see it come from the node.
+    format!(
+        "table {TABLE} {{
+            chain before-ipvs {{
+                type filter hook input priority 90
+                iif != lo {set_received}
+                iifname {DEVICE} {set_from_bridge}
+            }}
+            chain after-ipvs {{
+                type filter hook input priority 200
+                iif != lo {clear}
+            }}
+            chain forward {{
+                type filter hook forward priority -10
+                iifname {DEVICE} oifname {DEVICE} drop
+            }}
+            chain output {{
+                type route hook output priority 200
+                {to_bridge}
+            }}
+            chain to-bridge {{
+                {from_bridge} drop
+                {received} return
+                ct direction reply return
+                {set_originated}
+            }}
+            chain source-nat {{
+                type nat hook postrouting priority 90
+                {snat}
+            }}
+            chain leaving {{
+                type filter hook postrouting priority 200
+                oifname {DEVICE} meta mark set 0
+                {received} {clear}
+                {from_bridge} {clear}
+            }}
+        }}\n"
+    )
+}
+
+/// As `iptables -S` prints them.
+fn forward_rules() -> [String; 2] {
+    let accept = "-m comment --comment tenantflow -j ACCEPT";
+    [
+        format!("FORWARD -i {DEVICE} {accept}"),
+        format!("FORWARD -o {DEVICE} -m conntrack --ctstate RELATED,ESTABLISHED,DNAT {accept}"),
+    ]
+}
+
+/// Each form of iptables that the host has, with what its chain holds.
+fn forward_chains() -> impl Iterator<Item = (&'static str, String)> {
+    let has_filter =
+        |file| std::fs::read_to_string(file).is_ok_and(|names| names.contains("filter"));
+    let in_use = IPTABLES.into_iter().filter(move |(_, tables)| tables.is_none_or(has_filter));
+    in_use.filter_map(|(program, _)| {
+        let rules = run(program, "-w 5 -S FORWARD", "");
+        Some((program, rules.inspect_err(|error| tracing::debug!("{error:#}")).ok()?))
+    })
+}
+
+fn run(program: &str, arguments: &str, input: &str) -> Result<String> {
+    let mut command = Command::new(program);
+    let path = std::env::var("PATH").unwrap_or_default();
+    command.args(arguments.split(' ')).env("PATH", format!("{path}:/usr/sbin:/sbin"));
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().map_err(|error| match error.kind() {
+        ErrorKind::NotFound => anyhow::anyhow!("the program {program} is not installed"),
+        _ => anyhow::anyhow!("cannot run {program}: {error}"),
+    })?;
+    // One that ends without reading says why.
+    let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input.as_bytes()));
+    let output = child.wait_with_output().with_context(|| format!("cannot run {program}"))?;
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "`{program} {arguments}` failed: {}", complaint.trim());
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
