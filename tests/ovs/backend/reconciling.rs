@@ -107,6 +107,7 @@ async fn a_hosts_actions_and_fields_mean_the_same_as_text() {
                         None,
                         None,
                         None,
+                        None,
                     ],
                     load: Register::ALL[2],
                 }),

@@ -95,7 +95,7 @@ pub struct Learn {
     /// The IP version that it matches.
     pub family: Family,
     /// The other fields that it matches, first in the array.
-    pub matches: [Option<Field>; 6],
+    pub matches: [Option<Field>; 7],
     /// The register that it loads.
     pub load: Register,
 }

@@ -8,8 +8,11 @@ mod deploy;
 mod dns;
 mod faults;
 mod guards;
+mod host;
+mod paths;
 mod policy;
 mod provider;
+mod published;
 mod services;
 
 use std::net::{IpAddr, SocketAddr, UdpSocket};
@@ -83,6 +86,33 @@ fn receive(socket: &UdpSocket) -> Option<String> {
         .recv(&mut bytes)
         .ok()
         .map(|length| String::from_utf8_lossy(&bytes[..length]).into_owned())
+}
+
+/// A socket that takes datagrams only from `to`, and hears of ICMP errors.
+fn connected(netns: &Netns, port: u16, to: SocketAddr) -> UdpSocket {
+    let any = if to.is_ipv4() { "0.0.0.0" } else { "::" };
+    let socket = netns.enter(|| UdpSocket::bind((any, port))).unwrap();
+    socket.set_read_timeout(Some(SILENCE * 5)).unwrap();
+    socket.connect(to).unwrap();
+    socket
+}
+
+/// Sends one datagram of this size on such a socket, and returns the answer.
+fn exchange(socket: &UdpSocket, size: usize) -> Result<String, std::io::ErrorKind> {
+    let mut bytes = [0; 8000];
+    let length = socket.send(&vec![0; size]).and_then(|_| socket.recv(&mut bytes));
+    Ok(String::from_utf8_lossy(&bytes[..length.map_err(|error| error.kind())?]).into_owned())
+}
+
+/// Waits until each node knows that the other has an agent.
+fn await_leases(lab: &Lab) {
+    for node in &lab.nodes {
+        until("the agents have registered", || {
+            !node
+                .ovs("ovs-ofctl -OOpenFlow15 dump-flows br-tenantflow table=7")
+                .contains("priority=110")
+        });
+    }
 }
 
 /// Datagrams that go one way, every millisecond and from a new port every tenth, until dropped.

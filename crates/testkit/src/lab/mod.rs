@@ -24,7 +24,7 @@ use serde_json::{Value, json};
 pub use api::ApiServer;
 pub use netns::Netns;
 pub use node::{AGENT, Node};
-pub use pod::{PORTS, Pod, SILENCE, Talk, serve};
+pub use pod::{PORTS, Pod, SILENCE, Talk, serve, serve_on};
 pub use provider::{INTERNET, NARROW, Provider, UPLINK_FLAG};
 pub use tap::Tap;
 
@@ -46,6 +46,10 @@ pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
         assert!(start.elapsed() < PATIENCE, "it never came about that {what}");
         std::thread::sleep(Duration::from_millis(50));
     }
+}
+
+fn one_container() -> Value {
+    json!([{"name": "main", "image": "none"}])
 }
 
 /// The cluster. Its agents have only the rights of `deploy/rbac.yaml`, and no CRD is defined yet.
@@ -87,12 +91,16 @@ impl Lab {
 
     /// Creates `namespace/name` on a node, from 0, with its name up to any `-` as the label `app`.
     pub fn schedule(&self, node: usize, pod: &str) -> Pod {
+        self.schedule_with(node, pod, one_container())
+    }
+
+    fn schedule_with(&self, node: usize, pod: &str, containers: Value) -> Pod {
         let mut sandbox = Pod::new(pod, "");
         let Pod { namespace, name, .. } = &sandbox;
         let manifest = json!({
             "apiVersion": "v1", "kind": "Pod",
             "metadata": {"namespace": namespace, "name": name, "labels": {"app": name.split('-').next()}},
-            "spec": {"nodeName": self.nodes[node].name, "containers": [{"name": "main", "image": "none"}]},
+            "spec": {"nodeName": self.nodes[node].name, "containers": containers},
         });
         sandbox.uid =
             self.api.kubectl("create -f - -o jsonpath={.metadata.uid}", &manifest.to_string());
@@ -101,7 +109,12 @@ impl Lab {
 
     /// Schedules a pod and does a kubelet's part. It then [`serve`]s.
     pub fn run(&self, node: usize, name: &str) -> Pod {
-        let (mut pod, node) = (self.schedule(node, name), &self.nodes[node]);
+        self.run_with(node, name, one_container())
+    }
+
+    /// The same with these `containers`.
+    pub fn run_with(&self, node: usize, name: &str, containers: Value) -> Pod {
+        let (mut pod, node) = (self.schedule_with(node, name, containers), &self.nodes[node]);
         pod.take(
             &node.cni("ADD", &pod, &node.network()).unwrap_or_else(|error| panic!("ADD: {error}")),
         );

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 use std::time::Duration;
 
+use rustix::net::{self, AddressFamily, SocketType, sockopt};
 use serde_json::Value;
 
 use super::Netns;
@@ -58,30 +59,33 @@ impl Pod {
 
 /// Answers each line and each datagram with `NAME CLIENT-ADDRESS`, for as long as this process runs.
 pub fn serve(netns: &Netns, name: &str) {
-    for port in PORTS {
-        let (tcp, udp) =
-            netns.enter(|| (TcpListener::bind(("::", port)), UdpSocket::bind(("::", port))));
-        let (tcp, udp) = (tcp.expect("cannot listen"), udp.expect("cannot listen"));
-        let name = name.to_owned();
-        let greeting = move |client: SocketAddr| format!("{name} {}\n", client.ip().to_canonical());
-        let greet = greeting.clone();
-        thread::spawn(move || {
-            while let Ok((_, client)) = udp.recv_from(&mut [0; 64]) {
-                let _ = udp.send_to(greet(client).as_bytes(), client);
-            }
-        });
-        thread::spawn(move || {
-            while let Ok((stream, client)) = tcp.accept() {
-                let greeting = greeting(client);
-                thread::spawn(move || {
-                    let mut lines = BufReader::new(&stream).lines();
-                    lines.try_for_each(|line| {
-                        line.and_then(|_| (&stream).write_all(greeting.as_bytes()))
-                    })
-                });
-            }
-        });
-    }
+    PORTS.into_iter().for_each(|port| serve_on(netns, name, port));
+}
+
+/// The same on any one port.
+pub fn serve_on(netns: &Netns, name: &str, port: u16) {
+    let (tcp, udp) =
+        netns.enter(|| (TcpListener::bind(("::", port)), UdpSocket::bind(("::", port))));
+    let (tcp, udp) = (tcp.expect("cannot listen"), udp.expect("cannot listen"));
+    let name = name.to_owned();
+    let greeting = move |client: SocketAddr| format!("{name} {}\n", client.ip().to_canonical());
+    let greet = greeting.clone();
+    thread::spawn(move || {
+        while let Ok((_, client)) = udp.recv_from(&mut [0; 64]) {
+            let _ = udp.send_to(greet(client).as_bytes(), client);
+        }
+    });
+    thread::spawn(move || {
+        while let Ok((stream, client)) = tcp.accept() {
+            let greeting = greeting(client);
+            thread::spawn(move || {
+                let mut lines = BufReader::new(&stream).lines();
+                lines.try_for_each(|line| {
+                    line.and_then(|_| (&stream).write_all(greeting.as_bytes()))
+                })
+            });
+        }
+    });
 }
 
 /// A TCP connection to such a server.
@@ -95,6 +99,23 @@ impl Talk {
         from.enter(|| TcpStream::connect_timeout(&to, SILENCE))
             .ok()
             .map(|it| Self(BufReader::new(it)))
+    }
+
+    /// Opens one from a port that other connections may have too.
+    pub fn from_port(from: &Netns, port: u16, to: SocketAddr) -> Self {
+        let (family, any): (_, IpAddr) = match to {
+            SocketAddr::V4(_) => (AddressFamily::INET, [0; 4].into()),
+            SocketAddr::V6(_) => (AddressFamily::INET6, [0_u8; 16].into()),
+        };
+        let socket = from.enter(|| net::socket(family, SocketType::STREAM, None));
+        let connected = socket.and_then(|socket| {
+            sockopt::set_socket_reuseaddr(&socket, true)?;
+            sockopt::set_socket_timeout(&socket, sockopt::Timeout::Send, Some(SILENCE * 10))?;
+            net::bind(&socket, &SocketAddr::new(any, port))?;
+            net::connect(&socket, &to).map(|()| socket)
+        });
+        let socket = connected.unwrap_or_else(|error| panic!("from {port} to {to}: {error}"));
+        Self(BufReader::new(socket.into()))
     }
 
     /// Sends a line of this many bytes, and returns the answer without its end.

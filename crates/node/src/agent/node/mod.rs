@@ -330,7 +330,14 @@ impl Node {
             Resolver::Address(address) => vec![*address],
             Resolver::Service(name) => self.objects.services.addresses(name),
         });
-        Ok(Pipeline::new(&self.settings, own.clone(), [host, tunnel], resolvers.collect()))
+        let is_userspace = self.ports.as_ref().is_some_and(ovsdb::Bridge::is_userspace);
+        Ok(Pipeline::new(
+            &self.settings,
+            own.clone(),
+            [host, tunnel],
+            is_userspace,
+            resolvers.collect(),
+        ))
     }
 
     /// Whether the flows follow the cluster, or why not.

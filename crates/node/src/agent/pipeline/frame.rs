@@ -13,6 +13,9 @@ impl Pipeline {
         self.reveal(&mut flows);
         self.route(&mut flows);
         self.hide(&mut flows);
+        if self.is_userspace {
+            flows.keep_too_big_intact();
+        }
         flows.service_tables();
         flows.neighbor_table(&self.own);
         flows.punt_table();
@@ -180,6 +183,29 @@ pub(super) fn deliver(port: u16, mac: Mac, zone: u16, then: Table) -> [Action; 5
 }
 
 impl Flows {
+    /// Where OVS 3.1 changes the source of an ICMPv6 error, it adjusts a TCP or UDP checksum that is
+    /// not there, and so spoils the quoted address or the MTU. So an error for a client first gets
+    /// the source that translation would give it, and one for a server is not translated.
+    fn keep_too_big_intact(&mut self) {
+        let (zone, too_big) =
+            (Zone::Field(receiver_zone()), icmp(Family::V6).exact(Field::Icmpv6Type, 2));
+        self.add(
+            Table::UndoDnat,
+            125,
+            too_big.clone(),
+            [Action::Track { zone, table: Table::TooBig as u8 }],
+        );
+        let source = Action::Move { from: Field::CtIpv6Dst.into(), to: Field::Ipv6Src.into() };
+        let to_client = too_big.with(tracked(CtState::RELATED | CtState::REPLY));
+        self.add(
+            Table::TooBig,
+            100,
+            to_client,
+            [source, translate(zone, Nat::Known, Table::Output)],
+        );
+        self.add(Table::TooBig, 0, Match::any(), [next(Table::Output)]);
+    }
+
     /// The output to a port, also for what a Service sends back by it.
     pub(super) fn port(&mut self, port: u16) {
         let leaving = Match::any().exact(OUTPUT, port.into());

@@ -85,6 +85,8 @@ enum Table {
     Neighbor,
     /// Hands a packet to the agent.
     Punt,
+    /// On the userspace datapath, readies an ICMPv6 "packet too big" for `UndoDnat`'s translation.
+    TooBig,
 }
 
 /// The table that the switch fills itself.
@@ -193,6 +195,7 @@ pub struct Pipeline {
     host: u16,
     tunnel: u16,
     tunnel_udp: u16,
+    is_userspace: bool,
     resolvers: Vec<IpAddr>,
 }
 
@@ -201,9 +204,10 @@ impl Pipeline {
         settings: &Settings,
         own: Member,
         [host, tunnel]: [u16; 2],
+        is_userspace: bool,
         resolvers: Vec<IpAddr>,
     ) -> Self {
-        Self { own, host, tunnel, tunnel_udp: settings.tunnel().1, resolvers }
+        Self { own, host, tunnel, tunnel_udp: settings.tunnel().1, is_userspace, resolvers }
     }
 
     /// Has the connections to an address outlast its answer. See [`Layout::answer_mark`].

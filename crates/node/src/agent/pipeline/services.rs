@@ -20,6 +20,8 @@ use crate::agent::cluster::{Balancer, BalancerId, Claim, Frontend, Listener, Tar
 /// Hold the ClusterIP of a balancer's key, whose port is in [`PORT`].
 const CLUSTER_IP: [Register; 4] =
     [Register::ALL[4], Register::ALL[5], Register::ALL[6], Register::ALL[7]];
+/// Holds the key's affinity timeout, since a learnt flow keeps the one that it was first given.
+const TIMEOUT: Register = Register::ALL[8];
 /// In [`PORT`], tells a balancer with only this node's endpoints from the other.
 const LOCAL: u128 = 1 << 24;
 /// In [`SCRATCH`], tells the lasting name of an endpoint from its place in the list.
@@ -122,9 +124,9 @@ impl Flows {
         let packets =
             packets.clone().exact(PORT, port_key(frontend.protocol.number(), frontend.port));
         let actions = match frontend.target {
-            Target::Balancer { id, choices, has_affinity } => {
+            Target::Balancer { id, choices } => {
                 let key = key(id).into_iter().map(Action::SetField);
-                let choose = if has_affinity {
+                let choose = if id.affinity.is_some() {
                     vec![Action::set(SCRATCH, NAMED), next(Table::Affinity)]
                 } else {
                     vec![pick(choices)]
@@ -150,11 +152,11 @@ impl Flows {
 
     /// With affinity, a learnt flow gives a client the name of its last endpoint. If it has none, or
     /// one that has gone, it gets any. Either way its connection learns that flow anew.
-    fn balancer(&mut self, namespace: &str, Balancer { id, endpoints, affinity }: &Balancer) {
+    fn balancer(&mut self, namespace: &str, Balancer { id, endpoints }: &Balancer) {
         let (family, key) = (Family::of(id.cluster_ip), key(*id));
         let packets = key.iter().fold(Match::ip(family), |packets, &term| packets.with(term));
         let chosen = |choice| packets.clone().exact(SCRATCH, choice);
-        let Some(seconds) = affinity.filter(|_| !endpoints.is_empty()) else {
+        let Some(seconds) = id.affinity.filter(|_| !endpoints.is_empty()) else {
             for (place, &endpoint) in (0..).zip(endpoints) {
                 self.add(Table::Endpoint, 100, chosen(place), [to_endpoint(endpoint)]);
             }
@@ -188,13 +190,16 @@ impl Flows {
     }
 }
 
-fn key(BalancerId { cluster_ip, protocol, port, is_local }: BalancerId) -> Vec<Term> {
+fn key(BalancerId { cluster_ip, protocol, port, is_local, affinity }: BalancerId) -> Vec<Term> {
     let words = (0..Family::of(cluster_ip).bits()).step_by(32).zip(CLUSTER_IP);
     let words = words.map(|(shift, register)| {
         Term::new(register, address_bits(cluster_ip) >> shift & u128::from(u32::MAX))
     });
     let port = port_key(protocol.number(), port) | if is_local { LOCAL } else { 0 };
-    words.chain([Term::new(PORT, port)]).collect()
+    words
+        .chain([Term::new(PORT, port)])
+        .chain(affinity.map(|seconds| Term::new(TIMEOUT, seconds.into())))
+        .collect()
 }
 
 fn pick(choices: u16) -> Action {

@@ -38,7 +38,6 @@ pub enum Target {
     Balancer {
         id: BalancerId,
         choices: u16,
-        has_affinity: bool,
     },
     /// That of a host port.
     Pod(SocketAddr),
@@ -55,6 +54,8 @@ pub struct BalancerId {
     pub port: u16,
     /// Whether it has only this node's endpoints, for `internalTrafficPolicy: Local`.
     pub is_local: bool,
+    /// For how many seconds after its last connection a client keeps its endpoint.
+    pub affinity: Option<u32>,
 }
 
 /// The endpoints of one port of a Service, which all its frontends share.
@@ -62,8 +63,6 @@ pub struct BalancerId {
 pub struct Balancer {
     pub id: BalancerId,
     pub endpoints: BTreeSet<SocketAddr>,
-    /// For how many seconds after its last connection a client keeps its endpoint.
-    pub affinity: Option<u32>,
 }
 
 /// What one object has at one listener.
@@ -200,9 +199,14 @@ impl Service {
                 let targets = targets.get(&(&entry.name, protocol)).map_or(&[][..], Vec::as_slice);
                 balancers.push([(&nearest, false), (&local, true)].map(
                     |(candidates, is_local)| Balancer {
-                        id: BalancerId { cluster_ip, protocol, port, is_local },
+                        id: BalancerId {
+                            cluster_ip,
+                            protocol,
+                            port,
+                            is_local,
+                            affinity: self.affinity(),
+                        },
                         endpoints: candidates.take(targets, most, start),
-                        affinity: self.affinity(),
                     },
                 ));
             }
@@ -252,11 +256,7 @@ impl Service {
             let target = |balancer: &Balancer| match balancer.endpoints.len() {
                 0 if anywhere.endpoints.is_empty() => Target::Reject,
                 0 => Target::Drop,
-                choices => Target::Balancer {
-                    id: balancer.id,
-                    choices: choices as u16,
-                    has_affinity: balancer.affinity.is_some(),
-                },
+                choices => Target::Balancer { id: balancer.id, choices: choices as u16 },
             };
             let mut open = |listener, port, sources, target| {
                 let frontends = &mut claims.entry(listener).or_default().frontends;

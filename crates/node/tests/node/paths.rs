@@ -1,0 +1,128 @@
+//! Fragments, ICMP errors and path MTU, in which the datapaths differ most.
+
+use std::io::{ErrorKind, Read, Write};
+use std::net::{TcpListener, TcpStream};
+
+use tenantflow_testkit::lab::{HUB, serve};
+
+use super::*;
+
+const FAR: [&str; 2] = ["198.51.100.2", "2001:db8::2"];
+/// Nothing listens there unless a test does.
+const SPARE: u16 = 7000;
+
+/// A host behind the hub, on a link with an MTU of 1280 of which only the hub knows.
+fn add_far_host(lab: &Lab) -> Netns {
+    let far = Netns::default();
+    lab.api.netns.sh(&format!(
+        "sysctl -qw net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1 net.ipv4.icmp_ratelimit=0 net.ipv6.icmp.ratelimit=0
+         ip link add far up type veth peer name eth0 netns {}
+         ethtool -K far tx off
+         ip address add 198.51.100.1/24 dev far noprefixroute
+         ip address add 2001:db8::1/64 dev far nodad noprefixroute
+         ip route add 198.51.100.0/24 dev far mtu lock 1280
+         ip route add 2001:db8::/64 dev far mtu lock 1280
+         ip route add 10.96.0.0/24 via 192.168.77.1
+         ip route add fd96::/112 via fd77::1",
+        far.process()
+    ));
+    far.sh(&format!(
+        "ip link set eth0 up; ethtool -K eth0 tx off
+         ip address add {}/24 dev eth0; ip address add {}/64 dev eth0 nodad
+         ip route add default via 198.51.100.1; ip route add default via 2001:db8::1",
+        FAR[0], FAR[1]
+    ));
+    serve(&far, "far");
+    far
+}
+
+/// A Service with several ports, each of which leads to another.
+fn expose(lab: &Lab, number: u8, endpoints: &[IpAddr]) -> [IpAddr; 2] {
+    let addresses = lab.expose(number, endpoints);
+    let add = |kind: &str, name: String, path: &str, port: u16| {
+        let patch = ["TCP", "UDP"].map(|protocol| {
+            let value = json!({"name": format!("spare-{}", protocol.to_lowercase()), "protocol": protocol, "port": port});
+            json!({"op": "add", "path": path, "value": value})
+        });
+        lab.api
+            .kubectl(&format!("patch {kind} {name} -n shop --type=json -p {}", json!(patch)), "");
+    };
+    let name = format!("service-10-96-0-{number}");
+    add("service", name.clone(), "/spec/ports/-", SPARE + 1);
+    for family in ["ipv4", "ipv6"] {
+        add("endpointslice", format!("{name}-{family}"), "/ports/-", SPARE);
+    }
+    addresses
+}
+
+/// The server's stack says that the port is closed, and then the client's does.
+fn check_unreachable(client: &Netns, to: SocketAddr, server: &Netns) {
+    until(&format!("{to} is refused"), || {
+        exchange(&connected(client, 0, to), 1) == Err(ErrorKind::ConnectionRefused)
+    });
+    let listener = udp(server, SPARE);
+    listener.set_read_timeout(Some(SILENCE * 5)).unwrap();
+    connected(client, 0, to).send(b"?").unwrap();
+    listener.connect(listener.recv_from(&mut [0; 10]).unwrap().1).unwrap();
+    assert_eq!(
+        exchange(&listener, 1),
+        Err(ErrorKind::ConnectionRefused),
+        "the client's error, {to}"
+    );
+}
+
+/// Only the server sends much, so only errors about its replies can tell it the path's MTU.
+fn check_download(client: &Netns, to: SocketAddr, server: &Netns) {
+    server.sh("ip route flush cache; ip -6 route flush cache");
+    let listener = server.enter(|| TcpListener::bind(("::", SPARE))).unwrap();
+    let mut stream = client.enter(|| TcpStream::connect_timeout(&to, PATIENCE)).unwrap();
+    thread::spawn(move || listener.accept()?.0.write_all(&[0; 100_000]));
+    stream.set_read_timeout(Some(SILENCE * 20)).unwrap();
+    let length = stream.read_to_end(&mut Vec::new());
+    assert_eq!(length.map_err(|error| error.kind()), Ok(100_000), "a download from {to}");
+}
+
+#[test]
+fn fragments_and_icmp_errors_follow_their_connections() {
+    let lab = start("--masquerade", false);
+    let (web, far, host) = (lab.run(0, "shop/web"), add_far_host(&lab), &lab.nodes[0].netns);
+    let servers = [0, 1].map(|node| lab.run(node, &format!("shop/db-{node}")));
+    let services = [0, 1].map(|node| expose(&lab, 20 + node as u8, &servers[node].addresses));
+    let outside = expose(&lab, 22, &FAR.map(ip));
+    serve(host, "node");
+    serve(&lab.api.netns, "hub");
+
+    for family in 0..2 {
+        let at = |address: IpAddr, port| SocketAddr::new(address, port);
+        for (db, service) in servers.iter().zip(services) {
+            let (direct, service) = (db.addresses[family], service[family]);
+            // The last is a hairpin.
+            for client in [&web.netns, host, &db.netns] {
+                check_unreachable(client, at(service, SPARE + 1), &db.netns);
+                check_unreachable(client, at(direct, SPARE), &db.netns);
+                for to in [at(direct, 80), at(service, 8080)] {
+                    let answer = exchange(&connected(client, 0, to), 5000);
+                    assert!(
+                        answer.as_ref().is_ok_and(|name| name.starts_with("shop/db")),
+                        "{to}: {answer:?}"
+                    );
+                }
+            }
+        }
+        for address in [["192.168.77.1", "fd77::1"][family], HUB[family]] {
+            reach(&web.netns, ip(address), 80);
+            exchange(&connected(&web.netns, 0, at(ip(address), 80)), 5000).unwrap();
+        }
+
+        reach(&far, services[0][family], 8080);
+        check_download(&far, at(servers[0].addresses[family], SPARE), &servers[0].netns);
+        check_download(&far, at(services[0][family], SPARE + 1), &servers[0].netns);
+        for to in [at(ip(FAR[family]), 80), at(outside[family], 8080)] {
+            web.netns.sh("ip route flush cache; ip -6 route flush cache");
+            lab.nodes[0].netns.sh("ip route flush cache; ip -6 route flush cache");
+            reach(&web.netns, to.ip(), to.port());
+            let answer = Talk::open(&web.netns, to).unwrap().ask(100_000, SILENCE * 20);
+            assert!(answer.is_ok_and(|name| name.starts_with("far")), "an upload to {to}");
+        }
+    }
+}
