@@ -63,6 +63,8 @@ need_cluster() {
   need ip iproute2
   need ethtool ethtool
   need openssl openssl
+  need nft nftables
+  need iptables iptables
   need unshare util-linux
   [[ -x /usr/lib/cni/host-local ]] || missing+=(containernetworking-plugins)
   command -v kube-apiserver >/dev/null || command -v micromamba >/dev/null || need curl curl ca-certificates
@@ -91,6 +93,36 @@ find_kubernetes() {
     chmod +x "$folder/$program.part"
     mv "$folder/$program.part" "$folder/bin/$program"
   done
+}
+
+# Notes the packages for scripts/guest.
+need_guest() {
+  need qemu-system-x86_64 qemu-system-x86
+  need modprobe kmod
+  need_package busybox-static
+}
+
+# Prints the folder that holds Debian's kernel. It is unpacked into the build's, and never installed.
+find_kernel() {
+  local folder package
+  folder=$(realpath -m "${CARGO_TARGET_DIR:-target}")/kernel
+  [[ -d $folder ]] || (
+    set -e
+    mkdir -p "${folder%/*}"
+    cd "$(mktemp -d "$folder.XXXXXX")"
+    trap 'rm -rf "$PWD"' EXIT
+    download() {
+      package=$(apt-cache depends linux-image-amd64 | awk '$1 == "Depends:" { print $2; exit }')
+      echo "Unpacking $package in $folder"
+      apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$package"
+    }
+    download || { as_root apt-get -qq update && download; }
+    dpkg --extract ./*.deb root
+    [[ -e root/lib ]] || ln -s usr/lib root/lib
+    PATH=$PATH:/usr/sbin depmod --basedir root "$(ls root/lib/modules)"
+    mv --no-target-directory root "$folder"
+  ) >&2
+  [[ -d $folder ]] && echo "$folder"
 }
 
 # Network namespaces need root, but that of a user namespace will do. The first goes before a

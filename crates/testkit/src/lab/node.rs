@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::api::feed;
 use super::{ApiServer, HUB, Netns, Pod, SERVICE_RANGES, until};
-use crate::ovs::{DATABASE, Sandbox, VSWITCHD, succeed};
+use crate::ovs::{DATABASE, Datapath, Sandbox, VSWITCHD, succeed};
 
 /// The name of a node's agent in its sandbox.
 pub const AGENT: &str = "agent";
@@ -32,20 +32,29 @@ pub struct Node {
 }
 
 /// Starts Open vSwitch in a namespace, and runs these commands of `ovs-vsctl`.
-pub(super) fn start_switch(netns: &Netns, sandbox: &mut Sandbox, commands: &str) {
+pub(super) fn start_switch(
+    netns: &Netns,
+    sandbox: &mut Sandbox,
+    datapath: Datapath,
+    commands: &str,
+) {
     netns.enter(|| {
         let database = sandbox.start_database(DATABASE, "openvswitch/vswitch.ovsschema");
         let mut switch = sandbox.command("ovs-vswitchd");
-        switch.args([&database, "--pidfile", "--disable-system"]);
+        switch.args([&database, "--pidfile"]);
+        if datapath == Datapath::Userspace {
+            switch.arg("--disable-system");
+        }
         sandbox.spawn(VSWITCHD, switch);
     });
     let setup = "--timeout=120 init -- set Open_vSwitch . other_config:n-handler-threads=1 \
-                 other_config:n-revalidator-threads=1 --";
+                 other_config:n-revalidator-threads=1";
     sandbox.run("ovs-vsctl", setup.split_whitespace().chain(commands.split_whitespace()));
 }
 
 impl Node {
-    /// The userspace datapath tunnels only by way of a bridge, so the node's address is on one.
+    /// The userspace datapath tunnels only by way of a bridge, so the node's address is on one,
+    /// `br-phy`. On the kernel's datapath that is a Linux bridge.
     pub(super) fn start(number: usize, hub: &Netns, programs: &Path) -> Self {
         let (netns, mut sandbox) = (Netns::default(), Sandbox::default());
         hub.sh(&format!(
@@ -61,9 +70,17 @@ impl Node {
             echo 1 > ipv4/conf/eth0/rp_filter; echo 8 > ipv4/conf/eth0/arp_ignore
             echo 1 > ipv6/conf/eth0/disable_ipv6
             ip link set eth0 up");
-        let setup =
-            "add-br br-phy -- set Bridge br-phy datapath_type=netdev -- add-port br-phy eth0";
-        start_switch(&netns, &mut sandbox, setup);
+        let datapath = Datapath::chosen();
+        let setup = match datapath {
+            Datapath::Userspace => {
+                "-- add-br br-phy -- set Bridge br-phy datapath_type=netdev -- add-port br-phy eth0"
+            }
+            Datapath::Kernel => {
+                netns.sh("ip link add name br-phy type bridge; ip link set eth0 master br-phy");
+                ""
+            }
+        };
+        start_switch(&netns, &mut sandbox, datapath, setup);
         netns.sh(&format!(
             "echo 1 > /proc/sys/net/ipv6/conf/br-phy/keep_addr_on_down
              ip link set br-phy up
@@ -103,9 +120,9 @@ impl Node {
     }
 
     pub(super) fn start_agent(&mut self, kubeconfig: &Path, flags: &str) {
-        let name = &self.name;
+        let (name, datapath) = (&self.name, Datapath::chosen().name());
         let mut agent = self.agent(&format!(
-            "run --node {name} --datapath netdev --service-cidr {SERVICE_RANGES} {flags}"
+            "run --node {name} --datapath {datapath} --service-cidr {SERVICE_RANGES} {flags}"
         ));
         agent.env("KUBECONFIG", kubeconfig);
         self.netns.enter(|| self.sandbox.spawn(AGENT, agent));

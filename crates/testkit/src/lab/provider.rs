@@ -11,7 +11,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use super::{AGENT, DEPLOY, HUB, Lab, Netns, Pod, node, serve};
-use crate::ovs::Sandbox;
+use crate::ovs::{Datapath, Sandbox};
 
 /// What the agents need to reach a [`Provider`].
 pub const UPLINK_FLAG: &str = "--uplink physnet1=eth1";
@@ -35,7 +35,7 @@ impl Lab {
     pub fn connect_provider(&mut self) -> Provider {
         let (router, internet, mut switch) =
             (Netns::default(), Netns::default(), Sandbox::default());
-        let setup = "add-br wire -- set Bridge wire datapath_type=netdev -- add-port wire node1 -- add-port wire node2 \
+        let setup = "-- add-br wire -- set Bridge wire datapath_type=netdev -- add-port wire node1 -- add-port wire node2 \
                      -- add-port wire vlan100 tag=100 -- set Interface vlan100 type=internal";
         for (node, number) in self.nodes.iter().zip(1..) {
             router.sh(&format!(
@@ -45,8 +45,10 @@ impl Lab {
                  ip link set node{number} up",
                 node.netns.process()
             ));
+            // The provider's switch is in userspace, and finishes no checksum that a kernel left.
+            node.netns.sh("ethtool -K eth1 tx off");
         }
-        node::start_switch(&router, &mut switch, setup);
+        node::start_switch(&router, &mut switch, Datapath::Userspace, setup);
         router.sh(&format!(
             "echo 1 > /proc/sys/net/ipv4/ip_forward; echo 1 > /proc/sys/net/ipv6/conf/all/forwarding
              echo 0 > /proc/sys/net/ipv6/conf/vlan100/accept_dad

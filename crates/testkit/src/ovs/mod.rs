@@ -8,11 +8,13 @@
 mod capture;
 mod control;
 mod daemon;
+mod datapath;
 mod frame;
 mod sandbox;
 mod switch;
 
 pub use control::Control;
+pub use datapath::Datapath;
 pub use frame::{Endpoint, Frame, IcmpError, Segment};
 pub use sandbox::Sandbox;
 pub(crate) use sandbox::succeed;
