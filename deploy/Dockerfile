@@ -1,4 +1,4 @@
-# From the project's root: docker build -f deploy/Dockerfile -t tenantflow:0.1.0 .
+# scripts/image builds this. So does, from the project's root: docker build -f deploy/Dockerfile -t tenantflow:0.1.0 .
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
@@ -12,9 +12,14 @@ RUN target=$(rustc --print host-tuple) \
  && cp "target/$target/release/tenantflow-cni" target/release/tenantflow-agent \
        target/release/tenantflow-controller target/release/tenantflow /out
 
+FROM scratch AS programs
+COPY --from=build /out/ /
+
 FROM debian:bookworm-slim
+# Of the CNI plugins, only those stay that the agent gives to a node that lacks them.
 RUN apt-get update \
- && apt-get install -y --no-install-recommends nftables \
+ && apt-get install -y --no-install-recommends containernetworking-plugins iptables nftables openvswitch-switch \
+ && find /usr/lib/cni -type f ! -name bandwidth ! -name host-local ! -name loopback ! -name portmap -delete \
  && rm -rf /var/lib/apt/lists/*
-COPY --from=build /out/ /usr/local/bin/
+COPY --from=programs / /usr/local/bin/
 ENTRYPOINT ["tenantflow-agent"]

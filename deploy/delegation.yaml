@@ -1,3 +1,5 @@
+# Written by scripts/generate-deploy from charts/tenantflow/templates/delegation.yaml.
+---
 # What a tenant may write. Grant it with a RoleBinding in each of the tenant's namespaces.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -1,3 +1,4 @@
+# Written by scripts/generate-deploy from charts/tenantflow/templates/rbac.yaml.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -6,7 +7,7 @@ metadata:
 ---
 apiVersion: v1
 kind: ServiceAccount
-metadata: {name: tenantflow-agent, namespace: tenantflow-system}
+metadata: {name: tenantflow-agent, namespace: "tenantflow-system"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -78,19 +79,19 @@ kind: ClusterRoleBinding
 metadata: {name: tenantflow-agent}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: tenantflow-agent}
 subjects:
-- {kind: ServiceAccount, name: tenantflow-agent, namespace: tenantflow-system}
+- {kind: ServiceAccount, name: tenantflow-agent, namespace: "tenantflow-system"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata: {name: tenantflow-agent, namespace: tenantflow-system}
+metadata: {name: tenantflow-agent, namespace: "tenantflow-system"}
 rules:
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
-  verbs: [list, watch, create]
+  verbs: [list, watch, create, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-metadata: {name: tenantflow-agent, namespace: tenantflow-system}
+metadata: {name: tenantflow-agent, namespace: "tenantflow-system"}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: tenantflow-agent}
 subjects:
-- {kind: ServiceAccount, name: tenantflow-agent, namespace: tenantflow-system}
+- {kind: ServiceAccount, name: tenantflow-agent, namespace: "tenantflow-system"}

@@ -1,3 +1,13 @@
+# Written by scripts/generate-deploy from charts/tenantflow/templates/tenancy-labels.yaml.
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: tenantflow-assign-tenants}
+rules:
+- apiGroups: [tenantflow.dev]
+  resources: [tenantdefinitions, clusterdefaultpolicies]
+  verbs: [assign]
+---
 # Whoever labels namespaces chooses tenants. With this, adding, changing or removing a label that tenancy
 # reads takes the verb `assign` on the object that names it. The role at the end grants that.
 apiVersion: admissionregistration.k8s.io/v1
@@ -27,14 +37,6 @@ spec:
       'the label ' + variables.changed[0] + ' chooses the tenant, so changing it takes the verb assign on TenantDefinition ' +
       params.metadata.name
     reason: Forbidden
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata: {name: tenantflow-tenant-labels}
-spec:
-  policyName: tenantflow-tenant-labels
-  paramRef: {selector: {}, parameterNotFoundAction: Allow}
-  validationActions: [Deny]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -70,16 +72,16 @@ spec:
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
+metadata: {name: tenantflow-tenant-labels}
+spec:
+  policyName: tenantflow-tenant-labels
+  paramRef: {selector: {}, parameterNotFoundAction: Allow}
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
 metadata: {name: tenantflow-default-labels}
 spec:
   policyName: tenantflow-default-labels
   paramRef: {selector: {}, parameterNotFoundAction: Allow}
   validationActions: [Deny]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata: {name: tenantflow-assign-tenants}
-rules:
-- apiGroups: [tenantflow.dev]
-  resources: [tenantdefinitions, clusterdefaultpolicies]
-  verbs: [assign]

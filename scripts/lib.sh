@@ -70,29 +70,55 @@ need_cluster() {
   command -v kube-apiserver >/dev/null || command -v micromamba >/dev/null || need curl curl ca-certificates
 }
 
-# Puts kube-apiserver and kubectl on PATH. Missing ones go into the build's folder, or it fails.
-find_kubernetes() {
-  local version=1.34.3 folder program url sum
-  ! { command -v kube-apiserver && command -v kubectl; } >/dev/null || return 0
+# find_programs 'CONDA-PACKAGE...' PROGRAM...: puts the programs on PATH. Missing ones go into the build's
+# folder, from conda-forge if there is micromamba and else from their own releases, or it fails.
+find_programs() {
+  local packages folder program absent=() verb=create
+  read -ra packages <<<"$1"
   folder=$(realpath -m "${CARGO_TARGET_DIR:-target}")/kubernetes
-  PATH=$folder/bin:$PATH
-  [[ ! -x $folder/bin/kube-apiserver || ! -x $folder/bin/kubectl ]] || return 0
+  [[ :$PATH: == *":$folder/bin:"* ]] || PATH=$folder/bin:$PATH
+  for program in "${@:2}"; do command -v "$program" >/dev/null || absent+=("$program"); done
+  ((${#absent[@]})) || return 0
   if command -v micromamba >/dev/null; then
-    echo "Installing conda-forge's kubernetes-server and kubernetes-client in $folder" >&2
-    micromamba create --quiet --yes --prefix "$folder" --channel conda-forge \
-      "kubernetes-server=${version%.*}" "kubernetes-client=${version%.*}" >&2
+    echo "Installing conda-forge's ${packages[*]} in $folder" >&2
+    [[ ! -d $folder/conda-meta ]] || verb=install
+    micromamba $verb --quiet --yes --prefix "$folder" --channel conda-forge "${packages[@]}" >&2
     return
   fi
-  echo "Downloading kube-apiserver and kubectl $version from their official release to $folder" >&2
   mkdir -p "$folder/bin"
-  for program in kube-apiserver kubectl; do
-    url=https://dl.k8s.io/release/v$version/bin/linux/$(dpkg --print-architecture)/$program
-    curl --fail --location --silent --show-error --output "$folder/$program.part" "$url" || return
-    sum=$(curl --fail --location --silent --show-error "$url.sha256") || return
-    echo "$sum  $folder/$program.part" | sha256sum --check --quiet >&2 || fail "$url has the wrong checksum"
-    chmod +x "$folder/$program.part"
-    mv "$folder/$program.part" "$folder/bin/$program"
-  done
+  for program in "${absent[@]}"; do download_release "$program" "$folder/bin/$program" || return; done
+}
+
+kubernetes_version=1.34.3
+
+# download_release PROGRAM FILE
+download_release() {
+  local platform url sum member='' suffix=sha256 curl=(curl --fail --location --silent --show-error)
+  platform=$(dpkg --print-architecture)
+  case $1 in
+  helm) url=https://get.helm.sh/helm-v4.2.0-linux-$platform.tar.gz member=linux-$platform/helm suffix=sha256sum ;;
+  coredns) url=https://github.com/coredns/coredns/releases/download/v1.8.4/coredns_1.8.4_linux_$platform.tgz member=coredns ;;
+  *) url=https://dl.k8s.io/release/v$kubernetes_version/bin/linux/$platform/$1 ;;
+  esac
+  echo "Downloading $url to $2" >&2
+  "${curl[@]}" --output "$2.part" "$url" || return
+  sum=$("${curl[@]}" "$url.$suffix") || return
+  echo "${sum%% *}  $2.part" | sha256sum --check --quiet >&2 || fail "$url has the wrong checksum"
+  if [[ -n $member ]]; then
+    tar --extract --gzip --to-stdout --file "$2.part" "$member" >"$2.unpacked" || return
+    mv "$2.unpacked" "$2.part"
+  fi
+  chmod +x "$2.part"
+  mv "$2.part" "$2"
+}
+
+find_kubernetes() {
+  local minor=${kubernetes_version%.*}
+  find_programs "kubernetes-server=$minor kubernetes-client=$minor" kube-apiserver kubectl
+}
+
+find_helm() {
+  find_programs kubernetes-helm=4 helm
 }
 
 # Notes the packages for scripts/guest.

@@ -1,7 +1,8 @@
-# After removing this, also delete the ValidatingWebhookConfiguration tenantflow-attachments.
+# Written by scripts/generate-deploy from charts/tenantflow/templates/controller.yaml.
+---
 apiVersion: v1
 kind: ServiceAccount
-metadata: {name: tenantflow-controller, namespace: tenantflow-system}
+metadata: {name: tenantflow-controller, namespace: "tenantflow-system"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -41,30 +42,6 @@ rules:
   resourceNames: [tenantflow-attachments]
   verbs: [create, patch, delete]
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata: {name: tenantflow-controller}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: tenantflow-controller}
-subjects:
-- {kind: ServiceAccount, name: tenantflow-controller, namespace: tenantflow-system}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata: {name: tenantflow-controller, namespace: tenantflow-system}
-rules:
-# RBAC cannot limit these creations to a name.
-- {apiGroups: [""], resources: [secrets], verbs: [create]}
-- {apiGroups: [""], resources: [secrets], resourceNames: [tenantflow-controller], verbs: [get, update]}
-- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
-- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [tenantflow-controller], verbs: [get, update]}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata: {name: tenantflow-controller, namespace: tenantflow-system}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: tenantflow-controller}
-subjects:
-- {kind: ServiceAccount, name: tenantflow-controller, namespace: tenantflow-system}
----
 # Whoever may edit a namespace may ask for floating addresses there.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -76,16 +53,40 @@ rules:
   resources: [floatingips]
   verbs: [get, list, watch, create, update, patch, delete]
 ---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: tenantflow-controller}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: tenantflow-controller}
+subjects:
+- {kind: ServiceAccount, name: tenantflow-controller, namespace: "tenantflow-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: tenantflow-controller, namespace: "tenantflow-system"}
+rules:
+# RBAC cannot limit these creations to a name.
+- {apiGroups: [""], resources: [secrets], verbs: [create]}
+- {apiGroups: [""], resources: [secrets], resourceNames: [tenantflow-controller], verbs: [get, update]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [tenantflow-controller], verbs: [get, update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: tenantflow-controller, namespace: "tenantflow-system"}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: tenantflow-controller}
+subjects:
+- {kind: ServiceAccount, name: tenantflow-controller, namespace: "tenantflow-system"}
+---
 apiVersion: v1
 kind: Service
-metadata: {name: tenantflow-controller, namespace: tenantflow-system}
+metadata: {name: tenantflow-controller, namespace: "tenantflow-system"}
 spec:
   selector: {app: tenantflow-controller}
   ports: [{port: 443, targetPort: 9747}]
 ---
 apiVersion: apps/v1
 kind: Deployment
-metadata: {name: tenantflow-controller, namespace: tenantflow-system}
+metadata: {name: tenantflow-controller, namespace: "tenantflow-system"}
 spec:
   replicas: 2
   selector:
@@ -96,6 +97,8 @@ spec:
     spec:
       serviceAccountName: tenantflow-controller
       priorityClassName: system-cluster-critical
+      nodeSelector:
+        kubernetes.io/os: linux
       # It is what moves routers off a node that has gone, so it must not go with that node.
       topologySpreadConstraints:
       - maxSkew: 1
@@ -106,6 +109,7 @@ spec:
       containers:
       - name: controller
         image: tenantflow:0.1.0
+        imagePullPolicy: IfNotPresent
         command: [tenantflow-controller]
         env:
         - name: POD_NAMESPACE
@@ -114,6 +118,12 @@ spec:
         - name: POD_NAME
           valueFrom:
             fieldRef: {fieldPath: metadata.name}
+        resources:
+          limits:
+            memory: 2Gi
+          requests:
+            cpu: 20m
+            memory: 64Mi
         securityContext:
           runAsUser: 65534
           allowPrivilegeEscalation: false

@@ -1,0 +1,47 @@
+{{- define "tenantflow.image" -}}
+image: {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{/* Where a pod may run, and how it gets the image. */}}
+{{- define "tenantflow.placement" -}}
+nodeSelector: {{- toYaml .Values.nodeSelector | nindent 2 }}
+{{- with .Values.image.pullSecrets }}
+imagePullSecrets:
+{{- range . }}
+- name: {{ quote . }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* The same for a pod that every node needs, ready or not. */}}
+{{- define "tenantflow.everyNode" -}}
+priorityClassName: system-node-critical
+hostNetwork: true
+tolerations:
+- operator: Exists
+{{ include "tenantflow.placement" . }}
+{{- end }}
+
+{{- define "tenantflow.environment" -}}
+envFrom:
+- configMapRef: {name: tenantflow}
+env:
+- name: NODE_NAME
+  valueFrom:
+    fieldRef: {fieldPath: spec.nodeName}
+- name: POD_NAMESPACE
+  valueFrom:
+    fieldRef: {fieldPath: metadata.namespace}
+{{- end }}
+
+{{- define "tenantflow.cniFlags" -}}
+- --cni-bin-dir={{ .Values.cni.binDir }}
+- --cni-conf-dir={{ .Values.cni.confDir }}
+{{- end }}
+
+{{- define "tenantflow.cniVolumes" -}}
+- {name: cni-bin, hostPath: {path: {{ quote .Values.cni.binDir }}, type: DirectoryOrCreate}}
+- {name: cni-conf, hostPath: {path: {{ quote .Values.cni.confDir }}, type: DirectoryOrCreate}}
+- {name: cni-data, hostPath: {path: /var/lib/cni, type: DirectoryOrCreate}}
+{{- end }}

@@ -1,0 +1,82 @@
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: tenantflow, namespace: {{ quote .Release.Namespace }}}
+{{- if .Values.apiServer.host }}
+data:
+  # The API server's own address. Where kube-proxy runs, you may remove both lines instead.
+  KUBERNETES_SERVICE_HOST: {{ toYaml .Values.apiServer.host }}
+  KUBERNETES_SERVICE_PORT: {{ quote .Values.apiServer.port }}
+{{- end }}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {name: tenantflow-agent, namespace: {{ quote .Release.Namespace }}}
+spec:
+  selector:
+    matchLabels: {app: tenantflow-agent}
+  # The new agent starts beside the old one, and takes over from it. So the pod declares no ports:
+  # they would be host ports, which two pods cannot share.
+  updateStrategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  template:
+    metadata:
+      labels: {app: tenantflow-agent}
+      annotations:
+        kubectl.kubernetes.io/default-container: agent
+        # A change of the ConfigMap alone would replace no pod.
+        tenantflow.dev/api-server: {{ toJson .Values.apiServer | sha256sum | trunc 16 | quote }}
+    spec:
+      serviceAccountName: tenantflow-agent
+      terminationGracePeriodSeconds: 120
+      {{- include "tenantflow.everyNode" . | nindent 6 }}
+      containers:
+      - name: agent
+        {{- include "tenantflow.image" . | nindent 8 }}
+        command:
+        - tenantflow-agent
+        - run
+        {{- if .Values.agent.masquerade }}
+        - --masquerade
+        {{- end }}
+        {{- range .Values.agent.extraArgs }}
+        - {{ quote . }}
+        {{- end }}
+        {{- include "tenantflow.environment" . | nindent 8 }}
+        # It writes the host port's settings in /proc/sys, which is otherwise read-only.
+        securityContext: {privileged: true, readOnlyRootFilesystem: true}
+        resources: {{- toYaml .Values.agent.resources | nindent 10 }}
+        livenessProbe:
+          httpGet: {host: 127.0.0.1, port: 9746, path: /healthz}
+          timeoutSeconds: 10
+          failureThreshold: 6
+        readinessProbe:
+          httpGet: {host: 127.0.0.1, port: 9746, path: /readyz}
+          periodSeconds: 5
+          timeoutSeconds: 10
+        volumeMounts:
+        - {name: state, mountPath: /run/tenantflow}
+        - {name: ovs, mountPath: /var/run/openvswitch}
+        - {name: xtables-lock, mountPath: /run/xtables.lock}
+        # To free the addresses of lost sandboxes.
+        - {name: cni-bin, mountPath: {{ quote .Values.cni.binDir }}, readOnly: true}
+        - {name: cni-data, mountPath: /var/lib/cni}
+      - name: install
+        {{- include "tenantflow.image" . | nindent 8 }}
+        command:
+        - tenantflow-agent
+        - install
+        {{- include "tenantflow.cniFlags" . | nindent 8 }}
+        {{- include "tenantflow.environment" . | nindent 8 }}
+        # SELinux keeps other containers from the host's folders.
+        securityContext: {privileged: true, readOnlyRootFilesystem: true}
+        resources:
+          requests: {cpu: 5m, memory: 16Mi}
+          limits: {memory: 256Mi}
+        volumeMounts:
+        - {name: cni-bin, mountPath: {{ quote .Values.cni.binDir }}}
+        - {name: cni-conf, mountPath: {{ quote .Values.cni.confDir }}}
+      volumes:
+      - {name: state, hostPath: {path: /run/tenantflow, type: DirectoryOrCreate}}
+      - {name: ovs, hostPath: {path: /var/run/openvswitch, type: Directory}}
+      - {name: xtables-lock, hostPath: {path: /run/xtables.lock, type: FileOrCreate}}
+      {{- include "tenantflow.cniVolumes" . | nindent 6 }}

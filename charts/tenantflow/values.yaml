@@ -1,0 +1,46 @@
+image:
+  repository: tenantflow
+  # The chart's appVersion, if empty.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# The API server's own address. Set it where no kube-proxy runs, since its ClusterIP then works only once the agent does.
+apiServer:
+  host: ""
+  port: 6443
+
+# The nodes that get the agent and Open vSwitch.
+nodeSelector:
+  kubernetes.io/os: linux
+
+agent:
+  # Whether pods reach the outside by their node's address.
+  masquerade: true
+  # More flags for `tenantflow-agent run`, such as --tunnel=vxlan.
+  extraArgs: []
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 2Gi}
+
+# Where the container runtime looks.
+cni:
+  binDir: /opt/cni/bin
+  confDir: /etc/cni/net.d
+
+openvswitch:
+  # Runs Open vSwitch on each node that does not run its own.
+  enabled: true
+  # More flags for ovs-vswitchd.
+  extraArgs: []
+  # It has no limit, since the node's pods are cut off if it is killed.
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+
+# For provider networks.
+controller:
+  enabled: false
+  replicas: 2
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+    limits: {memory: 2Gi}
