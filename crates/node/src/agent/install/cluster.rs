@@ -1,0 +1,148 @@
+//! The uninstall's steps in the cluster, which the chart's pre-delete hook runs.
+//!
+//! Only this cleans a node. An agent that ends cannot tell an uninstall from an upgrade or an eviction.
+
+use std::fmt::Debug;
+
+use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{Node, Pod, Secret};
+use kube::api::{DeleteParams, ListParams, PostParams};
+use kube::{Api, Client, ResourceExt};
+use serde::de::DeserializeOwned;
+use tokio::time::{sleep, timeout};
+
+use super::REQUEST_TIMEOUT;
+use crate::{RETRY, api};
+
+/// Each names a workload, and is its pods' label `app`.
+const AGENT: &str = "tenantflow-agent";
+const CONTROLLER: &str = "tenantflow-controller";
+const CLEANER: &str = "tenantflow-uninstall";
+const WEBHOOK: &str = "tenantflow-attachments";
+
+pub async fn uninstall(namespace: &str, cleaner: &str) -> Result<()> {
+    let cleaner = serde_json::from_str(cleaner).context("the argument is no DaemonSet")?;
+    let cluster = Cluster { client: api::client().await?, namespace };
+    // The controller's pods need the plugin to end, so they go first.
+    step("remove the controller", || cluster.remove_controller()).await;
+    step("end the agents", || cluster.end_agents()).await;
+    step("clean the nodes", || cluster.clean_nodes(&cleaner)).await;
+    step("delete the Leases", || cluster.delete_leases()).await;
+    step("end the cleaning", || cluster.end_cleaning()).await;
+    Ok(())
+}
+
+/// Repeats a step until it is done, and says what it waits for. Cleaning this pod's own node may
+/// cut its connection, so no attempt may wait for long.
+async fn step<F: Future<Output = Result<()>>>(what: &str, attempt: impl Fn() -> F) {
+    let mut last = String::new();
+    loop {
+        let reason = match timeout(3 * REQUEST_TIMEOUT, attempt()).await {
+            Ok(Ok(())) => return tracing::info!("{what}: done"),
+            Ok(Err(error)) => format!("{error:#}"),
+            Err(_) => "the API server does not answer".to_owned(),
+        };
+        if reason != last {
+            tracing::info!("{what}: {reason}");
+        }
+        last = reason;
+        sleep(RETRY).await;
+    }
+}
+
+struct Cluster<'a> {
+    client: Client,
+    namespace: &'a str,
+}
+
+impl Cluster<'_> {
+    async fn remove_controller(&self) -> Result<()> {
+        delete(self.api::<Deployment>(), CONTROLLER).await?;
+        self.await_pods(CONTROLLER, |_| false).await?;
+        delete(Api::<ValidatingWebhookConfiguration>::all(self.client.clone()), WEBHOOK).await?;
+        delete(self.api::<Secret>(), CONTROLLER).await?;
+        delete(self.api::<Lease>(), CONTROLLER).await
+    }
+
+    async fn end_agents(&self) -> Result<()> {
+        delete(self.api::<DaemonSet>(), AGENT).await?;
+        self.await_pods(AGENT, |_| false).await.map(drop)
+    }
+
+    async fn clean_nodes(&self, cleaner: &DaemonSet) -> Result<()> {
+        let daemon_sets = self.api::<DaemonSet>();
+        let present = match daemon_sets.get_opt(CLEANER).await? {
+            Some(present) => present,
+            None => daemon_sets.create(&PostParams::default(), cleaner).await?,
+        };
+        let status = present.status.unwrap_or_default();
+        ensure!(
+            status.observed_generation.is_some()
+                && status.current_number_scheduled >= status.desired_number_scheduled,
+            "waiting for the DaemonSet {CLEANER} to get its pods"
+        );
+        for node in self.await_pods(CLEANER, is_ready).await? {
+            tracing::warn!("the node {node} is down, and was not cleaned");
+        }
+        Ok(())
+    }
+
+    /// The namespace may hold others' too. An agent's has its Node's name, and is owned by that.
+    async fn delete_leases(&self) -> Result<()> {
+        for lease in self.api::<Lease>().list(&ListParams::default()).await? {
+            let name = lease.name_any();
+            if lease.owner_references().iter().any(|owner| owner.kind == "Node" && owner.name == name) {
+                delete(self.api::<Lease>(), &name).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn end_cleaning(&self) -> Result<()> {
+        delete(self.api::<DaemonSet>(), CLEANER).await
+    }
+
+    /// Fails while a pod of this workload is not done, unless its node is down. Returns those nodes.
+    async fn await_pods(&self, app: &str, is_done: fn(&Pod) -> bool) -> Result<Vec<String>> {
+        let pods = self.api::<Pod>().list(&ListParams::default().labels(&format!("app={app}"))).await?;
+        let mut down = Vec::new();
+        for pod in pods.iter().filter(|pod| !is_done(pod)) {
+            let node = pod.spec.as_ref().and_then(|spec| spec.node_name.clone());
+            let node = node.with_context(|| format!("the pod {} has no node", pod.name_any()))?;
+            ensure!(self.is_down(&node).await?, "waiting for the pod {} on {node}", pod.name_any());
+            down.push(node);
+        }
+        Ok(down)
+    }
+
+    /// A node without a network plugin is not ready, but its kubelet still says so.
+    async fn is_down(&self, name: &str) -> Result<bool> {
+        let Some(node) = Api::<Node>::all(self.client.clone()).get_opt(name).await? else {
+            return Ok(true);
+        };
+        let conditions = node.status.and_then(|status| status.conditions).unwrap_or_default();
+        Ok(conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "Unknown"))
+    }
+
+    fn api<K>(&self) -> Api<K>
+    where
+        K: kube::Resource<Scope = k8s_openapi::NamespaceResourceScope, DynamicType = ()>,
+    {
+        Api::namespaced(self.client.clone(), self.namespace)
+    }
+}
+
+fn is_ready(pod: &Pod) -> bool {
+    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}
+
+async fn delete<K: Clone + DeserializeOwned + Debug>(api: Api<K>, name: &str) -> Result<()> {
+    match api.delete(name, &DeleteParams::background()).await {
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
+        outcome => outcome.map(drop).with_context(|| format!("cannot delete {name}")),
+    }
+}

@@ -1,0 +1,128 @@
+//! Our CNI configuration, and its place among others.
+//!
+//! A runtime uses only the file that sorts first. If that is another plugin's, pods start with no
+//! policy, and nothing looks wrong. So such a file is renamed, and gets its name back at the uninstall.
+
+use std::path::Path;
+use std::{fmt, fs};
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use super::plugins::{Chained, OURS};
+use super::{names, remove, replace};
+
+pub const NETWORK: &str = "tenantflow";
+const FILE: &str = "10-tenantflow.conflist";
+const SET_ASIDE: &str = ".tenantflow-disabled";
+
+/// A configuration that sorts before ours, and does not lead to our plugin.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rival {
+    SetAside(String),
+    /// It stays, since it belongs in front. Only its owner can choose its default network.
+    Multus(String),
+}
+
+impl fmt::Display for Rival {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::SetAside(file) => write!(
+                formatter,
+                "the CNI configuration {file} sorted before ours, and is now {file}{SET_ASIDE}; \
+                 remove that plugin, and delete the pods that it started, which have no policy"
+            ),
+            Self::Multus(file) => write!(
+                formatter,
+                "Multus' configuration {file} does not name {NETWORK}; pods have no policy unless \
+                 {FILE} is its default network"
+            ),
+        }
+    }
+}
+
+pub fn write(folder: &Path, chained: &[Chained]) -> Result<()> {
+    let mut plugins = vec![json!({"type": OURS, "ipam": {"type": "host-local"}})];
+    for &(name, capability) in chained {
+        plugins.push(json!({"type": name, "capabilities": {capability: true}}));
+    }
+    // Under 1.1.0 the runtime asks for STATUS, and the node would be NotReady whenever the agent is.
+    let list = json!({"cniVersion": "1.0.0", "name": NETWORK, "plugins": plugins});
+    replace(&folder.join(FILE), format!("{list:#}\n").as_bytes(), 0o644)
+}
+
+/// Writes ours again only if it is gone, since a service mesh may have added its plugin to it.
+pub fn keep_first(folder: &Path, chained: &[Chained]) -> Result<Vec<Rival>> {
+    let (names, mut rivals) = (names(folder)?, Vec::new());
+    if !names.contains(FILE) {
+        write(folder, chained)?;
+    }
+    let is_config = |name: &String| [".conf", ".conflist", ".json"].iter().any(|end| name.ends_with(end));
+    for name in names.into_iter().filter(|name| name.as_str() < FILE).filter(is_config) {
+        let text = fs::read_to_string(folder.join(&name)).unwrap_or_default();
+        // It may be half written. A runtime cannot use it either.
+        let Ok(config) = serde_json::from_str::<Value>(&text) else { continue };
+        let first = config.get("plugins").map_or(&config, |plugins| &plugins[0]);
+        if matches!(first["type"].as_str(), Some("multus" | "multus-shim")) {
+            rivals.extend((!text.contains(NETWORK)).then_some(Rival::Multus(name)));
+        } else if first["type"] != OURS {
+            rename(folder, &name, &format!("{name}{SET_ASIDE}"))?;
+            rivals.push(Rival::SetAside(name));
+        }
+    }
+    Ok(rivals)
+}
+
+pub fn uninstall(folder: &Path) -> Result<()> {
+    let names = names(folder)?;
+    for name in &names {
+        match name.strip_suffix(SET_ASIDE) {
+            // Its plugin has written a newer one.
+            Some(original) if names.contains(original) => remove(&folder.join(name))?,
+            Some(original) => rename(folder, name, original)?,
+            None => {}
+        }
+    }
+    remove(&folder.join(FILE))
+}
+
+fn rename(folder: &Path, from: &str, to: &str) -> Result<()> {
+    // During an upgrade, another installer may have been first.
+    let renamed = super::unless_absent(fs::rename(folder.join(from), folder.join(to)));
+    renamed.with_context(|| format!("cannot rename {from} in {}", folder.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_would_bypass_the_plugin_is_set_aside_and_it_comes_back() {
+        let folder = tempfile::tempdir().unwrap();
+        let folder = folder.path();
+        for (name, text) in [
+            ("00-multus.conf", r#"{"type": "multus-shim", "clusterNetwork": "/d/10-tenantflow.conflist"}"#),
+            ("01-multus.conflist", r#"{"plugins": [{"type": "multus", "delegates": [{"type": "ptp"}]}]}"#),
+            ("02-mesh.conflist", r#"{"plugins": [{"type": "tenantflow-cni"}, {"type": "mesh"}]}"#),
+            ("03-half.conf", r#"{"type": "mul"#),
+            ("04-notes.txt", "{}"),
+            ("05-other.json", r#"{"name": "tenantflow", "type": "bridge"}"#),
+            ("10-flannel.conflist", r#"{"plugins": [{"type": "flannel"}]}"#),
+            ("87-podman.conflist", r#"{"plugins": [{"type": "bridge"}]}"#),
+        ] {
+            fs::write(folder.join(name), text).unwrap();
+        }
+        let before = names(folder).unwrap();
+
+        let multus = Rival::Multus("01-multus.conflist".into());
+        let [other, flannel] = ["05-other.json", "10-flannel.conflist"].map(|name| Rival::SetAside(name.into()));
+        assert!(keep_first(folder, &[]).unwrap() == [multus.clone(), other, flannel]);
+        assert!(keep_first(folder, &[]).unwrap() == [multus]);
+        assert!(folder.join(FILE).exists());
+
+        fs::write(folder.join("05-other.json"), "newer").unwrap();
+        uninstall(folder).unwrap();
+        assert_eq!(names(folder).unwrap(), before);
+        assert_eq!(fs::read_to_string(folder.join("05-other.json")).unwrap(), "newer");
+    }
+}
