@@ -9,6 +9,7 @@ mod dns;
 mod flows;
 mod health;
 mod host;
+mod install;
 mod lease;
 mod node;
 mod pipeline;
@@ -81,6 +82,8 @@ pub fn main() -> ExitCode {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
             runtime.map_err(Into::into).and_then(|it| it.block_on(run(*settings, &state_dir)))
         }
+        Command::Install(install) => install::block_on(install.run()),
+        Command::Uninstall(uninstall) => install::block_on(uninstall.run(&state_dir)),
         Command::Snapshot => {
             protocol::call::<Box<RawValue>>(&state_dir.join(SOCKET), &Request::Snapshot)
                 .and_then(print)

@@ -24,6 +24,11 @@ pub struct Arguments {
 pub enum Command {
     /// Run the agent. It finds the API server as kubectl does, and the switch by OVS_RUNDIR
     Run(Box<Settings>),
+    /// Give this node the CNI plugin and its configuration, and keep that the one that is used
+    Install(super::install::Install),
+    /// Remove tenantflow, as `helm uninstall` does
+    #[command(subcommand)]
+    Uninstall(super::install::Uninstall),
     /// Print all that the running agent knows, for `tenantflow explain -f`
     Snapshot,
     /// Print the CustomResourceDefinitions of tenantflow's kinds

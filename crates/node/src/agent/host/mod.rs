@@ -232,7 +232,6 @@ async fn route(
 }
 
 /// Takes away all that [`keep`] has added. It goes on past an error, and returns the first.
-#[allow(dead_code)]
 pub async fn remove(settings: &Settings) -> Result<()> {
     let vswitch = Vswitch::new(Client::new(Remote::database()));
     let mut outcome = vswitch.remove_bridge(&settings.bridge).await.map_err(Into::into);
