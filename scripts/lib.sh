@@ -121,6 +121,26 @@ find_helm() {
   find_programs kubernetes-helm=4 helm
 }
 
+# Notes the packages for scripts/real-node. find_real_node gets the rest.
+need_real_node() {
+  need_cluster
+  need_guest
+  need containerd containerd
+  need runc runc
+  need buildah buildah
+  need conntrack conntrack
+  need ipset ipset
+  need mkfs.ext4 e2fsprogs
+}
+
+find_real_node() {
+  find_kubernetes
+  find_helm
+  find_programs "kubernetes-server=${kubernetes_version%.*}" kube-controller-manager kube-scheduler
+  find_programs "kubernetes-node=${kubernetes_version%.*}" kubelet kube-proxy
+  find_programs coredns coredns
+}
+
 # Notes the packages for scripts/guest.
 need_guest() {
   need qemu-system-x86_64 qemu-system-x86

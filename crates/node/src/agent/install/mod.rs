@@ -97,6 +97,12 @@ impl Uninstall {
     }
 }
 
+/// Runs either command, with its log on standard error.
+pub fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
+    tracing_subscriber::fmt().with_writer(io::stderr).log_internal_errors(false).init();
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
+}
+
 /// Gives the Node an event, once the API server can be reached.
 async fn report(node: String, rival: Rival) {
     let create = || async {
