@@ -67,7 +67,7 @@ make_disk() {
   mkdir -p peer
   strip -o peer/peer "$target/debug/examples/peer"
   cp "$(command -v coredns)" peer
-  { ldd peer/peer peer/coredns || true; } | grep -o '/[^ ]*\.so[.0-9]*' | sort -u | xargs cp --parents --target-directory peer
+  { ldd peer/peer peer/coredns 2>/dev/null || true; } | grep -o '/[^ ]*\.so[.0-9]*' | sort -u | xargs cp --parents --target-directory peer
   printf 'FROM scratch\nCOPY . /\nENTRYPOINT ["/peer"]\nCMD ["pause"]\n' >peer/Dockerfile
   "${buildah[@]}" build --quiet --tag docker-archive:peer.tar:peer:1 peer >/dev/null
 
@@ -88,7 +88,7 @@ make_disk() {
 power_on() {
   if [[ -n $kernel ]]; then
     ip tuntap add node mode tap
-    GUEST_TAP=node GUEST_DISK=$work/disk.ext4 CARGO_TARGET_DIR=$target unshare --pid --fork --kill-child \
+    TMPDIR=$work GUEST_TAP=node GUEST_DISK=$work/disk.ext4 CARGO_TARGET_DIR=$target unshare --pid --fork --kill-child \
       "$here/../../../../scripts/guest" "$here/boot" "$work" /mnt &>>"$logs/boot.log" &
     machine=$!
   else
@@ -104,12 +104,16 @@ power_on() {
   start_proxy "${proxy_mode:-iptables}"
 }
 
-# Nothing is shut down first.
+cut_power() {
+  { kill -KILL "$machine" && wait "$machine"; } 2>/dev/null || true
+  machine=
+}
+
+# Nothing is shut down first. This returns once the disk is free.
 power_off() {
   on_node sync
   ip link delete node
-  kill -KILL $machine
-  wait $machine 2>/dev/null || true
+  cut_power
   [[ -n $kernel ]] || eventually flock --nonblock "$work/disk/var/lib/containerd/io.containerd.metadata.v1.bolt/meta.db" true
 }
 
@@ -130,5 +134,5 @@ start_proxy() {
 
 save_logs() {
   kubectl get pods,nodes,events --all-namespaces --output wide --request-timeout 10s &>"$logs/objects.log" || true
-  on_node 'tail -n 500 /var/log/*.log /var/log/pods/*/*/*.log; nft list ruleset' &>"$logs/node.log" || true
+  on_node 'tail -n 200 /var/log/*.log /var/log/pods/*/*/*.log; nft list ruleset' &>"$logs/node.log" || true
 }

@@ -74,15 +74,17 @@ impl Install {
         config::write(cni_conf_dir, &chained)?;
         tracing::info!("the plugin is installed");
         let mut reported = BTreeSet::new();
-        while tokio::time::timeout(RETRY, terminate.recv()).await.is_err() {
+        loop {
             for rival in config::keep_first(cni_conf_dir, &chained)? {
                 if reported.insert(rival.clone()) {
                     tracing::warn!("{rival}");
                     tokio::spawn(report(self.node.clone(), rival));
                 }
             }
+            if tokio::time::timeout(RETRY, terminate.recv()).await.is_ok() {
+                return Ok(());
+            }
         }
-        Ok(())
     }
 }
 
@@ -108,7 +110,7 @@ async fn report(node: String, rival: Rival) {
     let create = || async {
         // A kubelet gives its Node's name as the UID too, and `kubectl describe` looks for that.
         let event: Event = serde_json::from_value(json!({
-            "metadata": {"generateName": "tenantflow."},
+            "metadata": {"generateName": "tenantflow-"},
             "type": "Warning",
             "action": "Install",
             "reason": "OtherNetworkPlugin",
@@ -122,7 +124,10 @@ async fn report(node: String, rival: Rival) {
         let parameters = PostParams::default();
         anyhow::Ok(tokio::time::timeout(REQUEST_TIMEOUT, events.create(&parameters, &event)).await??)
     };
-    crate::retry("create an event", 5 * RETRY, create).await;
+    while let Err(error) = create().await {
+        tracing::warn!("cannot create an event: {error:#}");
+        tokio::time::sleep(10 * RETRY).await;
+    }
 }
 
 /// Writes by a rename, so that the runtime never reads or runs half a file.
