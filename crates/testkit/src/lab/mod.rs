@@ -23,7 +23,7 @@ use serde_json::{Value, json};
 
 pub use api::ApiServer;
 pub use netns::Netns;
-pub use node::{AGENT, Node};
+pub use node::{AGENT, Node, start_switch};
 pub use pod::{PORTS, Pod, SILENCE, Talk, serve};
 pub use provider::{INTERNET, NARROW, Provider, UPLINK_FLAG};
 pub use tap::Tap;

@@ -32,7 +32,7 @@ pub struct Node {
 }
 
 /// Starts Open vSwitch in a namespace, and runs these commands of `ovs-vsctl`.
-pub(super) fn start_switch(
+pub fn start_switch(
     netns: &Netns,
     sandbox: &mut Sandbox,
     datapath: Datapath,

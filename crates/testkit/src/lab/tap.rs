@@ -42,10 +42,13 @@ impl Tap {
     /// The frames that have passed, and those that do within [`SILENCE`].
     pub fn frames(&self) -> Vec<Vec<u8>> {
         std::thread::sleep(SILENCE);
+        Vec::from_iter(std::iter::from_fn(|| self.next_frame()))
+    }
+
+    /// The oldest frame that has passed and was not yet taken.
+    pub fn next_frame(&self) -> Option<Vec<u8>> {
         self.0.set_nonblocking(true).expect("cannot set it");
         let mut buffer = [0; 2048];
-        Vec::from_iter(std::iter::from_fn(|| {
-            self.0.recv(&mut buffer).ok().map(|length| buffer[..length].to_vec())
-        }))
+        self.0.recv(&mut buffer).ok().map(|length| buffer[..length].to_vec())
     }
 }
