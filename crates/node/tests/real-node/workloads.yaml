@@ -98,6 +98,7 @@ kind: Service
 metadata: {name: web, namespace: shop}
 spec:
   type: NodePort
+  clusterIP: 10.96.0.20
   clusterIPs: [10.96.0.20, "fd96::20"]
   ipFamilyPolicy: RequireDualStack
   selector: {app: web}
