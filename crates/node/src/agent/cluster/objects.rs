@@ -123,8 +123,7 @@ impl Objects {
 
     /// The Nodes and their gateways, which reach the compiler only once their ranges are checked.
     pub fn take_node_changes(&mut self) -> Vec<Change> {
-        let service = ("default".into(), "kubernetes".into());
-        let endpoints = self.services.endpoints(&service);
+        let endpoints = self.services.api_servers();
         self.nodes.set_api_servers(endpoints.chain(self.api_server.iter().copied()).collect());
         self.nodes.take_changes()
     }

@@ -7,7 +7,7 @@ use std::mem::take;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use tenantflow::backend::Remote;
 use tenantflow::backend::ovsdb::{Client, FailMode, PortSpec, Vswitch};
 use tenantflow::model::{Cidr, Family, Mac};
@@ -159,6 +159,13 @@ async fn set_up(
         (take(netfilter), sources.clone(), settings.masquerade);
     let install = move || rules.install(&addresses, masquerade).map(|()| rules);
     *netfilter = spawn_blocking(install).await??;
+    if settings.masquerade {
+        // That of IPv6 is left alone, as a host that forwards stops heeding router advertisements.
+        let path = "/proc/sys/net/ipv4/ip_forward";
+        if std::fs::read_to_string(path).is_ok_and(|value| value.trim() == "0") {
+            std::fs::write(path, "1").with_context(|| format!("cannot write {path}"))?;
+        }
+    }
     for family in Family::ALL {
         route(&netlink, link, family, routing, &sources).await?;
     }

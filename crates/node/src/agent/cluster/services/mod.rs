@@ -382,8 +382,15 @@ impl Services {
         }
     }
 
-    /// The addresses of its endpoints.
-    pub fn endpoints(&self, name: &Name) -> impl Iterator<Item = IpAddr> {
+    /// Those in the slice that the API servers keep themselves.
+    pub fn api_servers(&self) -> impl Iterator<Item = IpAddr> {
+        let slices = self.slices.get(&("default".into(), "kubernetes".into()));
+        let slice = slices.and_then(|slices| slices.get("kubernetes"));
+        slice.into_iter().flat_map(Slice::serving).map(|(address, _)| address)
+    }
+
+    /// The addresses of a Service's endpoints.
+    fn endpoints(&self, name: &Name) -> impl Iterator<Item = IpAddr> {
         self.slices_of(name).into_iter().flat_map(Slice::serving).map(|(address, _)| address)
     }
 
