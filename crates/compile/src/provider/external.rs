@@ -290,13 +290,11 @@ impl Builder<'_> {
             // These have no port to match, so they pass only for a connection that is known.
             let fragments = [0, Field::LATER_FRAGMENT]
                 .map(|it| Match::from(Term::new(Field::IpFrag, Field::FRAGMENT | it)));
-            for (packets, priority) in fragments.into_iter().chain([icmp(family)]).zip(100..) {
-                self.add(
-                    Table::Dnat,
-                    priority,
-                    packets.and(&received),
-                    &[&translate(self, Nat::Known)],
-                );
+            let fragments = fragments.map(|packets| (packets, Nat::Known));
+            // The kernel translates a client's ICMP error only if the action may commit.
+            let all = fragments.into_iter().chain([(icmp(family), Nat::Commit)]);
+            for ((packets, nat), priority) in all.zip(100..) {
+                self.add(Table::Dnat, priority, packets.and(&received), &[&translate(self, nat)]);
             }
         }
     }

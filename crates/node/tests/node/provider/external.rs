@@ -154,6 +154,12 @@ fn floating_addresses_forwarded_ports_and_routed_prefixes_lead_to_their_pods() {
         socket.send_to(b"?", (forwarding, 15432)).unwrap();
         receive(&socket).is_some_and(|it| it.starts_with("shop/db"))
     });
+    let errors = || db.netns.sh("nstat -asz IcmpInDestUnreachs | grep Icmp");
+    let before = errors();
+    until("the pod hears that a client has closed its port", || {
+        udp(outside, 0).send_to(b"?", (forwarding, 15432)).unwrap();
+        errors() != before
+    });
     finds_the_path_mtu(&web, ip(NARROW[0]));
 
     // From the same tenant, on either node and from the pod itself, with no help from the provider.
