@@ -19,6 +19,8 @@ pub const BRIDGE: &str = "br-tenantflow";
 pub enum Request {
     /// For the [`Network`], if the node can take pods.
     Network,
+    /// For nothing, once the agent has all policy for this namespace's pods that was written so far.
+    Policy { namespace: String, seconds: u32 },
     /// For nothing, once this port's pod has its policy in force at these addresses.
     Admission { port: String, addresses: Vec<IpAddr>, seconds: u32 },
     /// For the [`Assignment`] of one of a pod's further interfaces, once it has one.
@@ -70,7 +72,9 @@ pub struct Interface {
 
 pub fn call<T: DeserializeOwned>(socket: &Path, request: &Request) -> anyhow::Result<T> {
     let waiting = match *request {
-        Request::Admission { seconds, .. } | Request::Assignment { seconds, .. } => seconds,
+        Request::Policy { seconds, .. }
+        | Request::Admission { seconds, .. }
+        | Request::Assignment { seconds, .. } => seconds,
         _ => 0,
     };
     let exchange = || {

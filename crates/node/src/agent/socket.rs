@@ -3,6 +3,8 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
@@ -11,6 +13,8 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::oneshot;
 
 use super::{Inbox, Input, RETRY};
+use crate::api::Barrier;
+use crate::protocol::Request;
 
 const LONGEST_REQUEST: u64 = 4096;
 
@@ -33,29 +37,41 @@ pub fn bind(path: &Path) -> Result<UnixListener> {
     Ok(listener)
 }
 
-pub async fn serve(listener: UnixListener, inbox: Inbox) {
+pub async fn serve(listener: UnixListener, barrier: Arc<Barrier>, inbox: Inbox) {
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             tokio::time::sleep(RETRY).await;
             continue;
         };
-        let inbox = inbox.clone();
+        let (barrier, inbox) = (barrier.clone(), inbox.clone());
         tokio::spawn(async move {
-            if let Err(error) = answer(stream, inbox).await {
+            if let Err(error) = answer(stream, &barrier, inbox).await {
                 tracing::warn!("a call on the agent's socket failed: {error:#}");
             }
         });
     }
 }
 
-async fn answer(mut stream: UnixStream, inbox: Inbox) -> Result<()> {
+async fn answer(mut stream: UnixStream, barrier: &Barrier, inbox: Inbox) -> Result<()> {
     let user = stream.peer_cred()?.uid();
     ensure!(user == 0, "user {user} is not root");
     let mut line = String::new();
     BufReader::new((&mut stream).take(LONGEST_REQUEST)).read_line(&mut line).await?;
     let (reply, outcome) = oneshot::channel();
-    let call = Input::Call(serde_json::from_str(&line)?, Reply(reply));
-    ensure!(inbox.send(call).await.is_ok(), "the agent is ending");
+    let (request, reply) = (serde_json::from_str(&line)?, Reply(reply));
+    let passed = match &request {
+        Request::Policy { namespace, seconds } => {
+            barrier.pass(namespace, Duration::from_secs((*seconds).into())).await
+        }
+        _ => Ok(()),
+    };
+    match passed {
+        // The call follows the policy through the inbox, so the node has taken that when it answers.
+        Ok(()) => {
+            ensure!(inbox.send(Input::Call(request, reply)).await.is_ok(), "the agent is ending")
+        }
+        Err(_) => reply.send(passed),
+    }
     stream.write_all((outcome.await? + "\n").as_bytes()).await?;
     Ok(())
 }

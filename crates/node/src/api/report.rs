@@ -7,7 +7,8 @@ use tenantflow::model::{Diagnostic, ObjectKey};
 use tokio::sync::mpsc;
 
 use super::Resource;
-use crate::RETRY;
+use super::backoff::Backoff;
+use super::definition::{self, Definition};
 
 pub const CONDITION: &str = "tenantflow.dev/Accepted";
 /// The API server's limit for an event's note.
@@ -35,9 +36,21 @@ pub async fn report(
             persist(&report, || event(&client, [manager, &instance], &report)).await;
         }
         if let Some(accepted) = report.accepted {
-            persist(&report, || condition(&client, manager, &report, accepted)).await;
+            let kind = served(&client, &report).await;
+            persist(&report, || condition(&client, manager, &kind, &report, accepted)).await;
         }
     }
+}
+
+/// The object's resource, in the version in which it was read.
+async fn served(client: &Client, report: &Report) -> ApiResource {
+    let resource = Resource::Model(report.key.kind);
+    if report.faults.iter().any(|fault| fault.code == "unknown-version")
+        && let Ok((Definition::Served(api), _)) = definition::find(client, resource).await
+    {
+        return api;
+    }
+    resource.api()
 }
 
 /// Tries until the server takes the request or refuses it.
@@ -45,6 +58,7 @@ async fn persist<F: Future<Output = kube::Result<DynamicObject>>>(
     report: &Report,
     request: impl Fn() -> F,
 ) {
+    let mut backoff = Backoff::default();
     loop {
         match request().await {
             Ok(_) => return,
@@ -53,7 +67,8 @@ async fn persist<F: Future<Output = kube::Result<DynamicObject>>>(
             Err(kube::Error::Api(status)) if status.code < 500 && status.code != 429 => {
                 return tracing::warn!("cannot report on {}: {}", report.key, status.message);
             }
-            Err(_) => tokio::time::sleep(RETRY).await,
+            Err(kube::Error::Api(status)) => backoff.pause(Some(&status)).await,
+            Err(_) => backoff.pause(None).await,
         }
     }
 }
@@ -123,10 +138,10 @@ async fn event(
 async fn condition(
     client: &Client,
     manager: &str,
+    kind: &ApiResource,
     report: &Report,
     accepted: bool,
 ) -> kube::Result<DynamicObject> {
-    let kind = Resource::Model(report.key.kind).api();
     let status = json!({
         "apiVersion": kind.api_version,
         "kind": kind.kind,
@@ -134,7 +149,7 @@ async fn condition(
         "status": {"conditions": [report.condition(accepted)]},
     });
     let parameters = PatchParams::apply(manager).force();
-    Api::all_with(client.clone(), &kind)
+    Api::all_with(client.clone(), kind)
         .patch_status(&report.key.name, &parameters, &Patch::Apply(status))
         .await
 }

@@ -2,90 +2,40 @@
 //!
 //! This is not kube's `watcher`, which does not tell when a broken watch is whole again. Until then
 //! the node admits no pod, as its policy may be out of date.
+//!
+//! While a watch is broken, etcd may be restored from a backup. Its versions then name other changes
+//! than those that we saw, and the server cannot tell. So a broken watch resumes one change early.
+//! If the server repeats that change to the byte, its history is ours. Otherwise all is listed again.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
-use futures_util::{AsyncBufReadExt, TryStreamExt};
+use anyhow::{Result, bail, ensure};
 use kube::Client;
-use kube::api::{
-    ApiResource, DynamicObject, GroupVersionKind, ListParams, VersionMatch, WatchParams,
-};
+use kube::api::{ApiResource, DynamicObject, ListParams, WatchParams};
 use kube::core::{Request, Resource as _, Status};
 use serde::Deserialize;
 use serde_json::value::{RawValue, to_raw_value};
-
 use tokio::sync::mpsc;
+use tokio::time::timeout;
+use xxhash_rust::xxh3::xxh3_64;
 
-use super::Resource;
+use super::backoff::{Backoff, jitter};
+use super::barrier::Progress;
+use super::definition::{self, Definition};
+use super::error::{code, describe, status};
+use super::event::Page;
+use super::stream::WatchStream;
+use super::{Event, Metadata, Resource};
 
-/// How long one watch request lasts.
-pub const SECONDS: u32 = 45;
-/// How often a resource that the server lacks is asked for again.
-const ABSENCE: Duration = Duration::from_secs(60);
 const PAGE: u32 = 250;
-const BACKOFF: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(5)];
-
-/// An object's namespace, which may be empty, and name.
-pub type Name = (Box<str>, Box<str>);
-
-pub enum Event {
-    /// An object's manifest in JSON.
-    Put(Metadata, Box<RawValue>),
-    Delete(Name),
-    /// A list begins. Until its end, the objects are a mix of old and new.
-    Listing,
-    /// There are no other objects than these, all of which were put.
-    Listed(HashSet<Name>),
-    /// Whether changes are arriving as they happen, or why not.
-    Current(Result<(), String>),
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Metadata {
-    namespace: Box<str>,
-    name: Box<str>,
-    pub uid: Box<str>,
-    pub generation: i64,
-    pub annotations: Annotations,
-    pub resource_version: String,
-    r#continue: Option<String>,
-}
-
-#[derive(Default, Deserialize)]
-pub struct Annotations {
-    /// The UID by which the kubelet knows a static pod.
-    #[serde(rename = "kubernetes.io/config.mirror")]
-    pub mirror: Option<Box<str>>,
-}
-
-impl Metadata {
-    pub fn name(&self) -> Name {
-        (self.namespace.clone(), self.name.clone())
-    }
-
-    fn of(object: &RawValue) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Object {
-            metadata: Metadata,
-        }
-        Ok(serde_json::from_str::<Object>(object.get())?.metadata)
-    }
-}
-
-struct Watcher<T> {
-    client: Client,
-    resource: Resource,
-    namespace: Option<String>,
-    inbox: mpsc::Sender<T>,
-    /// The version of the last change seen, or `None` if the resource must be listed.
-    version: Option<String>,
-    /// Whether the last try failed, so that the server may be another by now.
-    was_broken: bool,
-    backoff: Duration,
-}
+/// How often a built-in resource that the server lacks is asked for again.
+const ABSENCE: Duration = Duration::from_secs(60);
+/// How long the repeated change may take. From a version that it lacks, the server sends nothing.
+const REPLAY: Duration = Duration::from_secs(3);
+/// After a watch that has lasted this long, pauses start short again.
+const STEADY: Duration = Duration::from_secs(5);
 
 pub async fn watch<T: From<(Resource, Event)>>(
     client: Client,
@@ -102,48 +52,56 @@ pub async fn watch_in<T: From<(Resource, Event)>>(
     namespace: Option<String>,
     inbox: mpsc::Sender<T>,
 ) {
-    let (version, was_broken, backoff) = (None, false, BACKOFF[0]);
-    let mut watcher = Watcher { client, resource, namespace, inbox, version, was_broken, backoff };
-    loop {
-        let mut outcome = watcher.follow().await;
-        if resource.is_custom() && code(&outcome) == Some(404) {
-            watcher.version = None;
-            outcome = watcher.await_definition().await;
-        } else if resource.is_optional() && code(&outcome) == Some(404) {
-            watcher.version = None;
-            watcher.send(Event::Listed(HashSet::new())).await;
-            watcher.send(Event::Current(Ok(()))).await;
-            tokio::time::sleep(ABSENCE).await;
-            continue;
+    Watcher::new(client, resource, namespace, inbox, None).run().await;
+}
+
+pub(super) struct Watcher<T> {
+    client: Client,
+    resource: Resource,
+    /// The resource in the version that is asked for.
+    api: ApiResource,
+    namespace: Option<String>,
+    inbox: mpsc::Sender<T>,
+    /// For a resource that new pods wait for.
+    progress: Option<Arc<Progress>>,
+    /// The version of the last change or bookmark, or `None` if the resource must be listed.
+    version: Option<String>,
+    /// The version before the last change, and a hash of that change's line.
+    last_change: Option<(String, u64)>,
+    /// Whether the server may have another history by now.
+    was_broken: bool,
+    has_pings: bool,
+    backoff: Backoff,
+}
+
+/// What one line of a watch says.
+enum Line {
+    Change(Metadata, Option<Box<RawValue>>),
+    Bookmark(Metadata),
+    /// Something that a later Kubernetes sends, and that names no object.
+    Other,
+}
+
+impl Line {
+    fn read(line: &str) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Envelope {
+            r#type: String,
+            object: Option<Box<RawValue>>,
         }
-        watcher.was_broken = outcome.is_err();
-        let Err(error) = &outcome else { continue };
-        // The version is too old, or is from before the server's data were restored.
-        if matches!(code(&outcome), Some(410 | 504)) {
-            watcher.version = None;
-        }
-        watcher.send(Event::Current(Err(describe(error)))).await;
-        tokio::time::sleep(watcher.backoff).await;
-        watcher.backoff = (watcher.backoff * 2).min(BACKOFF[1]);
+        let Envelope { r#type, object } = serde_json::from_str(line)?;
+        let Some(object) = object else { return Ok(Self::Other) };
+        Ok(match (&*r#type, Metadata::of(&object)) {
+            ("ERROR", _) => {
+                bail!(kube::Error::Api(serde_json::from_str::<Status>(object.get())?.boxed()))
+            }
+            ("BOOKMARK", metadata) => Self::Bookmark(metadata?),
+            ("DELETED", metadata) => Self::Change(metadata?, None),
+            ("ADDED" | "MODIFIED", metadata) => Self::Change(metadata?, Some(object)),
+            (_, Ok(metadata)) if !metadata.uid.is_empty() => Self::Change(metadata, Some(object)),
+            _ => Self::Other,
+        })
     }
-}
-
-fn code(outcome: &Result<()>) -> Option<u16> {
-    match outcome.as_ref().err()?.downcast_ref()? {
-        kube::Error::Api(status) => Some(status.code),
-        _ => None,
-    }
-}
-
-fn describe(error: &anyhow::Error) -> String {
-    match error.downcast_ref() {
-        Some(kube::Error::Api(status)) => format!("{} (status {})", status.message, status.code),
-        _ => error.root_cause().to_string(),
-    }
-}
-
-fn requests(api: &ApiResource) -> Request {
-    Request::new(DynamicObject::url_path(api, None))
 }
 
 /// The items of a built-in list do not say what they are. Their values stay text, as any tenant can
@@ -155,15 +113,66 @@ fn typed(item: &RawValue, api: &ApiResource) -> Result<Box<RawValue>> {
     Ok(to_raw_value(&fields)?)
 }
 
-#[derive(Deserialize)]
-struct Page {
-    metadata: Metadata,
-    items: Vec<Box<RawValue>>,
-}
-
 impl<T: From<(Resource, Event)>> Watcher<T> {
+    pub fn new(
+        client: Client,
+        resource: Resource,
+        namespace: Option<String>,
+        inbox: mpsc::Sender<T>,
+        progress: Option<Arc<Progress>>,
+    ) -> Self {
+        Self {
+            client,
+            resource,
+            api: resource.api(),
+            namespace,
+            inbox,
+            progress,
+            version: None,
+            last_change: None,
+            was_broken: false,
+            has_pings: false,
+            backoff: Backoff::default(),
+        }
+    }
+
+    pub async fn run(mut self) {
+        loop {
+            let mut outcome = self.follow().await;
+            if code(&outcome) == Some(404) {
+                self.version = None;
+                if self.resource.is_custom() {
+                    outcome = self.follow_definition().await;
+                } else if self.resource.is_optional() {
+                    self.show_absence(Event::Listed(HashSet::new())).await;
+                    tokio::time::sleep(jitter(ABSENCE)).await;
+                    continue;
+                }
+            }
+            let Err(error) = &outcome else { continue };
+            match code(&outcome) {
+                // The version is too old, or the server has yet to reach it.
+                Some(410 | 504) => self.version = None,
+                // The server is there, and a list is the last thing that it needs.
+                Some(429) => {}
+                _ => self.break_off(),
+            }
+            self.send(Event::Current(Err(describe(error)))).await;
+            self.backoff.pause(status(error)).await;
+        }
+    }
+
+    fn break_off(&mut self) {
+        self.was_broken = true;
+        self.track(Progress::break_off);
+        // A change of the CRD ends its watches, and may have brought our version.
+        if self.api != self.resource.api() {
+            (self.api, self.version) = (self.resource.api(), None);
+        }
+    }
+
     fn requests(&self) -> Request {
-        Request::new(DynamicObject::url_path(&self.resource.api(), self.namespace.as_deref()))
+        Request::new(DynamicObject::url_path(&self.api, self.namespace.as_deref()))
     }
 
     async fn send(&self, event: Event) {
@@ -171,96 +180,226 @@ impl<T: From<(Resource, Event)>> Watcher<T> {
         let _ = self.inbox.send((self.resource, event).into()).await;
     }
 
+    /// For what is in the inbox already.
+    fn track(&self, note: impl FnOnce(&Progress)) {
+        self.progress.as_deref().map(note);
+    }
+
+    async fn open(
+        &mut self,
+        requests: Request,
+        parameters: WatchParams,
+        version: &str,
+    ) -> Result<WatchStream> {
+        let stream =
+            WatchStream::open(&self.client, &requests, parameters, version, self.has_pings).await?;
+        self.has_pings = stream.has_pings;
+        Ok(stream)
+    }
+
+    async fn next(&self, stream: &mut WatchStream) -> Result<Option<String>> {
+        let Some(progress) = &self.progress else { return stream.next().await };
+        tokio::select! {
+            biased;
+            line = stream.next() => line,
+            () = progress.stalled() => bail!("the watch has fallen behind"),
+        }
+    }
+
     /// Returns when the server ends the watch.
     async fn follow(&mut self) -> Result<()> {
-        #[derive(Deserialize)]
-        struct Line {
-            r#type: String,
-            object: Box<RawValue>,
-        }
-        let version = match self.version.clone() {
-            Some(version) if self.was_broken => self.confirm(version).await?,
-            Some(version) => version,
-            None => self.list().await?,
+        let (version, repeated) = match (self.version.clone(), self.last_change.clone()) {
+            (Some(version), _) if !self.was_broken => (version, None),
+            (Some(_), Some((before, hash))) => (before, Some(hash)),
+            _ => (self.list().await?, None),
         };
-        let request = self.requests().watch(&WatchParams::default().timeout(SECONDS), &version)?;
-        self.version = Some(version);
-        let mut lines = std::pin::pin!(self.client.request_stream(request).await?.lines());
-        self.send(Event::Current(Ok(()))).await;
-        let start = tokio::time::Instant::now();
-        while let Some(line) = lines.try_next().await? {
-            let Line { r#type, object } = serde_json::from_str(&line)?;
-            if r#type == "ERROR" {
-                bail!(kube::Error::Api(Box::new(serde_json::from_str::<Status>(object.get())?)));
-            }
-            let metadata = Metadata::of(&object)?;
-            (self.version, self.backoff) = (Some(metadata.resource_version.clone()), BACKOFF[0]);
-            match &*r#type {
-                "BOOKMARK" => {}
-                "DELETED" => self.send(Event::Delete(metadata.name())).await,
-                _ => self.send(Event::Put(metadata, object)).await,
-            }
+        let mut stream = self.open(self.requests(), WatchParams::default(), &version).await?;
+        if let Some(hash) = repeated {
+            let first = timeout(REPLAY, stream.next()).await.unwrap_or(Ok(None))?;
+            let first = first.filter(|line| xxh3_64(line.as_bytes()) == hash);
+            let Some(Ok(Line::Change(metadata, _))) = first.as_deref().map(Line::read) else {
+                self.version = None;
+                return Ok(());
+            };
+            self.track(|progress| progress.advance(&metadata));
+            (self.version, self.was_broken) = (Some(metadata.resource_version), false);
         }
-        // A server that is going down ends each watch at once.
-        anyhow::ensure!(start.elapsed() > BACKOFF[0], "the server ended the watch");
-        self.backoff = BACKOFF[0];
+        self.send(Event::Current(Ok(()))).await;
+        let outcome = self.relay(&mut stream).await;
+        let is_steady = stream.age() > STEADY;
+        if is_steady {
+            self.backoff = Backoff::default();
+        }
+        outcome?;
+        if !stream.is_due() {
+            // A server that is going down ends each watch at once.
+            ensure!(is_steady, "the server ended the watch");
+            self.break_off();
+            self.backoff.pause(None).await;
+        }
         Ok(())
     }
 
-    /// A watch from a version that the server has yet to reach waits in silence. A list fails.
-    async fn confirm(&self, version: String) -> Result<String> {
-        let parameters =
-            ListParams::default().limit(1).at(&version).matching(VersionMatch::NotOlderThan);
-        let _: Page = self.client.request(self.requests().list(&parameters)?).await?;
-        Ok(version)
+    async fn relay(&mut self, stream: &mut WatchStream) -> Result<()> {
+        while let Some(line) = self.next(stream).await? {
+            match Line::read(&line)? {
+                Line::Change(metadata, object) => {
+                    let before = self.version.replace(metadata.resource_version.clone());
+                    self.last_change = before.map(|before| (before, xxh3_64(line.as_bytes())));
+                    let (name, revision, exists) =
+                        (metadata.name(), metadata.revision(), object.is_some());
+                    self.send(match object {
+                        Some(object) => Event::Put(metadata, object),
+                        None => Event::Delete(name.clone()),
+                    })
+                    .await;
+                    self.track(|progress| progress.change(name, revision, exists));
+                }
+                Line::Bookmark(metadata) => {
+                    self.track(|progress| progress.advance(&metadata));
+                    self.version = Some(metadata.resource_version);
+                }
+                Line::Other => {}
+            }
+        }
+        Ok(())
     }
 
     /// Returns the version that the list shows.
-    async fn list(&self) -> Result<String> {
-        let (api, mut names) = (self.resource.api(), HashSet::new());
-        let mut parameters = ListParams::default().limit(PAGE);
-        loop {
-            let Page { metadata, items } =
+    async fn list(&mut self) -> Result<String> {
+        self.version = None;
+        self.track(Progress::break_off);
+        let (mut parameters, mut revisions) = (ListParams::default().limit(PAGE), Vec::new());
+        let list = loop {
+            let Page { metadata: mut list, items } =
                 self.client.request(self.requests().list(&parameters)?).await?;
             if parameters.continue_token.is_none() {
                 self.send(Event::Listing).await;
             }
-            for item in items {
+            for item in items.into_iter().flatten() {
                 let metadata = Metadata::of(&item)?;
-                names.insert(metadata.name());
-                self.send(Event::Put(metadata, typed(&item, &api)?)).await;
+                revisions.push((metadata.name(), metadata.revision()));
+                self.send(Event::Put(metadata, typed(&item, &self.api)?)).await;
             }
-            parameters.continue_token = metadata.r#continue.filter(|token| !token.is_empty());
+            parameters.continue_token = list.r#continue.take().filter(|token| !token.is_empty());
             if parameters.continue_token.is_none() {
-                self.send(Event::Listed(names)).await;
-                return Ok(metadata.resource_version);
+                break list;
             }
+        };
+        self.send(Event::Listed(revisions.iter().map(|(name, _)| name.clone()).collect())).await;
+        self.track(|progress| progress.list(Some(self.api.clone()), list.revision(), revisions));
+        (self.last_change, self.was_broken) = (None, false);
+        Ok(self.version.insert(list.resource_version).clone())
+    }
+
+    async fn show_absence(&self, event: Event) {
+        self.send(event).await;
+        self.send(Event::Current(Ok(()))).await;
+        self.track(|progress| progress.list(None, 0, Vec::new()));
+    }
+
+    /// Turns to the version that the CRD serves. If there is none, returns when that may have changed.
+    async fn follow_definition(&mut self) -> Result<()> {
+        let (definition, version) = definition::find(&self.client, self.resource).await?;
+        let ApiResource { plural, group, version: ours, .. } = self.resource.api();
+        let event = match definition {
+            Definition::Served(api) => {
+                ensure!(api != self.api, "the server does not serve {} yet", api.api_version);
+                if api.version != ours {
+                    tracing::warn!(
+                        "the CRD {plural}.{group} serves {} and not {ours}, so its objects fail closed",
+                        api.version
+                    );
+                }
+                self.api = api;
+                return Ok(());
+            }
+            Definition::Unserved => {
+                tracing::warn!(
+                    "the CRD {plural}.{group} serves no version, so its objects cannot be read"
+                );
+                Event::Unserved
+            }
+            Definition::Absent => Event::Listed(HashSet::new()),
+        };
+        let (requests, named) = definition::requests(self.resource);
+        let parameters = WatchParams::default().fields(&named).disable_bookmarks();
+        let mut stream = self.open(requests, parameters, &version).await?;
+        self.show_absence(event).await;
+        self.next(&mut stream).await?;
+        if stream.age() > STEADY {
+            self.backoff = Backoff::default();
+        }
+        self.api = self.resource.api();
+        self.backoff.pause(None).await;
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+    use tenantflow::model::read::WatchChange;
+
+    use super::*;
+
+    /// Adds a field to every mapping whose keys Kubernetes chooses.
+    fn extend(value: &mut Value, except: &[&str]) {
+        match value {
+            Value::Object(fields) => {
+                let inner = fields.iter_mut().filter(|(key, _)| !except.contains(&key.as_str()));
+                inner.for_each(|(_, value)| extend(value, except));
+                fields.insert("addedLater".into(), json!({"list": [1, null], "name": {}}));
+            }
+            Value::Array(items) => items.iter_mut().for_each(|item| extend(item, except)),
+            _ => {}
         }
     }
 
-    /// Returns when the resource's CRD may have come.
-    ///
-    /// A server also says "not found" while it starts, and of a version that the CRD lacks. To take
-    /// those for an absent CRD would drop every policy of the kind.
-    async fn await_definition(&mut self) -> Result<()> {
-        let api = self.resource.api();
-        let name = format!("{}.{}", api.plural, api.group);
-        let kind = GroupVersionKind::gvk("apiextensions.k8s.io", "v1", "CustomResourceDefinition");
-        let (definitions, named) =
-            (requests(&ApiResource::from_gvk(&kind)), format!("metadata.name={name}"));
-        let found: Page =
-            self.client.request(definitions.list(&ListParams::default().fields(&named))?).await?;
-        if !found.items.is_empty() {
-            bail!("the CRD {name} is there, but does not serve {}", api.api_version);
+    fn changes(event: &Value) -> Vec<Value> {
+        let Ok(Line::Change(_, Some(object))) = Line::read(&event.to_string()) else {
+            panic!("{event} is no change");
+        };
+        let read = crate::api::read(&object);
+        assert_eq!(read.diagnostics, []);
+        Vec::from_iter(read.changes.iter().map(|change| match change {
+            WatchChange::Put(object) => json!(object),
+            WatchChange::Delete(key) => panic!("{key} is deleted"),
+        }))
+    }
+
+    #[test]
+    fn what_a_later_kubernetes_adds_changes_nothing() {
+        let metadata =
+            json!({"namespace": "shop", "name": "web", "uid": "1", "labels": {"app": "web"}});
+        let container = json!({"ports": [{"name": "http", "containerPort": 80}]});
+        let addresses = json!([{"type": "InternalIP", "address": "192.0.2.1"}]);
+        for (api_version, kind, spec, status) in [
+            (
+                "v1",
+                "Pod",
+                json!({"containers": [container]}),
+                json!({"podIPs": [{"ip": "10.0.0.1"}]}),
+            ),
+            ("v1", "Node", json!({"podCIDRs": ["10.0.0.0/24"]}), json!({"addresses": addresses})),
+            ("v1", "Namespace", json!({}), json!({"phase": "Active"})),
+            ("networking.k8s.io/v1", "NetworkPolicy", json!({"podSelector": {}}), json!({})),
+        ] {
+            let object = json!({
+                "apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec, "status": status,
+            });
+            let mut event = json!({"type": "ADDED", "object": object});
+            let expected = changes(&event);
+            extend(
+                &mut event,
+                if kind == "NetworkPolicy" { &["labels", "spec"] } else { &["labels"] },
+            );
+            assert_eq!(changes(&event), expected);
+            event["type"] = "REPLACED".into();
+            assert_eq!(changes(&event), expected);
         }
-        let parameters = WatchParams::default().fields(&named).timeout(SECONDS).disable_bookmarks();
-        let request = definitions.watch(&parameters, &found.metadata.resource_version)?;
-        let mut lines = std::pin::pin!(self.client.request_stream(request).await?.lines());
-        self.send(Event::Listed(HashSet::new())).await;
-        self.send(Event::Current(Ok(()))).await;
-        lines.try_next().await?;
-        self.backoff = BACKOFF[0];
-        tokio::time::sleep(self.backoff).await;
-        Ok(())
+        for line in [r#"{"type":"PING"}"#, r#"{"type":"SYNC","object":{"metadata":{}}}"#] {
+            assert!(matches!(Line::read(line), Ok(Line::Other)));
+        }
     }
 }

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, HashSet};
 
 use serde_json::value::RawValue;
-use tenantflow::model::read::{WatchEvent, watch_event};
+use tenantflow::model::read::{WatchChange, WatchEvent, watch_event};
 use tenantflow::model::{Kind, ObjectKey};
 
-use super::{Event, Name, Resource};
+use super::{Event, Metadata, Name, Resource};
 
 #[derive(Default)]
 struct State {
@@ -28,7 +28,24 @@ pub fn key(kind: Kind, (namespace, name): &Name) -> ObjectKey {
 
 /// An object in the model's form, which fails closed if it has faults.
 pub fn read(object: &RawValue) -> WatchEvent {
-    watch_event("", 1, format!(r#"{{"type":"MODIFIED","object":{object}}}"#).as_bytes())
+    let line = format!(r#"{{"type":"MODIFIED","object":{object}}}"#);
+    let mut event = watch_event("", 1, line.as_bytes());
+    // The reader skips a route of another version. One that was read earlier must not go on admitting.
+    if event.changes.is_empty() {
+        event.changes.extend(route_key(object).map(WatchChange::Delete));
+    }
+    event
+}
+
+fn route_key(object: &RawValue) -> Option<ObjectKey> {
+    #[derive(serde::Deserialize)]
+    struct Object {
+        kind: String,
+        metadata: Metadata,
+    }
+    let Object { kind, metadata } = serde_json::from_str(object.get()).ok()?;
+    let mut routes = [Kind::TcpRoute, Kind::UdpRoute, Kind::HttpRouteGroup].into_iter();
+    Some(key(routes.find(|route| route.name() == kind)?, &metadata.name()))
 }
 
 impl Watched {
@@ -47,6 +64,7 @@ impl Watched {
                 state.is_listed = true;
                 return state.names.extract_if(|name| !names.contains(name)).collect();
             }
+            Event::Unserved => state.is_listed = true,
             Event::Current(outcome) => state.trouble = outcome.clone().err(),
         }
         Vec::new()

@@ -55,7 +55,7 @@ impl Lease {
                 Ok(Err(error)) => tracing::warn!("cannot take the lease: {error:#}"),
                 Err(_) => tracing::warn!("cannot take the lease: the API server is silent"),
             }
-            tokio::time::sleep(self.duration / 7).await;
+            tokio::time::sleep(crate::api::jitter(self.duration / 8)).await;
         }
     }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::mem::take;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use anyhow::Result;
 use tenantflow::backend::ovsdb;
@@ -16,13 +17,25 @@ use super::Node;
 
 /// How long a refused attachment waits, as its grant may be on its way by another watch.
 const GRANT_SECONDS: u32 = 3;
+/// How long a node may be unready before it turns pods away, as it is while it lists a new CRD.
+const RELIST: Duration = Duration::from_secs(3);
 
 impl Node {
     pub(super) fn answer_calls(&mut self) {
         for (request, reply, since) in take(&mut self.calls) {
             match &request {
                 Request::Snapshot => reply.send(self.snapshot()),
-                Request::Network => reply.send(self.network()),
+                Request::Network => match self.network() {
+                    Err(_) if since.elapsed() < RELIST => self.calls.push((request, reply, since)),
+                    outcome => reply.send(outcome),
+                },
+                // The policy is in force only if the node is ready.
+                Request::Policy { seconds, .. } => match self.readiness() {
+                    Err(_) if since.elapsed().as_secs() < (*seconds).into() => {
+                        self.calls.push((request, reply, since));
+                    }
+                    outcome => reply.send(outcome),
+                },
                 Request::Assignment { namespace, pod, interface, seconds } => {
                     let (pod, waited) = (
                         ObjectKey::namespaced(Kind::Pod, namespace, pod),

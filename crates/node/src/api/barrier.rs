@@ -1,0 +1,231 @@
+//! Holds a new pod back until the watches have brought all policy that was written ahead of it.
+//!
+//! Watches of different resources are not ordered, and a quiet one does not say how far it has come.
+//! So the barrier makes a consistent list of each resource that decides the pod's side of a connection,
+//! and waits until the watch agrees with it. The lists hold only metadata, only of the pod's own
+//! namespace and of the platform's policies, and pods that start together share them.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use futures_util::future::join_all;
+use kube::Client;
+use kube::api::{ApiResource, DynamicObject, ListParams};
+use kube::core::{Request, Resource as _};
+use tenantflow::model::Kind;
+use tokio::sync::{Notify, mpsc, watch};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::backoff::Backoff;
+use super::definition::{self, Definition};
+use super::error::{describe, status};
+use super::event::Page;
+use super::watch::Watcher;
+use super::{Event, Metadata, Name, Resource};
+
+/// How long a watch may lag behind a list before it is opened again.
+const LAG: Duration = Duration::from_secs(3);
+
+/// Which objects of a kind bear on a pod.
+#[derive(Clone, Copy, PartialEq)]
+enum Scope {
+    All,
+    InItsNamespace,
+    ItsNamespace,
+}
+
+const KINDS: [(Kind, Scope); 14] = [
+    (Kind::Namespace, Scope::ItsNamespace),
+    (Kind::NetworkPolicy, Scope::InItsNamespace),
+    (Kind::DenyPolicy, Scope::InItsNamespace),
+    (Kind::TrafficTarget, Scope::InItsNamespace),
+    (Kind::TcpRoute, Scope::InItsNamespace),
+    (Kind::UdpRoute, Scope::InItsNamespace),
+    (Kind::HttpRouteGroup, Scope::InItsNamespace),
+    (Kind::AdminNetworkPolicy, Scope::All),
+    (Kind::BaselineAdminNetworkPolicy, Scope::All),
+    (Kind::ClusterNetworkPolicy, Scope::All),
+    (Kind::TenantDefinition, Scope::All),
+    (Kind::ClusterDefaultPolicy, Scope::All),
+    (Kind::PolicySuspension, Scope::All),
+    (Kind::FlowBudget, Scope::All),
+];
+
+impl Scope {
+    fn holds(self, namespace: &str, name: &Name) -> bool {
+        match self {
+            Self::All => true,
+            Self::InItsNamespace => *name.0 == *namespace,
+            Self::ItsNamespace => *name.1 == *namespace,
+        }
+    }
+}
+
+/// What a watch has put in the inbox.
+#[derive(Default)]
+struct Delivered {
+    /// Not while the watch is broken, as its versions may be of another history than the server's.
+    is_whole: bool,
+    /// `None` if no version of the resource is served.
+    api: Option<ApiResource>,
+    /// Every change up to this one.
+    revision: u64,
+    objects: BTreeMap<Name, u64>,
+}
+
+/// How far one watch has come.
+#[derive(Default)]
+pub(super) struct Progress {
+    delivered: watch::Sender<Delivered>,
+    stalled: Notify,
+}
+
+impl Progress {
+    pub fn list(&self, api: Option<ApiResource>, revision: u64, objects: Vec<(Name, u64)>) {
+        let objects = objects.into_iter().collect();
+        self.delivered.send_replace(Delivered { is_whole: true, api, revision, objects });
+    }
+
+    pub fn change(&self, name: Name, revision: u64, exists: bool) {
+        self.delivered.send_modify(|delivered| {
+            delivered.revision = revision;
+            if exists {
+                delivered.objects.insert(name, revision);
+            } else {
+                delivered.objects.remove(&name);
+            }
+        });
+    }
+
+    /// The watch is whole, and has nothing more up to this version.
+    pub fn advance(&self, to: &Metadata) {
+        self.delivered.send_modify(|delivered| {
+            (delivered.is_whole, delivered.revision) = (true, to.revision());
+        });
+    }
+
+    pub fn break_off(&self) {
+        self.delivered.send_modify(|delivered| delivered.is_whole = false);
+    }
+
+    /// Returns when a pod has waited too long for this watch.
+    pub async fn stalled(&self) {
+        self.stalled.notified().await;
+    }
+
+    async fn wait_for(&self, holds: impl Fn(&Delivered) -> bool) -> Result<()> {
+        let mut delivered = self.delivered.subscribe();
+        let holds = |delivered: &Delivered| delivered.is_whole && holds(delivered);
+        if timeout(LAG, delivered.wait_for(holds)).await.is_err() {
+            self.stalled.notify_waiters();
+            bail!("its watch has fallen behind");
+        }
+        Ok(())
+    }
+}
+
+/// When the last check that succeeded began. It is locked during a check.
+type Checked = Arc<tokio::sync::Mutex<Option<Instant>>>;
+
+pub struct Barrier {
+    client: Client,
+    watches: [Arc<Progress>; KINDS.len()],
+    /// By kind and namespace, while some pod waits.
+    checks: Mutex<HashMap<(Kind, String), Checked>>,
+}
+
+impl Barrier {
+    pub fn new(client: Client) -> Self {
+        Self { client, watches: Default::default(), checks: Mutex::default() }
+    }
+
+    /// Like [`watch`](super::watch()). Every kind of policy must be watched this way.
+    pub fn watch<T: From<(Resource, Event)>>(
+        &self,
+        resource: Resource,
+        inbox: mpsc::Sender<T>,
+    ) -> impl Future<Output = ()> + use<T> {
+        let index = KINDS.iter().position(|&(kind, _)| resource == Resource::Model(kind));
+        let progress = index.map(|index| self.watches[index].clone());
+        Watcher::new(self.client.clone(), resource, None, inbox, progress).run()
+    }
+
+    /// Returns once the inbox has had all that was written before this call, and bears on a pod of
+    /// this namespace.
+    pub async fn pass(&self, namespace: &str, patience: Duration) -> Result<(), String> {
+        let since = Instant::now();
+        let checks = KINDS.iter().zip(&self.watches).map(|(&(kind, scope), progress)| async move {
+            let namespace = if scope == Scope::All { "" } else { namespace };
+            let mut trouble = "the API server is slow to answer".to_owned();
+            let check = async {
+                let (checked, mut backoff) = (self.checked(kind, namespace), Backoff::default());
+                let mut checked = checked.lock().await;
+                while checked.is_none_or(|start| start < since) {
+                    let start = Instant::now();
+                    match self.check(kind, scope, namespace, progress).await {
+                        Ok(()) => *checked = Some(start),
+                        Err(error) => {
+                            trouble = describe(&error);
+                            backoff.pause(status(&error)).await;
+                        }
+                    }
+                }
+            };
+            let outcome = timeout_at(since + patience, check).await;
+            outcome.map_err(|_| {
+                format!("a {kind} that was written ahead of the pod may be missing: {trouble}")
+            })
+        });
+        join_all(checks).await.into_iter().collect()
+    }
+
+    fn checked(&self, kind: Kind, namespace: &str) -> Checked {
+        let mut checks = self.checks.lock().unwrap_or_else(PoisonError::into_inner);
+        checks.retain(|_, checked| Arc::strong_count(checked) > 1);
+        checks.entry((kind, namespace.to_owned())).or_default().clone()
+    }
+
+    async fn check(
+        &self,
+        kind: Kind,
+        scope: Scope,
+        namespace: &str,
+        progress: &Progress,
+    ) -> Result<()> {
+        progress.wait_for(|_| true).await?;
+        if progress.delivered.borrow().api.is_none() {
+            let (definition, _) = definition::find(&self.client, Resource::Model(kind)).await?;
+            if !matches!(definition, Definition::Served(_)) {
+                return Ok(());
+            }
+            progress.wait_for(|delivered| delivered.api.is_some()).await?;
+        }
+        let Some(api) = progress.delivered.borrow().api.clone() else { bail!("its CRD has gone") };
+
+        let within = (scope == Scope::InItsNamespace).then_some(namespace);
+        let mut parameters = ListParams::default();
+        if scope == Scope::ItsNamespace {
+            parameters = parameters.fields(&format!("metadata.name={namespace}"));
+        }
+        let request =
+            Request::new(DynamicObject::url_path(&api, within)).list_metadata(&parameters)?;
+        let Page { metadata: list, items } = self.client.request(request).await?;
+        let (mut names, mut newest) = (HashSet::new(), 0);
+        for item in items.into_iter().flatten() {
+            let metadata = Metadata::of(&item)?;
+            names.insert(metadata.name());
+            newest = newest.max(metadata.revision());
+        }
+        // An object that the list lacks was either made after it, or has a deletion still to come.
+        let is_deleted = |(name, &revision): (&Name, &u64)| {
+            scope.holds(namespace, name) && revision <= list.revision() && !names.contains(name)
+        };
+        progress
+            .wait_for(|delivered| {
+                delivered.revision >= newest && !delivered.objects.iter().any(is_deleted)
+            })
+            .await
+    }
+}
