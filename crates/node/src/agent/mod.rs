@@ -123,9 +123,10 @@ async fn run(settings: Settings, state: &Path) -> Result<()> {
 
     let mut tasks = JoinSet::new();
     let _ = inbox.send(Input::ApiServer(api::addresses().await)).await;
+    let barrier = Arc::new(api::Barrier::new(client.clone()));
     for resource in Resource::ALL {
         let namespace = (resource == Resource::Lease).then(|| settings.namespace.clone());
-        tasks.spawn(api::watch_in(client.clone(), resource, namespace, inbox.clone()));
+        tasks.spawn(barrier.watch(resource, namespace, inbox.clone()));
     }
     let (unregistered, to_register) = watch::channel(None);
     let (namespace, name) = (settings.namespace.clone(), settings.node.clone());
@@ -137,7 +138,7 @@ async fn run(settings: Settings, state: &Path) -> Result<()> {
     tasks.spawn(dns::intercept(Bridge::new(options.clone()), inbox.clone()));
     let (presences, to_speak_for) = watch::channel(Default::default());
     tasks.spawn(provider::speak(Bridge::new(options.clone()), to_speak_for, inbox.clone()));
-    tasks.spawn(socket::serve(socket::bind(&state.join(SOCKET))?, inbox.clone()));
+    tasks.spawn(socket::serve(socket::bind(&state.join(SOCKET))?, barrier, inbox.clone()));
     tasks.spawn(health::serve(http::bind(settings.listen).await?, health.clone()));
 
     let bridge = Bridge::new(options.clone());

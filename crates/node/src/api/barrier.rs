@@ -141,15 +141,16 @@ impl Barrier {
         Self { client, watches: Default::default(), checks: Mutex::default() }
     }
 
-    /// Like [`watch`](super::watch()). Every kind of policy must be watched this way.
+    /// Like [`watch`](super::watch()), in one namespace if that is given. Every kind of policy must be watched this way.
     pub fn watch<T: From<(Resource, Event)>>(
         &self,
         resource: Resource,
+        namespace: Option<String>,
         inbox: mpsc::Sender<T>,
     ) -> impl Future<Output = ()> + use<T> {
         let index = KINDS.iter().position(|&(kind, _)| resource == Resource::Model(kind));
         let progress = index.map(|index| self.watches[index].clone());
-        Watcher::new(self.client.clone(), resource, None, inbox, progress).run()
+        Watcher::new(self.client.clone(), resource, namespace, inbox, progress).run()
     }
 
     /// Returns once the inbox has had all that was written before this call, and bears on a pod of

@@ -19,5 +19,5 @@ pub use client::{addresses, client};
 pub use event::{Event, Metadata, Name};
 pub use report::{CONDITION, Report, placeless, report};
 pub use resource::Resource;
-pub use watch::{watch, watch_in};
+pub use watch::watch;
 pub use watched::{Watched, key, read};

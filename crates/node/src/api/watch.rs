@@ -42,17 +42,7 @@ pub async fn watch<T: From<(Resource, Event)>>(
     resource: Resource,
     inbox: mpsc::Sender<T>,
 ) {
-    watch_in(client, resource, None, inbox).await;
-}
-
-/// The same in one namespace, if one is given.
-pub async fn watch_in<T: From<(Resource, Event)>>(
-    client: Client,
-    resource: Resource,
-    namespace: Option<String>,
-    inbox: mpsc::Sender<T>,
-) {
-    Watcher::new(client, resource, namespace, inbox, None).run().await;
+    Watcher::new(client, resource, None, inbox, None).run().await;
 }
 
 pub(super) struct Watcher<T> {
