@@ -11,16 +11,16 @@ use serde_json::json;
 use tenantflow::model::{Cidr, Family, Mac};
 
 use super::config::Config;
-use super::{failed, ipam};
+use super::{failed, gc, ipam};
 use crate::net::{MAIN_TABLE, Netlink, ROUTER, Route, Veth};
 use crate::protocol::{self, Address, Network, Request};
-use crate::sandbox::{Sandbox, port_of};
+use crate::sandbox::{Record, Sandbox, port_of};
 
 pub struct Attachment<'a> {
     pub config: &'a Config<'a>,
     container: &'a str,
     ifname: &'a str,
-    port: String,
+    pub port: String,
     mac: Mac,
 }
 
@@ -36,22 +36,28 @@ impl<'a> Attachment<'a> {
 
     /// The one that the runtime names.
     pub fn of(config: &'a Config<'a>) -> Self {
-        let (container, ifname) = (config.args.container_id(), config.args.ifname());
-        Self::new(config, container.map_or("", |it| it), ifname.map_or("", |it| it))
+        Self::new(config, config.container, config.ifname)
     }
 
     pub async fn add(&self) -> Result<CNIResult, Error> {
-        let (mut sandbox, _) = (self.sandbox()?, self.namespace()?);
+        let (sandbox, _) = (self.sandbox()?, self.namespace()?);
         let network: Network =
             protocol::call(&self.config.agent, &Request::Network).map_err(later)?;
+        if let Err(error) = gc::free_lost(self.config).await {
+            eprintln!("tenantflow-cni: cannot free what a lost sandbox held: {error}");
+        }
         if let Some(target) = &self.config.target {
             return self.add_further(target, sandbox, &network).await;
         }
-        let finish = async |pod: &Netlink, link| {
+        // This comes before the port, which may send as soon as the agent sees it.
+        let policy =
+            Request::Policy { namespace: sandbox.namespace.clone(), seconds: self.config.seconds };
+        protocol::call::<()>(&self.config.agent, &policy).map_err(later)?;
+        let finish = async |sandbox: &mut Sandbox, pod: &Netlink, link| {
             sandbox.addresses = ipam::allocate(self.config, self.owner(), &network)?;
             let routes = routes(&sandbox.addresses, &network)?;
             configure(pod, link, &sandbox.addresses, &routes).await.map_err(failed)?;
-            self.plug(&sandbox).await?;
+            self.plug(sandbox).await?;
             let addresses = sandbox
                 .addresses
                 .iter()
@@ -59,35 +65,54 @@ impl<'a> Attachment<'a> {
                 .map(|(&it, route)| (it, Family::of(it).bits(), Some(route.via)));
             self.result(self.mac, &Vec::from_iter(addresses), &routes)
         };
-        self.wire(self.mac, network.mtu, &network, finish).await
+        self.wire(sandbox, network.mtu, &network, finish).await
     }
 
     /// Makes the veth, has `finish` see to its inner end, and undoes all if that fails.
     pub async fn wire(
         &self,
-        mac: Mac,
+        mut sandbox: Sandbox,
         mtu: u32,
         network: &Network,
-        finish: impl AsyncFnOnce(&Netlink, u32) -> Result<CNIResult, Error>,
+        finish: impl AsyncFnOnce(&mut Sandbox, &Netlink, u32) -> Result<CNIResult, Error>,
     ) -> Result<CNIResult, Error> {
         let namespace = self.namespace()?;
         let (host, pod) = (Netlink::open(None).map_err(failed)?, self.enter(&namespace)?);
         let (outer, inner, userspace) = (&self.port, self.ifname, network.userspace);
+        let record = self.config.records.lock(&self.port).map_err(failed)?;
+        let mac = sandbox.mac;
         let veth = Veth { outer, inner, mac, mtu, namespace: Some(&namespace), userspace };
         // Of two calls for one interface, this fails for the second, which then has nothing to undo.
         host.add_veth(&veth).await.map_err(failed)?;
-        let outcome =
-            async { finish(&pod, host.start_veth(&veth, &pod).await.map_err(failed)?).await }.await;
+        let outcome = async {
+            // If this process is killed from here on, the record says what there may be to free.
+            record.write(&Sandbox { addresses: Vec::new(), ..sandbox.clone() }).map_err(failed)?;
+            let link = host.start_veth(&veth, &pod).await.map_err(failed)?;
+            let result = finish(&mut sandbox, &pod, link).await?;
+            record.write(&sandbox).map(|()| result).map_err(failed)
+        };
+        let outcome = outcome.await;
         if outcome.is_err()
-            && let Err(error) = self.delete().await
+            && let Err(error) = self.remove(Some(&record)).await
         {
             eprintln!("tenantflow-cni: cannot undo the failed ADD, which DEL will: {error}");
         }
         outcome
     }
 
-    /// The address is released last, so that no two ports ever have it.
+    /// A state folder that cannot be written must not keep a pod from ending.
     pub async fn delete(&self) -> Result<(), Error> {
+        let record = self.config.records.lock(&self.port);
+        let record = record.inspect_err(|error| eprintln!("tenantflow-cni: {error:#}"));
+        self.remove(record.ok().as_ref()).await
+    }
+
+    /// The address is released last, so that no two ports ever have it.
+    pub async fn remove(&self, record: Option<&Record>) -> Result<(), Error> {
+        // Or the agent would take the port for one to restore, and say that it is not ready.
+        if let Some(Err(error)) = record.map(Record::unplug) {
+            eprintln!("tenantflow-cni: {error:#}");
+        }
         let unplugged = self.config.vswitch().remove_port(&self.config.bridge, &self.port).await;
         Netlink::open(None).map_err(failed)?.delete_link(&self.port).await.map_err(failed)?;
         match unplugged {
@@ -95,12 +120,13 @@ impl<'a> Attachment<'a> {
             Ok(()) | Err(tenantflow::backend::ovsdb::Error::NotApplied { .. }) => {}
             Err(error) => return Err(later(error.into())),
         }
-        ipam::call(self.config, "DEL", self.owner())
+        ipam::call(self.config, "DEL", self.owner())?;
+        record.map_or(Ok(()), Record::clear).map_err(failed)
     }
 
     pub async fn check(&self) -> Result<(), Error> {
         let missing = || Error::InvalidNetworkConfig("CHECK needs prevResult".to_owned());
-        let result = self.config.args.config().prev_result.as_ref().ok_or_else(missing)?;
+        let result = self.config.network.prev_result.as_ref().ok_or_else(missing)?;
         let is_ours = |index: Option<u32>| {
             let interface = index.and_then(|index| result.interfaces.get(index as usize));
             interface.is_some_and(|interface| interface.name == self.ifname)
@@ -164,7 +190,7 @@ impl<'a> Attachment<'a> {
             self.config.argument(key).map(str::to_owned).ok_or_else(missing)
         });
         Ok(Sandbox {
-            network: self.config.args.config().name.clone(),
+            network: self.config.network.name.clone(),
             container: self.container.to_owned(),
             ifname: self.ifname.to_owned(),
             namespace: namespace?,
@@ -173,15 +199,16 @@ impl<'a> Attachment<'a> {
             mac: self.mac,
             addresses: Vec::new(),
             provider: None,
+            host_local: self.config.host_local(),
         })
     }
 
     fn namespace(&self) -> Result<File, Error> {
-        let path = self.config.args.netns().cloned().unwrap_or_default();
+        let path = self.config.netns;
         let invalid = |cause: &dyn std::fmt::Display| {
             Error::InvalidNetNS(format!("{}: {cause}", path.display()))
         };
-        let file = File::open(&path).map_err(|cause| invalid(&cause))?;
+        let file = File::open(path).map_err(|cause| invalid(&cause))?;
         let [given, own] = [file.metadata(), fs::metadata("/proc/self/ns/net")]
             .map(|found| found.ok().map(|it| (it.dev(), it.ino())));
         if given == own { Err(invalid(&"this is the host's own")) } else { Ok(file) }
@@ -198,7 +225,7 @@ impl<'a> Attachment<'a> {
         addresses: &[Address],
         routes: &[Route],
     ) -> Result<CNIResult, Error> {
-        let own = self.config.args.config();
+        let own = self.config.network;
         let mut result = own.prev_result.clone().unwrap_or_default();
         let inner = result.interfaces.len() + 1;
         let ip = |(address, length, gateway): &Address| json!({"address": format!("{address}/{length}"), "gateway": gateway, "interface": inner});
@@ -206,7 +233,7 @@ impl<'a> Attachment<'a> {
         let ours: CNIResult = serde_json::from_value(json!({
             "interfaces": [
                 {"name": self.port},
-                {"name": self.ifname, "mac": mac.to_string(), "sandbox": self.config.args.netns()},
+                {"name": self.ifname, "mac": mac.to_string(), "sandbox": self.config.netns},
             ],
             "ips": Vec::from_iter(addresses.iter().map(ip)),
             "routes": Vec::from_iter(routes.iter().map(route)),

@@ -40,7 +40,7 @@ impl Attachment<'_> {
                     sandbox.key()
                 );
                 return self
-                    .wire(sandbox.mac, network.mtu, network, async |_, _| {
+                    .wire(sandbox, network.mtu, network, async |sandbox, _, _| {
                         self.result(sandbox.mac, &[], &[])
                     })
                     .await;
@@ -59,13 +59,13 @@ impl Attachment<'_> {
         sandbox.mac = Mac(interface.mac);
         sandbox.addresses = interface.addresses.iter().map(|it| it.0).collect();
         sandbox.provider = Some((interface.network.clone(), interface.is_routed));
-        let finish = async |pod: &Netlink, link| {
+        let finish = async |sandbox: &mut Sandbox, pod: &Netlink, link| {
             configure(pod, link, &interface).await.map_err(failed)?;
             keep_primary(pod, network).await.map_err(failed)?;
-            self.plug(&sandbox).await?;
+            self.plug(sandbox).await?;
             self.result(sandbox.mac, &interface.addresses, &[])
         };
-        self.wire(sandbox.mac, interface.mtu, network, finish).await
+        self.wire(sandbox, interface.mtu, network, finish).await
     }
 }
 

@@ -1,7 +1,9 @@
 //! The delegated plugin that allocates addresses.
 
+use std::env;
 use std::io::Write;
 use std::net::IpAddr;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use rscni_plugin::error::Error;
@@ -11,9 +13,12 @@ use serde_json::{Value, json};
 use super::config::Config;
 use super::failed;
 use crate::protocol::Network;
+use crate::sandbox::{Sandbox, port_of};
 
 /// Debian's `host-local` knows no later version, and for these commands none differs.
 const VERSION: &str = "1.0.0";
+/// Where upstream, Debian and Fedora put the plugins.
+const USUAL_FOLDERS: [&str; 3] = ["/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"];
 
 pub fn allocate(
     config: &Config<'_>,
@@ -45,6 +50,16 @@ pub fn forward(config: &Config<'_>, command: &str) -> Result<(), Error> {
     if has_them { call(config, command, [""; 2]) } else { Ok(()) }
 }
 
+/// A runtime need not give `CNI_PATH`. Plugins are then most likely beside this one.
+fn search_path() -> Vec<PathBuf> {
+    if let Some(path) = env::var_os("CNI_PATH").filter(|path| !path.is_empty()) {
+        return env::split_paths(&path).collect();
+    }
+    let own = env::current_exe().ok();
+    let folders = own.as_deref().and_then(Path::parent).into_iter();
+    folders.chain(USUAL_FOLDERS.map(Path::new)).map(Path::to_owned).collect()
+}
+
 /// `ranges` stand in for those that a configuration of `host-local` leaves out.
 fn run(
     config: &Config<'_>,
@@ -56,13 +71,16 @@ fn run(
     if config.target.is_some() {
         return Ok(Value::Null);
     }
-    let (invalid, own) = (Error::InvalidNetworkConfig, config.args.config());
+    let (invalid, own) = (Error::InvalidNetworkConfig, config.network);
     let name = own.ipam.as_ref().map(|ipam| &ipam.r#type).filter(|name| !name.contains('/'));
     let name =
         name.ok_or_else(|| invalid("ipam.type must name a plugin, such as host-local".into()))?;
-    let program = config.args.path().iter().map(|folder| folder.join(name)).find(|it| it.is_file());
-    let program =
-        program.ok_or_else(|| invalid(format!("CNI_PATH has no IPAM plugin {name:?}")))?;
+    let folders = search_path();
+    let path = env::join_paths(&folders).map_err(failed)?;
+    let program = folders.iter().map(|folder| folder.join(name)).find(|file| file.is_file());
+    let program = program.ok_or_else(|| {
+        invalid(format!("there is no IPAM plugin {name:?} in {}", path.display()))
+    })?;
 
     let mut input = json!(own);
     if input["cniVersion"] == "1.1.0" && !matches!(command, "GC" | "STATUS") {
@@ -81,6 +99,18 @@ fn run(
         ("CNI_CONTAINERID", container),
         ("CNI_IFNAME", ifname),
     ]);
+    process.env("CNI_PATH", path);
+    if [container, ifname] != [config.container, config.ifname] {
+        // Our own environment describes another sandbox.
+        process.env_remove("CNI_NETNS").env_remove("CNI_ARGS");
+        if let Some(Sandbox { namespace, pod, .. }) =
+            config.records.read(&port_of(container, ifname).0)
+        {
+            let arguments =
+                format!("IgnoreUnknown=1;K8S_POD_NAMESPACE={namespace};K8S_POD_NAME={pod}");
+            process.env("CNI_ARGS", arguments);
+        }
+    }
     let mut child = process.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().map_err(failed)?;
     // A plugin that ends without reading says why.
     let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input.to_string().as_bytes()));

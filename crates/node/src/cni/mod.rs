@@ -3,29 +3,47 @@
 mod attachment;
 mod config;
 mod delegate;
+mod gc;
 mod ipam;
 
 use std::process::ExitCode;
+use std::{env, io};
 
 use rscni_plugin::cni::{Cni, Plugin};
 use rscni_plugin::error::Error;
-use rscni_plugin::types::{Args, CNIResult};
-use rscni_plugin::version::SpecVersion;
+use rscni_plugin::types::{Args, CNIResult, Cmd, ErrorResult, NetConf};
+use rscni_plugin::version::{PluginInfo, SpecVersion};
+use serde::Deserialize;
+use serde_json::Value;
 use tokio::runtime::{Builder, Runtime};
 
 use crate::protocol::{self, Network, Request};
-use crate::sandbox::Sandbox;
 use attachment::Attachment;
 use config::Config;
 
 /// The plugin's own error code, for a failure of the host or the switch.
 const FAILED: u32 = 100;
 
+const NEWEST: SpecVersion = SpecVersion::new(1, 1, 0);
+const VERSIONS: [SpecVersion; 5] = [
+    SpecVersion::new(0, 3, 0),
+    SpecVersion::new(0, 3, 1),
+    SpecVersion::new(0, 4, 0),
+    SpecVersion::new(1, 0, 0),
+    NEWEST,
+];
+
 pub fn main() -> ExitCode {
-    let versions = [(0, 4), (1, 0), (1, 1)].map(|(major, minor)| SpecVersion::new(major, minor, 0));
     let about = concat!("tenantflow-cni ", env!("CARGO_PKG_VERSION"));
-    let plugin = Plugin::new(SpecVersion::new(1, 1, 0), versions.into()).msg(about);
-    match plugin.run(&Commands) {
+    let outcome = if env::var_os("CNI_COMMAND").is_some_and(|command| command == "GC") {
+        gc().inspect_err(|error| {
+            // The status tells of the failure even if this does not get out.
+            let _ = serde_json::to_writer(io::stdout(), &ErrorResult::new(NEWEST, error));
+        })
+    } else {
+        Plugin::new(NEWEST, VERSIONS.into()).msg(about).run(&Commands)
+    };
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         // The runtime has the error, on standard output.
         Err(_) => ExitCode::FAILURE,
@@ -62,26 +80,21 @@ impl Cni for Commands {
         ipam::forward(&config, "STATUS")
     }
 
-    /// Goes on past an error, and returns the first.
-    fn gc(&self, args: Args) -> Result<(), Error> {
-        let (config, own) = (Config::new(&args)?, args.config());
-        // Without the list, all would seem stale.
-        let missing = || Error::InvalidNetworkConfig("GC needs cni.dev/valid-attachments".into());
-        let valid = own.valid_attachments.as_ref().ok_or_else(missing)?;
-        let is_stale = |sandbox: &Sandbox| {
-            let is_this = |it: &rscni_plugin::types::GcAttachment| {
-                (&it.container_id, &it.ifname) == (&sandbox.container, &sandbox.ifname)
-            };
-            sandbox.network == own.name && !valid.iter().any(is_this)
-        };
-        runtime()?.block_on(async {
-            let bridge = config.vswitch().bridge(&config.bridge).await.map_err(failed)?;
-            let mut outcome = Ok(());
-            for stale in bridge.interfaces.iter().filter_map(Sandbox::read).filter(is_stale) {
-                let attachment = Attachment::new(&config, &stale.container, &stale.ifname);
-                outcome = outcome.and(attachment.delete().await);
-            }
-            outcome.and(ipam::forward(&config, "GC"))
-        })
+    fn gc(&self, _: Args) -> Result<(), Error> {
+        Err(failed(anyhow::anyhow!("GC has its own way in")))
     }
+}
+
+/// A runtime in Go sends null for an empty list, which `rscni` cannot tell from no list. Without a
+/// list, every sandbox would seem stale.
+fn gc() -> Result<(), Error> {
+    const VALID: &str = "cni.dev/valid-attachments";
+    let undecodable = |cause: serde_json::Error| Error::FailedToDecode(cause.to_string());
+    let input: Value = serde_json::from_reader(io::stdin().lock()).map_err(undecodable)?;
+    let mut network = NetConf::deserialize(&input).map_err(undecodable)?;
+    network.validate_name()?;
+    PluginInfo::new(NEWEST, VERSIONS.into()).negotiate(&network, Cmd::Gc)?;
+    input.get(VALID).ok_or_else(|| Error::InvalidNetworkConfig(format!("GC needs {VALID}")))?;
+    let valid = network.valid_attachments.get_or_insert_default().clone();
+    runtime()?.block_on(gc::collect(&Config::of_network(&network)?, &valid))
 }

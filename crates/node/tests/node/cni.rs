@@ -7,8 +7,32 @@ use tenantflow_testkit::lab::{AGENT, Node, serve};
 
 use super::*;
 
+pub const PLUGIN: &str = env!("CARGO_BIN_EXE_tenantflow-cni");
+pub const STANDARD_PLUGINS: &str = "/usr/lib/cni";
+
+/// Calls any plugin, with `path` as `CNI_PATH`. Returns its result or its error object.
+pub fn call(
+    node: &Node,
+    program: &str,
+    verb: &str,
+    pod: &Pod,
+    path: &str,
+    network: &Value,
+) -> Result<Value, Value> {
+    let Pod { namespace, name, container, netns, .. } = pod;
+    let printed = node.netns.sh(&format!(
+        "export CNI_COMMAND={verb} CNI_CONTAINERID={container} CNI_IFNAME=eth0 CNI_NETNS={}
+         export CNI_ARGS='IgnoreUnknown=1;K8S_POD_NAMESPACE={namespace};K8S_POD_NAME={name}'
+         [ -z '{path}' ] || export CNI_PATH='{path}'
+         echo '{network}' | '{program}' || echo FAILED",
+        netns.path().display()
+    ));
+    let read = |text: &str| serde_json::from_str(text).unwrap_or_default();
+    printed.strip_suffix("FAILED\n").map_or_else(|| Ok(read(&printed)), |error| Err(read(error)))
+}
+
 /// The node's devices, ports and allocations that belong to pods.
-fn traces(node: &Node) -> [usize; 3] {
+pub fn traces(node: &Node) -> [usize; 3] {
     let is_pods = |line: &&str| line.starts_with("tf") && !line.starts_with("tf-");
     let allocations =
         fs::read_dir(node.sandbox.directory().join("ipam/pods")).into_iter().flatten();
@@ -43,8 +67,9 @@ fn each_version_adds_checks_and_deletes() {
     let mut lab = lab();
     let (server, node) = (lab.run(1, "shop/db"), &lab.nodes[0]);
     let versions = node.cni("VERSION", &server, &json!({"cniVersion": "1.1.0"})).unwrap();
-    assert_eq!(versions["supportedVersions"], json!(["0.4.0", "1.0.0", "1.1.0"]));
-    for (index, version) in ["0.4.0", "1.0.0", "1.1.0"].into_iter().enumerate() {
+    let all = ["0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0"];
+    assert_eq!(versions["supportedVersions"], json!(all));
+    for (index, version) in all.into_iter().enumerate() {
         let (mut pod, mut network) = (
             lab.schedule(0, &format!("shop/web-{index}")),
             with(node, "cniVersion", version.into()),
@@ -55,7 +80,7 @@ fn each_version_adds_checks_and_deletes() {
             (&result["cniVersion"], &result["ips"][0]["gateway"]),
             (&json!(version), &json!("10.244.1.1"))
         );
-        assert_eq!(result["ips"][1]["version"] == "6", version == "0.4.0");
+        assert_eq!(result["ips"][1]["version"] == "6", version < "1");
         assert_eq!(result["interfaces"][1]["sandbox"], json!(pod.netns.path()));
         opens(&pod, &server.addresses, 80);
 
@@ -63,16 +88,21 @@ fn each_version_adds_checks_and_deletes() {
         fails(node.cni("ADD", &pod, &network), 100, "cannot add the interface eth0");
         assert_eq!(traces(node), [1, 1, 2]);
         network["prevResult"] = result;
-        node.cni("CHECK", &pod, &network).unwrap();
-        pod.netns.sh("ip route del default");
-        fails(node.cni("CHECK", &pod, &network), 100, "has no default route");
-        network["prevResult"]["routes"].as_array_mut().unwrap().remove(0);
-        node.cni("CHECK", &pod, &network).unwrap();
-        pod.netns.sh(&format!("ip address del {}/128 dev eth0", pod.addresses[1]));
-        fails(node.cni("CHECK", &pod, &network), 100, "the interface lacks");
+        if version < "0.4" {
+            fails(node.cni("CHECK", &pod, &network), 1, "does not allow CHECK");
+        } else {
+            node.cni("CHECK", &pod, &network).unwrap();
+            pod.netns.sh("ip route del default");
+            fails(node.cni("CHECK", &pod, &network), 100, "has no default route");
+            network["prevResult"]["routes"].as_array_mut().unwrap().remove(0);
+            node.cni("CHECK", &pod, &network).unwrap();
+            pod.netns.sh(&format!("ip address del {}/128 dev eth0", pod.addresses[1]));
+            fails(node.cni("CHECK", &pod, &network), 100, "the interface lacks");
+        }
 
-        for _ in 0..2 {
-            assert_eq!(node.cni("DEL", &pod, &network), Ok(Value::Null));
+        // A runtime need not give CNI_PATH.
+        for path in ["", STANDARD_PLUGINS] {
+            assert_eq!(call(node, PLUGIN, "DEL", &pod, path, &network), Ok(Value::Null));
             assert_eq!(traces(node), [0; 3]);
         }
         let source = format!("src={},", pod.addresses[0]);
@@ -101,9 +131,9 @@ fn a_failed_add_leaves_nothing_behind() {
         network["ipam"]["ranges"] = ranges;
         network
     };
-    let impatient = with(node, "timeoutSeconds", 1.into());
+    let impatient = with(node, "timeoutSeconds", 3.into());
     for (pod, network, code, details) in [
-        (&pod, &with(node, "cniVersion", "0.3.1".into()), 1, "0.3.1"),
+        (&pod, &with(node, "cniVersion", "0.2.0".into()), 1, "0.2.0"),
         (&pod, &with(node, "ipam", json!({"type": "nonesuch"})), 7, "no IPAM plugin \"nonesuch\""),
         (&pod, &with(node, "timeoutSeconds", "soon".into()), 7, "soon"),
         (&pod, &with(node, "bridge", "br9".into()), 100, "br9"),
@@ -164,4 +194,52 @@ fn parallel_calls_are_safe_and_gc_takes_only_what_is_stale() {
     closes(&pods[1], &pods[0].addresses, 80);
     opens(&lab.run(0, "shop/web-1"), &pods[0].addresses, 80);
     assert!(is_closed(&pods[1].netns, &pods[0].addresses, 80));
+
+    // Go writes an empty list as null.
+    node.cni("GC", &pods[0], &with(node, "cni.dev/valid-attachments", Value::Null)).unwrap();
+    assert_eq!(traces(node), [0; 3]);
+}
+
+#[test]
+fn portmap_and_bandwidth_follow_it_in_a_chain() {
+    let lab = lab();
+    let node = &lab.nodes[0];
+    for (version, host_port) in [("0.3.1", 8031), ("1.0.0", 8100)] {
+        let mut pod = lab.schedule(0, &format!("shop/web-{host_port}"));
+        let mapping = json!({"hostPort": host_port, "containerPort": 80, "protocol": "tcp"});
+        let runtime = json!({
+            "portMappings": [mapping], "bandwidth": {"ingressRate": 8_000_000, "ingressBurst": 800_000},
+        });
+        let run = |program: &str, verb: &str, pod: &Pod, result: &Value| {
+            let mut network = with(node, "cniVersion", version.into());
+            (network["runtimeConfig"], network["prevResult"]) = (runtime.clone(), result.clone());
+            call(node, program, verb, pod, STANDARD_PLUGINS, &network).unwrap()
+        };
+        let chain = [
+            PLUGIN.to_owned(),
+            format!("{STANDARD_PLUGINS}/portmap"),
+            format!("{STANDARD_PLUGINS}/bandwidth"),
+        ];
+        let result =
+            chain.iter().fold(Value::Null, |result, program| run(program, "ADD", &pod, &result));
+        pod.take(&result);
+        serve(&pod.netns, "web");
+        for address in ["192.168.77.1", "fd77::1"] {
+            assert_eq!(reach(&lab.api.netns, ip(address), host_port).0, "web");
+        }
+
+        // The switch looks at every port's queues whenever one is added.
+        lab.run(0, &format!("shop/next-{host_port}"));
+        let port = result["interfaces"][0]["name"].as_str().unwrap();
+        let queues = node.netns.sh(&format!("tc -statistics qdisc show dev {port} root"));
+        assert!(
+            queues.contains("tbf") && queues.contains("rate 8Mbit") && !queues.contains("Sent 0 "),
+            "{queues}"
+        );
+        if version == "1.0.0" {
+            run(PLUGIN, "CHECK", &pod, &result);
+        }
+        chain.iter().rev().for_each(|program| _ = run(program, "DEL", &pod, &result));
+    }
+    assert_eq!(traces(node), [2, 2, 4]);
 }

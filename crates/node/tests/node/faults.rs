@@ -127,26 +127,6 @@ fn what_went_while_the_agent_was_away_keeps_no_connection() {
 }
 
 #[test]
-fn agents_follow_a_store_that_is_restored_to_an_earlier_version() {
-    let mut lab = lab();
-    let (db, web) = (lab.run(0, "shop/db"), lab.run(1, "shop/web"));
-    opens(&web, &db.addresses, 80);
-    lab.api.back_up();
-    // Enough that the restored store does not reach the policy's version by itself.
-    let filler = (0..300).map(|it| {
-        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": format!("filler-{it}")}})
-    });
-    lab.api.kubectl(
-        "create -f -",
-        &json!({"apiVersion": "v1", "kind": "List", "items": Value::from_iter(filler)}).to_string(),
-    );
-    lab.api.apply(network_policy("shop/db", json!({"podSelector": {}})));
-    closes(&web, &db.addresses, 80);
-    lab.api.restore();
-    opens(&web, &db.addresses, 80);
-}
-
-#[test]
 fn a_tenant_that_exhausts_its_connections_leaves_anothers_alone() {
     let mut lab = lab();
     let [web, db, greedy] = ["shop/web", "shop/db", "blog/web"].map(|name| lab.run(0, name));

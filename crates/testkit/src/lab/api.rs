@@ -2,10 +2,11 @@
 
 use std::fs;
 use std::io::Write;
+use std::net::{SocketAddr, TcpStream};
 use std::path::PathBuf;
 use std::process::{Command, Output, Stdio};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{HUB, Netns, SERVICE_RANGES, until};
 use crate::ovs::{Sandbox, succeed};
@@ -82,6 +83,26 @@ impl ApiServer {
             "users": [{"name": user, "user": {"token": token}}],
             "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": user}}],
         });
+        fs::write(self.kubeconfig(user), config.to_string()).expect("cannot write a file");
+    }
+
+    /// Starts `kubectl proxy`, and returns where in the hub it takes plain HTTP as this user.
+    pub fn proxy(&mut self, user: &str) -> SocketAddr {
+        let address = SocketAddr::from(([127, 0, 0, 1], 8001));
+        let mut command = Command::new(locate("kubectl"));
+        command.args(["proxy", "--accept-hosts=.*"]).env("KUBECONFIG", self.kubeconfig(user));
+        self.netns.enter(|| {
+            self.sandbox.spawn("proxy", command);
+            until("the proxy listens", || TcpStream::connect(address).is_ok());
+        });
+        address
+    }
+
+    /// Has this user's programs use another URL, from their next start.
+    pub fn redirect(&self, user: &str, url: &str) {
+        let text = fs::read(self.kubeconfig(user)).expect("cannot read a file");
+        let mut config: Value = serde_json::from_slice(&text).expect("we wrote it");
+        config["clusters"][0]["cluster"]["server"] = url.into();
         fs::write(self.kubeconfig(user), config.to_string()).expect("cannot write a file");
     }
 
@@ -163,6 +184,17 @@ impl ApiServer {
     /// Ends the server as a crash would. etcd stays.
     pub fn kill(&mut self) {
         self.sandbox.kill(SERVER);
+    }
+
+    /// Stops the server in its tracks. Its connections stay open.
+    pub fn freeze(&mut self) {
+        self.sandbox.pause(SERVER);
+    }
+
+    /// Lets it go on, and returns once it is ready.
+    pub fn thaw(&mut self) {
+        self.sandbox.resume(SERVER);
+        self.await_ready();
     }
 
     /// Copies etcd's data.

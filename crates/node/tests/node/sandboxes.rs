@@ -1,0 +1,140 @@
+//! Sandboxes that go without a DEL, and ports that go without their sandbox.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use tenantflow_testkit::lab::{AGENT, Node};
+use tenantflow_testkit::ovs::{DATABASE, VSWITCHD};
+
+use super::cni::{PLUGIN, STANDARD_PLUGINS, call, traces};
+use super::*;
+
+/// A sandbox with no server in it, so that its namespace ends when it is dropped.
+fn add(lab: &Lab, name: &str) -> Pod {
+    let (mut pod, node) = (lab.schedule(0, name), &lab.nodes[0]);
+    pod.take(&node.cni("ADD", &pod, &node.network()).unwrap());
+    pod
+}
+
+#[test]
+fn what_a_lost_sandbox_held_is_freed_and_nothing_else() {
+    let mut lab = lab();
+    let (db, lost) = (lab.run(0, "shop/db"), add(&lab, "shop/lost"));
+    // Its pod is gone, but it still has its addresses.
+    let orphan = add(&lab, "shop/orphan");
+    lab.api.kubectl("delete pod orphan -n shop --force --grace-period=0", "");
+    let node = &lab.nodes[0];
+    let allocate_without_port = |node: &Node| {
+        let mut network = node.network();
+        network["cniVersion"] = "1.0.0".into();
+        network["ipam"]["subnet"] = "10.244.1.0/24".into();
+        let program = format!("{STANDARD_PLUGINS}/host-local");
+        call(node, &program, "ADD", &Pod::new("shop/killed", ""), STANDARD_PLUGINS, &network)
+            .unwrap();
+    };
+    drop(lost);
+    allocate_without_port(node);
+    until("the agent has freed them", || traces(node) == [2, 2, 4]);
+    opens(&add(&lab, "shop/web"), &db.addresses, 80);
+    drop(orphan);
+    until("the agent has freed those too", || traces(node) == [1, 1, 2]);
+
+    // The agent runs no IPAM plugin, so the addresses of any other wait for the next ADD.
+    let folder = tempfile::tempdir().unwrap();
+    symlink(format!("{STANDARD_PLUGINS}/host-local"), folder.path().join("other")).unwrap();
+    let mut network = node.network();
+    network["name"] = "other".into();
+    network["ipam"]["type"] = "other".into();
+    network["ipam"]["ranges"] = json!([[{"subnet": "10.244.1.0/24", "rangeStart": "10.244.1.99", "rangeEnd": "10.244.1.99"}]]);
+    for name in ["shop/other-1", "shop/other-2"] {
+        let (pod, path) = (lab.schedule(0, name), folder.path().to_str().unwrap());
+        call(node, PLUGIN, "ADD", &pod, path, &network).unwrap();
+        drop(pod);
+        until("its port has gone", || traces(node) == [1, 1, 2]);
+    }
+
+    // A reboot ends the veths and empties /run. The switch's database and host-local's files stay.
+    let reboot = |lab: &mut Lab, also: &dyn Fn(&Node)| {
+        let node = &mut lab.nodes[0];
+        node.sandbox.kill(AGENT);
+        node.netns.sh("for veth in $(ip -brief link | grep -Eo '^tf[0-9a-f]{13}'); do ip link del $veth; done");
+        fs::remove_dir_all(node.state()).unwrap();
+        also(node);
+        node.restart(AGENT);
+        node.await_ready();
+    };
+    reboot(&mut lab, &allocate_without_port);
+    until("all is free", || traces(&lab.nodes[0]) == [0; 3]);
+
+    // If the database goes too, nothing is left to tell the agent where the addresses are.
+    let _before = add(&lab, "shop/before");
+    reboot(&mut lab, &|node| _ = node.ovs("ovs-vsctl del-br br-tenantflow"));
+    let _after = add(&lab, "shop/after");
+    assert_eq!(traces(&lab.nodes[0]), [1, 1, 2]);
+    assert_eq!(fs::read_dir(lab.nodes[0].state().join("sandboxes")).unwrap().count(), 1);
+}
+
+#[test]
+fn pods_get_their_ports_back_when_the_bridge_is_lost() {
+    let mut lab = lab();
+    let [db, web, stranger] = ["shop/db", "shop/web", "blog/web"].map(|name| lab.run(0, name));
+    let (far, leaving) = (lab.run(1, "shop/far"), add(&lab, "shop/leaving"));
+    lab.api.apply(network_policy(
+        "shop/db",
+        json!({"podSelector": {}, "ingress": [{"from": [{"podSelector": {}}]}]}),
+    ));
+    closes(&stranger, &db.addresses, 80);
+    let denied = Stream::new(&stranger.netns, &db, 7000);
+    let ids = |node: &Node| {
+        let listed = node.ovs("ovs-vsctl --bare --columns=external_ids list Interface");
+        let mut pods = Vec::from_iter(
+            listed.lines().filter(|line| line.contains("iface-id")).map(str::to_owned),
+        );
+        pods.sort();
+        pods
+    };
+    let mut expected = ids(&lab.nodes[0]);
+    let recovers = |node: &mut Node, expected: &[String]| {
+        node.await_ready();
+        assert_eq!(ids(node), expected);
+        [&web, &far].into_iter().for_each(|client| opens(client, &db.addresses, 80));
+    };
+
+    // Pods that are older than their records get them from their ports.
+    let node = &mut lab.nodes[0];
+    let records = node.state().join("sandboxes");
+    node.sandbox.kill(AGENT);
+    fs::remove_dir_all(&records).unwrap();
+    node.restart(AGENT);
+    let files = || fs::read_dir(&records).into_iter().flatten().map(|entry| entry.unwrap().path());
+    until("each has a record", || {
+        files().filter(|file| fs::read(file).is_ok_and(|text| !text.is_empty())).count() == 4
+    });
+
+    // The lock is what a call of the plugin holds. Until it is free, the agent leaves that port alone.
+    let file = files().find(|file| fs::read_to_string(file).unwrap().contains("shop_db")).unwrap();
+    let lock = fs::File::open(file).unwrap();
+    lock.lock().unwrap();
+    node.ovs("ovs-vsctl del-br br-tenantflow");
+    node.cni("DEL", &leaving, &node.network()).unwrap();
+    expected.retain(|ids| !ids.contains("shop_leaving"));
+    until("the others are back", || ids(node).len() == 2);
+    until("the agent says what is missing", || {
+        node.page("/readyz").1 == "the port of Pod shop/db is being restored\n"
+    });
+    lock.unlock().unwrap();
+    recovers(node, &expected);
+
+    // The switch comes back without the bridge while no agent runs.
+    for daemon in [AGENT, VSWITCHD] {
+        node.sandbox.kill(daemon);
+    }
+    node.ovs("ovs-vsctl --no-wait del-br br-tenantflow");
+    node.restart(DATABASE);
+    node.restart(VSWITCHD);
+    node.restart(AGENT);
+    recovers(node, &expected);
+    assert_eq!((traces(node), denied.arrived()), ([3, 3, 6], 0));
+    lab.api.kubectl("delete networkpolicy db -n shop", "");
+    denied.flows();
+}
