@@ -17,6 +17,7 @@ mod pods;
 mod provider;
 mod refused;
 mod responder;
+mod sandboxes;
 mod settings;
 mod socket;
 mod state;
@@ -134,6 +135,8 @@ async fn run(settings: Settings, state: &Path) -> Result<()> {
     tasks.spawn(responder::respond(Bridge::new(options.clone())));
     tasks.spawn(api::report(client, "tenantflow-agent", settings.node.clone(), to_report));
     tasks.spawn(host::keep(settings.clone(), vswitch.clone(), wanted_routes, inbox.clone()));
+    let (sandboxes, reconciler) = sandboxes::Sandboxes::new(state, vswitch.clone());
+    tasks.spawn(reconciler);
     tasks.spawn(host::watch_ports(settings.bridge.clone(), vswitch, inbox.clone()));
     tasks.spawn(dns::intercept(Bridge::new(options.clone()), inbox.clone()));
     let (presences, to_speak_for) = watch::channel(Default::default());
@@ -151,7 +154,7 @@ async fn run(settings: Settings, state: &Path) -> Result<()> {
         settings,
         config,
         state,
-        Links { bridge, conntrack, routes, unregistered, reports, health },
+        Links { bridge, conntrack, routes, unregistered, reports, health, sandboxes },
         presences,
     )?;
 

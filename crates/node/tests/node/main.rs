@@ -2,6 +2,7 @@
 //!
 //! Starting a cluster takes seconds, so each test tells a longer story.
 
+mod api;
 mod cni;
 mod delegation;
 mod deploy;
@@ -13,6 +14,7 @@ mod paths;
 mod policy;
 mod provider;
 mod published;
+mod sandboxes;
 mod services;
 
 use std::net::{IpAddr, SocketAddr, UdpSocket};

@@ -26,6 +26,7 @@ use super::pipeline::{LocalPod, Pipeline, Routed};
 use super::pods::Pods;
 use super::provider::{self, Provider};
 use super::refused::Refused;
+use super::sandboxes::Sandboxes;
 use super::settings::{Resolver, Settings};
 use super::translations::Translations;
 use super::{Input, socket};
@@ -44,6 +45,7 @@ pub struct Links {
     pub unregistered: watch::Sender<Option<String>>,
     pub reports: mpsc::UnboundedSender<Report>,
     pub health: Arc<Health>,
+    pub sandboxes: Sandboxes,
 }
 
 /// What is due once a batch is in force.
@@ -146,7 +148,11 @@ impl Node {
             let readiness = self.readiness();
             let uid = self.objects.nodes.unregistered().filter(|_| readiness.is_ok());
             self.links.unregistered.send_replace(uid.map(str::to_owned));
-            self.links.health.set(readiness);
+            let (sandboxes, ports) = (&self.links.sandboxes, self.ports.as_ref());
+            if !self.is_behind || self.pipeline.is_none() {
+                sandboxes.follow(ports);
+            }
+            self.links.health.set(readiness.and_then(|()| sandboxes.readiness(ports)));
             self.answer_calls();
         }
     }
