@@ -4,7 +4,7 @@ use std::io;
 use std::pin::Pin;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use futures_util::{AsyncBufReadExt, Stream, TryStreamExt};
 use http_body_util::BodyExt;
 use hyper::Version;
@@ -16,6 +16,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::backoff::jitter;
 use super::client::READ_TIMEOUT;
+use super::error::describe;
 
 /// The least that a watch lasts on a connection with pings. kube allows less than 295 s.
 const LONG: Duration = Duration::from_secs(190);
@@ -65,7 +66,8 @@ impl WatchStream {
     pub async fn next(&mut self) -> Result<Option<String>> {
         let deadline = self.end.max(Instant::now()) + GRACE;
         let line = timeout_at(deadline, self.lines.try_next()).await.ok();
-        Ok(line.context("the server has fallen silent")??)
+        let line = line.context("the server has fallen silent")?;
+        line.map_err(|error| anyhow!("the connection is lost: {}", describe(&error.into())))
     }
 
     pub fn age(&self) -> Duration {

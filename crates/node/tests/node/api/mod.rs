@@ -86,11 +86,11 @@ fn agents_notice_a_frozen_server_and_a_store_that_is_restored() {
         lab.nodes[0].netns.sh(connections).lines().count() == 1
     });
 
-    // Its kernel still acknowledges all, as a load balancer's does.
+    // Its kernel still acknowledges all, as a load balancer's does. The read timeout comes much later.
     lab.api.freeze();
     until("a ping goes unanswered", || lab.nodes[0].page("/readyz").0 == 503);
     let log = lab.nodes[0].sandbox.log(AGENT);
-    assert!(log.contains("keep-alive timed out") || log.contains("operation timed out"), "{log}");
+    assert!(log.contains("the connection is lost") && !log.contains("timed out"), "{log}");
     lab.api.thaw();
     lab.nodes.iter_mut().for_each(|node| node.await_ready());
 
