@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use tenantflow_testkit::lab::{AGENT, Node, serve};
+use tenantflow_testkit::ovs::VSWITCHD;
 
 use super::*;
 
@@ -202,44 +203,55 @@ fn parallel_calls_are_safe_and_gc_takes_only_what_is_stale() {
 
 #[test]
 fn portmap_and_bandwidth_follow_it_in_a_chain() {
-    let lab = lab();
-    let node = &lab.nodes[0];
+    let mut lab = lab();
+    let [portmap, bandwidth] =
+        ["portmap", "bandwidth"].map(|name| format!("{STANDARD_PLUGINS}/{name}"));
+    let chain = [PLUGIN, &portmap, &bandwidth];
     for (version, host_port) in [("0.3.1", 8031), ("1.0.0", 8100)] {
-        let mut pod = lab.schedule(0, &format!("shop/web-{host_port}"));
-        let mapping = json!({"hostPort": host_port, "containerPort": 80, "protocol": "tcp"});
-        let runtime = json!({
-            "portMappings": [mapping], "bandwidth": {"ingressRate": 8_000_000, "ingressBurst": 800_000},
+        let (pod, node) = (lab.schedule(0, &format!("shop/web-{host_port}")), &mut lab.nodes[0]);
+        let mut network = with(node, "cniVersion", version.into());
+        network["runtimeConfig"] = json!({
+            "portMappings": [{"hostPort": host_port, "containerPort": 80, "protocol": "tcp"}],
+            "bandwidth": {"ingressRate": 8_000_000, "ingressBurst": 800_000},
         });
-        let run = |program: &str, verb: &str, pod: &Pod, result: &Value| {
-            let mut network = with(node, "cniVersion", version.into());
-            (network["runtimeConfig"], network["prevResult"]) = (runtime.clone(), result.clone());
-            call(node, program, verb, pod, STANDARD_PLUGINS, &network).unwrap()
-        };
-        let chain = [
-            PLUGIN.to_owned(),
-            format!("{STANDARD_PLUGINS}/portmap"),
-            format!("{STANDARD_PLUGINS}/bandwidth"),
-        ];
-        let result =
-            chain.iter().fold(Value::Null, |result, program| run(program, "ADD", &pod, &result));
-        pod.take(&result);
+        for program in chain {
+            network["prevResult"] =
+                call(node, program, "ADD", &pod, STANDARD_PLUGINS, &network).unwrap();
+        }
         serve(&pod.netns, "web");
         for address in ["192.168.77.1", "fd77::1"] {
             assert_eq!(reach(&lab.api.netns, ip(address), host_port).0, "web");
         }
+        let port = network["prevResult"]["interfaces"][0]["name"].as_str().unwrap().to_owned();
+        let queue =
+            |node: &Node| node.netns.sh(&format!("tc -statistics qdisc show dev {port} root"));
+        let shaped = queue(node);
+        assert!(shaped.contains("rate 8Mbit") && !shaped.contains("Sent 0 "), "{shaped}");
 
-        // The switch looks at every port's queues whenever one is added.
-        lab.run(0, &format!("shop/next-{host_port}"));
-        let port = result["interfaces"][0]["name"].as_str().unwrap();
-        let queues = node.netns.sh(&format!("tc -statistics qdisc show dev {port} root"));
-        assert!(
-            queues.contains("tbf") && queues.contains("rate 8Mbit") && !queues.contains("Sent 0 "),
-            "{queues}"
-        );
         if version == "1.0.0" {
-            run(PLUGIN, "CHECK", &pod, &result);
+            call(node, PLUGIN, "CHECK", &pod, STANDARD_PLUGINS, &network).unwrap();
+
+            // A switch that starts deletes its ports' queues.
+            until("the agent knows the limit", || {
+                fs::read_to_string(node.state().join("shaping.json"))
+                    .is_ok_and(|text| text.contains(&port))
+            });
+            node.sandbox.kill(AGENT);
+            node.restart(VSWITCHD);
+            until("the limit is gone", || !queue(node).contains("tbf"));
+            node.restart(AGENT);
+            until("the limit is back", || queue(node).contains("rate 8Mbit"));
+
+            // On this datapath a limit on egress would limit nothing, and lead round our filter.
+            let mut egress = network.clone();
+            egress["runtimeConfig"]["bandwidth"] =
+                json!({"egressRate": 8_000_000, "egressBurst": 800_000});
+            let error = call(node, &bandwidth, "ADD", &pod, STANDARD_PLUGINS, &egress).unwrap_err();
+            assert_eq!(error["msg"], "create ingress qdisc: file exists");
         }
-        chain.iter().rev().for_each(|program| _ = run(program, "DEL", &pod, &result));
+        for program in chain.iter().rev() {
+            call(node, program, "DEL", &pod, STANDARD_PLUGINS, &network).unwrap();
+        }
+        assert_eq!(traces(node), [0; 3]);
     }
-    assert_eq!(traces(node), [2, 2, 4]);
 }

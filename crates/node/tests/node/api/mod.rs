@@ -30,12 +30,11 @@ fn a_pod_waits_for_the_policy_that_was_written_ahead_of_it() {
     ];
     let mut denied = Vec::new();
     for ((namespace, change), port) in changes.into_iter().zip(7000..) {
-        until("the agent is ready", || node.page("/readyz").0 == 200);
         relay.state().delays_watches = true;
         change();
         let pod = lab.schedule(0, &format!("{namespace}/web"));
         let stream = Stream::new(&pod.netns, &db, port);
-        node.cni("ADD", &pod, &node.network()).unwrap();
+        until("the pod starts", || node.cni("ADD", &pod, &node.network()).is_ok());
         thread::sleep(SILENCE);
         assert_eq!(stream.arrived(), 0, "{namespace}");
         relay.state().delays_watches = false;

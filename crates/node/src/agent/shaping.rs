@@ -1,0 +1,50 @@
+//! Remembers each pod's bandwidth limits, and sets them again when the switch has deleted them.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::state;
+use crate::net::{Netlink, Shaping};
+use crate::sandbox::Records;
+
+/// No event tells of either: the `bandwidth` plugin runs after ours, and the switch just restarts.
+const INSPECTION: Duration = Duration::from_secs(3);
+
+/// By the port, with the index of the device that had them.
+type Known = BTreeMap<String, (u32, Shaping)>;
+
+pub async fn keep(state: PathBuf) {
+    let (records, file) = (Records::new(&state), state.join("shaping.json"));
+    let mut known: Known = state::load(&file);
+    loop {
+        match inspect(&records, &known).await {
+            Ok(found) if found == known => {}
+            Ok(found) => {
+                state::save(&file, &found);
+                known = found;
+            }
+            Err(error) => tracing::warn!("cannot look at the pods' bandwidth limits: {error:#}"),
+        }
+        tokio::time::sleep(INSPECTION).await;
+    }
+}
+
+async fn inspect(records: &Records, known: &Known) -> Result<Known> {
+    let netlink = Netlink::open(None)?;
+    let (qdiscs, mut found) = (netlink.qdiscs().await?, Known::new());
+    for port in records.ports() {
+        let Some((link, _)) = netlink.link(&port).await? else { continue };
+        let same_device = known.get(&port).filter(|(index, _)| *index == link);
+        let mut shaping = same_device.map(|(_, shaping)| shaping.clone()).unwrap_or_default();
+        if let Err(error) = netlink.keep_shaping(link, &qdiscs, &mut shaping).await {
+            tracing::warn!("cannot restore the bandwidth limits of {port}: {error:#}");
+        }
+        if shaping != Shaping::default() {
+            found.insert(port, (link, shaping));
+        }
+    }
+    Ok(found)
+}
