@@ -19,6 +19,7 @@ mod refused;
 mod responder;
 mod sandboxes;
 mod settings;
+mod shaping;
 mod socket;
 mod state;
 mod translations;
@@ -137,6 +138,7 @@ async fn run(settings: Settings, state: &Path) -> Result<()> {
     tasks.spawn(host::keep(settings.clone(), vswitch.clone(), wanted_routes, inbox.clone()));
     let (sandboxes, reconciler) = sandboxes::Sandboxes::new(state, vswitch.clone());
     tasks.spawn(reconciler);
+    tasks.spawn(shaping::keep(state.to_owned()));
     tasks.spawn(host::watch_ports(settings.bridge.clone(), vswitch, inbox.clone()));
     tasks.spawn(dns::intercept(Bridge::new(options.clone()), inbox.clone()));
     let (presences, to_speak_for) = watch::channel(Default::default());

@@ -65,7 +65,11 @@ impl Netlink {
     }
 
     /// For the requests that `rtnetlink` cannot build.
-    async fn ask(&self, message: RouteNetlinkMessage, flags: u16) -> Result<(), rtnetlink::Error> {
+    pub(super) async fn ask(
+        &self,
+        message: RouteNetlinkMessage,
+        flags: u16,
+    ) -> Result<(), rtnetlink::Error> {
         let mut request = NetlinkMessage::from(message);
         request.header.flags = NLM_F_REQUEST | NLM_F_ACK | flags;
         let mut replies = self.0.clone().request(request)?;

@@ -5,6 +5,7 @@
 
 mod filter;
 mod offload;
+mod shaping;
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -24,6 +25,8 @@ use rtnetlink::{Handle, IpVersion, LinkUnspec, LinkVeth, RouteMessageBuilder};
 use rustix::io::Errno;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use tenantflow::model::{Cidr, Family, Mac};
+
+pub use shaping::Shaping;
 
 /// The MAC of every pod's gateway, and the source of what the bridge delivers.
 pub const ROUTER: Mac = Mac([0x0a, 0x74, 0x66, 0, 0, 1]);
