@@ -105,6 +105,11 @@ impl Compiler {
         self.engine.matches_name(name)
     }
 
+    /// The names and wildcards in those rules, in lower case and without a final dot.
+    pub fn domain_patterns(&self) -> BTreeSet<String> {
+        self.engine.domain_patterns()
+    }
+
     /// How many conditions of selectors it has tested pods and namespaces against so far. Tests
     /// count this in place of time.
     #[doc(hidden)]

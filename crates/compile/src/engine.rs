@@ -6,17 +6,18 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use tenantflow_model::{Attachment, Cluster, Diagnostic, Object, ObjectKey, Pod};
 
 use crate::accounts::Accounts;
 use crate::address::{Book, Lookups, Ports};
 use crate::change::Target;
+use crate::count::{decrement, increment};
 use crate::decide::{Encoding, Registry, Rules};
 use crate::encode::{Space, Word};
 use crate::error::Limit;
 use crate::flow::{Flow, Match};
-use crate::lower::{lower, uses_definitions};
+use crate::lower::{lower, uses_answers, uses_definitions};
 use crate::pipeline::{Frame, Plan};
 use crate::provider::Provider;
 use crate::select::{LabelSet, NamespaceLabels, Reach, SelectorId};
@@ -37,6 +38,10 @@ pub(crate) struct Engine {
     unknown_pod: Option<Word>,
     definitions_changed: bool,
     default_policy_changed: bool,
+    /// In how many DNS answers each namespace has addresses of its own.
+    answered: HashMap<String, usize>,
+    /// Whether a namespace has come to be among those, or ceased to.
+    answered_changed: bool,
     accounts: Accounts,
     /// Whether local pods, or their namespaces' labels, have changed.
     local_changed: bool,
@@ -63,6 +68,8 @@ impl Engine {
             unknown_pod: None,
             definitions_changed: false,
             default_policy_changed: false,
+            answered: HashMap::default(),
+            answered_changed: false,
             accounts: Accounts::default(),
             accounting: Vec::new(),
             local_changed: false,
@@ -85,6 +92,7 @@ impl Engine {
         }
         self.definitions_changed = false;
         self.default_policy_changed = false;
+        self.answered_changed = false;
     }
 
     pub fn diagnostics(&self, cluster: &Cluster) -> Vec<Diagnostic> {
@@ -116,6 +124,24 @@ impl Engine {
 
     pub fn matches_name(&self, name: &str) -> bool {
         self.registry.selectors.listed.matches_name(name)
+    }
+
+    pub fn domain_patterns(&self) -> BTreeSet<String> {
+        self.registry.selectors.listed.patterns().cloned().collect()
+    }
+
+    /// The new version counts first, so that a namespace in both is no change.
+    fn count_answered(&mut self, old: Option<&Object>, new: Option<&Object>) {
+        if let Some(Object::DnsAnswer(answer)) = new {
+            for namespace in answer.namespaces.keys() {
+                self.answered_changed |= increment(&mut self.answered, namespace.clone());
+            }
+        }
+        if let Some(Object::DnsAnswer(answer)) = old {
+            for namespace in answer.namespaces.keys() {
+                self.answered_changed |= decrement(&mut self.answered, namespace);
+            }
+        }
     }
 
     fn settle_encoding(&mut self, cluster: &Cluster) {
@@ -225,6 +251,7 @@ impl Engine {
 
 impl Target for Engine {
     fn change(&mut self, old: Option<&Object>, new: Option<&Object>, cluster: &Cluster) {
+        self.count_answered(old, new);
         for (object, on) in [(old, false), (new, true)] {
             let Some(object) = object else { continue };
             self.provider.notice(object, &self.node);
@@ -270,6 +297,11 @@ impl Target for Engine {
         let definitions_changed = std::mem::take(&mut self.definitions_changed);
         if definitions_changed {
             for policy in cluster.cluster_policies().filter(|policy| uses_definitions(policy)) {
+                self.change_policy(&policy.clone().into(), true, cluster);
+            }
+        }
+        if std::mem::take(&mut self.answered_changed) {
+            for policy in cluster.cluster_policies().filter(|policy| uses_answers(policy)) {
                 self.change_policy(&policy.clone().into(), true, cluster);
             }
         }

@@ -125,6 +125,13 @@ impl Rule {
 
     fn digest(&self, policy: Digest) -> Digest {
         let digest = policy.number(self.side as u64).number((self.tier == Tier::Baseline).into());
+        // The copies of a rule for namespaces' DNS answers come and go apart.
+        let digest = match self.peers.listed().first() {
+            Some(Peer::Listed(Condition::Domains(_, Some(namespace)))) => {
+                digest.number(namespace.digest())
+            }
+            _ => digest,
+        };
         match &self.name {
             RuleName::Listed { name: Some(name), .. } => digest.text("named").text(name),
             RuleName::Listed { name: None, .. } => {

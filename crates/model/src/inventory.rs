@@ -1,5 +1,6 @@
 //! What policy is about: namespaces, pods, nodes, and the addresses that an integrator supplies.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::SystemTime;
 
@@ -264,15 +265,33 @@ pub struct DnsAnswer {
     pub addresses: Vec<IpAddr>,
     /// Addresses that it no longer has. They count only for connections that opened while it did.
     pub expired: Vec<IpAddr>,
+    /// Further addresses, each of which counts only for the pods of one namespace.
+    pub namespaces: BTreeMap<String, DnsAddresses>,
     /// Where it was read.
     pub source: Source,
+}
+
+/// The part of a [`DnsAnswer`] that the pods of one namespace were given.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DnsAddresses {
+    /// As [`DnsAnswer::addresses`].
+    pub addresses: Vec<IpAddr>,
+    /// As [`DnsAnswer::expired`].
+    pub expired: Vec<IpAddr>,
 }
 
 impl DnsAnswer {
     /// The addresses of `name`.
     pub fn new(name: impl Into<String>, addresses: impl Into<Vec<IpAddr>>) -> Self {
         let (name, addresses) = (name.into(), addresses.into());
-        Self { name, addresses, expired: Vec::new(), source: Source::default() }
+        let (expired, namespaces, source) = Default::default();
+        Self { name, addresses, expired, namespaces, source }
+    }
+
+    /// The addresses that have not expired, whomever they count for.
+    pub fn all_addresses(&self) -> impl Iterator<Item = &IpAddr> {
+        self.addresses.iter().chain(self.namespaces.values().flat_map(|own| &own.addresses))
     }
 }
 

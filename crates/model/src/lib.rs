@@ -39,7 +39,7 @@ pub use delegation::{
 };
 pub use diagnostic::{Diagnostic, Position, Severity, Source};
 pub use inventory::{
-    Attachment, ClusterService, ContainerPort, DEFAULT_NETWORK, DnsAnswer, Gateway, Namespace,
+    Attachment, ClusterService, ContainerPort, DEFAULT_NETWORK, DnsAddresses, DnsAnswer, Gateway, Namespace,
     Node, PROXY_ANNOTATION, Pod, SwitchPort,
 };
 pub use kind::Kind;

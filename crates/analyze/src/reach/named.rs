@@ -23,7 +23,7 @@ impl<'a> Named<'a> {
         self.cidrs.extend(cluster.pod_cidrs());
         self.nodes.extend(cluster.nodes().flat_map(|it| &it.addresses));
         self.nodes.extend(cluster.gateways().flat_map(|it| &it.addresses));
-        self.answers.extend(cluster.dns_answers().flat_map(|it| &it.addresses));
+        self.answers.extend(cluster.dns_answers().flat_map(|answer| answer.all_addresses()));
         for side in Side::ALL {
             let admitting = cluster
                 .network_policies()

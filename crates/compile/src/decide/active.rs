@@ -62,6 +62,10 @@ impl Users {
 
 pub(super) fn selector(policy: &Policy, conditions: &Conditions, reach: Reach) -> Selector {
     let rank = match policy.key.namespace {
+        // A pod's lookup brings such a selector into use, and that must move nobody's bits.
+        _ if conditions.iter().any(|condition| condition.answered_namespace().is_some()) => {
+            Rank::Classes
+        }
         None => Rank::Platform,
         Some(_) if !policy.takes_flags && conditions.needs_flags() => Rank::Classes,
         Some(_) if conditions.is_confined() => Rank::Confined,

@@ -1,5 +1,6 @@
 //! AdminNetworkPolicy, BaselineAdminNetworkPolicy and ClusterNetworkPolicy.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tenantflow_model::{
@@ -18,6 +19,12 @@ pub(crate) fn uses_definitions(policy: &ClusterPolicy) -> bool {
     let mut peers = policy.ingress.iter().chain(&policy.egress).flat_map(|rule| &rule.peers);
     matches!(policy.subject, Subject::TenantNamespaces(_))
         || peers.any(|peer| matches!(peer, ClusterPeer::Tenant(_)))
+}
+
+/// Whether it depends on which namespaces have DNS answers of their own.
+pub(crate) fn uses_answers(policy: &ClusterPolicy) -> bool {
+    let mut peers = policy.ingress.iter().chain(&policy.egress).flat_map(|rule| &rule.peers);
+    peers.any(|peer| matches!(peer, ClusterPeer::DomainNames(_)))
 }
 
 pub(super) fn lower(
@@ -41,6 +48,10 @@ pub(super) fn lower(
         _ => Conditions::every_pod(),
     };
     let tenants = definition.map(|definition| tenancy::comparison(definition, symbols));
+    let mut answered = BTreeSet::new();
+    if uses_answers(policy) {
+        answered.extend(cluster.dns_answers().flat_map(|answer| answer.namespaces.keys()));
+    }
 
     let mut rules = Vec::with_capacity(policy.ingress.len() + policy.egress.len());
     for side in Side::ALL {
@@ -55,11 +66,32 @@ pub(super) fn lower(
                 effect.filter(|(action, _)| !unreadable || *action == Action::Deny)
             {
                 let name = RuleName::Listed { index, name: rule.name.clone() };
-                rules.push(Rule { services, ..place.rule(side, effect, name, &rule.source) });
+                let rule = Rule { services, ..place.rule(side, effect, name, &rule.source) };
+                let copies = answered.iter().filter_map(|name| for_namespace(&rule, name, symbols));
+                let copies = Vec::from_iter(copies);
+                rules.push(rule);
+                rules.extend(copies);
             }
         }
     }
     (subject, rules)
+}
+
+/// The rule for one namespace's pods and that namespace's DNS answers, if it has `domainNames`.
+fn for_namespace(rule: &Rule, namespace: &str, symbols: &mut Symbols) -> Option<Rule> {
+    let namespace = symbols.intern(namespace);
+    let peers = Vec::from_iter(rule.peers.listed().iter().filter_map(|peer| {
+        let Peer::Listed(Condition::Domains(patterns, _)) = peer else { return None };
+        Some(Peer::Listed(Condition::Domains(patterns.clone(), Some(namespace.clone()))))
+    }));
+    (!peers.is_empty()).then(|| Rule {
+        only: Some(Condition::Equals(Key::Namespace, namespace)),
+        peers: OneOf::Only(peers),
+        services: rule.services.clone(),
+        name: rule.name.clone(),
+        source: rule.source.clone(),
+        ..*rule
+    })
 }
 
 /// `None` if one of them cannot be understood.

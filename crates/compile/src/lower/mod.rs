@@ -13,7 +13,7 @@ use tenantflow_model::{
     Standing, Tier,
 };
 
-pub(crate) use cluster::uses_definitions;
+pub(crate) use cluster::{uses_answers, uses_definitions};
 
 use crate::rule::{LAST_LEVEL, Level, Peer, Policy, Rule};
 use crate::symbol::Symbols;

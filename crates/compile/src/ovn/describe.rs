@@ -56,7 +56,10 @@ fn condition(condition: &Condition) -> String {
         Condition::Exists(it) => format!("with {}", key(it)),
         Condition::Absent(it) => format!("without {}", key(it)),
         Condition::AnyOf(any) => format!("selected by its policies {:016x}", any.digest),
-        Condition::Domains(patterns) => format!("of domains {patterns:?}"),
+        Condition::Domains(patterns, None) => format!("of domains {patterns:?}"),
+        Condition::Domains(patterns, Some(namespace)) => {
+            format!("of domains {patterns:?} for namespace {}", quoted(namespace))
+        }
         Condition::Nodes(nodes) => {
             let requirements = nodes.requirements().iter().map(|it| match &it.operator {
                 Operator::In(values) => format!("{:?} in {values:?}", it.key),

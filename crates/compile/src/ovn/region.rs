@@ -44,7 +44,7 @@ impl Set {
     }
 
     pub fn has_domains(&self) -> bool {
-        self.listed.iter().any(|it| matches!(it, Condition::Domains(_)))
+        self.listed.iter().any(|it| matches!(it, Condition::Domains(..)))
     }
 
     /// What is in both, or `None` if no pod that may come to today's namespaces would be.

@@ -149,7 +149,9 @@ pub(crate) enum Condition {
     /// The address is a selected node's. No pod meets this by its labels.
     Nodes(model::Selector),
     /// The address is that of a name which one of these patterns matches. Likewise.
-    Domains(Box<[String]>),
+    ///
+    /// With a namespace, the answers for that one count. Without, those for all pods do.
+    Domains(Box<[String]>, Option<Symbol>),
 }
 
 /// Selectors of which a pod must meet one. There may be thousands, so they hash by their digest.
@@ -201,13 +203,19 @@ impl Condition {
         let mut patterns: Vec<_> = patterns.iter().map(|name| canonical_domain(name)).collect();
         patterns.sort();
         patterns.dedup();
-        Self::Domains(patterns.into())
+        Self::Domains(patterns.into(), None)
+    }
+
+    /// The namespace whose DNS answers it is about, if it is about one's.
+    pub fn answered_namespace(&self) -> Option<&Symbol> {
+        let Self::Domains(_, namespace) = self else { return None };
+        namespace.as_ref()
     }
 
     pub fn is_of_namespace(&self) -> bool {
         match self {
             Self::InTenant(_) => true,
-            Self::AnyOf(_) | Self::Nodes(_) | Self::Domains(_) => false,
+            Self::AnyOf(_) | Self::Nodes(_) | Self::Domains(..) => false,
             Self::Equals(key, _)
             | Self::In(key, _)
             | Self::NotIn(key, _)
@@ -233,7 +241,7 @@ impl Condition {
             Self::AnyOf(any) => {
                 any.each.iter().any(|all| all.iter().all(|it| it.holds(namespace, pod)))
             }
-            Self::Nodes(_) | Self::Domains(_) => false,
+            Self::Nodes(_) | Self::Domains(..) => false,
         }
     }
 
@@ -250,7 +258,10 @@ impl Condition {
             Self::Exists(key) => among("exists", key, &[]),
             Self::Absent(key) => among("absent", key, &[]),
             Self::AnyOf(any) => digest.text("any").number(any.digest),
-            Self::Domains(patterns) => texts(digest.text("domains"), patterns),
+            Self::Domains(patterns, None) => texts(digest.text("domains"), patterns),
+            Self::Domains(patterns, Some(namespace)) => {
+                texts(digest.text("domains for").number(namespace.digest()), patterns)
+            }
             Self::Nodes(nodes) => digest.each(nodes.requirements(), |digest, requirement| {
                 let digest = digest.text(&requirement.key);
                 match &requirement.operator {

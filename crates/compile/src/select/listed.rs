@@ -43,12 +43,23 @@ impl Listed {
 
     /// The selectors of `domainNames` peers.
     pub fn of_domains(&self) -> impl Iterator<Item = SelectorId> {
-        let domains = self.conditions.iter().filter(|(_, it)| matches!(it, Condition::Domains(_)));
-        domains.map(|(&id, _)| id)
+        self.domains().map(|(id, _)| id)
+    }
+
+    pub fn patterns(&self) -> impl Iterator<Item = &String> {
+        self.domains().flat_map(|(_, patterns)| patterns)
     }
 
     pub fn matches_name(&self, name: &str) -> bool {
-        self.conditions.values().any(|condition| matches_name(condition, name))
+        self.domains().any(|(_, patterns)| matches_name(patterns, name))
+    }
+
+    /// Those for one namespace are left out, as they repeat these.
+    fn domains(&self) -> impl Iterator<Item = (SelectorId, &[String])> {
+        self.conditions.iter().filter_map(|(&id, condition)| {
+            let Condition::Domains(patterns, None) = condition else { return None };
+            Some((id, &patterns[..]))
+        })
     }
 
     /// Starts or stops following a selector. Either way its addresses count as changed.
@@ -140,15 +151,19 @@ fn selects(condition: &Condition, node: &Node) -> bool {
 }
 
 fn of_answer(condition: &Condition, answer: &DnsAnswer) -> Vec<Listing> {
-    if !matches_name(condition, &answer.name) {
+    let Condition::Domains(patterns, namespace) = condition else { return Vec::new() };
+    let (addresses, expired) = match namespace.as_ref().map(|name| answer.namespaces.get(name.as_str())) {
+        None => (&answer.addresses, &answer.expired),
+        Some(Some(own)) => (&own.addresses, &own.expired),
+        Some(None) => return Vec::new(),
+    };
+    if !matches_name(patterns, &answer.name) {
         return Vec::new();
     }
-    let expired = answer.expired.iter().map(|&address| (address, true));
-    current(&answer.addresses).chain(expired).collect()
+    current(addresses).chain(expired.iter().map(|&address| (address, true))).collect()
 }
 
-fn matches_name(condition: &Condition, name: &str) -> bool {
-    let Condition::Domains(patterns) = condition else { return false };
+fn matches_name(patterns: &[String], name: &str) -> bool {
     let name = canonical_domain(name);
     let parents = name.match_indices('.').filter(|&(at, _)| at > 0);
     let mut wildcards = parents.map(|(at, _)| format!("*{}", &name[at..]));

@@ -52,7 +52,9 @@ impl<'a> Question<'_, 'a> {
             }),
             ClusterPeer::Networks(cidrs) => self.peer_is_in(cidrs),
             ClusterPeer::DomainNames(patterns) => cluster.dns_answers().any(|answer| {
-                answer.addresses.contains(&self.peer_address)
+                let own = answer.namespaces.get(&self.subject.namespace);
+                (answer.addresses.contains(&self.peer_address)
+                    || own.is_some_and(|own| own.addresses.contains(&self.peer_address)))
                     && patterns.iter().any(|pattern| is_domain(pattern, &answer.name))
             }),
         }

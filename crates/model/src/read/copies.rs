@@ -65,7 +65,12 @@ fn absorb(object: &mut Object, copy: Object) {
         (Object::Gateway(gateway), Object::Gateway(copy)) => {
             keep_shared(&mut gateway.addresses, copy.addresses);
         }
-        (Object::DnsAnswer(answer), Object::DnsAnswer(copy)) => {
+        (Object::DnsAnswer(answer), Object::DnsAnswer(mut copy)) => {
+            for (namespace, own) in &mut answer.namespaces {
+                let other = copy.namespaces.remove(namespace).unwrap_or_default();
+                keep_shared(&mut own.addresses, other.addresses);
+                keep_shared(&mut own.expired, other.expired);
+            }
             keep_shared(&mut answer.addresses, copy.addresses);
             keep_shared(&mut answer.expired, copy.expired);
         }

@@ -49,7 +49,13 @@ pub(crate) fn manifest(object: &Object) -> Value {
         Object::Gateway(gateway) => json!({"spec": {"addresses": strings(&gateway.addresses)}}),
         Object::DnsAnswer(answer) => {
             let [addresses, expired] = [&answer.addresses, &answer.expired].map(|it| strings(it));
-            json!({"spec": sparse(json!({"addresses": addresses, "expired": expired}))})
+            let namespaces = Value::from_iter(answer.namespaces.iter().map(|(name, own)| {
+                let (addresses, expired) = (strings(&own.addresses), strings(&own.expired));
+                sparse(json!({"name": name, "addresses": addresses, "expired": expired}))
+            }));
+            let spec =
+                json!({"addresses": addresses, "expired": expired, "namespaces": namespaces});
+            json!({"spec": sparse(spec)})
         }
         Object::NetworkPolicy(policy) => json!({"spec": policy::network(policy)}),
         Object::DenyPolicy(policy) => json!({"spec": policy::deny(policy)}),

@@ -50,7 +50,7 @@ impl<'a> Boundaries<'a> {
         let mut all: BTreeSet<IpAddr> = claimed.iter().map(|&(_, address)| address).collect();
         all.extend(cluster.nodes().flat_map(|node| &node.addresses));
         all.extend(cluster.gateways().flat_map(|gateway| &gateway.addresses));
-        all.extend(cluster.dns_answers().flat_map(|answer| &answer.addresses));
+        all.extend(cluster.dns_answers().flat_map(|answer| answer.all_addresses()));
         all.extend(cidrs.iter().chain(cluster.pod_cidrs()).flat_map(|&cidr| edges(cidr)));
         all.extend(Family::ALL.map(outsider));
         let mut addresses = BTreeMap::<_, Vec<_>>::new();

@@ -6,7 +6,7 @@ use super::provider::{each, name};
 use super::{Field, Fields, Metadata, spec};
 use crate::Mac;
 use crate::provider::{Fabric, Peer};
-use crate::{Attachment, DEFAULT_NETWORK, DnsAnswer, Family, Gateway, SwitchPort};
+use crate::{Attachment, DEFAULT_NETWORK, DnsAddresses, DnsAnswer, Family, Gateway, SwitchPort};
 
 fn addresses(spec: Option<Fields<'_>>) -> Vec<IpAddr> {
     let list = spec.and_then(|spec| spec.get("addresses"));
@@ -19,10 +19,27 @@ pub(super) fn gateway(manifest: Fields<'_>, metadata: Metadata<'_>) -> Gateway {
 }
 
 pub(super) fn dns_answer(manifest: Fields<'_>, metadata: Metadata<'_>) -> DnsAnswer {
-    let spec = spec(manifest, &["addresses", "expired"]);
-    let expired = spec.and_then(|spec| spec.get("expired")).map(|list| list.each(Field::address));
-    let (addresses, expired) = (addresses(spec), expired.unwrap_or_default());
-    DnsAnswer { name: metadata.name, addresses, expired, source: metadata.source }
+    let spec = spec(manifest, &["addresses", "expired", "namespaces"]);
+    let DnsAddresses { addresses, expired } = dns_addresses(spec);
+    let of_namespace = |item: Field<'_>| {
+        let fields = item.record(&["name", "addresses", "expired"])?;
+        Some((fields.require("name")?.text()?.to_owned(), dns_addresses(Some(fields))))
+    };
+    let listed = spec.and_then(|spec| spec.get("namespaces")).map(|list| list.each(of_namespace));
+    let mut answer = DnsAnswer::new(metadata.name, addresses);
+    (answer.expired, answer.source) = (expired, metadata.source);
+    for (namespace, DnsAddresses { addresses, expired }) in listed.unwrap_or_default() {
+        let own = answer.namespaces.entry(namespace).or_default();
+        own.addresses.extend(addresses);
+        own.expired.extend(expired);
+    }
+    answer
+}
+
+fn dns_addresses(fields: Option<Fields<'_>>) -> DnsAddresses {
+    let expired = fields.and_then(|fields| fields.get("expired"));
+    let expired = expired.map(|list| list.each(Field::address)).unwrap_or_default();
+    DnsAddresses { addresses: addresses(fields), expired }
 }
 
 /// Fails if there is no telling the pod or the network. Any other error costs the switch port.
