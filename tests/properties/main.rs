@@ -3,6 +3,7 @@
 //! `TENANTFLOW_CASES=100` runs a hundred times as many cases, and `TENANTFLOW_SEED=7` other ones.
 
 mod agreement;
+mod answers;
 mod audit;
 mod budget;
 mod delegation;

@@ -39,8 +39,8 @@ pub use delegation::{
 };
 pub use diagnostic::{Diagnostic, Position, Severity, Source};
 pub use inventory::{
-    Attachment, ClusterService, ContainerPort, DEFAULT_NETWORK, DnsAddresses, DnsAnswer, Gateway, Namespace,
-    Node, PROXY_ANNOTATION, Pod, SwitchPort,
+    Attachment, ClusterService, ContainerPort, DEFAULT_NETWORK, DnsAddresses, DnsAnswer, Gateway,
+    Namespace, Node, PROXY_ANNOTATION, Pod, SwitchPort,
 };
 pub use kind::Kind;
 pub use labels::{Labels, NAME_LABEL, Operator, Requirement, Selector};

@@ -152,11 +152,12 @@ fn selects(condition: &Condition, node: &Node) -> bool {
 
 fn of_answer(condition: &Condition, answer: &DnsAnswer) -> Vec<Listing> {
     let Condition::Domains(patterns, namespace) = condition else { return Vec::new() };
-    let (addresses, expired) = match namespace.as_ref().map(|name| answer.namespaces.get(name.as_str())) {
-        None => (&answer.addresses, &answer.expired),
-        Some(Some(own)) => (&own.addresses, &own.expired),
-        Some(None) => return Vec::new(),
-    };
+    let (addresses, expired) =
+        match namespace.as_ref().map(|name| answer.namespaces.get(name.as_str())) {
+            None => (&answer.addresses, &answer.expired),
+            Some(Some(own)) => (&own.addresses, &own.expired),
+            Some(None) => return Vec::new(),
+        };
     if !matches_name(patterns, &answer.name) {
         return Vec::new();
     }
