@@ -137,6 +137,16 @@ impl Delta {
         Self { add, delete }
     }
 
+    /// Makes it the delta that does what it did, and then what `later` does.
+    pub fn append(&mut self, later: Self) {
+        let keys = later.add.iter().map(Flow::key).chain(&later.delete);
+        let overruled = foldhash::HashSet::from_iter(keys);
+        self.add.retain(|flow| !overruled.contains(flow.key()));
+        self.delete.retain(|key| !overruled.contains(key));
+        self.add.extend(later.add);
+        self.delete.extend(later.delete);
+    }
+
     /// How many flows change.
     pub fn len(&self) -> usize {
         self.add.len() + self.delete.len()

@@ -70,6 +70,16 @@ impl Packets {
         }
     }
 
+    /// Waits until the switch has dealt with what was sent. By then, all the packets that it sent
+    /// before this call are ready for [`next`](Self::next).
+    pub async fn flush(&mut self) -> Result<(), Error> {
+        if let Some(connection) = &mut self.connection {
+            let answers = connection.barrier(std::time::Duration::ZERO).await?;
+            self.take(answers.replies);
+        }
+        Ok(())
+    }
+
     /// Backs off and connects, if the connection was lost.
     pub(super) async fn reconnect(&mut self) -> Result<(), Error> {
         if self.connection.is_none() {
