@@ -11,6 +11,7 @@ pub mod cni;
 #[doc(hidden)]
 pub mod controller;
 mod http;
+mod log;
 mod net;
 mod protocol;
 mod sandbox;

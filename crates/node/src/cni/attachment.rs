@@ -95,7 +95,9 @@ impl<'a> Attachment<'a> {
         if outcome.is_err()
             && let Err(error) = self.remove(Some(&record)).await
         {
-            eprintln!("tenantflow-cni: cannot undo the failed ADD, which DEL will: {error}");
+            crate::log::say(format_args!(
+                "tenantflow-cni: cannot undo the failed ADD, which DEL will: {error}"
+            ));
         }
         outcome
     }

@@ -34,11 +34,11 @@ impl Attachment<'_> {
         let interface = match protocol::call(&self.config.agent, &request).map_err(later)? {
             Assignment::Granted(interface) => interface,
             Assignment::Refused(reason) => {
-                eprintln!(
+                crate::log::say(format_args!(
                     "tenantflow-cni: {} of {} is refused: {reason}",
                     sandbox.ifname,
                     sandbox.key()
-                );
+                ));
                 return self
                     .wire(sandbox, network.mtu, network, async |sandbox, _, _| {
                         self.result(sandbox.mac, &[], &[])

@@ -11,7 +11,6 @@ mod state;
 mod status;
 mod webhook;
 
-use std::io;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,6 +23,7 @@ use tokio::sync::{RwLock, mpsc};
 use tokio::task::JoinSet;
 
 use crate::api::{self, Event, Resource};
+use crate::log::{self, Log};
 use leader::Leader;
 use lease::Lease;
 use settings::Settings;
@@ -35,12 +35,14 @@ const BATCH: usize = 1024;
 
 pub fn main() -> ExitCode {
     let settings = Settings::parse();
-    tracing_subscriber::fmt().with_max_level(settings.log_level).with_writer(io::stderr).init();
+    let log = Log::start(settings.log_level);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    match runtime.map_err(Into::into).and_then(|it| it.block_on(run(settings))) {
+    let outcome = runtime.map_err(Into::into).and_then(|it| it.block_on(run(settings)));
+    drop(log);
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("{NAME}: {error:#}");
+            log::say(format_args!("{NAME}: {error:#}"));
             ExitCode::FAILURE
         }
     }
