@@ -11,6 +11,7 @@ use tenantflow::compile::{Change, Compiler};
 use tenantflow::model::{Attachment, DEFAULT_NETWORK, Kind, Object, ObjectKey, SwitchPort};
 
 use super::cluster::Objects;
+use super::dns::tenant_of;
 use super::pipeline::LocalPod;
 use crate::sandbox::Sandbox;
 
@@ -35,6 +36,16 @@ impl Pods {
     /// Whether a port has this address.
     pub fn has(&self, address: &IpAddr) -> bool {
         self.sandboxes.values().any(|(sandbox, _)| sandbox.addresses.contains(address))
+    }
+
+    /// The namespace of the port that has this address.
+    pub fn namespace_at(&self, address: &IpAddr) -> Option<&str> {
+        let sandboxes = self.sandboxes.values().map(|(sandbox, _)| sandbox);
+        let mut routed =
+            sandboxes.filter(|sandbox| sandbox.provider.as_ref().is_none_or(|it| it.1));
+        routed
+            .find(|sandbox| sandbox.addresses.contains(address))
+            .map(|sandbox| &*sandbox.namespace)
     }
 
     /// What gives the compiler an attachment for each port whose pod is on this node, and no other.
@@ -69,6 +80,7 @@ impl Pods {
         Vec::from_iter(admitted.map(|(sandbox, ofport)| LocalPod {
             port: SwitchPort { ofport, mac: sandbox.mac },
             addresses: sandbox.addresses.clone(),
+            tenant: tenant_of(compiler.cluster(), &sandbox.namespace),
             has_domain_rules: resolving.contains(&sandbox.key()),
         }))
     }

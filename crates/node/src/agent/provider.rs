@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use tenantflow::backend::{Bridge, Neighbor, ovsdb};
 use tenantflow::compile::{Change, Compiler, Presence};
@@ -13,7 +13,8 @@ use tokio::sync::watch;
 use super::cluster::Nodes;
 use super::host::Virtual;
 use super::settings::Settings;
-use super::{Inbox, Input, RETRY, state};
+use super::state::StateFile;
+use super::{Inbox, Input, RETRY};
 use crate::protocol::{Assignment, Interface};
 use crate::retry;
 
@@ -21,7 +22,7 @@ use crate::retry;
 pub type Presences = (Vec<Presence>, bool);
 
 pub struct Provider {
-    file: PathBuf,
+    file: StateFile,
     /// They are saved, so that a restart does not take their flows away until they answer again.
     gateways: BTreeMap<(String, IpAddr), Mac>,
     is_stale: bool,
@@ -32,8 +33,8 @@ pub struct Provider {
 
 impl Provider {
     pub fn load(folder: &Path, presences: watch::Sender<Presences>) -> Self {
-        let file = folder.join("gateways.json");
-        let saved: Vec<((String, IpAddr), [u8; 6])> = state::load(&file);
+        let file = StateFile::new(folder, "gateways.json");
+        let saved: Vec<((String, IpAddr), [u8; 6])> = file.load();
         let gateways = saved.into_iter().map(|(key, mac)| (key, Mac(mac))).collect();
         Self { file, gateways, is_stale: true, reported: Vec::new(), presences }
     }
@@ -45,12 +46,13 @@ impl Provider {
 
     pub fn learn(&mut self, Neighbor { network, address, mac, .. }: Neighbor) {
         if self.gateways.insert((network, address), mac) != Some(mac) {
-            state::save(
-                &self.file,
-                &Vec::from_iter(self.gateways.iter().map(|(key, mac)| (key, mac.0))),
-            );
+            self.save();
             self.is_stale = true;
         }
+    }
+
+    fn save(&mut self) {
+        self.file.save(&Vec::from_iter(self.gateways.iter().map(|(key, mac)| (key, mac.0))));
     }
 
     /// The node's fabric, if it may have changed.
@@ -100,6 +102,9 @@ impl Provider {
 
     /// Logs what is newly amiss on this node. The controller reports what is amiss on all.
     pub fn report(&mut self, compiler: &Compiler) {
+        if self.file.is_stale() {
+            self.save();
+        }
         let known = std::mem::replace(&mut self.reported, compiler.diagnostics());
         // Every attachment is without a port for a moment.
         let news =

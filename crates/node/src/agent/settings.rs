@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use tenantflow::model::Cidr;
 
+use super::probe::Probe;
 use crate::api::Name;
 use crate::protocol::{BRIDGE, STATE_DIRECTORY};
 
@@ -18,6 +19,9 @@ pub struct Arguments {
     /// The folder of the agent's socket and of what it has learnt from the network
     #[arg(long, global = true, value_name = "DIR", default_value = STATE_DIRECTORY)]
     pub state_dir: PathBuf,
+    /// The agent's pod. An agent that has one takes the node over from another that is running
+    #[arg(long, global = true, env = "POD_NAME", value_name = "NAME")]
+    pub instance: Option<String>,
 }
 
 #[derive(Subcommand)]
@@ -29,6 +33,8 @@ pub enum Command {
     /// Remove tenantflow, as `helm uninstall` does
     #[command(subcommand)]
     Uninstall(super::install::Uninstall),
+    /// Ask the agent of --instance how it is, and fail with its reason if it is not well
+    Probe { probe: Probe },
     /// Print all that the running agent knows, for `tenantflow explain -f`
     Snapshot,
     /// Print the CustomResourceDefinitions of tenantflow's kinds
@@ -53,6 +59,15 @@ pub struct Settings {
     /// How long an address from DNS counts beyond its TTL
     #[arg(long, value_name = "SECONDS", default_value_t = 5)]
     pub dns_grace: u32,
+    /// How many packets a second the resolver may send to one tenant's pods with domainNames rules
+    #[arg(long, value_name = "RATE", default_value_t = 2000, value_parser = clap::value_parser!(u32).range(1..))]
+    pub dns_rate: u32,
+    /// The domain under which the resolver has the names of Services
+    #[arg(long, value_name = "DOMAIN", default_value = "cluster.local")]
+    pub cluster_domain: String,
+    /// That of the pod's template. An agent does not take over from one of a later generation
+    #[arg(long, env = "POD_GENERATION", value_name = "NUMBER", default_value_t = 0, value_parser = generation)]
+    pub generation: u64,
     /// The bridge, which the agent adds and wholly owns
     #[arg(long, value_name = "BR", default_value = BRIDGE)]
     pub bridge: String,
@@ -117,6 +132,11 @@ impl Settings {
 pub enum Resolver {
     Service(Name),
     Address(IpAddr),
+}
+
+/// The downward API gives a label that is missing as an empty string.
+fn generation(text: &str) -> Result<u64, std::num::ParseIntError> {
+    if text.is_empty() { Ok(0) } else { text.parse() }
 }
 
 fn uplink(text: &str) -> Result<(String, String), &'static str> {

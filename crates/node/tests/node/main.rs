@@ -11,6 +11,7 @@ mod faults;
 mod guards;
 mod host;
 mod paths;
+mod handover;
 mod policy;
 mod provider;
 mod published;

@@ -106,8 +106,9 @@ impl Faults {
         &mut self,
         compiler: &Compiler,
         refusal: Option<(ObjectKey, String)>,
+        warnings: Vec<Diagnostic>,
     ) -> Vec<Report> {
-        let delegated = delegated(compiler);
+        let delegated = [delegated(compiler), warnings].concat();
         if (&refusal, &delegated) != (&self.refusal, &self.delegated)
             || self.changed.iter().any(has_condition)
         {

@@ -150,10 +150,11 @@ impl Objects {
         &mut self,
         compiler: &Compiler,
         refusal: Option<(ObjectKey, String)>,
+        warnings: Vec<Diagnostic>,
     ) -> Vec<Report> {
         // Before that, a policy may only seem to lack what it refers to.
         if self.watched.is_listed() {
-            let faults = self.faults.take_reports(compiler, refusal).into_iter();
+            let faults = self.faults.take_reports(compiler, refusal, warnings).into_iter();
             faults.chain(self.nodes.take_reports()).chain(self.services.take_reports()).collect()
         } else {
             Vec::new()

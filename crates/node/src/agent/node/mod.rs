@@ -1,6 +1,7 @@
 //! The agent's one owner of state. It turns each batch of inputs into one bundle of flows.
 
 mod calls;
+mod standby;
 
 use std::collections::BTreeSet;
 use std::mem::take;
@@ -18,7 +19,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use super::cluster::{Listener, Objects};
 use super::conntrack::{Connection, Conntrack, Tracked};
-use super::dns::Cache;
+use super::dns::{self, Answers};
 use super::flows::{Part, Parts};
 use super::health::Health;
 use super::host::{self, Routing, Virtual};
@@ -55,6 +56,7 @@ struct Afterwards {
     freed_addresses: Vec<IpAddr>,
     /// Those that may lead to an endpoint that has gone.
     connections: Vec<Connection>,
+    stops: bool,
 }
 
 pub struct Node {
@@ -64,7 +66,7 @@ pub struct Node {
     refused: Refused,
     objects: Objects,
     pods: Pods,
-    answers: Cache,
+    answers: Answers,
     provider: Provider,
     translations: Translations,
     ports: Option<ovsdb::Bridge>,
@@ -96,7 +98,11 @@ impl Node {
         Ok(Self {
             compiler: Compiler::new(Cluster::default(), config)?,
             objects: Objects::new(&settings),
-            answers: Cache::load(state, Duration::from_secs(settings.dns_grace.into())),
+            answers: Answers::new(
+                state,
+                Duration::from_secs(settings.dns_grace.into()),
+                &settings.cluster_domain,
+            ),
             refused: Refused::default(),
             pods: Pods::default(),
             provider: Provider::load(state, presences),
@@ -117,7 +123,7 @@ impl Node {
         })
     }
 
-    pub async fn run(mut self, mut inputs: mpsc::Receiver<Input>) {
+    pub async fn run(&mut self, inputs: &mut mpsc::Receiver<Input>) {
         let mut seconds = tokio::time::interval(Duration::from_secs(1));
         seconds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
@@ -154,6 +160,9 @@ impl Node {
             }
             self.links.health.set(readiness.and_then(|()| sandboxes.readiness(ports)));
             self.answer_calls();
+            if afterwards.stops {
+                return;
+            }
         }
     }
 
@@ -170,13 +179,12 @@ impl Node {
             Input::ApiServer(addresses) => self.objects.api_server = addresses,
             Input::Backend => {}
             Input::Gateway(neighbor) => self.provider.learn(neighbor),
-            Input::Answers(answers, held) => {
-                // Until all is listed, there is no telling which names have a rule.
-                let is_wanted =
-                    |name| !self.objects.watched.is_listed() || self.compiler.has_domain_rule(name);
-                let wanted =
-                    Vec::from_iter(answers.iter().filter(|it| is_wanted(&it.name)).cloned());
-                self.answers.learn(wanted.into_iter(), SystemTime::now());
+            Input::Stop => afterwards.stops = true,
+            Input::Answers(replies, held) => {
+                let replies = replies.iter();
+                let placed = replies
+                    .filter_map(|reply| Some((self.pods.namespace_at(&reply.client)?, reply)));
+                self.answers.learn(placed, &self.compiler, SystemTime::now());
                 afterwards.held_answers.push(held);
             }
             Input::Open(open) => self.answers.forget_closed(&open),
@@ -209,7 +217,12 @@ impl Node {
         changes.extend(self.pods.attachments(&self.compiler, &self.objects));
         let (update, again) = self.refused.apply(&mut self.compiler, changes);
         self.objects.refuse(again.iter(), update.refused);
-        update.delta
+        let mut delta = update.delta;
+        // In the same bundle as a new rule, or it would cut connections that it allows.
+        if self.answers.follow_rules(&self.compiler, SystemTime::now()) {
+            delta.append(self.compiler.apply(self.answers.take_changes(SystemTime::now())).delta);
+        }
+        delta
     }
 
     /// Finds the connections of pods that have gone, which a flush has missed or which went while no
@@ -369,7 +382,10 @@ impl Node {
             }
             _ => None,
         };
-        for report in self.objects.take_reports(&self.compiler, refusal) {
+        let has_address = |name: &_| !self.objects.services.addresses(name).is_empty();
+        let warnings =
+            dns::missing_resolvers(&self.settings.resolvers, has_address, self.compiler.cluster());
+        for report in self.objects.take_reports(&self.compiler, refusal, warnings) {
             let _ = self.links.reports.send(report);
         }
         if !self.is_behind {

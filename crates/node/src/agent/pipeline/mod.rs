@@ -10,6 +10,7 @@
 //! Each pod has a conntrack zone for translations, and the host has one. A packet passes its
 //! sender's before policy and its receiver's after it, so policy sees the same ports both ways.
 
+mod dns;
 mod frame;
 mod nodes;
 mod pods;
@@ -27,6 +28,7 @@ use tenantflow::compile::{
 };
 use tenantflow::model::{Cidr, DEFAULT_NETWORK, Family};
 
+pub use dns::{Interception, RESOLVER};
 pub use nodes::Routed;
 pub use pods::LocalPod;
 pub use punt::{Punt, RESPONDER, resume};
@@ -87,6 +89,8 @@ enum Table {
     Punt,
     /// On the userspace datapath, readies an ICMPv6 "packet too big" for `UndoDnat`'s translation.
     TooBig,
+    /// After `Dns`, keeps each tenant to its share of the way to the agent.
+    DnsMeter = 200,
 }
 
 /// The table that the switch fills itself.
@@ -100,8 +104,6 @@ pub const SERVICE_ZONES: NatZones = NatZones { pod_offset: PodZones::COUNT, host
 const POD_ZONES: u16 = 0xa000;
 const HAIRPIN_ZONE: Zone = Zone::Fixed(0x7402);
 pub const ANSWER_MARK: u8 = 0;
-/// The controller id for DNS.
-pub const RESOLVER: u16 = 53;
 
 /// Holds an [`Origin`], [`TO_SERVICE`], [`TO_NODE`] and [`sender_zone`].
 const FLAGS: Register = Register::ALL[0];
@@ -197,6 +199,7 @@ pub struct Pipeline {
     tunnel_udp: u16,
     is_userspace: bool,
     resolvers: Vec<IpAddr>,
+    dns_rate: u32,
 }
 
 impl Pipeline {
@@ -207,7 +210,15 @@ impl Pipeline {
         is_userspace: bool,
         resolvers: Vec<IpAddr>,
     ) -> Self {
-        Self { own, host, tunnel, tunnel_udp: settings.tunnel().1, is_userspace, resolvers }
+        Self {
+            own,
+            host,
+            tunnel,
+            tunnel_udp: settings.tunnel().1,
+            is_userspace,
+            resolvers,
+            dns_rate: settings.dns_rate,
+        }
     }
 
     /// Has the connections to an address outlast its answer. See [`Layout::answer_mark`].

@@ -1,7 +1,7 @@
 //! The ports of this node's pods.
 
 use tenantflow::compile::PodZone;
-use tenantflow::model::{Protocol, SwitchPort};
+use tenantflow::model::SwitchPort;
 
 use super::frame::deliver;
 use super::*;
@@ -10,6 +10,7 @@ use super::*;
 pub struct LocalPod {
     pub port: SwitchPort,
     pub addresses: Vec<IpAddr>,
+    pub tenant: String,
     pub has_domain_rules: bool,
 }
 
@@ -50,19 +51,8 @@ impl Pipeline {
                 let answer = [Action::set(sender_zone(), zone.into()), next(Table::Neighbor)];
                 flows.add(Table::Admit, 350, asking.and(&sender), answer);
             }
-
-            // The agent passes these on, once policy has the addresses in them.
-            for &resolver in self.resolvers.iter().filter(|_| pod.has_domain_rules) {
-                for protocol in [Protocol::Udp, Protocol::Tcp] {
-                    let replies = Match::source(resolver)
-                        .with(tracked(CtState::REPLY))
-                        .exact(OUTPUT, ofport.into());
-                    let replies = replies.exact(Field::IpProto, protocol.number().into());
-                    let answers = replies.exact(Field::ports(protocol)[0], 53);
-                    flows.add(Table::Dns, 100, answers, [Action::Controller(RESOLVER)]);
-                }
-            }
         }
+        self.dns(&mut flows, pods);
         flows.0
     }
 }
