@@ -1,6 +1,7 @@
 //! The little of HTTP that both programs serve.
 
 use std::convert::Infallible;
+use std::io::ErrorKind;
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
@@ -15,7 +16,17 @@ use tokio::net::{TcpListener, TcpStream};
 
 pub const TEXT: &str = "text/plain; charset=utf-8";
 
+/// Waits a moment for an address that is in use, as a process that is ending may still have it.
 pub async fn bind(address: SocketAddr) -> Result<TcpListener> {
+    for _ in 0..40 {
+        match TcpListener::bind(address).await {
+            Ok(listener) => return Ok(listener),
+            Err(error) if error.kind() == ErrorKind::AddrInUse => {
+                tokio::time::sleep(crate::RETRY / 20).await;
+            }
+            Err(_) => break,
+        }
+    }
     TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
 }
 

@@ -12,11 +12,13 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
+use tokio::task::JoinSet;
 
 use crate::http;
 
 /// The node's loop goes round each second. Only a commit of very many flows holds it for long.
 const STUCK: Duration = Duration::from_secs(300);
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub struct Health {
     /// When the node's loop last went round, and why it was not ready then.
@@ -84,31 +86,43 @@ impl Health {
         text
     }
 
+    /// Whether the agent is alive, or why not.
+    pub fn liveness(&self) -> Result<(), String> {
+        let (at, _) = *self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        if at.elapsed() > STUCK { Err("the agent is stuck".to_owned()) } else { Ok(()) }
+    }
+
+    pub fn readiness(&self) -> Result<(), String> {
+        self.liveness()?;
+        self.last.lock().unwrap_or_else(PoisonError::into_inner).1.clone()
+    }
+
     fn page(&self, path: &str) -> Response<Full<Bytes>> {
-        let (at, readiness) = self.last.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        let mut kind = http::TEXT;
-        let (status, text) = match (path, readiness) {
-            ("/healthz" | "/readyz", _) if at.elapsed() > STUCK => {
-                (StatusCode::SERVICE_UNAVAILABLE, "the agent is stuck\n".to_owned())
-            }
-            ("/readyz", Err(reason)) => (StatusCode::SERVICE_UNAVAILABLE, reason + "\n"),
-            ("/healthz" | "/readyz", _) => (StatusCode::OK, "ok\n".to_owned()),
-            ("/metrics", _) => {
-                kind = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-                (StatusCode::OK, self.metrics())
-            }
-            _ => (StatusCode::NOT_FOUND, "try /healthz, /readyz or /metrics\n".to_owned()),
+        let verdict = |outcome: Result<(), String>| match outcome {
+            Ok(()) => http::page(StatusCode::OK, http::TEXT, "ok\n".to_owned()),
+            Err(reason) => http::page(StatusCode::SERVICE_UNAVAILABLE, http::TEXT, reason + "\n"),
         };
-        http::page(status, kind, text)
+        match path {
+            "/healthz" => verdict(self.liveness()),
+            "/readyz" => verdict(self.readiness()),
+            "/metrics" => http::page(StatusCode::OK, OPEN_METRICS, self.metrics()),
+            _ => {
+                let help = "try /healthz, /readyz or /metrics\n".to_owned();
+                http::page(StatusCode::NOT_FOUND, http::TEXT, help)
+            }
+        }
     }
 }
 
+/// Dropping it closes its connections too, so that no one goes on reading an agent that has handed over.
 pub async fn serve(listener: TcpListener, health: Arc<Health>) {
+    let mut conversations = JoinSet::new();
     loop {
         let (stream, health) = (http::accept(&listener).await, health.clone());
+        while conversations.try_join_next().is_some() {}
         let service = hyper::service::service_fn(move |request: Request<_>| {
             std::future::ready(Ok::<_, Infallible>(health.page(request.uri().path())))
         });
-        tokio::spawn(http::converse(stream, service));
+        conversations.spawn(http::converse(stream, service));
     }
 }

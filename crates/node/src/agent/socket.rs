@@ -29,7 +29,7 @@ impl Reply {
 }
 
 pub fn bind(path: &Path) -> Result<UnixListener> {
-    // One that is there is a dead agent's, as we hold the lock.
+    // One that is there is an earlier agent's, as we hold the lock.
     let _ = fs::remove_file(path);
     let listener =
         UnixListener::bind(path).with_context(|| format!("cannot bind {}", path.display()))?;
@@ -37,13 +37,26 @@ pub fn bind(path: &Path) -> Result<UnixListener> {
     Ok(listener)
 }
 
-pub async fn serve(listener: UnixListener, barrier: Arc<Barrier>, inbox: Inbox) {
+/// The next caller that is root.
+pub async fn accept(listener: &UnixListener) -> UnixStream {
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             tokio::time::sleep(RETRY).await;
             continue;
         };
-        let (barrier, inbox) = (barrier.clone(), inbox.clone());
+        match stream.peer_cred().map(|caller| caller.uid()) {
+            Ok(0) => return stream,
+            Ok(user) => {
+                tracing::warn!("a call on the agent's socket failed: user {user} is not root")
+            }
+            Err(error) => tracing::warn!(%error, "a call on the agent's socket failed"),
+        }
+    }
+}
+
+pub async fn serve(listener: UnixListener, barrier: Arc<Barrier>, inbox: Inbox) {
+    loop {
+        let (stream, barrier, inbox) = (accept(&listener).await, barrier.clone(), inbox.clone());
         tokio::spawn(async move {
             if let Err(error) = answer(stream, &barrier, inbox).await {
                 tracing::warn!("a call on the agent's socket failed: {error:#}");
@@ -53,8 +66,6 @@ pub async fn serve(listener: UnixListener, barrier: Arc<Barrier>, inbox: Inbox) 
 }
 
 async fn answer(mut stream: UnixStream, barrier: &Barrier, inbox: Inbox) -> Result<()> {
-    let user = stream.peer_cred()?.uid();
-    ensure!(user == 0, "user {user} is not root");
     let mut line = String::new();
     BufReader::new((&mut stream).take(LONGEST_REQUEST)).read_line(&mut line).await?;
     let (reply, outcome) = oneshot::channel();

@@ -1,103 +1,112 @@
-//! The addresses that names have had, and until when.
+//! The addresses that policy has for names, and until when.
 //!
-//! One whose time is up stays, as expired, while a connection to it is open. The cache is saved,
-//! as pods keep their answers through a restart of the agent.
+//! One whose time is up stays, as expired, while a connection to it is open.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::net::IpAddr;
-use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 use tenantflow::compile::Change;
-use tenantflow::model::{DnsAnswer, Kind, ObjectKey};
+use tenantflow::model::{Cluster, DnsAnswer, Kind, ObjectKey};
 
-use super::Answer;
+use super::room::{self, CAPACITY};
 use crate::agent::conntrack::Open;
-use crate::agent::state;
 
-/// The most pairs of name and address. A wildcard lets a pod ask for any number.
-const CAPACITY: usize = 16_384;
-const LONGEST_TTL: u32 = 7 * 24 * 3600;
-/// How often conntrack is asked which expired addresses are still in use.
-const CENSUS: Duration = Duration::from_secs(10);
-
-#[derive(Serialize, Deserialize)]
-struct Saved {
-    name: String,
-    address: IpAddr,
-    expires: SystemTime,
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Entry {
+    pub name: String,
+    /// Without one, it counts for all pods.
+    pub namespace: Option<String>,
+    pub address: IpAddr,
+    pub expires: SystemTime,
 }
 
+/// An entry's namespace and address.
+type Key = (Option<String>, IpAddr);
+
+#[derive(Default)]
 pub struct Cache {
-    file: PathBuf,
-    grace: Duration,
-    names: BTreeMap<String, BTreeMap<IpAddr, SystemTime>>,
-    /// The pairs whose time is not up, the soonest first.
-    current: BTreeSet<(SystemTime, IpAddr, String)>,
+    names: BTreeMap<String, BTreeMap<Key, SystemTime>>,
+    /// The entries whose time is not up, the soonest first.
+    current: BTreeSet<(SystemTime, String, Key)>,
     /// How many of those each address has.
     holders: BTreeMap<IpAddr, usize>,
     len: usize,
     changed_names: BTreeSet<String>,
     changed_addresses: BTreeSet<IpAddr>,
-    unsaved: bool,
-    next_census: SystemTime,
 }
 
 impl Cache {
-    pub fn load(state: &Path, grace: Duration) -> Self {
-        let (names, current, holders, changed_names, changed_addresses) = Default::default();
-        let mut cache = Self {
-            file: state.join("dns.json"),
-            grace,
-            names,
-            current,
-            holders,
-            len: 0,
-            changed_names,
-            changed_addresses,
-            unsaved: false,
-            next_census: SystemTime::UNIX_EPOCH,
-        };
-        for Saved { name, address, expires } in state::load::<Vec<_>>(&cache.file) {
-            cache.insert(name, address, expires);
-        }
-        cache
-    }
-
     pub fn len(&self) -> usize {
         self.len
     }
 
-    pub fn learn(&mut self, answers: impl Iterator<Item = Answer>, now: SystemTime) {
-        let mut is_news = false;
-        for Answer { name, address, ttl } in answers {
-            let expires = now + Duration::from_secs(ttl.min(LONGEST_TTL).into()) + self.grace;
-            is_news |= self.insert(name, address, expires);
-        }
-        if self.len > CAPACITY {
-            self.make_room();
-        }
+    pub fn has_expired(&self) -> bool {
+        self.len > self.current.len()
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = Entry> {
+        self.names.iter().flat_map(|(name, entries)| {
+            entries.iter().map(|((namespace, address), &expires)| Entry {
+                name: name.clone(),
+                namespace: namespace.clone(),
+                address: *address,
+                expires,
+            })
+        })
+    }
+
+    pub fn addresses(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> impl Iterator<Item = (IpAddr, SystemTime)> {
+        let entries = self.names.get(name).into_iter().flatten();
+        let own = entries.filter(move |((owner, _), _)| owner.as_deref() == Some(namespace));
+        own.map(|((_, address), &expires)| (*address, expires))
+    }
+
+    /// Returns whether the entry was not current before.
+    pub fn insert(&mut self, Entry { name, namespace, address, expires }: Entry) -> bool {
+        let (entries, key) = (self.names.entry(name.clone()).or_default(), (namespace, address));
+        let old = entries.get(&key).copied();
+        // Another pod may hold the earlier answer for longer.
+        let expires = old.map_or(expires, |old| old.max(expires));
+        entries.insert(key.clone(), expires);
+        let is_news =
+            !old.is_some_and(|old| self.current.remove(&(old, name.clone(), key.clone())));
         if is_news {
-            self.save();
+            *self.holders.entry(address).or_default() += 1;
+            self.changed_addresses.insert(address);
+            self.changed_names.insert(name.clone());
         }
+        self.current.insert((expires, name, key));
+        self.len += usize::from(old.is_none());
+        is_news
     }
 
     /// Expires what is due, and returns the changes for the compiler.
     pub fn take_changes(&mut self, now: SystemTime) -> Vec<Change> {
-        while let Some((expires, address, name)) =
-            self.current.first().filter(|it| it.0 <= now).cloned()
-        {
-            self.retire(name, address, expires);
+        while let Some(due) = self.current.first().filter(|(end, ..)| *end <= now).cloned() {
+            self.retire(due);
         }
         let change = |name: String| {
-            let Some(addresses) = self.names.get(&name) else {
+            let Some(entries) = self.names.get(&name) else {
                 return Change::Remove(ObjectKey::new(Kind::DnsAnswer, name));
             };
             let mut answer = DnsAnswer::new(name, []);
-            (answer.addresses, answer.expired) =
-                addresses.keys().partition(|it| addresses[it] > now);
+            for ((namespace, address), &expires) in entries {
+                let (current, expired) = match namespace {
+                    Some(namespace) => {
+                        let own = answer.namespaces.entry(namespace.clone()).or_default();
+                        (&mut own.addresses, &mut own.expired)
+                    }
+                    None => (&mut answer.addresses, &mut answer.expired),
+                };
+                if expires > now { current } else { expired }.push(*address);
+            }
             answer.into()
         };
         mem::take(&mut self.changed_names).into_iter().map(change).collect()
@@ -109,44 +118,39 @@ impl Cache {
         changed.map(|address| (address, self.holders.contains_key(&address))).collect()
     }
 
-    /// Saves renewed times. Returns whether to ask for the open connections.
-    pub fn tend(&mut self, now: SystemTime) -> bool {
-        if self.unsaved {
-            self.save();
-        }
-        let is_due = self.len > self.current.len() && now >= self.next_census;
-        if is_due {
-            self.next_census = now + CENSUS;
-        }
-        is_due
-    }
-
     pub fn forget_closed(&mut self, open: &Open) {
         // An address counts until the next tick, so a connection may have opened that late.
         let before = open.at - Duration::from_secs(2);
-        self.forget(|address, expires| expires < before && !open.servers.contains(&address));
-    }
-
-    /// Returns whether the pair was not current before.
-    fn insert(&mut self, name: String, address: IpAddr, expires: SystemTime) -> bool {
-        let addresses = self.names.entry(name.clone()).or_default();
-        let old = addresses.get(&address).copied();
-        // Another pod may hold the earlier answer for longer.
-        let expires = old.map_or(expires, |old| old.max(expires));
-        addresses.insert(address, expires);
-        let is_news = !old.is_some_and(|old| self.current.remove(&(old, address, name.clone())));
-        if is_news {
-            *self.holders.entry(address).or_default() += 1;
-            self.changed_addresses.insert(address);
-            self.changed_names.insert(name.clone());
+        let closed = self
+            .entries()
+            .filter(|entry| entry.expires < before && !open.servers.contains(&entry.address));
+        for Entry { name, namespace, address, .. } in Vec::from_iter(closed) {
+            self.forget(name, (namespace, address));
         }
-        self.current.insert((expires, address, name));
-        (self.len, self.unsaved) = (self.len + usize::from(old.is_none()), true);
-        is_news
     }
 
-    fn retire(&mut self, name: String, address: IpAddr, expires: SystemTime) {
-        if self.current.remove(&(expires, address, name.clone())) {
+    pub fn make_room(&mut self, cluster: &Cluster) {
+        if self.len <= CAPACITY {
+            return;
+        }
+        let entries = self.names.iter().flat_map(|(name, entries)| {
+            entries.iter().map(|(key, &expires)| {
+                (key.0.as_deref().unwrap_or_default(), expires, (name.clone(), key.clone()))
+            })
+        });
+        for (tenant, excess) in room::excess(entries, cluster) {
+            let count = excess.len();
+            tracing::warn!(
+                "more than {CAPACITY} addresses from DNS; forgetting {count} of {tenant}"
+            );
+            excess.into_iter().for_each(|(name, key)| self.forget(name, key));
+        }
+    }
+
+    fn retire(&mut self, entry: (SystemTime, String, Key)) {
+        let was_current = self.current.remove(&entry);
+        let (_, name, (_, address)) = entry;
+        if was_current {
             let holders = self.holders.remove(&address).filter(|&count| count > 1);
             self.holders.extend(holders.map(|count| (address, count - 1)));
             self.changed_addresses.insert(address);
@@ -154,45 +158,20 @@ impl Cache {
         self.changed_names.insert(name);
     }
 
-    fn forget(&mut self, mut is_gone: impl FnMut(IpAddr, SystemTime) -> bool) {
-        let mut gone = Vec::new();
-        self.names.retain(|name, addresses| {
-            let extracted =
-                addresses.extract_if(.., |&address, expires| is_gone(address, *expires));
-            gone.extend(extracted.map(|(address, expires)| (name.clone(), address, expires)));
-            !addresses.is_empty()
-        });
-        (self.len, self.unsaved) = (self.len - gone.len(), self.unsaved || !gone.is_empty());
-        gone.into_iter().for_each(|(name, address, expires)| self.retire(name, address, expires));
-    }
-
-    /// Forgets an eighth: what expired first, or will.
-    fn make_room(&mut self) {
-        let mut times = Vec::from_iter(self.names.values().flat_map(BTreeMap::values).copied());
-        let mut excess = self.len - CAPACITY / 8 * 7;
-        let last = *times.select_nth_unstable(excess).1;
-        tracing::warn!("more than {CAPACITY} addresses from DNS; forgetting {excess}");
-        self.forget(|_, expires| {
-            expires <= last && excess.checked_sub(1).map(|left| excess = left).is_some()
-        });
-    }
-
-    fn save(&mut self) {
-        let saved = Vec::from_iter(self.names.iter().flat_map(|(name, addresses)| {
-            addresses.iter().map(|(&address, &expires)| Saved {
-                name: name.clone(),
-                address,
-                expires,
-            })
-        }));
-        state::save(&self.file, &saved);
-        self.unsaved = false;
+    fn forget(&mut self, name: String, key: Key) {
+        let Some(entries) = self.names.get_mut(&name) else { return };
+        let Some(expires) = entries.remove(&key) else { return };
+        if entries.is_empty() {
+            self.names.remove(&name);
+        }
+        self.len -= 1;
+        self.retire((expires, name, key));
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use tenantflow::model::Object;
+    use tenantflow::model::{Namespace, Object, TenantDefinition};
 
     use super::*;
 
@@ -202,13 +181,16 @@ mod tests {
         SystemTime::UNIX_EPOCH + Duration::from_secs(seconds)
     }
 
-    fn answer(name: impl ToString, ttl: u32) -> Answer {
-        Answer { name: name.to_string(), address: ADDRESS, ttl }
+    fn entry(namespace: &str, name: impl ToString, expires: u64) -> Entry {
+        let (name, namespace) = (name.to_string(), Some(namespace.to_owned()));
+        Entry { name, namespace, address: ADDRESS, expires: at(expires) }
     }
 
     fn states(cache: &mut Cache, seconds: u64) -> Vec<&'static str> {
         Vec::from_iter(cache.take_changes(at(seconds)).into_iter().map(|change| match change {
-            Change::Put(Object::DnsAnswer(answer)) if answer.expired.is_empty() => "current",
+            Change::Put(Object::DnsAnswer(answer)) if answer.all_addresses().count() > 0 => {
+                "current"
+            }
             Change::Put(_) => "expired",
             _ => "gone",
         }))
@@ -216,22 +198,15 @@ mod tests {
 
     #[test]
     fn an_address_lasts_for_its_longest_answer_and_then_for_its_connections() {
-        let state = tempfile::tempdir().unwrap();
-        let load = || Cache::load(state.path(), Duration::from_secs(5));
-        let mut cache = load();
-        cache.learn([answer("a", 60), answer("a", 1), answer("b", 0)].into_iter(), at(100));
+        let mut cache = Cache::default();
+        for (name, expires) in [("a", 165), ("a", 106), ("b", 105)] {
+            cache.insert(entry("shop", name, expires));
+        }
         assert_eq!(states(&mut cache, 104), ["current"; 2]);
-        assert_eq!(
-            (states(&mut cache, 164), cache.take_addresses()),
-            (vec!["expired"], vec![(ADDRESS, true)])
-        );
-
-        let mut cache = load();
-        assert_eq!(states(&mut cache, 164), ["current", "expired"]);
-        assert_eq!(
-            (states(&mut cache, 165), cache.take_addresses()),
-            (vec!["expired"], vec![(ADDRESS, false)])
-        );
+        assert_eq!(states(&mut cache, 164), ["expired"]);
+        assert_eq!(cache.take_addresses(), [(ADDRESS, true)]);
+        assert_eq!(states(&mut cache, 165), ["expired"]);
+        assert_eq!(cache.take_addresses(), [(ADDRESS, false)]);
         cache.forget_closed(&Open { servers: [ADDRESS].into(), at: at(200) });
         assert_eq!(cache.len(), 2);
         cache.forget_closed(&Open { servers: [].into(), at: at(200) });
@@ -239,14 +214,28 @@ mod tests {
     }
 
     #[test]
-    fn a_full_cache_forgets_what_expires_first() {
-        let state = tempfile::tempdir().unwrap();
-        let mut cache = Cache::load(state.path(), Duration::ZERO);
-        cache.learn(
-            (0..CAPACITY).map(|name| answer(name, 10)).chain([answer("lasting", 20)]),
-            at(0),
-        );
+    fn an_entry_without_a_namespace_counts_for_all_pods() {
+        let saved = r#"{"name":"a","address":"192.0.2.1","expires":{"secs_since_epoch":9,"nanos_since_epoch":0}}"#;
+        let mut cache = Cache::default();
+        cache.insert(serde_json::from_str(saved).unwrap());
+        let [Change::Put(answer)] = &cache.take_changes(at(0))[..] else { panic!() };
+        assert_eq!(*answer, DnsAnswer::new("a", [ADDRESS]).into());
+    }
+
+    #[test]
+    fn a_full_cache_takes_from_the_tenant_that_has_most_however_many_namespaces_it_has() {
+        let mut cluster = Cluster::from_iter([TenantDefinition::new("default", ["tenant"])]);
+        let mut cache = Cache::default();
+        for number in 0..CAPACITY {
+            let namespace = format!("blog-{}", number % 100);
+            cache.insert(entry(&namespace, number, 1000 + number as u64));
+            let labels = tenantflow::model::Labels::from_iter([("tenant", "blue")]);
+            cluster.insert(Namespace::new(namespace, labels));
+        }
+        (0..5000).for_each(|number| _ = cache.insert(entry("shop", number, 10)));
+        cache.make_room(&cluster);
         assert_eq!((cache.len(), cache.current.len()), (CAPACITY / 8 * 7, CAPACITY / 8 * 7));
-        assert!(cache.names.contains_key("lasting"));
+        assert_eq!(cache.entries().filter(|entry| entry.expires == at(10)).count(), 5000);
+        assert!(cache.names.contains_key(&(CAPACITY - 1).to_string()));
     }
 }

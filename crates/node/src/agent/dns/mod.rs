@@ -1,52 +1,56 @@
 //! Learns the addresses of `domainNames` from the resolver's answers, before their pod has them.
+//!
+//! ```text
+//! switch ─▶ relay ─▶ queues ─▶ packet, stream ─▶ message ─▶ answers ─▶ cache ─▶ compiler
+//!                                                              └─▶ recent
+//! ```
+//!
+//! An answer counts only for the namespace of the pod that got it, and each tenant has its own
+//! meter, queue and share of the room. `docs/domain-names.md` has the reasons.
 
+mod answers;
 mod cache;
 mod message;
+mod packet;
+mod queues;
+mod recent;
+mod relay;
+mod resolver;
+mod room;
+mod stream;
 
-use futures_util::FutureExt;
-use tenantflow::backend::{Bridge, Packets};
-use tokio::sync::oneshot;
+use std::path::Path;
 
-pub use cache::Cache;
-pub use message::Answer;
+use serde::{Deserialize, Serialize};
 
-use super::pipeline::{OUTPUT, RESOLVER};
-use super::{Inbox, Input, RETRY};
-use crate::retry;
-use message::Reader;
+pub use answers::Answers;
+pub use message::Reply;
+pub use relay::Relay;
+pub use resolver::missing_resolvers;
+pub use room::tenant_of;
 
-/// The most packets that are held for one update.
-const BATCH: usize = 256;
+use super::state::StateFile;
 
-pub async fn intercept(bridge: Bridge, inbox: Inbox) {
-    let mut packets =
-        retry("listen for DNS answers", RETRY / 10, || bridge.packets(RESOLVER)).await;
-    let mut reader = Reader::default();
-    loop {
-        if let Err(error) = relay(&mut packets, &mut reader, &inbox).await {
-            tracing::debug!(%error, "cannot listen for DNS answers");
-        }
-    }
+const RELAY_FILE: &str = "dns-streams.json";
+
+/// All that one agent leaves to the next.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Learnt {
+    pub answers: answers::Saved,
+    pub relay: queues::Saved,
 }
 
-async fn relay(packets: &mut Packets, reader: &mut Reader, inbox: &Inbox) -> anyhow::Result<()> {
-    let mut held = vec![packets.next().await?];
-    while held.len() < BATCH
-        && let Some(Ok(packet)) = packets.next().now_or_never()
-    {
-        held.push(packet);
-    }
-    let mut answers = Vec::new();
-    held.retain(|packet| reader.read(&packet.frame).map(|found| answers.extend(found)).is_some());
-    if !answers.is_empty() {
-        let (sender, in_force) = oneshot::channel();
-        let _ = inbox.send(Input::Answers(answers, sender)).await;
-        let _ = in_force.await;
-    }
-    for packet in held {
-        if let Some(port) = packet.fields.term(OUTPUT.into()) {
-            packets.send(port.value as u16, &packet.frame);
+impl Learnt {
+    pub fn load(state: &Path) -> Self {
+        Self {
+            answers: answers::Saved::load(state),
+            relay: StateFile::new(state, RELAY_FILE).take(),
         }
     }
-    Ok(())
+
+    /// For an agent that ends with no successor. [`Answers`] keeps its own files.
+    pub fn save(&self, state: &Path) {
+        StateFile::new(state, RELAY_FILE).save(&self.relay);
+    }
 }

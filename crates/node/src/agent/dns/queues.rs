@@ -1,0 +1,171 @@
+//! The resolver's packets wait in a queue for each tenant, and each batch takes from all of them.
+
+use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::time::{Duration, Instant};
+
+use etherparse::{IpNumber, TcpSlice, UdpSlice};
+use serde::{Deserialize, Serialize};
+use tenantflow::backend::PacketIn;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::Reply;
+use super::packet::{Packet, Reassembly};
+use super::stream::{Ends, Reading, Stream, Streams};
+use crate::agent::pipeline::Interception;
+
+/// The most bytes in a tenant's queue.
+const QUEUE: usize = 4 << 20;
+/// A tenant's part of a batch ends with the packet that takes it to this many records and packets.
+const TURN: usize = 1024;
+/// How long copies wait for company. No pod waits for them, and each batch wakes the node.
+const COPY_DELAY: Duration = Duration::from_millis(250);
+/// How long after a hand-over the switch may still bring what the last agent has passed on.
+const OVERLAP: Duration = Duration::from_secs(2);
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Saved {
+    streams: Vec<(u32, Ends, Stream)>,
+    /// Hashes of the last frames that were passed on, which a successor has been sent too.
+    passed: HashSet<u64>,
+}
+
+/// Each with the port that it is for.
+pub type Frames = Vec<(u16, Vec<u8>)>;
+
+#[derive(Default)]
+pub struct Batch {
+    pub replies: Vec<Reply>,
+    pub frames: Frames,
+}
+
+#[derive(Default)]
+pub struct Queues {
+    tenants: BTreeMap<u32, Tenant>,
+    /// When the next batch is due, if any packet waits.
+    due: Option<Instant>,
+    /// What the last agent has passed on, and until when it may come again.
+    passed: Option<(HashSet<u64>, Instant)>,
+    /// That of the last datagram that was split.
+    fragment_id: u32,
+}
+
+#[derive(Default)]
+struct Tenant {
+    queue: VecDeque<(Interception, Vec<u8>)>,
+    queued_bytes: usize,
+    streams: Streams,
+    reassembly: Reassembly,
+}
+
+impl Queues {
+    pub fn due(&self) -> Option<Instant> {
+        self.due
+    }
+
+    pub fn enqueue(&mut self, packet: PacketIn) {
+        let (interception, now) = (Interception::of(&packet.fields), Instant::now());
+        self.passed.take_if(|(_, until)| *until < now);
+        if self.passed.as_mut().is_some_and(|(passed, _)| passed.remove(&xxh3_64(&packet.frame))) {
+            return;
+        }
+        let tenant = self.tenants.entry(interception.tenant).or_default();
+        if tenant.queued_bytes < QUEUE {
+            tenant.queued_bytes += packet.frame.len();
+            tenant.queue.push_back((interception, packet.frame));
+            let due = if interception.is_copy { now + COPY_DELAY } else { now };
+            self.due = Some(self.due.map_or(due, |earlier| earlier.min(due)));
+        }
+    }
+
+    pub fn queued(&self) -> impl Iterator<Item = &Vec<u8>> {
+        self.tenants.values().flat_map(|tenant| &tenant.queue).map(|(_, frame)| frame)
+    }
+
+    pub fn take_batch(&mut self) -> Batch {
+        let mut batch = Batch::default();
+        for tenant in self.tenants.values_mut().filter(|tenant| !tenant.queue.is_empty()) {
+            let mut work = 0;
+            while work < TURN
+                && let Some((interception, frame)) = tenant.queue.pop_front()
+            {
+                tenant.queued_bytes -= frame.len();
+                self.fragment_id = self.fragment_id.wrapping_add(1);
+                let (replies, instead) =
+                    tenant.read(&frame, interception.is_copy, self.fragment_id);
+                work += 1 + replies.iter().map(Reply::records).sum::<usize>();
+                batch.replies.extend(replies);
+                if !interception.is_copy {
+                    let frames = instead.unwrap_or_else(|| vec![frame]).into_iter();
+                    batch.frames.extend(frames.map(|frame| (interception.port, frame)));
+                }
+            }
+            tenant.streams.make_room();
+        }
+        let has_more = self.queued().next().is_some();
+        self.due = has_more.then(Instant::now);
+        batch
+    }
+
+    pub fn restore(&mut self, Saved { streams, mut passed }: Saved) {
+        for (tenant, ends, stream) in streams {
+            self.tenants.entry(tenant).or_default().streams.0.insert(ends, stream);
+        }
+        for tenant in self.tenants.values_mut() {
+            tenant.queue.retain(|(_, frame)| !passed.remove(&xxh3_64(frame)));
+            tenant.queued_bytes = tenant.queue.iter().map(|(_, frame)| frame.len()).sum();
+        }
+        self.passed = Some((passed, Instant::now() + OVERLAP));
+    }
+
+    pub fn into_saved(self, passed: HashSet<u64>) -> Saved {
+        let streams = self.tenants.into_iter().flat_map(|(number, tenant)| {
+            tenant.streams.0.into_iter().map(move |(ends, stream)| (number, ends, stream))
+        });
+        Saved { streams: streams.collect(), passed }
+    }
+
+    pub fn expire(&mut self) {
+        self.tenants.retain(|_, tenant| {
+            tenant.streams.expire();
+            !(tenant.queue.is_empty() && tenant.streams.0.is_empty())
+        });
+    }
+}
+
+impl Tenant {
+    /// The replies that a frame completes, and the frames to send if that is not the frame itself.
+    ///
+    /// A fragment or a segment that completes nothing may go ahead, as the pod can do nothing with it.
+    fn read(
+        &mut self,
+        frame: &[u8],
+        is_copy: bool,
+        fragment_id: u32,
+    ) -> (Vec<Reply>, Option<Vec<Vec<u8>>>) {
+        let Some(packet) = Packet::read(frame) else { return (Vec::new(), None) };
+        let whole = packet.fragment.map(|fragment| self.reassembly.add(&packet, fragment));
+        let payload = match &whole {
+            None => packet.payload,
+            Some(Some(payload)) => payload,
+            Some(None) => return (Vec::new(), None),
+        };
+        if packet.protocol == IpNumber::UDP {
+            let udp = UdpSlice::from_slice(payload).ok().filter(|udp| udp.source_port() == 53);
+            let reply = udp.and_then(|udp| Reply::read(packet.destination, udp.payload()));
+            let fragments = (whole.is_none() && !is_copy).then(|| packet.split(fragment_id));
+            return (Vec::from_iter(reply), fragments.flatten());
+        }
+        let tcp = TcpSlice::from_slice(payload).ok().filter(|tcp| tcp.source_port() == 53);
+        let Some(tcp) = tcp.filter(|_| packet.protocol == IpNumber::TCP) else {
+            return (Vec::new(), None);
+        };
+        let ends = ((packet.destination, tcp.destination_port()).into(), packet.source);
+        match self.streams.read(ends, &tcp, is_copy) {
+            Reading::Read(replies) => (replies, None),
+            Reading::Early => (Vec::new(), Some(Vec::new())),
+            // The pod then asks again on a new connection, where it would wait on this one.
+            Reading::Lost => (Vec::new(), Some(Vec::from_iter(packet.reset(&tcp)))),
+        }
+    }
+}

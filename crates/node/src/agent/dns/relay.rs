@@ -1,0 +1,166 @@
+//! Takes the resolver's packets from the switch, and passes them on once the node has learnt from them.
+//!
+//! It has a thread of its own and never waits for the node, as the switch drops what is not read at
+//! once, whoever it is for.
+
+use std::future::pending;
+use std::pin::pin;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use futures_util::FutureExt;
+use futures_util::future::{Fuse, FusedFuture};
+use tenantflow::backend::{Bridge, Options, PacketIn, Packets};
+use tokio::sync::{mpsc, oneshot};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::queues::{Batch, Frames, Queues, Saved};
+use crate::agent::pipeline::RESOLVER;
+use crate::agent::{Inbox, Input, RETRY};
+
+enum Command {
+    Resume(Saved),
+    Stop(oneshot::Sender<Saved>),
+}
+
+/// Dropping it ends the thread.
+pub struct Relay(mpsc::UnboundedSender<Command>);
+
+impl Relay {
+    /// Returns once it gets the switch's packets, or has failed to for now. It only collects them
+    /// until it is resumed.
+    pub async fn start(options: Options, inbox: Inbox) -> Result<Self> {
+        let ((commands, to_obey), (tried, has_tried)) =
+            (mpsc::unbounded_channel(), oneshot::channel());
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        std::thread::Builder::new().name("dns".to_owned()).spawn(move || {
+            runtime.block_on(async {
+                let mut switch = Switch {
+                    bridge: Bridge::new(options),
+                    packets: None,
+                    next_try: Instant::now(),
+                };
+                switch.connect().await;
+                let _ = tried.send(());
+                run(switch, inbox, to_obey).await;
+            });
+        })?;
+        has_tried.await?;
+        Ok(Self(commands))
+    }
+
+    pub fn resume(&self, saved: Saved) {
+        let _ = self.0.send(Command::Resume(saved));
+    }
+
+    /// Passes on all that the switch has sent so far, for which the node must be running.
+    pub async fn stop(&self) -> Saved {
+        let (reply, saved) = oneshot::channel();
+        let _ = self.0.send(Command::Stop(reply));
+        saved.await.unwrap_or_default()
+    }
+
+    /// Returns if the thread has ended.
+    pub async fn ended(&self) {
+        self.0.closed().await;
+    }
+}
+
+struct Switch {
+    bridge: Bridge,
+    packets: Option<Packets>,
+    next_try: Instant,
+}
+
+impl Switch {
+    async fn connect(&mut self) {
+        self.packets = self.bridge.packets(RESOLVER).await.ok();
+        self.next_try = Instant::now() + RETRY / 10;
+    }
+
+    async fn next(&mut self) -> PacketIn {
+        loop {
+            let Some(packets) = &mut self.packets else {
+                tokio::time::sleep_until(self.next_try.into()).await;
+                self.connect().await;
+                continue;
+            };
+            match packets.next().await {
+                Ok(packet) => return packet,
+                Err(error) => tracing::debug!(%error, "cannot listen for DNS answers"),
+            }
+        }
+    }
+
+    fn send(&mut self, frames: Frames) {
+        if let Some(packets) = &mut self.packets {
+            frames.into_iter().for_each(|(port, frame)| packets.send(port, &frame));
+        }
+    }
+
+    async fn flush(&mut self) {
+        if let Some(packets) = &mut self.packets
+            && let Err(error) = packets.flush().await
+        {
+            tracing::debug!(%error, "cannot pass on the last DNS answers");
+        }
+    }
+}
+
+/// Returns the frames once the replies are in force.
+async fn learn(Batch { replies, frames }: Batch, inbox: &Inbox) -> Frames {
+    if !replies.is_empty() {
+        let (sender, in_force) = oneshot::channel();
+        let _ = inbox.send(Input::Answers(replies, sender)).await;
+        let _ = in_force.await;
+    }
+    frames
+}
+
+async fn run(mut switch: Switch, inbox: Inbox, mut commands: mpsc::UnboundedReceiver<Command>) {
+    let (mut queues, mut is_resumed) = (Queues::default(), false);
+    let mut learning = pin!(Fuse::terminated());
+    let mut hours = tokio::time::interval(Duration::from_secs(3600));
+    let reply = loop {
+        let due = queues.due().filter(|_| is_resumed && learning.is_terminated());
+        if due.is_some_and(|due| due <= Instant::now()) {
+            learning.set(learn(queues.take_batch(), &inbox).fuse());
+            continue;
+        }
+        let copies_are_due = async {
+            match due {
+                Some(due) => tokio::time::sleep_until(due.into()).await,
+                None => pending().await,
+            }
+        };
+        tokio::select! {
+            packet = switch.next() => queues.enqueue(packet),
+            frames = &mut learning => switch.send(frames),
+            () = copies_are_due => {}
+            _ = hours.tick() => queues.expire(),
+            command = commands.recv() => match command {
+                Some(Command::Resume(saved)) => {
+                    queues.restore(saved);
+                    is_resumed = true;
+                }
+                Some(Command::Stop(reply)) => break reply,
+                None => return,
+            },
+        }
+    };
+
+    // A successor listens by now, so it has all that comes after this.
+    switch.flush().await;
+    while let Some(packet) = switch.next().now_or_never() {
+        queues.enqueue(packet);
+    }
+    let mut frames = if learning.is_terminated() { Vec::new() } else { learning.await };
+    let passed = frames.iter().map(|(_, frame)| frame).chain(queues.queued());
+    let passed = passed.map(|frame| xxh3_64(frame)).collect();
+    while queues.due().is_some() {
+        frames.extend(learn(queues.take_batch(), &inbox).await);
+    }
+    switch.send(frames);
+    switch.flush().await;
+    let _ = reply.send(queues.into_saved(passed));
+}
