@@ -3,6 +3,9 @@
 //! This library holds its three programs, and is no API itself. To see how tenantflow
 //! is used, start at `agent/node` and `agent/pipeline`.
 
+// They panic if they cannot write. `log::say` does not.
+#![warn(clippy::print_stderr, clippy::print_stdout)]
+
 #[doc(hidden)]
 pub mod agent;
 mod api;

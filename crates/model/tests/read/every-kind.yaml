@@ -48,7 +48,7 @@ spec: {addresses: [10.0.0.254]}
 apiVersion: tenantflow.dev/v1alpha1
 kind: DNSAnswer
 metadata: {name: www.example.com}
-spec: {addresses: [192.0.2.1]}
+spec: {addresses: [192.0.2.1], namespaces: [{name: shop, addresses: [192.0.2.2], expired: [192.0.2.3]}]}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

@@ -52,7 +52,10 @@ fn what_an_integrator_supplies() {
     attachment.port = Some(SwitchPort { ofport: 7, mac: parse("0a:58:00:00:00:01") });
     assert_read(attachment);
     assert_read(Gateway::new("node-1", [parse("10.0.0.254")]));
-    assert_read(DnsAnswer::new("www.example.com", [parse("192.0.2.1")]));
+    let mut answer = DnsAnswer::new("www.example.com", [parse("192.0.2.1")]);
+    let own = answer.namespaces.entry("shop".to_owned()).or_default();
+    (own.addresses, own.expired) = (vec![parse("192.0.2.2")], vec![parse("192.0.2.3")]);
+    assert_read(answer);
 }
 
 #[test]

@@ -15,13 +15,15 @@ pub const RESOLVER: [&str; 2] = ["10.96.0.10", "fd96::a"];
 pub const FLAGS: &str = "--dns-grace 0 --resolver shop/service-10-96-0-10";
 
 /// Each alias with its target, and whether the answer goes on to say what that has.
-const ALIASES: [(&str, &str, bool); 7] = [
+const ALIASES: [(&str, &str, bool); 9] = [
     ("split.example.com", "twice.example.net", false),
     ("twice.example.net", "200.11.example.net", false),
     ("known.example.com", "200.14.example.net", false),
     ("200.12.example.com.shop.svc.cluster.local", "200.12.example.com", true),
     ("200.13.example.com.example.org", "200.13.example.com", true),
     ("external.shop.svc.cluster.local", "200.13.example.com.example.org", true),
+    ("example.org.shop.svc.cluster.local", "200.13.example.org.example.com", true),
+    ("partner.shop.svc.cluster.local", "200.10.example.com", true),
     ("bare.example.org", "200.13.example.com", false),
 ];
 
@@ -112,6 +114,19 @@ pub fn policy(names: &[&str]) -> Value {
     ];
     let subject = json!({"pods": {"namespaceSelector": {}, "podSelector": app("web")}});
     admin_policy("names", json!({"priority": 1, "subject": subject, "egress": rules}))
+}
+
+pub fn talk(from: &Pod, to: IpAddr) -> Talk {
+    let mut talk = None;
+    until(&format!("a connection to {to} opens"), || {
+        talk = Talk::open(&from.netns, (to, 80));
+        talk.is_some()
+    });
+    talk.unwrap()
+}
+
+pub fn goes_on(talk: &mut Talk) {
+    assert!(talk.ask(1, PATIENCE).unwrap().starts_with("outside"));
 }
 
 /// A connection to the resolver.
@@ -263,8 +278,11 @@ fn aliases_and_earlier_answers_count_and_no_tenant_plants_or_crowds_out_anothers
     ask(&web, "200.1.example.com");
     let mut stream = connect(&web);
     ask_by_tcp(&mut stream, "200.2.example.com").unwrap();
+    let mut talks = addresses(4).map(|address| talk(&web, address));
+    ask(&web, "20.4.example.com");
     lab.api.apply(policy(&["*.example.com"]));
     closes(&web, &addresses(3), 80);
+    talks.iter_mut().for_each(goes_on);
     ask_by_tcp(&mut stream, "200.3.example.com").unwrap();
     (1..=3).for_each(|number| is_open(&web, number));
 
@@ -276,7 +294,8 @@ fn aliases_and_earlier_answers_count_and_no_tenant_plants_or_crowds_out_anothers
     assert!(is_closed(&web.netns, &addresses(14), 80));
     ask(&web, "known.example.com");
     ask(&web, "200.12.example.com.shop.svc.cluster.local");
-    [11, 12, 14].into_iter().for_each(|number| is_open(&web, number));
+    ask(&web, "partner.shop.svc.cluster.local");
+    [10, 11, 12, 14].into_iter().for_each(|number| is_open(&web, number));
 
     // A zone that claims to lead to an allowed name speaks only for itself, also behind a Service.
     for name in ["200.13.example.com.example.org", "external.shop.svc.cluster.local"] {
@@ -284,12 +303,17 @@ fn aliases_and_earlier_answers_count_and_no_tenant_plants_or_crowds_out_anothers
         ask(&blog, name);
     }
     ask(&web, "bare.example.org");
+    ask(&web, "example.org.shop.svc.cluster.local");
     // Neither an address nor an alias counts for another namespace.
     ask(&blog, "200.13.planted.example.com");
     ask(&blog, "200.11.example.net");
     is_open(&blog, 13);
     assert!(is_closed(&web.netns, &addresses(13), 80));
     assert!(is_closed(&blog.netns, &[addresses(1), addresses(11)].concat(), 80));
+
+    // A connection from before the rule outlasts its answer, like any other.
+    closes(&web, &addresses(4), 80);
+    talks.iter_mut().for_each(goes_on);
 
     // The other tenant fills the room with answers that outlast these, and floods the way to the agent.
     for count in 0..56 {

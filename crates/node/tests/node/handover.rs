@@ -63,12 +63,7 @@ fn an_upgrade_and_its_rollback_lose_no_connection_and_no_dns_answer() {
     lab.api.apply(dns::policy(&["*.example.com"]));
     closes(&web, &addresses(1), 80);
     dns::resolve(&web, ip(RESOLVER[0]), "600.1.example.com");
-    let mut talk = None;
-    until("a connection opens", || {
-        talk = Talk::open(&web.netns, (addresses(1)[0], 80));
-        talk.is_some()
-    });
-    let (mut talk, mut stream) = (talk.unwrap(), dns::connect(&web));
+    let (mut talk, mut stream) = (dns::talk(&web, addresses(1)[0]), dns::connect(&web));
     let [broken, second, third, twin] = [
         ("broken", 1, "node-9"),
         ("second", 2, "node-1"),
@@ -96,7 +91,7 @@ fn an_upgrade_and_its_rollback_lose_no_connection_and_no_dns_answer() {
         scope.spawn(|| {
             traffic(7000, &mut |name| {
                 ask_by_tcp(&mut stream, name).unwrap();
-                assert!(talk.ask(1, PATIENCE).unwrap().starts_with("outside"));
+                dns::goes_on(&mut talk);
             });
         });
         let traffic_goes_on = || {
@@ -156,7 +151,7 @@ fn an_upgrade_and_its_rollback_lose_no_connection_and_no_dns_answer() {
     node.await_ready();
     let error = ask_by_tcp(&mut stream, "600.3.example.com").unwrap_err();
     assert_eq!(error.kind(), ErrorKind::ConnectionReset);
-    assert!(talk.ask(1, PATIENCE).unwrap().starts_with("outside"));
+    dns::goes_on(&mut talk);
 }
 
 #[test]
@@ -191,5 +186,21 @@ fn an_agent_with_a_full_state_folder_and_no_way_to_log_follows_policy() {
         opens(&web, &addresses(number), 80);
         terminate(&mut lab.nodes[0], &name);
         await_exit(&mut lab.nodes[0], &name);
+    }
+}
+
+#[test]
+fn a_program_that_cannot_say_why_it_fails_does_not_panic() {
+    let folder = tempfile::tempdir().unwrap();
+    let kubeconfig = folder.path().join("kubeconfig");
+    std::fs::write(&kubeconfig, "[").unwrap();
+    let mut agent = Command::new(env!("CARGO_BIN_EXE_tenantflow-agent"));
+    agent.arg("snapshot").arg("--state-dir").arg(folder.path());
+    let mut controller = Command::new(env!("CARGO_BIN_EXE_tenantflow-controller"));
+    controller.args(["--name", "replica"]);
+    for mut command in [agent, controller] {
+        command.env_clear().env("KUBECONFIG", &kubeconfig);
+        command.stderr(std::fs::File::options().write(true).open("/dev/full").unwrap());
+        assert_eq!(Netns::default().enter(|| command.status()).unwrap().code(), Some(1));
     }
 }

@@ -202,7 +202,7 @@ impl Answers {
         names.push((reply.question.clone(), 0, end(LONGEST_TTL)));
         let mut owner = &reply.question;
         for (place, (target, _)) in (1..).zip(&reply.aliases) {
-            if !owner.ends_with(&self.service_suffix) {
+            if !self.is_resolvers_own(owner, target) {
                 break;
             }
             names.push((target.clone(), place, end(LONGEST_TTL)));
@@ -234,6 +234,18 @@ impl Answers {
             }
         }
         is_news
+    }
+
+    /// Whether the resolver has made this alias itself, and so has looked its target up.
+    fn is_resolvers_own(&self, alias: &str, target: &str) -> bool {
+        let in_namespace = alias.strip_suffix(&self.service_suffix);
+        let Some((name, _)) = in_namespace.and_then(|rest| rest.rsplit_once('.')) else {
+            return false;
+        };
+        // A name of one label may be an ExternalName Service's. Any other is the search path's, whose
+        // target CoreDNS takes from the answer that it got, where a zone could have put anything.
+        !name.contains('.')
+            || target.strip_prefix(name).is_some_and(|rest| ["", &self.service_suffix].contains(&rest))
     }
 
     /// The names that lead to this one. Those with a rule go first, and then those that last longest.

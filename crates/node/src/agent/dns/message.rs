@@ -29,12 +29,16 @@ impl Reply {
         let ([question], true) = (&queries[..], is_answer) else { return None };
         answers.retain(|record| record.dns_class == DNSClass::IN);
         let (mut owner, mut aliases) = (question.name(), Vec::new());
-        while aliases.len() < LONGEST_CHAIN
-            && let Some((target, ttl)) = answers.iter().find_map(|record| match &record.data {
+        while aliases.len() < LONGEST_CHAIN {
+            let mut targets = answers.iter().filter_map(|record| match &record.data {
                 RData::CNAME(target) if record.name == *owner => Some((&target.0, record.ttl)),
                 _ => None,
-            })
-        {
+            });
+            let Some((target, ttl)) = targets.next() else { break };
+            // A name has one target, so a zone further on has added the other.
+            if targets.any(|(other, _)| other != target) {
+                return None;
+            }
             aliases.push((text(target), ttl));
             owner = target;
         }
@@ -93,6 +97,14 @@ pub(super) mod tests {
         for length in 0..response().len() {
             assert_eq!(Reply::read(CLIENT.into(), &response()[..length]), None);
         }
+    }
+
+    #[test]
+    fn a_name_with_two_targets_leads_nowhere() {
+        let mut message = Message::from_vec(&response()).unwrap();
+        let other = RData::CNAME(CNAME(Name::from_ascii("other.example.org.").unwrap()));
+        message.add_answer(Record::from_rdata(message.queries[0].name().clone(), 30, other));
+        assert_eq!(Reply::read(CLIENT.into(), &message.to_vec().unwrap()), None);
     }
 
     #[test]
