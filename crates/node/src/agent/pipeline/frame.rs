@@ -133,12 +133,7 @@ impl Pipeline {
         );
         flows.add(Table::Accepted, 0, Match::any(), [next(Table::Provider)]);
         flows.add(Table::Answer, 0, Match::any(), [next(Table::UndoDnat)]);
-        // Marking commits, and a packet in mid-stream may not be the client's.
-        for family in Family::ALL {
-            let tcp = Match::protocol(family, Protocol::Tcp.number());
-            let later = tcp.with(Term::masked(Field::TcpFlags, Field::ACK, Field::ACK));
-            flows.add(Table::Mark, u16::MAX, later, [next(Table::UndoDnat)]);
-        }
+        flows.markable_table();
         flows.add(Table::Mark, 0, Match::any(), [next(Table::UndoDnat)]);
         let (receiver, zone) = (receiver_zone(), Zone::Field(receiver_zone()));
         flows.add(Table::UndoDnat, 130, Match::any().exact(receiver, 0), [next(Table::Provider)]);

@@ -91,6 +91,8 @@ enum Table {
     TooBig,
     /// After `Dns`, keeps each tenant to its share of the way to the agent.
     DnsMeter = 200,
+    /// Between `Answer` and `Mark`, leaves out the packets that must not commit.
+    Markable,
 }
 
 /// The table that the switch fills itself.
@@ -225,7 +227,7 @@ impl Pipeline {
     pub fn answer(&self, address: IpAddr, is_current: bool) -> FlowTable {
         let mut flows = Flows::default();
         if is_current {
-            flows.add(Table::Answer, 100, Match::destination(address), [next(Table::Mark)]);
+            flows.add(Table::Answer, 100, Match::destination(address), [next(Table::Markable)]);
         }
         flows.0
     }
