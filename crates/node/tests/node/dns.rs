@@ -279,10 +279,12 @@ fn aliases_and_earlier_answers_count_and_no_tenant_plants_or_crowds_out_anothers
     let mut stream = connect(&web);
     ask_by_tcp(&mut stream, "200.2.example.com").unwrap();
     let mut talks = addresses(4).map(|address| talk(&web, address));
-    ask(&web, "20.4.example.com");
     lab.api.apply(policy(&["*.example.com"]));
     closes(&web, &addresses(3), 80);
-    talks.iter_mut().for_each(goes_on);
+    for talk in &mut talks {
+        ask(&web, "10.4.example.com");
+        goes_on(talk);
+    }
     ask_by_tcp(&mut stream, "200.3.example.com").unwrap();
     (1..=3).for_each(|number| is_open(&web, number));
 

@@ -245,7 +245,9 @@ impl Answers {
         // A name of one label may be an ExternalName Service's. Any other is the search path's, whose
         // target CoreDNS takes from the answer that it got, where a zone could have put anything.
         !name.contains('.')
-            || target.strip_prefix(name).is_some_and(|rest| ["", &self.service_suffix].contains(&rest))
+            || target
+                .strip_prefix(name)
+                .is_some_and(|rest| ["", &self.service_suffix].contains(&rest))
     }
 
     /// The names that lead to this one. Those with a rule go first, and then those that last longest.

@@ -68,6 +68,29 @@ impl Pipeline {
     }
 }
 
+impl Flows {
+    /// Marking commits, and a packet in mid-stream may not be the client's. It is if conntrack knows
+    /// the connection, which then may be older than the rule that now allows it.
+    pub(super) fn markable_table(&mut self) {
+        let flags = CtState::TRACKED | CtState::ESTABLISHED;
+        let from_client =
+            Term::masked(Field::CtState, flags, flags | CtState::REPLY | CtState::INVALID);
+        let unmarked = Term::masked(Field::CtMark, 0, 1 << ANSWER_MARK);
+        for family in Family::ALL {
+            let tcp = Match::protocol(family, Protocol::Tcp.number());
+            self.add(
+                Table::Markable,
+                200,
+                tcp.clone().with(from_client).with(unmarked),
+                [next(Table::Mark)],
+            );
+            let later = tcp.with(Term::masked(Field::TcpFlags, Field::ACK, Field::ACK));
+            self.add(Table::Markable, 100, later, [next(Table::UndoDnat)]);
+        }
+        self.add(Table::Markable, 0, Match::any(), [next(Table::Mark)]);
+    }
+}
+
 fn number_tenants(pods: &[LocalPod]) -> BTreeMap<&str, u32> {
     let (names, mut taken) =
         (BTreeSet::from_iter(pods.iter().map(|pod| pod.tenant.as_str())), BTreeSet::new());
