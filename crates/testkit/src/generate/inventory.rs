@@ -120,6 +120,11 @@ pub(super) fn dns_answer(dice: &mut Dice) -> Object {
         |dice: &mut Dice| dice.pick(&addresses).parse().expect("the list holds addresses");
     let mut answer = DnsAnswer::new(name, dice.several(0, 3, address));
     answer.expired = dice.several(0, 2, address);
+    // What has expired for all is current for one namespace or another.
+    for (index, &address) in answer.expired.iter().enumerate() {
+        let namespace = NAMESPACES[(name.len() + index) % NAMESPACES.len()];
+        answer.namespaces.entry(namespace.to_owned()).or_default().addresses.push(address);
+    }
     answer.into()
 }
 
