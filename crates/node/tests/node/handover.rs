@@ -151,6 +151,18 @@ fn an_upgrade_and_its_rollback_lose_no_connection_and_no_dns_answer() {
     node.await_ready();
     let error = ask_by_tcp(&mut stream, "600.3.example.com").unwrap_err();
     assert_eq!(error.kind(), ErrorKind::ConnectionReset);
+
+    // A holder that cannot hand over is deleted only once its successor is ready.
+    node.sandbox.kill("second");
+    let lock = std::fs::File::create(node.state().join("lock")).unwrap();
+    lock.lock().unwrap();
+    node.restart("second");
+    until("the successor is ready", || probe(node, "second", "readyz").is_ok());
+    assert_eq!(node.page("/readyz").0, 0);
+    lock.unlock().unwrap();
+    node.await_ready();
+    ask_once(&web, RESOLVER[0], "600.4.example.com");
+    first_arrives(&web, outside, addresses(4)[0], 7000);
     dns::goes_on(&mut talk);
 }
 
