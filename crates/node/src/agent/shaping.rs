@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::state;
+use super::state::StateFile;
 use crate::net::{Netlink, Shaping};
 use crate::sandbox::Records;
 
@@ -17,13 +17,13 @@ const INSPECTION: Duration = Duration::from_secs(3);
 type Known = BTreeMap<String, (u32, Shaping)>;
 
 pub async fn keep(state: PathBuf) {
-    let (records, file) = (Records::new(&state), state.join("shaping.json"));
-    let mut known: Known = state::load(&file);
+    let (records, mut file) = (Records::new(&state), StateFile::new(&state, "shaping.json"));
+    let mut known: Known = file.load();
     loop {
         match inspect(&records, &known).await {
-            Ok(found) if found == known => {}
+            Ok(found) if found == known && !file.is_stale() => {}
             Ok(found) => {
-                state::save(&file, &found);
+                file.save(&found);
                 known = found;
             }
             Err(error) => tracing::warn!("cannot look at the pods' bandwidth limits: {error:#}"),

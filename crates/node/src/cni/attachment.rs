@@ -44,7 +44,9 @@ impl<'a> Attachment<'a> {
         let network: Network =
             protocol::call(&self.config.agent, &Request::Network).map_err(later)?;
         if let Err(error) = gc::free_lost(self.config).await {
-            eprintln!("tenantflow-cni: cannot free what a lost sandbox held: {error}");
+            crate::log::say(format_args!(
+                "tenantflow-cni: cannot free what a lost sandbox held: {error}"
+            ));
         }
         if let Some(target) = &self.config.target {
             return self.add_further(target, sandbox, &network).await;
@@ -105,7 +107,8 @@ impl<'a> Attachment<'a> {
     /// A state folder that cannot be written must not keep a pod from ending.
     pub async fn delete(&self) -> Result<(), Error> {
         let record = self.config.records.lock(&self.port);
-        let record = record.inspect_err(|error| eprintln!("tenantflow-cni: {error:#}"));
+        let record =
+            record.inspect_err(|error| crate::log::say(format_args!("tenantflow-cni: {error:#}")));
         self.remove(record.ok().as_ref()).await
     }
 
@@ -113,7 +116,7 @@ impl<'a> Attachment<'a> {
     pub async fn remove(&self, record: Option<&Record>) -> Result<(), Error> {
         // Or the agent would take the port for one to restore, and say that it is not ready.
         if let Some(Err(error)) = record.map(Record::unplug) {
-            eprintln!("tenantflow-cni: {error:#}");
+            crate::log::say(format_args!("tenantflow-cni: {error:#}"));
         }
         let unplugged = self.config.vswitch().remove_port(&self.config.bridge, &self.port).await;
         Netlink::open(None).map_err(failed)?.delete_link(&self.port).await.map_err(failed)?;
