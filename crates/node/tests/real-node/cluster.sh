@@ -96,7 +96,7 @@ power_on() {
       "$here/boot" "$work" "$work/disk" &>>"$logs/boot.log" &
     machine=$!
     until [[ ! /proc/$machine/ns/net -ef /proc/self/ns/net ]]; do sleep 0.1; done
-    ip link add name node type veth peer name eth0 netns $machine
+    ip link add name node type veth peer name eth0 address 02:00:00:00:00:01 netns $machine
   fi
   ip link set node master hub up
   ip neighbour flush dev hub

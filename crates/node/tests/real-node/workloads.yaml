@@ -60,7 +60,9 @@ metadata:
   name: web
   namespace: shop
   labels: {app: web}
-  annotations: {kubernetes.io/ingress-bandwidth: 100M, kubernetes.io/egress-bandwidth: 100M}
+  annotations:
+    kubernetes.io/ingress-bandwidth: 100M
+    kubernetes.io/egress-bandwidth: 100M
 spec:
   terminationGracePeriodSeconds: 0
   containers:
