@@ -51,6 +51,12 @@ spec:
         - name: POD_NAMESPACE
           valueFrom:
             fieldRef: {fieldPath: metadata.namespace}
+        - name: POD_NAME
+          valueFrom:
+            fieldRef: {fieldPath: metadata.name}
+        - name: POD_GENERATION
+          valueFrom:
+            fieldRef: {fieldPath: "metadata.labels['pod-template-generation']"}
         # It writes the host port's settings in /proc/sys, which is otherwise read-only.
         securityContext: {privileged: true, readOnlyRootFilesystem: true}
         resources:
@@ -59,13 +65,13 @@ spec:
           requests:
             cpu: 50m
             memory: 128Mi
+        # During an upgrade, the old agent would answer the new pod's requests over HTTP.
         livenessProbe:
-          httpGet: {host: 127.0.0.1, port: 9746, path: /healthz}
+          exec: {command: [tenantflow-agent, probe, healthz]}
+          periodSeconds: 30
           timeoutSeconds: 10
-          failureThreshold: 6
         readinessProbe:
-          httpGet: {host: 127.0.0.1, port: 9746, path: /readyz}
-          periodSeconds: 5
+          exec: {command: [tenantflow-agent, probe, readyz]}
           timeoutSeconds: 10
         volumeMounts:
         - {name: state, mountPath: /run/tenantflow}
@@ -101,7 +107,7 @@ spec:
         - {name: cni-conf, mountPath: "/etc/cni/net.d"}
       volumes:
       - {name: state, hostPath: {path: /run/tenantflow, type: DirectoryOrCreate}}
-      - {name: ovs, hostPath: {path: /var/run/openvswitch, type: Directory}}
+      - {name: ovs, hostPath: {path: /var/run/openvswitch, type: DirectoryOrCreate}}
       - {name: xtables-lock, hostPath: {path: /run/xtables.lock, type: FileOrCreate}}
       - {name: cni-bin, hostPath: {path: "/opt/cni/bin", type: DirectoryOrCreate}}
       - {name: cni-conf, hostPath: {path: "/etc/cni/net.d", type: DirectoryOrCreate}}

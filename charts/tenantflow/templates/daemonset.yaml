@@ -42,16 +42,22 @@ spec:
         - {{ quote . }}
         {{- end }}
         {{- include "tenantflow.environment" . | nindent 8 }}
+        - name: POD_NAME
+          valueFrom:
+            fieldRef: {fieldPath: metadata.name}
+        - name: POD_GENERATION
+          valueFrom:
+            fieldRef: {fieldPath: "metadata.labels['pod-template-generation']"}
         # It writes the host port's settings in /proc/sys, which is otherwise read-only.
         securityContext: {privileged: true, readOnlyRootFilesystem: true}
         resources: {{- toYaml .Values.agent.resources | nindent 10 }}
+        # During an upgrade, the old agent would answer the new pod's requests over HTTP.
         livenessProbe:
-          httpGet: {host: 127.0.0.1, port: 9746, path: /healthz}
+          exec: {command: [tenantflow-agent, probe, healthz]}
+          periodSeconds: 30
           timeoutSeconds: 10
-          failureThreshold: 6
         readinessProbe:
-          httpGet: {host: 127.0.0.1, port: 9746, path: /readyz}
-          periodSeconds: 5
+          exec: {command: [tenantflow-agent, probe, readyz]}
           timeoutSeconds: 10
         volumeMounts:
         - {name: state, mountPath: /run/tenantflow}
@@ -77,6 +83,6 @@ spec:
         - {name: cni-conf, mountPath: {{ quote .Values.cni.confDir }}}
       volumes:
       - {name: state, hostPath: {path: /run/tenantflow, type: DirectoryOrCreate}}
-      - {name: ovs, hostPath: {path: /var/run/openvswitch, type: Directory}}
+      - {name: ovs, hostPath: {path: /var/run/openvswitch, type: DirectoryOrCreate}}
       - {name: xtables-lock, hostPath: {path: /run/xtables.lock, type: FileOrCreate}}
       {{- include "tenantflow.cniVolumes" . | nindent 6 }}
