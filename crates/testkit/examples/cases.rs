@@ -14,7 +14,9 @@ use tenantflow_model::evaluate::{Connection, Evaluator, Service, expect};
 use tenantflow_model::read::Reader;
 use tenantflow_model::{Cluster, DEFAULT_NETWORK, Mac, Protocol};
 use tenantflow_testkit::lab::{Netns, Tap, start_switch, until};
-use tenantflow_testkit::ovs::{BRIDGE, Control, Datapath, Endpoint, Frame, Sandbox, Segment, VSWITCHD};
+use tenantflow_testkit::ovs::{
+    BRIDGE, Control, Datapath, Endpoint, Frame, Sandbox, Segment, VSWITCHD,
+};
 use tenantflow_testkit::workload::{self, HOST, UPLINK};
 
 /// The uplink, the host port, and the most pods that a node may have.
@@ -26,8 +28,10 @@ fn main() {
     let (mut nodes, mut client_ports) = (BTreeMap::new(), 20_000..);
     let mut verdicts = 0;
     for case in std::env::args().skip(1).map(PathBuf::from) {
-        let files = fs::read_dir(&case).expect("a case is a folder").map(|entry| entry.unwrap().path());
-        let mut steps = Vec::from_iter(files.filter(|file| file.extension() == Some("expect".as_ref())));
+        let files =
+            fs::read_dir(&case).expect("a case is a folder").map(|entry| entry.unwrap().path());
+        let mut steps =
+            Vec::from_iter(files.filter(|file| file.extension() == Some("expect".as_ref())));
         steps.sort();
         for step in steps {
             verdicts += run_step(&step, &mut nodes, &mut client_ports);
@@ -57,11 +61,17 @@ fn run_step(
     let mut talks = Vec::new();
     for line in &expectations {
         for connection in evaluator.connections(&line.client, &line.server, line.service).unwrap() {
-            let pods = [connection.client, connection.server].map(|end| evaluator.pod_at(DEFAULT_NETWORK, end));
+            let pods = [connection.client, connection.server]
+                .map(|end| evaluator.pod_at(DEFAULT_NETWORK, end));
             let mut path = Vec::from_iter(pods.into_iter().filter_map(|pod| pod?.node.clone()));
             path.dedup();
             assert!(!path.is_empty(), "{name}: {line} has no pod");
-            talks.push(Talk { connection, client_port: client_ports.next().unwrap(), allow: line.allow, path });
+            talks.push(Talk {
+                connection,
+                client_port: client_ports.next().unwrap(),
+                allow: line.allow,
+                path,
+            });
         }
     }
     let mut in_use = Vec::from_iter(talks.iter().flat_map(|talk| &talk.path));
@@ -80,7 +90,9 @@ fn run_step(
             talk.path.iter().all(|node| nodes.get_mut(node).unwrap().has_passed(talk, segment))
         };
         for talk in talks.iter().filter(|talk| talk.allow) {
-            until(&format!("{name}: the {segment:?} of {:?} arrives", talk.connection), || arrives(talk));
+            until(&format!("{name}: the {segment:?} of {:?} arrives", talk.connection), || {
+                arrives(talk)
+            });
         }
         if talks.iter().any(|talk| !talk.allow) {
             thread::sleep(SILENCE);
@@ -115,38 +127,68 @@ struct Node {
 
 impl Node {
     fn start(name: &str) -> Self {
-        let (netns, mut sandbox, datapath) = (Netns::default(), Sandbox::default(), Datapath::chosen());
+        let (netns, mut sandbox, datapath) =
+            (Netns::default(), Sandbox::default(), Datapath::chosen());
         netns.sh(&format!(
             "echo 1 > /proc/sys/net/ipv6/conf/default/disable_ipv6
              for port in $(seq {PORTS}); do
                echo link add p$port up type veth peer name far$port; echo link set far$port up
              done | ip -batch -"
         ));
-        let mut setup = format!("-- set Open_vSwitch . other_config:max-revalidator=100 -- add-br {BRIDGE} -- set Bridge {BRIDGE} fail_mode=secure datapath_type={}", datapath.name());
+        let mut setup = format!(
+            "-- set Open_vSwitch . other_config:max-revalidator=100 -- add-br {BRIDGE} -- set Bridge {BRIDGE} fail_mode=secure datapath_type={}",
+            datapath.name()
+        );
         for port in 1..=PORTS {
-            setup += &format!(" -- add-port {BRIDGE} p{port} -- set Interface p{port} ofport_request={port}");
+            setup += &format!(
+                " -- add-port {BRIDGE} p{port} -- set Interface p{port} ofport_request={port}"
+            );
         }
         start_switch(&netns, &mut sandbox, datapath, &setup);
         let process = sandbox.process(VSWITCHD);
         let control = sandbox.control(&format!("ovs-vswitchd.{process}"));
         let taps = Vec::from_iter((1..=PORTS).map(|port| Tap::open(&netns, &format!("far{port}"))));
-        Self { name: name.to_owned(), taps, places: BTreeMap::new(), sent: BTreeMap::new(), control, sandbox, _netns: netns }
+        // A link that has just come up drops frames for up to a second.
+        sandbox.run("ovs-ofctl", ["add-flow", BRIDGE, "actions=all,in_port"]);
+        until("every port passes frames", || {
+            taps.iter().for_each(|tap| tap.send(&[2; 60]));
+            thread::sleep(SILENCE);
+            let count = |tap: &Tap| std::iter::from_fn(|| tap.next_frame()).count();
+            taps.iter().map(count).sum::<usize>() == taps.len() * taps.len()
+        });
+        Self {
+            name: name.to_owned(),
+            taps,
+            places: BTreeMap::new(),
+            sent: BTreeMap::new(),
+            control,
+            sandbox,
+            _netns: netns,
+        }
     }
 
     fn load(&mut self, mut cluster: Cluster) {
         workload::attach(&mut cluster, &self.name);
-        let own = cluster.nodes().filter(|node| node.name == self.name).flat_map(|node| &node.addresses);
+        let own =
+            cluster.nodes().filter(|node| node.name == self.name).flat_map(|node| &node.addresses);
         self.places = own.map(|&address| (address, (HOST, Mac([0x0a, 0, 0, 0, 0, 2])))).collect();
         for attachment in cluster.attachments() {
             let port = attachment.port.expect("it is attached");
             assert!(port.ofport <= PORTS, "{} has too many pods", self.name);
-            let pods = cluster.pods().filter(|pod| pod.namespace == attachment.namespace && pod.name == attachment.pod);
+            let pods = cluster
+                .pods()
+                .filter(|pod| pod.namespace == attachment.namespace && pod.name == attachment.pod);
             let addresses = pods.filter(|pod| !pod.host_network).flat_map(|pod| &pod.addresses);
             self.places.extend(addresses.map(|&address| (address, (port.ofport, port.mac))));
         }
-        let compiler = Compiler::new(cluster, Config::standalone(&self.name, UPLINK, HOST)).unwrap();
-        fs::write(self.sandbox.directory().join("flows"), format!("delete\n{}\n", compiler.dump())).unwrap();
-        self.sandbox.run("ovs-ofctl", ["-OOpenFlow15", "--no-names", "--bundle", "add-flows", BRIDGE, "flows"]);
+        let compiler =
+            Compiler::new(cluster, Config::standalone(&self.name, UPLINK, HOST)).unwrap();
+        fs::write(self.sandbox.directory().join("flows"), format!("delete\n{}\n", compiler.dump()))
+            .unwrap();
+        self.sandbox.run(
+            "ovs-ofctl",
+            ["-OOpenFlow15", "--no-names", "--bundle", "add-flows", BRIDGE, "flows"],
+        );
         // No megaflow of the last step may decide for this one. The first round may have begun before.
         for _ in 0..2 {
             self.control.call("revalidator/wait", &[]).expect("the switch refused");
@@ -165,7 +207,9 @@ impl Node {
             while let Some(frame) = tap.next_frame() {
                 match self.sent.get_mut(&frame) {
                     Some((exit, has_passed)) if *exit == index => *has_passed = true,
-                    _ => panic!("{:?} left {} by port {}", Frame::from(frame), self.name, index + 1),
+                    _ => {
+                        panic!("{:?} left {} by port {}", Frame::from(frame), self.name, index + 1)
+                    }
                 }
             }
         }
@@ -174,11 +218,14 @@ impl Node {
 
     /// The frame, between the taps by which it enters and should leave.
     fn trip(&self, talk: &Talk, segment: Segment) -> (usize, Frame, usize) {
-        let Connection { client, server, service: Service::Port(protocol, port), .. } = talk.connection else {
+        let Connection { client, server, service: Service::Port(protocol, port), .. } =
+            talk.connection
+        else {
             panic!("{:?} has no port", talk.connection);
         };
         let mut ends = [(client, talk.client_port), (server, port)].map(|(address, port)| {
-            let (ofport, mac) = self.places.get(&address).copied().unwrap_or((UPLINK, Mac([0x0a, 0, 0, 0, 0, 1])));
+            let (ofport, mac) =
+                self.places.get(&address).copied().unwrap_or((UPLINK, Mac([0x0a, 0, 0, 0, 0, 1])));
             (usize::from(ofport - 1), Endpoint { mac, address, port })
         });
         if segment == Segment::SynAck {
