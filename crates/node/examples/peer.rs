@@ -53,7 +53,8 @@ fn serve(port: u16) {
 
 fn connect(targets: &[String]) {
     thread::scope(|scope| {
-        let attempt = |target| scope.spawn(move || open(target, SILENCE).and_then(|stream| ask(&stream)));
+        let attempt =
+            |target| scope.spawn(move || open(target, SILENCE).and_then(|stream| ask(&stream)));
         for attempt in Vec::from_iter(targets.iter().map(|target| attempt(target.as_str()))) {
             match attempt.join().expect("it does not panic") {
                 Ok(client) => println!("{client}"),

@@ -16,7 +16,10 @@ fn crds() -> Value {
 fn the_crds_are_those_of_the_types() {
     let stored: Value =
         serde_json::from_slice(&std::fs::read(format!("{DEPLOY}/crds.json")).unwrap()).unwrap();
-    assert!(stored == crds(), "run `tenantflow-agent crds > charts/tenantflow/files/crds.json`, and then scripts/generate-deploy");
+    assert!(
+        stored == crds(),
+        "run `tenantflow-agent crds > charts/tenantflow/files/crds.json`, and then scripts/generate-deploy"
+    );
 }
 
 #[test]

@@ -32,12 +32,7 @@ pub struct Node {
 }
 
 /// Starts Open vSwitch in a namespace, and runs these commands of `ovs-vsctl`.
-pub fn start_switch(
-    netns: &Netns,
-    sandbox: &mut Sandbox,
-    datapath: Datapath,
-    commands: &str,
-) {
+pub fn start_switch(netns: &Netns, sandbox: &mut Sandbox, datapath: Datapath, commands: &str) {
     netns.enter(|| {
         let database = sandbox.start_database(DATABASE, "openvswitch/vswitch.ovsschema");
         let mut switch = sandbox.command("ovs-vswitchd");

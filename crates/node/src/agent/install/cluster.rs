@@ -94,7 +94,11 @@ impl Cluster<'_> {
     async fn delete_leases(&self) -> Result<()> {
         for lease in self.api::<Lease>().list(&ListParams::default()).await? {
             let name = lease.name_any();
-            if lease.owner_references().iter().any(|owner| owner.kind == "Node" && owner.name == name) {
+            if lease
+                .owner_references()
+                .iter()
+                .any(|owner| owner.kind == "Node" && owner.name == name)
+            {
                 delete(self.api::<Lease>(), &name).await?;
             }
         }
@@ -107,7 +111,8 @@ impl Cluster<'_> {
 
     /// Fails while a pod of this workload is not done, unless its node is down. Returns those nodes.
     async fn await_pods(&self, app: &str, is_done: fn(&Pod) -> bool) -> Result<Vec<String>> {
-        let pods = self.api::<Pod>().list(&ListParams::default().labels(&format!("app={app}"))).await?;
+        let pods =
+            self.api::<Pod>().list(&ListParams::default().labels(&format!("app={app}"))).await?;
         let mut down = Vec::new();
         for pod in pods.iter().filter(|pod| !is_done(pod)) {
             let node = pod.spec.as_ref().and_then(|spec| spec.node_name.clone());
@@ -124,7 +129,9 @@ impl Cluster<'_> {
             return Ok(true);
         };
         let conditions = node.status.and_then(|status| status.conditions).unwrap_or_default();
-        Ok(conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "Unknown"))
+        Ok(conditions
+            .iter()
+            .any(|condition| condition.type_ == "Ready" && condition.status == "Unknown"))
     }
 
     fn api<K>(&self) -> Api<K>

@@ -57,7 +57,8 @@ pub fn keep_first(folder: &Path, chained: &[Chained]) -> Result<Vec<Rival>> {
     if !names.contains(FILE) {
         write(folder, chained)?;
     }
-    let is_config = |name: &String| [".conf", ".conflist", ".json"].iter().any(|end| name.ends_with(end));
+    let is_config =
+        |name: &String| [".conf", ".conflist", ".json"].iter().any(|end| name.ends_with(end));
     for name in names.into_iter().filter(|name| name.as_str() < FILE).filter(is_config) {
         let text = fs::read_to_string(folder.join(&name)).unwrap_or_default();
         // It may be half written. A runtime cannot use it either.
@@ -101,8 +102,14 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let folder = folder.path();
         for (name, text) in [
-            ("00-multus.conf", r#"{"type": "multus-shim", "clusterNetwork": "/d/10-tenantflow.conflist"}"#),
-            ("01-multus.conflist", r#"{"plugins": [{"type": "multus", "delegates": [{"type": "ptp"}]}]}"#),
+            (
+                "00-multus.conf",
+                r#"{"type": "multus-shim", "clusterNetwork": "/d/10-tenantflow.conflist"}"#,
+            ),
+            (
+                "01-multus.conflist",
+                r#"{"plugins": [{"type": "multus", "delegates": [{"type": "ptp"}]}]}"#,
+            ),
             ("02-mesh.conflist", r#"{"plugins": [{"type": "tenantflow-cni"}, {"type": "mesh"}]}"#),
             ("03-half.conf", r#"{"type": "mul"#),
             ("04-notes.txt", "{}"),
@@ -115,7 +122,8 @@ mod tests {
         let before = names(folder).unwrap();
 
         let multus = Rival::Multus("01-multus.conflist".into());
-        let [other, flannel] = ["05-other.json", "10-flannel.conflist"].map(|name| Rival::SetAside(name.into()));
+        let [other, flannel] =
+            ["05-other.json", "10-flannel.conflist"].map(|name| Rival::SetAside(name.into()));
         assert!(keep_first(folder, &[]).unwrap() == [multus.clone(), other, flannel]);
         assert!(keep_first(folder, &[]).unwrap() == [multus]);
         assert!(folder.join(FILE).exists());

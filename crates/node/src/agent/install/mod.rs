@@ -122,7 +122,9 @@ async fn report(node: String, rival: Rival) {
         }))?;
         let events = Api::namespaced(api::client().await?, "default");
         let parameters = PostParams::default();
-        anyhow::Ok(tokio::time::timeout(REQUEST_TIMEOUT, events.create(&parameters, &event)).await??)
+        anyhow::Ok(
+            tokio::time::timeout(REQUEST_TIMEOUT, events.create(&parameters, &event)).await??,
+        )
     };
     while let Err(error) = create().await {
         tracing::warn!("cannot create an event: {error:#}");

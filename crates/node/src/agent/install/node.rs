@@ -58,13 +58,15 @@ async fn delete_veths(bridge: &str) -> Result<()> {
 fn undo_chained_plugins(folder: &Path) -> Result<()> {
     for name in names(Path::new(RESULTS))? {
         let file = Path::new(RESULTS).join(name);
-        let added = fs::read(&file).ok().and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok());
+        let added =
+            fs::read(&file).ok().and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok());
         let Some(added) = added.filter(|added| added["networkName"] == NETWORK) else { continue };
         for (plugin, capability) in plugins::CHAINED {
             let program = folder.join(plugin);
             let is_used = !added["capabilityArgs"][capability].is_null();
             if is_used && program.symlink_metadata().is_ok() {
-                delete(&program, &added).with_context(|| format!("cannot undo {}", file.display()))?;
+                delete(&program, &added)
+                    .with_context(|| format!("cannot undo {}", file.display()))?;
             }
         }
         remove(&file)?;
@@ -81,9 +83,13 @@ fn delete(program: &Path, added: &Value) -> Result<()> {
         ("CNI_CONTAINERID", text("containerId")),
         ("CNI_IFNAME", text("ifName")),
     ]);
-    command.env("CNI_PATH", program.with_file_name("")).stdin(Stdio::piped()).stdout(Stdio::piped());
+    command
+        .env("CNI_PATH", program.with_file_name(""))
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped());
     let mut child = command.spawn().context("cannot run nsenter")?;
-    let input = json!({"cniVersion": "1.0.0", "name": NETWORK, "runtimeConfig": added["capabilityArgs"]});
+    let input =
+        json!({"cniVersion": "1.0.0", "name": NETWORK, "runtimeConfig": added["capabilityArgs"]});
     // A plugin that ends without reading says why.
     let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input.to_string().as_bytes()));
     let output = child.wait_with_output()?;

@@ -280,6 +280,10 @@ impl Node {
             return;
         }
         let (nodes_changed, ranges_changed) = self.follow_cluster();
+        if ranges_changed {
+            // The provider stage keeps those ranges from routers.
+            delta.append(self.compile(Vec::new()));
+        }
         let (is_first, fresh) = (self.pipeline.is_none(), self.plan().ok());
         let is_new = fresh.is_some() && fresh != self.pipeline;
         let Some(pipeline) = fresh.or(self.pipeline.take()) else { return };
