@@ -36,11 +36,15 @@ fn the_manual_has_every_flag() {
         help.lines().filter_map(|line| line.trim().strip_prefix("--")?.split(' ').next()),
     );
     assert!(flags.len() > 10);
+    let pages = [
+        include_str!("../../../../docs/node.md"),
+        include_str!("../../../../docs/domain-names.md"),
+        include_str!("../../../../docs/handover.md"),
+    ];
     for flag in flags {
-        assert!(
-            include_str!("../../../../docs/node.md").contains(&format!("| `--{flag} ")),
-            "{flag}"
-        );
+        let is_row =
+            |page: &&str| [' ', '`'].iter().any(|end| page.contains(&format!("| `--{flag}{end}")));
+        assert!(pages.iter().any(is_row), "{flag}");
     }
 }
 

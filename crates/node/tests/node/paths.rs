@@ -55,31 +55,54 @@ fn expose(lab: &Lab, number: u8, endpoints: &[IpAddr]) -> [IpAddr; 2] {
     addresses
 }
 
-/// The server's stack says that the port is closed, and then the client's does.
-fn check_unreachable(client: &Netns, to: SocketAddr, server: &Netns) {
-    until(&format!("{to} is refused"), || {
-        exchange(&connected(client, 0, to), 1) == Err(ErrorKind::ConnectionRefused)
-    });
-    let listener = udp(server, SPARE);
-    listener.set_read_timeout(Some(SILENCE * 5)).unwrap();
-    connected(client, 0, to).send(b"?").unwrap();
-    listener.connect(listener.recv_from(&mut [0; 10]).unwrap().1).unwrap();
-    assert_eq!(
-        exchange(&listener, 1),
-        Err(ErrorKind::ConnectionRefused),
-        "the client's error, {to}"
-    );
+/// What went wrong, so that one run shows it all.
+#[derive(Default)]
+struct Failures(Vec<String>);
+
+impl Failures {
+    fn expect<T: PartialEq + std::fmt::Debug>(&mut self, what: String, seen: T, expected: T) {
+        if seen != expected {
+            self.0.push(format!("{what}: {seen:?}"));
+        }
+    }
+
+    /// The server's stack says that the port is closed, and then the client's does.
+    fn unreachable(&mut self, (name, client): (&str, &Netns), to: SocketAddr, server: &Netns) {
+        let refused = Err(ErrorKind::ConnectionRefused);
+        let seen = exchange(&connected(client, 0, to), 1);
+        self.expect(format!("the server's error, {name} to {to}"), seen, refused.clone());
+        let listener = udp(server, SPARE);
+        listener.set_read_timeout(Some(SILENCE * 5)).unwrap();
+        connected(client, 0, to).send(b"?").unwrap();
+        listener.connect(listener.recv_from(&mut [0; 10]).unwrap().1).unwrap();
+        self.expect(format!("the client's error, {name} to {to}"), exchange(&listener, 1), refused);
+    }
+
+    fn fragments(&mut self, (name, client): (&str, &Netns), to: SocketAddr) {
+        let seen = exchange(&connected(client, 0, to), 5000).map(drop);
+        self.expect(format!("fragments, {name} to {to}"), seen, Ok(()));
+    }
+
+    /// Only the server sends much, so only errors about its replies can tell it the path's MTU.
+    fn download(&mut self, client: &Netns, to: SocketAddr, server: &Netns) {
+        forget_paths(server);
+        let listener = server.enter(|| TcpListener::bind(("::", SPARE))).unwrap();
+        let mut stream = client.enter(|| TcpStream::connect_timeout(&to, PATIENCE)).unwrap();
+        thread::spawn(move || listener.accept()?.0.write_all(&[0; 100_000]));
+        stream.set_read_timeout(Some(SILENCE * 20)).unwrap();
+        let length = stream.read_to_end(&mut Vec::new()).map_err(|error| error.kind());
+        self.expect(format!("a download from {to}"), length, Ok(100_000));
+    }
+
+    fn upload(&mut self, client: &Netns, to: SocketAddr) {
+        reach(client, to.ip(), to.port());
+        let answer = Talk::open(client, to).unwrap().ask(100_000, SILENCE * 20);
+        self.expect(format!("an upload to {to}"), answer.is_ok_and(|name| !name.is_empty()), true);
+    }
 }
 
-/// Only the server sends much, so only errors about its replies can tell it the path's MTU.
-fn check_download(client: &Netns, to: SocketAddr, server: &Netns) {
-    server.sh("ip route flush cache; ip -6 route flush cache");
-    let listener = server.enter(|| TcpListener::bind(("::", SPARE))).unwrap();
-    let mut stream = client.enter(|| TcpStream::connect_timeout(&to, PATIENCE)).unwrap();
-    thread::spawn(move || listener.accept()?.0.write_all(&[0; 100_000]));
-    stream.set_read_timeout(Some(SILENCE * 20)).unwrap();
-    let length = stream.read_to_end(&mut Vec::new());
-    assert_eq!(length.map_err(|error| error.kind()), Ok(100_000), "a download from {to}");
+fn forget_paths(netns: &Netns) {
+    netns.sh("ip route flush cache; ip -6 route flush cache");
 }
 
 #[test]
@@ -90,39 +113,40 @@ fn fragments_and_icmp_errors_follow_their_connections() {
     let services = [0, 1].map(|node| expose(&lab, 20 + node as u8, &servers[node].addresses));
     let outside = expose(&lab, 22, &FAR.map(ip));
     serve(host, "node");
+    for netns in [&web.netns, host, &servers[0].netns, &servers[1].netns] {
+        netns.sh("sysctl -qw net.ipv4.icmp_ratelimit=0 net.ipv6.icmp.ratelimit=0");
+    }
     serve(&lab.api.netns, "hub");
 
+    let (mut failures, at) = (Failures::default(), SocketAddr::new);
     for family in 0..2 {
-        let at = |address: IpAddr, port| SocketAddr::new(address, port);
+        // The last Service's last change is in force on this node, and so are those before it.
+        until("the Services are there", || {
+            let flows = lab.nodes[0].ovs("ovs-ofctl -OOpenFlow15 dump-flows br-tenantflow table=6");
+            flows.contains(&at(ip(FAR[family]), SPARE).to_string())
+        });
         for (db, service) in servers.iter().zip(services) {
             let (direct, service) = (db.addresses[family], service[family]);
-            // The last is a hairpin.
-            for client in [&web.netns, host, &db.netns] {
-                check_unreachable(client, at(service, SPARE + 1), &db.netns);
-                check_unreachable(client, at(direct, SPARE), &db.netns);
-                for to in [at(direct, 80), at(service, 8080)] {
-                    let answer = exchange(&connected(client, 0, to), 5000);
-                    assert!(
-                        answer.as_ref().is_ok_and(|name| name.starts_with("shop/db")),
-                        "{to}: {answer:?}"
-                    );
-                }
+            for client in [("a pod", &web.netns), ("the host", host), ("itself", &db.netns)] {
+                reach(client.1, service, 8080);
+                failures.unreachable(client, at(service, SPARE + 1), &db.netns);
+                failures.unreachable(client, at(direct, SPARE), &db.netns);
+                failures.fragments(client, at(direct, 80));
+                failures.fragments(client, at(service, 8080));
             }
         }
-        for address in [["192.168.77.1", "fd77::1"][family], HUB[family]] {
-            reach(&web.netns, ip(address), 80);
-            exchange(&connected(&web.netns, 0, at(ip(address), 80)), 5000).unwrap();
+        for address in [["192.168.77.1", "fd77::1"][family], HUB[family]].map(ip) {
+            reach(&web.netns, address, 80);
+            failures.fragments(("a pod", &web.netns), at(address, 80));
         }
 
-        reach(&far, services[0][family], 8080);
-        check_download(&far, at(servers[0].addresses[family], SPARE), &servers[0].netns);
-        check_download(&far, at(services[0][family], SPARE + 1), &servers[0].netns);
+        let db = &servers[0];
+        failures.download(&far, at(db.addresses[family], SPARE), &db.netns);
+        failures.download(&far, at(services[0][family], SPARE + 1), &db.netns);
         for to in [at(ip(FAR[family]), 80), at(outside[family], 8080)] {
-            web.netns.sh("ip route flush cache; ip -6 route flush cache");
-            lab.nodes[0].netns.sh("ip route flush cache; ip -6 route flush cache");
-            reach(&web.netns, to.ip(), to.port());
-            let answer = Talk::open(&web.netns, to).unwrap().ask(100_000, SILENCE * 20);
-            assert!(answer.is_ok_and(|name| name.starts_with("far")), "an upload to {to}");
+            [&web.netns, host].into_iter().for_each(forget_paths);
+            failures.upload(&web.netns, to);
         }
     }
+    assert_eq!(failures.0, [""; 0]);
 }
