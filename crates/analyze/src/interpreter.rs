@@ -175,7 +175,7 @@ impl<'a> Run<'_, 'a> {
                 });
                 packet.untrack();
             }
-            Action::Commit { zone } | Action::Mark { zone, .. } => {
+            Action::Commit { zone } | Action::Mark { zone, .. } | Action::Label { zone, .. } => {
                 self.trace.commits.push(zone_of(zone, packet));
                 packet.untrack();
             }

@@ -94,6 +94,7 @@ async fn a_hosts_actions_and_fields_mean_the_same_as_text() {
                 Action::Multipath { affinity: Affinity::Connection, choices: 1, to },
                 Action::Multipath { affinity: Affinity::Client, choices: 65_535, to },
                 Action::Controller(5),
+                Action::Label { zone, from: to, to: "ct_label[100..115]".parse().unwrap() },
                 Action::Learn(Learn {
                     table: 9,
                     cookie: 1 << 63,

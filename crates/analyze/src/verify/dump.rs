@@ -240,12 +240,20 @@ fn actions(text: &str, matches: &Match) -> Parsed<Vec<Action>> {
     Ok(actions)
 }
 
-/// The one bit of `ct_mark` that an `exec(...)` sets.
-fn mark_bit(text: &str, matches: &Match) -> Option<u8> {
+/// A commit with an `exec(...)` that sets one bit of `ct_mark`, or copies into `ct_label`.
+fn commit_with(text: &str, zone: Zone, matches: &Match) -> Option<Action> {
     let nested = text.strip_prefix("exec(")?.strip_suffix(')').filter(|one| !one.contains('('))?;
-    let Ok(Action::SetField(term)) = action(nested, matches) else { return None };
-    let is_one_bit = term.value == term.mask && term.mask.is_power_of_two();
-    (term.field == Field::CtMark && is_one_bit).then_some(term.mask.trailing_zeros() as u8)
+    match action(nested, matches).ok()? {
+        Action::SetField(Term { field: Field::CtMark, value, mask, .. })
+            if value == mask && mask.is_power_of_two() =>
+        {
+            Some(Action::Mark { zone, bit: mask.trailing_zeros() as u8 })
+        }
+        Action::Move { from, to } if to.field() == Field::CtLabel => {
+            Some(Action::Label { zone, from, to })
+        }
+        _ => None,
+    }
 }
 
 fn action(text: &str, matches: &Match) -> Parsed<Action> {
@@ -274,18 +282,20 @@ fn action(text: &str, matches: &Match) -> Parsed<Action> {
         "ct" => {
             let mut others =
                 options.iter().filter(|it| !["commit", "table", "zone"].contains(&it.0));
-            let mark = match (others.next(), others.next()) {
+            let exec = match (others.next(), others.next()) {
                 (None, _) => None,
-                (Some(&(nested, "")), None) => Some(mark_bit(nested, matches).ok_or_else(unknown)?),
+                (Some(&(nested, "")), None) => Some(nested),
                 _ => return Err(unknown()),
             };
             let zone = option("zone").unwrap_or("0");
             let zone = number(zone)
                 .map(Zone::Fixed)
                 .or_else(|_| subfield(zone, matches).map(Zone::Field))?;
-            match (option("commit"), option("table"), mark) {
+            match (option("commit"), option("table"), exec) {
                 (Some(_), None, None) => Action::Commit { zone },
-                (Some(_), None, Some(bit)) => Action::Mark { zone, bit },
+                (Some(_), None, Some(exec)) => {
+                    commit_with(exec, zone, matches).ok_or_else(unknown)?
+                }
                 (None, Some(table), None) => Action::Track { zone, table: number(table)? },
                 _ => return Err(unknown()),
             }

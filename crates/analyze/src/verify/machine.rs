@@ -365,7 +365,8 @@ impl<'m> Machine<'m> {
             Action::SetField(_) | Action::Move { .. } => {}
             Action::Push(from) => state.stack.push(self.read(fields, from)),
             Action::Pop(to) => self.write(fields, to, state.stack.pop()?),
-            Action::Commit { zone } => {
+            // The label counts only where a switch loses the original tuple, which this one does not.
+            Action::Commit { zone } | Action::Label { zone, .. } => {
                 state.effects.push(Effect::Commit(self.zone(fields, zone), fields.clone()));
                 self.untrack(fields);
             }

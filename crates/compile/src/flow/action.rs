@@ -157,6 +157,15 @@ pub enum Action {
         /// The bit, from 0 to 31.
         bit: u8,
     },
+    /// Is [`Action::Commit`], and copies bits into the connection's `ct_label`.
+    Label {
+        /// The zone.
+        zone: Zone,
+        /// The bits to read.
+        from: Subfield,
+        /// As many bits of [`Field::CtLabel`].
+        to: Subfield,
+    },
     /// Forgets what the connection tracker said, so that it looks the packet up afresh.
     Untrack,
     /// Picks one of some choices by a hash. Few packets get another when a last choice is added.
@@ -251,6 +260,11 @@ impl Action {
             Self::Mark { zone, bit } => {
                 require(bit < 32, "there is no such bit").and(conntrack(zone))
             }
+            Self::Label { zone, from, to } => {
+                let fits = from.bits() == to.bits() && to.field() == Field::CtLabel;
+                require(fits, "those are not as many bits of ct_label")?;
+                from.field().check(matches).and(conntrack(zone))
+            }
             Self::Multipath { choices, to, .. } => {
                 let bits = to.bits().min(16);
                 let fits = choices != 0 && u32::from(choices) <= 1 << bits && to.bits() <= 64;
@@ -315,6 +329,9 @@ impl fmt::Display for Action {
             Self::Mark { zone, bit } => {
                 let mark = 1_u32 << (bit % 32);
                 write!(f, "ct(commit,zone={zone},exec(set_field:{mark:#x}/{mark:#x}->ct_mark))")
+            }
+            Self::Label { zone, from, to } => {
+                write!(f, "ct(commit,zone={zone},exec({}))", Self::Move { from, to })
             }
             Self::Multipath { affinity, choices, to } => {
                 let fields = match affinity {

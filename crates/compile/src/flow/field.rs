@@ -178,6 +178,7 @@ fields! {
     CtState:    "ct_state"    32   Hex     Nothing        true     false;
     CtZone:     "ct_zone"     16   Decimal Nothing        false    false;
     CtMark:     "ct_mark"     32   Hex     Nothing        true     false;
+    CtLabel:    "ct_label"    128  Hex     Nothing        true     false;
     TunId:      "tun_id"      64   Hex     Nothing        true     true;
     TunIpv4Src: "tun_src"     32   Ipv4    Nothing        true     true;
     TunIpv4Dst: "tun_dst"     32   Ipv4    Nothing        true     true;

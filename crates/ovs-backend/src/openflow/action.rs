@@ -1,13 +1,13 @@
 //! Actions.
 
 use bytes::{Buf, BufMut};
-use tenantflow_compile::flow::{Action, Affinity, Meter, Subfield};
+use tenantflow_compile::flow::{Action, Affinity, Field, Meter, Subfield, Term};
 
 use super::wire::{Result, put_padded, put_tlv, take, take_tlv};
 use super::{NICIRA, conntrack, learn, oxm};
 
 const OUTPUT: u16 = 0;
-pub(super) const SET_FIELD: u16 = 25;
+const SET_FIELD: u16 = 25;
 const COPY_FIELD: u16 = 28;
 const METER: u16 = 29;
 pub(super) const EXPERIMENTER: u16 = 0xffff;
@@ -61,7 +61,13 @@ pub(super) fn put(out: &mut Vec<u8>, action: Action) {
         Action::Translate { zone, table, nat } => {
             conntrack::put(out, zone, Some(table), Some(nat), None)
         }
-        Action::Mark { zone, bit } => conntrack::put(out, zone, None, None, Some(bit)),
+        Action::Mark { zone, bit } => {
+            let mark = Action::SetField(Term::masked(Field::CtMark, 1 << bit, 1 << bit));
+            conntrack::put(out, zone, None, None, Some(mark))
+        }
+        Action::Label { zone, from, to } => {
+            conntrack::put(out, zone, None, None, Some(Action::Move { from, to }))
+        }
         Action::Multipath { affinity, choices, to } => put_nicira(out, MULTIPATH, |out| {
             let fields = AFFINITIES.iter().find(|it| it.0 == affinity).map_or(u16::MAX, |it| it.1);
             let last = choices.wrapping_sub(1);
@@ -146,7 +152,7 @@ fn decode_meter(mut body: &[u8], later: &mut &[u8]) -> Result<Option<Action>> {
     Ok((note == [0, 0]).then_some(Action::Meter(meter)))
 }
 
-fn decode_one(kind: u16, mut body: &[u8]) -> Result<Option<Action>> {
+pub(super) fn decode_one(kind: u16, mut body: &[u8]) -> Result<Option<Action>> {
     Ok(match kind {
         OUTPUT => {
             let port = body.try_get_u32()?;

@@ -1,4 +1,4 @@
-//! The `ct` action, with the `nat` or `set_field` that it may hold.
+//! The `ct` action, with the `nat`, `set_field` or `move` that it may hold.
 
 use std::net::IpAddr;
 
@@ -28,7 +28,7 @@ pub(super) fn put(
     zone: Zone,
     table: Option<u8>,
     nat: Option<Nat>,
-    mark: Option<u8>,
+    exec: Option<Action>,
 ) {
     let (source, zone) = match zone {
         Zone::Fixed(zone) => (0, zone),
@@ -45,9 +45,7 @@ pub(super) fn put(
         if let Some(nat) = nat {
             put_nicira(out, NAT, |out| put_nat(out, nat));
         }
-        if let Some(bit) = mark {
-            action::put(out, Action::SetField(Term::masked(Field::CtMark, 1 << bit, 1 << bit)));
-        }
+        exec.into_iter().for_each(|nested| action::put(out, nested));
     });
 }
 
@@ -79,7 +77,7 @@ pub(super) fn decode(mut body: &[u8]) -> Result<Option<Action>> {
     let (Some(zone), [0, 0, 0, 0, 0]) = (zone, take(&mut body, 5)?) else { return Ok(None) };
     Ok(match (flags, table, body) {
         (COMMIT, NO_TABLE, []) => Some(Action::Commit { zone }),
-        (COMMIT, NO_TABLE, _) => decode_mark(body)?.map(|bit| Action::Mark { zone, bit }),
+        (COMMIT, NO_TABLE, _) => decode_exec(body, zone)?,
         (_, NO_TABLE, _) => None,
         (0, _, []) => Some(Action::Track { zone, table }),
         (_, _, []) => None,
@@ -87,12 +85,23 @@ pub(super) fn decode(mut body: &[u8]) -> Result<Option<Action>> {
     })
 }
 
-fn decode_mark(mut nested: &[u8]) -> Result<Option<u8>> {
-    let (action::SET_FIELD, mut body) = take_tlv(&mut nested)? else { return Ok(None) };
-    let is_one_bit = |it: &Term| it.value == it.mask && it.mask.is_power_of_two();
-    let term =
-        oxm::take_term(&mut body)?.filter(|it| it.field == Field::CtMark && nested.is_empty());
-    Ok(term.filter(is_one_bit).map(|term| term.mask.trailing_zeros() as u8))
+fn decode_exec(mut nested: &[u8], zone: Zone) -> Result<Option<Action>> {
+    let (kind, body) = take_tlv(&mut nested)?;
+    // A `ct` in a `ct` is none of ours, and could nest without end.
+    if kind == EXPERIMENTER || !nested.is_empty() {
+        return Ok(None);
+    }
+    Ok(match action::decode_one(kind, body)? {
+        Some(Action::SetField(Term { field: Field::CtMark, value, mask, .. }))
+            if value == mask && mask.is_power_of_two() =>
+        {
+            Some(Action::Mark { zone, bit: mask.trailing_zeros() as u8 })
+        }
+        Some(Action::Move { from, to }) if to.field() == Field::CtLabel => {
+            Some(Action::Label { zone, from, to })
+        }
+        _ => None,
+    })
 }
 
 fn decode_nat(mut nested: &[u8], conntrack_flags: u16) -> Result<Option<Nat>> {

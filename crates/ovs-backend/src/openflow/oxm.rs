@@ -39,6 +39,7 @@ fn codes(field: Field) -> [Option<Code>; 2] {
         Field::CtState => [nxm(1, 105), None],
         Field::CtZone => [nxm(1, 106), None],
         Field::CtMark => [nxm(1, 107), None],
+        Field::CtLabel => [nxm(1, 108), None],
         Field::TunId => [nxm(1, 16), basic(38)],
         Field::TunIpv4Src => [nxm(1, 31), None],
         Field::TunIpv4Dst => [nxm(1, 32), None],

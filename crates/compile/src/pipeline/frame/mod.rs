@@ -3,6 +3,7 @@
 //! Tables are called, not jumped to: the tiers set a verdict and return. So whatever a flow saves on
 //! the stack, that same flow restores, and a packet that falls out of any table is denied.
 
+mod label;
 mod midstream;
 mod portless;
 mod verdict;
@@ -42,6 +43,7 @@ impl Frame {
                 builder.admit(passage, family);
                 builder.midstream(passage, family);
                 builder.portless(passage, family);
+                builder.label(passage, family);
                 for reply in [false, true] {
                     builder.orient(Packets { passage, family, reply });
                 }
