@@ -42,6 +42,8 @@ spec:
             rm -f /var/run/openvswitch/ovs{db-server,-vswitchd}.*
             ovsdb-server $database --remote=punix:/var/run/openvswitch/db.sock --pidfile -vsyslog:off &
             ovs-vsctl --retry --no-wait init
+            # In a kernel's first 10 s, version 3.1.0 counts no CPU, and then starts no thread for upcalls.
+            until read -r uptime _ </proc/uptime && ((${uptime%.*} > 10)); do sleep 1; done
             ovs-vswitchd --pidfile -vsyslog:off "$@" &
           fi
           wait -n

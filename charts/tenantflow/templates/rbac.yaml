@@ -80,7 +80,7 @@ metadata: {name: tenantflow-agent, namespace: {{ quote .Release.Namespace }}}
 rules:
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
-  verbs: [list, watch, create, patch, delete]
+  verbs: [list, watch, create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -148,7 +148,7 @@ impl Node {
         let process = sandbox.process(VSWITCHD);
         let control = sandbox.control(&format!("ovs-vswitchd.{process}"));
         let taps = Vec::from_iter((1..=PORTS).map(|port| Tap::open(&netns, &format!("far{port}"))));
-        // A link that has just come up drops frames for up to a second.
+        // A link that has just come up may still drop frames.
         sandbox.run("ovs-ofctl", ["add-flow", BRIDGE, "actions=all,in_port"]);
         until("every port passes frames", || {
             taps.iter().for_each(|tap| tap.send(&[2; 60]));

@@ -33,10 +33,19 @@ pub async fn uninstall(folders: &Folders, settings: &Settings, state: &Path) -> 
     undo_chained_plugins(&folders.cni_bin_dir)?;
     delete_veths(&settings.bridge).await?;
     host::remove(settings).await?;
+    delete_masquerading()?;
     plugins::uninstall(&folders.cni_bin_dir)?;
     remove(&Path::new(ADDRESSES).join(NETWORK))?;
     remove(state)?;
     tracing::info!("the node is clean");
+    Ok(())
+}
+
+/// Version 0.1.0's manifests made this table. It is added first, so that its absence is no error.
+fn delete_masquerading() -> Result<()> {
+    let commands = "add table inet tenantflow; delete table inet tenantflow";
+    let status = Command::new("nft").arg(commands).status().context("cannot run nft")?;
+    ensure!(status.success(), "`nft {commands}` failed");
     Ok(())
 }
 
