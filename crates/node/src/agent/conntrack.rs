@@ -3,7 +3,7 @@
 //! One task sends the requests in turn, as the switch takes few connections at once. A flush may
 //! fail or miss, so a listing follows it, and the node asks again for what is still there.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, SystemTime};
 
@@ -19,8 +19,8 @@ use super::{Inbox, Input, RETRY};
 /// A listing holds the switch up, so the next waits this many times as long as it took.
 const PAUSE_FACTOR: u32 = 10;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
-/// How many listings in a row may follow flushes. Some entries cannot be flushed at all.
-const CHECKS: u32 = 4;
+/// How often in a row one flush is tried. Some entries cannot be flushed at all.
+const ATTEMPTS: u32 = 4;
 
 /// The servers of the connections that DNS answers had let open, at one time.
 pub struct Open {
@@ -127,7 +127,9 @@ impl Conntrack {
 }
 
 async fn serve(options: Options, mut requests: mpsc::UnboundedReceiver<Request>, inbox: Inbox) {
-    let (mut due, mut next_listing, mut checks) = (BTreeSet::new(), Instant::now(), 0);
+    let (mut due, mut next_listing) = (BTreeSet::new(), Instant::now());
+    // How often each flush has been sent: those since the last listing, and those that it checked.
+    let (mut attempts, mut checked) = (HashMap::new(), HashMap::new());
     let mut was_failing = false;
     loop {
         tokio::select! {
@@ -138,17 +140,15 @@ async fn serve(options: Options, mut requests: mpsc::UnboundedReceiver<Request>,
                     if let Err(error) = call(&options, "flush-conntrack", &arguments).await {
                         tracing::debug!(%error, ?arguments, "cannot flush connections");
                     }
-                    if checks < CHECKS && due.insert(check) {
-                        checks += 1;
-                        if checks == CHECKS {
-                            tracing::warn!(?arguments, "some connections cannot be flushed");
-                        }
+                    let attempt = checked.get(&arguments).unwrap_or(&0) + 1;
+                    if attempt < ATTEMPTS {
+                        due.insert(check);
+                    } else if attempt == ATTEMPTS {
+                        tracing::warn!(?arguments, "some connections cannot be flushed");
                     }
+                    attempts.insert(arguments, attempt);
                 }
-                Some(Request::List(listing)) => {
-                    due.insert(listing);
-                    checks = 0;
-                }
+                Some(Request::List(listing)) => drop(due.insert(listing)),
                 None => return,
             },
             () = tokio::time::sleep_until(next_listing), if !due.is_empty() => {
@@ -160,6 +160,9 @@ async fn serve(options: Options, mut requests: mpsc::UnboundedReceiver<Request>,
                     tracing::warn!(%error, "cannot list connections, and will try again");
                 }
                 was_failing = outcome.is_err();
+                if outcome.is_ok() {
+                    checked = std::mem::take(&mut attempts);
+                }
             }
         }
     }

@@ -64,6 +64,19 @@ impl Health {
         *last = (Instant::now(), readiness);
     }
 
+    /// Returns the cause if the agent is at no time ready within `patience`, and otherwise never.
+    pub async fn never_ready(&self, patience: Duration) -> String {
+        let start = Instant::now();
+        loop {
+            let (_, readiness) = self.last.lock().unwrap_or_else(PoisonError::into_inner).clone();
+            match readiness {
+                Ok(()) => return std::future::pending().await,
+                Err(cause) if start.elapsed() > patience => return cause,
+                Err(_) => tokio::time::sleep(patience / 100).await,
+            }
+        }
+    }
+
     fn metrics(&self) -> String {
         let mut registry = Registry::with_prefix("tenantflow");
         for (name, help, gauge) in [

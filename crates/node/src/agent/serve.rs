@@ -26,6 +26,9 @@ use crate::protocol::SOCKET;
 /// How long the last DNS answers and the last bundle may take, if the switch is stuck.
 const LAST_WAIT: Duration = Duration::from_secs(20);
 
+/// How long an agent that has taken the node from another may take to get ready.
+const PROBATION: Duration = Duration::from_secs(120);
+
 /// What lasts from one spell to the next.
 pub struct Agent<'a> {
     pub settings: Settings,
@@ -80,6 +83,7 @@ impl Agent<'_> {
         };
         let mut node = Node::new(settings.clone(), config, state, links, presences)?;
 
+        let has_predecessor = holder.is_some();
         let taken = tokio::select! {
             taken = self.take_over(holder, &mut node, &mut inputs, (&options, &inbox)) => taken?,
             ended = tasks.join_next() => bail!("a task has ended: {ended:?}"),
@@ -100,7 +104,7 @@ impl Agent<'_> {
         tasks.spawn(shaping::keep(state.to_owned()));
         tasks.spawn(provider::speak(Bridge::new(options), to_speak_for, inbox.clone()));
         tasks.spawn(socket::serve(socket::bind(&state.join(SOCKET))?, barrier, inbox.clone()));
-        tasks.spawn(health::serve(http::bind(settings.listen).await?, health));
+        tasks.spawn(health::serve(http::bind(settings.listen).await?, health.clone()));
 
         let (successor, relayed) = {
             let mut running = std::pin::pin!(node.run(&mut inputs));
@@ -108,6 +112,9 @@ impl Agent<'_> {
                 successor = handover::await_end(&self.lock, settings.generation, signals) => successor,
                 ended = tasks.join_next() => bail!("a task has ended: {ended:?}"),
                 () = relay.ended() => bail!("the relay of DNS answers has ended"),
+                cause = health.never_ready(PROBATION), if has_predecessor => {
+                    bail!("leaving the node to the last agent, as this one is not ready: {cause}")
+                }
                 () = &mut running => bail!("the node has stopped"),
             };
             let stop = async {

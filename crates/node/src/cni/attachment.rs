@@ -86,12 +86,19 @@ impl<'a> Attachment<'a> {
         let veth = Veth { outer, inner, mac, mtu, namespace: Some(&namespace), userspace };
         // Of two calls for one interface, this fails for the second, which then has nothing to undo.
         host.add_veth(&veth).await.map_err(failed)?;
+        // A full state folder must keep no pod from starting. The agent writes what is missing later.
+        let note = |sandbox: &Sandbox| {
+            if let Err(error) = record.write(sandbox) {
+                crate::log::say(format_args!("tenantflow-cni: {error:#}"));
+            }
+        };
         let outcome = async {
             // If this process is killed from here on, the record says what there may be to free.
-            record.write(&Sandbox { addresses: Vec::new(), ..sandbox.clone() }).map_err(failed)?;
+            note(&Sandbox { addresses: Vec::new(), ..sandbox.clone() });
             let link = host.start_veth(&veth, &pod).await.map_err(failed)?;
             let result = finish(&mut sandbox, &pod, link).await?;
-            record.write(&sandbox).map(|()| result).map_err(failed)
+            note(&sandbox);
+            Ok(result)
         };
         let outcome = outcome.await;
         if outcome.is_err()

@@ -16,7 +16,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use anyhow::{Context, Result};
 use futures_util::TryStreamExt;
 use rtnetlink::packet_route::address::{AddressAttribute, AddressHeaderFlags};
-use rtnetlink::packet_route::link::{InfoData, InfoVeth, LinkAttribute};
+use rtnetlink::packet_route::link::{InfoData, InfoVeth, LinkAttribute, LinkFlags};
 use rtnetlink::packet_route::route::{
     RouteAddress, RouteAttribute, RouteMessage, RouteProtocol, RouteScope,
 };
@@ -194,12 +194,17 @@ impl Netlink {
         Ok(())
     }
 
-    /// The MTU of the device that has this address, if one has it.
-    pub async fn mtu_at(&self, address: IpAddr) -> Result<Option<u32>> {
+    /// The index of the device that has this address, if one has it.
+    pub async fn link_at(&self, address: IpAddr) -> Result<Option<u32>> {
         let request = self.0.address().get().set_address_filter(address);
         let found: Vec<_> = request.execute().try_collect().await?;
-        let Some(found) = found.first() else { return Ok(None) };
-        let link = self.0.link().get().match_index(found.header.index).execute().try_next().await?;
+        Ok(found.first().map(|message| message.header.index))
+    }
+
+    /// `None` for the loopback device, whose MTU says nothing of any link.
+    pub async fn mtu(&self, link: u32) -> Result<Option<u32>> {
+        let link = self.0.link().get().match_index(link).execute().try_next().await?;
+        let link = link.filter(|link| !link.header.flags.contains(LinkFlags::Loopback));
         Ok(link.into_iter().flat_map(|link| link.attributes).find_map(
             |attribute| match attribute {
                 LinkAttribute::Mtu(mtu) => Some(mtu),

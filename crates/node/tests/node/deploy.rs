@@ -170,6 +170,25 @@ fn the_api_server_takes_all_and_keeps_tenants_from_their_labels() {
         assert_eq!(attempt("tenant", command), "");
     }
 
+    lab.api.kubectl("create clusterrole services --verb=create --resource=services", "");
+    lab.api.kubectl(
+        "create clusterrolebinding services --clusterrole=services --user=tenant --user=operator",
+        "",
+    );
+    lab.api.kubectl("create clusterrolebinding ips --clusterrole=tenantflow-assign-external-ips --user=operator", "");
+    let publish = |user: &str, addresses: Value| {
+        let spec = json!({"externalIPs": addresses, "ports": [{"port": 80}]});
+        let service = object("v1", "Service", "blog/web", spec).to_string();
+        let output =
+            lab.api.try_kubectl(&format!("--as={user} --dry-run=server create -f -"), &service);
+        String::from_utf8(output.stderr).unwrap()
+    };
+    until("a tenant cannot take an address", || {
+        publish("tenant", json!(["192.0.2.1"])).contains("takes the verb assign")
+    });
+    until("an operator can", || publish("operator", json!(["192.0.2.1"])).is_empty());
+    assert_eq!(publish("tenant", Value::Null), "");
+
     let agent = "--as=system:serviceaccount:tenantflow-system:tenantflow-agent";
     for right in
         ["list secrets", "patch pods", "patch nodes", "patch tenantdefinitions", "list crds"]

@@ -47,6 +47,11 @@ fn the_agent_restores_what_others_change_on_the_host() {
     lab.nodes[0].restart(AGENT);
     lab.nodes[0].await_ready();
     assert!(lab.run(0, "shop/db").netns.sh("ip link show eth0").contains("mtu 1360"));
+    // It does not rise above that of the pods that run.
+    lab.nodes[0].netns.sh(&format!("ip link set eth0 mtu 1500; ip link set {link} mtu 1500"));
+    lab.nodes[0].restart(AGENT);
+    lab.nodes[0].await_ready();
+    assert!(lab.nodes[0].netns.sh("ip link show tenantflow0").contains("mtu 1360"));
 }
 
 #[test]

@@ -35,6 +35,16 @@ fn a_pods_connection_to_a_published_address_is_judged_from_pod_to_endpoint() {
     let host_port = json!([{"name": "main", "image": "none", "ports": [{"containerPort": 80, "hostPort": 8000}]}]);
     let cache = lab.run_with(1, "shop/cache", host_port);
 
+    // Another tenant's external IP takes neither a node port nor a load balancer's address.
+    let ports = json!([{"name": "a", "port": 30080}, {"name": "b", "port": 8080}]);
+    let thief = json!({"externalIPs": [NODES[1][0], "198.51.100.2"], "ports": ports});
+    lab.api.apply(object("v1", "Service", "blog/thief", thief));
+    until("it is in force", || {
+        lab.nodes[0]
+            .ovs("ovs-ofctl -OOpenFlow15 dump-flows br-tenantflow table=190")
+            .contains("priority=50,")
+    });
+
     let mut published = Vec::from_iter(NODES.concat().into_iter().map(|node| (ip(node), 30080)));
     published.extend([(ip("10.244.1.1"), 30080), (ip("10.244.2.1"), 30080)]);
     published.extend(external.map(|address| (ip(address), 8080)));
@@ -98,6 +108,8 @@ fn the_host_passes_outside_clients_on_and_turns_no_pod_back() {
              type nat hook prerouting priority dstnat
              tcp dport 30080-30081 dnat ip to {v4}:80
              tcp dport 30080-30081 dnat ip6 to [{v6}]:80
+             tcp dport 30082 dnat ip to 192.168.77.254:80
+             tcp dport 30083 dnat ip to 192.168.77.1:80
            }}
            chain out {{
              type nat hook postrouting priority srcnat
@@ -114,6 +126,12 @@ fn the_host_passes_outside_clients_on_and_turns_no_pod_back() {
     }
     // No Service has these ports, so the bridge cannot judge the connection by its endpoint.
     assert!(is_closed(&web.netns, &own, 30080) && is_closed(&web.netns, &own, 30081));
+    // Nor does the host send a pod's packet elsewhere than policy has seen it go, but for metadata.
+    serve(node, "node");
+    for (port, server) in [(30082, "hub"), (30083, "node")] {
+        assert_eq!(reach(&web.netns, ip("169.254.7.7"), port).0, server);
+        assert!(is_closed(&web.netns, &[ip("198.51.100.7")], port));
+    }
     // The chain's policy still holds for what the host has not published.
     assert!(is_closed(&lab.api.netns, &db.addresses, 80));
 

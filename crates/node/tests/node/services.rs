@@ -110,9 +110,11 @@ fn a_client_keeps_its_endpoint_until_that_goes_or_its_affinity_times_out() {
     assert!(census().iter().all(|server| server == "shop/db-3"));
 
     set_timeout(&lab, 1);
+    until("the timeout is in force", || census().iter().any(|server| server != "shop/db-3"));
+    let before = census();
     until("a client that pauses gets another", || {
         thread::sleep(Duration::from_secs(3));
-        census().iter().any(|server| server != "shop/db-3")
+        census() != before
     });
 }
 

@@ -113,14 +113,20 @@ async fn set_up(
     let (netlink, userspace) = (Netlink::open(None)?, bridge.is_userspace());
     let (mut sources, mut link_mtus) = (Vec::new(), Vec::new());
     for &address in &routing.addresses {
-        if let Some(mtu) = netlink.mtu_at(address).await? {
+        if let Some(link) = netlink.link_at(address).await? {
             sources.push(address);
-            link_mtus.push(mtu);
+            link_mtus.extend(netlink.mtu(link).await?);
         }
     }
     sources.extend(&routing.gateways);
     let link_mtu = link_mtus.into_iter().min().unwrap_or(USUAL_LINK_MTU);
-    let mtu = settings.mtu.unwrap_or_else(|| pod_mtu(link_mtu));
+    let mut most = pod_mtu(link_mtu);
+    // Pods keep the MTU that they started with, and the bridge cannot make a packet fit one.
+    let has_pods = bridge.interfaces.iter().any(|port| Sandbox::read(port).is_some());
+    if let Some((device, _)) = netlink.link(DEVICE).await?.filter(|_| has_pods) {
+        most = most.min(netlink.mtu(device).await?.unwrap_or(most));
+    }
+    let mtu = settings.mtu.unwrap_or(most);
 
     let veth = Veth { outer: PORT, inner: DEVICE, mac: MAC, mtu, namespace: None, userspace };
     let is_intact = netlink.link(DEVICE).await?.is_some_and(|(_, mac)| mac == MAC.0)

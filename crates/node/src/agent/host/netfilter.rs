@@ -80,7 +80,7 @@ fn table(sources: &[IpAddr], masquerade: bool) -> String {
     let [set_originated, set_received, set_from_bridge, clear] =
         [ORIGINATED, RECEIVED, FROM_BRIDGE, 0].map(set);
 
-    let (mut to_bridge, mut snat) = (String::new(), String::new());
+    let [mut to_bridge, mut snat, mut redirected, mut link_local] = [const { String::new() }; 4];
     for (family, ip) in Family::ALL.into_iter().zip(["ip", "ip6"]) {
         for hop in [Virtual::ForwardingHop, Virtual::OriginHop] {
             to_bridge += &format!("rt {ip} nexthop {} goto to-bridge\n", hop.address(family));
@@ -92,6 +92,13 @@ fn table(sources: &[IpAddr], masquerade: bool) -> String {
             snat += &format!("{sent} {ip} saddr {source} snat {ip} to {source}\n");
         }
         snat.extend(own.first().map(|source| format!("{sent} snat {ip} to {source}\n")));
+        // Such are metadata services, which no Service may have as its address.
+        let range = if family == Family::V4 { "169.254.0.0/16" } else { "fe80::/10" };
+        link_local += &format!("ct original {ip} daddr {range} return\n");
+        // IPVS leaves no status when its endpoint is this node.
+        for source in &own {
+            redirected += &format!("{ip} daddr {source} ct original {ip} daddr != {source} drop\n");
+        }
         let hairpin = Virtual::Hairpin.address(family);
         snat += &format!("iifname {DEVICE} {ip} saddr {hairpin} masquerade\n");
     }
@@ -99,9 +106,9 @@ fn table(sources: &[IpAddr], masquerade: bool) -> String {
         snat += &format!("iifname {DEVICE} oifname != {DEVICE} masquerade\n");
     }
 
-    // What the host turns back to the bridge has got round the bridge's own translation, by an
-    // address that the API server does not list or a Service that the agent has yet to hear of.
-    // Policy would see it come from the node.
+    // Policy has judged what comes from the bridge by the destination that it has then. If the host
+    // changed that, a pod could reach anything by way of a Service that the bridge has not
+    // translated, and other pods would see it come from the node.
     format!(
         "table {TABLE} {{
             chain before-ipvs {{
@@ -112,19 +119,27 @@ fn table(sources: &[IpAddr], masquerade: bool) -> String {
             chain after-ipvs {{
                 type filter hook input priority 200
                 iif != lo {clear}
+                iifname {DEVICE} ct direction original jump from-bridge
             }}
             chain forward {{
                 type filter hook forward priority -10
                 iifname {DEVICE} oifname {DEVICE} drop
+                iifname {DEVICE} ct direction original jump from-bridge
+            }}
+            chain from-bridge {{
+                {link_local}
+                ct status dnat drop
+                {redirected}
             }}
             chain output {{
                 type route hook output priority 200
+                {from_bridge} drop
                 {to_bridge}
             }}
             chain to-bridge {{
-                {from_bridge} drop
                 {received} return
                 ct direction reply return
+                ct state untracked return
                 {set_originated}
             }}
             chain source-nat {{
@@ -135,7 +150,6 @@ fn table(sources: &[IpAddr], masquerade: bool) -> String {
                 type filter hook postrouting priority 200
                 oifname {DEVICE} meta mark set 0
                 {received} {clear}
-                {from_bridge} {clear}
             }}
         }}\n"
     )

@@ -138,7 +138,7 @@ impl Pipeline {
         let (receiver, zone) = (receiver_zone(), Zone::Field(receiver_zone()));
         flows.add(Table::UndoDnat, 130, Match::any().exact(receiver, 0), [next(Table::Provider)]);
         for (_, ip) in each_family() {
-            // The host's zone has only the connections that the host opens, so no pod can fill it.
+            // The host's zone has only the connections that the host opens. Pods add none to it.
             let to_host = ip.clone().exact(receiver, SERVICE_ZONES.host.into());
             flows.add(Table::UndoDnat, 120, to_host, [translate(zone, Nat::Known, Table::Output)]);
             flows.add(

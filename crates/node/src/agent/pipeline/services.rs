@@ -65,7 +65,8 @@ impl Pipeline {
         let mut taken = HashSet::new();
         for &(namespace, claim) in claims {
             for frontend in &claim.frontends {
-                if taken.insert((frontend.protocol, frontend.port)) {
+                let priority = if frontend.is_external_ip { 50 } else { priority };
+                if taken.insert((frontend.protocol, frontend.port, priority)) {
                     flows.frontend(priority, &packets, frontend);
                 }
             }

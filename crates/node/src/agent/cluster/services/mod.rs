@@ -403,15 +403,19 @@ impl Services {
         connections.retain(|&Connection { protocol, server, endpoint, .. }| {
             let on_all = on_nodes.contains(&server.ip()).then(|| Family::of(server.ip()));
             let listeners = [Some(Listener::Address(server.ip())), on_all.map(Listener::Nodes)];
-            let found = listeners.into_iter().flatten().find_map(|listener| {
-                self.ranked(listener).into_iter().find_map(|key| {
-                    let mut frontends = self.owners[key].claims[&listener].frontends.iter();
-                    let frontend = frontends.find(|frontend| {
-                        (frontend.protocol, frontend.port) == (protocol, server.port())
-                    })?;
-                    Some((key, frontend.target))
-                })
+            let claims = listeners.into_iter().flatten().flat_map(|listener| {
+                let owners = self.ranked(listener).into_iter();
+                owners.map(move |key| (key, &self.owners[key].claims[&listener]))
             });
+            let frontends = claims.flat_map(|(key, claim)| {
+                claim.frontends.iter().map(move |frontend| (key, frontend))
+            });
+            let found = frontends
+                .filter(|(_, frontend)| {
+                    (frontend.protocol, frontend.port) == (protocol, server.port())
+                })
+                .min_by_key(|(_, frontend)| frontend.is_external_ip)
+                .map(|(key, frontend)| (key, frontend.target));
             match found {
                 None => server != endpoint,
                 Some((_, Target::Pod(pod))) => pod != endpoint,

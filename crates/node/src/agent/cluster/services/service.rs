@@ -12,6 +12,8 @@ use super::manifest::{ServiceSpec, ServiceStatus, Slice};
 
 /// The most pairs of port and endpoint for one ClusterIP. One change may rewrite all their flows.
 pub const MOST_ROUTES: usize = 8192;
+/// What a ClusterIP takes if no range holds it.
+const RANGE_FLOWS: usize = 4;
 /// Kubernetes' default for `sessionAffinityConfig`.
 const AFFINITY_SECONDS: u32 = 10_800;
 
@@ -30,6 +32,9 @@ pub struct Frontend {
     pub port: u16,
     /// The clients that may use it, if not all.
     pub sources: Option<Arc<[Cidr]>>,
+    /// Whether its address is one of `externalIPs`, which the Service's owner chooses freely. Such a
+    /// frontend gives way to any other.
+    pub is_external_ip: bool,
     pub target: Target,
 }
 
@@ -230,7 +235,7 @@ impl Service {
         let sizes = balancers.iter().flatten().map(|balancer| balancer.endpoints.len());
         Price {
             fixed: spec.ports.len() * for_each_port
-                + spec.cluster_ips.len() * node_ports
+                + spec.cluster_ips.len() * (node_ports + RANGE_FLOWS)
                 + (external + ingress),
             endpoints: sizes.filter(|&size| size > 0).collect(),
             for_each_endpoint: 1 + usize::from(has_affinity),
@@ -243,9 +248,10 @@ impl Service {
         let ranges = &self.spec.load_balancer_source_ranges;
         let sources: Option<Arc<[Cidr]>> = (!ranges.is_empty())
             .then(|| ranges.iter().filter_map(|range| range.trim().parse().ok()).collect());
-        let mut others =
-            BTreeMap::from_iter(manifest::addresses(&self.spec.external_ips).map(|ip| (ip, None)));
-        others.extend(self.ingress_ips().map(|ip| (ip, sources.clone())));
+        let mut others = BTreeMap::from_iter(
+            manifest::addresses(&self.spec.external_ips).map(|ip| (ip, (None, true))),
+        );
+        others.extend(self.ingress_ips().map(|ip| (ip, (sources.clone(), false))));
         let node_ports = HashMap::<_, _>::from_iter(
             self.spec.ports.iter().filter_map(|port| Some((port.parsed()?, port.node_port?))),
         );
@@ -258,19 +264,19 @@ impl Service {
                 0 => Target::Drop,
                 choices => Target::Balancer { id: balancer.id, choices: choices as u16 },
             };
-            let mut open = |listener, port, sources, target| {
+            let mut open = |listener, port, (sources, is_external_ip), target| {
                 let frontends = &mut claims.entry(listener).or_default().frontends;
-                frontends.push(Frontend { protocol, port, sources, target });
+                frontends.push(Frontend { protocol, port, sources, is_external_ip, target });
             };
             let family = Family::of(cluster_ip);
-            for (&ip, sources) in others.iter().filter(|&(&ip, _)| Family::of(ip) == family) {
-                open(Listener::Address(ip), port, sources.clone(), target(&anywhere));
+            for (&ip, access) in others.iter().filter(|&(&ip, _)| Family::of(ip) == family) {
+                open(Listener::Address(ip), port, access.clone(), target(&anywhere));
             }
             if let Some(&node_port) = node_ports.get(&(protocol, port)) {
-                open(Listener::Nodes(family), node_port, None, target(&anywhere));
+                open(Listener::Nodes(family), node_port, (None, false), target(&anywhere));
             }
             let internal = target(if self.is_local() { &local } else { &anywhere });
-            open(Listener::Address(cluster_ip), port, None, internal);
+            open(Listener::Address(cluster_ip), port, (None, false), internal);
             let claim = claims.entry(Listener::Address(cluster_ip)).or_default();
             claim.balancers.get_or_insert_default().extend([anywhere, local]);
         }
@@ -302,8 +308,13 @@ impl HostPorts {
                 };
                 if Family::of(host) == Family::of(pod) && only.is_none_or(is_meant) {
                     let target = Target::Pod(SocketAddr::new(pod, entry.container_port));
-                    let frontend =
-                        Frontend { protocol, port: entry.host_port, sources: None, target };
+                    let frontend = Frontend {
+                        protocol,
+                        port: entry.host_port,
+                        sources: None,
+                        is_external_ip: false,
+                        target,
+                    };
                     claims.entry(Listener::Address(host)).or_default().frontends.push(frontend);
                 }
             }

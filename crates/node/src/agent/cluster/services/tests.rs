@@ -184,16 +184,19 @@ fn past_its_budget_a_namespace_uses_fewer_endpoints_and_no_other_is_affected() {
         proxy
     };
     let mut proxy = start("here");
-    assert_eq!([proxy.size("blog"), proxy.size("shop")], [10_000, 9 * 20 * 51]);
-    assert_eq!(proxy.endpoints(ADDRESS).len(), 24);
+    assert_eq!([proxy.size("blog"), proxy.size("shop")], [9600, 9 * 20 * 51]);
+    assert_eq!(proxy.endpoints(ADDRESS).len(), 23);
     assert_ne!(proxy.endpoints(ADDRESS), start("there").endpoints(ADDRESS));
     let reports = proxy.services.take_reports();
     assert_eq!(Vec::from_iter(reports.iter().map(|report| &*report.key.name)), ["blog"]);
 
     fill(&mut proxy, "wiki", 2, 250);
-    assert_eq!(["blog", "wiki", "shop"].map(|name| proxy.size(name)), [8000, 8000, 9 * 20 * 51]);
+    assert_eq!(
+        ["blog", "wiki", "shop"].map(|name| proxy.size(name)),
+        [7600, 181 * 40, 9 * 20 * 51]
+    );
     let wiki = |number| Listener::Address([10, 96, 2, number].into());
-    assert_eq!([199, 200].map(|number| proxy.endpoints(wiki(number)).len()), [1, 0]);
+    assert_eq!([180, 181].map(|number| proxy.endpoints(wiki(number)).len()), [1, 0]);
 
     // A product that is past the budget is never worked out.
     let external = Vec::from_iter((0..60_000).map(Ipv4Addr::from_bits));
