@@ -39,6 +39,8 @@ pub(crate) const RETRACKED: Bits = (30, 1);
 pub(crate) const PORTLESS: Bits = (30, 1);
 /// With [`PORTLESS`]: the entry without ports has the layout's answer mark.
 pub(crate) const ANSWERED: Bits = (16, 1);
+/// While UDP is committed: goes into `ct_label` with the port, to say that that is there.
+pub(crate) const LABELLED: Bits = (16, 1);
 /// After the tiers: the client has one of the node's addresses.
 pub(crate) const FROM_NODE: Bits = (17, 1);
 /// Outside the tiers: the conntrack zone, since a commit clears `ct_zone`.

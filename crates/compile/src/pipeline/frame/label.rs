@@ -14,8 +14,8 @@ use crate::encode::Pattern;
 use crate::flow::{Action, CtState, Field, Match, Subfield, Zone};
 use crate::pipeline::{Table, control};
 
-/// The top bits of `ct_label` hold the port, and above it the protocol, as the control register does.
-const LABEL: u8 = 110;
+/// The top bits of `ct_label` hold the port, and above it a bit that says so.
+const LABEL: u8 = 111;
 
 impl Builder<'_> {
     pub(super) fn label(&mut self, passage: usize, family: Family) {
@@ -23,8 +23,7 @@ impl Builder<'_> {
         if plan.layout.conntrack == Conntrack::Host {
             return;
         }
-        let ((_, port_bits), (_, protocol_bits)) = (control::PORT, control::PROTOCOL);
-        let bits = port_bits + protocol_bits;
+        let (port_bits, bits) = (control::PORT.1, control::PORT.1 + control::LABELLED.1);
         let label = Action::Label {
             zone: Zone::Field(Field::CtZone.into()),
             from: plan.control((0, bits)),
@@ -34,14 +33,15 @@ impl Builder<'_> {
         let new = udp.with(state(CtState::NEW, true)).and(&self.in_passage(passage));
         let due = new.and(&self.accepted(true)).and(&self.has(control::PROVISIONAL, 0));
         let leave = self.leave(plan.layout.each_passage()[passage].accept);
-        self.add(Table::Verdict, 205, due, &[&[label], &leave]);
+        self.add(Table::Verdict, 205, due, &[&[self.set(control::LABELLED, 1), label], &leave]);
 
         let code = control::protocol(Protocol::Udp);
         let errors = icmp(family).with(state(CtState::RELATED, true));
         let errors = errors.with(state(CtState::REPLY, false)).and(&self.in_passage(passage));
         let labelled = errors
-            .exact(Field::CtIpProto, 0)
-            .exact(Subfield::trusted(Field::CtLabel, LABEL + port_bits, protocol_bits), code)
+            // The switch cannot report a match on `ct_nw_proto=0`.
+            .exact(Field::tracked_ends(family)[1], 0)
+            .exact(Subfield::trusted(Field::CtLabel, LABEL + port_bits, 1), 1)
             .and(&Pattern::POD.matching(&plan.server));
         let from = Subfield::trusted(Field::CtLabel, LABEL, port_bits);
         let load = Action::Move { from, to: plan.control(control::PORT) };
