@@ -48,12 +48,12 @@ spec:
         - name: NODE_NAME
           valueFrom:
             fieldRef: {fieldPath: spec.nodeName}
-        - name: POD_NAMESPACE
-          valueFrom:
-            fieldRef: {fieldPath: metadata.namespace}
         - name: POD_NAME
           valueFrom:
             fieldRef: {fieldPath: metadata.name}
+        - name: POD_NAMESPACE
+          valueFrom:
+            fieldRef: {fieldPath: metadata.namespace}
         - name: POD_GENERATION
           valueFrom:
             fieldRef: {fieldPath: "metadata.labels['pod-template-generation']"}
@@ -78,7 +78,6 @@ spec:
         - {name: ovs, mountPath: /var/run/openvswitch}
         - {name: xtables-lock, mountPath: /run/xtables.lock}
         # To free the addresses of lost sandboxes.
-        - {name: cni-bin, mountPath: "/opt/cni/bin", readOnly: true}
         - {name: cni-data, mountPath: /var/lib/cni}
       - name: install
         image: tenantflow:0.1.0
@@ -94,6 +93,9 @@ spec:
         - name: NODE_NAME
           valueFrom:
             fieldRef: {fieldPath: spec.nodeName}
+        - name: POD_NAME
+          valueFrom:
+            fieldRef: {fieldPath: metadata.name}
         - name: POD_NAMESPACE
           valueFrom:
             fieldRef: {fieldPath: metadata.namespace}

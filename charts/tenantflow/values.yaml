@@ -17,7 +17,7 @@ nodeSelector:
 agent:
   # Whether pods reach the outside by their node's address.
   masquerade: true
-  # More flags for `tenantflow-agent run`, such as --tunnel=vxlan.
+  # More flags for `tenantflow-agent run`, such as --tunnel=vxlan. Not --bridge or --state-dir, which the plugin must share.
   extraArgs: []
   resources:
     requests: {cpu: 50m, memory: 128Mi}

@@ -30,16 +30,28 @@ spec:
           # shellcheck shell=bash
           # Runs Open vSwitch until either daemon ends. The arguments are for ovs-vswitchd.
           set -eu
-          trap 'jobs -p | xargs --no-run-if-empty kill; wait' EXIT
+          trap 'jobs -p | xargs --no-run-if-empty kill 2>/dev/null || true; wait' EXIT
           trap exit TERM
-          if ovs-vsctl --timeout=10 --no-wait show >/dev/null 2>&1; then
+          # The database outlasts this pod, as the pods' ports do. Like them, it does not outlast a reboot.
+          database=/run/tenantflow/openvswitch.db
+          # The daemons of the pod before this one hold the lock until they have ended.
+          exec 9>/run/tenantflow/openvswitch.lock
+          flock 9
+          has_own_switch() {
+            if [[ -e $database ]]; then
+              ovs-vsctl --timeout=10 --no-wait show
+            else
+              # It may be restarting, or have crashed.
+              compgen -G '/var/run/openvswitch/*.pid' || ovs-vsctl --timeout=5 --retry --no-wait show
+            fi
+          }
+          if has_own_switch &>/dev/null; then
             echo "This node runs its own Open vSwitch."
             sleep infinity &
           else
-            # The database outlasts this pod, as the pods' ports do. Like them, it does not outlast a reboot.
-            database=/run/tenantflow/openvswitch.db
             if [[ -e $database ]]; then ovsdb-tool convert $database; else ovsdb-tool create $database; fi
-            rm -f /var/run/openvswitch/ovs{db-server,-vswitchd}.*
+            # The pidfiles stay, since each daemon refuses to start while another has its own locked.
+            rm -f /var/run/openvswitch/ovs{db-server,-vswitchd}.*.ctl
             ovsdb-server $database --remote=punix:/var/run/openvswitch/db.sock --pidfile -vsyslog:off &
             ovs-vsctl --retry --no-wait init
             # In a kernel's first 10 s, version 3.1.0 counts no CPU, and then starts no thread for upcalls.

@@ -148,6 +148,14 @@ spec:
                           }
                         },
                         {
+                          "name": "POD_NAME",
+                          "valueFrom": {
+                            "fieldRef": {
+                              "fieldPath": "metadata.name"
+                            }
+                          }
+                        },
+                        {
                           "name": "POD_NAMESPACE",
                           "valueFrom": {
                             "fieldRef": {
@@ -239,6 +247,9 @@ spec:
         - name: NODE_NAME
           valueFrom:
             fieldRef: {fieldPath: spec.nodeName}
+        - name: POD_NAME
+          valueFrom:
+            fieldRef: {fieldPath: metadata.name}
         - name: POD_NAMESPACE
           valueFrom:
             fieldRef: {fieldPath: metadata.namespace}

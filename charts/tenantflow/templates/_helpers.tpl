@@ -30,6 +30,9 @@ env:
 - name: NODE_NAME
   valueFrom:
     fieldRef: {fieldPath: spec.nodeName}
+- name: POD_NAME
+  valueFrom:
+    fieldRef: {fieldPath: metadata.name}
 - name: POD_NAMESPACE
   valueFrom:
     fieldRef: {fieldPath: metadata.namespace}

@@ -42,9 +42,6 @@ spec:
         - {{ quote . }}
         {{- end }}
         {{- include "tenantflow.environment" . | nindent 8 }}
-        - name: POD_NAME
-          valueFrom:
-            fieldRef: {fieldPath: metadata.name}
         - name: POD_GENERATION
           valueFrom:
             fieldRef: {fieldPath: "metadata.labels['pod-template-generation']"}
@@ -64,7 +61,6 @@ spec:
         - {name: ovs, mountPath: /var/run/openvswitch}
         - {name: xtables-lock, mountPath: /run/xtables.lock}
         # To free the addresses of lost sandboxes.
-        - {name: cni-bin, mountPath: {{ quote .Values.cni.binDir }}, readOnly: true}
         - {name: cni-data, mountPath: /var/lib/cni}
       - name: install
         {{- include "tenantflow.image" . | nindent 8 }}

@@ -1,6 +1,7 @@
 //! `/healthz`, `/readyz` and `/metrics`.
 
 use std::convert::Infallible;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -23,6 +24,8 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 pub struct Health {
     /// When the node's loop last went round, and why it was not ready then.
     last: Mutex<(Instant, Result<(), String>)>,
+    /// Whether this agent is the one that has the node.
+    pub has_node: AtomicBool,
     ready: Gauge,
     pub objects: Gauge,
     pub faulty_objects: Gauge,
@@ -39,6 +42,7 @@ impl Default for Health {
         let (ready, objects, faulty_objects, pods, flows, dns_addresses) = Default::default();
         Self {
             last: Mutex::new((Instant::now(), Err("the agent is starting".to_owned()))),
+            has_node: AtomicBool::new(false),
             ready,
             objects,
             faulty_objects,

@@ -88,7 +88,7 @@ pub fn main() -> ExitCode {
             let running = run(*settings, instance.as_deref(), &state_dir);
             runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(running))
         }
-        Command::Install(install) => install::block_on(install.run()),
+        Command::Install(install) => install::block_on(install.run(instance)),
         Command::Uninstall(uninstall) => install::block_on(uninstall.run(&state_dir)),
         Command::Probe { probe } => instance
             .context("there is no telling which agent to ask; set --instance or POD_NAME")

@@ -7,6 +7,7 @@ use std::io::{Read, Write};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{self, SocketAddr};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, anyhow};
 use clap::ValueEnum;
@@ -22,6 +23,8 @@ pub enum Probe {
     Healthz,
     /// The flows follow the cluster
     Readyz,
+    /// That, and this agent is the one that has the node
+    Serving,
 }
 
 fn address(instance: &str) -> Result<SocketAddr> {
@@ -40,8 +43,13 @@ pub async fn serve(listener: UnixListener, health: Arc<Health>) {
     loop {
         let (mut stream, health) = (socket::accept(&listener).await, health.clone());
         tokio::spawn(async move {
-            let is_liveness = stream.read_u8().await? == Probe::Healthz as u8;
-            let outcome = if is_liveness { health.liveness() } else { health.readiness() };
+            let outcome = match stream.read_u8().await? {
+                probe if probe == Probe::Healthz as u8 => health.liveness(),
+                probe if probe == Probe::Serving as u8 && !health.has_node.load(Relaxed) => {
+                    Err("this agent does not have the node".to_owned())
+                }
+                _ => health.readiness(),
+            };
             stream.write_all(&serde_json::to_vec(&outcome)?).await
         });
     }

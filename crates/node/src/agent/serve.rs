@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
@@ -87,6 +88,7 @@ impl Agent<'_> {
         };
         let Some((relay, learnt)) = taken else { return Ok(()) };
         health.set(Err("the flows are being installed".to_owned()));
+        health.has_node.store(true, Relaxed);
         node.answers().restore(learnt.answers);
         relay.resume(learnt.relay);
 
@@ -119,6 +121,7 @@ impl Agent<'_> {
             (successor, stopped.await.unwrap_or_default())
         };
         let learnt = Learnt { answers: node.answers().save(), relay: relayed };
+        self.health.has_node.store(false, Relaxed);
         drop((node, relay));
         tasks.shutdown().await;
         match successor {

@@ -101,7 +101,7 @@ power_on() {
   ip link set node master hub up
   ip neighbour flush dev hub
   eventually on_node true
-  start_proxy "${proxy_mode:-iptables}"
+  start_proxy "$proxy_mode"
 }
 
 cut_power() {

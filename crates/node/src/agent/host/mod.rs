@@ -241,7 +241,11 @@ async fn route(
 /// Takes away all that [`keep`] has added. It goes on past an error, and returns the first.
 pub async fn remove(settings: &Settings) -> Result<()> {
     let vswitch = Vswitch::new(Client::new(Remote::database()));
-    let mut outcome = vswitch.remove_bridge(&settings.bridge).await.map_err(Into::into);
+    let mut outcome = match vswitch.remove_bridge(&settings.bridge).await {
+        // A node may have no switch.
+        Err(tenantflow::backend::ovsdb::Error::Connect(_)) => Ok(()),
+        outcome => outcome.map_err(Into::into),
+    };
     let netlink = Netlink::open(None)?;
     // Its addresses, neighbours and routes go with it.
     outcome = outcome.and(netlink.delete_link(DEVICE).await);

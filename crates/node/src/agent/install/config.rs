@@ -9,7 +9,7 @@ use std::{fmt, fs};
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::plugins::{Chained, OURS};
+use super::plugins::{CHAINED, Chained, OURS};
 use super::{names, remove, replace};
 
 pub const NETWORK: &str = "tenantflow";
@@ -41,11 +41,18 @@ impl fmt::Display for Rival {
     }
 }
 
+/// Plugins that others have added to the list, as a service mesh does, stay at its end.
 pub fn write(folder: &Path, chained: &[Chained]) -> Result<()> {
     let mut plugins = vec![json!({"type": OURS, "ipam": {"type": "host-local"}})];
     for &(name, capability) in chained {
         plugins.push(json!({"type": name, "capabilities": {capability: true}}));
     }
+    let present = fs::read(folder.join(FILE)).unwrap_or_default();
+    let present: Value = serde_json::from_slice(&present).unwrap_or_default();
+    let is_added = |plugin: &&Value| {
+        plugin["type"] != OURS && CHAINED.iter().all(|&(name, _)| plugin["type"] != name)
+    };
+    plugins.extend(present["plugins"].as_array().into_iter().flatten().filter(is_added).cloned());
     // Under 1.1.0 the runtime asks for STATUS, and the node would be NotReady whenever the agent is.
     let list = json!({"cniVersion": "1.0.0", "name": NETWORK, "plugins": plugins});
     replace(&folder.join(FILE), format!("{list:#}\n").as_bytes(), 0o644)
@@ -126,7 +133,13 @@ mod tests {
             ["05-other.json", "10-flannel.conflist"].map(|name| Rival::SetAside(name.into()));
         assert!(keep_first(folder, &[]).unwrap() == [multus.clone(), other, flannel]);
         assert!(keep_first(folder, &[]).unwrap() == [multus]);
-        assert!(folder.join(FILE).exists());
+
+        let meshed = json!({"plugins": [{"type": OURS}, {"type": "bandwidth"}, {"type": "mesh"}]});
+        fs::write(folder.join(FILE), meshed.to_string()).unwrap();
+        write(folder, &CHAINED[..1]).unwrap();
+        let list: Value = serde_json::from_slice(&fs::read(folder.join(FILE)).unwrap()).unwrap();
+        let types = list["plugins"].as_array().unwrap().iter().map(|plugin| &plugin["type"]);
+        assert_eq!(Vec::from_iter(types), [OURS, "portmap", "mesh"]);
 
         fs::write(folder.join("05-other.json"), "newer").unwrap();
         uninstall(folder).unwrap();

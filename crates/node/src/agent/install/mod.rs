@@ -20,6 +20,7 @@ use kube::api::PostParams;
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::probe::{self, Probe};
 use super::settings::Settings;
 use crate::{RETRY, api};
 use config::Rival;
@@ -67,18 +68,28 @@ pub enum Uninstall {
 
 impl Install {
     /// Goes on until it is told to end, since another plugin may write its configuration at any time.
-    pub async fn run(self) -> Result<()> {
+    ///
+    /// With the name of an agent, it installs each time that this agent starts to serve the node. So the
+    /// plugin is always that agent's, also after a rollback, and one that cannot work displaces nothing.
+    pub async fn run(self, agent: Option<String>) -> Result<()> {
         let mut terminate = signal(SignalKind::terminate())?;
         let Folders { cni_bin_dir, cni_conf_dir } = &self.folders;
-        let chained = plugins::install(cni_bin_dir)?;
-        config::write(cni_conf_dir, &chained)?;
-        tracing::info!("the plugin is installed");
-        let mut reported = BTreeSet::new();
+        let (mut installed, mut was_serving, mut reported) = (None, false, BTreeSet::new());
         loop {
-            for rival in config::keep_first(cni_conf_dir, &chained)? {
-                if reported.insert(rival.clone()) {
-                    tracing::warn!("{rival}");
-                    tokio::spawn(report(self.node.clone(), rival));
+            let is_serving = is_serving(agent.clone()).await;
+            if is_serving && !was_serving {
+                let chained = plugins::install(cni_bin_dir)?;
+                config::write(cni_conf_dir, &chained)?;
+                tracing::info!("the plugin is installed");
+                installed = Some(chained);
+            }
+            was_serving = is_serving;
+            if let Some(chained) = &installed {
+                for rival in config::keep_first(cni_conf_dir, chained)? {
+                    if reported.insert(rival.clone()) {
+                        tracing::warn!("{rival}");
+                        tokio::spawn(report(self.node.clone(), rival));
+                    }
                 }
             }
             if tokio::time::timeout(RETRY, terminate.recv()).await.is_ok() {
@@ -86,6 +97,12 @@ impl Install {
             }
         }
     }
+}
+
+async fn is_serving(agent: Option<String>) -> bool {
+    let Some(agent) = agent else { return true };
+    let asking = tokio::task::spawn_blocking(move || probe::ask(&agent, Probe::Serving));
+    matches!(asking.await, Ok(Ok(())))
 }
 
 impl Uninstall {
@@ -134,6 +151,9 @@ async fn report(node: String, rival: Rival) {
 
 /// Writes by a rename, so that the runtime never reads or runs half a file.
 fn replace(file: &Path, content: &[u8], mode: u32) -> Result<()> {
+    if fs::read(file).is_ok_and(|present| present == content) {
+        return Ok(());
+    }
     let write = || {
         let new = file.with_added_extension("new");
         file.parent().map_or(Ok(()), fs::create_dir_all)?;

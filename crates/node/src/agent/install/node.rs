@@ -2,9 +2,9 @@
 
 use std::fs;
 use std::io::Write;
-use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
@@ -13,30 +13,46 @@ use tenantflow::backend::ovsdb::{self, Client, Vswitch};
 
 use super::config::{self, NETWORK};
 use super::{Folders, names, plugins, remove};
+use crate::RETRY;
+use crate::agent::handover::Lock;
 use crate::agent::host;
 use crate::agent::settings::Settings;
 use crate::net::Netlink;
-use crate::protocol::SOCKET;
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Records, Sandbox};
 
 /// Where runtimes keep what they asked of each ADD, and `host-local` its addresses.
 const RESULTS: &str = "/var/lib/cni/results";
 const ADDRESSES: &str = "/var/lib/cni/networks";
 
+/// What the agent, the plugin and the chart's switch keep in the state folder, without endings.
+const STATE_FILES: [&str; 10] = [
+    "agent",
+    "dns",
+    "dns-recent",
+    "dns-streams",
+    "gateways",
+    "handover",
+    "lock",
+    "openvswitch",
+    "sandboxes",
+    "shaping",
+];
+
+/// A switch that is silent for longer counts as absent.
+const SWITCH_RESTART: Duration = Duration::from_secs(20);
+
 pub async fn uninstall(folders: &Folders, settings: &Settings, state: &Path) -> Result<()> {
-    ensure!(
-        UnixStream::connect(state.join(SOCKET)).is_err(),
-        "an agent is running on this node, and would put everything back"
-    );
+    let mut lock = Lock::open(state).with_context(|| format!("cannot take {}", state.display()))?;
+    ensure!(lock.try_take()?, "an agent is running on this node, and would put everything back");
     // First, so that the runtime starts no more pods with it.
     config::uninstall(&folders.cni_conf_dir)?;
     undo_chained_plugins(&folders.cni_bin_dir)?;
-    delete_veths(&settings.bridge).await?;
+    delete_veths(&settings.bridge, state).await?;
     host::remove(settings).await?;
     delete_masquerading()?;
     plugins::uninstall(&folders.cni_bin_dir)?;
     remove(&Path::new(ADDRESSES).join(NETWORK))?;
-    remove(state)?;
+    remove_state(state)?;
     tracing::info!("the node is clean");
     Ok(())
 }
@@ -49,15 +65,48 @@ fn delete_masquerading() -> Result<()> {
     Ok(())
 }
 
-async fn delete_veths(bridge: &str) -> Result<()> {
-    let interfaces = match Vswitch::new(Client::new(Remote::database())).bridge(bridge).await {
-        Ok(bridge) => bridge.interfaces,
-        Err(ovsdb::Error::NoSuchBridge { .. }) => Vec::new(),
-        Err(error) => return Err(error.into()),
-    };
+/// The switch and the records may each have lost a port.
+async fn delete_veths(bridge: &str, state: &Path) -> Result<()> {
+    let mut ports = Records::new(state).ports();
+    let (vswitch, start) = (Vswitch::new(Client::new(Remote::database())), Instant::now());
+    loop {
+        match vswitch.bridge(bridge).await {
+            Ok(bridge) => {
+                let pods =
+                    bridge.interfaces.into_iter().filter(|port| Sandbox::read(port).is_some());
+                ports.extend(pods.map(|port| port.name));
+            }
+            Err(ovsdb::Error::NoSuchBridge { .. }) => {}
+            Err(ovsdb::Error::Connect(_)) if start.elapsed() < SWITCH_RESTART => {
+                tokio::time::sleep(RETRY).await;
+                continue;
+            }
+            Err(ovsdb::Error::Connect(error)) => {
+                tracing::warn!(
+                    "{error}; if this node has a switch, run `ovs-vsctl del-br {bridge}`"
+                );
+            }
+            Err(error) => return Err(error.into()),
+        }
+        break;
+    }
     let netlink = Netlink::open(None)?;
-    for port in interfaces.iter().filter(|port| Sandbox::read(port).is_some()) {
-        netlink.delete_link(&port.name).await?;
+    for port in ports {
+        netlink.delete_link(&port).await?;
+    }
+    Ok(())
+}
+
+/// The folder is the user's choice, so it may hold more than ours.
+fn remove_state(state: &Path) -> Result<()> {
+    for name in names(state)? {
+        let stem = name.trim_start_matches('.').split('.').next().unwrap_or_default();
+        if STATE_FILES.contains(&stem) {
+            remove(&state.join(name))?;
+        }
+    }
+    if let Err(error) = fs::remove_dir(state) {
+        tracing::warn!(%error, "{} stays", state.display());
     }
     Ok(())
 }
