@@ -3,8 +3,8 @@
 //! An error towards a server is related, but neither new, established nor a reply. In an upcall from
 //! the kernel, ovs-vswitchd loses the original tuple of such a packet, so the flows see no connection
 //! to judge. The only such error that a pod has cause to send is about a UDP reply. So a UDP
-//! connection keeps its server's port in `ct_label`, and the error is judged as a packet from its
-//! sender to that port.
+//! connection keeps its server's port in `ct_label`, and a local pod's error is judged as a packet
+//! from that pod to that port.
 
 use tenantflow_model::{Family, Protocol};
 
@@ -42,7 +42,7 @@ impl Builder<'_> {
             // The switch cannot report a match on `ct_nw_proto=0`.
             .exact(Field::tracked_ends(family)[1], 0)
             .exact(Subfield::trusted(Field::CtLabel, LABEL + port_bits, 1), 1)
-            .and(&Pattern::POD.matching(&plan.server));
+            .and(&Pattern::LOCAL.matching(&plan.server));
         let from = Subfield::trusted(Field::CtLabel, LABEL, port_bits);
         let load = Action::Move { from, to: plan.control(control::PORT) };
         let judge = self.judge(Packets { passage, family, reply: false }, code, &[load]);
