@@ -85,7 +85,7 @@ impl Term {
 fn write_number(f: &mut fmt::Formatter<'_>, format: Format, number: u128) -> fmt::Result {
     match format {
         Format::Decimal => write!(f, "{}", number as u64),
-        Format::Hex => write!(f, "{:#x}", number as u64),
+        Format::Hex => write!(f, "{number:#x}"),
         Format::Ipv4 => write!(f, "{}", Ipv4Addr::from_bits(number as u32)),
         Format::Ipv6 => write!(f, "{}", Ipv6Addr::from_bits(number)),
         Format::Mac => {
