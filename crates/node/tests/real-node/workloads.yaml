@@ -72,7 +72,7 @@ spec:
     ports:
     - {containerPort: 80, hostPort: 20080}
     - {containerPort: 5432, hostPort: 20432}
-    readinessProbe: {httpGet: {port: 80}, periodSeconds: 2, timeoutSeconds: 10}
+    readinessProbe: {httpGet: {port: 80}, periodSeconds: 3, timeoutSeconds: 30}
 ---
 apiVersion: v1
 kind: Pod
