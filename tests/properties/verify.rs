@@ -55,7 +55,8 @@ fn it_flags_each_mutation_that_changes_a_verdict_and_its_packets_are_real() {
                 && (it.client == it.server || pod(it.client) != pod(it.server))
         });
         let right = verdicts(compiler.flows(), &connections);
-        for kind in MUTATIONS.repeat(2) {
+        // Most bits of a mask decide nothing, so that kind needs more draws.
+        for kind in [MUTATIONS.repeat(2), vec!["flip a mask bit"; 4]].concat() {
             let flows = generate::mutate(&mut dice, compiler.flows(), kind, |it| {
                 (10..48).contains(&it.key().table())
             });
