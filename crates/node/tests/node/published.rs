@@ -144,9 +144,9 @@ fn the_host_passes_outside_clients_on_and_turns_no_pod_back() {
     ));
     closes(&web, &db.addresses, 80);
     assert!(is_closed(&lab.api.netns, &own, 30080) && is_closed(&lab.api.netns, &own, 30081));
-    for family in 0..2 {
-        reach(&lab.nodes[1].netns, own[family], 30080);
-        reach(&lab.nodes[1].netns, db.addresses[family], 80);
-        reach(node, db.addresses[family], 80);
+    for (own, &pod) in own.into_iter().zip(&db.addresses) {
+        reach(&lab.nodes[1].netns, own, 30080);
+        reach(&lab.nodes[1].netns, pod, 80);
+        reach(node, pod, 80);
     }
 }
