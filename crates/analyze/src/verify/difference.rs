@@ -140,10 +140,9 @@ impl Difference {
             Tracking::Reply => "trk,est,rpl",
             _ => "trk,est",
         };
-        // SCTP may be looked up twice, and a lookup with no state given would find it new.
-        let is_sctp = matches!(self.connection.service, Service::Port(Protocol::Sctp, _));
-        let lookups = usize::from(!self.is_tracked) + usize::from(is_sctp);
-        arguments.extend(["--ct-next", state].repeat(lookups).into_iter().map(str::to_owned));
+        arguments.extend(
+            ["--ct-next", state].map(str::to_owned).into_iter().filter(|_| !self.is_tracked),
+        );
         arguments.extend((self.table != 0).then(|| format!("resubmit(,{})", self.table)));
         arguments
     }
