@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use tenantflow::analyze::verify::{self, Difference, Error, Fault};
 use tenantflow::compile::flow::{Action, Field, Flow, FlowTable, Match, Meter, Zone};
 use tenantflow::compile::{Config, Layout};
-use tenantflow::model::{Cidr, Family};
+use tenantflow::model::evaluate::Service;
+use tenantflow::model::{Cidr, Family, Protocol};
 use tenantflow_testkit::generate::{self, Dice, MUTATIONS, NODES};
 use tenantflow_testkit::ovs::{BRIDGE, Switch};
 use tenantflow_testkit::workload::{HOST, UPLINK};
@@ -57,6 +58,12 @@ fn the_switch_confirms_each_counterexample_and_contradicts_no_proof() {
                         );
                     }
                     *seen.entry("harmless").or_default() += 1;
+                }
+                // The flows know SCTP without ports by conntrack's original tuple, which a trace lacks.
+                Err(Error::Differs(it))
+                    if it.connection.service == Service::Port(Protocol::Sctp, 0) =>
+                {
+                    *seen.entry("cannot be traced").or_default() += 1
                 }
                 Err(Error::Differs(it))
                     if [Fault::Allowed, Fault::Denied].contains(&it.fault) && it.tie.is_none() =>
