@@ -3,8 +3,8 @@
 use tenantflow::analyze::verify;
 use tenantflow::compile::{Change, Compiler, Config, Layout};
 use tenantflow::model::{
-    Cluster, FlowBudget, Mode, NAME_LABEL, Namespace, NetworkPeer, NetworkPolicy, NetworkRule,
-    Object, OneOf, Operator, Pod, PortMatch, Protocol, Requirement, Selector, Side, Standing,
+    BudgetStatus, Cluster, FlowBudget, Mode, NAME_LABEL, Namespace, NetworkPeer, NetworkPolicy,
+    NetworkRule, Object, OneOf, Operator, Pod, PortMatch, Protocol, Requirement, Selector, Side,
     TenantDefinition,
 };
 use tenantflow_testkit::generate::greedy;
@@ -42,12 +42,12 @@ fn empty_namespaces_take_nothing_from_their_siblings() {
     let mut compiler = compile(cluster);
     let empty = (0..20).map(|number| Namespace::new(format!("new-{number}"), [("team", "red")]));
     assert!(compiler.apply(empty).delta.is_empty());
-    assert_eq!(compiler.cluster().account("shop").standing(), Standing::Within);
+    assert_eq!(compiler.cluster().account("shop").status(), BudgetStatus::Within);
 }
 
 #[test]
 fn past_a_tenants_budget_the_costliest_are_over_until_the_rest_fit() {
-    use Standing::{Over, Within};
+    use BudgetStatus::{Over, Within};
     for (costs, expected) in [
         ([10, 70, 10], [Within, Within, Within]),
         ([10, 71, 10], [Within, Over, Within]),
@@ -58,7 +58,7 @@ fn past_a_tenants_budget_the_costliest_are_over_until_the_rest_fit() {
         let mut cluster = red();
         let names = ["blog", "mail", "shop"];
         cluster.extend(names.into_iter().zip(costs).map(|(name, flows)| costing(name, flows)));
-        let standings = Vec::from_iter(cluster.accounts().iter().map(|account| account.standing()));
+        let standings = Vec::from_iter(cluster.accounts().iter().map(|account| account.status()));
         assert_eq!(standings, expected, "{costs:?}");
     }
 }
@@ -71,7 +71,7 @@ fn a_sibling_with_no_pod_here_counts_and_its_audits_get_only_what_is_left() {
     let mut audit = costing("blog", 40);
     audit.mode = Mode::Audit;
     assert!(compiler.apply([audit]).delta.is_empty());
-    assert_eq!(compiler.cluster().account("blog").standing(), Standing::NoRoomToAudit);
+    assert_eq!(compiler.cluster().account("blog").status(), BudgetStatus::NoRoomToAudit);
 
     let enforced = Object::from(costing("blog", 40));
     let _ = compiler.apply([enforced.clone()]);

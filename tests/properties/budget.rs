@@ -3,8 +3,8 @@
 use tenantflow::compile::flow::{Action, Flow};
 use tenantflow::compile::{Change, Compiler, Config, Layout};
 use tenantflow::model::{
-    Cluster, FlowBudget, Mode, NetworkPeer, NetworkPolicy, NetworkRule, Object, OneOf, Pod,
-    Selector, Side, Standing,
+    BudgetStatus, Cluster, FlowBudget, Mode, NetworkPeer, NetworkPolicy, NetworkRule, Object,
+    OneOf, Pod, Selector, Side,
 };
 use tenantflow_testkit::generate::{self, Boundaries, Dice, greedy};
 use tenantflow_testkit::workload::{self, Shape, Workload};
@@ -86,7 +86,7 @@ fn flows_memory_time_and_others_deltas_stay_within_multiples_of_the_price() {
         let (_, without) = compile(cluster.clone());
         cluster.extend(objects);
         let account = cluster.account(greedy::NAME);
-        let is_over = account.standing() == Standing::Over;
+        let is_over = account.status() == BudgetStatus::Over;
         let price = ALLOWANCE + if is_over { 0 } else { account.total(Mode::Enforce) };
         tally.note(if is_over { "over" } else { "within" });
         tally.note_if(!is_over && account.surcharge(Mode::Enforce) > 0, "within, with a surcharge");

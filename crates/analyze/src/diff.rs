@@ -16,7 +16,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use indexmap::IndexSet;
-use tenantflow_model::evaluate::Evaluator;
+use tenantflow_evaluate::Evaluator;
 use tenantflow_model::{Cluster, RuleOrigin, Side};
 
 use crate::reach::{self, Fan, Lanes, Plane};

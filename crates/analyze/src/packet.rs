@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use std::sync::LazyLock;
 
 use tenantflow_compile::flow::{CtState, Field, Subfield, Term};
+use tenantflow_evaluate::{Connection, Service};
 use tenantflow_model::address_bits;
-use tenantflow_model::evaluate::{Connection, Service};
 use tenantflow_model::{Family, Protocol};
 
 static FIELDS: LazyLock<Vec<Field>> = LazyLock::new(|| Field::all().collect());

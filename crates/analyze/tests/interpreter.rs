@@ -5,7 +5,7 @@ use tenantflow_analyze::{Interpreter, Packet, RunError, Tracking};
 use tenantflow_compile::flow::{
     Action, CtState, Field, Flow, FlowTable, Match, Register, Subfield, Term, Zone,
 };
-use tenantflow_model::evaluate::Connection;
+use tenantflow_evaluate::Connection;
 use tenantflow_model::{Cidr, Family};
 
 const A: Register = Register::ALL[0];

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
-use tenantflow::model::{Account, Mode, Standing};
+use tenantflow::model::{Account, BudgetStatus, Mode};
 
 use crate::output::{Escaped, Out, object_json};
 
@@ -29,10 +29,10 @@ pub fn write(out: &mut Out, accounts: &[Account], all: bool) -> io::Result<()> {
     writeln!(out, "\n{:>9} {:>9}  NAMESPACE AND POLICY", "FLOWS", "BUDGET")?;
     let mut hidden = accounts.len() > most;
     for account in accounts.into_iter().take(most) {
-        let standing = match account.standing() {
-            Standing::Within => "",
-            Standing::NoRoomToAudit => ": no room to audit",
-            Standing::Over => ": over budget",
+        let standing = match account.status() {
+            BudgetStatus::Within => "",
+            BudgetStatus::NoRoomToAudit => ": no room to audit",
+            BudgetStatus::Over => ": over budget",
         };
         writeln!(
             out,
@@ -60,10 +60,10 @@ pub fn json(accounts: &[Account]) -> Value {
         let policies = account.charges().map(|(policy, charge)| {
             json!({"policy": object_json(policy), "flows": charge.flows, "audit": charge.mode == Mode::Audit})
         });
-        let standing = match account.standing() {
-            Standing::Within => "within",
-            Standing::NoRoomToAudit => "no-room-to-audit",
-            Standing::Over => "over",
+        let standing = match account.status() {
+            BudgetStatus::Within => "within",
+            BudgetStatus::NoRoomToAudit => "no-room-to-audit",
+            BudgetStatus::Over => "over",
         };
         json!({
             "namespace": account.namespace,

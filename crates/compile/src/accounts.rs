@@ -6,7 +6,7 @@
 
 use foldhash::{HashMap, HashSet};
 use tenantflow_model::{
-    Account, Budgets, Cluster, Diagnostic, Kind, Mode, Object, ObjectKey, Standing,
+    Account, BudgetStatus, Budgets, Cluster, Diagnostic, Kind, Mode, Object, ObjectKey,
 };
 
 use crate::decide::{Registry, Rules};
@@ -22,7 +22,7 @@ const MAX_FLAGS: u64 = 8;
 /// All that a namespace's rules depend on, besides its policies.
 #[derive(Clone, Copy, PartialEq)]
 struct Treatment {
-    standing: Standing,
+    standing: BudgetStatus,
     is_crowded: bool,
     takes_flags: bool,
 }
@@ -121,7 +121,7 @@ impl Accounts {
         for (namespace, governed) in &mut self.governed {
             let account = &self.accounts[namespace];
             let treatment = Treatment {
-                standing: account.standing(),
+                standing: account.status(),
                 is_crowded: costs[&governed.payer] > CROWD,
                 takes_flags: account.expressions() <= MAX_FLAGS,
             };
@@ -241,7 +241,7 @@ impl Governed {
     ) {
         let symbols = &mut registry.symbols;
         let is_whole = self.treatment.replace(treatment) != Some(treatment)
-            || treatment.standing == Standing::Over;
+            || treatment.standing == BudgetStatus::Over;
         let (old, new) = if is_whole {
             (self.lowered.clone(), lower_account(account, cluster, symbols))
         } else {

@@ -4,7 +4,6 @@ use crate::Layout;
 
 /// What stands around the policy stage.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Pipeline {
     /// The host's own flows, as the layout describes them.
     StageOnly,

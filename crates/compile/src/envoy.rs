@@ -18,7 +18,7 @@ use std::str::FromStr;
 
 use serde_json::{Map, Value, json};
 use tenantflow_model::{
-    Cluster, HttpMatch, Kind, Object, Pod, ServiceAccount, Standing, TrafficTarget,
+    BudgetStatus, Cluster, HttpMatch, Kind, Object, Pod, ServiceAccount, TrafficTarget,
 };
 
 use crate::CompileError;
@@ -80,7 +80,7 @@ impl Filter {
                 continue;
             }
             let ports = tcp_ports(target, cluster);
-            if account.standing() != Standing::Over {
+            if account.status() != BudgetStatus::Over {
                 policies.extend(
                     policy(target, &ports, cluster, domain).map(|it| (key.to_string(), it)),
                 );

@@ -94,7 +94,7 @@ impl Cluster {
         from_first.take_while(move |(key, _)| within(key)).map(|(_, object)| object.as_ref())
     }
 
-    pub(crate) fn policies_in(&self, namespace: &str) -> impl Iterator<Item = &Object> {
+    pub fn policies_in(&self, namespace: &str) -> impl Iterator<Item = &Object> {
         Kind::DELEGATED.into_iter().flat_map(move |kind| self.objects_in(kind, namespace))
     }
 
@@ -112,7 +112,7 @@ impl Cluster {
         }
     }
 
-    pub(crate) fn namespace(&self, name: &str) -> Option<&Namespace> {
+    pub fn namespace(&self, name: &str) -> Option<&Namespace> {
         let found = self.get(&ObjectKey::new(Kind::Namespace, name))?;
         if let Object::Namespace(namespace) = found { Some(namespace) } else { None }
     }
@@ -184,7 +184,7 @@ impl Cluster {
             return &self.pod_cidrs;
         }
         let of_nodes = || self.nodes().flat_map(|node| node.pod_cidrs.iter().copied());
-        self.node_ranges.0.get_or_init(|| crate::address::aggregate(of_nodes()))
+        self.node_ranges.0.get_or_init(|| crate::aggregate(of_nodes()))
     }
 
     /// The pod ranges that were given, without falling back on the Nodes'.
@@ -209,11 +209,11 @@ impl Cluster {
         }
     }
 
-    pub(crate) fn default_tenant_definition(&self) -> Option<&TenantDefinition> {
+    pub fn default_tenant_definition(&self) -> Option<&TenantDefinition> {
         TenantDefinition::default_among(|| self.present_definitions())
     }
 
-    pub(crate) fn present_definitions(&self) -> impl Iterator<Item = &TenantDefinition> {
+    pub fn present_definitions(&self) -> impl Iterator<Item = &TenantDefinition> {
         self.tenant_definitions().filter(|it| it.mode != Mode::Audit || it.is_readable())
     }
 
@@ -263,7 +263,7 @@ impl Cluster {
         fabrics: Fabric in NodeFabric;
     }
 
-    pub(crate) fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Object> {
+    pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Object> {
         let from_first = self.objects.range(ObjectKey::new(kind, "")..);
         from_first.take_while(move |(key, _)| key.kind == kind).map(|(_, object)| object.as_ref())
     }

@@ -7,7 +7,6 @@ use crate::ObjectKey;
 
 /// A place in an input file.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
 pub struct Position {
     /// The file's name, as the user gave it.
     pub file: Arc<str>,
@@ -50,7 +49,6 @@ impl std::hash::Hash for Source {
 
 /// How much a diagnostic matters.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
 pub enum Severity {
     /// The input has one reading, but may not be what was meant.
     Warning,
@@ -62,7 +60,6 @@ pub enum Severity {
 
 /// One finding about the input.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Diagnostic {
     /// How much it matters.
     pub severity: Severity,
@@ -99,7 +96,7 @@ impl Diagnostic {
     }
 
     /// Names the field at fault.
-    pub(crate) fn in_field(self, field: impl Into<String>) -> Self {
+    pub fn in_field(self, field: impl Into<String>) -> Self {
         Self { field: Some(field.into()), ..self }
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::SystemTime;
 
-use crate::evaluate::Service;
+use crate::Service;
 use crate::{Cidr, Labels, Mac, PortMatch, Protocol, Selector, Source};
 use crate::{Kind, ObjectKey};
 
@@ -85,7 +85,7 @@ pub struct Pod {
 
 impl Pod {
     /// Of the pods that claim one address, the greatest wins.
-    pub(crate) fn claim(&self) -> impl Ord + use<> {
+    pub fn claim(&self) -> impl Ord + use<> {
         (!self.terminating, self.created, format!("{}/{}", self.namespace, self.name))
     }
 
@@ -298,10 +298,10 @@ impl DnsAnswer {
 /// A Service. It bears on no verdict, and serves only to name a server.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ClusterService {
-    pub(crate) namespace: String,
-    pub(crate) name: String,
-    pub(crate) selector: Option<Selector>,
-    pub(crate) addresses: Vec<IpAddr>,
+    pub namespace: String,
+    pub name: String,
+    pub selector: Option<Selector>,
+    pub addresses: Vec<IpAddr>,
     /// Each with its target port.
-    pub(crate) ports: Vec<(Service, PortMatch)>,
+    pub ports: Vec<(Service, PortMatch)>,
 }

@@ -4,7 +4,6 @@ use std::fmt;
 
 /// The kind of an object. Each variant has the name that manifests use.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
 #[allow(missing_docs)]
 pub enum Kind {
     Namespace,
@@ -37,8 +36,7 @@ pub enum Kind {
 
 impl Kind {
     /// The policies that a namespace owns.
-    pub(crate) const DELEGATED: [Self; 3] =
-        [Self::DenyPolicy, Self::NetworkPolicy, Self::TrafficTarget];
+    pub const DELEGATED: [Self; 3] = [Self::DenyPolicy, Self::NetworkPolicy, Self::TrafficTarget];
 
     /// Whether it is a policy that a namespace owns.
     pub fn is_delegated(self) -> bool {
@@ -46,7 +44,7 @@ impl Kind {
     }
 
     /// Whether a TrafficTarget can name it.
-    pub(crate) fn is_route(self) -> bool {
+    pub fn is_route(self) -> bool {
         matches!(self, Self::TcpRoute | Self::UdpRoute | Self::HttpRouteGroup)
     }
 
@@ -111,14 +109,14 @@ impl Kind {
         }
     }
 
-    pub(crate) fn is_namespaced(self) -> bool {
+    pub fn is_namespaced(self) -> bool {
         use Kind::{FloatingIp, NetworkAttachmentDefinition, Pod, PodAttachment};
         matches!(self, Pod | PodAttachment | FloatingIp | NetworkAttachmentDefinition)
             || self.is_delegated()
             || self.is_route()
     }
 
-    pub(crate) fn is_policy(self) -> bool {
+    pub fn is_policy(self) -> bool {
         matches!(self, Self::TenantDefinition | Self::TrafficTarget)
             || self.name().ends_with("Policy")
     }

@@ -76,7 +76,7 @@ pub struct Requirement {
 
 impl Requirement {
     /// Whether it holds of this value of its label. Its values must be sorted, as a selector's are.
-    pub(crate) fn holds(&self, value: Option<&str>) -> bool {
+    pub fn holds(&self, value: Option<&str>) -> bool {
         let is_in = |values: &[String]| {
             value.is_some_and(|value| {
                 values.binary_search_by(|listed| listed.as_str().cmp(value)).is_ok()
@@ -115,7 +115,7 @@ impl Selector {
     }
 
     /// Whether it selects what has these labels. The compiler has its own opinion.
-    pub(crate) fn selects<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
+    pub fn selects<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
         self.0.iter().all(|requirement| requirement.holds(label(&requirement.key)))
     }
 }

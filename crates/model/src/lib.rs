@@ -1,6 +1,6 @@
 //! A Kubernetes cluster and its network policy, as typed values. This crate builds no flows.
 //!
-//! Build a [`Cluster`] in code, or [`read`] one from manifests. [`evaluate`] gives its verdicts.
+//! Build a [`Cluster`] in code, or [`read`] one from manifests.
 //!
 //! ```
 //! use tenantflow_model::{Cluster, NetworkPolicy, Selector, Side};
@@ -10,11 +10,9 @@
 //! assert_eq!(cluster.validate()[0].code, "undefined-namespace");
 //! ```
 
-mod address;
 mod cluster;
 mod delegation;
 mod diagnostic;
-pub mod evaluate;
 mod inventory;
 #[cfg(feature = "k8s-openapi")]
 pub mod k8s;
@@ -24,17 +22,15 @@ mod object;
 mod origin;
 mod policy;
 mod ports;
-mod protocol;
 pub mod provider;
 pub mod read;
 mod tenant;
 mod validate;
 mod write;
 
-pub use address::{Cidr, Family, IpBlock, Mac, ValueError, address_bits, outermost};
 pub use cluster::Cluster;
 pub use delegation::{
-    Account, Budgets, Charge, FlowBudget, MAX_SERVER_SELECTORS, REPEATED_LISTS, Standing,
+    Account, BudgetStatus, Budgets, Charge, FlowBudget, MAX_SERVER_SELECTORS, REPEATED_LISTS,
     Suspension,
 };
 pub use diagnostic::{Diagnostic, Position, Severity, Source};
@@ -48,5 +44,5 @@ pub use object::{Object, ObjectKey};
 pub use origin::{Owner, RuleName, RuleOrigin};
 pub use policy::*;
 pub use ports::{Ports, Rewiring, Wiring};
-pub use protocol::{PortMatch, PortRange, Protocol};
 pub use tenant::Tenant;
+pub use tenantflow_net::*;

@@ -48,7 +48,6 @@ macro_rules! objects {
     ($($kind:ident),* $(,)?) => {
         /// Any object of the model. Each variant has the name of its type.
         #[derive(Debug, Clone, PartialEq, Eq)]
-        #[non_exhaustive]
         #[allow(missing_docs)]
         pub enum Object {
             $($kind($kind),)*

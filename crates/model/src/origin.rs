@@ -6,7 +6,6 @@ use crate::{Action, DefaultScope, ObjectKey, Relation, Side, Source, Tier};
 
 /// Which of a policy's rules is meant.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum RuleName {
     /// An entry of `ingress`, `egress` or `rules`.
     Listed {
@@ -45,7 +44,6 @@ impl fmt::Display for RuleName {
 
 /// Who answers for a rule.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Owner<'a> {
     /// Those who run the cluster.
     Platform,
@@ -64,7 +62,6 @@ impl fmt::Display for Owner<'_> {
 
 /// One rule of one policy, on one side and in one tier. It displays on one line.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub struct RuleOrigin {
     /// The policy.
     pub policy: ObjectKey,

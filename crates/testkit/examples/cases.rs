@@ -10,7 +10,7 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use tenantflow_compile::{Compiler, Config};
-use tenantflow_model::evaluate::{Connection, Evaluator, Service, expect};
+use tenantflow_evaluate::{Connection, Evaluator, Service, expect};
 use tenantflow_model::read::Reader;
 use tenantflow_model::{Cluster, DEFAULT_NETWORK, Mac, Protocol};
 use tenantflow_testkit::lab::{Netns, Tap, start_switch, until};

@@ -16,7 +16,7 @@ mod html;
 
 use std::collections::BTreeSet;
 
-use tenantflow_model::evaluate::Evaluator;
+use tenantflow_evaluate::Evaluator;
 use tenantflow_model::{Cluster, Side, Tenant};
 
 use self::html::Evidence;

@@ -24,7 +24,7 @@ mod usage;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use tenantflow_model::evaluate::{Evaluator, Service};
+use tenantflow_evaluate::{Evaluator, Service};
 use tenantflow_model::read::Manifests;
 use tenantflow_model::{Diagnostic, ObjectKey, RuleOrigin, Severity, Side, Source};
 

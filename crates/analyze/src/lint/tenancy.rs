@@ -1,7 +1,7 @@
 //! Holes in tenancy.
 
 use fixedbitset::FixedBitSet;
-use tenantflow_model::evaluate::{Evaluator, Rung};
+use tenantflow_evaluate::{Evaluator, Rung};
 use tenantflow_model::{
     Action, Cluster, Kind, Mode, ObjectKey, Relation, RuleName, TenancyType, Tier,
 };

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fixedbitset::FixedBitSet;
 use indexmap::IndexMap;
-use tenantflow_model::evaluate::{Evaluator, Rung};
+use tenantflow_evaluate::{Evaluator, Rung};
 use tenantflow_model::read::Manifests;
 use tenantflow_model::{
-    Action, Cluster, Kind, Mode, NAME_LABEL, NetworkPeer, Object, OneOf, Operator, PortMatch,
-    Requirement, RuleName, RuleOrigin, Side, Standing, Tier,
+    Action, BudgetStatus, Cluster, Kind, Mode, NAME_LABEL, NetworkPeer, Object, OneOf, Operator,
+    PortMatch, Requirement, RuleName, RuleOrigin, Side, Tier,
 };
 
 use super::{Example, Findings, Lint, Subject};
@@ -140,7 +140,7 @@ impl Usage {
 
         let accounts = cluster.accounts();
         let within = accounts.iter().filter(|it| {
-            it.standing() != Standing::Over && populated.contains(it.namespace.as_str())
+            it.status() != BudgetStatus::Over && populated.contains(it.namespace.as_str())
         });
         let delegated = within.flat_map(|it| it.charges()).filter_map(|it| cluster.get(it.0));
         let platforms = cluster

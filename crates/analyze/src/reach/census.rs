@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::IpAddr;
 
-use tenantflow_model::evaluate::Evaluator;
+use tenantflow_evaluate::Evaluator;
 use tenantflow_model::{Cidr, Cluster, DEFAULT_NETWORK, Family, Pod, Tenant};
 
 use super::{Named, Regions};

@@ -11,7 +11,7 @@ use std::rc::Rc;
 
 use fixedbitset::FixedBitSet;
 use foldhash::HashMap;
-use tenantflow_model::evaluate::{Evaluator, Peer, PeerKey, Rung};
+use tenantflow_evaluate::{Evaluator, Peer, PeerKey, Rung};
 use tenantflow_model::{OneOf, Pod, PortMatch, Protocol, Side};
 
 pub use census::End;

@@ -4,7 +4,7 @@ use std::fmt;
 
 use tenantflow_compile::Conntrack;
 use tenantflow_compile::flow::{Field, Flow, FlowTable};
-use tenantflow_model::evaluate::{Connection, Service};
+use tenantflow_evaluate::{Connection, Service};
 use tenantflow_model::{Protocol, RuleOrigin, Side};
 
 use super::scope::Scope;

@@ -41,7 +41,7 @@ use std::iter;
 
 use tenantflow_compile::Config;
 use tenantflow_compile::flow::{Flow, FlowTable};
-use tenantflow_model::evaluate::Evaluator;
+use tenantflow_evaluate::Evaluator;
 use tenantflow_model::{Cluster, Side};
 
 pub use difference::{Difference, Fault};

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::rc::Rc;
 
-use tenantflow_model::evaluate::{Evaluator, Service};
+use tenantflow_evaluate::{Evaluator, Service};
 use tenantflow_model::{
     Action, Attachment, Cidr, Cluster, DEFAULT_NETWORK, Family, Mac, Pod, RuleOrigin, Side, Tier,
 };

@@ -7,7 +7,7 @@ use tenantflow::analyze::lint::{self, Lint};
 use tenantflow::analyze::scs::{self, Finding};
 use tenantflow::compile::Compiler;
 use tenantflow::model::{
-    Account, Cluster, Diagnostic, Kind, ObjectKey, Severity, Standing, Suspension,
+    Account, BudgetStatus, Cluster, Diagnostic, Kind, ObjectKey, Severity, Suspension,
 };
 
 use crate::args::{Check, CheckFormat as Format};
@@ -51,7 +51,7 @@ pub fn run(args: &Check, reporter: &mut Reporter) -> Result<Answer, Refusal> {
             findings.map_or(Ok(()), |findings| standard::write(out, findings))?;
             costs::write(out, &accounts, args.all_costs)
         }
-        Format::Text if accounts.iter().any(|it| it.standing() == Standing::Over) => {
+        Format::Text if accounts.iter().any(|it| it.status() == BudgetStatus::Over) => {
             costs::write(out, &accounts, args.all_costs)
         }
         Format::Text => Ok(()),

@@ -52,7 +52,6 @@ impl fmt::Display for Meter {
 
 /// What [`Action::Translate`] does with a connection that conntrack does not know yet.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum Nat {
     /// Nothing.
     Known,
@@ -71,7 +70,6 @@ pub enum Nat {
 
 /// What [`Action::Multipath`] hashes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum Affinity {
     /// Both addresses and both ports.
     Connection,
@@ -109,7 +107,6 @@ impl Learn {
 
 /// One action.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum Action {
     /// Sends the packet out of a port, unless it came in by that port.
     Output(u16),

@@ -143,7 +143,6 @@ macro_rules! fields {
         ///
         /// A field sorts after its prerequisites, as OpenFlow wants them on the wire.
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[non_exhaustive]
         pub enum Field {
             $(#[doc = concat!("`", $name, "`.")] $field,)*
             /// `reg0` to `reg15`.

@@ -28,7 +28,6 @@ pub struct Passage {
 
 /// Where packets enter and leave the stage.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Passages {
     /// One passage judges both sides of a packet's connection.
     Both(Passage),
@@ -43,7 +42,6 @@ pub enum Passages {
 
 /// Who runs the connection tracker for policy. That zone must do no NAT.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Conntrack {
     /// The stage tracks every IP packet, in this zone or one of the [`PodZones`], and commits what it
     /// accepts.

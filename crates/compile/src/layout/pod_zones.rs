@@ -11,7 +11,6 @@ use crate::flow::Zone;
 /// Whether each local pod address on the default network has a conntrack zone of its own, by which
 /// its tenant's connections are limited.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum PodZones {
     /// It has, from zone 40960 on unless the layout has another use for those. The exceptions are
     /// hosts that depend on a packet's zone: those that run conntrack, set an answer mark, or give

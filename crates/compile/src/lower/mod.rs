@@ -9,8 +9,8 @@ mod target;
 mod tenancy;
 
 use tenantflow_model::{
-    Account, Action, Cluster, Mode, Object, OneOf, PlatformTier, Priority, RuleName, Side, Source,
-    Standing, Tier,
+    Account, Action, BudgetStatus, Cluster, Mode, Object, OneOf, PlatformTier, Priority, RuleName,
+    Side, Source, Tier,
 };
 
 pub(crate) use cluster::{uses_answers, uses_definitions};
@@ -112,9 +112,11 @@ pub(crate) fn lower_account(
 ) -> Vec<Policy> {
     let counting = account.charges().filter(|(key, _)| account.counts(key));
     let policies = counting.filter_map(|(key, _)| cluster.get(key));
-    match account.standing() {
-        Standing::Over => Vec::from_iter(over_budget::lower(account, policies, cluster, symbols)),
-        Standing::Within | Standing::NoRoomToAudit => {
+    match account.status() {
+        BudgetStatus::Over => {
+            Vec::from_iter(over_budget::lower(account, policies, cluster, symbols))
+        }
+        BudgetStatus::Within | BudgetStatus::NoRoomToAudit => {
             policies.filter_map(|policy| lower(policy, cluster, symbols)).collect()
         }
     }

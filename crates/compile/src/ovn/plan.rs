@@ -10,7 +10,6 @@ macro_rules! tables {
     ($($table:ident $name:literal { $($column:literal: $empty:expr),* $(,)? })*) => {
         /// A table in which a plan has rows. See ovn-nb(5).
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[non_exhaustive]
         #[allow(missing_docs)]
         pub enum Table {
             $($table,)*
@@ -86,7 +85,6 @@ tables! {
 
 /// The value of a column.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Datum {
     /// An integer.
     Integer(i64),
@@ -123,7 +121,6 @@ impl fmt::Display for Key {
 
 /// What a row has to do with the integrator's switches and ports, which only the database knows.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Role {
     /// The port group is to have the ports in the pod ranges whose pod is not planned.
     Unplanned(Arc<PodPorts>),

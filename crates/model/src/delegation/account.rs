@@ -20,7 +20,7 @@ pub struct Charge {
 
 /// How a namespace stands with its budget.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Standing {
+pub enum BudgetStatus {
     /// All its policies fit.
     Within,
     /// Those that enforce fit. Those that audit do not, and are left out.
@@ -146,27 +146,27 @@ impl Account {
     }
 
     /// Whether they fit. Audits get only what is left, so that they change no verdict.
-    pub fn standing(&self) -> Standing {
+    pub fn status(&self) -> BudgetStatus {
         match self.budget.checked_sub(self.total(Mode::Enforce)) {
-            None => Standing::Over,
-            Some(left) if left < self.total(Mode::Audit) => Standing::NoRoomToAudit,
-            Some(_) => Standing::Within,
+            None => BudgetStatus::Over,
+            Some(left) if left < self.total(Mode::Audit) => BudgetStatus::NoRoomToAudit,
+            Some(_) => BudgetStatus::Within,
         }
     }
 
     /// Whether this policy counts, if only to isolate.
     pub fn counts(&self, key: &ObjectKey) -> bool {
-        let has_room = self.standing() == Standing::Within;
+        let has_room = self.status() == BudgetStatus::Within;
         self.costs.get(key).is_some_and(|&(_, mode)| mode == Mode::Enforce || has_room)
     }
 
     /// The policy to cut, if any must be: the costliest, and of those the first.
     #[doc(hidden)]
     pub fn costliest(&self) -> Option<(&ObjectKey, Charge)> {
-        let mode = match self.standing() {
-            Standing::Within => return None,
-            Standing::NoRoomToAudit => Mode::Audit,
-            Standing::Over => Mode::Enforce,
+        let mode = match self.status() {
+            BudgetStatus::Within => return None,
+            BudgetStatus::NoRoomToAudit => Mode::Audit,
+            BudgetStatus::Over => Mode::Enforce,
         };
         self.charges().filter(|it| it.1.mode == mode).min_by_key(|it| Reverse(it.1.flows))
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use crate::{Account, Cluster, Mode, Source, Standing, Tenant, TenantDefinition};
+use crate::{Account, BudgetStatus, Cluster, Mode, Source, Tenant, TenantDefinition};
 
 /// The FlowBudget: how many flows namespaces' own policies may cost.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -110,10 +110,12 @@ impl Budgets {
             accounts
                 .sort_by(|a, b| (a.total(mode), &a.namespace).cmp(&(b.total(mode), &b.namespace)));
             for account in accounts.iter_mut() {
-                let enforced = match (mode, account.standing()) {
-                    (_, Standing::Over) | (Mode::Audit, Standing::NoRoomToAudit) => continue,
+                let enforced = match (mode, account.status()) {
+                    (_, BudgetStatus::Over) | (Mode::Audit, BudgetStatus::NoRoomToAudit) => {
+                        continue;
+                    }
                     (Mode::Enforce, _) => 0,
-                    (Mode::Audit, Standing::Within) => account.total(Mode::Enforce),
+                    (Mode::Audit, BudgetStatus::Within) => account.total(Mode::Enforce),
                 };
                 match left.checked_sub(account.total(mode)) {
                     Some(rest) => left = rest,

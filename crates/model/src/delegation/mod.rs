@@ -8,7 +8,7 @@ mod selectors;
 mod surcharge;
 mod suspension;
 
-pub use account::{Account, Charge, Standing};
+pub use account::{Account, BudgetStatus, Charge};
 pub use budget::{Budgets, FlowBudget};
 pub use selectors::{MAX_SERVER_SELECTORS, REPEATED_LISTS};
 pub use suspension::Suspension;

@@ -51,7 +51,7 @@ impl Suspension {
         }
     }
 
-    pub(crate) fn has_ended(&self, now: Option<SystemTime>) -> bool {
+    pub fn has_ended(&self, now: Option<SystemTime>) -> bool {
         self.until.is_some_and(|until| now.is_none_or(|now| until <= now))
     }
 }
@@ -75,7 +75,7 @@ impl Cluster {
     }
 
     /// Whether one of them has this target.
-    pub(crate) fn is_suspended(&self, policy: &ObjectKey) -> bool {
+    pub fn is_suspended(&self, policy: &ObjectKey) -> bool {
         self.suspensions().any(|it| it.target == *policy && self.holds(it))
     }
 

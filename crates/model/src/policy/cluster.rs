@@ -7,7 +7,6 @@ use crate::{
 
 /// A cluster policy's kind, and where that puts its rules.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Placement {
     /// An AdminNetworkPolicy.
     Admin(Priority),
@@ -87,7 +86,6 @@ impl ClusterPolicy {
 
 /// The pods that a cluster policy governs.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Subject {
     /// Pods by label.
     Pods {
@@ -141,7 +139,6 @@ impl ClusterRule {
 
 /// A peer of a cluster policy's rule.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum ClusterPeer {
     /// Pods by label.
     Pods {

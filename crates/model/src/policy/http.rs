@@ -69,11 +69,11 @@ fn compile(text: &str) -> Result<Regex, regex_lite::Error> {
 }
 
 impl Pattern {
-    pub(crate) fn matches(&self, text: &str) -> bool {
+    pub fn matches(&self, text: &str) -> bool {
         compile(&format!("^(?:{self})$")).is_ok_and(|regex| regex.is_match(text))
     }
 
-    pub(crate) fn matches_start(&self, text: &str) -> bool {
+    pub fn matches_start(&self, text: &str) -> bool {
         compile(&format!("^(?:{self})")).is_ok_and(|regex| regex.is_match(text))
     }
 }

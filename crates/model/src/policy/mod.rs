@@ -21,7 +21,7 @@ pub use tenancy::{
     TenantRule, Unlabeled,
 };
 
-use crate::ValueError;
+use crate::{Cidr, PortRange, Protocol, ValueError};
 
 /// The side of a connection that a rule decides.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -62,7 +62,6 @@ pub const MODE_ANNOTATION: &str = "tenantflow.dev/mode";
 
 /// Whether a policy's rules decide.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Mode {
     /// They do.
     #[default]
@@ -73,7 +72,6 @@ pub enum Mode {
 
 /// A tier of rules. Each side walks them in this order, and accepts what none decides.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
 pub enum Tier {
     /// The platform's rules that no namespace can override.
     Admin,
@@ -134,6 +132,30 @@ impl Priority {
     pub fn get(self) -> u16 {
         self.0
     }
+}
+
+/// A prefix less some of its parts: a NetworkPolicy's `ipBlock`, or one entry of `networks`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct IpBlock {
+    /// The prefix.
+    pub cidr: Cidr,
+    /// What is left out of this block, and of no other.
+    pub except: Vec<Cidr>,
+}
+
+impl From<Cidr> for IpBlock {
+    fn from(cidr: Cidr) -> Self {
+        Self { cidr, except: Vec::new() }
+    }
+}
+
+/// One entry of a rule's `ports` or `protocols`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum PortMatch {
+    /// Server ports by number.
+    Range(Protocol, PortRange),
+    /// The server pod's ports of this name. Without a protocol, the pod's own counts.
+    Named(Option<Protocol>, String),
 }
 
 /// The peers or the ports of a rule.

@@ -86,7 +86,6 @@ impl NetworkRule {
 
 /// A peer of a NetworkPolicy's rule.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum NetworkPeer {
     /// Pods.
     Pods {

@@ -59,7 +59,7 @@ impl TrafficTarget {
     }
 
     /// Whether its destination is in another namespace.
-    pub(crate) fn is_misplaced(&self) -> bool {
+    pub fn is_misplaced(&self) -> bool {
         self.destination.as_ref().is_some_and(|it| it.namespace != self.namespace)
     }
 
@@ -104,7 +104,7 @@ impl TargetRule {
         self.matches.is_empty() || name.is_some_and(|name| self.matches.contains(name))
     }
 
-    pub(crate) fn route<'a>(&self, cluster: &'a Cluster, namespace: &str) -> Option<&'a Object> {
+    pub fn route<'a>(&self, cluster: &'a Cluster, namespace: &str) -> Option<&'a Object> {
         cluster.get(&ObjectKey::namespaced(self.kind, namespace, &self.name))
     }
 
@@ -178,7 +178,7 @@ impl PortRoute {
         self.protocol
     }
 
-    pub(crate) fn kind(&self) -> Kind {
+    pub fn kind(&self) -> Kind {
         if self.protocol == Protocol::Tcp { Kind::TcpRoute } else { Kind::UdpRoute }
     }
 }

@@ -16,7 +16,6 @@ pub enum Relation {
 
 /// What becomes of namespaces that lack one of a definition's labels.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
 pub enum Unlabeled {
     /// They form one more tenant together, and are not tenant namespaces.
     #[default]
@@ -29,7 +28,6 @@ pub enum Unlabeled {
 
 /// How firmly tenants are kept apart.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum TenancyType {
     /// A NetworkPolicy can open the boundary.
     Soft,
@@ -86,7 +84,7 @@ impl TenantDefinition {
 
     /// The one named `default`, else the only one, else the only one that enforces: a trial beside it
     /// must not make policies invalid.
-    pub(crate) fn default_among<'a, I: Iterator<Item = &'a Self>>(
+    pub fn default_among<'a, I: Iterator<Item = &'a Self>>(
         all: impl Fn() -> I,
     ) -> Option<&'a Self> {
         let only = |mode: Option<Mode>| {
@@ -133,7 +131,6 @@ impl TenantRule {
 
 /// The peers that an entry of a ClusterDefaultPolicy is for. The first that applies counts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
 pub enum DefaultScope {
     /// Pods of the subject's namespace.
     WithinUserNamespace,

@@ -94,14 +94,13 @@ impl Subnet {
     }
 
     /// Whether an address is in its pools.
-    pub(crate) fn gives_out(&self, address: IpAddr) -> bool {
+    pub fn gives_out(&self, address: IpAddr) -> bool {
         self.allocation_pools.iter().any(|pool| pool.contains(address))
     }
 }
 
 /// Whom a grant is for.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Grantee {
     /// Every tenant: `*`.
     Everyone,
@@ -281,7 +280,6 @@ impl FloatingIp {
 
 /// Where a floating address leads.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Publication {
     /// To this pod, one to one.
     Pod(String),
@@ -358,7 +356,6 @@ impl AttachmentDefinition {
 
 /// What a NetworkAttachmentDefinition attaches pods to.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum AttachmentTarget {
     /// This ProviderNetwork, directly.
     Network(String),

@@ -1,6 +1,6 @@
 //! The ways through routers and floating addresses.
 
-use tenantflow_model::evaluate::{Evaluator, Hop};
+use tenantflow_evaluate::{Evaluator, Hop};
 
 use super::*;
 

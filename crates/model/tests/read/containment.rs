@@ -1,6 +1,6 @@
 //! What cannot be understood fails closed, and no wider than it must.
 
-use tenantflow_model::evaluate::Evaluator;
+use tenantflow_evaluate::Evaluator;
 use tenantflow_model::read::Reader;
 use tenantflow_model::{
     Cluster, DefaultAction, DefaultScope, Mode, PlatformTier, Priority, Selector,

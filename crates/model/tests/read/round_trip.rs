@@ -1,7 +1,7 @@
 //! Serde, both ways.
 
 use serde_json::json;
-use tenantflow_model::evaluate::Evaluator;
+use tenantflow_evaluate::Evaluator;
 use tenantflow_model::{Cluster, Object};
 use tenantflow_testkit::generate::{self, Boundaries, Dice, NODES};
 

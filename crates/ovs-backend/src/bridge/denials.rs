@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use etherparse::{LaxNetSlice, LaxSlicedPacket};
 use tenantflow_compile::flow::{CtState, Field, Match};
 use tenantflow_compile::{Compiler, Layout};
-use tenantflow_model::evaluate::Service;
+use tenantflow_model::Service;
 use tenantflow_model::{Mode, ObjectKey, Protocol};
 
 use super::{Error, Packets};

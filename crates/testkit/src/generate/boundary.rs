@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use tenantflow_model::evaluate::{Connection, Evaluator, Outcome, Service, SideVerdict};
+use tenantflow_evaluate::{Connection, Evaluator, Outcome, Service, SideVerdict};
 use tenantflow_model::{
     Cidr, Cluster, ClusterPeer, DEFAULT_NETWORK, Family, NetworkPeer, PortMatch, Protocol, Side,
 };

@@ -11,7 +11,7 @@ use crate::verify::diagram::Set;
 use crate::verify::value::Value;
 
 use super::Session;
-use tenantflow_model::evaluate::Service;
+use tenantflow_evaluate::Service;
 
 /// The protocols whose packets have the same fields.
 #[derive(Clone, Copy)]

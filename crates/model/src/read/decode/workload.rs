@@ -1,7 +1,7 @@
 //! What only reports read: workloads, Services, and the lints that an object silences.
 
 use super::{Field, Fields, ItemType, Metadata, pod, ports, selector};
-use crate::evaluate::Service;
+use crate::Service;
 use crate::read::workloads::Workload;
 use crate::{ClusterService, Kind, PortMatch, Selector};
 

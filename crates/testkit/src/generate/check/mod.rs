@@ -10,7 +10,7 @@ use std::fmt;
 
 use tenantflow_analyze::Trace;
 use tenantflow_compile::{Compiler, Config, Pipeline};
-use tenantflow_model::evaluate::Connection;
+use tenantflow_evaluate::Connection;
 
 use self::oracle::Oracle;
 use self::probe::Probe;

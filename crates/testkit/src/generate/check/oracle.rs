@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use tenantflow_model::evaluate::{Connection, Evaluator, Exemption, SideVerdict, Verdict};
+use tenantflow_evaluate::{Connection, Evaluator, Exemption, SideVerdict, Verdict};
 use tenantflow_model::{Cluster, DEFAULT_NETWORK, Pod, RuleOrigin, Side};
 
 use super::probe::end;

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use tenantflow_analyze::{Interpreter, Packet, Trace, Tracking};
 use tenantflow_compile::flow::Field;
-use tenantflow_model::evaluate::{Connection, Service};
+use tenantflow_evaluate::{Connection, Service};
 use tenantflow_model::{Family, Protocol, Side};
 
 use super::Mismatch;

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use tenantflow_analyze::{Exit, Interpreter, Packet, Trace, Tracking};
 use tenantflow_compile::flow::{Field, Register, Term, Zone};
 use tenantflow_compile::{Compiler, Conntrack, Layout, Passage, Passages};
-use tenantflow_model::evaluate::{Connection, Service};
+use tenantflow_evaluate::{Connection, Service};
 use tenantflow_model::{DEFAULT_NETWORK, Protocol, RuleOrigin, Side};
 
 use super::Mismatch;

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use tenantflow_analyze::{Interpreter, Trace, Tracking};
 use tenantflow_compile::Compiler;
 use tenantflow_compile::flow::{Field, Term};
-use tenantflow_model::evaluate::Connection;
+use tenantflow_evaluate::Connection;
 use tenantflow_model::{Attachment, Cluster, DEFAULT_NETWORK, Family, Mac, Side};
 
 use super::Mismatch;

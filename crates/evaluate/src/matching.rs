@@ -2,28 +2,28 @@
 
 use std::net::IpAddr;
 
-use super::inventory::{Holder, NamespaceView};
-use super::tenancy::Tenancy;
-use super::{Evaluator, Service};
-use crate::{
+use crate::inventory::{Holder, NamespaceView};
+use crate::tenancy::Tenancy;
+use crate::{Evaluator, Service};
+use tenantflow_model::{
     Cidr, ClusterPeer, ClusterPolicy, DefaultPolicy, DefaultScope, NAME_LABEL, NetworkPeer, OneOf,
     Operator, Pod, PortMatch, Relation, Requirement, Selector, Side, Subject, Unlabeled,
 };
 
 /// One side of one connection.
-pub(super) struct Question<'e, 'a> {
-    pub(super) evaluator: &'e Evaluator<'a>,
-    pub(super) side: Side,
+pub(crate) struct Question<'e, 'a> {
+    pub(crate) evaluator: &'e Evaluator<'a>,
+    pub(crate) side: Side,
     /// The pod whose side it is.
-    pub(super) subject: &'a Pod,
+    pub(crate) subject: &'a Pod,
     /// The other end.
-    pub(super) peer: Holder<'a>,
-    pub(super) peer_address: IpAddr,
-    pub(super) service: Service,
+    pub(crate) peer: Holder<'a>,
+    pub(crate) peer_address: IpAddr,
+    pub(crate) service: Service,
 }
 
 impl<'a> Question<'_, 'a> {
-    pub(super) fn is_subject_of(&self, policy: &ClusterPolicy) -> bool {
+    pub(crate) fn is_subject_of(&self, policy: &ClusterPolicy) -> bool {
         match &policy.subject {
             Subject::Pods { namespaces, pods } => {
                 selects_namespace(namespaces, self.namespace()) && selects_pod(pods, self.subject)
@@ -34,7 +34,7 @@ impl<'a> Question<'_, 'a> {
         }
     }
 
-    pub(super) fn cluster_peer(&self, policy: &ClusterPolicy, peer: &ClusterPeer) -> bool {
+    pub(crate) fn cluster_peer(&self, policy: &ClusterPolicy, peer: &ClusterPeer) -> bool {
         let cluster = self.evaluator.cluster;
         match peer {
             ClusterPeer::Pods { namespaces, pods } => self.pod_peer(namespaces, pods),
@@ -61,7 +61,7 @@ impl<'a> Question<'_, 'a> {
     }
 
     /// `peer` is from a policy of the subject's namespace.
-    pub(super) fn network_peer(&self, peer: &NetworkPeer) -> bool {
+    pub(crate) fn network_peer(&self, peer: &NetworkPeer) -> bool {
         match peer {
             NetworkPeer::Pods { namespaces: Some(namespaces), pods } => {
                 self.pod_peer(namespaces, pods)
@@ -75,7 +75,7 @@ impl<'a> Question<'_, 'a> {
         }
     }
 
-    pub(super) fn is_within(&self, policy: &'a DefaultPolicy, scope: DefaultScope) -> bool {
+    pub(crate) fn is_within(&self, policy: &'a DefaultPolicy, scope: DefaultScope) -> bool {
         match scope {
             DefaultScope::WithinUserNamespace => self.neighbour().is_some(),
             // Only an unreadable policy lacks the labels, and then the entry denies everything.
@@ -89,7 +89,7 @@ impl<'a> Question<'_, 'a> {
         }
     }
 
-    pub(super) fn ports(&self, ports: &OneOf<PortMatch>) -> bool {
+    pub(crate) fn ports(&self, ports: &OneOf<PortMatch>) -> bool {
         any_of(ports, |wanted| {
             let Service::Port(protocol, port) = self.service else { return false };
             match wanted {
@@ -106,16 +106,16 @@ impl<'a> Question<'_, 'a> {
         })
     }
 
-    pub(super) fn is_related(&self, tenancy: Tenancy<'a>, relation: Relation) -> bool {
+    pub(crate) fn is_related(&self, tenancy: Tenancy<'a>, relation: Relation) -> bool {
         tenancy.relation(&self.evaluator.inventory, self.subject, self.peer) == Some(relation)
     }
 
-    pub(super) fn tenancy_of(&self, policy: &ClusterPolicy) -> Option<Tenancy<'a>> {
+    pub(crate) fn tenancy_of(&self, policy: &ClusterPolicy) -> Option<Tenancy<'a>> {
         self.evaluator.cluster.tenant_definition_for(policy).map(Tenancy::of)
     }
 
     /// The subject's namespace.
-    pub(super) fn namespace(&self) -> NamespaceView<'a> {
+    pub(crate) fn namespace(&self) -> NamespaceView<'a> {
         self.evaluator.inventory.namespace(self.subject)
     }
 
@@ -160,18 +160,18 @@ impl<'a> Question<'_, 'a> {
     }
 }
 
-pub(super) fn any_of<T>(choices: &OneOf<T>, matches: impl FnMut(&T) -> bool) -> bool {
+pub(crate) fn any_of<T>(choices: &OneOf<T>, matches: impl FnMut(&T) -> bool) -> bool {
     match choices {
         OneOf::Any => true,
         OneOf::Only(choices) => choices.iter().any(matches),
     }
 }
 
-pub(super) fn selects_pod(selector: &Selector, pod: &Pod) -> bool {
+pub(crate) fn selects_pod(selector: &Selector, pod: &Pod) -> bool {
     selector.selects(|key| pod.labels.get(key))
 }
 
-pub(super) fn selects_namespace(selector: &Selector, namespace: NamespaceView<'_>) -> bool {
+pub(crate) fn selects_namespace(selector: &Selector, namespace: NamespaceView<'_>) -> bool {
     selector.selects(|key| namespace.label(key))
 }
 

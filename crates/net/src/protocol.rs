@@ -31,7 +31,7 @@ impl Protocol {
 
     /// The one with this IP protocol number.
     pub fn from_number(number: u8) -> Option<Self> {
-        Self::ALL.into_iter().find(|it| it.number() == number)
+        Self::ALL.into_iter().find(|known| known.number() == number)
     }
 
     /// The name, in lower case.
@@ -93,14 +93,4 @@ impl From<u16> for PortRange {
     fn from(port: u16) -> Self {
         Self { first: port, last: port }
     }
-}
-
-/// One entry of a rule's `ports` or `protocols`.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub enum PortMatch {
-    /// Server ports by number.
-    Range(Protocol, PortRange),
-    /// The server pod's ports of this name. Without a protocol, the pod's own counts.
-    Named(Option<Protocol>, String),
 }

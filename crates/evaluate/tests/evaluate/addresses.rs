@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use tenantflow_model::evaluate::Connection;
+use tenantflow_evaluate::Connection;
 use tenantflow_model::{Attachment, DEFAULT_NETWORK, Gateway, NetworkPeer};
 
 use super::*;

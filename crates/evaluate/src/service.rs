@@ -1,13 +1,13 @@
 //! A Service as the server of a connection.
 
-use super::matching::selects_pod;
-use super::{Connection, EndpointError, Evaluator, Service};
-use crate::{ClusterService, DEFAULT_NETWORK, Family, PortMatch, Selector};
+use crate::matching::selects_pod;
+use crate::{Connection, EndpointError, Evaluator, Service};
+use tenantflow_model::{ClusterService, DEFAULT_NETWORK, Family, PortMatch, Selector};
 
 impl<'a> Evaluator<'a> {
     /// The Service that `text` names: as `service/NAMESPACE/NAME`, by its domain name or address, or
     /// as `NAMESPACE/NAME` where no pod or workload has that name.
-    pub(super) fn service(&self, text: &str) -> Option<&'a ClusterService> {
+    pub(crate) fn service(&self, text: &str) -> Option<&'a ClusterService> {
         if let Ok(address) = text.parse() {
             return self.services.iter().find(|it| it.addresses.contains(&address));
         }
@@ -23,7 +23,7 @@ impl<'a> Evaluator<'a> {
     }
 
     /// Those to each of its pods, on the port that `asked` leads to there.
-    pub(super) fn through(
+    pub(crate) fn through(
         &self,
         client: &str,
         named: (&str, &ClusterService),

@@ -6,10 +6,7 @@ use std::str::FromStr;
 
 use ipnet::IpNet;
 
-/// Text or a number that is not a value of the type asked for.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct ValueError(pub(crate) String);
+use crate::ValueError;
 
 /// An IP version.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -38,7 +35,6 @@ impl Family {
     }
 
     /// The address whose bits are the lowest of `bits`.
-    #[doc(hidden)]
     pub fn address(self, bits: u128) -> IpAddr {
         match self {
             Self::V4 => Ipv4Addr::from_bits(bits as u32).into(),
@@ -48,7 +44,6 @@ impl Family {
 }
 
 /// An address as a number.
-#[doc(hidden)]
 pub fn address_bits(address: IpAddr) -> u128 {
     match address {
         IpAddr::V4(address) => address.to_bits().into(),
@@ -112,7 +107,6 @@ impl Cidr {
 }
 
 /// Those of the prefixes that lie in no other.
-#[doc(hidden)]
 pub fn outermost(prefixes: impl IntoIterator<Item = Cidr>) -> Vec<Cidr> {
     let mut prefixes = Vec::from_iter(prefixes);
     prefixes.sort_unstable();
@@ -121,7 +115,7 @@ pub fn outermost(prefixes: impl IntoIterator<Item = Cidr>) -> Vec<Cidr> {
 }
 
 /// The fewest prefixes that hold the same addresses.
-pub(crate) fn aggregate(prefixes: impl IntoIterator<Item = Cidr>) -> Vec<Cidr> {
+pub fn aggregate(prefixes: impl IntoIterator<Item = Cidr>) -> Vec<Cidr> {
     let prefixes = prefixes.into_iter().map(|prefix| prefix.0).collect();
     IpNet::aggregate(&prefixes).into_iter().map(Cidr).collect()
 }
@@ -152,28 +146,13 @@ impl fmt::Display for Cidr {
     }
 }
 
-/// A prefix less some of its parts: a NetworkPolicy's `ipBlock`, or one entry of `networks`.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct IpBlock {
-    /// The prefix.
-    pub cidr: Cidr,
-    /// What is left out of this block, and of no other.
-    pub except: Vec<Cidr>,
-}
-
-impl From<Cidr> for IpBlock {
-    fn from(cidr: Cidr) -> Self {
-        Self { cidr, except: Vec::new() }
-    }
-}
-
 /// An Ethernet address.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Mac(pub [u8; 6]);
 
 impl Mac {
     /// Parses an address that an interface can have.
-    pub(crate) fn of_interface(text: &str) -> Result<Self, ValueError> {
+    pub fn of_interface(text: &str) -> Result<Self, ValueError> {
         Err(ValueError(match text.parse()? {
             Self([0, 0, 0, 0, 0, 0]) => "an interface cannot have the MAC address zero".into(),
             mac @ Self([first, ..]) if first & 1 == 1 => format!("{mac} is a multicast address"),

@@ -1,6 +1,6 @@
 //! Services, endpoints and `.expect` files.
 
-use tenantflow_model::evaluate::{Service, expect};
+use tenantflow_evaluate::{Service, expect};
 use tenantflow_model::{Attachment, Diagnostic, IpBlock, NetworkPeer};
 
 use super::*;

@@ -2,14 +2,14 @@
 
 use std::net::IpAddr;
 
-use super::inventory::Holder;
-use super::matching::{Question, any_of};
-use super::namespace::{governs, is_source, origin, routes};
-use super::ranking::Entry;
-use super::tenancy::Tenancy;
-use super::tiers::{default_action, fail_closed};
-use super::{Evaluator, Service};
-use crate::{
+use crate::inventory::Holder;
+use crate::matching::{Question, any_of};
+use crate::namespace::{governs, is_source, origin, routes};
+use crate::ranking::Entry;
+use crate::tenancy::Tenancy;
+use crate::tiers::{default_action, fail_closed};
+use crate::{Evaluator, Service};
+use tenantflow_model::{
     Action, ClusterPeer, ClusterPolicy, DefaultPolicy, DefaultScope, Kind, Mode, NetworkPeer,
     NetworkRule, Object, ObjectKey, OneOf, Placement, Pod, PortMatch, PortRange, Priority,
     Relation, RuleName, RuleOrigin, Side, Source, TenantDefinition, Tier, TrafficTarget,

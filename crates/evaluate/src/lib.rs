@@ -3,7 +3,7 @@
 //! It shares no lowering with the compiler, so that their agreement means something. Keep it so.
 //!
 //! ```
-//! use tenantflow_model::evaluate::Evaluator;
+//! use tenantflow_evaluate::Evaluator;
 //! use tenantflow_model::{Cluster, NetworkPolicy, Pod, Selector, Side};
 //!
 //! let mut cluster = Cluster::default();
@@ -34,12 +34,13 @@ mod verdict;
 use std::collections::HashMap;
 use std::net::IpAddr;
 
-pub use connection::{Connection, Service};
+pub use connection::Connection;
 pub use endpoint::{EndpointError, NetworkAddress};
 pub use http::Request;
 #[doc(hidden)]
 pub use ladder::{Peer, PeerKey, Rung};
 pub use path::{Hop, Path};
+pub use tenantflow_model::Service;
 pub use verdict::{Exemption, Outcome, SideVerdict, Step, Verdict};
 
 use self::inventory::{Holder, Inventory};
@@ -47,8 +48,8 @@ use self::matching::Question;
 use self::namespace::Policies;
 use self::ranking::Ranking;
 use self::tiers::Audit;
-use crate::provider::Topology;
-use crate::{Cluster, ClusterService, Pod, Side, Tier};
+use tenantflow_model::provider::Topology;
+use tenantflow_model::{Cluster, ClusterService, Pod, Side, Tier};
 
 /// Gives verdicts on the connections of one cluster.
 #[derive(Debug)]

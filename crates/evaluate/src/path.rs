@@ -3,10 +3,10 @@
 use std::fmt;
 use std::net::IpAddr;
 
-use super::inventory::Holder;
-use super::{Connection, EndpointError, Evaluator, Service, Verdict};
-use crate::provider::{FloatingPort, PodPort, RouterPort, Segment, Topology};
-use crate::{DEFAULT_NETWORK, Family, Kind, ObjectKey, Pod, Tenant};
+use crate::inventory::Holder;
+use crate::{Connection, EndpointError, Evaluator, Service, Verdict};
+use tenantflow_model::provider::{FloatingPort, PodPort, RouterPort, Segment, Topology};
+use tenantflow_model::{DEFAULT_NETWORK, Family, Kind, ObjectKey, Pod, Tenant};
 
 /// What becomes of a connection, step by step.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -20,7 +20,6 @@ pub struct Path {
 
 /// One step of a [`Path`].
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Hop {
     /// Policy judges the connection, with the addresses that it has here.
     Judged(Connection, Verdict),

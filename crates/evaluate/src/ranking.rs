@@ -1,13 +1,13 @@
 //! The order in which the platform's policies are asked.
 
-use crate::{
+use tenantflow_model::{
     Cluster, ClusterPolicy, DefaultAction, DefaultPolicy, DefaultScope, Kind, Mode, Object,
     Placement, PlatformTier, Side, Subject, TenancyType, TenantDefinition,
 };
 
 /// Something that has a place in a tier.
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Entry<'a> {
+pub(crate) enum Entry<'a> {
     /// A policy that cannot be understood: only what denies counts, for every pod.
     UnreadablePolicy(&'a ClusterPolicy),
     /// The same for a ClusterDefaultPolicy.
@@ -22,7 +22,7 @@ pub(super) enum Entry<'a> {
 }
 
 impl Entry<'_> {
-    pub(super) fn mode(self) -> Mode {
+    pub(crate) fn mode(self) -> Mode {
         match self {
             Self::Policy(policy) => policy.mode,
             Self::TenantRule(it, _)
@@ -36,13 +36,13 @@ impl Entry<'_> {
 }
 
 #[derive(Debug)]
-pub(super) struct Ranking<'a> {
-    pub(super) admin: Vec<Entry<'a>>,
-    pub(super) baseline: Vec<Entry<'a>>,
+pub(crate) struct Ranking<'a> {
+    pub(crate) admin: Vec<Entry<'a>>,
+    pub(crate) baseline: Vec<Entry<'a>>,
 }
 
 impl<'a> Ranking<'a> {
-    pub(super) fn new(cluster: &'a Cluster) -> Self {
+    pub(crate) fn new(cluster: &'a Cluster) -> Self {
         let soft_and_hard = || {
             definitions(cluster)
                 .filter(|tenants| tenants.tenancy_type.is_some() || !tenants.is_readable())

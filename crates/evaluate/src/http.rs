@@ -1,8 +1,10 @@
 //! What a pod's proxy makes of an HTTP request.
 
-use super::namespace::{governs, is_source, origin};
-use super::{Connection, Evaluator, Outcome, Service};
-use crate::{HttpMatch, Kind, Object, Protocol, RuleName, Side, TargetRule, TrafficTarget};
+use crate::namespace::{governs, is_source, origin};
+use crate::{Connection, Evaluator, Outcome, Service};
+use tenantflow_model::{
+    HttpMatch, Kind, Object, Protocol, RuleName, Side, TargetRule, TrafficTarget,
+};
 
 /// An HTTP request.
 #[derive(Debug, Clone, PartialEq, Eq)]

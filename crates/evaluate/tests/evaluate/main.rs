@@ -10,7 +10,7 @@ mod unreadable;
 
 use std::net::IpAddr;
 
-use tenantflow_model::evaluate::{Evaluator, Outcome, SideVerdict, Verdict};
+use tenantflow_evaluate::{Evaluator, Outcome, SideVerdict, Verdict};
 use tenantflow_model::{
     Action, Cidr, Cluster, ClusterPeer, ClusterPolicy, ClusterRule, Namespace, NetworkPolicy,
     NetworkRule, Node, Object, OneOf, Placement, PlatformTier, Pod, Priority, Selector, Side,

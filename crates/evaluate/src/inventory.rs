@@ -3,12 +3,12 @@
 use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 
-use crate::provider::Topology;
-use crate::{Cidr, Cluster, DEFAULT_NETWORK, Labels, NAME_LABEL, Node, Object, Pod};
+use tenantflow_model::provider::Topology;
+use tenantflow_model::{Cidr, Cluster, DEFAULT_NETWORK, Labels, NAME_LABEL, Node, Object, Pod};
 
 /// What policy takes an address for.
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Holder<'a> {
+pub(crate) enum Holder<'a> {
     Pod(&'a Pod),
     /// In a pod CIDR, and held by nothing known.
     UnknownPod,
@@ -17,7 +17,7 @@ pub(super) enum Holder<'a> {
 }
 
 impl<'a> Holder<'a> {
-    pub(super) fn pod(self) -> Option<&'a Pod> {
+    pub(crate) fn pod(self) -> Option<&'a Pod> {
         match self {
             Self::Pod(pod) => Some(pod),
             Self::UnknownPod | Self::Other => None,
@@ -27,23 +27,23 @@ impl<'a> Holder<'a> {
 
 /// A namespace as selectors see it, whether or not it is defined.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct NamespaceView<'a> {
-    pub(super) name: &'a str,
+pub(crate) struct NamespaceView<'a> {
+    pub(crate) name: &'a str,
     labels: Option<&'a Labels>,
 }
 
 impl<'a> NamespaceView<'a> {
-    pub(super) fn is_defined(self) -> bool {
+    pub(crate) fn is_defined(self) -> bool {
         self.labels.is_some()
     }
 
-    pub(super) fn label(self, key: &str) -> Option<&'a str> {
+    pub(crate) fn label(self, key: &str) -> Option<&'a str> {
         if key == NAME_LABEL { Some(self.name) } else { self.labels?.get(key) }
     }
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Inventory<'a> {
+pub(crate) struct Inventory<'a> {
     namespaces: HashMap<&'a str, &'a Labels>,
     /// The networks and addresses of attachments, by namespace and pod name.
     attachments: HashMap<(&'a str, &'a str), Vec<(&'a str, IpAddr)>>,
@@ -55,7 +55,7 @@ pub(super) struct Inventory<'a> {
 }
 
 impl<'a> Inventory<'a> {
-    pub(super) fn new(cluster: &'a Cluster, topology: &Topology) -> Self {
+    pub(crate) fn new(cluster: &'a Cluster, topology: &Topology) -> Self {
         let mut this = Self { pod_cidrs: cluster.pod_cidrs(), ..Self::default() };
         this.namespaces.extend(cluster.namespaces().map(|ns| (ns.name.as_str(), &ns.labels)));
         for attachment in cluster.attachments().filter(|it| !topology.governs(it)) {
@@ -91,14 +91,14 @@ impl<'a> Inventory<'a> {
     }
 
     /// The networks and addresses that `pod` claims, perhaps with repeats.
-    pub(super) fn addresses(&self, pod: &'a Pod) -> Vec<(&'a str, IpAddr)> {
+    pub(crate) fn addresses(&self, pod: &'a Pod) -> Vec<(&'a str, IpAddr)> {
         let mut all: Vec<_> = pod.addresses.iter().map(|&ip| (DEFAULT_NETWORK, ip)).collect();
         let attachments = self.attachments.get(&(pod.namespace.as_str(), pod.name.as_str()));
         all.extend(attachments.filter(|_| pod.is_live()).into_iter().flatten());
         all
     }
 
-    pub(super) fn holder(&self, network: &str, address: IpAddr) -> Holder<'a> {
+    pub(crate) fn holder(&self, network: &str, address: IpAddr) -> Holder<'a> {
         if let Some(pod) = self.pods.get(network).and_then(|pods| pods.get(&address)) {
             return Holder::Pod(pod);
         }
@@ -108,34 +108,34 @@ impl<'a> Inventory<'a> {
         if unknown { Holder::UnknownPod } else { Holder::Other }
     }
 
-    pub(super) fn held(&self) -> impl Iterator<Item = (&'a str, IpAddr, &'a Pod)> {
+    pub(crate) fn held(&self) -> impl Iterator<Item = (&'a str, IpAddr, &'a Pod)> {
         self.pods
             .iter()
             .flat_map(|(&network, pods)| pods.iter().map(move |(&ip, &pod)| (network, ip, pod)))
     }
 
-    pub(super) fn is_node(&self, address: IpAddr) -> bool {
+    pub(crate) fn is_node(&self, address: IpAddr) -> bool {
         self.nodes.contains_key(&address)
     }
 
     /// Whether `address` is the node's own, or one of its gateway addresses.
-    pub(super) fn has_address(&self, node: &Node, address: IpAddr) -> bool {
+    pub(crate) fn has_address(&self, node: &Node, address: IpAddr) -> bool {
         self.nodes.get(&address).is_some_and(|nodes| nodes.contains(node.name.as_str()))
     }
 
     /// Whether `address` is the node's, or a gateway of the node, that runs `pod`.
-    pub(super) fn is_node_of(&self, pod: &Pod, network: &str, address: IpAddr) -> bool {
+    pub(crate) fn is_node_of(&self, pod: &Pod, network: &str, address: IpAddr) -> bool {
         match (pod.node.as_deref(), self.nodes.get(&address)) {
             (Some(node), Some(nodes)) => network == DEFAULT_NETWORK && nodes.contains(node),
             _ => false,
         }
     }
 
-    pub(super) fn namespace(&self, pod: &'a Pod) -> NamespaceView<'a> {
+    pub(crate) fn namespace(&self, pod: &'a Pod) -> NamespaceView<'a> {
         self.namespace_named(&pod.namespace)
     }
 
-    pub(super) fn namespace_named(&self, name: &'a str) -> NamespaceView<'a> {
+    pub(crate) fn namespace_named(&self, name: &'a str) -> NamespaceView<'a> {
         NamespaceView { name, labels: self.namespaces.get(name).copied() }
     }
 }

@@ -1,11 +1,11 @@
 //! Which tenant a namespace belongs to, and how two tenants compare.
 
-use super::inventory::{Holder, Inventory, NamespaceView};
-use crate::{Pod, Relation, TenantDefinition, Unlabeled};
+use crate::inventory::{Holder, Inventory, NamespaceView};
+use tenantflow_model::{Pod, Relation, TenantDefinition, Unlabeled};
 
 /// A way to divide namespaces into tenants.
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Tenancy<'a> {
+pub(crate) enum Tenancy<'a> {
     ByLabels(&'a [String], Unlabeled),
     /// What a definition that cannot be understood falls back to.
     EachNamespace,
@@ -19,7 +19,7 @@ enum Tenant<'a> {
 }
 
 impl<'a> Tenancy<'a> {
-    pub(super) fn of(definition: &'a TenantDefinition) -> Self {
+    pub(crate) fn of(definition: &'a TenantDefinition) -> Self {
         if definition.is_readable() {
             Self::ByLabels(&definition.labels, definition.unlabeled)
         } else {
@@ -27,12 +27,12 @@ impl<'a> Tenancy<'a> {
         }
     }
 
-    pub(super) fn is_tenant_namespace(self, namespace: NamespaceView<'a>) -> bool {
+    pub(crate) fn is_tenant_namespace(self, namespace: NamespaceView<'a>) -> bool {
         matches!(self.tenant(namespace), Some(Tenant::Labelled(_) | Tenant::Namespace(_)))
     }
 
     /// How `peer` stands to `subject`, or `None` if it is neither Same nor NotSame.
-    pub(super) fn relation(
+    pub(crate) fn relation(
         self,
         inventory: &Inventory<'a>,
         subject: &'a Pod,

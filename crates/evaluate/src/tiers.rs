@@ -1,17 +1,17 @@
 //! What each tier does with one side of a connection, and the platform's rules in particular.
 
-use super::matching::{Question, selects_namespace};
-use super::ranking::Entry;
-use super::tenancy::Tenancy;
-use super::{Outcome, Step};
-use crate::{
+use crate::matching::{Question, selects_namespace};
+use crate::ranking::Entry;
+use crate::tenancy::Tenancy;
+use crate::{Outcome, Step};
+use tenantflow_model::{
     Action, ClusterPeer, ClusterPolicy, ClusterRule, DefaultAction, DefaultPolicy, Kind, Mode,
     ObjectKey, Relation, RuleName, RuleOrigin, Source, TenantDefinition, Tier,
 };
 
 /// Whether one side's audit rules are still asked.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Audit {
+pub(crate) enum Audit {
     Open,
     /// One would have decided.
     Closed,
@@ -26,7 +26,7 @@ struct Hit<'a> {
 }
 
 impl<'a> Question<'_, 'a> {
-    pub(super) fn walk(&self, tier: Tier, audit: &mut Audit) -> Step {
+    pub(crate) fn walk(&self, tier: Tier, audit: &mut Audit) -> Step {
         let (outcome, audited) = match tier {
             Tier::Admin => self.ranked(&self.evaluator.ranking.admin, tier),
             Tier::Deny => (self.deny_policies(Mode::Enforce), self.deny_policies(Mode::Audit)),
@@ -97,7 +97,7 @@ impl<'a> Question<'_, 'a> {
         })
     }
 
-    pub(super) fn is_readable(&self, policy: &ClusterPolicy, rule: &ClusterRule) -> bool {
+    pub(crate) fn is_readable(&self, policy: &ClusterPolicy, rule: &ClusterRule) -> bool {
         let compares = rule.peers.iter().any(|peer| matches!(peer, ClusterPeer::Tenant(_)));
         !rule.unreadable && (!compares || self.tenancy_of(policy).is_some())
     }
@@ -146,7 +146,7 @@ impl<'a> Question<'_, 'a> {
         })
     }
 
-    pub(super) fn is_user_of(&self, policy: &DefaultPolicy) -> bool {
+    pub(crate) fn is_user_of(&self, policy: &DefaultPolicy) -> bool {
         policy.user_namespaces.as_ref().is_none_or(|it| selects_namespace(it, self.namespace()))
     }
 
@@ -164,11 +164,11 @@ impl<'a> Question<'_, 'a> {
 }
 
 /// What a rule that cannot be understood does to every connection.
-pub(super) fn fail_closed(action: Action) -> Option<Action> {
+pub(crate) fn fail_closed(action: Action) -> Option<Action> {
     (action != Action::Accept).then_some(Action::Deny)
 }
 
-pub(super) fn default_action(value: DefaultAction, tier: Tier) -> Action {
+pub(crate) fn default_action(value: DefaultAction, tier: Tier) -> Action {
     match value {
         DefaultAction::DefaultAllow | DefaultAction::DefaultDeny if tier == Tier::Admin => {
             Action::Pass

@@ -1,32 +1,32 @@
 //! The two tiers that a namespace owns.
 
-use super::matching::{Question, any_of, selects_pod};
-use super::tiers::Audit;
-use super::{Evaluator, Outcome, Service, Step};
-use crate::{
-    Account, Action, Cluster, Kind, Mode, NetworkRule, Object, ObjectKey, Pod, Protocol, RuleName,
-    RuleOrigin, Side, Source, Standing, Suspension, TargetRule, Tier, TrafficTarget,
+use crate::matching::{Question, any_of, selects_pod};
+use crate::tiers::Audit;
+use crate::{Evaluator, Outcome, Service, Step};
+use tenantflow_model::{
+    Account, Action, BudgetStatus, Cluster, Kind, Mode, NetworkRule, Object, ObjectKey, Pod,
+    Protocol, RuleName, RuleOrigin, Side, Source, Suspension, TargetRule, Tier, TrafficTarget,
 };
 
 /// The policies of one namespace that count, by kind and then name.
 #[derive(Debug)]
-pub(super) struct Policies<'a> {
-    pub(super) all: Vec<&'a Object>,
+pub(crate) struct Policies<'a> {
+    pub(crate) all: Vec<&'a Object>,
     /// The one to cut, if they are over their budget.
-    pub(super) excess: Option<&'a Object>,
+    pub(crate) excess: Option<&'a Object>,
 }
 
 impl<'a> Policies<'a> {
-    pub(super) fn new(account: &Account, cluster: &'a Cluster) -> Self {
+    pub(crate) fn new(account: &Account, cluster: &'a Cluster) -> Self {
         let counting = account.charges().filter(|it| account.counts(it.0));
-        let excess = account.costliest().filter(|_| account.standing() == Standing::Over);
+        let excess = account.costliest().filter(|_| account.status() == BudgetStatus::Over);
         let all = counting.filter_map(|it| cluster.get(it.0)).collect();
         Self { all, excess: excess.and_then(|it| cluster.get(it.0)) }
     }
 }
 
 /// Whether a policy of the pod's namespace has a say on this side of it.
-pub(super) fn governs(policy: &Object, pod: &Pod, side: Side) -> bool {
+pub(crate) fn governs(policy: &Object, pod: &Pod, side: Side) -> bool {
     match policy {
         Object::DenyPolicy(it) => {
             (it.unreadable || !it.rules(side).is_empty()) && selects_pod(&it.pod_selector, pod)
@@ -42,13 +42,14 @@ pub(super) fn governs(policy: &Object, pod: &Pod, side: Side) -> bool {
     }
 }
 
-pub(super) fn is_source(target: &TrafficTarget, pod: &Pod) -> bool {
-    let is_its =
-        |it: &crate::ServiceAccount| it.namespace == pod.namespace && it.name == pod.account();
+pub(crate) fn is_source(target: &TrafficTarget, pod: &Pod) -> bool {
+    let is_its = |it: &tenantflow_model::ServiceAccount| {
+        it.namespace == pod.namespace && it.name == pod.account()
+    };
     target.is_readable() && target.sources.iter().any(is_its)
 }
 
-pub(super) fn origin(policy: &Object, side: Side, rule: RuleName, source: &Source) -> RuleOrigin {
+pub(crate) fn origin(policy: &Object, side: Side, rule: RuleName, source: &Source) -> RuleOrigin {
     let denies = matches!(policy, Object::DenyPolicy(_)) && rule != RuleName::OverBudget;
     let action = match rule {
         RuleName::Listed { .. } if !denies => Action::Accept,
@@ -89,7 +90,7 @@ impl<'a> Question<'_, 'a> {
         Some(origin(policy, self.side, RuleName::Listed { index, name }, &rule.source))
     }
 
-    pub(super) fn deny_policies(&self, mode: Mode) -> Outcome {
+    pub(crate) fn deny_policies(&self, mode: Mode) -> Outcome {
         let fits = self.policies().is_some_and(|it| it.excess.is_none());
         let hit = self.governing(mode).filter(|_| fits).find_map(|policy| match policy {
             Object::DenyPolicy(it) if it.unreadable => {
@@ -102,7 +103,7 @@ impl<'a> Question<'_, 'a> {
     }
 
     /// What the tier does, and what audited policies would change in that.
-    pub(super) fn isolating_policies(&self) -> (Outcome, Outcome) {
+    pub(crate) fn isolating_policies(&self) -> (Outcome, Outcome) {
         if let Some(excess) = self.policies().and_then(|it| it.excess) {
             let over = |_| vec![origin(excess, self.side, RuleName::OverBudget, excess.source())];
             let isolated = self.governing(Mode::Enforce).next().map(over);
@@ -117,7 +118,7 @@ impl<'a> Question<'_, 'a> {
     }
 
     /// The Namespace tier's step for a hairpin, which isolation accepts.
-    pub(super) fn hairpin(&self, audit: &mut Audit) -> Step {
+    pub(crate) fn hairpin(&self, audit: &mut Audit) -> Step {
         let before = *audit;
         let mut step = self.walk(Tier::Namespace, audit);
         if let Outcome::Isolated(policies) = &step.outcome
@@ -169,7 +170,7 @@ impl<'a> Question<'_, 'a> {
 type Route<'a> = (usize, &'a TargetRule, Protocol, &'a [u16]);
 
 /// The rules of a TrafficTarget that admit anything to this pod.
-pub(super) fn routes<'a>(
+pub(crate) fn routes<'a>(
     target: &'a TrafficTarget,
     server: &Pod,
     cluster: &'a Cluster,

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::slice;
 
-use crate::{ObjectKey, RuleOrigin, Side, Tier};
+use tenantflow_model::{ObjectKey, RuleOrigin, Side, Tier};
 
 /// What both sides make of a connection.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -75,7 +75,6 @@ impl SideVerdict {
 
 /// Why a side is not judged.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Exemption {
     /// No pod holds its address.
     NotAPod,

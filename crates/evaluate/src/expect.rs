@@ -8,9 +8,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Evaluator, Path, Service};
-use crate::read::line_ends;
-use crate::{Diagnostic, Position};
+use crate::{Evaluator, Path, Service};
+use tenantflow_model::{Diagnostic, Position};
 
 /// One line of an `.expect` file.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -67,14 +66,16 @@ pub fn parse(file: &str, text: &str) -> (Vec<Expectation>, Vec<Diagnostic>) {
     let (mut expectations, mut errors) = (Vec::new(), Vec::new());
     for (index, line) in text.strip_prefix('\u{feff}').unwrap_or(text).lines().enumerate() {
         // Or a comment would hide all the lines after it.
-        let ends_line = |it| it == '\r' || line_ends::AMBIGUOUS.contains(&it);
+        let ends_line = |character| ['\r', '\u{85}', '\u{2028}', '\u{2029}'].contains(&character);
         if let Some((column, end)) = line.trim_end().chars().enumerate().find(|it| ends_line(it.1))
         {
             let message = format!("a line ends with U+{:04X} alone", u32::from(end));
             let error = Diagnostic::error("bad-expectation", message);
             let position = Position::new(file.clone(), ordinal(index), ordinal(column));
-            errors
-                .push(Diagnostic { position: Some(position), ..error.with_help(line_ends::HELP) });
+            errors.push(Diagnostic {
+                position: Some(position),
+                ..error.with_help("save it with LF or CRLF")
+            });
             continue;
         }
         let words = words(line);

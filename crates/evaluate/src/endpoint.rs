@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use super::{Connection, Evaluator, Service};
-use crate::{DEFAULT_NETWORK, Diagnostic, Family, Kind, Object, ObjectKey, Pod};
+use crate::{Connection, Evaluator, Service};
+use tenantflow_model::{DEFAULT_NETWORK, Diagnostic, Family, Kind, Object, ObjectKey, Pod};
 
 /// An address on a network.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -92,7 +92,7 @@ impl<'a> Evaluator<'a> {
     }
 
     /// The pod of this name, or else those of the workload.
-    pub(super) fn pods_named(&self, namespace: &str, name: &str) -> Vec<&'a Pod> {
+    pub(crate) fn pods_named(&self, namespace: &str, name: &str) -> Vec<&'a Pod> {
         if let Some(Object::Pod(pod)) =
             self.cluster.get(&ObjectKey::namespaced(Kind::Pod, namespace, name))
         {
@@ -128,7 +128,7 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    pub(super) fn direct(
+    pub(crate) fn direct(
         &self,
         client: &str,
         server: &str,
