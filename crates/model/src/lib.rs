@@ -38,9 +38,9 @@ pub use inventory::{
     Attachment, ClusterService, ContainerPort, DEFAULT_NETWORK, DnsAddresses, DnsAnswer, Gateway,
     Namespace, Node, PROXY_ANNOTATION, Pod, SwitchPort,
 };
-pub use kind::Kind;
+pub use kind::{Kind, Role};
 pub use labels::{Labels, NAME_LABEL, Operator, Requirement, Selector};
-pub use object::{Object, ObjectKey};
+pub use object::{Object, ObjectKey, Policy};
 pub use origin::{Owner, RuleName, RuleOrigin};
 pub use policy::*;
 pub use ports::{Ports, Rewiring, Wiring};

@@ -96,7 +96,32 @@ objects!(
     Fabric,
 );
 
+/// An object that has rules.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Policy<'a> {
+    Tenancy(&'a TenantDefinition),
+    Cluster(&'a ClusterPolicy),
+    Default(&'a DefaultPolicy),
+    Deny(&'a DenyPolicy),
+    Network(&'a NetworkPolicy),
+    Target(&'a TrafficTarget),
+}
+
 impl Object {
+    /// The object as a policy, if it has rules.
+    pub fn as_policy(&self) -> Option<Policy<'_>> {
+        Some(match self {
+            Self::TenantDefinition(policy) => Policy::Tenancy(policy),
+            Self::ClusterPolicy(policy) => Policy::Cluster(policy),
+            Self::DefaultPolicy(policy) => Policy::Default(policy),
+            Self::DenyPolicy(policy) => Policy::Deny(policy),
+            Self::NetworkPolicy(policy) => Policy::Network(policy),
+            Self::TrafficTarget(policy) => Policy::Target(policy),
+            _ => return None,
+        })
+    }
+
     /// Whether it is a policy that only audits.
     pub fn mode(&self) -> Mode {
         match self {
