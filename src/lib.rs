@@ -43,13 +43,13 @@ pub mod model {
 }
 
 #[cfg(doctest)]
-#[doc = include_str!("../docs/integration.md")]
+#[doc = include_str!("../docs/guides/integration.md")]
 struct IntegrationGuide;
 
 #[cfg(all(doctest, feature = "backend"))]
-#[doc = include_str!("../docs/backends.md")]
+#[doc = include_str!("../docs/guides/backends.md")]
 struct BackendGuide;
 
 #[cfg(all(doctest, feature = "backend"))]
-#[doc = include_str!("../docs/ovn.md")]
+#[doc = include_str!("../docs/guides/ovn.md")]
 struct OvnGuide;

@@ -13,7 +13,7 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 #[test]
 fn the_integration_guides_layout_compiles() {
-    let guide = include_str!("../../docs/integration.md");
+    let guide = include_str!("../../docs/guides/integration.md");
     let json = guide.split("```json").nth(1).and_then(|rest| rest.split("```").next()).unwrap();
     let layout: Layout = serde_json::from_str(json).unwrap();
     let compiler = Compiler::new(shop(), Config::stage(NODE, layout)).unwrap();
@@ -22,7 +22,9 @@ fn the_integration_guides_layout_compiles() {
 
 #[test]
 fn the_manifests_on_the_pages_are_good_beside_their_examples() {
-    for (page, example) in [("input", "two-tenants"), ("provider-networks", "provider-network")] {
+    for (page, example) in
+        [("reference/input", "two-tenants"), ("guides/provider-networks", "provider-network")]
+    {
         let page = fs::read_to_string(format!("{ROOT}/docs/{page}.md")).unwrap();
         let block = page.split("```").find_map(|it| it.strip_prefix("yaml")).unwrap();
         let mut reader = Reader::default();

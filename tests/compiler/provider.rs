@@ -7,7 +7,8 @@ use tenantflow_testkit::example::{churn, edit, provider_network, settle};
 
 /// The one in the manual.
 fn stage() -> Config {
-    let json = include_str!("../../docs/provider-networks.md").split("```json").last().unwrap();
+    let json =
+        include_str!("../../docs/guides/provider-networks.md").split("```json").last().unwrap();
     Config::stage("node-1", serde_json::from_str(json.split("```").next().unwrap()).unwrap())
 }
 

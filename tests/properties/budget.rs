@@ -17,7 +17,7 @@ const BUDGET: u64 = 10_000;
 const MOST: usize = 400;
 const OTHER_PODS: usize = 200;
 
-// The multiples that docs/delegation.md states, of a namespace's price and its allowance.
+// The multiples that docs/guides/delegation.md states, of a namespace's price and its allowance.
 const ALLOWANCE: u64 = 4096;
 const FLOWS: u64 = 4;
 const BYTES: u64 = 4096;

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::bridge::Host;
 use super::*;
 
-const PAGE: &str = include_str!("../../../../docs/cli.md");
+const PAGE: &str = include_str!("../../../../docs/reference/cli.md");
 
 pub fn blocks(language: &str) -> Vec<&'static str> {
     blocks_of(PAGE, language)
@@ -29,9 +29,9 @@ fn each_command_prints_what_the_page_shows() {
     let path = format!("{folder}:{}", std::env::var("PATH").unwrap());
     let pages = [
         (PAGE, "two-tenants"),
-        (include_str!("../../../../docs/provider-networks.md"), "provider-network"),
-        (include_str!("../../../../docs/delegation.md"), "delegation"),
-        (include_str!("../../../../docs/analysis.md"), "repository"),
+        (include_str!("../../../../docs/guides/provider-networks.md"), "provider-network"),
+        (include_str!("../../../../docs/guides/delegation.md"), "delegation"),
+        (include_str!("../../../../docs/guides/analysis.md"), "repository"),
     ];
     let sessions = Vec::from_iter(pages.into_iter().flat_map(|(page, example)| {
         blocks_of(page, "console")
@@ -81,7 +81,7 @@ fn the_page_has_every_flag() {
 fn the_manifests_on_the_page_about_delegation_are_those_that_it_runs() {
     let files = ["deny", "budget", "suspension", "target"]
         .map(|it| format!("\n{}", example(&format!("../delegation/{it}.yaml"))));
-    assert_eq!(blocks_of(include_str!("../../../../docs/delegation.md"), "yaml"), files);
+    assert_eq!(blocks_of(include_str!("../../../../docs/guides/delegation.md"), "yaml"), files);
 }
 
 fn keys(value: &Value) -> Vec<&String> {

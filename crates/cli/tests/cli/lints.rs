@@ -118,7 +118,9 @@ fn each_is_raised_with_its_place_and_not_by_a_near_input() {
         assert!(input.contains(bad));
         feed(CHECK, input.replace(bad, good)).succeeds();
         feed(&format!("{CHECK} --ignore {code}"), &input).succeeds();
-        assert!(include_str!("../../../../docs/analysis.md").contains(&format!("| `{code}` |")));
+        assert!(
+            include_str!("../../../../docs/guides/analysis.md").contains(&format!("| `{code}` |"))
+        );
     }
 }
 

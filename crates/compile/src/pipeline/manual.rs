@@ -1,4 +1,4 @@
-//! Generates the lists of tables and bits in `docs/pipeline.md`.
+//! Generates the lists of tables and bits in `docs/reference/pipeline.md`.
 
 use std::{env, fs};
 
@@ -7,7 +7,7 @@ use super::{Plan, Table};
 use crate::encode::Pattern;
 use crate::{Config, provider};
 
-const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/pipeline.md");
+const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/reference/pipeline.md");
 
 fn span(first: u8, last: u8) -> String {
     if first == last { first.to_string() } else { format!("{first} to {last}") }

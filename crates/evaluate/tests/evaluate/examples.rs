@@ -1,4 +1,4 @@
-//! The examples of docs/policy.md do what it says.
+//! The examples of docs/reference/policy.md do what it says.
 
 use tenantflow_model::read::Reader;
 
@@ -6,7 +6,7 @@ use super::*;
 
 /// The examples at these places in the page, with namespaces that suit them.
 fn examples(places: &[usize]) -> Cluster {
-    let page = include_str!("../../../../docs/policy.md");
+    let page = include_str!("../../../../docs/reference/policy.md");
     let blocks: Vec<_> = page.split("```").filter_map(|it| it.strip_prefix("yaml")).collect();
     assert_eq!(blocks.len(), 4, "each example needs a test");
     let mut reader = Reader::default();

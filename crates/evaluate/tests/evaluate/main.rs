@@ -1,4 +1,4 @@
-//! The evaluator against verdicts worked out from docs/policy.md.
+//! The evaluator against verdicts worked out from docs/reference/policy.md.
 
 mod addresses;
 mod examples;

@@ -37,9 +37,9 @@ fn the_manual_has_every_flag() {
     );
     assert!(flags.len() > 10);
     let pages = [
-        include_str!("../../../../docs/node.md"),
-        include_str!("../../../../docs/domain-names.md"),
-        include_str!("../../../../docs/handover.md"),
+        include_str!("../../../../docs/reference/node.md"),
+        include_str!("../../../../docs/reference/domain-names.md"),
+        include_str!("../../../../docs/guides/handover.md"),
     ];
     for flag in flags {
         let is_row =

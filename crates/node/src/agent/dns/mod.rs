@@ -6,7 +6,7 @@
 //! ```
 //!
 //! An answer counts only for the namespace of the pod that got it, and each tenant has its own
-//! meter, queue and share of the room. `docs/domain-names.md` has the reasons.
+//! meter, queue and share of the room. `docs/reference/domain-names.md` has the reasons.
 
 mod answers;
 mod cache;
