@@ -9,7 +9,6 @@ mod interpreter;
 pub mod lint;
 mod packet;
 mod reach;
-pub mod scs;
 mod services;
 mod trace;
 pub mod verify;
@@ -21,5 +20,6 @@ pub use packet::Packet;
 pub use packet::Tracking;
 pub use reach::End;
 pub use services::Services;
+pub use tenantflow_model::provider::scs;
 #[doc(hidden)]
 pub use trace::{Exit, Hit, Output, RunError, Trace};

@@ -1,46 +1,8 @@
 //! FlowBudget, and what it allows each namespace.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 
-use crate::{Account, BudgetStatus, Cluster, Mode, Source, Tenant, TenantDefinition};
-
-/// The FlowBudget: how many flows namespaces' own policies may cost.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct FlowBudget {
-    /// The most for a namespace.
-    pub per_namespace: u64,
-    /// The most for all of a tenant's namespaces together.
-    pub per_tenant: u64,
-    /// Namespaces' own budgets. These do not count towards their tenant's.
-    pub namespaces: BTreeMap<String, u64>,
-    /// Tenants' own budgets.
-    pub tenants: BTreeMap<Tenant, u64>,
-    /// Something could not be understood. The rest counts.
-    pub unreadable: bool,
-    /// Where it was read.
-    pub source: Source,
-}
-
-impl FlowBudget {
-    /// The name of the one object.
-    pub const NAME: &str = "default";
-}
-
-/// What holds in a cluster that has none.
-impl Default for FlowBudget {
-    fn default() -> Self {
-        let (namespaces, tenants, unreadable, source) = Default::default();
-        Self {
-            per_namespace: 100_000,
-            per_tenant: 1_000_000,
-            namespaces,
-            tenants,
-            unreadable,
-            source,
-        }
-    }
-}
+use crate::{Account, BudgetStatus, Cluster, FlowBudget, Mode, Tenant, TenantDefinition};
 
 /// The budgets of namespaces, and which namespaces share that of a tenant.
 #[derive(Debug, Clone, Default)]

@@ -9,6 +9,5 @@ mod surcharge;
 mod suspension;
 
 pub use account::{Account, BudgetStatus, Charge};
-pub use budget::{Budgets, FlowBudget};
+pub use budget::Budgets;
 pub use selectors::{MAX_SERVER_SELECTORS, REPEATED_LISTS};
-pub use suspension::Suspension;

@@ -5,10 +5,10 @@ use std::net::IpAddr;
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use tenantflow_manifest::Input;
+use tenantflow_manifest::parse::json;
 
 use super::Ports;
-use crate::read::input::Input;
-use crate::read::json;
 use crate::{Attachment, Diagnostic, Mac, Source, SwitchPort};
 
 #[derive(Deserialize)]
@@ -87,7 +87,8 @@ impl<'a> Decoder<'a> {
             (Some(_), None) => return self.refuse(part, field, "`mac` is missing"),
             (None, _) => return self.refuse(part, field, "`ofport` is missing"),
         };
-        let mut attachment = Attachment { addresses, port, ..pod? };
+        let mut attachment = pod?;
+        (attachment.addresses, attachment.port) = (addresses, port);
         if let Some(network) = network {
             attachment.network = network?;
         }

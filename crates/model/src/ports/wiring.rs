@@ -165,8 +165,8 @@ impl Wiring {
             let gone = ObjectKey { kind, namespace, name: name(index) };
             rewiring.changes.push(WatchChange::Delete(gone));
         }
-        for (index, attachment) in derived.into_iter().enumerate() {
-            let attachment = Attachment { name: name(index), ..attachment };
+        for (index, mut attachment) in derived.into_iter().enumerate() {
+            attachment.name = name(index);
             rewiring.changes.push(WatchChange::Put(attachment.into()));
         }
         if interfaces.derived > 0 || !interfaces.supplied.is_empty() {
@@ -237,8 +237,8 @@ impl Interfaces {
             if port.is_none() {
                 continue;
             }
-            let named = Attachment::new(&pod.namespace, &pod.name);
-            let attachment = Attachment { network, addresses, port, ..named };
+            let mut attachment = Attachment::new(&pod.namespace, &pod.name);
+            (attachment.network, attachment.addresses, attachment.port) = (network, addresses, port);
             news.extend((port != before).then(|| attachment.clone()));
             self.numbered.insert(attachment.network.clone(), attachment);
         }

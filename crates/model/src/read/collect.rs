@@ -1,10 +1,12 @@
 //! Gathers the objects and diagnostics of one pass over one file.
 
-use super::builder::Break;
-use super::decode::{self, Context, Extra, Field, ItemType};
-use super::input::Input;
-use super::limits::Findings;
-use super::tree::{Id, Tree};
+use tenantflow_manifest::Input;
+use tenantflow_manifest::decode::{self, Context, Field, ItemType};
+use tenantflow_manifest::limits::Findings;
+use tenantflow_manifest::parse::{Break, Sink};
+use tenantflow_manifest::tree::{Id, Tree};
+
+use super::extras::{self, Extra};
 use crate::{Cidr, Diagnostic, Object, ObjectKey};
 
 /// A list whose items are read before its end, and so perhaps before its `kind`.
@@ -62,8 +64,42 @@ impl<'i> Collector<'i> {
         collector
     }
 
+    fn decode(&mut self, tree: &Tree<'_>, id: Id, items: &ItemType) {
+        let context = Context::new(tree, id, self.input);
+        let root = context.root();
+        self.has_document |= tree.children(id).next().is_some();
+        let mut object = None;
+        if let Some(list) = decode::List::read(root) {
+            self.pod_cidrs.extend(list.pod_cidrs);
+            // Only items that came by a merge key are still in the tree.
+            for item in list.items.into_iter().map(Field::id) {
+                self.decode(tree, item, &list.item_type);
+            }
+        } else {
+            object = Object::read(root, items);
+        }
+        let diagnostics = context.finish();
+        match &mut self.breaking {
+            // Whatever else seems wrong with half an object follows from the break.
+            Some(error) => {
+                error.object = error.object.take().or_else(|| object.as_ref().map(Object::key));
+            }
+            None => diagnostics.into_iter().for_each(|found| self.findings.push(found)),
+        }
+        if let Some(object) = &object {
+            let codes = extras::ignored(root).into_iter().flat_map(|it| it.split(','));
+            self.extras.ignored.extend(codes.map(|code| (object.key(), code.trim().to_owned())));
+        } else if self.breaking.is_none() {
+            self.extras.list.extend(extras::extra(root, items));
+            self.extras.diagnostics.extend(context.finish());
+        }
+        self.objects.extend(object.map(Box::new));
+    }
+}
+
+impl Sink for Collector<'_> {
     /// Numbers a list. On a second pass its type is already known.
-    pub fn open_list(&mut self, guess: ItemType) -> usize {
+    fn open_list(&mut self, guess: ItemType) -> usize {
         self.has_document = true;
         if self.lists_opened == self.lists.len() {
             self.lists.push(List { items: guess, relied_on: false });
@@ -72,26 +108,26 @@ impl<'i> Collector<'i> {
         self.lists_opened - 1
     }
 
-    pub fn close_list(&mut self, number: usize, items: ItemType) {
+    fn close_list(&mut self, number: usize, items: ItemType) {
         let list = &mut self.lists[number];
         self.misread |= list.relied_on && list.items != items;
         list.items = items;
     }
 
-    pub fn cut(&mut self, Break { error, offset }: Break) {
+    fn cut(&mut self, Break { error, offset }: Break) {
         self.first_break.get_or_insert(offset);
         let position = self.input.map(|input| input.position(offset));
         self.breaking = Some(Diagnostic { position, ..*error });
     }
 
-    pub fn resume(&mut self) {
+    fn resume(&mut self) {
         if let Some(error) = self.breaking.take() {
             self.findings.push(error);
         }
     }
 
     /// Decodes a document, or an item of the list with this number.
-    pub fn manifest(&mut self, tree: &Tree<'_>, id: Id, list: Option<usize>) {
+    fn manifest(&mut self, tree: &Tree<'_>, id: Id, list: Option<usize>) {
         let mut items = ItemType::Own;
         if let Some(list) = list.map(|number| &mut self.lists[number]) {
             let has = |key| {
@@ -104,37 +140,5 @@ impl<'i> Collector<'i> {
             }
         }
         self.decode(tree, id, &items);
-    }
-
-    fn decode(&mut self, tree: &Tree<'_>, id: Id, items: &ItemType) {
-        let context = Context::new(tree, id, self.input);
-        let root = context.root();
-        self.has_document |= tree.children(id).next().is_some();
-        let mut object = None;
-        if let Some(list) = decode::list(root) {
-            self.pod_cidrs.extend(list.pod_cidrs);
-            // Only items that came by a merge key are still in the tree.
-            for item in list.items.into_iter().map(Field::id) {
-                self.decode(tree, item, &list.item_type);
-            }
-        } else {
-            object = decode::object(root, items);
-        }
-        let diagnostics = context.finish();
-        match &mut self.breaking {
-            // Whatever else seems wrong with half an object follows from the break.
-            Some(error) => {
-                error.object = error.object.take().or_else(|| object.as_ref().map(Object::key));
-            }
-            None => diagnostics.into_iter().for_each(|found| self.findings.push(found)),
-        }
-        if let Some(object) = &object {
-            let codes = decode::ignored(root).into_iter().flat_map(|it| it.split(','));
-            self.extras.ignored.extend(codes.map(|code| (object.key(), code.trim().to_owned())));
-        } else if self.breaking.is_none() {
-            self.extras.list.extend(decode::extra(root, items));
-            self.extras.diagnostics.extend(context.finish());
-        }
-        self.objects.extend(object.map(Box::new));
     }
 }

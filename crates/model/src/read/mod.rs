@@ -22,37 +22,27 @@
 //! assert!(manifests.cluster.network_policies().all(|policy| policy.unreadable));
 //! ```
 
-mod builder;
 mod collect;
 mod copies;
-mod decode;
-mod deserialize;
-mod encoding;
-mod files;
-pub(crate) mod input;
-pub(crate) mod json;
-mod limits;
-pub(crate) mod line_ends;
-mod quarantine;
-mod tree;
-mod visit;
+mod extras;
+mod serde_formats;
 mod watch;
 mod workloads;
-mod yaml;
 
 use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::Path;
 use std::time::SystemTime;
 
-use builder::Builder;
 use collect::{Collector, Extras};
-use decode::Extra;
-#[cfg(feature = "k8s-openapi")]
-pub(crate) use deserialize::contained;
-pub use encoding::decode_text;
-use input::Input;
+pub use extras::ClusterService;
+use extras::Extra;
+pub use tenantflow_manifest::decode_text;
+use tenantflow_manifest::parse::{Builder, json, yaml};
+use tenantflow_manifest::{Input, files, limits};
 pub use watch::{WatchChange, WatchEvent, watch_event};
 
-use crate::{Cidr, Cluster, ClusterService, Diagnostic, Object, ObjectKey};
+use crate::{Cidr, Cluster, Diagnostic, Object, ObjectKey, Quarantine};
 
 /// What was read.
 #[derive(Debug, Clone, Default)]
@@ -117,12 +107,46 @@ impl Reader {
     /// Text that holds no document is an error, as that is what a failed export leaves. An empty
     /// `List` is fine.
     pub fn read(&mut self, name: &str, bytes: &[u8]) {
-        self.read_text(name, bytes, Empty::Refused);
+        self.read_text(name, Ok(bytes), Empty::Refused);
     }
 
-    fn read_text(&mut self, name: &str, bytes: &[u8], empty: Empty) {
-        if !self.admits(name, bytes.len() as u64) {
-            return;
+    /// Reads a file, or the `.yaml`, `.yml` and `.json` files under a folder, in name order.
+    ///
+    /// Hidden entries are skipped. Symbolic links are followed, and each folder is read once. A file
+    /// that holds no document is an error if `path` names it, and is skipped in a folder.
+    pub fn read_path(&mut self, path: &Path) {
+        if !path.is_dir() {
+            return self.read_file(path, Empty::Refused);
+        }
+        for found in files::under(path) {
+            match found {
+                Ok(file) => self.read_file(&file, Empty::Skipped),
+                Err(error) => self.diagnostics.push(error),
+            }
+        }
+    }
+
+    /// Reads `stream` to its end, or to the size limit. Diagnostics call it `name`.
+    pub fn read_stream(&mut self, name: &str, stream: impl Read) {
+        self.read_text(name, files::load_stream(name, stream, self.size_limit), Empty::Refused);
+    }
+
+    fn read_file(&mut self, path: &Path, empty: Empty) {
+        self.read_text(&path.to_string_lossy(), files::load_file(path, self.size_limit), empty);
+    }
+
+    fn read_text(
+        &mut self,
+        name: &str,
+        loaded: Result<impl AsRef<[u8]>, Box<Diagnostic>>,
+        empty: Empty,
+    ) {
+        let bytes = match &loaded {
+            Ok(bytes) => bytes.as_ref(),
+            Err(error) => return self.diagnostics.push((**error).clone()),
+        };
+        if let Err(error) = files::check_size(name, bytes.len() as u64, self.size_limit) {
+            return self.diagnostics.push(*error);
         }
         let input = Input::new(name, 1, bytes);
         self.diagnostics.extend(input.encoding_error());
@@ -173,7 +197,7 @@ impl Reader {
         let mut repeated: BTreeMap<ObjectKey, Vec<Object>> = BTreeMap::new();
         let mut quarantines = Vec::new();
         for object in objects {
-            quarantines.extend(quarantine::Scope::of(&object));
+            quarantines.extend(Quarantine::of(&object));
             if let Some(earlier) = cluster.insert(*object) {
                 repeated.entry(earlier.key()).or_default().push(earlier);
             }
@@ -181,7 +205,7 @@ impl Reader {
         for (key, earlier) in repeated {
             if let Some(last) = cluster.remove(&key) {
                 let object = copies::reconcile(last, earlier, &mut diagnostics);
-                quarantines.extend(quarantine::Scope::of(&object));
+                quarantines.extend(Quarantine::of(&object));
                 cluster.insert(object);
             }
         }
@@ -193,8 +217,7 @@ impl Reader {
                 match extra {
                     Extra::Service(service) => services.push(service),
                     Extra::Workload(workload) => {
-                        quarantines
-                            .extend(quarantine::Scope::of(&workload.template.clone().into()));
+                        quarantines.extend(Quarantine::of(&workload.template.clone().into()));
                         workloads.push(workload);
                     }
                 }
@@ -203,7 +226,7 @@ impl Reader {
         }
         quarantines.sort();
         quarantines.dedup();
-        cluster.extend(quarantines.into_iter().map(quarantine::Scope::policy));
+        cluster.extend(quarantines.into_iter().map(Quarantine::policy));
         diagnostics.extend(cluster.validate());
         Manifests {
             cluster,

@@ -1,10 +1,10 @@
 //! Kubernetes watch events.
 
-use super::builder::{Break, Builder};
-use super::decode::{self, Context, Field, ItemType};
-use super::input::Input;
-use super::{json, quarantine};
-use crate::{Diagnostic, Object, ObjectKey, validate};
+use tenantflow_manifest::Input;
+use tenantflow_manifest::decode::{Context, Field, ItemType, List, Metadata};
+use tenantflow_manifest::parse::{Break, Builder, json};
+
+use crate::{Diagnostic, Object, ObjectKey, Quarantine};
 
 /// One change to a cluster.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -56,12 +56,14 @@ pub fn watch_event(name: &str, line: u32, bytes: &[u8]) -> WatchEvent {
     };
     let context = Context::new(&builder.tree, object.id(), Some(&input));
     if request == Type::Deleted {
-        event.changes.extend(decode::key(context.root()).map(WatchChange::Delete));
-    } else if decode::list(context.root()).is_some() {
+        let metadata =
+            context.root().whole(|root| Metadata::require(root.mapping()?, &ItemType::Own));
+        event.changes.extend(metadata.map(|metadata| WatchChange::Delete(metadata.key())));
+    } else if List::read(context.root()).is_some() {
         context.root().error("wrong-type", "an event holds one object, not a list");
-    } else if let Some(object) = decode::object(context.root(), &ItemType::Own) {
-        validate::object(&object, &mut event.diagnostics);
-        let policy = quarantine::Scope::of(&object).map(quarantine::Scope::policy);
+    } else if let Some(object) = Object::read(context.root(), &ItemType::Own) {
+        event.diagnostics.extend(object.validate());
+        let policy = Quarantine::of(&object).map(Quarantine::policy);
         event.changes.extend(policy.into_iter().chain([object]).map(WatchChange::Put));
     }
     event.diagnostics.splice(..0, context.finish());

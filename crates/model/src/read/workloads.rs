@@ -25,11 +25,8 @@ impl Workload {
         let count = self.replicas.clamp(1, if kind == "StatefulSet" { MOST_ORDINALS } else { 2 });
         (0..count).map(move |index| {
             let ordinal = self.first_ordinal.saturating_add(index);
-            let mut pod = Pod {
-                name: format!("{name}-{ordinal}"),
-                controller: Some(name.as_str().into()),
-                ..self.template.clone()
-            };
+            let mut pod = self.template.clone();
+            (pod.name, pod.controller) = (format!("{name}-{ordinal}"), Some(name.as_str().into()));
             if kind == "StatefulSet" {
                 pod.labels.insert("statefulset.kubernetes.io/pod-name", &pod.name);
                 pod.labels.insert("apps.kubernetes.io/pod-index", ordinal.to_string());
@@ -74,7 +71,7 @@ pub(super) fn stand_in(
         (
             it.kind.clone(),
             it.replicas,
-            crate::write::manifest(&it.template.clone().into()).to_string(),
+            crate::Object::from(it.template.clone()).to_manifest().to_string(),
         )
     });
     workloads.dedup_by(|a, b| (&a.kind, &a.template) == (&b.kind, &b.template));

@@ -1,10 +1,10 @@
 //! What TrafficTargets, suspensions and the budget refer to, and do not find.
 
-use crate::write::timestamp;
 use crate::{
     Cluster, Diagnostic, FlowBudget, Kind, Object, PROXY_ANNOTATION, Source, Suspension,
     TargetRule, Tenant, TrafficTarget,
 };
+use tenantflow_manifest::write::timestamp;
 
 type Warning<'a> = (Diagnostic, &'a Source);
 

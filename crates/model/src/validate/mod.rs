@@ -7,8 +7,8 @@ use std::net::IpAddr;
 
 use crate::provider::Topology;
 use crate::{
-    Cluster, ClusterPeer, ClusterPolicy, DEFAULT_NETWORK, DefaultPolicy, DefaultScope, Diagnostic,
-    Kind, Mode, Object, ObjectKey, Pod, Side, Source, Subject,
+    Cluster, ClusterPeer, ClusterPolicy, DEFAULT_NETWORK, Diagnostic, Kind, Mode, Object,
+    ObjectKey, Pod, Side, Source, Subject,
 };
 
 impl Cluster {
@@ -17,7 +17,7 @@ impl Cluster {
     /// Parts that are marked `unreadable` are passed over: the reader has said what is wrong there.
     pub fn validate(&self) -> Vec<Diagnostic> {
         let mut found = Vec::new();
-        self.objects().for_each(|each| object(each, &mut found));
+        found.extend(self.objects().flat_map(Object::validate));
         tenant_references(self, &mut found);
         undefined_namespaces(self, &mut found);
         self.objects().for_each(|each| self.validate_references(each, &mut found));
@@ -34,41 +34,6 @@ impl Cluster {
         tenant_references(self, &mut found);
         found.retain(Diagnostic::is_error);
         found
-    }
-}
-
-/// The faults that one object has by itself.
-pub(crate) fn object(object: &Object, found: &mut Vec<Diagnostic>) {
-    let mut report = |code, field: &str, message: &str| {
-        let error = Diagnostic::error(code, message).about(object.key(), object.source());
-        found.push(error.in_field(field));
-    };
-    match object {
-        Object::TenantDefinition(definition)
-            if !definition.unreadable && definition.labels.is_empty() =>
-        {
-            report("missing-field", "spec.labels", "tenants need at least one label");
-        }
-        Object::DefaultPolicy(policy) if !policy.unreadable => default_policy(policy, report),
-        _ => {}
-    }
-}
-
-fn default_policy(policy: &DefaultPolicy, mut report: impl FnMut(&'static str, &str, &str)) {
-    if policy.name != "default" {
-        report("invalid-value", "metadata.name", "the one ClusterDefaultPolicy is named `default`");
-    }
-    let needs = [
-        (DefaultScope::WithinUserNamespace, "userNamespaces", policy.user_namespaces.is_some()),
-        (DefaultScope::WithinTenant, "tenancyLabels", !policy.tenancy_labels.is_empty()),
-    ];
-    for side in Side::ALL {
-        for (scope, needed, present) in needs {
-            if !present && policy.entries(side).contains_key(&scope) {
-                let message = format!("this entry needs `spec.{needed}`");
-                report("missing-field", &format!("spec.{side}.{scope}"), &message);
-            }
-        }
     }
 }
 

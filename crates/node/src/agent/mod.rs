@@ -97,7 +97,7 @@ pub fn main() -> ExitCode {
             protocol::call::<Box<RawValue>>(&state_dir.join(SOCKET), &Request::Snapshot)
                 .and_then(print)
         }
-        Command::Crds => print(format_args!("{:#}", api::crd::all())),
+        Command::Crds => print(format_args!("{:#}", tenantflow::model::crd::all())),
     };
     outcome.map_or_else(
         |error| {

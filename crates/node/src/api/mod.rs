@@ -3,7 +3,6 @@
 mod backoff;
 mod barrier;
 mod client;
-pub mod crd;
 mod definition;
 mod error;
 mod event;

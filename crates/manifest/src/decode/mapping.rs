@@ -1,0 +1,175 @@
+//! Mappings: their keys, and slips in those.
+
+use std::collections::HashSet;
+
+use super::{Field, spelling};
+use crate::Diagnostic;
+
+impl<'t> Field<'t> {
+    /// A mapping that may have any keys.
+    pub fn mapping(self) -> Option<Fields<'t>> {
+        if !self.is_mapping() {
+            return self.mistyped("a mapping");
+        }
+        if self.node().cut {
+            self.fail();
+        }
+        // A bit for each key shows at a glance that most mappings repeat none.
+        let mut seen = 0u128;
+        let may_repeat = self.children().any(|entry| {
+            let key = entry.key().as_bytes();
+            let ends = [key.first(), key.last()].map(|end| usize::from(*end.unwrap_or(&0)));
+            let bit = 1 << ((key.len() * 11 + ends[0] * 5 + ends[1]) % 128);
+            let before = seen;
+            seen |= bit;
+            seen == before
+        });
+        if may_repeat {
+            self.report_repeats();
+        }
+        Some(self.fields())
+    }
+
+    /// The same for a mapping whose faults have been reported.
+    pub fn fields(self) -> Fields<'t> {
+        Fields { field: self, known: &[] }
+    }
+
+    fn report_repeats(self) {
+        let mut seen = HashSet::new();
+        for entry in self.children().filter(|entry| !seen.insert(entry.key())) {
+            let mut error = Diagnostic::error("duplicate-key", "this key appears twice");
+            if entry.key() == "kind" {
+                error = error.with_help("is a `---` missing between two objects?");
+            }
+            entry.report_key(error);
+        }
+    }
+
+    /// A mapping in which any key but the `known` is an error.
+    pub fn record(self, known: &'static [&'static str]) -> Option<Fields<'t>> {
+        self.mapping()?;
+        for entry in self.children().filter(|entry| !known.contains(&entry.key())) {
+            let error = Diagnostic::error("unknown-field", "unknown field");
+            entry.report_key(error.with_help(spelling::advice(entry.key(), known)));
+        }
+        Some(Fields { field: self, known })
+    }
+
+    /// Reports that this entry's key is a slip for `key`.
+    pub fn misspells(self, key: &str, new: fn(&'static str, &'static str) -> Diagnostic) {
+        let help = format!("did you mean `{key}`?");
+        self.report_key(new("unknown-field", "unknown field").with_help(help));
+    }
+}
+
+/// The entries of a mapping. As in Kubernetes, a null is the same as no entry.
+#[derive(Clone, Copy)]
+pub struct Fields<'t> {
+    pub field: Field<'t>,
+    /// The keys allowed, or none if any is.
+    known: &'static [&'static str],
+}
+
+impl<'t> Fields<'t> {
+    /// The entry, even if it is null.
+    #[inline]
+    pub fn entry(self, key: &str) -> Option<Field<'t>> {
+        self.field.child(key)
+    }
+
+    #[inline]
+    pub fn get(self, key: &str) -> Option<Field<'t>> {
+        self.entry(key).filter(|entry| !entry.is_null())
+    }
+
+    #[inline]
+    pub fn repeats(self, key: &str) -> bool {
+        self.field.children().filter(|entry| entry.key() == key).nth(1).is_some()
+    }
+
+    /// The entries that have `key` or a slip for it, so that a typo loses no Deny rule.
+    pub fn meant_as(self, key: &'static str) -> impl Iterator<Item = Field<'t>> {
+        self.field.children().filter(move |entry| {
+            let is_slip = || match self.known {
+                [] => spelling::is_near(entry.key(), key),
+                known if known.contains(&entry.key()) => false,
+                known => spelling::nearest(entry.key(), known.iter().copied()) == Some(key),
+            };
+            !entry.is_null() && (entry.key() == key || is_slip())
+        })
+    }
+
+    /// An entry that must be there, once.
+    pub fn require(self, key: &'static str) -> Option<Field<'t>> {
+        let entry = self.get(key);
+        if entry.is_none() {
+            match self.meant_as(key).next() {
+                None => self.field.error("missing-field", format!("`{key}` is missing")),
+                Some(slip) if self.known.is_empty() => slip.misspells(key, Diagnostic::error),
+                Some(_) => {}
+            }
+        }
+        let entry = entry.filter(|_| !self.repeats(key));
+        if entry.is_none() {
+            self.field.fail();
+        }
+        entry
+    }
+
+    /// Like [`require`](Self::require), but goes on with an entry whose key is misspelt.
+    pub fn require_or_misspelt(self, key: &'static str) -> Option<Field<'t>> {
+        self.get(key).or_else(|| self.require(key).or_else(|| self.meant_as(key).next()))
+    }
+
+    /// The items of the list under `key` that `decode` can read. The list may be absent.
+    pub fn each<T>(self, key: &str, decode: impl FnMut(Field<'t>) -> Option<T>) -> Vec<T> {
+        self.get(key).map(|list| list.each(decode)).unwrap_or_default()
+    }
+
+    /// The entry, unless it is the empty string that Go writes for no value.
+    #[inline]
+    pub fn filled(self, key: &str) -> Option<Field<'t>> {
+        self.get(key).filter(|field| field.peek() != Some(""))
+    }
+
+    /// Warns of those `known` fields of `parent` that are here, because they lost their indentation.
+    pub fn warn_of_unindented(self, parent: &str, known: &[&str]) {
+        for stray in self.field.children().filter(|entry| known.contains(&entry.key())) {
+            let warning = Diagnostic::warning("unknown-field", "this field is skipped");
+            stray.report_key(warning.with_help(format!("does it belong under `{parent}`?")));
+        }
+    }
+
+    /// Like [`get`](Self::get), with a warning if a slip for `key` stands in its place.
+    #[inline]
+    pub fn expect(self, key: &'static str) -> Option<Field<'t>> {
+        let entry = self.get(key);
+        if entry.is_none() {
+            self.meant_as(key).for_each(|slip| slip.misspells(key, Diagnostic::warning));
+        }
+        entry
+    }
+
+    /// The one entry of a record that is a union.
+    pub fn only(self) -> Option<Field<'t>> {
+        let is_known = |entry: &Field<'_>| self.known.contains(&entry.key());
+        let mut set = self.field.children().filter(|entry| is_known(entry) && !entry.is_null());
+        match (set.next(), set.next()) {
+            (Some(only), None) => return Some(only),
+            (Some(one), Some(other)) if one.key() != other.key() => {
+                other.report_key(excludes(other.key(), one.key()));
+            }
+            (None, _) if self.field.children().all(|entry| is_known(&entry)) => {
+                let message = format!("expected one of {}", spelling::alternatives(self.known));
+                self.field.error("missing-field", message);
+            }
+            _ => self.field.fail(),
+        }
+        None
+    }
+}
+
+pub fn excludes(one: &str, other: &str) -> Diagnostic {
+    Diagnostic::error("exclusive-fields", format!("`{one}` cannot stand beside `{other}`"))
+}

@@ -1,0 +1,180 @@
+//! DenyPolicy. An error in a rule makes that rule deny everything on its side. An error anywhere else
+//! makes the policy deny both sides.
+
+use serde_json::{Value, json};
+use tenantflow_manifest::decode::{Fields, Metadata, Spec};
+use tenantflow_manifest::write::{sparse, variant};
+use tenantflow_manifest::{Kind, Source};
+
+use crate::network_rule::read_pod_selector;
+use crate::resource::Resource;
+use crate::selector::write_selector;
+use crate::{Mode, NetworkRule, OneOf, Selector, Side};
+
+/// A namespace's own denials. It isolates nothing, so it can only take connections away.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DenyPolicy {
+    /// The namespace.
+    pub namespace: String,
+    /// The name.
+    pub name: String,
+    /// The pods of the namespace that it governs: all, if the selector could not be understood.
+    pub pod_selector: Selector,
+    /// The ingress rules, in order. One that could not be understood matches everything.
+    pub ingress: Vec<NetworkRule>,
+    /// The egress rules, likewise.
+    pub egress: Vec<NetworkRule>,
+    /// Whether the rules deny, or only count.
+    pub mode: Mode,
+    /// Something outside the rules could not be understood. The policy then denies both sides; in
+    /// Audit mode it is left out.
+    pub unreadable: bool,
+    /// Where it was read.
+    pub source: Source,
+}
+
+impl DenyPolicy {
+    /// A policy with no rules.
+    pub fn new(
+        namespace: impl Into<String>,
+        name: impl Into<String>,
+        pod_selector: Selector,
+    ) -> Self {
+        Self {
+            namespace: namespace.into(),
+            name: name.into(),
+            pod_selector,
+            ingress: Vec::new(),
+            egress: Vec::new(),
+            mode: Mode::default(),
+            unreadable: false,
+            source: Source::default(),
+        }
+    }
+
+    /// Adds `rule` after the others of `side`.
+    #[must_use]
+    pub fn with_rule(mut self, side: Side, rule: NetworkRule) -> Self {
+        match side {
+            Side::Egress => self.egress.push(rule),
+            Side::Ingress => self.ingress.push(rule),
+        }
+        self
+    }
+
+    /// The rules of `side`.
+    pub fn rules(&self, side: Side) -> &[NetworkRule] {
+        match side {
+            Side::Egress => &self.egress,
+            Side::Ingress => &self.ingress,
+        }
+    }
+}
+
+impl Resource for DenyPolicy {
+    fn identity(&self) -> (Kind, Option<&str>, &str) {
+        (Kind::DenyPolicy, Some(&self.namespace), &self.name)
+    }
+
+    fn read(manifest: Fields<'_>, metadata: Metadata<'_>) -> Option<Self> {
+        let spec = Spec::read(manifest, &["podSelector", "ingress", "egress", "mode"]);
+        let pods = read_pod_selector(manifest, spec);
+        let mode = Mode::of_spec(manifest, spec);
+        let rules = |key, known| {
+            spec.each(key, |field| Some(NetworkRule::read(field, known, mode, OneOf::Any)))
+        };
+        let ingress = rules("ingress", &["from", "ports", "name"]);
+        let egress = rules("egress", &["to", "ports", "name"]);
+        let unreadable = manifest.field.is_faulty();
+        if !unreadable && ingress.is_empty() && egress.is_empty() {
+            manifest.field.warn("no-effect", "a DenyPolicy with no rules denies nothing");
+        }
+        let policy = Self::new(metadata.namespace(), metadata.name, pods);
+        let (ingress, egress) = if unreadable { Default::default() } else { (ingress, egress) };
+        Some(Self { ingress, egress, mode, unreadable, source: metadata.source, ..policy })
+    }
+
+    fn write(&self) -> Value {
+        let rules = |side| {
+            Value::from_iter(self.rules(side).iter().map(|rule| {
+                let mut written = rule.write(side);
+                written["name"] = json!(rule.name);
+                sparse(written)
+            }))
+        };
+        json!({"spec": sparse(json!({
+            "podSelector": write_selector(&self.pod_selector),
+            "mode": variant(self.mode),
+            "ingress": rules(Side::Ingress),
+            "egress": rules(Side::Egress),
+            "unreadable": self.unreadable,
+        }))})
+    }
+
+    fn merge_conflicting(&mut self, copy: Self) {
+        if self.pod_selector != copy.pod_selector {
+            self.pod_selector = Selector::all();
+        }
+        (self.ingress, self.egress, self.unreadable) = (Vec::new(), Vec::new(), true);
+    }
+}
+
+#[cfg(feature = "crd")]
+pub(super) mod schema {
+    use crate::crd::schema::*;
+
+    pub fn crd() -> Crd {
+        Crd::new::<DenyPolicySpec>("Denies some connections of a namespace's own pods, whatever its NetworkPolicies admit.").columns(&[("Mode", "string", ".spec.mode")])
+    }
+
+    schemas! {
+        #[serde(rename_all = "camelCase")]
+        pub struct DenyPolicySpec {
+            /// The pods that it governs. The default is all in the namespace.
+            pod_selector: Option<Selector>,
+            ingress: Option<Vec<IngressRule>>,
+            egress: Option<Vec<EgressRule>>,
+            /// In Audit, the rules only count and log.
+            mode: Option<Mode>,
+        }
+
+        pub struct IngressRule {
+            name: Option<String>,
+            /// The default is anyone.
+            from: Option<Vec<Peer>>,
+            /// The default is all traffic.
+            ports: Option<Vec<Port>>,
+        }
+
+        pub struct EgressRule {
+            name: Option<String>,
+            /// The default is anyone.
+            to: Option<Vec<Peer>>,
+            /// The default is all traffic.
+            ports: Option<Vec<Port>>,
+        }
+
+        #[serde(rename_all = "camelCase")]
+        pub struct Peer {
+            pod_selector: Option<Selector>,
+            namespace_selector: Option<Selector>,
+            ip_block: Option<IpBlock>,
+        }
+
+        pub struct IpBlock {
+            cidr: String,
+            except: Option<Vec<String>>,
+        }
+
+        #[serde(rename_all = "camelCase")]
+        pub struct Port {
+            protocol: Option<Protocol>,
+            /// A number, or the name of a container's port.
+            #[schemars(extend("x-kubernetes-int-or-string" = true))]
+            port: Option<serde_json::Value>,
+            #[schemars(range(min = 1, max = 65535))]
+            end_port: Option<i32>,
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! NodeFabric, with which an integrator tells the compiler how one node's switch reaches provider
+//! networks and other nodes. An error costs the uplinks, because what is internal may be in doubt.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use serde_json::{Value, json};
+use tenantflow_manifest::decode::{Field, Fields, Metadata, Spec};
+use tenantflow_manifest::write::{sparse, strings};
+use tenantflow_manifest::{Kind, Source};
+use tenantflow_net::{Cidr, Family, Mac};
+
+use crate::kinds::pod_attachment::read_ofport;
+use crate::resource::Resource;
+
+/// What an integrator supplies for a node that has provider networks: the kind `NodeFabric`.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Fabric {
+    /// The node's name, which is also this object's.
+    pub node: String,
+    /// The OpenFlow port of each physical network.
+    pub uplinks: BTreeMap<String, u16>,
+    /// The OpenFlow port of a tunnel whose `key`, `local_ip` and `remote_ip` are `flow`.
+    pub tunnel: Option<u16>,
+    /// The other nodes, by name.
+    pub peers: BTreeMap<String, Peer>,
+    /// Ranges that are the cluster's own, as those of pods and nodes are. No router carries them.
+    pub internal: Vec<Cidr>,
+    /// The Ethernet addresses of the providers' gateways, by network and address.
+    pub gateways: BTreeMap<(String, IpAddr), Mac>,
+    /// Where it was read.
+    pub source: Source,
+}
+
+impl Fabric {
+    /// One that reaches nothing.
+    pub fn new(node: impl Into<String>) -> Self {
+        Self { node: node.into(), ..Self::default() }
+    }
+}
+
+/// The tunnel to another node.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Peer {
+    /// This node's end.
+    pub local: IpAddr,
+    /// The other's, of the same family.
+    pub remote: IpAddr,
+    /// The other's pod ranges.
+    pub pod_cidrs: Vec<Cidr>,
+}
+
+impl Peer {
+    /// A tunnel.
+    pub fn new(local: IpAddr, remote: IpAddr, pod_cidrs: impl Into<Vec<Cidr>>) -> Self {
+        Self { local, remote, pod_cidrs: pod_cidrs.into() }
+    }
+}
+
+impl Resource for Fabric {
+    fn identity(&self) -> (Kind, Option<&str>, &str) {
+        (Kind::NodeFabric, None, &self.node)
+    }
+
+    fn read(manifest: Fields<'_>, metadata: Metadata<'_>) -> Option<Self> {
+        let spec =
+            Spec::read(manifest, &["uplinks", "tunnel", "peers", "internalCIDRs", "gateways"]);
+        let uplink = |field: Field<'_>| {
+            let uplink = field.record(&["physicalNetwork", "ofport"])?;
+            let name = uplink.require("physicalNetwork").and_then(Field::owned_name);
+            name.zip(uplink.require("ofport").and_then(read_ofport))
+        };
+        let peer = |field: Field<'_>| {
+            let peer = field.record(&["node", "local", "remote", "podCIDRs"])?;
+            let [local, remote] = ["local", "remote"].map(|key| peer.require(key)?.address());
+            let node = peer.require("node").and_then(Field::owned_name);
+            let ranges = peer.each("podCIDRs", Field::cidr);
+            if Family::of(local?) != Family::of(remote?) {
+                return field.invalid("the tunnel's ends are of two families");
+            }
+            Some((node?, Peer::new(local?, remote?, ranges)))
+        };
+        let gateway = |field: Field<'_>| {
+            let gateway = field.record(&["network", "address", "mac"])?;
+            let network = gateway.require("network").and_then(Field::owned_name);
+            let address = gateway.require("address").and_then(Field::address);
+            network.zip(address).zip(gateway.require("mac").and_then(Field::parsed))
+        };
+        let mut fabric = Self {
+            node: metadata.name,
+            uplinks: spec.each("uplinks", uplink).into_iter().collect(),
+            tunnel: spec.get("tunnel").and_then(read_ofport),
+            peers: spec.each("peers", peer).into_iter().collect(),
+            internal: spec.each("internalCIDRs", Field::cidr),
+            gateways: spec.each("gateways", gateway).into_iter().collect(),
+            source: metadata.source,
+        };
+        if manifest.field.is_faulty() {
+            fabric.uplinks.clear();
+        }
+        Some(fabric)
+    }
+
+    fn write(&self) -> Value {
+        let uplinks = self
+            .uplinks
+            .iter()
+            .map(|(name, port)| json!({"physicalNetwork": name, "ofport": port}));
+        let peers = self.peers.iter().map(|(node, Peer { local, remote, pod_cidrs })| {
+    json!({"node": node, "local": local, "remote": remote, "podCIDRs": strings(pod_cidrs)})
+});
+        let gateways = self.gateways.iter().map(|((network, address), mac)| {
+    json!({"network": network, "address": address, "mac": mac.to_string()})
+});
+        json!({"spec": sparse(json!({
+            "uplinks": Value::from_iter(uplinks),
+            "tunnel": self.tunnel,
+            "peers": Value::from_iter(peers),
+            "internalCIDRs": strings(&self.internal),
+            "gateways": Value::from_iter(gateways),
+        }))})
+    }
+
+    fn merge_conflicting(&mut self, _: Self) {
+        self.uplinks.clear();
+    }
+}

@@ -1,0 +1,58 @@
+//! Provider networks: physical networks that the platform lends to tenants, in Neutron's words.
+//!
+//! Tenants ask with objects, [`allocate`] gives them addresses, and a [`Topology`] is what holds once
+//! those are recorded in the cluster.
+//!
+//! ```
+//! use tenantflow_model::provider::{self, Topology};
+//! use tenantflow_model::read::Reader;
+//!
+//! let mut reader = Reader::default();
+//! reader.read("platform.yaml", b"
+//! apiVersion: tenantflow.dev/v1alpha1
+//! kind: TenantDefinition
+//! metadata: {name: default}
+//! spec: {labels: [team]}
+//! ---
+//! apiVersion: tenantflow.dev/v1alpha1
+//! kind: ProviderNetwork
+//! metadata: {name: public}
+//! spec:
+//!   networkType: flat
+//!   physicalNetwork: physnet1
+//!   isDefault: true
+//!   subnets:
+//!   - cidr: 203.0.113.0/24
+//!     gatewayIP: 203.0.113.1
+//!     allocationPools: [{start: 203.0.113.10, end: 203.0.113.10}]
+//!   grants: [{tenant: '*', access: [External]}]");
+//! let mut cluster = reader.finish().cluster;
+//!
+//! let allocated = provider::auto_allocate(&cluster, &"team=red".parse()?);
+//! cluster.extend(allocated.router);
+//! cluster.extend(allocated.records);
+//! let topology = Topology::new(&cluster);
+//! assert_eq!(topology.segments[0].routers[0].addresses[0].to_string(), "203.0.113.10");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod floating;
+mod ledger;
+mod offer;
+mod permit;
+mod port;
+mod resolve;
+mod router;
+pub mod scs;
+mod selection;
+mod topology;
+
+pub use permit::refusals;
+pub use resolve::{Allocated, allocate, auto_allocate};
+use tenantflow_objects::Tenant;
+pub use tenantflow_objects::{
+    AddressRange, Allocation, AllocationRecord, AttachmentDefinition, AttachmentTarget, Fabric,
+    FloatingIp, Forwarding, Grant, Grantee, NETWORKS_ANNOTATION, Peer, PoolPrefix, PrefixRequest,
+    ProviderNetwork, Publication, Router, Subnet, SubnetPool,
+};
+pub use topology::{FloatingPort, Mapping, PodPort, Route, RouterPort, Segment, Topology};
