@@ -1,4 +1,6 @@
-//! Standard error, which may be full, closed or unread. None of that may stop a program.
+//! Writes to standard error, which may be full, closed or unread.
+//!
+//! None of those stops a program or makes it panic: lines that cannot be written are lost.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -11,7 +13,7 @@ use std::time::Duration;
 const BACKLOG: usize = 4096;
 const LAST_WAIT: Duration = Duration::from_secs(1);
 
-/// Is `eprintln!`, which would panic if it could not write.
+/// Like `eprintln!`, but it does not panic if it cannot write.
 pub fn say(line: impl Display) {
     let _ = writeln!(io::stderr(), "{line}");
 }
@@ -20,6 +22,7 @@ pub fn say(line: impl Display) {
 pub struct Log {
     /// `None` ends the thread.
     lines: SyncSender<Option<Vec<u8>>>,
+    /// Disconnects when the thread has ended.
     ended: Receiver<()>,
 }
 

@@ -1,4 +1,7 @@
-//! What is said on the agent's socket: one line of JSON each way.
+//! The protocol of the agent's socket, by which the CNI plugin and `snapshot` call the agent.
+//!
+//! A call is one line of JSON each way. The answer is a value, or the reason why there is none. A request
+//! that has `seconds` waits that long for its condition before it fails.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::IpAddr;
@@ -10,24 +13,22 @@ use anyhow::{Context, anyhow};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-pub const STATE_DIRECTORY: &str = "/run/tenantflow";
-pub const SOCKET: &str = "agent.sock";
 pub const BRIDGE: &str = "br-tenantflow";
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "ask", rename_all = "camelCase")]
 pub enum Request {
-    /// For the [`Network`], if the node can take pods.
+    /// Returns the [`Network`], if the node can take pods.
     Network,
-    /// For nothing, once the agent has all policy for this namespace's pods that was written so far.
+    /// Returns once the agent has all policy for this namespace's pods that was written so far.
     Policy { namespace: String, seconds: u32 },
-    /// For nothing, once this port's pod has its policy in force at these addresses.
+    /// Returns once this port's pod has its policy in force at these addresses.
     Admission { port: String, addresses: Vec<IpAddr>, seconds: u32 },
-    /// For the [`Assignment`] of one of a pod's further interfaces, once it has one.
+    /// Returns the [`Assignment`] of one of a pod's secondary interfaces, once it has one.
     Assignment { namespace: String, pod: String, interface: String, seconds: u32 },
-    /// For nothing, if the port may still send from these addresses.
+    /// Succeeds if the port may still send from these addresses.
     Check { port: String, addresses: Vec<IpAddr> },
-    /// For all of the agent's inputs, as a manifest.
+    /// Returns all of the agent's inputs, as a manifest.
     Snapshot,
 }
 
@@ -75,7 +76,7 @@ pub fn call<T: DeserializeOwned>(socket: &Path, request: &Request) -> anyhow::Re
         Request::Policy { seconds, .. }
         | Request::Admission { seconds, .. }
         | Request::Assignment { seconds, .. } => seconds,
-        _ => 0,
+        Request::Network | Request::Check { .. } | Request::Snapshot => 0,
     };
     let exchange = || {
         let mut stream = UnixStream::connect(socket)?;

@@ -1,4 +1,4 @@
-//! How the node passes from one agent to the next, as in a DaemonSet's rolling update.
+//! Passes the node from one agent to the next, as in a DaemonSet's rolling update.
 //!
 //! Only the holder of the lock in the state folder changes anything. It listens on a socket beside
 //! the lock, to which each other agent of the node connects:
@@ -10,7 +10,7 @@
 //! holder:     what it has learnt, once it has stopped and released the lock
 //! ```
 //!
-//! An agent that has handed over does not exit, since the kubelet would start it again. It rests
+//! An agent that has handed over does not exit, since the kubelet would start it again. It stands by
 //! until its SIGTERM, and takes the node back only if the holder leaves or dies.
 
 use std::fs::{self, File, TryLockError};
@@ -22,14 +22,16 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::signal::unix::SignalKind;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::{RETRY, socket};
+use super::socket;
+use crate::process::Signals;
+use crate::retry::RETRY;
+use crate::state_dir::{HANDOVER_SOCKET, LOCK};
 
-const SOCKET: &str = "handover.sock";
 const LEAVING: &str = "leaving";
 const YIELD: &str = "yield";
 
@@ -44,8 +46,8 @@ pub struct Lock {
 impl Lock {
     pub fn open(state: &Path) -> Result<Self> {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(state)?;
-        let file = File::create(state.join("lock"))?;
-        Ok(Self { file, socket: state.join(SOCKET), listener: None })
+        let file = File::create(LOCK.path(state))?;
+        Ok(Self { file, socket: HANDOVER_SOCKET.path(state), listener: None })
     }
 
     /// Returns whether this agent holds it now.
@@ -63,16 +65,16 @@ impl Lock {
     /// `None` if no agent answers.
     pub async fn holder(&self) -> Option<Holder> {
         let mut peer = Peer(BufReader::new(UnixStream::connect(&self.socket).await.ok()?));
-        let generation = peer.hear().await?.parse().ok()?;
+        let generation = peer.receive().await?.parse().ok()?;
         Some(Holder { peer, generation, is_leaving: false })
     }
 
     /// Returns once the node needs this agent again: with the holder if that is leaving, or else
     /// with the lock taken.
-    pub async fn rest(&mut self) -> Result<Option<Holder>> {
+    pub async fn stand_by(&mut self) -> Result<Option<Holder>> {
         while !self.try_take()? {
             if let Some(mut holder) = self.holder().await
-                && holder.peer.hear().await.is_some_and(|line| line == LEAVING)
+                && holder.peer.receive().await.is_some_and(|line| line == LEAVING)
             {
                 return Ok(Some(Holder { is_leaving: true, ..holder }));
             }
@@ -82,20 +84,17 @@ impl Lock {
     }
 
     /// Call it once nothing of this agent changes the node any more.
-    pub async fn hand_over(
-        &mut self,
-        Successor(mut peer): Successor,
-        learnt: &impl Serialize,
-    ) -> Result<()> {
+    pub async fn hand_over(&mut self, successor: Successor, saved: &impl Serialize) -> Result<()> {
+        let Successor(mut peer) = successor;
         self.listener = None;
         self.file.unlock().context("cannot unlock")?;
-        let learnt = serde_json::to_string(learnt)?;
-        // It hangs up when it has the lock, which this agent must not take back before.
-        let _ = timeout(10 * RETRY, async {
-            peer.say(&learnt).await;
-            peer.hear().await
-        })
-        .await;
+        let saved = serde_json::to_string(saved)?;
+        // The successor hangs up once it has the lock. Until then this agent must not take it back.
+        let exchange = async {
+            peer.send(&saved).await;
+            peer.receive().await
+        };
+        let _ = timeout(10 * RETRY, exchange).await;
         Ok(())
     }
 }
@@ -104,12 +103,12 @@ impl Lock {
 struct Peer(BufReader<UnixStream>);
 
 impl Peer {
-    /// If the other has gone, the next `hear` tells.
-    async fn say(&mut self, line: &str) {
+    /// If the other has gone, the next `receive` tells.
+    async fn send(&mut self, line: &str) {
         let _ = self.0.write_all(format!("{line}\n").as_bytes()).await;
     }
 
-    async fn hear(&mut self) -> Option<String> {
+    async fn receive(&mut self) -> Option<String> {
         let mut line = String::new();
         self.0.read_line(&mut line).await.ok()?;
         line.strip_suffix('\n').map(str::to_owned)
@@ -129,12 +128,12 @@ impl Holder {
         self.generation > generation && !self.is_leaving
     }
 
-    /// Has it stop, takes the lock, and returns what it had learnt.
+    /// Tells the holder to stop, takes the lock, and returns what it had learnt.
     pub async fn replace<T: DeserializeOwned>(mut self, lock: &mut Lock) -> Result<T> {
-        self.peer.say(YIELD).await;
+        self.peer.send(YIELD).await;
         let mut line = LEAVING.to_owned();
         while line == LEAVING {
-            line = self.peer.hear().await.context("it hung up")?;
+            line = self.peer.receive().await.context("it hung up")?;
         }
         ensure!(lock.try_take()?, "a third agent was first");
         Ok(serde_json::from_str(&line)?)
@@ -144,39 +143,15 @@ impl Holder {
 /// An agent that has asked for the node.
 pub struct Successor(Peer);
 
-/// The signals that end the agent.
-pub struct Signals {
-    terminate: Signal,
-    interrupt: Signal,
-    /// Whether one has come.
-    pub has_come: bool,
-}
-
-impl Signals {
-    pub fn new() -> Result<Self> {
-        let (terminate, interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        Ok(Self { terminate, interrupt, has_come: false })
-    }
-
-    pub async fn next(&mut self) -> SignalKind {
-        let kind = tokio::select! {
-            _ = self.terminate.recv() => SignalKind::terminate(),
-            _ = self.interrupt.recv() => SignalKind::interrupt(),
-        };
-        self.has_come = true;
-        kind
-    }
-}
-
 /// Returns when the holder is to stop: for a successor, or for a signal if no one is waiting.
 pub async fn await_end(lock: &Lock, generation: u64, signals: &mut Signals) -> Option<Successor> {
     let listener = lock.listener.as_ref()?;
-    let (mut waiting, leaving) = (JoinSet::new(), watch::Sender::new(false));
+    let mut waiting = JoinSet::new();
+    let leaving = watch::Sender::new(false);
     while !(signals.has_come && waiting.is_empty()) {
         tokio::select! {
             stream = socket::accept(listener) => {
-                waiting.spawn(attend(Peer(BufReader::new(stream)), generation, leaving.subscribe()));
+                waiting.spawn(serve_peer(Peer(BufReader::new(stream)), generation, leaving.subscribe()));
             }
             Some(asked) = waiting.join_next() => if let Ok(Some(successor)) = asked {
                 return Some(successor);
@@ -195,18 +170,18 @@ pub async fn await_end(lock: &Lock, generation: u64, signals: &mut Signals) -> O
     None
 }
 
-async fn attend(
+async fn serve_peer(
     mut peer: Peer,
     generation: u64,
     mut leaving: watch::Receiver<bool>,
 ) -> Option<Successor> {
-    peer.say(&generation.to_string()).await;
+    peer.send(&generation.to_string()).await;
     let is_told = tokio::select! {
         _ = peer.0.fill_buf() => false,
         _ = leaving.wait_for(|&is_leaving| is_leaving) => true,
     };
     if is_told {
-        peer.say(LEAVING).await;
+        peer.send(LEAVING).await;
     }
-    (peer.hear().await? == YIELD).then_some(Successor(peer))
+    (peer.receive().await? == YIELD).then_some(Successor(peer))
 }

@@ -1,31 +1,31 @@
-//! `/healthz`, `/readyz` and `/metrics`.
+//! The agent's health and metrics, and their pages `/healthz`, `/readyz` and `/metrics`.
+//!
+//! The event loop reports its readiness each time that it goes round. An agent whose loop has stopped
+//! going round is neither alive nor ready, whatever it last reported.
 
-use std::convert::Infallible;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use http_body_util::Full;
-use hyper::body::Bytes;
-use hyper::{Request, Response, StatusCode};
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::gauge::Gauge;
+use axum::http::{StatusCode, header::CONTENT_TYPE};
+use axum::{Router, extract::State, routing::any};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use prometheus_client::registry::Registry;
-use tokio::net::TcpListener;
-use tokio::task::JoinSet;
+use prometheus_client::metrics::{counter::Counter, gauge::Gauge};
+use prometheus_client::registry::{Metric, Registry};
+use tokio::sync::watch;
 
-use crate::http;
+use crate::http::verdict;
 
-/// The node's loop goes round each second. Only a commit of very many flows holds it for long.
+/// The event loop goes round each second. Only a commit of very many flows holds it for long.
 const STUCK: Duration = Duration::from_secs(300);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub struct Health {
-    /// When the node's loop last went round, and why it was not ready then.
-    last: Mutex<(Instant, Result<(), String>)>,
+    /// When the event loop last went round, and whether it was ready then.
+    last: watch::Sender<(Instant, Result<(), String>)>,
     /// Whether this agent is the one that has the node.
     pub has_node: AtomicBool,
+    registry: Registry,
     ready: Gauge,
     pub objects: Gauge,
     pub faulty_objects: Gauge,
@@ -37,109 +37,79 @@ pub struct Health {
     pub update_seconds: Histogram,
 }
 
+fn register<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+    registry.register(name, help, metric.clone());
+    metric
+}
+
 impl Default for Health {
     fn default() -> Self {
-        let (ready, objects, faulty_objects, pods, flows, dns_addresses) = Default::default();
+        let mut registry = Registry::with_prefix("tenantflow");
+        let mut gauge = |name, help| register(&mut registry, name, help, Gauge::default());
+        let counter = |all: &mut _, name, help| register(all, name, help, Counter::default());
+        let seconds = Histogram::new(exponential_buckets(0.000_25, 4.0, 9));
+        let seconds_help = "Time from the start of a batch until it is in force";
         Self {
-            last: Mutex::new((Instant::now(), Err("the agent is starting".to_owned()))),
+            last: watch::Sender::new((Instant::now(), Err("the agent is starting".to_owned()))),
             has_node: AtomicBool::new(false),
-            ready,
-            objects,
-            faulty_objects,
-            pods,
-            flows,
-            dns_addresses,
-            flow_changes: Counter::default(),
-            update_errors: Counter::default(),
-            update_seconds: Histogram::new(exponential_buckets(0.000_25, 4.0, 9)),
+            ready: gauge("ready", "Whether the flows follow the cluster"),
+            objects: gauge("objects", "Objects in the compiler"),
+            faulty_objects: gauge("faulty_objects", "Objects with an error or a warning"),
+            pods: gauge("pods", "Interfaces of pods that may send"),
+            flows: gauge("flows", "Flows that the bridge is to have"),
+            dns_addresses: gauge("dns_addresses", "Addresses learnt from DNS"),
+            flow_changes: counter(&mut registry, "flow_changes", "Flows written or deleted"),
+            update_errors: counter(&mut registry, "update_errors", "Updates that failed"),
+            update_seconds: register(&mut registry, "update_seconds", seconds_help, seconds),
+            registry,
         }
     }
 }
 
 impl Health {
     pub fn set(&self, readiness: Result<(), String>) {
-        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
         match &readiness {
-            _ if readiness == last.1 => {}
+            _ if readiness == self.last.borrow().1 => {}
             Ok(()) => tracing::info!("ready"),
             Err(reason) => tracing::info!("not ready: {reason}"),
         }
         self.ready.set(readiness.is_ok().into());
-        *last = (Instant::now(), readiness);
+        self.last.send_replace((Instant::now(), readiness));
     }
 
     /// Returns the cause if the agent is at no time ready within `patience`, and otherwise never.
     pub async fn never_ready(&self, patience: Duration) -> String {
-        let start = Instant::now();
-        loop {
-            let (_, readiness) = self.last.lock().unwrap_or_else(PoisonError::into_inner).clone();
-            match readiness {
-                Ok(()) => return std::future::pending().await,
-                Err(cause) if start.elapsed() > patience => return cause,
-                Err(_) => tokio::time::sleep(patience / 100).await,
-            }
-        }
-    }
-
-    fn metrics(&self) -> String {
-        let mut registry = Registry::with_prefix("tenantflow");
-        for (name, help, gauge) in [
-            ("ready", "Whether the flows follow the cluster", &self.ready),
-            ("objects", "Objects in the compiler", &self.objects),
-            ("faulty_objects", "Objects with an error or a warning", &self.faulty_objects),
-            ("pods", "Interfaces of pods that may send", &self.pods),
-            ("flows", "Flows that the bridge is to have", &self.flows),
-            ("dns_addresses", "Addresses learnt from DNS", &self.dns_addresses),
-        ] {
-            registry.register(name, help, gauge.clone());
-        }
-        registry.register("flow_changes", "Flows written or deleted", self.flow_changes.clone());
-        registry.register("update_errors", "Updates that failed", self.update_errors.clone());
-        let help = "Time from the start of a batch until it is in force";
-        registry.register("update_seconds", help, self.update_seconds.clone());
-        let mut text = String::new();
-        // A string takes any text.
-        let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
-        text
+        let mut last = self.last.subscribe();
+        let ready = last.wait_for(|(_, readiness)| readiness.is_ok());
+        let is_late = tokio::time::timeout(patience, ready).await.is_err();
+        let cause = self.last.borrow().1.clone().err();
+        let Some(cause) = cause.filter(|_| is_late) else { return std::future::pending().await };
+        cause
     }
 
     /// Whether the agent is alive, or why not.
     pub fn liveness(&self) -> Result<(), String> {
-        let (at, _) = *self.last.lock().unwrap_or_else(PoisonError::into_inner);
-        if at.elapsed() > STUCK { Err("the agent is stuck".to_owned()) } else { Ok(()) }
+        let is_stuck = self.last.borrow().0.elapsed() > STUCK;
+        if is_stuck { Err("the agent is stuck".to_owned()) } else { Ok(()) }
     }
 
     pub fn readiness(&self) -> Result<(), String> {
         self.liveness()?;
-        self.last.lock().unwrap_or_else(PoisonError::into_inner).1.clone()
-    }
-
-    fn page(&self, path: &str) -> Response<Full<Bytes>> {
-        let verdict = |outcome: Result<(), String>| match outcome {
-            Ok(()) => http::page(StatusCode::OK, http::TEXT, "ok\n".to_owned()),
-            Err(reason) => http::page(StatusCode::SERVICE_UNAVAILABLE, http::TEXT, reason + "\n"),
-        };
-        match path {
-            "/healthz" => verdict(self.liveness()),
-            "/readyz" => verdict(self.readiness()),
-            "/metrics" => http::page(StatusCode::OK, OPEN_METRICS, self.metrics()),
-            _ => {
-                let help = "try /healthz, /readyz or /metrics\n".to_owned();
-                http::page(StatusCode::NOT_FOUND, http::TEXT, help)
-            }
-        }
+        self.last.borrow().1.clone()
     }
 }
 
-/// Dropping it closes its connections too, so that no one goes on reading an agent that has handed over.
-pub async fn serve(listener: TcpListener, health: Arc<Health>) {
-    let mut conversations = JoinSet::new();
-    loop {
-        let (stream, health) = (http::accept(&listener).await, health.clone());
-        while conversations.try_join_next().is_some() {}
-        let service = hyper::service::service_fn(move |request: Request<_>| {
-            std::future::ready(Ok::<_, Infallible>(health.page(request.uri().path())))
-        });
-        conversations.spawn(http::converse(stream, service));
-    }
+pub fn routes(health: Arc<Health>) -> Router {
+    let metrics = async |health: State<Arc<Health>>| {
+        let mut text = String::new();
+        // Writing to a string cannot fail.
+        let _ = prometheus_client::encoding::text::encode(&mut text, &health.registry);
+        ([(CONTENT_TYPE, OPEN_METRICS)], text)
+    };
+    Router::new()
+        .route("/healthz", any(async |health: State<Arc<Health>>| verdict(health.liveness())))
+        .route("/readyz", any(async |health: State<Arc<Health>>| verdict(health.readiness())))
+        .route("/metrics", any(metrics))
+        .fallback((StatusCode::NOT_FOUND, "try /healthz, /readyz or /metrics\n"))
+        .with_state(health)
 }

@@ -1,9 +1,9 @@
-//! `tenantflow-agent probe`, for the kubelet.
+//! `tenantflow-agent probe`, by which the kubelet asks one particular agent how it is.
 //!
 //! In a rolling update two agents share the host's ports, so a request for `/readyz` would get the
 //! old one's answer for the new. Each also listens on an abstract socket with its pod's name.
 
-use std::io::{Read, Write};
+use std::io::Write;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{self, SocketAddr};
 use std::sync::Arc;
@@ -41,7 +41,8 @@ pub fn bind(instance: &str) -> Result<UnixListener> {
 
 pub async fn serve(listener: UnixListener, health: Arc<Health>) {
     loop {
-        let (mut stream, health) = (socket::accept(&listener).await, health.clone());
+        let mut stream = socket::accept(&listener).await;
+        let health = health.clone();
         tokio::spawn(async move {
             let outcome = match stream.read_u8().await? {
                 probe if probe == Probe::Healthz as u8 => health.liveness(),
@@ -57,11 +58,9 @@ pub async fn serve(listener: UnixListener, health: Arc<Health>) {
 
 pub fn ask(instance: &str, probe: Probe) -> Result<()> {
     let exchange = || {
-        let (mut stream, mut answer) =
-            (net::UnixStream::connect_addr(&address(instance)?)?, Vec::new());
+        let mut stream = net::UnixStream::connect_addr(&address(instance)?)?;
         stream.write_all(&[probe as u8])?;
-        stream.read_to_end(&mut answer)?;
-        anyhow::Ok(serde_json::from_slice::<Result<(), String>>(&answer)?)
+        anyhow::Ok(serde_json::from_reader::<_, Result<(), String>>(stream)?)
     };
     let outcome = exchange().with_context(|| format!("cannot ask the agent {instance}"))?;
     outcome.map_err(|reason| anyhow!(reason))

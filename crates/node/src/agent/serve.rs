@@ -1,4 +1,7 @@
-//! One spell of an agent's work: it lists the cluster, takes the node over, serves it, and stops.
+//! Runs the agent: it lists the cluster, takes the node over, serves it, and stops.
+//!
+//! Tasks that only read start at once, so a successor is prepared before it asks for the node. Tasks that
+//! change the node start only once this agent has the lock. The flows stay when an agent stops.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -11,18 +14,18 @@ use tenantflow::backend::{Bridge, Options, Remote};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
-use super::dns::{Learnt, Relay};
-use super::handover::{self, Holder, Lock, Signals};
+use super::conntrack::Conntrack;
+use super::dns::{self, Relay};
+use super::event_loop::{BATCH, EventLoop, Outputs};
+use super::handover::{self, Holder, Lock};
 use super::health::{self, Health};
-use super::node::{self, Links, Node};
-use super::settings::Settings;
-use super::{
-    Inbox, Input, RETRY, conntrack, host, lease, pipeline, provider, responder, sandboxes, shaping,
-    socket,
-};
-use crate::api::{self, Resource};
-use crate::http;
-use crate::protocol::SOCKET;
+use super::input::{Inbox, Input};
+use super::settings::{NAME, Settings};
+use super::{host, pipeline, pods, probe, provider, socket, tunnels};
+use crate::api::{self, Reporter, Resource, Watcher};
+use crate::process::Signals;
+use crate::retry::RETRY;
+use crate::{http, state_dir};
 
 /// How long the last DNS answers and the last bundle may take, if the switch is stuck.
 const LAST_WAIT: Duration = Duration::from_secs(20);
@@ -30,86 +33,108 @@ const LAST_WAIT: Duration = Duration::from_secs(20);
 /// How long an agent that has taken the node from another may take to get ready.
 const PROBATION: Duration = Duration::from_secs(120);
 
-/// What lasts from one spell to the next.
-pub struct Agent<'a> {
-    pub settings: Settings,
-    pub state: &'a Path,
-    pub health: Arc<Health>,
-    pub lock: Lock,
+/// Serves the node and stands by in turn, until a signal comes.
+pub async fn run(settings: Settings, instance: Option<&str>, state: &Path) -> Result<()> {
+    let mut signals = Signals::new()?;
+    let health = Arc::new(Health::default());
+    let cannot_take = || format!("cannot take {}", state.display());
+    if let Some(instance) = instance {
+        tokio::spawn(probe::serve(probe::bind(instance)?, health.clone()));
+    }
+    let mut lock = Lock::open(state).with_context(cannot_take)?;
+    // An agent that is started by hand must not take the node from a pod.
+    if !lock.try_take().with_context(cannot_take)? && instance.is_none() {
+        bail!("{}: another agent is running", cannot_take());
+    }
+    let mut agent = Agent { settings: &settings, state, health, lock };
+    let mut holder = None;
+    loop {
+        agent.serve(holder, &mut signals).await?;
+        if signals.has_come {
+            return Ok(());
+        }
+        holder = tokio::select! {
+            holder = agent.stand_by() => holder?,
+            _ = signals.next() => return Ok(()),
+        };
+    }
+}
+
+/// What lasts while the node goes to another agent and comes back.
+struct Agent<'a> {
+    settings: &'a Settings,
+    state: &'a Path,
+    health: Arc<Health>,
+    lock: Lock,
 }
 
 impl Agent<'_> {
-    /// Returns on a signal, or when another agent has the node. The flows stay either way.
-    pub async fn serve(&mut self, holder: Option<Holder>, signals: &mut Signals) -> Result<()> {
-        let (settings, state, health) = (self.settings.clone(), self.state, self.health.clone());
+    /// Returns on a signal, or when another agent has the node.
+    async fn serve(&mut self, holder: Option<Holder>, signals: &mut Signals) -> Result<()> {
+        let Self { settings, state, .. } = *self;
+        let health = self.health.clone();
         health.set(Err("the agent is starting".to_owned()));
-        let client = api::client().await.context("cannot find the API server")?;
-        let (inbox, mut inputs) = mpsc::channel(node::BATCH);
+        let (client, kubeconfig) = api::connect().await?;
+        let (inbox, mut inputs) = mpsc::channel(BATCH);
         let (routes, wanted_routes) = watch::channel(None);
         let (reports, to_report) = mpsc::unbounded_channel();
         let (unregistered, to_register) = watch::channel(None);
-        let (presences, to_speak_for) = watch::channel(Default::default());
+        let (presences, to_announce) = watch::channel(Default::default());
 
-        let config = pipeline::config(&settings);
+        let config = pipeline::config(settings);
         let mut options = Options::new(Remote::management(&settings.bridge), &config);
         (options.tables, options.take_over) = (None, true);
         options.learned_tables.insert(pipeline::LEARNED_TABLE);
         options.nat_zones = Some(pipeline::SERVICE_ZONES);
         let vswitch = Vswitch::new(Client::new(Remote::database()));
 
-        // These only read.
+        // These tasks only read.
         let mut tasks = JoinSet::new();
-        let _ = inbox.send(Input::ApiServer(api::addresses().await)).await;
+        let _ = inbox.send(Input::ApiServer(api::addresses(&kubeconfig).await)).await;
         let barrier = Arc::new(api::Barrier::new(client.clone()));
         for resource in Resource::ALL {
-            let namespace = (resource == Resource::Lease).then(|| settings.namespace.clone());
-            tasks.spawn(barrier.watch(resource, namespace, inbox.clone()));
+            let mut watcher = Watcher::new(client.clone(), resource, inbox.clone());
+            watcher.namespace = (resource == Resource::Lease).then(|| settings.namespace.clone());
+            barrier.track(&mut watcher);
+            tasks.spawn(watcher.run());
         }
-        tasks.spawn(host::watch_ports(settings.bridge.clone(), vswitch.clone(), inbox.clone()));
+        tasks.spawn(pods::watch_ports(settings.bridge.clone(), vswitch.clone(), inbox.clone()));
         let bridge = Bridge::new(options.clone());
-        let (mut status, backend) = (bridge.status(), inbox.clone());
-        tasks.spawn(async move {
-            while status.changed().await.is_some() && backend.send(Input::Backend).await.is_ok() {}
-        });
-        let conntrack = conntrack::Conntrack::new(options.clone(), inbox.clone());
-        let (sandboxes, reconciler) = sandboxes::Sandboxes::new(state, vswitch.clone());
-        let links = Links {
-            bridge,
-            conntrack,
-            routes,
-            unregistered,
-            reports,
-            health: health.clone(),
-            sandboxes,
-        };
-        let mut node = Node::new(settings.clone(), config, state, links, presences)?;
+        tasks.spawn(watch_backend(&bridge, inbox.clone()));
+        let conntrack = Conntrack::new(options.clone(), inbox.clone());
+        let (sandboxes, reconciler) = pods::Sandboxes::new(state, vswitch.clone());
+        let outputs =
+            Outputs { bridge, conntrack, routes, unregistered, presences, reports, sandboxes };
+        let mut event_loop = EventLoop::new(settings, config, state, outputs, health.clone())?;
 
         let has_predecessor = holder.is_some();
         let taken = tokio::select! {
-            taken = self.take_over(holder, &mut node, &mut inputs, (&options, &inbox)) => taken?,
+            taken = self.take_over(holder, &mut event_loop, &mut inputs, (&options, &inbox)) => taken?,
             ended = tasks.join_next() => bail!("a task has ended: {ended:?}"),
             _ = signals.next() => None,
         };
-        let Some((relay, learnt)) = taken else { return Ok(()) };
+        let Some((relay, saved)) = taken else { return Ok(()) };
         health.set(Err("the flows are being installed".to_owned()));
         health.has_node.store(true, Relaxed);
-        node.answers().restore(learnt.answers);
-        relay.resume(learnt.relay);
+        event_loop.answers.restore(saved.answers);
+        relay.resume(saved.relay);
 
-        // These need the lock.
-        let (namespace, name) = (settings.namespace.clone(), settings.node.clone());
-        tasks.spawn(lease::register(client.clone(), namespace, name, to_register));
-        tasks.spawn(responder::respond(Bridge::new(options.clone())));
-        tasks.spawn(api::report(client, "tenantflow-agent", settings.node.clone(), to_report));
-        tasks.spawn(host::keep(settings.clone(), vswitch, wanted_routes, inbox.clone()));
+        // These tasks change the node, and so need the lock.
+        tasks.spawn(tunnels::register(client.clone(), settings.clone(), to_register));
+        tasks.spawn(pipeline::respond(Bridge::new(options.clone())));
+        let instance = settings.node.clone();
+        tasks.spawn(Reporter { client, manager: NAME, instance }.run(to_report));
+        tasks.spawn(host::reconcile(settings.clone(), vswitch, wanted_routes, inbox.clone()));
         tasks.spawn(reconciler);
-        tasks.spawn(shaping::keep(state.to_owned()));
-        tasks.spawn(provider::speak(Bridge::new(options), to_speak_for, inbox.clone()));
-        tasks.spawn(socket::serve(socket::bind(&state.join(SOCKET))?, barrier, inbox.clone()));
-        tasks.spawn(health::serve(http::bind(settings.listen).await?, health.clone()));
+        tasks.spawn(pods::restore_shaping(state.to_owned()));
+        tasks.spawn(provider::serve_neighbors(Bridge::new(options), to_announce, inbox.clone()));
+        let calls = socket::bind(&state_dir::AGENT_SOCKET.path(state))?;
+        tasks.spawn(socket::serve(calls, barrier, inbox.clone()));
+        let pages = health::routes(health.clone());
+        tasks.spawn(http::serve(http::bind(settings.listen).await?, None, pages));
 
         let (successor, relayed) = {
-            let mut running = std::pin::pin!(node.run(&mut inputs));
+            let mut running = std::pin::pin!(event_loop.run(&mut inputs));
             let successor = tokio::select! {
                 successor = handover::await_end(&self.lock, settings.generation, signals) => successor,
                 ended = tasks.join_next() => bail!("a task has ended: {ended:?}"),
@@ -127,16 +152,16 @@ impl Agent<'_> {
             let stopped = tokio::time::timeout(LAST_WAIT, async { tokio::join!(stop, running).0 });
             (successor, stopped.await.unwrap_or_default())
         };
-        let learnt = Learnt { answers: node.answers().save(), relay: relayed };
+        let saved = dns::Saved { answers: event_loop.answers.save(), relay: relayed };
         self.health.has_node.store(false, Relaxed);
-        drop((node, relay));
+        drop((event_loop, relay));
         tasks.shutdown().await;
         match successor {
             Some(successor) => {
-                self.lock.hand_over(successor, &learnt).await?;
+                self.lock.hand_over(successor, &saved).await?;
                 tracing::info!("handed the node over");
             }
-            None => learnt.save(state),
+            None => saved.save(state),
         }
         Ok(())
     }
@@ -145,10 +170,10 @@ impl Agent<'_> {
     async fn take_over(
         &mut self,
         mut holder: Option<Holder>,
-        node: &mut Node,
+        event_loop: &mut EventLoop,
         inputs: &mut mpsc::Receiver<Input>,
         (options, inbox): (&Options, &Inbox),
-    ) -> Result<Option<(Relay, Learnt)>> {
+    ) -> Result<Option<(Relay, dns::Saved)>> {
         while !self.lock.try_take()? {
             if holder.is_none() {
                 holder = self.lock.holder().await;
@@ -156,13 +181,13 @@ impl Agent<'_> {
             if holder.as_ref().is_some_and(|holder| holder.supersedes(self.settings.generation)) {
                 return Ok(None);
             }
-            let preparedness = node.preparedness();
+            let preparedness = event_loop.preparedness();
             if let Some(holder) = holder.take_if(|_| preparedness.is_ok()) {
                 let relay = Relay::start(options.clone(), inbox.clone()).await?;
                 match holder.replace(&mut self.lock).await {
-                    Ok(learnt) => {
+                    Ok(saved) => {
                         tracing::info!("took the node over");
-                        return Ok(Some((relay, learnt)));
+                        return Ok(Some((relay, saved)));
                     }
                     Err(error) => tracing::warn!("the other agent did not hand over: {error:#}"),
                 }
@@ -171,18 +196,19 @@ impl Agent<'_> {
                 // a rolling update does that only once this one is ready.
                 self.health.set(preparedness);
             }
-            node.follow(inputs).await;
+            event_loop.follow(inputs).await;
         }
-        // An answer is learnt for the namespace of the port that it is for.
-        let (relay, start) = (Relay::start(options.clone(), inbox.clone()).await?, Instant::now());
-        while !node.knows_ports() && start.elapsed() < RETRY {
-            node.follow(inputs).await;
+        // A DNS answer counts for the namespace of its port, so the ports must be known first.
+        let relay = Relay::start(options.clone(), inbox.clone()).await?;
+        let start = Instant::now();
+        while !event_loop.knows_ports() && start.elapsed() < RETRY {
+            event_loop.follow(inputs).await;
         }
-        Ok(Some((relay, Learnt::load(self.state))))
+        Ok(Some((relay, dns::Saved::load(self.state))))
     }
 
     /// Returns when the node needs this agent again, with its holder if it has one.
-    pub async fn rest(&mut self) -> Result<Option<Holder>> {
+    async fn stand_by(&mut self) -> Result<Option<Holder>> {
         tracing::info!("resting while another agent has the node");
         // Kubernetes deletes an old pod that is not ready, which could then not take the node back.
         let stay_ready = async {
@@ -192,8 +218,14 @@ impl Agent<'_> {
             }
         };
         tokio::select! {
-            holder = self.lock.rest() => holder,
+            holder = self.lock.stand_by() => holder,
             never = stay_ready => never,
         }
     }
+}
+
+/// Wakes the event loop whenever the backend's status changes, which its readiness depends on.
+fn watch_backend(bridge: &Bridge, inbox: Inbox) -> impl Future<Output = ()> + use<> {
+    let mut status = bridge.status();
+    async move { while status.changed().await.is_some() && inbox.send(Input::Backend).await.is_ok() {} }
 }

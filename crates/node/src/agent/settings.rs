@@ -1,45 +1,17 @@
-//! The agent's command line. These doc comments are its help text.
+//! The flags of `tenantflow-agent run`.
+//!
+//! The doc comments of [`Settings`] are its help text.
 
 use std::net::{IpAddr, SocketAddr};
-use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, ValueEnum};
 use tenantflow::model::Cidr;
 
-use super::probe::Probe;
 use crate::api::Name;
-use crate::protocol::{BRIDGE, STATE_DIRECTORY};
+use crate::protocol::BRIDGE;
 
-/// Keeps a node's bridge in step with the cluster's pods, Services and network policy
-#[derive(Parser)]
-#[command(name = "tenantflow-agent", version)]
-pub struct Arguments {
-    #[command(subcommand)]
-    pub command: Command,
-    /// The folder of the agent's socket and of what it has learnt from the network
-    #[arg(long, global = true, value_name = "DIR", default_value = STATE_DIRECTORY)]
-    pub state_dir: PathBuf,
-    /// The agent's pod. An agent that has one takes the node over from another that is running
-    #[arg(long, global = true, env = "POD_NAME", value_name = "NAME")]
-    pub instance: Option<String>,
-}
-
-#[derive(Subcommand)]
-pub enum Command {
-    /// Run the agent. It finds the API server as kubectl does, and the switch by OVS_RUNDIR
-    Run(Box<Settings>),
-    /// Give this node the CNI plugin and its configuration, and keep that the one that is used
-    Install(super::install::Install),
-    /// Remove tenantflow, as `helm uninstall` does
-    #[command(subcommand)]
-    Uninstall(super::install::Uninstall),
-    /// Ask the agent of --instance how it is, and fail with its reason if it is not well
-    Probe { probe: Probe },
-    /// Print all that the running agent knows, for `tenantflow explain -f`
-    Snapshot,
-    /// Print the CustomResourceDefinitions of tenantflow's kinds
-    Crds,
-}
+/// The name of the program, and of its DaemonSet.
+pub const NAME: &str = "tenantflow-agent";
 
 #[derive(Args, Clone)]
 pub struct Settings {
@@ -140,18 +112,15 @@ fn generation(text: &str) -> Result<u64, std::num::ParseIntError> {
 }
 
 fn uplink(text: &str) -> Result<(String, String), &'static str> {
-    let parts = text.split_once('=').filter(|it| !it.0.is_empty() && !it.1.is_empty());
-    parts
-        .map(|it| (it.0.to_owned(), it.1.to_owned()))
-        .ok_or("expected NAME=DEVICE, such as physnet1=eth1")
+    let parts =
+        text.split_once('=').filter(|(name, device)| !name.is_empty() && !device.is_empty());
+    let (name, device) = parts.ok_or("expected NAME=DEVICE, such as physnet1=eth1")?;
+    Ok((name.to_owned(), device.to_owned()))
 }
 
 fn resolver(text: &str) -> Result<Resolver, &'static str> {
-    match text.split_once('/') {
-        Some((namespace, name)) => Ok(Resolver::Service((namespace.into(), name.into()))),
-        None => text
-            .parse()
-            .map(Resolver::Address)
-            .map_err(|_| "expected NAMESPACE/SERVICE or an address"),
+    if let Some((namespace, name)) = text.split_once('/') {
+        return Ok(Resolver::Service((namespace.into(), name.into())));
     }
+    text.parse().map(Resolver::Address).map_err(|_| "expected NAMESPACE/SERVICE or an address")
 }

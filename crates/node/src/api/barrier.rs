@@ -14,16 +14,16 @@ use futures_util::future::join_all;
 use kube::Client;
 use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::core::{Request, Resource as _};
-use tenantflow::model::Kind;
-use tokio::sync::{Notify, mpsc, watch};
+use tenantflow::model::{Kind, Role};
+use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::backoff::Backoff;
 use super::definition::{self, Definition};
 use super::error::{describe, status};
-use super::event::Page;
+use super::event::{Metadata, Page};
 use super::watch::Watcher;
-use super::{Event, Metadata, Name, Resource};
+use super::{Manifest, Name, Resource};
+use crate::retry::Backoff;
 
 /// How long a watch may lag behind a list before it is opened again.
 const LAG: Duration = Duration::from_secs(3);
@@ -36,24 +36,17 @@ enum Scope {
     ItsNamespace,
 }
 
-const KINDS: [(Kind, Scope); 14] = [
-    (Kind::Namespace, Scope::ItsNamespace),
-    (Kind::NetworkPolicy, Scope::InItsNamespace),
-    (Kind::DenyPolicy, Scope::InItsNamespace),
-    (Kind::TrafficTarget, Scope::InItsNamespace),
-    (Kind::TcpRoute, Scope::InItsNamespace),
-    (Kind::UdpRoute, Scope::InItsNamespace),
-    (Kind::HttpRouteGroup, Scope::InItsNamespace),
-    (Kind::AdminNetworkPolicy, Scope::All),
-    (Kind::BaselineAdminNetworkPolicy, Scope::All),
-    (Kind::ClusterNetworkPolicy, Scope::All),
-    (Kind::TenantDefinition, Scope::All),
-    (Kind::ClusterDefaultPolicy, Scope::All),
-    (Kind::PolicySuspension, Scope::All),
-    (Kind::FlowBudget, Scope::All),
-];
-
 impl Scope {
+    /// Returns `None` for a kind that decides nothing about a pod's side of a connection.
+    fn of(kind: Kind) -> Option<Self> {
+        match kind.role() {
+            Role::Inventory => (kind == Kind::Namespace).then_some(Self::ItsNamespace),
+            Role::NamespacePolicy | Role::Route => Some(Self::InItsNamespace),
+            Role::ClusterPolicy | Role::Delegation => Some(Self::All),
+            Role::Supplied | Role::Provider => None,
+        }
+    }
+
     fn holds(self, namespace: &str, name: &Name) -> bool {
         match self {
             Self::All => true,
@@ -66,11 +59,11 @@ impl Scope {
 /// What a watch has put in the inbox.
 #[derive(Default)]
 struct Delivered {
-    /// Not while the watch is broken, as its versions may be of another history than the server's.
+    /// False while the watch is broken, when its versions may be of another history than the server's.
     is_whole: bool,
     /// `None` if no version of the resource is served.
     api: Option<ApiResource>,
-    /// Every change up to this one.
+    /// Every change up to this revision has been delivered.
     revision: u64,
     objects: BTreeMap<Name, u64>,
 }
@@ -131,38 +124,35 @@ type Checked = Arc<tokio::sync::Mutex<Option<Instant>>>;
 
 pub struct Barrier {
     client: Client,
-    watches: [Arc<Progress>; KINDS.len()],
+    watches: Vec<(Kind, Scope, Arc<Progress>)>,
     /// By kind and namespace, while some pod waits.
     checks: Mutex<HashMap<(Kind, String), Checked>>,
 }
 
 impl Barrier {
     pub fn new(client: Client) -> Self {
-        Self { client, watches: Default::default(), checks: Mutex::default() }
+        let awaited = |&kind: &Kind| Some((kind, Scope::of(kind)?, Arc::default()));
+        let watches = Kind::ALL.iter().filter_map(awaited).collect();
+        Self { client, watches, checks: Mutex::default() }
     }
 
-    /// Like [`watch`](super::watch()), in one namespace if that is given. Every kind of policy must be watched this way.
-    pub fn watch<T: From<(Resource, Event)>>(
-        &self,
-        resource: Resource,
-        namespace: Option<String>,
-        inbox: mpsc::Sender<T>,
-    ) -> impl Future<Output = ()> + use<T> {
-        let index = KINDS.iter().position(|&(kind, _)| resource == Resource::Model(kind));
-        let progress = index.map(|index| self.watches[index].clone());
-        Watcher::new(self.client.clone(), resource, namespace, inbox, progress).run()
+    /// Has a watcher report its progress, if pods wait for its resource. If one is not tracked,
+    /// [`pass`](Self::pass) never succeeds.
+    pub fn track<T>(&self, watcher: &mut Watcher<T>) {
+        let own = self.watches.iter().find(|(kind, ..)| watcher.resource == Resource::Model(*kind));
+        watcher.progress = own.map(|(.., progress)| progress.clone());
     }
 
     /// Returns once the inbox has had all that was written before this call, and bears on a pod of
     /// this namespace.
     pub async fn pass(&self, namespace: &str, patience: Duration) -> Result<(), String> {
         let since = Instant::now();
-        let checks = KINDS.iter().zip(&self.watches).map(|(&(kind, scope), progress)| async move {
+        let checks = self.watches.iter().map(|&(kind, scope, ref progress)| async move {
             let namespace = if scope == Scope::All { "" } else { namespace };
             let mut trouble = "the API server is slow to answer".to_owned();
             let check = async {
-                let (checked, mut backoff) = (self.checked(kind, namespace), Backoff::default());
-                let mut checked = checked.lock().await;
+                let mut checked = self.checked(kind, namespace).lock_owned().await;
+                let mut backoff = Backoff::default();
                 while checked.is_none_or(|start| start < since) {
                     let start = Instant::now();
                     match self.check(kind, scope, namespace, progress).await {
@@ -212,21 +202,17 @@ impl Barrier {
         }
         let request =
             Request::new(DynamicObject::url_path(&api, within)).list_metadata(&parameters)?;
-        let Page { metadata: list, items } = self.client.request(request).await?;
-        let (mut names, mut newest) = (HashSet::new(), 0);
-        for item in items.into_iter().flatten() {
-            let metadata = Metadata::of(&item)?;
-            names.insert(metadata.name());
-            newest = newest.max(metadata.revision());
-        }
+        let Page::<Manifest> { metadata: list, items } = self.client.request(request).await?;
+        let listed = || items.iter().flatten().map(|object| &object.metadata);
+        let names = HashSet::<_>::from_iter(listed().map(Metadata::name));
+        let newest = listed().map(Metadata::revision).max();
         // An object that the list lacks was either made after it, or has a deletion still to come.
         let is_deleted = |(name, &revision): (&Name, &u64)| {
             scope.holds(namespace, name) && revision <= list.revision() && !names.contains(name)
         };
-        progress
-            .wait_for(|delivered| {
-                delivered.revision >= newest && !delivered.objects.iter().any(is_deleted)
-            })
-            .await
+        let agrees = |delivered: &Delivered| {
+            Some(delivered.revision) >= newest && !delivered.objects.iter().any(is_deleted)
+        };
+        progress.wait_for(agrees).await
     }
 }

@@ -1,13 +1,14 @@
 //! The connection to the API server.
 //!
-//! kube's own speaks only HTTP/1.1. That takes a connection for each watch, and cannot tell a quiet
-//! one from a dead one. With HTTP/2 all share one connection, and pings show that it is alive.
+//! kube's own client speaks only HTTP/1.1, which takes a connection for each watch and cannot tell a quiet
+//! one from a dead one. This client uses HTTP/2, so all watches share one connection, and pings show that
+//! it is alive. It also honours `Retry-After`.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use hyper::header::RETRY_AFTER;
 use hyper::{HeaderMap, Request};
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
@@ -19,7 +20,7 @@ use kube::client::{Body, ConfigExt};
 use tokio::time::Instant;
 use tower::{BoxError, ServiceBuilder};
 
-use super::backoff::jitter;
+use crate::retry::jitter;
 
 /// How long a connection may be quiet before it is probed, and how long the answer may take.
 const PING_INTERVAL: Duration = Duration::from_secs(3);
@@ -29,9 +30,17 @@ pub const READ_TIMEOUT: Duration = Duration::from_secs(60);
 /// One wrong header must not silence a node for good.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
 
-/// Finds the server as kubectl does. No request is repeated, as its caller must hear of a failure.
-pub async fn client() -> Result<kube::Client> {
-    let config = Config::infer().await?;
+/// Finds the server as kubectl does. Also returns the configuration that it found.
+pub async fn connect() -> Result<(kube::Client, Config)> {
+    let found = async {
+        let config = Config::infer().await?;
+        anyhow::Ok((client(&config)?, config))
+    };
+    found.await.context("cannot find the API server")
+}
+
+/// The client repeats no request, because its caller must hear of each failure.
+fn client(config: &Config) -> Result<kube::Client> {
     ensure!(config.proxy_url.is_none(), "a proxy is not supported: unset HTTPS_PROXY or proxy-url");
     let http = legacy::Client::builder(TokioExecutor::new())
         .timer(TokioTimer::new())
@@ -39,10 +48,11 @@ pub async fn client() -> Result<kube::Client> {
         .http2_keep_alive_interval(PING_INTERVAL)
         .http2_keep_alive_timeout(PING_TIMEOUT)
         .http2_keep_alive_while_idle(true)
-        .build(connector(&config)?);
+        .build(connector(config)?);
     let retry_after = Arc::new(RetryAfter::default());
     let send = move |request: Request<Body>| {
-        let (http, retry_after) = (http.clone(), retry_after.clone());
+        let http = http.clone();
+        let retry_after = retry_after.clone();
         async move {
             let path = request.uri().path().to_owned();
             retry_after.wait(&path).await;
@@ -56,12 +66,11 @@ pub async fn client() -> Result<kube::Client> {
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)
         .service_fn(send);
-    Ok(kube::Client::new(service, config.default_namespace))
+    Ok(kube::Client::new(service, &config.default_namespace))
 }
 
-/// The addresses at which [`client`] reaches the API server.
-pub async fn addresses() -> Vec<std::net::IpAddr> {
-    let Ok(config) = Config::infer().await else { return Vec::new() };
+/// The addresses at which this configuration reaches the API server.
+pub async fn addresses(config: &Config) -> Vec<std::net::IpAddr> {
     let host = config.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']);
     let found = tokio::net::lookup_host((host, 0)).await;
     found.into_iter().flatten().map(|address| address.ip()).collect()
@@ -71,7 +80,7 @@ fn connector(config: &Config) -> Result<TimeoutConnector<HttpsConnector<HttpConn
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
-    // For HTTP/1.1. Pings come sooner, so these cost HTTP/2 nothing.
+    // TCP keepalive is for HTTP/1.1. With HTTP/2 the pings come sooner, so it never fires.
     tcp.set_keepalive(Some(PING_INTERVAL * 2));
     tcp.set_keepalive_interval(Some(PING_INTERVAL));
     tcp.set_tcp_user_timeout(Some(PING_INTERVAL + PING_TIMEOUT));
@@ -107,7 +116,8 @@ impl RetryAfter {
 
     fn note(&self, path: String, headers: &HeaderMap) {
         let Some(pause) = retry_after(headers) else { return };
-        let (mut deadlines, now) = (self.deadlines(), Instant::now());
+        let mut deadlines = self.deadlines();
+        let now = Instant::now();
         deadlines.retain(|_, deadline| *deadline > now);
         deadlines.insert(path, now + jitter(pause.min(LONGEST_RETRY_AFTER)));
     }

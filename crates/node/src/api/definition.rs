@@ -1,29 +1,24 @@
-//! What a resource's CRD serves.
+//! Finds out which version of a resource its CRD serves.
 //!
-//! A server also says "not found" while it starts, and of a version that the CRD lacks. To take
-//! those for an absent CRD would drop every policy of the kind.
+//! "Not found" does not prove that a CRD is absent: a server also says so while it starts, and of a
+//! version that the CRD lacks. To believe it would drop every policy of the kind, so we read the CRD.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use kube::Client;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
 use kube::core::{Request, Resource as _};
 use serde::Deserialize;
 
-use super::{Metadata, Resource};
+use super::Resource;
+use super::event::Page;
 
 pub enum Definition {
     /// There is no CRD, or its names were refused. So there are no objects.
     Absent,
     /// It serves no version, so nobody can read the objects that it may hold.
     Unserved,
-    /// In our version if that is served, and else in another.
+    /// The resource in our version if that is served, and otherwise in another.
     Served(ApiResource),
-}
-
-#[derive(Deserialize)]
-struct List {
-    metadata: Metadata,
-    items: Vec<Crd>,
 }
 
 #[derive(Default, Deserialize)]
@@ -66,14 +61,14 @@ pub fn requests(resource: Resource) -> (Request, String) {
     (Request::new(path), format!("metadata.name={plural}.{group}"))
 }
 
-/// Also returns the version from which to watch for a change.
+/// Returns the definition, and the version from which to watch for a change.
 pub async fn find(client: &Client, resource: Resource) -> Result<(Definition, String)> {
     let (requests, named) = requests(resource);
-    let list: List = client.request(requests.list(&ListParams::default().fields(&named))?).await?;
-    let definition = match list.items.first().filter(|crd| crd.is_accepted()) {
-        Some(crd) => crd.serve(resource.api()),
-        None => Definition::Absent,
-    };
+    let request = requests.list(&ListParams::default().fields(&named))?;
+    let list: Page<Crd> = client.request(request).await?;
+    let crd =
+        list.items.context("the list of CRDs has no items")?.into_iter().find(Crd::is_accepted);
+    let definition = crd.map_or(Definition::Absent, |crd| crd.serve(resource.api()));
     Ok((definition, list.metadata.resource_version))
 }
 

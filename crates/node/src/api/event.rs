@@ -1,25 +1,49 @@
-//! What a watch tells its reader.
+//! What a watch tells its reader, and the objects that it brings.
+//!
+//! An object's metadata is parsed once, when it arrives. The rest stays text until the feature that
+//! wants it reads its own fields, because any tenant can nest a value deeper than a parser goes.
 
 use std::collections::HashSet;
 
+use anyhow::{Context, Result};
+use kube::api::ApiResource;
 use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::json;
 use serde_json::value::RawValue;
+use tenantflow::model::read::{WatchChange, WatchEvent, watch_event};
+use tenantflow::model::{Kind, ObjectKey, Role};
 
-/// An object's namespace, which may be empty, and name.
+/// An object's namespace, which may be empty, and its name.
 pub type Name = (Box<str>, Box<str>);
 
+pub fn key(kind: Kind, (namespace, name): &Name) -> ObjectKey {
+    let namespace = (!namespace.is_empty()).then(|| namespace.to_string());
+    ObjectKey { kind, namespace, name: name.to_string() }
+}
+
 pub enum Event {
-    /// An object's manifest in JSON.
-    Put(Metadata, Box<RawValue>),
+    Put(Manifest),
     Delete(Name),
-    /// A list begins. Until its end, the objects are a mix of old and new.
+    /// A list begins. Until its end, the known objects are a mix of old and new.
     Listing,
-    /// There are no other objects than these, all of which were put.
+    /// The list has ended. It has put these objects, and there are no others.
     Listed(HashSet<Name>),
-    /// There can be no list, so the objects that are known stay.
+    /// The resource cannot be listed, so the objects that are known stay.
     Unserved,
     /// Whether changes are arriving as they happen, or why not.
     Current(Result<(), String>),
+}
+
+/// One object, as the API server sent it.
+#[derive(Deserialize)]
+pub struct Manifest {
+    pub metadata: Metadata,
+    kind: Option<IgnoredAny>,
+    status: Option<Box<RawValue>>,
+    /// The whole object.
+    #[serde(skip)]
+    pub json: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -29,6 +53,8 @@ pub struct Metadata {
     name: Box<str>,
     pub uid: Box<str>,
     pub generation: i64,
+    /// Its text sorts by time.
+    pub creation_timestamp: Option<Box<str>>,
     pub annotations: Annotations,
     pub resource_version: String,
     pub(super) r#continue: Option<String>,
@@ -43,23 +69,47 @@ pub struct Annotations {
 
 /// One page of a list.
 #[derive(Deserialize)]
-pub(super) struct Page {
+pub(super) struct Page<Item> {
     pub metadata: Metadata,
-    /// A list of metadata alone has null for none.
-    pub items: Option<Vec<Box<RawValue>>>,
+    /// A list of metadata alone has null if it is empty.
+    pub items: Option<Vec<Item>>,
+}
+
+impl Manifest {
+    pub fn parse(json: &str) -> serde_json::Result<Self> {
+        Ok(Self { json: json.to_owned(), ..serde_json::from_str(json)? })
+    }
+
+    /// Adds `apiVersion` and `kind`, which the items of a built-in resource's list lack.
+    pub(super) fn with_type(mut self, api: &ApiResource) -> Result<Self> {
+        if self.kind.is_none() {
+            let fields = self.json.strip_prefix('{').context("a list's item is no object")?;
+            let [version, kind] = [&api.api_version, &api.kind].map(|text| json!(text));
+            self.json = format!(r#"{{"apiVersion":{version},"kind":{kind},{fields}"#);
+        }
+        Ok(self)
+    }
+
+    /// Returns `None` if the object has no status of this shape.
+    pub fn status<T: DeserializeOwned>(&self) -> Option<T> {
+        serde_json::from_str(self.status.as_ref()?.get()).ok()
+    }
+
+    /// Returns the object in the model's form, which fails closed if it has faults.
+    pub fn read(&self, kind: Kind) -> WatchEvent {
+        let line = format!(r#"{{"type":"MODIFIED","object":{}}}"#, self.json);
+        let mut event = watch_event("", 1, line.as_bytes());
+        // The reader skips a route of another version. An earlier version must not go on admitting.
+        if event.changes.is_empty() && kind.role() == Role::Route {
+            event.changes.push(WatchChange::Delete(key(kind, &self.metadata.name())));
+        }
+        event
+    }
 }
 
 impl Metadata {
     pub fn name(&self) -> Name {
         (self.namespace.clone(), self.name.clone())
-    }
-
-    pub(super) fn of(object: &RawValue) -> serde_json::Result<Self> {
-        #[derive(Deserialize)]
-        struct Object {
-            metadata: Metadata,
-        }
-        Ok(serde_json::from_str::<Object>(object.get())?.metadata)
     }
 
     /// Kubernetes orders the versions of one resource as numbers.

@@ -1,6 +1,9 @@
 //! The API server, as the agent and the controller both use it.
+//!
+//! `watch` follows one resource and turns it into [`Event`]s, and [`Watched`] says whether all watches are
+//! current. The [`Barrier`] holds a new pod back until its policy has arrived. `report` writes events and
+//! status conditions back.
 
-mod backoff;
 mod barrier;
 mod client;
 pub mod crd;
@@ -13,11 +16,11 @@ mod stream;
 mod watch;
 mod watched;
 
-pub use backoff::jitter;
 pub use barrier::Barrier;
-pub use client::{addresses, client};
-pub use event::{Event, Metadata, Name};
-pub use report::{CONDITION, Report, placeless, report};
+pub use client::{addresses, connect};
+pub use error::tolerate;
+pub use event::{Event, Manifest, Name, key};
+pub use report::{CONDITION, Report, Reporter, without_position};
 pub use resource::Resource;
-pub use watch::watch;
-pub use watched::{Watched, key, read};
+pub use watch::Watcher;
+pub use watched::Watched;

@@ -1,14 +1,20 @@
 //! Tells an object's owner of its faults, by an event and a status condition.
+//!
+//! Every node finds the same fault, and gives its event the same name, so the owner sees it once. A request
+//! is repeated until the API server takes it or refuses it.
 
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams};
+use k8s_openapi::api::events::v1::Event;
+use kube::api::{ApiResource, DynamicObject, Patch, PatchParams, PostParams};
 use kube::{Api, Client};
 use serde_json::{Value, json};
 use tenantflow::model::{Diagnostic, ObjectKey};
 use tokio::sync::mpsc;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::Resource;
-use super::backoff::Backoff;
+
 use super::definition::{self, Definition};
+use crate::retry::Backoff;
 
 pub const CONDITION: &str = "tenantflow.dev/Accepted";
 /// The API server's limit for an event's note.
@@ -23,41 +29,95 @@ pub struct Report {
     pub accepted: Option<bool>,
 }
 
-/// `manager` is the program, and `instance` tells its processes apart.
-pub async fn report(
-    client: Client,
-    manager: &str,
-    instance: String,
-    mut reports: mpsc::UnboundedReceiver<Report>,
-) {
-    while let Some(report) = reports.recv().await {
-        report.faults.iter().for_each(|fault| tracing::warn!("{fault}"));
-        if !report.faults.is_empty() {
-            persist(&report, || event(&client, [manager, &instance], &report)).await;
-        }
-        if let Some(accepted) = report.accepted {
-            let kind = served(&client, &report).await;
-            persist(&report, || condition(&client, manager, &kind, &report, accepted)).await;
-        }
-    }
+/// Writes events and conditions in the name of one process.
+#[derive(Clone)]
+pub struct Reporter {
+    pub client: Client,
+    /// The program.
+    pub manager: &'static str,
+    /// Tells that program's processes apart.
+    pub instance: String,
 }
 
-/// The object's resource, in the version in which it was read.
-async fn served(client: &Client, report: &Report) -> ApiResource {
-    let resource = Resource::Model(report.key.kind);
-    if report.faults.iter().any(|fault| fault.code == "unknown-version")
-        && let Ok((Definition::Served(api), _)) = definition::find(client, resource).await
-    {
-        return api;
+impl Reporter {
+    pub async fn run(self, mut reports: mpsc::UnboundedReceiver<Report>) {
+        while let Some(report) = reports.recv().await {
+            for fault in &report.faults {
+                tracing::warn!("{fault}");
+            }
+            if !report.faults.is_empty() {
+                let Report { key, uid, generation, .. } = &report;
+                let (reason, note) = report.reason_and_message();
+                let hash = xxh3_64(format!("{uid} {generation} {note}").as_bytes());
+                let name = json!({"name": format!("tenantflow.{hash:016x}")});
+                persist(key, || self.warn(&name, key, uid, ["Compile", &reason, &note])).await;
+            }
+            if let Some(accepted) = report.accepted {
+                let Report { key, uid, .. } = &report;
+                let resource = self.served(&report).await;
+                let status = || json!({"conditions": [report.condition(accepted)]});
+                persist(key, || self.apply_status(&resource, key, uid, status())).await;
+            }
+        }
     }
-    resource.api()
+
+    /// The object's resource, in the version in which it was read.
+    async fn served(&self, report: &Report) -> ApiResource {
+        let resource = Resource::Model(report.key.kind);
+        if report.faults.iter().any(|fault| fault.code == "unknown-version")
+            && let Ok((Definition::Served(api), _)) = definition::find(&self.client, resource).await
+        {
+            return api;
+        }
+        resource.api()
+    }
+
+    /// Creates a warning event about an object. `metadata` is the event's own.
+    pub async fn warn(
+        &self,
+        metadata: &Value,
+        key: &ObjectKey,
+        uid: &str,
+        [action, reason, note]: [&str; 3],
+    ) -> kube::Result<Event> {
+        let event = serde_json::from_value(json!({
+            "metadata": metadata,
+            "type": "Warning", "action": action, "reason": reason, "note": note,
+            "eventTime": format!("{:.6}", jiff::Timestamp::now()),
+            "reportingController": format!("tenantflow.dev/{}", self.manager),
+            "reportingInstance": &self.instance[..self.instance.floor_char_boundary(128)],
+            "regarding": {
+                "apiVersion": key.kind.api_version(), "kind": key.kind.name(),
+                "namespace": key.namespace, "name": key.name, "uid": uid,
+            },
+        }));
+        let api =
+            Api::namespaced(self.client.clone(), key.namespace.as_deref().unwrap_or("default"));
+        api.create(&PostParams::default(), &event.map_err(kube::Error::SerdeError)?).await
+    }
+
+    /// Sets our fields of an object's status, unless the object has another UID by now.
+    pub async fn apply_status(
+        &self,
+        resource: &ApiResource,
+        key: &ObjectKey,
+        uid: &str,
+        status: Value,
+    ) -> kube::Result<DynamicObject> {
+        let api = match &key.namespace {
+            Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, resource),
+            None => Api::all_with(self.client.clone(), resource),
+        };
+        let patch = Patch::Apply(json!({
+            "apiVersion": resource.api_version, "kind": resource.kind,
+            "metadata": {"uid": uid}, "status": status,
+        }));
+        api.patch_status(&key.name, &PatchParams::apply(self.manager).force(), &patch).await
+    }
 }
 
 /// Tries until the server takes the request or refuses it.
-async fn persist<F: Future<Output = kube::Result<DynamicObject>>>(
-    report: &Report,
-    request: impl Fn() -> F,
-) {
+async fn persist<T, F: Future<Output = kube::Result<T>>>(key: &ObjectKey, request: impl Fn() -> F) {
     let mut backoff = Backoff::default();
     loop {
         match request().await {
@@ -65,7 +125,7 @@ async fn persist<F: Future<Output = kube::Result<DynamicObject>>>(
             // Another node was first, or the object has gone.
             Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => return,
             Err(kube::Error::Api(status)) if status.code < 500 && status.code != 429 => {
-                return tracing::warn!("cannot report on {}: {}", report.key, status.message);
+                return tracing::warn!("cannot report on {key}: {}", status.message);
             }
             Err(kube::Error::Api(status)) => backoff.pause(Some(&status)).await,
             Err(_) => backoff.pause(None).await,
@@ -73,15 +133,20 @@ async fn persist<F: Future<Output = kube::Result<DynamicObject>>>(
     }
 }
 
-/// A place in a watch event means nothing to the object's owner.
-pub fn placeless(mut diagnostic: Diagnostic) -> Diagnostic {
+/// A position in a watch event means nothing to the object's owner.
+pub fn without_position(mut diagnostic: Diagnostic) -> Diagnostic {
     diagnostic.position = None;
     diagnostic
 }
 
 impl Report {
+    /// A report of one fault that changes no condition.
+    pub fn of(key: ObjectKey, uid: &str, fault: Diagnostic) -> Self {
+        Self { key, uid: uid.to_owned(), generation: 0, faults: vec![fault], accepted: None }
+    }
+
     pub fn condition(&self, accepted: bool) -> Value {
-        let (reason, message) = self.words();
+        let (reason, message) = self.reason_and_message();
         json!({
             "type": CONDITION,
             "status": if accepted { "True" } else { "False" },
@@ -92,8 +157,7 @@ impl Report {
         })
     }
 
-    /// The reason and the message.
-    pub fn words(&self) -> (String, String) {
+    pub fn reason_and_message(&self) -> (String, String) {
         let worst = self.faults.iter().rev().max_by_key(|fault| fault.severity);
         let code = worst.map_or("accepted", |fault| fault.code);
         let capitalized = |word: &str| word[..1].to_uppercase() + &word[1..];
@@ -105,51 +169,4 @@ impl Report {
         message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
         (code.split('-').map(capitalized).collect(), message)
     }
-}
-
-/// All nodes give the same fault the same name, so that there is one event for it.
-async fn event(
-    client: &Client,
-    [manager, instance]: [&str; 2],
-    report: &Report,
-) -> kube::Result<DynamicObject> {
-    let (Report { key, uid, generation, .. }, (reason, note)) = (report, report.words());
-    let hash = xxhash_rust::xxh3::xxh3_64(format!("{uid} {generation} {note}").as_bytes());
-    let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("events.k8s.io", "v1", "Event"));
-    let event = DynamicObject::new(&format!("tenantflow.{hash:016x}"), &kind).data(json!({
-        "type": "Warning",
-        "action": "Compile",
-        "reason": reason,
-        "note": note,
-        "eventTime": format!("{:.6}", jiff::Timestamp::now()),
-        "reportingController": format!("tenantflow.dev/{manager}"),
-        "reportingInstance": &instance[..instance.floor_char_boundary(128)],
-        "regarding": {
-            "apiVersion": key.kind.api_version(), "kind": key.kind.name(),
-            "namespace": key.namespace, "name": key.name, "uid": uid,
-        },
-    }));
-    let namespace = key.namespace.as_deref().unwrap_or("default");
-    Api::namespaced_with(client.clone(), namespace, &kind)
-        .create(&PostParams::default(), &event)
-        .await
-}
-
-async fn condition(
-    client: &Client,
-    manager: &str,
-    kind: &ApiResource,
-    report: &Report,
-    accepted: bool,
-) -> kube::Result<DynamicObject> {
-    let status = json!({
-        "apiVersion": kind.api_version,
-        "kind": kind.kind,
-        "metadata": {"uid": report.uid},
-        "status": {"conditions": [report.condition(accepted)]},
-    });
-    let parameters = PatchParams::apply(manager).force();
-    Api::all_with(client.clone(), kind)
-        .patch_status(&report.key.name, &parameters, &Patch::Apply(status))
-        .await
 }

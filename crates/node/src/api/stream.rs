@@ -1,4 +1,7 @@
 //! One watch request, and the lines that it brings.
+//!
+//! Each request asks the server to end it at a known time. So a server that has fallen silent, or that
+//! ends the watch early because it is going down, is told apart from a resource that is merely quiet.
 
 use std::io;
 use std::pin::Pin;
@@ -14,9 +17,9 @@ use kube::client::Body;
 use kube::core::{Request, Status};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::backoff::jitter;
 use super::client::READ_TIMEOUT;
 use super::error::describe;
+use crate::retry::jitter;
 
 /// The least that a watch lasts on a connection with pings. kube allows less than 295 s.
 const LONG: Duration = Duration::from_secs(190);
@@ -52,10 +55,9 @@ impl WatchStream {
             bail!(kube::Error::Api(status.with_code(head.status.as_u16()).boxed()));
         }
         let opened = Instant::now();
+        let bytes = body.into_data_stream().map_err(io::Error::other).into_async_read();
         Ok(Self {
-            lines: Box::pin(
-                body.into_data_stream().map_err(io::Error::other).into_async_read().lines(),
-            ),
+            lines: Box::pin(bytes.lines()),
             opened,
             end: opened + Duration::from_secs(seconds),
             has_pings: head.version == Version::HTTP_2,

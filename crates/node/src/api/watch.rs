@@ -1,4 +1,4 @@
-//! Lists a resource, and follows it.
+//! Lists one resource, and then follows its changes.
 //!
 //! This is not kube's `watcher`, which does not tell when a broken watch is whole again. Until then
 //! the node admits no pod, as its policy may be out of date.
@@ -7,27 +7,27 @@
 //! than those that we saw, and the server cannot tell. So a broken watch resumes one change early.
 //! If the server repeats that change to the byte, its history is ours. Otherwise all is listed again.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use kube::Client;
 use kube::api::{ApiResource, DynamicObject, ListParams, WatchParams};
-use kube::core::{Request, Resource as _, Status};
+use kube::core::{Request, Resource as _};
 use serde::Deserialize;
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::value::RawValue;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::backoff::{Backoff, jitter};
 use super::barrier::Progress;
 use super::definition::{self, Definition};
 use super::error::{code, describe, status};
-use super::event::Page;
+use super::event::{Metadata, Page};
 use super::stream::WatchStream;
-use super::{Event, Metadata, Resource};
+use super::{Event, Manifest, Name, Resource};
+use crate::retry::{Backoff, jitter};
 
 const PAGE: u32 = 250;
 /// How often a built-in resource that the server lacks is asked for again.
@@ -37,23 +37,17 @@ const REPLAY: Duration = Duration::from_secs(3);
 /// After a watch that has lasted this long, pauses start short again.
 const STEADY: Duration = Duration::from_secs(5);
 
-pub async fn watch<T: From<(Resource, Event)>>(
+/// The task that follows one resource, and sends its events to an inbox.
+pub struct Watcher<T> {
     client: Client,
-    resource: Resource,
-    inbox: mpsc::Sender<T>,
-) {
-    Watcher::new(client, resource, None, inbox, None).run().await;
-}
-
-pub(super) struct Watcher<T> {
-    client: Client,
-    resource: Resource,
+    pub(super) resource: Resource,
     /// The resource in the version that is asked for.
     api: ApiResource,
-    namespace: Option<String>,
+    /// The one namespace to watch, if not all.
+    pub namespace: Option<String>,
     inbox: mpsc::Sender<T>,
-    /// For a resource that new pods wait for.
-    progress: Option<Arc<Progress>>,
+    /// Is kept for a resource that new pods wait for.
+    pub(super) progress: Option<Arc<Progress>>,
     /// The version of the last change or bookmark, or `None` if the resource must be listed.
     version: Option<String>,
     /// The version before the last change, and a hash of that change's line.
@@ -66,58 +60,55 @@ pub(super) struct Watcher<T> {
 
 /// What one line of a watch says.
 enum Line {
-    Change(Metadata, Option<Box<RawValue>>),
+    Put(Manifest),
+    Delete(Metadata),
     Bookmark(Metadata),
     /// Something that a later Kubernetes sends, and that names no object.
     Other,
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+enum LineType {
+    Added,
+    Modified,
+    Deleted,
+    Bookmark,
+    Error,
+    #[serde(other)]
+    Unknown,
+}
+
 impl Line {
     fn read(line: &str) -> Result<Self> {
         #[derive(Deserialize)]
-        struct Envelope {
-            r#type: String,
-            object: Option<Box<RawValue>>,
+        struct Envelope<'a> {
+            r#type: LineType,
+            #[serde(borrow)]
+            object: Option<&'a RawValue>,
         }
         let Envelope { r#type, object } = serde_json::from_str(line)?;
-        let Some(object) = object else { return Ok(Self::Other) };
-        Ok(match (&*r#type, Metadata::of(&object)) {
-            ("ERROR", _) => {
-                bail!(kube::Error::Api(serde_json::from_str::<Status>(object.get())?.boxed()))
-            }
-            ("BOOKMARK", metadata) => Self::Bookmark(metadata?),
-            ("DELETED", metadata) => Self::Change(metadata?, None),
-            ("ADDED" | "MODIFIED", metadata) => Self::Change(metadata?, Some(object)),
-            (_, Ok(metadata)) if !metadata.uid.is_empty() => Self::Change(metadata, Some(object)),
-            _ => Self::Other,
+        let Some(json) = object.map(RawValue::get) else { return Ok(Self::Other) };
+        Ok(match (r#type, Manifest::parse(json)) {
+            (LineType::Error, _) => bail!(kube::Error::Api(serde_json::from_str(json)?)),
+            (LineType::Bookmark, manifest) => Self::Bookmark(manifest?.metadata),
+            (LineType::Deleted, manifest) => Self::Delete(manifest?.metadata),
+            (LineType::Added | LineType::Modified, manifest) => Self::Put(manifest?),
+            (LineType::Unknown, Ok(object)) if !object.metadata.uid.is_empty() => Self::Put(object),
+            (LineType::Unknown, _) => Self::Other,
         })
     }
 }
 
-/// The items of a built-in list do not say what they are. Their values stay text, as any tenant can
-/// nest one deeper than a parser goes.
-fn typed(item: &RawValue, api: &ApiResource) -> Result<Box<RawValue>> {
-    let (api_version, kind) = (to_raw_value(&api.api_version)?, to_raw_value(&api.kind)?);
-    let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(item.get())?;
-    fields.extend([("apiVersion".into(), &*api_version), ("kind".into(), &*kind)]);
-    Ok(to_raw_value(&fields)?)
-}
-
 impl<T: From<(Resource, Event)>> Watcher<T> {
-    pub fn new(
-        client: Client,
-        resource: Resource,
-        namespace: Option<String>,
-        inbox: mpsc::Sender<T>,
-        progress: Option<Arc<Progress>>,
-    ) -> Self {
+    pub fn new(client: Client, resource: Resource, inbox: mpsc::Sender<T>) -> Self {
         Self {
             client,
             resource,
             api: resource.api(),
-            namespace,
+            namespace: None,
             inbox,
-            progress,
+            progress: None,
             version: None,
             last_change: None,
             was_broken: false,
@@ -170,7 +161,7 @@ impl<T: From<(Resource, Event)>> Watcher<T> {
         let _ = self.inbox.send((self.resource, event).into()).await;
     }
 
-    /// For what is in the inbox already.
+    /// Tells the barrier of progress. Call it only once the events are in the inbox.
     fn track(&self, note: impl FnOnce(&Progress)) {
         self.progress.as_deref().map(note);
     }
@@ -207,7 +198,9 @@ impl<T: From<(Resource, Event)>> Watcher<T> {
         if let Some(hash) = repeated {
             let first = timeout(REPLAY, stream.next()).await.unwrap_or(Ok(None))?;
             let first = first.filter(|line| xxh3_64(line.as_bytes()) == hash);
-            let Some(Ok(Line::Change(metadata, _))) = first.as_deref().map(Line::read) else {
+            let Some(Ok(Line::Put(Manifest { metadata, .. }) | Line::Delete(metadata))) =
+                first.as_deref().map(Line::read)
+            else {
                 self.version = None;
                 return Ok(());
             };
@@ -233,17 +226,15 @@ impl<T: From<(Resource, Event)>> Watcher<T> {
     async fn relay(&mut self, stream: &mut WatchStream) -> Result<()> {
         while let Some(line) = self.next(stream).await? {
             match Line::read(&line)? {
-                Line::Change(metadata, object) => {
-                    let before = self.version.replace(metadata.resource_version.clone());
-                    self.last_change = before.map(|before| (before, xxh3_64(line.as_bytes())));
-                    let (name, revision, exists) =
-                        (metadata.name(), metadata.revision(), object.is_some());
-                    self.send(match object {
-                        Some(object) => Event::Put(metadata, object),
-                        None => Event::Delete(name.clone()),
-                    })
-                    .await;
-                    self.track(|progress| progress.change(name, revision, exists));
+                Line::Put(manifest) => {
+                    let (name, revision) = self.note_change(&manifest.metadata, &line);
+                    self.send(Event::Put(manifest)).await;
+                    self.track(|progress| progress.change(name, revision, true));
+                }
+                Line::Delete(metadata) => {
+                    let (name, revision) = self.note_change(&metadata, &line);
+                    self.send(Event::Delete(name.clone())).await;
+                    self.track(|progress| progress.change(name, revision, false));
                 }
                 Line::Bookmark(metadata) => {
                     self.track(|progress| progress.advance(&metadata));
@@ -255,21 +246,29 @@ impl<T: From<(Resource, Event)>> Watcher<T> {
         Ok(())
     }
 
+    /// Remembers where to resume after this change. Returns its object's name and its revision.
+    fn note_change(&mut self, metadata: &Metadata, line: &str) -> (Name, u64) {
+        let before = self.version.replace(metadata.resource_version.clone());
+        self.last_change = before.map(|before| (before, xxh3_64(line.as_bytes())));
+        (metadata.name(), metadata.revision())
+    }
+
     /// Returns the version that the list shows.
     async fn list(&mut self) -> Result<String> {
         self.version = None;
         self.track(Progress::break_off);
-        let (mut parameters, mut revisions) = (ListParams::default().limit(PAGE), Vec::new());
+        let mut parameters = ListParams::default().limit(PAGE);
+        let mut revisions = Vec::new();
         let list = loop {
-            let Page { metadata: mut list, items } =
+            let Page::<Box<RawValue>> { metadata: mut list, items } =
                 self.client.request(self.requests().list(&parameters)?).await?;
             if parameters.continue_token.is_none() {
                 self.send(Event::Listing).await;
             }
             for item in items.into_iter().flatten() {
-                let metadata = Metadata::of(&item)?;
-                revisions.push((metadata.name(), metadata.revision()));
-                self.send(Event::Put(metadata, typed(&item, &self.api)?)).await;
+                let manifest = Manifest::parse(item.get())?.with_type(&self.api)?;
+                revisions.push((manifest.metadata.name(), manifest.metadata.revision()));
+                self.send(Event::Put(manifest)).await;
             }
             parameters.continue_token = list.r#continue.take().filter(|token| !token.is_empty());
             if parameters.continue_token.is_none() {
@@ -292,22 +291,19 @@ impl<T: From<(Resource, Event)>> Watcher<T> {
     async fn follow_definition(&mut self) -> Result<()> {
         let (definition, version) = definition::find(&self.client, self.resource).await?;
         let ApiResource { plural, group, version: ours, .. } = self.resource.api();
+        let serves = format!("the CRD {plural}.{group} serves");
         let event = match definition {
             Definition::Served(api) => {
                 ensure!(api != self.api, "the server does not serve {} yet", api.api_version);
                 if api.version != ours {
-                    tracing::warn!(
-                        "the CRD {plural}.{group} serves {} and not {ours}, so its objects fail closed",
-                        api.version
-                    );
+                    let served = &api.version;
+                    tracing::warn!("{serves} {served} and not {ours}, so its objects fail closed");
                 }
                 self.api = api;
                 return Ok(());
             }
             Definition::Unserved => {
-                tracing::warn!(
-                    "the CRD {plural}.{group} serves no version, so its objects cannot be read"
-                );
+                tracing::warn!("{serves} no version, so its objects cannot be read");
                 Event::Unserved
             }
             Definition::Absent => Event::Listed(HashSet::new()),
@@ -329,28 +325,30 @@ impl<T: From<(Resource, Event)>> Watcher<T> {
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
+    use tenantflow::model::Kind;
     use tenantflow::model::read::WatchChange;
 
     use super::*;
 
     /// Adds a field to every mapping whose keys Kubernetes chooses.
     fn extend(value: &mut Value, except: &[&str]) {
-        match value {
-            Value::Object(fields) => {
-                let inner = fields.iter_mut().filter(|(key, _)| !except.contains(&key.as_str()));
-                inner.for_each(|(_, value)| extend(value, except));
-                fields.insert("addedLater".into(), json!({"list": [1, null], "name": {}}));
+        if let Value::Object(fields) = value {
+            for (_, inner) in fields.iter_mut().filter(|(key, _)| !except.contains(&key.as_str())) {
+                extend(inner, except);
             }
-            Value::Array(items) => items.iter_mut().for_each(|item| extend(item, except)),
-            _ => {}
+            fields.insert("addedLater".into(), json!({"list": [1, null], "name": {}}));
+        }
+        for element in value.as_array_mut().into_iter().flatten() {
+            extend(element, except);
         }
     }
 
     fn changes(event: &Value) -> Vec<Value> {
-        let Ok(Line::Change(_, Some(object))) = Line::read(&event.to_string()) else {
+        let Ok(Line::Put(manifest)) = Line::read(&event.to_string()) else {
             panic!("{event} is no change");
         };
-        let read = crate::api::read(&object);
+        let kind = Kind::ALL.iter().find(|kind| event["object"]["kind"] == kind.name());
+        let read = manifest.read(*kind.unwrap());
         assert_eq!(read.diagnostics, []);
         Vec::from_iter(read.changes.iter().map(|change| match change {
             WatchChange::Put(object) => json!(object),

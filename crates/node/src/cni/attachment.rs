@@ -1,4 +1,7 @@
 //! ADD, DEL and CHECK for one interface of one container.
+//!
+//! ADD makes the veth first, then takes addresses, and adds the port last. DEL gives the port up first and the
+//! addresses last. So no two ports ever have one address, even if the plugin is killed halfway.
 
 use std::fs::{self, File};
 use std::net::IpAddr;
@@ -6,14 +9,15 @@ use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, ensure};
 use rscni_plugin::error::Error;
-use rscni_plugin::types::CNIResult;
+use rscni_plugin::types::{CNIResult, Cmd};
 use serde_json::json;
 use tenantflow::model::{Cidr, Family, Mac};
 
 use super::config::Config;
-use super::{failed, gc, ipam};
+use super::error::{failed, later, warn};
+use super::ipam;
 use crate::net::{MAIN_TABLE, Netlink, ROUTER, Route, Veth};
-use crate::protocol::{self, Address, Network, Request};
+use crate::protocol::{Address, Network, Request};
 use crate::sandbox::{Record, Sandbox, port_of};
 
 pub struct Attachment<'a> {
@@ -22,10 +26,6 @@ pub struct Attachment<'a> {
     ifname: &'a str,
     pub port: String,
     mac: Mac,
-}
-
-pub fn later(cause: anyhow::Error) -> Error {
-    Error::TryAgainLater(format!("{cause:#}"))
 }
 
 impl<'a> Attachment<'a> {
@@ -39,35 +39,27 @@ impl<'a> Attachment<'a> {
         Self::new(config, config.container, config.ifname)
     }
 
-    pub async fn add(&self) -> Result<CNIResult, Error> {
-        let (sandbox, _) = (self.sandbox()?, self.namespace()?);
-        let network: Network =
-            protocol::call(&self.config.agent, &Request::Network).map_err(later)?;
-        if let Err(error) = gc::free_lost(self.config).await {
-            crate::log::say(format_args!(
-                "tenantflow-cni: cannot free what a lost sandbox held: {error}"
-            ));
-        }
-        if let Some(target) = &self.config.target {
-            return self.add_further(target, sandbox, &network).await;
-        }
+    /// Adds the pod's interface on the pod network.
+    pub async fn add_primary(
+        &self,
+        sandbox: Sandbox,
+        network: &Network,
+    ) -> Result<CNIResult, Error> {
         // This comes before the port, which may send as soon as the agent sees it.
-        let policy =
-            Request::Policy { namespace: sandbox.namespace.clone(), seconds: self.config.seconds };
-        protocol::call::<()>(&self.config.agent, &policy).map_err(later)?;
+        let namespace = sandbox.namespace.clone();
+        let policy = Request::Policy { namespace, seconds: self.config.seconds };
+        self.config.ask::<()>(&policy).map_err(later)?;
         let finish = async |sandbox: &mut Sandbox, pod: &Netlink, link| {
-            sandbox.addresses = ipam::allocate(self.config, self.owner(), &network)?;
-            let routes = routes(&sandbox.addresses, &network)?;
+            sandbox.addresses = ipam::allocate(self.config, self.owner(), network)?;
+            let routes = routes(&sandbox.addresses, network)?;
             configure(pod, link, &sandbox.addresses, &routes).await.map_err(failed)?;
             self.plug(sandbox).await?;
-            let addresses = sandbox
-                .addresses
-                .iter()
-                .zip(&routes)
-                .map(|(&it, route)| (it, Family::of(it).bits(), Some(route.via)));
+            let addresses = sandbox.addresses.iter().zip(&routes);
+            let addresses =
+                addresses.map(|(&ip, route)| (ip, Family::of(ip).bits(), Some(route.via)));
             self.result(self.mac, &Vec::from_iter(addresses), &routes)
         };
-        self.wire(sandbox, network.mtu, &network, finish).await
+        self.wire(sandbox, network.mtu, network, finish).await
     }
 
     /// Makes the veth, has `finish` see to its inner end, and undoes all if that fails.
@@ -79,19 +71,17 @@ impl<'a> Attachment<'a> {
         finish: impl AsyncFnOnce(&mut Sandbox, &Netlink, u32) -> Result<CNIResult, Error>,
     ) -> Result<CNIResult, Error> {
         let namespace = self.namespace()?;
-        let (host, pod) = (Netlink::open(None).map_err(failed)?, self.enter(&namespace)?);
-        let (outer, inner, userspace) = (&self.port, self.ifname, network.userspace);
+        let host = Netlink::open(None).map_err(failed)?;
+        let pod = enter(&namespace)?;
         let record = self.config.records.lock(&self.port).map_err(failed)?;
-        let mac = sandbox.mac;
-        let veth = Veth { outer, inner, mac, mtu, namespace: Some(&namespace), userspace };
+        let (outer, inner) = (&self.port, self.ifname);
+        let Network { userspace, .. } = *network;
+        let veth =
+            Veth { outer, inner, mac: sandbox.mac, mtu, namespace: Some(&namespace), userspace };
         // Of two calls for one interface, this fails for the second, which then has nothing to undo.
         host.add_veth(&veth).await.map_err(failed)?;
         // A full state folder must keep no pod from starting. The agent writes what is missing later.
-        let note = |sandbox: &Sandbox| {
-            if let Err(error) = record.write(sandbox) {
-                crate::log::say(format_args!("tenantflow-cni: {error:#}"));
-            }
-        };
+        let note = |sandbox: &Sandbox| record.write(sandbox).unwrap_or_else(warn);
         let outcome = async {
             // If this process is killed from here on, the record says what there may be to free.
             note(&Sandbox { addresses: Vec::new(), ..sandbox.clone() });
@@ -104,27 +94,21 @@ impl<'a> Attachment<'a> {
         if outcome.is_err()
             && let Err(error) = self.remove(Some(&record)).await
         {
-            crate::log::say(format_args!(
-                "tenantflow-cni: cannot undo the failed ADD, which DEL will: {error}"
-            ));
+            warn(format_args!("cannot undo the failed ADD, which DEL will: {error}"));
         }
         outcome
     }
 
     /// A state folder that cannot be written must not keep a pod from ending.
     pub async fn delete(&self) -> Result<(), Error> {
-        let record = self.config.records.lock(&self.port);
-        let record =
-            record.inspect_err(|error| crate::log::say(format_args!("tenantflow-cni: {error:#}")));
+        let record = self.config.records.lock(&self.port).map_err(warn);
         self.remove(record.ok().as_ref()).await
     }
 
     /// The address is released last, so that no two ports ever have it.
     pub async fn remove(&self, record: Option<&Record>) -> Result<(), Error> {
-        // Or the agent would take the port for one to restore, and say that it is not ready.
-        if let Some(Err(error)) = record.map(Record::unplug) {
-            crate::log::say(format_args!("tenantflow-cni: {error:#}"));
-        }
+        // Otherwise the agent would take the port for one to restore, and say that it is not ready.
+        record.map_or(Ok(()), Record::unplug).unwrap_or_else(warn);
         let unplugged = self.config.vswitch().remove_port(&self.config.bridge, &self.port).await;
         Netlink::open(None).map_err(failed)?.delete_link(&self.port).await.map_err(failed)?;
         match unplugged {
@@ -132,7 +116,7 @@ impl<'a> Attachment<'a> {
             Ok(()) | Err(tenantflow::backend::ovsdb::Error::NotApplied { .. }) => {}
             Err(error) => return Err(later(error.into())),
         }
-        ipam::call(self.config, "DEL", self.owner())?;
+        ipam::call(self.config, Cmd::Del, self.owner())?;
         record.map_or(Ok(()), Record::clear).map_err(failed)
     }
 
@@ -145,38 +129,34 @@ impl<'a> Attachment<'a> {
         };
         let ours = result.ips.iter().filter(|ip| is_ours(ip.interface));
         let addresses = Vec::from_iter(ours.map(|ip| ip.address.addr()));
-        let pod = self.enter(&self.namespace()?)?;
+        let pod = enter(&self.namespace()?)?;
         let checked = async {
-            let (link, mac) = pod.link(self.ifname).await?.context("the interface is gone")?;
-            let reported = result.interfaces.iter().find(|it| it.name == self.ifname);
-            let reported = reported.and_then(|it| it.mac.parse::<Mac>().ok());
-            ensure!(reported.is_none_or(|it| mac == it.0), "the interface has another MAC");
-            let present = pod.addresses(link).await?;
+            let link = pod.link(self.ifname).await?.context("the interface is gone")?;
+            let reported = result.interfaces.iter().find(|interface| interface.name == self.ifname);
+            let reported = reported.and_then(|interface| interface.mac.parse::<Mac>().ok());
+            ensure!(reported.is_none() || reported == link.mac, "the interface has another MAC");
+            let present = pod.addresses(link.index).await?;
             for &address in &addresses {
                 ensure!(present.contains(&address), "the interface lacks {address}");
                 // A later plugin may have taken the route away, and then the result lacks it too.
-                let ip = result.ips.iter().find(|it| it.address.addr() == address);
-                let gateway = ip.and_then(|it| it.gateway);
-                let is_listed = self.config.target.is_none()
-                    && result.routes.iter().any(|it| it.dst.prefix_len() == 0 && it.gw == gateway);
-                let routes = pod.routes(link, Family::of(address)).await?;
-                ensure!(
-                    !is_listed
-                        || routes.iter().any(|it| it.table == MAIN_TABLE && it.to.length() == 0),
-                    "{address} has no default route"
-                );
+                let ip = result.ips.iter().find(|ip| ip.address.addr() == address);
+                let gateway = ip.and_then(|ip| ip.gateway);
+                let mut listed = result.routes.iter().filter(|_| self.config.target.is_none());
+                if listed.any(|route| route.dst.prefix_len() == 0 && route.gw == gateway) {
+                    let routes = pod.routes(link.index, Family::of(address)).await?;
+                    let is_default =
+                        |route: &Route| (route.table, route.to.length()) == (MAIN_TABLE, 0);
+                    ensure!(routes.iter().any(is_default), "{address} has no default route");
+                }
             }
             // A refused attachment has no port.
             if addresses.is_empty() && self.config.target.is_some() {
                 return Ok(());
             }
-            protocol::call::<()>(
-                &self.config.agent,
-                &Request::Check { port: self.port.clone(), addresses },
-            )
+            self.config.ask(&Request::Check { port: self.port.clone(), addresses })
         };
         checked.await.map_err(failed)?;
-        ipam::call(self.config, "CHECK", self.owner())
+        ipam::call(self.config, Cmd::Check, self.owner())
     }
 
     fn owner(&self) -> [&str; 2] {
@@ -185,18 +165,16 @@ impl<'a> Attachment<'a> {
 
     /// Adds the port, and returns once its pod's policy is in force.
     pub async fn plug(&self, sandbox: &Sandbox) -> Result<(), Error> {
-        self.config
-            .vswitch()
-            .add_port(&self.config.bridge, &sandbox.port())
-            .await
-            .map_err(failed)?;
-        let (port, addresses, seconds) =
-            (self.port.clone(), sandbox.addresses.clone(), self.config.seconds);
-        protocol::call(&self.config.agent, &Request::Admission { port, addresses, seconds })
-            .map_err(later)
+        let Config { bridge, seconds, .. } = self.config;
+        self.config.vswitch().add_port(bridge, &sandbox.port()).await.map_err(failed)?;
+        let addresses = sandbox.addresses.clone();
+        let admission =
+            Request::Admission { port: self.port.clone(), addresses, seconds: *seconds };
+        self.config.ask(&admission).map_err(later)
     }
 
-    fn sandbox(&self) -> Result<Sandbox, Error> {
+    /// The interface's record, as far as the runtime's arguments give it.
+    pub fn sandbox(&self) -> Result<Sandbox, Error> {
         let [namespace, pod] = ["K8S_POD_NAMESPACE", "K8S_POD_NAME"].map(|key| {
             let missing = || Error::InvalidEnvValue(format!("CNI_ARGS lacks {key}"));
             self.config.argument(key).map(str::to_owned).ok_or_else(missing)
@@ -215,22 +193,19 @@ impl<'a> Attachment<'a> {
         })
     }
 
-    fn namespace(&self) -> Result<File, Error> {
+    /// Opens the pod's network namespace.
+    pub fn namespace(&self) -> Result<File, Error> {
         let path = self.config.netns;
         let invalid = |cause: &dyn std::fmt::Display| {
             Error::InvalidNetNS(format!("{}: {cause}", path.display()))
         };
         let file = File::open(path).map_err(|cause| invalid(&cause))?;
         let [given, own] = [file.metadata(), fs::metadata("/proc/self/ns/net")]
-            .map(|found| found.ok().map(|it| (it.dev(), it.ino())));
+            .map(|found| found.ok().map(|file| (file.dev(), file.ino())));
         if given == own { Err(invalid(&"this is the host's own")) } else { Ok(file) }
     }
 
-    fn enter(&self, namespace: &File) -> Result<Netlink, Error> {
-        Netlink::open(Some(namespace)).map_err(|cause| Error::InvalidNetNS(format!("{cause:#}")))
-    }
-
-    /// What earlier plugins of a chain made stays in it.
+    /// The result of ADD, which keeps what earlier plugins of a chain made.
     pub fn result(
         &self,
         mac: Mac,
@@ -241,7 +216,8 @@ impl<'a> Attachment<'a> {
         let mut result = own.prev_result.clone().unwrap_or_default();
         let inner = result.interfaces.len() + 1;
         let ip = |(address, length, gateway): &Address| json!({"address": format!("{address}/{length}"), "gateway": gateway, "interface": inner});
-        let route = |it: &Route| json!({"dst": format!("{}/0", it.to.first()), "gw": it.via});
+        let route =
+            |route: &Route| json!({"dst": format!("{}/0", route.to.first()), "gw": route.via});
         let ours: CNIResult = serde_json::from_value(json!({
             "interfaces": [
                 {"name": self.port},
@@ -257,6 +233,10 @@ impl<'a> Attachment<'a> {
         result.dns = result.dns.or(own.dns.clone());
         Ok(result)
     }
+}
+
+fn enter(namespace: &File) -> Result<Netlink, Error> {
+    Netlink::open(Some(namespace)).map_err(|cause| Error::InvalidNetNS(format!("{cause:#}")))
 }
 
 /// The default route for an address of the node's own ranges.

@@ -1,16 +1,19 @@
 //! The network configuration, and the runtime's arguments.
+//!
+//! Both are checked here, before a command changes anything on the node.
 
 use std::path::{Path, PathBuf};
 
 use rscni_plugin::error::Error;
 use rscni_plugin::types::{Args, NetConf};
 use serde::Deserialize;
-use serde_json::json;
+use serde::de::{DeserializeOwned, value::MapDeserializer};
 use tenantflow::backend::Remote;
 use tenantflow::backend::ovsdb::{Client, Vswitch};
 
-use crate::protocol::{BRIDGE, SOCKET, STATE_DIRECTORY};
+use crate::protocol::{self, BRIDGE, Request};
 use crate::sandbox::{Records, host_local};
+use crate::state_dir;
 
 pub struct Config<'a> {
     pub network: &'a NetConf,
@@ -21,10 +24,10 @@ pub struct Config<'a> {
     arguments: &'a str,
     pub records: Records,
     pub bridge: String,
-    pub agent: PathBuf,
+    agent: PathBuf,
     /// How long ADD waits for the agent to learn of the pod.
     pub seconds: u32,
-    /// What a further interface is for. The pod's first has `None`.
+    /// What a secondary interface is for. The pod's first has `None`.
     pub target: Option<Target>,
     database: Remote,
 }
@@ -58,10 +61,12 @@ impl<'a> Config<'a> {
 
     pub fn of_network(network: &'a NetConf) -> Result<Self, Error> {
         let invalid = |cause: String| Error::InvalidNetworkConfig(cause);
-        let fields = Fields::deserialize(json!(network.custom));
+        let fields = network.custom.iter().map(|(key, value)| (key.as_str(), value));
+        let fields = Fields::deserialize(MapDeserializer::new(fields));
         let fields = fields.map_err(|cause| invalid(cause.to_string()))?;
-        let database = fields.ovsdb.map(|remote| remote.parse()).transpose();
-        let state = fields.state_dir.as_deref().unwrap_or(Path::new(STATE_DIRECTORY));
+        let database = fields.ovsdb.map_or(Ok(Remote::database()), |remote| remote.parse());
+        let state = fields.state_dir.as_deref().unwrap_or(Path::new(state_dir::DEFAULT));
+        let pool = fields.subnet_pool.map(|_| Target::Pool);
         Ok(Self {
             network,
             container: "",
@@ -70,16 +75,16 @@ impl<'a> Config<'a> {
             arguments: "",
             records: Records::new(state),
             bridge: fields.bridge.unwrap_or(BRIDGE.to_owned()),
-            agent: state.join(SOCKET),
+            agent: state_dir::AGENT_SOCKET.path(state),
             seconds: fields.timeout_seconds.unwrap_or(30),
-            target: fields
-                .provider_network
-                .map(Target::Network)
-                .or(fields.subnet_pool.map(|_| Target::Pool)),
-            database: database
-                .map_err(|cause| invalid(format!("ovsdb: {cause}")))?
-                .unwrap_or_else(Remote::database),
+            target: fields.provider_network.map(Target::Network).or(pool),
+            database: database.map_err(|cause| invalid(format!("ovsdb: {cause}")))?,
         })
+    }
+
+    /// Calls the agent.
+    pub fn ask<T: DeserializeOwned>(&self, request: &Request) -> anyhow::Result<T> {
+        protocol::call(&self.agent, request)
     }
 
     pub fn vswitch(&self) -> Vswitch {
@@ -97,7 +102,7 @@ impl<'a> Config<'a> {
 
     /// One of `CNI_ARGS`.
     pub fn argument(&self, key: &str) -> Option<&'a str> {
-        let pairs = self.arguments.split(';').filter_map(|pair| pair.split_once('='));
-        pairs.filter(|&(name, value)| name == key && !value.is_empty()).map(|pair| pair.1).next()
+        let mut pairs = self.arguments.split(';').filter_map(|pair| pair.split_once('='));
+        pairs.find(|&(name, value)| name == key && !value.is_empty()).map(|(_, value)| value)
     }
 }

@@ -1,18 +1,21 @@
-//! Frees what sandboxes have left behind.
+//! Frees the ports and addresses of sandboxes that went without a DEL.
+//!
+//! Only those of this CNI network are touched. Both ways in go on past an error, and return the first.
 
 use std::collections::BTreeSet;
 
 use rscni_plugin::error::Error;
-use rscni_plugin::types::GcAttachment;
+use rscni_plugin::types::{Cmd, GcAttachment};
 
 use super::attachment::Attachment;
 use super::config::Config;
-use super::{failed, ipam};
+use super::error::failed;
+use super::ipam;
 use crate::net::Netlink;
 use crate::sandbox::Sandbox;
 use crate::sandbox::host_local::{self, Owner};
 
-/// GC. It goes on past an error, and returns the first.
+/// GC: deletes every interface that the runtime does not list as valid.
 pub async fn collect(config: &Config<'_>, valid: &[GcAttachment]) -> Result<(), Error> {
     let bridge = config.vswitch().bridge(&config.bridge).await.map_err(failed)?;
     let mut outcome = Ok(());
@@ -21,7 +24,7 @@ pub async fn collect(config: &Config<'_>, valid: &[GcAttachment]) -> Result<(), 
             outcome = outcome.and(Attachment::new(config, &container, &ifname).delete().await);
         }
     }
-    outcome.and(ipam::forward(config, "GC"))
+    outcome.and(ipam::forward(config, Cmd::Gc))
 }
 
 /// Does the DEL that sandboxes without a veth never got. Few runtimes call GC, and the agent can

@@ -1,17 +1,19 @@
-//! The delegated plugin that allocates addresses.
+//! Calls the IPAM plugin that the configuration names.
+//!
+//! A `host-local` without ranges of its own is given the node's, so one configuration serves every node.
 
 use std::env;
-use std::io::Write;
+
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use rscni_plugin::error::Error;
-use rscni_plugin::types::ErrorResult;
+use rscni_plugin::types::{Cmd, ErrorResult};
 use serde_json::{Value, json};
 
 use super::config::Config;
-use super::failed;
+use super::error::failed;
 use crate::protocol::Network;
 use crate::sandbox::{Sandbox, port_of};
 
@@ -27,27 +29,29 @@ pub fn allocate(
 ) -> Result<Vec<IpAddr>, Error> {
     let range =
         |(subnet, gateway): &(String, IpAddr)| json!([{"subnet": subnet, "gateway": gateway}]);
-    let result = run(config, "ADD", owner, network.ranges.iter().map(range).collect())?;
+    let result = run(config, Cmd::Add, owner, network.ranges.iter().map(range).collect())?;
     let address = |ip: &Value| ip["address"].as_str()?.split('/').next()?.parse().ok();
-    let addresses = result["ips"]
-        .as_array()
-        .and_then(|ips| ips.iter().map(address).collect::<Option<Vec<_>>>());
+    let ips = result["ips"].as_array().into_iter().flatten();
+    let addresses: Option<Vec<_>> = ips.map(address).collect();
     let bad = || Error::FailedToDecode(format!("the IPAM plugin gave no addresses: {result}"));
     addresses.filter(|addresses| !addresses.is_empty()).ok_or_else(bad)
 }
 
 /// DEL or CHECK. `host-local` wants some range for them, but looks only at the owner. So a pod can
 /// be deleted while the agent, which knows the real ones, is away.
-pub fn call(config: &Config<'_>, command: &str, owner: [&str; 2]) -> Result<(), Error> {
+pub fn call(config: &Config<'_>, command: Cmd, owner: [&str; 2]) -> Result<(), Error> {
     run(config, command, owner, json!([[{"subnet": "192.0.2.0/24"}]])).map(drop)
 }
 
 /// GC or STATUS, if the plugin is new enough to have them.
-pub fn forward(config: &Config<'_>, command: &str) -> Result<(), Error> {
-    let versions = run(config, "VERSION", [""; 2], Value::Null)?;
-    let has_them =
-        versions["supportedVersions"].as_array().is_some_and(|it| it.contains(&json!("1.1.0")));
-    if has_them { call(config, command, [""; 2]) } else { Ok(()) }
+pub fn forward(config: &Config<'_>, command: Cmd) -> Result<(), Error> {
+    let versions = run(config, Cmd::Version, [""; 2], Value::Null)?;
+    let mut supported = versions["supportedVersions"].as_array().into_iter().flatten();
+    if supported.any(|version| version == "1.1.0") {
+        call(config, command, [""; 2])
+    } else {
+        Ok(())
+    }
 }
 
 /// A runtime need not give `CNI_PATH`. Plugins are then most likely beside this one.
@@ -63,16 +67,17 @@ fn search_path() -> Vec<PathBuf> {
 /// `ranges` stand in for those that a configuration of `host-local` leaves out.
 fn run(
     config: &Config<'_>,
-    command: &str,
+    command: Cmd,
     [container, ifname]: [&str; 2],
     ranges: Value,
 ) -> Result<Value, Error> {
-    // The platform allocates for a further interface.
+    // The platform allocates for a secondary interface.
     if config.target.is_some() {
         return Ok(Value::Null);
     }
-    let (invalid, own) = (Error::InvalidNetworkConfig, config.network);
-    let name = own.ipam.as_ref().map(|ipam| &ipam.r#type).filter(|name| !name.contains('/'));
+    let invalid = Error::InvalidNetworkConfig;
+    let name =
+        config.network.ipam.as_ref().map(|ipam| &ipam.r#type).filter(|name| !name.contains('/'));
     let name =
         name.ok_or_else(|| invalid("ipam.type must name a plugin, such as host-local".into()))?;
     let folders = search_path();
@@ -82,8 +87,8 @@ fn run(
         invalid(format!("there is no IPAM plugin {name:?} in {}", path.display()))
     })?;
 
-    let mut input = json!(own);
-    if input["cniVersion"] == "1.1.0" && !matches!(command, "GC" | "STATUS") {
+    let mut input = json!(config.network);
+    if input["cniVersion"] == "1.1.0" && !matches!(command, Cmd::Gc | Cmd::Status) {
         input["cniVersion"] = VERSION.into();
     }
     if input["prevResult"].is_object() {
@@ -94,27 +99,18 @@ fn run(
     }
 
     let mut process = Command::new(program);
-    process.envs([
-        ("CNI_COMMAND", command),
-        ("CNI_CONTAINERID", container),
-        ("CNI_IFNAME", ifname),
-    ]);
-    process.env("CNI_PATH", path);
+    process.env("CNI_COMMAND", <&str>::from(command)).env("CNI_PATH", path);
+    process.env("CNI_CONTAINERID", container).env("CNI_IFNAME", ifname);
     if [container, ifname] != [config.container, config.ifname] {
         // Our own environment describes another sandbox.
         process.env_remove("CNI_NETNS").env_remove("CNI_ARGS");
-        if let Some(Sandbox { namespace, pod, .. }) =
-            config.records.read(&port_of(container, ifname).0)
-        {
-            let arguments =
-                format!("IgnoreUnknown=1;K8S_POD_NAMESPACE={namespace};K8S_POD_NAME={pod}");
-            process.env("CNI_ARGS", arguments);
+        let (port, _) = port_of(container, ifname);
+        if let Some(Sandbox { namespace, pod, .. }) = config.records.read(&port) {
+            let pod = format!("K8S_POD_NAMESPACE={namespace};K8S_POD_NAME={pod}");
+            process.env("CNI_ARGS", format!("IgnoreUnknown=1;{pod}"));
         }
     }
-    let mut child = process.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().map_err(failed)?;
-    // A plugin that ends without reading says why.
-    let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input.to_string().as_bytes()));
-    let output = child.wait_with_output().map_err(failed)?;
+    let output = crate::process::feed(&mut process, &input.to_string()).map_err(failed)?;
     let result: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
     if output.status.success() {
         return Ok(result);

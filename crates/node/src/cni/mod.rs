@@ -1,10 +1,15 @@
-//! `tenantflow-cni`. It wires a pod to the bridge, and the agent then lets it send.
+//! `tenantflow-cni`, the plugin that the container runtime calls for each interface of a pod.
+//!
+//! The plugin wires the interface to the bridge, and writes no flows. The pod can send only once the agent has
+//! put its policy in force, and ADD returns only then. A failed ADD leaves nothing behind.
 
 mod attachment;
 mod config;
-mod delegate;
+
+mod error;
 mod gc;
 mod ipam;
+mod secondary;
 
 use std::process::ExitCode;
 use std::{env, io};
@@ -15,14 +20,11 @@ use rscni_plugin::types::{Args, CNIResult, Cmd, ErrorResult, NetConf};
 use rscni_plugin::version::{PluginInfo, SpecVersion};
 use serde::Deserialize;
 use serde_json::Value;
-use tokio::runtime::{Builder, Runtime};
 
-use crate::protocol::{self, Network, Request};
+use crate::protocol::{Network, Request};
 use attachment::Attachment;
 use config::Config;
-
-/// The plugin's own error code, for a failure of the host or the switch.
-const FAILED: u32 = 100;
+use error::{failed, later, warn};
 
 const NEWEST: SpecVersion = SpecVersion::new(1, 1, 0);
 const VERSIONS: [SpecVersion; 5] = [
@@ -35,49 +37,56 @@ const VERSIONS: [SpecVersion; 5] = [
 
 pub fn main() -> ExitCode {
     let about = concat!("tenantflow-cni ", env!("CARGO_PKG_VERSION"));
-    let outcome = if env::var_os("CNI_COMMAND").is_some_and(|command| command == "GC") {
-        gc().inspect_err(|error| {
-            // The status tells of the failure even if this does not get out.
-            let _ = serde_json::to_writer(io::stdout(), &ErrorResult::new(NEWEST, error));
-        })
-    } else {
-        Plugin::new(NEWEST, VERSIONS.into()).msg(about).run(&Commands)
-    };
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        // The runtime has the error, on standard output.
-        Err(_) => ExitCode::FAILURE,
-    }
+    let outcome =
+        if env::var("CNI_COMMAND").is_ok_and(|command| matches!(command.parse(), Ok(Cmd::Gc))) {
+            gc().inspect_err(|error| {
+                // The status tells of the failure even if this does not get out.
+                let _ = serde_json::to_writer(io::stdout(), &ErrorResult::new(NEWEST, error));
+            })
+        } else {
+            Plugin::new(NEWEST, VERSIONS.into()).msg(about).run(&Commands)
+        };
+    // The runtime has been given any error, on standard output.
+    if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn failed(cause: impl Into<anyhow::Error>) -> Error {
-    Error::Custom(FAILED, "Cannot set up the network".to_owned(), format!("{:#}", cause.into()))
-}
-
-fn runtime() -> Result<Runtime, Error> {
-    Builder::new_current_thread().enable_all().build().map_err(failed)
+fn block_on<T>(command: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    crate::process::runtime().map_err(failed)?.block_on(command)
 }
 
 struct Commands;
 
 impl Cni for Commands {
     fn add(&self, args: Args) -> Result<CNIResult, Error> {
-        runtime()?.block_on(Attachment::of(&Config::new(&args)?).add())
+        let config = Config::new(&args)?;
+        block_on(async {
+            let attachment = Attachment::of(&config);
+            let sandbox = attachment.sandbox()?;
+            attachment.namespace()?;
+            let network: Network = config.ask(&Request::Network).map_err(later)?;
+            if let Err(error) = gc::free_lost(&config).await {
+                warn(format_args!("cannot free what a lost sandbox held: {error}"));
+            }
+            match &config.target {
+                Some(target) => attachment.add_secondary(target, sandbox, &network).await,
+                None => attachment.add_primary(sandbox, &network).await,
+            }
+        })
     }
 
     fn del(&self, args: Args) -> Result<(), Error> {
-        runtime()?.block_on(Attachment::of(&Config::new(&args)?).delete())
+        block_on(Attachment::of(&Config::new(&args)?).delete())
     }
 
     fn check(&self, args: Args) -> Result<(), Error> {
-        runtime()?.block_on(Attachment::of(&Config::new(&args)?).check())
+        block_on(Attachment::of(&Config::new(&args)?).check())
     }
 
     fn status(&self, args: Args) -> Result<(), Error> {
         let config = Config::new(&args)?;
-        let network = protocol::call::<Network>(&config.agent, &Request::Network);
+        let network = config.ask::<Network>(&Request::Network);
         network.map_err(|cause| Error::PluginNotAvailable(format!("{cause:#}")))?;
-        ipam::forward(&config, "STATUS")
+        ipam::forward(&config, Cmd::Status)
     }
 
     fn gc(&self, _: Args) -> Result<(), Error> {
@@ -85,6 +94,8 @@ impl Cni for Commands {
     }
 }
 
+/// Handles GC apart from `rscni`.
+///
 /// A runtime in Go sends null for an empty list, which `rscni` cannot tell from no list. Without a
 /// list, every sandbox would seem stale.
 fn gc() -> Result<(), Error> {
@@ -96,5 +107,5 @@ fn gc() -> Result<(), Error> {
     PluginInfo::new(NEWEST, VERSIONS.into()).negotiate(&network, Cmd::Gc)?;
     input.get(VALID).ok_or_else(|| Error::InvalidNetworkConfig(format!("GC needs {VALID}")))?;
     let valid = network.valid_attachments.get_or_insert_default().clone();
-    runtime()?.block_on(gc::collect(&Config::of_network(&network)?, &valid))
+    block_on(gc::collect(&Config::of_network(&network)?, &valid))
 }

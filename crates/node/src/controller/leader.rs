@@ -1,21 +1,24 @@
-//! What only the holder of the lease does.
+//! The work that only the holder of the Lease does.
+//!
+//! It allocates addresses, writes each object's status and events, and keeps the webhook's configuration.
+//! It acts only while its watches are current, and checks its term again before each write.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use kube::api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions};
-use kube::{Api, Client};
+use kube::Api;
+use kube::api::{DeleteParams, DynamicObject, PostParams, Preconditions};
 use serde_json::json;
 use tenantflow::model::provider::{self, Topology};
-use tenantflow::model::{Kind, Object, ObjectKey};
+use tenantflow::model::{Diagnostic, Kind, Object, ObjectKey};
 use tokio::sync::mpsc;
 
 use super::lease::Term;
 use super::state::State;
+use super::status;
 use super::webhook::Registration;
-use super::{NAME, status};
-use crate::api::{Report, Resource, placeless};
+use crate::api::{Report, Reporter, Resource, without_position};
 
 /// How often the webhook's configuration is checked, in case someone has changed it.
 const INSPECTION: Duration = Duration::from_secs(10);
@@ -23,7 +26,7 @@ const INSPECTION: Duration = Duration::from_secs(10);
 const STATUSES: usize = 32;
 
 pub struct Leader {
-    client: Client,
+    reporter: Reporter,
     registration: Registration,
     reports: mpsc::UnboundedSender<Report>,
     term: Term,
@@ -40,22 +43,21 @@ pub struct Leader {
 
 impl Leader {
     pub fn new(
-        client: Client,
+        reporter: Reporter,
         registration: Registration,
         reports: mpsc::UnboundedSender<Report>,
         term: Term,
     ) -> Self {
-        let (registered, reported, written) = Default::default();
         Self {
-            client,
+            reporter,
             registration,
             reports,
             term,
             is_leading: false,
             is_due: true,
-            registered,
-            reported,
-            written,
+            registered: None,
+            reported: HashSet::new(),
+            written: BTreeMap::new(),
         }
     }
 
@@ -70,146 +72,119 @@ impl Leader {
     }
 
     pub async fn work(&mut self, state: &State) {
-        if !self.is_leading || !self.term.is_ours() || state.watched.currency().is_err() {
+        if !self.is_leading || !self.term.is_ours() || state.watched.check_current().is_err() {
             return;
         }
         if let Err(error) = self.register(state).await {
             tracing::warn!("cannot configure the webhook: {error:#}");
         }
         if self.is_due {
-            self.is_due = !self.reconcile(state).await;
+            self.written.retain(|_, (_, at)| at.elapsed() < Duration::from_secs(2));
+            let allocated = provider::allocate(&state.cluster);
+            let records = allocated.records.into_iter().map(Object::from);
+            let has_records = self.write_records(records, state).await;
+            let has_statuses = self.write_statuses(allocated.diagnostics, state).await;
+            self.is_due = !(has_records && has_statuses);
         }
     }
 
     async fn register(&mut self, state: &State) -> Result<()> {
-        let namespaces = BTreeSet::from_iter(
-            state.cluster.attachment_definitions().map(|it| it.namespace.clone()),
-        );
-        if self
-            .registered
-            .as_ref()
-            .is_some_and(|(old, at)| *old == namespaces && at.elapsed() < INSPECTION)
-        {
-            return Ok(());
+        let definitions = state.cluster.attachment_definitions();
+        let namespaces = definitions.map(|definition| definition.namespace.clone()).collect();
+        let last = self.registered.as_ref();
+        if last.is_none_or(|(old, at)| *old != namespaces || at.elapsed() >= INSPECTION) {
+            self.registration.scope(&self.reporter.client, &namespaces).await?;
+            self.registered = Some((namespaces, Instant::now()));
         }
-        self.registration.scope(&self.client, &namespaces).await?;
-        self.registered = Some((namespaces, Instant::now()));
         Ok(())
     }
 
-    /// Returns whether the cluster has all that it should. One failed write holds no other back.
-    async fn reconcile(&mut self, state: &State) -> bool {
-        let allocated = provider::allocate(&state.cluster);
-        let mut wanted = BTreeMap::from_iter(
-            allocated.records.into_iter().map(Object::from).map(|it| (it.key(), Some(it))),
-        );
+    /// Returns whether the cluster had exactly these records already. One failed write holds no
+    /// other back.
+    async fn write_records(&mut self, all: impl Iterator<Item = Object>, state: &State) -> bool {
+        let mut wanted = BTreeMap::from_iter(all.map(|record| (record.key(), Some(record))));
         for record in state.cluster.allocation_records() {
             wanted.entry(ObjectKey::new(Kind::AllocationRecord, &record.network)).or_default();
         }
         wanted.retain(|key, record| record.as_ref() != state.cluster.get(key));
-        self.written.retain(|_, (_, at)| at.elapsed() < Duration::from_secs(2));
-        let mut is_whole = wanted.is_empty();
-        for (key, record) in wanted {
-            if self.may_write(&key, state) {
-                warn(&key, self.write_record(&key, record, state).await);
+        for (key, record) in &wanted {
+            if self.may_write(key, state) {
+                warn(key, self.write_record(key, record.as_ref(), state).await);
             }
         }
+        wanted.is_empty()
+    }
 
-        let mut faults = BTreeMap::<_, Vec<_>>::from_iter(
-            state.stored.iter().map(|(key, it)| (key, it.faults.clone())),
-        );
-        for fault in allocated.diagnostics {
-            fault
-                .object
-                .as_ref()
-                .and_then(|key| faults.get_mut(key))
-                .into_iter()
-                .for_each(|all| all.push(fault.clone()));
+    /// Returns whether every object had its status already. Each new fault also gets an event.
+    async fn write_statuses(&mut self, refusals: Vec<Diagnostic>, state: &State) -> bool {
+        let mut refusals_of = BTreeMap::<_, Vec<_>>::new();
+        for refusal in refusals {
+            refusals_of.entry(refusal.object.clone()).or_default().push(refusal);
         }
-        let (topology, mut reported, mut room) =
-            (Topology::new(&state.cluster), HashSet::new(), STATUSES);
-        for ((key, stored), faults) in state.stored.iter().zip(faults.into_values()) {
-            let faults = Vec::from_iter(faults.into_iter().map(placeless));
+        let topology = Topology::new(&state.cluster);
+        let reported = std::mem::take(&mut self.reported);
+        let mut writes = 0;
+        let mut is_whole = true;
+        for (key, stored) in &state.stored {
+            let refusals = refusals_of.remove(&Some(key.clone())).into_iter().flatten();
+            let faults = stored.faults.iter().cloned().chain(refusals);
             let report = Report {
                 key: key.clone(),
                 uid: stored.uid.clone(),
                 generation: stored.generation,
-                faults,
+                faults: faults.map(without_position).collect(),
                 accepted: None,
             };
             if let Some(status) = status::wanted(&report, &topology, &stored.status)
-                .filter(|it| !status::is_shown(it, &stored.status))
+                && !status::is_shown(&status, &stored.status)
             {
                 is_whole = false;
-                if room > 0 && self.may_write(key, state) {
-                    room -= 1;
-                    warn(key, self.write_status(key, &stored.uid, status).await);
+                if writes < STATUSES && self.may_write(key, state) {
+                    writes += 1;
+                    let resource = Resource::Model(key.kind).api();
+                    let written = self.reporter.apply_status(&resource, key, &stored.uid, status);
+                    warn(key, written.await.map(drop).map_err(Into::into));
                 }
             }
-            let seen = (stored.uid.clone(), report.words().1);
-            if !report.faults.is_empty()
-                && reported.insert(seen.clone())
-                && !self.reported.contains(&seen)
-            {
+            let event = (stored.uid.clone(), report.reason_and_message().1);
+            let is_new = !reported.contains(&event);
+            if !report.faults.is_empty() && self.reported.insert(event) && is_new {
                 let _ = self.reports.send(report);
             }
         }
-        self.reported = reported;
         is_whole
     }
 
+    /// Refuses a write if the term has ended, or if the watch has yet to show the last one.
     fn may_write(&mut self, key: &ObjectKey, state: &State) -> bool {
-        let version = state.stored.get(key).map(|it| it.version.clone());
-        let is_awaited = self.written.get(key).is_some_and(|it| it.0 == version);
+        let version = state.version(key);
+        let is_awaited = self.written.get(key).is_some_and(|(written, _)| *written == version);
         let may = !is_awaited && self.term.is_ours();
         self.written.extend(may.then(|| (key.clone(), (version, Instant::now()))));
         may
     }
 
-    fn api(&self, key: &ObjectKey) -> Api<DynamicObject> {
-        let (client, resource) = (self.client.clone(), Resource::Model(key.kind).api());
-        match &key.namespace {
-            Some(namespace) => Api::namespaced_with(client, namespace, &resource),
-            None => Api::all_with(client, &resource),
-        }
-    }
-
-    /// The write fails unless it is over the version that it was made from. So even two leaders could
-    /// not give one address out twice.
+    /// Writes a record, or deletes it. That fails unless the stored version is the one that the
+    /// allocation started from, so even two leaders could not give one address out twice.
     async fn write_record(
         &self,
         key: &ObjectKey,
-        record: Option<Object>,
+        new: Option<&Object>,
         state: &State,
     ) -> Result<()> {
-        let (api, version) = (self.api(key), state.stored.get(key).map(|it| it.version.clone()));
-        let Some(record) = record else {
-            let preconditions = Preconditions { resource_version: version, uid: None };
-            return Ok(api
-                .delete(&key.name, &DeleteParams::default().preconditions(preconditions))
-                .await
-                .map(drop)?);
+        let resource = Resource::Model(key.kind).api();
+        let api = Api::all_with(self.reporter.client.clone(), &resource);
+        let Some(record) = new else {
+            let preconditions = Preconditions { resource_version: state.version(key), uid: None };
+            api.delete(&key.name, &DeleteParams::default().preconditions(preconditions)).await?;
+            return Ok(());
         };
         let mut record: DynamicObject = serde_json::from_value(json!(record))?;
-        record.metadata.resource_version = version;
+        record.metadata.resource_version = state.version(key);
         match record.metadata.resource_version {
             Some(_) => api.replace(&key.name, &PostParams::default(), &record).await?,
             None => api.create(&PostParams::default(), &record).await?,
         };
-        Ok(())
-    }
-
-    async fn write_status(
-        &self,
-        key: &ObjectKey,
-        uid: &str,
-        status: serde_json::Value,
-    ) -> Result<()> {
-        let (api_version, kind) = (key.kind.api_version(), key.kind.name());
-        let patch = json!({"apiVersion": api_version, "kind": kind, "metadata": {"uid": uid}, "status": status});
-        self.api(key)
-            .patch_status(&key.name, &PatchParams::apply(NAME).force(), &Patch::Apply(patch))
-            .await?;
         Ok(())
     }
 }

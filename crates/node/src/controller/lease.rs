@@ -1,19 +1,21 @@
-//! Leader election, by a Lease.
+//! Elects the leader among the replicas, by a Lease.
 //!
-//! Each replica times the lease on its own clock, from when it last saw it change. The holder stops
-//! well before any other may start.
+//! Each replica times the Lease on its own clock, from when it last saw it change, so clocks need not agree.
+//! The holder acts for only two thirds of the duration, and so stops well before another may start.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, PostParams};
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::api::PostParams;
 use kube::{Api, Client};
-use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
 
-use super::NAME;
-use super::settings::Settings;
+use super::settings::{NAME, Settings};
+use crate::api::tolerate;
+use crate::retry::jitter;
 
 /// Until when this replica may act as the leader.
 #[derive(Clone, Default)]
@@ -25,88 +27,74 @@ impl Term {
     }
 }
 
-pub struct Lease {
-    api: Api<DynamicObject>,
-    resource: ApiResource,
+pub struct Election {
+    api: Api<Lease>,
     identity: String,
     duration: Duration,
-    term: Term,
-    /// What it last said, and since when.
-    seen: RefCell<(Value, Instant)>,
+    pub term: Term,
+    /// What the Lease last said, and since when.
+    seen: (LeaseSpec, Instant),
 }
 
-impl Lease {
-    pub fn new(client: &Client, settings: &Settings) -> (Self, Term) {
-        let resource =
-            ApiResource::from_gvk(&GroupVersionKind::gvk("coordination.k8s.io", "v1", "Lease"));
-        let (api, term) =
-            (Api::namespaced_with(client.clone(), &settings.namespace, &resource), Term::default());
-        let (identity, duration) =
-            (settings.identity(), Duration::from_secs(settings.lease_seconds.into()));
-        let seen = RefCell::new((Value::Null, Instant::now()));
-        (Self { api, resource, identity, duration, term: term.clone(), seen }, term)
+impl Election {
+    pub fn new(client: &Client, settings: &Settings, identity: &str) -> Self {
+        Self {
+            api: Api::namespaced(client.clone(), &settings.namespace),
+            identity: identity.to_owned(),
+            duration: Duration::from_secs(settings.lease_seconds.into()),
+            term: Term::default(),
+            seen: (LeaseSpec::default(), Instant::now()),
+        }
     }
 
-    pub async fn contend(&self) {
+    /// Takes the Lease whenever it is free, and renews it while it is ours.
+    pub async fn contend(&mut self) {
         loop {
             let start = Instant::now();
-            match tokio::time::timeout(self.duration, self.write(&self.identity)).await {
+            match timeout(self.duration, self.write(self.identity.clone())).await {
                 Ok(Ok(is_ours)) => self.term.0.set(is_ours.then(|| start + self.duration * 2 / 3)),
                 Ok(Err(error)) => tracing::warn!("cannot take the lease: {error:#}"),
                 Err(_) => tracing::warn!("cannot take the lease: the API server is silent"),
             }
-            tokio::time::sleep(crate::api::jitter(self.duration / 8)).await;
+            sleep(jitter(self.duration / 8)).await;
         }
     }
 
     /// Lets another replica take over at once.
-    pub async fn release(&self) {
+    pub async fn release(&mut self) {
         if self.term.0.take().is_some() {
-            let _ = tokio::time::timeout(Duration::from_secs(2), self.write("")).await;
+            let _ = timeout(Duration::from_secs(2), self.write(String::new())).await;
         }
     }
 
-    /// Returns whether the lease was ours or free, and is now `holder`'s.
-    async fn write(&self, holder: &str) -> Result<bool> {
-        let stored = self.api.get_opt(NAME).await?;
-        let old = stored.as_ref().map_or(Value::Null, |it| it.data["spec"].clone());
-        let since = {
-            let mut seen = self.seen.borrow_mut();
-            if seen.0 != old {
-                *seen = (old.clone(), Instant::now());
-            }
-            seen.1
-        };
-        let (other, now) = (
-            old["holderIdentity"].as_str().unwrap_or_default(),
-            json!(format!("{:.6}", jiff::Timestamp::now())),
-        );
-        let (is_ours, lasts) = (
-            other == self.identity,
-            Duration::from_secs(old["leaseDurationSeconds"].as_u64().unwrap_or(0)),
-        );
-        if !is_ours && !other.is_empty() && since.elapsed() < lasts {
+    /// Gives the Lease to `holder` if it is ours or free, and returns whether it did.
+    async fn write(&mut self, holder: String) -> anyhow::Result<bool> {
+        let mut lease = self.api.get_opt(NAME).await?.unwrap_or_default();
+        let old = lease.spec.take().unwrap_or_default();
+        if self.seen.0 != old {
+            self.seen = (old.clone(), Instant::now());
+        }
+        let last_holder = old.holder_identity.unwrap_or_default();
+        let is_ours = last_holder == self.identity;
+        let lasts = old.lease_duration_seconds.map_or(0, i32::unsigned_abs);
+        if !is_ours && !last_holder.is_empty() && self.seen.1.elapsed().as_secs() < lasts.into() {
             return Ok(false);
         }
-        let spec = json!({
-            "holderIdentity": holder,
-            "leaseDurationSeconds": self.duration.as_secs(),
-            "acquireTime": if is_ours { &old["acquireTime"] } else { &now },
-            "renewTime": now,
-            "leaseTransitions": old["leaseTransitions"].as_u64().map_or(0, |it| it + u64::from(!is_ours)),
+        let now = Some(MicroTime(k8s_openapi::jiff::Timestamp::now()));
+        let transitions =
+            old.lease_transitions.map(|count| count.saturating_add((!is_ours).into()));
+        lease.spec = Some(LeaseSpec {
+            holder_identity: Some(holder),
+            lease_duration_seconds: Some(self.duration.as_secs().try_into()?),
+            acquire_time: if is_ours { old.acquire_time } else { now.clone() },
+            renew_time: now,
+            lease_transitions: transitions.or(Some(0)),
+            ..LeaseSpec::default()
         });
-        let (parameters, spec) = (PostParams::default(), json!({"spec": spec}));
-        let written = match stored {
-            Some(stored) => self.api.replace(NAME, &parameters, &stored.data(spec)).await,
-            None => {
-                self.api
-                    .create(&parameters, &DynamicObject::new(NAME, &self.resource).data(spec))
-                    .await
-            }
+        let written = match lease.metadata.name.replace(NAME.to_owned()) {
+            Some(_) => self.api.replace(NAME, &PostParams::default(), &lease).await,
+            None => self.api.create(&PostParams::default(), &lease).await,
         };
-        match written {
-            Err(kube::Error::Api(status)) if status.code == 409 => Ok(false),
-            written => Ok(written.map(|_| true)?),
-        }
+        Ok(tolerate(409, written)?.is_some())
     }
 }

@@ -1,6 +1,6 @@
-//! `tenantflow-controller`.
+//! `tenantflow-controller`, which allocates addresses on provider networks.
 //!
-//! Every replica watches the cluster and serves the webhook. The one that holds the lease also
+//! Every replica watches the cluster and serves the admission webhook. The one that holds the Lease also
 //! allocates, writes statuses, and keeps the webhook's configuration.
 
 mod certificate;
@@ -18,64 +18,49 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::Parser;
 use kube::Client;
-use tokio::signal::unix::{SignalKind, signal};
+
 use tokio::sync::{RwLock, mpsc};
 use tokio::task::JoinSet;
 
-use crate::api::{self, Event, Resource};
-use crate::log::{self, Log};
+use crate::api::{self, Event, Reporter, Resource, Watcher};
+use crate::http;
+use crate::process::{self, Signals};
 use leader::Leader;
-use lease::Lease;
-use settings::Settings;
+use lease::Election;
+use settings::{NAME, Settings};
 use state::State;
 
-const NAME: &str = "tenantflow-controller";
 /// The most events between two rounds of allocation.
 const BATCH: usize = 1024;
 
 pub fn main() -> ExitCode {
     let settings = Settings::parse();
-    let log = Log::start(settings.log_level);
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let outcome = runtime.map_err(Into::into).and_then(|it| it.block_on(run(settings)));
-    drop(log);
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            log::say(format_args!("{NAME}: {error:#}"));
-            ExitCode::FAILURE
-        }
-    }
+    process::exit_code(NAME, process::run(settings.log_level, run(settings)))
 }
 
 async fn run(settings: Settings) -> Result<()> {
-    let client = api::client().await.context("cannot find the API server")?;
-    let certificate = certificate::obtain(&client, &settings)
-        .await
-        .context("cannot get the webhook's certificate")?;
+    let (client, _) = api::connect().await?;
+    let certificate = certificate::obtain(&client, &settings).await;
+    let certificate = certificate.context("cannot get the webhook's certificate")?;
     let state = Arc::new(RwLock::new(State::default()));
-    let listener = crate::http::bind(settings.listen).await?;
-    let webhook = webhook::serve(listener, certificate.acceptor()?, state.clone());
+    let listener = http::bind(settings.listen).await?;
+    let tls = certificate.acceptor()?;
 
     let (reports, to_report) = mpsc::unbounded_channel();
-    let (lease, term) = Lease::new(&client, &settings);
-    let leader = Leader::new(
-        client.clone(),
-        webhook::Registration::new(&settings, &certificate),
-        reports,
-        term,
-    );
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let reporter =
+        Reporter { client: client.clone(), manager: NAME, instance: settings.identity() };
+    let mut election = Election::new(&client, &settings, &reporter.instance);
+    let registration = webhook::Registration::new(&settings, &certificate);
+    let leader = Leader::new(reporter.clone(), registration, reports, election.term.clone());
+    let mut signals = Signals::new()?;
     tokio::select! {
-        () = webhook => {}
-        () = lease.contend() => {}
-        () = api::report(client.clone(), NAME, settings.identity(), to_report) => {}
+        () = http::serve(listener, Some(tls), webhook::routes(state.clone())) => {}
+        () = election.contend() => {}
+        () = reporter.run(to_report) => {}
         () = follow(&client, &state, leader) => {}
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        _ = signals.next() => {}
     }
-    lease.release().await;
+    election.release().await;
     Ok(())
 }
 
@@ -83,8 +68,8 @@ async fn follow(client: &Client, state: &RwLock<State>, mut leader: Leader) {
     loop {
         let (inbox, mut events) = mpsc::channel::<(Resource, Event)>(BATCH);
         let mut watches = JoinSet::new();
-        for resource in state::RESOURCES {
-            watches.spawn(api::watch(client.clone(), resource, inbox.clone()));
+        for resource in state::resources() {
+            watches.spawn(Watcher::new(client.clone(), resource, inbox.clone()).run());
         }
         state.write().await.watched.expect_lists();
         let mut ticks = tokio::time::interval(Duration::from_millis(250));
@@ -97,9 +82,9 @@ async fn follow(client: &Client, state: &RwLock<State>, mut leader: Leader) {
                 _ = ticks.tick() => {}
             }
             let mut changing = state.write().await;
-            batch
-                .into_iter()
-                .for_each(|(resource, event)| leader.is_due |= changing.take(resource, event));
+            for (resource, event) in batch {
+                leader.is_due |= changing.take(resource, event);
+            }
             leader.work(&changing.downgrade()).await;
         }
     }

@@ -1,19 +1,24 @@
-//! The controller's command line. These doc comments are its help text.
+//! The controller's command line.
+//!
+//! The doc comments of [`Settings`] are its help text.
 
 use std::net::SocketAddr;
 
 use clap::Parser;
 use hyper::Uri;
 
+/// The name of the program, and of its Lease, Secret and Service.
+pub const NAME: &str = "tenantflow-controller";
+
 /// Allocates on provider networks, and serves the webhook for attachment isolation
 #[derive(Parser)]
-#[command(name = super::NAME, version)]
+#[command(name = NAME, version)]
 pub struct Settings {
     /// The namespace of its Lease, its Secret and its Service
     #[arg(long, env = "POD_NAMESPACE", value_name = "NAME", default_value = "tenantflow-system")]
     pub namespace: String,
     /// This replica's name
-    #[arg(long, env = "POD_NAME", value_name = "NAME", default_value = super::NAME)]
+    #[arg(long, env = "POD_NAME", value_name = "NAME", default_value = NAME)]
     name: String,
     /// Where to serve the webhook, /healthz and /readyz, over TLS
     #[arg(long, value_name = "ADDRESS:PORT", default_value = "0.0.0.0:9747")]
@@ -30,26 +35,22 @@ pub struct Settings {
 }
 
 fn url(text: &str) -> Result<Uri, &'static str> {
-    let is_whole = |it: &Uri| it.scheme_str() == Some("https") && it.host().is_some();
-    text.parse()
-        .ok()
-        .filter(is_whole)
-        .ok_or("expected a URL such as https://192.0.2.1:9747/validate")
+    let is_whole = |url: &Uri| url.scheme_str() == Some("https") && url.host().is_some();
+    let url = text.parse().ok().filter(is_whole);
+    url.ok_or("expected a URL such as https://192.0.2.1:9747/validate")
 }
 
 impl Settings {
-    /// Two processes never have the same, whatever their names.
+    /// Makes up an identity for this process that no other has, whatever their names.
     pub fn identity(&self) -> String {
-        static START: std::sync::LazyLock<i128> =
-            std::sync::LazyLock::new(|| jiff::Timestamp::now().as_nanosecond());
-        format!("{}_{:x}", self.name, *START)
+        format!("{}_{:x}", self.name, jiff::Timestamp::now().as_nanosecond())
     }
 
     /// The name that the webhook's certificate must have.
     pub fn host(&self) -> String {
         match self.webhook_url.as_ref().and_then(Uri::host) {
             Some(host) => host.trim_matches(['[', ']']).to_owned(),
-            None => format!("{}.{}.svc", super::NAME, self.namespace),
+            None => format!("{NAME}.{}.svc", self.namespace),
         }
     }
 }

@@ -1,26 +1,21 @@
 //! What the controller knows of the cluster.
+//!
+//! It keeps only what allocation reads, so pods lose their labels and ports, and a change of those starts no
+//! round of allocation. An object that turns unreadable keeps its last readable version, as in the agents.
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
 use serde_json::Value;
 use tenantflow::model::read::WatchChange;
-use tenantflow::model::{Cluster, Diagnostic, Kind, Object, ObjectKey};
+use tenantflow::model::{Cluster, Diagnostic, Kind, Object, ObjectKey, Role};
 
 use crate::api::{self, Event, Resource, Watched};
 
-pub const RESOURCES: [Resource; 10] = [
-    Resource::Model(Kind::Namespace),
-    Resource::Model(Kind::Node),
-    Resource::Model(Kind::Pod),
-    Resource::Model(Kind::TenantDefinition),
-    Resource::Model(Kind::ProviderNetwork),
-    Resource::Model(Kind::SubnetPool),
-    Resource::Model(Kind::Router),
-    Resource::Model(Kind::FloatingIp),
-    Resource::Model(Kind::NetworkAttachmentDefinition),
-    Resource::Model(Kind::AllocationRecord),
-];
+/// The resources that allocation depends on.
+pub fn resources() -> impl Iterator<Item = Resource> {
+    let kinds = Kind::with_role(Role::Inventory).chain([Kind::TenantDefinition]);
+    kinds.chain(Kind::with_role(Role::Provider)).map(Resource::Model)
+}
 
 /// What the API server has of an object, beyond the model.
 #[derive(PartialEq)]
@@ -45,7 +40,7 @@ pub struct State {
 impl Default for State {
     fn default() -> Self {
         Self {
-            watched: Watched::new(RESOURCES),
+            watched: Watched::new(resources()),
             is_whole: false,
             cluster: Cluster::default(),
             stored: BTreeMap::new(),
@@ -54,7 +49,12 @@ impl Default for State {
 }
 
 impl State {
-    /// Returns whether that changes anything.
+    /// The `resourceVersion` of a stored object.
+    pub fn version(&self, key: &ObjectKey) -> Option<String> {
+        self.stored.get(key).map(|stored| stored.version.clone())
+    }
+
+    /// Takes a watch's event, and returns whether it changes anything.
     pub fn take(&mut self, resource: Resource, event: Event) -> bool {
         let Resource::Model(kind) = resource else { return false };
         let mut has_changed = false;
@@ -63,10 +63,11 @@ impl State {
             has_changed |= self.cluster.remove(&key).is_some();
         }
         self.is_whole |= self.watched.is_listed();
-        let Event::Put(metadata, manifest) = event else { return has_changed };
-        let (key, read) = (api::key(kind, &metadata.name()), api::read(&manifest));
-        let mut is_stored =
-            ![Kind::Namespace, Kind::Node, Kind::Pod, Kind::TenantDefinition].contains(&kind);
+        let Event::Put(manifest) = event else { return has_changed };
+        let key = api::key(kind, &manifest.metadata.name());
+        let read = manifest.read(kind);
+        let has_status = kind.role() == Role::Provider;
+        let mut is_stored = has_status;
         for change in read.changes {
             let WatchChange::Put(mut object) = change else { continue };
             if let Object::Pod(pod) = &mut object {
@@ -74,7 +75,7 @@ impl State {
                 is_stored = pod.networks.is_some();
             }
             // The agents go on with the earlier version, so its routes must stay and its routers move.
-            // Not so for a record, as to allocate from the earlier one would write over this.
+            // A record is the exception: to allocate from its earlier version would overwrite this one.
             if kind != Kind::AllocationRecord
                 && self.cluster.is_unreadable(&object)
                 && self.cluster.get(&key).is_some_and(|old| !self.cluster.is_unreadable(old))
@@ -87,20 +88,14 @@ impl State {
             self.stored.remove(&key);
             return has_changed;
         }
-        #[derive(Deserialize)]
-        struct Manifest {
-            status: Value,
-        }
-        let is_ours = kind != Kind::Pod;
-        let status = is_ours.then(|| serde_json::from_str(manifest.get()).ok()).flatten();
         let stored = Stored {
-            uid: metadata.uid.into(),
-            generation: metadata.generation,
-            version: metadata.resource_version,
-            status: status.map_or(Value::Null, |it: Manifest| it.status),
-            faults: read.diagnostics.into_iter().filter(|_| is_ours).collect(),
+            status: has_status.then(|| manifest.status()).flatten().unwrap_or(Value::Null),
+            uid: manifest.metadata.uid.into(),
+            generation: manifest.metadata.generation,
+            version: manifest.metadata.resource_version,
+            faults: if has_status { read.diagnostics } else { Vec::new() },
         };
         self.stored.insert(key, stored);
-        has_changed || is_ours
+        has_changed || has_status
     }
 }

@@ -1,35 +1,36 @@
-//! The validating webhook, which tells a pod's author at once what the compiler would refuse.
+//! The validating webhook, which tells a pod's author at once that an attachment would be refused.
+//!
+//! It is a convenience, not a guard: the agents refuse the same attachments by themselves. So it answers
+//! from what it last knew, even while its watches are broken.
 
 use std::collections::BTreeSet;
-use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::body::{Bytes, Incoming};
-use hyper::{Request, Response, StatusCode};
-use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams};
-use kube::{Api, Client};
-use serde::Deserialize;
+use axum::body::{Body, to_bytes};
+use axum::http::{StatusCode, header::CONTENT_TYPE};
+use axum::response::IntoResponse;
+use axum::{Router, extract, routing::any};
+use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
+use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams};
+use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
+use kube::{Api, Client, ResourceExt};
+use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 use tenantflow::model::provider::{self, NETWORKS_ANNOTATION};
-use tenantflow::model::{NAME_LABEL, Pod};
-use tokio::net::TcpListener;
+use tenantflow::model::{Cluster, NAME_LABEL, Pod};
 use tokio::sync::RwLock;
-use tokio_rustls::TlsAcceptor;
 
-use super::NAME;
 use super::certificate::Certificate;
-use super::settings::Settings;
+use super::settings::{NAME, Settings};
 use super::state::State;
-use crate::http::{self, TEXT};
+use crate::api::tolerate;
+use crate::http::{self, PATIENCE};
 
 const CONFIGURATION: &str = "tenantflow-attachments";
 const PATH: &str = "/validate";
 /// An update has two objects, each of 3 MB at most.
 const LARGEST_REVIEW: usize = 8 << 20;
-const PATIENCE: Duration = Duration::from_secs(10);
 
 /// How the API server reaches the webhook.
 pub struct Registration(Value);
@@ -49,22 +50,17 @@ impl Registration {
     /// Has the API server ask only about pods of these namespaces that have a new annotation. So a
     /// webhook that is dead blocks no others.
     pub async fn scope(&self, client: &Client, namespaces: &BTreeSet<String>) -> kube::Result<()> {
-        let kind = GroupVersionKind::gvk(
-            "admissionregistration.k8s.io",
-            "v1",
-            "ValidatingWebhookConfiguration",
-        );
-        let api = Api::<DynamicObject>::all_with(client.clone(), &ApiResource::from_gvk(&kind));
+        let api = Api::<ValidatingWebhookConfiguration>::all(client.clone());
         if namespaces.is_empty() {
-            return match api.delete(CONFIGURATION, &DeleteParams::default()).await {
-                Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
-                outcome => outcome.map(drop),
-            };
+            return tolerate(404, api.delete(CONFIGURATION, &DeleteParams::default()).await)
+                .map(drop);
         }
-        let [new, old] = ["object", "oldObject"]
-            .map(|it| format!("{it}.metadata.?annotations[?'{NETWORKS_ANNOTATION}'].orValue('')"));
+        let [new, old] = ["object", "oldObject"].map(|pod| {
+            format!("{pod}.metadata.?annotations[?'{NETWORKS_ANNOTATION}'].orValue('')")
+        });
         let configuration = json!({
-            "apiVersion": kind.api_version(), "kind": kind.kind, "metadata": {"name": CONFIGURATION},
+            "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration",
+            "metadata": {"name": CONFIGURATION},
             "webhooks": [{
                 "name": "attachments.tenantflow.dev",
                 "clientConfig": self.0,
@@ -77,88 +73,96 @@ impl Registration {
                 "matchConditions": [{"name": "asks", "expression": format!("{new} != '' && (oldObject == null || {new} != {old})")}],
             }],
         });
-        api.patch(CONFIGURATION, &PatchParams::apply(NAME).force(), &Patch::Apply(configuration))
-            .await
-            .map(drop)
+        let parameters = PatchParams::apply(NAME).force();
+        api.patch(CONFIGURATION, &parameters, &Patch::Apply(configuration)).await.map(drop)
     }
 }
 
-pub async fn serve(listener: TcpListener, tls: TlsAcceptor, state: Arc<RwLock<State>>) {
-    loop {
-        let (stream, tls, state) = (http::accept(&listener).await, tls.clone(), state.clone());
-        tokio::spawn(async move {
-            let Ok(Ok(stream)) = tokio::time::timeout(PATIENCE, tls.accept(stream)).await else {
-                return;
-            };
-            let service = hyper::service::service_fn(|request| async {
-                Ok::<_, Infallible>(answer(request, &state).await)
-            });
-            http::converse(stream, service).await;
-        });
-    }
+type Shared = extract::State<Arc<RwLock<State>>>;
+
+/// Any path but those of the health checks takes a review, as `--webhook-url` may name any.
+pub fn routes(state: Arc<RwLock<State>>) -> Router {
+    let ready = async |state: Shared| http::verdict(readiness(&*state.read().await));
+    let routes = Router::new().route("/healthz", any("ok\n")).route("/readyz", any(ready));
+    routes.fallback(validate).with_state(state)
 }
 
-async fn answer(request: Request<Incoming>, state: &RwLock<State>) -> Response<Full<Bytes>> {
-    let (head, body) = request.into_parts();
-    let body = tokio::time::timeout(PATIENCE, Limited::new(body, LARGEST_REVIEW).collect()).await;
-    let (body, state) =
-        (body.ok().and_then(Result::ok).map(|it| it.to_bytes()), state.read().await);
-    // What it last knew will do, as the agents refuse by themselves.
-    match (
-        head.uri.path(),
-        state.watched.currency().or_else(|it| state.is_whole.then_some(()).ok_or(it)),
-    ) {
-        ("/healthz", _) | ("/readyz", Ok(())) => {
-            http::page(StatusCode::OK, TEXT, "ok\n".to_owned())
-        }
-        (_, Err(reason)) => http::page(StatusCode::SERVICE_UNAVAILABLE, TEXT, reason + "\n"),
-        _ => match body
-            .context("the body is too long or too slow")
-            .and_then(|it| review(&it, &state))
-        {
-            Ok(review) => http::page(StatusCode::OK, "application/json", review.to_string()),
-            Err(error) => http::page(
-                StatusCode::BAD_REQUEST,
-                TEXT,
-                format!("expected an AdmissionReview: {error:#}\n"),
-            ),
-        },
-    }
+fn readiness(state: &State) -> Result<(), String> {
+    if state.is_whole { Ok(()) } else { state.watched.check_current() }
 }
 
-fn review(body: &[u8], state: &State) -> Result<Value> {
+async fn validate(state: Shared, body: Body) -> Result<impl IntoResponse, (StatusCode, String)> {
+    let body = tokio::time::timeout(PATIENCE, to_bytes(body, LARGEST_REVIEW)).await;
+    let body = body.ok().and_then(Result::ok).context("the body is too long or too slow");
+    let state = state.read().await;
+    http::verdict(readiness(&state))?;
+    let answer = body.and_then(|body| review(&body, &state.cluster)).map_err(|error| {
+        (StatusCode::BAD_REQUEST, format!("expected an AdmissionReview: {error:#}\n"))
+    })?;
+    Ok(([(CONTENT_TYPE, "application/json")], answer))
+}
+
+/// A pod of which only the annotations are parsed. Its `managedFields` may nest deeper than a parser goes.
+#[derive(Deserialize, kube::Resource)]
+#[resource(inherit = k8s_openapi::api::core::v1::Pod)]
+struct AnnotatedPod {
+    #[serde(deserialize_with = "annotations")]
+    metadata: ObjectMeta,
+}
+
+fn annotations<'de, D: Deserializer<'de>>(metadata: D) -> Result<ObjectMeta, D::Error> {
     #[derive(Deserialize)]
-    struct Review {
-        request: Asked,
+    struct Metadata {
+        annotations: Option<std::collections::BTreeMap<String, String>>,
     }
-    #[derive(Deserialize)]
-    struct Asked {
-        uid: String,
-        namespace: String,
-        object: Manifest,
-    }
-    #[derive(Deserialize)]
-    struct Manifest {
-        metadata: Annotated,
-    }
-    #[derive(Deserialize)]
-    struct Annotated {
-        #[serde(default)]
-        annotations: std::collections::HashMap<String, Box<str>>,
-    }
-    let Asked { uid, namespace, mut object } = serde_json::from_slice::<Review>(body)?.request;
-    let mut pod = Pod::new(namespace, "");
-    pod.networks = object.metadata.annotations.remove(NETWORKS_ANNOTATION);
-    let refusals =
-        Vec::from_iter(provider::refusals(&state.cluster, &pod).into_iter().map(|mut refusal| {
-            refusal.object = None;
-            refusal.to_string()
-        }));
-    let mut response = json!({"uid": uid, "allowed": refusals.is_empty()});
+    let Metadata { annotations } = Metadata::deserialize(metadata)?;
+    Ok(ObjectMeta { annotations, ..ObjectMeta::default() })
+}
+
+fn review(body: &[u8], cluster: &Cluster) -> Result<String> {
+    let review: AdmissionReview<AnnotatedPod> = serde_json::from_slice(body)?;
+    let request: AdmissionRequest<_> = review.try_into()?;
+    let mut response = AdmissionResponse::from(&request);
+    let mut pod = Pod::new(request.namespace.context("it has no namespace")?, "");
+    let object = request.object.context("it has no object")?;
+    pod.networks = object.annotations().get(NETWORKS_ANNOTATION).map(|text| text.as_str().into());
+    let refusals = provider::refusals(cluster, &pod).into_iter().map(|mut refusal| {
+        refusal.object = None;
+        refusal.to_string()
+    });
+    let refusals = Vec::from_iter(refusals);
     if !refusals.is_empty() {
-        response["status"] = json!({"code": 403, "message": refusals.join("; ")});
+        response = response.deny(refusals.join("; "));
+        response.result.code = StatusCode::FORBIDDEN.as_u16();
     }
-    Ok(
-        json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}),
-    )
+    Ok(serde_json::to_string(&response.into_review())?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pod_is_judged_by_its_annotation_however_deep_its_other_fields_nest() {
+        let deep = r#"{"f:a":"#.repeat(150) + "{}" + &"}".repeat(150);
+        for (networks, code) in [("", Value::Null), ("blog/own", json!(403))] {
+            let metadata = json!({
+                "annotations": {NETWORKS_ANNOTATION: networks}, "managedFields": [{"fieldsV1": "DEEP"}],
+            });
+            let request = json!({
+                "uid": "7", "namespace": "shop", "operation": "CREATE", "userInfo": {},
+                "kind": {"group": "", "version": "v1", "kind": "Pod"},
+                "resource": {"group": "", "version": "v1", "resource": "pods"},
+                "object": {"metadata": metadata},
+            });
+            let body = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request});
+            let body = body.to_string().replace(r#""DEEP""#, &deep);
+            let answer = review(body.as_bytes(), &Cluster::default()).unwrap();
+            let response = &serde_json::from_str::<Value>(&answer).unwrap()["response"];
+            assert_eq!(response["uid"], "7");
+            assert_eq!(response["allowed"], code.is_null());
+            assert_eq!(response["status"]["code"], code);
+        }
+        assert!(review(b"{}", &Cluster::default()).is_err());
+    }
 }

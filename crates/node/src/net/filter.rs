@@ -1,4 +1,4 @@
-//! A traffic control filter that keeps all that a device receives from the host's stack.
+//! A traffic control filter that drops all that a device receives, before the host's stack sees it.
 //!
 //! The userspace datapath reads a device through a packet socket, which gets each frame before any
 //! filter does. The kernel's datapath comes after the filters, so its devices must not have this one.
@@ -14,7 +14,7 @@ use rtnetlink::packet_route::tc::{
 };
 use rustix::io::Errno;
 
-use super::{Netlink, unless};
+use super::{Link, Netlink, unless};
 
 const PRIORITY: u32 = 0x7466;
 const ETH_P_ALL: u16 = 3;
@@ -27,7 +27,7 @@ impl Netlink {
     /// Gives a port's device the filter if the datapath is the userspace one, and otherwise takes
     /// it away. It is no error if the device is gone.
     pub async fn filter_port(&self, name: &str, userspace: bool) -> Result<()> {
-        let Some((index, _)) = self.link(name).await? else { return Ok(()) };
+        let Some(Link { index, .. }) = self.link(name).await? else { return Ok(()) };
         let mut filter = TcMessage::with_index(index as i32);
         filter.header.parent = TcHandle { major: 0xffff, minor: TcHandle::MIN_INGRESS };
         filter.header.handle = 1.into();
@@ -64,7 +64,7 @@ impl Netlink {
         Ok(())
     }
 
-    /// For the requests that `rtnetlink` cannot build.
+    /// Sends a request that `rtnetlink` cannot build.
     pub(super) async fn ask(
         &self,
         message: RouteNetlinkMessage,

@@ -1,7 +1,9 @@
-//! Devices, addresses and routes, by netlink.
+//! Sets up devices, addresses and routes, by netlink.
 //!
-//! The bridge routes. Pods and the host have their next hop's MAC as a permanent neighbour, so they
+//! The bridge acts as a router. Pods and the host have their next hop's MAC as a permanent neighbour, so they
 //! need no ARP or neighbour discovery.
+
+#![expect(clippy::wildcard_enum_match_arm, reason = "netlink has many attributes, and we read few")]
 
 mod filter;
 mod offload;
@@ -16,7 +18,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use anyhow::{Context, Result};
 use futures_util::TryStreamExt;
 use rtnetlink::packet_route::address::{AddressAttribute, AddressHeaderFlags};
-use rtnetlink::packet_route::link::{InfoData, InfoVeth, LinkAttribute, LinkFlags};
+use rtnetlink::packet_route::link::{InfoData, InfoVeth, LinkAttribute, LinkFlags, LinkMessage};
 use rtnetlink::packet_route::route::{
     RouteAddress, RouteAttribute, RouteMessage, RouteProtocol, RouteScope,
 };
@@ -34,6 +36,29 @@ pub const MAIN_TABLE: u32 = 254;
 
 /// A connection to one network namespace.
 pub struct Netlink(Handle);
+
+/// A network device.
+pub struct Link {
+    pub index: u32,
+    pub mac: Option<Mac>,
+    /// `None` for the loopback device, whose MTU says nothing of any link.
+    pub mtu: Option<u32>,
+}
+
+impl From<LinkMessage> for Link {
+    fn from(message: LinkMessage) -> Self {
+        let mut link = Self { index: message.header.index, mac: None, mtu: None };
+        let is_loopback = message.header.flags.contains(LinkFlags::Loopback);
+        for attribute in message.attributes {
+            match attribute {
+                LinkAttribute::Address(mac) => link.mac = mac.try_into().ok().map(Mac),
+                LinkAttribute::Mtu(mtu) if !is_loopback => link.mtu = Some(mtu),
+                _ => {}
+            }
+        }
+        link
+    }
+}
 
 /// A veth pair with one end for the bridge.
 pub struct Veth<'a> {
@@ -70,7 +95,7 @@ fn within<T: Send>(
         .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
-/// Takes one error of the kernel's for success.
+/// Turns one error of the kernel into `None`, as when a thing to add is there already.
 fn unless<T>(errno: Errno, result: Result<T, rtnetlink::Error>) -> Result<Option<T>> {
     match result {
         Err(rtnetlink::Error::NetlinkError(error)) if -error.raw_code() == errno.raw_os_error() => {
@@ -80,10 +105,12 @@ fn unless<T>(errno: Errno, result: Result<T, rtnetlink::Error>) -> Result<Option
     }
 }
 
-/// The userspace datapath only listens on a port's device, so the host's stack gets each frame too,
-/// past all policy. With no address and a check of the source's route, it takes none but broadcasts
-/// from `0.0.0.0`. A veth has a [filter] too; on an uplink that would cut off the host's own VLANs.
-fn deafen(device: &str) -> Result<()> {
+/// Has the host's network stack ignore the frames that arrive on a port's device.
+///
+/// The userspace datapath only listens on the device, so the stack would get each frame too, past all
+/// policy. With no address and a reverse path check, it takes none but broadcasts from `0.0.0.0`. A veth
+/// also gets a [filter] against those. An uplink cannot, as that would cut off the host's own VLANs.
+fn ignore_incoming(device: &str) -> Result<()> {
     for (family, setting, value) in
         [("ipv4", "rp_filter", "1"), ("ipv4", "arp_ignore", "8"), ("ipv6", "disable_ipv6", "1")]
     {
@@ -108,16 +135,9 @@ impl Netlink {
         Ok(Self(handle))
     }
 
-    /// A device's index and MAC.
-    pub async fn link(&self, name: &str) -> Result<Option<(u32, Vec<u8>)>> {
+    pub async fn link(&self, name: &str) -> Result<Option<Link>> {
         let found = self.0.link().get().match_name(name).execute().try_next().await;
-        Ok(unless(Errno::NODEV, found)?.flatten().map(|link| {
-            let mac = link.attributes.into_iter().find_map(|attribute| match attribute {
-                LinkAttribute::Address(mac) => Some(mac),
-                _ => None,
-            });
-            (link.header.index, mac.unwrap_or_default())
-        }))
+        Ok(unless(Errno::NODEV, found)?.flatten().map(Link::from))
     }
 
     pub async fn add_veth(&self, veth: &Veth<'_>) -> Result<()> {
@@ -134,7 +154,7 @@ impl Netlink {
 
     /// Brings both ends up, and returns the inner one's index. `inside` is that end's namespace.
     pub async fn start_veth(&self, veth: &Veth<'_>, inside: &Self) -> Result<u32> {
-        deafen(veth.outer)?;
+        ignore_incoming(veth.outer)?;
         self.filter_port(veth.outer, veth.userspace).await?;
         if veth.userspace {
             let disabled = within(veth.namespace, || offload::disable_checksums(veth.inner));
@@ -142,31 +162,26 @@ impl Netlink {
         }
         for (side, name) in [(self, veth.outer), (inside, veth.inner)] {
             let up = LinkUnspec::new_with_name(name).mtu(veth.mtu).up().build();
-            side.0
-                .link()
-                .set(up)
-                .execute()
-                .await
-                .with_context(|| format!("cannot start {name}"))?;
+            let started = side.0.link().set(up).execute().await;
+            started.with_context(|| format!("cannot start {name}"))?;
         }
-        Ok(inside.link(veth.inner).await?.context("the interface has gone")?.0)
+        Ok(inside.link(veth.inner).await?.context("the interface has gone")?.index)
     }
 
     /// Readies a device that is to be the bridge's alone.
     pub async fn start_uplink(&self, name: &str) -> Result<()> {
-        let (index, _) = self.link(name).await?.context("there is no such device")?;
-        if let Some(address) =
-            self.addresses(index).await?.into_iter().find(|it| !is_link_local(it))
-        {
+        let index = self.link(name).await?.context("there is no such device")?.index;
+        let addresses = self.addresses(index).await?;
+        if let Some(address) = addresses.iter().find(|address| !is_link_local(address)) {
             anyhow::bail!("the host would lose its address there, {address}");
         }
-        deafen(name)?;
+        ignore_incoming(name)?;
         Ok(self.0.link().set(LinkUnspec::new_with_index(index).up().build()).execute().await?)
     }
 
     /// It is no error if the device is gone already.
     pub async fn delete_link(&self, name: &str) -> Result<()> {
-        if let Some((index, _)) = self.link(name).await? {
+        if let Some(Link { index, .. }) = self.link(name).await? {
             unless(Errno::NODEV, self.0.link().del(index).execute().await)?;
         }
         Ok(())
@@ -194,23 +209,14 @@ impl Netlink {
         Ok(())
     }
 
-    /// The index of the device that has this address, if one has it.
-    pub async fn link_at(&self, address: IpAddr) -> Result<Option<u32>> {
+    /// The device that has this address, if one has it.
+    pub async fn link_at(&self, address: IpAddr) -> Result<Option<Link>> {
         let request = self.0.address().get().set_address_filter(address);
         let found: Vec<_> = request.execute().try_collect().await?;
-        Ok(found.first().map(|message| message.header.index))
-    }
-
-    /// `None` for the loopback device, whose MTU says nothing of any link.
-    pub async fn mtu(&self, link: u32) -> Result<Option<u32>> {
-        let link = self.0.link().get().match_index(link).execute().try_next().await?;
-        let link = link.filter(|link| !link.header.flags.contains(LinkFlags::Loopback));
-        Ok(link.into_iter().flat_map(|link| link.attributes).find_map(
-            |attribute| match attribute {
-                LinkAttribute::Mtu(mtu) => Some(mtu),
-                _ => None,
-            },
-        ))
+        let Some(index) = found.first().map(|message| message.header.index) else {
+            return Ok(None);
+        };
+        Ok(self.0.link().get().match_index(index).execute().try_next().await?.map(Link::from))
     }
 
     pub async fn addresses(&self, link: u32) -> Result<Vec<IpAddr>> {
@@ -263,7 +269,7 @@ impl Netlink {
         unless(Errno::SRCH, self.0.route().del(route.message(link)?).execute().await).map(drop)
     }
 
-    /// The routes like ours by way of a device.
+    /// The static routes with a gateway that lead by a device.
     pub async fn routes(&self, link: u32, family: Family) -> Result<BTreeSet<Route>> {
         let all = RouteMessageBuilder::<IpAddr>::new()
             .destination_prefix(Cidr::all(family).first(), 0)?;
@@ -324,8 +330,10 @@ impl Route {
             RouteAddress::Inet6(address) => Some(IpAddr::from(address)),
             _ => None,
         };
-        let (mut table, mut to) = (message.header.table.into(), Cidr::all(family).first());
-        let (mut via, mut source, mut is_ours) = (None, None, false);
+        let mut table = message.header.table.into();
+        let mut to = Cidr::all(family).first();
+        let (mut via, mut source) = (None, None);
+        let mut is_ours = false;
         for attribute in &message.attributes {
             match attribute {
                 RouteAttribute::Table(id) => table = *id,

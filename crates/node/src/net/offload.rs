@@ -1,7 +1,7 @@
-//! `ethtool -K DEVICE tx off`, by generic netlink. The `ethtool` crate cannot set features.
+//! Does `ethtool -K DEVICE tx off`, by generic netlink, since the `ethtool` crate cannot set features.
 //!
-//! A veth leaves checksums to a device further on. The userspace datapath is none, and would
-//! deliver the packets with theirs unfinished.
+//! A veth leaves checksums for a later device to finish. The userspace datapath does not finish them, so it
+//! would deliver packets that their receiver drops.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -51,12 +51,11 @@ fn request(socket: &OwnedFd, family: u16, command: u8, attributes: &[u8]) -> io:
     let (length, _) = rustix::net::recv(socket, &mut reply[..], RecvFlags::empty())?;
     let (header, attributes) =
         reply[..length].split_first_chunk::<20>().ok_or(io::ErrorKind::InvalidData)?;
-    match *header {
-        [_, _, _, _, x, y, .., a, b, c, d] if [x, y] == ERROR => {
-            Err(io::Error::from_raw_os_error(-i32::from_ne_bytes([a, b, c, d])))
-        }
-        _ => Ok(attributes.to_vec()),
-    }
+    // The header has the message's type at byte 4. That of an error ends with the negated errno.
+    let errno = header.last_chunk().filter(|_| header[4..6] == ERROR);
+    errno.map_or(Ok(attributes.to_vec()), |&errno| {
+        Err(io::Error::from_raw_os_error(-i32::from_ne_bytes(errno)))
+    })
 }
 
 fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
@@ -72,9 +71,9 @@ fn text(kind: u16, value: &str) -> Vec<u8> {
 
 fn find(mut attributes: &[u8], wanted: u16) -> Option<&[u8]> {
     loop {
-        let &[a, b, c, d] = attributes.first_chunk()?;
-        let length = usize::from(u16::from_ne_bytes([a, b])).max(4);
-        if u16::from_ne_bytes([c, d]) == wanted {
+        let (&length, rest) = attributes.split_first_chunk()?;
+        let length = usize::from(u16::from_ne_bytes(length)).max(4);
+        if u16::from_ne_bytes(*rest.first_chunk()?) == wanted {
             return attributes.get(4..length);
         }
         attributes = attributes.get(length.next_multiple_of(4)..)?;

@@ -1,6 +1,6 @@
-//! The queues with which the `bandwidth` plugin shapes a pod, on its veth's outer end.
+//! Reads and restores the qdiscs by which the `bandwidth` plugin shapes a pod, on its veth's outer end.
 //!
-//! Open vSwitch deletes them when it takes a device on, and it does that again after a restart.
+//! Open vSwitch deletes them when it takes a device on, and it does that again after each restart.
 
 use anyhow::{Context, Result};
 use futures_util::TryStreamExt;
@@ -61,9 +61,8 @@ fn redirects_to(filter: &TcMessage) -> Option<u32> {
 
 impl Netlink {
     pub async fn qdiscs(&self) -> Result<Qdiscs> {
-        Ok(Qdiscs(
-            self.0.qdisc().get().execute().try_collect().await.context("cannot list qdiscs")?,
-        ))
+        let qdiscs = self.0.qdisc().get().execute().try_collect().await;
+        qdiscs.map(Qdiscs).context("cannot list qdiscs")
     }
 
     /// Adds to `known` what the device has, and to the device what it lacks of `known`.
@@ -156,10 +155,9 @@ mod tests {
         let mut known = Shaping::default();
         let mut keep = || {
             host.enter(|| {
-                let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-                runtime.unwrap().block_on(async {
+                crate::process::runtime().unwrap().block_on(async {
                     let netlink = Netlink::open(None).unwrap();
-                    let (link, _) = netlink.link("outer").await.unwrap().unwrap();
+                    let link = netlink.link("outer").await.unwrap().unwrap().index;
                     netlink
                         .keep_shaping(link, &netlink.qdiscs().await.unwrap(), &mut known)
                         .await

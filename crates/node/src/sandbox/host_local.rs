@@ -1,7 +1,7 @@
-//! The folder in which `host-local` keeps one network's addresses.
+//! Reads and changes the folder in which `host-local` keeps one network's addresses.
 //!
-//! Each is a file with the address as its name, and a container and an interface as its two lines.
-//! The plugin has no command that lists them, and the versions that distributions ship have no GC.
+//! Each address is a file with that name, whose two lines are a container and an interface. We use the folder
+//! directly because the plugin cannot list its addresses, and the versions that distributions ship have no GC.
 
 use std::fs::{self, File};
 use std::net::IpAddr;
@@ -27,7 +27,7 @@ pub fn allocations(folder: &Path) -> impl Iterator<Item = (PathBuf, Owner)> + us
     })
 }
 
-/// Does what its DEL does, under its lock. Fails if that is taken.
+/// Frees an owner's addresses as the plugin's DEL does. Fails if the plugin's lock is taken.
 pub fn release(folder: &Path, owner: &Owner) -> Result<()> {
     let release = || {
         // A folder that is out of sight, as from a container, must not pass for an empty one.

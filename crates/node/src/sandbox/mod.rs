@@ -1,7 +1,7 @@
-//! A pod's interface, as the switch's database records it.
+//! A pod's interface, as the `external_ids` of its port record it in the switch's database.
 //!
-//! The plugin writes the record with the port, and the agent reads it. A copy in the state folder
-//! outlasts the database.
+//! The plugin writes this record with the port, and the agent reads it. A copy in the state folder outlasts
+//! the database, so that the port can be restored.
 
 pub mod host_local;
 mod record;
@@ -29,7 +29,7 @@ pub struct Sandbox {
     pub mac: Mac,
     /// Empty while it is not meant to have a port.
     pub addresses: Vec<IpAddr>,
-    /// For a further interface, the provider network, and whether the interface is routed to it.
+    /// For a secondary interface, the provider network, and whether the interface is routed to it.
     pub provider: Option<(String, bool)>,
     /// The network's folder, if its addresses are from `host-local`.
     pub host_local: Option<PathBuf>,
@@ -48,6 +48,11 @@ pub fn port_of(container: &str, ifname: &str) -> (String, Mac) {
 impl Sandbox {
     pub fn key(&self) -> ObjectKey {
         ObjectKey::namespaced(Kind::Pod, &self.namespace, &self.pod)
+    }
+
+    /// The provider network that the interface is directly on. Any other is on the pod network.
+    pub fn shared_network(&self) -> Option<&str> {
+        self.provider.as_ref().filter(|(_, is_routed)| !is_routed).map(|(network, _)| &**network)
     }
 
     pub fn port(&self) -> PortSpec {
@@ -85,6 +90,8 @@ impl Sandbox {
         let id = |key: &str| ids.get(&format!("tenantflow-{key}")).cloned();
         // An API server allows no underscore in a namespace's name.
         let (namespace, pod) = ids.get("iface-id")?.split_once('_')?;
+        let addresses = id("addresses")?;
+        let addresses = addresses.split_terminator(',').map(|address| address.parse().ok());
         let shared = id("shared").map(|network| (network, false));
         Some(Self {
             network: id("network")?,
@@ -95,10 +102,7 @@ impl Sandbox {
             uid: id("uid")?,
             provider: shared.or(id("routed").map(|network| (network, true))),
             mac: ids.get("attached-mac")?.parse().ok()?,
-            addresses: id("addresses")?
-                .split_terminator(',')
-                .map(|address| address.parse().ok())
-                .collect::<Option<_>>()?,
+            addresses: addresses.collect::<Option<_>>()?,
             host_local: id("host-local").map(PathBuf::from),
         })
     }

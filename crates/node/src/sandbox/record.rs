@@ -1,4 +1,4 @@
-//! A file for each sandbox's interface, named after its port.
+//! Keeps a file for each sandbox's interface, named after its port.
 //!
 //! The files last as long as the veths do, which is until a reboot. Each is also the lock that the
 //! plugin and the agent hold while they change that interface's veth, port or addresses.
@@ -23,7 +23,7 @@ pub struct Record {
 
 impl Records {
     pub fn new(state: &Path) -> Self {
-        Self(state.join("sandboxes"))
+        Self(crate::state_dir::SANDBOXES.path(state))
     }
 
     pub fn ports(&self) -> Vec<String> {
@@ -72,7 +72,7 @@ impl Records {
     }
 }
 
-/// Only the first value counts, as the end of a longer one follows it until that is cut off.
+/// Reads only the first JSON value. Between a write and its truncation, the tail of a longer one follows.
 fn read(path: &Path) -> Option<Sandbox> {
     let bytes = fs::read(path).ok()?;
     let ids = serde_json::Deserializer::from_slice(&bytes).into_iter().next()?.ok()?;

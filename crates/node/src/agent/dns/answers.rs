@@ -1,4 +1,4 @@
-//! Which names an answer counts for.
+//! Decides which names an answer counts for.
 //!
 //! Whoever answers for a name can say anything about where it leads, also that it is an alias of an
 //! allowed name and that this has some address. So addresses count for the name that was asked for,
@@ -16,16 +16,16 @@ use tenantflow::compile::{Change, Compiler};
 use super::Reply;
 use super::cache::{Cache, Entry};
 use super::recent::{Fact, Recent, Record};
-use crate::agent::conntrack::Open;
-use crate::agent::state::StateFile;
+use crate::agent::conntrack::dump::Open;
+use crate::agent::settings::Settings;
+use crate::agent::state_file::StateFile;
+use crate::state_dir::{DNS_CACHE, DNS_RECENT};
 
-const CACHE_FILE: &str = "dns.json";
-const RECENT_FILE: &str = "dns-recent.json";
 const LONGEST_TTL: u32 = 7 * 24 * 3600;
 /// For how many aliases of a name its addresses count. A pod could multiply its work by more.
 const MOST_ALIASES: usize = 32;
 /// How often conntrack is asked which expired addresses are still in use.
-const CENSUS: Duration = Duration::from_secs(10);
+const SCAN_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -36,9 +36,8 @@ pub struct Saved {
 
 impl Saved {
     pub(super) fn load(state: &Path) -> Self {
-        let (cache, recent) =
-            (StateFile::new(state, CACHE_FILE), StateFile::new(state, RECENT_FILE));
-        Self { cache: cache.load(), recent: recent.load() }
+        let cache = StateFile::new(state, DNS_CACHE).load();
+        Self { cache, recent: StateFile::new(state, DNS_RECENT).load() }
     }
 }
 
@@ -54,34 +53,37 @@ pub struct Answers {
     /// How the names of Services end, such as `.svc.cluster.local`.
     service_suffix: String,
     rules: Rules,
-    cache: Cache,
+    /// What policy has.
+    pub cache: Cache,
     recent: Recent,
     /// Pods keep their answers through a restart of the agent.
     cache_file: StateFile,
     recent_file: StateFile,
-    next_census: SystemTime,
+    next_scan: SystemTime,
 }
 
 impl Answers {
-    pub fn new(state: &Path, grace: Duration, cluster_domain: &str) -> Self {
+    pub fn new(state: &Path, settings: &Settings) -> Self {
+        let domain = settings.cluster_domain.trim_matches('.').to_ascii_lowercase();
         Self {
-            grace,
-            service_suffix: format!(
-                ".svc.{}",
-                cluster_domain.trim_matches('.').to_ascii_lowercase()
-            ),
+            grace: Duration::from_secs(settings.dns_grace.into()),
+            service_suffix: format!(".svc.{domain}"),
             rules: Rules::default(),
             cache: Cache::default(),
             recent: Recent::default(),
-            cache_file: StateFile::new(state, CACHE_FILE),
-            recent_file: StateFile::new(state, RECENT_FILE),
-            next_census: SystemTime::UNIX_EPOCH,
+            cache_file: StateFile::new(state, DNS_CACHE),
+            recent_file: StateFile::new(state, DNS_RECENT),
+            next_scan: SystemTime::UNIX_EPOCH,
         }
     }
 
     pub fn restore(&mut self, Saved { cache, recent }: Saved) {
-        cache.into_iter().for_each(|entry| _ = self.cache.insert(entry));
-        recent.into_iter().for_each(|(record, expires)| self.recent.insert(record, expires));
+        for entry in cache {
+            self.cache.insert(entry);
+        }
+        for (record, expires) in recent {
+            self.recent.insert(record, expires);
+        }
         self.rules = Rules::default();
         self.cache_file.touch();
     }
@@ -93,11 +95,6 @@ impl Answers {
         self.cache_file.save(&saved.cache);
         self.recent_file.save(&saved.recent);
         saved
-    }
-
-    /// How many addresses policy has.
-    pub fn len(&self) -> usize {
-        self.cache.len()
     }
 
     /// Takes in replies, each with the namespace of the pod that it is for.
@@ -121,10 +118,9 @@ impl Answers {
 
     /// Gives policy what pods were told before they had a rule for it. Returns whether there was any.
     pub fn follow_rules(&mut self, compiler: &Compiler, now: SystemTime) -> bool {
-        let namespaces =
-            compiler.pods_with_domain_rules().into_iter().filter_map(|pod| pod.namespace);
-        let rules =
-            Rules { patterns: compiler.domain_patterns(), namespaces: namespaces.collect() };
+        let pods = compiler.pods_with_domain_rules().into_iter();
+        let namespaces = pods.filter_map(|pod| pod.namespace).collect();
+        let rules = Rules { patterns: compiler.domain_patterns(), namespaces };
         if rules == self.rules {
             return false;
         }
@@ -144,25 +140,15 @@ impl Answers {
         is_news
     }
 
-    /// Expires what is due, and returns the changes for the compiler.
-    pub fn take_changes(&mut self, now: SystemTime) -> Vec<Change> {
-        self.cache.take_changes(now)
-    }
-
-    /// The addresses that may have come or gone, and whether some name has each now.
-    pub fn take_addresses(&mut self) -> Vec<(IpAddr, bool)> {
-        self.cache.take_addresses()
-    }
-
     /// Saves renewed times. Returns whether to ask for the open connections.
-    pub fn tend(&mut self, now: SystemTime) -> bool {
+    pub fn each_second(&mut self, now: SystemTime) -> bool {
         if self.cache_file.is_stale() {
             self.save_cache();
         }
-        if now < self.next_census {
+        if now < self.next_scan {
             return false;
         }
-        self.next_census = now + CENSUS;
+        self.next_scan = now + SCAN_INTERVAL;
         self.recent.expire(now);
         if self.recent_file.is_stale() {
             self.recent_file.save(&Vec::from_iter(self.recent.records()));
@@ -210,11 +196,8 @@ impl Answers {
         }
 
         let mut is_news = false;
-        let record = |name: &str, fact| Record {
-            namespace: namespace.to_owned(),
-            name: name.to_owned(),
-            fact,
-        };
+        let record =
+            |name: &str, fact| Record { namespace: namespace.into(), name: name.into(), fact };
         for (name, place, since) in names {
             let mut lasts = end(LONGEST_TTL);
             for (target, ttl) in &reply.aliases[place..] {
@@ -225,7 +208,8 @@ impl Answers {
             for &(address, expires) in &addresses {
                 let expires = expires.min(lasts);
                 if has_rule {
-                    let (name, namespace) = (name.clone(), Some(namespace.to_owned()));
+                    let name = name.clone();
+                    let namespace = Some(namespace.to_owned());
                     is_news |= self.cache.insert(Entry { name, namespace, address, expires });
                     self.cache_file.touch();
                 } else {
@@ -244,10 +228,8 @@ impl Answers {
         };
         // A name of one label may be an ExternalName Service's. Any other is the search path's, whose
         // target CoreDNS takes from the answer that it got, where a zone could have put anything.
-        !name.contains('.')
-            || target
-                .strip_prefix(name)
-                .is_some_and(|rest| ["", &self.service_suffix].contains(&rest))
+        let rest = target.strip_prefix(name);
+        !name.contains('.') || rest.is_some_and(|rest| ["", &self.service_suffix].contains(&rest))
     }
 
     /// The names that lead to this one. Those with a rule go first, and then those that last longest.

@@ -1,6 +1,6 @@
-//! The addresses that policy has for names, and until when.
+//! Holds the addresses that policy has for each name, and until when.
 //!
-//! One whose time is up stays, as expired, while a connection to it is open.
+//! An address whose time is up opens no new connection. It stays, as expired, while a connection to it is open.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use tenantflow::compile::Change;
 use tenantflow::model::{Cluster, DnsAnswer, Kind, ObjectKey};
 
-use super::room::{self, CAPACITY};
-use crate::agent::conntrack::Open;
+use super::quota::{self, CAPACITY};
+use crate::agent::conntrack::dump::Open;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Entry {
@@ -70,7 +70,8 @@ impl Cache {
 
     /// Returns whether the entry was not current before.
     pub fn insert(&mut self, Entry { name, namespace, address, expires }: Entry) -> bool {
-        let (entries, key) = (self.names.entry(name.clone()).or_default(), (namespace, address));
+        let entries = self.names.entry(name.clone()).or_default();
+        let key = (namespace, address);
         let old = entries.get(&key).copied();
         // Another pod may hold the earlier answer for longer.
         let expires = old.map_or(expires, |old| old.max(expires));
@@ -121,9 +122,8 @@ impl Cache {
     pub fn forget_closed(&mut self, open: &Open) {
         // An address counts until the next tick, so a connection may have opened that late.
         let before = open.at - Duration::from_secs(2);
-        let closed = self
-            .entries()
-            .filter(|entry| entry.expires < before && !open.servers.contains(&entry.address));
+        let expired = self.entries().filter(|entry| entry.expires < before);
+        let closed = expired.filter(|entry| !open.servers.contains(&entry.address));
         for Entry { name, namespace, address, .. } in Vec::from_iter(closed) {
             self.forget(name, (namespace, address));
         }
@@ -138,12 +138,14 @@ impl Cache {
                 (key.0.as_deref().unwrap_or_default(), expires, (name.clone(), key.clone()))
             })
         });
-        for (tenant, excess) in room::excess(entries, cluster) {
+        for (tenant, excess) in quota::excess(entries, cluster) {
             let count = excess.len();
             tracing::warn!(
                 "more than {CAPACITY} addresses from DNS; forgetting {count} of {tenant}"
             );
-            excess.into_iter().for_each(|(name, key)| self.forget(name, key));
+            for (name, key) in excess {
+                self.forget(name, key);
+            }
         }
     }
 
@@ -182,17 +184,14 @@ mod tests {
     }
 
     fn entry(namespace: &str, name: impl ToString, expires: u64) -> Entry {
-        let (name, namespace) = (name.to_string(), Some(namespace.to_owned()));
-        Entry { name, namespace, address: ADDRESS, expires: at(expires) }
+        let namespace = Some(namespace.to_owned());
+        Entry { name: name.to_string(), namespace, address: ADDRESS, expires: at(expires) }
     }
 
     fn states(cache: &mut Cache, seconds: u64) -> Vec<&'static str> {
-        Vec::from_iter(cache.take_changes(at(seconds)).into_iter().map(|change| match change {
-            Change::Put(Object::DnsAnswer(answer)) if answer.all_addresses().count() > 0 => {
-                "current"
-            }
-            Change::Put(_) => "expired",
-            _ => "gone",
+        Vec::from_iter(cache.take_changes(at(seconds)).into_iter().map(|change| {
+            let Change::Put(Object::DnsAnswer(answer)) = change else { return "gone" };
+            if answer.all_addresses().count() > 0 { "current" } else { "expired" }
         }))
     }
 
@@ -232,7 +231,9 @@ mod tests {
             let labels = tenantflow::model::Labels::from_iter([("tenant", "blue")]);
             cluster.insert(Namespace::new(namespace, labels));
         }
-        (0..5000).for_each(|number| _ = cache.insert(entry("shop", number, 10)));
+        for number in 0..5000 {
+            cache.insert(entry("shop", number, 10));
+        }
         cache.make_room(&cluster);
         assert_eq!((cache.len(), cache.current.len()), (CAPACITY / 8 * 7, CAPACITY / 8 * 7));
         assert_eq!(cache.entries().filter(|entry| entry.expires == at(10)).count(), 5000);

@@ -1,4 +1,7 @@
-//! What a DNS response says of its question.
+//! Reads what a DNS response says of its question.
+//!
+//! Only the chain of aliases from the question counts, with the addresses at its end. Other records may be
+//! anyone's claims, and are ignored.
 
 use std::net::IpAddr;
 
@@ -28,11 +31,12 @@ impl Reply {
             == (MessageType::Response, OpCode::Query, ResponseCode::NoError);
         let ([question], true) = (&queries[..], is_answer) else { return None };
         answers.retain(|record| record.dns_class == DNSClass::IN);
-        let (mut owner, mut aliases) = (question.name(), Vec::new());
+        let mut owner = question.name();
+        let mut aliases = Vec::new();
         while aliases.len() < LONGEST_CHAIN {
-            let mut targets = answers.iter().filter_map(|record| match &record.data {
-                RData::CNAME(target) if record.name == *owner => Some((&target.0, record.ttl)),
-                _ => None,
+            let mut targets = answers.iter().filter_map(|record| {
+                let RData::CNAME(target) = &record.data else { return None };
+                (record.name == *owner).then_some((&target.0, record.ttl))
             });
             let Some((target, ttl)) = targets.next() else { break };
             // A name has one target, so a zone further on has added the other.

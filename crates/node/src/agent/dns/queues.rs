@@ -1,4 +1,6 @@
-//! The resolver's packets wait in a queue for each tenant, and each batch takes from all of them.
+//! Holds the resolver's packets in a queue for each tenant, until the agent has learnt from them.
+//!
+//! Each batch takes a bounded part of every queue, so one tenant's flood delays no other's answers for long.
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::time::{Duration, Instant};
@@ -9,15 +11,15 @@ use tenantflow::backend::PacketIn;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Reply;
-use super::packet::{Packet, Reassembly};
-use super::stream::{Ends, Reading, Stream, Streams};
-use crate::agent::pipeline::Interception;
+use super::flows::Interception;
+use super::stream::{Segment, Stream, StreamKey, Streams};
+use crate::agent::pipeline::packet::{Packet, Reassembly};
 
 /// The most bytes in a tenant's queue.
 const QUEUE: usize = 4 << 20;
-/// A tenant's part of a batch ends with the packet that takes it to this many records and packets.
+/// A tenant's part of a batch key with the packet that takes it to this many records and packets.
 const TURN: usize = 1024;
-/// How long copies wait for company. No pod waits for them, and each batch wakes the node.
+/// How long copies wait, so that more share a batch. No pod waits for them, and each batch wakes the event loop.
 const COPY_DELAY: Duration = Duration::from_millis(250);
 /// How long after a hand-over the switch may still bring what the last agent has passed on.
 const OVERLAP: Duration = Duration::from_secs(2);
@@ -25,7 +27,7 @@ const OVERLAP: Duration = Duration::from_secs(2);
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Saved {
-    streams: Vec<(u32, Ends, Stream)>,
+    streams: Vec<(u32, StreamKey, Stream)>,
     /// Hashes of the last frames that were passed on, which a successor has been sent too.
     passed: HashSet<u64>,
 }
@@ -43,7 +45,7 @@ pub struct Batch {
 pub struct Queues {
     tenants: BTreeMap<u32, Tenant>,
     /// When the next batch is due, if any packet waits.
-    due: Option<Instant>,
+    pub due: Option<Instant>,
     /// What the last agent has passed on, and until when it may come again.
     passed: Option<(HashSet<u64>, Instant)>,
     /// That of the last datagram that was split.
@@ -59,12 +61,9 @@ struct Tenant {
 }
 
 impl Queues {
-    pub fn due(&self) -> Option<Instant> {
-        self.due
-    }
-
     pub fn enqueue(&mut self, packet: PacketIn) {
-        let (interception, now) = (Interception::of(&packet.fields), Instant::now());
+        let interception = Interception::of(&packet.fields);
+        let now = Instant::now();
         self.passed.take_if(|(_, until)| *until < now);
         if self.passed.as_mut().is_some_and(|(passed, _)| passed.remove(&xxh3_64(&packet.frame))) {
             return;
@@ -108,8 +107,8 @@ impl Queues {
     }
 
     pub fn restore(&mut self, Saved { streams, mut passed }: Saved) {
-        for (tenant, ends, stream) in streams {
-            self.tenants.entry(tenant).or_default().streams.0.insert(ends, stream);
+        for (tenant, key, stream) in streams {
+            self.tenants.entry(tenant).or_default().streams.0.insert(key, stream);
         }
         for tenant in self.tenants.values_mut() {
             tenant.queue.retain(|(_, frame)| !passed.remove(&xxh3_64(frame)));
@@ -120,7 +119,7 @@ impl Queues {
 
     pub fn into_saved(self, passed: HashSet<u64>) -> Saved {
         let streams = self.tenants.into_iter().flat_map(|(number, tenant)| {
-            tenant.streams.0.into_iter().map(move |(ends, stream)| (number, ends, stream))
+            tenant.streams.0.into_iter().map(move |(key, stream)| (number, key, stream))
         });
         Saved { streams: streams.collect(), passed }
     }
@@ -133,17 +132,14 @@ impl Queues {
     }
 }
 
+/// The replies that a frame completes, and the frames to send if that is not the frame itself.
+type Outcome = (Vec<Reply>, Option<Vec<Vec<u8>>>);
+
 impl Tenant {
-    /// The replies that a frame completes, and the frames to send if that is not the frame itself.
-    ///
     /// A fragment or a segment that completes nothing may go ahead, as the pod can do nothing with it.
-    fn read(
-        &mut self,
-        frame: &[u8],
-        is_copy: bool,
-        fragment_id: u32,
-    ) -> (Vec<Reply>, Option<Vec<Vec<u8>>>) {
-        let Some(packet) = Packet::read(frame) else { return (Vec::new(), None) };
+    fn read(&mut self, frame: &[u8], is_copy: bool, fragment_id: u32) -> Outcome {
+        let packet = Packet::read(frame).filter(|packet| !packet.has_extensions());
+        let Some(packet) = packet else { return (Vec::new(), None) };
         let whole = packet.fragment.map(|fragment| self.reassembly.add(&packet, fragment));
         let payload = match &whole {
             None => packet.payload,
@@ -160,12 +156,12 @@ impl Tenant {
         let Some(tcp) = tcp.filter(|_| packet.protocol == IpNumber::TCP) else {
             return (Vec::new(), None);
         };
-        let ends = ((packet.destination, tcp.destination_port()).into(), packet.source);
-        match self.streams.read(ends, &tcp, is_copy) {
-            Reading::Read(replies) => (replies, None),
-            Reading::Early => (Vec::new(), Some(Vec::new())),
+        let key = ((packet.destination, tcp.destination_port()).into(), packet.source);
+        match self.streams.read(key, &tcp, is_copy) {
+            Segment::Read(replies) => (replies, None),
+            Segment::Early => (Vec::new(), Some(Vec::new())),
             // The pod then asks again on a new connection, where it would wait on this one.
-            Reading::Lost => (Vec::new(), Some(Vec::from_iter(packet.reset(&tcp)))),
+            Segment::Lost => (Vec::new(), Some(Vec::from_iter(packet.reset(&tcp)))),
         }
     }
 }

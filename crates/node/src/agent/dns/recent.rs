@@ -1,5 +1,7 @@
-//! What the resolver has told each namespace that is in no flow: aliases, and the addresses of
-//! names that have no rule yet.
+//! Remembers what the resolver has told each namespace that is in no flow.
+//!
+//! Those are aliases, and the addresses of names that have no rule yet. When a rule comes, they count at once, so
+//! a pod need not ask again.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
@@ -8,7 +10,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 use tenantflow::model::Cluster;
 
-use super::room::{self, CAPACITY};
+use super::quota::{self, CAPACITY};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Fact {
@@ -46,11 +48,8 @@ impl Recent {
             .map(|(record, &expires)| (&record.fact, expires))
     }
 
-    pub fn extract(
-        &mut self,
-        mut is_wanted: impl FnMut(&Record) -> bool,
-    ) -> Vec<(Record, SystemTime)> {
-        self.0.extract_if(.., |record, _| is_wanted(record)).collect()
+    pub fn extract(&mut self, wanted: impl Fn(&Record) -> bool) -> Vec<(Record, SystemTime)> {
+        self.0.extract_if(.., |record, _| wanted(record)).collect()
     }
 
     pub fn expire(&mut self, now: SystemTime) {
@@ -60,7 +59,7 @@ impl Recent {
     pub fn make_room(&mut self, cluster: &Cluster) {
         if self.0.len() > CAPACITY {
             let entries = self.records().map(|(record, end)| (&*record.namespace, end, record));
-            let excess = room::excess(entries, cluster).into_values().flatten();
+            let excess = quota::excess(entries, cluster).into_values().flatten();
             for record in Vec::from_iter(excess.cloned()) {
                 self.0.remove(&record);
             }

@@ -1,9 +1,8 @@
-//! Takes the resolver's packets from the switch, and passes them on once the node has learnt from them.
+//! Takes the resolver's packets from the switch, and passes them on once policy has their addresses.
 //!
-//! It has a thread of its own and never waits for the node, as the switch drops what is not read at
-//! once, whoever it is for.
+//! It has a thread of its own and never waits for the event loop, because the switch drops packets that are not
+//! read at once, whichever tenant they are for.
 
-use std::future::pending;
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
@@ -14,9 +13,10 @@ use tenantflow::backend::{Bridge, Options, PacketIn, Packets};
 use tokio::sync::{mpsc, oneshot};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::flows::RESOLVER;
 use super::queues::{Batch, Frames, Queues, Saved};
-use crate::agent::pipeline::RESOLVER;
-use crate::agent::{Inbox, Input, RETRY};
+use crate::agent::input::{Inbox, Input};
+use crate::retry::RETRY;
 
 enum Command {
     Resume(Saved),
@@ -30,16 +30,13 @@ impl Relay {
     /// Returns once it gets the switch's packets, or has failed to for now. It only collects them
     /// until it is resumed.
     pub async fn start(options: Options, inbox: Inbox) -> Result<Self> {
-        let ((commands, to_obey), (tried, has_tried)) =
-            (mpsc::unbounded_channel(), oneshot::channel());
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let (commands, to_obey) = mpsc::unbounded_channel();
+        let (tried, has_tried) = oneshot::channel();
+        let runtime = crate::process::runtime()?;
         std::thread::Builder::new().name("dns".to_owned()).spawn(move || {
             runtime.block_on(async {
-                let mut switch = Switch {
-                    bridge: Bridge::new(options),
-                    packets: None,
-                    next_try: Instant::now(),
-                };
+                let bridge = Bridge::new(options);
+                let mut switch = Switch { bridge, packets: None, next_try: Instant::now() };
                 switch.connect().await;
                 let _ = tried.send(());
                 run(switch, inbox, to_obey).await;
@@ -53,7 +50,7 @@ impl Relay {
         let _ = self.0.send(Command::Resume(saved));
     }
 
-    /// Passes on all that the switch has sent so far, for which the node must be running.
+    /// Passes on all that the switch has sent so far, for which the event loop must be running.
     pub async fn stop(&self) -> Saved {
         let (reply, saved) = oneshot::channel();
         let _ = self.0.send(Command::Stop(reply));
@@ -93,8 +90,9 @@ impl Switch {
     }
 
     fn send(&mut self, frames: Frames) {
-        if let Some(packets) = &mut self.packets {
-            frames.into_iter().for_each(|(port, frame)| packets.send(port, &frame));
+        let Some(packets) = &mut self.packets else { return };
+        for (port, frame) in frames {
+            packets.send(port, &frame);
         }
     }
 
@@ -118,25 +116,20 @@ async fn learn(Batch { replies, frames }: Batch, inbox: &Inbox) -> Frames {
 }
 
 async fn run(mut switch: Switch, inbox: Inbox, mut commands: mpsc::UnboundedReceiver<Command>) {
-    let (mut queues, mut is_resumed) = (Queues::default(), false);
+    let mut queues = Queues::default();
+    let mut is_resumed = false;
     let mut learning = pin!(Fuse::terminated());
     let mut hours = tokio::time::interval(Duration::from_secs(3600));
     let reply = loop {
-        let due = queues.due().filter(|_| is_resumed && learning.is_terminated());
+        let due = queues.due.filter(|_| is_resumed && learning.is_terminated());
         if due.is_some_and(|due| due <= Instant::now()) {
             learning.set(learn(queues.take_batch(), &inbox).fuse());
             continue;
         }
-        let copies_are_due = async {
-            match due {
-                Some(due) => tokio::time::sleep_until(due.into()).await,
-                None => pending().await,
-            }
-        };
         tokio::select! {
             packet = switch.next() => queues.enqueue(packet),
             frames = &mut learning => switch.send(frames),
-            () = copies_are_due => {}
+            () = tokio::time::sleep_until(due.unwrap_or_else(Instant::now).into()), if due.is_some() => {}
             _ = hours.tick() => queues.expire(),
             command = commands.recv() => match command {
                 Some(Command::Resume(saved)) => {
@@ -157,7 +150,7 @@ async fn run(mut switch: Switch, inbox: Inbox, mut commands: mpsc::UnboundedRece
     let mut frames = if learning.is_terminated() { Vec::new() } else { learning.await };
     let passed = frames.iter().map(|(_, frame)| frame).chain(queues.queued());
     let passed = passed.map(|frame| xxh3_64(frame)).collect();
-    while queues.due().is_some() {
+    while queues.due.is_some() {
         frames.extend(learn(queues.take_batch(), &inbox).await);
     }
     switch.send(frames);

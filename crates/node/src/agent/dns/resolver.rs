@@ -1,4 +1,6 @@
 //! Tells the owners of `domainNames` rules that there is no resolver to learn from.
+//!
+//! Such a rule matches nothing until the resolver's Service has an address, which would otherwise go unnoticed.
 
 use tenantflow::model::{Cluster, ClusterPeer, Diagnostic, Object};
 

@@ -1,4 +1,4 @@
-//! The resolver's side of one tenant's TCP connections.
+//! Reads the resolver's side of one tenant's TCP connections.
 //!
 //! A stream is read only from its start. Elsewhere, the text of a record could pass for a message.
 
@@ -18,7 +18,7 @@ const MOST_BYTES: usize = 4 << 20;
 const LONGEST_SILENCE: Duration = Duration::from_secs(3600);
 
 /// The client's end and the resolver's address.
-pub type Ends = (SocketAddr, IpAddr);
+pub type StreamKey = (SocketAddr, IpAddr);
 
 #[derive(Serialize, Deserialize)]
 pub struct Stream {
@@ -35,7 +35,7 @@ pub struct Stream {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Reading {
+pub enum Segment {
     /// The pod may have the segment once these are in force.
     Read(Vec<Reply>),
     /// It comes after a gap. It is sent again if the pod does not get it.
@@ -45,42 +45,42 @@ pub enum Reading {
 }
 
 #[derive(Default)]
-pub struct Streams(pub BTreeMap<Ends, Stream>);
+pub struct Streams(pub BTreeMap<StreamKey, Stream>);
 
 impl Streams {
-    pub fn read(&mut self, ends: Ends, tcp: &TcpSlice<'_>, is_copy: bool) -> Reading {
-        let (first, used) =
-            (tcp.sequence_number().wrapping_add(tcp.syn().into()), SystemTime::now());
-        if tcp.syn() && self.0.get(&ends).is_none_or(|stream| stream.start != first) {
+    pub fn read(&mut self, key: StreamKey, tcp: &TcpSlice<'_>, is_copy: bool) -> Segment {
+        let first = tcp.sequence_number().wrapping_add(tcp.syn().into());
+        let used = SystemTime::now();
+        if tcp.syn() && self.0.get(&key).is_none_or(|stream| stream.start != first) {
             let (bytes, has_ended, is_copied) = Default::default();
-            self.0.insert(
-                ends,
-                Stream { start: first, next: first, bytes, has_ended, is_copied, used },
-            );
+            let stream = Stream { start: first, next: first, bytes, has_ended, is_copied, used };
+            self.0.insert(key, stream);
         }
         let unread =
-            |reading| if tcp.payload().is_empty() { Reading::Read(Vec::new()) } else { reading };
-        let Some(stream) = self.0.get_mut(&ends) else { return unread(Reading::Lost) };
+            |outcome| if tcp.payload().is_empty() { Segment::Read(Vec::new()) } else { outcome };
+        let Some(stream) = self.0.get_mut(&key) else { return unread(Segment::Lost) };
         stream.has_ended |= tcp.fin() || tcp.rst();
         let Ok(seen) = usize::try_from(stream.next.wrapping_sub(first).cast_signed()) else {
-            return unread(if stream.is_copied { Reading::Lost } else { Reading::Early });
+            return unread(if stream.is_copied { Segment::Lost } else { Segment::Early });
         };
         let new = tcp.payload().get(seen..).unwrap_or_default();
         stream.bytes.extend(new);
         stream.next = stream.next.wrapping_add(new.len() as u32);
-        (stream.is_copied, stream.used) = (is_copy, used);
+        stream.is_copied = is_copy;
+        stream.used = used;
 
-        let (mut replies, mut unread) = (Vec::new(), &stream.bytes[..]);
+        let mut replies = Vec::new();
+        let mut unread = &stream.bytes[..];
         while let Some((&length, rest)) = unread.split_first_chunk()
             && let Some((message, rest)) = rest.split_at_checked(u16::from_be_bytes(length).into())
         {
-            replies.extend(Reply::read(ends.0.ip(), message));
+            replies.extend(Reply::read(key.0.ip(), message));
             unread = rest;
         }
         if unread.len() < stream.bytes.len() {
             stream.bytes = unread.to_vec();
         }
-        Reading::Read(replies)
+        Segment::Read(replies)
     }
 
     /// Forgets the connections that have ended, and then those that have been silent longest.
@@ -89,14 +89,14 @@ impl Streams {
         if self.0.len() <= MOST_STREAMS && bytes <= MOST_BYTES {
             return;
         }
-        let order = self.0.iter().map(|(&ends, stream)| (!stream.has_ended, stream.used, ends));
+        let order = self.0.iter().map(|(&key, stream)| (!stream.has_ended, stream.used, key));
         let mut order = Vec::from_iter(order);
         order.sort_unstable();
-        for (.., ends) in order {
+        for (.., key) in order {
             if self.0.len() <= MOST_STREAMS / 8 * 7 && bytes <= MOST_BYTES / 8 * 7 {
                 break;
             }
-            bytes -= self.0.remove(&ends).map_or(0, |stream| stream.bytes.len());
+            bytes -= self.0.remove(&key).map_or(0, |stream| stream.bytes.len());
         }
     }
 
@@ -112,27 +112,28 @@ mod tests {
     use super::super::message::tests::{CLIENT, response};
     use super::*;
 
-    fn read(streams: &mut Streams, port: u16, offset: usize, payload: &[u8]) -> Reading {
+    fn read(streams: &mut Streams, port: u16, offset: usize, payload: &[u8]) -> Segment {
         let mut header = TcpHeader::new(53, port, (u32::MAX - 9).wrapping_add(offset as u32), 1000);
         header.syn = offset == 0;
         let segment = [&header.to_bytes()[..], payload].concat();
-        let ends = ((CLIENT, port).into(), [10, 96, 0, 10].into());
-        streams.read(ends, &TcpSlice::from_slice(&segment).unwrap(), false)
+        let key = ((CLIENT, port).into(), [10, 96, 0, 10].into());
+        streams.read(key, &TcpSlice::from_slice(&segment).unwrap(), false)
     }
 
     #[test]
     fn a_message_is_read_however_it_is_split_and_only_from_its_streams_start() {
         let bytes = [&(response().len() as u16).to_be_bytes()[..], &response()].concat();
-        let (nothing, reply) = (Reading::Read(Vec::new()), Reply::read(CLIENT.into(), &response()));
+        let nothing = Segment::Read(Vec::new());
+        let reply = Reply::read(CLIENT.into(), &response());
         for split in 1..bytes.len() {
             let streams = &mut Streams::default();
-            assert_eq!(read(streams, 1, 1, &bytes), Reading::Lost);
+            assert_eq!(read(streams, 1, 1, &bytes), Segment::Lost);
             assert_eq!(read(streams, 1, 0, &[]), nothing);
-            assert_eq!(read(streams, 1, 1 + split, &bytes[split..]), Reading::Early);
+            assert_eq!(read(streams, 1, 1 + split, &bytes[split..]), Segment::Early);
             assert_eq!(read(streams, 1, 1, &bytes[..split]), nothing);
             assert_eq!(read(streams, 1, 0, &[]), nothing);
             let rest = read(streams, 1, 1 + split / 2, &bytes[split / 2..]);
-            assert_eq!(rest, Reading::Read(vec![reply.clone().unwrap()]));
+            assert_eq!(rest, Segment::Read(vec![reply.clone().unwrap()]));
             assert_eq!(read(streams, 1, 1, &bytes), nothing);
         }
     }

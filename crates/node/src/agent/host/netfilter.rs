@@ -1,15 +1,20 @@
-//! The host's nftables table, and its rules in iptables' `FORWARD` chain.
+//! Keeps the host's nftables table, and two rules in iptables' `FORWARD` chain.
+//!
+//! The table marks what the host itself sends, so that only that is exempt from policy. It also drops a pod's
+//! packet if the host changes its destination, since policy has judged it by the old one.
 
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::net::IpAddr;
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use tenantflow::model::Family;
 
-use super::{DEVICE, Virtual};
+use super::names::{DEVICE, VirtualIp};
 
 const TABLE: &str = "inet tenantflow-agent";
+/// The manifests of version 0.1.0 made this table, for masquerading.
+const LEGACY_TABLE: &str = "inet tenantflow";
 
 /// The two bits of a packet's mark that are ours. They are clear outside our own chains.
 pub const MARK_MASK: u32 = 0x0300_0000;
@@ -37,14 +42,16 @@ pub struct Netfilter {
 
 impl Netfilter {
     /// `sources` are the addresses that pods may see the host by, the preferred ones first.
-    pub fn install(&mut self, sources: &[IpAddr], masquerade: bool) -> Result<()> {
-        let (wanted, list) = (table(sources, masquerade), format!("list table {TABLE}"));
-        let present = run("nft", &list, "").ok();
-        if self.installed != present.map(|present| (wanted.clone(), present))
-            || self.installed.is_none()
-        {
-            run("nft", "-f -", &format!("{}{wanted}", deletion()))?;
-            self.installed = Some((wanted, run("nft", &list, "")?));
+    pub async fn install(mut self, sources: Vec<IpAddr>, masquerade: bool) -> Result<Self> {
+        let wanted = table(&sources, masquerade);
+        tokio::task::spawn_blocking(move || self.write(wanted).map(|()| self)).await?
+    }
+
+    fn write(&mut self, wanted: String) -> Result<()> {
+        let list = || run("nft", &format!("list table {TABLE}"), "");
+        if list().ok().is_none_or(|present| self.installed != Some((wanted.clone(), present))) {
+            run("nft", "-f -", &(deletion(TABLE) + &wanted))?;
+            self.installed = Some((wanted, list()?));
         }
         // In any table, a chain's drop is final. Docker, for one, leaves this chain with that policy.
         // Our rules come last, so that the owner's still decide first.
@@ -65,12 +72,12 @@ pub fn remove() -> Result<()> {
             run(program, &format!("-w 5 -D {rule}"), "")?;
         }
     }
-    run("nft", "-f -", &deletion()).map(drop)
+    run("nft", "-f -", &(deletion(TABLE) + &deletion(LEGACY_TABLE))).map(drop)
 }
 
-/// It adds the table first, so that it is no error if that is absent.
-fn deletion() -> String {
-    format!("table {TABLE}\ndelete table {TABLE}\n")
+/// The commands that delete a table. They add it first, so that it is no error if that is absent.
+fn deletion(table: &str) -> String {
+    format!("table {table}\ndelete table {table}\n")
 }
 
 fn table(sources: &[IpAddr], masquerade: bool) -> String {
@@ -82,7 +89,7 @@ fn table(sources: &[IpAddr], masquerade: bool) -> String {
 
     let [mut to_bridge, mut snat, mut redirected, mut link_local] = [const { String::new() }; 4];
     for (family, ip) in Family::ALL.into_iter().zip(["ip", "ip6"]) {
-        for hop in [Virtual::ForwardingHop, Virtual::OriginHop] {
+        for hop in [VirtualIp::ForwardingHop, VirtualIp::OriginHop] {
             to_bridge += &format!("rt {ip} nexthop {} goto to-bridge\n", hop.address(family));
         }
         // This comes before kube-proxy's masquerading, which would choose the gateway address.
@@ -92,14 +99,14 @@ fn table(sources: &[IpAddr], masquerade: bool) -> String {
             snat += &format!("{sent} {ip} saddr {source} snat {ip} to {source}\n");
         }
         snat.extend(own.first().map(|source| format!("{sent} snat {ip} to {source}\n")));
-        // Such are metadata services, which no Service may have as its address.
+        // The host may redirect link-local addresses: metadata services have them, and no Service can.
         let range = if family == Family::V4 { "169.254.0.0/16" } else { "fe80::/10" };
         link_local += &format!("ct original {ip} daddr {range} return\n");
         // IPVS leaves no status when its endpoint is this node.
         for source in &own {
             redirected += &format!("{ip} daddr {source} ct original {ip} daddr != {source} drop\n");
         }
-        let hairpin = Virtual::Hairpin.address(family);
+        let hairpin = VirtualIp::Hairpin.address(family);
         snat += &format!("iifname {DEVICE} {ip} saddr {hairpin} masquerade\n");
     }
     if masquerade {
@@ -179,14 +186,14 @@ fn run(program: &str, arguments: &str, input: &str) -> Result<String> {
     let mut command = Command::new(program);
     let path = std::env::var("PATH").unwrap_or_default();
     command.args(arguments.split(' ')).env("PATH", format!("{path}:/usr/sbin:/sbin"));
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut child = command.spawn().map_err(|error| match error.kind() {
-        ErrorKind::NotFound => anyhow::anyhow!("the program {program} is not installed"),
-        _ => anyhow::anyhow!("cannot run {program}: {error}"),
+    let output = crate::process::feed(command.stderr(Stdio::piped()), input).map_err(|error| {
+        let is_absent = error.kind() == ErrorKind::NotFound;
+        if is_absent {
+            anyhow!("the program {program} is not installed")
+        } else {
+            anyhow!("cannot run {program}: {error}")
+        }
     })?;
-    // One that ends without reading says why.
-    let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input.as_bytes()));
-    let output = child.wait_with_output().with_context(|| format!("cannot run {program}"))?;
     let complaint = String::from_utf8_lossy(&output.stderr);
     ensure!(output.status.success(), "`{program} {arguments}` failed: {}", complaint.trim());
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())

@@ -1,10 +1,11 @@
-//! The uninstall's steps in the cluster, which the chart's pre-delete hook runs.
+//! Runs the uninstall's steps in the cluster, as the chart's pre-delete hook.
 //!
-//! Only this cleans a node. An agent that ends cannot tell an uninstall from an upgrade or an eviction.
+//! Nothing else cleans a node, because an agent that ends cannot tell an uninstall from an upgrade or an eviction.
 
 use std::fmt::Debug;
 
 use anyhow::{Context, Result, ensure};
+use backon::Retryable;
 use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use k8s_openapi::api::coordination::v1::Lease;
@@ -12,45 +13,49 @@ use k8s_openapi::api::core::v1::{Node, Pod, Secret};
 use kube::api::{DeleteParams, ListParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 use serde::de::DeserializeOwned;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
-use super::REQUEST_TIMEOUT;
-use crate::{RETRY, api};
+use crate::agent::settings::NAME as AGENT;
+use crate::api::{self, tolerate};
+use crate::retry::{RETRY, every};
+
+/// How long one request to the API server may take.
+pub const REQUEST_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(10);
 
 /// Each names a workload, and is its pods' label `app`.
-const AGENT: &str = "tenantflow-agent";
+
 const CONTROLLER: &str = "tenantflow-controller";
 const CLEANER: &str = "tenantflow-uninstall";
 const WEBHOOK: &str = "tenantflow-attachments";
 
 pub async fn uninstall(namespace: &str, cleaner: &str) -> Result<()> {
     let cleaner = serde_json::from_str(cleaner).context("the argument is no DaemonSet")?;
-    let cluster = Cluster { client: api::client().await?, namespace };
+    let cluster = Cluster { client: api::connect().await?.0, namespace };
     // The controller's pods need the plugin to end, so they go first.
     step("remove the controller", || cluster.remove_controller()).await;
     step("end the agents", || cluster.end_agents()).await;
     step("clean the nodes", || cluster.clean_nodes(&cleaner)).await;
     step("delete the Leases", || cluster.delete_leases()).await;
-    step("end the cleaning", || cluster.end_cleaning()).await;
+    step("end the cleaning", || delete(cluster.api::<DaemonSet>(), CLEANER)).await;
     Ok(())
 }
 
 /// Repeats a step until it is done, and says what it waits for. Cleaning this pod's own node may
 /// cut its connection, so no attempt may wait for long.
 async fn step<F: Future<Output = Result<()>>>(what: &str, attempt: impl Fn() -> F) {
+    let bounded = || async {
+        let outcome = timeout(3 * REQUEST_TIMEOUT, attempt()).await;
+        outcome.ok().context("the API server does not answer")?
+    };
     let mut last = String::new();
-    loop {
-        let reason = match timeout(3 * REQUEST_TIMEOUT, attempt()).await {
-            Ok(Ok(())) => return tracing::info!("{what}: done"),
-            Ok(Err(error)) => format!("{error:#}"),
-            Err(_) => "the API server does not answer".to_owned(),
-        };
-        if reason != last {
-            tracing::info!("{what}: {reason}");
+    let log = |error: &anyhow::Error, _| {
+        if std::mem::replace(&mut last, format!("{error:#}")) != last {
+            tracing::info!("{what}: {last}");
         }
-        last = reason;
-        sleep(RETRY).await;
-    }
+    };
+    // The schedule has no end, so this returns only on success.
+    let _ = bounded.retry(every(RETRY)).notify(log).await;
+    tracing::info!("{what}: done");
 }
 
 struct Cluster<'a> {
@@ -94,19 +99,12 @@ impl Cluster<'_> {
     async fn delete_leases(&self) -> Result<()> {
         for lease in self.api::<Lease>().list(&ListParams::default()).await? {
             let name = lease.name_any();
-            if lease
-                .owner_references()
-                .iter()
-                .any(|owner| owner.kind == "Node" && owner.name == name)
-            {
+            let mut owners = lease.owner_references().iter();
+            if owners.any(|owner| owner.kind == "Node" && owner.name == name) {
                 delete(self.api::<Lease>(), &name).await?;
             }
         }
         Ok(())
-    }
-
-    async fn end_cleaning(&self) -> Result<()> {
-        delete(self.api::<DaemonSet>(), CLEANER).await
     }
 
     /// Fails while a pod of this workload is not done, unless its node is down. Returns those nodes.
@@ -125,13 +123,10 @@ impl Cluster<'_> {
 
     /// A node without a network plugin is not ready, but its kubelet still says so.
     async fn is_down(&self, name: &str) -> Result<bool> {
-        let Some(node) = Api::<Node>::all(self.client.clone()).get_opt(name).await? else {
-            return Ok(true);
-        };
-        let conditions = node.status.and_then(|status| status.conditions).unwrap_or_default();
-        Ok(conditions
-            .iter()
-            .any(|condition| condition.type_ == "Ready" && condition.status == "Unknown"))
+        let node = Api::<Node>::all(self.client.clone()).get_opt(name).await?;
+        let Some(Node { status, .. }) = node else { return Ok(true) };
+        let mut conditions = status.into_iter().flat_map(|status| status.conditions).flatten();
+        Ok(conditions.any(|condition| condition.type_ == "Ready" && condition.status == "Unknown"))
     }
 
     fn api<K>(&self) -> Api<K>
@@ -148,8 +143,6 @@ fn is_ready(pod: &Pod) -> bool {
 }
 
 async fn delete<K: Clone + DeserializeOwned + Debug>(api: Api<K>, name: &str) -> Result<()> {
-    match api.delete(name, &DeleteParams::background()).await {
-        Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
-        outcome => outcome.map(drop).with_context(|| format!("cannot delete {name}")),
-    }
+    let deleted = tolerate(404, api.delete(name, &DeleteParams::background()).await);
+    deleted.map(drop).with_context(|| format!("cannot delete {name}"))
 }

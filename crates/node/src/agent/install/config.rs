@@ -1,4 +1,4 @@
-//! Our CNI configuration, and its place among others.
+//! Writes our CNI configuration, and keeps it ahead of other plugins'.
 //!
 //! A runtime uses only the file that sorts first. If that is another plugin's, pods start with no
 //! policy, and nothing looks wrong. So such a file is renamed, and gets its name back at the uninstall.
@@ -9,8 +9,8 @@ use std::{fmt, fs};
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
+use super::files::{names, remove, replace, unless_absent};
 use super::plugins::{CHAINED, Chained, OURS};
-use super::{names, remove, replace};
 
 pub const NETWORK: &str = "tenantflow";
 const FILE: &str = "10-tenantflow.conflist";
@@ -18,13 +18,13 @@ const SET_ASIDE: &str = ".tenantflow-disabled";
 
 /// A configuration that sorts before ours, and does not lead to our plugin.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Rival {
+pub enum Conflict {
     SetAside(String),
     /// It stays, since it belongs in front. Only its owner can choose its default network.
     Multus(String),
 }
 
-impl fmt::Display for Rival {
+impl fmt::Display for Conflict {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::SetAside(file) => write!(
@@ -59,8 +59,9 @@ pub fn write(folder: &Path, chained: &[Chained]) -> Result<()> {
 }
 
 /// Writes ours again only if it is gone, since a service mesh may have added its plugin to it.
-pub fn keep_first(folder: &Path, chained: &[Chained]) -> Result<Vec<Rival>> {
-    let (names, mut rivals) = (names(folder)?, Vec::new());
+pub fn keep_first(folder: &Path, chained: &[Chained]) -> Result<Vec<Conflict>> {
+    let names = names(folder)?;
+    let mut conflicts = Vec::new();
     if !names.contains(FILE) {
         write(folder, chained)?;
     }
@@ -72,13 +73,13 @@ pub fn keep_first(folder: &Path, chained: &[Chained]) -> Result<Vec<Rival>> {
         let Ok(config) = serde_json::from_str::<Value>(&text) else { continue };
         let first = config.get("plugins").map_or(&config, |plugins| &plugins[0]);
         if matches!(first["type"].as_str(), Some("multus" | "multus-shim")) {
-            rivals.extend((!text.contains(NETWORK)).then_some(Rival::Multus(name)));
+            conflicts.extend((!text.contains(NETWORK)).then_some(Conflict::Multus(name)));
         } else if first["type"] != OURS {
             rename(folder, &name, &format!("{name}{SET_ASIDE}"))?;
-            rivals.push(Rival::SetAside(name));
+            conflicts.push(Conflict::SetAside(name));
         }
     }
-    Ok(rivals)
+    Ok(conflicts)
 }
 
 pub fn uninstall(folder: &Path) -> Result<()> {
@@ -96,7 +97,7 @@ pub fn uninstall(folder: &Path) -> Result<()> {
 
 fn rename(folder: &Path, from: &str, to: &str) -> Result<()> {
     // During an upgrade, another installer may have been first.
-    let renamed = super::unless_absent(fs::rename(folder.join(from), folder.join(to)));
+    let renamed = unless_absent(fs::rename(folder.join(from), folder.join(to)));
     renamed.with_context(|| format!("cannot rename {from} in {}", folder.display()))
 }
 
@@ -128,9 +129,9 @@ mod tests {
         }
         let before = names(folder).unwrap();
 
-        let multus = Rival::Multus("01-multus.conflist".into());
+        let multus = Conflict::Multus("01-multus.conflist".into());
         let [other, flannel] =
-            ["05-other.json", "10-flannel.conflist"].map(|name| Rival::SetAside(name.into()));
+            ["05-other.json", "10-flannel.conflist"].map(|name| Conflict::SetAside(name.into()));
         assert!(keep_first(folder, &[]).unwrap() == [multus.clone(), other, flannel]);
         assert!(keep_first(folder, &[]).unwrap() == [multus]);
 

@@ -1,32 +1,29 @@
-//! Puts the plugin and its configuration on a node, and takes everything away again.
+//! `tenantflow-agent install` and `uninstall`.
+//!
+//! `install` puts the plugin and its configuration on a node, and keeps that configuration the one that the
+//! runtime uses. `uninstall` takes everything away again, and gives other plugins' files their names back.
 
 mod cluster;
 mod config;
+mod files;
 mod node;
 mod plugins;
 
 use std::collections::BTreeSet;
-use std::fs::{self, Permissions};
-use std::io::{self, ErrorKind};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use backon::Retryable;
 use clap::{Args, Subcommand};
-use k8s_openapi::api::events::v1::Event;
-use kube::Api;
-use kube::api::PostParams;
 use serde_json::json;
+use tenantflow::model::{Kind, ObjectKey};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::probe::{self, Probe};
-use super::settings::Settings;
-use crate::{RETRY, api};
-use config::Rival;
-
-/// How long one request to the API server may take.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+use super::settings::{NAME, Settings};
+use crate::api::{self, Reporter};
+use crate::retry::{RETRY, every};
+use cluster::REQUEST_TIMEOUT;
 
 #[derive(Args)]
 pub struct Folders {
@@ -74,7 +71,9 @@ impl Install {
     pub async fn run(self, agent: Option<String>) -> Result<()> {
         let mut terminate = signal(SignalKind::terminate())?;
         let Folders { cni_bin_dir, cni_conf_dir } = &self.folders;
-        let (mut installed, mut was_serving, mut reported) = (None, false, BTreeSet::new());
+        let mut installed = None;
+        let mut was_serving = false;
+        let mut reported = BTreeSet::new();
         loop {
             let is_serving = is_serving(agent.clone()).await;
             if is_serving && !was_serving {
@@ -85,10 +84,10 @@ impl Install {
             }
             was_serving = is_serving;
             if let Some(chained) = &installed {
-                for rival in config::keep_first(cni_conf_dir, chained)? {
-                    if reported.insert(rival.clone()) {
-                        tracing::warn!("{rival}");
-                        tokio::spawn(report(self.node.clone(), rival));
+                for conflict in config::keep_first(cni_conf_dir, chained)? {
+                    if reported.insert(conflict.clone()) {
+                        tracing::warn!("{conflict}");
+                        tokio::spawn(report(self.node.clone(), conflict.to_string()));
                     }
                 }
             }
@@ -108,7 +107,9 @@ async fn is_serving(agent: Option<String>) -> bool {
 impl Uninstall {
     pub async fn run(self, state: &Path) -> Result<()> {
         match self {
-            Self::Node { folders, settings } => node::uninstall(&folders, &settings, state).await,
+            Self::Node { folders: Folders { cni_bin_dir, cni_conf_dir }, settings } => {
+                node::uninstall(&cni_bin_dir, &cni_conf_dir, &settings, state).await
+            }
             Self::Cluster { namespace, daemon_set } => {
                 cluster::uninstall(&namespace, &daemon_set).await
             }
@@ -116,75 +117,17 @@ impl Uninstall {
     }
 }
 
-/// Runs either command, with its log on standard error.
-pub fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
-    tracing_subscriber::fmt().with_writer(io::stderr).log_internal_errors(false).init();
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
-}
-
-/// Gives the Node an event, once the API server can be reached.
-async fn report(node: String, rival: Rival) {
+/// Gives the Node a warning event, once the API server can be reached.
+async fn report(node: String, note: String) {
     let create = || async {
+        let (client, _) = api::connect().await?;
+        let reporter = Reporter { client, manager: NAME, instance: node.clone() };
+        let metadata = json!({"generateName": "tenantflow-"});
+        let key = ObjectKey::new(Kind::Node, &node);
         // A kubelet gives its Node's name as the UID too, and `kubectl describe` looks for that.
-        let event: Event = serde_json::from_value(json!({
-            "metadata": {"generateName": "tenantflow-"},
-            "type": "Warning",
-            "action": "Install",
-            "reason": "OtherNetworkPlugin",
-            "note": rival.to_string(),
-            "eventTime": format!("{:.6}", jiff::Timestamp::now()),
-            "reportingController": "tenantflow.dev/tenantflow-agent",
-            "reportingInstance": &node[..node.floor_char_boundary(128)],
-            "regarding": {"apiVersion": "v1", "kind": "Node", "name": node, "uid": node},
-        }))?;
-        let events = Api::namespaced(api::client().await?, "default");
-        let parameters = PostParams::default();
-        anyhow::Ok(
-            tokio::time::timeout(REQUEST_TIMEOUT, events.create(&parameters, &event)).await??,
-        )
+        let event = reporter.warn(&metadata, &key, &node, ["Install", "OtherNetworkPlugin", &note]);
+        anyhow::Ok(tokio::time::timeout(REQUEST_TIMEOUT, event).await??)
     };
-    while let Err(error) = create().await {
-        tracing::warn!("cannot create an event: {error:#}");
-        tokio::time::sleep(10 * RETRY).await;
-    }
-}
-
-/// Writes by a rename, so that the runtime never reads or runs half a file.
-fn replace(file: &Path, content: &[u8], mode: u32) -> Result<()> {
-    if fs::read(file).is_ok_and(|present| present == content) {
-        return Ok(());
-    }
-    let write = || {
-        let new = file.with_added_extension("new");
-        file.parent().map_or(Ok(()), fs::create_dir_all)?;
-        fs::write(&new, content)?;
-        fs::set_permissions(&new, Permissions::from_mode(mode))?;
-        // A crash of the node must not leave an empty file under the real name.
-        fs::File::open(&new)?.sync_all()?;
-        fs::rename(&new, file)
-    };
-    write().with_context(|| format!("cannot write {}", file.display()))
-}
-
-/// Removes a file, or a folder with all in it. It is no error if that is gone already.
-fn remove(path: &Path) -> Result<()> {
-    let is_folder = path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir());
-    let removed = if is_folder { fs::remove_dir_all(path) } else { fs::remove_file(path) };
-    unless_absent(removed).with_context(|| format!("cannot remove {}", path.display()))
-}
-
-/// The names in a folder, in order. One that is absent has none.
-fn names(folder: &Path) -> Result<BTreeSet<String>> {
-    let list = || {
-        let entries = fs::read_dir(folder)?;
-        entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
-    };
-    unless_absent(list()).with_context(|| format!("cannot list {}", folder.display()))
-}
-
-fn unless_absent<T: Default>(outcome: io::Result<T>) -> io::Result<T> {
-    match outcome {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(T::default()),
-        outcome => outcome,
-    }
+    let log = |error: &anyhow::Error, _| tracing::warn!("cannot create an event: {error:#}");
+    let _ = create.retry(every(10 * RETRY)).notify(log).await;
 }

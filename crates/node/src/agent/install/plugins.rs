@@ -1,4 +1,6 @@
-//! The programs in the runtime's folder of CNI plugins.
+//! Installs the programs in the runtime's folder of CNI plugins.
+//!
+//! A standard plugin is added only if the node lacks it, and the node's own are never changed or removed.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -6,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{remove, replace};
+use super::files::{remove, replace};
 
 pub const OURS: &str = "tenantflow-cni";
 
@@ -51,7 +53,8 @@ pub fn uninstall(folder: &Path) -> Result<()> {
 /// Returns whether the node has the plugin now. One that we bring is a link to our copy, which is how
 /// an upgrade or an uninstall tells it from the node's own.
 fn provide(folder: &Path, name: &str) -> Result<bool> {
-    let (link, bundled) = (folder.join(name), Path::new(BUNDLED).join(name));
+    let link = folder.join(name);
+    let bundled = Path::new(BUNDLED).join(name);
     // The node's own may be a link to a file that this container does not see.
     let is_absent = link.symlink_metadata().is_err();
     if !bundled.exists() {

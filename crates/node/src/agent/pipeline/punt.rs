@@ -1,11 +1,12 @@
-//! The packets that go to the agent's responder.
+//! The flows that hand (punt) a packet to the agent's responder.
+//!
+//! They tell it why in a register, and they pass a meter, so that no pod can flood the agent.
 
+use tenantflow::compile::flow::{Action, Field, Match, Meter};
 use tenantflow::model::Protocol;
 
-use super::frame::routed_by;
-use super::services::port_key;
-use super::*;
-use crate::net::ROUTER;
+use super::builder::{Flows, next};
+use super::layout::{FLAGS, PORT, SCRATCH, Table, bits, port_key, sender_zone};
 
 /// The responder's controller id.
 pub const RESPONDER: u16 = 0x7470;
@@ -28,7 +29,7 @@ pub enum Punt {
 }
 
 impl Punt {
-    pub(super) fn actions(self) -> [Action; 2] {
+    pub fn actions(self) -> [Action; 2] {
         [Action::set(SCRATCH, self as u128), next(Table::Punt)]
     }
 
@@ -46,47 +47,12 @@ pub fn resume(fields: &Match, protocol: u8, port: u16) -> [Action; 4] {
     [restore(FLAGS.into()), restore(Field::Metadata), port, next(Table::Frontend)]
 }
 
-impl Flows {
-    pub(super) fn punt_table(&mut self) {
-        let low_bits = Subfield::new(FLAGS, sender_zone().offset(), METERS.ilog2() as u8);
-        for index in 0..METERS {
-            let senders =
-                Match::any().exact(low_bits.clone().unwrap_or(sender_zone()), index.into());
-            let meter = Action::Meter(Meter::new(FIRST_METER + index, PACKETS_A_SECOND));
-            self.add(Table::Punt, 100, senders, [meter, Action::Controller(RESPONDER)]);
-        }
+/// Picks the meter by the low bits of the sender's zone.
+pub fn meter(flows: &mut Flows) {
+    let low_bits = bits(FLAGS, sender_zone().offset(), METERS.ilog2() as u8);
+    for index in 0..METERS {
+        let senders = Match::any().exact(low_bits, index.into());
+        let meter = Action::Meter(Meter::new(FIRST_METER + index, PACKETS_A_SECOND));
+        flows.add(Table::Punt, 100, senders, [meter, Action::Controller(RESPONDER)]);
     }
-
-    /// A pod has its gateway as a permanent neighbour, but may flush that. Flows answer ARP. The
-    /// kernel's datapath cannot make an advertisement, so the agent answers solicitations.
-    pub(super) fn neighbor_table(&mut self, own: &Member) {
-        for gateway in routed_by(own) {
-            if gateway.is_ipv6() {
-                let solicitation = solicitation().with(Term::prefix(Field::NdTarget, gateway));
-                self.add(Table::Neighbor, 100, solicitation, Punt::Solicitation.actions());
-                continue;
-            }
-            let request = arp().exact(Field::ArpOp, 1).with(Term::prefix(Field::ArpTpa, gateway));
-            let copy = |from: Field, to: Field| Action::Move { from: from.into(), to: to.into() };
-            let reply = [
-                copy(Field::EthSrc, Field::EthDst),
-                copy(Field::ArpSha, Field::ArpTha),
-                copy(Field::ArpSpa, Field::ArpTpa),
-                Action::SetField(Term::mac(Field::EthSrc, ROUTER)),
-                Action::SetField(Term::mac(Field::ArpSha, ROUTER)),
-                Action::SetField(Term::prefix(Field::ArpSpa, gateway)),
-                Action::set(Field::ArpOp, 2),
-                Action::Output(Action::IN_PORT),
-            ];
-            self.add(Table::Neighbor, 100, request, reply);
-        }
-    }
-}
-
-pub(super) fn arp() -> Match {
-    Match::any().exact(Field::EthType, Field::ARP)
-}
-
-pub(super) fn solicitation() -> Match {
-    icmp(Family::V6).exact(Field::Icmpv6Type, 135).exact(Field::Icmpv6Code, 0)
 }

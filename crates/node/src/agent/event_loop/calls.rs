@@ -1,0 +1,125 @@
+//! Answers what the plugin and `snapshot` ask on the agent's socket.
+//!
+//! Calls are answered after a batch is in force, so a success means that the flows are there. A call that
+//! cannot succeed yet is tried again after each batch, until its time is up.
+
+use std::collections::BTreeSet;
+use std::mem::take;
+use std::net::IpAddr;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+use tenantflow::backend::ovsdb;
+use tenantflow::model::{Cluster, Kind, ObjectKey};
+
+use super::EventLoop;
+use crate::agent::provider;
+use crate::protocol::{Assignment, Network, Request};
+
+/// How long a refused attachment waits, as its grant may be on its way by another watch.
+const GRANT_SECONDS: u32 = 3;
+/// How long a node may be unready before it turns pods away, as it is while it lists a new CRD.
+const RELIST_SECONDS: u32 = 3;
+
+/// A manifest that `tenantflow -f` reads.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Snapshot<'a> {
+    api_version: &'static str,
+    kind: &'static str,
+    metadata: Value,
+    items: (&'a Cluster, Value),
+}
+
+impl EventLoop {
+    pub(super) fn answer_calls(&mut self) {
+        for (request, caller, since) in take(&mut self.calls) {
+            let may_wait = |seconds: &u32| since.elapsed().as_secs() < (*seconds).into();
+            match &request {
+                Request::Snapshot => caller.answer(self.snapshot()),
+                Request::Check { port, addresses } => caller.answer(self.check(port, addresses)),
+                Request::Network => match self.network() {
+                    Err(_) if may_wait(&RELIST_SECONDS) => {
+                        self.calls.push((request, caller, since))
+                    }
+                    outcome => caller.answer(outcome),
+                },
+                // The policy is in force only if the node is ready.
+                Request::Policy { seconds, .. } => match self.readiness() {
+                    Err(_) if may_wait(seconds) => self.calls.push((request, caller, since)),
+                    outcome => caller.answer(outcome),
+                },
+                Request::Admission { port, addresses, seconds } => {
+                    match self.admission(port, addresses) {
+                        Err(_) if may_wait(seconds) => self.calls.push((request, caller, since)),
+                        outcome => caller.answer(outcome),
+                    }
+                }
+                Request::Assignment { namespace, pod, interface, seconds } => {
+                    let pod = ObjectKey::namespaced(Kind::Pod, namespace, pod);
+                    match self.assignment(&pod, interface) {
+                        Err(_) if may_wait(seconds) => self.calls.push((request, caller, since)),
+                        Ok(Assignment::Refused(_)) if may_wait(seconds.min(&GRANT_SECONDS)) => {
+                            self.calls.push((request, caller, since));
+                        }
+                        outcome => caller.answer(outcome),
+                    }
+                }
+            }
+        }
+    }
+
+    /// A snapshot may be out of date, and then says so. It never has only a part of the cluster.
+    fn snapshot(&self) -> Result<Snapshot<'_>, String> {
+        if !self.watched.is_listed() {
+            self.watched.check_current()?;
+        }
+        let metadata = json!({"annotations": {
+            "tenantflow.dev/node": self.settings.node,
+            "tenantflow.dev/time": jiff::Timestamp::now().to_string(),
+            "tenantflow.dev/stale": self.watched.check_current().err(),
+        }});
+        let services =
+            json!({"apiVersion": "v1", "kind": "List", "items": self.services.manifests()});
+        let items = (self.compiler.cluster(), services);
+        Ok(Snapshot { api_version: "v1", kind: "List", metadata, items })
+    }
+
+    fn network(&self) -> Result<Network, String> {
+        self.readiness()?;
+        let ranges = self.nodes.own()?.ranges.iter();
+        Ok(Network {
+            ranges: ranges.map(|&(range, gateway)| (range.to_string(), gateway)).collect(),
+            services: self.services.ranges.iter().map(ToString::to_string).collect(),
+            mtu: self.host.clone()?,
+            userspace: self.ports.as_ref().is_some_and(ovsdb::Bridge::is_userspace),
+        })
+    }
+
+    fn assignment(&self, pod: &ObjectKey, interface: &str) -> Result<Assignment, String> {
+        self.readiness()?;
+        let topology = self.compiler.topology();
+        provider::assignment(topology, &self.settings, self.host.clone()?, pod, interface)
+    }
+
+    fn admission(&self, port: &str, addresses: &[IpAddr]) -> Result<(), String> {
+        self.readiness()?;
+        let (sandbox, _) = self.pods.admission(port, &self.compiler)?;
+        if let Some(policy) = self.refused.policy_in(&sandbox.namespace) {
+            return Err(format!("{policy} is past a limit, and not in force"));
+        }
+        self.check(port, addresses)
+    }
+
+    /// A pod that runs needs no API server, so before the first table there is nothing to hold against it.
+    fn check(&self, port: &str, addresses: &[IpAddr]) -> Result<(), String> {
+        if self.installed.pipeline.is_none() {
+            return Ok(());
+        }
+        let (sandbox, _) = self.pods.admission(port, &self.compiler)?;
+        if BTreeSet::from_iter(addresses) != BTreeSet::from_iter(&sandbox.addresses) {
+            return Err(format!("the port has the addresses {:?}", sandbox.addresses));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,215 @@
+//! Adds the features' flows to the compiler's delta, and puts all in force as one bundle.
+//!
+//! The features' flows are kept in parts, and a round makes again only the parts whose inputs have changed.
+//! Nothing is installed until every resource has been listed, because a table made from a part of the cluster
+//! would open some connections and break others.
+
+use std::collections::{BTreeSet, HashMap};
+use std::mem::{replace, take};
+use std::net::IpAddr;
+use std::time::Instant;
+
+use tenantflow::backend::{Backend, ovsdb};
+use tenantflow::compile::PodZone;
+use tenantflow::compile::flow::{Delta, FlowTable};
+
+use super::EventLoop;
+use crate::agent::conntrack::Listing;
+use crate::agent::host::{self, VirtualIp};
+use crate::agent::pipeline::{Flows, Pipeline};
+use crate::agent::pods::{self, LocalPod};
+use crate::agent::provider::Routed;
+use crate::agent::services::{self, Listener};
+use crate::agent::settings::Resolver;
+use crate::agent::{dns, tunnels};
+
+/// Flows that change together. No two parts have a flow with the same key.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Part {
+    Frame,
+    Nodes,
+    Pods,
+    ServiceRanges,
+    Listener(Listener),
+    Answer(IpAddr),
+}
+
+#[derive(Default)]
+pub struct Parts(HashMap<Part, FlowTable>);
+
+impl Parts {
+    /// Replaces a part, and adds what that changes to `delta`. Call it once for a part and a delta.
+    fn set(&mut self, part: Part, delta: &mut Delta, build: impl FnOnce(&mut Flows)) {
+        let mut flows = Flows::default();
+        build(&mut flows);
+        let mut change = self.0.remove(&part).unwrap_or_default().delta_to(&flows.0);
+        delta.add.append(&mut change.add);
+        delta.delete.append(&mut change.delete);
+        if !flows.0.is_empty() {
+            self.0.insert(part, flows.0);
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.values().map(FlowTable::len).sum()
+    }
+}
+
+/// The features' flows, and what they were made from.
+#[derive(Default)]
+pub struct Installed {
+    pub parts: Parts,
+    /// `None` until the bridge has been given a table.
+    pub pipeline: Option<Pipeline>,
+    /// Whether the bridge has been given every delta. If not, it needs the whole table.
+    pub is_synced: bool,
+    pub pods: Vec<LocalPod>,
+    zones: Vec<PodZone>,
+    routed: Routed,
+    /// The listeners whose flows are out of date.
+    stale_listeners: BTreeSet<Listener>,
+}
+
+/// What [`EventLoop::settle`] has found to be new.
+#[derive(Clone, Copy)]
+struct Changed {
+    nodes: bool,
+    service_ranges: bool,
+}
+
+impl EventLoop {
+    /// `delta` is the compiler's, for a batch that began at `start`.
+    pub(super) async fn install(&mut self, mut delta: Delta, start: Instant) {
+        if !self.watched.is_listed() {
+            self.installed.is_synced = false;
+            return;
+        }
+        let changed = self.settle();
+        if changed.service_ranges {
+            // The provider stage keeps those ranges from routers.
+            self.provider.touch();
+            delta.append(self.compile(Vec::new()));
+        }
+        // If a fixed port is lost, the flows go on following the cluster with the last numbers.
+        let last = self.installed.pipeline.take();
+        let fresh = self.pipeline().ok();
+        let is_new = fresh.is_some() && fresh != last;
+        if is_new && last.is_none() {
+            self.outputs.conntrack.list(Listing::Tracked);
+        }
+        let Some(pipeline) = fresh.or(last) else { return };
+        self.update_parts(&pipeline, is_new, changed, &mut delta);
+        self.installed.pipeline = Some(pipeline);
+
+        let outcome = if !replace(&mut self.installed.is_synced, true) {
+            let mut own = Delta::default();
+            own.add.extend(self.installed.parts.0.values().flat_map(FlowTable::unordered).cloned());
+            let mut table = self.compiler.flows().clone();
+            table.apply(&own);
+            self.outputs.bridge.sync(&table).await
+        } else if delta.is_empty() {
+            return;
+        } else {
+            self.outputs.bridge.update(&delta).await
+        };
+        // After an error, the backend goes on trying by itself.
+        let Ok(applied) = outcome else {
+            self.health.update_errors.inc();
+            return;
+        };
+        self.health.flow_changes.inc_by((applied.written + applied.deleted) as u64);
+        self.health.update_seconds.observe(start.elapsed().as_secs_f64());
+        tracing::debug!(applied.written, applied.deleted, "the flows are in force");
+    }
+
+    /// Brings the Services up to date, and gives the host its routes.
+    fn settle(&mut self) -> Changed {
+        let Self { nodes, services, compiler, installed, .. } = self;
+        let old = replace(&mut installed.routed, Routed::of(compiler.topology()));
+        let Routed { pools, published, .. } = &installed.routed;
+        let has_new_nodes = nodes.take_changed() | (old != installed.routed);
+        if has_new_nodes {
+            services.note_nodes();
+            let hairpins = VirtualIp::Hairpin.addresses().map(Into::into);
+            let ranges = nodes.ranges().chain(pools.iter().copied()).chain(hairpins);
+            services.set_reserved(ranges.chain(published.iter().copied()).collect());
+        }
+        installed.stale_listeners.append(&mut services.settle(compiler.cluster(), nodes));
+        let changed = Changed { nodes: has_new_nodes, service_ranges: services.update_ranges() };
+        if changed.nodes || changed.service_ranges {
+            let routing = nodes.routing(&[&services.ranges[..], pools].concat());
+            self.outputs.routes.send_if_modified(|old| replace(old, routing) != *old);
+        }
+        changed
+    }
+
+    /// Makes again each part whose inputs have changed. `is_new` says whether `pipeline` has.
+    fn update_parts(
+        &mut self,
+        pipeline: &Pipeline,
+        is_new: bool,
+        changed: Changed,
+        delta: &mut Delta,
+    ) {
+        let Installed { parts, pods, zones, routed, stale_listeners, .. } = &mut self.installed;
+        if is_new {
+            parts.set(Part::Frame, delta, |flows| {
+                pipeline.frame(flows);
+                pods::flows::gateways(flows, pipeline);
+                services::flows::tables(flows);
+                dns::flows::tables(flows);
+            });
+        }
+        if is_new || changed.nodes {
+            parts.set(Part::Nodes, delta, |flows| {
+                tunnels::flows::nodes(flows, pipeline, &self.nodes, routed);
+                services::flows::node_addresses(flows, &self.nodes);
+            });
+        }
+        let old_pods = replace(pods, self.pods.admitted(&self.compiler));
+        let old_zones = replace(zones, self.compiler.pod_zones());
+        if is_new || old_pods != *pods || old_zones != *zones {
+            parts.set(Part::Pods, delta, |flows| {
+                pods::flows::ports(flows, pods, zones);
+                dns::flows::mark(flows, pods, zones);
+                dns::flows::intercept(flows, pipeline, pods);
+            });
+        }
+        if is_new || changed.service_ranges {
+            let ranges = &self.services.ranges;
+            parts.set(Part::ServiceRanges, delta, |flows| services::flows::ranges(flows, ranges));
+        }
+        for listener in take(stale_listeners) {
+            let claims = self.services.claims(listener);
+            let build = |flows: &mut _| services::flows::listener(flows, listener, &claims);
+            parts.set(Part::Listener(listener), delta, build);
+        }
+        for (address, is_current) in self.answers.cache.take_addresses() {
+            let build = |flows: &mut _| dns::flows::answer(flows, address, is_current);
+            parts.set(Part::Answer(address), delta, build);
+        }
+    }
+
+    /// What the flows must know of this node, or what is still missing.
+    pub(super) fn pipeline(&self) -> Result<Pipeline, String> {
+        let ofport = |name: &str| {
+            let ofport = self.ports.as_ref().and_then(|bridge| bridge.ofport(name));
+            // If the host is not set up, its reason says more.
+            let lack = || format!("the bridge has no working port {name}");
+            ofport.ok_or_else(|| self.host.clone().err().unwrap_or_else(lack))
+        };
+        let resolvers = self.settings.resolvers.iter().flat_map(|resolver| match resolver {
+            Resolver::Address(address) => vec![*address],
+            Resolver::Service(name) => self.services.addresses(name),
+        });
+        Ok(Pipeline {
+            own: self.nodes.own()?.clone(),
+            host: ofport(host::PORT)?,
+            tunnel: ofport(&self.settings.tunnel_name())?,
+            tunnel_udp: self.settings.tunnel().1,
+            is_userspace: self.ports.as_ref().is_some_and(ovsdb::Bridge::is_userspace),
+            resolvers: resolvers.collect(),
+            dns_rate: self.settings.dns_rate,
+        })
+    }
+}

@@ -1,0 +1,55 @@
+//! What the agent's tasks send to the event loop.
+//!
+//! All inputs go through one channel, and the loop takes them in order. So a task that sends a call
+//! after an event knows that the answer takes the event into account.
+
+use std::collections::BTreeSet;
+
+use tenantflow::backend::{Neighbor, ovsdb};
+use tokio::sync::{mpsc, oneshot};
+
+use super::conntrack::dump::{Open, Tracked, Translation};
+use super::dns::Reply;
+use crate::api::{Event, Resource};
+use crate::protocol::Request;
+
+pub type Inbox = mpsc::Sender<Input>;
+
+pub enum Input {
+    Cluster(Resource, Event),
+    /// The bridge's ports.
+    Ports(ovsdb::Bridge),
+    /// The pods' MTU if the bridge, its fixed ports and the host's routes are set up, or why not.
+    Host(Result<u32, String>),
+    /// The addresses at which the agent reaches the API server.
+    ApiServer(Vec<std::net::IpAddr>),
+    /// The backend has a new status.
+    Backend,
+    /// Answers from the resolver. The sender is dropped once they are in force.
+    Answers(Vec<Reply>, oneshot::Sender<()>),
+    /// The MAC of a provider network's gateway.
+    Gateway(Neighbor),
+    Open(Open),
+    Tracked(Tracked),
+    /// What conntrack translates on the provider network with this id.
+    Translated(u16, BTreeSet<Translation>),
+    Call(Request, Caller),
+    /// The loop stops once this batch is in force.
+    Stop,
+}
+
+impl From<(Resource, Event)> for Input {
+    fn from((resource, event): (Resource, Event)) -> Self {
+        Self::Cluster(resource, event)
+    }
+}
+
+/// The way back to a caller on the agent's socket.
+pub struct Caller(pub oneshot::Sender<String>);
+
+impl Caller {
+    pub fn answer(self, outcome: Result<impl serde::Serialize, String>) {
+        // The caller may have left.
+        let _ = serde_json::to_string(&outcome).map(|line| self.0.send(line));
+    }
+}

@@ -1,0 +1,177 @@
+//! Tracks what is wrong with each object, and what its owner has yet to be told.
+//!
+//! An object's own faults are found when it is read. Others come from other objects or from the switch, and are
+//! worked out again when those change. An agent reports the same faults of one generation only once.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use serde_json::Value;
+
+use tenantflow::compile::Compiler;
+use tenantflow::model::{Cluster, Diagnostic, Kind, ObjectKey, Role};
+
+use crate::api::{CONDITION, Manifest, Report, without_position};
+
+#[derive(Default)]
+struct State {
+    uid: Box<str>,
+    generation: i64,
+    /// The faults of this version alone.
+    found: Vec<Diagnostic>,
+    /// What the object's condition says of this generation, if anything.
+    shown: Option<bool>,
+    /// What this agent last made of this generation.
+    reported: Option<Vec<Diagnostic>>,
+}
+
+#[derive(Default)]
+pub struct Faults {
+    /// Those of policies, and of other objects that have a fault.
+    states: HashMap<ObjectKey, State>,
+    /// The faults that come from other objects or from the switch.
+    external: BTreeMap<ObjectKey, Vec<Diagnostic>>,
+    refusal: Option<(ObjectKey, String)>,
+    /// What the namespaces' policies had against them at the last report.
+    delegated: Vec<Diagnostic>,
+    changed: HashSet<ObjectKey>,
+}
+
+/// The platform's policies have conditions from the agents. The controller sets those of other kinds.
+fn has_condition(key: &ObjectKey) -> bool {
+    key.kind.role() == Role::ClusterPolicy
+}
+
+impl Faults {
+    /// Takes a new version of an object, with the faults that the reader has found in it.
+    pub fn read(&mut self, key: ObjectKey, manifest: &Manifest, found: Vec<Diagnostic>) {
+        let is_policy = key.kind.is_policy() || key.kind == Kind::PolicySuspension;
+        if found.is_empty() && !is_policy {
+            return self.forget(&key);
+        }
+        let state = self.states.entry(key.clone()).or_default();
+        let metadata = &manifest.metadata;
+        if (&state.uid, state.generation) != (&metadata.uid, metadata.generation) {
+            state.uid = metadata.uid.clone();
+            state.generation = metadata.generation;
+            state.reported = None;
+        }
+        state.shown = has_condition(&key).then(|| shown(manifest)).flatten();
+        state.found = found.into_iter().map(without_position).collect();
+        self.changed.insert(key);
+    }
+
+    /// Takes what the compiler has refused. It has had the changes to `offered` a second time.
+    pub fn refuse(&mut self, offered: &[ObjectKey], refusals: Vec<Diagnostic>) {
+        for key in offered {
+            if let Some(state) = self.states.get_mut(key) {
+                state.found.retain(|fault| !["limit", "refused"].contains(&fault.code));
+                self.changed.insert(key.clone());
+            }
+        }
+        for refusal in refusals {
+            match refusal.object.clone().and_then(|key| Some((self.states.get_mut(&key)?, key))) {
+                Some((state, key)) => {
+                    state.found.push(without_position(refusal));
+                    self.changed.insert(key);
+                }
+                None => tracing::warn!("{}", without_position(refusal)),
+            }
+        }
+    }
+
+    pub fn forget(&mut self, key: &ObjectKey) {
+        if self.states.remove(key).is_some() {
+            self.changed.insert(key.clone());
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        let reported = self.states.values().filter_map(|state| state.reported.as_ref());
+        reported.filter(|faults| !faults.is_empty()).count()
+    }
+
+    /// `refusal` is the policy whose flow the switch refuses now, and why.
+    pub fn take_reports(
+        &mut self,
+        compiler: &Compiler,
+        refusal: Option<(ObjectKey, String)>,
+        warnings: Vec<Diagnostic>,
+    ) -> Vec<Report> {
+        let delegated = [delegated(compiler), warnings].concat();
+        if (&refusal, &delegated) != (&self.refusal, &self.delegated)
+            || self.changed.iter().any(has_condition)
+        {
+            self.refusal = refusal;
+            self.delegated = delegated;
+            self.review(compiler.cluster());
+        }
+        let mut reports = Vec::new();
+        for key in self.changed.drain() {
+            let Some(state) = self.states.get_mut(&key) else { continue };
+            let external = self.external.get(&key).into_iter().flatten();
+            let faults = Vec::from_iter(state.found.iter().chain(external).cloned());
+            let earlier = state.reported.replace(faults.clone());
+            if earlier.as_ref() == Some(&faults) {
+                continue;
+            }
+            // Every node judges each policy, and two that disagree must not take turns at its condition.
+            // So a node says "accepted" only if there is no condition yet, or to withdraw its own refusal.
+            let accepted = !faults.iter().any(Diagnostic::is_error);
+            let had_refused = earlier.is_some_and(|faults| faults.iter().any(Diagnostic::is_error));
+            let is_news =
+                state.shown.is_none_or(|shown| shown != accepted && (!accepted || had_refused));
+            let accepted = (is_news && has_condition(&key)).then_some(accepted);
+            if accepted.is_some() || !faults.is_empty() {
+                let (uid, generation) = (state.uid.to_string(), state.generation);
+                reports.push(Report { key, uid, generation, faults, accepted });
+            }
+        }
+        reports
+    }
+
+    /// Works out the external faults again.
+    fn review(&mut self, cluster: &Cluster) {
+        let mut found = cluster.validate_tenancy();
+        found.extend(self.delegated.iter().cloned());
+        found.extend(self.refusal.clone().map(|(policy, cause)| {
+            Diagnostic::error("backend", cause).about(policy, &Default::default())
+        }));
+        self.changed.extend(std::mem::take(&mut self.external).into_keys());
+        for fault in found {
+            let Some(key) = fault.object.clone() else { continue };
+            self.changed.insert(key.clone());
+            self.external.entry(key).or_default().push(without_position(fault));
+        }
+    }
+}
+
+/// What is over budget on this node, what is suspended, and what refers to nothing.
+fn delegated(compiler: &Compiler) -> Vec<Diagnostic> {
+    let cluster = compiler.cluster();
+    let mut found = compiler.diagnostics();
+    found.retain(|fault| ["over-budget", "audit-over-budget"].contains(&fault.code));
+    let own_key = |name: &str| ObjectKey::new(Kind::PolicySuspension, name);
+    for suspension in cluster.suspensions_in_force() {
+        let notice = Diagnostic::warning("suspended", suspension.to_string());
+        let told = [suspension.target.clone(), own_key(&suspension.name)];
+        found.extend(told.map(|key| notice.clone().about(key, &Default::default())));
+    }
+    let targets = cluster.traffic_targets();
+    let targets = targets
+        .map(|target| ObjectKey::namespaced(Kind::TrafficTarget, &target.namespace, &target.name));
+    let keys = cluster.suspensions().map(|suspension| own_key(&suspension.name)).chain(targets);
+    for object in keys.filter_map(|key| cluster.get(&key)) {
+        cluster.validate_references(object, &mut found);
+    }
+    found
+}
+
+/// Whether our condition says that this generation is accepted, if there is such a condition.
+fn shown(manifest: &Manifest) -> Option<bool> {
+    let status: Value = manifest.status()?;
+    let ours = status["conditions"].as_array()?.iter().find(|condition| {
+        condition["type"] == CONDITION
+            && condition["observedGeneration"] == manifest.metadata.generation
+    });
+    Some(ours?["status"] == "True")
+}

@@ -1,0 +1,51 @@
+//! Takes the events of Nodes, and of the Leases in the agents' namespace.
+//!
+//! Most updates of a Node are heartbeats. Those change nothing here, and so start no work.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use k8s_openapi::api::core::v1::NodeAddress;
+use tenantflow::model::Node;
+
+use super::state::{Listed, Nodes};
+use crate::api::Manifest;
+
+/// The model keeps a Node's addresses, but not their types.
+#[derive(Default, serde::Deserialize)]
+struct Status {
+    addresses: Vec<NodeAddress>,
+}
+
+impl Nodes {
+    pub fn put(&mut self, node: Node, manifest: &Manifest) {
+        let Status { addresses } = manifest.status().unwrap_or_default();
+        let internal = addresses.iter().filter(|entry| entry.type_ == "InternalIP");
+        let internal = internal.filter_map(|entry| entry.address.parse().ok()).collect();
+        let name = node.name.clone();
+        let created = manifest.metadata.creation_timestamp.clone();
+        let listed = Listed { node, internal, created, uid: manifest.metadata.uid.clone() };
+        if self.listed.get(&name) != Some(&listed) {
+            self.listed.insert(name.clone(), listed);
+            self.changed_names.insert(name);
+            self.is_stale = true;
+        }
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        self.listed.remove(name);
+        self.changed_names.insert(name.to_owned());
+        self.is_stale = true;
+    }
+
+    pub fn set_lease(&mut self, name: &str, is_present: bool) {
+        self.is_stale |=
+            if is_present { self.leases.insert(name.to_owned()) } else { self.leases.remove(name) };
+    }
+
+    /// Sets the API server's addresses, which no pod range may cover.
+    pub fn set_api_servers(&mut self, addresses: BTreeSet<IpAddr>) {
+        self.is_stale |= addresses != self.api_servers;
+        self.api_servers = addresses;
+    }
+}
