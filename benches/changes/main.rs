@@ -132,7 +132,7 @@ fn neighbors(criterion: &mut Criterion) -> Vec<String> {
     ];
     let cases = [
         ("Nothing", None),
-        ("10,000 policies", Some(Neighbor::Crowd)),
+        ("10,000 policies", Some(Neighbor::ManyPolicies)),
         ("An unreadable policy", Some(Neighbor::Unreadable)),
     ];
     let row = |(name, neighbor): (&str, Option<Neighbor>)| {

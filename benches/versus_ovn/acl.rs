@@ -16,7 +16,7 @@ use tenantflow::model::{
 };
 use tenantflow_testkit::ovn::{insert, references};
 
-use crate::scene::{Scene, address};
+use crate::setup::{Setup, address};
 
 const FIRST_ADMIN: usize = 30_000;
 const RULES_A_POLICY: usize = 100;
@@ -44,19 +44,19 @@ struct Acl {
 }
 
 pub struct Policy<'a> {
-    scene: &'a Scene,
+    setup: &'a Setup,
     /// By their namespace and pod selectors.
     sets: BTreeMap<(Selector, Selector), (String, BTreeSet<IpAddr>)>,
     groups: Vec<(Vec<IpAddr>, Vec<Acl>)>,
 }
 
 impl<'a> Policy<'a> {
-    pub fn new(scene: &'a Scene) -> Self {
-        let mut this = Self { scene, sets: BTreeMap::new(), groups: Vec::new() };
-        scene.cluster.cluster_policies().for_each(|policy| this.cluster_policy(policy));
-        scene.cluster.tenant_definitions().for_each(|definition| this.tenancy(definition));
+    pub fn new(setup: &'a Setup) -> Self {
+        let mut this = Self { setup, sets: BTreeMap::new(), groups: Vec::new() };
+        setup.cluster.cluster_policies().for_each(|policy| this.cluster_policy(policy));
+        setup.cluster.tenant_definitions().for_each(|definition| this.tenancy(definition));
         let mut isolated: BTreeMap<&str, BTreeSet<IpAddr>> = BTreeMap::new();
-        for policy in scene.cluster.network_policies() {
+        for policy in setup.cluster.network_policies() {
             isolated.entry(&policy.namespace).or_default().extend(this.network_policy(policy));
         }
         for members in isolated.into_values().filter(|members| !members.is_empty()) {
@@ -125,7 +125,7 @@ impl<'a> Policy<'a> {
     /// Hard tenancy by one label. OVN cannot compare tenants, so each needs rules of its own.
     fn tenancy(&mut self, definition: &TenantDefinition) {
         let (key, all) = (definition.labels[0].as_str(), Selector::all());
-        let namespaces = self.scene.cluster.namespaces();
+        let namespaces = self.setup.cluster.namespaces();
         let tenants = BTreeSet::from_iter(namespaces.filter_map(|ns| ns.labels.get(key)));
         let mut both_sides = |subjects: &Selector, peers: &Selector, priority, action| {
             self.group(subjects, &all, |this| {
@@ -184,8 +184,8 @@ impl<'a> Policy<'a> {
         pods: &Selector,
         acls: impl FnOnce(&mut Self) -> Vec<Acl>,
     ) -> Vec<IpAddr> {
-        let members = self.scene.select(namespaces, pods).into_iter().map(address);
-        let members = Vec::from_iter(members.filter(|&pod| self.scene.port(pod).is_some()));
+        let members = self.setup.select(namespaces, pods).into_iter().map(address);
+        let members = Vec::from_iter(members.filter(|&pod| self.setup.port(pod).is_some()));
         if !members.is_empty() {
             let acls = acls(self);
             self.groups.push((members.clone(), acls));
@@ -196,7 +196,7 @@ impl<'a> Policy<'a> {
     /// The condition that the peer is one of these pods.
     fn set(&mut self, side: Side, namespaces: &Selector, pods: &Selector) -> String {
         let next = format!("set{}", self.sets.len());
-        let members = || self.scene.select(namespaces, pods).into_iter().map(address).collect();
+        let members = || self.setup.select(namespaces, pods).into_iter().map(address).collect();
         let entry = self.sets.entry((namespaces.clone(), pods.clone()));
         format!("{} == ${}", peer_field(side), entry.or_insert_with(|| (next, members())).0)
     }

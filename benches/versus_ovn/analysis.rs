@@ -9,7 +9,7 @@ use tenantflow_testkit::workload::{Shape, Workload};
 use crate::markdown::{count, memory, table, time};
 use crate::ours::{binary, write_list};
 use crate::report::name;
-use crate::scene::NODE;
+use crate::setup::NODE;
 
 pub fn print(shapes: impl Iterator<Item = Shape>, pods: usize) {
     let directory = tempfile::tempdir().expect("cannot make a directory");

@@ -11,8 +11,8 @@ use tenantflow_testkit::ovs::{BRIDGE, Switch};
 use tenantflow_testkit::workload::UPLINK;
 
 use crate::acl::Policy;
-use crate::measure::{Installation, REST, daemon_memory, flow_count, median, peak_memory};
-use crate::scene::{ROUTER, Scene, address};
+use crate::measure::{Installation, SETTLE_TIME, daemon_memory, flow_count, median, peak_memory};
+use crate::setup::{ROUTER, Setup, address};
 
 const OUTSIDE: &str = "outside";
 
@@ -23,16 +23,16 @@ pub struct Baseline {
 }
 
 /// Also returns the switch, with OVN's flows in it.
-pub fn measure(scene: &Scene) -> (Baseline, Switch) {
-    let policy = Policy::new(scene);
-    let mut ovn = Ovn::new(scene.switch());
-    let ports = plug_in(&mut ovn, scene);
-    thread::sleep(REST);
+pub fn measure(setup: &Setup) -> (Baseline, Switch) {
+    let policy = Policy::new(setup);
+    let mut ovn = Ovn::new(setup.switch());
+    let ports = plug_in(&mut ovn, setup);
+    thread::sleep(SETTLE_TIME);
     let time = ovn.northbound().realize(policy.operations(&ports)).as_secs_f64();
     let flows = flow_count(ovn.switch());
 
-    let pod_times = Vec::from_iter(scene.replicas().map(|(sibling, replica)| {
-        thread::sleep(REST);
+    let pod_times = Vec::from_iter(setup.replicas().map(|(sibling, replica)| {
+        thread::sleep(SETTLE_TIME);
         ovn.northbound().realize(policy.add_replica(sibling, &replica)).as_secs_f64()
     }));
     let pod_flows = (flow_count(ovn.switch()) - flows) / pod_times.len() as f64;
@@ -63,7 +63,7 @@ fn ofport(switch: &Switch, interface: &str) -> u16 {
 ///
 /// The uplink is a localnet port on a second bridge. OVN skips conntrack there, as it does at the
 /// router port that ovn-kubernetes has in this place, and packets are spared the router's tables.
-pub fn plug_in(ovn: &mut Ovn, scene: &Scene) -> BTreeMap<IpAddr, Value> {
+pub fn plug_in(ovn: &mut Ovn, setup: &Setup) -> BTreeMap<IpAddr, Value> {
     let second_bridge = format!(
         "del-port p{UPLINK} -- add-br {OUTSIDE} \
          -- set Bridge {OUTSIDE} datapath_type=dummy fail_mode=secure \
@@ -73,7 +73,7 @@ pub fn plug_in(ovn: &mut Ovn, scene: &Scene) -> BTreeMap<IpAddr, Value> {
     ovn.switch().vsctl(second_bridge.split(' '));
 
     let name = |pod: &Pod| format!("{}_{}", pod.namespace, pod.name);
-    let mut rows = Vec::from_iter(scene.local.iter().map(|(pod, port)| {
+    let mut rows = Vec::from_iter(setup.local.iter().map(|(pod, port)| {
         let addresses = format!("{} {}", port.mac, address(pod));
         json!({"name": name(pod), "addresses": addresses, "port_security": addresses})
     }));
@@ -85,11 +85,11 @@ pub fn plug_in(ovn: &mut Ovn, scene: &Scene) -> BTreeMap<IpAddr, Value> {
     let ports = rows.into_iter().zip(&ids).map(|(row, id)| insert("Logical_Switch_Port", id, row));
     let node = insert("Logical_Switch", "node", json!({"name": "node", "ports": references(&ids)}));
     let results = ovn.northbound().transact(ports.chain([node]).collect());
-    ovn.bind(&Vec::from_iter(scene.local.iter().map(|(pod, port)| (port.ofport, name(pod)))));
+    ovn.bind(&Vec::from_iter(setup.local.iter().map(|(pod, port)| (port.ofport, name(pod)))));
 
     let patch = ofport(ovn.switch(), &format!("patch-uplink-to-{BRIDGE}"));
     ovn.switch().ofctl(&["add-flow", OUTSIDE, &format!("in_port={patch},actions=output:{UPLINK}")]);
     ovn.northbound().realize(Vec::new());
-    let pods = scene.local.iter().map(|(pod, _)| address(pod));
+    let pods = setup.local.iter().map(|(pod, _)| address(pod));
     pods.zip(results.into_iter().map(|mut result| result["uuid"].take())).collect()
 }

@@ -15,7 +15,7 @@ use tenantflow_testkit::ovs::Switch;
 use tenantflow_testkit::workload::HOST;
 
 use crate::measure::{bundle, median, number_after};
-use crate::scene::{ROUTER, Scene};
+use crate::setup::{ROUTER, Setup};
 use crate::traffic::Probe;
 
 /// The port that takes every packet. No connection here involves the host.
@@ -24,7 +24,7 @@ const FEEDER: u16 = HOST;
 const BATCH: usize = 20;
 /// Asking for the counters wakes a thread that may take the PMD thread's core.
 const UNDISTURBED: Duration = Duration::from_millis(2);
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Means for one packet.
 pub struct Cost {
@@ -46,7 +46,7 @@ struct Counters {
 }
 
 pub struct Meter<'a> {
-    scene: &'a Scene,
+    setup: &'a Setup,
     switch: Switch,
 }
 
@@ -56,15 +56,15 @@ impl<'a> Meter<'a> {
     ///
     /// The thread yields its core at each empty dummy port, and counts that as work. So it polls one
     /// port alone, and one more lookup gives each packet the input port of its sender.
-    pub fn new(scene: &'a Scene, mut switch: Switch, uplink: u16) -> Self {
-        let setup = format!(
+    pub fn new(setup: &'a Setup, mut switch: Switch, uplink: u16) -> Self {
+        let settings = format!(
             "set Open_vSwitch . other_config:max-revalidator=10000 \
              -- set Interface p{FEEDER} type=dummy-pmd"
         );
         // Recording what ports send would cost a system call a packet.
-        let quiet = scene.ofports().map(|port| format!(" -- clear Interface p{port} options"));
-        switch.vsctl((setup + &String::from_iter(quiet)).split(' '));
-        let senders = scene.local.iter().map(|(_, port)| (port.mac, port.ofport));
+        let quiet = setup.ofports().map(|port| format!(" -- clear Interface p{port} options"));
+        switch.vsctl((settings + &String::from_iter(quiet)).split(' '));
+        let senders = setup.local.iter().map(|(_, port)| (port.mac, port.ofport));
         let flows = senders.chain([(ROUTER, uplink)]).map(|(mac, ofport)| {
             format!(
                 "priority=65535,in_port={FEEDER},dl_src={mac},\
@@ -73,7 +73,7 @@ impl<'a> Meter<'a> {
         });
         bundle(&mut switch, &String::from_iter(flows));
         switch.appctl("upcall/disable-megaflows", &[]);
-        Self { scene, switch }
+        Self { setup, switch }
     }
 
     /// Panics unless every pass is an upcall and each port sends as many packets as `allowed` says.
@@ -81,10 +81,10 @@ impl<'a> Meter<'a> {
         let mut packets = Vec::new();
         let mut expected = BTreeMap::new();
         for (probe, client_port) in probes.iter().zip(40_000..) {
-            let frame = self.scene.first_frame(&probe.connection, client_port);
+            let frame = self.setup.first_frame(&probe.connection, client_port);
             packets.push(String::from_iter(frame.bytes().iter().map(|byte| format!("{byte:02x}"))));
             if allowed(probe) {
-                *expected.entry(self.scene.ofport(probe.connection.server)).or_default() += 1;
+                *expected.entry(self.setup.ofport(probe.connection.server)).or_default() += 1;
             }
         }
 
@@ -142,7 +142,7 @@ impl<'a> Meter<'a> {
             if done(counters) {
                 return counters;
             }
-            assert!(start.elapsed() < PATIENCE, "the PMD thread is stuck");
+            assert!(start.elapsed() < TIMEOUT, "the PMD thread is stuck");
         }
     }
 
@@ -166,7 +166,7 @@ impl<'a> Meter<'a> {
             let (_, rest) = report.split_once(&format!(": p{port} ")).expect("the port is listed");
             (port, number_after(rest, "TX packets:"))
         };
-        self.scene.ofports().map(count).collect()
+        self.setup.ofports().map(count).collect()
     }
 }
 

@@ -5,7 +5,7 @@ use tenantflow::model::evaluate::{Connection, Evaluator, Service};
 use tenantflow::model::{ClusterPeer, ClusterRule, OneOf, PortMatch, Side};
 use tenantflow_testkit::ovs::Switch;
 
-use crate::scene::{Scene, address};
+use crate::setup::{Setup, address};
 
 /// How many rules of a policy are tried, to find one that no earlier policy overrules.
 const ATTEMPTS: usize = 20;
@@ -20,14 +20,14 @@ pub struct Check {
 }
 
 /// Sends a packet for each side of each policy, which one of its rules decides.
-pub fn check(scene: &Scene, switch: &mut Switch) -> Check {
-    let evaluator = Evaluator::new(&scene.cluster);
+pub fn check(setup: &Setup, switch: &mut Switch) -> Check {
+    let evaluator = Evaluator::new(&setup.cluster);
     let (mut rng, mut check) = (Rng::with_seed(1), Check::default());
-    let sides = scene.cluster.cluster_policies().flat_map(|p| Side::ALL.map(|side| (p, side)));
+    let sides = setup.cluster.cluster_policies().flat_map(|p| Side::ALL.map(|side| (p, side)));
     for ((policy, side), client_port) in sides.zip(40_000..) {
         let found = (0..ATTEMPTS).find_map(|_| {
             let rule = rng.choice(policy.rules(side))?;
-            let connection = aim(&mut rng, scene, rule, side)?;
+            let connection = aim(&mut rng, setup, rule, side)?;
             let verdict = evaluator.evaluate(&connection);
             let decides = verdict.side(side).decided_by().first()?.policy.name == policy.name;
             decides.then(|| (connection, verdict.side(side).is_allowed()))
@@ -36,10 +36,10 @@ pub fn check(scene: &Scene, switch: &mut Switch) -> Check {
             check.unreached += 1;
             continue;
         };
-        let frame = scene.first_frame(&connection, client_port);
-        let sent = switch.send(scene.ofport(connection.client), &frame);
+        let frame = setup.first_frame(&connection, client_port);
+        let sent = switch.send(setup.ofport(connection.client), &frame);
         *if allowed { &mut check.allowed } else { &mut check.denied } += 1;
-        if sent != Vec::from_iter(allowed.then(|| (scene.ofport(connection.server), frame))) {
+        if sent != Vec::from_iter(allowed.then(|| (setup.ofport(connection.server), frame))) {
             eprintln!("{connection}: allowed is {allowed}, but the switch sent {sent:?}");
             check.wrong += 1;
         }
@@ -48,16 +48,16 @@ pub fn check(scene: &Scene, switch: &mut Switch) -> Check {
 }
 
 /// A connection that the rule matches. Its peer is remote, so this node judges one side alone.
-fn aim(rng: &mut Rng, scene: &Scene, rule: &ClusterRule, side: Side) -> Option<Connection> {
+fn aim(rng: &mut Rng, setup: &Setup, rule: &ClusterRule, side: Side) -> Option<Connection> {
     let (ClusterPeer::Pods { namespaces, pods }, OneOf::Only(ports)) =
         (&rule.peers[0], &rule.ports)
     else {
         return None;
     };
     let PortMatch::Range(protocol, range) = ports[0] else { return None };
-    let peer = address(rng.choice(scene.select(namespaces, pods))?);
-    let own = address(&rng.choice(&scene.local)?.0);
+    let peer = address(rng.choice(setup.select(namespaces, pods))?);
+    let own = address(&rng.choice(&setup.local)?.0);
     let (client, server) = if side == Side::Egress { (own, peer) } else { (peer, own) };
     let connection = Connection::new(client, server, Service::Port(protocol, range.first()));
-    scene.port(peer).is_none().then_some(connection)
+    setup.port(peer).is_none().then_some(connection)
 }

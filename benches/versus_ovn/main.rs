@@ -13,7 +13,7 @@ mod measure;
 mod ours;
 mod planned;
 mod report;
-mod scene;
+mod setup;
 mod targets;
 mod traffic;
 
@@ -25,7 +25,7 @@ use tenantflow_testkit::workload::{Shape, UPLINK};
 
 use crate::first_packet::Meter;
 use crate::report::{Comparison, Results};
-use crate::scene::Scene;
+use crate::setup::Setup;
 use crate::traffic::{Mix, Probe};
 
 /// Measures tenantflow beside OVN. Lists are separated by commas.
@@ -124,26 +124,26 @@ fn main() -> ExitCode {
 
 /// Only one switch runs at a time.
 fn compare(shape: Shape, options: &Options) -> Comparison {
-    let scene = Scene::new(shape, options.pods);
+    let setup = Setup::new(shape, options.pods);
     let first_packets = |switch, uplink, allowed: fn(&Probe) -> bool| {
         options.has(Part::FirstPacket).then(|| {
-            let mut meter = Meter::new(&scene, switch, uplink);
-            Mix::ALL.map(|mix| meter.cost(&traffic::probes(&scene, mix), allowed, options.rounds))
+            let mut meter = Meter::new(&setup, switch, uplink);
+            Mix::ALL.map(|mix| meter.cost(&traffic::probes(&setup, mix), allowed, options.rounds))
         })
     };
     eprintln!("{}: tenantflow in a switch", shape.name());
-    let (ours, mut switch) = ours::install(&scene, options.rounds.min(3));
+    let (ours, mut switch) = ours::install(&setup, options.rounds.min(3));
     let mut comparison =
         Comparison { shape, ours, ovn: None, our_packets: None, ovn_packets: None, check: None };
     // OVN has too few priorities for this one.
     if shape == Shape::Largest {
-        comparison.check = Some(largest::check(&scene, &mut switch));
+        comparison.check = Some(largest::check(&setup, &mut switch));
         return comparison;
     }
     comparison.our_packets = first_packets(switch, UPLINK, |probe| probe.allowed);
     if !options.no_ovn {
         eprintln!("{}: OVN", shape.name());
-        let (ovn, switch) = baseline::measure(&scene);
+        let (ovn, switch) = baseline::measure(&setup);
         comparison.ovn = Some(ovn);
         let uplink = baseline::uplink(&switch);
         comparison.ovn_packets = first_packets(switch, uplink, |probe| probe.allowed_by_ovn);

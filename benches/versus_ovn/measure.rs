@@ -6,7 +6,7 @@ use std::time::Duration;
 use tenantflow_testkit::ovs::{BRIDGE, Switch};
 
 /// Lets the daemons finish with one change before the next is timed.
-pub const REST: Duration = Duration::from_millis(300);
+pub const SETTLE_TIME: Duration = Duration::from_millis(300);
 
 /// What it costs to put a node's policy in force. Times are in seconds, and memory is in MiB.
 pub struct Installation {

@@ -11,8 +11,8 @@ use tenantflow_ovs_backend::{Applied, Backend, Bridge, Options, Remote};
 use tenantflow_testkit::ovs::{BRIDGE, Switch, VSWITCHD};
 use tenantflow_testkit::workload::{HOST, Shape, UPLINK, Workload};
 
-use crate::measure::{Installation, REST, daemon_memory, flow_count, median};
-use crate::scene::{NODE, Scene};
+use crate::measure::{Installation, SETTLE_TIME, daemon_memory, flow_count, median};
+use crate::setup::{NODE, Setup};
 
 /// `tenantflow compile`, from the start of the process to its end.
 pub struct Compilation {
@@ -48,14 +48,14 @@ pub fn compile(shape: Shape, pods: usize, runs: usize) -> Compilation {
 }
 
 /// Runs `tenantflow apply` on fresh switches, and then adds remote pods through the library.
-pub fn install(scene: &Scene, runs: usize) -> (Installation, Switch) {
+pub fn install(setup: &Setup, runs: usize) -> (Installation, Switch) {
     let directory = tempfile::tempdir().expect("cannot make a directory");
     let input = directory.path().join("cluster.json");
-    write_list(scene.workload, &input);
+    write_list(setup.workload, &input);
     let mut last = None;
     let time = median((0..runs).map(|_| {
         last = None;
-        let switch = last.insert(labelled_switch(scene));
+        let switch = last.insert(labelled_switch(setup));
         let mut command = Command::new(binary());
         command.args(["apply", "--node", NODE, "--bridge", BRIDGE, "-f"]).arg(&input);
         command.args(["--uplink", &UPLINK.to_string(), "--host-port", &HOST.to_string()]);
@@ -65,38 +65,38 @@ pub fn install(scene: &Scene, runs: usize) -> (Installation, Switch) {
     let flows = flow_count(&switch);
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let pod_times = runtime.expect("cannot start a runtime").block_on(add_replicas(scene, &switch));
+    let pod_times = runtime.expect("cannot start a runtime").block_on(add_replicas(setup, &switch));
     let pod_flows = (flow_count(&switch) - flows) / pod_times.len() as f64;
     let (switch_memory, pod_time) = (daemon_memory(&mut switch, VSWITCHD), median(pod_times));
     (Installation { flows, time, switch_memory, pod_time, pod_flows }, switch)
 }
 
-fn labelled_switch(scene: &Scene) -> Switch {
-    let switch = scene.switch();
-    let labels = String::from_iter(scene.local.iter().map(|(pod, port)| {
+fn labelled_switch(setup: &Setup) -> Switch {
+    let switch = setup.switch();
+    let labels = String::from_iter(setup.local.iter().map(|(pod, port)| {
         format!(
             "-- set Interface p{} external_ids:iface-id={}_{} external_ids:attached-mac=\"{}\" ",
             port.ofport, pod.namespace, pod.name, port.mac
         )
     }));
     switch.vsctl(labels.split_whitespace());
-    thread::sleep(REST);
+    thread::sleep(SETTLE_TIME);
     switch
 }
 
 /// The time from each pod's event until its flow is installed.
-async fn add_replicas(scene: &Scene, switch: &Switch) -> Vec<f64> {
+async fn add_replicas(setup: &Setup, switch: &Switch) -> Vec<f64> {
     let remote = Remote::unix(switch.directory().join(format!("{BRIDGE}.mgmt")));
-    let mut options = Options::new(remote, &Scene::config());
+    let mut options = Options::new(remote, &Setup::config());
     // OVN's report does not wait for cached flows either.
     options.revalidate = false;
-    let (mut compiler, mut bridge) = (scene.compile(), Bridge::new(options));
+    let (mut compiler, mut bridge) = (setup.compile(), Bridge::new(options));
     let applied = bridge.sync(compiler.flows()).await.expect("cannot read the bridge");
     assert_eq!(applied, Applied::default(), "the command installed other flows");
 
     let mut times = Vec::new();
-    for (_, replica) in scene.replicas() {
-        tokio::time::sleep(REST).await;
+    for (_, replica) in setup.replicas() {
+        tokio::time::sleep(SETTLE_TIME).await;
         let start = Instant::now();
         bridge.update(&compiler.apply([replica]).delta).await.expect("cannot add a pod");
         times.push(start.elapsed().as_secs_f64());

@@ -11,11 +11,11 @@ use tenantflow_testkit::workload::Shape;
 
 use crate::baseline::{self, Baseline};
 use crate::markdown::{ABSENT, count, memory, table, time};
-use crate::measure::{REST, flow_count, median};
+use crate::measure::{SETTLE_TIME, flow_count, median};
 use crate::report::name;
-use crate::scene::{NODE, Scene};
+use crate::setup::{NODE, Setup};
 
-const PATIENCE: Duration = Duration::from_secs(1800);
+const TIMEOUT: Duration = Duration::from_secs(1800);
 
 /// Measures the baseline too, where it is not given.
 pub fn print<'a>(shapes: impl Iterator<Item = (Shape, Option<&'a Baseline>)>, pods: usize) {
@@ -23,7 +23,7 @@ pub fn print<'a>(shapes: impl Iterator<Item = (Shape, Option<&'a Baseline>)>, po
     let (runtime, mut rows) = (runtime.expect("cannot start a runtime"), Vec::new());
     for (shape, known) in shapes {
         eprintln!("{}: our plan in OVN", shape.name());
-        let scene = Scene::new(shape, pods);
+        let setup = Setup::new(shape, pods);
         let cells = |it: &Baseline| {
             let Baseline { installation: theirs, memory: peak } = it;
             [
@@ -34,9 +34,9 @@ pub fn print<'a>(shapes: impl Iterator<Item = (Shape, Option<&'a Baseline>)>, po
                 memory(*peak),
             ]
         };
-        let theirs = known.map_or_else(|| cells(&baseline::measure(&scene).0), cells);
+        let theirs = known.map_or_else(|| cells(&baseline::measure(&setup).0), cells);
         for (acls, [a, b, c, d, e]) in
-            [("Baseline", theirs), ("Our plan", runtime.block_on(measure(&scene)))]
+            [("Baseline", theirs), ("Our plan", runtime.block_on(measure(&setup)))]
         {
             rows.push([name(shape), acls.to_owned(), a, b, c, d, e]);
         }
@@ -53,24 +53,24 @@ pub fn print<'a>(shapes: impl Iterator<Item = (Shape, Option<&'a Baseline>)>, po
     table(&format!("The backend for OVN, {} pods", count(pods as f64)), header, &rows);
 }
 
-async fn measure(scene: &Scene) -> [String; 5] {
-    let (mut ovn, mut settings) = (Ovn::new(scene.switch()), Settings::default());
-    baseline::plug_in(&mut ovn, scene);
+async fn measure(setup: &Setup) -> [String; 5] {
+    let (mut ovn, mut settings) = (Ovn::new(setup.switch()), Settings::default());
+    baseline::plug_in(&mut ovn, setup);
     settings.zone = Some([NODE.to_owned()].into());
     let mut options = Options::new([ovn.remote().parse().expect("it is a remote")], &settings);
-    (options.timeout, options.wait) = (PATIENCE, Some(PATIENCE));
+    (options.timeout, options.wait) = (TIMEOUT, Some(TIMEOUT));
     let mut northbound = Northbound::new(options);
     northbound.describe().await.expect("the database answers").fit(&mut settings);
-    thread::sleep(REST);
+    thread::sleep(SETTLE_TIME);
 
-    let (cluster, start) = (scene.cluster.clone(), Instant::now());
+    let (cluster, start) = (setup.cluster.clone(), Instant::now());
     let mut planner = Planner::new(cluster, settings).expect("the workload fits");
     assert!(!northbound.sync(planner.plan()).await.expect("the database takes it").lagging);
     let (cold, flows) = (start.elapsed().as_secs_f64(), flow_count(ovn.switch()));
 
     let (mut whole, mut planning) = (Vec::new(), Vec::new());
-    for (_, replica) in scene.replicas() {
-        tokio::time::sleep(REST).await;
+    for (_, replica) in setup.replicas() {
+        tokio::time::sleep(SETTLE_TIME).await;
         let start = Instant::now();
         let update = planner.apply([replica]);
         planning.push(start.elapsed().as_secs_f64());

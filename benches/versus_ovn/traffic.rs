@@ -8,7 +8,7 @@ use tenantflow::model::evaluate::{Connection, Evaluator, Outcome, Service, SideV
 use tenantflow::model::{Pod, Protocol, RuleName};
 
 use crate::acl;
-use crate::scene::{Scene, address};
+use crate::setup::{Setup, address};
 
 const CONNECTIONS: usize = 400;
 const ATTEMPTS: usize = 1000 * CONNECTIONS;
@@ -41,16 +41,16 @@ pub struct Probe {
     unmatched: bool,
 }
 
-pub fn probes(scene: &Scene, mix: Mix) -> Vec<Probe> {
-    let (evaluator, pods) = (Evaluator::new(&scene.cluster), Vec::from_iter(scene.cluster.pods()));
+pub fn probes(setup: &Setup, mix: Mix) -> Vec<Probe> {
+    let (evaluator, pods) = (Evaluator::new(&setup.cluster), Vec::from_iter(setup.cluster.pods()));
     let mut rng = Rng::with_seed(1);
-    let candidates = iter::repeat_with(|| candidate(&mut rng, scene, &pods, mix)).take(ATTEMPTS);
+    let candidates = iter::repeat_with(|| candidate(&mut rng, setup, &pods, mix)).take(ATTEMPTS);
     let mut candidates = candidates.filter(|c| c.client != c.server).map(|connection| {
         let verdict = evaluator.evaluate(&connection);
-        let sides = scene.own_sides(&connection, &verdict);
+        let sides = setup.own_sides(&connection, &verdict);
         let all = |holds: fn(&SideVerdict) -> bool| sides.iter().all(|side| holds(side));
         let [client, server] = [connection.client, connection.server]
-            .map(|end| scene.tenant(evaluator.pod_at(&connection.network, end)?));
+            .map(|end| setup.tenant(evaluator.pod_at(&connection.network, end)?));
         let same_tenant = client.is_some() && client == server;
         let allowed_by_ovn = sides.iter().all(|side| acl::allows(side, same_tenant));
         let allowed = all(SideVerdict::is_allowed);
@@ -66,12 +66,12 @@ pub fn probes(scene: &Scene, mix: Mix) -> Vec<Probe> {
     (0..CONNECTIONS).map(next).collect()
 }
 
-fn candidate(rng: &mut Rng, scene: &Scene, pods: &[&Pod], mix: Mix) -> Connection {
-    let local = |rng: &mut Rng| &scene.local[rng.usize(..scene.local.len())].0;
+fn candidate(rng: &mut Rng, setup: &Setup, pods: &[&Pod], mix: Mix) -> Connection {
+    let local = |rng: &mut Rng| &setup.local[rng.usize(..setup.local.len())].0;
     let own = local(rng);
     let peer = match rng.u8(..10) {
         0 => local(rng),
-        1..5 => rng.choice(scene.pods_in(&own.namespace)).expect("it holds the local pod"),
+        1..5 => rng.choice(setup.pods_in(&own.namespace)).expect("it holds the local pod"),
         _ => pods[rng.usize(..pods.len())],
     };
     let outbound = rng.bool();

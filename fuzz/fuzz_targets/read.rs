@@ -3,7 +3,7 @@
 
 use tenantflow::compile::{CompileError, Compiler, Config, Layout};
 use tenantflow::model::read::Reader;
-use tenantflow_testkit::generate::{self, Boundaries, Dice};
+use tenantflow_testkit::generate::{self, Boundaries, Random};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut reader = Reader::default();
@@ -15,7 +15,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
 
     let cluster = manifests.cluster;
     let node = cluster.pods().find_map(|pod| pod.node.clone()).unwrap_or_else(|| "node".to_owned());
-    let connections = Boundaries::new(&cluster, &node).sample(&mut Dice::seeded(0), 8);
+    let connections = Boundaries::new(&cluster, &node).sample(&mut Random::seeded(0), 8);
     let config = Config::stage(node, Layout::default());
     match Compiler::new(cluster, config.clone()) {
         Ok(compiler) => drop(generate::check(&compiler, &config, &connections).unwrap()),

@@ -7,7 +7,7 @@ use tenantflow::model::{
     NetworkRule, Object, OneOf, Operator, Pod, PortMatch, Protocol, Requirement, Selector, Side,
     TenantDefinition,
 };
-use tenantflow_testkit::generate::greedy;
+use tenantflow_testkit::generate::noisy_neighbor;
 use tenantflow_testkit::workload::{self, Shape, Workload};
 
 use crate::{NODE, compile, shop};
@@ -143,8 +143,9 @@ fn peers_that_match_every_pod_do_not_swell_another_tenants_delta() {
 #[test]
 fn rules_that_repeat_a_long_list_look_it_up_once() {
     let config = Config::stage(NODE, Layout::default());
-    let [few, many] = [20, 40]
-        .map(|rules| Compiler::new(greedy::repeating(NODE, rules), config.clone()).unwrap());
+    let [few, many] = [20, 40].map(|rules| {
+        Compiler::new(noisy_neighbor::repeating(NODE, rules), config.clone()).unwrap()
+    });
     let size = |compiler: &Compiler| {
         compiler.flows().iter().map(|flow| flow.actions().len()).sum::<usize>()
     };

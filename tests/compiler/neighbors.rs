@@ -7,7 +7,7 @@ use tenantflow::model::{
     Cidr, DEFAULT_NETWORK, FlowBudget, Namespace, NetworkPeer, NetworkPolicy, NetworkRule, Object,
     OneOf, Pod, PortMatch, PortRange, Protocol, Selector, Side, TenantDefinition,
 };
-use tenantflow_testkit::generate::{self, Boundaries, Dice};
+use tenantflow_testkit::generate::{self, Boundaries, Random};
 use tenantflow_testkit::workload::{self, Neighbor, Shape, Workload};
 
 use crate::{NODE, compile, config, shop};
@@ -38,7 +38,8 @@ fn a_crowd_of_policies_or_an_unreadable_one_stays_in_its_namespace() {
             evaluator.pod_at(DEFAULT_NETWORK, end).is_none_or(|it| it.namespace != culprit)
         })
     };
-    let mut connections = Boundaries::new(quiet.cluster(), NODE).sample(&mut Dice::seeded(1), 150);
+    let mut connections =
+        Boundaries::new(quiet.cluster(), NODE).sample(&mut Random::seeded(1), 150);
     connections.retain(is_others);
     let verdicts = generate::check(&quiet, &config(), &connections).unwrap();
     assert!(verdicts.contains(&Some(true)) && verdicts.contains(&Some(false)));
@@ -47,9 +48,11 @@ fn a_crowd_of_policies_or_an_unreadable_one_stays_in_its_namespace() {
 
     let mut tight = FlowBudget::default();
     tight.namespaces.insert(culprit.clone(), 1000);
-    for (neighbor, budget) in
-        [(Neighbor::Crowd, None), (Neighbor::Crowd, Some(tight)), (Neighbor::Unreadable, None)]
-    {
+    for (neighbor, budget) in [
+        (Neighbor::ManyPolicies, None),
+        (Neighbor::ManyPolicies, Some(tight)),
+        (Neighbor::Unreadable, None),
+    ] {
         let (mut noisy, is_over) = (compile(quiet.cluster().clone()), budget.is_some());
         let policies = neighbor.policies(&culprit).into_iter().map(Object::from);
         let update = noisy.apply(policies.chain(budget.map(Object::from)));

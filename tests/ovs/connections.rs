@@ -6,87 +6,95 @@ use tenantflow::model::read::Reader;
 use tenantflow::model::{DnsAnswer, Family, Protocol};
 use tenantflow_testkit::ovs::{BRIDGE, Frame, IcmpError, Segment};
 
-use crate::bench::{Bench, Place, Talk, Trip};
 use crate::shop::{
-    self, CLIENT, GATEWAY, Gate, NODE, OPEN, OTHER_NODE, OUTSIDER, Pipeline, REVOKED, SERVER, SHUT,
-    THIRD,
+    self, CLIENT, CLOSED, GATEWAY, NODE, OPEN, OTHER_NODE, OUTSIDER, Pipeline, PolicyStyle,
+    REVOKED, SERVER, THIRD,
 };
+use crate::testbed::{Host, TestConnection, TestPacket, Testbed};
 
 pub fn check_revocation(pipeline: Pipeline) {
-    for gate in Gate::ALL {
-        let mut bench = pipeline(gate.initial());
-        let mut talks = Vec::new();
+    for style in PolicyStyle::ALL {
+        let mut testbed = pipeline(style.initial());
+        let mut conns = Vec::new();
         for (client, server) in shop::pairs() {
             for protocol in Protocol::ALL {
-                let [shut, open, revoked] = [SHUT, OPEN, REVOKED]
-                    .map(|port| Talk::new(client, server, Service::Port(protocol, port)));
-                assert!(!bench.carries(&shut.opening()[0]), "{gate:?}: {shut:?}");
-                for talk in [open, revoked] {
-                    assert!(bench.opens(talk), "{gate:?}: {talk:?}");
-                    assert!(talk.sequel().iter().all(|trip| bench.carries(trip)), "{talk:?}");
+                let [closed, open, revoked] = [CLOSED, OPEN, REVOKED]
+                    .map(|port| TestConnection::new(client, server, Service::Port(protocol, port)));
+                assert!(!testbed.delivers(&closed.handshake()[0]), "{style:?}: {closed:?}");
+                for conn in [open, revoked] {
+                    assert!(testbed.opens(conn), "{style:?}: {conn:?}");
+                    assert!(
+                        conn.established().iter().all(|packet| testbed.delivers(packet)),
+                        "{conn:?}"
+                    );
                 }
-                talks.push((open, revoked));
+                conns.push((open, revoked));
             }
         }
-        bench.put(gate.revoked());
-        for (open, revoked) in talks {
+        testbed.put(style.revoked());
+        for (open, revoked) in conns {
             // The server speaks first: a cut must not wait for the client.
-            for trip in revoked.sequel().iter().rev() {
-                assert!(!bench.carries(trip), "{gate:?}: {trip:?}");
+            for packet in revoked.established().iter().rev() {
+                assert!(!testbed.delivers(packet), "{style:?}: {packet:?}");
             }
-            for trip in open.sequel().iter().rev() {
-                assert!(bench.carries(trip), "{gate:?}: {trip:?}");
+            for packet in open.established().iter().rev() {
+                assert!(testbed.delivers(packet), "{style:?}: {packet:?}");
             }
         }
     }
 }
 
 pub fn check_denials_leave_no_state(pipeline: Pipeline) {
-    let mut bench = pipeline(Gate::AllowList.initial());
+    let mut testbed = pipeline(PolicyStyle::AllowList.initial());
     for (client, server) in shop::pairs() {
-        assert!(!bench.opens(Talk::tcp(client, server, SHUT)));
-        assert!(!bench.opens(Talk::udp(client, server, SHUT)));
+        assert!(!testbed.opens(TestConnection::tcp(client, server, CLOSED)));
+        assert!(!testbed.opens(TestConnection::udp(client, server, CLOSED)));
         let ping = Service::icmp(Family::of(client.at.address));
-        assert!(!bench.opens(Talk::new(client, server, ping)));
+        assert!(!testbed.opens(TestConnection::new(client, server, ping)));
     }
-    assert_eq!(bench.switch.appctl("dpctl/dump-conntrack", &[]), "");
-    assert!(bench.opens(Talk::udp(CLIENT.end(Family::V4), SERVER.end(Family::V4), OPEN)));
-    assert_eq!(bench.switch.appctl("dpctl/dump-conntrack", &[]).lines().count(), 1);
+    assert_eq!(testbed.switch.appctl("dpctl/dump-conntrack", &[]), "");
+    assert!(testbed.opens(TestConnection::udp(
+        CLIENT.end(Family::V4),
+        SERVER.end(Family::V4),
+        OPEN
+    )));
+    assert_eq!(testbed.switch.appctl("dpctl/dump-conntrack", &[]).lines().count(), 1);
 }
 
 pub fn check_node_exemption(pipeline: Pipeline) {
-    let mut bench = pipeline(shop::isolation());
+    let mut testbed = pipeline(shop::isolation());
     for family in Family::ALL {
-        let talk = |from: Place, to: Place| Talk::tcp(from.end(family), to.end(family), SHUT);
+        let conn =
+            |from: Host, to: Host| TestConnection::tcp(from.end(family), to.end(family), CLOSED);
         for own in [NODE, GATEWAY] {
-            assert!(bench.opens(talk(own, SERVER)), "{own:?}");
-            assert!(!bench.opens(talk(SERVER, own)), "egress to the node is ordinary");
+            assert!(testbed.opens(conn(own, SERVER)), "{own:?}");
+            assert!(!testbed.opens(conn(SERVER, own)), "egress to the node is ordinary");
             for other in [OUTSIDER, THIRD] {
-                let forged = talk(Place { addresses: own.addresses, ..other }, SERVER);
-                assert!(!bench.carries(&forged.opening()[0]), "{forged:?}");
+                let forged = conn(Host { addresses: own.addresses, ..other }, SERVER);
+                assert!(!testbed.delivers(&forged.handshake()[0]), "{forged:?}");
             }
         }
         // The node forwards these; it does not originate them.
         for other in [OTHER_NODE, OUTSIDER] {
-            let forwarded = talk(Place { addresses: other.addresses, ..NODE }, SERVER);
-            assert!(!bench.carries(&forwarded.opening()[0]), "{forwarded:?}");
-            assert!(!bench.opens(talk(other, SERVER)), "{other:?}");
+            let forwarded = conn(Host { addresses: other.addresses, ..NODE }, SERVER);
+            assert!(!testbed.delivers(&forwarded.handshake()[0]), "{forwarded:?}");
+            assert!(!testbed.opens(conn(other, SERVER)), "{other:?}");
         }
     }
 }
 
 pub fn check_hairpins(pipeline: Pipeline) {
-    let hairpin = |family, port| Talk::tcp(CLIENT.end(family), CLIENT.end(family), port);
-    let mut bench = pipeline(Gate::DenyList.initial());
+    let hairpin = |family, port| TestConnection::tcp(CLIENT.end(family), CLIENT.end(family), port);
+    let mut testbed = pipeline(PolicyStyle::DenyList.initial());
     for isolated in [false, true] {
         if isolated {
-            bench.put(shop::isolation());
+            testbed.put(shop::isolation());
         }
         for family in Family::ALL {
-            assert!(bench.opens(hairpin(family, OPEN)), "isolated: {isolated}");
-            assert!(!bench.opens(hairpin(family, SHUT)), "isolated: {isolated}");
-            let to_another = Talk::tcp(CLIENT.end(family), SERVER.end(family), OPEN);
-            assert_eq!(bench.opens(to_another), !isolated);
+            assert!(testbed.opens(hairpin(family, OPEN)), "isolated: {isolated}");
+            assert!(!testbed.opens(hairpin(family, CLOSED)), "isolated: {isolated}");
+            let to_another = TestConnection::tcp(CLIENT.end(family), SERVER.end(family), OPEN);
+            assert_eq!(testbed.opens(to_another), !isolated);
         }
     }
 }
@@ -94,40 +102,43 @@ pub fn check_hairpins(pipeline: Pipeline) {
 /// `resumes` says whether a connection that policy allows with either end as its client goes on.
 pub fn check_lost_conntrack(pipeline: Pipeline, resumes: bool) {
     // This policy allows any connection to a client's port, so it allows each server's packet as a first one.
-    let mut bench = pipeline(Gate::DenyList.initial());
-    let talks = |port| {
-        Vec::from_iter(shop::pairs().map(|(client, server)| Talk::tcp(client, server, port)))
+    let mut testbed = pipeline(PolicyStyle::DenyList.initial());
+    let conns = |port| {
+        Vec::from_iter(
+            shop::pairs().map(|(client, server)| TestConnection::tcp(client, server, port)),
+        )
     };
-    let [open, revoked] = [OPEN, REVOKED].map(talks);
-    assert!(open.iter().chain(&revoked).all(|&talk| bench.opens(talk)));
-    bench.switch.flush_conntrack();
-    let expect = |bench: &mut Bench, talks: &[Talk], passes: bool| {
-        for trip in talks.iter().flat_map(|talk| talk.sequel().into_iter().rev()) {
-            assert_eq!(bench.carries(&trip), passes, "{trip:?}");
+    let [open, revoked] = [OPEN, REVOKED].map(conns);
+    assert!(open.iter().chain(&revoked).all(|&conn| testbed.opens(conn)));
+    testbed.switch.flush_conntrack();
+    let expect = |testbed: &mut Testbed, conns: &[TestConnection], passes: bool| {
+        for packet in conns.iter().flat_map(|conn| conn.established().into_iter().rev()) {
+            assert_eq!(testbed.delivers(&packet), passes, "{packet:?}");
         }
     };
-    expect(&mut bench, &revoked, resumes);
-    bench.put(Gate::DenyList.revoked());
-    expect(&mut bench, &revoked, false);
-    expect(&mut bench, &open, resumes);
-    assert_eq!(bench.switch.appctl("dpctl/dump-conntrack", &[]), "");
+    expect(&mut testbed, &revoked, resumes);
+    testbed.put(PolicyStyle::DenyList.revoked());
+    expect(&mut testbed, &revoked, false);
+    expect(&mut testbed, &open, resumes);
+    assert_eq!(testbed.switch.appctl("dpctl/dump-conntrack", &[]), "");
 }
 
 pub fn check_sctp(pipeline: Pipeline) {
-    let mut bench = pipeline(Gate::AllowList.initial());
-    let sctp =
-        |client, server, port| Talk::new(client, server, Service::Port(Protocol::Sctp, port));
+    let mut testbed = pipeline(PolicyStyle::AllowList.initial());
+    let sctp = |client, server, port| {
+        TestConnection::new(client, server, Service::Port(Protocol::Sctp, port))
+    };
     for (one, other) in shop::pairs() {
-        let talks = [sctp(one, other, OPEN), sctp(one, other, REVOKED), sctp(other, one, OPEN)];
-        for talk in talks {
-            assert!(bench.opens(talk), "{talk:?}");
+        let conns = [sctp(one, other, OPEN), sctp(one, other, REVOKED), sctp(other, one, OPEN)];
+        for conn in conns {
+            assert!(testbed.opens(conn), "{conn:?}");
             // It has the allowed port as its source, as a reply would.
-            let mut unasked = sctp(talk.server, talk.client, SHUT);
+            let mut unasked = sctp(conn.server, conn.client, CLOSED);
             unasked.client.at.port = OPEN;
-            assert!(!bench.carries(&unasked.opening()[0]), "{unasked:?}");
+            assert!(!testbed.delivers(&unasked.handshake()[0]), "{unasked:?}");
         }
-        for trip in talks.iter().flat_map(|talk| talk.sequel()) {
-            assert!(bench.carries(&trip), "{trip:?}");
+        for packet in conns.iter().flat_map(|conn| conn.established()) {
+            assert!(testbed.delivers(&packet), "{packet:?}");
         }
     }
 }
@@ -149,26 +160,27 @@ fn the_node_is_exempt_only_by_the_host_port() {
 
 #[test]
 fn a_source_port_opens_nothing() {
-    let mut bench = shop::standalone(Gate::AllowList.initial());
+    let mut testbed = shop::standalone(PolicyStyle::AllowList.initial());
     for (client, server) in shop::pairs() {
-        let talk = Talk::tcp(client, server, OPEN);
-        let (from, to) = (talk.server, talk.client);
-        let syn = Trip::new(from, to, |from, to| Frame::tcp(from, to, Segment::Syn));
-        let datagram = Trip::new(from, to, |from, to| Frame::udp(from, to, b"unasked"));
-        for unasked in [&syn, &talk.opening()[1], &talk.sequel()[1], &datagram] {
-            assert!(!bench.carries(unasked), "{unasked:?}");
+        let conn = TestConnection::tcp(client, server, OPEN);
+        let (from, to) = (conn.server, conn.client);
+        let syn = TestPacket::new(from, to, |from, to| Frame::tcp(from, to, Segment::Syn));
+        let datagram = TestPacket::new(from, to, |from, to| Frame::udp(from, to, b"unasked"));
+        for unasked in [&syn, &conn.handshake()[1], &conn.established()[1], &datagram] {
+            assert!(!testbed.delivers(unasked), "{unasked:?}");
         }
-        assert!(bench.opens(talk));
+        assert!(testbed.opens(conn));
     }
 }
 
 #[test]
 fn a_frame_goes_where_its_address_is_whatever_its_mac_says() {
-    let mut bench = shop::bench([]);
+    let mut testbed = shop::testbed([]);
     for family in Family::ALL {
-        let [request, _] = Talk::udp(CLIENT.end(family), SERVER.end(family), OPEN).opening();
+        let [request, _] =
+            TestConnection::udp(CLIENT.end(family), SERVER.end(family), OPEN).handshake();
         let misdirected = request.frame.clone().with_destination_mac(THIRD.mac);
-        assert_eq!(bench.switch.send(request.from, &misdirected), [(request.to, request.frame)]);
+        assert_eq!(testbed.switch.send(request.from, &misdirected), [(request.to, request.frame)]);
     }
 }
 
@@ -179,12 +191,12 @@ fn a_hairpin_obeys_all_policy_but_isolation() {
 
 #[test]
 fn an_isolated_pods_hairpin_is_not_counted_as_a_denial() {
-    let mut bench = shop::bench([shop::isolation()]);
+    let mut testbed = shop::testbed([shop::isolation()]);
     let counters = format!("table={}", Layout::default().counter_table().unwrap());
-    let mut is_counted = |server: Place| {
-        bench.opens(Talk::tcp(CLIENT.end(Family::V4), server.end(Family::V4), SHUT));
-        bench.switch.revalidate();
-        let dump = bench.switch.ofctl(&["dump-flows", BRIDGE, &counters]);
+    let mut is_counted = |server: Host| {
+        testbed.opens(TestConnection::tcp(CLIENT.end(Family::V4), server.end(Family::V4), CLOSED));
+        testbed.switch.revalidate();
+        let dump = testbed.switch.ofctl(&["dump-flows", BRIDGE, &counters]);
         dump.lines().any(|flow| flow.contains("n_packets=") && !flow.contains("n_packets=0,"))
     };
     assert_eq!([is_counted(CLIENT), is_counted(SERVER)], [false, true]);
@@ -198,28 +210,29 @@ fn after_conntrack_is_lost_no_packet_passes_that_its_connection_may_not_send() {
 #[test]
 fn a_connection_outlives_its_pods_move_to_another_zone() {
     let mut cluster = shop::cluster();
-    cluster.insert(Gate::AllowList.initial());
+    cluster.insert(PolicyStyle::AllowList.initial());
     let config = Config::standalone(shop::NODE_NAME, OUTSIDER.ofport, NODE.ofport);
     let mut in_one_zone = config.clone();
     in_one_zone.layout.pod_zones = PodZones::Off;
-    let mut bench = Bench::new(cluster.clone(), in_one_zone, "");
-    let talks =
-        Vec::from_iter(shop::pairs().map(|(client, server)| Talk::tcp(client, server, REVOKED)));
-    assert!(talks.iter().all(|&talk| bench.opens(talk)));
-    bench.compiler = Compiler::new(cluster, config).unwrap();
-    bench.switch.load(bench.compiler.dump());
-    let frames = |talk: &Talk| {
-        let [request, reply] = talk.sequel();
-        let error = Trip::new(talk.server, talk.client, |from, to| {
+    let mut testbed = Testbed::new(cluster.clone(), in_one_zone, "");
+    let conns = Vec::from_iter(
+        shop::pairs().map(|(client, server)| TestConnection::tcp(client, server, REVOKED)),
+    );
+    assert!(conns.iter().all(|&conn| testbed.opens(conn)));
+    testbed.compiler = Compiler::new(cluster, config).unwrap();
+    testbed.switch.load(testbed.compiler.dump());
+    let frames = |conn: &TestConnection| {
+        let [request, reply] = conn.established();
+        let error = TestPacket::new(conn.server, conn.client, |from, to| {
             Frame::icmp_error(from, to, IcmpError::TooBig, &request.frame)
         });
         [reply, request, error]
     };
-    assert!(talks.iter().flat_map(frames).all(|trip| bench.carries(&trip)));
-    let entries = bench.switch.appctl("dpctl/dump-conntrack", &[]);
+    assert!(conns.iter().flat_map(frames).all(|packet| testbed.delivers(&packet)));
+    let entries = testbed.switch.appctl("dpctl/dump-conntrack", &[]);
     assert!(entries.lines().all(|entry| entry.contains("zone=29696")), "{entries}");
-    bench.put(Gate::AllowList.revoked());
-    assert!(talks.iter().flat_map(frames).all(|trip| !bench.carries(&trip)));
+    testbed.put(PolicyStyle::AllowList.revoked());
+    assert!(conns.iter().flat_map(frames).all(|packet| !testbed.delivers(&packet)));
 }
 
 #[test]
@@ -250,14 +263,14 @@ fn an_sctp_association_outlives_the_dns_answer_that_let_it_open() {
         table=50,ip,nw_dst={},actions=ct(commit,zone=29696,exec(set_field:1/1->ct_mark)),output:{}",
         client.ofport, server.at.address, server.ofport
     );
-    let mut bench = Bench::new(cluster, Config::stage(shop::NODE_NAME, layout), &host);
+    let mut testbed = Testbed::new(cluster, Config::stage(shop::NODE_NAME, layout), &host);
     let [old, new] =
-        [(); 2].map(|()| Talk::new(client, server, Service::Port(Protocol::Sctp, OPEN)));
-    assert!(bench.opens(old));
+        [(); 2].map(|()| TestConnection::new(client, server, Service::Port(Protocol::Sctp, OPEN)));
+    assert!(testbed.opens(old));
     answer.expired = std::mem::take(&mut answer.addresses);
-    bench.put(answer);
-    assert!(old.sequel().iter().all(|trip| bench.carries(trip)));
-    assert!(!bench.carries(&new.opening()[0]));
+    testbed.put(answer);
+    assert!(old.established().iter().all(|packet| testbed.delivers(packet)));
+    assert!(!testbed.delivers(&new.handshake()[0]));
 }
 
 #[test]

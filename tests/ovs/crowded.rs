@@ -13,7 +13,7 @@ use self::cluster::{
     API, DB, Dual, NODE_ADDRESSES, POD_PORT, PODS, Replica, SERVICE_PORT, SERVICES, SUSPECT, WEB,
 };
 use self::host::{COLLECTOR, GATEWAY, HAIRPIN, POLICY_ZONE, Pipeline, UPLINK};
-use crate::bench::{End, Talk, Trip};
+use crate::testbed::{End, TestConnection, TestPacket};
 
 const OUTSIDER: Dual = ["192.0.2.7", "2001:db8::7"];
 const ROUTER: Dual = ["198.51.100.1", "2001:db8:1::1"];
@@ -48,22 +48,22 @@ impl Node {
     }
 
     /// A connection from `web` to the Service of `app`.
-    fn call(&self, app: &str) -> Talk {
+    fn call(&self, app: &str) -> TestConnection {
         let (_, service) = SERVICES.into_iter().find(|&(name, _)| name == app).unwrap();
-        Talk::tcp(self.pod(&WEB), self.remote(service), SERVICE_PORT)
+        TestConnection::tcp(self.pod(&WEB), self.remote(service), SERVICE_PORT)
     }
 
     /// The one frame that leaves, and its port.
     #[track_caller]
-    fn send(&mut self, trip: &Trip) -> (u16, Frame) {
-        let mut sent = self.switch.send(trip.from, &trip.frame);
-        assert_eq!(sent.len(), 1, "{trip:?}: {sent:?}");
+    fn send(&mut self, packet: &TestPacket) -> (u16, Frame) {
+        let mut sent = self.switch.send(packet.from, &packet.frame);
+        assert_eq!(sent.len(), 1, "{packet:?}: {sent:?}");
         sent.remove(0)
     }
 
     /// Sends one frame and expects another, checksums and all. MAC addresses do not count.
     #[track_caller]
-    fn assert_becomes(&mut self, sent: &Trip, expected: &Trip) {
+    fn assert_becomes(&mut self, sent: &TestPacket, expected: &TestPacket) {
         let bare =
             |frame: Frame| frame.with_source_mac(Mac([0; 6])).with_destination_mac(Mac([0; 6]));
         let (port, frame) = self.send(sent);
@@ -72,7 +72,12 @@ impl Node {
 
     /// Sends an ICMP error, and expects one from `from` to `to` that quotes `about`.
     #[track_caller]
-    fn assert_error_becomes(&mut self, sent: &Trip, (from, to): (End, End), about: &Trip) {
+    fn assert_error_becomes(
+        &mut self,
+        sent: &TestPacket,
+        (from, to): (End, End),
+        about: &TestPacket,
+    ) {
         let mut quote = about.frame.bytes().to_vec();
         if self.family == Family::V6 {
             // The userspace datapath takes an ICMPv6 error about TCP for TCP, and mends a checksum
@@ -85,14 +90,14 @@ impl Node {
             let spoilt = if untranslated { source } else { checksum };
             quote[spoilt.clone()].copy_from_slice(&quoted[spoilt]);
         }
-        let about = Trip { frame: quote.into(), ..*about };
+        let about = TestPacket { frame: quote.into(), ..*about };
         self.assert_becomes(sent, &too_big(from, to, &about));
     }
 
     /// Runs a connection that the client knows as `near` and the server as `far`.
     #[track_caller]
-    fn assert_translated(&mut self, near: Talk, far: Talk) {
-        for frames in [Talk::opening, Talk::sequel] {
+    fn assert_translated(&mut self, near: TestConnection, far: TestConnection) {
+        for frames in [TestConnection::handshake, TestConnection::established] {
             let ([request, reply], [far_request, far_reply]) = (frames(near), frames(far));
             self.assert_becomes(&request, &far_request);
             self.assert_becomes(&far_reply, &reply);
@@ -101,38 +106,40 @@ impl Node {
 
     /// The rule that denies a frame, as the collector learns it, and the frame's destination there.
     #[track_caller]
-    fn denial(&mut self, trip: &Trip) -> (Option<String>, Endpoint) {
-        let (port, frame) = self.send(trip);
-        assert_eq!(port, COLLECTOR, "{trip:?} was not denied");
+    fn denial(&mut self, packet: &TestPacket) -> (Option<String>, Endpoint) {
+        let (port, frame) = self.send(packet);
+        assert_eq!(port, COLLECTOR, "{packet:?} was not denied");
         let (Endpoint { mac: Mac([_, _, rule @ ..]), .. }, to) = frame.endpoints().unwrap();
         (self.compiler.rule(u32::from_be_bytes(rule).into()).map(|rule| rule.to_string()), to)
     }
 }
 
-fn to_endpoint(mut talk: Talk, endpoint: End) -> Talk {
-    talk.server = End { at: endpoint.at.with_port(POD_PORT), ..endpoint };
-    talk
+fn to_endpoint(mut conn: TestConnection, endpoint: End) -> TestConnection {
+    conn.server = End { at: endpoint.at.with_port(POD_PORT), ..endpoint };
+    conn
 }
 
-fn from_address(mut talk: Talk, source: End) -> Talk {
-    talk.client.at.address = source.at.address;
-    talk
+fn from_address(mut conn: TestConnection, source: End) -> TestConnection {
+    conn.client.at.address = source.at.address;
+    conn
 }
 
-fn too_big(from: End, to: End, about: &Trip) -> Trip {
-    Trip::new(from, to, |from, to| Frame::icmp_error(from, to, IcmpError::TooBig, &about.frame))
+fn too_big(from: End, to: End, about: &TestPacket) -> TestPacket {
+    TestPacket::new(from, to, |from, to| {
+        Frame::icmp_error(from, to, IcmpError::TooBig, &about.frame)
+    })
 }
 
 #[test]
 fn the_hosts_registers_survive_and_name_the_zone() {
     in_each_family(|node| {
-        let talk = Talk::tcp(node.pod(&WEB), node.pod(&API), POD_PORT);
-        node.assert_translated(talk, talk);
+        let conn = TestConnection::tcp(node.pod(&WEB), node.pod(&API), POD_PORT);
+        node.assert_translated(conn, conn);
         let zone = node.switch.appctl("dpctl/dump-conntrack", &[&format!("zone={POLICY_ZONE}")]);
         assert_eq!(zone.lines().count(), 1, "{zone}");
 
         // The host notices a change to any one of them on the way from the stage's entry.
-        let [request, _] = talk.sequel();
+        let [request, _] = conn.established();
         let layout = host::layout().unwrap();
         let Passages::Both(passage) = layout.passages else { unreachable!() };
         for register in (0..10).chain(12..16).filter(|&register| register != 1) {
@@ -158,8 +165,8 @@ fn a_service_is_allowed_or_denied_by_its_endpoint() {
     in_each_family(|node| {
         let (mut allowed, mut denied) = (0, 0);
         for _ in 0..40 {
-            let talk = node.call("api");
-            let [request, _] = talk.opening();
+            let conn = node.call("api");
+            let [request, _] = conn.handshake();
             if node.send(&request).0 == COLLECTOR {
                 let (rule, to) = node.denial(&request);
                 let quarantine = r#"AdminNetworkPolicy quarantine, ingress rule 0 "no-callers""#;
@@ -167,7 +174,7 @@ fn a_service_is_allowed_or_denied_by_its_endpoint() {
                 assert_eq!(to, node.pod(&SUSPECT).at.with_port(POD_PORT));
                 denied += 1;
             } else {
-                node.assert_translated(talk, to_endpoint(talk, node.pod(&API)));
+                node.assert_translated(conn, to_endpoint(conn, node.pod(&API)));
                 allowed += 1;
             }
         }
@@ -178,15 +185,15 @@ fn a_service_is_allowed_or_denied_by_its_endpoint() {
 #[test]
 fn a_pod_reaches_itself_through_its_service() {
     in_each_family(|node| {
-        let talk = node.call("web");
-        let far = from_address(to_endpoint(talk, node.pod(&WEB)), node.remote(HAIRPIN));
-        node.assert_translated(talk, far);
+        let conn = node.call("web");
+        let far = from_address(to_endpoint(conn, node.pod(&WEB)), node.remote(HAIRPIN));
+        node.assert_translated(conn, far);
 
         // No rule lets `api` call anything, so only its own address lets it through.
         let mut ends = Vec::new();
         for _ in 0..40 {
-            let talk = Talk::tcp(node.pod(&API), node.call("api").server, SERVICE_PORT);
-            ends.push(node.send(&talk.opening()[0]).0);
+            let conn = TestConnection::tcp(node.pod(&API), node.call("api").server, SERVICE_PORT);
+            ends.push(node.send(&conn.handshake()[0]).0);
         }
         ends.sort_unstable();
         ends.dedup();
@@ -198,10 +205,11 @@ fn a_pod_reaches_itself_through_its_service() {
 fn calls_to_the_outside_are_judged_before_snat() {
     in_each_family(|node| {
         let outsider = node.remote(OUTSIDER);
-        let talk = Talk::tcp(node.pod(&WEB), outsider, 443);
-        node.assert_translated(talk, from_address(talk, node.remote(NODE_ADDRESSES)));
+        let conn = TestConnection::tcp(node.pod(&WEB), outsider, 443);
+        node.assert_translated(conn, from_address(conn, node.remote(NODE_ADDRESSES)));
         for (client, port) in [(&WEB, 444), (&API, 443)] {
-            let (rule, _) = node.denial(&Talk::tcp(node.pod(client), outsider, port).opening()[0]);
+            let (rule, _) =
+                node.denial(&TestConnection::tcp(node.pod(client), outsider, port).handshake()[0]);
             assert!(
                 rule.as_ref().is_some_and(|rule| rule.ends_with("egress isolation")),
                 "{rule:?}"
@@ -214,12 +222,12 @@ fn calls_to_the_outside_are_judged_before_snat() {
 fn a_path_mtu_error_comes_back_through_snat() {
     in_each_family(|node| {
         let router = node.remote(ROUTER);
-        let near = Talk::tcp(node.pod(&WEB), node.remote(OUTSIDER), 443);
+        let near = TestConnection::tcp(node.pod(&WEB), node.remote(OUTSIDER), 443);
         let far = from_address(near, node.remote(NODE_ADDRESSES));
-        let error = too_big(router, far.client, &far.sequel()[0]);
+        let error = too_big(router, far.client, &far.established()[0]);
         assert_eq!(node.denial(&error).0, None, "there is no such connection yet");
         node.assert_translated(near, far);
-        node.assert_error_becomes(&error, (router, near.client), &near.sequel()[0]);
+        node.assert_error_becomes(&error, (router, near.client), &near.established()[0]);
     });
 }
 
@@ -229,7 +237,8 @@ fn path_mtu_errors_cross_a_service_both_ways() {
         let near = node.call("db");
         let far = to_endpoint(near, node.pod(&DB));
         node.assert_translated(near, far);
-        let ([near_request, near_reply], [far_request, far_reply]) = (near.sequel(), far.sequel());
+        let ([near_request, near_reply], [far_request, far_reply]) =
+            (near.established(), far.established());
         // Conntrack gives the error the Service's address, whoever sent it.
         let error = too_big(node.remote(ROUTER), far.client, &far_request);
         node.assert_error_becomes(&error, (near.server, near.client), &near_request);
@@ -242,9 +251,10 @@ fn path_mtu_errors_cross_a_service_both_ways() {
 fn the_hosts_mark_gives_the_node_its_exemption() {
     in_each_family(|node| {
         let unmarked = node.remote(NODE_ADDRESSES);
-        let probe = Talk::tcp(End { ofport: GATEWAY, ..unmarked }, node.pod(&API), 9000);
+        let probe = TestConnection::tcp(End { ofport: GATEWAY, ..unmarked }, node.pod(&API), 9000);
         node.assert_translated(probe, probe);
-        let (rule, _) = node.denial(&Talk::tcp(unmarked, probe.server, 9000).opening()[0]);
+        let (rule, _) =
+            node.denial(&TestConnection::tcp(unmarked, probe.server, 9000).handshake()[0]);
         assert_eq!(rule.as_deref(), Some("NetworkPolicy shop/from-web, ingress isolation"));
     });
 }

@@ -2,24 +2,24 @@
 
 use tenantflow_testkit::ovs::Frame;
 
-use crate::bench::{Bench, End, Talk};
-use crate::shop::{self, Gate, OPEN, Pipeline, REVOKED, SHUT};
+use crate::shop::{self, CLOSED, OPEN, Pipeline, PolicyStyle, REVOKED};
+use crate::testbed::{End, TestConnection, Testbed};
 
 struct Sender {
-    bench: Bench,
+    testbed: Testbed,
     datagrams: u16,
 }
 
 impl Sender {
     /// Whether a datagram of three fragments arrives. Every other one is sent back to front.
     #[track_caller]
-    fn carries(&mut self, (from, to): (End, End)) -> bool {
+    fn delivers(&mut self, (from, to): (End, End)) -> bool {
         self.datagrams += 1;
         let mut fragments = Frame::udp(from.at, to.at, &[0x55; 4000]).fragments(self.datagrams);
         if self.datagrams % 4 < 2 {
             fragments.reverse();
         }
-        let switch = &mut self.bench.switch;
+        let switch = &mut self.testbed.switch;
         let sent: Vec<_> = fragments.iter().flat_map(|it| switch.send(from.ofport, it)).collect();
         let whole = sent.len() == fragments.len()
             && fragments.into_iter().all(|fragment| sent.contains(&(to.ofport, fragment)));
@@ -29,23 +29,24 @@ impl Sender {
 }
 
 pub fn check_verdicts(pipeline: Pipeline) {
-    for gate in Gate::ALL {
-        let mut sender = Sender { bench: pipeline(gate.initial()), datagrams: 0 };
-        let talks = |port| shop::pairs().map(|(a, b)| Talk::udp(a, b, port)).collect::<Vec<_>>();
-        let [open, revoked, shut] = [OPEN, REVOKED, SHUT].map(talks);
-        for talk in shut {
-            assert!(!sender.carries(talk.ways()[0]), "{gate:?}: {talk:?}");
+    for style in PolicyStyle::ALL {
+        let mut sender = Sender { testbed: pipeline(style.initial()), datagrams: 0 };
+        let conns =
+            |port| shop::pairs().map(|(a, b)| TestConnection::udp(a, b, port)).collect::<Vec<_>>();
+        let [open, revoked, closed] = [OPEN, REVOKED, CLOSED].map(conns);
+        for conn in closed {
+            assert!(!sender.delivers(conn.directions()[0]), "{style:?}: {conn:?}");
         }
-        assert_eq!(sender.bench.switch.appctl("dpctl/dump-conntrack", &[]), "");
-        for talk in open.iter().chain(&revoked) {
-            for way in talk.ways() {
-                assert!(sender.carries(way), "{gate:?}: {way:?}");
+        assert_eq!(sender.testbed.switch.appctl("dpctl/dump-conntrack", &[]), "");
+        for conn in open.iter().chain(&revoked) {
+            for direction in conn.directions() {
+                assert!(sender.delivers(direction), "{style:?}: {direction:?}");
             }
         }
-        sender.bench.put(gate.revoked());
-        for (talks, allowed) in [(revoked, false), (open, true)] {
-            for way in talks.iter().flat_map(|talk| talk.ways()).rev() {
-                assert_eq!(sender.carries(way), allowed, "{gate:?}: {way:?}");
+        sender.testbed.put(style.revoked());
+        for (conns, allowed) in [(revoked, false), (open, true)] {
+            for direction in conns.iter().flat_map(|conn| conn.directions()).rev() {
+                assert_eq!(sender.delivers(direction), allowed, "{style:?}: {direction:?}");
             }
         }
     }

@@ -9,12 +9,12 @@ use tenantflow::compile::flow::{Field, Term};
 use tenantflow::compile::{Change, Compiler, Config};
 use tenantflow::model::evaluate::{Connection, Evaluator, Service};
 use tenantflow::model::{Cluster, DEFAULT_NETWORK, Mac, Object, Protocol, Side};
-use tenantflow_testkit::generate::{self, Boundaries, Dice, NODES};
+use tenantflow_testkit::generate::{self, Boundaries, NODES, Random};
 use tenantflow_testkit::ovs::Switch;
 use tenantflow_testkit::workload::{self, HOST, UPLINK};
 
-use crate::bench::{Bench, End, Talk, Trip};
 use crate::loading::assert_holds_the_dump;
+use crate::testbed::{End, TestConnection, TestPacket, Testbed};
 
 const NODE: &str = NODES[0];
 const SEEDS: u64 = 40;
@@ -25,7 +25,7 @@ const CONNECTIONS: usize = 80;
 pub fn config(seed: u64) -> Config {
     let mut config = Config::standalone(NODE, UPLINK, HOST);
     if seed % 2 == 1 {
-        let layout = generate::layout(&mut Dice::seeded(seed));
+        let layout = generate::layout(&mut Random::seeded(seed));
         (config.layout.owned, config.layout.borrowed) = (layout.owned, layout.borrowed);
     }
     let fits = generate::compile(&generate::cluster(seed), &config).is_some();
@@ -56,7 +56,7 @@ fn locate(
 }
 
 /// Boundary connections that cross the bridge, each with the evaluator's verdict for this node.
-pub fn sample(cluster: &Cluster, seed: u64) -> Vec<(Talk, bool)> {
+pub fn sample(cluster: &Cluster, seed: u64) -> Vec<(TestConnection, bool)> {
     let evaluator = Evaluator::new(cluster);
     let mut portless = BTreeSet::new();
     let judge = |connection: Connection| {
@@ -77,19 +77,19 @@ pub fn sample(cluster: &Cluster, seed: u64) -> Vec<(Talk, bool)> {
         let verdict = evaluator.evaluate(&connection);
         let mut sides = [(Side::Egress, egress), (Side::Ingress, ingress)].into_iter();
         let allowed = sides.all(|(side, is_local)| !is_local || verdict.side(side).is_allowed());
-        (distinct && !in_one_pod).then(|| (Talk::new(client, server, service), allowed))
+        (distinct && !in_one_pod).then(|| (TestConnection::new(client, server, service), allowed))
     };
-    let connections = Boundaries::new(cluster, NODE).sample(&mut Dice::seeded(seed), CONNECTIONS);
+    let connections = Boundaries::new(cluster, NODE).sample(&mut Random::seeded(seed), CONNECTIONS);
     connections.into_iter().filter_map(judge).collect()
 }
 
 /// The interpreter's view of a frame.
-fn packet(trip: &Trip, service: Service) -> Packet {
-    let (from, to) = trip.frame.endpoints().unwrap();
+fn interpreter_packet(packet: &TestPacket, service: Service) -> Packet {
+    let (from, to) = packet.frame.endpoints().unwrap();
     Packet::ip(from.address, to.address, service.protocol_number())
         .unwrap()
         .with_ports(from.port, to.port)
-        .with(Field::InPort, trip.from.into())
+        .with(Field::InPort, packet.from.into())
         .with_term(Term::mac(Field::EthSrc, from.mac))
         .with_term(Term::mac(Field::EthDst, to.mac))
 }
@@ -102,21 +102,22 @@ fn without_policy(cluster: &Cluster) -> Cluster {
 
 /// Holds the three against each other, and counts the denied and the allowed connections.
 fn assert_agreement(cluster: Cluster, config: Config, seed: u64, verdicts: &mut [usize; 2]) {
-    let talks = sample(&cluster, seed);
+    let conns = sample(&cluster, seed);
     let unguarded = Compiler::new(without_policy(&cluster), config.clone()).unwrap();
-    let Bench { mut switch, compiler } = Bench::new(cluster, config, "");
+    let Testbed { mut switch, compiler } = Testbed::new(cluster, config, "");
     let interpreter = Interpreter::new(compiler.flows());
-    let agree = |switch: &mut Switch, way: usize, tracking: Tracking| {
-        for &(talk, allowed) in &talks {
-            let trip = &talk.opening()[way];
-            let trace = interpreter.run(0, packet(trip, talk.service), &tracking).unwrap();
+    let agree = |switch: &mut Switch, direction: usize, tracking: Tracking| {
+        for &(conn, allowed) in &conns {
+            let packet = &conn.handshake()[direction];
+            let trace =
+                interpreter.run(0, interpreter_packet(packet, conn.service), &tracking).unwrap();
             let interpreted: Vec<_> = trace.outputs.iter().map(|it| it.port).collect();
-            let real = switch.send(trip.from, &trip.frame).into_iter().map(|(port, _)| port);
-            let expected = Vec::from_iter(allowed.then_some(trip.to));
+            let real = switch.send(packet.from, &packet.frame).into_iter().map(|(port, _)| port);
+            let expected = Vec::from_iter(allowed.then_some(packet.to));
             assert_eq!(
                 (real.collect::<Vec<_>>(), interpreted),
                 (expected.clone(), expected),
-                "(switch, interpreter) and evaluator; seed {seed}, {tracking:?} {talk:?}\n{trace}"
+                "(switch, interpreter) and evaluator; seed {seed}, {tracking:?} {conn:?}\n{trace}"
             );
         }
     };
@@ -124,9 +125,9 @@ fn assert_agreement(cluster: Cluster, config: Config, seed: u64, verdicts: &mut 
 
     // Denied connections have replies too, if they opened before the policy came.
     switch.load(unguarded.dump());
-    for (talk, allowed) in &talks {
-        let [request, _] = talk.opening();
-        assert_eq!(switch.send(request.from, &request.frame).len(), 1, "seed {seed}: {talk:?}");
+    for (conn, allowed) in &conns {
+        let [request, _] = conn.handshake();
+        assert_eq!(switch.send(request.from, &request.frame).len(), 1, "seed {seed}: {conn:?}");
         verdicts[usize::from(*allowed)] += 1;
     }
     switch.load(compiler.dump());
@@ -135,7 +136,7 @@ fn assert_agreement(cluster: Cluster, config: Config, seed: u64, verdicts: &mut 
 
 #[test]
 fn all_three_agree_on_rules_that_repeat_long_lists() {
-    let (mut cluster, mut verdicts) = (generate::greedy::repeating(NODE, 20), [0; 2]);
+    let (mut cluster, mut verdicts) = (generate::noisy_neighbor::repeating(NODE, 20), [0; 2]);
     workload::attach(&mut cluster, NODE);
     for seed in 0..3 {
         assert_agreement(
@@ -161,16 +162,16 @@ fn all_three_agree_on_new_packets_and_replies() {
 fn the_switch_holds_the_dump_after_generated_changes() {
     let mut changed = 0;
     for seed in 0..8 {
-        let mut bench = Bench::new(generate::cluster(seed), config(seed), "");
-        let mut dice = Dice::seeded(!seed);
+        let mut testbed = Testbed::new(generate::cluster(seed), config(seed), "");
+        let mut rng = Random::seeded(!seed);
         for _ in 0..3 {
-            let keys: Vec<_> = bench.compiler.cluster().objects().map(Object::key).collect();
-            let removals = [(); 2].map(|()| Change::Remove(dice.pick(&keys)));
-            let additions = [(); 4].map(|()| Change::Put(generate::object(&mut dice)));
-            let update = bench.compiler.apply(removals.into_iter().chain(additions));
-            bench.switch.apply(&update.delta);
+            let keys: Vec<_> = testbed.compiler.cluster().objects().map(Object::key).collect();
+            let removals = [(); 2].map(|()| Change::Remove(rng.pick(&keys)));
+            let additions = [(); 4].map(|()| Change::Put(generate::object(&mut rng)));
+            let update = testbed.compiler.apply(removals.into_iter().chain(additions));
+            testbed.switch.apply(&update.delta);
             changed += update.delta.len();
-            assert_holds_the_dump(&bench);
+            assert_holds_the_dump(&testbed);
         }
     }
     assert!(changed > 100, "only {changed} flows changed");

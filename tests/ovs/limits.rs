@@ -12,9 +12,9 @@ use tenantflow::model::{
 };
 use tenantflow_testkit::workload::{self, Shape, Workload};
 
-use crate::bench::{Bench, End, Place, Talk};
 use crate::loading::assert_holds_the_dump;
 use crate::shop::{self, SERVER, THIRD};
+use crate::testbed::{End, Host, TestConnection, Testbed};
 
 #[test]
 fn five_thousand_rules_share_a_clause() {
@@ -39,20 +39,21 @@ fn five_thousand_rules_share_a_clause() {
     });
     let policy = NetworkPolicy::new("shop", "many", Selector::matching([("app", "server")]));
     let third = NetworkPolicy::new("shop", "third", Selector::matching([("app", "third")]));
-    let mut bench = shop::bench([
+    let mut testbed = shop::testbed([
         policy.isolating(Side::Ingress, rules.collect::<Vec<_>>()).into(),
         third.isolating(Side::Ingress, []).into(),
     ]);
 
     let is_full = |flow: &Flow| flow.actions().len() == Flow::MAX_ACTIONS;
-    assert!(bench.compiler.flows().iter().any(is_full), "no clause outgrows a flow");
-    assert_holds_the_dump(&bench);
+    assert!(testbed.compiler.flows().iter().any(is_full), "no clause outgrows a flow");
+    assert_holds_the_dump(&testbed);
 
     for rule in (0..=RULES).step_by(5) {
         let family = Family::ALL[rule as usize % 2];
-        let mut admits = |server: Place, port| {
-            let talk = Talk::tcp(End::remote(peer(rule, family)), server.end(family), port);
-            bench.carries(&talk.opening()[0])
+        let mut admits = |server: Host, port| {
+            let conn =
+                TestConnection::tcp(End::remote(peer(rule, family)), server.end(family), port);
+            testbed.delivers(&conn.handshake()[0])
         };
         assert_eq!(admits(SERVER, 1001 + rule as u16 % 22), rule < RULES, "rule {rule}");
         if rule % 55 == 0 {
@@ -70,10 +71,10 @@ fn five_thousand_rules_share_a_clause() {
 fn more_ordered_rules_than_priorities() {
     let mut cluster = Workload { pods: 200, ..Workload::new(Shape::Largest) }.cluster();
     workload::attach(&mut cluster, "node-0");
-    let mut bench = Bench::standalone(cluster.clone(), "node-0");
+    let mut testbed = Testbed::standalone(cluster.clone(), "node-0");
     let mut tables = BTreeSet::new();
-    for flow in bench.compiler.flows().iter().step_by(100) {
-        tables.extend(bench.compiler.rule(flow.cookie()).map(|it| (it.side, flow.key().table())));
+    for flow in testbed.compiler.flows().iter().step_by(100) {
+        tables.extend(testbed.compiler.rule(flow.cookie()).map(|it| (it.side, flow.key().table())));
     }
     for side in Side::ALL {
         assert!(tables.iter().filter(|it| it.0 == side).count() > 1, "no chain: {tables:?}");
@@ -89,11 +90,11 @@ fn more_ordered_rules_than_priorities() {
     for (index, port) in ports.enumerate() {
         let (here, there) = (local[index * 7 % local.len()], remote[index * 13 % remote.len()]);
         for (side, client, server) in [(Side::Egress, here, there), (Side::Ingress, there, here)] {
-            let talk = Talk::tcp(client, server, port);
-            let connection = Connection::new(client.at.address, server.at.address, talk.service);
+            let conn = TestConnection::tcp(client, server, port);
+            let connection = Connection::new(client.at.address, server.at.address, conn.service);
             let verdict = evaluator.evaluate(&connection);
             let allowed = verdict.side(side).is_allowed();
-            assert_eq!(bench.carries(&talk.opening()[0]), allowed, "{talk:?}: {verdict:?}");
+            assert_eq!(testbed.delivers(&conn.handshake()[0]), allowed, "{conn:?}: {verdict:?}");
             let rule = verdict.side(side).decided_by().first();
             let priority =
                 rule.map(|rule| rule.policy.name["admin-".len()..].parse::<u16>().unwrap());

@@ -9,20 +9,20 @@ use tenantflow::model::{
 };
 use tenantflow_testkit::workload::{self, Shape, Workload};
 
-use crate::bench::{Bench, Talk};
-use crate::shop::{self, CLIENT, Gate, NODE, OPEN, OUTSIDER, SERVER, SHUT, THIRD};
+use crate::shop::{self, CLIENT, CLOSED, NODE, OPEN, OUTSIDER, PolicyStyle, SERVER, THIRD};
+use crate::testbed::{TestConnection, Testbed};
 
 #[track_caller]
-pub fn assert_holds_the_dump(bench: &Bench) {
-    let difference = bench.switch.diff(bench.compiler.dump());
+pub fn assert_holds_the_dump(testbed: &Testbed) {
+    let difference = testbed.switch.diff(testbed.compiler.dump());
     assert!(difference.is_empty(), "{difference:.4000}");
     // Two lines that the switch takes for one flow would make no difference above.
-    assert_eq!(bench.switch.flows().len(), bench.compiler.flows().len());
+    assert_eq!(testbed.switch.flows().len(), testbed.compiler.flows().len());
 }
 
 #[test]
 fn the_switch_holds_the_dump() {
-    let [allowing, denying] = Gate::ALL.map(|gate| shop::standalone(gate.initial()));
+    let [allowing, denying] = PolicyStyle::ALL.map(|style| shop::standalone(style.initial()));
     assert_holds_the_dump(&allowing);
     assert_holds_the_dump(&denying);
     assert_ne!(allowing.switch.diff(denying.compiler.dump()), "");
@@ -43,16 +43,16 @@ fn the_switch_holds_the_dump_after_each_delta() {
         ObjectKey::new(Kind::Node, "node-0"),
     ];
     let restore = keys.each_ref().map(|key| Change::Put(cluster.get(key).unwrap().clone()));
-    let mut bench = Bench::standalone(cluster, "node-0");
-    let first = bench.compiler.dump().to_string();
+    let mut testbed = Testbed::standalone(cluster, "node-0");
+    let first = testbed.compiler.dump().to_string();
 
     let pod_cidrs = Change::PodCidrs(vec!["10.0.0.0/8".parse().unwrap()]);
     for change in [pod_cidrs].into_iter().chain(keys.into_iter().rev().map(Change::Remove)) {
-        assert_ne!(bench.apply([change]), 0);
-        assert_holds_the_dump(&bench);
+        assert_ne!(testbed.apply([change]), 0);
+        assert_holds_the_dump(&testbed);
     }
-    bench.apply(restore.into_iter().chain([Change::PodCidrs(Vec::new())]));
-    assert_eq!(bench.switch.diff(first), "");
+    testbed.apply(restore.into_iter().chain([Change::PodCidrs(Vec::new())]));
+    assert_eq!(testbed.switch.diff(first), "");
 }
 
 #[test]
@@ -62,11 +62,11 @@ fn a_name_with_a_newline_adds_no_flow() {
     let mut rule = ClusterRule::new(
         Action::Deny,
         [ClusterPeer::namespaces(Selector::matching([(name, name)]))],
-        shop::ports(&[SHUT]),
+        shop::ports(&[CLOSED]),
     );
     rule.name = Some(name.clone());
     let subject = Subject::namespaces(Selector::all());
-    let admit = NetworkRule::new(Any, shop::ports(&[OPEN, SHUT]));
+    let admit = NetworkRule::new(Any, shop::ports(&[OPEN, CLOSED]));
     let mut objects: Vec<Object> = vec![
         Node::new(name, NODE.addresses).into(),
         Namespace::new(name, [(name, name)]).into(),
@@ -76,25 +76,25 @@ fn a_name_with_a_newline_adds_no_flow() {
             .with_rule(Side::Ingress, rule)
             .into(),
     ];
-    for place in [CLIENT, SERVER, THIRD] {
-        let pod = format!("{name}{}", place.ofport);
-        let mut attachment = shop::attachment(&pod, place);
-        (attachment.namespace, attachment.addresses) = (name.clone(), place.addresses.into());
-        if place == THIRD {
+    for host in [CLIENT, SERVER, THIRD] {
+        let pod = format!("{name}{}", host.ofport);
+        let mut attachment = shop::attachment(&pod, host);
+        (attachment.namespace, attachment.addresses) = (name.clone(), host.addresses.into());
+        if host == THIRD {
             attachment.network = name.clone();
         }
         objects.extend([attachment.into(), Pod::new(name, pod).running(name, []).into()]);
     }
 
-    let mut bench = Bench::standalone(Cluster::from_iter(objects), name);
-    let dump = bench.compiler.dump().to_string();
+    let mut testbed = Testbed::standalone(Cluster::from_iter(objects), name);
+    let dump = testbed.compiler.dump().to_string();
     assert!(dump.contains(FLOW), "the names are in the comments");
-    assert_holds_the_dump(&bench);
+    assert_holds_the_dump(&testbed);
     for family in Family::ALL {
-        let [client, server, outsider] = [CLIENT, SERVER, OUTSIDER].map(|place| place.end(family));
-        assert!(bench.opens(Talk::tcp(client, server, OPEN)));
-        assert!(!bench.opens(Talk::tcp(client, server, SHUT)));
-        assert!(bench.opens(Talk::tcp(outsider, server, SHUT)));
+        let [client, server, outsider] = [CLIENT, SERVER, OUTSIDER].map(|host| host.end(family));
+        assert!(testbed.opens(TestConnection::tcp(client, server, OPEN)));
+        assert!(!testbed.opens(TestConnection::tcp(client, server, CLOSED)));
+        assert!(testbed.opens(TestConnection::tcp(outsider, server, CLOSED)));
     }
-    assert_ne!(bench.switch.diff(format!("{dump}\n# x\n{FLOW}")), "", "unescaped, it is a flow");
+    assert_ne!(testbed.switch.diff(format!("{dump}\n# x\n{FLOW}")), "", "unescaped, it is a flow");
 }

@@ -1,9 +1,9 @@
 //! Compiled flows on a real Open vSwitch, with real frames, in both IP families.
 
 mod backend;
-mod bench;
 mod connections;
 mod crowded;
+mod entry_points;
 mod fragments;
 mod generated;
 mod limits;
@@ -11,10 +11,10 @@ mod loading;
 mod megaflows;
 mod networks;
 mod ovn;
-mod passages;
 mod port_security;
 mod provider;
 mod related;
 mod shop;
+mod testbed;
 mod translation;
 mod verify;

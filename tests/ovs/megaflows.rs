@@ -8,25 +8,25 @@ use tenantflow::model::Family;
 use tenantflow_testkit::ovs::BRIDGE;
 use tenantflow_testkit::workload::{self, Shape, Workload};
 
-use crate::bench::{Bench, End, Talk, Trip};
-use crate::shop::{self, Gate, OPEN};
+use crate::shop::{self, OPEN, PolicyStyle};
+use crate::testbed::{End, TestConnection, TestPacket, Testbed};
 
 /// Sends the frames on an empty cache, which must then hold no more than `most` flows.
 #[track_caller]
-fn assert_cached_in(bench: &mut Bench, trips: impl Iterator<Item = Trip>, most: usize) {
-    bench.switch.flush_megaflows();
-    for trip in trips {
-        assert!(bench.carries(&trip), "{trip:?}");
+fn assert_cached_in(testbed: &mut Testbed, packets: impl Iterator<Item = TestPacket>, most: usize) {
+    testbed.switch.flush_megaflows();
+    for packet in packets {
+        assert!(testbed.delivers(&packet), "{packet:?}");
     }
-    let megaflows = bench.switch.megaflows();
+    let megaflows = testbed.switch.megaflows();
     // TC offload refuses a megaflow that matches a connection's original tuple.
     assert_eq!(megaflows.iter().find(|megaflow| megaflow.contains("ct_tuple")), None);
     let some = &megaflows[..megaflows.len().min(12)];
     assert!((1..=most).contains(&megaflows.len()), "{} megaflows: {some:#?}", megaflows.len());
 }
 
-fn whole(talk: Talk) -> impl Iterator<Item = Trip> {
-    talk.opening().into_iter().chain(talk.sequel())
+fn whole(conn: TestConnection) -> impl Iterator<Item = TestPacket> {
+    conn.handshake().into_iter().chain(conn.established())
 }
 
 /// Addresses from all over the public space, most of them in a /16 of their own.
@@ -44,9 +44,9 @@ fn outsiders(family: Family) -> impl Iterator<Item = IpAddr> {
 
 /// Before 3.5 a table has prefix tries for IPv4 alone, and room for three. So the tables that match
 /// one end's address get tries for that end, in both families. The entry matches both ends, in IPv6.
-fn track_ipv6_prefixes(bench: &Bench) {
+fn track_ipv6_prefixes(testbed: &Testbed) {
     let matching = |field| -> BTreeSet<u8> {
-        let keys = bench.compiler.flows().iter().map(Flow::key);
+        let keys = testbed.compiler.flows().iter().map(Flow::key);
         keys.filter(|key| key.matches().term(field).is_some()).map(FlowKey::table).collect()
     };
     let [sources, destinations] = [Field::Ipv6Src, Field::Ipv6Dst].map(matching);
@@ -58,17 +58,17 @@ fn track_ipv6_prefixes(bench: &Bench) {
         let uses: String = tables.iter().map(|table| format!(" flow_tables:{table}=@t")).collect();
         let create = format!("--id=@t create Flow_Table prefixes={prefixes}");
         let command = format!("-- {create} -- set Bridge {BRIDGE}{uses}");
-        bench.switch.vsctl(command.split(' '));
+        testbed.switch.vsctl(command.split(' '));
     }
 }
 
 #[test]
 fn two_hundred_connections_of_one_pair_cost_ten_megaflows() {
-    for gate in Gate::ALL {
-        let mut bench = shop::standalone(gate.initial());
+    for style in PolicyStyle::ALL {
+        let mut testbed = shop::standalone(style.initial());
         for (client, server) in shop::pairs().take(4) {
-            let talks = (0..200).map(|_| Talk::tcp(client, server, OPEN));
-            assert_cached_in(&mut bench, talks.flat_map(whole), 10);
+            let conns = (0..200).map(|_| TestConnection::tcp(client, server, OPEN));
+            assert_cached_in(&mut testbed, conns.flat_map(whole), 10);
         }
     }
 }
@@ -87,20 +87,22 @@ fn five_hundred_outside_addresses_cost_fifty_megaflows() {
     let pod = cluster.pods().find(|pod| is_local(&pod.node) && pod.namespace.starts_with("ns-"));
     let ends: Vec<_> = pod.unwrap().addresses.iter().map(|&ip| End::find(&cluster, ip)).collect();
 
-    let mut bench = Bench::standalone(cluster, "node-0");
-    if bench.switch.version() < (3, 5) {
-        track_ipv6_prefixes(&bench);
+    let mut testbed = Testbed::standalone(cluster, "node-0");
+    if testbed.switch.version() < (3, 5) {
+        track_ipv6_prefixes(&testbed);
     }
     for pod in ends {
         let outsiders = || outsiders(Family::of(pod.at.address)).take(500).map(End::remote);
-        let outward: Vec<_> = outsiders().map(|server| Talk::tcp(pod, server, 443)).collect();
-        let inward: Vec<_> = outsiders().map(|client| Talk::tcp(client, pod, 8080)).collect();
-        for talks in [outward, inward] {
+        let outward: Vec<_> =
+            outsiders().map(|server| TestConnection::tcp(pod, server, 443)).collect();
+        let inward: Vec<_> =
+            outsiders().map(|client| TestConnection::tcp(client, pod, 8080)).collect();
+        for conns in [outward, inward] {
             // Requests and replies each go in one direction, and are counted apart.
-            for way in 0..2 {
-                let trips = talks.iter().map(|talk| talk.opening()[way].clone());
-                let later = talks.iter().map(|talk| talk.sequel()[way].clone());
-                assert_cached_in(&mut bench, trips.chain(later), 50);
+            for direction in 0..2 {
+                let packets = conns.iter().map(|conn| conn.handshake()[direction].clone());
+                let later = conns.iter().map(|conn| conn.established()[direction].clone());
+                assert_cached_in(&mut testbed, packets.chain(later), 50);
             }
         }
     }

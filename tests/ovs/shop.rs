@@ -8,29 +8,29 @@ use tenantflow::model::{
 };
 use tenantflow_testkit::workload::{HOST, UPLINK};
 
-use crate::bench::{Bench, End, Place};
+use crate::testbed::{End, Host, Testbed};
 
 pub const NODE_NAME: &str = "node-1";
 
-pub const CLIENT: Place = Place::new(3, [10, 0, 1, 3], [0xfd00, 1, 0, 0, 0, 0, 0, 3]);
-pub const SERVER: Place = Place::new(4, [10, 0, 1, 4], [0xfd00, 1, 0, 0, 0, 0, 0, 4]);
-pub const THIRD: Place = Place::new(5, [10, 0, 1, 5], [0xfd00, 1, 0, 0, 0, 0, 0, 5]);
-pub const NODE: Place = Place::new(HOST, [192, 168, 0, 1], [0xfd99, 0, 0, 0, 0, 0, 0, 1]);
-pub const GATEWAY: Place = Place::new(HOST, [10, 0, 1, 1], [0xfd00, 1, 0, 0, 0, 0, 0, 1]);
-pub const OTHER_NODE: Place = Place::new(UPLINK, [192, 168, 0, 2], [0xfd99, 0, 0, 0, 0, 0, 0, 2]);
-pub const REMOTE_POD: Place = Place::new(UPLINK, [10, 0, 2, 3], [0xfd00, 2, 0, 0, 0, 0, 0, 3]);
-pub const OUTSIDER: Place = Place::new(UPLINK, [192, 0, 2, 7], [0x2001, 0xdb8, 0, 0, 0, 0, 0, 7]);
-pub const ROUTER: Place = Place::new(UPLINK, [198, 51, 100, 1], [0x2001, 0xdb8, 1, 0, 0, 0, 0, 1]);
+pub const CLIENT: Host = Host::new(3, [10, 0, 1, 3], [0xfd00, 1, 0, 0, 0, 0, 0, 3]);
+pub const SERVER: Host = Host::new(4, [10, 0, 1, 4], [0xfd00, 1, 0, 0, 0, 0, 0, 4]);
+pub const THIRD: Host = Host::new(5, [10, 0, 1, 5], [0xfd00, 1, 0, 0, 0, 0, 0, 5]);
+pub const NODE: Host = Host::new(HOST, [192, 168, 0, 1], [0xfd99, 0, 0, 0, 0, 0, 0, 1]);
+pub const GATEWAY: Host = Host::new(HOST, [10, 0, 1, 1], [0xfd00, 1, 0, 0, 0, 0, 0, 1]);
+pub const OTHER_NODE: Host = Host::new(UPLINK, [192, 168, 0, 2], [0xfd99, 0, 0, 0, 0, 0, 0, 2]);
+pub const REMOTE_POD: Host = Host::new(UPLINK, [10, 0, 2, 3], [0xfd00, 2, 0, 0, 0, 0, 0, 3]);
+pub const OUTSIDER: Host = Host::new(UPLINK, [192, 0, 2, 7], [0x2001, 0xdb8, 0, 0, 0, 0, 0, 7]);
+pub const ROUTER: Host = Host::new(UPLINK, [198, 51, 100, 1], [0x2001, 0xdb8, 1, 0, 0, 0, 0, 1]);
 
-pub const LOCAL_PODS: [(&str, Place); 3] =
+pub const LOCAL_PODS: [(&str, Host); 3] =
     [("client", CLIENT), ("server", SERVER), ("third", THIRD)];
 
 /// A server port that stays open.
 pub const OPEN: u16 = 8080;
-/// One that is open until [`Gate::revoked`] is in force.
+/// One that is open until [`PolicyStyle::revoked`] is in force.
 pub const REVOKED: u16 = 8081;
 /// One that is never open.
-pub const SHUT: u16 = 8082;
+pub const CLOSED: u16 = 8082;
 
 /// The cluster, with no policy.
 pub fn cluster() -> Cluster {
@@ -40,38 +40,38 @@ pub fn cluster() -> Cluster {
     cluster.insert(Node::new("node-2", OTHER_NODE.addresses));
     cluster.insert(Gateway::new(NODE_NAME, GATEWAY.addresses));
     cluster.insert(Pod::new("shop", "remote").running("node-2", REMOTE_POD.addresses));
-    for (name, place) in LOCAL_PODS {
+    for (name, host) in LOCAL_PODS {
         let pod = Pod::new("shop", name).with_labels([("app", name)]);
-        cluster.insert(pod.running(NODE_NAME, place.addresses));
-        cluster.insert(attachment(name, place));
+        cluster.insert(pod.running(NODE_NAME, host.addresses));
+        cluster.insert(attachment(name, host));
     }
     cluster
 }
 
-pub fn attachment(pod: &str, place: Place) -> Attachment {
+pub fn attachment(pod: &str, host: Host) -> Attachment {
     let mut attachment = Attachment::new("shop", pod);
-    attachment.port = Some(SwitchPort { ofport: place.ofport, mac: place.mac });
+    attachment.port = Some(SwitchPort { ofport: host.ofport, mac: host.mac });
     attachment
 }
 
 /// The standalone pipeline of the cluster with these objects added.
-pub fn bench(objects: impl IntoIterator<Item = Object>) -> Bench {
+pub fn testbed(objects: impl IntoIterator<Item = Object>) -> Testbed {
     let mut cluster = cluster();
     cluster.extend(objects);
-    Bench::standalone(cluster, NODE_NAME)
+    Testbed::standalone(cluster, NODE_NAME)
 }
 
 /// Clients and servers for which this node judges both sides, egress alone and ingress alone.
 pub fn pairs() -> impl Iterator<Item = (End, End)> {
-    let places = [
+    let hosts = [
         (CLIENT, SERVER),
         (CLIENT, REMOTE_POD),
         (CLIENT, OUTSIDER),
         (REMOTE_POD, SERVER),
         (OUTSIDER, SERVER),
     ];
-    let both = |(a, b): (Place, Place)| Family::ALL.map(|family| (a.end(family), b.end(family)));
-    places.into_iter().flat_map(both)
+    let both = |(a, b): (Host, Host)| Family::ALL.map(|family| (a.end(family), b.end(family)));
+    hosts.into_iter().flat_map(both)
 }
 
 /// A policy that denies every pod everything.
@@ -86,28 +86,28 @@ pub fn ports(numbers: &[u16]) -> OneOf<PortMatch> {
     Only(numbers.iter().flat_map(each).collect())
 }
 
-/// How a policy on both sides of every pod tells [`OPEN`] from [`SHUT`].
+/// How a policy on both sides of every pod tells [`OPEN`] from [`CLOSED`].
 ///
 /// A packet whose port is misread, such as a later fragment or an ICMP error, is wrongly denied
 /// under one and wrongly allowed under the other.
 #[derive(Debug, Clone, Copy)]
-pub enum Gate {
+pub enum PolicyStyle {
     AllowList,
     DenyList,
 }
 
-impl Gate {
+impl PolicyStyle {
     pub const ALL: [Self; 2] = [Self::AllowList, Self::DenyList];
 
     pub fn initial(self) -> Object {
-        self.policy(&[OPEN, REVOKED], &[SHUT])
+        self.policy(&[OPEN, REVOKED], &[CLOSED])
     }
 
     pub fn revoked(self) -> Object {
-        self.policy(&[OPEN], &[REVOKED, SHUT])
+        self.policy(&[OPEN], &[REVOKED, CLOSED])
     }
 
-    fn policy(self, open: &[u16], shut: &[u16]) -> Object {
+    fn policy(self, open: &[u16], closed: &[u16]) -> Object {
         match self {
             Self::AllowList => {
                 let rules = [NetworkRule::new(Any, ports(open))];
@@ -117,7 +117,7 @@ impl Gate {
             Self::DenyList => {
                 let anywhere = ["0.0.0.0/0", "::/0"].map(|cidr| cidr.parse().unwrap());
                 let peers = [ClusterPeer::Networks(anywhere.into())];
-                let rule = ClusterRule::new(Action::Deny, peers, ports(shut));
+                let rule = ClusterRule::new(Action::Deny, peers, ports(closed));
                 let subject = Subject::namespaces(Selector::all());
                 let policy = ClusterPolicy::new("gate", Placement::Admin(Priority::FIRST), subject);
                 policy.with_rule(Side::Ingress, rule.clone()).with_rule(Side::Egress, rule).into()
@@ -127,8 +127,8 @@ impl Gate {
 }
 
 /// Makes a switch for the cluster with one policy added.
-pub type Pipeline<'a> = &'a dyn Fn(Object) -> Bench;
+pub type Pipeline<'a> = &'a dyn Fn(Object) -> Testbed;
 
-pub fn standalone(policy: Object) -> Bench {
-    bench([policy])
+pub fn standalone(policy: Object) -> Testbed {
+    testbed([policy])
 }

@@ -7,13 +7,13 @@ use tenantflow::compile::flow::{Action, Field, Flow, FlowTable, Match, Meter, Zo
 use tenantflow::compile::{Config, Layout};
 use tenantflow::model::evaluate::Service;
 use tenantflow::model::{Cidr, Family, Protocol};
-use tenantflow_testkit::generate::{self, Dice, MUTATIONS, NODES};
+use tenantflow_testkit::generate::{self, MUTATIONS, NODES, Random};
 use tenantflow_testkit::ovs::{BRIDGE, Switch};
 use tenantflow_testkit::workload::{HOST, UPLINK};
 
-use crate::bench::{Bench, Talk};
 use crate::generated::{config, sample};
 use crate::shop::{self, CLIENT, SERVER, THIRD};
+use crate::testbed::{TestConnection, Testbed};
 
 fn load(switch: &mut Switch, flows: &FlowTable, more: &str) {
     switch.load(String::from_iter(flows.iter().map(|it| format!("{it}\n"))) + more);
@@ -35,18 +35,18 @@ fn leaves(switch: &mut Switch, difference: &Difference) -> bool {
 fn the_switch_confirms_each_counterexample_and_contradicts_no_proof() {
     let mut seen = BTreeMap::<_, usize>::new();
     for seed in 0..12 {
-        let (cluster, config, mut dice) =
-            (generate::cluster(seed), config(seed), Dice::seeded(seed));
-        let Bench { mut switch, compiler } = Bench::new(cluster.clone(), config.clone(), "");
+        let (cluster, config, mut rng) =
+            (generate::cluster(seed), config(seed), Random::seeded(seed));
+        let Testbed { mut switch, compiler } = Testbed::new(cluster.clone(), config.clone(), "");
         for kind in MUTATIONS.repeat(3) {
-            let flows = generate::mutate(&mut dice, compiler.flows(), kind, |_| true);
+            let flows = generate::mutate(&mut rng, compiler.flows(), kind, |_| true);
             let outcome = verify::verify(&cluster, &config, &flows);
             load(&mut switch, &flows, "");
             match outcome {
                 Ok(_) => {
                     switch.flush_conntrack();
-                    for (talk, allowed) in sample(&cluster, seed).into_iter().take(20) {
-                        let [request, _] = talk.opening();
+                    for (conn, allowed) in sample(&cluster, seed).into_iter().take(20) {
+                        let [request, _] = conn.handshake();
                         let ports = Vec::from_iter(
                             switch.send(request.from, &request.frame).into_iter().map(|it| it.0),
                         );
@@ -97,7 +97,7 @@ fn the_switch_confirms_each_counterexample_and_contradicts_no_proof() {
 #[test]
 fn a_pod_may_have_a_zone_and_a_meter_if_both_directions_use_the_zone() {
     let config = Config::standalone(shop::NODE_NAME, UPLINK, HOST);
-    let Bench { mut switch, compiler } = shop::bench([]);
+    let Testbed { mut switch, compiler } = shop::testbed([]);
     let meter = Meter::new(7, 1000);
     let address = Cidr::from(SERVER.addresses[0]);
     let track = [Action::Meter(meter), Action::Track { zone: Zone::Fixed(9), table: 11 }];
@@ -115,12 +115,13 @@ fn a_pod_may_have_a_zone_and_a_meter_if_both_directions_use_the_zone() {
     assert_eq!(verify::read_dump("dump", &dump, &config).unwrap(), flows);
     verify::verify(compiler.cluster(), &config, &flows).unwrap();
 
-    let mut bench = Bench { switch, compiler };
-    let [client, server, third] = [CLIENT, SERVER, THIRD].map(|place| place.end(Family::V4));
+    let mut testbed = Testbed { switch, compiler };
+    let [client, server, third] = [CLIENT, SERVER, THIRD].map(|host| host.end(Family::V4));
     assert!(
-        bench.opens(Talk::tcp(client, server, 80)) && bench.opens(Talk::tcp(client, third, 80))
+        testbed.opens(TestConnection::tcp(client, server, 80))
+            && testbed.opens(TestConnection::tcp(client, third, 80))
     );
-    assert_eq!(bench.switch.appctl("dpctl/dump-conntrack", &["zone=9"]).lines().count(), 1);
+    assert_eq!(testbed.switch.appctl("dpctl/dump-conntrack", &["zone=9"]).lines().count(), 1);
 }
 
 #[test]
@@ -128,7 +129,8 @@ fn dumps_in_each_version_are_read_and_a_stages_counterexample_is_traced() {
     let mut layout = Layout::default();
     layout.log = Some(Meter::default());
     for config in [config(3), Config::stage(NODES[0], layout)] {
-        let Bench { mut switch, compiler } = Bench::new(generate::cluster(3), config.clone(), "");
+        let Testbed { mut switch, compiler } =
+            Testbed::new(generate::cluster(3), config.clone(), "");
         for version in ["OpenFlow10", "OpenFlow13", "OpenFlow15"] {
             let dump = switch.sandbox().run("ovs-ofctl", ["-O", version, "dump-flows", BRIDGE]);
             let flows = verify::read_dump(version, &dump, &config).unwrap();

@@ -4,7 +4,7 @@ use tenantflow::compile::flow::Action;
 use tenantflow::compile::{Compiler, Config, Conntrack, Layout, Passages, Pipeline};
 use tenantflow::model::evaluate::{Connection, Evaluator, Outcome, SideVerdict};
 use tenantflow::model::{DEFAULT_NETWORK, RuleName, Side};
-use tenantflow_testkit::generate::{self, Dice, HOST_PORT, NODES, UPLINK};
+use tenantflow_testkit::generate::{self, HOST_PORT, NODES, Random, UPLINK};
 
 use crate::runner::{Tally, for_all};
 
@@ -68,7 +68,7 @@ fn flows_agree_with_the_evaluator_at_the_boundaries() {
 fn the_check_notices_flows_that_were_compiled_for_something_else() {
     let cluster = generate::cluster(0);
     let connections =
-        generate::Boundaries::new(&cluster, NODES[0]).sample(&mut Dice::seeded(0), 200);
+        generate::Boundaries::new(&cluster, NODES[0]).sample(&mut Random::seeded(0), 200);
     let check = |compiled_for: &Config, checked_as: &Config| {
         let compiler = generate::compile(&cluster, compiled_for).expect("it fits");
         generate::check(&compiler, checked_as, &connections)

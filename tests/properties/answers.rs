@@ -2,15 +2,15 @@
 
 use tenantflow::compile::{Change, Compiler, Config, Layout};
 use tenantflow::model::{Cluster, DnsAnswer};
-use tenantflow_testkit::generate::{self, Boundaries, Dice, NODES};
+use tenantflow_testkit::generate::{self, Boundaries, NODES, Random};
 
 /// Gives each address to one or two of the namespaces that have pods.
-fn narrowed(cluster: &Cluster, dice: &mut Dice) -> Vec<DnsAnswer> {
+fn narrowed(cluster: &Cluster, rng: &mut Random) -> Vec<DnsAnswer> {
     let mut namespaces = Vec::from_iter(cluster.pods().map(|pod| pod.namespace.clone()));
     namespaces.push("absent".to_owned());
     Vec::from_iter(cluster.dns_answers().cloned().map(|mut answer| {
         for address in std::mem::take(&mut answer.addresses) {
-            for namespace in dice.several(1, 2, |dice| dice.pick(&namespaces)) {
+            for namespace in rng.several(1, 2, |rng| rng.pick(&namespaces)) {
                 answer.namespaces.entry(namespace).or_default().addresses.push(address);
             }
         }
@@ -22,7 +22,7 @@ fn narrowed(cluster: &Cluster, dice: &mut Dice) -> Vec<DnsAnswer> {
 fn flows_follow_the_answers_of_namespaces_as_the_evaluator_does() {
     let mut narrower = 0;
     for seed in 0..600 {
-        let (wide, dice) = (generate::cluster(seed), &mut Dice::seeded(seed));
+        let (wide, rng) = (generate::cluster(seed), &mut Random::seeded(seed));
         let config = Config::stage(NODES[0], Layout::default());
         let Some(mut compiler) = generate::compile(&wide, &config) else { continue };
         if compiler.pods_with_domain_rules().is_empty() {
@@ -30,14 +30,14 @@ fn flows_follow_the_answers_of_namespaces_as_the_evaluator_does() {
         }
         let before = compiler.flows().clone();
         let mut table = before.clone();
-        let mut update = compiler.apply(narrowed(&wide, dice));
-        update.delta.append(compiler.apply(narrowed(&wide, dice)).delta);
+        let mut update = compiler.apply(narrowed(&wide, rng));
+        update.delta.append(compiler.apply(narrowed(&wide, rng)).delta);
         table.apply(&update.delta);
         let narrow = compiler.cluster().clone();
         let fresh = Compiler::new(narrow.clone(), config.clone()).unwrap();
         assert!(table == *fresh.flows() && table == *compiler.flows(), "seed {seed}");
 
-        let connections = Boundaries::new(&narrow, NODES[0]).sample(dice, 300);
+        let connections = Boundaries::new(&narrow, NODES[0]).sample(rng, 300);
         let accepted = generate::check(&compiler, &config, &connections)
             .unwrap_or_else(|mismatch| panic!("seed {seed}: {mismatch}"));
 

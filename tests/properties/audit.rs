@@ -44,7 +44,7 @@ fn audits_change_no_verdict() {
 #[test]
 fn the_flows_count_and_log_what_an_audit_would_deny() {
     let tally = for_all(200, |case, tally| {
-        let (drawn, mut layout) = (generate::layout(&mut case.dice()), Layout::default());
+        let (drawn, mut layout) = (generate::layout(&mut case.rng()), Layout::default());
         (layout.owned, layout.borrowed, layout.log) =
             (drawn.owned, drawn.borrowed, Some(Meter::default()));
         let (counters, config) = (layout.counter_table(), Config::stage(&case.config.node, layout));

@@ -6,7 +6,7 @@ use tenantflow::model::{
     BudgetStatus, Cluster, FlowBudget, Mode, NetworkPeer, NetworkPolicy, NetworkRule, Object,
     OneOf, Pod, Selector, Side,
 };
-use tenantflow_testkit::generate::{self, Boundaries, Dice, greedy};
+use tenantflow_testkit::generate::{self, Boundaries, Random, noisy_neighbor};
 use tenantflow_testkit::workload::{self, Shape, Workload};
 
 use crate::runner::{Tally, seeds};
@@ -30,7 +30,7 @@ fn config() -> Config {
 fn others() -> Cluster {
     let mut cluster = Workload { pods: OTHER_PODS, ..Workload::new(Shape::Apps) }.cluster();
     let mut budget = FlowBudget::default();
-    budget.namespaces.insert(greedy::NAME.to_owned(), BUDGET);
+    budget.namespaces.insert(noisy_neighbor::NAME.to_owned(), BUDGET);
     cluster.insert(budget);
     cluster
 }
@@ -71,7 +71,7 @@ fn neighbors_changes(cluster: &Cluster) -> [Object; 3] {
         Pod::new(namespace, "new").with_labels([("role", "new"), ("id", "1"), ("key-2", "x")]);
     [
         policy.into(),
-        greedy::dividing_policy(namespace, MOST).into(),
+        noisy_neighbor::dividing_policy(namespace, MOST).into(),
         pod.running(NODE, [[10, 251, 0, 1].into()]).into(),
     ]
 }
@@ -80,12 +80,12 @@ fn neighbors_changes(cluster: &Cluster) -> [Object; 3] {
 fn flows_memory_time_and_others_deltas_stay_within_multiples_of_the_price() {
     let (others, tally) = (others(), Tally::default());
     for seed in seeds(80) {
-        let objects = greedy::namespace(&mut Dice::seeded(seed), NODE, MOST);
+        let objects = noisy_neighbor::namespace(&mut Random::seeded(seed), NODE, MOST);
         let mut cluster = others.clone();
         cluster.extend(objects.iter().filter(|object| !object.kind().is_delegated()).cloned());
         let (_, without) = compile(cluster.clone());
         cluster.extend(objects);
-        let account = cluster.account(greedy::NAME);
+        let account = cluster.account(noisy_neighbor::NAME);
         let is_over = account.status() == BudgetStatus::Over;
         let price = ALLOWANCE + if is_over { 0 } else { account.total(Mode::Enforce) };
         tally.note(if is_over { "over" } else { "within" });
@@ -93,7 +93,7 @@ fn flows_memory_time_and_others_deltas_stay_within_multiples_of_the_price() {
 
         let (mut compiler, work) = compile(cluster);
         let addresses = compiler.cluster().pods().count() as u64;
-        let foreign = compiler.cluster().pods().filter(|pod| pod.namespace != greedy::NAME);
+        let foreign = compiler.cluster().pods().filter(|pod| pod.namespace != noisy_neighbor::NAME);
         let numbers = |pod: &Pod| pod.ports.len().clamp(1, 16) as u64;
         let elsewhere =
             foreign.map(numbers).sum::<u64>() * (2 * price).isqrt() * u64::from(!is_over);
@@ -129,16 +129,16 @@ fn flows_memory_time_and_others_deltas_stay_within_multiples_of_the_price() {
 fn a_live_compiler_prices_as_a_fresh_one_does_while_pods_come_and_go() {
     let (others, tally) = (others(), Tally::default());
     for seed in seeds(25) {
-        let mut dice = Dice::seeded(!seed);
+        let mut rng = Random::seeded(!seed);
         let mut cluster = others.clone();
-        cluster.extend(greedy::namespace(&mut dice, NODE, MOST / 2));
+        cluster.extend(noisy_neighbor::namespace(&mut rng, NODE, MOST / 2));
         let own = cluster
             .pods()
-            .filter(|pod| pod.namespace.starts_with(greedy::NAME) && pod.name != "pod-0");
+            .filter(|pod| pod.namespace.starts_with(noisy_neighbor::NAME) && pod.name != "pod-0");
         let pods = Vec::from_iter(own.cloned());
         let mut live = Compiler::new(cluster, config()).unwrap();
         let victim = workload::local_namespace(&others, NODE);
-        assert_eq!(live.apply([greedy::dividing_policy(victim, MOST / 4)]).refused, []);
+        assert_eq!(live.apply([noisy_neighbor::dividing_policy(victim, MOST / 4)]).refused, []);
         let is_over = |compiler: &Compiler| {
             compiler.diagnostics().iter().any(|found| found.code == "over-budget")
         };
@@ -152,7 +152,7 @@ fn a_live_compiler_prices_as_a_fresh_one_does_while_pods_come_and_go() {
             let now_over = is_over(&live);
             tally.note_if(std::mem::replace(&mut was_over, now_over) != now_over, "pods decide");
         }
-        let connections = Boundaries::new(live.cluster(), NODE).sample(&mut dice, 20);
+        let connections = Boundaries::new(live.cluster(), NODE).sample(&mut rng, 20);
         generate::check(&live, &config(), &connections).unwrap();
     }
     tally.require(2, &["pods decide"]);
@@ -161,14 +161,17 @@ fn a_live_compiler_prices_as_a_fresh_one_does_while_pods_come_and_go() {
 #[test]
 fn no_other_tenants_pod_bears_on_a_price() {
     for seed in seeds(20) {
-        let mut alone =
-            Cluster::from_iter(greedy::namespace(&mut Dice::seeded(seed), NODE, MOST / 4));
-        let before = alone.account(greedy::NAME);
+        let mut alone = Cluster::from_iter(noisy_neighbor::namespace(
+            &mut Random::seeded(seed),
+            NODE,
+            MOST / 4,
+        ));
+        let before = alone.account(noisy_neighbor::NAME);
         let twins = alone.pods().cloned().map(|mut pod| {
             pod.namespace = "other".to_owned();
             pod
         });
         alone.extend(Vec::from_iter(twins));
-        assert_eq!(alone.account(greedy::NAME), before, "seed {seed}");
+        assert_eq!(alone.account(noisy_neighbor::NAME), before, "seed {seed}");
     }
 }

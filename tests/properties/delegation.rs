@@ -4,7 +4,7 @@ use proptest::{prop_assert, prop_assert_eq};
 use tenantflow::compile::flow::Delta;
 use tenantflow::model::evaluate::{Evaluator, Outcome, SideVerdict};
 use tenantflow::model::{Cluster, FlowBudget, Object, Owner, RuleName, Side, Suspension, Tier};
-use tenantflow_testkit::generate::{self, Dice};
+use tenantflow_testkit::generate::{self, Random};
 
 use crate::runner::for_all;
 
@@ -17,7 +17,7 @@ fn with(cluster: &Cluster, objects: impl IntoIterator<Item = impl Into<Object>>)
 #[test]
 fn adding_a_deny_policy_never_allows_a_connection() {
     let tally = for_all(150, |case, tally| {
-        let mut added = generate::deny_policy(&mut case.dice());
+        let mut added = generate::deny_policy(&mut case.rng());
         added.name = "added".to_owned();
         let after = with(&case.cluster, [added]);
         let connections = case.connections_of(&after, 30);
@@ -33,24 +33,24 @@ fn adding_a_deny_policy_never_allows_a_connection() {
 }
 
 /// Policies of one namespace: few or many, whole or broken.
-fn onslaught(dice: &mut Dice, namespace: &str) -> Vec<Object> {
-    let (most, mut count) = (dice.pick(&[3, 3, 60]), 0);
-    dice.several(1, most, |dice| {
+fn onslaught(rng: &mut Random, namespace: &str) -> Vec<Object> {
+    let (most, mut count) = (rng.pick(&[3, 3, 60]), 0);
+    rng.several(1, most, |rng| {
         count += 1;
-        let (place, broken) = ((namespace.to_owned(), format!("added-{count}")), dice.one_in(4));
-        match dice.below(3) {
+        let (place, broken) = ((namespace.to_owned(), format!("added-{count}")), rng.one_in(4));
+        match rng.below(3) {
             0 => {
-                let mut it = generate::network_policy(dice);
+                let mut it = generate::network_policy(rng);
                 ((it.namespace, it.name), it.unreadable) = (place, broken);
                 it.into()
             }
             1 => {
-                let mut it = generate::deny_policy(dice);
+                let mut it = generate::deny_policy(rng);
                 ((it.namespace, it.name), it.unreadable) = (place, broken);
                 it.into()
             }
             _ => {
-                let mut it = generate::traffic_target(dice);
+                let mut it = generate::traffic_target(rng);
                 ((it.namespace, it.name), it.unreadable) = (place, broken);
                 it.into()
             }
@@ -61,14 +61,14 @@ fn onslaught(dice: &mut Dice, namespace: &str) -> Vec<Object> {
 #[test]
 fn no_namespace_changes_an_admin_verdict_or_the_side_of_another() {
     let tally = for_all(120, |case, tally| {
-        let mut dice = case.dice();
-        let culprit = dice.pick(&Vec::from_iter(case.cluster.pods())).namespace.clone();
+        let mut rng = case.rng();
+        let culprit = rng.pick(&Vec::from_iter(case.cluster.pods())).namespace.clone();
         let mut budget = case.cluster.flow_budgets().next().cloned().unwrap_or_default();
-        budget.per_namespace = dice.pick(&[FlowBudget::default().per_namespace, 150]);
+        budget.per_namespace = rng.pick(&[FlowBudget::default().per_namespace, 150]);
         // A tenant's own budget is the one way in which its namespaces bear on each other.
         (budget.per_tenant, budget.tenants) = (u64::MAX, Default::default());
         let before = with(&case.cluster, [budget]);
-        let after = with(&before, onslaught(&mut dice, &culprit));
+        let after = with(&before, onslaught(&mut rng, &culprit));
         let connections = case.connections_of(&after, 30);
         let (old, new) = (Evaluator::new(&before), Evaluator::new(&after));
         for connection in &connections {
@@ -107,7 +107,7 @@ fn suspending_equals_removing() {
         if policies.is_empty() {
             return Ok(());
         }
-        let key = case.dice().pick(&policies).key();
+        let key = case.rng().pick(&policies).key();
         let suspension = Suspension::new("added", key.clone(), "on-call", "an outage");
         let (suspended, mut removed) = (with(&case.cluster, [suspension]), case.cluster.clone());
         removed.remove(&key);

@@ -104,8 +104,8 @@ fn matches(matcher: &Value, text: &str) -> bool {
 #[test]
 fn the_filter_is_valid_and_agrees_with_the_evaluator() {
     let tally = for_all(100, |case, tally| {
-        let (mut cluster, mut dice) = (case.cluster.clone(), case.dice());
-        cluster.extend(dice.several(10, 20, generate::traffic_target));
+        let (mut cluster, mut rng) = (case.cluster.clone(), case.rng());
+        cluster.extend(rng.several(10, 20, generate::traffic_target));
         let evaluator = Evaluator::new(&cluster);
         let addresses = cluster.pods().flat_map(|it| &it.addresses);
         let pods = Vec::from_iter(
@@ -121,7 +121,7 @@ fn the_filter_is_valid_and_agrees_with_the_evaluator() {
                 &filter["typed_config"]["rules"],
             )?);
             for &(from, client) in &pods {
-                let path = dice.pick(&[
+                let path = rng.pick(&[
                     "/api",
                     "/API/1",
                     "/api/1/x",
@@ -130,12 +130,12 @@ fn the_filter_is_valid_and_agrees_with_the_evaluator() {
                     "/metrics?a",
                     "/",
                 ]);
-                let mut request = Request::new(dice.pick(&["GET", "POST", "PUT"]), path);
-                let name = dice.pick(&["x-team", ":authority"]);
+                let mut request = Request::new(rng.pick(&["GET", "POST", "PUT"]), path);
+                let name = rng.pick(&["x-team", ":authority"]);
                 request
                     .headers
-                    .push((name.to_owned(), dice.pick(&["red", "rose", "blues", ""]).to_owned()));
-                let port = dice.pick(&[80, 81, 53, 443, 8080, 9]);
+                    .push((name.to_owned(), rng.pick(&["red", "rose", "blues", ""]).to_owned()));
+                let port = rng.pick(&[80, 81, 53, 443, 8080, 9]);
                 let outcome = evaluator.request(
                     &Connection::new(from, to, Service::Port(Protocol::Tcp, port)),
                     &request,

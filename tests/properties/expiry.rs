@@ -5,7 +5,7 @@ use tenantflow::compile::flow::Field;
 use tenantflow::compile::{Compiler, Config, Layout};
 use tenantflow::model::evaluate::{Connection, Service};
 use tenantflow::model::{Cluster, DnsAnswer};
-use tenantflow_testkit::generate::{self, Boundaries, Dice, NODES};
+use tenantflow_testkit::generate::{self, Boundaries, NODES, Random};
 
 const BIT: u8 = 9;
 
@@ -34,7 +34,7 @@ fn marked_connections_are_judged_as_before_their_answers_expired() {
     let mut spared = 0;
     for seed in 0..400 {
         // With few registers, names go by classes.
-        let (drawn, mut layout) = (generate::layout(&mut Dice::seeded(seed)), Layout::default());
+        let (drawn, mut layout) = (generate::layout(&mut Random::seeded(seed)), Layout::default());
         (layout.owned, layout.borrowed, layout.answer_mark) =
             (drawn.owned, drawn.borrowed, Some(BIT));
         let config = Config::stage(NODES[0], layout);
@@ -44,7 +44,7 @@ fn marked_connections_are_judged_as_before_their_answers_expired() {
         if compiler.pods_with_domain_rules().is_empty() {
             continue;
         }
-        let connections = Boundaries::new(&before, NODES[0]).sample(&mut Dice::seeded(seed), 400);
+        let connections = Boundaries::new(&before, NODES[0]).sample(&mut Random::seeded(seed), 400);
         let while_current = accepts(&compiler, &connections, 0);
 
         let expire =

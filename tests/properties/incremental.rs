@@ -4,7 +4,7 @@ use proptest::{prop_assert, prop_assert_eq};
 use tenantflow::compile::flow::{Delta, FlowTable};
 use tenantflow::compile::{Change, Compiler};
 use tenantflow::model::{Cluster, ClusterPolicy, Mode, Object, Subject};
-use tenantflow_testkit::generate::{self, Boundaries, Dice};
+use tenantflow_testkit::generate::{self, Boundaries, Random};
 
 use crate::runner::{Outcome, for_all};
 
@@ -12,11 +12,11 @@ use crate::runner::{Outcome, for_all};
 fn deltas_add_up_to_a_fresh_compile() {
     let tally = for_all(200, |case, tally| {
         let Some(mut live) = generate::compile(&case.cluster, &case.config) else { return Ok(()) };
-        let (mut switch, mut dice) = (live.flows().clone(), case.dice());
+        let (mut switch, mut rng) = (live.flows().clone(), case.rng());
         for _ in 0..16 {
             let before = live.cluster().clone();
-            let most = dice.pick(&[1, 1, 8]);
-            let changes = dice.several(1, most, |dice| change(dice, &before));
+            let most = rng.pick(&[1, 1, 8]);
+            let changes = rng.several(1, most, |rng| change(rng, &before));
             let update = live.apply(changes.clone());
 
             is_minimal(&update.delta, &switch)?;
@@ -56,7 +56,7 @@ fn deltas_add_up_to_a_fresh_compile() {
         for cookie in switch.iter().map(|flow| flow.cookie()) {
             prop_assert_eq!(live.rule(cookie), fresh.rule(cookie));
         }
-        let connections = Boundaries::new(live.cluster(), &case.config.node).sample(&mut dice, 10);
+        let connections = Boundaries::new(live.cluster(), &case.config.node).sample(&mut rng, 10);
         generate::check(&live, &case.config, &connections)?;
         Ok(())
     });
@@ -87,9 +87,9 @@ fn deltas_add_up_to_a_fresh_compile() {
 fn a_refused_change_leaves_the_earlier_version_and_lets_others_go_on() {
     let tally = for_all(60, |case, tally| {
         let Some(mut live) = generate::compile(&case.cluster, &case.config) else { return Ok(()) };
-        let mut dice = case.dice();
+        let mut rng = case.rng();
         for broken in case.cluster.objects().filter_map(|it| break_readable(&case.cluster, it)) {
-            let (key, other) = (broken.key(), Change::PodCidrs(generate::pod_cidrs(&mut dice)));
+            let (key, other) = (broken.key(), Change::PodCidrs(generate::pod_cidrs(&mut rng)));
             let wanted = changed(live.cluster(), std::slice::from_ref(&other));
             let update = live.apply([Change::Put(broken), other]);
 
@@ -105,14 +105,14 @@ fn a_refused_change_leaves_the_earlier_version_and_lets_others_go_on() {
     tally.require(5, &["ClusterNetworkPolicy", "TenantDefinition", "ClusterDefaultPolicy"]);
 }
 
-pub fn change(dice: &mut Dice, cluster: &Cluster) -> Change {
+pub fn change(rng: &mut Random, cluster: &Cluster) -> Change {
     let present: Vec<_> = cluster.objects().collect();
-    match dice.below(16) {
-        0..5 if !present.is_empty() => Change::Remove(dice.pick(&present).key()),
-        5 => Change::Remove(generate::object(dice).key()),
-        6 => Change::PodCidrs(generate::pod_cidrs(dice)),
-        7 => Change::Now(generate::time(dice)),
-        _ => Change::Put(generate::object(dice)),
+    match rng.below(16) {
+        0..5 if !present.is_empty() => Change::Remove(rng.pick(&present).key()),
+        5 => Change::Remove(generate::object(rng).key()),
+        6 => Change::PodCidrs(generate::pod_cidrs(rng)),
+        7 => Change::Now(generate::time(rng)),
+        _ => Change::Put(generate::object(rng)),
     }
 }
 

@@ -9,9 +9,9 @@ use tenantflow_testkit::generate;
 use crate::runner::{Case, for_all};
 
 fn shuffled(case: &Case) -> Vec<&Object> {
-    let (mut objects, mut dice) = (Vec::from_iter(case.cluster.objects()), case.dice());
+    let (mut objects, mut rng) = (Vec::from_iter(case.cluster.objects()), case.rng());
     for last in (1..objects.len()).rev() {
-        objects.swap(last, dice.below(last + 1));
+        objects.swap(last, rng.below(last + 1));
     }
     objects
 }

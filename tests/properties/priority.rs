@@ -18,11 +18,11 @@ use PlatformTier::{Admin, Baseline};
 #[test]
 fn a_lower_rule_never_changes_what_a_higher_one_decided() {
     let tally = for_all(100, |case, tally| {
-        let mut dice = case.dice();
-        let (tier, number) = (dice.pick(&[Admin, Baseline]), dice.pick(&[1, 11, 12, 501, 1000]));
-        let (priority, last_action) = (Priority::new(number)?, dice.pick(&[Accept, Deny]));
+        let mut rng = case.rng();
+        let (tier, number) = (rng.pick(&[Admin, Baseline]), rng.pick(&[1, 11, 12, 501, 1000]));
+        let (priority, last_action) = (Priority::new(number)?, rng.pick(&[Accept, Deny]));
         let (random, mut lower) =
-            (generate::cluster_policy(&mut dice), blanket("new", tier, priority, last_action));
+            (generate::cluster_policy(&mut rng), blanket("new", tier, priority, last_action));
         lower.ingress.splice(..0, random.ingress);
         lower.egress.splice(..0, random.egress);
 
@@ -100,8 +100,8 @@ fn without_an_admin_pass_no_namespaced_policy_opens_hard_tenancy() {
         let mut hard =
             Cluster::from_iter(case.cluster.objects().cloned().map(without_admin_exceptions));
         hard.insert(TenantDefinition::new("hard", ["user"]).with_type(TenancyType::Hard));
-        let mut dice = case.dice();
-        hard.extend(dice.several(0, 6, generate::network_policy));
+        let mut rng = case.rng();
+        hard.extend(rng.several(0, 6, generate::network_policy));
         let hard = with_network_policies(&hard, true);
 
         let evaluator = Evaluator::new(&hard);

@@ -11,7 +11,7 @@ use tenantflow::analyze::lint::{self, Lint};
 use tenantflow::model::evaluate::{Connection, Evaluator, Service, SideVerdict};
 use tenantflow::model::read::Manifests;
 use tenantflow::model::{Cluster, DEFAULT_NETWORK, Family, Object, Side};
-use tenantflow_testkit::generate::{self, Boundaries, Dice, NODES};
+use tenantflow_testkit::generate::{self, Boundaries, NODES, Random};
 
 use crate::runner::for_all;
 
@@ -27,14 +27,14 @@ fn unscheduled(cluster: &Cluster) -> Cluster {
 
 /// Each connection on a few of the services that has a pod at one end, with its ends. The last cluster
 /// names those.
-fn connections(clusters: &[&Cluster], dice: &mut Dice) -> Vec<([End; 2], Connection)> {
+fn connections(clusters: &[&Cluster], rng: &mut Random) -> Vec<([End; 2], Connection)> {
     let (cluster, boundaries) = (
         clusters[clusters.len() - 1],
         Vec::from_iter(clusters.iter().map(|it| Boundaries::new(it, NODES[0]))),
     );
     let (evaluator, services) =
         (Evaluator::new(cluster), Vec::from_iter(boundaries.iter().flat_map(Boundaries::services)));
-    let services = BTreeSet::from_iter(dice.several(4, 4, |dice| dice.pick(&services)));
+    let services = BTreeSet::from_iter(rng.several(4, 4, |rng| rng.pick(&services)));
     let ends = clusters.iter().flat_map(|it| Graph::new(it, Level::Workload).ends().to_vec());
     let ranges = BTreeSet::from_iter(
         ends.filter_map(|it| if let End::Range(cidr) = it { Some(cidr) } else { None }),
@@ -77,7 +77,7 @@ fn the_graph_is_what_brute_force_finds() {
     let tally = for_all(25, |case, tally| {
         let cluster = unscheduled(&case.cluster);
         let (evaluator, connections) =
-            (Evaluator::new(&cluster), connections(&[&cluster], &mut case.dice()));
+            (Evaluator::new(&cluster), connections(&[&cluster], &mut case.rng()));
         let verdicts =
             Vec::from_iter(connections.iter().map(|it| evaluator.evaluate(&it.1).is_allowed()));
         for level in [Level::Workload, Level::Namespace] {
@@ -112,15 +112,15 @@ fn the_graph_is_what_brute_force_finds() {
 #[test]
 fn the_diff_is_what_brute_force_finds() {
     let tally = for_all(25, |case, tally| {
-        let (old, mut dice) = (unscheduled(&case.cluster), case.dice());
+        let (old, mut rng) = (unscheduled(&case.cluster), case.rng());
         let mut new = old.clone();
-        new.extend(dice.several(1, 3, generate::policy));
+        new.extend(rng.several(1, 3, generate::policy));
         new.extend(
-            dice.several(0, 6, generate::object)
+            rng.several(0, 6, generate::object)
                 .into_iter()
                 .filter(|it| matches!(it, Object::Namespace(_))),
         );
-        let mut pod = dice.pick(&Vec::from_iter(old.pods())).clone();
+        let mut pod = rng.pick(&Vec::from_iter(old.pods())).clone();
         pod.labels.insert("role", "front");
         new.insert(pod);
         prop_assert_eq!(diff::changes(&new, &new), []);
@@ -129,7 +129,7 @@ fn the_diff_is_what_brute_force_finds() {
         let listed = BTreeMap::from_iter(
             changes.iter().map(|it| ((it.opens, [&it.client, &it.server]), it)),
         );
-        let (connections, mut changed) = (connections(&[&old, &new], &mut dice), BTreeSet::new());
+        let (connections, mut changed) = (connections(&[&old, &new], &mut rng), BTreeSet::new());
         for (ends, connection) in &connections {
             let [was, is] = evaluators.each_ref().map(|it| it.evaluate(connection));
             if was.is_allowed() == is.is_allowed() {

@@ -10,7 +10,7 @@ use proptest::test_runner::{self, RngSeed, TestRunner};
 use tenantflow::compile::Config;
 use tenantflow::model::Cluster;
 use tenantflow::model::evaluate::Connection;
-use tenantflow_testkit::generate::{self, Boundaries, Dice};
+use tenantflow_testkit::generate::{self, Boundaries, Random};
 
 pub type Outcome = Result<(), TestCaseError>;
 
@@ -47,8 +47,8 @@ pub struct Case {
 }
 
 impl Case {
-    pub fn dice(&self) -> Dice<'static> {
-        Dice::seeded(self.seed)
+    pub fn rng(&self) -> Random<'static> {
+        Random::seeded(self.seed)
     }
 
     pub fn connections(&self, count: usize) -> Vec<Connection> {
@@ -56,8 +56,8 @@ impl Case {
     }
 
     pub fn connections_of(&self, cluster: &Cluster, count: usize) -> Vec<Connection> {
-        let mut dice = Dice::seeded(!self.seed);
-        Boundaries::new(cluster, &self.config.node).sample(&mut dice, count)
+        let mut rng = Random::seeded(!self.seed);
+        Boundaries::new(cluster, &self.config.node).sample(&mut rng, count)
     }
 
     /// Whether the flows for `cluster` accept each connection, if it fits the layout. They are

@@ -46,7 +46,7 @@ fn verdicts(flows: &FlowTable, connections: &[Connection]) -> Vec<[Option<bool>;
 #[test]
 fn it_flags_each_mutation_that_changes_a_verdict_and_its_packets_are_real() {
     let tally = for_all(25, |case, tally| {
-        let (config, mut dice) = (Config::stage(&case.config.node, Layout::default()), case.dice());
+        let (config, mut rng) = (Config::stage(&case.config.node, Layout::default()), case.rng());
         let Some(compiler) = generate::compile(&case.cluster, &config) else { return Ok(()) };
         let (evaluator, mut connections) = (Evaluator::new(&case.cluster), case.connections(150));
         let pod = |address| evaluator.pod_at(DEFAULT_NETWORK, address);
@@ -57,7 +57,7 @@ fn it_flags_each_mutation_that_changes_a_verdict_and_its_packets_are_real() {
         let right = verdicts(compiler.flows(), &connections);
         // Most bits of a mask decide nothing, so that kind needs more draws.
         for kind in [MUTATIONS.repeat(2), vec!["flip a mask bit"; 4]].concat() {
-            let flows = generate::mutate(&mut dice, compiler.flows(), kind, |it| {
+            let flows = generate::mutate(&mut rng, compiler.flows(), kind, |it| {
                 (10..48).contains(&it.key().table())
             });
             match verify::verify(&case.cluster, &config, &flows) {

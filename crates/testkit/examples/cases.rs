@@ -58,7 +58,7 @@ fn run_step(
 
     // The evaluator only turns names into addresses here.
     let evaluator = Evaluator::new(&cluster);
-    let mut talks = Vec::new();
+    let mut conns = Vec::new();
     for line in &expectations {
         for connection in evaluator.connections(&line.client, &line.server, line.service).unwrap() {
             let pods = [connection.client, connection.server]
@@ -66,7 +66,7 @@ fn run_step(
             let mut path = Vec::from_iter(pods.into_iter().filter_map(|pod| pod?.node.clone()));
             path.dedup();
             assert!(!path.is_empty(), "{name}: {line} has no pod");
-            talks.push(Talk {
+            conns.push(TestConnection {
                 connection,
                 client_port: client_ports.next().unwrap(),
                 allow: line.allow,
@@ -74,7 +74,7 @@ fn run_step(
             });
         }
     }
-    let mut in_use = Vec::from_iter(talks.iter().flat_map(|talk| &talk.path));
+    let mut in_use = Vec::from_iter(conns.iter().flat_map(|conn| &conn.path));
     in_use.sort();
     in_use.dedup();
     for node in in_use {
@@ -83,28 +83,28 @@ fn run_step(
 
     // Each node on a frame's path gets it, and it arrives if all of them pass it on.
     for segment in [Segment::Syn, Segment::SynAck] {
-        for talk in &talks {
-            talk.path.iter().for_each(|node| nodes.get_mut(node).unwrap().send(talk, segment));
+        for conn in &conns {
+            conn.path.iter().for_each(|node| nodes.get_mut(node).unwrap().send(conn, segment));
         }
-        let mut arrives = |talk: &Talk| {
-            talk.path.iter().all(|node| nodes.get_mut(node).unwrap().has_passed(talk, segment))
+        let mut arrives = |conn: &TestConnection| {
+            conn.path.iter().all(|node| nodes.get_mut(node).unwrap().has_passed(conn, segment))
         };
-        for talk in talks.iter().filter(|talk| talk.allow) {
-            until(&format!("{name}: the {segment:?} of {:?} arrives", talk.connection), || {
-                arrives(talk)
+        for conn in conns.iter().filter(|conn| conn.allow) {
+            until(&format!("{name}: the {segment:?} of {:?} arrives", conn.connection), || {
+                arrives(conn)
             });
         }
-        if talks.iter().any(|talk| !talk.allow) {
+        if conns.iter().any(|conn| !conn.allow) {
             thread::sleep(SILENCE);
         }
-        for talk in talks.extract_if(.., |talk| !talk.allow) {
-            assert!(!arrives(&talk), "{name}: {:?} is not denied", talk.connection);
+        for conn in conns.extract_if(.., |conn| !conn.allow) {
+            assert!(!arrives(&conn), "{name}: {:?} is not denied", conn.connection);
         }
     }
     expectations.len()
 }
 
-struct Talk {
+struct TestConnection {
     connection: Connection,
     client_port: u16,
     allow: bool,
@@ -117,7 +117,7 @@ struct Node {
     /// The far end of each port's veth, from port 1 on.
     taps: Vec<Tap>,
     /// The port and MAC of each local address.
-    places: BTreeMap<IpAddr, (u16, Mac)>,
+    ports: BTreeMap<IpAddr, (u16, Mac)>,
     /// Each frame that went in, with the tap at which it may come out, and whether it has.
     sent: BTreeMap<Vec<u8>, (usize, bool)>,
     control: Control,
@@ -159,7 +159,7 @@ impl Node {
         Self {
             name: name.to_owned(),
             taps,
-            places: BTreeMap::new(),
+            ports: BTreeMap::new(),
             sent: BTreeMap::new(),
             control,
             sandbox,
@@ -171,7 +171,7 @@ impl Node {
         workload::attach(&mut cluster, &self.name);
         let own =
             cluster.nodes().filter(|node| node.name == self.name).flat_map(|node| &node.addresses);
-        self.places = own.map(|&address| (address, (HOST, Mac([0x0a, 0, 0, 0, 0, 2])))).collect();
+        self.ports = own.map(|&address| (address, (HOST, Mac([0x0a, 0, 0, 0, 0, 2])))).collect();
         for attachment in cluster.attachments() {
             let port = attachment.port.expect("it is attached");
             assert!(port.ofport <= PORTS, "{} has too many pods", self.name);
@@ -179,7 +179,7 @@ impl Node {
                 .pods()
                 .filter(|pod| pod.namespace == attachment.namespace && pod.name == attachment.pod);
             let addresses = pods.filter(|pod| !pod.host_network).flat_map(|pod| &pod.addresses);
-            self.places.extend(addresses.map(|&address| (address, (port.ofport, port.mac))));
+            self.ports.extend(addresses.map(|&address| (address, (port.ofport, port.mac))));
         }
         let compiler =
             Compiler::new(cluster, Config::standalone(&self.name, UPLINK, HOST)).unwrap();
@@ -195,14 +195,14 @@ impl Node {
         }
     }
 
-    fn send(&mut self, talk: &Talk, segment: Segment) {
-        let (entry, frame, exit) = self.trip(talk, segment);
+    fn send(&mut self, conn: &TestConnection, segment: Segment) {
+        let (entry, frame, exit) = self.frame_and_taps(conn, segment);
         self.taps[entry].send(frame.bytes());
         self.sent.insert(frame.bytes().to_vec(), (exit, false));
     }
 
     /// Whether the frame has come out. No frame may come out anywhere but at its destination's port.
-    fn has_passed(&mut self, talk: &Talk, segment: Segment) -> bool {
+    fn has_passed(&mut self, conn: &TestConnection, segment: Segment) -> bool {
         for (index, tap) in self.taps.iter().enumerate() {
             while let Some(frame) = tap.next_frame() {
                 match self.sent.get_mut(&frame) {
@@ -213,19 +213,19 @@ impl Node {
                 }
             }
         }
-        self.sent[self.trip(talk, segment).1.bytes()].1
+        self.sent[self.frame_and_taps(conn, segment).1.bytes()].1
     }
 
     /// The frame, between the taps by which it enters and should leave.
-    fn trip(&self, talk: &Talk, segment: Segment) -> (usize, Frame, usize) {
+    fn frame_and_taps(&self, conn: &TestConnection, segment: Segment) -> (usize, Frame, usize) {
         let Connection { client, server, service: Service::Port(protocol, port), .. } =
-            talk.connection
+            conn.connection
         else {
-            panic!("{:?} has no port", talk.connection);
+            panic!("{:?} has no port", conn.connection);
         };
-        let mut ends = [(client, talk.client_port), (server, port)].map(|(address, port)| {
+        let mut ends = [(client, conn.client_port), (server, port)].map(|(address, port)| {
             let (ofport, mac) =
-                self.places.get(&address).copied().unwrap_or((UPLINK, Mac([0x0a, 0, 0, 0, 0, 1])));
+                self.ports.get(&address).copied().unwrap_or((UPLINK, Mac([0x0a, 0, 0, 0, 0, 1])));
             (usize::from(ofport - 1), Endpoint { mac, address, port })
         });
         if segment == Segment::SynAck {

@@ -58,8 +58,8 @@ pub fn settle(cluster: &mut Cluster) {
 }
 
 /// Adds, changes or removes a router, floating address, attachment, grant, pod or node.
-pub fn churn(cluster: &mut Cluster, dice: &mut fastrand::Rng) {
-    let mut pick = |choices: &[&'static str]| choices[dice.usize(..choices.len())];
+pub fn churn(cluster: &mut Cluster, rng: &mut fastrand::Rng) {
+    let mut pick = |choices: &[&'static str]| choices[rng.usize(..choices.len())];
     let (namespace, pod, node) = (
         pick(&["shop", "blog", "wiki"]),
         pick(&["web", "db", "edge", "new"]),
@@ -71,9 +71,9 @@ pub fn churn(cluster: &mut Cluster, dice: &mut fastrand::Rng) {
     let address =
         pick(&["203.0.113.50", "203.0.113.61", "203.0.113.70", "203.0.113.71", "2001:db8::70"]);
     let config = json!({"cniVersion": "1.0.0", "type": "tenantflow-cni", "providerNetwork": "public", "allowedAddressPairs": [{"ipAddress": address}]});
-    let own = format!("10.244.{}.{}", &node[5..], dice.u8(5..9));
-    let grant = json!({"tenant": if dice.bool() { "*".into() } else { format!("tenant={tenant}") }, "access": ["External", "Shared"]});
-    let (kind, name, patch) = match dice.u8(..9) {
+    let own = format!("10.244.{}.{}", &node[5..], rng.u8(5..9));
+    let grant = json!({"tenant": if rng.bool() { "*".into() } else { format!("tenant={tenant}") }, "access": ["External", "Shared"]});
+    let (kind, name, patch) = match rng.u8(..9) {
         0 => (
             Kind::Router,
             tenant.to_owned(),
@@ -82,7 +82,7 @@ pub fn churn(cluster: &mut Cluster, dice: &mut fastrand::Rng) {
         1 => (
             Kind::FloatingIp,
             name,
-            json!({"spec": {"pod": pod, "portForwardings": null, "floatingIPAddress": dice.bool().then_some(address)}}),
+            json!({"spec": {"pod": pod, "portForwardings": null, "floatingIPAddress": rng.bool().then_some(address)}}),
         ),
         2 => (
             Kind::FloatingIp,
@@ -102,14 +102,14 @@ pub fn churn(cluster: &mut Cluster, dice: &mut fastrand::Rng) {
         5 => (
             Kind::Node,
             node.to_owned(),
-            json!({"status": {"conditions": [{"type": "Ready", "status": if dice.bool() { "True" } else { "False" }}]}}),
+            json!({"status": {"conditions": [{"type": "Ready", "status": if rng.bool() { "True" } else { "False" }}]}}),
         ),
         6 => {
             return edit(
                 cluster,
                 Kind::ProviderNetwork,
                 "public",
-                json!({"spec": {"grants": [grant], "portSecurity": dice.bool()}}),
+                json!({"spec": {"grants": [grant], "portSecurity": rng.bool()}}),
             );
         }
         _ => (
@@ -121,7 +121,7 @@ pub fn churn(cluster: &mut Cluster, dice: &mut fastrand::Rng) {
             }),
         ),
     };
-    if dice.u8(..4) == 0 {
+    if rng.u8(..4) == 0 {
         drop(cluster.remove(&key(kind, &name)))
     } else {
         edit(cluster, kind, &name, patch)

@@ -12,7 +12,7 @@ use super::*;
 
 /// Runs an update of thousands of flows, with `fault` done once its bundle is partly sent.
 async fn interrupt(live: &mut Live, fault: impl FnOnce(&mut Switch)) -> Result<Applied, Error> {
-    let Live { bench: Bench { switch, compiler }, bridge } = live;
+    let Live { testbed: Testbed { switch, compiler }, bridge } = live;
     let old = compiler.dump().to_string();
     let delta = compiler.apply(large_cluster().objects().cloned()).delta;
     let mut status = bridge.status();
@@ -34,15 +34,15 @@ async fn a_switch_killed_in_a_bundle_gets_the_table_when_it_is_back() {
     let mut live = empty_node().await;
     let outcome = interrupt(&mut live, |switch| switch.sandbox().kill(VSWITCHD)).await;
     fails(outcome, "is running");
-    live.bench.switch.restart(VSWITCHD);
+    live.testbed.switch.restart(VSWITCHD);
     live.heals().await;
 }
 
 #[tokio::test]
 async fn an_update_right_after_a_restart_succeeds() {
     let mut live = Live::shop().await;
-    live.bench.switch.restart(VSWITCHD);
-    live.apply([Gate::DenyList.initial()]).await.unwrap();
+    live.testbed.switch.restart(VSWITCHD);
+    live.apply([PolicyStyle::DenyList.initial()]).await.unwrap();
     live.assert_in_force();
 }
 
@@ -56,7 +56,7 @@ async fn a_database_killed_in_a_bundle_holds_the_table_back_until_it_returns() {
     // ovs-vswitchd leaves OpenFlow unanswered while it has no database.
     fails(interrupt(&mut live, kill).await, "that ovsdb-server runs");
     tokio::time::resume();
-    live.bench.switch.restart(DATABASE);
+    live.testbed.switch.restart(DATABASE);
     live.heals().await;
 }
 
@@ -64,25 +64,25 @@ async fn a_database_killed_in_a_bundle_holds_the_table_back_until_it_returns() {
 async fn a_full_table_names_the_rule_and_keeps_the_old_flows() {
     let counters = standalone().layout.counter_table().unwrap();
     let mut live = Live::start(shop_switch(), shop::cluster(), standalone()).await;
-    let old = live.bench.compiler.dump().to_string();
+    let old = live.testbed.compiler.dump().to_string();
     let limit = format!(
         "-- --id=@t create Flow_Table flow_limit=2 overflow_policy=refuse \
          -- set Bridge {BRIDGE} flow_tables:{counters}=@t"
     );
-    live.bench.switch.vsctl(limit.split(' '));
+    live.testbed.switch.vsctl(limit.split(' '));
 
-    let error = fails(live.apply([Gate::AllowList.initial()]).await, "OFPFMFC_TABLE_FULL");
-    let rule = live.bench.compiler.rule(error.flow().unwrap().cookie()).unwrap();
+    let error = fails(live.apply([PolicyStyle::AllowList.initial()]).await, "OFPFMFC_TABLE_FULL");
+    let rule = live.testbed.compiler.rule(error.flow().unwrap().cookie()).unwrap();
     assert_eq!((rule.policy.kind, &*rule.policy.name), (Kind::NetworkPolicy, "gate"));
-    assert_eq!(live.bench.switch.diff(&old), "");
+    assert_eq!(live.testbed.switch.diff(&old), "");
 
     // A restarted switch gets the last table that it accepted.
-    live.bench.switch.restart(VSWITCHD);
-    until(|| live.bench.switch.diff(&old).is_empty()).await;
+    live.testbed.switch.restart(VSWITCHD);
+    until(|| live.testbed.switch.diff(&old).is_empty()).await;
 
     // The next delta follows the refused one.
     fails(live.apply([remote_pod(1)]).await, "OFPFMFC_TABLE_FULL");
-    live.bench.switch.vsctl(["clear", "Bridge", BRIDGE, "flow_tables"]);
+    live.testbed.switch.vsctl(["clear", "Bridge", BRIDGE, "flow_tables"]);
     live.heals().await;
 }
 
@@ -91,14 +91,14 @@ async fn a_full_table_names_the_rule_and_keeps_the_old_flows() {
 async fn a_malformed_flow_keeps_all_others_out() {
     let bad = Flow::new(7, 1, Match::any(), [Action::Output(0xff10)]).unwrap();
     let bad = bad.with_cookie(standalone().layout.cookie);
-    for changes in [vec![], vec![Gate::DenyList.initial()]] {
+    for changes in [vec![], vec![PolicyStyle::DenyList.initial()]] {
         let mut live = Live::shop().await;
-        let old = live.bench.compiler.dump().to_string();
-        let mut delta = live.bench.compiler.apply(changes).delta;
+        let old = live.testbed.compiler.dump().to_string();
+        let mut delta = live.testbed.compiler.apply(changes).delta;
         delta.add.push(bad.clone());
         let error = fails(live.bridge.update(&delta).await, "OFPBAC_BAD_OUT_PORT");
         assert_eq!(error.flow(), Some(&bad));
-        assert_eq!(live.bench.switch.diff(old), "");
+        assert_eq!(live.testbed.switch.diff(old), "");
         live.sync().await.unwrap();
         live.assert_in_force();
     }
@@ -107,16 +107,16 @@ async fn a_malformed_flow_keeps_all_others_out() {
 #[tokio::test]
 async fn a_stalled_switch_is_a_time_out_and_is_caught_up_later() {
     let mut live = Live::shop().await;
-    live.bench.switch.sandbox().pause(VSWITCHD);
+    live.testbed.switch.sandbox().pause(VSWITCHD);
     tokio::time::pause();
     // In an exchange, and then before the hello.
-    for change in [Gate::DenyList.initial(), remote_pod(1)] {
+    for change in [PolicyStyle::DenyList.initial(), remote_pod(1)] {
         let error = fails(live.apply([change]).await, "stopped or overloaded");
         assert!(matches!(error, Error::Timeout(..)));
     }
     fails(live.bridge.counters().await, "has not answered");
     tokio::time::resume();
-    live.bench.switch.sandbox().resume(VSWITCHD);
+    live.testbed.switch.sandbox().resume(VSWITCHD);
     live.heals().await;
 }
 
@@ -124,7 +124,7 @@ async fn a_stalled_switch_is_a_time_out_and_is_caught_up_later() {
 async fn a_stall_is_noticed_with_nothing_to_send() {
     let mut live = Live::shop().await;
     let mut status = live.bridge.status();
-    live.bench.switch.sandbox().pause(VSWITCHD);
+    live.testbed.switch.sandbox().pause(VSWITCHD);
     tokio::time::pause();
     while !matches!(status.changed().await.unwrap(), Status::Failed(Error::Timeout(..))) {}
 }
@@ -135,7 +135,7 @@ async fn a_bridge_without_openflow_15_is_told_how_to_allow_it() {
     switch.vsctl(["set", "Bridge", BRIDGE, "protocols=OpenFlow10,OpenFlow13"]);
     let mut live = Live::new(switch, shop_cluster(), standalone(), |_| {});
     fails(live.sync().await, "add OpenFlow15 to the bridge's protocols");
-    live.bench.switch.vsctl(["add", "Bridge", BRIDGE, "protocols", "OpenFlow15"]);
+    live.testbed.switch.vsctl(["add", "Bridge", BRIDGE, "protocols", "OpenFlow15"]);
     live.heals().await;
 }
 

@@ -19,26 +19,26 @@ use tenantflow_ovs_backend::{Applied, Backend, Bridge, Error, Options, Remote, S
 use tenantflow_testkit::ovs::{BRIDGE, Switch, VSWITCHD};
 use tenantflow_testkit::workload::{self, HOST, Shape, UPLINK, Workload};
 
-use crate::bench::{Bench, Talk};
 use crate::loading::assert_holds_the_dump;
-use crate::shop::{self, CLIENT, Gate, LOCAL_PODS, NODE_NAME, SERVER};
+use crate::shop::{self, CLIENT, LOCAL_PODS, NODE_NAME, PolicyStyle, SERVER};
+use crate::testbed::{TestConnection, Testbed};
 
 /// Only a hang comes near this, however loaded the machine is.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A compiler whose flows a [`Bridge`] keeps on a switch.
 struct Live {
-    bench: Bench,
+    testbed: Testbed,
     bridge: Bridge,
 }
 
 impl Live {
     /// The id of a meter that the flows use.
     fn a_meter(&self) -> u32 {
-        self.bench.compiler.flows().iter().flat_map(|it| it.meters()).next().unwrap().id
+        self.testbed.compiler.flows().iter().flat_map(|it| it.meters()).next().unwrap().id
     }
 
-    /// The shop behind [`Gate::AllowList`], on an empty bridge.
+    /// The shop behind [`PolicyStyle::AllowList`], on an empty bridge.
     async fn shop() -> Self {
         Self::start(shop_switch(), shop_cluster(), standalone()).await
     }
@@ -59,41 +59,41 @@ impl Live {
         let mut options = options(&switch, &config);
         adjust(&mut options);
         let compiler = Compiler::new(cluster, config).unwrap();
-        Self { bench: Bench { switch, compiler }, bridge: Bridge::new(options) }
+        Self { testbed: Testbed { switch, compiler }, bridge: Bridge::new(options) }
     }
 
     /// Ends the backend, as the end of its process would.
     fn into_switch(self) -> Switch {
-        self.bench.switch
+        self.testbed.switch
     }
 
     async fn sync(&mut self) -> Result<Applied, Error> {
-        self.bridge.sync(self.bench.compiler.flows()).await
+        self.bridge.sync(self.testbed.compiler.flows()).await
     }
 
     async fn apply(
         &mut self,
         changes: impl IntoIterator<Item = impl Into<Change>>,
     ) -> Result<Applied, Error> {
-        let update = self.bench.compiler.apply(changes);
+        let update = self.testbed.compiler.apply(changes);
         assert_eq!(update.refused, []);
         self.bridge.update(&update.delta).await
     }
 
     fn ofctl(&self, command: &str, flow: &str) {
-        self.bench.switch.ofctl(&[command, BRIDGE, flow]);
+        self.testbed.switch.ofctl(&[command, BRIDGE, flow]);
     }
 
     #[track_caller]
     fn assert_in_force(&self) {
-        assert_holds_the_dump(&self.bench);
+        assert_holds_the_dump(&self.testbed);
     }
 
     /// Waits until the backend has brought the bridge to the compiler's table, unasked.
     async fn heals(&self) {
-        let dump = self.bench.compiler.dump().to_string();
+        let dump = self.testbed.compiler.dump().to_string();
         let is_in_force = || matches!(self.bridge.status().get(), Status::InForce);
-        until(|| is_in_force() && self.bench.switch.diff(&dump).is_empty()).await;
+        until(|| is_in_force() && self.testbed.switch.diff(&dump).is_empty()).await;
         self.assert_in_force();
     }
 }
@@ -101,7 +101,7 @@ impl Live {
 fn options(switch: &Switch, config: &Config) -> Options {
     let socket = |name: String| Remote::unix(switch.directory().join(name));
     let mut options = Options::new(socket(format!("{BRIDGE}.mgmt")), config);
-    (options.timeout, options.control) = (PATIENCE, Some(socket(format!("{VSWITCHD}.ctl"))));
+    (options.timeout, options.control) = (TIMEOUT, Some(socket(format!("{VSWITCHD}.ctl"))));
     options
 }
 
@@ -110,7 +110,7 @@ fn standalone() -> Config {
 }
 
 fn shop_ports() -> impl Iterator<Item = u16> {
-    LOCAL_PODS.into_iter().map(|(_, place)| place.ofport).chain([UPLINK, HOST])
+    LOCAL_PODS.into_iter().map(|(_, host)| host.ofport).chain([UPLINK, HOST])
 }
 
 fn shop_switch() -> Switch {
@@ -119,7 +119,7 @@ fn shop_switch() -> Switch {
 
 fn shop_cluster() -> Cluster {
     let mut cluster = shop::cluster();
-    cluster.insert(Gate::AllowList.initial());
+    cluster.insert(PolicyStyle::AllowList.initial());
     cluster
 }
 
@@ -136,15 +136,15 @@ fn remote_pod(number: u8) -> Object {
 }
 
 /// From the shop's client to its server.
-fn talk(port: u16) -> Talk {
-    Talk::tcp(CLIENT.end(Family::V4), SERVER.end(Family::V4), port)
+fn conn(port: u16) -> TestConnection {
+    TestConnection::tcp(CLIENT.end(Family::V4), SERVER.end(Family::V4), port)
 }
 
 /// Lets the backend's task run until the condition holds.
 async fn until(mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
-        assert!(start.elapsed() < PATIENCE, "the condition never held");
+        assert!(start.elapsed() < TIMEOUT, "the condition never held");
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
 }

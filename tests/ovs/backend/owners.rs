@@ -4,7 +4,7 @@ use tenantflow::compile::flow::{Action, Field, Flow, FlowTable, Match, Meter};
 use tenantflow::compile::{Layout, Passage, Passages};
 
 use super::*;
-use crate::shop::{OPEN, SHUT};
+use crate::shop::{CLOSED, OPEN};
 
 /// With fields, actions and time-outs that no flow of ours has, and a match that a switch reports
 /// as another.
@@ -33,7 +33,7 @@ async fn the_standalone_pipeline_takes_a_bridge_only_when_told_to() {
     let mut switch = shop_switch();
     switch.load(FOREIGN);
     let mut live = Live::new(switch, shop_cluster(), standalone(), |_| {});
-    fails(live.bridge.difference(live.bench.compiler.flows()).await, "4 flows of other owners");
+    fails(live.bridge.difference(live.testbed.compiler.flows()).await, "4 flows of other owners");
     fails(live.sync().await, "4 flows of other owners are in the way");
     let switch = live.into_switch();
     assert_eq!(switch.flows().len(), 4);
@@ -60,8 +60,8 @@ async fn the_stage_leaves_the_hosts_tables_alone_even_when_it_takes_over() {
 
     let mut live = Live::new(live.into_switch(), shop_cluster(), stage(), |it| it.take_over = true);
     assert_eq!(live.sync().await.unwrap().deleted, 1);
-    live.apply([Gate::DenyList.initial()]).await.unwrap();
-    assert_eq!(live.bench.switch.flows().len(), live.bench.compiler.flows().len() + 4);
+    live.apply([PolicyStyle::DenyList.initial()]).await.unwrap();
+    assert_eq!(live.testbed.switch.flows().len(), live.testbed.compiler.flows().len() + 4);
     for table in ["table=0", "table=1", "table=200"] {
         live.ofctl("del-flows", table);
     }
@@ -71,14 +71,14 @@ async fn the_stage_leaves_the_hosts_tables_alone_even_when_it_takes_over() {
 #[tokio::test]
 async fn no_delta_replaces_or_deletes_anothers_flow() {
     let mut live = Live::shop().await;
-    let delta = live.bench.compiler.apply([Gate::DenyList.initial()]).delta;
+    let delta = live.testbed.compiler.apply([PolicyStyle::DenyList.initial()]).delta;
     let before = Compiler::new(shop_cluster(), standalone()).unwrap();
     let new = delta.add.iter().find(|flow| before.flows().get(flow.key()).is_none()).unwrap();
     let rival = format!("cookie=0x5,{},actions=drop", new.key());
     live.ofctl("add-flow", &rival);
 
     fails(live.bridge.update(&delta).await, "a flow of another owner is in the way");
-    assert_eq!(live.bench.switch.diff(format_args!("{}\n{rival}", before.dump())), "");
+    assert_eq!(live.testbed.switch.diff(format_args!("{}\n{rival}", before.dump())), "");
     live.ofctl("del-flows", "cookie=0x5/-1");
     live.heals().await;
 }
@@ -92,17 +92,17 @@ async fn after_a_take_over_allowed_connections_open_anew() {
          table=1,ip,nw_dst=10.0.1.4,actions=4",
     );
     let mut live = Live::new(switch, shop_cluster(), standalone(), |it| it.take_over = true);
-    let [open, shut] = [OPEN, SHUT].map(talk);
-    assert!(live.bench.opens(open) && live.bench.opens(shut));
+    let [open, closed] = [OPEN, CLOSED].map(conn);
+    assert!(live.testbed.opens(open) && live.testbed.opens(closed));
     live.sync().await.unwrap();
-    assert_must_reopen(&mut live, open, shut);
+    assert_must_reopen(&mut live, open, closed);
 }
 
 #[tokio::test]
 async fn connections_outlive_a_change_of_tables_but_not_of_zone() {
     let mut live = Live::shop().await;
-    let [open, shut] = [OPEN, SHUT].map(talk);
-    assert!(live.bench.opens(open));
+    let [open, closed] = [OPEN, CLOSED].map(conn);
+    assert!(live.testbed.opens(open));
 
     // Other tables and registers: the connection is still known, so the server may speak first.
     let mut config = standalone();
@@ -111,7 +111,7 @@ async fn connections_outlive_a_change_of_tables_but_not_of_zone() {
     config.layout.owned.retain(|register| register.to_string().len() == "reg10".len());
     let mut live = Live::start(live.into_switch(), shop_cluster(), config.clone()).await;
     live.assert_in_force();
-    assert!(open.sequel().iter().rev().all(|trip| live.bench.carries(trip)));
+    assert!(open.established().iter().rev().all(|packet| live.testbed.delivers(packet)));
 
     // Another zone and cookie: the old flows are now a stranger's, and the connection is forgotten.
     let moved: Layout = serde_json::from_str(r#"{"zone": 5}"#).unwrap();
@@ -119,23 +119,29 @@ async fn connections_outlive_a_change_of_tables_but_not_of_zone() {
     let mut live = Live::new(live.into_switch(), shop_cluster(), config, |it| it.take_over = true);
     live.sync().await.unwrap();
     live.assert_in_force();
-    assert_must_reopen(&mut live, open, shut);
+    assert_must_reopen(&mut live, open, closed);
 }
 
 /// Conntrack cannot tell which end is the client, and policy allows only one. So it must open anew.
 #[track_caller]
-fn assert_must_reopen(live: &mut Live, open: Talk, shut: Talk) {
+fn assert_must_reopen(live: &mut Live, open: TestConnection, closed: TestConnection) {
     assert!(
-        ![open, shut].iter().flat_map(|talk| talk.sequel()).any(|trip| live.bench.carries(&trip))
+        ![open, closed]
+            .iter()
+            .flat_map(|conn| conn.established())
+            .any(|packet| live.testbed.delivers(&packet))
     );
-    assert!(live.bench.opens(open) && open.sequel().iter().all(|trip| live.bench.carries(trip)));
-    assert!(!live.bench.opens(shut));
+    assert!(
+        live.testbed.opens(open)
+            && open.established().iter().all(|packet| live.testbed.delivers(packet))
+    );
+    assert!(!live.testbed.opens(closed));
 }
 
 #[tokio::test]
 async fn a_table_is_refused_if_packets_in_flight_would_skip_policy() {
     let mut live = Live::shop().await;
-    let actions = live.bench.compiler.flows().iter().flat_map(Flow::actions);
+    let actions = live.testbed.compiler.flows().iter().flat_map(Flow::actions);
     let mut returns = actions.filter_map(|action| match *action {
         Action::Track { table, .. } => Some(table),
         _ => None,
@@ -176,8 +182,8 @@ async fn anothers_meter_is_not_changed() {
     let mut live = Live::new(switch, shop_cluster(), config, |it| it.take_over = true);
     let id = live.a_meter();
     live.ofctl("add-meter", &format!("meter={id},kbps,band=type=drop,rate=1000"));
-    let (before, cause) = (meters(&live.bench.switch), format!("another owner has meter {id}"));
-    fails(live.bridge.difference(live.bench.compiler.flows()).await, &cause);
+    let (before, cause) = (meters(&live.testbed.switch), format!("another owner has meter {id}"));
+    fails(live.bridge.difference(live.testbed.compiler.flows()).await, &cause);
     fails(live.sync().await, &cause);
     let switch = live.into_switch();
     assert_eq!((meters(&switch), switch.flows().len()), (before, 0));

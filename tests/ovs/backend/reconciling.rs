@@ -5,41 +5,41 @@ use tenantflow::compile::flow::{
     Action, Affinity, CtState, Delta, Field, Flow, FlowTable, Learn, Match, Meter, Nat, Register,
     Term, Zone,
 };
-use tenantflow_testkit::generate::{self, Dice};
+use tenantflow_testkit::generate::{self, Random};
 
 use super::*;
-use crate::shop::{OPEN, REVOKED, SHUT};
+use crate::shop::{CLOSED, OPEN, REVOKED};
 
 /// How many flow mods the switch logs that it has received while `work` runs.
 async fn flow_mods(live: &mut Live, work: impl AsyncFnOnce(&mut Live)) -> usize {
-    let switch = &mut live.bench.switch;
+    let switch = &mut live.testbed.switch;
     switch.appctl("vlog/set", &["vconn:console:dbg"]);
     switch.appctl("vlog/disable-rate-limit", &["vconn"]);
     let start = switch.sandbox().log(VSWITCHD).len();
     work(live).await;
-    live.bench.switch.sandbox().log(VSWITCHD)[start..].matches("OFPT_FLOW_MOD").count()
+    live.testbed.switch.sandbox().log(VSWITCHD)[start..].matches("OFPT_FLOW_MOD").count()
 }
 
 #[tokio::test]
 async fn generated_tables_and_their_deltas_equal_the_text_dump() {
     let (mut switch, mut changed) = (Switch::new([]), 0);
     for seed in 0..40 {
-        let mut dice = Dice::seeded(seed);
-        let (cluster, mut config) = (generate::cluster(seed), generate::config(&mut dice));
+        let mut rng = Random::seeded(seed);
+        let (cluster, mut config) = (generate::cluster(seed), generate::config(&mut rng));
         config.layout.log = (seed % 3 == 0).then(Meter::default);
         if generate::compile(&cluster, &config).is_none() {
             continue;
         }
         switch.load("");
         let mut live = Live::new(switch, cluster, config, |options| options.revalidate = false);
-        let flows = live.bench.compiler.flows().len();
+        let flows = live.testbed.compiler.flows().len();
         assert_eq!(live.sync().await.unwrap(), Applied::new(flows, 0), "seed {seed}");
         live.assert_in_force();
         for _ in 0..2 {
-            let keys = Vec::from_iter(live.bench.compiler.cluster().objects().map(Object::key));
-            let removals = [(); 2].map(|()| Change::Remove(dice.pick(&keys)));
-            let additions = [(); 4].map(|()| Change::Put(generate::object(&mut dice)));
-            let delta = live.bench.compiler.apply(removals.into_iter().chain(additions)).delta;
+            let keys = Vec::from_iter(live.testbed.compiler.cluster().objects().map(Object::key));
+            let removals = [(); 2].map(|()| Change::Remove(rng.pick(&keys)));
+            let additions = [(); 4].map(|()| Change::Put(generate::object(&mut rng)));
+            let delta = live.testbed.compiler.apply(removals.into_iter().chain(additions)).delta;
             live.bridge.update(&delta).await.unwrap();
             changed += delta.len();
             live.assert_in_force();
@@ -180,7 +180,7 @@ async fn a_new_process_sends_only_the_difference() {
 
 #[tokio::test]
 async fn flows_that_ofctl_loaded_are_taken_as_they_are() {
-    let Bench { switch, .. } = shop::standalone(Gate::AllowList.initial());
+    let Testbed { switch, .. } = shop::standalone(PolicyStyle::AllowList.initial());
     let mut live = Live::new(switch, shop_cluster(), standalone(), |_| {});
     assert_eq!(live.sync().await.unwrap(), Applied::default());
 }
@@ -188,10 +188,10 @@ async fn flows_that_ofctl_loaded_are_taken_as_they_are() {
 #[tokio::test]
 async fn the_difference_is_what_a_sync_then_does() {
     let mut live = Live::shop().await;
-    let before = live.bench.switch.flows();
-    let delta = live.bench.compiler.apply([Gate::DenyList.initial()]).delta;
-    let difference = live.bridge.difference(live.bench.compiler.flows()).await.unwrap();
-    assert_eq!(live.bench.switch.flows(), before);
+    let before = live.testbed.switch.flows();
+    let delta = live.testbed.compiler.apply([PolicyStyle::DenyList.initial()]).delta;
+    let difference = live.bridge.difference(live.testbed.compiler.flows()).await.unwrap();
+    assert_eq!(live.testbed.switch.flows(), before);
 
     let written = difference.add.len() + difference.replace.len();
     assert_eq!((written, difference.delete.len()), (delta.add.len(), delta.delete.len()));
@@ -207,18 +207,21 @@ async fn a_change_is_in_force_for_cached_flows_when_it_returns() {
     std::fs::write(file("ovs-vswitchd.pid"), "7\n").unwrap();
     std::os::unix::fs::symlink(file("vswitchd.ctl"), file("ovs-vswitchd.7.ctl")).unwrap();
     let mut live = Live::new(switch, shop_cluster(), standalone(), |it| it.control = None);
-    live.bench.switch.appctl("vlog/set", &["unixctl:console:dbg"]);
+    live.testbed.switch.appctl("vlog/set", &["unixctl:console:dbg"]);
     live.sync().await.unwrap();
-    assert!(live.bench.switch.sandbox().log(VSWITCHD).contains("revalidator/wait"));
+    assert!(live.testbed.switch.sandbox().log(VSWITCHD).contains("revalidator/wait"));
 
-    let talk = talk(REVOKED);
-    assert!(live.bench.opens(talk));
+    let conn = conn(REVOKED);
+    assert!(live.testbed.opens(conn));
     for _ in 0..20 {
         for (policy, is_open) in
-            [(Gate::AllowList.revoked(), false), (Gate::AllowList.initial(), true)]
+            [(PolicyStyle::AllowList.revoked(), false), (PolicyStyle::AllowList.initial(), true)]
         {
             live.apply([policy]).await.unwrap();
-            assert_eq!(talk.sequel().map(|trip| live.bench.carries(&trip)), [is_open; 2]);
+            assert_eq!(
+                conn.established().map(|packet| live.testbed.delivers(&packet)),
+                [is_open; 2]
+            );
         }
     }
 }
@@ -241,7 +244,7 @@ async fn a_listener_on_tcp_serves_as_well() {
     let mut live = Live::new(switch, shop_cluster(), standalone(), |it| it.remote = remote);
     live.sync().await.unwrap();
     live.assert_in_force();
-    assert!(live.bench.opens(talk(OPEN)) && !live.bench.opens(talk(SHUT)));
+    assert!(live.testbed.opens(conn(OPEN)) && !live.testbed.opens(conn(CLOSED)));
 }
 
 #[tokio::test]

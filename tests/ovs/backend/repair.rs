@@ -3,7 +3,7 @@
 use tenantflow::compile::flow::Meter;
 
 use super::*;
-use crate::shop::{OPEN, SHUT};
+use crate::shop::{CLOSED, OPEN};
 
 #[tokio::test]
 async fn deleted_changed_and_stray_flows_are_put_right() {
@@ -18,7 +18,7 @@ async fn deleted_changed_and_stray_flows_are_put_right() {
         ("del-flows", ""),
     ] {
         live.ofctl(command, flow);
-        assert_ne!(live.bench.switch.diff(live.bench.compiler.dump()), "");
+        assert_ne!(live.testbed.switch.diff(live.testbed.compiler.dump()), "");
         live.heals().await;
     }
 }
@@ -27,7 +27,7 @@ async fn deleted_changed_and_stray_flows_are_put_right() {
 async fn an_update_right_after_interference_still_leaves_the_whole_table() {
     let mut live = Live::shop().await;
     live.ofctl("del-flows", "table=0");
-    live.apply([Gate::DenyList.initial()]).await.unwrap();
+    live.apply([PolicyStyle::DenyList.initial()]).await.unwrap();
     live.assert_in_force();
 }
 
@@ -38,12 +38,12 @@ async fn a_restarted_switch_gets_its_flows_and_meter_back() {
     let mut live = Live::start(shop_switch(), shop_cluster(), config).await;
     let mut denials = live.bridge.denials().await.unwrap();
     for _ in 0..2 {
-        live.bench.switch.restart(VSWITCHD);
-        assert_eq!(live.bench.switch.flows().len(), 0);
+        live.testbed.switch.restart(VSWITCHD);
+        assert_eq!(live.testbed.switch.flows().len(), 0);
         live.heals().await;
     }
     assert!(
-        live.bench
+        live.testbed
             .switch
             .ofctl(&["dump-meters", BRIDGE])
             .contains(&format!("meter={}", live.a_meter()))
@@ -53,9 +53,9 @@ async fn a_restarted_switch_gets_its_flows_and_meter_back() {
     fails(denials.next().await, "lost the connection");
     let start = Instant::now();
     while tokio::time::timeout(Duration::from_millis(200), denials.next()).await.is_err() {
-        assert!(start.elapsed() < PATIENCE, "the log stays silent");
-        let [request, _] = talk(SHUT).opening();
-        live.bench.switch.receive(request.from, &[request.frame]);
+        assert!(start.elapsed() < TIMEOUT, "the log stays silent");
+        let [request, _] = conn(CLOSED).handshake();
+        live.testbed.switch.receive(request.from, &[request.frame]);
     }
 }
 
@@ -68,8 +68,8 @@ async fn a_deleted_meter_comes_back() {
     live.ofctl("del-meters", &meter);
     // Calls do not put the check off.
     let start = Instant::now();
-    while !live.bench.switch.ofctl(&["dump-meters", BRIDGE]).contains(&meter) {
-        assert!(start.elapsed() < PATIENCE, "the meter stays away");
+    while !live.testbed.switch.ofctl(&["dump-meters", BRIDGE]).contains(&meter) {
+        assert!(start.elapsed() < TIMEOUT, "the meter stays away");
         live.apply([remote_pod(1)]).await.unwrap();
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
@@ -79,21 +79,21 @@ async fn a_deleted_meter_comes_back() {
 #[tokio::test]
 async fn changes_made_while_the_switch_is_away_arrive_with_it() {
     let mut live = Live::shop().await;
-    live.bench.switch.sandbox().kill(VSWITCHD);
-    for change in [Gate::DenyList.initial(), remote_pod(1)] {
+    live.testbed.switch.sandbox().kill(VSWITCHD);
+    for change in [PolicyStyle::DenyList.initial(), remote_pod(1)] {
         fails(live.apply([change]).await, "br0.mgmt");
     }
     assert!(matches!(live.bridge.status().get(), Status::Failed(Error::Connect(_))));
-    live.bench.switch.restart(VSWITCHD);
+    live.testbed.switch.restart(VSWITCHD);
     live.heals().await;
 }
 
 #[tokio::test]
 async fn dropping_the_backend_leaves_the_flows() {
-    let Live { mut bench, bridge } = Live::shop().await;
+    let Live { mut testbed, bridge } = Live::shop().await;
     let mut status = bridge.status();
     drop(bridge);
     while status.changed().await.is_some() {}
-    assert_holds_the_dump(&bench);
-    assert!(bench.opens(talk(OPEN)));
+    assert_holds_the_dump(&testbed);
+    assert!(testbed.opens(conn(OPEN)));
 }

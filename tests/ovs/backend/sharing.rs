@@ -4,33 +4,33 @@ use tenantflow::model::{Attachment, Namespace, SwitchPort, TenantDefinition};
 use tenantflow_testkit::ovs::Frame;
 
 use super::*;
-use crate::bench::Place;
 use crate::shop::{OPEN, OUTSIDER};
+use crate::testbed::Host;
 
 /// The size of the connection table in these tests.
 const TABLE: usize = 200;
 
 /// The pods of the tenant `blog`, each in a namespace of its own.
-const BLOGS: [Place; 3] = [blog(6), blog(7), blog(8)];
+const BLOGS: [Host; 3] = [blog(6), blog(7), blog(8)];
 /// Its address would have the higher priority.
-const DNS: Place = blog(9);
+const DNS: Host = blog(9);
 
-const fn blog(ofport: u16) -> Place {
-    Place::new(ofport, [10, 0, 1, ofport as u8], [0xfd00, 1, 0, 0, 0, 0, 0, ofport])
+const fn blog(ofport: u16) -> Host {
+    Host::new(ofport, [10, 0, 1, ofport as u8], [0xfd00, 1, 0, 0, 0, 0, 0, ofport])
 }
 
-fn pod(namespace: &str, tenant: &str, place: Place) -> [Object; 3] {
+fn pod(namespace: &str, tenant: &str, host: Host) -> [Object; 3] {
     let mut attachment = Attachment::new(namespace, "pod");
-    attachment.port = Some(SwitchPort { ofport: place.ofport, mac: place.mac });
-    let pod = Pod::new(namespace, "pod").running(NODE_NAME, place.addresses);
+    attachment.port = Some(SwitchPort { ofport: host.ofport, mac: host.mac });
+    let pod = Pod::new(namespace, "pod").running(NODE_NAME, host.addresses);
     [Namespace::new(namespace, [("tenant", tenant)]).into(), pod.into(), attachment.into()]
 }
 
 async fn tenants() -> Live {
     let mut cluster = shop::cluster();
     cluster.insert(TenantDefinition::new("default", ["tenant"]));
-    for place in BLOGS {
-        cluster.extend(pod(&format!("blog-{}", place.ofport), "blog", place));
+    for host in BLOGS {
+        cluster.extend(pod(&format!("blog-{}", host.ofport), "blog", host));
     }
     cluster.extend(pod("kube-system", "platform", DNS));
     let mut switch = Switch::new(shop_ports().chain(6..=9));
@@ -38,13 +38,13 @@ async fn tenants() -> Live {
     Live::start(switch, cluster, standalone()).await
 }
 
-fn opens(live: &mut Live, client: Place, server: Place, family: Family) -> bool {
-    let talk = Talk::tcp(client.end(family), server.end(family), OPEN);
-    talk.opening().iter().all(|trip| live.bench.carries(trip))
+fn opens(live: &mut Live, client: Host, server: Host, family: Family) -> bool {
+    let conn = TestConnection::tcp(client.end(family), server.end(family), OPEN);
+    conn.handshake().iter().all(|packet| live.testbed.delivers(packet))
 }
 
 /// Opens connections from each of the pods until it is refused, and returns how many opened.
-fn exhaust(live: &mut Live, clients: &[Place], server: Place) -> usize {
+fn exhaust(live: &mut Live, clients: &[Host], server: Host) -> usize {
     let each = clients.iter().flat_map(|&client| Family::ALL.map(|family| (client, family)));
     each.map(|(client, family)| {
         (0..=TABLE).take_while(|_| opens(live, client, server, family)).count()
@@ -64,8 +64,8 @@ async fn one_tenant_opens_connections_until_it_is_refused_and_anothers_still_ope
             }
         }
         // A restart forgets the limits.
-        live.bench.switch.restart(VSWITCHD);
-        live.bench.switch.appctl("dpctl/ct-set-maxconns", &[&TABLE.to_string()]);
+        live.testbed.switch.restart(VSWITCHD);
+        live.testbed.switch.appctl("dpctl/ct-set-maxconns", &[&TABLE.to_string()]);
         live.heals().await;
     }
 }
@@ -84,11 +84,11 @@ async fn a_busy_pod_gets_the_room_that_its_siblings_leave() {
 #[tokio::test]
 async fn connections_outlast_a_change_of_tenant_but_not_their_pod() {
     let mut live = tenants().await;
-    let talks = [OUTSIDER, SERVER]
-        .map(|server| Talk::tcp(BLOGS[0].end(Family::V4), server.end(Family::V4), OPEN));
-    assert!(talks.into_iter().all(|talk| live.bench.opens(talk)));
+    let conns = [OUTSIDER, SERVER]
+        .map(|server| TestConnection::tcp(BLOGS[0].end(Family::V4), server.end(Family::V4), OPEN));
+    assert!(conns.into_iter().all(|conn| live.testbed.opens(conn)));
     live.apply([Namespace::new("blog-6", [("tenant", "shop")])].map(Object::from)).await.unwrap();
-    assert!(talks.iter().all(|talk| live.bench.carries(&talk.sequel()[1])));
+    assert!(conns.iter().all(|conn| live.testbed.delivers(&conn.established()[1])));
 
     // Another namespace's pod takes the address over, and does not inherit a full zone.
     exhaust(&mut live, &BLOGS[1..2], OUTSIDER);
@@ -96,20 +96,20 @@ async fn connections_outlast_a_change_of_tenant_but_not_their_pod() {
     live.apply(gone.into_iter().chain(pod("wiki", "wiki", BLOGS[1]).map(Change::Put)))
         .await
         .unwrap();
-    assert!(!live.bench.switch.appctl("dpctl/dump-conntrack", &[]).contains("10.0.1.7"));
+    assert!(!live.testbed.switch.appctl("dpctl/dump-conntrack", &[]).contains("10.0.1.7"));
 }
 
 /// Sends so many datagrams in three fragments, or only the first of each. Returns how many
 /// fragments arrive.
-fn send(live: &mut Live, ends: (Place, Place), ids: std::ops::Range<u16>, parts: usize) -> usize {
-    let talk = Talk::udp(ends.0.end(Family::V4), ends.1.end(Family::V4), OPEN);
-    let datagram = Frame::udp(talk.client.at, talk.server.at, &[7; 3000]);
+fn send(live: &mut Live, ends: (Host, Host), ids: std::ops::Range<u16>, parts: usize) -> usize {
+    let conn = TestConnection::udp(ends.0.end(Family::V4), ends.1.end(Family::V4), OPEN);
+    let datagram = Frame::udp(conn.client.at, conn.server.at, &[7; 3000]);
     let fragments =
         Vec::from_iter(ids.flat_map(|id| datagram.fragments(id).into_iter().take(parts)));
     // The tracker releases whole datagrams only as far as a batch of 32 has room.
     let batch = if parts == 1 { 100 } else { 30 };
-    fragments.chunks(batch).for_each(|chunk| live.bench.switch.receive(ends.0.ofport, chunk));
-    live.bench.switch.sent().iter().filter(|(_, frame)| fragments.contains(frame)).count()
+    fragments.chunks(batch).for_each(|chunk| live.testbed.switch.receive(ends.0.ofport, chunk));
+    live.testbed.switch.sent().iter().filter(|(_, frame)| fragments.contains(frame)).count()
 }
 
 #[tokio::test]
@@ -121,7 +121,7 @@ async fn a_flood_of_incomplete_datagrams_leaves_room_for_other_tenants() {
     // On a slow machine, the flood's fragments expire and it must go on.
     let mut floods = (0..).map(|round| round % 25 * 2100).map(|first| first..first + 2100);
     until(|| {
-        let status = live.bench.switch.appctl("dpctl/ipf-get-status", &[]);
+        let status = live.testbed.switch.appctl("dpctl/ipf-get-status", &[]);
         let figure = |name: &str| -> u32 {
             status.lines().find_map(|line| line.trim().strip_prefix(name)).unwrap().parse().unwrap()
         };
@@ -137,12 +137,12 @@ async fn a_flood_of_incomplete_datagrams_leaves_room_for_other_tenants() {
     assert!(opens(&mut live, BLOGS[0], OUTSIDER, Family::V4));
 
     // Those who read the bridge see the policy, and no more.
-    let flows = live.bench.compiler.flows();
+    let flows = live.testbed.compiler.flows();
     assert_eq!(&live.bridge.flows(|_| true).await.unwrap(), flows);
     assert!(live.bridge.difference(flows).await.unwrap().delete.is_empty());
 
     // The block lasts only as long as the fragments do.
-    live.bench.switch.restart(VSWITCHD);
+    live.testbed.switch.restart(VSWITCHD);
     live.heals().await;
     assert_eq!(send(&mut live, (BLOGS[0], OUTSIDER), 0..1, 3), 3);
 }

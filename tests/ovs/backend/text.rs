@@ -25,31 +25,31 @@ impl Write for Pipe {
 }
 
 #[track_caller]
-fn run(text: &mut Text<Pipe>, bench: &Bench) {
-    let script = bench.switch.directory().join("script");
+fn run(text: &mut Text<Pipe>, testbed: &Testbed) {
+    let script = testbed.switch.directory().join("script");
     std::fs::write(script, std::mem::take(&mut text.get_mut().bytes)).unwrap();
-    bench.switch.ofctl(&["--bundle", "add-flows", BRIDGE, "script"]);
-    assert_eq!(bench.switch.diff(format_args!("{FOREIGN}\n{}", bench.compiler.dump())), "");
+    testbed.switch.ofctl(&["--bundle", "add-flows", BRIDGE, "script"]);
+    assert_eq!(testbed.switch.diff(format_args!("{FOREIGN}\n{}", testbed.compiler.dump())), "");
 }
 
 #[tokio::test]
 async fn each_script_brings_the_bridge_to_the_table_and_spares_others_flows() {
-    let mut bench = Bench::new(shop::cluster(), standalone(), FOREIGN);
+    let mut testbed = Testbed::new(shop::cluster(), standalone(), FOREIGN);
     let mut text = Text::new(Pipe::default(), &standalone().layout);
-    bench.compiler = Compiler::new(shop_cluster(), standalone()).unwrap();
-    text.sync(bench.compiler.flows()).await.unwrap();
-    run(&mut text, &bench);
+    testbed.compiler = Compiler::new(shop_cluster(), standalone()).unwrap();
+    text.sync(testbed.compiler.flows()).await.unwrap();
+    run(&mut text, &testbed);
 
-    let delta = bench.compiler.apply([Gate::DenyList.initial()]).delta;
+    let delta = testbed.compiler.apply([PolicyStyle::DenyList.initial()]).delta;
     let applied = text.update(&delta).await.unwrap();
     assert_eq!(applied, Applied::new(delta.add.len(), delta.delete.len()));
-    run(&mut text, &bench);
+    run(&mut text, &testbed);
 
     // The script after a lost one makes up for it.
     text.get_mut().is_broken = true;
-    let removal = Change::Remove(Gate::AllowList.initial().key());
-    text.update(&bench.compiler.apply([removal]).delta).await.unwrap_err();
+    let removal = Change::Remove(PolicyStyle::AllowList.initial().key());
+    text.update(&testbed.compiler.apply([removal]).delta).await.unwrap_err();
     text.get_mut().is_broken = false;
-    text.update(&bench.compiler.apply([remote_pod(1)]).delta).await.unwrap();
-    run(&mut text, &bench);
+    text.update(&testbed.compiler.apply([remote_pod(1)]).delta).await.unwrap();
+    run(&mut text, &testbed);
 }

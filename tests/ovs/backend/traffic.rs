@@ -10,8 +10,8 @@ use tenantflow::model::{
 use tenantflow_testkit::ovs::Frame;
 
 use super::*;
-use crate::bench::Trip;
-use crate::shop::{OPEN, REMOTE_POD, SHUT, THIRD};
+use crate::shop::{CLOSED, OPEN, REMOTE_POD, THIRD};
+use crate::testbed::TestPacket;
 
 const UPDATES: usize = 1000;
 
@@ -43,20 +43,20 @@ fn flood(switch: &mut Switch, rounds: &AtomicUsize, stop: &AtomicBool) -> [Vec<F
     let (mut allowed, mut arrived) = (Vec::new(), Vec::new());
     for family in Family::ALL.into_iter().cycle().take_while(|_| !stop.load(Relaxed)) {
         let [client, server, third, remote] =
-            [CLIENT, SERVER, THIRD, REMOTE_POD].map(|place| place.end(family));
-        let [request, reply] = Talk::udp(client, server, OPEN).opening();
-        let denied = [(third, OPEN), (remote, OPEN), (client, SHUT)]
-            .map(|(from, port)| Talk::udp(from, server, port).opening()[0].clone());
-        for Trip { from, frame, .. } in denied.iter().chain([&request, &reply]) {
+            [CLIENT, SERVER, THIRD, REMOTE_POD].map(|host| host.end(family));
+        let [request, reply] = TestConnection::udp(client, server, OPEN).handshake();
+        let denied = [(third, OPEN), (remote, OPEN), (client, CLOSED)]
+            .map(|(from, port)| TestConnection::udp(from, server, port).handshake()[0].clone());
+        for TestPacket { from, frame, .. } in denied.iter().chain([&request, &reply]) {
             switch.receive(*from, &[frame.clone(), frame.clone()]);
         }
-        allowed.extend([&request, &request, &reply, &reply].map(|trip| trip.frame.clone()));
+        allowed.extend([&request, &request, &reply, &reply].map(|packet| packet.frame.clone()));
         rounds.fetch_add(1, Relaxed);
     }
     // One thread forwards all, so once the last frame is out, so are the others.
     let start = Instant::now();
     while arrived.iter().filter(|&frame| Some(frame) == allowed.last()).count() < 2
-        && start.elapsed() < PATIENCE
+        && start.elapsed() < TIMEOUT
     {
         arrived.extend(switch.sent().into_iter().map(|(_, frame)| frame));
     }
@@ -70,7 +70,7 @@ async fn a_thousand_updates_lose_no_allowed_packet_and_leak_no_denied_one() {
     live.sync().await.unwrap();
     live.apply(generation(0)).await.unwrap();
 
-    let Live { bench: Bench { mut switch, mut compiler }, mut bridge } = live;
+    let Live { testbed: Testbed { mut switch, mut compiler }, mut bridge } = live;
     let progress = std::sync::Arc::new((AtomicUsize::new(0), AtomicBool::new(false)));
     let sender = std::thread::spawn({
         let progress = progress.clone();
@@ -93,5 +93,5 @@ async fn a_thousand_updates_lose_no_allowed_packet_and_leak_no_denied_one() {
     assert_eq!(got.difference(&wanted).count(), 0, "frames leaked");
     assert_eq!(arrived.len(), allowed.len(), "frames were lost");
     assert!(allowed.len() >= UPDATES);
-    assert_holds_the_dump(&Bench { switch, compiler });
+    assert_holds_the_dump(&Testbed { switch, compiler });
 }

@@ -25,7 +25,7 @@ fn leader(sandbox: &mut Sandbox) -> &'static str {
         if let [only] = Vec::from_iter(MEMBERS.into_iter().filter(leads))[..] {
             return only;
         }
-        assert!(start.elapsed() < PATIENCE, "there is no leader");
+        assert!(start.elapsed() < TIMEOUT, "there is no leader");
     }
 }
 
@@ -85,7 +85,7 @@ async fn nothing_is_lost_or_doubled_when_the_leader_dies_or_stalls() {
 
     let (mut bystander, start) = (Northbound::new(options.clone()), Instant::now());
     while !bystander.difference(planner.plan()).await.is_ok_and(|it| it.is_empty()) {
-        assert!(start.elapsed() < PATIENCE, "it does not converge");
+        assert!(start.elapsed() < TIMEOUT, "it does not converge");
     }
     let list = |what: &str| {
         let database = format!("--db={}", remotes.join(","));
@@ -149,7 +149,7 @@ async fn a_follower_that_lags_leaves_no_revoked_rule_in_force() {
         options.timeout = timeout;
         Northbound::new(options)
     };
-    let mut bystander = connect(&remotes, PATIENCE);
+    let mut bystander = connect(&remotes, TIMEOUT);
     bystander.describe().await.unwrap().fit(&mut settings);
     let plan = |policy: &str| {
         let mut cluster = shop();
@@ -158,14 +158,14 @@ async fn a_follower_that_lags_leaves_no_revoked_rule_in_force() {
     };
     let (revoked, granted) = (plan(DB_POLICY), plan(&DB_POLICY.replace("{app: web}", "{}")));
     let follower = &remotes[lagging..=lagging];
-    connect(follower, PATIENCE).sync(&revoked).await.unwrap();
+    connect(follower, TIMEOUT).sync(&revoked).await.unwrap();
     let mut running = connect(follower, Duration::from_secs(1));
     while !running.difference(&revoked).await.is_ok_and(|edits| edits.is_empty()) {}
 
     // Until its election timer runs out, it takes itself to be up to date.
     let mut control = sandbox.control(MEMBERS[lagging]);
     control.call("cluster/failure-test", &["stop-raft-rpc"]).unwrap();
-    connect(&remotes, PATIENCE).sync(&granted).await.unwrap();
+    connect(&remotes, TIMEOUT).sync(&granted).await.unwrap();
     let outcome = running.sync(&revoked).await;
     assert_ne!(bystander.difference(&revoked).await.unwrap(), []);
     assert!(outcome.is_err(), "it reports success from the follower's old rows");
@@ -173,6 +173,6 @@ async fn a_follower_that_lags_leaves_no_revoked_rule_in_force() {
     control.call("cluster/failure-test", &["clear"]).unwrap();
     let start = Instant::now();
     while !bystander.difference(&revoked).await.unwrap().is_empty() {
-        assert!(start.elapsed() < PATIENCE, "it does not converge");
+        assert!(start.elapsed() < TIMEOUT, "it does not converge");
     }
 }

@@ -5,10 +5,10 @@ use std::net::IpAddr;
 
 use tenantflow::model::evaluate::{Connection, Evaluator, Service};
 use tenantflow::model::{Attachment, DEFAULT_NETWORK, Mac, Protocol};
-use tenantflow_testkit::generate::{self, Boundaries, Dice, NODES, SECONDARY_NETWORKS};
+use tenantflow_testkit::generate::{self, Boundaries, NODES, Random, SECONDARY_NETWORKS};
 
 use super::*;
-use crate::bench::End;
+use crate::testbed::End;
 
 const SEEDS: u64 = 30;
 const CONNECTIONS: usize = 60;
@@ -56,20 +56,21 @@ fn start(clusters: &[Cluster]) -> Ovn {
 #[tokio::test]
 async fn ovn_gives_the_verdicts_of_the_evaluator() {
     let clusters = Vec::from_iter((0..SEEDS).map(generate::cluster));
-    let mut rig = Rig::new(start(&clusters), Cluster::default(), Settings::default()).await;
-    let (database, mut verdicts) = (rig.northbound.describe().await.unwrap(), [0; 2]);
+    let mut testbed =
+        OvnTestbed::new(start(&clusters), Cluster::default(), Settings::default()).await;
+    let (database, mut verdicts) = (testbed.northbound.describe().await.unwrap(), [0; 2]);
     for (cluster, seed) in clusters.iter().zip(0..) {
         let mut settings = Settings::default();
         settings.tiers = [1..=3, 0..=1, 2..=2][seed as usize % 3].clone();
         settings.log_rate = (seed % 2 == 1).then_some(1);
         database.fit(&mut settings);
-        rig.planner = Planner::new(cluster.clone(), settings).unwrap();
-        rig.sync().await;
-        rig.ovn.switch().flush_conntrack();
+        testbed.planner = Planner::new(cluster.clone(), settings).unwrap();
+        testbed.sync().await;
+        testbed.ovn.switch().flush_conntrack();
 
         let (evaluator, mut portless) = (Evaluator::new(cluster), BTreeSet::new());
         for connection in
-            Boundaries::new(cluster, NODES[0]).sample(&mut Dice::seeded(seed), CONNECTIONS)
+            Boundaries::new(cluster, NODES[0]).sample(&mut Random::seeded(seed), CONNECTIONS)
         {
             let Connection { ref network, client, server, service, .. } = connection;
             let is_distinct = match service {
@@ -88,7 +89,7 @@ async fn ovn_gives_the_verdicts_of_the_evaluator() {
                 let [client, server] =
                     [client, server].map(|it| locate(cluster, &evaluator, network, it));
                 let verdict = evaluator.evaluate(&connection);
-                let opens = rig.opens(Talk::new(client, server, service));
+                let opens = testbed.opens(TestConnection::new(client, server, service));
                 assert_eq!(opens, verdict.is_allowed(), "seed {seed}: {connection}: {verdict:#?}");
                 verdicts[usize::from(opens)] += 1;
             }

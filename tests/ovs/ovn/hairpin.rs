@@ -4,15 +4,15 @@ use tenantflow::model::{Kind, ObjectKey};
 use tenantflow_testkit::ovs::{Frame, Segment};
 
 use super::*;
-use crate::bench::End;
+use crate::testbed::End;
 
-const SERVICE: Place = Place::new(WEB.ofport, [10, 96, 0, 1], [0xfd00, 0x96, 0, 0, 0, 0, 0, 1]);
+const SERVICE: Host = Host::new(WEB.ofport, [10, 96, 0, 1], [0xfd00, 0x96, 0, 0, 0, 0, 0, 1]);
 
 /// Whether `web` reaches its own `port`, which is the Service's port plus 80.
-fn reaches_itself(rig: &mut Rig, family: Family, port: u16) -> bool {
-    let Talk { client: End { at: client, .. }, server: End { at: service, .. }, .. } =
-        Talk::tcp(WEB.end(family), SERVICE.end(family), port - 80);
-    let switch = rig.ovn.switch();
+fn reaches_itself(testbed: &mut OvnTestbed, family: Family, port: u16) -> bool {
+    let TestConnection { client: End { at: client, .. }, server: End { at: service, .. }, .. } =
+        TestConnection::tcp(WEB.end(family), SERVICE.end(family), port - 80);
+    let switch = testbed.ovn.switch();
     let sent = switch.send(WEB.ofport, &Frame::tcp(client, service, Segment::Syn));
     let Some((from, to)) = sent.first().and_then(|(_, frame)| frame.endpoints()) else {
         return false;
@@ -31,14 +31,14 @@ fn reaches_itself(rig: &mut Rig, family: Family, port: u16) -> bool {
 
 #[tokio::test]
 async fn a_hairpin_is_judged_on_both_sides_and_isolation_accepts_it() {
-    let mut rig = Rig::shop(Settings::default()).await;
+    let mut testbed = OvnTestbed::shop(Settings::default()).await;
     for port in [1, 2] {
-        rig.ovn.nbctl(&format!(
+        testbed.ovn.nbctl(&format!(
             "--may-exist lb-add v4 10.96.0.1:{port} 10.0.0.3:8{port} \
              -- --may-exist lb-add v6 [fd00:96::1]:{port} [fd00::3]:8{port}"
         ));
     }
-    rig.ovn.nbctl("ls-lb-add pods v4 -- ls-lb-add pods v6");
+    testbed.ovn.nbctl("ls-lb-add pods v4 -- ls-lb-add pods v6");
 
     let cluster = |tier: &str, rules: &str| {
         format!(
@@ -83,11 +83,11 @@ async fn a_hairpin_is_judged_on_both_sides_and_isolation_accepts_it() {
     ] {
         let is_policy =
             |key: &ObjectKey| ![Kind::Pod, Kind::Namespace, Kind::Node].contains(&key.kind);
-        let old = rig.planner.cluster().objects().map(Object::key).filter(is_policy);
+        let old = testbed.planner.cluster().objects().map(Object::key).filter(is_policy);
         let old = Vec::from_iter(old.map(Change::Remove));
-        rig.apply(old.into_iter().chain(objects(&policies).into_iter().map(Change::Put))).await;
-        let found =
-            Family::ALL.map(|family| [81, 82].map(|port| reaches_itself(&mut rig, family, port)));
+        testbed.apply(old.into_iter().chain(objects(&policies).into_iter().map(Change::Put))).await;
+        let found = Family::ALL
+            .map(|family| [81, 82].map(|port| reaches_itself(&mut testbed, family, port)));
         assert_eq!(found, expected, "{policies}");
     }
 }

@@ -21,16 +21,16 @@ use tenantflow::model::{Cluster, Family, Namespace, Node, Object, Pod};
 use tenantflow_testkit::ovn::Ovn;
 use tenantflow_testkit::ovs::Switch;
 
-use crate::bench::{Place, Talk, Trip};
+use crate::testbed::{Host, TestConnection, TestPacket};
 
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 
-const OUTSIDE: Place = Place::new(1, [192, 0, 2, 7], [0x2001, 0xdb8, 0, 0, 0, 0, 0, 7]);
-const NODE: Place = Place::new(1, [192, 168, 0, 1], [0xfd00, 0x192, 0, 0, 0, 0, 0, 1]);
-const WEB: Place = Place::new(3, [10, 0, 0, 3], [0xfd00, 0, 0, 0, 0, 0, 0, 3]);
-const DB: Place = Place::new(4, [10, 0, 0, 4], [0xfd00, 0, 0, 0, 0, 0, 0, 4]);
-const BLOG: Place = Place::new(5, [10, 0, 0, 5], [0xfd00, 0, 0, 0, 0, 0, 0, 5]);
-const PODS: [(&str, &str, Place); 3] =
+const OUTSIDE: Host = Host::new(1, [192, 0, 2, 7], [0x2001, 0xdb8, 0, 0, 0, 0, 0, 7]);
+const NODE: Host = Host::new(1, [192, 168, 0, 1], [0xfd00, 0x192, 0, 0, 0, 0, 0, 1]);
+const WEB: Host = Host::new(3, [10, 0, 0, 3], [0xfd00, 0, 0, 0, 0, 0, 0, 3]);
+const DB: Host = Host::new(4, [10, 0, 0, 4], [0xfd00, 0, 0, 0, 0, 0, 0, 4]);
+const BLOG: Host = Host::new(5, [10, 0, 0, 5], [0xfd00, 0, 0, 0, 0, 0, 0, 5]);
+const PODS: [(&str, &str, Host); 3] =
     [("shop", "web", WEB), ("shop", "db", DB), ("blog", "web", BLOG)];
 
 /// The objects of some manifests, which have no fault.
@@ -44,8 +44,8 @@ fn objects(manifests: &str) -> Vec<Object> {
 
 /// Two tenants' pods, and no policy.
 fn shop() -> Cluster {
-    let pod = |(namespace, name, place): (_, _, Place)| {
-        Pod::new(namespace, name).with_labels([("app", name)]).running("node-1", place.addresses)
+    let pod = |(namespace, name, host): (_, _, Host)| {
+        Pod::new(namespace, name).with_labels([("app", name)]).running("node-1", host.addresses)
     };
     let mut cluster = Cluster::from_iter(PODS.map(pod));
     cluster.extend(["shop", "blog"].map(|name| Namespace::new(name, [("team", name)])));
@@ -66,21 +66,22 @@ spec:
 ";
 
 /// A planner wired to OVN.
-struct Rig {
+struct OvnTestbed {
     northbound: Northbound,
     planner: Planner,
     ovn: Ovn,
 }
 
-impl Rig {
+impl OvnTestbed {
     async fn new(ovn: Ovn, cluster: Cluster, mut settings: Settings) -> Self {
         let mut options = Options::new([ovn.remote().parse().unwrap()], &settings);
-        (options.timeout, options.wait) = (PATIENCE, Some(PATIENCE));
+        (options.timeout, options.wait) = (TIMEOUT, Some(TIMEOUT));
         let mut northbound = Northbound::new(options);
         northbound.describe().await.unwrap().fit(&mut settings);
-        let mut rig = Self { northbound, planner: Planner::new(cluster, settings).unwrap(), ovn };
-        rig.sync().await;
-        rig
+        let mut testbed =
+            Self { northbound, planner: Planner::new(cluster, settings).unwrap(), ovn };
+        testbed.sync().await;
+        testbed
     }
 
     /// The pods of [`shop`] on one logical switch, `pods`, with all else behind the port `outside`.
@@ -91,7 +92,7 @@ impl Rig {
             OUTSIDE.mac
         ));
         let mut ports = vec![(OUTSIDE.ofport, "outside".to_owned())];
-        for (namespace, pod, Place { ofport, mac, addresses: [ipv4, ipv6] }) in PODS {
+        for (namespace, pod, Host { ofport, mac, addresses: [ipv4, ipv6] }) in PODS {
             let name = settings.port_name.replace("{namespace}", namespace).replace("{pod}", pod);
             ovn.nbctl(&format!(
                 "lsp-add pods {name} -- lsp-set-addresses {name} {mac}~{ipv4}~{ipv6}"
@@ -122,27 +123,31 @@ impl Rig {
 
     /// Whether the frame arrives. It must arrive once, unchanged and where it should, or nowhere.
     #[track_caller]
-    fn carries(&mut self, trip: &Trip) -> bool {
-        let sent = self.ovn.switch().send(trip.from, &trip.frame);
-        assert!(sent.is_empty() || sent == [(trip.to, trip.frame.clone())], "{trip:?}: {sent:?}");
+    fn delivers(&mut self, packet: &TestPacket) -> bool {
+        let sent = self.ovn.switch().send(packet.from, &packet.frame);
+        assert!(
+            sent.is_empty() || sent == [(packet.to, packet.frame.clone())],
+            "{packet:?}: {sent:?}"
+        );
         !sent.is_empty()
     }
 
     /// Whether the connection opens. If so, its reply must arrive.
     #[track_caller]
-    fn opens(&mut self, talk: Talk) -> bool {
-        let [request, reply] = talk.opening();
-        let opened = self.carries(&request);
-        assert!(!opened || self.carries(&reply), "the reply of {talk:?} is lost");
+    fn opens(&mut self, conn: TestConnection) -> bool {
+        let [request, reply] = conn.handshake();
+        let opened = self.delivers(&request);
+        assert!(!opened || self.delivers(&reply), "the reply of {conn:?} is lost");
         opened
     }
 
     /// The same for TCP in both families, which must agree.
     #[track_caller]
-    fn reaches(&mut self, client: Place, server: Place, port: u16) -> bool {
-        let ipv4 = self.opens(Talk::tcp(client.end(Family::V4), server.end(Family::V4), port));
+    fn reaches(&mut self, client: Host, server: Host, port: u16) -> bool {
+        let ipv4 =
+            self.opens(TestConnection::tcp(client.end(Family::V4), server.end(Family::V4), port));
         assert_eq!(
-            self.opens(Talk::tcp(client.end(Family::V6), server.end(Family::V6), port)),
+            self.opens(TestConnection::tcp(client.end(Family::V6), server.end(Family::V6), port)),
             ipv4
         );
         ipv4

@@ -19,7 +19,7 @@ const HUB: Mac = Mac([0x0a, 0x58, 0, 0, 0, 1]);
 
 /// An interface with one address, and the Ethernet address to which it sends what is not on its link.
 #[derive(Debug, Clone, Copy, PartialEq)]
-struct Host {
+struct Interface {
     chassis: usize,
     ofport: u16,
     mac: Mac,
@@ -41,9 +41,9 @@ const PORTS: [(&str, usize, u16, &str); 5] = [
 ];
 const ATTACHED: [(u16, &str); 2] = [(10, "shop_edge_net1"), (11, "blog_web_net1")];
 
-fn pod(name: &str) -> Host {
+fn pod(name: &str) -> Interface {
     let (_, chassis, ofport, address) = *PORTS.iter().find(|it| it.0 == name).unwrap();
-    Host {
+    Interface {
         chassis,
         ofport,
         mac: Mac([0x0a, 0x58, 0, 0, 0, ofport as u8]),
@@ -80,31 +80,37 @@ fn settings() -> Settings {
     settings
 }
 
-struct Site(Rig);
+struct ProviderTestbed(OvnTestbed);
 
-impl Site {
+impl ProviderTestbed {
     async fn new(cluster: Cluster, settings: Settings) -> Self {
-        let mut rig = Rig::new(start(), cluster, settings).await;
-        rig.ovn.bind(&ATTACHED.map(|(ofport, name)| (ofport, name.to_owned())));
+        let mut testbed = OvnTestbed::new(start(), cluster, settings).await;
+        testbed.ovn.bind(&ATTACHED.map(|(ofport, name)| (ofport, name.to_owned())));
         for at in 0..2 {
             let ports =
-                rig.ovn.nbctl("--bare --columns=name find Logical_Switch_Port type=localnet");
+                testbed.ovn.nbctl("--bare --columns=name find Logical_Switch_Port type=localnet");
             let patch = format!("patch-br0-to-{}", ports.trim());
-            if at == 0 || !rig.planner.diagnostics().iter().any(|it| it.is_error()) {
-                rig.ovn.switch_at(at).vsctl(["wait-until", "Interface", &patch, "ofport>0"]);
+            if at == 0 || !testbed.planner.diagnostics().iter().any(|it| it.is_error()) {
+                testbed.ovn.switch_at(at).vsctl(["wait-until", "Interface", &patch, "ofport>0"]);
             }
         }
-        rig.ovn.northbound().realize(Vec::new());
-        Self(rig)
+        testbed.ovn.northbound().realize(Vec::new());
+        Self(testbed)
     }
 
-    fn attached(&self, namespace: &str) -> Host {
+    fn attached(&self, namespace: &str) -> Interface {
         let mut ports = self.0.planner.topology().ports().map(|it| it.1);
         let port = ports
             .find(|it| !it.is_routed && it.pod.namespace.as_deref() == Some(namespace))
             .unwrap();
         let ofport = ATTACHED.iter().find(|it| it.1.starts_with(namespace)).unwrap().0;
-        Host { chassis: 0, ofport, mac: port.mac, address: port.addresses[0], gateway: GATEWAY }
+        Interface {
+            chassis: 0,
+            ofport,
+            mac: port.mac,
+            address: port.addresses[0],
+            gateway: GATEWAY,
+        }
     }
 
     /// The Ethernet address that has an address on the provider network, or leads to it.
@@ -126,13 +132,13 @@ impl Site {
         pods.map(|it| it.mac).chain(floating).chain(routers.map(|it| it.mac)).next()
     }
 
-    fn outsider(address: &str) -> Host {
-        Host { chassis: 0, ofport: WIRE, mac: GATEWAY, address: ip(address), gateway: GATEWAY }
+    fn outsider(address: &str) -> Interface {
+        Interface { chassis: 0, ofport: WIRE, mac: GATEWAY, address: ip(address), gateway: GATEWAY }
     }
 
     /// Sends a frame, and returns the IP packets that reach a pod or the gateway, which answers
     /// those who look for it.
-    fn send(&mut self, from: Host, frame: &Frame) -> Vec<(u16, Endpoint, Endpoint)> {
+    fn send(&mut self, from: Interface, frame: &Frame) -> Vec<(u16, Endpoint, Endpoint)> {
         let mut left = match from.ofport {
             WIRE => self.broadcast(&frame.clone()),
             _ => self.0.ovn.send(from.chassis, from.ofport, frame),
@@ -169,10 +175,10 @@ impl Site {
     /// Sends one segment. If it is meant to arrive, tries until OVN has found its neighbours.
     fn segment(
         &mut self,
-        from: Host,
+        from: Interface,
         ends: [(IpAddr, u16); 2],
         kind: Segment,
-        to: Option<Host>,
+        to: Option<Interface>,
     ) -> Option<[(IpAddr, u16); 2]> {
         let mac =
             self.neighbour(ends[1].0).filter(|_| from.gateway == GATEWAY).unwrap_or(from.gateway);
@@ -203,7 +209,7 @@ impl Site {
 
     /// The connection must arrive at `server` or nowhere, with the addresses that the evaluator says.
     #[track_caller]
-    fn expect(&mut self, client: Host, target: &str, server: Option<Host>) {
+    fn expect(&mut self, client: Interface, target: &str, server: Option<Interface>) {
         let target: std::net::SocketAddr = target.parse().unwrap();
         let service = format!("tcp/{}", target.port()).parse().unwrap();
         let cluster = self.0.planner.cluster().clone();
@@ -226,12 +232,14 @@ impl Site {
     /// Returns the ends as the server sees them. The reply must come back as the client expects it.
     fn connect(
         &mut self,
-        client: Host,
+        client: Interface,
         target: (IpAddr, u16),
-        server: Option<Host>,
+        server: Option<Interface>,
     ) -> Option<[(IpAddr, u16); 2]> {
-        let own =
-            (client.address, Talk::tcp(WEB.end(Family::V4), DB.end(Family::V4), 0).client.at.port);
+        let own = (
+            client.address,
+            TestConnection::tcp(WEB.end(Family::V4), DB.end(Family::V4), 0).client.at.port,
+        );
         let [from, to] = self.segment(client, [own, target], Segment::Syn, server)?;
         assert_eq!(
             self.segment(server?, [to, from], Segment::SynAck, Some(client)),
@@ -243,13 +251,14 @@ impl Site {
 
 #[tokio::test]
 async fn packets_cross_between_chassis_and_out_through_the_provider_network() {
-    let mut site = Site::new(provider_network(), settings()).await;
-    let [warning] = &site.0.planner.diagnostics()[..] else { panic!("not one diagnostic") };
+    let mut provider = ProviderTestbed::new(provider_network(), settings()).await;
+    let [warning] = &provider.0.planner.diagnostics()[..] else { panic!("not one diagnostic") };
     assert!(!warning.is_error() && warning.message.contains("own tenant"), "{warning}");
-    assert_eq!(site.0.sync().await, Applied::default());
+    assert_eq!(provider.0.sync().await, Applied::default());
     let [web, edge, blog, db, routed] = PORTS.map(|it| pod(it.0));
-    let (outsider, outsider6) = (Site::outsider("198.51.100.2"), Site::outsider("2001:db8:ff::2"));
-    let (red, blue) = (site.attached("shop"), site.attached("blog"));
+    let (outsider, outsider6) =
+        (ProviderTestbed::outsider("198.51.100.2"), ProviderTestbed::outsider("2001:db8:ff::2"));
+    let (red, blue) = (provider.attached("shop"), provider.attached("blog"));
     let blue_address = format!("{}:80", blue.address);
     for (client, target, server) in [
         (web, "10.244.2.5:5432", Some(db)),
@@ -283,29 +292,29 @@ async fn packets_cross_between_chassis_and_out_through_the_provider_network() {
         (web, &blue_address, None),
         (blue, "203.0.113.60:80", None),
     ] {
-        site.expect(client, target, server);
+        provider.expect(client, target, server);
     }
 
-    site.connect(edge, (ip("203.0.113.51"), 15432), None);
+    provider.connect(edge, (ip("203.0.113.51"), 15432), None);
 
     // Neither a pod's own address nor a forged one gets in, and an attached pod forges nothing.
-    let router = Host { gateway: site.neighbour(ip("203.0.113.10")).unwrap(), ..outsider };
-    site.connect(router, (db.address, 5432), None);
-    site.connect(Site::outsider("10.244.2.5"), (ip("203.0.113.50"), 80), None);
-    site.connect(Site::outsider("203.0.113.99"), (red.address, 80), None);
-    site.connect(Host { address: blue.address, ..red }, (outsider.address, 443), None);
+    let router = Interface { gateway: provider.neighbour(ip("203.0.113.10")).unwrap(), ..outsider };
+    provider.connect(router, (db.address, 5432), None);
+    provider.connect(ProviderTestbed::outsider("10.244.2.5"), (ip("203.0.113.50"), 80), None);
+    provider.connect(ProviderTestbed::outsider("203.0.113.99"), (red.address, 80), None);
+    provider.connect(Interface { address: blue.address, ..red }, (outsider.address, 443), None);
     let [from, to] = [(red, 67), (outsider, 68)].map(|(it, port)| Endpoint {
         mac: it.mac,
         address: it.address,
         port,
     });
-    assert_eq!(site.send(red, &Frame::udp(from, to, b"")), []);
-    assert_eq!(site.send(red, &Frame::udp(from.with_port(66), to, b"")).len(), 1);
+    assert_eq!(provider.send(red, &Frame::udp(from, to, b"")), []);
+    assert_eq!(provider.send(red, &Frame::udp(from.with_port(66), to, b"")).len(), 1);
 
     // Policy judges the real addresses, and a router follows its record to another node.
-    let shut = "{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: shut, namespace: shop},
+    let closed = "{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: shut, namespace: shop},
                  spec: {podSelector: {}, ingress: [{ports: [{port: 5432}]}]}}";
-    let mut cluster = site.0.planner.cluster().clone();
+    let mut cluster = provider.0.planner.cluster().clone();
     edit(
         &mut cluster,
         Kind::Node,
@@ -313,26 +322,29 @@ async fn packets_cross_between_chassis_and_out_through_the_provider_network() {
         json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}}),
     );
     settle(&mut cluster);
-    site.0.apply(cluster.objects().cloned().chain(objects(shut))).await;
-    site.expect(outsider, "203.0.113.51:15432", Some(db));
-    site.expect(edge, "198.51.100.2:443", Some(outsider));
-    site.expect(outsider, "203.0.113.50:80", None);
-    site.expect(outsider, "203.0.113.60:80", None);
+    provider.0.apply(cluster.objects().cloned().chain(objects(closed))).await;
+    provider.expect(outsider, "203.0.113.51:15432", Some(db));
+    provider.expect(edge, "198.51.100.2:443", Some(outsider));
+    provider.expect(outsider, "203.0.113.50:80", None);
+    provider.expect(outsider, "203.0.113.60:80", None);
 
     // The integrator's router ends as it began.
-    site.0.northbound.sync(&Default::default()).await.unwrap();
-    assert_eq!(site.0.ovn.nbctl("lr-policy-list hub -- list NAT -- list Load_Balancer"), "");
-    assert_eq!(site.0.ovn.nbctl("lr-list -- lrp-list hub -- ls-list").lines().count(), 5);
+    provider.0.northbound.sync(&Default::default()).await.unwrap();
+    assert_eq!(provider.0.ovn.nbctl("lr-policy-list hub -- list NAT -- list Load_Balancer"), "");
+    assert_eq!(provider.0.ovn.nbctl("lr-list -- lrp-list hub -- ls-list").lines().count(), 5);
     let mut settings = settings();
     (settings.router, settings.tiers) = (Some("missing".to_owned()), 0..=0);
     let planner = Planner::new(provider_network(), settings).unwrap();
-    assert!(matches!(site.0.northbound.sync(planner.plan()).await, Err(Error::NoSuchRow(_, 0))));
+    assert!(matches!(
+        provider.0.northbound.sync(planner.plan()).await,
+        Err(Error::NoSuchRow(_, 0))
+    ));
 }
 
 #[tokio::test]
 async fn what_ovn_cannot_serve_is_an_error_and_fails_closed() {
-    let mut site = Site::new(provider_network(), Settings::default()).await;
-    let faults = site.0.planner.diagnostics();
+    let mut provider = ProviderTestbed::new(provider_network(), Settings::default()).await;
+    let faults = provider.0.planner.diagnostics();
     assert!(
         faults
             .iter()
@@ -342,11 +354,11 @@ async fn what_ovn_cannot_serve_is_an_error_and_fails_closed() {
     assert_eq!(kinds, [Kind::Pod, Kind::Pod, Kind::Router, Kind::Router]);
 
     // The hub's default route leads here, as to a node that would masquerade.
-    site.0.ovn.nbctl("--may-exist lr-route-add hub 0.0.0.0/0 10.244.1.6");
-    site.0.ovn.northbound().realize(Vec::new());
-    site.connect(pod("shop_db"), (ip("198.51.100.2"), 443), None);
-    let blue = site.attached("blog");
-    site.expect(blue, "198.51.100.2:443", Some(Site::outsider("198.51.100.2")));
+    provider.0.ovn.nbctl("--may-exist lr-route-add hub 0.0.0.0/0 10.244.1.6");
+    provider.0.ovn.northbound().realize(Vec::new());
+    provider.connect(pod("shop_db"), (ip("198.51.100.2"), 443), None);
+    let blue = provider.attached("blog");
+    provider.expect(blue, "198.51.100.2:443", Some(ProviderTestbed::outsider("198.51.100.2")));
 
     let [a, b, c, d, e, f] = blue.mac.0;
     let link_local = IpAddr::from([0xfe, 0x80, 0, 0, 0, 0, 0, 0, a ^ 2, b, c, 0xff, 0xfe, d, e, f]);
@@ -356,39 +368,43 @@ async fn what_ovn_cannot_serve_is_an_error_and_fails_closed() {
         Endpoint { mac: blue.mac, address: link_local, port: 0 },
         all_nodes,
     );
-    let gets_out = |site: &mut Site| {
-        site.0.ovn.send(0, blue.ofport, &advertisement).iter().any(|it| it.2 == advertisement)
+    let gets_out = |provider: &mut ProviderTestbed| {
+        provider.0.ovn.send(0, blue.ofport, &advertisement).iter().any(|it| it.2 == advertisement)
     };
-    assert!(!gets_out(&mut site));
+    assert!(!gets_out(&mut provider));
     let mut settings = settings();
-    site.0.northbound.describe().await.unwrap().fit(&mut settings);
-    site.0.planner = Planner::new(provider_network(), settings).unwrap();
-    site.0.sync().await;
-    assert!(gets_out(&mut site), "OVN now stops them, so the setting can go");
+    provider.0.northbound.describe().await.unwrap().fit(&mut settings);
+    provider.0.planner = Planner::new(provider_network(), settings).unwrap();
+    provider.0.sync().await;
+    assert!(gets_out(&mut provider), "OVN now stops them, so the setting can go");
 }
 
 #[tokio::test]
 async fn a_network_that_becomes_flat_loses_its_tag() {
-    let mut rig = Rig::new(start(), provider_network(), settings()).await;
+    let mut testbed = OvnTestbed::new(start(), provider_network(), settings()).await;
     let tag = "--bare --columns=tag find Logical_Switch_Port type=localnet";
-    assert_eq!(rig.ovn.nbctl(tag), VLAN.to_string());
-    let mut network = rig.planner.cluster().provider_networks().next().unwrap().clone();
+    assert_eq!(testbed.ovn.nbctl(tag), VLAN.to_string());
+    let mut network = testbed.planner.cluster().provider_networks().next().unwrap().clone();
     network.vlan = None;
-    let mut cluster = rig.planner.cluster().clone();
+    let mut cluster = testbed.planner.cluster().clone();
     cluster.insert(network);
     settle(&mut cluster);
-    rig.apply(cluster.objects().cloned()).await;
-    assert_eq!(rig.ovn.nbctl(&tag.replace("=tag", "=tag,type")), "localnet");
+    testbed.apply(cluster.objects().cloned()).await;
+    assert_eq!(testbed.ovn.nbctl(&tag.replace("=tag", "=tag,type")), "localnet");
 }
 
 #[tokio::test]
 async fn without_pod_ranges_a_floating_address_has_no_rival() {
     let mut cluster = provider_network();
     cluster.set_pod_cidrs([]);
-    let mut site = Site::new(cluster, settings()).await;
-    let rules = site.0.ovn.nbctl("--bare --columns=type,logical_ip list NAT");
+    let mut provider = ProviderTestbed::new(cluster, settings()).await;
+    let rules = provider.0.ovn.nbctl("--bare --columns=type,logical_ip list NAT");
     assert_eq!(rules.matches("10.244.1.5").count(), 1, "{rules}");
     for client in ["shop_web", "shop_edge"] {
-        site.expect(pod(client), "198.51.100.2:443", Some(Site::outsider("198.51.100.2")));
+        provider.expect(
+            pod(client),
+            "198.51.100.2:443",
+            Some(ProviderTestbed::outsider("198.51.100.2")),
+        );
     }
 }

@@ -51,7 +51,7 @@ impl Database {
     async fn await_repair(&self) {
         let (mut bystander, start) = (Northbound::new(self.options.clone()), Instant::now());
         while !bystander.difference(self.planner.plan()).await.unwrap().is_empty() {
-            assert!(start.elapsed() < PATIENCE);
+            assert!(start.elapsed() < TIMEOUT);
         }
     }
 }

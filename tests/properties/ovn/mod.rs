@@ -8,16 +8,16 @@ use tenantflow::compile::Change;
 use tenantflow::compile::ovn::{Plan, Planner, Row, Settings, Table};
 use tenantflow::model::evaluate::{Connection, Evaluator, Outcome, Service};
 use tenantflow::model::{DEFAULT_NETWORK, Object, RuleName, Side};
-use tenantflow_testkit::generate::{self, Dice};
+use tenantflow_testkit::generate::{self, Random};
 
 use crate::incremental::change;
 use crate::runner::for_all;
 use acls::Packet;
 
-fn settings(dice: &mut Dice) -> Settings {
+fn settings(rng: &mut Random) -> Settings {
     let mut settings = Settings::default();
-    settings.tiers = dice.pick(&[1..=3, 0..=0]);
-    settings.log_rate = dice.one_in(4).then_some(10);
+    settings.tiers = rng.pick(&[1..=3, 0..=0]);
+    settings.log_rate = rng.one_in(4).then_some(10);
     settings.attachment_name = "{network}_{namespace}_{pod}".to_owned();
     settings
 }
@@ -25,7 +25,7 @@ fn settings(dice: &mut Dice) -> Settings {
 #[test]
 fn each_side_has_the_verdict_of_the_evaluator() {
     let tally = for_all(250, |case, tally| {
-        let (settings, evaluator) = (settings(&mut case.dice()), Evaluator::new(&case.cluster));
+        let (settings, evaluator) = (settings(&mut case.rng()), Evaluator::new(&case.cluster));
         let mode = if settings.tiers.len() > 1 { "tiers" } else { "flat" };
         let planner = Planner::new(case.cluster.clone(), settings)?;
         for connection in &case.connections(30) {
@@ -77,7 +77,7 @@ fn each_side_has_the_verdict_of_the_evaluator() {
 fn a_hairpin_has_the_verdict_of_the_evaluator() {
     let tally = for_all(100, |case, tally| {
         let evaluator = Evaluator::new(&case.cluster);
-        let planner = Planner::new(case.cluster.clone(), settings(&mut case.dice()))?;
+        let planner = Planner::new(case.cluster.clone(), settings(&mut case.rng()))?;
         for sample in case.connections(20).iter().filter(|it| it.network == DEFAULT_NETWORK) {
             let Some(pod) = evaluator.pod_at(DEFAULT_NETWORK, sample.server) else { continue };
             // A Service has no other protocols.
@@ -99,12 +99,12 @@ fn a_hairpin_has_the_verdict_of_the_evaluator() {
 #[test]
 fn deltas_add_up_to_a_fresh_plan() {
     let tally = for_all(30, |case, tally| {
-        let (mut dice, mut database) = (case.dice(), Plan::default());
-        let settings = settings(&mut dice);
+        let (mut rng, mut database) = (case.rng(), Plan::default());
+        let settings = settings(&mut rng);
         let mut live = Planner::new(case.cluster.clone(), settings.clone())?;
         database.apply(&database.delta_to(live.plan()));
         for _ in 0..6 {
-            let update = live.apply(dice.several(1, 3, |dice| change(dice, &case.cluster)));
+            let update = live.apply(rng.several(1, 3, |rng| change(rng, &case.cluster)));
             database.apply(&update.delta);
             prop_assert!(
                 &database == Planner::new(live.cluster().clone(), settings.clone())?.plan()
@@ -119,13 +119,13 @@ fn deltas_add_up_to_a_fresh_plan() {
 #[test]
 fn a_pod_changes_only_sets_and_groups() {
     let tally = for_all(60, |case, tally| {
-        let mut dice = case.dice();
-        let mut live = Planner::new(case.cluster.clone(), settings(&mut dice))?;
+        let mut rng = case.rng();
+        let mut live = Planner::new(case.cluster.clone(), settings(&mut rng))?;
         let Some(sibling) = case.cluster.pods().next() else { return Ok(()) };
         let mut pod = sibling.clone().running(generate::NODES[0], [[10, 0, 1, 250].into()]);
         // A port's name that has a new number is the exception.
         (pod.name, pod.ports) = ("new".to_owned(), Vec::new());
-        let relabelled = pod.clone().with_labels([("app", dice.pick(&["web", "db"]))]);
+        let relabelled = pod.clone().with_labels([("app", rng.pick(&["web", "db"]))]);
         let key = Object::from(pod.clone()).key();
         for change in [pod.into(), relabelled.into(), Change::Remove(key)] {
             let before = live.plan().clone();

@@ -9,10 +9,10 @@ pub const NODE: &str = "-f manifests --node node-1 --bridge br0";
 pub const APPLY: &str = "apply -f manifests --node node-1 --bridge br0 --uplink p1 --host-port p2";
 
 /// Each pod's port, interface id and last byte of address, as in `ports.json`.
-pub type Place = (u16, &'static str, u8);
-pub const WEB: Place = (10, "shop_web", 5);
-pub const DB: Place = (11, "shop_db", 6);
-pub const BLOG: Place = (12, "blog_web", 7);
+pub type PodPort = (u16, &'static str, u8);
+pub const WEB: PodPort = (10, "shop_web", 5);
+pub const DB: PodPort = (11, "shop_db", 6);
+pub const BLOG: PodPort = (12, "blog_web", 7);
 
 pub struct Host {
     pub switch: Switch,
@@ -21,8 +21,8 @@ pub struct Host {
 impl Host {
     pub fn new() -> Self {
         let host = Self { switch: Switch::new([1, 2, WEB.0, DB.0, BLOG.0]) };
-        for place in [WEB, DB, BLOG] {
-            host.label(place.0, place.1, &endpoint(place, 0).mac.to_string());
+        for pod in [WEB, DB, BLOG] {
+            host.label(pod.0, pod.1, &endpoint(pod, 0).mac.to_string());
         }
         host
     }
@@ -54,13 +54,13 @@ impl Host {
     }
 
     /// Whether the first packet of a connection arrives.
-    pub fn connects(&mut self, from: Place, to: Place, port: u16) -> bool {
+    pub fn connects(&mut self, from: PodPort, to: PodPort, port: u16) -> bool {
         let frame = Frame::tcp(endpoint(from, 40_000), endpoint(to, port), Segment::Syn);
         self.switch.send(from.0, &frame) == [(to.0, frame)]
     }
 }
 
-fn endpoint((_, _, last): Place, port: u16) -> Endpoint {
+fn endpoint((_, _, last): PodPort, port: u16) -> Endpoint {
     let mac = format!("0a:58:0a:f4:01:{last:02x}").parse().unwrap();
     Endpoint { mac, address: [10, 244, 1, last].into(), port }
 }

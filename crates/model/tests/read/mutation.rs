@@ -2,7 +2,7 @@
 
 use tenantflow_model::read::{decode_text, watch_event};
 use tenantflow_model::{Cluster, Object};
-use tenantflow_testkit::generate::Dice;
+use tenantflow_testkit::generate::Random;
 
 use crate::{EVERY_KIND, clean, read};
 
@@ -44,7 +44,7 @@ const PIECES: &[&str] = &[
     "\\ud800",
 ];
 
-fn mutate(original: &[u8], dice: &mut Dice) -> Vec<u8> {
+fn mutate(original: &[u8], dice: &mut Random) -> Vec<u8> {
     let mut bytes = original.to_vec();
     for _ in 0..=dice.below(4) {
         let at = dice.below(bytes.len() + 1);
@@ -68,7 +68,7 @@ fn is_unreadable(cluster: &Cluster) -> bool {
 #[test]
 fn mutated_manifests() {
     let json = serde_json::to_string(&clean(EVERY_KIND)).unwrap();
-    let dice = &mut Dice::seeded(1);
+    let dice = &mut Random::seeded(1);
     let mut contained = 0;
     for original in [EVERY_KIND, &json].repeat(400) {
         let bytes = mutate(original.as_bytes(), dice);
@@ -87,7 +87,7 @@ fn mutated_manifests() {
 
 #[test]
 fn mutated_events_and_serde_input() {
-    let dice = &mut Dice::seeded(2);
+    let dice = &mut Random::seeded(2);
     for object in clean(EVERY_KIND).objects() {
         let json = serde_json::to_vec(object).unwrap();
         for _ in 0..300 {

@@ -3,7 +3,7 @@
 use serde_json::json;
 use tenantflow_evaluate::Evaluator;
 use tenantflow_model::{Cluster, Object};
-use tenantflow_testkit::generate::{self, Boundaries, Dice, NODES};
+use tenantflow_testkit::generate::{self, Boundaries, NODES, Random};
 
 use crate::{EVERY_KIND, admin, clean, manifest, read};
 
@@ -60,7 +60,7 @@ fn writing_never_opens_a_connection_and_closes_one_only_with_an_error() {
         let mut after = read(serde_json::to_vec(&before).unwrap());
         after.cluster.set_now(before.now());
         let (old, new) = (Evaluator::new(&before), Evaluator::new(&after.cluster));
-        for connection in Boundaries::new(&before, NODES[0]).sample(&mut Dice::seeded(seed), 40) {
+        for connection in Boundaries::new(&before, NODES[0]).sample(&mut Random::seeded(seed), 40) {
             let [old, new] = [&old, &new].map(|each| each.evaluate(&connection).is_allowed());
             assert!(old == new || old && after.has_errors(), "seed {seed}: {connection:?}");
         }

@@ -8,7 +8,7 @@ use tenantflow_model::{
     Cidr, Cluster, ClusterPeer, DEFAULT_NETWORK, Family, NetworkPeer, PortMatch, Protocol, Side,
 };
 
-use super::Dice;
+use super::Random;
 
 const OVERDRAW: usize = 8;
 const GRE: Service = Service::Other(47);
@@ -64,14 +64,14 @@ impl<'a> Boundaries<'a> {
     ///
     /// They take as many different paths through policy as a larger draw finds. Left to chance,
     /// most would match no rule or the broadest one.
-    pub fn sample(&self, dice: &mut Dice, count: usize) -> Vec<Connection> {
+    pub fn sample(&self, rng: &mut Random, count: usize) -> Vec<Connection> {
         if self.local.is_empty() {
             return Vec::new();
         }
         let mut seen = BTreeMap::<_, usize>::new();
         let mut drawn = Vec::new();
         for _ in 0..count * OVERDRAW {
-            let (connection, side) = self.connection(dice);
+            let (connection, side) = self.connection(rng);
             let repeats = seen.entry(self.path(&connection, side)).or_default();
             *repeats += 1;
             drawn.push((*repeats, connection));
@@ -103,20 +103,20 @@ impl<'a> Boundaries<'a> {
     }
 
     /// A connection, and the side that is a local pod's.
-    fn connection(&self, dice: &mut Dice) -> (Connection, Side) {
-        let (network, own) = dice.pick(&self.local);
+    fn connection(&self, rng: &mut Random) -> (Connection, Side) {
+        let (network, own) = rng.pick(&self.local);
         let family = Family::of(own);
-        let peer = if dice.one_in(2) {
-            dice.pick(&self.addresses[&family])
+        let peer = if rng.one_in(2) {
+            rng.pick(&self.addresses[&family])
         } else {
-            dice.pick(&self.pods[&(network.clone(), family)])
+            rng.pick(&self.pods[&(network.clone(), family)])
         };
-        let service = match dice.below(16) {
+        let service = match rng.below(16) {
             14 => Service::icmp(family),
             15 => GRE,
-            _ => dice.pick(&self.ports),
+            _ => rng.pick(&self.ports),
         };
-        let side = dice.pick(&Side::ALL);
+        let side = rng.pick(&Side::ALL);
         let (client, server) = if side == Side::Egress { (own, peer) } else { (peer, own) };
         (Connection::new(client, server, service).on(network), side)
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use tenantflow_compile::{CompileError, Compiler, Config, Layout};
 use tenantflow_model::{Cluster, ClusterPeer, DefaultScope, Side};
 
-use super::{Dice, NODES, layout};
+use super::{NODES, Random, layout};
 
 /// The uplink's port in generated configurations.
 pub const UPLINK: u16 = 1;
@@ -13,14 +13,14 @@ pub const UPLINK: u16 = 1;
 pub const HOST_PORT: u16 = 2;
 
 /// The standalone pipeline or the stage alone, mostly for the node that has most pods.
-pub fn config(dice: &mut Dice) -> Config {
-    let node = if dice.one_in(6) { NODES[1] } else { NODES[0] };
-    if dice.below(3) > 0 {
-        return Config::stage(node, layout(dice));
+pub fn config(rng: &mut Random) -> Config {
+    let node = if rng.one_in(6) { NODES[1] } else { NODES[0] };
+    if rng.below(3) > 0 {
+        return Config::stage(node, layout(rng));
     }
     let mut config = Config::standalone(node, UPLINK, HOST_PORT);
-    if dice.one_in(3) {
-        let Layout { owned, borrowed, .. } = layout(dice);
+    if rng.one_in(3) {
+        let Layout { owned, borrowed, .. } = layout(rng);
         (config.layout.owned, config.layout.borrowed) = (owned, borrowed);
     }
     config

@@ -7,44 +7,44 @@ use tenantflow_model::{
     ServiceAccount, Suspension, TargetRule, TrafficTarget,
 };
 
-use super::Dice;
+use super::Random;
 use super::policy::{NAMES, mode, network_rule};
-use super::words::{ACCOUNTS, NAMESPACES, POD_LABELS, PORTS, selector};
+use super::values::{ACCOUNTS, NAMESPACES, POD_LABELS, PORTS, selector};
 
 const ROUTES: [&str; 2] = ["one", "two"];
 const MATCHES: [&str; 2] = ["read", "write"];
 
 /// A DenyPolicy.
-pub fn deny_policy(dice: &mut Dice) -> DenyPolicy {
+pub fn deny_policy(rng: &mut Random) -> DenyPolicy {
     let mut policy =
-        DenyPolicy::new(dice.pick(&NAMESPACES), dice.pick(&NAMES), selector(dice, POD_LABELS));
+        DenyPolicy::new(rng.pick(&NAMESPACES), rng.pick(&NAMES), selector(rng, POD_LABELS));
     for rules in [&mut policy.ingress, &mut policy.egress] {
-        *rules = dice.several(0, 2, |dice| {
-            let mut rule = network_rule(dice);
-            rule.name = dice.one_in(2).then(|| dice.pick(&NAMES).to_owned());
+        *rules = rng.several(0, 2, |rng| {
+            let mut rule = network_rule(rng);
+            rule.name = rng.one_in(2).then(|| rng.pick(&NAMES).to_owned());
             rule
         });
     }
-    policy.mode = mode(dice, 3);
-    policy.unreadable = dice.one_in(24);
+    policy.mode = mode(rng, 3);
+    policy.unreadable = rng.one_in(24);
     policy
 }
 
 /// A TrafficTarget, whose routes are often among those of a generated cluster.
-pub fn traffic_target(dice: &mut Dice) -> TrafficTarget {
+pub fn traffic_target(rng: &mut Random) -> TrafficTarget {
     let account =
-        |dice: &mut Dice| ServiceAccount::new(dice.pick(&NAMESPACES), dice.pick(&ACCOUNTS));
-    let mut target = TrafficTarget::new(dice.pick(&NAMES), account(dice));
-    target.sources = dice.several(0, 14, account);
-    target.rules = dice.several(1, 3, |dice| {
+        |rng: &mut Random| ServiceAccount::new(rng.pick(&NAMESPACES), rng.pick(&ACCOUNTS));
+    let mut target = TrafficTarget::new(rng.pick(&NAMES), account(rng));
+    target.sources = rng.several(0, 14, account);
+    target.rules = rng.several(1, 3, |rng| {
         let kind =
-            dice.pick(&[Kind::TcpRoute, Kind::TcpRoute, Kind::UdpRoute, Kind::HttpRouteGroup]);
-        let mut rule = TargetRule::new(kind, dice.pick(&ROUTES));
-        rule.matches.extend(dice.one_in(4).then(|| dice.pick(&MATCHES).to_owned()));
+            rng.pick(&[Kind::TcpRoute, Kind::TcpRoute, Kind::UdpRoute, Kind::HttpRouteGroup]);
+        let mut rule = TargetRule::new(kind, rng.pick(&ROUTES));
+        rule.matches.extend(rng.one_in(4).then(|| rng.pick(&MATCHES).to_owned()));
         rule
     });
-    match dice.below(24) {
-        21 => target.namespace = dice.pick(&NAMESPACES).to_owned(),
+    match rng.below(24) {
+        21 => target.namespace = rng.pick(&NAMESPACES).to_owned(),
         22 => target.destination = None,
         23 => target.unreadable = true,
         _ => {}
@@ -53,77 +53,74 @@ pub fn traffic_target(dice: &mut Dice) -> TrafficTarget {
 }
 
 /// Most of the routes that a namespace's targets name.
-pub(super) fn routes(dice: &mut Dice, namespace: &str) -> Vec<Object> {
+pub(super) fn routes(rng: &mut Random, namespace: &str) -> Vec<Object> {
     let mut routes = Vec::new();
     for name in ROUTES {
         for new in [PortRoute::tcp, PortRoute::udp] {
-            let mut route = new(namespace, name, dice.several(0, 2, |dice| dice.pick(&PORTS)));
-            route.match_name = dice.one_in(2).then(|| dice.pick(&MATCHES).to_owned());
-            route.unreadable = dice.one_in(24);
+            let mut route = new(namespace, name, rng.several(0, 2, |rng| rng.pick(&PORTS)));
+            route.match_name = rng.one_in(2).then(|| rng.pick(&MATCHES).to_owned());
+            route.unreadable = rng.one_in(24);
             routes.push(route.into());
         }
-        let mut group = HttpRouteGroup::new(namespace, name, dice.several(0, 2, http_match));
-        group.unreadable = dice.one_in(24);
+        let mut group = HttpRouteGroup::new(namespace, name, rng.several(0, 2, http_match));
+        group.unreadable = rng.one_in(24);
         routes.push(group.into());
     }
-    routes.retain(|_| !dice.one_in(6));
+    routes.retain(|_| !rng.one_in(6));
     routes
 }
 
-fn http_match(dice: &mut Dice) -> HttpMatch {
+fn http_match(rng: &mut Random) -> HttpMatch {
     let pattern =
-        |dice: &mut Dice, all: &[&str]| dice.pick(all).parse().expect("the list holds patterns");
+        |rng: &mut Random, all: &[&str]| rng.pick(all).parse().expect("the list holds patterns");
     let mut wanted = HttpMatch::default();
-    wanted.name = Some(dice.pick(&MATCHES).to_owned());
-    wanted.path = dice
-        .one_in(2)
-        .then(|| pattern(dice, &["/api", "/api/.*/x$", "/a|/metrics", "", "(?i)/API"]));
-    wanted.methods = dice.several(0, 2, |dice| dice.pick(&["GET", "POST", "*"]).to_owned());
-    wanted.headers = dice.several(0, 1, |dice| {
-        (dice.pick(&["X-Team", "host"]).to_owned(), pattern(dice, &["red", "r.*|blue", ""]))
+    wanted.name = Some(rng.pick(&MATCHES).to_owned());
+    wanted.path =
+        rng.one_in(2).then(|| pattern(rng, &["/api", "/api/.*/x$", "/a|/metrics", "", "(?i)/API"]));
+    wanted.methods = rng.several(0, 2, |rng| rng.pick(&["GET", "POST", "*"]).to_owned());
+    wanted.headers = rng.several(0, 1, |rng| {
+        (rng.pick(&["X-Team", "host"]).to_owned(), pattern(rng, &["red", "r.*|blue", ""]))
     });
     wanted
 }
 
 /// A suspension, whose target is often there.
-pub(super) fn suspension(dice: &mut Dice) -> Suspension {
-    let kind = dice.pick(&[
+pub(super) fn suspension(rng: &mut Random) -> Suspension {
+    let kind = rng.pick(&[
         Kind::NetworkPolicy,
         Kind::NetworkPolicy,
         Kind::DenyPolicy,
         Kind::TrafficTarget,
     ]);
-    suspension_of(dice, |dice| {
-        ObjectKey::namespaced(kind, dice.pick(&NAMESPACES), dice.pick(&NAMES))
-    })
+    suspension_of(rng, |rng| ObjectKey::namespaced(kind, rng.pick(&NAMESPACES), rng.pick(&NAMES)))
 }
 
 pub(super) fn suspension_of(
-    dice: &mut Dice,
-    target: impl FnOnce(&mut Dice) -> ObjectKey,
+    rng: &mut Random,
+    target: impl FnOnce(&mut Random) -> ObjectKey,
 ) -> Suspension {
-    let mut suspension = Suspension::new(dice.pick(&NAMES), target(dice), "on-call", "an outage");
-    suspension.until = time(dice);
-    suspension.unreadable = dice.one_in(16);
+    let mut suspension = Suspension::new(rng.pick(&NAMES), target(rng), "on-call", "an outage");
+    suspension.until = time(rng);
+    suspension.unreadable = rng.one_in(16);
     suspension
 }
 
 /// A time, or none, among the few at which generated suspensions end.
-pub fn time(dice: &mut Dice) -> Option<SystemTime> {
-    let seconds = dice.pick(&[None, Some(10), Some(20), Some(30)]);
+pub fn time(rng: &mut Random) -> Option<SystemTime> {
+    let seconds = rng.pick(&[None, Some(10), Some(20), Some(30)]);
     seconds.map(|seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds))
 }
 
 /// A budget that some namespaces of a generated cluster exceed.
-pub(super) fn budget(dice: &mut Dice) -> FlowBudget {
-    let flows = |dice: &mut Dice| dice.pick(&[1000, 60, 25, 0]);
+pub(super) fn budget(rng: &mut Random) -> FlowBudget {
+    let flows = |rng: &mut Random| rng.pick(&[1000, 60, 25, 0]);
     let mut budget = FlowBudget::default();
-    (budget.per_namespace, budget.per_tenant) = (flows(dice), 2 * flows(dice));
+    (budget.per_namespace, budget.per_tenant) = (flows(rng), 2 * flows(rng));
     budget
         .namespaces
-        .extend(dice.several(0, 2, |dice| (dice.pick(&NAMESPACES).to_owned(), flows(dice))));
-    if dice.one_in(3) {
-        budget.tenants.insert("user=u1".parse().expect("it is a tenant"), flows(dice));
+        .extend(rng.several(0, 2, |rng| (rng.pick(&NAMESPACES).to_owned(), flows(rng))));
+    if rng.one_in(3) {
+        budget.tenants.insert("user=u1".parse().expect("it is a tenant"), flows(rng));
     }
     budget
 }

@@ -2,7 +2,7 @@
 
 use tenantflow_compile::flow::{Action, Flow, FlowTable, Match, Term};
 
-use super::Dice;
+use super::Random;
 
 /// The kinds, by name.
 pub const MUTATIONS: [&str; 4] =
@@ -10,7 +10,7 @@ pub const MUTATIONS: [&str; 4] =
 
 /// `flows` with one fault of this kind, in one of those that are `eligible`.
 pub fn mutate(
-    dice: &mut Dice,
+    rng: &mut Random,
     flows: &FlowTable,
     kind: &str,
     eligible: impl Fn(&Flow) -> bool,
@@ -19,8 +19,8 @@ pub fn mutate(
     // Most flows are lookups, which would leave little for the rest.
     let tables = Vec::from_iter(all.chunk_by(|a, b| a.key().table() == b.key().table()));
     loop {
-        let table = if dice.one_in(2) { dice.pick(&tables) } else { &all[..] };
-        let old = [dice.pick(table), dice.pick(table)];
+        let table = if rng.one_in(2) { rng.pick(&tables) } else { &all[..] };
+        let old = [rng.pick(table), rng.pick(table)];
         let (key, actions) = (old[0].key(), old[0].actions());
         let like = |flow: &Flow, priority, matches, actions: &[Action]| {
             Flow::new(flow.key().table(), priority, matches, actions)
@@ -40,9 +40,9 @@ pub fn mutate(
             }
             "flip a mask bit" if !key.matches().terms().is_empty() => {
                 let (mut terms, at) =
-                    (key.matches().terms().to_vec(), dice.below(key.matches().terms().len()));
+                    (key.matches().terms().to_vec(), rng.below(key.matches().terms().len()));
                 let Term { field, value, mask, .. } = terms[at];
-                terms[at] = Term::masked(field, value, mask ^ 1 << dice.below(field.bits().into()));
+                terms[at] = Term::masked(field, value, mask ^ 1 << rng.below(field.bits().into()));
                 vec![like(
                     old[0],
                     key.priority(),
@@ -51,9 +51,9 @@ pub fn mutate(
                 )]
             }
             "change an action" => {
-                let (mut actions, at) = (actions.to_vec(), dice.below(actions.len().max(1)));
+                let (mut actions, at) = (actions.to_vec(), rng.below(actions.len().max(1)));
                 let others = old[1].actions();
-                let other = (!others.is_empty() && dice.one_in(2)).then(|| dice.pick(others));
+                let other = (!others.is_empty() && rng.one_in(2)).then(|| rng.pick(others));
                 actions.splice(at..actions.len().min(at + 1), other);
                 vec![like(old[0], key.priority(), key.matches().clone(), &actions)]
             }

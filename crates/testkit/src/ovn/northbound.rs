@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use serde_json::{Deserializer, Value, json};
 
 /// How long OVN may take over one change. A million flows take it about half a minute.
-const PATIENCE: Duration = Duration::from_secs(900);
+const TIMEOUT: Duration = Duration::from_secs(900);
 
 /// A connection to the northbound database. Operations are those of RFC 7047.
 #[derive(Debug)]
@@ -82,7 +82,7 @@ fn request(operations: Vec<Value>) -> String {
 
 fn wait_for(column: &str, value: u64) -> Value {
     json!({
-        "op": "wait", "table": "NB_Global", "where": [], "timeout": PATIENCE.as_secs() * 1000,
+        "op": "wait", "table": "NB_Global", "where": [], "timeout": TIMEOUT.as_secs() * 1000,
         "columns": [column], "until": "==", "rows": [{column: value}],
     })
 }

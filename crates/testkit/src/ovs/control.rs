@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 
 use serde_json::{Deserializer, Value, json};
 
-use super::sandbox::PATIENCE;
+use super::sandbox::TIMEOUT;
 
 /// A connection to a daemon's control socket. A call costs far less than running `ovs-appctl`.
 #[derive(Debug)]
@@ -13,7 +13,7 @@ pub struct Control(BufReader<UnixStream>);
 
 impl Control {
     pub(super) fn new(stream: UnixStream) -> Self {
-        stream.set_read_timeout(Some(PATIENCE)).expect("cannot set a timeout");
+        stream.set_read_timeout(Some(TIMEOUT)).expect("cannot set a timeout");
         Self(BufReader::new(stream))
     }
 

@@ -14,7 +14,7 @@ use super::Control;
 use super::daemon::Daemon;
 
 /// How long anything may take. Only a hang comes near it, however loaded the machine is.
-pub(super) const PATIENCE: Duration = Duration::from_secs(300);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(300);
 
 /// A run directory and the daemons in it. Dropping it, in a panic too, ends and removes them.
 #[derive(Debug)]
@@ -159,7 +159,7 @@ impl Sandbox {
             if let Some((port, _)) = rest.and_then(|rest| rest.split_once('\n')) {
                 return port.parse().expect("a port is a number");
             }
-            assert!(start.elapsed() < PATIENCE, "{name} does not listen:\n{log}");
+            assert!(start.elapsed() < TIMEOUT, "{name} does not listen:\n{log}");
             thread::sleep(Duration::from_millis(2));
         }
     }
@@ -199,7 +199,7 @@ impl Sandbox {
             self.assert_running();
             match UnixStream::connect(socket) {
                 Ok(stream) => return stream,
-                Err(error) => assert!(start.elapsed() < PATIENCE, "{}: {error}", socket.display()),
+                Err(error) => assert!(start.elapsed() < TIMEOUT, "{}: {error}", socket.display()),
             }
             thread::sleep(Duration::from_millis(2));
         }

@@ -10,7 +10,7 @@ use std::{fs, thread};
 use tenantflow_compile::flow::Delta;
 
 use super::capture::Capture;
-use super::sandbox::PATIENCE;
+use super::sandbox::TIMEOUT;
 use super::{Control, Frame, Sandbox};
 
 /// The name of every [`Switch`]'s bridge.
@@ -127,7 +127,7 @@ impl Switch {
 
     /// Runs `ovs-vsctl`, which returns once the switch has made the change.
     pub fn vsctl<'a>(&self, args: impl IntoIterator<Item = &'a str>) -> String {
-        let timeout = format!("--timeout={}", PATIENCE.as_secs());
+        let timeout = format!("--timeout={}", TIMEOUT.as_secs());
         let args: Vec<&str> = args.into_iter().collect();
         self.sandbox.run("ovs-vsctl", [timeout.as_str()].iter().chain(&args))
     }
@@ -194,7 +194,7 @@ impl Switch {
         // A purge passes over any megaflow that the revalidator is working on.
         let start = Instant::now();
         while !self.megaflows().is_empty() {
-            assert!(start.elapsed() < PATIENCE, "the megaflows will not go");
+            assert!(start.elapsed() < TIMEOUT, "the megaflows will not go");
             self.appctl("revalidator/purge", &[]);
         }
     }
@@ -225,7 +225,7 @@ impl Switch {
         let (all, start) = (self.received() + frames.len(), Instant::now());
         self.appctl("netdev-dummy/receive", &Vec::from_iter(args.iter().map(String::as_str)));
         while self.received() < all {
-            assert!(start.elapsed() < PATIENCE, "the switch never took {frames:?}");
+            assert!(start.elapsed() < TIMEOUT, "the switch never took {frames:?}");
         }
     }
 

@@ -8,7 +8,7 @@ use tenantflow_model::{
 #[derive(Debug, Clone, Copy)]
 pub enum Neighbor {
     /// 10,000 that govern all its pods, each with a port and a peer of its own.
-    Crowd,
+    ManyPolicies,
     /// One that cannot be understood.
     Unreadable,
 }
@@ -26,7 +26,7 @@ impl Neighbor {
             policy.unreadable = matches!(self, Self::Unreadable);
             policy.isolating(Side::Ingress, [NetworkRule::new(peers, ports)])
         };
-        (0..if matches!(self, Self::Crowd) { 10_000 } else { 1 }).map(policy).collect()
+        (0..if matches!(self, Self::ManyPolicies) { 10_000 } else { 1 }).map(policy).collect()
     }
 }
 

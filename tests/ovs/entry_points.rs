@@ -7,8 +7,10 @@ use tenantflow::model::{Family, Object, Protocol, Side};
 use tenantflow_testkit::ovs::{BRIDGE, Frame, IcmpError};
 use tenantflow_testkit::workload::{HOST, UPLINK};
 
-use crate::bench::{Bench, Talk, Trip};
-use crate::shop::{self, CLIENT, GATEWAY, Gate, LOCAL_PODS, NODE, OUTSIDER, REVOKED, SERVER};
+use crate::shop::{
+    self, CLIENT, GATEWAY, LOCAL_PODS, NODE, OUTSIDER, PolicyStyle, REVOKED, SERVER,
+};
+use crate::testbed::{TestConnection, TestPacket, Testbed};
 use crate::{connections, fragments, related};
 
 const EGRESS: u8 = 8;
@@ -29,7 +31,7 @@ enum Route {
     AsNeeded,
 }
 
-fn pipeline(route: Route, host_tracks: bool, policy: Object) -> Bench {
+fn pipeline(route: Route, host_tracks: bool, policy: Object) -> Testbed {
     let mut layout = Layout::default();
     layout.host_origin = Some(Term::new(Field::InPort, HOST.into()));
     layout.deny = Some(DENIED);
@@ -45,11 +47,11 @@ fn pipeline(route: Route, host_tracks: bool, policy: Object) -> Bench {
     }
     let mut cluster = shop::cluster();
     cluster.insert(policy);
-    Bench::new(cluster, Config::stage(shop::NODE_NAME, layout), &host(route, host_tracks))
+    Testbed::new(cluster, Config::stage(shop::NODE_NAME, layout), &host_flows(route, host_tracks))
 }
 
 /// The host's flows. They keep the entry that a packet last took in `metadata`.
-fn host(route: Route, tracks: bool) -> String {
+fn host_flows(route: Route, tracks: bool) -> String {
     let enter = |entry| {
         let go = if tracks {
             format!("ct(zone=9,table={entry})")
@@ -80,8 +82,8 @@ fn host(route: Route, tracks: bool) -> String {
                 flows.push(format!("table={ACCEPTED},priority=1,{ip},{what},actions={commit}"));
             }
         }
-        for place in LOCAL_PODS.map(|(_, pod)| pod).into_iter().chain([NODE, GATEWAY]) {
-            let (address, port) = (place.addresses[index], place.ofport);
+        for host in LOCAL_PODS.map(|(_, pod)| pod).into_iter().chain([NODE, GATEWAY]) {
+            let (address, port) = (host.addresses[index], host.ofport);
             flows.push(format!("table={DELIVER},priority=1,{ip},{dst}={address},actions={port}"));
             // A hairpin leaves by the port that it came in by.
             let returning = format!("{ip},{dst}={address},in_port={port}");
@@ -93,39 +95,43 @@ fn host(route: Route, tracks: bool) -> String {
 
 /// A connection that has the node's address but not its mark is cut both ways, and a probe is not.
 fn check_forwarded(pipeline: shop::Pipeline) {
-    let mut bench = pipeline(Gate::AllowList.initial());
-    let mut talks = Vec::new();
+    let mut testbed = pipeline(PolicyStyle::AllowList.initial());
+    let mut conns = Vec::new();
     for family in Family::ALL {
         let (node, server) = (NODE.end(family), SERVER.end(family));
         for (protocol, is_probe) in
             Protocol::ALL.into_iter().flat_map(|one| [(one, true), (one, false)])
         {
-            let talk = Talk::new(node, server, Service::Port(protocol, REVOKED));
-            let [request, reply] = talk.opening();
+            let conn = TestConnection::new(node, server, Service::Port(protocol, REVOKED));
+            let [request, reply] = conn.handshake();
             let from = if is_probe { HOST } else { UPLINK };
-            assert!(bench.carries(&Trip { from, ..request }) && bench.carries(&reply), "{talk:?}");
-            talks.push((talk, is_probe));
+            assert!(
+                testbed.delivers(&TestPacket { from, ..request }) && testbed.delivers(&reply),
+                "{conn:?}"
+            );
+            conns.push((conn, is_probe));
         }
         // Whichever fragment comes last commits the connection.
         for id in [1, 2] {
-            let talk = Talk::udp(node, server, REVOKED);
+            let conn = TestConnection::udp(node, server, REVOKED);
             let mut fragments =
-                Frame::udp(talk.client.at, talk.server.at, &[0; 2000]).fragments(id);
+                Frame::udp(conn.client.at, conn.server.at, &[0; 2000]).fragments(id);
             fragments.rotate_left(usize::from(id % 2));
-            let arrived = fragments.iter().flat_map(|fragment| bench.switch.send(UPLINK, fragment));
+            let arrived =
+                fragments.iter().flat_map(|fragment| testbed.switch.send(UPLINK, fragment));
             assert_eq!(arrived.count(), 2);
-            talks.push((talk, false));
+            conns.push((conn, false));
         }
     }
-    bench.put(Gate::AllowList.revoked());
-    for (talk, is_probe) in talks {
-        let [request, reply] = talk.sequel();
-        assert_eq!(bench.carries(&reply), is_probe, "{talk:?}");
-        if talk.service == Service::Port(Protocol::Udp, REVOKED) {
-            let error = Trip::new(talk.server, talk.client, |from, to| {
+    testbed.put(PolicyStyle::AllowList.revoked());
+    for (conn, is_probe) in conns {
+        let [request, reply] = conn.established();
+        assert_eq!(testbed.delivers(&reply), is_probe, "{conn:?}");
+        if conn.service == Service::Port(Protocol::Udp, REVOKED) {
+            let error = TestPacket::new(conn.server, conn.client, |from, to| {
                 Frame::icmp_error(from, to, IcmpError::PortUnreachable, &request.frame)
             });
-            assert_eq!(bench.carries(&error), is_probe, "{talk:?}");
+            assert_eq!(testbed.delivers(&error), is_probe, "{conn:?}");
         }
     }
 }
@@ -135,58 +141,58 @@ macro_rules! suites {
         mod $name {
             use super::*;
 
-            fn bench(policy: Object) -> Bench {
+            fn testbed(policy: Object) -> Testbed {
                 pipeline(Route::$route, $host_tracks, policy)
             }
 
             #[test]
             fn revocation() {
-                connections::check_revocation(&bench);
+                connections::check_revocation(&testbed);
             }
 
             #[test]
             fn denials_leave_no_state() {
-                connections::check_denials_leave_no_state(&bench);
+                connections::check_denials_leave_no_state(&testbed);
             }
 
             #[test]
             fn node_exemption() {
-                connections::check_node_exemption(&bench);
+                connections::check_node_exemption(&testbed);
             }
 
             #[test]
             fn forwarded_from_the_nodes_address() {
-                check_forwarded(&bench);
+                check_forwarded(&testbed);
             }
 
             #[test]
             fn hairpins() {
-                connections::check_hairpins(&bench);
+                connections::check_hairpins(&testbed);
             }
 
             #[test]
             fn lost_conntrack() {
-                connections::check_lost_conntrack(&bench, !$host_tracks);
+                connections::check_lost_conntrack(&testbed, !$host_tracks);
             }
 
             #[test]
             fn sctp() {
-                connections::check_sctp(&bench);
+                connections::check_sctp(&testbed);
             }
 
             #[test]
             fn related_icmp() {
-                related::check_verdicts(&bench);
+                related::check_verdicts(&testbed);
             }
 
             #[test]
             fn forged_icmp() {
-                related::check_forgeries(&bench);
+                related::check_forgeries(&testbed);
             }
 
             #[test]
             fn fragments() {
-                fragments::check_verdicts(&bench);
+                fragments::check_verdicts(&testbed);
             }
         }
     )*};
@@ -203,24 +209,34 @@ suites! {
 #[test]
 fn each_passage_judges_the_pod_on_its_side_of_the_packet() {
     for host_tracks in [false, true] {
-        let mut bench = pipeline(Route::AsNeeded, host_tracks, Gate::AllowList.initial());
+        let mut testbed = pipeline(Route::AsNeeded, host_tracks, PolicyStyle::AllowList.initial());
         // A denied packet leaves by the port that is numbered as the passage that denied it.
-        bench.switch.add_ports([EGRESS, INGRESS].map(u16::from));
+        testbed.switch.add_ports([EGRESS, INGRESS].map(u16::from));
         let report = format!("table={DENIED},actions=output:OXM_OF_METADATA[0..15]");
-        bench.switch.ofctl(&["add-flow", BRIDGE, &report]);
-        let mut talks = Vec::new();
+        testbed.switch.ofctl(&["add-flow", BRIDGE, &report]);
+        let mut conns = Vec::new();
         for family in Family::ALL {
             let [client, server, outsider] = [CLIENT, SERVER, OUTSIDER].map(|it| it.end(family));
-            talks.push((Talk::tcp(client, outsider, REVOKED), [Side::Egress, Side::Ingress]));
-            talks.push((Talk::tcp(outsider, server, REVOKED), [Side::Ingress, Side::Egress]));
-            talks.push((Talk::tcp(client, server, REVOKED), [Side::Egress, Side::Egress]));
+            conns.push((
+                TestConnection::tcp(client, outsider, REVOKED),
+                [Side::Egress, Side::Ingress],
+            ));
+            conns.push((
+                TestConnection::tcp(outsider, server, REVOKED),
+                [Side::Ingress, Side::Egress],
+            ));
+            conns
+                .push((TestConnection::tcp(client, server, REVOKED), [Side::Egress, Side::Egress]));
         }
-        assert!(talks.iter().all(|&(talk, _)| bench.opens(talk)));
-        bench.put(Gate::AllowList.revoked());
-        for (talk, passages) in talks {
-            for (trip, passage) in talk.sequel().into_iter().zip(passages) {
+        assert!(conns.iter().all(|&(conn, _)| testbed.opens(conn)));
+        testbed.put(PolicyStyle::AllowList.revoked());
+        for (conn, passages) in conns {
+            for (packet, passage) in conn.established().into_iter().zip(passages) {
                 let port = if passage == Side::Egress { EGRESS } else { INGRESS };
-                assert_eq!(bench.switch.send(trip.from, &trip.frame), [(port.into(), trip.frame)]);
+                assert_eq!(
+                    testbed.switch.send(packet.from, &packet.frame),
+                    [(port.into(), packet.frame)]
+                );
             }
         }
     }

@@ -11,13 +11,13 @@ use tenantflow_testkit::workload::{HOST, UPLINK};
 
 /// What is behind a switch port: a local pod, the node, or something beyond the uplink.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Place {
+pub struct Host {
     pub ofport: u16,
     pub mac: Mac,
     pub addresses: [IpAddr; 2],
 }
 
-impl Place {
+impl Host {
     pub const fn new(ofport: u16, ipv4: [u8; 4], ipv6: [u16; 8]) -> Self {
         let ipv4 = std::net::Ipv4Addr::from_octets(ipv4);
         let ipv6 = std::net::Ipv6Addr::from_segments(ipv6);
@@ -30,7 +30,7 @@ impl Place {
     }
 }
 
-/// One address of a [`Place`].
+/// One address of a [`Host`].
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct End {
     pub ofport: u16,
@@ -63,13 +63,13 @@ impl End {
 
 /// A frame, with the port by which it comes and the one by which it is meant to leave.
 #[derive(Debug, Clone)]
-pub struct Trip {
+pub struct TestPacket {
     pub from: u16,
     pub to: u16,
     pub frame: Frame,
 }
 
-impl Trip {
+impl TestPacket {
     pub fn new(from: End, to: End, frame: impl FnOnce(Endpoint, Endpoint) -> Frame) -> Self {
         Self { from: from.ofport, to: to.ofport, frame: frame(from.at, to.at) }
     }
@@ -77,13 +77,13 @@ impl Trip {
 
 /// One connection.
 #[derive(Debug, Clone, Copy)]
-pub struct Talk {
+pub struct TestConnection {
     pub client: End,
     pub server: End,
     pub service: Service,
 }
 
-impl Talk {
+impl TestConnection {
     /// A connection from a client port that no other has lately had.
     pub fn new(client: End, server: End, service: Service) -> Self {
         static NEXT: AtomicU16 = AtomicU16::new(0);
@@ -101,25 +101,25 @@ impl Talk {
     }
 
     /// Each way's client and server.
-    pub fn ways(self) -> [(End, End); 2] {
+    pub fn directions(self) -> [(End, End); 2] {
         [(self.client, self.server), (self.server, self.client)]
     }
 
     /// The client's first frame, and the server's.
-    pub fn opening(self) -> [Trip; 2] {
-        [Segment::Syn, Segment::SynAck].map(|segment| self.trip(segment))
+    pub fn handshake(self) -> [TestPacket; 2] {
+        [Segment::Syn, Segment::SynAck].map(|segment| self.packet(segment))
     }
 
     /// A later frame of the client's, and one of the server's.
-    pub fn sequel(self) -> [Trip; 2] {
-        [Segment::ClientAck, Segment::ServerAck].map(|segment| self.trip(segment))
+    pub fn established(self) -> [TestPacket; 2] {
+        [Segment::ClientAck, Segment::ServerAck].map(|segment| self.packet(segment))
     }
 
-    fn trip(self, segment: Segment) -> Trip {
+    fn packet(self, segment: Segment) -> TestPacket {
         let is_reply = matches!(segment, Segment::SynAck | Segment::ServerAck);
-        let (from, to) = self.ways()[usize::from(is_reply)];
+        let (from, to) = self.directions()[usize::from(is_reply)];
         let is_echo = self.service == Service::icmp(Family::of(from.at.address));
-        Trip::new(from, to, |from, to| match self.service {
+        TestPacket::new(from, to, |from, to| match self.service {
             Service::Port(Protocol::Tcp, _) => Frame::tcp(from, to, segment),
             Service::Port(Protocol::Udp, _) => Frame::udp(from, to, b"datagram"),
             Service::Port(Protocol::Sctp, _) => Frame::sctp(from, to),
@@ -131,12 +131,12 @@ impl Talk {
 }
 
 /// A switch that holds a compiler's flows.
-pub struct Bench {
+pub struct Testbed {
     pub switch: Switch,
     pub compiler: Compiler,
 }
 
-impl Bench {
+impl Testbed {
     pub fn standalone(cluster: Cluster, node: &str) -> Self {
         Self::new(cluster, Config::standalone(node, UPLINK, HOST), "")
     }
@@ -164,18 +164,21 @@ impl Bench {
 
     /// Whether the frame arrives. It must arrive once, unchanged and where it should, or nowhere.
     #[track_caller]
-    pub fn carries(&mut self, trip: &Trip) -> bool {
-        let sent = self.switch.send(trip.from, &trip.frame);
-        assert!(sent.is_empty() || sent == [(trip.to, trip.frame.clone())], "{trip:?}: {sent:?}");
+    pub fn delivers(&mut self, packet: &TestPacket) -> bool {
+        let sent = self.switch.send(packet.from, &packet.frame);
+        assert!(
+            sent.is_empty() || sent == [(packet.to, packet.frame.clone())],
+            "{packet:?}: {sent:?}"
+        );
         !sent.is_empty()
     }
 
     /// Whether the connection opens. Its first reply must fare as its first request does.
     #[track_caller]
-    pub fn opens(&mut self, talk: Talk) -> bool {
-        let [request, reply] = talk.opening();
-        let opened = self.carries(&request);
-        assert_eq!(self.carries(&reply), opened, "the reply of {talk:?}");
+    pub fn opens(&mut self, conn: TestConnection) -> bool {
+        let [request, reply] = conn.handshake();
+        let opened = self.delivers(&request);
+        assert_eq!(self.delivers(&reply), opened, "the reply of {conn:?}");
         opened
     }
 }

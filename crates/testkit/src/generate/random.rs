@@ -2,7 +2,7 @@
 
 /// Makes choices from a seed, or from a fuzzer's bytes. The lowest choice is the plainest.
 #[derive(Debug, Clone)]
-pub struct Dice<'a>(Source<'a>);
+pub struct Random<'a>(Source<'a>);
 
 #[derive(Debug, Clone)]
 enum Source<'a> {
@@ -10,7 +10,7 @@ enum Source<'a> {
     Bytes(&'a [u8]),
 }
 
-impl<'a> Dice<'a> {
+impl<'a> Random<'a> {
     /// Choices that depend on `seed` alone, in every build.
     pub fn seeded(seed: u64) -> Self {
         Self(Source::Seed(seed))

@@ -7,7 +7,7 @@ use tenantflow_model::{
     Selector,
 };
 
-use super::Dice;
+use super::Random;
 
 /// The nodes of generated clusters.
 pub const NODES: [&str; 3] = ["node-1", "node-2", "node-3"];
@@ -73,36 +73,36 @@ pub(super) fn node_address(family: Family, node: usize) -> IpAddr {
     }
 }
 
-pub(super) fn families(dice: &mut Dice) -> &'static [Family] {
-    dice.pick(&[&Family::ALL[..], &Family::ALL, &[Family::V4], &[Family::V6]])
+pub(super) fn families(rng: &mut Random) -> &'static [Family] {
+    rng.pick(&[&Family::ALL[..], &Family::ALL, &[Family::V4], &[Family::V6]])
 }
 
-pub(super) fn cidr(dice: &mut Dice) -> Cidr {
-    dice.pick(&PREFIXES).parse().expect("the list holds prefixes")
+pub(super) fn cidr(rng: &mut Random) -> Cidr {
+    rng.pick(&PREFIXES).parse().expect("the list holds prefixes")
 }
 
-pub(super) fn cidrs_inside(dice: &mut Dice, outer: Cidr) -> Vec<Cidr> {
+pub(super) fn cidrs_inside(rng: &mut Random, outer: Cidr) -> Vec<Cidr> {
     let all = PREFIXES.iter().map(|text| text.parse().expect("the list holds prefixes"));
-    all.filter(|&inner| inner != outer && outer.contains(inner) && dice.one_in(4)).collect()
+    all.filter(|&inner| inner != outer && outer.contains(inner) && rng.one_in(4)).collect()
 }
 
-pub(super) fn labels(dice: &mut Dice, vocabulary: &Vocabulary) -> Labels {
+pub(super) fn labels(rng: &mut Random, vocabulary: &Vocabulary) -> Labels {
     let mut labels = Labels::default();
     for &(key, values) in vocabulary {
         // A namespace that lies about its name is rare.
-        if if key == NAME_LABEL { dice.one_in(8) } else { !dice.one_in(4) } {
-            labels.insert(key, dice.pick(values));
+        if if key == NAME_LABEL { rng.one_in(8) } else { !rng.one_in(4) } {
+            labels.insert(key, rng.pick(values));
         }
     }
     labels
 }
 
-pub(super) fn selector(dice: &mut Dice, vocabulary: &Vocabulary) -> Selector {
-    let count = dice.pick(&[0, 0, 0, 1, 1, 1, 1, 2]);
+pub(super) fn selector(rng: &mut Random, vocabulary: &Vocabulary) -> Selector {
+    let count = rng.pick(&[0, 0, 0, 1, 1, 1, 1, 2]);
     let requirement = |_| {
-        let (key, values) = dice.pick(vocabulary);
-        let values = dice.several(1, 2, |dice| dice.pick(values).to_owned());
-        let operator = match dice.below(7) {
+        let (key, values) = rng.pick(vocabulary);
+        let values = rng.several(1, 2, |rng| rng.pick(values).to_owned());
+        let operator = match rng.below(7) {
             0..3 => Operator::In(values),
             3..5 => Operator::NotIn(values),
             5 => Operator::Exists,
@@ -114,7 +114,7 @@ pub(super) fn selector(dice: &mut Dice, vocabulary: &Vocabulary) -> Selector {
 }
 
 /// The label keys of a tenant comparison.
-pub(super) fn tenant_keys(dice: &mut Dice) -> Vec<String> {
+pub(super) fn tenant_keys(rng: &mut Random) -> Vec<String> {
     let keys: [&[&str]; 8] = [
         &["user"],
         &["user"],
@@ -125,34 +125,38 @@ pub(super) fn tenant_keys(dice: &mut Dice) -> Vec<String> {
         &["org", "user"],
         &[NAME_LABEL],
     ];
-    let keys = if dice.one_in(24) { &[] } else { dice.pick(&keys) };
+    let keys = if rng.one_in(24) { &[] } else { rng.pick(&keys) };
     keys.iter().map(|&key| key.to_owned()).collect()
 }
 
-pub(super) fn protocol(dice: &mut Dice) -> Protocol {
-    dice.pick(&[Protocol::Tcp, Protocol::Tcp, Protocol::Tcp, Protocol::Udp, Protocol::Sctp])
+pub(super) fn protocol(rng: &mut Random) -> Protocol {
+    rng.pick(&[Protocol::Tcp, Protocol::Tcp, Protocol::Tcp, Protocol::Udp, Protocol::Sctp])
 }
 
 /// Anything, or a list that is now and then empty.
-pub(super) fn one_of<T>(dice: &mut Dice, any_one_in: usize, draw: fn(&mut Dice) -> T) -> OneOf<T> {
-    if dice.below(any_one_in) == 0 {
+pub(super) fn one_of<T>(
+    rng: &mut Random,
+    any_one_in: usize,
+    draw: fn(&mut Random) -> T,
+) -> OneOf<T> {
+    if rng.below(any_one_in) == 0 {
         return OneOf::Any;
     }
-    let least = usize::from(!dice.one_in(8));
-    OneOf::Only(dice.several(least, 3, draw))
+    let least = usize::from(!rng.one_in(8));
+    OneOf::Only(rng.several(least, 3, draw))
 }
 
-pub(super) fn port_match(dice: &mut Dice) -> PortMatch {
-    let protocol = protocol(dice);
-    match dice.below(8) {
-        0..3 => PortMatch::Range(protocol, dice.pick(&PORTS).into()),
+pub(super) fn port_match(rng: &mut Random) -> PortMatch {
+    let protocol = protocol(rng);
+    match rng.below(8) {
+        0..3 => PortMatch::Range(protocol, rng.pick(&PORTS).into()),
         3..5 => {
             let ranges = [(80, 81), (53, 443), (81, 8079), (1, 65535), (1024, 65534), (64, 127)];
-            let (first, last) = dice.pick(&ranges);
+            let (first, last) = rng.pick(&ranges);
             PortMatch::Range(protocol, PortRange::new(first, last).expect("the ends are in order"))
         }
         5 => PortMatch::Range(protocol, PortRange::ALL),
-        6 => PortMatch::Named(Some(protocol), dice.pick(&PORT_NAMES).to_owned()),
-        _ => PortMatch::Named(None, dice.pick(&PORT_NAMES).to_owned()),
+        6 => PortMatch::Named(Some(protocol), rng.pick(&PORT_NAMES).to_owned()),
+        _ => PortMatch::Named(None, rng.pick(&PORT_NAMES).to_owned()),
     }
 }

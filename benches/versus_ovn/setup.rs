@@ -15,7 +15,7 @@ pub const NODE: &str = "node-0";
 /// The next hop towards everything that is not on the node.
 pub const ROUTER: Mac = Mac([0x0a, 0x58, 0xff, 0, 0, 1]);
 
-pub struct Scene {
+pub struct Setup {
     pub workload: Workload,
     /// With a switch port for each local pod.
     pub cluster: Cluster,
@@ -24,7 +24,7 @@ pub struct Scene {
     ports: HashMap<IpAddr, SwitchPort>,
 }
 
-impl Scene {
+impl Setup {
     pub fn new(shape: Shape, pods: usize) -> Self {
         let workload = Workload { pods, ..Workload::new(shape) };
         let mut cluster = workload.cluster();

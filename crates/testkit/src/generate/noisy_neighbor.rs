@@ -9,10 +9,10 @@ use tenantflow_model::{
     Selector, ServiceAccount, Side, TargetRule, TrafficTarget,
 };
 
-use super::Dice;
+use super::Random;
 
 /// Its name, and its value of the label `tenant`.
-pub const NAME: &str = "greedy";
+pub const NAME: &str = "noisy";
 
 #[derive(Debug, Clone, Copy)]
 struct Sizes {
@@ -29,34 +29,34 @@ struct Sizes {
 
 /// The namespace with its pods, a tenth of which are on `node`, and its policies. The pods may be in
 /// another namespace instead, all but one. No dimension is over `most`.
-pub fn namespace(dice: &mut Dice, node: &str, most: usize) -> Vec<Object> {
+pub fn namespace(rng: &mut Random, node: &str, most: usize) -> Vec<Object> {
     let mut sizes = [1; 7];
     // Each group multiplies in the text, so only one of its dimensions is large.
     for group in [&[0, 0, 1][..], &[2, 3, 3, 4, 6], &[5]] {
-        sizes[dice.pick(group)] = dice.pick(&[1, most / 8, most / 2, most, most]);
+        sizes[rng.pick(group)] = rng.pick(&[1, most / 8, most / 2, most, most]);
     }
     let [pods, container_ports, policies, rules, peers, ports, requirements] = sizes;
     let ports = if policies * rules > 1 { ports.min(3) } else { ports };
-    let peers = if peers == 1 && dice.one_in(4) { 5 } else { peers };
+    let peers = if peers == 1 && rng.one_in(4) { 5 } else { peers };
     let sizes = Sizes { container_ports, rules, peers, ports, requirements };
 
     let mut objects = vec![Namespace::new(NAME, [("tenant", NAME)]).into()];
-    let ports_differ = dice.one_in(2);
+    let ports_differ = rng.one_in(2);
     objects.extend((0..pods).map(|index| pod(index, node, sizes, ports_differ).into()));
-    if dice.one_in(3) {
+    if rng.one_in(3) {
         for object in &mut objects[2..] {
             let Object::Pod(pod) = object else { continue };
             pod.namespace = format!("{NAME}-pods");
         }
     }
-    match dice.below(8) {
+    match rng.below(8) {
         7 => objects.extend(targets(most)),
         kind => {
-            let style = Style::draw(dice, sizes);
+            let style = Style::draw(rng, sizes);
             objects.extend((0..policies).map(|index| style.policy(index, kind == 6)));
         }
     }
-    if dice.one_in(2) {
+    if rng.one_in(2) {
         objects.push(exhausting_policy().into());
     }
     objects
@@ -106,15 +106,15 @@ const FAMILIES: [Family; 8] = [
 ];
 
 impl Style {
-    fn draw(dice: &mut Dice, sizes: Sizes) -> Self {
+    fn draw(rng: &mut Random, sizes: Sizes) -> Self {
         Self {
             sizes,
-            side: dice.pick(&Side::ALL),
-            subject: dice.pick(&FAMILIES),
-            peer: dice.pick(&FAMILIES),
-            reaches_beyond: dice.one_in(2),
-            names_ports: dice.one_in(2),
-            peers_are_alike: dice.one_in(2),
+            side: rng.pick(&Side::ALL),
+            subject: rng.pick(&FAMILIES),
+            peer: rng.pick(&FAMILIES),
+            reaches_beyond: rng.one_in(2),
+            names_ports: rng.one_in(2),
+            peers_are_alike: rng.one_in(2),
         }
     }
 
