@@ -15,39 +15,20 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod accounts;
-mod address;
 mod change;
-mod compiler;
-mod config;
-mod count;
-mod decide;
-mod digest;
-mod dump;
-mod encode;
-mod engine;
 pub mod envoy;
 mod error;
 pub mod flow;
-mod layout;
-mod log;
-mod lower;
 pub mod ovn;
-mod pipeline;
-mod prefix;
-mod provider;
-mod rule;
-mod select;
-mod slots;
-mod store;
-mod symbol;
-mod tenant;
-mod zones;
+mod ovs;
+mod rules;
+mod util;
 
 pub use change::Change;
-pub use compiler::{Compiler, Update};
-pub use config::{Config, Pipeline};
 pub use error::{CompileError, Limit};
-pub use layout::{Conntrack, Layout, Networks, Passage, Passages, PodZones, ProviderLayout};
-pub use provider::Presence;
-pub use zones::{PodZone, ZoneOwner};
+pub use ovs::compiler::{Compiler, Update};
+pub use ovs::config::{Config, Pipeline};
+pub use ovs::layout::{Conntrack, Layout, Networks, Passage, Passages, PodZones, ProviderLayout};
+pub use ovs::port_security;
+pub use ovs::provider::Presence;
+pub use ovs::zones::{PodZone, ZoneOwner};

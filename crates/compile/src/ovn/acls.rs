@@ -12,8 +12,8 @@ use super::ports::Ports;
 use super::region::{Region, Set};
 use super::rows::{Acl, Rows, Seat, Verdict};
 use super::world::World;
-use crate::digest::Digest;
-use crate::tenant;
+use crate::rules::tenant;
+use crate::util::digest::Digest;
 
 /// The label of connections that a DNS answer let open. They outlast it.
 const ANSWERED: u32 = 0x7466_0001;

@@ -5,9 +5,9 @@ use tenantflow_model::{NAME_LABEL, Operator};
 use super::region::Set;
 use super::tenancy::{Division, Membership};
 use super::world::World;
-use crate::select::{Condition, Key};
-use crate::symbol::Symbol;
-use crate::tenant::Tenant;
+use crate::rules::select::{Condition, Key};
+use crate::rules::symbol::Symbol;
+use crate::rules::tenant::Tenant;
 
 pub(super) fn describe(set: &Set, network: &str, world: &World) -> String {
     let conditions = set.pods.iter().flat_map(|it| it.iter()).chain(&set.listed);

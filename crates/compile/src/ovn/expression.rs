@@ -7,7 +7,7 @@ use std::fmt;
 
 use tenantflow_model::{Family, PortRange, Protocol, Side};
 
-use crate::prefix::port_masks;
+use crate::util::prefix::port_masks;
 
 /// The name of a row of ours, which is one word to OVN.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -8,7 +8,7 @@ use super::expression::{End, Match, Name};
 use super::ports::Ports;
 use super::rows::{Acl, Rows, Seat, Verdict};
 use super::world::World;
-use crate::prefix::subtract;
+use crate::util::prefix::subtract;
 
 /// An ACL that no rule overrides. One that drops goes before one that allows.
 pub(super) fn first<'a>(

@@ -21,8 +21,8 @@ use super::ports::Ports;
 use super::region::{Region, Set};
 use super::rows::{Acl, Rows, Verdict};
 use super::world::World;
-use crate::prefix::covers;
-use crate::select::PodId;
+use crate::rules::select::PodId;
+use crate::util::prefix::covers;
 
 /// Adds the ACLs for one side of the hairpins on one network.
 pub(super) fn add(ladder: &Ladder, network: &str, world: &World, ports: &Ports, rows: &mut Rows) {

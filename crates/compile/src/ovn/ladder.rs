@@ -13,8 +13,8 @@ use super::region::{Region, Set};
 use super::rows::{Seat, Verdict};
 use super::world::World;
 use crate::error::Limit;
-use crate::rule::Policy;
-use crate::select::Conditions;
+use crate::rules::rule::Policy;
+use crate::rules::select::Conditions;
 
 /// The priorities at either end of the range, which are the guards'.
 pub(super) const GUARDS: u16 = 2;

@@ -14,9 +14,9 @@ use super::rows::Rows;
 use super::world::World;
 use super::{Delta, Plan, Settings, guards, hairpin, midstream, provider, unplanned};
 use crate::change::{self, Change, Target};
-use crate::lower::{lower, lower_account};
-use crate::rule::Policy;
-use crate::symbol::Symbols;
+use crate::rules::lower::{lower, lower_account};
+use crate::rules::rule::Policy;
+use crate::rules::symbol::Symbols;
 use crate::{CompileError, Limit};
 
 /// What came of some changes.

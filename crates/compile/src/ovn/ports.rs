@@ -9,7 +9,7 @@ use tenantflow_model::{DEFAULT_NETWORK, Diagnostic, Kind, ObjectKey, Pod};
 use super::Settings;
 use super::settings::fill;
 use super::world::World;
-use crate::select::PodId;
+use crate::rules::select::PodId;
 
 /// A port that a pod of the zone may have.
 #[derive(Debug, Clone)]

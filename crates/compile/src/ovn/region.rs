@@ -8,11 +8,11 @@ use tenantflow_model::{Cidr, DEFAULT_NETWORK, OneOf, PortMatch, PortRange, Proto
 use super::describe::describe;
 use super::tenancy::{DivisionId, Membership};
 use super::world::{UnionId, World};
-use crate::prefix::{intersect, outermost, subtract};
-use crate::rule::{Peer, Policy, Rule};
-use crate::select::{Condition, Conditions, Key};
-use crate::symbol::Symbol;
-use crate::tenant::{Comparison, Lacking};
+use crate::rules::rule::{Peer, Policy, Rule};
+use crate::rules::select::{Condition, Conditions, Key};
+use crate::rules::symbol::Symbol;
+use crate::rules::tenant::{Comparison, Lacking};
+use crate::util::prefix::{intersect, outermost, subtract};
 
 /// Up to so many sets, in words of up to so many bytes, are repeated for each named port.
 const MOST_REPEATED: (usize, usize) = (4, 512);

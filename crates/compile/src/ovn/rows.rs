@@ -8,7 +8,7 @@ use tenantflow_model::{Cidr, Family, Side};
 use super::acls::Log;
 use super::expression::{Match, Name};
 use super::{Datum, Key, Plan, Role, Row, Settings, Table};
-use crate::digest::Digest;
+use crate::util::digest::Digest;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Verdict {

@@ -7,9 +7,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::select::NamespaceLabels;
-use crate::slots::Slots;
-use crate::tenant::{Comparison, Tenant};
+use crate::rules::select::NamespaceLabels;
+use crate::rules::tenant::{Comparison, Tenant};
+use crate::util::slots::Slots;
 
 pub(super) type DivisionId = usize;
 

@@ -16,7 +16,7 @@ use super::rows::{Acl, Rows, Seat, Verdict};
 use super::settings::fits;
 use super::world::World;
 use super::{Role, Settings, guards};
-use crate::prefix::{covers, outermost};
+use crate::util::prefix::{covers, outermost};
 
 /// Tells which of the integrator's logical ports wait for a pod.
 #[derive(Debug, PartialEq, Eq)]

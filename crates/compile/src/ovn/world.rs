@@ -10,12 +10,14 @@ use tenantflow_model::{Cidr, Cluster, DEFAULT_NETWORK, Pod, Side};
 
 use super::region::Set;
 use super::tenancy::{Division, DivisionId, Membership};
-use crate::address::Book;
-use crate::digest::Digest;
-use crate::prefix::{covers, intersect, outermost, subtract};
-use crate::select::{Condition, Conditions, Key, LabelSet, NamespaceLabels, PodId, listings};
-use crate::symbol::{Symbol, Symbols};
-use crate::tenant::Comparison;
+use crate::rules::owners::AddressOwners;
+use crate::rules::select::{
+    Condition, Conditions, Key, LabelSet, NamespaceLabels, PodId, listings,
+};
+use crate::rules::symbol::{Symbol, Symbols};
+use crate::rules::tenant::Comparison;
+use crate::util::digest::Digest;
+use crate::util::prefix::{covers, intersect, outermost, subtract};
 
 /// A pod that claims an address.
 pub(super) struct Member<'a> {
@@ -45,7 +47,7 @@ pub(super) struct World<'a> {
     pub cluster: &'a Cluster,
     pub symbols: Symbols,
     pub members: Vec<Member<'a>>,
-    book: Book,
+    owners: AddressOwners,
     /// Those that are defined, or that a pod or policy is in, each with its pods.
     namespaces: Vec<(NamespaceLabels, Vec<PodId>)>,
     by_name: HashMap<Symbol, usize>,
@@ -59,12 +61,12 @@ pub(super) struct World<'a> {
 impl<'a> World<'a> {
     pub fn new(cluster: &'a Cluster, topology: &Topology) -> Self {
         let mut symbols = Symbols::default();
-        let mut book = Book::new(&mut symbols);
+        let mut owners = AddressOwners::new(&mut symbols);
         for attachment in cluster.attachments().filter(|it| !topology.governs(it)) {
-            book.set_attachment(attachment, true, &mut symbols);
+            owners.set_attachment(attachment, true, &mut symbols);
         }
         for (segment, port) in topology.ports() {
-            book.set_attachment(&port.attachment(segment), true, &mut symbols);
+            owners.set_attachment(&port.attachment(segment), true, &mut symbols);
         }
         let defined =
             cluster.namespaces().map(|it| (NamespaceLabels::of(it, &mut symbols), Vec::new()));
@@ -75,7 +77,7 @@ impl<'a> World<'a> {
             cluster,
             symbols,
             members,
-            book,
+            owners,
             namespaces,
             by_name,
             divisions,
@@ -85,7 +87,7 @@ impl<'a> World<'a> {
         };
         for pod in cluster.pods() {
             let namespace = world.namespace(&pod.namespace);
-            world.book.add_pod(pod, false, &mut world.symbols, |_, symbols| {
+            world.owners.add_pod(pod, false, &mut world.symbols, |_, symbols| {
                 let labels = LabelSet::of_pod(pod, symbols);
                 for port in labels.iter().filter(|(key, _)| matches!(key, Key::Port(_))) {
                     world.by_port.entry(port.clone()).or_default().push(world.members.len());
@@ -136,7 +138,7 @@ impl<'a> World<'a> {
         let mut pods = selected.clone();
         if !prefixes.is_empty() {
             pods.extend((0..self.members.len()).filter(|&pod| {
-                self.book.outcomes(pod).any(|(_, address, _)| covers(&prefixes, address.into()))
+                self.owners.outcomes(pod).any(|(_, address, _)| covers(&prefixes, address.into()))
             }));
         }
         let (digest, [selected, pods]) = (digest.finish(), [selected, pods].map(Vec::from_iter));
@@ -249,7 +251,7 @@ impl<'a> World<'a> {
 
     /// A pod's addresses on a network: those that it holds, or those that it has lost to another.
     pub fn claims(&self, pod: PodId, network: &str, won: bool) -> impl Iterator<Item = IpAddr> {
-        let outcomes = self.book.outcomes(pod);
+        let outcomes = self.owners.outcomes(pod);
         outcomes.filter(move |it| it.2 == won && it.0.as_str() == network).map(|it| it.1)
     }
 

@@ -16,11 +16,11 @@ use super::guards;
 use super::ports::Ports;
 use super::rows::{Rows, Verdict};
 use super::world::World;
-use crate::digest::Digest;
 use crate::error::Limit;
-use crate::prefix::{outermost, subtract};
-use crate::select::PodId;
-use crate::slots::Slots;
+use crate::rules::select::PodId;
+use crate::util::digest::Digest;
+use crate::util::prefix::{outermost, subtract};
+use crate::util::slots::Slots;
 use router::Router;
 use tenantflow_model::provider::Segment;
 

@@ -14,7 +14,7 @@ use crate::ovn::rows::{Rows, Verdict};
 use crate::ovn::settings::fill;
 use crate::ovn::world::World;
 use crate::ovn::{Key, Row, Table, guards};
-use crate::prefix::{outermost, subtract};
+use crate::util::prefix::{outermost, subtract};
 
 /// The links' IPv6 addresses are in this /64, a unique local one.
 const LINKS: u128 = 0xfd74_666c_6f77 << 80;

@@ -7,13 +7,13 @@ use tenantflow_model::provider::{PodPort, Segment};
 use tenantflow_model::{Diagnostic, Kind, ObjectKey, Side, Tenant};
 
 use super::unsupported;
-use crate::digest::Digest;
 use crate::ovn::expression::{End, Match};
 use crate::ovn::ports::{Ports, further_name};
 use crate::ovn::rows::{Rows, Verdict};
 use crate::ovn::tenancy::Codes;
 use crate::ovn::{Datum, Key, Row, Table, guards};
-use crate::prefix::subtract;
+use crate::util::digest::Digest;
+use crate::util::prefix::subtract;
 
 pub(super) fn add(
     segment: &Segment,

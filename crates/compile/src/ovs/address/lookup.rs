@@ -1,0 +1,301 @@
+//! The lookup flows, which give an address its word, and the range flows that lead to them.
+
+use std::net::IpAddr;
+
+use foldhash::{HashMap, HashSet};
+use tenantflow_model::{Cidr, Family};
+
+use super::coarse_range;
+use crate::flow::{Action, Field, Flow, Match, Subfield, Term};
+use crate::ovs::encode::{ClassId, Classes, Code, Codes, Pattern, Tenants, Word};
+use crate::ovs::pipeline::{Plan, Table};
+use crate::ovs::store::Store;
+use crate::rules::owners::{Address, AddressOwners};
+use crate::rules::select::{SelectorId, Selectors};
+use crate::rules::symbol::Symbol;
+use crate::util::count::{decrement, increment};
+
+const MARKED: u16 = 101;
+const KNOWN: u16 = 100;
+const UNKNOWN: u16 = 10;
+
+/// What the store holds for one address.
+#[derive(Clone, Copy)]
+struct Installed {
+    network: u32,
+    range: Cidr,
+    local: bool,
+}
+
+/// The word of unknown pods, and where they are.
+#[derive(Default, PartialEq)]
+struct Unknown {
+    /// Sorted and disjoint.
+    ranges: Vec<Cidr>,
+    word: Word,
+}
+
+impl Unknown {
+    fn range_of(&self, ip: IpAddr) -> Option<Cidr> {
+        let after = self.ranges.partition_point(|range| range.first() <= ip);
+        self.ranges[..after].last().copied().filter(|range| range.contains(ip))
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Lookups {
+    /// The id of each network that this node's stage sees.
+    networks: HashMap<Symbol, u32>,
+    unknown: Unknown,
+    pub classes: Classes,
+    class_of: HashMap<Address, ClassId>,
+    installed: HashMap<Address, Installed>,
+    ranges: HashMap<Cidr, usize>,
+}
+
+impl Lookups {
+    pub fn networks(&self) -> &HashMap<Symbol, u32> {
+        &self.networks
+    }
+
+    pub fn set_networks(
+        &mut self,
+        networks: HashMap<Symbol, u32>,
+        owners: &mut AddressOwners,
+        selectors: &Selectors,
+    ) {
+        if networks != self.networks {
+            self.networks = networks;
+            self.touch_where(owners, selectors, |_| true);
+        }
+    }
+
+    /// Sets where unknown pods are, and what their word is.
+    pub fn set_unknown(
+        &mut self,
+        ranges: &[Cidr],
+        word: Word,
+        (owners, selectors): (&mut AddressOwners, &Selectors),
+        plan: &Plan,
+        store: &mut Store,
+    ) {
+        let new = Unknown { ranges: ranges.to_vec(), word };
+        if new == self.unknown {
+            return;
+        }
+        let old = std::mem::replace(&mut self.unknown, new);
+        let network = self.networks.get(&owners.default_network).copied().unwrap_or_default();
+        let flows = |unknown: &Unknown| -> Vec<(Cidr, Flow)> {
+            let needed = unknown.ranges.iter().filter(|_| unknown.word != Word::default());
+            needed
+                .map(|&range| (range, lookup(range, network, UNKNOWN, unknown.word, plan)))
+                .collect()
+        };
+        for (range, flow) in flows(&old) {
+            store.remove(flow.key());
+            self.release_range(range, plan, store);
+        }
+        for (range, flow) in flows(&self.unknown) {
+            store.put(flow);
+            self.acquire_range(range, plan, store);
+        }
+        let surroundings = |unknown: &Unknown, ip| unknown.range_of(ip).map(|r| (r, unknown.word));
+        self.touch_where(owners, selectors, |ip| {
+            surroundings(&old, ip) != surroundings(&self.unknown, ip)
+        });
+    }
+
+    /// Brings the stale addresses' flows up to date. Returns the selectors whose classes changed.
+    pub fn settle(
+        &mut self,
+        owners: &mut AddressOwners,
+        (selectors, codes, tenants): (&mut Selectors, &Codes, &Tenants),
+        plan: &Plan,
+        store: &mut Store,
+    ) -> HashSet<SelectorId> {
+        let mut stale = std::mem::take(&mut owners.stale);
+        for ip in selectors.listed.take_changed() {
+            let addresses = self.networks.keys().map(|network| Address::new(network, ip));
+            stale.extend(addresses.flat_map(|it| [it.with_mark(true), it]));
+        }
+        let expired = stale.iter().filter(|it| selectors.listed.has_expired(it.ip));
+        stale.extend(Vec::from_iter(expired.map(|it| it.with_mark(true))));
+        owners.all_stale = false;
+        if codes.has_classes() || !self.class_of.is_empty() {
+            stale
+                .iter()
+                .for_each(|address| self.classify(address, owners, (selectors, codes), plan));
+        }
+        let (renumbered, changed) = self.classes.take_changed();
+        stale.extend(renumbered);
+
+        // Networks may have traded ids, so all old flows go before any new one comes.
+        let old = stale.iter().filter_map(|a| self.installed.remove_entry(a));
+        let old: Vec<_> = old.collect();
+        for (address, installed) in &old {
+            store.swap(flows(address, *installed, Word::default(), plan), []);
+        }
+        store.reserve(stale.len());
+        for address in stale {
+            let word = self.word(&address, owners, (selectors, codes, tenants), plan);
+            let Some((installed, word)) = word else { continue };
+            store.swap([], flows(&address, installed, word, plan));
+            self.acquire_range(installed.range, plan, store);
+            self.installed.insert(address, installed);
+        }
+        old.iter().for_each(|(_, installed)| self.release_range(installed.range, plan, store));
+        changed
+    }
+
+    fn touch_where(
+        &self,
+        owners: &mut AddressOwners,
+        selectors: &Selectors,
+        passes: impl Fn(IpAddr) -> bool,
+    ) {
+        owners.touch_where(&passes);
+        let on_each = |ip| self.networks.keys().map(move |n| Address::new(n, ip));
+        let known = self.installed.keys().chain(self.class_of.keys()).cloned();
+        let all = known.chain(selectors.listed.addresses().flat_map(on_each));
+        owners.stale.extend(all.filter(|address| passes(address.ip)));
+    }
+
+    /// The id of the address's network, if the stage can tell the address from others.
+    fn network_of(&self, address: &Address, selectors: &Selectors, plan: &Plan) -> Option<u32> {
+        let differs =
+            || plan.layout.answer_mark.is_some() && selectors.listed.has_expired(address.ip);
+        self.networks.get(&address.network).copied().filter(|_| !address.marked || differs())
+    }
+
+    fn classify(
+        &mut self,
+        address: &Address,
+        owners: &AddressOwners,
+        (selectors, codes): (&Selectors, &Codes),
+        plan: &Plan,
+    ) {
+        let seen = self.network_of(address, selectors, plan).is_some();
+        let matched = selectors.matching(owners.holder(address), address.ip, address.marked);
+        let by_class =
+            matched.filter(|&id| seen && codes.get(id) == Some(&Code::Classes)).collect();
+        let old = self.class_of.get(address).copied();
+        match self.classes.reassign(address, old, by_class, &selectors.selection) {
+            Some(class) => self.class_of.insert(address.clone(), class),
+            None => self.class_of.remove(address),
+        };
+    }
+
+    /// The address's word, unless it would have that word without a flow of its own.
+    fn word(
+        &self,
+        address: &Address,
+        owners: &AddressOwners,
+        (selectors, codes, tenants): (&Selectors, &Codes, &Tenants),
+        plan: &Plan,
+    ) -> Option<(Installed, Word)> {
+        let network = self.network_of(address, selectors, plan)?;
+        let pod_range =
+            self.unknown.range_of(address.ip).filter(|_| address.network == owners.default_network);
+        let surroundings = pod_range.map_or(Word::default(), |_| self.unknown.word);
+        let (holder, node) = (owners.holder(address), owners.node(address));
+        let pod = holder.map(|id| &selectors.inventory.pods[id]);
+        let local = pod.is_some_and(|pod| pod.local);
+
+        let (mut word, spare) = match (pod, node) {
+            (Some(pod), _) => tenants.word(&pod.namespace),
+            (None, Some(_)) => Default::default(),
+            (None, None) => (surroundings, Word::default()),
+        };
+        for id in selectors.matching(holder, address.ip, address.marked) {
+            if let Some(Code::Fields(pattern)) = codes.get(id) {
+                word |= pattern.value;
+            }
+        }
+        let class = self.class_of.get(address).map(|&class| self.classes.pattern(class));
+        let flags =
+            [local.then_some(Pattern::LOCAL), (node == Some(true)).then_some(Pattern::HOST)];
+        flags.into_iter().chain([class]).flatten().for_each(|pattern| word |= pattern.value);
+
+        let range = pod_range.unwrap_or_else(|| coarse_range(address.ip, pod.is_some()));
+        let needed = word != surroundings;
+        word |= spare;
+        needed.then_some((Installed { network, range, local }, word))
+    }
+
+    fn acquire_range(&mut self, range: Cidr, plan: &Plan, store: &mut Store) {
+        if increment(&mut self.ranges, range) {
+            store.swap([], range_flows(range, plan));
+        }
+    }
+
+    fn release_range(&mut self, range: Cidr, plan: &Plan, store: &mut Store) {
+        if decrement(&mut self.ranges, &range) {
+            store.swap(range_flows(range, plan), []);
+        }
+    }
+}
+
+fn flows(
+    address: &Address,
+    installed: Installed,
+    word: Word,
+    plan: &Plan,
+) -> impl Iterator<Item = Flow> {
+    let Installed { network, local, .. } = installed;
+    let own =
+        lookup(address.ip.into(), network, if address.marked { MARKED } else { KNOWN }, word, plan);
+    [own]
+        .into_iter()
+        .chain((local && !address.marked).then(|| same_address(address.ip, network, plan)))
+}
+
+/// The 32-bit parts of an address, the most significant first, each with its lowest bit.
+fn parts(family: Family) -> impl Iterator<Item = u8> {
+    (0..family.bits() / 32).rev().map(|part| 32 * part)
+}
+
+fn lookup(prefix: Cidr, network: u32, priority: u16, word: Word, plan: &Plan) -> Flow {
+    let family = prefix.family();
+    let Term { value, mask, .. } = Term::prefix(Field::source(family), prefix);
+    let mut matches = plan.network(network).and(&Match::ip(family));
+    for (low, &register) in parts(family).zip(&plan.scratch) {
+        matches = matches.with(Term::masked(register, value >> low, mask >> low & 0xffff_ffff));
+    }
+    if let Some(bit) = plan.layout.answer_mark.filter(|_| priority == MARKED) {
+        matches = matches.exact(Subfield::trusted(Field::CtMark, bit, 1), 1);
+    }
+    let set = plan.server.iter().zip(word.0).filter(|&(_, value)| value != 0);
+    let actions: Vec<_> =
+        set.map(|(&register, value)| Action::set(register, value.into())).collect();
+    plan.flow(Table::Lookup, priority, matches, actions)
+}
+
+fn same_address(ip: IpAddr, network: u32, plan: &Plan) -> Flow {
+    let family = Family::of(ip);
+    // Registers are matched first, so other traffic misses before its addresses are read.
+    let both_local =
+        Pattern::LOCAL.matching(&plan.client).and(&Pattern::LOCAL.matching(&plan.server));
+    let matches = both_local.and(&plan.network(network)).and(&Match::ip(family));
+    let matches = matches
+        .with(Term::prefix(Field::source(family), ip))
+        .with(Term::prefix(Field::destination(family), ip));
+    let hairpin = Subfield::trusted(plan.client[0], Pattern::HAIRPIN_BIT, 1);
+    plan.flow(Table::SameAddress, 100, matches, [Action::set(hairpin, 1)])
+}
+
+/// Copying an address makes the megaflow match all of it, so only those in a range are copied.
+fn range_flows(range: Cidr, plan: &Plan) -> [Flow; 2] {
+    let family = range.family();
+    let ends = [
+        (Table::SourceRange, Field::source(family)),
+        (Table::DestinationRange, Field::destination(family)),
+    ];
+    ends.map(|(table, field)| {
+        let copy = parts(family).zip(&plan.scratch).map(|(low, &register)| Action::Move {
+            from: Subfield::trusted(field, low, 32),
+            to: register.into(),
+        });
+        let actions: Vec<_> = copy.chain([plan.goto(Table::Lookup)]).collect();
+        plan.flow(table, 100, Match::ip(family).with(Term::prefix(field, range)), actions)
+    })
+}

@@ -1,0 +1,203 @@
+//! What is on this node: its networks, and which pieces of the standalone pipeline its ports need.
+
+use std::net::IpAddr;
+
+use foldhash::{HashMap, HashSet};
+use tenantflow_model::{Diagnostic, ObjectKey, Source, SwitchPort};
+
+use super::coarse_range;
+use crate::error::Limit;
+use crate::ovs::pipeline::{Piece, Plan, Target};
+use crate::ovs::port_security::link_local;
+use crate::ovs::store::Store;
+use crate::rules::owners::{Address, AddressOwners};
+use crate::rules::select::PodId;
+use crate::rules::symbol::{Symbol, Symbols};
+use crate::util::slots::Slots;
+
+/// An address that a local pod holds.
+struct Held<'a> {
+    pod: PodId,
+    address: &'a Address,
+    port: Result<SwitchPort, Fault>,
+}
+
+/// Why a held address is behind no port.
+#[derive(Clone, Copy)]
+enum Fault {
+    NoPort,
+    Reserved(u16),
+    Shared(u16),
+}
+
+#[derive(Default)]
+pub(crate) struct Ports {
+    pieces: HashSet<Piece>,
+}
+
+impl Ports {
+    /// If what is local has changed, brings the pieces up to date and returns the networks' ids.
+    pub fn settle(
+        &mut self,
+        owners: &mut AddressOwners,
+        symbols: &mut Symbols,
+        plan: &Plan,
+        store: &mut Store,
+    ) -> Option<HashMap<Symbol, u32>> {
+        if !std::mem::take(&mut owners.local_stale) {
+            return None;
+        }
+        let provided =
+            owners.provided.iter().filter_map(|(name, id)| Some((symbols.intern(name), (*id)?)));
+        let provided = Vec::from_iter(provided);
+        let Some(bridge) = plan.standalone else {
+            let listed = plan.layout.networks.iter().flat_map(|networks| &networks.ids);
+            let named = listed.map(|(name, &id)| (symbols.intern(name), id));
+            return Some(
+                [(owners.default_network.clone(), 0)]
+                    .into_iter()
+                    .chain(named)
+                    .chain(provided)
+                    .collect(),
+            );
+        };
+        let held = held(owners, plan);
+        let others =
+            held.iter().map(|held| &held.address.network).filter(|&n| *n != owners.default_network);
+        let others =
+            Slots::assign(bridge.zone_bits, others.map(|name| (name.digest(), name.clone())));
+        let networks = others.chain([(owners.default_network.clone(), 0)]);
+        let networks = networks
+            .map(|(name, id)| (name, (id as u16 ^ bridge.zone).into()))
+            .chain(provided)
+            .collect();
+
+        let pieces = pieces(&held, owners, &networks);
+        let gone = self.pieces.difference(&pieces).flat_map(|piece| piece.flows(plan));
+        store.swap(gone, pieces.difference(&self.pieces).flat_map(|piece| piece.flows(plan)));
+        self.pieces = pieces;
+        Some(networks)
+    }
+
+    pub fn check(networks: &HashMap<Symbol, u32>, plan: &Plan) -> Result<(), Limit> {
+        let most = Slots::<Symbol>::capacity(plan.standalone.map_or(16, |it| it.zone_bits));
+        Limit::check("networks on one node", networks.len(), most, "each needs a conntrack zone")
+    }
+
+    /// The pods' ports that the standalone pipeline serves, in order.
+    pub fn list(owners: &AddressOwners, plan: &Plan) -> Vec<(SwitchPort, ObjectKey, String)> {
+        let with_port = held(owners, plan).into_iter().filter_map(|held| {
+            let network = held.address.network.as_str().to_owned();
+            Some((held.port.ok()?, owners.pods[&held.pod].key(), network))
+        });
+        let mut ports: Vec<_> = with_port.collect();
+        ports.sort();
+        ports.dedup();
+        ports
+    }
+
+    /// The local pods that are cut off, and why.
+    pub fn diagnostics(owners: &AddressOwners, plan: &Plan) -> Vec<Diagnostic> {
+        let diagnose = |held: Held| {
+            let network = held.address.network.as_str();
+            let diagnostic = match held.port {
+                _ if plan.standalone.is_none() && plan.layout.network(network).is_none() => {
+                    let message = format!("the layout has no id for its network {network:?}");
+                    Diagnostic::error("unknown-network", message)
+                        .with_help("list the network in the layout; until then no flow covers it")
+                }
+                _ if plan.standalone.is_none() => return None,
+                Ok(_) => return None,
+                Err(Fault::NoPort) => {
+                    let message =
+                        format!("it has no port on network {network:?}, so it is cut off");
+                    Diagnostic::warning("pod-without-port", message)
+                }
+                Err(Fault::Reserved(ofport)) => {
+                    let message = format!("port {ofport} cannot be a pod's, so the pod is cut off");
+                    Diagnostic::error("port-conflict", message).with_help(
+                        "use a number from 1 to 65279 other than the uplink's and host's",
+                    )
+                }
+                Err(Fault::Shared(ofport)) => {
+                    let message =
+                        format!("port {ofport} has several attachments, so all are cut off");
+                    Diagnostic::error("port-conflict", message)
+                }
+            };
+            Some(diagnostic.about(owners.pods[&held.pod].key(), &Source::default()))
+        };
+        let mut diagnostics: Vec<_> = held(owners, plan).into_iter().filter_map(diagnose).collect();
+        diagnostics.sort_by(|a, b| (&a.object, &a.message).cmp(&(&b.object, &b.message)));
+        diagnostics.dedup();
+        diagnostics
+    }
+}
+
+fn held<'a>(owners: &'a AddressOwners, plan: &Plan) -> Vec<Held<'a>> {
+    let claims =
+        owners.local.iter().flat_map(|&pod| owners.pods[&pod].claims.iter().map(move |c| (pod, c)));
+    let claims =
+        claims.filter(|(_, (address, _))| !owners.provided.contains_key(address.network.as_str()));
+    let won: Vec<_> =
+        claims.filter(|(pod, (address, _))| owners.holder(address) == Some(*pod)).collect();
+
+    let (mut users, mut shared) = (HashMap::default(), HashSet::default());
+    for (pod, (address, port)) in &won {
+        let Some(port) = port else { continue };
+        let user = (pod, &address.network, port.mac);
+        if *users.entry(port.ofport).or_insert(user) != user {
+            shared.insert(port.ofport);
+        }
+    }
+    let reserved = |ofport| {
+        let taken =
+            plan.standalone.is_some_and(|bridge| [bridge.uplink, bridge.host].contains(&ofport));
+        taken || !(1..=SwitchPort::MAX_OFPORT).contains(&ofport)
+    };
+    let usable = |port: Option<SwitchPort>| match port {
+        None => Err(Fault::NoPort),
+        Some(port) if reserved(port.ofport) => Err(Fault::Reserved(port.ofport)),
+        Some(port) if shared.contains(&port.ofport) => Err(Fault::Shared(port.ofport)),
+        Some(port) => Ok(port),
+    };
+    won.iter().map(|&(pod, (address, port))| Held { pod, address, port: usable(*port) }).collect()
+}
+
+fn pieces(
+    held: &[Held],
+    owners: &AddressOwners,
+    networks: &HashMap<Symbol, u32>,
+) -> HashSet<Piece> {
+    let mut pieces = HashSet::with_capacity_and_hasher(2 * held.len() + 8, Default::default());
+    pieces.insert(Piece::Fixed);
+    let mut targets = HashMap::<(u32, IpAddr), Target>::default();
+    for &ip in owners.own.keys() {
+        targets.insert((networks[&owners.default_network], ip), Target::Host);
+        pieces.insert(Piece::Range(coarse_range(ip, false)));
+    }
+    let mut derived = HashMap::default();
+    for held in held {
+        let (network, ip) = (networks[&held.address.network], held.address.ip);
+        targets.insert((network, ip), held.port.map_or(Target::Nowhere, Target::Pod));
+        pieces.insert(Piece::Range(coarse_range(ip, true)));
+        if let Some(port) = held.port.ok().filter(|_| ip.is_ipv6()) {
+            pieces.insert(Piece::Neighbor { network, port });
+            // Ports that share a MAC share its link-local address, which then is no one's.
+            let target =
+                derived.entry((network, link_local(port.mac))).or_insert(Target::Pod(port));
+            if *target != Target::Pod(port) {
+                *target = Target::Nowhere;
+            }
+        }
+    }
+    for ((network, address), target) in
+        derived.into_iter().chain(targets).collect::<HashMap<_, _>>()
+    {
+        pieces.insert(Piece::Local { network, address, target });
+        if let Target::Pod(port) = target {
+            pieces.insert(Piece::Sender { network, port, address });
+        }
+    }
+    pieces
+}

@@ -1,0 +1,166 @@
+//! The matches that stand for a rule's subject, peers and services.
+
+use tenantflow_model::{Cidr, OneOf, PortMatch, Protocol, Side, Tier};
+
+use super::active::{Active, Users};
+use super::named::NamedPortId;
+use super::repeated::Repeated;
+use crate::flow::{CtState, Field, Match, Register, Term};
+use crate::ovs::encode::{Classes, Code, Codes, Tenants};
+use crate::ovs::pipeline::{Plan, control};
+use crate::rules::rule::Peer;
+use crate::rules::select::SelectorId;
+use crate::util::prefix::{port_masks, subtract};
+
+/// All that says what the words and the control register mean.
+pub(crate) struct Encoding<'a> {
+    pub plan: &'a Plan,
+    pub codes: &'a Codes,
+    pub classes: &'a Classes,
+    pub tenants: &'a Tenants,
+}
+
+/// A part of a rule that is a list of matches, of which a connection must meet one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum List {
+    Subject(SelectorId),
+    Peer(SelectorId),
+    Port(NamedPortId),
+}
+
+/// What the active rules' lists hold.
+pub(super) struct Lists<'a> {
+    pub encoding: &'a Encoding<'a>,
+    pub users: &'a Users,
+}
+
+impl Lists<'_> {
+    /// Whether any list can have more than one match.
+    pub fn may_be_long(&self) -> bool {
+        self.encoding.codes.has_classes() || !self.users.ports.is_empty()
+    }
+
+    pub fn digest(&self, list: List) -> (u64, u8) {
+        match list {
+            List::Subject(id) => (self.users.digest(id), 0),
+            List::Peer(id) => (self.users.digest(id), 1),
+            List::Port(id) => (self.users.ports.digest(id), 2),
+        }
+    }
+
+    pub fn len(&self, list: List) -> usize {
+        let of_selector = |id| match self.encoding.codes.get(id) {
+            Some(Code::Fields(_)) => 1,
+            _ => self.encoding.classes.count(id),
+        };
+        match list {
+            List::Subject(id) | List::Peer(id) => of_selector(id),
+            List::Port(id) => self.users.ports.resolved(id).map(|(id, ..)| of_selector(id)).sum(),
+        }
+    }
+
+    pub fn matches(&self, list: List, side: Side) -> Vec<Match> {
+        let encoding = self.encoding;
+        match list {
+            List::Subject(id) => encoding.selector(id, encoding.plan.subject(side)),
+            List::Peer(id) => encoding.selector(id, encoding.plan.peer(side)),
+            List::Port(id) => {
+                let on_servers = |(servers, protocol, port)| {
+                    let port = encoding.ports(protocol, (port, u16::MAX));
+                    let servers = encoding.selector(servers, &encoding.plan.server);
+                    servers.into_iter().map(move |server| server.and(&port))
+                };
+                self.users.ports.resolved(id).flat_map(on_servers).collect()
+            }
+        }
+    }
+
+    /// A connection meets the rule when it meets one match of each dimension.
+    pub fn dimensions(&self, active: &Active, repeated: &Repeated) -> [Vec<Match>; 3] {
+        let (encoding, rule) = (self.encoding, active.rule());
+        let matches = |list| match repeated.flag(active, list, self) {
+            Some(flag) => vec![flag],
+            None => self.matches(list, rule.side),
+        };
+        let mut subject = matches(List::Subject(active.subject));
+        if active.policy.audits {
+            let bits = if rule.tier == Tier::Admin { control::AUDIT } else { control::AUDITED };
+            subject =
+                subject.into_iter().map(|it| it.exact(encoding.plan.control(bits), 0)).collect();
+        }
+        [subject, encoding.peers(active, matches), encoding.services(active, matches)]
+    }
+}
+
+impl Encoding<'_> {
+    fn selector(&self, id: SelectorId, word: &[Register]) -> Vec<Match> {
+        match self.codes.get(id) {
+            Some(Code::Fields(pattern)) => vec![pattern.matching(word)],
+            _ => self.classes.patterns(id).map(|pattern| pattern.matching(word)).collect(),
+        }
+    }
+
+    fn peers(&self, active: &Active, listed: impl Fn(List) -> Vec<Match>) -> Vec<Match> {
+        let side = active.rule().side;
+        let OneOf::Only(peers) = &active.rule().peers else { return vec![Match::any()] };
+        let mut matches = Vec::new();
+        for (peer, selector) in peers.iter().zip(&active.peers) {
+            let selected = || match *selector {
+                Some(id) => listed(List::Peer(id)),
+                None => vec![Match::any()],
+            };
+            match peer {
+                Peer::Pods(_) | Peer::Listed(_) => matches.extend(selected()),
+                Peer::Tenant { comparison, same, .. } => {
+                    let Some(tenant) = self.tenants.matching(comparison, *same, side, self.plan)
+                    else {
+                        continue;
+                    };
+                    matches.extend(selected().into_iter().map(|pods| pods.and(&tenant)));
+                }
+                Peer::Block(block) => {
+                    let prefixes = subtract([block.cidr], block.except.iter().copied());
+                    matches.extend(prefixes.into_iter().flat_map(|cidr| prefix(cidr, side)));
+                }
+            }
+        }
+        matches
+    }
+
+    fn services(&self, active: &Active, listed: impl Fn(List) -> Vec<Match>) -> Vec<Match> {
+        let OneOf::Only(services) = &active.rule().services else { return vec![Match::any()] };
+        let mut matches = Vec::new();
+        for service in services {
+            if let PortMatch::Range(protocol, ports) = *service {
+                matches.extend(port_masks(ports).map(|ports| self.ports(protocol, ports)));
+            }
+        }
+        matches.extend(active.named.iter().flat_map(|&id| listed(List::Port(id))));
+        matches
+    }
+
+    fn ports(&self, protocol: Protocol, (value, mask): (u16, u16)) -> Match {
+        let [value, mask] = [value, mask].map(|bits| u128::from(bits) << control::PORT.0);
+        Match::from(Term::masked(self.plan.control, value, mask))
+            .exact(self.plan.control(control::PROTOCOL), control::protocol(protocol))
+    }
+}
+
+/// A peer's prefix is matched in the header, where it unwildcards no more bits than it must.
+fn prefix(cidr: Cidr, side: Side) -> Vec<Match> {
+    let (ip, family) = (Match::ip(cidr.family()), cidr.family());
+    if cidr.length() == 0 {
+        return vec![ip];
+    }
+    let in_direction = |reply: bool| {
+        let field = if reply == (side == Side::Egress) {
+            Field::source(family)
+        } else {
+            Field::destination(family)
+        };
+        let state =
+            Term::masked(Field::CtState, u128::from(reply) * CtState::REPLY, CtState::REPLY);
+        ip.clone().with(state).with(Term::prefix(field, cidr))
+    };
+    vec![in_direction(false), in_direction(true)]
+}

@@ -1,0 +1,316 @@
+//! What a host pipeline gives the policy stage.
+
+mod file;
+mod pod_zones;
+mod provider;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tenantflow_model::{DEFAULT_NETWORK, Mode};
+
+pub use pod_zones::PodZones;
+pub(crate) use pod_zones::has_standalone_network_among;
+pub use provider::ProviderLayout;
+
+use crate::flow::{Field, Flow, Match, Meter, Register, Subfield, Term, Zone};
+use crate::ovs::log;
+use crate::ovs::pipeline::control;
+
+/// A way through the stage.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Passage {
+    /// The table to which the host sends packets. The stage fills it.
+    pub entry: u8,
+    /// The host's table to which accepted packets go.
+    pub accept: u8,
+}
+
+/// Where packets enter and leave the stage.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Passages {
+    /// One passage judges both sides of a packet's connection.
+    Both(Passage),
+    /// Each passage judges one side. A packet between two local pods must take both, in order.
+    PerSide {
+        /// Judges the side of the pod that sends the packet, be it client or server.
+        egress: Passage,
+        /// Judges the side of the pod that receives the packet.
+        ingress: Passage,
+    },
+}
+
+/// Who runs the connection tracker for policy. That zone must do no NAT.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Conntrack {
+    /// The stage tracks every IP packet, in this zone or one of the [`PodZones`], and commits what it
+    /// accepts.
+    Stage(Zone),
+    /// The host tracks packets before each entry. After the last exit it commits new connections,
+    /// and every fragment: that holds later fragments back until their first one is accepted.
+    Host,
+}
+
+/// How the stage tells the networks of pods' attachments apart.
+///
+/// Networks whose addresses overlap also need a conntrack zone each.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Networks {
+    /// Where the host puts the id of a packet's network.
+    pub field: Subfield,
+    /// The id of each network, by name.
+    pub ids: BTreeMap<String, u32>,
+}
+
+/// The tables, registers and conventions with which the policy stage is a guest in a pipeline.
+///
+/// It deserializes from the layout file, in which every field is optional.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Deserialize)]
+#[serde(try_from = "file::LayoutFile")]
+#[non_exhaustive]
+pub struct Layout {
+    /// The stage's inner tables: at least [`Layout::MIN_TABLES`]. More hold more ordered rules.
+    pub tables: BTreeSet<u8>,
+    /// The entries, and the exits for accepted packets.
+    pub passages: Passages,
+    /// The host's table to which denied packets go, or `None` to drop them. The lowest owned
+    /// register then holds the low 32 bits of the denying rule's cookie, or 0 for a packet that
+    /// belongs to no valid connection.
+    pub deny: Option<u8>,
+    /// The registers that the stage may overwrite, at least two. It leaves them zero.
+    pub owned: BTreeSet<Register>,
+    /// The registers that the stage may use if it restores them. It passes over any that
+    /// `host_origin` or `networks` names, and needs [`Layout::MIN_REGISTERS`] in all.
+    pub borrowed: BTreeSet<Register>,
+    /// The value that every flow's cookie has under `cookie_mask`.
+    pub cookie: u64,
+    /// The cookie bits that mark flows as ours. The low 32 bits must be clear: they name rules.
+    pub cookie_mask: u64,
+    /// What marks a packet that this node originates, in `in_port`, `pkt_mark`, `metadata` or a
+    /// register. With `None`, no packet has the node's exemption.
+    pub host_origin: Option<Term>,
+    /// Who runs the connection tracker.
+    pub conntrack: Conntrack,
+    /// The zones in which the stage tracks local pods' connections, in place of that of `conntrack`.
+    pub pod_zones: PodZones,
+    /// The networks, or `None` if all packets are on the default network.
+    pub networks: Option<Networks>,
+    /// How packets that a rule denies are logged, or `None` to log nothing. Each tenant has two meters
+    /// of this rate, for denials and for audits, among the 8192 ids from this one on.
+    pub log: Option<Meter>,
+    /// The bit of `ct_mark` that the host sets, in the policy zone, on accepted connections to the
+    /// addresses of DNS answers. For those, an answer's expired addresses still count.
+    pub answer_mark: Option<u8>,
+    /// Where the flows of provider networks go, or `None` for no such flows.
+    pub provider: Option<ProviderLayout>,
+}
+
+impl Default for Layout {
+    fn default() -> Self {
+        Self {
+            tables: (11..50).collect(),
+            passages: Passages::Both(Passage { entry: 10, accept: 50 }),
+            deny: None,
+            owned: Register::ALL.into(),
+            borrowed: Register::ALL.into(),
+            cookie: 0x7466 << 48,
+            cookie_mask: 0xffff << 48,
+            host_origin: None,
+            conntrack: Conntrack::Stage(Zone::Fixed(Self::DEFAULT_ZONE)),
+            pod_zones: PodZones::Auto,
+            networks: None,
+            log: None,
+            answer_mark: None,
+            provider: None,
+        }
+    }
+}
+
+impl Layout {
+    /// The fewest inner tables that the stage works with.
+    pub const MIN_TABLES: usize = 19;
+    /// The fewest registers, owned and borrowed together, that the stage works with.
+    pub const MIN_REGISTERS: usize = 6;
+
+    /// Completes it as the standalone pipeline does for the stage, with `zone` for the default network.
+    #[doc(hidden)]
+    pub fn embed(&mut self, host_port: u16, zone: u16) {
+        let field = Subfield::trusted(Field::Metadata, 0, 16);
+        self.host_origin = Some(Term::new(Field::InPort, host_port.into()));
+        self.conntrack = Conntrack::Stage(Zone::Field(field));
+        self.networks =
+            Some(Networks { field, ids: [(DEFAULT_NETWORK.into(), zone.into())].into() });
+    }
+
+    /// The tables in which the stages may have flows: the inner ones and the entries.
+    #[doc(hidden)]
+    pub fn filled_tables(&self) -> BTreeSet<u8> {
+        let entries = self.each_passage().into_iter().map(|passage| passage.entry);
+        let provider = self.provider.iter().flat_map(ProviderLayout::filled_tables);
+        self.tables.iter().copied().chain(entries).chain(provider).collect()
+    }
+
+    /// The table that has one flow for each rule, with its cookie, to count what the rule decides.
+    pub fn counter_table(&self) -> Option<u8> {
+        self.tables.last().copied()
+    }
+
+    /// The cookie and the mode of the rule that had a packet logged, from the packet's registers.
+    #[doc(hidden)]
+    pub fn logged_by(&self, fields: &Match) -> (u64, Mode) {
+        let mut owned = self.owned.iter().map(|&it| fields.reported(it.into()) as u64);
+        let [rule, control] = [(); 2].map(|()| owned.next().unwrap_or(0));
+        (
+            self.cookie | rule,
+            if control >> control::DRY_RUN.0 & 1 == 1 { Mode::Audit } else { Mode::Enforce },
+        )
+    }
+
+    #[doc(hidden)]
+    pub fn each_passage(&self) -> Vec<Passage> {
+        match self.passages {
+            Passages::Both(passage) => vec![passage],
+            Passages::PerSide { egress, ingress } => vec![egress, ingress],
+        }
+    }
+
+    /// The tables that the stage fills or sends packets to.
+    pub(crate) fn named_tables(&self) -> impl Iterator<Item = u8> {
+        let passages = self.each_passage().into_iter().flat_map(|p| [p.entry, p.accept]);
+        self.tables.iter().copied().chain(passages).chain(self.deny)
+    }
+
+    /// The borrowed registers that the stage does not have to read while it runs.
+    pub(crate) fn borrowable(&self) -> impl Iterator<Item = Register> {
+        let lent = self.borrowed.difference(&self.owned).copied();
+        lent.filter(|&register| self.inputs().all(|(_, field)| field != register.into()))
+    }
+
+    fn inputs(&self) -> impl Iterator<Item = (&'static str, Field)> {
+        let networks = self.networks.as_ref().map(|networks| ("networks", networks.field.field()));
+        self.host_origin.map(|term| ("hostOrigin", term.field)).into_iter().chain(networks)
+    }
+
+    /// What selects the packets of a network, or `None` if the layout has no id for it.
+    pub(crate) fn network(&self, name: &str) -> Option<Match> {
+        let Some(Networks { field, ids }) = &self.networks else {
+            return (name == DEFAULT_NETWORK).then(Match::any);
+        };
+        ids.get(name).map(|&id| Match::any().exact(*field, id.into()))
+    }
+
+    pub(crate) fn check(&self) -> Result<(), String> {
+        self.check_tables()?;
+        self.check_registers()?;
+        self.check_pod_zones()?;
+        if self.cookie_mask as u32 != 0 || self.cookie & !self.cookie_mask != 0 {
+            return Err("the cookie must lie within its mask, and the mask must leave the low \
+                        32 bits clear for rules"
+                .to_owned());
+        }
+        if self.cookie == 0 {
+            return Err("the cookie cannot be 0, which every flow without one has".to_owned());
+        }
+        if let Some(term) = self.host_origin {
+            if term.mask == 0 {
+                return Err("hostOrigin has an empty mask, so it would mark every packet".into());
+            }
+            Flow::new(0, 0, term.into(), []).map_err(|error| format!("hostOrigin: {error}"))?;
+        }
+        if self.answer_mark.is_some_and(|bit| bit >= 32) {
+            return Err("answerMark: ct_mark has bits 0 to 31".to_owned());
+        }
+        if self
+            .log
+            .is_some_and(|it| it.rate == 0 || !(1..=Meter::MAX_ID - log::METERS).contains(&it.id))
+        {
+            return Err(format!(
+                "log: the meter's id and rate must be from 1 up, with room for {} ids",
+                log::METERS
+            ));
+        }
+        self.networks.as_ref().map_or(Ok(()), Networks::check)
+    }
+
+    fn check_tables(&self) -> Result<(), String> {
+        if let Some(table) = self.named_tables().find(|&table| table > Flow::MAX_TABLE) {
+            return Err(format!("table {table} is over {}", Flow::MAX_TABLE));
+        }
+        if self.tables.len() < Self::MIN_TABLES {
+            let (have, need) = (self.tables.len(), Self::MIN_TABLES);
+            return Err(format!("the stage needs {need} tables, and has {have}"));
+        }
+        let passages = self.each_passage();
+        let mut ours = self.tables.clone();
+        if let Some(passage) = passages.iter().find(|passage| !ours.insert(passage.entry)) {
+            return Err(format!("table {} is an entry and has another use too", passage.entry));
+        }
+        // The egress passage may lead straight into the ingress passage.
+        let chained = matches!(passages[..], [first, second] if first.accept == second.entry);
+        let exits = passages[usize::from(chained)..].iter().map(|passage| passage.accept);
+        if let Some(exit) = exits.chain(self.deny).find(|exit| ours.contains(exit)) {
+            return Err(format!("table {exit} is an exit, so it cannot be one of the stage's"));
+        }
+        if let Some(passage) = passages.iter().find(|passage| Some(passage.accept) == self.deny) {
+            return Err(format!("table {} takes accepted and denied packets", passage.accept));
+        }
+        Ok(())
+    }
+
+    fn check_registers(&self) -> Result<(), String> {
+        let zone = match self.conntrack {
+            Conntrack::Stage(Zone::Field(zone)) if zone.bits() != 16 => {
+                return Err(format!("the zone {zone} must have 16 bits"));
+            }
+            Conntrack::Stage(Zone::Field(zone)) => Some(("conntrack", zone.field())),
+            _ => None,
+        };
+        for (setting, field) in self.inputs().chain(zone) {
+            match field {
+                Field::Reg(register) if self.owned.contains(&register) => {
+                    return Err(format!("{setting} reads {register}, so the stage cannot own it"));
+                }
+                Field::Reg(_) | Field::Metadata | Field::PktMark | Field::InPort => {}
+                _ => {
+                    return Err(format!(
+                        "{setting} must be in in_port, pkt_mark, metadata or a register, \
+                         not {field}"
+                    ));
+                }
+            }
+        }
+        let (owned, borrowed) = (self.owned.len(), self.borrowable().count());
+        if owned < 2 || owned + borrowed < Self::MIN_REGISTERS {
+            return Err(format!(
+                "the stage needs 2 registers of its own and {} in all; it owns {owned} and can \
+                 borrow {borrowed}",
+                Self::MIN_REGISTERS
+            ));
+        }
+        Ok(())
+    }
+}
+
+impl Networks {
+    /// Networks with these ids in `field`. The default network must be among them.
+    pub fn new(field: Subfield, ids: BTreeMap<String, u32>) -> Self {
+        Self { field, ids }
+    }
+
+    fn check(&self) -> Result<(), String> {
+        if !self.ids.contains_key(DEFAULT_NETWORK) {
+            return Err(format!("networks has no id for {DEFAULT_NETWORK:?}"));
+        }
+        let mut taken = BTreeSet::new();
+        for (name, &id) in &self.ids {
+            if !taken.insert(id) {
+                return Err(format!("two networks have the id {id}"));
+            }
+            if Flow::new(0, 0, Match::any().exact(self.field, id.into()), []).is_err() {
+                return Err(format!("the id of network {name:?} does not fit {}", self.field));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,403 @@
+//! The stage's fixed flows, from its entry to its exit.
+//!
+//! Tables are called, not jumped to: the tiers set a verdict and return. So whatever a flow saves on
+//! the stack, that same flow restores, and a packet that falls out of any table is denied.
+
+mod label;
+mod midstream;
+mod portless;
+mod verdict;
+
+use std::collections::BTreeSet;
+
+use tenantflow_model::{Family, Protocol, Side};
+
+use super::{Lane, NEIGHBOR_DISCOVERY, Plan, Table, arp, control, icmp, neighbor};
+use crate::flow::{Action, CtState, Field, Flow, Match, Register, Subfield, Term, Zone};
+use crate::ovs::encode::Pattern;
+use crate::{Conntrack, Passages};
+
+/// The priority in the entry table of what is not tracked. The flows that track some packets in
+/// another zone than the layout's have those from 101 to 60,000.
+const UNTRACKED: u16 = 61_000;
+
+/// In a Namespace table, below the isolation that is enforced and above that which only audits.
+pub(crate) const HAIRPIN_PRIORITY: u16 = 75;
+
+/// All that the fixed flows depend on, besides the plan.
+#[derive(Default, PartialEq)]
+pub(crate) struct Frame {
+    /// The numbers of the tables that have rules.
+    pub occupied: BTreeSet<u8>,
+    /// The steps of the compare table that rules need.
+    pub steps: Vec<u8>,
+}
+
+impl Frame {
+    pub fn flows(&self, plan: &Plan) -> Vec<Flow> {
+        let mut builder = Builder { frame: self, plan, flows: Vec::new() };
+        for (passage, ends) in plan.layout.each_passage().into_iter().enumerate() {
+            builder.entry(passage, ends.accept);
+            builder.verdict(passage, ends.accept);
+            for family in Family::ALL {
+                builder.admit(passage, family);
+                builder.midstream(passage, family);
+                builder.portless(passage, family);
+                builder.label(passage, family);
+                for reply in [false, true] {
+                    builder.orient(Packets { passage, family, reply });
+                }
+            }
+        }
+        builder.refusals();
+        builder.isolation();
+        builder.dispatch();
+        builder.flows
+    }
+}
+
+/// Ends a side's tiers in favour of the packet.
+pub(crate) fn accept_side(side: Side, plan: &Plan) -> Action {
+    match side {
+        Side::Egress => plan.goto(Table::Dispatch(Side::Ingress)),
+        Side::Ingress => Action::set(plan.control(control::ACCEPTED), 1),
+    }
+}
+
+fn state(flag: u128, set: bool) -> Term {
+    Term::masked(Field::CtState, if set { flag } else { 0 }, flag)
+}
+
+fn valid() -> Term {
+    Term::masked(Field::CtState, CtState::TRACKED, CtState::TRACKED | CtState::INVALID)
+}
+
+/// A datagram's first fragment, or a later one. `ovs-ofctl diff-flows` 3.1 misreads `ip_frag=yes`.
+fn fragment(later: bool) -> Term {
+    Term::new(Field::IpFrag, Field::FRAGMENT | if later { Field::LATER_FRAGMENT } else { 0 })
+}
+
+fn unfragmented() -> Term {
+    Term::new(Field::IpFrag, 0)
+}
+
+fn clear(registers: impl IntoIterator<Item = Register>) -> Vec<Action> {
+    registers.into_iter().map(|register| Action::set(register, 0)).collect()
+}
+
+fn push(registers: &[Register]) -> Vec<Action> {
+    registers.iter().map(|&register| Action::Push(register.into())).collect()
+}
+
+fn pop(registers: &[Register]) -> Vec<Action> {
+    registers.iter().rev().map(|&register| Action::Pop(register.into())).collect()
+}
+
+/// Copies a `ct_*` field. `move` would skip it in silence for an error towards the server, which is
+/// related but neither new, established nor a reply.
+fn copy_tracked(from: Field, to: impl Into<Subfield>) -> [Action; 2] {
+    [Action::Push(from.into()), Action::Pop(to.into())]
+}
+
+#[derive(Clone, Copy)]
+struct Packets {
+    passage: usize,
+    family: Family,
+    reply: bool,
+}
+
+struct Builder<'a> {
+    frame: &'a Frame,
+    plan: &'a Plan,
+    flows: Vec<Flow>,
+}
+
+impl Builder<'_> {
+    fn add(&mut self, table: Table, priority: u16, matches: Match, actions: &[&[Action]]) {
+        self.flows.push(self.plan.flow(table, priority, matches, actions.concat()));
+    }
+
+    fn is_per_side(&self) -> bool {
+        matches!(self.plan.layout.passages, Passages::PerSide { .. })
+    }
+
+    fn in_passage(&self, passage: usize) -> Match {
+        let marked = Match::any().exact(self.plan.control(control::PASSAGE), passage as u128);
+        if self.is_per_side() { marked } else { Match::any() }
+    }
+
+    /// Sets the whole control register: the passage, `bits` and nothing else.
+    fn reset_control(&self, passage: usize, bits: u128) -> Action {
+        Action::set(self.plan.control, (passage as u128) << control::PASSAGE.0 | bits)
+    }
+
+    fn leave(&self, exit: u8) -> Vec<Action> {
+        [clear(self.plan.layout.owned.iter().copied()), vec![Action::Resubmit(exit)]].concat()
+    }
+
+    /// Denies a packet in no rule's name.
+    fn refuse(&self) -> Vec<Action> {
+        self.plan.layout.deny.map_or(Vec::new(), |exit| self.leave(exit))
+    }
+
+    /// Gives the borrowed registers back, and acts on the verdict.
+    fn finish(&self) -> Vec<Action> {
+        [pop(&self.plan.borrowed), vec![self.plan.goto(Table::Verdict)]].concat()
+    }
+
+    fn has(&self, bits: control::Bits, value: u128) -> Match {
+        Match::any().exact(self.plan.control(bits), value)
+    }
+
+    fn set(&self, bits: control::Bits, value: u128) -> Action {
+        Action::set(self.plan.control(bits), value)
+    }
+
+    /// Sends the packet through conntrack once more, in this zone or else the same, and then to the
+    /// table that expects that.
+    fn retrack(&self, passage: usize, zone: Option<Zone>) -> Vec<Action> {
+        let mut actions = vec![self.reset_control(passage, 1 << control::RETRACKED.0)];
+        actions.extend(zone.is_none().then(|| self.keep_zone()));
+        actions.extend(self.track_afresh(zone.unwrap_or(self.kept_zone()), Table::Reorient));
+        actions
+    }
+
+    /// Within a zone, the userspace tracker would add its flags to those of the last lookup.
+    fn track_afresh(&self, zone: Zone, table: Table) -> [Action; 2] {
+        [Action::Untrack, Action::Track { zone, table: self.plan.number(table) }]
+    }
+
+    fn keep_zone(&self) -> Action {
+        Action::Move { from: Field::CtZone.into(), to: self.plan.control(control::ZONE) }
+    }
+
+    fn kept_zone(&self) -> Zone {
+        Zone::Field(self.plan.control(control::ZONE))
+    }
+
+    fn accepted(&self, accepted: bool) -> Match {
+        self.has(control::ACCEPTED, accepted.into())
+    }
+
+    fn entry(&mut self, passage: usize, exit: u8) {
+        let (plan, table, leave) = (self.plan, Table::Entry(passage), self.leave(exit));
+        self.add(table, UNTRACKED, arp(), &[&leave]);
+        for kind in NEIGHBOR_DISCOVERY {
+            self.add(table, UNTRACKED, neighbor(kind).with(unfragmented()), &[&leave]);
+        }
+        let track = match plan.layout.conntrack {
+            Conntrack::Stage(zone) => Action::Track { zone, table: plan.number(Table::Admit) },
+            Conntrack::Host => plan.goto(Table::Admit),
+        };
+        let mark = Vec::from_iter(self.is_per_side().then(|| self.reset_control(passage, 0)));
+        for family in Family::ALL {
+            self.add(table, 100, Match::ip(family), &[&mark, &[track]]);
+        }
+    }
+
+    fn admit(&mut self, passage: usize, family: Family) {
+        let plan = self.plan;
+        let tracked = Match::ip(family).with(valid()).and(&self.in_passage(passage));
+        let save = push(&plan.borrowed);
+        let finish = self.finish();
+        self.add(
+            Table::Admit,
+            100,
+            tracked.clone(),
+            &[&save, &[plan.goto(Table::Orient)], &finish],
+        );
+
+        for reply in [false, true] {
+            let direction = tracked.clone().with(state(CtState::REPLY, reply));
+
+            // A later fragment has no ports. It waits in the commit for its first, which is judged.
+            let defer = self.defer_commit(Packets { passage, family, reply });
+            let look_up =
+                if defer.is_empty() { Vec::new() } else { self.look_up(Table::DestinationRange) };
+            let pass = [self.reset_control(passage, 1 << control::ACCEPTED.0)];
+            let later = direction.clone().with(fragment(true));
+            let mut judge = [&look_up[..], &pass, &defer].concat();
+            if plan.layout.host_origin.is_some() && !reply {
+                // Whichever fragment comes last makes the commit, so each must know how to mark it.
+                let is_node = Action::Push(Subfield::trusted(plan.server[0], Pattern::HOST_BIT, 1));
+                let note = Action::Pop(plan.control(control::FROM_NODE));
+                judge =
+                    [self.look_up(Table::SourceRange), vec![is_node], judge, vec![note]].concat();
+            }
+            self.add(Table::Admit, 300, later, &[&save, &judge, &finish]);
+
+            // Finds out whether a local pod sent the error, and whether it is the end that may.
+            let check_sender = [
+                &self.look_up(Table::SourceRange)[..],
+                &[self.reset_control(passage, 0)],
+                &[Action::Move { from: plan.server[0].into(), to: plan.client[0].into() }],
+                &[Action::Push(Field::destination(family).into())],
+                &copy_tracked(
+                    Field::tracked_ends(family)[usize::from(reply)],
+                    Field::destination(family),
+                ),
+                &[plan.goto(Table::SameAddress), Action::Pop(Field::destination(family).into())],
+                &[plan.goto(Table::Reorient)],
+            ];
+            let errors = direction.and(&icmp(family)).with(state(CtState::RELATED, true));
+            self.add(Table::Admit, 200, errors, &[&save, &check_sender.concat(), &finish]);
+        }
+    }
+
+    /// Loads the word of the packet's source or destination into the server's registers.
+    fn look_up(&self, end: Table) -> Vec<Action> {
+        [clear(self.plan.server.iter().copied()), vec![self.plan.goto(end)]].concat()
+    }
+
+    /// The egress passage leaves the commit to the ingress passage if the server is local.
+    fn defer_commit(&self, packets: Packets) -> Vec<Action> {
+        let from = Subfield::trusted(self.plan.server[0], Pattern::LOCAL_BIT, 1);
+        let defer = Action::Move { from, to: self.plan.control(control::PROVISIONAL) };
+        Vec::from_iter(
+            (self.is_per_side() && packets.passage == 0 && !packets.reply).then_some(defer),
+        )
+    }
+
+    fn orient(&mut self, packets: Packets) {
+        let Packets { passage, family, reply } = packets;
+        let plan = self.plan;
+        let direction = Match::ip(family).with(state(CtState::REPLY, reply));
+        let direction = direction.and(&self.in_passage(passage));
+        let errors = direction.clone().and(&icmp(family)).with(state(CtState::RELATED, true));
+        let port = plan.control(control::PORT);
+
+        // An ICMP error is judged with its connection's addresses in place of its own.
+        let header = [Field::source(family), Field::destination(family)];
+        let [from, to] =
+            [reply, !reply].map(|server| Field::tracked_ends(family)[usize::from(server)]);
+        let disguise = [
+            header.map(|field| Action::Push(field.into())),
+            copy_tracked(from, Field::source(family)),
+            copy_tracked(to, Field::destination(family)),
+        ]
+        .concat();
+        let restore = [Field::destination(family), Field::source(family)]
+            .map(|field| Action::Pop(field.into()));
+
+        let portless = self.judge(packets, 0, &[]);
+        self.add(Table::Orient, 100, direction.clone(), &[&portless]);
+        self.add(Table::Reorient, 100, errors.clone(), &[&disguise, &portless, &restore]);
+        for protocol in Protocol::ALL {
+            let (number, code) = (protocol.number().into(), control::protocol(protocol));
+            // Only the server's port is read: the client's would cost a megaflow a connection.
+            let load =
+                Action::Move { from: Field::ports(protocol)[usize::from(!reply)].into(), to: port };
+            let judge = self.judge(packets, code, &[load]);
+            self.add(
+                Table::Orient,
+                200,
+                direction.clone().exact(Field::IpProto, number),
+                &[&judge],
+            );
+
+            let judge = self.judge(packets, code, &copy_tracked(Field::CtTpDst, port));
+            let matches = errors.clone().exact(Field::CtIpProto, number);
+            self.add(Table::Reorient, 200, matches, &[&disguise, &judge, &restore]);
+        }
+    }
+
+    /// Loads both words, compares tenants, loads the port, and runs the tiers.
+    fn judge(&self, packets: Packets, protocol: u128, load_port: &[Action]) -> Vec<Action> {
+        let plan = self.plan;
+        let mut ends = [Table::SourceRange, Table::DestinationRange];
+        if packets.reply {
+            ends.reverse();
+        }
+        let [client, server] = ends.map(|end| self.look_up(end));
+        let mut actions = [client, push(&plan.server), server, pop(&plan.client)].concat();
+        actions.push(self.reset_control(packets.passage, protocol << control::PROTOCOL.0));
+        for &step in &self.frame.steps {
+            actions
+                .extend((step != 0).then(|| Action::set(plan.control(control::STEP), step.into())));
+            actions.push(plan.goto(Table::Compare));
+        }
+        actions.extend(load_port);
+        actions.extend([plan.goto(Table::SameAddress), plan.goto(Table::Dispatch(Side::Egress))]);
+        actions.extend(self.defer_commit(packets));
+        actions.extend(plan.layout.host_origin.map(|_| Action::Move {
+            from: Subfield::trusted(plan.client[0], Pattern::HOST_BIT, 1),
+            to: plan.control(control::FROM_NODE),
+        }));
+        actions
+    }
+
+    /// The denials that are no rule's.
+    fn refusals(&mut self) {
+        let plan = self.plan;
+        let unnamed = self.refuse();
+        for passage in 0..plan.layout.each_passage().len() {
+            self.add(Table::Entry(passage), 0, Match::any(), &[&unnamed]);
+        }
+        self.add(Table::Admit, 0, Match::any(), &[&unnamed]);
+        self.add(Table::Reorient, 500, self.has(control::RETRACKED, 1), &[&unnamed]);
+        let forged = Pattern::LOCAL.matching(&plan.server).with(state(CtState::RELATED, true));
+        let forged = forged.exact(Subfield::trusted(plan.client[0], Pattern::HAIRPIN_BIT, 1), 0);
+        self.add(Table::Reorient, 300, forged, &[&[Action::set(plan.rule, 0)]]);
+        let named = plan.layout.deny.map_or(Vec::new(), |exit| {
+            let others = plan.layout.owned.iter().copied().filter(|&owned| owned != plan.rule);
+            [clear(others), vec![Action::Resubmit(exit)]].concat()
+        });
+        self.add(Table::Verdict, 0, Match::any(), &[&named]);
+    }
+
+    fn dispatch(&mut self) {
+        let plan = self.plan;
+        for side in Side::ALL {
+            // Each table falls through to the next that has rules, so empty tiers cost nothing.
+            let mut next = accept_side(side, plan);
+            self.add(Table::Dispatch(side), 0, Match::any(), &[&[next]]);
+            let tables: Vec<_> = Lane::of(side).into_iter().flat_map(|l| plan.chain(l)).collect();
+            for table in tables.into_iter().rev() {
+                let occupied = self.frame.occupied.contains(&plan.number(table));
+                // A Pass goes to the head of the next tier, whatever is there.
+                let after_pass =
+                    matches!(table, Table::Rules(lane, 0) if lane != Lane::of(side)[0]);
+                if occupied || after_pass {
+                    self.add(table, 0, Match::any(), &[&[next]]);
+                }
+                if occupied && matches!(table, Table::Rules(lane, _) if !lane.is_ordered()) {
+                    // An isolation that only audits would not deny a hairpin, so it must not count it.
+                    let hairpin = Pattern::HAIRPIN.matching(&plan.client);
+                    self.add(table, HAIRPIN_PRIORITY, hairpin, &[&[next]]);
+                }
+                if occupied {
+                    next = plan.goto(table);
+                }
+            }
+            let reopen =
+                (side == Side::Ingress).then(|| Action::set(plan.control(control::AUDIT), 0));
+            for turn in self.turns(side) {
+                let local = turn.and(&Pattern::LOCAL.matching(plan.subject(side)));
+                self.add(Table::Dispatch(side), 200, local, &[reopen.as_slice(), &[next]]);
+            }
+        }
+
+        let (ingress, accept) = (Table::Dispatch(Side::Ingress), accept_side(Side::Ingress, plan));
+        if let Some(origin) = plan.layout.host_origin {
+            // Replies and errors bear no mark of origin, so they go by their connection's.
+            let forwarded = Subfield::trusted(Field::CtMark, plan.layout.forwarded_mark(), 1);
+            let of_own = |flag| Match::from(state(flag, true)).exact(forwarded, 0);
+            for proof in [origin.into(), of_own(CtState::REPLY), of_own(CtState::RELATED)] {
+                let from_host = Pattern::HOST.matching(&plan.client).and(&proof);
+                self.add(ingress, 300, from_host, &[&[accept]]);
+            }
+        }
+    }
+
+    /// When a side is judged: in a passage for each side, when its pod is the one that the passage
+    /// is for.
+    fn turns(&self, side: Side) -> Vec<Match> {
+        if !self.is_per_side() {
+            return vec![Match::any()];
+        }
+        let sends = |reply| (side == Side::Ingress) == reply;
+        let turn =
+            |reply| self.in_passage((!sends(reply)).into()).with(state(CtState::REPLY, reply));
+        vec![turn(false), turn(true)]
+    }
+}

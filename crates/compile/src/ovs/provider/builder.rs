@@ -1,0 +1,211 @@
+//! What the stage's flows are made with, and the ways into it.
+
+use std::net::IpAddr;
+
+use tenantflow_model::provider::{Peer, PodPort};
+use tenantflow_model::{DEFAULT_NETWORK, Family, Mac, SwitchPort};
+
+use super::Table;
+use super::scene::{Link, Scene};
+use crate::ProviderLayout;
+use crate::flow::{Action, Field, FlowTable, Match, Subfield, Term};
+use crate::ovs::pipeline::{self, Plan};
+use crate::ovs::port_security::{Sender, tagged};
+
+/// Bits of the scratch field, once a packet's source is checked.
+#[derive(Clone, Copy)]
+pub(super) enum Flag {
+    FromPod,
+    /// The real source is on the stack, and the packet has its pod's own address.
+    MaskedSource,
+    /// Likewise for the destination, which is on top.
+    MaskedDestination,
+}
+
+/// The tunnel keys of the stage: a network's id, with the next bit for packets towards a pod.
+const KEYS: (u128, u128) = (0x74_0000, 0xffff_ffff_ffff_e000);
+
+pub(super) struct Builder<'a> {
+    pub scene: &'a Scene<'a>,
+    pub plan: &'a Plan,
+    pub layout: &'a ProviderLayout,
+    flows: FlowTable,
+}
+
+pub(super) fn flows(scene: &Scene<'_>, plan: &Plan, layout: &ProviderLayout) -> FlowTable {
+    let mut builder = Builder { scene, plan, layout, flows: FlowTable::default() };
+    builder.entries();
+    if scene.links.iter().any(|link| !link.ports.is_empty()) {
+        builder.secure_all();
+        builder.unmask();
+    }
+    if !scene.routerless.is_empty() || scene.links.iter().any(|link| !link.routers.is_empty()) {
+        builder.route_all();
+    }
+    for link in &scene.links {
+        builder.admit(link);
+        builder.secure(link);
+        builder.switch(link);
+        builder.route(link);
+    }
+    builder.flows
+}
+
+pub(super) fn from_mac(mac: Mac) -> Term {
+    Term::mac(Field::EthSrc, mac)
+}
+
+pub(super) fn to_mac(mac: Mac) -> Term {
+    Term::mac(Field::EthDst, mac)
+}
+
+pub(super) fn first_of(addresses: &[IpAddr], family: Family) -> Option<IpAddr> {
+    addresses.iter().copied().find(|&it| Family::of(it) == family)
+}
+
+/// A port's first address of each family. Policy is shown these in place of any other.
+pub(super) fn primary_addresses(port: &PodPort) -> impl Iterator<Item = (Family, IpAddr)> {
+    Family::ALL.into_iter().filter_map(|family| Some((family, first_of(&port.addresses, family)?)))
+}
+
+pub(super) fn from_peer(peer: &Peer) -> Term {
+    Term::prefix(Field::tunnel_ends(Family::of(peer.remote))[0], peer.remote)
+}
+
+/// With no input port, a packet can go back into the tunnel that it came by.
+pub(super) fn tunnel(port: u16, peer: &Peer) -> [Action; 4] {
+    let [source, destination] = Field::tunnel_ends(Family::of(peer.remote));
+    let [local, remote] = [(source, peer.local), (destination, peer.remote)]
+        .map(|it| Action::SetField(Term::prefix(it.0, it.1)));
+    [local, remote, Action::set(Field::InPort, 0), Action::Output(port)]
+}
+
+impl Link<'_> {
+    pub fn key(&self, towards_pod: bool) -> Term {
+        Term::new(
+            Field::TunId,
+            KEYS.0 | u128::from(towards_pod) << 12 | u128::from(self.segment.id),
+        )
+    }
+
+    /// What sets its tag, or takes it off.
+    pub fn tag(&self, on: bool) -> Vec<Action> {
+        Vec::from_iter(self.segment.vlan.map(|vlan| {
+            Action::set(Field::VlanTci, if on { 0x1000 | u128::from(vlan) } else { 0 })
+        }))
+    }
+}
+
+impl Builder<'_> {
+    pub fn add(&mut self, table: Table, priority: u16, matches: Match, actions: &[&[Action]]) {
+        self.flows.replace(self.plan.flow(
+            pipeline::Table::Provider(table),
+            priority,
+            matches,
+            actions.concat(),
+        ));
+    }
+
+    /// A flow that drops.
+    pub fn drop(&mut self, table: Table, priority: u16, matches: Match) {
+        self.add(table, priority, matches, &[]);
+    }
+
+    /// A flow that only goes on to another table.
+    pub fn pass(&mut self, table: Table, priority: u16, matches: Match, next: Table) {
+        self.add(table, priority, matches, &[&[self.goto(next)]]);
+    }
+
+    pub fn goto(&self, table: Table) -> Action {
+        self.plan.goto(pipeline::Table::Provider(table))
+    }
+
+    pub fn judge(&self) -> Action {
+        self.plan.goto(pipeline::Table::Entry(0))
+    }
+
+    pub fn scratch(&self, offset: u8, bits: u8) -> Subfield {
+        Subfield::trusted(self.layout.scratch.field(), self.layout.scratch.offset() + offset, bits)
+    }
+
+    pub fn flag(&self, flag: Flag, is_set: bool) -> Term {
+        Term::new(self.scratch(flag as u8, 1), is_set.into())
+    }
+
+    pub fn set_flag(&self, flag: Flag, is_set: bool) -> Action {
+        Action::SetField(self.flag(flag, is_set))
+    }
+
+    pub fn on(&self, link: &Link<'_>) -> Match {
+        self.plan.network(link.zone.into())
+    }
+
+    pub fn on_pod_network(&self) -> Match {
+        self.plan.layout.network(DEFAULT_NETWORK).unwrap_or(Match::any())
+    }
+
+    /// Puts a packet on a network, with no flags.
+    pub fn enter(&self, network: &Match) -> Vec<Action> {
+        let id = network.terms().iter().map(|&term| Action::SetField(term));
+        id.chain([Action::set(self.layout.scratch, 0)]).collect()
+    }
+
+    fn entries(&mut self) {
+        let (layout, fabric) = (self.layout, self.scene.fabric);
+        self.add(Table::Ingress, 0, Match::any(), &[&[Action::Resubmit(layout.ingress.accept)]]);
+        self.add(
+            Table::Egress,
+            100,
+            self.on_pod_network(),
+            &[&[Action::Resubmit(layout.egress.accept)]],
+        );
+        self.add(Table::Egress, 0, Match::any(), &[&[Action::Resubmit(layout.egress.accept)]]);
+        // A packet with one of our keys is never the host's, even if we do not know its router yet.
+        if let Some(port) = fabric.and_then(|it| it.tunnel).filter(|_| !self.scene.links.is_empty())
+        {
+            self.add(
+                Table::Ingress,
+                100,
+                Match::in_port(port).with(Term::masked(Field::TunId, KEYS.0, KEYS.1)),
+                &[],
+            );
+        }
+    }
+
+    fn admit(&mut self, link: &Link<'_>) {
+        let enter = self.enter(&self.on(link));
+        self.pass(Table::Egress, 100, self.on(link), Table::Deliver);
+        // The parser looks past a tag, so a tagged frame would pass as plain IP.
+        for port in link.ports.iter().map(|it| it.0).chain(link.uplink) {
+            self.add(Table::Ingress, 300, Match::in_port(port).and(&tagged()), &[]);
+            self.add(Table::Ingress, 100, Match::in_port(port), &[]);
+        }
+        if let Some(uplink) = link.uplink {
+            let (priority, frames) = match link.segment.vlan {
+                Some(vlan) => (
+                    400,
+                    Match::in_port(uplink).with(Term::masked(
+                        Field::VlanTci,
+                        0x1000 | u128::from(vlan),
+                        0x1fff,
+                    )),
+                ),
+                None => (200, Match::in_port(uplink)),
+            };
+            self.add(
+                Table::Ingress,
+                priority,
+                frames,
+                &[&link.tag(false), &enter, &[self.goto(Table::Uplink)]],
+            );
+        }
+        for &(ofport, port) in &link.ports {
+            let sender = Sender::new(SwitchPort { ofport, mac: port.mac });
+            let (frames, next) = match link.segment.port_security {
+                true => (sender.sending(Match::any()), Table::Server),
+                false => (Match::in_port(ofport), Table::Source),
+            };
+            self.add(Table::Ingress, 200, frames, &[&enter, &[self.goto(next)]]);
+        }
+    }
+}

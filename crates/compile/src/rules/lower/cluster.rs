@@ -1,0 +1,132 @@
+//! AdminNetworkPolicy, BaselineAdminNetworkPolicy and ClusterNetworkPolicy.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use tenantflow_model::{
+    Action, Cluster, ClusterPeer, ClusterPolicy, OneOf, Placement, PlatformTier, Relation,
+    RuleName, Selector, Side, Subject,
+};
+
+use super::{Place, contained, tenancy};
+use crate::rules::rule::{Peer, Rule};
+use crate::rules::select::{Condition, Conditions, Key};
+use crate::rules::symbol::Symbols;
+use crate::rules::tenant::{Comparison, Lacking};
+
+/// Whether what the policy lowers to depends on the tenant definitions.
+pub(crate) fn uses_definitions(policy: &ClusterPolicy) -> bool {
+    let mut peers = policy.ingress.iter().chain(&policy.egress).flat_map(|rule| &rule.peers);
+    matches!(policy.subject, Subject::TenantNamespaces(_))
+        || peers.any(|peer| matches!(peer, ClusterPeer::Tenant(_)))
+}
+
+/// Whether it depends on which namespaces have DNS answers of their own.
+pub(crate) fn uses_answers(policy: &ClusterPolicy) -> bool {
+    let mut peers = policy.ingress.iter().chain(&policy.egress).flat_map(|rule| &rule.peers);
+    peers.any(|peer| matches!(peer, ClusterPeer::DomainNames(_)))
+}
+
+pub(super) fn lower(
+    policy: &ClusterPolicy,
+    cluster: &Cluster,
+    symbols: &mut Symbols,
+) -> (Conditions, Vec<Rule>) {
+    let definition = cluster.tenant_definition_for(policy);
+    let unreadable = cluster.is_unreadable_policy(policy);
+    let place = match policy.placement {
+        _ if unreadable => Place::Unreadable,
+        Placement::Admin(priority) => Place::Prioritized(PlatformTier::Admin, priority),
+        Placement::Cluster(tier, priority) => Place::Prioritized(tier, priority),
+        _ => Place::BaselineAdmin,
+    };
+    let subject = match (&policy.subject, definition) {
+        (Subject::Pods { namespaces, pods }, _) if !unreadable => {
+            Conditions::of(namespaces, pods, symbols)
+        }
+        (_, Some(definition)) if !unreadable => tenancy::tenant_namespaces(definition, symbols),
+        _ => Conditions::every_pod(),
+    };
+    let tenants = definition.map(|definition| tenancy::comparison(definition, symbols));
+    let mut answered = BTreeSet::new();
+    if uses_answers(policy) {
+        answered.extend(cluster.dns_answers().flat_map(|answer| answer.namespaces.keys()));
+    }
+
+    let mut rules = Vec::with_capacity(policy.ingress.len() + policy.egress.len());
+    for side in Side::ALL {
+        for (index, rule) in policy.rules(side).iter().enumerate() {
+            let peers = peers(&rule.peers, tenants.as_ref(), symbols).filter(|_| !rule.unreadable);
+            let services = if peers.is_some() { rule.ports.clone() } else { OneOf::Any };
+            let effect = match peers {
+                Some(peers) => Some((rule.action, OneOf::Only(peers))),
+                None => contained(rule.action),
+            };
+            if let Some(effect) =
+                effect.filter(|(action, _)| !unreadable || *action == Action::Deny)
+            {
+                let name = RuleName::Listed { index, name: rule.name.clone() };
+                let rule = Rule { services, ..place.rule(side, effect, name, &rule.source) };
+                let copies = answered.iter().filter_map(|name| for_namespace(&rule, name, symbols));
+                let copies = Vec::from_iter(copies);
+                rules.push(rule);
+                rules.extend(copies);
+            }
+        }
+    }
+    (subject, rules)
+}
+
+/// The rule for one namespace's pods and that namespace's DNS answers, if it has `domainNames`.
+fn for_namespace(rule: &Rule, namespace: &str, symbols: &mut Symbols) -> Option<Rule> {
+    let namespace = symbols.intern(namespace);
+    let peers = Vec::from_iter(rule.peers.listed().iter().filter_map(|peer| {
+        let Peer::Listed(Condition::Domains(patterns, _)) = peer else { return None };
+        Some(Peer::Listed(Condition::Domains(patterns.clone(), Some(namespace.clone()))))
+    }));
+    (!peers.is_empty()).then(|| Rule {
+        only: Some(Condition::Equals(Key::Namespace, namespace)),
+        peers: OneOf::Only(peers),
+        services: rule.services.clone(),
+        name: rule.name.clone(),
+        source: rule.source.clone(),
+        ..*rule
+    })
+}
+
+/// `None` if one of them cannot be understood.
+fn peers(
+    peers: &[ClusterPeer],
+    tenants: Option<&Arc<Comparison>>,
+    symbols: &mut Symbols,
+) -> Option<Vec<Peer>> {
+    let mut lowered = Vec::with_capacity(peers.len());
+    for peer in peers {
+        match peer {
+            ClusterPeer::Pods { namespaces, pods } => {
+                lowered.push(Peer::Pods(Conditions::of(namespaces, pods, symbols)));
+            }
+            ClusterPeer::RelatedNamespaces { labels, .. } if labels.is_empty() => {}
+            ClusterPeer::RelatedNamespaces { relation, labels, pods } => {
+                let labels = Key::of_namespace_labels(labels, symbols);
+                lowered.push(Peer::Tenant {
+                    comparison: Arc::new(Comparison { labels, lacking: Lacking::Differs }),
+                    same: *relation == Relation::Same,
+                    pods: Conditions::of(&Selector::all(), pods, symbols),
+                });
+            }
+            ClusterPeer::Tenant(relation) => lowered.push(tenancy::peer(tenants?, *relation)),
+            ClusterPeer::Nodes(nodes) => {
+                lowered.push(Peer::Listed(Condition::Nodes(nodes.clone())))
+            }
+            ClusterPeer::Networks(networks) => {
+                lowered.extend(networks.iter().map(|&cidr| Peer::Block(cidr.into())));
+            }
+            ClusterPeer::DomainNames(names) => {
+                lowered.push(Peer::Listed(Condition::domains(names)))
+            }
+            _ => return None,
+        }
+    }
+    Some(lowered)
+}

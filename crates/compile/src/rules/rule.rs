@@ -1,0 +1,175 @@
+//! The one form to which every policy kind lowers. No pass after lowering knows the kind.
+
+use std::sync::Arc;
+
+use tenantflow_model::{
+    Action, IpBlock, ObjectKey, OneOf, PortMatch, RuleName, RuleOrigin, Side, Source, Tier,
+};
+
+use crate::rules::select::{Condition, Conditions};
+use crate::rules::tenant::Comparison;
+use crate::util::digest::Digest;
+
+/// The rules of one object, which share a subject.
+#[derive(Debug)]
+pub(crate) struct Policy {
+    pub key: ObjectKey,
+    /// Whether its rules go before other policies' of the same level.
+    pub wins_ties: bool,
+    /// Whether its rules only count, and let evaluation go on.
+    pub audits: bool,
+    /// Whether its tenant has so many rules that they must share no flow with those of others.
+    pub is_crowded: bool,
+    /// Whether its selectors may take a flag for each condition that is not an equality.
+    pub takes_flags: bool,
+    pub subject: Conditions,
+    /// Those of one tier, level and side are in their order of evaluation.
+    pub rules: Vec<Rule>,
+}
+
+/// What lowering hands to a target that keeps its rules between changes.
+pub(crate) enum PolicyChange {
+    /// Adds the policy, in place of any with its key.
+    Put(Policy),
+    /// Removes the policy with this key, if there is one.
+    Remove(ObjectKey),
+}
+
+/// A rule's place in an ordered tier: the lowest level goes first.
+pub(crate) type Level = u16;
+
+/// The highest level.
+pub(crate) const LAST_LEVEL: Level = 1004;
+
+#[derive(Debug)]
+pub(crate) struct Rule {
+    pub side: Side,
+    pub tier: Tier,
+    /// Without meaning in the tiers that a namespace owns.
+    pub level: Level,
+    /// What its subject must meet besides the policy's.
+    pub only: Option<Condition>,
+    pub peers: OneOf<Peer>,
+    pub services: OneOf<PortMatch>,
+    pub action: Action,
+    pub name: RuleName,
+    pub source: Source,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum Peer {
+    /// Pods that meet the conditions. With none, unknown pods too.
+    Pods(Conditions),
+    /// Pods whose tenant is, or is not, the subject's.
+    Tenant {
+        comparison: Arc<Comparison>,
+        same: bool,
+        /// What else they must meet. With no conditions, unknown pods may match.
+        pods: Conditions,
+    },
+    /// The addresses of the nodes or names that meet the condition.
+    Listed(Condition),
+    Block(IpBlock),
+}
+
+impl Policy {
+    pub fn comparisons(&self) -> impl Iterator<Item = &Arc<Comparison>> {
+        self.rules.iter().flat_map(Rule::comparisons).map(|(comparison, _)| comparison)
+    }
+
+    /// For a platform policy, what orders it among those of one level.
+    pub fn tie_order(&self) -> Option<(bool, String, &'static str)> {
+        let ObjectKey { kind, namespace, name } = &self.key;
+        namespace.is_none().then(|| (!self.wins_ties, name.clone(), kind.name()))
+    }
+
+    /// For a policy of the Deny tier, its namespace.
+    pub fn denies_for(&self) -> Option<&String> {
+        self.key
+            .namespace
+            .as_ref()
+            .filter(|_| self.rules.first().is_some_and(|it| it.tier == Tier::Deny))
+    }
+
+    pub fn subject_of(&self, rule: &Rule) -> Conditions {
+        rule.only.clone().map_or_else(|| self.subject.clone(), |only| self.subject.and(only))
+    }
+
+    pub fn origin(&self, rule: &Rule) -> RuleOrigin {
+        let (name, source) = (rule.name.clone(), rule.source.clone());
+        let mut origin = RuleOrigin::new(self.key.clone(), rule.side, rule.tier, name, source);
+        origin.audit = self.audits.then_some(rule.action);
+        origin
+    }
+
+    /// A digest for each rule that lasts while other rules come and go, as counters must.
+    ///
+    /// It covers the rule's name, or what it says if it has none, and never its index.
+    pub fn identities(&self) -> Vec<u64> {
+        let ObjectKey { kind, namespace, name } = &self.key;
+        let policy =
+            Digest::default().text(kind.name()).each(namespace, |d, n| d.text(n)).text(name);
+        // What an audit has counted is no count of denials.
+        let policy = if self.audits { policy.text("audit") } else { policy };
+        let mut seen = foldhash::HashMap::default();
+        let identity = |rule: &Rule| {
+            let digest = rule.digest(policy);
+            let twins: &mut u64 = seen.entry(digest.finish()).or_default();
+            *twins += 1;
+            digest.number(*twins).finish()
+        };
+        self.rules.iter().map(identity).collect()
+    }
+}
+
+impl Rule {
+    /// The tenant comparisons that it reads, and whether it asks for Same.
+    pub fn comparisons(&self) -> impl Iterator<Item = (&Arc<Comparison>, bool)> {
+        self.peers.listed().iter().filter_map(|peer| match peer {
+            Peer::Tenant { comparison, same, .. } => Some((comparison, *same)),
+            _ => None,
+        })
+    }
+
+    fn digest(&self, policy: Digest) -> Digest {
+        let digest = policy.number(self.side as u64).number((self.tier == Tier::Baseline).into());
+        // The copies of a rule for namespaces' DNS answers come and go apart.
+        let digest = match self.peers.listed().first() {
+            Some(Peer::Listed(Condition::Domains(_, Some(namespace)))) => {
+                digest.number(namespace.digest())
+            }
+            _ => digest,
+        };
+        match &self.name {
+            RuleName::Listed { name: Some(name), .. } => digest.text("named").text(name),
+            RuleName::Listed { name: None, .. } => {
+                let digest = digest.number(self.action as u64);
+                let digest = digest.each(self.peers.listed(), Peer::digest);
+                digest.each(self.services.listed(), |digest, service| match service {
+                    PortMatch::Range(protocol, ports) => digest
+                        .text(protocol.name())
+                        .number(u64::from(ports.first()) << 16 | u64::from(ports.last())),
+                    PortMatch::Named(protocol, name) => {
+                        digest.each(protocol, |digest, p| digest.text(p.name())).text(name)
+                    }
+                    _ => digest,
+                })
+            }
+            implied => digest.text(&implied.to_string()),
+        }
+    }
+}
+
+impl Peer {
+    fn digest(digest: Digest, peer: &Self) -> Digest {
+        match peer {
+            Self::Pods(pods) => pods.digest(digest),
+            Self::Tenant { same, pods, .. } => pods.digest(digest.number((*same).into())),
+            Self::Listed(condition) => condition.digest(digest),
+            Self::Block(block) => {
+                let prefixes = [&block.cidr].into_iter().chain(&block.except);
+                digest.each(prefixes, |digest, prefix| digest.text(&prefix.to_string()))
+            }
+        }
+    }
+}

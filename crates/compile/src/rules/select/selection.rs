@@ -1,0 +1,248 @@
+//! The selectors in use, and their members.
+//!
+//! A new selector finds its pods through the inventory's index. A new pod finds its selectors
+//! through their anchors: each selector is filed under one label that all of its members have.
+
+use foldhash::{HashMap, HashSet};
+use slab::Slab;
+
+use super::{Condition, Conditions, Inventory, Key, PodId, PodState};
+use crate::rules::symbol::Symbol;
+use crate::util::count::{decrement, increment, unlink};
+use crate::util::digest::Digest;
+
+pub(crate) type SelectorId = usize;
+
+/// What a selector can match.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Reach {
+    /// This node's pods: a subject.
+    Local,
+    /// Any pod: a peer.
+    Cluster,
+    /// The addresses of nodes or names, which [`Listed`](super::Listed) tracks.
+    Listed,
+}
+
+/// Whose claim on register bits goes first. Ranks share no bits, so none disturbs a higher one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Rank {
+    Platform,
+    /// A namespace's selector that reaches into others.
+    Wide,
+    /// A namespace's selector within one namespace, which has few classes if it gets no bits.
+    Confined,
+    /// A selector that gets no bits, as its namespace asks for too many.
+    Classes,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Selector {
+    pub conditions: Conditions,
+    pub reach: Reach,
+    pub rank: Rank,
+}
+
+impl Selector {
+    fn digest(&self) -> u64 {
+        let digest = Digest::default().number(self.reach as u64).number(self.rank as u64);
+        self.conditions.digest(digest).finish()
+    }
+
+    /// The named port whose values are counted, if it asks for one to exist.
+    fn counted_port(&self) -> Option<&Key> {
+        self.conditions.iter().find_map(|condition| match condition {
+            Condition::Exists(key @ Key::Port(_)) => Some(key),
+            _ => None,
+        })
+    }
+}
+
+/// A key with one value, or with any; or nothing, which every pod has.
+type Label = Option<(Key, Option<Symbol>)>;
+
+/// A label, in one namespace or in any. So no pod is tested against another namespace's selectors
+/// for that namespace's pods, however many it has.
+type Anchor = (Option<Symbol>, Label);
+
+struct Entry {
+    selector: Selector,
+    digest: u64,
+    references: usize,
+    members: usize,
+    anchors: Vec<Anchor>,
+    /// How many members have each value of the counted port.
+    census: HashMap<Symbol, usize>,
+}
+
+impl Entry {
+    /// Returns whether it gained its first member, or its first with that port value.
+    fn count(&mut self, pod: &PodState) -> bool {
+        self.members += 1;
+        match self.selector.counted_port().and_then(|key| pod.labels.get(key)) {
+            Some(value) => increment(&mut self.census, value.clone()),
+            None => self.members == 1,
+        }
+    }
+
+    /// Returns whether it lost its last member, or its last with that port value.
+    fn discount(&mut self, pod: &PodState) -> bool {
+        self.members -= 1;
+        match self.selector.counted_port().and_then(|key| pod.labels.get(key)) {
+            Some(value) => decrement(&mut self.census, value),
+            None => self.members == 0,
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Selection {
+    entries: Slab<Entry>,
+    ids: HashMap<Selector, SelectorId>,
+    /// By whether they are for local pods only, which spares remote pods the subjects.
+    anchored: [HashMap<Anchor, HashSet<SelectorId>>; 2],
+    crossed: HashSet<SelectorId>,
+    released: HashSet<SelectorId>,
+    /// How many conditions new pods have been tested against, at most.
+    pub tests: u64,
+}
+
+impl Selection {
+    pub fn get(&self, id: SelectorId) -> &Selector {
+        &self.entries[id].selector
+    }
+
+    pub fn digest(&self, id: SelectorId) -> u64 {
+        self.entries[id].digest
+    }
+
+    pub fn has_members(&self, id: SelectorId) -> bool {
+        self.entries[id].members > 0
+    }
+
+    /// The values that the members have for the named port which the selector asks to exist.
+    pub fn port_values(&self, id: SelectorId) -> impl Iterator<Item = &Symbol> {
+        self.entries[id].census.keys()
+    }
+
+    pub fn members(&self, id: SelectorId, inventory: &Inventory) -> Vec<PodId> {
+        let selector = self.get(id);
+        match selector.reach {
+            Reach::Listed => Vec::new(),
+            reach => inventory.select(&selector.conditions, reach == Reach::Local),
+        }
+    }
+
+    pub fn acquire(&mut self, selector: Selector, inventory: &mut Inventory) -> SelectorId {
+        if let Some(&id) = self.ids.get(&selector) {
+            self.entries[id].references += 1;
+            return id;
+        }
+        let id = self.entries.vacant_key();
+        let anchors = self.choose_anchors(&selector, inventory);
+        let anchored = &mut self.anchored[usize::from(selector.reach == Reach::Local)];
+        for anchor in &anchors {
+            anchored.entry(anchor.clone()).or_default().insert(id);
+        }
+        self.ids.insert(selector.clone(), id);
+        let (digest, census) = (selector.digest(), HashMap::default());
+        self.entries.insert(Entry { selector, digest, references: 1, members: 0, anchors, census });
+        for pod in self.members(id, inventory) {
+            let pod = &mut inventory.pods[pod];
+            pod.matched.push(id);
+            self.entries[id].count(pod);
+        }
+        id
+    }
+
+    /// The selector stays until [`Self::sweep`], so that an edited policy finds it as it was.
+    pub fn release(&mut self, id: SelectorId) {
+        self.entries[id].references -= 1;
+        if self.entries[id].references == 0 {
+            self.released.insert(id);
+        }
+    }
+
+    pub fn sweep(&mut self, inventory: &mut Inventory) {
+        let mut unused = std::mem::take(&mut self.released);
+        unused.retain(|&id| self.entries[id].references == 0);
+        let members = unused.iter().flat_map(|&id| self.members(id, inventory));
+        for pod in members.collect::<HashSet<_>>() {
+            inventory.pods[pod].matched.retain(|id| !unused.contains(id));
+        }
+        for id in unused {
+            let Entry { selector, anchors, .. } = self.entries.remove(id);
+            let anchored = &mut self.anchored[usize::from(selector.reach == Reach::Local)];
+            for anchor in &anchors {
+                unlink(anchored, anchor, &id);
+            }
+            self.ids.remove(&selector);
+        }
+    }
+
+    /// Matches a pod that is new, or that has [left](Self::leave).
+    pub fn join(&mut self, pod: &mut PodState) {
+        let labels = pod.labels.iter().chain(pod.namespace.labels.iter());
+        let labels = labels.flat_map(|(key, value)| {
+            [Some((key.clone(), Some(value.clone()))), Some((key.clone(), None))]
+        });
+        let namespace = &pod.namespace.name;
+        let anchors = labels
+            .chain([None])
+            .flat_map(|label| [(Some(namespace.clone()), label.clone()), (None, label)]);
+        let mut matched = std::mem::take(&mut pod.matched);
+        for anchor in anchors {
+            let indexes = &self.anchored[..=usize::from(pod.local)];
+            for &id in indexes.iter().filter_map(|index| index.get(&anchor)).flatten() {
+                let entry = &mut self.entries[id];
+                self.tests += entry.selector.conditions.iter().len() as u64;
+                if pod.meets(&entry.selector.conditions) {
+                    matched.push(id);
+                    if entry.count(pod) {
+                        self.crossed.insert(id);
+                    }
+                }
+            }
+        }
+        pod.matched = matched;
+    }
+
+    pub fn leave(&mut self, pod: &mut PodState) {
+        for id in std::mem::take(&mut pod.matched) {
+            if self.entries[id].discount(pod) {
+                self.crossed.insert(id);
+            }
+        }
+    }
+
+    /// The selectors whose [`Self::has_members`] or [`Self::port_values`] may have changed.
+    pub fn take_crossed(&mut self) -> HashSet<SelectorId> {
+        std::mem::take(&mut self.crossed)
+    }
+
+    /// Anchors of which a member has exactly one, and which few other pods and selectors share.
+    fn choose_anchors(&self, selector: &Selector, inventory: &Inventory) -> Vec<Anchor> {
+        if selector.reach == Reach::Listed {
+            return Vec::new();
+        }
+        let anchored = &self.anchored[usize::from(selector.reach == Reach::Local)];
+        let namespace = selector.conditions.namespace().cloned();
+        let choices = selector.conditions.iter().filter_map(|condition| {
+            let with = |key: &Key, value: &Symbol| {
+                (namespace.clone(), Some((key.clone(), Some(value.clone()))))
+            };
+            let anchors: Vec<Anchor> = match condition {
+                Condition::Equals(key, value) => vec![with(key, value)],
+                Condition::In(key, values) => values.iter().map(|v| with(key, v)).collect(),
+                Condition::Exists(key) => vec![(namespace.clone(), Some((key.clone(), None)))],
+                _ => return None,
+            };
+            let crowd: usize =
+                anchors.iter().filter_map(|a| anchored.get(a)).map(|s| s.len()).sum();
+            Some((inventory.estimate(condition)? + crowd, anchors))
+        });
+        choices
+            .min_by_key(|(cost, _)| *cost)
+            .map_or_else(|| vec![(None, None)], |(_, anchors)| anchors)
+    }
+}
