@@ -33,6 +33,7 @@
 
 pub use tenantflow_analyze as analyze;
 pub use tenantflow_compile as compile;
+pub use tenantflow_openflow as openflow;
 #[cfg(feature = "backend")]
 pub use tenantflow_ovs_backend as backend;
 

@@ -78,7 +78,7 @@ impl<'a> Interpreter<'a> {
 
 /// A flow's actions, but for the one that names its rule by loading the cookie's low 32 bits.
 fn effects(flow: &Flow) -> impl Iterator<Item = Action> {
-    let rule = u128::from(flow.rule_number());
+    let rule = u128::from(tenantflow_compile::flow::rule_number(flow));
     flow.actions().iter().map(move |&action| match action {
         Action::SetField(mut term)
             if matches!(term.field, Field::Reg(_)) && rule != 0 && term.value == rule =>

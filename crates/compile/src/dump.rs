@@ -42,7 +42,7 @@ impl fmt::Display for Dump<'_> {
                     writeln!(f, "#\n# table {number}, {table}: {}", table.purpose())?;
                 }
             }
-            if std::mem::replace(&mut rule, flow.rule_number()) != rule {
+            if std::mem::replace(&mut rule, crate::flow::rule_number(flow)) != rule {
                 match rules.origin(rule) {
                     Some(origin) if origin.audit.is_some() => {
                         writeln!(f, "# {origin} ({}, audit)", origin.owner())?

@@ -8,7 +8,7 @@
 ///
 /// ```
 /// use std::convert::Infallible;
-/// use tenantflow_compile::flow::{Delta, FlowTable};
+/// use tenantflow_openflow::{Delta, FlowTable};
 /// use tenantflow_ovs_backend::{Applied, Backend};
 ///
 /// /// Keeps the flows in memory.

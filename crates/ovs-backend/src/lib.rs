@@ -8,7 +8,8 @@ mod backend;
 mod backoff;
 mod bridge;
 mod discovery;
-mod openflow;
+#[cfg(any(test, feature = "fuzzing"))]
+mod fuzzing;
 pub mod ovn;
 pub mod ovsdb;
 mod remote;
@@ -21,7 +22,7 @@ pub use bridge::{
 };
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
-pub use openflow::check_decoder;
-pub use openflow::{ErrorCode, PacketIn};
+pub use fuzzing::check_decoder;
 pub use remote::{ConnectError, ParseRemoteError, Remote, TlsFiles};
+pub use tenantflow_openflow::wire::{ErrorCode, PacketIn};
 pub use text::Text;

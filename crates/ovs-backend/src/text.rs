@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use tenantflow_compile::Layout;
-use tenantflow_compile::flow::{Delta, FlowTable};
+use tenantflow_openflow::{Delta, FlowTable};
 
 use crate::{Applied, Backend};
 

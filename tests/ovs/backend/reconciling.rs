@@ -2,8 +2,7 @@
 
 use tenantflow::compile::Layout;
 use tenantflow::compile::flow::{
-    Action, Affinity, CtState, Delta, Field, Flow, FlowTable, Learn, Match, Meter, Nat, Register,
-    Term, Zone,
+    Action, CtState, Delta, Field, Flow, FlowTable, Learn, Match, Meter, Nat, Register, Term, Zone,
 };
 use tenantflow_testkit::generate::{self, Dice};
 
@@ -91,8 +90,8 @@ async fn a_hosts_actions_and_fields_mean_the_same_as_text() {
         let actions =
             translations.map(|nat| Action::Translate { zone, table, nat }).into_iter().chain([
                 Action::Mark { zone: Zone::Field(to), bit: 31 },
-                Action::Multipath { affinity: Affinity::Connection, choices: 1, to },
-                Action::Multipath { affinity: Affinity::Client, choices: 65_535, to },
+                Action::Multipath { choices: 1, to },
+                Action::Multipath { choices: 65_535, to },
                 Action::Controller(5),
                 Action::Label { zone, from: to, to: "ct_label[100..115]".parse().unwrap() },
                 Action::Learn(Learn {

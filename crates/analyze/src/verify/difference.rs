@@ -106,7 +106,13 @@ impl Difference {
                     .iter()
                     .map(|it| it.flow)
                     .filter(|it| Some(it.key().table()) != scope.layout.counter_table());
-                (hits.clone().rfind(|it| it.rule_number() != 0).or(hits.next_back()).cloned(), None)
+                (
+                    hits.clone()
+                        .rfind(|it| tenantflow_compile::flow::rule_number(it) != 0)
+                        .or(hits.next_back())
+                        .cloned(),
+                    None,
+                )
             }
             Err(RunError::Ambiguous(one, other)) => (Some(*one), Some(*other)),
             Err(RunError::StackUnderflow(flow) | RunError::Unsupported(flow)) => {

@@ -81,7 +81,8 @@ impl<'f> Table<'f> {
             (HashMap::from_iter([(Vec::new(), 0)]), HashSet::new(), BTreeMap::<_, u128>::new());
         for &flow in flows {
             let is_clause = flow.is_clause();
-            let rule = Some(u128::from(flow.rule_number())).filter(|&it| it != 0 && !names_rules);
+            let rule = Some(u128::from(tenantflow_compile::flow::rule_number(flow)))
+                .filter(|&it| it != 0 && !names_rules);
             let blur = |action| match action {
                 Action::SetField(term @ Term { field: Field::Reg(_), .. })
                     if rule.map(|it| Term::new(term.field, it)) == Some(term) =>

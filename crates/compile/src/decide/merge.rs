@@ -112,8 +112,8 @@ impl Merger {
             let flows = flows(&key, &shared.shares, plan);
             (flows.len()..shared.installed).for_each(|part| store.remove(&split(&key, part, plan)));
             let _ = match (std::mem::replace(&mut shared.installed, flows.len()), flows.len()) {
-                (0, 1..) => increment(&mut self.by_table, key.table),
-                (1.., 0) => decrement(&mut self.by_table, &key.table),
+                (0, 1..) => increment(&mut self.by_table, key.table()),
+                (1.., 0) => decrement(&mut self.by_table, &key.table()),
                 _ => false,
             };
             if flows.len() == MAX_SPLIT && shared.shares.len() > MAX_SPLIT * Flow::MAX_ACTIONS {
@@ -142,7 +142,7 @@ impl Merger {
 fn flows(key: &FlowKey, shares: &BTreeSet<(u32, Share)>, plan: &Plan) -> Vec<Flow> {
     let cookie = |number: u32| plan.layout.cookie | u64::from(number);
     if let Some(&(number, Share::Decide(effect))) = shares.first() {
-        let actions = count_then(effect.next(key.table, plan), number, plan);
+        let actions = count_then(effect.next(key.table(), plan), number, plan);
         return vec![Flow::trusted(key.clone(), cookie(number), actions)];
     }
     let conjunctions = shares.iter().filter_map(|&(id, share)| match share {
@@ -166,5 +166,5 @@ fn split(key: &FlowKey, part: usize, plan: &Plan) -> FlowKey {
     let zero = Term::masked(plan.control, 0, (part as u128 >> 2) << control::ZERO_IN_TIERS.0);
     let valid =
         Term::masked(Field::CtState, CtState::TRACKED, (part as u128 & 3) * CtState::INVALID);
-    FlowKey { matches: key.matches.clone().with(zero).with(valid), ..*key }
+    FlowKey::trusted(key.table(), key.priority(), key.matches().clone().with(zero).with(valid))
 }

@@ -134,7 +134,7 @@ impl Plan {
     }
 
     pub fn key(&self, table: Table, priority: u16, matches: Match) -> FlowKey {
-        FlowKey { table: self.number(table), priority, matches }
+        FlowKey::trusted(self.number(table), priority, matches)
     }
 
     /// A flow that belongs to no rule.

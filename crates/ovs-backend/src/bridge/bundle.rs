@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Error;
 use super::connection::Connection;
-use crate::openflow::{Bundle, ErrorCode, FlowMod, Request};
+use tenantflow_openflow::wire::{Bundle, ErrorCode, FlowMod, Request};
 
 /// How many changes are encoded and sent before we wait to hear of errors.
 const BATCH: usize = 4096;

@@ -4,13 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
-use tenantflow_compile::flow::Action;
+use tenantflow_openflow::Action;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
 
 use super::{Error, Identity, Options};
 use crate::Remote;
-use crate::openflow::{self, FlowChange, FlowMod, Message, Part, Reply, Request, TooLong};
 use crate::remote::Stream;
+use tenantflow_openflow::wire::{
+    self, FlowChange, FlowMod, Message, Part, Reply, Request, TooLong,
+};
 
 /// How long a connection may be idle before we check that the switch is still there.
 pub(super) const PROBE_INTERVAL: Duration = Duration::from_secs(5);
@@ -36,7 +38,7 @@ pub(super) struct Connection {
 #[derive(Default)]
 pub(super) struct Answers {
     /// The first error, with the index of its change. For other requests that is past any end.
-    pub error: Option<(usize, openflow::ErrorCode)>,
+    pub error: Option<(usize, wire::ErrorCode)>,
     pub replies: Vec<Reply>,
 }
 
@@ -51,7 +53,7 @@ impl Connection {
             Self { remote, timeout, reader, writer, input, output, written: 0, changes };
         connection.send(Request::Hello);
         match connection.receive(timeout).await?.reply {
-            Reply::Hello(versions) if versions >> openflow::VERSION & 1 == 1 => Ok(connection),
+            Reply::Hello(versions) if versions >> wire::VERSION & 1 == 1 => Ok(connection),
             Reply::Hello(_) | Reply::Error(_) => Err(Error::Version(connection.remote)),
             _ => Err(Error::Protocol(connection.remote, "it did not begin with a hello".into())),
         }
@@ -147,10 +149,9 @@ impl Connection {
     /// It fails once no byte has moved for `patience`, and can be cancelled at no loss.
     pub async fn receive(&mut self, patience: Duration) -> Result<Message, Error> {
         loop {
-            let garbled = |cause: openflow::DecodeError| {
-                Error::Protocol(self.remote.clone(), cause.to_string())
-            };
-            if let Some((bytes, _)) = openflow::split(&self.input).map_err(garbled)? {
+            let garbled =
+                |cause: wire::DecodeError| Error::Protocol(self.remote.clone(), cause.to_string());
+            if let Some((bytes, _)) = wire::split(&self.input).map_err(garbled)? {
                 let (length, message) = (bytes.len(), Message::decode(bytes).map_err(garbled)?);
                 self.input.advance(length);
                 return Ok(self.absorb(message));

@@ -3,13 +3,13 @@
 use std::net::IpAddr;
 
 use etherparse::{LaxNetSlice, LaxSlicedPacket};
-use tenantflow_compile::flow::{CtState, Field, Match};
 use tenantflow_compile::{Compiler, Layout};
 use tenantflow_model::Service;
 use tenantflow_model::{Mode, ObjectKey, Protocol};
+use tenantflow_openflow::{CtState, Field, Match};
 
 use super::{Error, Packets};
-use crate::openflow::PacketIn;
+use tenantflow_openflow::wire::PacketIn;
 
 /// A packet that a rule denied or would deny, in the terms of its connection.
 #[derive(Debug, Clone, PartialEq, Eq)]

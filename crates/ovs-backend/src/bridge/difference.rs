@@ -3,11 +3,11 @@
 use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 
-use tenantflow_compile::flow::{Action, Flow, FlowKey, FlowTable};
+use tenantflow_openflow::{Action, Flow, FlowKey, FlowTable};
 
 use super::{Error, Options};
 use crate::Applied;
-use crate::openflow::{Entry, FlowMod};
+use tenantflow_openflow::wire::{Entry, FlowMod};
 
 /// A flow on a bridge. It displays as `ovs-ofctl` reads it, with `...` for what we never send.
 #[derive(Debug, Clone)]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tenantflow_compile::flow::Flow;
+use tenantflow_openflow::Flow;
 
 use super::Installed;
 use crate::{ConnectError, ErrorCode, Remote, ovsdb};

@@ -11,12 +11,12 @@ use std::io;
 use std::net::IpAddr;
 
 use tenantflow_compile::ZoneOwner;
-use tenantflow_compile::flow::{Field, Flow, FlowTable, Match, Term};
+use tenantflow_openflow::{Field, Flow, FlowTable, Match, Term};
 
 use super::keeper::{Calls, Command};
 use super::tracker::{Tracker, value};
 use super::{Options, change};
-use crate::openflow::Entry;
+use tenantflow_openflow::wire::Entry;
 
 /// How many fragments a tenant may hold. It is the size of the whole pool by default.
 const LIMIT: u32 = 1000;

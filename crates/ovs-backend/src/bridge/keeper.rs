@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tenantflow_compile::flow::{Delta, FlowTable};
+use tenantflow_openflow::{Delta, FlowTable};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 

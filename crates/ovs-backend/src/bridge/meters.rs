@@ -4,11 +4,11 @@
 
 use std::collections::BTreeMap;
 
-use tenantflow_compile::flow::{Flow, Meter};
+use tenantflow_openflow::{Flow, Meter};
 
 use super::connection::Connection;
 use super::{Error, Options};
-use crate::openflow::{Part, Request};
+use tenantflow_openflow::wire::{Part, Request};
 
 /// By id.
 pub(super) type Meters = BTreeMap<u32, Meter>;

@@ -20,7 +20,7 @@ mod tracker;
 mod tries;
 
 use tenantflow_compile::Presence;
-use tenantflow_compile::flow::{Action, Delta, FlowTable};
+use tenantflow_openflow::{Action, Delta, FlowTable};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
 

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use tenantflow_compile::Presence;
-use tenantflow_compile::flow::Field;
 use tenantflow_model::Mac;
+use tenantflow_openflow::Field;
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 
 use super::{Error, Packets};

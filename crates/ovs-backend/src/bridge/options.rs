@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use tenantflow_compile::flow::{FlowTable, Zone};
 use tenantflow_compile::{Config, Conntrack, Layout, Pipeline};
+use tenantflow_openflow::{FlowTable, Zone};
 
 use super::Error;
 use crate::Remote;

@@ -2,12 +2,12 @@
 
 use std::collections::VecDeque;
 
-use tenantflow_compile::flow::Action;
+use tenantflow_openflow::Action;
 
 use super::connection::{Connection, PROBE_INTERVAL};
 use super::{Error, Options};
 use crate::backoff::Backoff;
-use crate::openflow::{PacketIn, Reply, Request};
+use tenantflow_openflow::wire::{PacketIn, Reply, Request};
 
 /// The packets that our flows send to one controller id, over a connection of their own. The switch
 /// drops those that are not read in time.

@@ -5,16 +5,16 @@
 use std::collections::{BTreeSet, HashMap};
 
 use tenantflow_compile::ZoneOwner;
-use tenantflow_compile::flow::{Delta, Flow, FlowKey, FlowTable};
+use tenantflow_openflow::{Delta, Flow, FlowKey, FlowTable};
 use tokio::sync::watch;
 
 use super::connection::Connection;
 use super::tracker::{Tracker, Zones};
 use super::tries::Tries;
 use super::{Error, Identity, Options, fragments};
-use crate::openflow::{Entry, Request};
 use crate::ovsdb::{Client, FailMode, Settings, Vswitch};
 use crate::{Applied, Remote};
+use tenantflow_openflow::wire::{Entry, Request};
 
 /// The flags of `ovs-ofctl set-frags`, and their value for `drop`. That for `normal` is 0.
 const FRAGMENT_MODE: u16 = 0b11;

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use tenantflow_compile::flow::{Delta, Flow, FlowKey, FlowTable, Match};
+use tenantflow_openflow::{Delta, Flow, FlowKey, FlowTable, Match};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -13,7 +13,7 @@ use super::prepare::Preparation;
 use super::tracker::Tracker;
 use super::{Error, Options, Status, bundle};
 use crate::Applied;
-use crate::openflow::{Entry, FlowChange, FlowMod, Part, Request};
+use tenantflow_openflow::wire::{Entry, FlowChange, FlowMod, Part, Request};
 
 pub(super) struct Session {
     connection: Connection,

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tenantflow_compile::flow::{Field, Flow};
+use tenantflow_openflow::{Field, Flow};
 
 /// In the order in which they get a trie where there is no room for all.
 const FIELDS: [(Field, &str); 4] = [

@@ -10,7 +10,7 @@
 use std::collections::HashSet;
 use std::net::SocketAddr;
 
-use tenantflow::compile::flow::{Affinity, Learn};
+use tenantflow::compile::flow::Learn;
 use tenantflow::model::{Protocol, address_bits};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -204,7 +204,7 @@ fn key(BalancerId { cluster_ip, protocol, port, is_local, affinity }: BalancerId
 }
 
 fn pick(choices: u16) -> Action {
-    Action::Multipath { affinity: Affinity::Connection, choices, to: SCRATCH.into() }
+    Action::Multipath { choices, to: SCRATCH.into() }
 }
 
 fn to_endpoint(endpoint: SocketAddr) -> Action {

@@ -1,9 +1,9 @@
 //! Actions.
 
+use crate::{Action, Field, Meter, Subfield, Term};
 use bytes::{Buf, BufMut};
-use tenantflow_compile::flow::{Action, Affinity, Field, Meter, Subfield, Term};
 
-use super::wire::{Result, put_padded, put_tlv, take, take_tlv};
+use super::tlv::{Result, put_padded, put_tlv, take, take_tlv};
 use super::{NICIRA, conntrack, learn, oxm};
 
 const OUTPUT: u16 = 0;
@@ -28,7 +28,7 @@ const CONTROLLER_ID: u16 = 1;
 const USERDATA: u16 = 3;
 const METER_ID: u16 = 5;
 
-const AFFINITIES: [(Affinity, u16); 2] = [(Affinity::Connection, 3), (Affinity::Client, 4)];
+const SYMMETRIC_L3L4_UDP: u16 = 3;
 const HIGHEST_RANDOM_WEIGHT: u16 = 2;
 /// The reason that a controller is given.
 const BY_ACTION: u8 = 1;
@@ -68,10 +68,10 @@ pub(super) fn put(out: &mut Vec<u8>, action: Action) {
         Action::Label { zone, from, to } => {
             conntrack::put(out, zone, None, None, Some(Action::Move { from, to }))
         }
-        Action::Multipath { affinity, choices, to } => put_nicira(out, MULTIPATH, |out| {
-            let fields = AFFINITIES.iter().find(|it| it.0 == affinity).map_or(u16::MAX, |it| it.1);
+        Action::Multipath { choices, to } => put_nicira(out, MULTIPATH, |out| {
             let last = choices.wrapping_sub(1);
-            for number in [fields, 0, 0, HIGHEST_RANDOM_WEIGHT, last, 0, 0, 0, span(to)] {
+            for number in [SYMMETRIC_L3L4_UDP, 0, 0, HIGHEST_RANDOM_WEIGHT, last, 0, 0, 0, span(to)]
+            {
                 out.put_u16(number);
             }
             out.put_u32(oxm::header(to.field()));
@@ -96,8 +96,6 @@ pub(super) fn put(out: &mut Vec<u8>, action: Action) {
             put_padded(out, METER, |out| out.put_u32(meter.id));
             put_nicira(out, NOTE, |out| out.put_u32(meter.rate));
         }
-        // No such subtype exists, so the switch refuses the flow, where leaving it out would not.
-        _ => put_nicira(out, u16::MAX, |_| {}),
     }
 }
 
@@ -195,9 +193,9 @@ fn decode_nicira(subtype: u16, mut body: &[u8]) -> Result<Option<Action>> {
             let [fields, 0, _, HIGHEST_RANDOM_WEIGHT, last, 0, 0, _, span] = numbers else {
                 return Ok(None);
             };
-            let affinity = AFFINITIES.iter().find(|it| it.1 == fields).map(|it| it.0);
-            let parts = affinity.zip(last.checked_add(1)).zip(spanned(body.try_get_u32()?, span));
-            parts.map(|((affinity, choices), to)| Action::Multipath { affinity, choices, to })
+            let parts = last.checked_add(1).zip(spanned(body.try_get_u32()?, span));
+            let parts = parts.filter(|_| fields == SYMMETRIC_L3L4_UDP);
+            parts.map(|(choices, to)| Action::Multipath { choices, to })
         }
         PLAIN_CONTROLLER => {
             let (length, id, reason) =

@@ -1,9 +1,9 @@
 //! What a switch sends.
 
+use crate::{Match, Meter};
 use bytes::Buf;
-use tenantflow_compile::flow::{Match, Meter};
 
-use super::wire::{DecodeError, Result, items, take, take_tlv};
+use super::tlv::{DecodeError, Result, items, take, take_tlv};
 use super::{DROP_BAND, Entry, ErrorCode, METER_FLAGS, NICIRA, VERSION, kind, multipart, oxm};
 
 const HEADER: usize = 8;
@@ -12,7 +12,7 @@ const PACKET_IN: (u32, u32) = (NICIRA, 30);
 const PACKET: u16 = 0;
 
 /// Splits off one message, or returns `None` until it is complete.
-pub(crate) fn split(input: &[u8]) -> Result<Option<(&[u8], &[u8])>> {
+pub fn split(input: &[u8]) -> Result<Option<(&[u8], &[u8])>> {
     let Some(&[_, kind, high, low, ..]) = input.first_chunk::<HEADER>() else { return Ok(None) };
     let mut length = usize::from(u16::from_be_bytes([high, low]));
     if kind == kind::EXPERIMENTER {
@@ -31,14 +31,14 @@ pub(crate) fn split(input: &[u8]) -> Result<Option<(&[u8], &[u8])>> {
 }
 
 #[derive(Debug)]
-pub(crate) struct Message {
+pub struct Message {
     /// The number of the request that it answers, or 0.
     pub xid: u32,
     pub reply: Reply,
 }
 
 #[derive(Debug)]
-pub(crate) enum Reply {
+pub enum Reply {
     /// A bit for each version that the switch allows.
     Hello(u32),
     Error(ErrorCode),
@@ -58,7 +58,7 @@ pub(crate) enum Reply {
 
 /// One message of a multipart reply.
 #[derive(Debug)]
-pub(crate) enum Part {
+pub enum Part {
     /// The software's version.
     Description(String),
     Flows(Vec<Entry>),
@@ -70,7 +70,7 @@ pub(crate) enum Part {
 
 /// What a flow monitor reports.
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum FlowChange {
+pub enum FlowChange {
     /// This connection made it.
     Own,
     Flow {

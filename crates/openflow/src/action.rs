@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
-use tenantflow_model::Family;
+use tenantflow_net::Family;
 
 use super::field::Needs;
 use super::{Field, Flow, FlowError, Match, Register, Subfield, Term};
@@ -28,7 +28,8 @@ pub struct Meter {
 }
 
 impl Meter {
-    pub(crate) const MAX_ID: u32 = 0xffff_0000;
+    /// The highest number that a meter can have.
+    pub const MAX_ID: u32 = 0xffff_0000;
 
     /// A meter.
     pub const fn new(id: u32, rate: u32) -> Self {
@@ -66,15 +67,6 @@ pub enum Nat {
     Destination(IpAddr, u16),
     /// Commits it with this destination address, and the port that it has.
     DestinationAddress(IpAddr),
-}
-
-/// What [`Action::Multipath`] hashes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Affinity {
-    /// Both addresses and both ports.
-    Connection,
-    /// The source address.
-    Client,
 }
 
 /// What [`Action::Learn`] adds: a flow that matches some of the packet's fields, and loads another
@@ -165,10 +157,9 @@ pub enum Action {
     },
     /// Forgets what the connection tracker said, so that it looks the packet up afresh.
     Untrack,
-    /// Picks one of some choices by a hash. Few packets get another when a last choice is added.
+    /// Picks one of some choices by a hash of both addresses and both ports. Few packets get
+    /// another when a last choice is added.
     Multipath {
-        /// What packets with the same choice have in common.
-        affinity: Affinity,
         /// How many there are, from 1.
         choices: u16,
         /// Where the choice goes, numbered from 0.
@@ -210,6 +201,17 @@ impl Action {
     /// Writes `value` to `subfield`.
     pub fn set(subfield: impl Into<Subfield>, value: u128) -> Self {
         Self::SetField(Term::new(subfield, value))
+    }
+
+    /// The action that is `ct(commit,zone=ZONE,exec(NESTED))`, if there is one. `nested` must set
+    /// one bit of `ct_mark`, or copy into `ct_label`.
+    pub(crate) fn commit_with(zone: Zone, nested: Self) -> Option<Self> {
+        if let Self::SetField(Term { field: Field::CtMark, value, mask }) = nested {
+            let is_one_bit = value == mask && mask.is_power_of_two();
+            return is_one_bit.then_some(Self::Mark { zone, bit: mask.trailing_zeros() as u8 });
+        }
+        let Self::Move { from, to } = nested else { return None };
+        (to.field() == Field::CtLabel).then_some(Self::Label { zone, from, to })
     }
 
     pub(super) fn check(&self, matches: &Match) -> Result<(), FlowError> {
@@ -330,12 +332,8 @@ impl fmt::Display for Action {
             Self::Label { zone, from, to } => {
                 write!(f, "ct(commit,zone={zone},exec({}))", Self::Move { from, to })
             }
-            Self::Multipath { affinity, choices, to } => {
-                let fields = match affinity {
-                    Affinity::Connection => "symmetric_l3l4+udp",
-                    Affinity::Client => "nw_src",
-                };
-                write!(f, "multipath({fields},0,hrw,{choices},0,{to})")
+            Self::Multipath { choices, to } => {
+                write!(f, "multipath(symmetric_l3l4+udp,0,hrw,{choices},0,{to})")
             }
             Self::Learn(learn @ Learn { table, cookie, limit, hard_timeout, load, .. }) => {
                 write!(f, "learn(table={table},hard_timeout={hard_timeout},cookie={cookie:#x},")?;

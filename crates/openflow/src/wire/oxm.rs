@@ -1,9 +1,9 @@
 //! Fields and matches.
 
+use crate::{Field, Match, Register, Term};
 use bytes::{Buf, BufMut};
-use tenantflow_compile::flow::{Field, Match, Register, Term};
 
-use super::wire::{self, Result, put_tlv, take_tlv};
+use super::tlv::{self, Result, put_tlv, take_tlv};
 
 /// A field's class and number, as the top 23 bits of its header.
 type Code = u32;
@@ -79,7 +79,6 @@ fn codes(field: Field) -> [Option<Code>; 2] {
         Field::CtIpv6Src => [nxm(1, 122), None],
         Field::CtIpv6Dst => [nxm(1, 123), None],
         Field::CtTpDst => [nxm(1, 125), None],
-        _ => [None, None],
     }
 }
 
@@ -131,7 +130,7 @@ struct Raw {
 impl Raw {
     fn take(input: &mut &[u8]) -> Result<Self> {
         let header = input.try_get_u32()?;
-        let payload = wire::take(input, (header & 0xff) as usize)?;
+        let payload = tlv::take(input, (header & 0xff) as usize)?;
         let masked = header & 0x100 != 0;
         let (value, mask) = payload.split_at(payload.len() >> u8::from(masked));
         let number = |bytes: &[u8]| bytes.iter().fold(0, |sum, &byte| sum << 8 | u128::from(byte));

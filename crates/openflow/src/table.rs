@@ -46,11 +46,13 @@ impl FlowTable {
         Ok(())
     }
 
-    pub(crate) fn reserve(&mut self, more: usize) {
+    /// Makes room for `more` flows.
+    pub fn reserve(&mut self, more: usize) {
         self.0.reserve(more);
     }
 
-    pub(crate) fn replace(&mut self, mut flow: Flow) -> Option<Flow> {
+    /// Adds a flow as a switch would, and returns the one that had its key.
+    pub fn replace(&mut self, mut flow: Flow) -> Option<Flow> {
         flow.key.matches.shrink_to_fit();
         self.0.replace(Keyed(flow)).map(|old| old.0)
     }
@@ -131,7 +133,7 @@ pub struct Delta {
 
 impl Delta {
     /// Sorts by ascending priority, in which Open vSwitch loads flows that share a match fastest.
-    pub(crate) fn new(mut add: Vec<Flow>, mut delete: Vec<FlowKey>) -> Self {
+    pub fn new(mut add: Vec<Flow>, mut delete: Vec<FlowKey>) -> Self {
         add.sort_unstable_by(|a, b| a.key.cmp(&b.key));
         delete.sort_unstable();
         Self { add, delete }

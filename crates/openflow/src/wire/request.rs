@@ -1,9 +1,9 @@
 //! What we send.
 
+use crate::{Action, Flow, FlowKey, Match, Meter};
 use bytes::BufMut;
-use tenantflow_compile::flow::{Action, Flow, FlowKey, Match, Meter};
 
-use super::wire::{put_header, put_padded, put_tlv, set_length};
+use super::tlv::{put_header, put_padded, put_tlv, set_length};
 use super::{APPLY_ACTIONS, DROP_BAND, METER_FLAGS, NICIRA, VERSION};
 use super::{action, kind, multipart, oxm};
 
@@ -16,7 +16,7 @@ const ATOMIC_AND_ORDERED: u16 = 3;
 
 /// A change to one flow.
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum FlowMod<'a> {
+pub enum FlowMod<'a> {
     /// Adds the flow. If it replaces one, it takes over its counts.
     Add(&'a Flow),
     /// Deletes the flow with this key, if its cookie has this value under this mask.
@@ -26,14 +26,14 @@ pub(crate) enum FlowMod<'a> {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Bundle {
+pub enum Bundle {
     Open = 0,
     Commit = 4,
     Discard = 6,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Request<'a> {
+pub enum Request<'a> {
     Hello,
     Echo,
     EchoReply(&'a [u8]),
@@ -63,8 +63,9 @@ pub(crate) enum Request<'a> {
 }
 
 /// The message does not fit OpenFlow's 16-bit length.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct TooLong;
+#[derive(Debug, Clone, Copy, thiserror::Error)]
+#[error("the message is longer than 65,535 bytes")]
+pub struct TooLong;
 
 impl Request<'_> {
     /// Appends the message to `out`, or leaves that as it was.

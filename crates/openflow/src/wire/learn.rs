@@ -1,11 +1,11 @@
 //! The `learn` action, in the form that has a limit.
 
+use crate::{Field, Learn};
 use bytes::{Buf, BufMut};
-use tenantflow_compile::flow::{Field, Learn};
-use tenantflow_model::Family;
+use tenantflow_net::Family;
 
 use super::oxm;
-use super::wire::{Result, take};
+use super::tlv::{Result, take};
 
 pub(super) const SUBTYPE: u16 = 45;
 

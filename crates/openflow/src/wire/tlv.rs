@@ -4,7 +4,7 @@ use bytes::{Buf, BufMut, TryGetError};
 
 /// Why bytes are not OpenFlow.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum DecodeError {
+pub enum DecodeError {
     #[error("a structure is cut short")]
     Truncated,
     #[error("a structure declares {0} bytes, fewer than its own header")]

@@ -2,17 +2,17 @@
 
 use std::fmt;
 
+use crate::{Action, Flow, FlowKey, Match};
 use bytes::Buf;
-use tenantflow_compile::flow::{Action, Flow, FlowKey, Match};
 
-use super::wire::{Result, take, take_tlv};
+use super::tlv::{Result, take, take_tlv};
 use super::{APPLY_ACTIONS, action, oxm};
 
 const PACKET_COUNT: u32 = 0x8002_0808;
 const BYTE_COUNT: u32 = 0x8002_0a08;
 
 #[derive(Debug, Clone)]
-pub(crate) struct Entry {
+pub struct Entry {
     pub table: u8,
     pub priority: u16,
     pub cookie: u64,

@@ -5,7 +5,7 @@ use std::fmt;
 use bytes::Buf;
 
 use super::NICIRA;
-use super::wire::Result;
+use super::tlv::Result;
 
 /// An OpenFlow error. It displays as its name in Open vSwitch's logs, and what it means.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

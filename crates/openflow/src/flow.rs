@@ -1,34 +1,8 @@
-//! Typed OpenFlow flows, with the Nicira extensions that the pipeline uses.
-//!
-//! A [`Flow`] cannot lack a prerequisite, which `ovs-ofctl` would forgive by dropping the field,
-//! and a [`FlowTable`] cannot hold two flows of one match and priority, of which Open vSwitch would
-//! keep the last. Everything here displays as `ovs-ofctl -O OpenFlow15` reads it.
-//!
-//! ```
-//! use tenantflow_compile::flow::{Action, Flow, FlowTable, Match};
-//! use tenantflow_model::Cidr;
-//!
-//! let pods: Cidr = "10.244.0.0/16".parse()?;
-//! let flow = Flow::new(0, 100, Match::source(pods).and(&Match::in_port(1)), [Action::Resubmit(10)])?;
-//! assert!(flow.to_string().contains("nw_src=10.244.0.0/16"));
-//!
-//! let mut table = FlowTable::default();
-//! table.insert(flow)?;
-//! assert_eq!(FlowTable::default().delta_to(&table).add.len(), 1);
-//! # Ok::<(), Box<dyn std::error::Error>>(())
-//! ```
-
-mod action;
-mod field;
-mod matching;
-mod table;
+//! A flow, which is valid once it exists.
 
 use std::fmt;
 
-pub use action::{Action, Affinity, Learn, Meter, Nat, Zone};
-pub use field::{CtState, Field, Register, Subfield};
-pub use matching::{Match, Term};
-pub use table::{Delta, FlowTable};
+use crate::{Action, Match, Meter};
 
 /// Why a flow or a part of one is not valid.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -63,6 +37,12 @@ pub struct FlowKey {
 }
 
 impl FlowKey {
+    /// A key that is not checked, for a generator whose matches are right by construction.
+    #[doc(hidden)]
+    pub fn trusted(table: u8, priority: u16, matches: Match) -> Self {
+        Self { table, priority, matches }
+    }
+
     /// The table number.
     pub fn table(&self) -> u8 {
         self.table
@@ -89,7 +69,7 @@ impl fmt::Display for FlowKey {
 /// One flow.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Flow {
-    key: FlowKey,
+    pub(crate) key: FlowKey,
     cookie: u64,
     actions: Box<[Action]>,
 }
@@ -112,7 +92,8 @@ impl Flow {
     }
 
     /// For the compiler's own flows, whose shapes are fixed and checked in every debug build.
-    pub(crate) fn trusted(key: FlowKey, cookie: u64, actions: impl Into<Box<[Action]>>) -> Self {
+    #[doc(hidden)]
+    pub fn trusted(key: FlowKey, cookie: u64, actions: impl Into<Box<[Action]>>) -> Self {
         let flow = Self::unchecked(key, cookie, actions.into());
         debug_assert_eq!(flow.check(), Ok(()), "{flow}");
         flow
@@ -157,14 +138,7 @@ impl Flow {
         self.cookie
     }
 
-    /// The number of its rule, which is the low half of its cookie, or 0.
-    #[doc(hidden)]
-    pub fn rule_number(&self) -> u32 {
-        self.cookie() as u32
-    }
-
     /// Whether it is a clause of conjunctions.
-    #[doc(hidden)]
     pub fn is_clause(&self) -> bool {
         matches!(self.actions().first(), Some(Action::Conjunction { .. }))
     }
@@ -196,9 +170,9 @@ impl fmt::Display for Flow {
 
 #[cfg(test)]
 mod tests {
-    use tenantflow_model::{Family, Protocol};
+    use tenantflow_net::{Family, Protocol};
 
-    use super::*;
+    use crate::*;
 
     #[test]
     fn a_port_needs_its_protocol() {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use tenantflow_model::{Family, Protocol};
+use tenantflow_net::{Family, Protocol};
 
 use super::{FlowError, Match};
 
@@ -257,7 +257,7 @@ impl Field {
     }
 
     /// The client and the server of the tracked connection.
-    pub(crate) fn tracked_ends(family: Family) -> [Self; 2] {
+    pub fn tracked_ends(family: Family) -> [Self; 2] {
         match family {
             Family::V4 => [Self::CtIpv4Src, Self::CtIpv4Dst],
             Family::V6 => [Self::CtIpv6Src, Self::CtIpv6Dst],
@@ -329,7 +329,8 @@ impl Subfield {
     }
 
     /// For ranges that the compiler itself lays out.
-    pub(crate) fn trusted(field: impl Into<Field>, offset: u8, bits: u8) -> Self {
+    #[doc(hidden)]
+    pub fn trusted(field: impl Into<Field>, offset: u8, bits: u8) -> Self {
         let subfield = Self { field: field.into(), offset, bits };
         debug_assert_eq!(Self::new(subfield.field, offset, bits), Ok(subfield));
         subfield

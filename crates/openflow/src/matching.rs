@@ -3,8 +3,8 @@
 use std::fmt;
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use tenantflow_model::address_bits;
-use tenantflow_model::{Cidr, Family, Mac};
+use tenantflow_net::address_bits;
+use tenantflow_net::{Cidr, Family, Mac};
 
 use super::field::Format;
 use super::{Field, FlowError, Subfield};
@@ -156,6 +156,29 @@ impl Match {
         Self::ip(family).exact(Field::IpProto, number.into())
     }
 
+    /// ICMP packets of one IP version.
+    pub fn icmp(family: Family) -> Self {
+        match family {
+            Family::V4 => Self::protocol(family, 1),
+            Family::V6 => Self::protocol(family, 58),
+        }
+    }
+
+    /// ICMPv6 packets of one type.
+    pub fn icmpv6(icmp_type: u8) -> Self {
+        Self::icmp(Family::V6).exact(Field::Icmpv6Type, icmp_type.into())
+    }
+
+    /// Neighbor discovery messages of one type. The fields `nd_*` need the code 0 that this adds.
+    pub fn neighbor_discovery(icmp_type: u8) -> Self {
+        Self::icmpv6(icmp_type).exact(Field::Icmpv6Code, 0)
+    }
+
+    /// ARP packets.
+    pub fn arp() -> Self {
+        Self::any().exact(Field::EthType, Field::ARP)
+    }
+
     /// IP packets from an address or a prefix.
     pub fn source(range: impl Into<Cidr>) -> Self {
         let range = range.into();
@@ -225,11 +248,13 @@ impl Match {
         self.0.iter().all(|term| packet.reported(term.field) & term.mask == term.value)
     }
 
-    pub(crate) fn is_satisfiable(&self) -> bool {
+    /// Whether some packet can meet every term.
+    pub fn is_satisfiable(&self) -> bool {
         self.0.iter().all(|term| term.fits())
     }
 
-    pub(crate) fn shrink_to_fit(&mut self) {
+    /// Frees spare memory, which matters in a large table.
+    pub fn shrink_to_fit(&mut self) {
         self.0.shrink_to_fit();
     }
 

@@ -2,11 +2,11 @@
 
 use std::net::IpAddr;
 
+use crate::{Action, Nat, Zone};
 use bytes::{Buf, BufMut};
-use tenantflow_compile::flow::{Action, Field, Nat, Term, Zone};
 
 use super::action::{self, EXPERIMENTER, put_nicira, span, spanned};
-use super::wire::{Result, take, take_tlv};
+use super::tlv::{Result, take, take_tlv};
 use super::{NICIRA, oxm};
 
 pub(super) const SUBTYPE: u16 = 35;
@@ -56,7 +56,7 @@ fn put_nat(out: &mut Vec<u8>, nat: Nat) {
         Nat::Destination(address, port) => (DESTINATION, address, Some(port)),
         Nat::DestinationAddress(address) => (DESTINATION, address, None),
         Nat::Commit => return out.put_u32(u32::from(SOURCE) << 16),
-        _ => return out.put_u32(0),
+        Nat::Known => return out.put_u32(0),
     };
     out.put_u16(flags);
     out.put_u16(if address.is_ipv4() { IPV4 } else { IPV6 } | port.map_or(0, |_| PORT));
@@ -91,17 +91,7 @@ fn decode_exec(mut nested: &[u8], zone: Zone) -> Result<Option<Action>> {
     if kind == EXPERIMENTER || !nested.is_empty() {
         return Ok(None);
     }
-    Ok(match action::decode_one(kind, body)? {
-        Some(Action::SetField(Term { field: Field::CtMark, value, mask, .. }))
-            if value == mask && mask.is_power_of_two() =>
-        {
-            Some(Action::Mark { zone, bit: mask.trailing_zeros() as u8 })
-        }
-        Some(Action::Move { from, to }) if to.field() == Field::CtLabel => {
-            Some(Action::Label { zone, from, to })
-        }
-        _ => None,
-    })
+    Ok(action::decode_one(kind, body)?.and_then(|nested| Action::commit_with(zone, nested)))
 }
 
 fn decode_nat(mut nested: &[u8], conntrack_flags: u16) -> Result<Option<Nat>> {

@@ -1,0 +1,5 @@
+//! The text form.
+
+mod parse;
+
+pub use parse::FlowText;
