@@ -135,7 +135,7 @@ pub enum Role {
 pub struct Row {
     columns: Vec<(&'static str, Datum)>,
     is_foreign: bool,
-    heir_to: Option<String>,
+    takes_ports_leaving: Option<String>,
     role: Option<Role>,
 }
 
@@ -158,12 +158,12 @@ impl Row {
 
     /// For a port group, the id of another. A port that leaves that one is to be in this one, until
     /// it is deleted or comes back. Only the database knows which those are.
-    pub fn heir_to(&self) -> Option<&str> {
-        self.heir_to.as_deref()
+    pub fn takes_ports_leaving(&self) -> Option<&str> {
+        self.takes_ports_leaving.as_deref()
     }
 
     pub(super) fn inherit_from(&mut self, group: impl ToString) {
-        self.heir_to = Some(group.to_string());
+        self.takes_ports_leaving = Some(group.to_string());
     }
 
     /// What it has to do with rows that the plan does not know.

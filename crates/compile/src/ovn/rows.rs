@@ -114,7 +114,7 @@ impl<'a> Rows<'a> {
         Key { table: Table::PortGroup, id: group.to_string() }
     }
 
-    /// See [`Row::heir_to`].
+    /// See [`Row::takes_ports_leaving`].
     pub fn bequeath(&mut self, group: &Name, heir: &Name) {
         let heir = self.plan.0.get_mut(&Self::key_of(heir));
         heir.into_iter().for_each(|row| row.inherit_from(group));

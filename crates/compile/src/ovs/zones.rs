@@ -77,7 +77,7 @@ pub(crate) fn flows(
     let track = |zone| {
         [Action::set(plan.rule, 0), Action::Track { zone, table: plan.number(Table::Admit) }]
     };
-    let passages = plan.layout.each_passage().len();
+    let passages = plan.layout.entry_points().len();
     let mark = |passage: usize| {
         (passages > 1).then(|| Action::set(plan.control, (passage as u128) << control::PASSAGE.0))
     };
@@ -135,7 +135,7 @@ impl Layout {
                 return Some((zone, ZoneOwner::Network(zone - 1)));
             }
         }
-        let passages = self.each_passage();
+        let passages = self.entry_points();
         let table = flow.key().table();
         if !self.tables.contains(&table) && passages.iter().all(|passage| passage.entry != table) {
             return None;

@@ -151,7 +151,7 @@ impl Guard {
         // Flows of the host's own may send a packet to conntrack before the stage does.
         let tables = match options.tables {
             None => vec![0],
-            Some(_) => options.layout.each_passage().iter().map(|passage| passage.entry).collect(),
+            Some(_) => options.layout.entry_points().iter().map(|passage| passage.entry).collect(),
         };
         let mut flows = FlowTable::default();
         for &holder in &self.blocked {

@@ -201,9 +201,9 @@ impl<'a> Comparison<'a> {
         ports.iter().filter_map(|name| self.ports.get(name.as_str()))
     }
 
-    /// The ports that a group has as [heir](Row::heir_to) to another.
+    /// The ports that a group has as [heir](Row::takes_ports_leaving) to another.
     fn orphans(&self, heir: &Key, row: &Row) -> Vec<&'a String> {
-        let Some(id) = row.heir_to() else { return Vec::new() };
+        let Some(id) = row.takes_ports_leaving() else { return Vec::new() };
         let group = Key { table: heir.table, id: id.to_owned() };
         let staying = match self.plan.get(&group).and_then(|it| it.get("ports")) {
             Some(Datum::Ports(names)) => BTreeSet::from_iter(self.resolve(names)),

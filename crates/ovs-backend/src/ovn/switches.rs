@@ -110,7 +110,7 @@ fn standing(port: &Stored, pods: &PodPorts) -> Standing {
 /// The hazards that let denied traffic through, on the switches that have ports of the plan's pods.
 pub(super) fn bypasses(plan: &Plan, replica: &Replica) -> BTreeSet<Hazard> {
     let bypass_in = |row: &Stored| row.hazard.filter(|hazard| hazard.is_bypass());
-    let all_pods = plan.rows().find_map(|(_, row)| row.heir_to());
+    let all_pods = plan.rows().find_map(|(_, row)| row.takes_ports_leaving());
     let all_pods =
         all_pods.and_then(|id| plan.get(&Key { table: Table::PortGroup, id: id.into() }));
     let Some(Datum::Ports(names)) = all_pods.and_then(|group| group.get("ports")) else {

@@ -80,7 +80,7 @@ impl TryFrom<LayoutFile> for Layout {
 
     fn try_from(file: LayoutFile) -> Result<Self, String> {
         let default = Self::default();
-        let both = default.each_passage()[0];
+        let both = default.entry_points()[0];
         let passages = match (file.egress, file.ingress, file.entry.or(file.accept)) {
             (None, None, _) => Passages::Both(Passage {
                 entry: file.entry.unwrap_or(both.entry),

@@ -146,7 +146,7 @@ impl Layout {
     /// The tables in which the stages may have flows: the inner ones and the entries.
     #[doc(hidden)]
     pub fn filled_tables(&self) -> BTreeSet<u8> {
-        let entries = self.each_passage().into_iter().map(|passage| passage.entry);
+        let entries = self.entry_points().into_iter().map(|passage| passage.entry);
         let provider = self.provider.iter().flat_map(ProviderLayout::filled_tables);
         self.tables.iter().copied().chain(entries).chain(provider).collect()
     }
@@ -168,7 +168,7 @@ impl Layout {
     }
 
     #[doc(hidden)]
-    pub fn each_passage(&self) -> Vec<Passage> {
+    pub fn entry_points(&self) -> Vec<Passage> {
         match self.passages {
             Passages::Both(passage) => vec![passage],
             Passages::PerSide { egress, ingress } => vec![egress, ingress],
@@ -177,7 +177,7 @@ impl Layout {
 
     /// The tables that the stage fills or sends packets to.
     pub(crate) fn named_tables(&self) -> impl Iterator<Item = u8> {
-        let passages = self.each_passage().into_iter().flat_map(|p| [p.entry, p.accept]);
+        let passages = self.entry_points().into_iter().flat_map(|p| [p.entry, p.accept]);
         self.tables.iter().copied().chain(passages).chain(self.deny)
     }
 
@@ -241,7 +241,7 @@ impl Layout {
             let (have, need) = (self.tables.len(), Self::MIN_TABLES);
             return Err(format!("the stage needs {need} tables, and has {have}"));
         }
-        let passages = self.each_passage();
+        let passages = self.entry_points();
         let mut ours = self.tables.clone();
         if let Some(passage) = passages.iter().find(|passage| !ours.insert(passage.entry)) {
             return Err(format!("table {} is an entry and has another use too", passage.entry));

@@ -102,7 +102,7 @@ impl ProviderLayout {
             self.tables.len() >= Self::MIN_TABLES,
             &format!("it needs {} tables", Self::MIN_TABLES),
         )?;
-        let entry = layout.each_passage()[0].entry;
+        let entry = layout.entry_points()[0].entry;
         let mut filled = BTreeSet::from_iter(layout.tables.iter().copied().chain([entry]));
         require(
             self.filled_tables().all(|it| it <= Flow::MAX_TABLE && filled.insert(it)),
@@ -110,7 +110,7 @@ impl ProviderLayout {
         )?;
         let is_hosts = |table: u8| table <= Flow::MAX_TABLE && !filled.contains(&table);
         let exits = [self.ingress.accept, self.egress.accept].into_iter().chain(layout.deny);
-        let accept = Some(layout.each_passage()[0].accept).filter(|&it| it != self.egress.entry);
+        let accept = Some(layout.entry_points()[0].accept).filter(|&it| it != self.egress.entry);
         let inbound = Some(self.inbound).filter(|&it| it != entry);
         require(
             exits.chain(accept).chain(inbound).all(is_hosts),

@@ -204,14 +204,14 @@ fn number_stage(layout: &Layout) -> (BTreeMap<Table, u8>, usize) {
     };
     let inner = Table::PRELUDE.into_iter().chain(Side::ALL.into_iter().flat_map(side));
     let inner = inner.chain([Table::Verdict, Table::Log]).zip(layout.tables.iter().copied());
-    let entries = layout.each_passage().into_iter().enumerate();
+    let entries = layout.entry_points().into_iter().enumerate();
     let entries = entries.map(|(at, passage)| (Table::Entry(at), passage.entry));
     let counters = layout.counter_table().map(|number| (Table::Count, number));
     (inner.chain(entries).chain(counters).collect(), chain)
 }
 
 fn number_standalone(layout: &mut Layout, numbers: &mut BTreeMap<Table, u8>) -> Result<(), String> {
-    let Passage { entry, mut accept } = layout.each_passage()[0];
+    let Passage { entry, mut accept } = layout.entry_points()[0];
     let is_named = |n| {
         layout.named_tables().any(|it| it == n)
             || layout.provider.as_ref().is_some_and(|it| it.tables.contains(&n))

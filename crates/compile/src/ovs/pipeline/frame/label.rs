@@ -32,7 +32,7 @@ impl Builder<'_> {
         let udp = Match::protocol(family, Protocol::Udp.number()).with(unfragmented());
         let new = udp.with(state(CtState::NEW, true)).and(&self.in_passage(passage));
         let due = new.and(&self.accepted(true)).and(&self.has(control::PROVISIONAL, 0));
-        let leave = self.leave(plan.layout.each_passage()[passage].accept);
+        let leave = self.leave(plan.layout.entry_points()[passage].accept);
         self.add(Table::Verdict, 205, due, &[&[self.set(control::LABELLED, 1), label], &leave]);
 
         let code = control::protocol(Protocol::Udp);

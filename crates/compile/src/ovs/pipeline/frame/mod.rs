@@ -36,7 +36,7 @@ pub(crate) struct Frame {
 impl Frame {
     pub fn flows(&self, plan: &Plan) -> Vec<Flow> {
         let mut builder = Builder { frame: self, plan, flows: Vec::new() };
-        for (passage, ends) in plan.layout.each_passage().into_iter().enumerate() {
+        for (passage, ends) in plan.layout.entry_points().into_iter().enumerate() {
             builder.entry(passage, ends.accept);
             builder.verdict(passage, ends.accept);
             for family in Family::ALL {
@@ -330,7 +330,7 @@ impl Builder<'_> {
     fn refusals(&mut self) {
         let plan = self.plan;
         let unnamed = self.refuse();
-        for passage in 0..plan.layout.each_passage().len() {
+        for passage in 0..plan.layout.entry_points().len() {
             self.add(Table::Entry(passage), 0, Match::any(), &[&unnamed]);
         }
         self.add(Table::Admit, 0, Match::any(), &[&unnamed]);
