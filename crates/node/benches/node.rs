@@ -45,7 +45,8 @@ fn main() {
     }));
 
     eprintln!("node: writing policy");
-    let (client, server) = (lab.run(1, "shop/web"), lab.run(0, "shop/db"));
+    let client = lab.run(1, "shop/web");
+    let server = lab.run(0, "shop/db");
     let sender = client.netns.enter(|| UdpSocket::bind("0.0.0.0:0")).expect("cannot bind");
     let receiver = server.netns.enter(|| UdpSocket::bind("0.0.0.0:7000")).expect("cannot bind");
     let [written, enforced, revoked] =
@@ -63,7 +64,8 @@ fn main() {
             .unwrap_or(0)
     };
     until("the metrics are set", || metric("tenantflow_pods ") > 0);
-    let (objects, flows) = (metric("tenantflow_objects "), metric("tenantflow_flows "));
+    let objects = metric("tenantflow_objects ");
+    let flows = metric("tenantflow_flows ");
     let peak = followed.max(agent(&mut lab));
 
     println!("| With {objects} objects and {flows} flows | Median | Slowest |\n|---|---|---|");
@@ -88,7 +90,7 @@ fn memory(process: u32) -> f64 {
     let status = fs::read_to_string(format!("/proc/{process}/status")).expect("it is running");
     let peak =
         status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next());
-    peak.and_then(|it| it.parse::<f64>().ok()).expect("it has a peak") / 1024.0
+    peak.and_then(|kibibytes| kibibytes.parse::<f64>().ok()).expect("it has a peak") / 1024.0
 }
 
 /// kubectl would take longer than what is measured.
@@ -118,27 +120,27 @@ fn api_for(client: &Client, manifest: &Value) -> Api<DynamicObject> {
 /// Returns the pods of `node-1`. The workload's other nodes get ranges, but no switch.
 async fn load(client: Client) -> Vec<String> {
     let cluster = Workload::new(Shape::Mixed).cluster();
-    let (client, is_real) = (&client, |node: &str| ["node-1", "node-2"].contains(&node));
+    let client = &client;
+    let is_real = |node: &str| ["node-1", "node-2"].contains(&node);
     let create = async |object: &Object| {
         let mut manifest = json!(object);
         let mut status = None;
-        match object {
-            Object::Node(node) if is_real(&node.name) => return,
-            Object::Node(node) => {
-                let pod = cluster.pods().find(|pod| pod.node.as_ref() == Some(&node.name));
-                if let Some(IpAddr::V4(address)) = pod.map(|pod| pod.addresses[0]) {
-                    let [a, b, c, _] = address.octets();
-                    manifest["spec"] = json!({"podCIDRs": [format!("{a}.{b}.{c}.0/24")]});
-                }
+        if let Object::Node(node) = object {
+            if is_real(&node.name) {
+                return;
             }
-            Object::Pod(pod) => {
-                manifest["spec"]["containers"][0]["image"] = "none".into();
-                manifest["status"]["podIP"] = json!(pod.addresses[0]);
-                status = Some(json!({"status": manifest["status"].take()}));
+            let pod = cluster.pods().find(|pod| pod.node.as_ref() == Some(&node.name));
+            if let Some(IpAddr::V4(address)) = pod.map(|pod| pod.addresses[0]) {
+                let [a, b, c, _] = address.octets();
+                manifest["spec"] = json!({"podCIDRs": [format!("{a}.{b}.{c}.0/24")]});
             }
-            _ => {}
+        } else if let Object::Pod(pod) = object {
+            manifest["spec"]["containers"][0]["image"] = "none".into();
+            manifest["status"]["podIP"] = json!(pod.addresses[0]);
+            status = Some(json!({"status": manifest["status"].take()}));
         }
-        let (api, key) = (api_for(client, &manifest), object.key());
+        let api = api_for(client, &manifest);
+        let key = object.key();
         // The API server has made some of the namespaces itself.
         let applied =
             api.patch(&key.name, &PatchParams::apply("bench"), &Patch::Apply(manifest)).await;
@@ -150,7 +152,8 @@ async fn load(client: Client) -> Vec<String> {
         }
     };
     for namespaced in [false, true] {
-        let objects = cluster.objects().filter(|it| it.key().namespace.is_some() == namespaced);
+        let objects =
+            cluster.objects().filter(|object| object.key().namespace.is_some() == namespaced);
         stream::iter(objects).for_each_concurrent(16, &create).await;
     }
     let local = cluster.pods().filter(|pod| pod.node.as_deref() == Some("node-1"));
@@ -181,10 +184,13 @@ async fn toggle(
             "metadata": {"namespace": "shop", "name": "db"},
             "spec": {"podSelector": {"matchLabels": {"app": "db"}}, "ingress": [rule]},
         });
-        let (api, parameters) = (api_for(&client, &policy), PatchParams::apply("bench"));
+        let api = api_for(&client, &policy);
+        let parameters = PatchParams::apply("bench");
         api.patch("db", &parameters, &Patch::Apply(policy)).await.expect("cannot write a policy");
     };
-    let (mut written, mut enforced, mut revoked) = (Vec::new(), Vec::new(), Vec::new());
+    let mut written = Vec::new();
+    let mut enforced = Vec::new();
+    let mut revoked = Vec::new();
     for _ in 0..ROUNDS {
         std::thread::sleep(REST);
         let start = Instant::now();

@@ -35,7 +35,9 @@ fn main() -> std::io::Result<()> {
     let enter = |name: &str, netns: &Netns, setting: String| {
         format!("{name}) shift; {setting} exec nsenter --net={} \"$@\";;\n", netns.path().display())
     };
-    let (mut places, mut addresses, mut states) = (String::new(), String::new(), String::new());
+    let mut places = String::new();
+    let mut addresses = String::new();
+    let mut states = String::new();
     for (name, pod) in &pods {
         places += &enter(name, &pod.netns, String::new());
         addresses += &format!("{name}) to={};;\n", pod.addresses[0]);

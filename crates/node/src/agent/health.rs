@@ -74,7 +74,7 @@ impl Health {
             Err(reason) => tracing::info!("not ready: {reason}"),
         }
         self.ready.set(readiness.is_ok().into());
-        self.last.send_replace((Instant::now(), readiness));
+        let _ = self.last.send_replace((Instant::now(), readiness));
     }
 
     /// Returns the cause if the agent is at no time ready within `patience`, and otherwise never.

@@ -83,7 +83,8 @@ impl Agent<'_> {
 
         let config = pipeline::config(settings);
         let mut options = Options::new(Remote::management(&settings.bridge), &config);
-        (options.tables, options.take_over) = (None, true);
+        options.tables = None;
+        options.take_over = true;
         options.learned_tables.insert(pipeline::LEARNED_TABLE);
         options.nat_zones = Some(pipeline::SERVICE_ZONES);
         let vswitch = Vswitch::new(Client::new(Remote::database()));

@@ -63,6 +63,7 @@ impl StateFile {
                 tracing::warn!(%error, "cannot write {}", self.path.display());
             }
         }
-        (self.is_stale, self.is_failing) = (outcome.is_err(), outcome.is_err());
+        self.is_stale = outcome.is_err();
+        self.is_failing = outcome.is_err();
     }
 }

@@ -95,7 +95,8 @@ impl Progress {
     /// The watch is whole, and has nothing more up to this version.
     pub fn advance(&self, to: &Metadata) {
         self.delivered.send_modify(|delivered| {
-            (delivered.is_whole, delivered.revision) = (true, to.revision());
+            delivered.is_whole = true;
+            delivered.revision = to.revision();
         });
     }
 

@@ -148,7 +148,8 @@ impl<T: From<(Resource, Event)>> Watcher<T> {
         self.track(Progress::break_off);
         // A change of the CRD ends its watches, and may have brought our version.
         if self.api != self.resource.api() {
-            (self.api, self.version) = (self.resource.api(), None);
+            self.api = self.resource.api();
+            self.version = None;
         }
     }
 
@@ -205,7 +206,8 @@ impl<T: From<(Resource, Event)>> Watcher<T> {
                 return Ok(());
             };
             self.track(|progress| progress.advance(&metadata));
-            (self.version, self.was_broken) = (Some(metadata.resource_version), false);
+            self.version = Some(metadata.resource_version);
+            self.was_broken = false;
         }
         self.send(Event::Current(Ok(()))).await;
         let outcome = self.relay(&mut stream).await;
@@ -277,7 +279,8 @@ impl<T: From<(Resource, Event)>> Watcher<T> {
         };
         self.send(Event::Listed(revisions.iter().map(|(name, _)| name.clone()).collect())).await;
         self.track(|progress| progress.list(Some(self.api.clone()), list.revision(), revisions));
-        (self.last_change, self.was_broken) = (None, false);
+        self.last_change = None;
+        self.was_broken = false;
         Ok(self.version.insert(list.resource_version).clone())
     }
 

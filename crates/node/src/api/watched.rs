@@ -41,7 +41,9 @@ impl Watched {
 
     /// Forgets that any resource was listed, for watches that start afresh.
     pub fn expect_lists(&mut self) {
-        self.0.values_mut().for_each(|state| state.is_listed = false);
+        for state in self.0.values_mut() {
+            state.is_listed = false;
+        }
     }
 
     /// Whether every resource has been listed, and no list is under way.

@@ -66,7 +66,8 @@ impl Leader {
         let was_leading = std::mem::replace(&mut self.is_leading, self.term.is_ours());
         if was_leading != self.is_leading {
             tracing::info!("{}", if self.is_leading { "leading" } else { "no longer leading" });
-            (self.is_due, self.registered) = (true, None);
+            self.is_due = true;
+            self.registered = None;
         }
         self.is_leading && !was_leading
     }

@@ -116,7 +116,8 @@ impl Netlink {
         options: Option<TcAttribute>,
     ) -> Result<()> {
         let mut qdisc = TcMessage::with_index(link as i32);
-        (qdisc.header.parent, qdisc.header.handle) = (parent, TcHandle { major, minor: 0 });
+        qdisc.header.parent = parent;
+        qdisc.header.handle = TcHandle { major, minor: 0 };
         qdisc.attributes.extend([TcAttribute::Kind(kind.to_owned())].into_iter().chain(options));
         let added =
             self.ask(RouteNetlinkMessage::NewQueueDiscipline(qdisc), NLM_F_CREATE | NLM_F_EXCL);
@@ -134,7 +135,8 @@ mod tests {
     /// The plugin cannot shape what a pod sends on the userspace datapath, so this has no switch.
     #[test]
     fn what_the_bandwidth_plugin_set_up_comes_back() {
-        let (host, pod) = (Netns::default(), Netns::default());
+        let host = Netns::default();
+        let pod = Netns::default();
         let interfaces = json!([{"name": "outer"}, {"name": "eth0", "sandbox": pod.path()}]);
         let network = json!({
             "cniVersion": "1.0.0", "name": "pods", "type": "bandwidth",

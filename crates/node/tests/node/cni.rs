@@ -1,4 +1,6 @@
-//! The plugin, called as a runtime calls it.
+//! Tests the plugin, by calling it as a container runtime does.
+//!
+//! Each test also counts the devices, ports and addresses that are left on the node.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -42,7 +44,7 @@ pub fn traces(node: &Node) -> [usize; 3] {
         node.netns.sh("ip -brief link").lines().filter(is_pods).count(),
         node.ovs("ovs-vsctl list-ports br-tenantflow").lines().filter(is_pods).count(),
         allocations
-            .filter(|it| is_address(it.as_ref().unwrap().file_name().into_string().unwrap()))
+            .filter(|entry| is_address(entry.as_ref().unwrap().file_name().into_string().unwrap()))
             .count(),
     ]
 }
@@ -66,15 +68,14 @@ fn fails(outcome: Result<Value, Value>, code: u32, details: &str) {
 #[test]
 fn each_version_adds_checks_and_deletes() {
     let mut lab = lab();
-    let (server, node) = (lab.run(1, "shop/db"), &lab.nodes[0]);
+    let server = lab.run(1, "shop/db");
+    let node = &lab.nodes[0];
     let versions = node.cni("VERSION", &server, &json!({"cniVersion": "1.1.0"})).unwrap();
     let all = ["0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0"];
     assert_eq!(versions["supportedVersions"], json!(all));
     for (index, version) in all.into_iter().enumerate() {
-        let (mut pod, mut network) = (
-            lab.schedule(0, &format!("shop/web-{index}")),
-            with(node, "cniVersion", version.into()),
-        );
+        let mut pod = lab.schedule(0, &format!("shop/web-{index}"));
+        let mut network = with(node, "cniVersion", version.into());
         let result = node.cni("ADD", &pod, &network).unwrap();
         pod.take(&result);
         assert_eq!(
@@ -126,7 +127,8 @@ fn each_version_adds_checks_and_deletes() {
 #[test]
 fn a_failed_add_leaves_nothing_behind() {
     let lab = lab();
-    let (node, pod) = (&lab.nodes[0], lab.schedule(0, "shop/web"));
+    let node = &lab.nodes[0];
+    let pod = lab.schedule(0, "shop/web");
     let ipam = |ranges: Value| {
         let mut network = node.network();
         network["ipam"]["ranges"] = ranges;
@@ -172,7 +174,9 @@ fn parallel_calls_are_safe_and_gc_takes_only_what_is_stale() {
     });
     assert_eq!(BTreeSet::from_iter(pods.iter().flat_map(|pod| &pod.addresses)).len(), 32);
     serve(&pods[0].netns, "first");
-    pods.iter().for_each(|pod| opens(pod, &pods[0].addresses, 80));
+    for pod in &pods {
+        opens(pod, &pods[0].addresses, 80);
+    }
     thread::scope(|scope| {
         for pod in pods[8..].iter().chain(&pods[8..]) {
             scope.spawn(|| node.cni("DEL", pod, &node.network()).unwrap());
@@ -208,7 +212,8 @@ fn portmap_and_bandwidth_follow_it_in_a_chain() {
         ["portmap", "bandwidth"].map(|name| format!("{STANDARD_PLUGINS}/{name}"));
     let chain = [PLUGIN, &portmap, &bandwidth];
     for (version, host_port) in [("0.3.1", 8031), ("1.0.0", 8100)] {
-        let (pod, node) = (lab.schedule(0, &format!("shop/web-{host_port}")), &mut lab.nodes[0]);
+        let pod = lab.schedule(0, &format!("shop/web-{host_port}"));
+        let node = &mut lab.nodes[0];
         let mut network = with(node, "cniVersion", version.into());
         network["runtimeConfig"] = json!({
             "portMappings": [{"hostPort": host_port, "containerPort": 80, "protocol": "tcp"}],

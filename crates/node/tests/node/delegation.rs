@@ -1,4 +1,6 @@
-//! What tenants own, and what the platform holds over them.
+//! Tests the policies that tenants own, and the platform's suspensions and budgets over them.
+//!
+//! The tenant and the operator have only the rights that `deploy/delegation.yaml` gives them.
 
 use tenantflow_testkit::lab::DEPLOY;
 
@@ -33,7 +35,8 @@ fn a_tenant_denies_and_the_platform_suspends_that_for_a_time() {
             lab.api.try_kubectl(&format!("--as={user} create -f -{flags}"), &manifest.to_string());
         String::from_utf8(output.stderr).unwrap()
     };
-    let (db, web) = (lab.run(0, "shop/db"), lab.run(1, "shop/web"));
+    let db = lab.run(0, "shop/db");
+    let web = lab.run(1, "shop/web");
 
     let spec =
         json!({"podSelector": app("db"), "ingress": [{"name": "http", "ports": [{"port": 80}]}]});

@@ -1,4 +1,6 @@
-//! The manifests in `deploy`.
+//! Tests the manifests in `deploy`.
+//!
+//! They must agree with the programs and the manual, and a real API server must enforce them.
 
 use std::process::Command;
 
@@ -72,8 +74,9 @@ fn example(schema: &Value, choice: usize) -> Value {
     }
     match (schema["type"].as_str().unwrap(), schema["properties"].as_object()) {
         ("object", Some(fields)) => {
-            let mut value = Value::from_iter(fields.iter().map(|(key, it)| (key, sample(key, it))));
-            if value["operator"].as_str().is_some_and(|it| it.contains("Exist")) {
+            let mut value =
+                Value::from_iter(fields.iter().map(|(key, field)| (key, sample(key, field))));
+            if value["operator"].as_str().is_some_and(|operator| operator.contains("Exist")) {
                 value["values"] = json!([]);
             }
             if value["networkType"] == "flat" {
@@ -81,7 +84,9 @@ fn example(schema: &Value, choice: usize) -> Value {
             }
             if fields.contains_key("ipBlock") {
                 let others = [&["ipBlock"][..], &["podSelector", "namespaceSelector"]][choice % 2];
-                others.iter().for_each(|it| value[it] = Value::Null);
+                for key in others {
+                    value[key] = Value::Null;
+                }
             }
             if fields.contains_key("portForwardings") {
                 value[["pod", "portForwardings"][choice % 2]] = Value::Null;

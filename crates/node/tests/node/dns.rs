@@ -1,4 +1,6 @@
-//! `domainNames`.
+//! Tests `domainNames` rules, with a resolver that runs in a pod.
+//!
+//! The resolver reads each answer's TTL and addresses from the name, so a test chooses both by what it asks for.
 
 use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -87,7 +89,9 @@ fn run_resolver(pod: &Pod) {
             thread::spawn(move || {
                 while let Ok(query) = unframe(&mut stream) {
                     let response = framed(respond(&query));
-                    response.chunks(20).for_each(|chunk| _ = stream.write_all(chunk));
+                    for chunk in response.chunks(20) {
+                        let _ = stream.write_all(chunk);
+                    }
                 }
             });
         }
@@ -116,17 +120,17 @@ pub fn policy(names: &[&str]) -> Value {
     admin_policy("names", json!({"priority": 1, "subject": subject, "egress": rules}))
 }
 
-pub fn talk(from: &Pod, to: IpAddr) -> Talk {
-    let mut talk = None;
+pub fn open_connection(from: &Pod, to: IpAddr) -> Connection {
+    let mut connection = None;
     until(&format!("a connection to {to} opens"), || {
-        talk = Talk::open(&from.netns, (to, 80));
-        talk.is_some()
+        connection = Connection::open(&from.netns, (to, 80));
+        connection.is_some()
     });
-    talk.unwrap()
+    connection.unwrap()
 }
 
-pub fn goes_on(talk: &mut Talk) {
-    assert!(talk.ask(1, PATIENCE).unwrap().starts_with("outside"));
+pub fn goes_on(connection: &mut Connection) {
+    assert!(connection.ask(1, PATIENCE).unwrap().starts_with("outside"));
 }
 
 /// A connection to the resolver.
@@ -177,13 +181,15 @@ pub fn resolve(pod: &Pod, server: IpAddr, name: &str) {
 fn an_address_counts_from_before_its_answer_until_its_ttl_and_for_its_connections() {
     let mut lab = start(FLAGS, false);
     lab.define_kinds();
-    let (web, dns) = (lab.run(0, "shop/web"), set_up(&lab));
+    let web = lab.run(0, "shop/web");
+    let dns = set_up(&lab);
     opens(&web, &addresses(1), 80);
     lab.api.apply(policy(&["*.example.com"]));
     closes(&web, &addresses(1), 80);
 
     // The very first datagram after the answer arrives.
-    let (receiver, sender) = (udp(&lab.api.netns, 7000), udp(&web.netns, 0));
+    let receiver = udp(&lab.api.netns, 7000);
+    let sender = udp(&web.netns, 0);
     receiver.set_read_timeout(Some(PATIENCE)).unwrap();
     let first_arrives = |number| {
         for address in addresses(number) {
@@ -198,7 +204,7 @@ fn an_address_counts_from_before_its_answer_until_its_ttl_and_for_its_connection
     ask_by_tcp(&mut connect(&web), "200.3.example.com").unwrap();
     first_arrives(3);
 
-    // Another name counts for nothing, and nor does another server's word.
+    // Another name counts for nothing, and nor does another server's answer.
     resolve(&web, ip(RESOLVER[0]), "200.4.example.org");
     resolve(&web, dns.addresses[0], "200.4.example.com");
     let impostor = ["10.96.0.11", "fd96::b"].map(ip);
@@ -206,33 +212,35 @@ fn an_address_counts_from_before_its_answer_until_its_ttl_and_for_its_connection
     resolve(&web, impostor[1], "200.4.example.com");
     assert!(is_closed(&web.netns, &addresses(4), 80));
 
-    let mut talks = None;
+    let mut connections = None;
     until("both open within the TTL", || {
         resolve(&web, ip(RESOLVER[0]), "2.5.example.com");
         resolve(&web, ip(RESOLVER[0]), "1.6.example.com");
         first_arrives(5);
-        talks = addresses(5)
+        connections = addresses(5)
             .into_iter()
-            .map(|it| Talk::open(&web.netns, (it, 80)))
+            .map(|address| Connection::open(&web.netns, (address, 80)))
             .collect::<Option<Vec<_>>>();
-        talks.is_some()
+        connections.is_some()
     });
-    let mut talks = talks.unwrap();
+    let mut connections = connections.unwrap();
     closes(&web, &addresses(5), 80);
     until("the unused addresses are forgotten", || metric(&lab, 0, "dns_addresses") == 8);
     lab.nodes[0].restart(AGENT);
     lab.nodes[0].await_ready();
     assert!(is_closed(&web.netns, &addresses(5), 80));
     opens(&web, &addresses(1), 80);
-    talks
-        .iter_mut()
-        .for_each(|talk| assert!(talk.ask(1, PATIENCE).unwrap().starts_with("outside")));
+    for connection in &mut connections {
+        assert!(connection.ask(1, PATIENCE).unwrap().starts_with("outside"));
+    }
     first_arrives(5);
 
     // Policy still cuts them.
     lab.api.apply(policy(&["200.1.example.com"]));
     closes(&web, &addresses(2), 80);
-    talks.iter_mut().for_each(|talk| assert!(talk.ask(1, SILENCE).is_err()));
+    for connection in &mut connections {
+        assert!(connection.ask(1, SILENCE).is_err());
+    }
     opens(&web, &addresses(1), 80);
 }
 
@@ -240,8 +248,8 @@ fn an_address_counts_from_before_its_answer_until_its_ttl_and_for_its_connection
 fn an_answer_in_fragments_arrives_and_counts() {
     let lab = start(FLAGS, false);
     lab.define_kinds();
-    let ([web, other], _dns) =
-        (["shop/web", "shop/other"].map(|name| lab.run(0, name)), set_up(&lab));
+    let [web, other] = ["shop/web", "shop/other"].map(|name| lab.run(0, name));
+    let _dns = set_up(&lab);
     lab.api.apply(policy(&["*.example.com"]));
     closes(&web, &addresses(1), 80);
     for (number, resolver) in (1..).zip(RESOLVER) {
@@ -278,15 +286,17 @@ fn aliases_and_earlier_answers_count_and_no_tenant_plants_or_crowds_out_anothers
     ask(&web, "200.1.example.com");
     let mut stream = connect(&web);
     ask_by_tcp(&mut stream, "200.2.example.com").unwrap();
-    let mut talks = addresses(4).map(|address| talk(&web, address));
+    let mut connections = addresses(4).map(|address| open_connection(&web, address));
     lab.api.apply(policy(&["*.example.com"]));
     closes(&web, &addresses(3), 80);
-    for talk in &mut talks {
+    for connection in &mut connections {
         ask(&web, "10.4.example.com");
-        goes_on(talk);
+        goes_on(connection);
     }
     ask_by_tcp(&mut stream, "200.3.example.com").unwrap();
-    (1..=3).for_each(|number| is_open(&web, number));
+    for number in 1..=3 {
+        is_open(&web, number);
+    }
 
     // A target counts after its alias or before it, and so does the target of a search path's alias.
     for name in ["split.example.com", "twice.example.net", "200.11.example.net"] {
@@ -297,7 +307,9 @@ fn aliases_and_earlier_answers_count_and_no_tenant_plants_or_crowds_out_anothers
     ask(&web, "known.example.com");
     ask(&web, "200.12.example.com.shop.svc.cluster.local");
     ask(&web, "partner.shop.svc.cluster.local");
-    [10, 11, 12, 14].into_iter().for_each(|number| is_open(&web, number));
+    for number in [10, 11, 12, 14] {
+        is_open(&web, number);
+    }
 
     // A zone that claims to lead to an allowed name speaks only for itself, also behind a Service.
     for name in ["200.13.example.com.example.org", "external.shop.svc.cluster.local"] {
@@ -315,14 +327,17 @@ fn aliases_and_earlier_answers_count_and_no_tenant_plants_or_crowds_out_anothers
 
     // A connection from before the rule outlasts its answer, like any other.
     closes(&web, &addresses(4), 80);
-    talks.iter_mut().for_each(goes_on);
+    for connection in &mut connections {
+        goes_on(connection);
+    }
 
     // The other tenant fills the room with answers that outlast these, and floods the way to the agent.
     for count in 0..56 {
         ask(&blog, &format!("60000.13.{count}.big.example.com"));
     }
     assert!(metric(&lab, 0, "dns_addresses") < 56 * 302);
-    let (flood, is_done) = (udp(&blog.netns, 0), AtomicBool::new(false));
+    let flood = udp(&blog.netns, 0);
+    let is_done = AtomicBool::new(false);
     thread::scope(|scope| {
         scope.spawn(|| {
             for count in (0..20_000).take_while(|_| !is_done.load(Relaxed)) {
@@ -341,5 +356,7 @@ fn aliases_and_earlier_answers_count_and_no_tenant_plants_or_crowds_out_anothers
         }
         is_done.store(true, Relaxed);
     });
-    (1..=3).chain(15..=20).for_each(|number| is_open(&web, number));
+    for number in (1..=3).chain(15..=20) {
+        is_open(&web, number);
+    }
 }

@@ -1,4 +1,6 @@
-//! Whatever dies, no denied packet passes, and all converges afterwards.
+//! Tests that no denied packet passes whichever daemon dies, and that all converges afterwards.
+//!
+//! Streams of denied datagrams run all along, so even a short gap would show.
 
 use tenantflow_testkit::lab::AGENT;
 use tenantflow_testkit::ovs::{DATABASE, VSWITCHD};
@@ -24,15 +26,18 @@ fn killing_any_daemon_lets_nothing_through() {
     let patch = format!(r#"{{"metadata":{{"managedFields":[{{{entry},"fieldsV1":{deep}}}]}}}}"#);
     lab.api.kubectl(&format!("patch pod deep -n blog --type=merge -p {patch}"), "");
     assert!(lab.api.kubectl("get --raw /api/v1/namespaces/blog/pods", "").contains(&deep));
-    let (db, web) = (lab.run(0, "shop/db"), lab.run(1, "shop/web"));
+    let db = lab.run(0, "shop/db");
+    let web = lab.run(1, "shop/web");
     let strangers = [(0, "blog/web-1"), (1, "blog/web-2")].map(|(node, name)| lab.run(node, name));
-    strangers.iter().for_each(|stranger| closes(stranger, &db.addresses, 80));
+    for stranger in &strangers {
+        closes(stranger, &db.addresses, 80);
+    }
     let service = lab.expose(20, &db.addresses);
     opens(&web, &service, 8080);
-    let denied =
-        [(0, 7001), (1, 7002)].map(|(it, port)| Stream::new(&strangers[it].netns, &db, port));
+    let denied = [(0, 7001), (1, 7002)]
+        .map(|(stranger, port)| Stream::new(&strangers[stranger].netns, &db, port));
     let allowed = Stream::new(&web.netns, &db, 7000);
-    let mut open = Talk::open(&web.netns, (service[0], 8080)).unwrap();
+    let mut open = Connection::open(&web.netns, (service[0], 8080)).unwrap();
     let mut still_open = || assert!(open.ask(1, PATIENCE).unwrap().starts_with("shop/db"));
     let gate = |port: u16| {
         let rule =
@@ -58,8 +63,8 @@ fn killing_any_daemon_lets_nothing_through() {
 
     // With the API server away the last flows stay, also through a restart of the agent.
     lab.api.kill();
-    let (node, flows) =
-        (&mut lab.nodes[0], "ovs-ofctl -OOpenFlow15 --no-stats --sort dump-flows br-tenantflow");
+    let node = &mut lab.nodes[0];
+    let flows = "ovs-ofctl -OOpenFlow15 --no-stats --sort dump-flows br-tenantflow";
     until("the agent notices", || node.page("/readyz").1.contains("cannot watch"));
     let before = node.ovs(flows);
     node.restart(AGENT);
@@ -74,7 +79,9 @@ fn killing_any_daemon_lets_nothing_through() {
     lab.api.restart();
     lab.api.apply(gate(5432));
     opens(&web, &db.addresses, 5432);
-    lab.nodes.iter_mut().for_each(|node| node.await_ready());
+    for node in &mut lab.nodes {
+        node.await_ready();
+    }
     still_open();
 
     for (node, daemon) in [(0, VSWITCHD), (1, VSWITCHD), (0, DATABASE)] {
@@ -91,7 +98,9 @@ fn killing_any_daemon_lets_nothing_through() {
 
     // The denied streams were running all along.
     lab.api.kubectl("delete tenantdefinition/default networkpolicy/db -n shop", "");
-    denied.iter().for_each(Stream::flows);
+    for stream in &denied {
+        stream.flows();
+    }
 
     let second =
         lab.nodes[0].agent("run --node node-1 --service-cidr 10.96.0.0/24").output().unwrap();
@@ -102,16 +111,17 @@ fn killing_any_daemon_lets_nothing_through() {
 fn what_went_while_the_agent_was_away_keeps_no_connection() {
     let mut lab = lab();
     let [web, gone, first, second] =
-        ["web", "gone", "db-1", "db-2"].map(|it| lab.run(0, &format!("shop/{it}")));
-    let (service, socket) = (lab.expose(20, &first.addresses), udp(&web.netns, 0));
+        ["web", "gone", "db-1", "db-2"].map(|name| lab.run(0, &format!("shop/{name}")));
+    let service = lab.expose(20, &first.addresses);
+    let socket = udp(&web.netns, 0);
     let answered_by = |name: &str| {
         until(&format!("{name} answers"), || {
             socket.send_to(b"?", (service[0], 8080)).unwrap();
-            receive(&socket).is_some_and(|it| it.starts_with(name))
+            receive(&socket).is_some_and(|answer| answer.starts_with(name))
         });
     };
     answered_by("shop/db-1");
-    let _open = Talk::open(&gone.netns, (web.addresses[0], 80)).unwrap();
+    let _open = Connection::open(&gone.netns, (web.addresses[0], 80)).unwrap();
 
     lab.nodes[0].sandbox.kill(AGENT);
     lab.expose(20, &second.addresses);

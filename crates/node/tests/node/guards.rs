@@ -1,4 +1,6 @@
-//! No sender passes for another.
+//! Tests that no sender can pass for another.
+//!
+//! Pods, hosts and other nodes each claim addresses that are not theirs, and the packets must not arrive.
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -32,15 +34,22 @@ pub fn arrives(netns: &Netns, source: IpAddr, receiver: &UdpSocket, to: SocketAd
 #[test]
 fn only_what_the_host_originates_is_exempt() {
     let lab = lab();
-    let (db, other) = (lab.run(0, "shop/db"), lab.run(1, "shop/web"));
-    let (host, hub, receiver) = (&lab.nodes[0].netns, &lab.api.netns, udp(&db.netns, 7000));
+    let db = lab.run(0, "shop/db");
+    let other = lab.run(1, "shop/web");
+    let host = &lab.nodes[0].netns;
+    let hub = &lab.api.netns;
+    let receiver = udp(&db.netns, 7000);
     // The host then forwards packets that have its own address, as it would after masquerading them.
     host.sh("cd /proc/sys/net/ipv4/conf; echo 1 > all/accept_local; for f in all br-phy; do echo 0 > $f/rp_filter; done");
     let claims = |sources: [IpAddr; 2]| {
-        [0, 1].map(|it| arrives(hub, sources[it], &receiver, (db.addresses[it], 7000).into()))
+        [0, 1].map(|family| {
+            arrives(hub, sources[family], &receiver, (db.addresses[family], 7000).into())
+        })
     };
     let gateway = ["10.244.1.1", "fd00:244:1::1"].map(ip);
-    db.addresses.iter().for_each(|&address| _ = reach(hub, address, 80));
+    for &address in &db.addresses {
+        reach(hub, address, 80);
+    }
     assert_eq!(claims(gateway), [true; 2]);
     assert_eq!(
         claims([other.addresses[0], other.addresses[1]]),
@@ -61,7 +70,8 @@ fn only_what_the_host_originates_is_exempt() {
 #[test]
 fn the_tunnel_takes_a_pods_address_only_from_its_node_and_no_pod_reaches_it() {
     let lab = lab();
-    let (db, web) = (lab.run(0, "shop/db"), lab.run(1, "shop/web"));
+    let db = lab.run(0, "shop/db");
+    let web = lab.run(1, "shop/web");
     opens(&web, &db.addresses, 80);
     let receiver = udp(&db.netns, 7000);
     let tunnelled = |from: &Netns, source: IpAddr| {
@@ -86,7 +96,7 @@ fn the_tunnel_takes_a_pods_address_only_from_its_node_and_no_pod_reaches_it() {
     lab.expose_at(service, [9, 6081], &hub);
     let sender = udp(&web.netns, 0);
     let sends = |to: &[IpAddr], port, receiver: &UdpSocket| {
-        for (&address, size) in to.iter().flat_map(|it| [(it, 10), (it, 4000)]) {
+        for (&address, size) in to.iter().flat_map(|address| [(address, 10), (address, 4000)]) {
             sender.send_to(&vec![0; size], (address, port)).unwrap();
         }
         std::iter::from_fn(|| receive(receiver)).count()
@@ -104,7 +114,9 @@ fn the_tunnel_takes_a_pods_address_only_from_its_node_and_no_pod_reaches_it() {
 #[test]
 fn a_pod_sends_only_as_itself_and_only_through_the_bridge() {
     let lab = lab();
-    let (web, db, node) = (lab.run(0, "shop/web"), lab.run(0, "shop/db"), &lab.nodes[0]);
+    let web = lab.run(0, "shop/web");
+    let db = lab.run(0, "shop/db");
+    let node = &lab.nodes[0];
     opens(&web, &db.addresses, 80);
     let receiver = udp(&db.netns, 7000);
     for (source, family) in [("10.244.1.77", 0), ("198.51.100.1", 0), ("fd00:244:1::77", 1)] {
@@ -119,7 +131,8 @@ fn a_pod_sends_only_as_itself_and_only_through_the_bridge() {
         let port = node
             .ovs("ovs-vsctl --bare --columns=name find Interface external_ids:iface-id=shop_web");
         let mac = web.netns.sh("ip -brief link show eth0");
-        let (port, mac) = (port.trim(), mac.split_whitespace().nth(2).unwrap());
+        let port = port.trim();
+        let mac = mac.split_whitespace().nth(2).unwrap();
         let ends = format!("ipv6_src={},ipv6_dst={}", web.addresses[1], db.addresses[1]);
         let packet = format!("in_port={port},eth_src={mac},icmp6,{ends},icmpv6_type={kind}");
         node.ovs(&format!("ovs-appctl ofproto/trace br-tenantflow {packet}"))
@@ -135,7 +148,8 @@ fn a_pod_sends_only_as_itself_and_only_through_the_bridge() {
         node.ovs("ovs-vsctl --bare --columns=name find Interface external_ids:iface-id=shop_web");
     let link = node.netns.sh(&format!("ip -brief link show {port}"));
     let mac = link.split_whitespace().nth(2).unwrap();
-    let (host, sender) = (udp(&node.netns, 7000), udp(&web.netns, 0));
+    let host = udp(&node.netns, 7000);
+    let sender = udp(&web.netns, 0);
     for gateway in ["10.244.1.1", "fd00:244:1::1"] {
         web.netns.sh(&format!("ip neighbour replace {gateway} dev eth0 lladdr {mac}"));
         sender.send_to(b"past", (ip(gateway), 7000)).unwrap();
@@ -149,10 +163,13 @@ fn a_pod_sends_only_as_itself_and_only_through_the_bridge() {
 #[test]
 fn the_hosts_stack_hears_nothing_on_a_pods_port() {
     let mut lab = lab();
-    let (web, node) = (lab.run(0, "shop/web"), &lab.nodes[0]);
+    let web = lab.run(0, "shop/web");
+    let node = &lab.nodes[0];
     let port =
         node.ovs("ovs-vsctl --bare --columns=name find Interface external_ids:iface-id=shop_web");
-    let (port, tap, host) = (port.trim(), Tap::open(&web.netns, "eth0"), udp(&node.netns, 7000));
+    let port = port.trim();
+    let tap = Tap::open(&web.netns, "eth0");
+    let host = udp(&node.netns, 7000);
     // As a program on the host may do, for all devices at once.
     node.netns.sh(&format!("echo 0 > /proc/sys/net/ipv6/conf/{port}/disable_ipv6"));
     let heard = || {

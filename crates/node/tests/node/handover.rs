@@ -1,4 +1,6 @@
-//! One agent after another on a node, and an agent that can write nothing down.
+//! Tests how one agent takes a node over from another, under traffic.
+//!
+//! It also runs an agent that can write neither its state nor its log.
 
 use std::io::ErrorKind;
 use std::process::Command;
@@ -47,9 +49,9 @@ fn await_log(node: &Node, name: &str, text: &str, times: usize) {
 }
 
 /// Ends the traffic, also in a panic.
-struct Ending<'a>(&'a AtomicBool);
+struct StopOnDrop<'a>(&'a AtomicBool);
 
-impl Drop for Ending<'_> {
+impl Drop for StopOnDrop<'_> {
     fn drop(&mut self) {
         self.0.store(true, Relaxed);
     }
@@ -59,11 +61,13 @@ impl Drop for Ending<'_> {
 fn an_upgrade_and_its_rollback_lose_no_connection_and_no_dns_answer() {
     let mut lab = start(dns::FLAGS, false);
     lab.define_kinds();
-    let (web, _dns) = (lab.run(0, "shop/web"), dns::set_up(&lab));
+    let web = lab.run(0, "shop/web");
+    let _dns = dns::set_up(&lab);
     lab.api.apply(dns::policy(&["*.example.com"]));
     closes(&web, &addresses(1), 80);
     dns::resolve(&web, ip(RESOLVER[0]), "600.1.example.com");
-    let (mut talk, mut stream) = (dns::talk(&web, addresses(1)[0]), dns::connect(&web));
+    let mut connection = dns::open_connection(&web, addresses(1)[0]);
+    let mut stream = dns::connect(&web);
     let [broken, second, third, twin] = [
         ("broken", 1, "node-9"),
         ("second", 2, "node-1"),
@@ -71,10 +75,12 @@ fn an_upgrade_and_its_rollback_lose_no_connection_and_no_dns_answer() {
         ("second", 2, "node-1"),
     ]
     .map(|(pod, generation, node)| agent(&lab, pod, generation, node));
-    let (node, outside) = (&mut lab.nodes[0], &lab.api.netns);
+    let node = &mut lab.nodes[0];
+    let outside = &lab.api.netns;
 
     // Nothing is sent twice, and each answer has an address that is new.
-    let (is_over, numbers) = (AtomicBool::new(false), AtomicUsize::new(100));
+    let is_over = AtomicBool::new(false);
+    let numbers = AtomicUsize::new(100);
     let traffic = |port, ask: &mut dyn FnMut(&str)| {
         while !is_over.load(Relaxed) {
             let number = numbers.fetch_add(1, Relaxed) as u16;
@@ -83,15 +89,16 @@ fn an_upgrade_and_its_rollback_lose_no_connection_and_no_dns_answer() {
         }
     };
     thread::scope(|scope| {
-        let _ending = Ending(&is_over);
+        let _stop = StopOnDrop(&is_over);
         for (port, resolver) in (7001..).zip(RESOLVER) {
-            let (traffic, web) = (&traffic, &web);
+            let traffic = &traffic;
+            let web = &web;
             scope.spawn(move || traffic(port, &mut |name| ask_once(web, resolver, name)));
         }
         scope.spawn(|| {
             traffic(7000, &mut |name| {
                 ask_by_tcp(&mut stream, name).unwrap();
-                dns::goes_on(&mut talk);
+                dns::goes_on(&mut connection);
             });
         });
         let traffic_goes_on = || {
@@ -99,7 +106,7 @@ fn an_upgrade_and_its_rollback_lose_no_connection_and_no_dns_answer() {
             until("the traffic goes on", || numbers.load(Relaxed) > before + 12);
         };
 
-        // The old agent's word on the shared port does not pass for the new one's.
+        // The old agent's answer on the shared port does not pass for the new one's.
         spawn(node, "broken", broken);
         until("the broken agent says why", || {
             probe(node, "broken", "readyz").is_err_and(|reason| reason.contains("node-9"))
@@ -163,14 +170,15 @@ fn an_upgrade_and_its_rollback_lose_no_connection_and_no_dns_answer() {
     node.await_ready();
     ask_once(&web, RESOLVER[0], "600.4.example.com");
     first_arrives(&web, outside, addresses(4)[0], 7000);
-    dns::goes_on(&mut talk);
+    dns::goes_on(&mut connection);
 }
 
 #[test]
 fn an_agent_with_a_full_state_folder_and_no_way_to_log_follows_policy() {
     let mut lab = start(dns::FLAGS, false);
     lab.define_kinds();
-    let (web, _dns) = (lab.run(0, "shop/web"), dns::set_up(&lab));
+    let web = lab.run(0, "shop/web");
+    let _dns = dns::set_up(&lab);
     let logs = [
         "2>/dev/full",
         "2>&-",
@@ -179,7 +187,8 @@ fn an_agent_with_a_full_state_folder_and_no_way_to_log_follows_policy() {
     ];
     lab.nodes[0].sandbox.kill(AGENT);
     for (number, log) in (1..).zip(logs) {
-        let (agent, state) = (agent(&lab, "full", 1, "node-1"), lab.nodes[0].state());
+        let agent = agent(&lab, "full", 1, "node-1");
+        let state = lab.nodes[0].state();
         let script = format!(
             r#"mount -t tmpfs -o size=4k full "$0"; head -c 4096 /dev/zero >"$0/filler"
             mkfifo "$0/pipe"; exec 3<>"$0/pipe"; head -c 65536 /dev/zero >&3

@@ -1,4 +1,6 @@
-//! The host's devices, routes and rules, and Nodes that are not as they should be.
+//! Tests the host's devices, routes and rules.
+//!
+//! The agent must restore what others change, and a Node that is not as it should be must cut nothing off.
 
 use tenantflow_testkit::lab::{AGENT, HUB, serve};
 
@@ -16,8 +18,11 @@ fn the_agent_restores_what_others_change_on_the_host() {
     let web = lab.run(0, "shop/web");
     lab.api.apply(network_policy("shop/closed", json!({"podSelector": {}})));
     until("the pod is isolated", || is_closed(&lab.api.netns, &web.addresses, 80));
-    let probes =
-        |lab: &Lab| web.addresses.iter().for_each(|&to| _ = reach(&lab.nodes[0].netns, to, 80));
+    let probes = |lab: &Lab| {
+        for &to in &web.addresses {
+            reach(&lab.nodes[0].netns, to, 80);
+        }
+    };
     for harm in ["ip link delete tenantflow0", "nft flush ruleset; ip link set tenantflow0 down"] {
         lab.nodes[0].netns.sh(harm);
         probes(&lab);
@@ -59,7 +64,8 @@ fn a_node_with_a_bad_range_or_no_agent_cuts_nothing_off() {
     let lab = lab();
     lab.define_kinds();
     lab.api.apply(tenancy());
-    let (web, db) = (lab.run(0, "shop/web"), lab.run(1, "shop/db"));
+    let web = lab.run(0, "shop/web");
+    let db = lab.run(1, "shop/db");
     serve(&lab.api.netns, "hub");
     // Nodes of one age count in the order of their names.
     let ranges = [("x", "192.168.77.192/26"), ("y", "192.168.77.0/30"), ("z", "10.244.2.0/25")];
@@ -79,11 +85,12 @@ fn a_node_with_a_bad_range_or_no_agent_cuts_nothing_off() {
     lab.api.netns.sh("ip address add 192.168.77.20/24 dev underlay");
     add_node(&lab, "control", "192.168.77.20", "10.244.7.0/24");
     until("the node is known", || lab.nodes[0].netns.sh("ip route").contains("10.244.7.0/24"));
-    let (control, service) = (ip("192.168.77.20"), lab.expose(20, &[ip("192.168.77.20")])[0]);
+    let control = ip("192.168.77.20");
+    let service = lab.expose(20, &[ip("192.168.77.20")])[0];
     reach(&lab.nodes[0].netns, service, 8080);
-    let mut talks = [(control, 80), (service, 8080)].map(|(address, port)| {
+    let mut connections = [(control, 80), (service, 8080)].map(|(address, port)| {
         reach(&web.netns, address, port);
-        Talk::open(&web.netns, (address, port)).unwrap()
+        Connection::open(&web.netns, (address, port)).unwrap()
     });
 
     // When an agent comes, new connections take the tunnel and open ones keep their way.
@@ -94,5 +101,7 @@ fn a_node_with_a_bad_range_or_no_agent_cuts_nothing_off() {
         json!({}),
     ));
     closes(&web, &[control], 80);
-    talks.iter_mut().for_each(|talk| assert!(talk.ask(1, PATIENCE).unwrap().starts_with("hub")));
+    for connection in &mut connections {
+        assert!(connection.ask(1, PATIENCE).unwrap().starts_with("hub"));
+    }
 }

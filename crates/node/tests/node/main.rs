@@ -26,7 +26,7 @@ use std::thread;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tenantflow_testkit::lab::{Lab, Netns, PATIENCE, Pod, SILENCE, Talk, until};
+use tenantflow_testkit::lab::{Connection, Lab, Netns, PATIENCE, Pod, SILENCE, until};
 
 fn start(flags: &str, ipv6_underlay: bool) -> Lab {
     let programs = Path::new(env!("CARGO_BIN_EXE_tenantflow-agent")).parent().unwrap();
@@ -46,26 +46,29 @@ fn ip(text: &str) -> IpAddr {
 /// Waits until a connection opens, and returns the server's name and what it took for the client.
 #[track_caller]
 fn reach(from: &Netns, address: IpAddr, port: u16) -> (String, IpAddr) {
-    let mut talk = None;
+    let mut connection = None;
     until(&format!("{address} is reached on {port}"), || {
-        talk = Talk::open(from, (address, port));
-        talk.is_some()
+        connection = Connection::open(from, (address, port));
+        connection.is_some()
     });
-    let answer = talk.unwrap().ask(1, PATIENCE).unwrap();
+    let answer = connection.unwrap().ask(1, PATIENCE).unwrap();
     let (name, client) = answer.split_once(' ').unwrap();
     (name.to_owned(), ip(client))
 }
 
 #[track_caller]
 fn opens(from: &Pod, to: &[IpAddr], port: u16) {
-    to.iter().for_each(|&address| _ = reach(&from.netns, address, port));
+    for &address in to {
+        reach(&from.netns, address, port);
+    }
 }
 
 fn is_closed(from: &Netns, to: &[IpAddr], port: u16) -> bool {
     thread::scope(|scope| {
-        let tries =
-            Vec::from_iter(to.iter().map(|&it| scope.spawn(move || Talk::open(from, (it, port)))));
-        tries.into_iter().all(|it| it.join().unwrap().is_none())
+        let tries = Vec::from_iter(
+            to.iter().map(|&address| scope.spawn(move || Connection::open(from, (address, port)))),
+        );
+        tries.into_iter().all(|attempt| attempt.join().unwrap().is_none())
     })
 }
 
@@ -127,13 +130,16 @@ struct Stream {
 impl Stream {
     fn new(from: &Netns, to: &Pod, port: u16) -> Self {
         let (arrived, stop) = <(Arc<AtomicUsize>, Arc<AtomicBool>)>::default();
-        let (receiver, count, stopped) = (udp(&to.netns, port), arrived.clone(), stop.clone());
+        let receiver = udp(&to.netns, port);
+        let count = arrived.clone();
+        let stopped = stop.clone();
         thread::spawn(move || {
             while !stopped.load(Relaxed) {
                 count.fetch_add(receive(&receiver).is_some().into(), Relaxed);
             }
         });
-        let (addresses, stopped) = (to.addresses.clone(), stop.clone());
+        let addresses = to.addresses.clone();
+        let stopped = stop.clone();
         let send = move || {
             for &address in addresses.iter().cycle().take_while(|_| !stopped.load(Relaxed)) {
                 let socket = UdpSocket::bind("[::]:0").unwrap();
@@ -167,7 +173,7 @@ impl Drop for Stream {
 
 fn object(api_version: &str, kind: &str, name: &str, spec: Value) -> Value {
     let (namespace, name) =
-        name.split_once('/').map_or((None, name), |(it, name)| (Some(it), name));
+        name.split_once('/').map_or((None, name), |(namespace, name)| (Some(namespace), name));
     json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": namespace, "name": name}, "spec": spec})
 }
 

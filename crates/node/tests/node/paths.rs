@@ -1,4 +1,6 @@
-//! Fragments, ICMP errors and path MTU, in which the datapaths differ most.
+//! Tests fragments, ICMP errors and path MTU discovery.
+//!
+//! The kernel's datapath and the userspace one differ most in these.
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -96,7 +98,7 @@ impl Failures {
 
     fn upload(&mut self, client: &Netns, to: SocketAddr) {
         reach(client, to.ip(), to.port());
-        let answer = Talk::open(client, to).unwrap().ask(100_000, SILENCE * 20);
+        let answer = Connection::open(client, to).unwrap().ask(100_000, SILENCE * 20);
         self.expect(format!("an upload to {to}"), answer.is_ok_and(|name| !name.is_empty()), true);
     }
 }
@@ -108,7 +110,9 @@ fn forget_paths(netns: &Netns) {
 #[test]
 fn fragments_and_icmp_errors_follow_their_connections() {
     let lab = start("--masquerade", false);
-    let (web, far, host) = (lab.run(0, "shop/web"), add_far_host(&lab), &lab.nodes[0].netns);
+    let web = lab.run(0, "shop/web");
+    let far = add_far_host(&lab);
+    let host = &lab.nodes[0].netns;
     let servers = [0, 1].map(|node| lab.run(node, &format!("shop/db-{node}")));
     let services = [0, 1].map(|node| expose(&lab, 20 + node as u8, &servers[node].addresses));
     let outside = expose(&lab, 22, &FAR.map(ip));
@@ -118,7 +122,8 @@ fn fragments_and_icmp_errors_follow_their_connections() {
     }
     serve(&lab.api.netns, "hub");
 
-    let (mut failures, at) = (Failures::default(), SocketAddr::new);
+    let mut failures = Failures::default();
+    let at = SocketAddr::new;
     for family in 0..2 {
         // The last Service's last change is in force on this node, and so are those before it.
         until("the Services are there", || {
@@ -126,7 +131,8 @@ fn fragments_and_icmp_errors_follow_their_connections() {
             flows.contains(&at(ip(FAR[family]), SPARE).to_string())
         });
         for (db, service) in servers.iter().zip(services) {
-            let (direct, service) = (db.addresses[family], service[family]);
+            let direct = db.addresses[family];
+            let service = service[family];
             for client in [("a pod", &web.netns), ("the host", host), ("itself", &db.netns)] {
                 reach(client.1, service, 8080);
                 failures.unreachable(client, at(service, SPARE + 1), &db.netns);
@@ -144,7 +150,8 @@ fn fragments_and_icmp_errors_follow_their_connections() {
         failures.download(&far, at(db.addresses[family], SPARE), &db.netns);
         failures.download(&far, at(services[0][family], SPARE + 1), &db.netns);
         for to in [at(ip(FAR[family]), 80), at(outside[family], 8080)] {
-            [&web.netns, host].into_iter().for_each(forget_paths);
+            forget_paths(&web.netns);
+            forget_paths(host);
             failures.upload(&web.netns, to);
         }
     }

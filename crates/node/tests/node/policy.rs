@@ -1,4 +1,6 @@
-//! `kubectl apply` changes what connects.
+//! Tests that `kubectl apply` changes what connects.
+//!
+//! Policy must hold on one node, across nodes, through a Service, and from a new pod's first packet.
 
 use tenantflow::model::evaluate::Evaluator;
 use tenantflow::model::read::Reader;
@@ -17,16 +19,17 @@ fn each_kind_of_policy_holds_on_and_across_nodes_and_through_a_service() {
         thread::scope(|scope| {
             for (pod, (to, port)) in pods
                 .iter()
-                .flat_map(|it| [(it, (&db.addresses[..], 80)), (it, (&service[..], 8080))])
+                .flat_map(|pod| [(pod, (&db.addresses[..], 80)), (pod, (&service[..], 8080))])
             {
                 scope.spawn(move || check(pod, to, port));
             }
         });
     };
-    let (ours, theirs) = (&[&near, &far], &strangers.each_ref());
+    let ours = &[&near, &far];
+    let theirs = &strangers.each_ref();
     all(opens, ours);
     all(opens, theirs);
-    let mut open = Talk::open(&strangers[1].netns, (service[0], 8080)).unwrap();
+    let mut open = Connection::open(&strangers[1].netns, (service[0], 8080)).unwrap();
     assert!(
         open.ask(1 << 20, PATIENCE).unwrap().starts_with("shop/db"),
         "full frames fit the tunnel"
@@ -70,7 +73,9 @@ fn each_kind_of_policy_holds_on_and_across_nodes_and_through_a_service() {
         let connections =
             evaluator.connections(client, "shop/db", "tcp/80".parse().unwrap()).unwrap();
         assert!(
-            connections.iter().all(|it| evaluator.evaluate(it).is_allowed() == allowed),
+            connections
+                .iter()
+                .all(|connection| evaluator.evaluate(connection).is_allowed() == allowed),
             "{client}"
         );
     }
@@ -98,7 +103,8 @@ fn a_new_pods_very_first_packet_obeys_policy() {
         node.cni("ADD", &stranger, &node.network()).unwrap();
 
         let mut friend = lab.schedule(0, &format!("shop/web-{round}"));
-        let (receiver, sender) = (udp(&servers[0].netns, 8000 + port), udp(&friend.netns, 0));
+        let receiver = udp(&servers[0].netns, 8000 + port);
+        let sender = udp(&friend.netns, 0);
         friend.take(&node.cni("ADD", &friend, &node.network()).unwrap());
         receiver.set_read_timeout(Some(PATIENCE)).unwrap();
         for &address in &servers[0].addresses {
@@ -107,17 +113,20 @@ fn a_new_pods_very_first_packet_obeys_policy() {
         }
         denied.push((streams, stranger));
     }
-    let streams = || denied.iter().flat_map(|it| &it.0);
+    let streams = || denied.iter().flat_map(|(streams, _)| streams);
     assert_eq!(streams().map(Stream::arrived).sum::<usize>(), 0);
     lab.api.kubectl("delete tenantdefinition default", "");
-    streams().for_each(Stream::flows);
+    for stream in streams() {
+        stream.flows();
+    }
 }
 
 #[test]
 fn faults_become_one_event_and_a_condition() {
     let lab = lab();
     lab.define_kinds();
-    let (web, db) = (lab.run(0, "shop/web"), lab.run(1, "shop/db"));
+    let web = lab.run(0, "shop/web");
+    let db = lab.run(1, "shop/db");
     let condition = |expected: &str| {
         let query = "get adminnetworkpolicy gate -o jsonpath={.status.conditions[*]['observedGeneration','status','reason']}";
         until(&format!("the condition is {expected}"), || lab.api.kubectl(query, "") == expected);

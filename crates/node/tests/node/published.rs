@@ -1,5 +1,7 @@
-//! Node ports, external addresses and host ports. The tests of a real node have kube-proxy itself;
-//! here a rule translates as it does, so that two nodes can take part.
+//! Tests node ports, external addresses and host ports.
+//!
+//! The tests of a real node have kube-proxy itself. Here an nftables rule translates as it does, so that two
+//! nodes can take part.
 
 use tenantflow_testkit::lab::{HUB, serve, serve_on};
 
@@ -15,7 +17,9 @@ fn patch_service(lab: &Lab, options: &str, patch: Value) {
 fn a_pods_connection_to_a_published_address_is_judged_from_pod_to_endpoint() {
     let lab = lab();
     lab.define_kinds();
-    let (web, blog, db) = (lab.run(0, "shop/web"), lab.run(0, "blog/web"), lab.run(1, "shop/db"));
+    let web = lab.run(0, "shop/web");
+    let blog = lab.run(0, "blog/web");
+    let db = lab.run(1, "shop/db");
     lab.expose(20, &db.addresses);
     let ports = ["TCP", "UDP"].map(|protocol| {
         json!({"name": protocol.to_lowercase(), "protocol": protocol, "port": 8080, "nodePort": 30080})
@@ -80,7 +84,9 @@ fn a_pods_connection_to_a_published_address_is_judged_from_pod_to_endpoint() {
         })
     };
     assert!(is_shut(&blog));
-    published.iter().for_each(|&(address, port)| _ = reach(&web.netns, address, port));
+    for &(address, port) in &published {
+        reach(&web.netns, address, port);
+    }
 
     // Egress to all but pods is no way round.
     let outside = [("0.0.0.0/0", "10.244.0.0/16"), ("::/0", "fd00:244::/32")]
@@ -95,7 +101,9 @@ fn a_pods_connection_to_a_published_address_is_judged_from_pod_to_endpoint() {
 #[test]
 fn the_host_passes_outside_clients_on_and_turns_no_pod_back() {
     let lab = start("--masquerade", false);
-    let (web, db, node) = (lab.run(0, "shop/web"), lab.run(0, "shop/db"), &lab.nodes[0].netns);
+    let web = lab.run(0, "shop/web");
+    let db = lab.run(0, "shop/db");
+    let node = &lab.nodes[0].netns;
     serve(&lab.api.netns, "hub");
     await_leases(&lab);
     // Port 30080 keeps the client's address, and 30081 does not.

@@ -1,4 +1,6 @@
-//! Sandboxes that go without a DEL, and ports that go without their sandbox.
+//! Tests sandboxes that go without a DEL, and ports that go without their sandbox.
+//!
+//! The agent must free the first and restore the second, and touch nothing else.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -11,7 +13,8 @@ use super::*;
 
 /// A sandbox with no server in it, so that its namespace ends when it is dropped.
 fn add(lab: &Lab, name: &str) -> Pod {
-    let (mut pod, node) = (lab.schedule(0, name), &lab.nodes[0]);
+    let mut pod = lab.schedule(0, name);
+    let node = &lab.nodes[0];
     pod.take(&node.cni("ADD", &pod, &node.network()).unwrap());
     pod
 }
@@ -19,7 +22,8 @@ fn add(lab: &Lab, name: &str) -> Pod {
 #[test]
 fn what_a_lost_sandbox_held_is_freed_and_nothing_else() {
     let mut lab = lab();
-    let (db, lost) = (lab.run(0, "shop/db"), add(&lab, "shop/lost"));
+    let db = lab.run(0, "shop/db");
+    let lost = add(&lab, "shop/lost");
     // Its pod is gone, but it still has its addresses.
     let orphan = add(&lab, "shop/orphan");
     lab.api.kubectl("delete pod orphan -n shop --force --grace-period=0", "");
@@ -47,7 +51,8 @@ fn what_a_lost_sandbox_held_is_freed_and_nothing_else() {
     network["ipam"]["type"] = "other".into();
     network["ipam"]["ranges"] = json!([[{"subnet": "10.244.1.0/24", "rangeStart": "10.244.1.99", "rangeEnd": "10.244.1.99"}]]);
     for name in ["shop/other-1", "shop/other-2"] {
-        let (pod, path) = (lab.schedule(0, name), folder.path().to_str().unwrap());
+        let pod = lab.schedule(0, name);
+        let path = folder.path().to_str().unwrap();
         call(node, PLUGIN, "ADD", &pod, path, &network).unwrap();
         drop(pod);
         until("its port has gone", || traces(node) == [1, 1, 2]);
@@ -78,7 +83,8 @@ fn what_a_lost_sandbox_held_is_freed_and_nothing_else() {
 fn pods_get_their_ports_back_when_the_bridge_is_lost() {
     let mut lab = lab();
     let [db, web, stranger] = ["shop/db", "shop/web", "blog/web"].map(|name| lab.run(0, name));
-    let (far, leaving) = (lab.run(1, "shop/far"), add(&lab, "shop/leaving"));
+    let far = lab.run(1, "shop/far");
+    let leaving = add(&lab, "shop/leaving");
     lab.api.apply(network_policy(
         "shop/db",
         json!({"podSelector": {}, "ingress": [{"from": [{"podSelector": {}}]}]}),
@@ -97,7 +103,9 @@ fn pods_get_their_ports_back_when_the_bridge_is_lost() {
     let recovers = |node: &mut Node, expected: &[String]| {
         node.await_ready();
         assert_eq!(ids(node), expected);
-        [&web, &far].into_iter().for_each(|client| opens(client, &db.addresses, 80));
+        for client in [&web, &far] {
+            opens(client, &db.addresses, 80);
+        }
     };
 
     // Pods that are older than their records get them from their ports.

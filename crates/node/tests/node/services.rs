@@ -1,4 +1,6 @@
-//! ClusterIP Services, and the ways between pods, nodes and the outside.
+//! Tests ClusterIP Services, and the paths between pods, nodes and the outside.
+//!
+//! Each server says who it is and which client it saw, which shows every translation.
 
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
@@ -92,37 +94,42 @@ fn a_client_keeps_its_endpoint_until_that_goes_or_its_affinity_times_out() {
     set_timeout(&lab, 86_400);
     lab.expose(20, &Vec::from_iter(serving(2)));
     await_endpoint(&lab, servers[1].addresses[1], true);
-    let census = || {
+    let servers_reached = || {
         let pairs = clients.iter().flat_map(|client| service.map(|address| (client, address)));
         Vec::from_iter(pairs.map(|(client, address)| reach(&client.netns, address, 8080).0))
     };
-    let first = census();
+    let first = servers_reached();
     lab.expose(20, &Vec::from_iter(serving(3)));
     await_endpoint(&lab, servers[2].addresses[1], true);
     lab.nodes[0].restart(AGENT);
     lab.nodes[0].await_ready();
-    (0..5).for_each(|_| assert_eq!(census(), first));
+    for _ in 0..5 {
+        assert_eq!(servers_reached(), first);
+    }
 
     lab.expose(20, &servers[2].addresses);
-    until("all have moved", || census().iter().all(|server| server == "shop/db-3"));
+    until("all have moved", || servers_reached().iter().all(|server| server == "shop/db-3"));
     lab.expose(20, &Vec::from_iter(serving(3)));
     await_endpoint(&lab, servers[0].addresses[1], true);
-    assert!(census().iter().all(|server| server == "shop/db-3"));
+    assert!(servers_reached().iter().all(|server| server == "shop/db-3"));
 
     set_timeout(&lab, 1);
-    until("the timeout is in force", || census().iter().any(|server| server != "shop/db-3"));
-    let before = census();
+    until("the timeout is in force", || {
+        servers_reached().iter().any(|server| server != "shop/db-3")
+    });
+    let before = servers_reached();
     until("a client that pauses gets another", || {
         thread::sleep(Duration::from_secs(3));
-        census() != before
+        servers_reached() != before
     });
 }
 
 #[test]
 fn connections_leave_an_endpoint_only_once_it_has_gone() {
     let lab = lab();
-    let (web, old, new) =
-        (lab.run(0, "shop/web"), lab.run(0, "shop/db-1"), lab.run(1, "shop/db-2"));
+    let web = lab.run(0, "shop/web");
+    let old = lab.run(0, "shop/db-1");
+    let new = lab.run(1, "shop/db-2");
 
     // With no endpoint, a connection is refused.
     let service = lab.expose(20, &[]);
@@ -165,7 +172,8 @@ fn connections_leave_an_endpoint_only_once_it_has_gone() {
     waiting.join().unwrap().unwrap();
 
     // One that is terminating keeps what it has while it serves. TCP stays even after that.
-    let (socket, mut talk) = (connected(&web.netns, 0, to), Talk::open(&web.netns, to).unwrap());
+    let socket = connected(&web.netns, 0, to);
+    let mut connection = Connection::open(&web.netns, to).unwrap();
     let answerer =
         || exchange(&socket, 1).map(|answer| answer.split(' ').next().unwrap().to_owned());
     assert_eq!(answerer().unwrap(), "shop/db-1");
@@ -186,7 +194,7 @@ fn connections_leave_an_endpoint_only_once_it_has_gone() {
     assert_eq!(answerer().unwrap(), "shop/db-1");
     set_endpoints(&lab, service[0], json!([ready]));
     until("UDP moves", || answerer().is_ok_and(|name| name == "shop/db-2"));
-    assert!(talk.ask(1, PATIENCE).unwrap().starts_with("shop/db-1"));
+    assert!(connection.ask(1, PATIENCE).unwrap().starts_with("shop/db-1"));
 }
 
 #[test]
@@ -200,14 +208,14 @@ fn a_direct_connection_and_one_by_a_service_may_have_one_source_port() {
         for from in [&web.netns, &lab.nodes[0].netns] {
             for (&direct, service) in db.addresses.iter().zip(service) {
                 reach(from, service, 8080);
-                let (direct, service) =
-                    (SocketAddr::new(direct, 80), SocketAddr::new(service, 8080));
+                let direct = SocketAddr::new(direct, 80);
+                let service = SocketAddr::new(service, 8080);
                 for order in [[direct, service], [service, direct]] {
                     let port = ports.next().unwrap();
-                    let mut talks = order.map(|to| Talk::from_port(from, port, to));
+                    let mut connections = order.map(|to| Connection::from_port(from, port, to));
                     let socket = udp(from, port);
-                    for (to, talk) in order.into_iter().zip(&mut talks) {
-                        assert!(talk.ask(1 << 16, PATIENCE).unwrap().starts_with("shop/db"));
+                    for (to, connection) in order.into_iter().zip(&mut connections) {
+                        assert!(connection.ask(1 << 16, PATIENCE).unwrap().starts_with("shop/db"));
                         socket.send_to(b"?", to).unwrap();
                         let (_, answerer) = socket.recv_from(&mut [0; 100]).unwrap();
                         assert_eq!(
@@ -225,7 +233,8 @@ fn a_direct_connection_and_one_by_a_service_may_have_one_source_port() {
 fn a_service_works_in_any_range_and_within_its_namespaces_budget() {
     let mut lab = lab();
     lab.define_kinds();
-    let (web, db) = (lab.run(0, "shop/web"), lab.run(1, "shop/db"));
+    let web = lab.run(0, "shop/web");
+    let db = lab.run(1, "shop/db");
     let range = json!({"cidrs": ["10.97.0.0/24", "fd97::/112"]});
     lab.api.apply(object("networking.k8s.io/v1", "ServiceCIDR", "second", range));
     until("the API server takes the range", || {
@@ -237,7 +246,9 @@ fn a_service_works_in_any_range_and_within_its_namespaces_budget() {
     lab.expose_at(service, [8080, 80], &db.addresses);
     let works = |lab: &Lab| {
         for from in [&web.netns, &lab.nodes[0].netns] {
-            service.iter().for_each(|&address| assert_eq!(reach(from, address, 8080).0, "shop/db"));
+            for &address in &service {
+                assert_eq!(reach(from, address, 8080).0, "shop/db");
+            }
         }
     };
     works(&lab);
@@ -282,11 +293,14 @@ fn a_service_works_in_any_range_and_within_its_namespaces_budget() {
 }
 
 /// `listed` are the families in which the API server has the nodes' addresses.
-fn check_ways(lab: &Lab, listed: &[usize]) {
+fn check_paths(lab: &Lab, listed: &[usize]) {
     let pods = [(0, "shop/web"), (1, "shop/db")].map(|(node, name)| lab.run(node, name));
     serve(&lab.api.netns, "hub");
-    lab.nodes.iter().for_each(|node| serve(&node.netns, &node.name));
-    let nodes = [["192.168.77.1", "fd77::1"], ["192.168.77.2", "fd77::2"]].map(|it| it.map(ip));
+    for node in &lab.nodes {
+        serve(&node.netns, &node.name);
+    }
+    let nodes = [["192.168.77.1", "fd77::1"], ["192.168.77.2", "fd77::2"]]
+        .map(|addresses| addresses.map(ip));
     let hosted = lab.expose(30, &nodes[0]);
     await_leases(lab);
     for family in 0..2 {
@@ -299,8 +313,8 @@ fn check_ways(lab: &Lab, listed: &[usize]) {
         for from in [&lab.api.netns, &lab.nodes[0].netns, &lab.nodes[1].netns] {
             assert_eq!(reach(from, web, 80).0, "shop/web");
         }
-        let mut talk = Talk::open(&pods[0].netns, (db, 80)).unwrap();
-        assert!(talk.ask(1 << 20, PATIENCE).unwrap().starts_with("shop/db"));
+        let mut connection = Connection::open(&pods[0].netns, (db, 80)).unwrap();
+        assert!(connection.ask(1 << 20, PATIENCE).unwrap().starts_with("shop/db"));
     }
     for &family in listed {
         assert_eq!(reach(&pods[0].netns, nodes[1][family], 80).1, pods[0].addresses[family]);
@@ -319,10 +333,10 @@ fn check_ways(lab: &Lab, listed: &[usize]) {
 
 #[test]
 fn pods_nodes_and_the_outside_reach_each_other_with_geneve() {
-    check_ways(&lab(), &[0, 1]);
+    check_paths(&lab(), &[0, 1]);
 }
 
 #[test]
 fn pods_nodes_and_the_outside_reach_each_other_with_vxlan_over_ipv6() {
-    check_ways(&start("--tunnel vxlan", true), &[1]);
+    check_paths(&start("--tunnel vxlan", true), &[1]);
 }

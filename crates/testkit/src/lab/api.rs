@@ -1,4 +1,6 @@
-//! A real kube-apiserver and etcd, with no controllers and no kubelet.
+//! Runs a real kube-apiserver and etcd, with no controllers and no kubelet.
+//!
+//! Tests play those parts themselves, by kubectl. They can also freeze, kill and restore the server.
 
 use std::fs;
 use std::io::Write;
@@ -26,7 +28,7 @@ pub struct ApiServer {
 fn locate(program: &str) -> PathBuf {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let found =
-        std::env::split_paths(&path).map(|folder| folder.join(program)).find(|it| it.is_file());
+        std::env::split_paths(&path).map(|folder| folder.join(program)).find(|file| file.is_file());
     found.unwrap_or_else(|| panic!("{program} is not on PATH; scripts/test installs it"))
 }
 
@@ -210,7 +212,7 @@ impl ApiServer {
     pub fn restore(&mut self) {
         self.kill();
         self.sandbox.kill(STORE);
-        let [data, backup] = [STORE, "backup"].map(|it| self.sandbox.directory().join(it));
+        let [data, backup] = [STORE, "backup"].map(|name| self.sandbox.directory().join(name));
         fs::remove_dir_all(&data).and_then(|()| fs::rename(backup, data)).expect("cannot restore");
         self.netns.enter(|| self.sandbox.respawn(STORE));
         self.restart();

@@ -24,7 +24,7 @@ use serde_json::{Value, json};
 pub use api::ApiServer;
 pub use netns::Netns;
 pub use node::{AGENT, Node, start_switch};
-pub use pod::{PORTS, Pod, SILENCE, Talk, serve, serve_on};
+pub use pod::{Connection, PORTS, Pod, SILENCE, serve, serve_on};
 pub use provider::{INTERNET, NARROW, Provider, UPLINK_FLAG};
 pub use tap::Tap;
 
@@ -85,7 +85,9 @@ impl Lab {
             node.register(&api, ipv6_underlay);
             node.start_agent(&api.kubeconfig(AGENT), flags);
         }
-        nodes.iter_mut().for_each(Node::await_ready);
+        for node in &mut nodes {
+            node.await_ready();
+        }
         Self { nodes, api }
     }
 
@@ -114,7 +116,8 @@ impl Lab {
 
     /// The same with these `containers`.
     pub fn run_with(&self, node: usize, name: &str, containers: Value) -> Pod {
-        let (mut pod, node) = (self.schedule_with(node, name, containers), &self.nodes[node]);
+        let mut pod = self.schedule_with(node, name, containers);
+        let node = &self.nodes[node];
         pod.take(
             &node.cni("ADD", &pod, &node.network()).unwrap_or_else(|error| panic!("ADD: {error}")),
         );
@@ -149,7 +152,7 @@ impl Lab {
         let name = format!("service-{}", addresses[0]).replace('.', "-");
         let ports = |port| {
             ["TCP", "UDP"]
-                .map(|it| json!({"name": it.to_lowercase(), "protocol": it, "port": port}))
+                .map(|protocol| json!({"name": protocol.to_lowercase(), "protocol": protocol, "port": port}))
         };
         let mut items = vec![json!({
             "apiVersion": "v1", "kind": "Service", "metadata": {"namespace": "shop", "name": name},
@@ -159,7 +162,7 @@ impl Lab {
             },
         })];
         for (family, is_ipv4) in [("IPv4", true), ("IPv6", false)] {
-            let endpoints = endpoints.iter().filter(|it| it.is_ipv4() == is_ipv4);
+            let endpoints = endpoints.iter().filter(|address| address.is_ipv4() == is_ipv4);
             items.push(json!({
                 "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice",
                 "metadata": {
@@ -167,7 +170,7 @@ impl Lab {
                     "labels": {"kubernetes.io/service-name": name},
                 },
                 "addressType": family, "ports": ports(target),
-                "endpoints": Value::from_iter(endpoints.map(|it| json!({"addresses": [it]}))),
+                "endpoints": Value::from_iter(endpoints.map(|address| json!({"addresses": [address]}))),
             }));
         }
         self.api.apply(json!({"apiVersion": "v1", "kind": "List", "items": items}));

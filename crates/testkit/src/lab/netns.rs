@@ -1,4 +1,6 @@
 //! A network namespace that goes with its owner.
+//!
+//! A child process holds it open, and ends when the test does, so even a killed test leaves nothing behind.
 
 use std::fs::File;
 use std::io::Read;

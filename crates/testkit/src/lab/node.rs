@@ -1,4 +1,6 @@
-//! A node: a network namespace with its own switch and agent.
+//! A node of the lab: a network namespace with its own switch and agent.
+//!
+//! Tests call the plugin there as a container runtime would, and can kill or restart each daemon.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -51,7 +53,8 @@ impl Node {
     /// The userspace datapath tunnels only by way of a bridge, so the node's address is on one,
     /// `br-phy`. On the kernel's datapath that is a Linux bridge.
     pub(super) fn start(number: usize, hub: &Netns, programs: &Path) -> Self {
-        let (netns, mut sandbox) = (Netns::default(), Sandbox::default());
+        let netns = Netns::default();
+        let mut sandbox = Sandbox::default();
         hub.sh(&format!(
             "ip link add name node{number} type veth peer name eth0 netns {}
              ip link set node{number} master underlay up
@@ -101,7 +104,7 @@ impl Node {
         let node = json!({
             "apiVersion": "v1", "kind": "Node", "metadata": {"name": self.name},
             "spec": {"podCIDRs": [format!("10.244.{number}.0/24"), format!("fd00:244:{number}::/64")]},
-            "status": {"addresses": Value::from_iter(addresses.map(|it| json!({"type": "InternalIP", "address": it})))},
+            "status": {"addresses": Value::from_iter(addresses.map(|address| json!({"type": "InternalIP", "address": address})))},
         });
         api.kubectl("create -f -", &node.to_string());
     }
@@ -115,7 +118,8 @@ impl Node {
     }
 
     pub(super) fn start_agent(&mut self, kubeconfig: &Path, flags: &str) {
-        let (name, datapath) = (&self.name, Datapath::chosen().name());
+        let name = &self.name;
+        let datapath = Datapath::chosen().name();
         let mut agent = self.agent(&format!(
             "run --node {name} --datapath {datapath} --service-cidr {SERVICE_RANGES} {flags}"
         ));
@@ -136,8 +140,8 @@ impl Node {
     /// The status and text of one of the agent's pages, or 0 if it does not answer.
     pub fn page(&self, path: &str) -> (u16, String) {
         let fetch = || {
-            let (mut stream, mut response) =
-                (TcpStream::connect("127.0.0.1:9746").ok()?, String::new());
+            let mut stream = TcpStream::connect("127.0.0.1:9746").ok()?;
+            let mut response = String::new();
             write!(stream, "GET {path} HTTP/1.0\r\n\r\n").ok()?;
             stream.read_to_string(&mut response).ok()?;
             Some((

@@ -1,4 +1,6 @@
-//! A pod's sandbox, and the servers that tests talk to.
+//! A pod's sandbox, and the servers that tests connect to.
+//!
+//! A server answers with its name and the client's address, so a test sees who was reached and by whom.
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream, UdpSocket};
@@ -59,14 +61,17 @@ impl Pod {
 
 /// Answers each line and each datagram with `NAME CLIENT-ADDRESS`, for as long as this process runs.
 pub fn serve(netns: &Netns, name: &str) {
-    PORTS.into_iter().for_each(|port| serve_on(netns, name, port));
+    for port in PORTS {
+        serve_on(netns, name, port);
+    }
 }
 
 /// The same on any one port.
 pub fn serve_on(netns: &Netns, name: &str, port: u16) {
     let (tcp, udp) =
         netns.enter(|| (TcpListener::bind(("::", port)), UdpSocket::bind(("::", port))));
-    let (tcp, udp) = (tcp.expect("cannot listen"), udp.expect("cannot listen"));
+    let tcp = tcp.expect("cannot listen");
+    let udp = udp.expect("cannot listen");
     let name = name.to_owned();
     let greeting = move |client: SocketAddr| format!("{name} {}\n", client.ip().to_canonical());
     let greet = greeting.clone();
@@ -90,15 +95,15 @@ pub fn serve_on(netns: &Netns, name: &str, port: u16) {
 
 /// A TCP connection to such a server.
 #[derive(Debug)]
-pub struct Talk(BufReader<TcpStream>);
+pub struct Connection(BufReader<TcpStream>);
 
-impl Talk {
+impl Connection {
     /// `None` if it does not open within [`SILENCE`].
     pub fn open(from: &Netns, to: impl Into<SocketAddr>) -> Option<Self> {
         let to = to.into();
         from.enter(|| TcpStream::connect_timeout(&to, SILENCE))
             .ok()
-            .map(|it| Self(BufReader::new(it)))
+            .map(|stream| Self(BufReader::new(stream)))
     }
 
     /// Opens one from a port that other connections may have too.
@@ -120,7 +125,8 @@ impl Talk {
 
     /// Sends a line of this many bytes, and returns the answer without its end.
     pub fn ask(&mut self, bytes: usize, patience: Duration) -> io::Result<String> {
-        let (stream, mut answer) = (self.0.get_mut(), String::new());
+        let stream = self.0.get_mut();
+        let mut answer = String::new();
         stream.set_read_timeout(Some(patience))?;
         stream.set_write_timeout(Some(patience))?;
         stream.write_all(("?".repeat(bytes) + "\n").as_bytes())?;

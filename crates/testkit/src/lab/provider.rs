@@ -1,4 +1,5 @@
-//! A provider's side of the network, and the controller.
+//! Adds a provider's side of the network to the lab, and runs the controller.
+//! Each node's uplink leads to a VLAN switch, as it would in a data centre.
 //!
 //! ```text
 //! node-1 eth1 ──┐
@@ -33,8 +34,9 @@ pub struct Provider {
 impl Lab {
     /// Plugs each node's `eth1` into a provider's switch, and defines the kinds that go with that.
     pub fn connect_provider(&mut self) -> Provider {
-        let (router, internet, mut switch) =
-            (Netns::default(), Netns::default(), Sandbox::default());
+        let router = Netns::default();
+        let internet = Netns::default();
+        let mut switch = Sandbox::default();
         let setup = "-- add-br wire -- set Bridge wire datapath_type=netdev -- add-port wire node1 -- add-port wire node2 \
                      -- add-port wire vlan100 tag=100 -- set Interface vlan100 type=internal";
         for (node, number) in self.nodes.iter().zip(1..) {
@@ -71,7 +73,9 @@ impl Lab {
         for node in &mut self.nodes {
             node.restart(AGENT);
         }
-        self.nodes.iter_mut().for_each(|node| node.await_ready());
+        for node in &mut self.nodes {
+            node.await_ready();
+        }
         Provider { _switch: switch, router, internet }
     }
 
@@ -100,10 +104,8 @@ impl Lab {
 
     /// Starts a replica of the controller, as the daemon `name`. The webhook is that on port 9747.
     pub fn start_controller(&self, name: &str, port: u16) -> Sandbox {
-        let (mut sandbox, mut command) = (
-            Sandbox::default(),
-            Command::new(self.nodes[0].programs.join("tenantflow-controller")),
-        );
+        let mut sandbox = Sandbox::default();
+        let mut command = Command::new(self.nodes[0].programs.join("tenantflow-controller"));
         let flags = format!(
             "--name {name} --lease-seconds 6 --listen {0}:{port} --webhook-url https://{0}:9747/validate",
             HUB[0]
@@ -127,7 +129,8 @@ impl Lab {
         );
         let mut config: Value =
             serde_json::from_str(&self.api.kubectl(&query, "")).expect("it is JSON");
-        let (node, own) = (&self.nodes[node], self.nodes[node].network());
+        let node = &self.nodes[node];
+        let own = node.network();
         for key in ["stateDir", "ovsdb", "timeoutSeconds"] {
             config[key] = own[key].clone();
         }

@@ -1,4 +1,6 @@
 //! A packet socket on one device.
+//!
+//! Tests use it to send frames that no IP stack would, and to see what really is on a link.
 
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixDatagram;
@@ -16,10 +18,11 @@ impl Tap {
     /// On a device of a namespace.
     pub fn open(netns: &Netns, device: &str) -> Self {
         netns.enter(|| {
-            let mut entries =
-                getifaddrs().expect("cannot list devices").filter(|it| it.interface_name == device);
+            let mut entries = getifaddrs()
+                .expect("cannot list devices")
+                .filter(|entry| entry.interface_name == device);
             let link = entries
-                .find_map(|it| it.address?.as_link_addr().copied())
+                .find_map(|entry| entry.address?.as_link_addr().copied())
                 .expect("there is no such device");
             let socket = socket(
                 AddressFamily::Packet,

@@ -11,7 +11,7 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
-use tenantflow::compile::{Change, Compiler};
+use tenantflow::compile::Compiler;
 
 use super::Reply;
 use super::cache::{Cache, Entry};

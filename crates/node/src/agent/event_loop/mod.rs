@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
-use tenantflow::backend::{Backend, Bridge, Status, ovsdb};
+use tenantflow::backend::{Bridge, Status, ovsdb};
 use tenantflow::compile::flow::Delta;
 use tenantflow::compile::{Change, Compiler, Config};
 use tenantflow::model::Cluster;

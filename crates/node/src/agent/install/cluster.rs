@@ -22,7 +22,7 @@ use crate::retry::{RETRY, every};
 /// How long one request to the API server may take.
 pub const REQUEST_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(10);
 
-/// Each names a workload, and is its pods' label `app`.
+/// Like the agent's, each of these names a workload and is its pods' label `app`.
 
 const CONTROLLER: &str = "tenantflow-controller";
 const CLEANER: &str = "tenantflow-uninstall";

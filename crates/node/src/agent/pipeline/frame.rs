@@ -6,6 +6,7 @@
 use std::net::IpAddr;
 
 use tenantflow::compile::flow::{Action, CtState, Field, Match, Nat, Term, Zone};
+use tenantflow::compile::port_security;
 use tenantflow::model::{Family, Protocol};
 
 use super::builder::{Flows, deliver, each_family, next, tracked, translate};
@@ -52,10 +53,10 @@ impl Pipeline {
         let forwarded = Action::set(FLAGS, Origin::Forwarded as u128);
         flows.add(Table::Inbound, 0, Match::any(), [forwarded, next(Table::Route)]);
         // The parser looks past a tag, so a tagged frame would pass as plain IP.
-        flows.add(Table::Admit, 400, Term::masked(Field::VlanTci, 0x1000, 0x1000).into(), []);
+        flows.add(Table::Admit, 400, port_security::tagged(), []);
         // Policy lets neighbour discovery by, since it never leaves a link. But this bridge routes.
-        for icmp_type in 133..=137 {
-            flows.add(Table::Admit, 300, Match::icmpv6(icmp_type), []);
+        for packets in port_security::neighbor_discovery() {
+            flows.add(Table::Admit, 300, packets, []);
         }
         let originated = Match::in_port(self.host).with(Term::mac(Field::EthDst, host::ORIGIN));
         for (priority, matches, origin, zone) in [

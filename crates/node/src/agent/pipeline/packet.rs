@@ -58,7 +58,8 @@ impl<'a> Packet<'a> {
             Fragment { id, offset: 8 * usize::from(offset.value()), is_last: !more }
         });
         let (source, destination) = (ip.source_addr(), ip.destination_addr());
-        let (protocol, payload) = (ip.payload_ip_number(), ip.payload().payload);
+        let protocol = ip.payload_ip_number();
+        let payload = ip.payload().payload;
         Some(Self { ethernet, ip, source, destination, protocol, fragment, payload })
     }
 

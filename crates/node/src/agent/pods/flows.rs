@@ -3,8 +3,8 @@
 //! A pod may send only from its own MAC and addresses, since policy knows it by those. Its ARP and
 //! neighbour solicitations reach no other pod: the bridge answers for the gateway, and drops the rest.
 
-use tenantflow::compile::PodZone;
 use tenantflow::compile::flow::{Action, Field, Match, Term};
+use tenantflow::compile::{PodZone, port_security};
 use tenantflow::model::SwitchPort;
 
 use super::state::LocalPod;
@@ -24,21 +24,21 @@ pub fn ports(flows: &mut Flows, pods: &[LocalPod], zones: &[PodZone]) {
     };
     for pod in pods {
         let SwitchPort { ofport, mac } = pod.port;
-        let sender = Match::in_port(ofport).with(Term::mac(Field::EthSrc, mac));
+        let sender = port_security::Sender::new(pod.port);
         for &address in &pod.addresses {
             let zone = service_zone(address);
             let origin = Action::SetField(Origin::Pod.term());
             let admit = [origin, Action::set(sender_zone(), zone.into()), next(Table::UndoSnat)];
-            flows.add(Table::Admit, 100, Match::source(address).and(&sender), admit);
+            flows.add(Table::Admit, 100, sender.ip(address), admit);
             let to_pod = deliver(ofport, mac, zone, Table::Policy);
             flows.add(Table::Route, 300, Match::destination(address), to_pod);
         }
         flows.output(ofport);
         // The zone picks the meter on the way to the responder.
         let zone = pod.addresses.first().map_or(0, |&address| service_zone(address));
-        for asking in [Match::arp(), Match::neighbor_discovery(SOLICITATION)] {
+        for asking in sender.address_resolution() {
             let answer = [Action::set(sender_zone(), zone.into()), next(Table::Neighbor)];
-            flows.add(Table::Admit, 350, asking.and(&sender), answer);
+            flows.add(Table::Admit, 350, asking, answer);
         }
     }
 }

@@ -122,7 +122,8 @@ impl Faults {
                 state.shown.is_none_or(|shown| shown != accepted && (!accepted || had_refused));
             let accepted = (is_news && has_condition(&key)).then_some(accepted);
             if accepted.is_some() || !faults.is_empty() {
-                let (uid, generation) = (state.uid.to_string(), state.generation);
+                let uid = state.uid.to_string();
+                let generation = state.generation;
                 reports.push(Report { key, uid, generation, faults, accepted });
             }
         }

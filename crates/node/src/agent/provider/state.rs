@@ -57,7 +57,8 @@ impl Provider {
         service_ranges: &[Cidr],
         bridge: Option<&ovsdb::Bridge>,
     ) -> Option<Change> {
-        let (own, bridge) = (nodes.own().ok()?, bridge?);
+        let own = nodes.own().ok()?;
+        let bridge = bridge?;
         if !std::mem::take(&mut self.is_stale) {
             return None;
         }

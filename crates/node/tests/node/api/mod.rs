@@ -1,4 +1,6 @@
-//! The agent follows an API server that is slow, busy, frozen, restored, or of another release.
+//! Tests that the agent follows an API server that is slow, busy, frozen, restored, or of another release.
+//!
+//! In each case no pod may start with policy that is out of date.
 
 mod relay;
 
@@ -17,7 +19,8 @@ fn a_pod_waits_for_the_policy_that_was_written_ahead_of_it() {
     };
     lab.api.apply(egress("revoked/none", json!([])));
     lab.api.apply(egress("revoked/all", json!([{}])));
-    let (db, node) = (lab.run(0, "shop/db"), &lab.nodes[0]);
+    let db = lab.run(0, "shop/db");
+    let node = &lab.nodes[0];
 
     let changes: [(&str, &dyn Fn()); 4] = [
         ("closed", &|| lab.api.apply(egress("closed/none", json!([])))),
@@ -41,7 +44,9 @@ fn a_pod_waits_for_the_policy_that_was_written_ahead_of_it() {
         denied.push((stream, pod));
     }
     lab.api.kubectl("delete networkpolicy,tenantdefinition --all -A", "");
-    denied.iter().for_each(|(stream, _)| stream.flows());
+    for (stream, _) in &denied {
+        stream.flows();
+    }
 
     // A pod costs the server no list of pods, nor of other namespaces' policies.
     relay.state().requests.clear();
@@ -78,7 +83,8 @@ fn a_pod_waits_for_the_policy_that_was_written_ahead_of_it() {
 #[test]
 fn agents_notice_a_frozen_server_and_a_store_that_is_restored() {
     let mut lab = lab();
-    let (db, web) = (lab.run(0, "shop/db"), lab.run(1, "shop/web"));
+    let db = lab.run(0, "shop/db");
+    let web = lab.run(1, "shop/web");
     opens(&web, &db.addresses, 80);
     let connections = "ss -Htn state established dport = :6443";
     until("all watches share a connection", || {
@@ -91,7 +97,9 @@ fn agents_notice_a_frozen_server_and_a_store_that_is_restored() {
     let log = lab.nodes[0].sandbox.log(AGENT);
     assert!(log.contains("the connection is lost") && !log.contains("timed out"), "{log}");
     lab.api.thaw();
-    lab.nodes.iter_mut().for_each(|node| node.await_ready());
+    for node in &mut lab.nodes {
+        node.await_ready();
+    }
 
     let fill = |lab: &Lab, count: usize| {
         let filler = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"generateName": "filler-"}});
@@ -125,7 +133,8 @@ fn a_crd_of_another_release_stops_nothing_and_its_objects_fail_closed() {
     const CRD: &str = "crd adminnetworkpolicies.policy.networking.k8s.io";
     let mut lab = lab();
     lab.define_kinds();
-    let (db, web) = (lab.run(0, "shop/db"), lab.run(0, "shop/web"));
+    let db = lab.run(0, "shop/db");
+    let web = lab.run(0, "shop/web");
     let serve = |lab: &Lab, served: &[&str]| {
         let mut crd: Value =
             serde_json::from_str(&lab.api.kubectl(&format!("get {CRD} -o json"), "")).unwrap();

@@ -1,4 +1,6 @@
-//! A proxy between the agents and the real API server, which misbehaves on demand.
+//! A proxy between an agent and the real API server, which misbehaves on demand.
+//!
+//! It can hold watch events back, answer 429, and cut connections. It records each request for the test to count.
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -27,7 +29,8 @@ pub struct Relay(Arc<Mutex<State>>);
 impl Relay {
     /// Restarts the first node's agent behind it. It speaks HTTP/1.1 without TLS.
     pub fn insert(lab: &mut Lab) -> Self {
-        let (relay, upstream) = (Self::default(), lab.api.proxy(AGENT));
+        let relay = Self::default();
+        let upstream = lab.api.proxy(AGENT);
         let accepting = relay.clone();
         let address = lab.api.netns.enter(|| {
             let listener = TcpListener::bind((HUB[0], 0)).unwrap();
@@ -54,7 +57,9 @@ impl Relay {
     pub fn cut(&self) {
         let mut state = self.state();
         state.requests.clear();
-        state.clients.drain(..).for_each(|client| _ = client.shutdown(Shutdown::Both));
+        for client in state.clients.drain(..) {
+            let _ = client.shutdown(Shutdown::Both);
+        }
     }
 
     /// When each request came whose first line has this.
@@ -66,8 +71,10 @@ impl Relay {
     fn serve(&self, mut client: TcpStream, mut server: TcpStream) -> io::Result<()> {
         self.state().clients.push(client.try_clone()?);
         let current = Arc::new(Mutex::new(String::new()));
-        let (relay, request) = (self.clone(), current.clone());
-        let (from, to) = (server.try_clone()?, client.try_clone()?);
+        let relay = self.clone();
+        let request = current.clone();
+        let from = server.try_clone()?;
+        let to = client.try_clone()?;
         thread::spawn(move || relay.respond(from, to, &request));
         let mut bytes = [0; 1 << 16];
         while let length @ 1.. = client.read(&mut bytes)? {

@@ -1,4 +1,6 @@
-//! Leader election, allocations and the webhook.
+//! Tests the controller's leader election, allocations and webhook.
+//!
+//! A change of leader must move no address.
 
 use super::*;
 
@@ -51,7 +53,8 @@ fn the_webhook_is_scoped_and_a_new_leader_moves_nothing() {
     lab.api.apply(RED);
     let floating = |name: &str, spec| lab.api.apply(ours("FloatingIP", name, spec));
     floating("shop/any", json!({}));
-    let held = status(&lab, "floatingip/any -n shop", |it| it["floatingIPAddress"].is_string());
+    let held =
+        status(&lab, "floatingip/any -n shop", |status| status["floatingIPAddress"].is_string());
     floating("shop/more", json!({}));
     assert!(
         refusal(&lab, "floatingip/more -n shop", "OverQuota")
@@ -59,7 +62,8 @@ fn the_webhook_is_scoped_and_a_new_leader_moves_nothing() {
     );
     // A version that cannot be read takes no route away.
     let routes =
-        status(&lab, "subnetpool/public-ipv6", |it| it["routes"][0].is_object())["routes"].take();
+        status(&lab, "subnetpool/public-ipv6", |status| status["routes"][0].is_object())["routes"]
+            .take();
     patch_network(&lab, json!({"networkType": "flat"}));
     refusal(&lab, "providernetwork/public", "InvalidValue");
     assert_eq!(status(&lab, "subnetpool/public-ipv6", |_| true)["routes"], routes);
@@ -79,10 +83,10 @@ fn the_webhook_is_scoped_and_a_new_leader_moves_nothing() {
     assert_eq!(record(), before);
 
     lab.api.kubectl("delete floatingip/web -n shop", "");
-    status(&lab, "floatingip/more -n shop", |it| {
-        it["conditions"][0]["status"] == "True" && it["floatingIPAddress"].is_string()
+    status(&lab, "floatingip/more -n shop", |status| {
+        status["conditions"][0]["status"] == "True" && status["floatingIPAddress"].is_string()
     });
-    status(&lab, "floatingip/any -n shop", |it| *it == held);
+    status(&lab, "floatingip/any -n shop", |status| *status == held);
     lab.api.kubectl("delete network-attachment-definitions --all -A", "");
     scope("");
     lab.api.kubectl("delete floatingips,routers,subnetpools,providernetworks --all -A", "");

@@ -1,4 +1,6 @@
-//! Routers, floating addresses and routed prefixes.
+//! Tests routers, floating addresses and routed prefixes.
+//!
+//! The other end is a server behind the provider's own router.
 
 use tenantflow_testkit::lab::{AGENT, HUB, INTERNET, NARROW, Tap, serve};
 
@@ -8,25 +10,26 @@ const GATEWAY: [&str; 2] = ["203.0.113.10", "2001:db8::10"];
 
 /// Waits until a datagram from `socket` reaches `receiver`, and returns where it seemed to come from.
 fn seen_as(socket: &UdpSocket, receiver: &UdpSocket, to: SocketAddr, text: &str) -> SocketAddr {
-    let (mut bytes, mut source) = ([0; 8000], None);
+    let mut bytes = [0; 8000];
+    let mut source = None;
     until(&format!("{to} gets a datagram"), || {
         socket.send_to(text.as_bytes(), to).unwrap();
         source = receiver
             .recv_from(&mut bytes)
             .ok()
-            .filter(|it| bytes[..it.0] == *text.as_bytes())
-            .map(|it| it.1);
+            .filter(|&(length, _)| bytes[..length] == *text.as_bytes())
+            .map(|(_, source)| source);
         source.is_some()
     });
-    source.map(|it| SocketAddr::new(it.ip().to_canonical(), it.port())).unwrap()
+    source.map(|source| SocketAddr::new(source.ip().to_canonical(), source.port())).unwrap()
 }
 
 /// Sends more than the narrow path takes, which arrives only if its errors get back.
 fn finds_the_path_mtu(pod: &Pod, server: IpAddr) {
     reach(&pod.netns, server, 80);
-    let answer = Talk::open(&pod.netns, (server, 80)).unwrap().ask(20_000, PATIENCE).unwrap();
+    let answer = Connection::open(&pod.netns, (server, 80)).unwrap().ask(20_000, PATIENCE).unwrap();
     let learnt = pod.netns.sh("for family in 4 6; do ip -$family route show cache table all; done");
-    let learnt = learnt.split_once(&format!("{server} ")).map_or("", |it| it.1);
+    let learnt = learnt.split_once(&format!("{server} ")).map_or("", |(_, rest)| rest);
     assert!(answer.starts_with("internet") && learnt.contains("mtu 1280"), "{server}: {learnt}");
 }
 
@@ -37,18 +40,19 @@ fn a_router_translates_for_both_nodes_and_moves_when_its_node_goes() {
     let wire = Tap::open(&lab.nodes[0].netns, "eth1");
     lab.api.apply(RED);
     let pods = [(0, "shop/app-1"), (1, "shop/app-2")].map(|(node, name)| lab.run(node, name));
-    let (internet, gateway) = (INTERNET.map(ip), GATEWAY.map(ip));
-    assert_eq!(status(&lab, "router/red", |it| it["node"].is_string())["node"], "node-1");
+    let internet = INTERNET.map(ip);
+    let gateway = GATEWAY.map(ip);
+    assert_eq!(status(&lab, "router/red", |status| status["node"].is_string())["node"], "node-1");
 
     // Both send from one port at once, and each gets its own answers.
     let server = udp(&provider.internet, 7000);
     let sockets = pods.each_ref().map(|pod| udp(&pod.netns, 40_000));
     for (server_address, gateway) in internet.into_iter().zip(gateway) {
-        let names = [0, 1].map(|it| format!("pod {it} to {server_address}"));
+        let names = [0, 1].map(|pod| format!("pod {pod} to {server_address}"));
         let sources = [0, 1]
-            .map(|it| seen_as(&sockets[it], &server, (server_address, 7000).into(), &names[it]));
+            .map(|pod| seen_as(&sockets[pod], &server, (server_address, 7000).into(), &names[pod]));
         assert!(
-            sources.map(|it| it.ip()) == [gateway; 2] && sources[0] != sources[1],
+            sources.map(|source| source.ip()) == [gateway; 2] && sources[0] != sources[1],
             "{sources:?}"
         );
         let answering =
@@ -63,16 +67,16 @@ fn a_router_translates_for_both_nodes_and_moves_when_its_node_goes() {
         }
     }
     let frames = wire.frames();
-    let sent = Vec::from_iter(frames.iter().filter(|it| it[6..8] == [0x0a, 0x75]));
+    let sent = Vec::from_iter(frames.iter().filter(|frame| frame[6..8] == [0x0a, 0x75]));
     assert!(
-        sent.len() >= 4 && sent.iter().all(|it| it[12..16] == [0x81, 0, 0, 100]),
+        sent.len() >= 4 && sent.iter().all(|frame| frame[12..16] == [0x81, 0, 0, 100]),
         "a frame lacks its tag"
     );
     // Switches that snoop are told of its group.
-    assert!(frames.iter().any(|it| it[6..8] == [0x0a, 0x76]
-        && it[..6] == [0x33, 0x33, 0xff, 0, 0, 0x10]
-        && it[66] == 131));
-    for (pod, server) in pods.iter().flat_map(|pod| NARROW.map(|it| (pod, ip(it)))) {
+    assert!(frames.iter().any(|frame| frame[6..8] == [0x0a, 0x76]
+        && frame[..6] == [0x33, 0x33, 0xff, 0, 0, 0x10]
+        && frame[66] == 131));
+    for (pod, server) in pods.iter().flat_map(|pod| NARROW.map(|server| (pod, ip(server)))) {
         finds_the_path_mtu(pod, server);
     }
     assert_eq!(
@@ -82,13 +86,14 @@ fn a_router_translates_for_both_nodes_and_moves_when_its_node_goes() {
 
     // The switch answers for its addresses when the provider asks again.
     provider.router.sh("ip neighbour flush dev vlan100");
-    let mut talks = Vec::from_iter(pods.iter().flat_map(|pod| {
+    let mut connections = Vec::from_iter(pods.iter().flat_map(|pod| {
         opens(pod, &internet, 80);
-        internet.map(|it| Talk::open(&pod.netns, (it, 80)).unwrap())
+        internet.map(|server| Connection::open(&pod.netns, (server, 80)).unwrap())
     }));
 
     // None of this is red's business.
-    let (stranger, by_host) = (lab.run(1, "wiki/web"), HUB.map(ip));
+    let stranger = lab.run(1, "wiki/web");
+    let by_host = HUB.map(ip);
     opens(&stranger, &by_host, 80);
     lab.api.apply(ours("Router", "green", json!({"tenant": "tenant=green"})));
     lab.api.apply(ours("Router", "blue", json!({"tenant": "tenant=blue"})));
@@ -101,7 +106,7 @@ fn a_router_translates_for_both_nodes_and_moves_when_its_node_goes() {
     assert_eq!(message, "ProviderNetwork public has no External grant for tenant=green");
     assert!(is_closed(&stranger.netns, &internet, 80));
     closes(&stranger, &by_host, 80);
-    let blue = status(&lab, "router/blue", |it| it["node"] == "node-2");
+    let blue = status(&lab, "router/blue", |status| status["node"] == "node-2");
     assert_eq!(
         json!(reach(&lab.run(0, "blog/web").netns, internet[0], 80).1),
         blue["externalIPs"][0]
@@ -111,9 +116,9 @@ fn a_router_translates_for_both_nodes_and_moves_when_its_node_goes() {
         lab.nodes[node].await_ready();
         assert_eq!(metric(&lab, node, "flow_changes_total"), 0);
     }
-    talks
-        .iter_mut()
-        .for_each(|talk| assert!(talk.ask(1, PATIENCE).unwrap().starts_with("internet")));
+    for connection in &mut connections {
+        assert!(connection.ask(1, PATIENCE).unwrap().starts_with("internet"));
+    }
 
     lab.nodes[0].netns.sh("ip link del eth1");
     let lost = json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}});
@@ -123,13 +128,15 @@ fn a_router_translates_for_both_nodes_and_moves_when_its_node_goes() {
     }
 
     // A grant that is taken away cuts the tenant off, and brings the same address back when it returns.
-    let mut open = Talk::open(&pods[0].netns, (internet[0], 80)).unwrap();
+    let mut open = Connection::open(&pods[0].netns, (internet[0], 80)).unwrap();
     patch_network(&lab, json!({"grants": []}));
-    pods.iter().for_each(|pod| closes(pod, &internet, 80));
+    for pod in &pods {
+        closes(pod, &internet, 80);
+    }
     assert!(open.ask(1, SILENCE).is_err() && is_closed(&pods[0].netns, &by_host, 80));
     patch_network(&lab, json!({"grants": [{"tenant": "*", "access": ["External"]}]}));
     opens(&stranger, &internet, 80);
-    status(&lab, "router/blue", |it| it["externalIPs"] == blue["externalIPs"]);
+    status(&lab, "router/blue", |status| status["externalIPs"] == blue["externalIPs"]);
 }
 
 #[test]
@@ -138,13 +145,14 @@ fn floating_addresses_forwarded_ports_and_routed_prefixes_lead_to_their_pods() {
     lab.api.apply(RED);
     let [web, db, near, far] = [(1, "web"), (1, "db"), (0, "app-1"), (1, "app-2")]
         .map(|(node, name)| lab.run(node, &format!("shop/{name}")));
-    let (outside, [floating, forwarding]) =
-        (&provider.internet, ["203.0.113.50", "203.0.113.51"].map(ip));
-    let (internet, gateway) = (INTERNET.map(ip), GATEWAY.map(ip));
+    let outside = &provider.internet;
+    let [floating, forwarding] = ["203.0.113.50", "203.0.113.51"].map(ip);
+    let internet = INTERNET.map(ip);
+    let gateway = GATEWAY.map(ip);
 
     assert_eq!(reach(outside, floating, 80), ("shop/web".into(), internet[0]));
     assert_eq!(reach(outside, forwarding, 15432), ("shop/db".into(), internet[0]));
-    assert_eq!([&web, &db].map(|it| reach(&it.netns, internet[0], 80).1), [floating, gateway[0]]);
+    assert_eq!([&web, &db].map(|pod| reach(&pod.netns, internet[0], 80).1), [floating, gateway[0]]);
     assert!(
         is_closed(outside, &[forwarding, gateway[0]], 80)
             && is_closed(outside, &[forwarding], 5432)
@@ -152,7 +160,7 @@ fn floating_addresses_forwarded_ports_and_routed_prefixes_lead_to_their_pods() {
     let socket = udp(outside, 0);
     until("the forwarded UDP port answers", || {
         socket.send_to(b"?", (forwarding, 15432)).unwrap();
-        receive(&socket).is_some_and(|it| it.starts_with("shop/db"))
+        receive(&socket).is_some_and(|answer| answer.starts_with("shop/db"))
     });
     let errors = || db.netns.sh("nstat -asz IcmpInDestUnreachs | grep Icmp");
     let before = errors();
@@ -198,13 +206,15 @@ fn floating_addresses_forwarded_ports_and_routed_prefixes_lead_to_their_pods() {
     closes(&near, &[forwarding], 15432);
     until("port 80 is closed", || is_closed(outside, &[floating], 80));
     assert_eq!(
-        [(floating, 5432), (forwarding, 15432)].map(|it| reach(outside, it.0, it.1).1),
+        [(floating, 5432), (forwarding, 15432)]
+            .map(|(address, port)| reach(outside, address, port).1),
         [internet[0]; 2]
     );
     lab.api.kubectl("delete networkpolicy published -n shop", "");
 
     // It follows its object to another pod and node, also for a client that keeps sending.
-    let (sender, server) = (udp(&near.netns, 0), udp(outside, 7000));
+    let sender = udp(&near.netns, 0);
+    let server = udp(outside, 7000);
     let source = || seen_as(&sender, &server, (internet[0], 7000).into(), "steady").ip();
     assert_eq!(source(), gateway[0]);
     for (name, node) in [("app-2", 1), ("app-1", 0)] {
@@ -215,14 +225,14 @@ fn floating_addresses_forwarded_ports_and_routed_prefixes_lead_to_their_pods() {
         ));
         until(&format!("{name} answers from node {node}"), || {
             socket.send_to(b"?", (floating, 80)).unwrap();
-            receive(&socket).is_some_and(|it| it.contains(name))
+            receive(&socket).is_some_and(|answer| answer.contains(name))
         });
     }
 
     until("a steady sender has the floating address too", || source() == floating);
 
     // The provider learns the routes, as from a BGP speaker.
-    let routes = status(&lab, "subnetpool/public-ipv6", |it| it["routes"][0].is_object());
+    let routes = status(&lab, "subnetpool/public-ipv6", |status| status["routes"][0].is_object());
     let [prefix, hop] = ["prefix", "nextHop"].map(|key| routes["routes"][0][key].as_str().unwrap());
     provider.router.sh(&format!("ip route add {prefix} via {hop}"));
     let routed =

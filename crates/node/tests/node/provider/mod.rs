@@ -1,4 +1,6 @@
-//! Provider networks, on the manifests of `examples/provider-network`.
+//! Tests provider networks, on the manifests of `examples/provider-network`.
+//!
+//! This module has the cluster and the helpers that those tests share.
 
 mod controller;
 mod external;
@@ -56,7 +58,7 @@ fn status(lab: &Lab, object: &str, holds: impl Fn(&Value) -> bool) -> Value {
 /// Waits until an object is refused for a reason, and returns the message.
 #[track_caller]
 fn refusal(lab: &Lab, object: &str, reason: &str) -> String {
-    let status = status(lab, object, |it| it["conditions"][0]["reason"] == reason);
+    let status = status(lab, object, |status| status["conditions"][0]["reason"] == reason);
     assert_eq!(status["conditions"][0]["status"], "False");
     status["conditions"][0]["message"].as_str().unwrap().to_owned()
 }

@@ -1,4 +1,6 @@
-//! Pods that are attached to a provider network.
+//! Tests pods that are attached directly to a provider network.
+//!
+//! Tenancy and port security must hold there as they do on the pod network.
 
 use tenantflow::model::Mac;
 use tenantflow_testkit::lab::Tap;
@@ -22,11 +24,11 @@ fn tenancy_and_isolation_hold_on_a_shared_network() {
     ];
     let pods = places.map(|(node, name)| lab.run(node, name));
     let addresses =
-        [0, 1, 2, 3, 4].map(|it| attach(&lab, places[it].0, &pods[it], "default/public"));
+        [0, 1, 2, 3, 4].map(|index| attach(&lab, places[index].0, &pods[index], "default/public"));
     let [db, near, far, strangers @ ..] = &pods;
     for (pod, own) in [(near, &addresses[1]), (far, &addresses[2])] {
         assert_eq!(
-            Vec::from_iter(addresses[0].iter().map(|&it| reach(&pod.netns, it, 80).1)),
+            Vec::from_iter(addresses[0].iter().map(|&address| reach(&pod.netns, address, 80).1)),
             *own
         );
     }
@@ -52,8 +54,8 @@ fn tenancy_and_isolation_hold_on_a_shared_network() {
         )
     };
     let free = (10..)
-        .map(|it| IpAddr::from([203, 0, 113, it]))
-        .find(|it| !addresses.concat().contains(it))
+        .map(|last| IpAddr::from([203, 0, 113, last]))
+        .find(|address| !addresses.concat().contains(address))
         .unwrap();
     assert_eq!(
         [ip("203.0.113.200"), addresses[1][0], addresses[2][0], free].map(claims),
@@ -69,7 +71,7 @@ fn tenancy_and_isolation_hold_on_a_shared_network() {
             pods[sender].netns.enter(|| UdpSocket::bind((addresses[sender][0], 0))).unwrap();
         socket.set_broadcast(true).unwrap();
         socket.send_to(b"all", "203.0.113.255:7001").unwrap();
-        assert_eq!(listeners.each_ref().map(|it| receive(it).is_some()), expected);
+        assert_eq!(listeners.each_ref().map(|socket| receive(socket).is_some()), expected);
     }
 
     // The same subnet and address on another VLAN is another place.
@@ -79,12 +81,13 @@ fn tenancy_and_isolation_hold_on_a_shared_network() {
         "grants": [{"tenant": "tenant=green", "access": ["Shared"]}],
     })));
     lab.api.apply(definition("wiki/private", json!({"providerNetwork": "private"})));
-    let (twin, peer) = (lab.run(0, "wiki/twin"), lab.run(1, "wiki/peer"));
+    let twin = lab.run(0, "wiki/twin");
+    let peer = lab.run(1, "wiki/peer");
     annotate(&lab, &twin, &json!([{"name": "private", "ips": [addresses[0][0]]}]).to_string());
     lab.attach(0, &twin, "net1", "wiki/private").unwrap();
     attach(&lab, 1, &peer, "wiki/private");
     assert_eq!(
-        [&peer, far].map(|it| reach(&it.netns, addresses[0][0], 80).0),
+        [&peer, far].map(|pod| reach(&pod.netns, addresses[0][0], 80).0),
         ["wiki/twin", "shop/db"]
     );
 
@@ -111,7 +114,7 @@ fn tenancy_and_isolation_hold_on_a_shared_network() {
 fn port_security_drops_each_spoof_and_address_pairs_widen_it() {
     let (lab, provider, _controller) = cloud();
     let pairs = ["203.0.113.70", "2001:db8::70"].map(ip);
-    let config = json!({"providerNetwork": "public", "allowedAddressPairs": pairs.map(|it| json!({"ipAddress": it}))});
+    let config = json!({"providerNetwork": "public", "allowedAddressPairs": pairs.map(|address| json!({"ipAddress": address}))});
     lab.api.apply(definition("shop/paired", config));
     let [web, standby, db, stranger] =
         [(0, "shop/web"), (1, "shop/standby"), (0, "shop/db"), (0, "blog/web")]
@@ -122,12 +125,13 @@ fn port_security_drops_each_spoof_and_address_pairs_widen_it() {
     let blog = attach(&lab, 0, &stranger, "default/public")[0];
     opens(&web, &other, 80);
 
-    let (mac, forged) = (mac_of(&web), Mac([2, 0, 0, 0, 0, 9]));
+    let mac = mac_of(&web);
+    let forged = Mac([2, 0, 0, 0, 0, 9]);
     let end = |mac, address, port| Endpoint { mac, address, port };
-    let [me, me6] = [0, 1].map(|it| end(mac, own[it], 1));
-    let [victim, victim6] = [0, 1].map(|it| end(mac, other[it], 1));
+    let [me, me6] = [0, 1].map(|family| end(mac, own[family], 1));
+    let [victim, victim6] = [0, 1].map(|family| end(mac, other[family], 1));
     let [router, router6] =
-        ["203.0.113.1", "2001:db8::1"].map(|it| end(Mac([2, 0, 0, 0, 0, 1]), ip(it), 9));
+        ["203.0.113.1", "2001:db8::1"].map(|address| end(Mac([2, 0, 0, 0, 0, 1]), ip(address), 9));
     let all = end(Mac([0x33, 0x33, 0, 0, 0, 1]), ip("ff02::1"), 0);
     let offer = |from: Endpoint, to: Endpoint, ports: [u16; 2], size| {
         Frame::udp(from.with_port(ports[0]), to.with_port(ports[1]), &vec![0; size])
@@ -160,35 +164,33 @@ fn port_security_drops_each_spoof_and_address_pairs_widen_it() {
         ("DHCP from another port", offer(me, router, [1067, 68], 300)),
         ("DHCPv6 server", offer(me6, router6, [547, 546], 100)),
     ];
-    let (fragments, tagged) = (
-        offer(me, router, [67, 68], 2000).fragments(1),
-        Frame::udp(me, router, b"tag").tagged(100),
-    );
-    let (sender, wire) = (Tap::open(&web.netns, "net1"), Tap::open(&provider.router, "node1"));
+    let fragments = offer(me, router, [67, 68], 2000).fragments(1);
+    let tagged = Frame::udp(me, router, b"tag").tagged(100);
+    let sender = Tap::open(&web.netns, "net1");
+    let wire = Tap::open(&provider.router, "node1");
     // The names of the spoofs that reach the wire, once all that is honest does.
     let passing = || {
         let spoofs = spoofs
             .iter()
-            .map(|it| (it.0, &it.1))
+            .map(|(name, frame)| (*name, frame))
             .chain([("fragments", &fragments[0]), ("tag", &tagged)]);
         let mut seen = Vec::new();
         until("what is honest passes", || {
-            spoofs
-                .clone()
-                .map(|it| it.1)
-                .chain(&fragments[1..])
-                .chain(&honest)
-                .for_each(|it| sender.send(it.bytes()));
+            for frame in
+                spoofs.clone().map(|(_, frame)| frame).chain(&fragments[1..]).chain(&honest)
+            {
+                sender.send(frame.bytes());
+            }
             seen = wire.frames();
-            honest.iter().all(|frame| seen.iter().any(|it| it.starts_with(frame.bytes())))
+            honest.iter().all(|frame| seen.iter().any(|bytes| bytes.starts_with(frame.bytes())))
         });
         let is_seen = |frame: &Frame| {
-            seen.iter().any(|it| {
-                it.starts_with(frame.bytes())
-                    || it.ends_with(&frame.bytes()[16..]) && frame == &tagged
+            seen.iter().any(|bytes| {
+                bytes.starts_with(frame.bytes())
+                    || bytes.ends_with(&frame.bytes()[16..]) && frame == &tagged
             })
         };
-        Vec::from_iter(spoofs.filter(|it| is_seen(it.1)).map(|it| it.0))
+        Vec::from_iter(spoofs.filter(|(_, frame)| is_seen(frame)).map(|(name, _)| name))
     };
     assert_eq!(passing(), [""; 0]);
 
@@ -198,10 +200,12 @@ fn port_security_drops_each_spoof_and_address_pairs_widen_it() {
             "ip address add {}/24 dev net1; ip address add {}/64 dev net1 nodad",
             pairs[0], pairs[1]
         ));
-        [&db, &stranger].iter().for_each(|it| drop(it.netns.sh("ip neighbour flush dev net1")));
-        pairs
-            .iter()
-            .for_each(|&it| assert_eq!(reach(&db.netns, it, 80).0, format!("shop/{}", pod.name)));
+        for client in [&db, &stranger] {
+            client.netns.sh("ip neighbour flush dev net1");
+        }
+        for &address in &pairs {
+            assert_eq!(reach(&db.netns, address, 80).0, format!("shop/{}", pod.name));
+        }
         assert!(is_closed(&stranger.netns, &pairs, 80));
         // An error about what the pair sent reaches the pod.
         provider.router.sh("ip neighbour flush dev vlan100");
@@ -211,7 +215,7 @@ fn port_security_drops_each_spoof_and_address_pairs_widen_it() {
             socket
                 .send(b"?")
                 .and_then(|_| socket.recv(&mut [0]))
-                .is_err_and(|it| it.kind() == std::io::ErrorKind::ConnectionRefused)
+                .is_err_and(|error| error.kind() == std::io::ErrorKind::ConnectionRefused)
         });
         pod.netns.sh(&format!(
             "ip address del {}/24 dev net1; ip address del {}/64 dev net1",
@@ -222,8 +226,8 @@ fn port_security_drops_each_spoof_and_address_pairs_widen_it() {
     // Without port security only those two are dropped, and another address is no way around policy.
     patch_network(&lab, json!({"portSecurity": false}));
     until("the spoofs pass", || passing().len() == spoofs.len());
-    assert!(!passing().iter().any(|it| ["tag", "discovery beyond the link"].contains(it)));
-    let receivers = [&db, &stranger].map(|it| udp(&it.netns, 7000));
+    assert!(!passing().iter().any(|name| ["tag", "discovery beyond the link"].contains(name)));
+    let receivers = [&db, &stranger].map(|pod| udp(&pod.netns, 7000));
     for ((pod, address), receiver) in
         [(&db, other[0]), (&stranger, blog)].into_iter().zip(&receivers)
     {
