@@ -28,14 +28,14 @@ pub fn check_decoder(mut bytes: &[u8]) {
 
 #[cfg(test)]
 mod tests {
-    use tenantflow_testkit::generate::{self, Dice};
+    use tenantflow_testkit::generate::{self, Random};
 
     use super::*;
 
     #[test]
     fn generated_flows_decode_as_they_were_encoded() {
         for seed in 0..40 {
-            let config = generate::config(&mut Dice::seeded(seed));
+            let config = generate::config(&mut Random::seeded(seed));
             let Some(compiler) = generate::compile(&generate::cluster(seed), &config) else {
                 continue;
             };
