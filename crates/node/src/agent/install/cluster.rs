@@ -23,7 +23,6 @@ use crate::retry::{RETRY, every};
 pub const REQUEST_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(10);
 
 /// Like the agent's, each of these names a workload and is its pods' label `app`.
-
 const CONTROLLER: &str = "tenantflow-controller";
 const CLEANER: &str = "tenantflow-uninstall";
 const WEBHOOK: &str = "tenantflow-attachments";
