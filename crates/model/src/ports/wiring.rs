@@ -238,7 +238,8 @@ impl Interfaces {
                 continue;
             }
             let mut attachment = Attachment::new(&pod.namespace, &pod.name);
-            (attachment.network, attachment.addresses, attachment.port) = (network, addresses, port);
+            (attachment.network, attachment.addresses, attachment.port) =
+                (network, addresses, port);
             news.extend((port != before).then(|| attachment.clone()));
             self.numbered.insert(attachment.network.clone(), attachment);
         }
