@@ -33,7 +33,7 @@ fn locate(cluster: &Cluster, evaluator: &Evaluator, network: &str, address: IpAd
 /// A switch for each network, with every port that one of the clusters has.
 fn start(clusters: &[Cluster]) -> Ovn {
     let mut ports = BTreeMap::new();
-    for it in clusters.iter().flat_map(Cluster::attachments) {
+    for it in clusters.iter().flat_map(|cluster| cluster.attachments()) {
         let further = if it.name.ends_with("-0") { String::new() } else { format!("_{}", it.name) };
         let (name, port) = (format!("{}_{}{further}", it.namespace, it.pod), it.port.unwrap());
         ports.insert(port.ofport, (name, it.network.as_str(), port.mac));

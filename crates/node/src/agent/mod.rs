@@ -43,7 +43,7 @@ use serde_json::value::RawValue;
 use tracing::Level;
 
 use crate::protocol::{self, Request};
-use crate::{api, process, state_dir};
+use crate::{process, state_dir};
 use probe::Probe;
 use settings::{NAME, Settings};
 
