@@ -6,11 +6,11 @@ COPY . .
 # flag from the macros.
 RUN target=$(rustc --print host-tuple) \
  && RUSTFLAGS="-C target-feature=+crt-static" \
-    cargo build --release --locked --target "$target" --package tenantflow-node --bin tenantflow-cni \
- && cargo build --release --locked --package tenantflow-node --package tenantflow-cli \
+    cargo build --profile dist --locked --target "$target" --package tenantflow-node --bin tenantflow-cni \
+ && cargo build --profile dist --locked --package tenantflow-node --package tenantflow-cli \
  && mkdir /out \
- && cp "target/$target/release/tenantflow-cni" target/release/tenantflow-agent \
-       target/release/tenantflow-controller target/release/tenantflow /out
+ && cp "target/$target/dist/tenantflow-cni" target/dist/tenantflow-agent \
+       target/dist/tenantflow-controller target/dist/tenantflow /out
 
 FROM scratch AS programs
 COPY --from=build /out/ /

@@ -141,6 +141,10 @@ find_real_node() {
   find_programs coredns coredns
 }
 
+# The tests that CI and `scripts/test --all` repeat on the kernel's datapath: those where the datapaths differ.
+# shellcheck disable=SC2034
+guest_tests=(paths:: each_kind_of_policy)
+
 # Notes the packages for scripts/guest.
 need_guest() {
   need qemu-system-x86_64 qemu-system-x86

@@ -125,6 +125,6 @@ pub fn write_list(workload: Workload, path: &Path) {
 pub fn binary() -> PathBuf {
     let benchmark = env::current_exe().expect("cannot find this program");
     let binary = benchmark.parent().expect("it is in a folder").with_file_name("tenantflow");
-    assert!(binary.is_file(), "{} is missing: run cargo build --release", binary.display());
+    assert!(binary.is_file(), "{} is missing: run scripts/bench", binary.display());
     binary
 }
