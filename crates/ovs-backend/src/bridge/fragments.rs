@@ -11,12 +11,12 @@ use std::io;
 use std::net::IpAddr;
 
 use tenantflow_compile::ZoneOwner;
-use tenantflow_compile::flow::{Field, Flow, FlowTable, Match, Term};
+use tenantflow_openflow::{Field, Flow, FlowTable, Match, Term};
 
 use super::keeper::{Calls, Command};
 use super::tracker::{Tracker, value};
 use super::{Options, change};
-use crate::openflow::Entry;
+use tenantflow_openflow::wire::Entry;
 
 /// How many fragments a tenant may hold. It is the size of the whole pool by default.
 const LIMIT: u32 = 1000;
@@ -151,7 +151,7 @@ impl Guard {
         // Flows of the host's own may send a packet to conntrack before the stage does.
         let tables = match options.tables {
             None => vec![0],
-            Some(_) => options.layout.each_passage().iter().map(|passage| passage.entry).collect(),
+            Some(_) => options.layout.entry_points().iter().map(|passage| passage.entry).collect(),
         };
         let mut flows = FlowTable::default();
         for &holder in &self.blocked {
