@@ -1,12 +1,12 @@
 //! The actions of a flow, as ovs-actions(7) has them.
+//!
+//! [`Action`] has only the forms that tenantflow's pipelines use. It is a closed enum, and the
+//! checks, the printer and the encoder each match all of it, so a new action does not compile until
+//! each of them handles it.
 
-use std::fmt;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
-use tenantflow_net::Family;
-
-use super::field::Needs;
-use super::{Field, Flow, FlowError, Match, Register, Subfield, Term};
+use crate::{Family, Field, Register, Subfield, Term};
 
 /// A conntrack zone.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -40,14 +40,6 @@ impl Meter {
 impl Default for Meter {
     fn default() -> Self {
         Self::new(0x7400, 100)
-    }
-}
-
-/// As `ovs-ofctl add-meter` reads it.
-impl fmt::Display for Meter {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { id, rate } = self;
-        write!(f, "meter={id},pktps,burst,stats,band=type=drop,rate={rate},burst_size={rate}")
     }
 }
 
@@ -88,13 +80,6 @@ pub struct Learn {
     pub matches: [Option<Field>; 7],
     /// The register that it loads.
     pub load: Register,
-}
-
-impl Learn {
-    /// The `eth_type` that the flow matches.
-    pub fn eth_type(&self) -> u128 {
-        if self.family == Family::V4 { Field::IPV4 } else { Field::IPV6 }
-    }
 }
 
 /// One action.
@@ -212,150 +197,5 @@ impl Action {
         }
         let Self::Move { from, to } = nested else { return None };
         (to.field() == Field::CtLabel).then_some(Self::Label { zone, from, to })
-    }
-
-    pub(super) fn check(&self, matches: &Match) -> Result<(), FlowError> {
-        let require = |holds: bool, cause: &str| {
-            if holds { Ok(()) } else { Err(FlowError::Invalid(format!("{self}: {cause}"))) }
-        };
-        let write = |field: Field| {
-            require(field.spec().writable, "the field is read-only")?;
-            field.check(matches)
-        };
-        let table = |table: u8| require(table <= Flow::MAX_TABLE, "there is no such table");
-        let conntrack = |zone: Zone| {
-            if let Zone::Field(subfield) = zone {
-                require(subfield.bits() == 16, "a zone has 16 bits")?;
-                subfield.field().check(matches)?;
-            }
-            Needs::Ip.check(matches, "ct")
-        };
-        match *self {
-            Self::Output(port) => require(port != 0, "there is no port 0"),
-            Self::Resubmit(next) => table(next),
-            Self::SetField(term) => {
-                require(term.fits() && term.mask != 0, "the value does not fit")?;
-                term.check_mask().and_then(|()| write(term.field))
-            }
-            Self::Move { from, to } => {
-                require(from.bits() == to.bits(), "the widths differ")?;
-                from.field().check(matches).and_then(|()| write(to.field()))
-            }
-            Self::Push(from) => from.field().check(matches),
-            Self::Pop(to) => write(to.field()),
-            Self::Track { zone, table: next } => table(next).and_then(|()| conntrack(zone)),
-            Self::Commit { zone } => conntrack(zone),
-            Self::Translate { zone, table: next, nat } => {
-                if let Nat::Source(address)
-                | Nat::Destination(address, _)
-                | Nat::DestinationAddress(address) = nat
-                {
-                    let is_whole = !address.is_unspecified() && nat != Nat::Destination(address, 0);
-                    require(is_whole, "the address or port is zero")?;
-                    Field::source(Family::of(address)).check(matches)?;
-                }
-                table(next).and_then(|()| conntrack(zone))
-            }
-            Self::Mark { zone, bit } => {
-                require(bit < 32, "there is no such bit").and(conntrack(zone))
-            }
-            Self::Label { zone, from, to } => {
-                let fits = from.bits() == to.bits() && to.field() == Field::CtLabel;
-                require(fits, "those are not as many bits of ct_label")?;
-                from.field().check(matches).and(conntrack(zone))
-            }
-            Self::Multipath { choices, to, .. } => {
-                let bits = to.bits().min(16);
-                let fits = choices != 0 && u32::from(choices) <= 1 << bits && to.bits() <= 64;
-                require(fits && to.offset() < 64, "the choices do not fit").and(write(to.field()))
-            }
-            Self::Learn(learn) => {
-                require(learn.limit != 0 && learn.hard_timeout != 0, "its flows have no bound")?;
-                require(learn.matches.is_sorted_by_key(Option::is_none), "its fields have a gap")?;
-                for field in learn.matches.into_iter().flatten() {
-                    field.check(matches).and(field.check(&Match::ip(learn.family)))?;
-                }
-                table(learn.table)
-            }
-            Self::Controller(_) | Self::Untrack => Ok(()),
-            Self::Conjunction { clause, clauses, .. } => require(
-                (2..=64).contains(&clauses) && (1..=clauses).contains(&clause),
-                "there is no such clause",
-            ),
-            Self::Log(Meter { id, rate }) | Self::Meter(Meter { id, rate }) => {
-                require((1..=Meter::MAX_ID).contains(&id) && rate != 0, "there is no such meter")
-            }
-        }
-    }
-}
-
-impl fmt::Display for Zone {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Fixed(zone) => zone.fmt(f),
-            Self::Field(subfield) => subfield.fmt(f),
-        }
-    }
-}
-
-impl fmt::Display for Action {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self::Output(port) => write!(f, "output:{port}"),
-            Self::Resubmit(table) => write!(f, "resubmit(,{table})"),
-            Self::SetField(term) => {
-                f.write_str("set_field:")?;
-                term.write_value(f)?;
-                f.write_str("->")?;
-                term.field.fmt(f)
-            }
-            Self::Move { from, to } => write!(f, "move:{from}->{to}"),
-            Self::Push(from) => write!(f, "push:{from}"),
-            Self::Pop(to) => write!(f, "pop:{to}"),
-            Self::Track { zone, table } => write!(f, "ct(table={table},zone={zone})"),
-            Self::Commit { zone } => write!(f, "ct(commit,zone={zone})"),
-            Self::Translate { zone, table, nat } => {
-                let commit = if nat == Nat::Known { "" } else { "commit," };
-                write!(f, "ct({commit}table={table},zone={zone},nat")?;
-                match nat {
-                    Nat::Known => f.write_str(")"),
-                    Nat::Commit => f.write_str("(src))"),
-                    Nat::Source(address) => write!(f, "(src={address}))"),
-                    Nat::DestinationAddress(address) => write!(f, "(dst={address}))"),
-                    Nat::Destination(ip, port) => write!(f, "(dst={}))", SocketAddr::new(ip, port)),
-                }
-            }
-            Self::Mark { zone, bit } => {
-                let mark = 1_u32 << (bit % 32);
-                write!(f, "ct(commit,zone={zone},exec(set_field:{mark:#x}/{mark:#x}->ct_mark))")
-            }
-            Self::Label { zone, from, to } => {
-                write!(f, "ct(commit,zone={zone},exec({}))", Self::Move { from, to })
-            }
-            Self::Multipath { choices, to } => {
-                write!(f, "multipath(symmetric_l3l4+udp,0,hrw,{choices},0,{to})")
-            }
-            Self::Learn(learn @ Learn { table, cookie, limit, hard_timeout, load, .. }) => {
-                write!(f, "learn(table={table},hard_timeout={hard_timeout},cookie={cookie:#x},")?;
-                write!(f, "limit={limit},eth_type={:#x},", learn.eth_type())?;
-                learn.matches.iter().flatten().try_for_each(|field| write!(f, "{field}[],"))?;
-                write!(f, "load:{load}[]->{load}[])")
-            }
-            Self::Untrack => f.write_str("ct_clear"),
-            Self::Controller(id) => write!(f, "controller(id={id})"),
-            Self::Conjunction { id, clause, clauses } => {
-                write!(f, "conjunction({id},{clause}/{clauses})")
-            }
-            Self::Log(Meter { id, rate }) => {
-                let ([a, b, c, d], controller) = (rate.to_be_bytes(), Self::LOG_CONTROLLER);
-                let rate = format_args!("{a:02x}.{b:02x}.{c:02x}.{d:02x}");
-                write!(f, "controller(id={controller},userdata={rate},meter_id={id})")
-            }
-            Self::Meter(Meter { id, rate }) => {
-                // The switch pads a note to six bytes.
-                let [a, b, c, d] = rate.to_be_bytes();
-                write!(f, "meter:{id},note:{a:02x}.{b:02x}.{c:02x}.{d:02x}.00.00")
-            }
-        }
     }
 }

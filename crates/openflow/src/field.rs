@@ -1,11 +1,12 @@
 //! The packet and metadata fields that flows read and write, as ovs-fields(7) has them.
-
-use std::fmt;
-use std::str::FromStr;
+//!
+//! One table declares each field: its name, width, prerequisite and codes on the wire. The checks,
+//! the text form and the codec all read that table, so a new field needs only a new row. A
+//! [`Subfield`] is a range of bits that lies inside its field.
 
 use tenantflow_net::{Family, Protocol};
 
-use super::{FlowError, Match};
+use crate::FlowError;
 
 /// One of Open vSwitch's sixteen 32-bit registers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -25,12 +26,6 @@ impl Register {
     /// The register's number.
     pub fn index(self) -> usize {
         self.0.into()
-    }
-}
-
-impl fmt::Display for Register {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Field::Reg(*self).fmt(f)
     }
 }
 
@@ -58,7 +53,7 @@ impl CtState {
 
 /// What a match must establish before a field means anything.
 #[derive(Clone, Copy)]
-pub(super) enum Needs {
+pub(crate) enum Needs {
     Nothing,
     Ip,
     Ipv4,
@@ -76,46 +71,9 @@ pub(super) enum Needs {
     Ipv6Connection,
 }
 
-impl Needs {
-    pub(super) fn check(self, matches: &Match, what: impl fmt::Display) -> Result<(), FlowError> {
-        let is = |field, value| matches.value(field) == Some(value);
-        let ipv4 = || is(Field::EthType, Field::IPV4);
-        let ipv6 = || is(Field::EthType, Field::IPV6);
-        let ip = || ipv4() || ipv6();
-        let icmpv6 = || ipv6() && is(Field::IpProto, 58);
-        let neighbor = |kind| icmpv6() && is(Field::Icmpv6Type, kind) && is(Field::Icmpv6Code, 0);
-        let connection = || {
-            let known = CtState::NEW | CtState::ESTABLISHED | CtState::RELATED | CtState::REPLY;
-            let valid = CtState::TRACKED | CtState::INVALID;
-            matches.term(Field::CtState).is_some_and(|state| {
-                state.value & known != 0
-                    || (state.mask & valid == valid && state.value & valid == CtState::TRACKED)
-            })
-        };
-        let (met, needs) = match self {
-            Self::Nothing => (true, ""),
-            Self::Ip => (ip(), "ip or ipv6"),
-            Self::Ipv4 => (ipv4(), "ip"),
-            Self::Ipv6 => (ipv6(), "ipv6"),
-            Self::Arp => (is(Field::EthType, Field::ARP), "arp"),
-            Self::Tcp => (ip() && is(Field::IpProto, 6), "tcp"),
-            Self::Udp => (ip() && is(Field::IpProto, 17), "udp"),
-            Self::Sctp => (ip() && is(Field::IpProto, 132), "sctp"),
-            Self::Icmpv6 => (icmpv6(), "icmp6"),
-            Self::Neighbor => (neighbor(135) || neighbor(136), "icmp6 of type 135 or 136, code 0"),
-            Self::Solicitation => (neighbor(135), "icmp6 of type 135, code 0"),
-            Self::Advertisement => (neighbor(136), "icmp6 of type 136, code 0"),
-            Self::Connection => (ip() && connection(), "ip or ipv6, and a valid ct_state"),
-            Self::Ipv4Connection => (ipv4() && connection(), "ip and a valid ct_state"),
-            Self::Ipv6Connection => (ipv6() && connection(), "ipv6 and a valid ct_state"),
-        };
-        if met { Ok(()) } else { Err(FlowError::Prerequisite { what: what.to_string(), needs }) }
-    }
-}
-
 /// How a field's values are written.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Format {
+pub(crate) enum Format {
     Decimal,
     Hex,
     Mac,
@@ -123,7 +81,7 @@ pub(super) enum Format {
     Ipv6,
 }
 
-pub(super) struct Spec {
+pub(crate) struct Spec {
     pub name: &'static str,
     pub bits: u8,
     pub format: Format,
@@ -132,13 +90,25 @@ pub(super) struct Spec {
     pub writable: bool,
 }
 
+/// A field's class and number, as the top 23 bits of its header on the wire.
+pub(crate) type Code = u32;
+
+const fn nxm(class: u32, number: u32) -> Code {
+    class << 7 | number
+}
+
+/// A field of the standard's basic class.
+pub(crate) const fn oxm(number: u32) -> Code {
+    nxm(0x8000, number)
+}
+
 const REGISTER_NAMES: [&str; 16] = [
     "reg0", "reg1", "reg2", "reg3", "reg4", "reg5", "reg6", "reg7", "reg8", "reg9", "reg10",
     "reg11", "reg12", "reg13", "reg14", "reg15",
 ];
 
 macro_rules! fields {
-    ($($field:ident: $name:literal $bits:literal $format:ident $needs:ident $mask:literal $write:literal;)*) => {
+    ($($field:ident: $name:literal $bits:literal $format:ident $needs:ident $mask:literal $write:literal $($class:ident $number:tt)+;)*) => {
         /// A field that a flow can match.
         ///
         /// A field sorts after its prerequisites, as OpenFlow wants them on the wire.
@@ -155,7 +125,7 @@ macro_rules! fields {
                 [$(Self::$field),*].into_iter().chain(Register::ALL.map(Self::Reg))
             }
 
-            pub(super) fn spec(self) -> Spec {
+            pub(crate) fn spec(self) -> Spec {
                 let (name, bits, format, needs, maskable, writable) = match self {
                     $(Self::$field => ($name, $bits, Format::$format, Needs::$needs, $mask, $write),)*
                     Self::Reg(register) => {
@@ -164,59 +134,69 @@ macro_rules! fields {
                 };
                 Spec { name, bits, format, needs, maskable, writable }
             }
+
+            /// The code that we send, and the one that a switch may answer with instead. They are
+            /// the same unless both Nicira and the standard have the field at this width.
+            pub(crate) fn codes(self) -> [Code; 2] {
+                let codes: &[Code] = match self {
+                    $(Self::$field => &[$($class $number),+],)*
+                    Self::Reg(register) => &[nxm(1, register.0.into())],
+                };
+                [codes[0], codes[codes.len() - 1]]
+            }
         }
     };
 }
 
 fields! {
-    //          name          bits format  needs          maskable writable
-    InPort:     "in_port"     16   Decimal Nothing        false    true;
-    Metadata:   "metadata"    64   Hex     Nothing        true     true;
-    PktMark:    "pkt_mark"    32   Hex     Nothing        true     true;
-    ConjId:     "conj_id"     32   Decimal Nothing        false    false;
-    CtState:    "ct_state"    32   Hex     Nothing        true     false;
-    CtZone:     "ct_zone"     16   Decimal Nothing        false    false;
-    CtMark:     "ct_mark"     32   Hex     Nothing        true     false;
-    CtLabel:    "ct_label"    128  Hex     Nothing        true     false;
-    TunId:      "tun_id"      64   Hex     Nothing        true     true;
-    TunIpv4Src: "tun_src"     32   Ipv4    Nothing        true     true;
-    TunIpv4Dst: "tun_dst"     32   Ipv4    Nothing        true     true;
-    TunIpv6Src: "tun_ipv6_src" 128 Ipv6    Nothing        true     true;
-    TunIpv6Dst: "tun_ipv6_dst" 128 Ipv6    Nothing        true     true;
-    EthSrc:     "eth_src"     48   Mac     Nothing        true     true;
-    EthDst:     "eth_dst"     48   Mac     Nothing        true     true;
-    VlanTci:    "vlan_tci"    16   Hex     Nothing        true     true;
-    EthType:    "eth_type"    16   Hex     Nothing        false    false;
-    IpProto:    "nw_proto"    8    Decimal Ip             false    false;
-    IpTtl:      "nw_ttl"      8    Decimal Ip             false    true;
-    IpFrag:     "ip_frag"     2    Hex     Ip             true     false;
-    Ipv4Src:    "nw_src"      32   Ipv4    Ipv4           true     true;
-    Ipv4Dst:    "nw_dst"      32   Ipv4    Ipv4           true     true;
-    Ipv6Src:    "ipv6_src"    128  Ipv6    Ipv6           true     true;
-    Ipv6Dst:    "ipv6_dst"    128  Ipv6    Ipv6           true     true;
-    TcpSrc:     "tcp_src"     16   Decimal Tcp            true     true;
-    TcpDst:     "tcp_dst"     16   Decimal Tcp            true     true;
-    TcpFlags:   "tcp_flags"   12   Hex     Tcp            true     false;
-    UdpSrc:     "udp_src"     16   Decimal Udp            true     true;
-    UdpDst:     "udp_dst"     16   Decimal Udp            true     true;
-    SctpSrc:    "sctp_src"    16   Decimal Sctp           true     true;
-    SctpDst:    "sctp_dst"    16   Decimal Sctp           true     true;
-    Icmpv6Type: "icmpv6_type" 8    Decimal Icmpv6         false    true;
-    Icmpv6Code: "icmpv6_code" 8    Decimal Icmpv6         false    true;
-    NdTarget:   "nd_target"   128  Ipv6    Neighbor       true     true;
-    NdSll:      "nd_sll"      48   Mac     Solicitation   true     true;
-    NdTll:      "nd_tll"      48   Mac     Advertisement  true     true;
-    ArpOp:      "arp_op"      16   Decimal Arp            false    true;
-    ArpSpa:     "arp_spa"     32   Ipv4    Arp            true     true;
-    ArpTpa:     "arp_tpa"     32   Ipv4    Arp            true     true;
-    ArpSha:     "arp_sha"     48   Mac     Arp            true     true;
-    ArpTha:     "arp_tha"     48   Mac     Arp            true     true;
-    CtIpProto:  "ct_nw_proto" 8    Decimal Connection     false    false;
-    CtIpv4Src:  "ct_nw_src"   32   Ipv4    Ipv4Connection true     false;
-    CtIpv4Dst:  "ct_nw_dst"   32   Ipv4    Ipv4Connection true     false;
-    CtIpv6Src:  "ct_ipv6_src" 128  Ipv6    Ipv6Connection true     false;
-    CtIpv6Dst:  "ct_ipv6_dst" 128  Ipv6    Ipv6Connection true     false;
-    CtTpDst:    "ct_tp_dst"   16   Decimal Connection     true     false;
+    //          name          bits format  needs          mask     write codes
+    InPort:     "in_port"     16   Decimal Nothing        false    true  nxm(0, 0);
+    Metadata:   "metadata"    64   Hex     Nothing        true     true  oxm(2);
+    PktMark:    "pkt_mark"    32   Hex     Nothing        true     true  nxm(1, 33);
+    ConjId:     "conj_id"     32   Decimal Nothing        false    false nxm(1, 37);
+    CtState:    "ct_state"    32   Hex     Nothing        true     false nxm(1, 105);
+    CtZone:     "ct_zone"     16   Decimal Nothing        false    false nxm(1, 106);
+    CtMark:     "ct_mark"     32   Hex     Nothing        true     false nxm(1, 107);
+    CtLabel:    "ct_label"    128  Hex     Nothing        true     false nxm(1, 108);
+    TunId:      "tun_id"      64   Hex     Nothing        true     true  nxm(1, 16) oxm(38);
+    TunIpv4Src: "tun_src"     32   Ipv4    Nothing        true     true  nxm(1, 31);
+    TunIpv4Dst: "tun_dst"     32   Ipv4    Nothing        true     true  nxm(1, 32);
+    TunIpv6Src: "tun_ipv6_src" 128 Ipv6    Nothing        true     true  nxm(1, 109);
+    TunIpv6Dst: "tun_ipv6_dst" 128 Ipv6    Nothing        true     true  nxm(1, 110);
+    EthSrc:     "eth_src"     48   Mac     Nothing        true     true  nxm(0, 2) oxm(4);
+    EthDst:     "eth_dst"     48   Mac     Nothing        true     true  nxm(0, 1) oxm(3);
+    VlanTci:    "vlan_tci"    16   Hex     Nothing        true     true  nxm(0, 4);
+    EthType:    "eth_type"    16   Hex     Nothing        false    false nxm(0, 3) oxm(5);
+    IpProto:    "nw_proto"    8    Decimal Ip             false    false nxm(0, 6) oxm(10);
+    IpTtl:      "nw_ttl"      8    Decimal Ip             false    true  nxm(1, 29);
+    IpFrag:     "ip_frag"     2    Hex     Ip             true     false nxm(1, 26);
+    Ipv4Src:    "nw_src"      32   Ipv4    Ipv4           true     true  nxm(0, 7) oxm(11);
+    Ipv4Dst:    "nw_dst"      32   Ipv4    Ipv4           true     true  nxm(0, 8) oxm(12);
+    Ipv6Src:    "ipv6_src"    128  Ipv6    Ipv6           true     true  nxm(1, 19) oxm(26);
+    Ipv6Dst:    "ipv6_dst"    128  Ipv6    Ipv6           true     true  nxm(1, 20) oxm(27);
+    TcpSrc:     "tcp_src"     16   Decimal Tcp            true     true  nxm(0, 9) oxm(13);
+    TcpDst:     "tcp_dst"     16   Decimal Tcp            true     true  nxm(0, 10) oxm(14);
+    TcpFlags:   "tcp_flags"   12   Hex     Tcp            true     false nxm(1, 34) oxm(42);
+    UdpSrc:     "udp_src"     16   Decimal Udp            true     true  nxm(0, 11) oxm(15);
+    UdpDst:     "udp_dst"     16   Decimal Udp            true     true  nxm(0, 12) oxm(16);
+    SctpSrc:    "sctp_src"    16   Decimal Sctp           true     true  oxm(17);
+    SctpDst:    "sctp_dst"    16   Decimal Sctp           true     true  oxm(18);
+    Icmpv6Type: "icmpv6_type" 8    Decimal Icmpv6         false    true  nxm(1, 21) oxm(29);
+    Icmpv6Code: "icmpv6_code" 8    Decimal Icmpv6         false    true  nxm(1, 22) oxm(30);
+    NdTarget:   "nd_target"   128  Ipv6    Neighbor       true     true  nxm(1, 23) oxm(31);
+    NdSll:      "nd_sll"      48   Mac     Solicitation   true     true  nxm(1, 24) oxm(32);
+    NdTll:      "nd_tll"      48   Mac     Advertisement  true     true  nxm(1, 25) oxm(33);
+    ArpOp:      "arp_op"      16   Decimal Arp            false    true  nxm(0, 15) oxm(21);
+    ArpSpa:     "arp_spa"     32   Ipv4    Arp            true     true  nxm(0, 16) oxm(22);
+    ArpTpa:     "arp_tpa"     32   Ipv4    Arp            true     true  nxm(0, 17) oxm(23);
+    ArpSha:     "arp_sha"     48   Mac     Arp            true     true  nxm(1, 17) oxm(24);
+    ArpTha:     "arp_tha"     48   Mac     Arp            true     true  nxm(1, 18) oxm(25);
+    CtIpProto:  "ct_nw_proto" 8    Decimal Connection     false    false nxm(1, 119);
+    CtIpv4Src:  "ct_nw_src"   32   Ipv4    Ipv4Connection true     false nxm(1, 120);
+    CtIpv4Dst:  "ct_nw_dst"   32   Ipv4    Ipv4Connection true     false nxm(1, 121);
+    CtIpv6Src:  "ct_ipv6_src" 128  Ipv6    Ipv6Connection true     false nxm(1, 122);
+    CtIpv6Dst:  "ct_ipv6_dst" 128  Ipv6    Ipv6Connection true     false nxm(1, 123);
+    CtTpDst:    "ct_tp_dst"   16   Decimal Connection     true     false nxm(1, 125);
 }
 
 impl Field {
@@ -238,12 +218,17 @@ impl Field {
     /// The ACK bit of [`Field::TcpFlags`].
     pub const ACK: u128 = 0x10;
 
+    /// The [`Field::EthType`] of an IP version.
+    pub fn eth_type(family: Family) -> u128 {
+        if family == Family::V4 { Self::IPV4 } else { Self::IPV6 }
+    }
+
     /// The source address of an IP version.
     pub fn source(family: Family) -> Self {
         if family == Family::V4 { Self::Ipv4Src } else { Self::Ipv6Src }
     }
 
-    /// Its destination address.
+    /// The destination address of an IP version.
     pub fn destination(family: Family) -> Self {
         if family == Family::V4 { Self::Ipv4Dst } else { Self::Ipv6Dst }
     }
@@ -282,30 +267,11 @@ impl Field {
     pub fn full_mask(self) -> u128 {
         Subfield::from(self).mask()
     }
-
-    pub(super) fn check(self, matches: &Match) -> Result<(), FlowError> {
-        self.spec().needs.check(matches, self)
-    }
 }
 
 impl From<Register> for Field {
     fn from(register: Register) -> Self {
         Self::Reg(register)
-    }
-}
-
-impl fmt::Display for Field {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.spec().name)
-    }
-}
-
-impl FromStr for Field {
-    type Err = FlowError;
-
-    fn from_str(name: &str) -> Result<Self, FlowError> {
-        let found = Self::all().find(|field| field.spec().name == name);
-        found.ok_or_else(|| FlowError::Invalid(format!("{name:?} is not a field such as reg3")))
     }
 }
 
@@ -328,7 +294,7 @@ impl Subfield {
         Ok(Self { field, offset, bits })
     }
 
-    /// For ranges that the compiler itself lays out.
+    /// A range that only debug builds check, for a generator that lays out its own registers.
     #[doc(hidden)]
     pub fn trusted(field: impl Into<Field>, offset: u8, bits: u8) -> Self {
         let subfield = Self { field: field.into(), offset, bits };
@@ -361,33 +327,5 @@ impl<F: Into<Field>> From<F> for Subfield {
     fn from(field: F) -> Self {
         let field = field.into();
         Self { field, offset: 0, bits: field.bits() }
-    }
-}
-
-impl fmt::Display for Subfield {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { field, offset, bits } = *self;
-        match bits {
-            _ if bits == field.bits() => write!(f, "{field}[]"),
-            1 => write!(f, "{field}[{offset}]"),
-            _ => write!(f, "{field}[{offset}..{}]", offset + (bits - 1)),
-        }
-    }
-}
-
-impl FromStr for Subfield {
-    type Err = FlowError;
-
-    fn from_str(text: &str) -> Result<Self, FlowError> {
-        let bad = || FlowError::Invalid(format!("{text:?} is not a subfield such as reg3[0..15]"));
-        let (name, range) = text.split_once('[').unwrap_or((text, "]"));
-        let (field, range) = (name.parse::<Field>()?, range.strip_suffix(']').ok_or_else(bad)?);
-        if range.is_empty() {
-            return Ok(field.into());
-        }
-        let (first, last) = range.split_once("..").unwrap_or((range, range));
-        let [first, last] = [first, last].map(|bit| bit.parse::<u8>().map_err(|_| bad()));
-        let (first, last) = (first?, last?);
-        Self::new(field, first, last.checked_sub(first).ok_or_else(bad)?.saturating_add(1))
     }
 }

@@ -1,70 +1,10 @@
-//! A flow, which is valid once it exists.
+//! One flow: a table, a priority, a match, a cookie and some actions.
+//!
+//! [`Flow::new`] refuses what Open vSwitch would refuse or would silently change. A flow that
+//! exists can therefore be installed, and the switch reports it back as the same flow.
 
-use std::fmt;
-
-use crate::{Action, Match, Meter};
-
-/// Why a flow or a part of one is not valid.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum FlowError {
-    /// The match does not establish the protocol that a field or action needs.
-    #[error("{what} needs a match on {needs}")]
-    #[non_exhaustive]
-    Prerequisite {
-        /// The field or action.
-        what: String,
-        /// What the match must establish.
-        needs: &'static str,
-    },
-    /// The match asks for two values of one bit, or for a value that its field cannot hold.
-    #[error("the match can hold for no packet")]
-    Unsatisfiable,
-    /// Open vSwitch would refuse a field or action.
-    #[error("{0}")]
-    Invalid(String),
-    /// The table has a flow with this table number, priority and match.
-    #[error("there is already a flow at {0}")]
-    Collision(FlowKey),
-}
-
-/// What identifies a flow in a switch. It displays as `ovs-ofctl --strict del-flows` reads it.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct FlowKey {
-    pub(crate) table: u8,
-    pub(crate) priority: u16,
-    pub(crate) matches: Match,
-}
-
-impl FlowKey {
-    /// A key that is not checked, for a generator whose matches are right by construction.
-    #[doc(hidden)]
-    pub fn trusted(table: u8, priority: u16, matches: Match) -> Self {
-        Self { table, priority, matches }
-    }
-
-    /// The table number.
-    pub fn table(&self) -> u8 {
-        self.table
-    }
-
-    /// The priority. The highest wins.
-    pub fn priority(&self) -> u16 {
-        self.priority
-    }
-
-    /// The match.
-    pub fn matches(&self) -> &Match {
-        &self.matches
-    }
-}
-
-impl fmt::Display for FlowKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "table={},priority={}", self.table, self.priority)?;
-        self.matches.terms().iter().try_for_each(|term| write!(f, ",{term}"))
-    }
-}
+use crate::check::check_flow;
+use crate::{Action, FlowError, FlowKey, Match, Meter};
 
 /// One flow.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -87,39 +27,17 @@ impl Flow {
         matches: Match,
         actions: impl Into<Box<[Action]>>,
     ) -> Result<Self, FlowError> {
-        let flow = Self::unchecked(FlowKey { table, priority, matches }, 0, actions.into());
-        flow.check().map(|()| flow)
+        let flow =
+            Self { key: FlowKey { table, priority, matches }, cookie: 0, actions: actions.into() };
+        check_flow(&flow).map(|()| flow)
     }
 
-    /// For the compiler's own flows, whose shapes are fixed and checked in every debug build.
+    /// A flow that only debug builds check, for a generator whose flows have fixed shapes.
     #[doc(hidden)]
     pub fn trusted(key: FlowKey, cookie: u64, actions: impl Into<Box<[Action]>>) -> Self {
-        let flow = Self::unchecked(key, cookie, actions.into());
-        debug_assert_eq!(flow.check(), Ok(()), "{flow}");
+        let flow = Self { key, cookie, actions: actions.into() };
+        debug_assert_eq!(check_flow(&flow), Ok(()), "{flow}");
         flow
-    }
-
-    fn unchecked(key: FlowKey, cookie: u64, actions: Box<[Action]>) -> Self {
-        Self { key, cookie, actions }
-    }
-
-    fn check(&self) -> Result<(), FlowError> {
-        let invalid = |cause: String| Err(FlowError::Invalid(cause));
-        if self.key.table > Self::MAX_TABLE {
-            return invalid(format!("table {} is over {}", self.key.table, Self::MAX_TABLE));
-        }
-        if self.actions.len() > Self::MAX_ACTIONS {
-            return invalid(format!("a flow has at most {} actions", Self::MAX_ACTIONS));
-        }
-        let clauses = self.actions.iter().filter(|a| matches!(a, Action::Conjunction { .. }));
-        if ![0, self.actions.len()].contains(&clauses.count()) {
-            return invalid("no other action may accompany a conjunction".to_owned());
-        }
-        if self.actions.iter().skip(1).any(|action| matches!(action, Action::Meter(_))) {
-            return invalid("a meter must be its flow's first action".to_owned());
-        }
-        self.key.matches.check()?;
-        self.actions.iter().try_for_each(|action| action.check(&self.key.matches))
     }
 
     /// Sets the cookie.
@@ -150,21 +68,9 @@ impl Flow {
 
     /// The meters that the bridge must have before it gets this flow.
     pub fn meters(&self) -> impl Iterator<Item = Meter> {
-        self.actions.iter().filter_map(|action| match action {
-            Action::Log(meter) | Action::Meter(meter) => Some(*meter),
-            _ => None,
+        self.actions.iter().filter_map(|action| {
+            if let Action::Log(meter) | Action::Meter(meter) = *action { Some(meter) } else { None }
         })
-    }
-}
-
-impl fmt::Display for Flow {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "cookie={:#x},{},actions=", self.cookie, self.key)?;
-        let Some((first, rest)) = self.actions.split_first() else {
-            return f.write_str("drop");
-        };
-        first.fmt(f)?;
-        rest.iter().try_for_each(|action| write!(f, ",{action}"))
     }
 }
 
@@ -172,7 +78,7 @@ impl fmt::Display for Flow {
 mod tests {
     use tenantflow_net::{Family, Protocol};
 
-    use crate::*;
+    use crate::{Action, Field, Flow, FlowError, FlowTable, Match, Register};
 
     #[test]
     fn a_port_needs_its_protocol() {

@@ -31,6 +31,8 @@
 //! ```
 
 mod action;
+mod check;
+mod error;
 mod field;
 mod flow;
 mod matching;
@@ -39,9 +41,10 @@ mod text;
 pub mod wire;
 
 pub use action::{Action, Learn, Meter, Nat, Zone};
+pub use error::FlowError;
 pub use field::{CtState, Field, Register, Subfield};
-pub use flow::{Flow, FlowError, FlowKey};
-pub use matching::{Match, Term};
+pub use flow::Flow;
+pub use matching::{FlowKey, Match, Term};
 pub use table::{Delta, FlowTable};
 pub use tenantflow_net::{Cidr, Family, Mac, Protocol};
 pub use text::FlowText;

@@ -1,13 +1,12 @@
-//! The match of a flow.
+//! The match of a flow, and the key that identifies the flow in a switch.
+//!
+//! A [`Match`] holds at most one term for each field, in the order of the fields, so two matches
+//! for the same terms are equal however they were built. Terms that contradict each other leave a
+//! match that no packet meets, and a flow refuses that match.
 
-use std::fmt;
-use std::net::{Ipv4Addr, Ipv6Addr};
+use tenantflow_net::{Cidr, Family, Mac, address_bits};
 
-use tenantflow_net::address_bits;
-use tenantflow_net::{Cidr, Family, Mac};
-
-use super::field::Format;
-use super::{Field, FlowError, Subfield};
+use crate::{Field, Subfield};
 
 /// A value for some bits of one field.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -51,84 +50,9 @@ impl Term {
         Self { field, value: first, mask: field.full_mask() & !hosts }
     }
 
-    pub(super) fn fits(self) -> bool {
+    /// A term that does not fit stands for a contradiction, which no packet meets.
+    pub(crate) fn fits(self) -> bool {
         self.value & !self.mask == 0 && self.mask & !self.field.full_mask() == 0
-    }
-
-    pub(super) fn check_mask(self) -> Result<(), FlowError> {
-        if self.field.spec().maskable || self.mask == self.field.full_mask() {
-            return Ok(());
-        }
-        Err(FlowError::Invalid(format!("{} takes no mask", self.field)))
-    }
-
-    /// Writes `value`, or `value/mask`.
-    pub(super) fn write_value(self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let exact = self.mask == self.field.full_mask();
-        let format = match self.field.spec().format {
-            Format::Decimal if !exact => Format::Hex,
-            format => format,
-        };
-        write_number(f, format, self.value)?;
-        if exact {
-            return Ok(());
-        }
-        let length = (self.mask << (128 - self.field.bits())).leading_ones();
-        if matches!(format, Format::Ipv4 | Format::Ipv6) && length == self.mask.count_ones() {
-            return write!(f, "/{length}");
-        }
-        f.write_str("/")?;
-        write_number(f, format, self.mask)
-    }
-}
-
-fn write_number(f: &mut fmt::Formatter<'_>, format: Format, number: u128) -> fmt::Result {
-    match format {
-        Format::Decimal => write!(f, "{}", number as u64),
-        Format::Hex => write!(f, "{number:#x}"),
-        Format::Ipv4 => write!(f, "{}", Ipv4Addr::from_bits(number as u32)),
-        Format::Ipv6 => write!(f, "{}", Ipv6Addr::from_bits(number)),
-        Format::Mac => {
-            let [.., a, b, c, d, e, g] = number.to_be_bytes();
-            write!(f, "{}", Mac([a, b, c, d, e, g]))
-        }
-    }
-}
-
-/// The names that `ovs-ofctl` has for matches on `ip_frag`.
-fn fragment_name(value: u128, mask: u128) -> Option<&'static str> {
-    match (value, mask) {
-        (0, 3) => Some("no"),
-        (1, 1) => Some("yes"),
-        (1, 3) => Some("first"),
-        (3, 3) => Some("later"),
-        (0, 2) => Some("not_later"),
-        _ => None,
-    }
-}
-
-impl fmt::Display for Term {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.field, self.value) {
-            (Field::EthType, Field::IPV4) => f.write_str("ip"),
-            (Field::EthType, Field::IPV6) => f.write_str("ipv6"),
-            (Field::EthType, Field::ARP) => f.write_str("arp"),
-            (Field::IpFrag, _) => {
-                write!(f, "ip_frag={}", fragment_name(self.value, self.mask).unwrap_or("?"))
-            }
-            (Field::CtState, _) if self.mask < 1 << 6 => {
-                f.write_str("ct_state=")?;
-                let flags = ["new", "est", "rel", "rpl", "inv", "trk"].into_iter().enumerate();
-                flags.filter(|(bit, _)| self.mask >> bit & 1 == 1).try_for_each(|(bit, name)| {
-                    write!(f, "{}{name}", if self.value >> bit & 1 == 1 { '+' } else { '-' })
-                })
-            }
-            _ => {
-                self.field.fmt(f)?;
-                f.write_str("=")?;
-                self.write_value(f)
-            }
-        }
     }
 }
 
@@ -144,11 +68,7 @@ impl Match {
 
     /// IP packets of one version.
     pub fn ip(family: Family) -> Self {
-        let eth_type = match family {
-            Family::V4 => Field::IPV4,
-            Family::V6 => Field::IPV6,
-        };
-        Self::any().exact(Field::EthType, eth_type)
+        Self::any().exact(Field::EthType, Field::eth_type(family))
     }
 
     /// IP packets of one version and protocol number.
@@ -158,10 +78,7 @@ impl Match {
 
     /// ICMP packets of one IP version.
     pub fn icmp(family: Family) -> Self {
-        match family {
-            Family::V4 => Self::protocol(family, 1),
-            Family::V6 => Self::protocol(family, 58),
-        }
+        Self::protocol(family, if family == Family::V4 { 1 } else { 58 })
     }
 
     /// ICMPv6 packets of one type.
@@ -185,7 +102,7 @@ impl Match {
         Self::ip(range.family()).with(Term::prefix(Field::source(range.family()), range))
     }
 
-    /// Those to one.
+    /// IP packets to an address or a prefix.
     pub fn destination(range: impl Into<Cidr>) -> Self {
         let range = range.into();
         Self::ip(range.family()).with(Term::prefix(Field::destination(range.family()), range))
@@ -209,14 +126,14 @@ impl Match {
         if term.field == Field::CtState {
             term.mask &= 0xff;
         }
-        match self.0.binary_search_by_key(&term.field, |have| have.field) {
+        match self.0.binary_search_by_key(&term.field, |present| present.field) {
             Ok(at) => {
-                let have = &mut self.0[at];
-                if have.fits() && (have.value ^ term.value) & have.mask & term.mask == 0 {
-                    have.value |= term.value;
-                    have.mask |= term.mask;
+                let present = &mut self.0[at];
+                if present.fits() && (present.value ^ term.value) & present.mask & term.mask == 0 {
+                    present.value |= term.value;
+                    present.mask |= term.mask;
                 } else {
-                    (have.value, have.mask) = (u128::MAX, 0);
+                    (present.value, present.mask) = (u128::MAX, 0);
                 }
             }
             Err(_) if term.mask == 0 && term.value == 0 => {}
@@ -263,39 +180,45 @@ impl Match {
         self.0.iter().find(|term| term.field == field)
     }
 
-    pub(super) fn value(&self, field: Field) -> Option<u128> {
+    /// The value of a field that is matched exactly.
+    pub(crate) fn value(&self, field: Field) -> Option<u128> {
         self.term(field).filter(|term| term.mask == field.full_mask()).map(|term| term.value)
-    }
-
-    pub(super) fn check(&self) -> Result<(), FlowError> {
-        if !self.is_satisfiable() {
-            return Err(FlowError::Unsatisfiable);
-        }
-        for term in &self.0 {
-            term.field.check(self)?;
-            term.check_mask()?;
-            // A switch would obey the flow, but leave the port out when it reports it.
-            if term.field == Field::CtTpDst && self.value(Field::CtIpProto).unwrap_or(0) == 0 {
-                return Err(FlowError::Prerequisite {
-                    what: term.field.to_string(),
-                    needs: "ct_nw_proto",
-                });
-            }
-            let (priority, tagged) = (term.mask & 0xe000, term.value & 0x1000 != 0);
-            if term.field == Field::VlanTci && priority != 0 && !(priority == 0xe000 && tagged) {
-                let cause = "OpenFlow 1.5 matches a VLAN priority only whole, and with its tag";
-                return Err(FlowError::Invalid(cause.to_owned()));
-            }
-            if term.field == Field::IpFrag && fragment_name(term.value, term.mask).is_none() {
-                return Err(FlowError::Invalid("ip_frag has no such form".to_owned()));
-            }
-        }
-        Ok(())
     }
 }
 
 impl From<Term> for Match {
     fn from(term: Term) -> Self {
         Self::any().with(term)
+    }
+}
+
+/// What identifies a flow in a switch. It displays as `ovs-ofctl --strict del-flows` reads it.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FlowKey {
+    pub(crate) table: u8,
+    pub(crate) priority: u16,
+    pub(crate) matches: Match,
+}
+
+impl FlowKey {
+    /// A key that is not checked, for a generator whose matches are right by construction.
+    #[doc(hidden)]
+    pub fn trusted(table: u8, priority: u16, matches: Match) -> Self {
+        Self { table, priority, matches }
+    }
+
+    /// The table number.
+    pub fn table(&self) -> u8 {
+        self.table
+    }
+
+    /// The priority. The highest wins.
+    pub fn priority(&self) -> u16 {
+        self.priority
+    }
+
+    /// The match.
+    pub fn matches(&self) -> &Match {
+        &self.matches
     }
 }

@@ -1,4 +1,7 @@
 //! A set of flows, and the difference between two sets.
+//!
+//! A [`FlowTable`] holds at most one flow for each key, as a switch does. Its iteration order and
+//! its deltas depend only on the flows, never on the order in which they were added.
 
 use std::borrow::Borrow;
 use std::cmp::Reverse;
@@ -6,7 +9,7 @@ use std::hash::{Hash, Hasher};
 
 use foldhash::HashSet;
 
-use super::{Flow, FlowError, FlowKey};
+use crate::{Flow, FlowError, FlowKey};
 
 /// A flow that a set finds by its key.
 #[derive(Debug, Clone)]
@@ -109,7 +112,8 @@ impl FlowTable {
 
 impl PartialEq for FlowTable {
     fn eq(&self, other: &Self) -> bool {
-        self.len() == other.len() && self.0.iter().all(|f| other.get(&f.0.key) == Some(&f.0))
+        self.len() == other.len()
+            && self.0.iter().all(|Keyed(flow)| other.get(&flow.key) == Some(flow))
     }
 }
 
@@ -134,7 +138,7 @@ pub struct Delta {
 impl Delta {
     /// Sorts by ascending priority, in which Open vSwitch loads flows that share a match fastest.
     pub fn new(mut add: Vec<Flow>, mut delete: Vec<FlowKey>) -> Self {
-        add.sort_unstable_by(|a, b| a.key.cmp(&b.key));
+        add.sort_unstable_by(|left, right| left.key.cmp(&right.key));
         delete.sort_unstable();
         Self { add, delete }
     }
@@ -142,7 +146,7 @@ impl Delta {
     /// Makes it the delta that does what it did, and then what `later` does.
     pub fn append(&mut self, later: Self) {
         let keys = later.add.iter().map(Flow::key).chain(&later.delete);
-        let overruled = foldhash::HashSet::from_iter(keys);
+        let overruled = HashSet::from_iter(keys);
         self.add.retain(|flow| !overruled.contains(flow.key()));
         self.delete.retain(|key| !overruled.contains(key));
         self.add.extend(later.add);

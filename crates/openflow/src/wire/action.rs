@@ -1,10 +1,13 @@
-//! Actions.
+//! Encodes and decodes actions.
+//!
+//! Decoding gives an [`Action`] only for the forms that encoding writes. Any other action gives
+//! `None`, so that a flow which someone else has changed is never taken for one of ours.
 
-use crate::{Action, Field, Meter, Subfield, Term};
 use bytes::{Buf, BufMut};
 
-use super::tlv::{Result, put_padded, put_tlv, take, take_tlv};
+use super::tlv::{Result, put_padded, put_tlv, put_u16s, put_u32s, take, take_tlv};
 use super::{NICIRA, conntrack, learn, oxm};
+use crate::{Action, Field, Meter, Subfield, Term};
 
 const OUTPUT: u16 = 0;
 const SET_FIELD: u16 = 25;
@@ -36,7 +39,13 @@ const BY_ACTION: u8 = 1;
 const RESERVED: u16 = 0xff00;
 pub(super) const NORMAL: u16 = 0xfffa;
 
-pub(super) fn put(out: &mut Vec<u8>, action: Action) {
+pub(super) fn put_all(out: &mut Vec<u8>, actions: &[Action]) {
+    for &action in actions {
+        put(out, action);
+    }
+}
+
+fn put(out: &mut Vec<u8>, action: Action) {
     match action {
         Action::Output(port) => put_padded(out, OUTPUT, |out| {
             out.put_u32(u32::from(port) | if port < RESERVED { 0 } else { 0xffff_0000 });
@@ -44,11 +53,8 @@ pub(super) fn put(out: &mut Vec<u8>, action: Action) {
         }),
         Action::SetField(term) => put_padded(out, SET_FIELD, |out| oxm::put_term(out, term)),
         Action::Move { from, to } => put_padded(out, COPY_FIELD, |out| {
-            for number in [to.bits(), from.offset(), to.offset(), 0] {
-                out.put_u16(number.into());
-            }
-            out.put_u32(oxm::header(from.field()));
-            out.put_u32(oxm::header(to.field()));
+            put_u16s(out, &[to.bits(), from.offset(), to.offset(), 0].map(u16::from));
+            put_u32s(out, &[oxm::header(from.field()), oxm::header(to.field())]);
         }),
         Action::Resubmit(table) => put_nicira(out, RESUBMIT_TABLE, |out| {
             out.put_u16(Action::IN_PORT);
@@ -70,16 +76,16 @@ pub(super) fn put(out: &mut Vec<u8>, action: Action) {
         }
         Action::Multipath { choices, to } => put_nicira(out, MULTIPATH, |out| {
             let last = choices.wrapping_sub(1);
-            for number in [SYMMETRIC_L3L4_UDP, 0, 0, HIGHEST_RANDOM_WEIGHT, last, 0, 0, 0, span(to)]
-            {
-                out.put_u16(number);
-            }
+            put_u16s(
+                out,
+                &[SYMMETRIC_L3L4_UDP, 0, 0, HIGHEST_RANDOM_WEIGHT, last, 0, 0, 0, span(to)],
+            );
             out.put_u32(oxm::header(to.field()));
         }),
         Action::Learn(flow) => put_nicira(out, learn::SUBTYPE, |out| learn::put(out, flow)),
         Action::Untrack => put_nicira(out, CT_CLEAR, |_| {}),
         Action::Controller(id) => put_nicira(out, PLAIN_CONTROLLER, |out| {
-            [u16::MAX, id].into_iter().for_each(|number| out.put_u16(number));
+            put_u16s(out, &[u16::MAX, id]);
             out.put_u8(BY_ACTION);
         }),
         Action::Conjunction { id, clause, clauses } => put_nicira(out, CONJUNCTION, |out| {
@@ -189,12 +195,14 @@ fn decode_nicira(subtype: u16, mut body: &[u8]) -> Result<Option<Action>> {
         learn::SUBTYPE => learn::decode(body)?.map(Action::Learn),
         MULTIPATH => {
             let mut numbers = [0; 9];
-            numbers.iter_mut().try_for_each(|it| body.try_get_u16().map(|number| *it = number))?;
-            let [fields, 0, _, HIGHEST_RANDOM_WEIGHT, last, 0, 0, _, span] = numbers else {
+            for number in &mut numbers {
+                *number = body.try_get_u16()?;
+            }
+            let [SYMMETRIC_L3L4_UDP, 0, _, HIGHEST_RANDOM_WEIGHT, last, 0, 0, _, span] = numbers
+            else {
                 return Ok(None);
             };
             let parts = last.checked_add(1).zip(spanned(body.try_get_u32()?, span));
-            let parts = parts.filter(|_| fields == SYMMETRIC_L3L4_UDP);
             parts.map(|(choices, to)| Action::Multipath { choices, to })
         }
         PLAIN_CONTROLLER => {

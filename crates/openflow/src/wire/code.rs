@@ -1,4 +1,7 @@
 //! The errors that a switch answers with.
+//!
+//! Those that our requests can meet display under the names in Open vSwitch's logs, so that a user
+//! can search for them. Any other displays as its numbers.
 
 use std::fmt;
 
@@ -61,7 +64,7 @@ const STANDARD: [(u16, &str, &str); 9] = [
     ),
 ];
 
-const NICIRAS: [(u16, &str); 7] = [
+const NICIRA_CODES: [(u16, &str); 7] = [
     (2, "NXBRC_NXM_INVALID"),
     (3, "NXBRC_NXM_BAD_TYPE"),
     (11, "NXBAC_MUST_BE_ZERO"),
@@ -81,9 +84,10 @@ impl ErrorCode {
     /// Such as `OFPFMFC_TABLE_FULL`, if this is an error that our requests can meet.
     pub fn name(self) -> Option<String> {
         if self.vendor == NICIRA {
-            return NICIRAS.iter().find(|known| known.0 == self.code).map(|it| it.1.to_owned());
+            let (_, name) = NICIRA_CODES.into_iter().find(|&(code, _)| code == self.code)?;
+            return Some(name.to_owned());
         }
-        let (_, prefix, names) = STANDARD.iter().find(|known| known.0 == self.kind)?;
+        let (_, prefix, names) = STANDARD.iter().find(|(kind, ..)| *kind == self.kind)?;
         Some(format!("{prefix}_{}", names.split(' ').nth(self.code.into())?))
     }
 }
@@ -106,13 +110,12 @@ fn meaning(name: &str) -> Option<&'static str> {
 impl fmt::Display for ErrorCode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { vendor, kind, code } = *self;
-        match self.name() {
-            Some(name) => match meaning(&name) {
-                Some(meaning) => write!(f, "{name} ({meaning})"),
-                None => f.write_str(&name),
-            },
-            None if kind == EXPERIMENTER => write!(f, "error {code} of vendor {vendor:#x}"),
-            None => write!(f, "error {code} of type {kind}"),
+        let name = self.name();
+        match (&name, name.as_deref().and_then(meaning)) {
+            (Some(name), Some(meaning)) => write!(f, "{name} ({meaning})"),
+            (Some(name), None) => f.write_str(name),
+            (None, _) if kind == EXPERIMENTER => write!(f, "error {code} of vendor {vendor:#x}"),
+            (None, _) => write!(f, "error {code} of type {kind}"),
         }
     }
 }

@@ -1,13 +1,16 @@
-//! The `ct` action, with the `nat`, `set_field` or `move` that it may hold.
+//! Encodes and decodes the `ct` action, with the `nat`, `set_field` or `move` that it may hold.
+//!
+//! On the wire, five of our actions are this one. Its flags, its table and what it holds tell them
+//! apart, and any other combination decodes as `None`.
 
 use std::net::IpAddr;
 
-use crate::{Action, Nat, Zone};
 use bytes::{Buf, BufMut};
 
 use super::action::{self, EXPERIMENTER, put_nicira, span, spanned};
-use super::tlv::{Result, take, take_tlv};
+use super::tlv::{Result, put_u16s, take, take_tlv};
 use super::{NICIRA, oxm};
+use crate::{Action, Nat, Zone};
 
 pub(super) const SUBTYPE: u16 = 35;
 const NAT: u16 = 36;
@@ -45,7 +48,7 @@ pub(super) fn put(
         if let Some(nat) = nat {
             put_nicira(out, NAT, |out| put_nat(out, nat));
         }
-        exec.into_iter().for_each(|nested| action::put(out, nested));
+        action::put_all(out, exec.as_slice());
     });
 }
 
@@ -64,7 +67,7 @@ fn put_nat(out: &mut Vec<u8>, nat: Nat) {
         IpAddr::V4(address) => out.put_u32(address.to_bits()),
         IpAddr::V6(address) => out.put_u128(address.to_bits()),
     }
-    port.into_iter().for_each(|port| out.put_u16(port));
+    put_u16s(out, port.as_slice());
 }
 
 pub(super) fn decode(mut body: &[u8]) -> Result<Option<Action>> {

@@ -1,22 +1,32 @@
-//! A flow as a switch reports it, which may have anything in it.
+//! A flow as a switch reports it.
+//!
+//! Other owners' flows may have fields and actions that this crate lacks. An [`Entry`] keeps as
+//! much as our types can say, and gives a [`Flow`] only if nothing was left out.
 
 use std::fmt;
 
-use crate::{Action, Flow, FlowKey, Match};
 use bytes::Buf;
 
 use super::tlv::{Result, take, take_tlv};
 use super::{APPLY_ACTIONS, action, oxm};
+use crate::{Action, Flow, FlowKey, Match};
 
 const PACKET_COUNT: u32 = 0x8002_0808;
 const BYTE_COUNT: u32 = 0x8002_0a08;
 
+/// A flow on a bridge, whoever added it. It displays as `ovs-ofctl` reads it, with `...` for what a
+/// [`Flow`] cannot hold.
 #[derive(Debug, Clone)]
 pub struct Entry {
+    /// The table number.
     pub table: u8,
+    /// The priority.
     pub priority: u16,
+    /// The cookie.
     pub cookie: u64,
+    /// How many packets it has matched.
     pub packets: u64,
+    /// How many bytes those had.
     pub bytes: u64,
     content: Content,
 }
@@ -41,7 +51,8 @@ impl Entry {
         let cookie = input.try_get_u64()?;
         let fields = oxm::take_match(&mut input)?;
 
-        let (mut packets, mut bytes, mut statistics) = (0, 0, take_tlv(&mut input)?.1);
+        let (_, mut statistics) = take_tlv(&mut input)?;
+        let (mut packets, mut bytes) = (0, 0);
         while !statistics.is_empty() {
             let header = statistics.try_get_u32()?;
             let mut value = take(&mut statistics, (header & 0xff) as usize)?;
@@ -54,22 +65,18 @@ impl Entry {
 
         let actions = instructions(input)?.filter(|_| timeouts == 0 && importance == 0);
         let flow = |actions: Vec<Action>| {
-            Flow::new(table, priority, fields.known.clone(), actions)
-                .ok()
-                .filter(|_| fields.complete)
+            let flow = Flow::new(table, priority, fields.known.clone(), actions);
+            flow.ok().filter(|_| fields.complete)
         };
         let whole = actions.and_then(flow).map(|flow| Content::Whole(flow.with_cookie(cookie)));
-        let content = whole.or_else(|| flow(Vec::new()).map(|it| Content::Key(it.key().clone())));
+        let content = whole.or_else(|| flow(Vec::new()).map(|bare| Content::Key(bare.key)));
         let content = content.unwrap_or(Content::Part(fields.known));
         Ok(Self { table, priority, cookie, packets, bytes, content })
     }
 
     /// The flow, if it is one that we could have sent.
     pub fn flow(&self) -> Option<&Flow> {
-        match &self.content {
-            Content::Whole(flow) => Some(flow),
-            _ => None,
-        }
+        if let Content::Whole(flow) = &self.content { Some(flow) } else { None }
     }
 
     /// The key, if a flow of ours could have it.
@@ -101,7 +108,6 @@ fn instructions(mut input: &[u8]) -> Result<Option<Vec<Action>>> {
     }
 }
 
-/// As `ovs-ofctl` would show it, with `...` for what we cannot read.
 impl fmt::Display for Entry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { cookie, table, priority, .. } = self;

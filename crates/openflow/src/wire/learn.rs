@@ -1,15 +1,17 @@
-//! The `learn` action, in the form that has a limit.
+//! Encodes and decodes the `learn` action, in the form that has a limit.
+//!
+//! The decoder reads only the parts that a [`Learn`] has, encodes the result, and compares the
+//! bytes. So it accepts exactly what the encoder writes.
 
-use crate::{Field, Learn};
 use bytes::{Buf, BufMut};
-use tenantflow_net::Family;
 
 use super::oxm;
-use super::tlv::{Result, take};
+use super::tlv::{Result, put_u16s, put_u32s, take};
+use crate::{Family, Field, Learn};
 
 pub(super) const SUBTYPE: u16 = 45;
 
-/// That of a flow for which `ovs-ofctl` is given none.
+/// The priority of a flow for which `ovs-ofctl` is given none.
 const PRIORITY: u16 = 0x8000;
 
 // What a specification does, beside its width in the low bits. With neither, it matches a field.
@@ -18,16 +20,14 @@ const LOAD: u16 = 1 << 11;
 
 pub(super) fn put(out: &mut Vec<u8>, learn: Learn) {
     // No idle timeout.
-    [0, learn.hard_timeout, PRIORITY].into_iter().for_each(|number| out.put_u16(number));
+    put_u16s(out, &[0, learn.hard_timeout, PRIORITY]);
     out.put_u64(learn.cookie);
     // No flags, and no timeouts after a FIN.
     out.put_slice(&[0, 0, learn.table, 0, 0, 0, 0, 0]);
-    out.put_u32(learn.limit);
-    // No result.
-    out.put_u32(0);
+    // No field takes the result.
+    put_u32s(out, &[learn.limit, 0]);
 
-    out.put_u16(IMMEDIATE | 16);
-    out.put_u16(learn.eth_type() as u16);
+    put_u16s(out, &[IMMEDIATE | 16, Field::eth_type(learn.family) as u16]);
     put_field(out, Field::EthType);
     let matches = learn.matches.into_iter().flatten().map(|field| (0, field));
     for (kind, field) in matches.chain([(LOAD, learn.load.into())]) {

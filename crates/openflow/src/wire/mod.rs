@@ -1,4 +1,8 @@
-//! OpenFlow 1.5 with the Nicira extensions that our flows use. Bytes go in and out; no I/O.
+//! The messages of OpenFlow 1.5, with the Nicira extensions that our flows use.
+//!
+//! [`Request::encode`] appends a message to a buffer. [`split`] finds the end of a message from a
+//! switch, and [`Message::decode`] reads it. The caller owns the socket, and no input makes the
+//! decoder panic.
 //!
 //! The Nicira parts follow ovs-fields(7), ovs-actions(7) and `include/openflow/nicira-ext.h`.
 
@@ -14,8 +18,7 @@ mod tlv;
 
 pub use code::ErrorCode;
 pub use entry::Entry;
-pub use reply::PacketIn;
-pub use reply::{FlowChange, Message, Part, Reply, split};
+pub use reply::{FlowChange, Message, PacketIn, Reply, split};
 pub use request::{Bundle, FlowMod, Request, TooLong};
 pub use tlv::DecodeError;
 
@@ -58,16 +61,3 @@ mod multipart {
 const METER_FLAGS: u16 = 0b1110;
 const DROP_BAND: u16 = 1;
 const APPLY_ACTIONS: u16 = 4;
-
-/// Encodes a flow's match and actions, and decodes them again. It is for tests and fuzzing.
-#[doc(hidden)]
-pub fn round_trip(flow: &crate::Flow) -> Option<crate::Flow> {
-    let (mut matches, mut actions) = (Vec::new(), Vec::new());
-    oxm::put_match(&mut matches, flow.key().matches());
-    flow.actions().iter().for_each(|&one| action::put(&mut actions, one));
-    let fields = oxm::take_match(&mut &matches[..]).ok()?;
-    let actions = action::decode(&actions).ok()??;
-    let key = flow.key();
-    let decoded = crate::Flow::new(key.table(), key.priority(), fields.known, actions);
-    decoded.ok().filter(|_| fields.complete).map(|decoded| decoded.with_cookie(flow.cookie()))
-}

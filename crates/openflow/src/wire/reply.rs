@@ -1,10 +1,13 @@
-//! What a switch sends.
+//! Decodes the messages that a switch sends.
+//!
+//! A message of a type that we never ask for is [`Reply::Other`], not an error. Bytes that cannot
+//! be OpenFlow are an error, after which the connection is of no more use.
 
-use crate::{Match, Meter};
 use bytes::Buf;
 
 use super::tlv::{DecodeError, Result, items, take, take_tlv};
 use super::{DROP_BAND, Entry, ErrorCode, METER_FLAGS, NICIRA, VERSION, kind, multipart, oxm};
+use crate::{Match, Meter};
 
 const HEADER: usize = 8;
 /// `NXT_PACKET_IN2`, and the property that it has first.
@@ -30,54 +33,52 @@ pub fn split(input: &[u8]) -> Result<Option<(&[u8], &[u8])>> {
     }
 }
 
+/// A message from a switch.
 #[derive(Debug)]
 pub struct Message {
     /// The number of the request that it answers, or 0.
     pub xid: u32,
+    /// What it says.
     pub reply: Reply,
 }
 
+/// What a switch says. A long list comes as several replies of one variant.
 #[derive(Debug)]
 pub enum Reply {
-    /// A bit for each version that the switch allows.
+    /// Its greeting, with a bit for each version that it allows.
     Hello(u32),
+    /// It refused a request.
     Error(ErrorCode),
+    /// It wants these bytes back, to see that we are alive.
     EchoRequest(Vec<u8>),
-    Configuration {
-        flags: u16,
-    },
-    Features {
-        datapath_id: u64,
-    },
+    /// The flags that say how the whole bridge handles fragments.
+    Configuration(u16),
+    /// The bridge's datapath id.
+    Features(u64),
+    /// It has dealt with all that was sent before the barrier.
     Barrier,
-    Part(Part),
+    /// The version of its software.
+    Description(String),
+    /// Some of its flows.
+    Flows(Vec<Entry>),
+    /// Some of its meters: each id, with its [`Meter`] if it is of that form.
+    Meters(Vec<(u32, Option<Meter>)>),
+    /// What the flow monitor has seen.
+    Changes(Vec<FlowChange>),
+    /// A flow sent us a packet.
     PacketIn(PacketIn),
     /// Something that says nothing but that it came, such as the reply to an echo.
-    Other,
-}
-
-/// One message of a multipart reply.
-#[derive(Debug)]
-pub enum Part {
-    /// The software's version.
-    Description(String),
-    Flows(Vec<Entry>),
-    /// Each id, with its meter if that is as we make them.
-    Meters(Vec<(u32, Option<Meter>)>),
-    Changes(Vec<FlowChange>),
     Other,
 }
 
 /// What a flow monitor reports.
 #[derive(Debug, Clone, Copy)]
 pub enum FlowChange {
-    /// This connection made it.
+    /// This connection made the change.
     Own,
-    Flow {
-        table: u8,
-        cookie: u64,
-    },
-    /// There were too many to report.
+    /// Another connection added, changed or deleted a flow with this table and cookie.
+    Flow(u8, u64),
+    /// There were too many changes to report.
     Unknown,
 }
 
@@ -85,7 +86,7 @@ pub enum FlowChange {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct PacketIn {
-    /// That of the flow.
+    /// The flow's cookie.
     pub cookie: u64,
     /// The registers and metadata that are not zero.
     pub fields: Match,
@@ -103,14 +104,10 @@ impl Message {
             kind::ERROR => Reply::Error(ErrorCode::decode(input)?),
             _ if version != VERSION => return Err(DecodeError::Version(version)),
             kind::ECHO_REQUEST => Reply::EchoRequest(input.to_vec()),
-            kind::FEATURES_REPLY => Reply::Features { datapath_id: input.try_get_u64()? },
+            kind::FEATURES_REPLY => Reply::Features(input.try_get_u64()?),
             kind::BARRIER_REPLY => Reply::Barrier,
-            kind::GET_CONFIG_REPLY => Reply::Configuration { flags: input.try_get_u16()? },
-            kind::MULTIPART_REPLY => {
-                // A barrier tells when the last part has come, so the flags are of no use.
-                let (kind, _flags) = (input.try_get_u16()?, take(&mut input, 6)?);
-                Reply::Part(Part::decode(kind, input)?)
-            }
+            kind::GET_CONFIG_REPLY => Reply::Configuration(input.try_get_u16()?),
+            kind::MULTIPART_REPLY => multipart(input)?,
             _ if HEADER + input.len() > u16::MAX.into() => Reply::Other,
             kind::EXPERIMENTER if (input.try_get_u32()?, input.try_get_u32()?) == PACKET_IN => {
                 Reply::PacketIn(PacketIn::decode(input)?)
@@ -131,21 +128,21 @@ fn versions(highest: u8, mut elements: &[u8]) -> Result<u32> {
     Ok(u32::MAX >> (31 - highest.min(31)) & !1)
 }
 
-impl Part {
-    fn decode(kind: u16, mut body: &[u8]) -> Result<Self> {
-        Ok(match kind {
-            multipart::DESCRIPTION => {
-                // The maker and the hardware come first.
-                take(&mut body, 512)?;
-                let text = take(&mut body, 256)?.split(|&byte| byte == 0).next();
-                Self::Description(String::from_utf8_lossy(text.unwrap_or_default()).into_owned())
-            }
-            multipart::FLOWS => Self::Flows(items(body, Entry::decode)?),
-            multipart::METERS => Self::Meters(items(body, meter)?),
-            multipart::FLOW_MONITOR => Self::Changes(items(body, FlowChange::decode)?),
-            _ => Self::Other,
-        })
-    }
+fn multipart(mut body: &[u8]) -> Result<Reply> {
+    // A barrier tells when the last part has come, so the flags are of no use.
+    let (kind, _flags) = (body.try_get_u16()?, take(&mut body, 6)?);
+    Ok(match kind {
+        multipart::DESCRIPTION => {
+            // The maker and the hardware come first.
+            take(&mut body, 512)?;
+            let text = take(&mut body, 256)?.split(|&byte| byte == 0).next();
+            Reply::Description(String::from_utf8_lossy(text.unwrap_or_default()).into_owned())
+        }
+        multipart::FLOWS => Reply::Flows(items(body, Entry::decode)?),
+        multipart::METERS => Reply::Meters(items(body, meter)?),
+        multipart::FLOW_MONITOR => Reply::Changes(items(body, FlowChange::decode)?),
+        _ => Reply::Other,
+    })
 }
 
 fn meter(mut input: &[u8]) -> Result<(u32, Option<Meter>)> {
@@ -166,7 +163,7 @@ impl FlowChange {
             0..=3 => {
                 let table = input.try_get_u8()?;
                 take(&mut input, 11)?;
-                Self::Flow { table, cookie: input.try_get_u64()? }
+                Self::Flow(table, input.try_get_u64()?)
             }
             4 => Self::Own,
             _ => Self::Unknown,

@@ -1,11 +1,14 @@
-//! What we send.
+//! Encodes the messages that we send to a switch.
+//!
+//! Flows change only inside a bundle, so that a switch never has a part of a change. A message that
+//! is too long for OpenFlow is refused whole, and leaves the buffer as it was.
 
-use crate::{Action, Flow, FlowKey, Match, Meter};
 use bytes::BufMut;
 
-use super::tlv::{put_header, put_padded, put_tlv, set_length};
+use super::tlv::{put_header, put_padded, put_tlv, put_u16s, put_u32s, set_length};
 use super::{APPLY_ACTIONS, DROP_BAND, METER_FLAGS, NICIRA, VERSION};
 use super::{action, kind, multipart, oxm};
+use crate::{Action, Flow, FlowKey, Match, Meter};
 
 const ALL_TABLES: u8 = 0xff;
 /// For a port, a group, a buffer or a meter.
@@ -22,41 +25,56 @@ pub enum FlowMod<'a> {
     /// Deletes the flow with this key, if its cookie has this value under this mask.
     Delete(&'a FlowKey, (u64, u64)),
     /// Deletes all flows of this table that have this cookie.
-    Sweep(u8, u64),
+    DeleteAll(u8, u64),
 }
 
+/// A step in the life of a bundle, which makes its changes in order, and all or none of them.
 #[derive(Debug, Clone, Copy)]
 pub enum Bundle {
+    /// Starts it.
     Open = 0,
+    /// Makes its changes.
     Commit = 4,
+    /// Forgets its changes.
     Discard = 6,
 }
 
+/// A message to a switch.
 #[derive(Debug, Clone, Copy)]
 pub enum Request<'a> {
+    /// The first message, which offers OpenFlow 1.5 only.
     Hello,
+    /// Asks whether the switch is alive.
     Echo,
+    /// Answers the switch's echo with its bytes.
     EchoReply(&'a [u8]),
+    /// Asks for a reply once all earlier requests are dealt with.
     Barrier,
+    /// Opens, commits or discards the connection's bundle.
     Bundle(Bundle),
+    /// Adds a change to the open bundle.
     Bundled(FlowMod<'a>),
+    /// Asks for the version of the software.
     Description,
+    /// Asks for the datapath id.
     Features,
-    /// The flows of one table or of all, with their counts.
+    /// Asks for the flows of one table or of all, with their counts.
     Flows(Option<u8>),
-    /// Asks for word of each flow that another connection adds, changes or deletes.
+    /// Asks to be told of each flow that another connection adds, changes or deletes.
     Monitor,
+    /// Asks for the meters.
     Meters,
+    /// Adds a meter.
     AddMeter(Meter),
+    /// Changes the meter that has this one's id.
     ModifyMeter(Meter),
-    /// Asks for the switch's configuration, of which `Listen` must repeat the flags.
+    /// Asks for the flags that say how the whole bridge handles fragments.
     Configuration,
-    /// Asks for packets at all, which a management connection otherwise does not get.
-    Listen {
-        flags: u16,
-    },
-    /// Asks for them in the form that has all their metadata.
+    /// Sets those flags, and asks for packets, which a management connection otherwise does not get.
+    SetConfiguration(u16),
+    /// Asks for packets in the form that has all their metadata.
     PacketInFormat,
+    /// Asks for the packets that flows send to this controller id.
     ControllerId(u16),
     /// Runs actions on a frame, as if it had come in by this port.
     PacketOut(u16, &'a [Action], &'a [u8]),
@@ -81,7 +99,6 @@ impl Request<'_> {
 
     fn put(self, xid: u32, out: &mut Vec<u8>) {
         let mut message = |kind, body: &dyn Fn(&mut Vec<u8>)| put_message(out, kind, xid, body);
-        let put_multipart = |out: &mut Vec<u8>, kind: u16| out.put_u64(u64::from(kind) << 48);
         match self {
             Self::Hello => message(kind::HELLO, &|out| {
                 put_tlv(out, 1, |versions| versions.put_u32(1 << VERSION));
@@ -97,49 +114,42 @@ impl Request<'_> {
                 put_bundle(out, 0);
                 put_message(out, kind::FLOW_MOD, xid, |out| change.put(out));
             }),
-            Self::Description => {
-                message(kind::MULTIPART_REQUEST, &|out| put_multipart(out, multipart::DESCRIPTION));
-            }
-            Self::Flows(table) => message(kind::MULTIPART_REQUEST, &|out| {
-                put_multipart(out, multipart::FLOWS);
+            Self::Description => put_multipart(out, multipart::DESCRIPTION, xid, |_| {}),
+            Self::Flows(table) => put_multipart(out, multipart::FLOWS, xid, |out| {
                 out.put_slice(&[table.unwrap_or(ALL_TABLES), 0, 0, 0]);
-                [ANY, ANY].into_iter().for_each(|any| out.put_u32(any));
-                // Padding, and any cookie.
-                out.put_bytes(0, 20);
+                // Any output port and group, padding, and any cookie.
+                put_u32s(out, &[ANY, ANY, 0, 0, 0, 0, 0]);
                 oxm::put_match(out, &Match::any());
             }),
-            Self::Monitor => message(kind::MULTIPART_REQUEST, &|out| {
+            Self::Monitor => put_multipart(out, multipart::FLOW_MONITOR, xid, |out| {
                 const ADDED_REMOVED_MODIFIED: u16 = 0b1110;
-                put_multipart(out, multipart::FLOW_MONITOR);
-                [1, ANY, ANY].into_iter().for_each(|number| out.put_u32(number));
+                put_u32s(out, &[1, ANY, ANY]);
                 out.put_u16(ADDED_REMOVED_MODIFIED);
                 out.put_slice(&[ALL_TABLES, 0]);
                 oxm::put_match(out, &Match::any());
             }),
-            Self::Meters => message(kind::MULTIPART_REQUEST, &|out| {
-                put_multipart(out, multipart::METERS);
-                out.put_u64(u64::from(ANY) << 32);
-            }),
+            Self::Meters => {
+                put_multipart(out, multipart::METERS, xid, |out| put_u32s(out, &[ANY, 0]))
+            }
             Self::AddMeter(meter) => message(kind::METER_MOD, &|out| put_meter(out, 0, meter)),
             Self::ModifyMeter(meter) => message(kind::METER_MOD, &|out| put_meter(out, 1, meter)),
             Self::Configuration => message(kind::GET_CONFIG_REQUEST, &|_| {}),
-            Self::Listen { flags } => message(kind::SET_CONFIG, &|out| {
-                [flags, u16::MAX].into_iter().for_each(|number| out.put_u16(number));
-            }),
-            Self::PacketOut(in_port, list, frame) => message(kind::PACKET_OUT, &|out| {
-                let mut actions = Vec::new();
-                list.iter().for_each(|&one| action::put(&mut actions, one));
-                [ANY, (actions.len() as u32) << 16].into_iter().for_each(|it| out.put_u32(it));
+            Self::SetConfiguration(flags) => {
+                message(kind::SET_CONFIG, &|out| put_u16s(out, &[flags, u16::MAX]))
+            }
+            Self::PacketOut(in_port, actions, frame) => message(kind::PACKET_OUT, &|out| {
+                let mut encoded = Vec::new();
+                action::put_all(&mut encoded, actions);
+                put_u32s(out, &[ANY, (encoded.len() as u32) << 16]);
                 oxm::put_match(out, &Match::in_port(in_port));
-                out.put_slice(&actions);
-                out.put_slice(frame);
+                out.extend(encoded.iter().chain(frame));
             }),
-            Self::PacketInFormat => message(kind::EXPERIMENTER, &|out| {
-                [NICIRA, 16, 2].into_iter().for_each(|number| out.put_u32(number));
-            }),
-            Self::ControllerId(id) => message(kind::EXPERIMENTER, &|out| {
-                [NICIRA, 20, 0, id.into()].into_iter().for_each(|number| out.put_u32(number));
-            }),
+            Self::PacketInFormat => {
+                message(kind::EXPERIMENTER, &|out| put_u32s(out, &[NICIRA, 16, 2]))
+            }
+            Self::ControllerId(id) => {
+                message(kind::EXPERIMENTER, &|out| put_u32s(out, &[NICIRA, 20, 0, id.into()]))
+            }
         }
     }
 }
@@ -152,7 +162,7 @@ impl FlowMod<'_> {
         let (command, table, priority, (cookie, mask)) = match self {
             Self::Add(flow) => (ADD, flow.key().table(), flow.key().priority(), (flow.cookie(), 0)),
             Self::Delete(key, cookie) => (DELETE_STRICT, key.table(), key.priority(), cookie),
-            Self::Sweep(table, cookie) => (DELETE, table, 0, (cookie, u64::MAX)),
+            Self::DeleteAll(table, cookie) => (DELETE, table, 0, (cookie, u64::MAX)),
         };
         out.put_u64(cookie);
         out.put_u64(mask);
@@ -160,19 +170,19 @@ impl FlowMod<'_> {
         out.put_slice(&[table, command, 0, 0, 0, 0]);
         out.put_u16(priority);
         // No buffer, any output port and group, and no flags or importance.
-        [ANY, ANY, ANY, 0].into_iter().for_each(|number| out.put_u32(number));
+        put_u32s(out, &[ANY, ANY, ANY, 0]);
         match self {
             Self::Add(flow) => {
                 oxm::put_match(out, flow.key().matches());
                 if !flow.actions().is_empty() {
                     put_padded(out, APPLY_ACTIONS, |out| {
                         out.put_u32(0);
-                        flow.actions().iter().for_each(|&one| action::put(out, one));
+                        action::put_all(out, flow.actions());
                     });
                 }
             }
             Self::Delete(key, _) => oxm::put_match(out, key.matches()),
-            Self::Sweep(..) => oxm::put_match(out, &Match::any()),
+            Self::DeleteAll(..) => oxm::put_match(out, &Match::any()),
         }
     }
 }
@@ -184,15 +194,20 @@ fn put_message(out: &mut Vec<u8>, kind: u8, xid: u32, body: impl FnOnce(&mut Vec
     set_length(out, start);
 }
 
+fn put_multipart(out: &mut Vec<u8>, subtype: u16, xid: u32, body: impl FnOnce(&mut Vec<u8>)) {
+    put_message(out, kind::MULTIPART_REQUEST, xid, |out| {
+        put_u16s(out, &[subtype, 0, 0, 0]);
+        body(out);
+    });
+}
+
 fn put_bundle(out: &mut Vec<u8>, step: u16) {
     out.put_u32(BUNDLE_ID);
-    out.put_u16(step);
-    out.put_u16(ATOMIC_AND_ORDERED);
+    put_u16s(out, &[step, ATOMIC_AND_ORDERED]);
 }
 
 fn put_meter(out: &mut Vec<u8>, command: u16, meter: Meter) {
-    out.put_u16(command);
-    out.put_u16(METER_FLAGS);
+    put_u16s(out, &[command, METER_FLAGS]);
     out.put_u32(meter.id);
-    put_padded(out, DROP_BAND, |out| [meter.rate; 2].into_iter().for_each(|n| out.put_u32(n)));
+    put_padded(out, DROP_BAND, |out| put_u32s(out, &[meter.rate; 2]));
 }

@@ -1,14 +1,20 @@
-//! What all of OpenFlow's structures share: lengths, and padding to eight bytes.
+//! The framing that all of OpenFlow's structures share: a type, a length, a value, and padding to
+//! eight bytes.
+//!
+//! Every read checks its length first, so short or false lengths are errors and never panics.
 
 use bytes::{Buf, BufMut, TryGetError};
 
 /// Why bytes are not OpenFlow.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum DecodeError {
+    /// A length points past the end of the bytes.
     #[error("a structure is cut short")]
     Truncated,
+    /// A length is too small to be true.
     #[error("a structure declares {0} bytes, fewer than its own header")]
     ShortLength(usize),
+    /// A message is not of OpenFlow 1.5.
     #[error("a message has the version {0:#x}")]
     Version(u8),
 }
@@ -25,7 +31,7 @@ pub(super) fn take<'a>(input: &mut &'a [u8], length: usize) -> Result<&'a [u8]> 
     input.split_off(..length).ok_or(DecodeError::Truncated)
 }
 
-/// A type, a length that counts both, and a value. The padding after it is skipped.
+/// Takes a type, a length that counts both, and a value. The padding after it is skipped.
 pub(super) fn take_tlv<'a>(input: &mut &'a [u8]) -> Result<(u16, &'a [u8])> {
     let (kind, length) = (input.try_get_u16()?, usize::from(input.try_get_u16()?));
     let value = take(input, length.checked_sub(4).ok_or(DecodeError::ShortLength(length))?)?;
@@ -44,6 +50,14 @@ pub(super) fn items<T>(mut input: &[u8], decode: impl Fn(&[u8]) -> Result<T>) ->
     Ok(items)
 }
 
+pub(super) fn put_u16s(out: &mut Vec<u8>, numbers: &[u16]) {
+    out.extend(numbers.iter().flat_map(|number| number.to_be_bytes()));
+}
+
+pub(super) fn put_u32s(out: &mut Vec<u8>, numbers: &[u32]) {
+    out.extend(numbers.iter().flat_map(|number| number.to_be_bytes()));
+}
+
 /// Writes a type, a length and a value, then pads them. The length leaves the padding out.
 pub(super) fn put_tlv(out: &mut Vec<u8>, kind: u16, value: impl FnOnce(&mut Vec<u8>)) {
     let start = put_header(out, kind);
@@ -52,7 +66,7 @@ pub(super) fn put_tlv(out: &mut Vec<u8>, kind: u16, value: impl FnOnce(&mut Vec<
     pad(out, start);
 }
 
-/// The same, but the length counts the padding, as that of a message or an action does.
+/// As [`put_tlv`], but the length counts the padding, as that of a message or an action does.
 pub(super) fn put_padded(out: &mut Vec<u8>, kind: u16, value: impl FnOnce(&mut Vec<u8>)) {
     let start = put_header(out, kind);
     value(out);
