@@ -95,7 +95,8 @@ impl Cluster {
     }
 
     pub fn policies_in(&self, namespace: &str) -> impl Iterator<Item = &Object> {
-        Kind::with_role(crate::Role::NamespacePolicy).flat_map(move |kind| self.objects_in(kind, namespace))
+        Kind::with_role(crate::Role::NamespacePolicy)
+            .flat_map(move |kind| self.objects_in(kind, namespace))
     }
 
     /// The Node with this name.

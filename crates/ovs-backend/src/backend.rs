@@ -1,4 +1,7 @@
-//! What every backend does.
+//! The trait that every backend implements, and what a backend reports of a change.
+//!
+//! A caller that is written against [`Backend`] can send its flows to a switch, to a script, or to
+//! a backend of its own. Each change is made whole or not at all.
 
 /// Puts what a compiler produces in force.
 ///

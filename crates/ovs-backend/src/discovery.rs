@@ -1,7 +1,12 @@
-//! The frames of ARP (RFC 826) and neighbour discovery (RFC 4861).
+//! Reads and builds the frames of ARP (RFC 826) and neighbour discovery (RFC 4861).
+//!
+//! The node uses them to speak for its addresses on provider networks. A frame is read only if it
+//! is whole, has a unicast sender, and cannot have come from beyond the link. This module does no
+//! I/O.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use etherparse::{ArpEthIpv4Packet, ArpOperation, EtherType, Ethernet2Header};
 use etherparse::{NetSlice, PacketBuilder, SlicedPacket, TransportSlice};
 use tenantflow_compile::Presence;
 use tenantflow_model::Mac;
@@ -13,8 +18,6 @@ const ADVERTISEMENT: u8 = 136;
 const ROUTER: u8 = 0x80;
 const SOLICITED: u8 = 0x40;
 const OVERRIDE: u8 = 0x20;
-/// ARP's type, and its header for Ethernet and IPv4, up to the operation.
-const ARP: [u8; 9] = [8, 6, 0, 1, 8, 0, 6, 4, 0];
 const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
 
 #[derive(Debug, PartialEq)]
@@ -27,14 +30,14 @@ pub enum Message {
 
 /// Reads a frame that has no tag.
 pub fn read(frame: &[u8]) -> Option<Message> {
-    let mac_at = |bytes: &[u8], at: usize| {
-        Some(Mac(*bytes.get(at..)?.first_chunk()?)).filter(|it| it.0[0] & 1 == 0)
-    };
-    if frame.get(12..)?.starts_with(&ARP) {
-        let address: [u8; 4] = *frame.get(28..)?.first_chunk()?;
-        return Some(Message::Claim { address: address.into(), mac: mac_at(frame, 22)? });
-    }
     let packet = SlicedPacket::from_ethernet(frame).ok()?;
+    if let Some(NetSlice::Arp(arp)) = &packet.net {
+        let arp = arp.to_packet().try_eth_ipv4().ok();
+        // As a switch does, this passes over operations that do not fit one byte.
+        let arp = arp.filter(|arp| packet.link_exts.is_empty() && arp.operation.0 <= 0xff)?;
+        let address = arp.sender_ipv4.into();
+        return Some(Message::Claim { address, mac: unicast(&arp.sender_mac)? });
+    }
     let (Some(NetSlice::Ipv6(ip)), Some(TransportSlice::Icmpv6(icmp))) =
         (&packet.net, &packet.transport)
     else {
@@ -45,18 +48,23 @@ pub fn read(frame: &[u8]) -> Option<Message> {
     if header.hop_limit() != 255 || !icmp.is_checksum_valid(header.source(), header.destination()) {
         return None;
     }
-    let (sender, source) = (mac_at(frame, 6)?, Ipv6Addr::from(header.source()));
+    let (sender, source) = (unicast(&frame[6..])?, Ipv6Addr::from(header.source()));
     match icmp.type_u8() {
         SOLICITATION => Some(Message::Solicitation {
             target: target.into(),
             from: (!source.is_unspecified()).then_some((sender, source)),
         }),
         ADVERTISEMENT => {
-            let mac = if options.starts_with(&[2, 1]) { mac_at(options, 2)? } else { sender };
+            let mac = options.strip_prefix(&[2, 1]).map_or(Some(sender), unicast)?;
             Some(Message::Claim { address: target.into(), mac })
         }
         _ => None,
     }
+}
+
+/// The MAC address that `bytes` start with, unless it is a group's.
+fn unicast(bytes: &[u8]) -> Option<Mac> {
+    bytes.first_chunk().copied().filter(|octets| octets[0] & 1 == 0).map(Mac)
 }
 
 /// Tells the link, and its switches, where an address is.
@@ -68,15 +76,13 @@ pub fn announcement(own: &Presence) -> Vec<u8> {
 }
 
 /// Asks who has `target`.
-pub fn question(own: &Presence, target: IpAddr) -> Vec<u8> {
+pub fn solicitation(own: &Presence, target: IpAddr) -> Vec<u8> {
     match (own.address, target) {
         (IpAddr::V4(address), IpAddr::V4(target)) => request(own.mac, address, target),
-        (IpAddr::V6(address), IpAddr::V6(target)) => icmpv6(
-            (own.mac, address),
-            multicast(solicited_group(target)),
-            [SOLICITATION, 0],
-            target,
-        ),
+        (IpAddr::V6(address), IpAddr::V6(target)) => {
+            let group = multicast(solicited_group(target));
+            icmpv6((own.mac, address), group, [SOLICITATION, 0], target)
+        }
         _ => Vec::new(),
     }
 }
@@ -92,13 +98,11 @@ pub fn advertisement(own: &Presence, to: Option<(Mac, Ipv6Addr)>) -> Vec<u8> {
 /// its own, so that it draws no router's traffic here.
 pub fn listener_report(own: &Presence) -> Option<Vec<u8>> {
     let (IpAddr::V6(address), Some(_)) = (own.address, own.gateway) else { return None };
-    let ([_, _, a, b, c, d], group) = (own.mac.0, solicited_group(address));
+    let [_, _, a, b, c, d] = own.mac.0;
+    let group = solicited_group(address);
     let source = Ipv6Addr::from([0xfe, 0x80, 0, 0, 0, 0, 0, 0, 0x08, 0x76, a, 0xff, 0xfe, b, c, d]);
-    let ip = PacketBuilder::ethernet2([0x0a, 0x76, a, b, c, d], multicast(group).0.0).ipv6(
-        source.octets(),
-        group.octets(),
-        1,
-    );
+    let ethernet = PacketBuilder::ethernet2([0x0a, 0x76, a, b, c, d], multicast(group).0.0);
+    let ip = ethernet.ipv6(source.octets(), group.octets(), 1);
     let mut frame = Vec::new();
     ip.icmpv6_raw(LISTENER_REPORT, 0, [0; 4]).write(&mut frame, &group.octets()).ok()?;
     // A hop-by-hop header with the router alert goes before the report, and counts in the length.
@@ -124,8 +128,16 @@ fn multicast(group: Ipv6Addr) -> (Mac, Ipv6Addr) {
 }
 
 fn request(mac: Mac, address: Ipv4Addr, target: Ipv4Addr) -> Vec<u8> {
-    [&[0xff; 6][..], &mac.0, &ARP, &[1], &mac.0, &address.octets(), &[0; 6], &target.octets()]
-        .concat()
+    let header =
+        Ethernet2Header { source: mac.0, destination: [0xff; 6], ether_type: EtherType::ARP };
+    let arp = ArpEthIpv4Packet {
+        operation: ArpOperation::REQUEST,
+        sender_mac: mac.0,
+        sender_ipv4: address.octets(),
+        target_mac: [0; 6],
+        target_ipv4: target.octets(),
+    };
+    [&header.to_bytes()[..], &arp.to_bytes()].concat()
 }
 
 fn icmpv6(
@@ -135,9 +147,10 @@ fn icmpv6(
     target: Ipv6Addr,
 ) -> Vec<u8> {
     let option = if kind == SOLICITATION { 1 } else { 2 };
-    let (body, mut frame) = ([&target.octets()[..], &[option, 1], &from.0.0].concat(), Vec::new());
+    let body = [&target.octets()[..], &[option, 1], &from.0.0].concat();
+    let mut frame = Vec::new();
     let ip = PacketBuilder::ethernet2(from.0.0, to.0.0).ipv6(from.1.octets(), to.1.octets(), 255);
-    // A list takes any bytes.
+    // Writing to a `Vec` cannot fail.
     let _ = ip.icmpv6_raw(kind, 0, [flags, 0, 0, 0]).write(&mut frame, &body);
     frame
 }
@@ -162,6 +175,12 @@ mod tests {
             read(&request(mac, ipv4, ipv4)),
             Some(Message::Claim { address: ipv4.into(), mac })
         );
+        let arp = request(mac, ipv4, Ipv4Addr::new(10, 0, 0, 2));
+        let header = [8, 6, 0, 1, 8, 0, 6, 4, 0, 1];
+        let expected =
+            [&[0xff; 6][..], &mac.0, &header, &mac.0, &[10, 0, 0, 1], &[0; 6], &[10, 0, 0, 2]];
+        assert_eq!(arp, expected.concat());
+        assert_eq!(read(&tagged(arp, Some(5))), None);
         assert_eq!(read(&request(Mac([0xff; 6]), ipv4, ipv4)), None);
     }
 }

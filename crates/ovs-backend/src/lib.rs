@@ -5,24 +5,19 @@
 //! a tokio runtime.
 
 mod backend;
-mod backoff;
 mod bridge;
 mod discovery;
-#[cfg(any(test, feature = "fuzzing"))]
-mod fuzzing;
 pub mod ovn;
 pub mod ovsdb;
 mod remote;
+mod retry;
 mod text;
 
 pub use backend::{Applied, Backend};
 pub use bridge::{
-    Bridge, Control, Counter, Denial, Denials, Difference, Error, Identity, Installed, NatZones,
-    Neighbor, Neighbors, Options, Packets, Status, StatusWatch,
+    Bridge, Control, Counter, Denial, Denials, Difference, Error, Identity, NatZones, Neighbor,
+    Neighbors, Options, Packets, Status, StatusWatch,
 };
-#[cfg(feature = "fuzzing")]
-#[doc(hidden)]
-pub use fuzzing::check_decoder;
 pub use remote::{ConnectError, ParseRemoteError, Remote, TlsFiles};
-pub use tenantflow_openflow::wire::{ErrorCode, PacketIn};
+pub use tenantflow_openflow::wire::{Entry, ErrorCode, PacketIn};
 pub use text::Text;

@@ -1,4 +1,7 @@
-//! Where a daemon listens, in Open vSwitch's own spelling.
+//! The address of a daemon, in Open vSwitch's own spelling.
+//!
+//! A [`Remote`] prints as text that parses to the same address. A mistake in the text is an error
+//! that says what to write instead.
 
 mod connect;
 #[cfg(feature = "tls")]
@@ -138,7 +141,7 @@ impl Peer {
         let (host, port) = parts.ok_or("a port must follow the host, as in HOST:6640")?;
         let port = port.parse().ok().filter(|&port| port != 0);
         let port = port.ok_or("the port must be a number from 1 to 65535")?;
-        let is_name = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+        let is_name = |letter: char| letter.is_ascii_alphanumeric() || "-._".contains(letter);
         let host = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
             Some(inner) => {
                 let address = inner.split_once('%').map_or(inner, |(address, _zone)| address);

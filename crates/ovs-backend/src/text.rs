@@ -1,4 +1,7 @@
-//! The text backend.
+//! The backend that writes scripts for `ovs-ofctl`.
+//!
+//! Running the scripts in order brings a bridge to the last table given, and touches no flow with
+//! another cookie. After a failed write, the next script replaces all of our flows.
 
 use std::io::{self, Write};
 

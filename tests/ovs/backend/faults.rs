@@ -148,7 +148,7 @@ async fn a_socket_that_is_missing_or_is_not_a_bridges_is_an_error() {
         Bridge::new(options).identity().await
     };
     let error = fails(identity("br1.mgmt").await, "makes a socket for each bridge that exists");
-    assert!(matches!(error, Error::Connect(it) if matches!(*it, ConnectError::NoSocket(_))));
+    assert!(matches!(error, Error::Connect(cause) if matches!(*cause, ConnectError::NoSocket(_))));
     fails(identity("db.sock").await, "db.sock: the switch closed it");
 
     let listener = UnixListener::bind(switch.directory().join("other")).unwrap();

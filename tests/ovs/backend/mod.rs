@@ -35,7 +35,7 @@ struct Live {
 impl Live {
     /// The id of a meter that the flows use.
     fn a_meter(&self) -> u32 {
-        self.bench.compiler.flows().iter().flat_map(|it| it.meters()).next().unwrap().id
+        self.bench.compiler.flows().iter().flat_map(|flow| flow.meters()).next().unwrap().id
     }
 
     /// The shop behind [`Gate::AllowList`], on an empty bridge.

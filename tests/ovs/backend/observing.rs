@@ -20,7 +20,7 @@ async fn counts(live: &mut Live) -> BTreeMap<String, (u64, u64)> {
     let counters = live.bridge.counters().await.unwrap();
     let counting = counters.iter().filter(|counter| counter.packets > 0);
     let name = |cookie| live.bench.compiler.rule(cookie).unwrap().to_string();
-    counting.map(|it| (name(it.cookie), (it.packets, it.bytes))).collect()
+    counting.map(|counter| (name(counter.cookie), (counter.packets, counter.bytes))).collect()
 }
 
 async fn logging(policy: Object, rate: u32) -> (Live, Denials) {
@@ -39,7 +39,7 @@ async fn next(denials: &mut Denials) -> Denial {
 #[tokio::test]
 async fn counts_go_to_the_deciding_rules_and_survive_other_changes() {
     let mut live = Live::shop().await;
-    let [client, server, outsider] = [CLIENT, SERVER, OUTSIDER].map(|it| it.end(Family::V4));
+    let [client, server, outsider] = [CLIENT, SERVER, OUTSIDER].map(|place| place.end(Family::V4));
     let size = talk(OPEN).opening()[0].frame.bytes().len() as u64;
     for _ in 0..3 {
         assert!(live.bench.opens(Talk::tcp(client, server, OPEN)));

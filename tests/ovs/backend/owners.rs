@@ -38,7 +38,8 @@ async fn the_standalone_pipeline_takes_a_bridge_only_when_told_to() {
     let switch = live.into_switch();
     assert_eq!(switch.flows().len(), 4);
 
-    let mut live = Live::new(switch, shop_cluster(), standalone(), |it| it.take_over = true);
+    let mut live =
+        Live::new(switch, shop_cluster(), standalone(), |options| options.take_over = true);
     assert_eq!(live.sync().await.unwrap().deleted, 4);
     live.assert_in_force();
 }
@@ -58,7 +59,8 @@ async fn the_stage_leaves_the_hosts_tables_alone_even_when_it_takes_over() {
     let mut live = Live::new(switch, shop_cluster(), stage(), |_| {});
     fails(live.sync().await, "a flow of another owner is in the way: cookie=0x0,table=20");
 
-    let mut live = Live::new(live.into_switch(), shop_cluster(), stage(), |it| it.take_over = true);
+    let mut live =
+        Live::new(live.into_switch(), shop_cluster(), stage(), |options| options.take_over = true);
     assert_eq!(live.sync().await.unwrap().deleted, 1);
     live.apply([Gate::DenyList.initial()]).await.unwrap();
     assert_eq!(live.bench.switch.flows().len(), live.bench.compiler.flows().len() + 4);
@@ -91,7 +93,8 @@ async fn after_a_take_over_allowed_connections_open_anew() {
          table=1,ip,nw_dst=10.0.1.3,actions=3\n\
          table=1,ip,nw_dst=10.0.1.4,actions=4",
     );
-    let mut live = Live::new(switch, shop_cluster(), standalone(), |it| it.take_over = true);
+    let mut live =
+        Live::new(switch, shop_cluster(), standalone(), |options| options.take_over = true);
     let [open, shut] = [OPEN, SHUT].map(talk);
     assert!(live.bench.opens(open) && live.bench.opens(shut));
     live.sync().await.unwrap();
@@ -116,7 +119,8 @@ async fn connections_outlive_a_change_of_tables_but_not_of_zone() {
     // Another zone and cookie: the old flows are now a stranger's, and the connection is forgotten.
     let moved: Layout = serde_json::from_str(r#"{"zone": 5}"#).unwrap();
     (config.layout.conntrack, config.layout.cookie) = (moved.conntrack, 0x11 << 48);
-    let mut live = Live::new(live.into_switch(), shop_cluster(), config, |it| it.take_over = true);
+    let mut live =
+        Live::new(live.into_switch(), shop_cluster(), config, |options| options.take_over = true);
     live.sync().await.unwrap();
     live.assert_in_force();
     assert_must_reopen(&mut live, open, shut);
@@ -136,9 +140,8 @@ fn assert_must_reopen(live: &mut Live, open: Talk, shut: Talk) {
 async fn a_table_is_refused_if_packets_in_flight_would_skip_policy() {
     let mut live = Live::shop().await;
     let actions = live.bench.compiler.flows().iter().flat_map(Flow::actions);
-    let mut returns = actions.filter_map(|action| match *action {
-        Action::Track { table, .. } => Some(table),
-        _ => None,
+    let mut returns = actions.filter_map(|action| {
+        if let Action::Track { table, .. } = *action { Some(table) } else { None }
     });
     let table = returns.next().unwrap();
     drop(returns);
@@ -152,7 +155,8 @@ async fn a_table_is_refused_if_packets_in_flight_would_skip_policy() {
     config.layout = serde_json::from_str(&format!(
         r#"{{"entry": 100, "accept": {table}, "tables": ["101-139"], "cookie": "0x100000000/0xff00000000"}}"#
     )).unwrap();
-    let mut live = Live::new(live.into_switch(), shop_cluster(), config, |it| it.take_over = true);
+    let mut live =
+        Live::new(live.into_switch(), shop_cluster(), config, |options| options.take_over = true);
     assert!(matches!(live.sync().await, Err(Error::Unguarded(_))));
 }
 
@@ -173,7 +177,7 @@ async fn the_meter_follows_the_layout_and_is_never_deleted() {
 async fn anothers_meter_is_not_changed() {
     let switch = shop_switch();
     let config = Config::stage(NODE_NAME, logging(10).layout);
-    let mut live = Live::new(switch, shop_cluster(), config, |it| it.take_over = true);
+    let mut live = Live::new(switch, shop_cluster(), config, |options| options.take_over = true);
     let id = live.a_meter();
     live.ofctl("add-meter", &format!("meter={id},kbps,band=type=drop,rate=1000"));
     let (before, cause) = (meters(&live.bench.switch), format!("another owner has meter {id}"));

@@ -53,7 +53,9 @@ async fn generated_tables_and_their_deltas_equal_the_text_dump() {
 /// Text has names for these where the wire has masks, and an integrator's flows may use any.
 #[tokio::test]
 async fn every_match_on_fragments_states_and_vlans_means_the_same_as_text() {
-    let (mut switch, config, mut flows) = (Switch::new([]), standalone(), FlowTable::default());
+    let mut switch = Switch::new([]);
+    let config = standalone();
+    let mut flows = FlowTable::default();
     for (field, values) in [(Field::IpFrag, 4), (Field::CtState, 64)] {
         for mask in 1..values {
             for value in (0..values).filter(|value| value & !mask == 0) {
@@ -78,7 +80,9 @@ async fn every_match_on_fragments_states_and_vlans_means_the_same_as_text() {
 
 #[tokio::test]
 async fn a_hosts_actions_and_fields_mean_the_same_as_text() {
-    let (mut switch, config, mut flows) = (Switch::new([]), standalone(), FlowTable::default());
+    let mut switch = Switch::new([]);
+    let config = standalone();
+    let mut flows = FlowTable::default();
     let (zone, table, to) = (Zone::Fixed(7), 3, "reg3[4..19]".parse().unwrap());
     for (address, tunnel) in [
         ("10.0.0.9", [Field::TunIpv4Src, Field::TunIpv4Dst]),
@@ -132,19 +136,20 @@ async fn a_hosts_actions_and_fields_mean_the_same_as_text() {
 /// A match that a switch reports as another could never be found again, and so never deleted.
 #[tokio::test]
 async fn every_field_that_a_flow_may_match_is_read_back() {
-    let (switch, config, mut flows) = (Switch::new([]), standalone(), FlowTable::default());
-    let neighbor = |kind| {
-        Match::protocol(Family::V6, 58).exact(Field::Icmpv6Type, kind).exact(Field::Icmpv6Code, 0)
-    };
+    let switch = Switch::new([]);
+    let config = standalone();
+    let mut flows = FlowTable::default();
+    let neighbor = Match::neighbor_discovery;
     let known = |family| Match::ip(family).exact(Field::CtState, CtState::TRACKED | CtState::NEW);
-    let mut contexts = vec![Match::any(), Match::any().exact(Field::EthType, Field::ARP)];
+    let mut contexts = vec![Match::any(), Match::arp()];
     contexts.extend([6, 17, 132].map(|protocol| Match::protocol(Family::V4, protocol)));
-    contexts.push(Match::protocol(Family::V6, 58));
+    contexts.push(Match::icmp(Family::V6));
     contexts.extend([neighbor(135), neighbor(136), known(Family::V4), known(Family::V6)]);
     contexts.push(known(Family::V4).exact(Field::CtIpProto, 6));
     for (field, priority) in Field::all().zip(1..) {
         let value = if field == Field::VlanTci { 0x1001 } else { 1 };
-        let flow = |it: &Match| Flow::new(0, priority, it.clone().exact(field, value), []).ok();
+        let flow =
+            |context: &Match| Flow::new(0, priority, context.clone().exact(field, value), []).ok();
         let valid = Vec::from_iter(contexts.iter().filter_map(flow));
         assert!(!valid.is_empty(), "{field}");
         for flow in valid {
@@ -205,7 +210,8 @@ async fn a_change_is_in_force_for_cached_flows_when_it_returns() {
     let file = |name: &str| switch.directory().join(name);
     std::fs::write(file("ovs-vswitchd.pid"), "7\n").unwrap();
     std::os::unix::fs::symlink(file("vswitchd.ctl"), file("ovs-vswitchd.7.ctl")).unwrap();
-    let mut live = Live::new(switch, shop_cluster(), standalone(), |it| it.control = None);
+    let mut live =
+        Live::new(switch, shop_cluster(), standalone(), |options| options.control = None);
     live.bench.switch.appctl("vlog/set", &["unixctl:console:dbg"]);
     live.sync().await.unwrap();
     assert!(live.bench.switch.sandbox().log(VSWITCHD).contains("revalidator/wait"));
@@ -226,7 +232,8 @@ async fn a_change_is_in_force_for_cached_flows_when_it_returns() {
 async fn a_cache_that_cannot_be_waited_for_is_reported() {
     let switch = shop_switch();
     let nowhere = Remote::unix(switch.directory().join("gone.ctl"));
-    let mut live = Live::new(switch, shop_cluster(), standalone(), |it| it.control = Some(nowhere));
+    let mut live =
+        Live::new(switch, shop_cluster(), standalone(), |options| options.control = Some(nowhere));
     assert!(live.sync().await.unwrap().lagging);
     live.assert_in_force();
 }
@@ -237,7 +244,8 @@ async fn a_listener_on_tcp_serves_as_well() {
     switch.vsctl(["set-controller", BRIDGE, "ptcp:0:127.0.0.1"]);
     let port = switch.sandbox().chosen_port(VSWITCHD);
     let remote = format!("tcp:127.0.0.1:{port}").parse().unwrap();
-    let mut live = Live::new(switch, shop_cluster(), standalone(), |it| it.remote = remote);
+    let mut live =
+        Live::new(switch, shop_cluster(), standalone(), |options| options.remote = remote);
     live.sync().await.unwrap();
     live.assert_in_force();
     assert!(live.bench.opens(talk(OPEN)) && !live.bench.opens(talk(SHUT)));

@@ -45,11 +45,12 @@ fn opens(live: &mut Live, client: Place, server: Place, family: Family) -> bool 
 
 /// Opens connections from each of the pods until it is refused, and returns how many opened.
 fn exhaust(live: &mut Live, clients: &[Place], server: Place) -> usize {
-    let each = clients.iter().flat_map(|&client| Family::ALL.map(|family| (client, family)));
-    each.map(|(client, family)| {
-        (0..=TABLE).take_while(|_| opens(live, client, server, family)).count()
-    })
-    .sum()
+    let senders = clients.iter().flat_map(|&client| Family::ALL.map(|family| (client, family)));
+    senders
+        .map(|(client, family)| {
+            (0..=TABLE).take_while(|_| opens(live, client, server, family)).count()
+        })
+        .sum()
 }
 
 #[tokio::test]
@@ -108,7 +109,9 @@ fn send(live: &mut Live, ends: (Place, Place), ids: std::ops::Range<u16>, parts:
         Vec::from_iter(ids.flat_map(|id| datagram.fragments(id).into_iter().take(parts)));
     // The tracker releases whole datagrams only as far as a batch of 32 has room.
     let batch = if parts == 1 { 100 } else { 30 };
-    fragments.chunks(batch).for_each(|chunk| live.bench.switch.receive(ends.0.ofport, chunk));
+    for chunk in fragments.chunks(batch) {
+        live.bench.switch.receive(ends.0.ofport, chunk);
+    }
     live.bench.switch.sent().iter().filter(|(_, frame)| fragments.contains(frame)).count()
 }
 

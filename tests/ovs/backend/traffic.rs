@@ -66,7 +66,8 @@ fn flood(switch: &mut Switch, rounds: &AtomicUsize, stop: &AtomicBool) -> [Vec<F
 #[tokio::test]
 async fn a_thousand_updates_lose_no_allowed_packet_and_leak_no_denied_one() {
     let switch = Switch::threaded(shop_ports());
-    let mut live = Live::new(switch, shop::cluster(), standalone(), |it| it.revalidate = false);
+    let mut live =
+        Live::new(switch, shop::cluster(), standalone(), |options| options.revalidate = false);
     live.sync().await.unwrap();
     live.apply(generation(0)).await.unwrap();
 
@@ -89,7 +90,7 @@ async fn a_thousand_updates_lose_no_allowed_packet_and_leak_no_denied_one() {
     let ([allowed, arrived], switch) = sender.join().unwrap();
 
     let [wanted, got] =
-        [&allowed, &arrived].map(|it| BTreeSet::from_iter(it.iter().map(Frame::bytes)));
+        [&allowed, &arrived].map(|frames| BTreeSet::from_iter(frames.iter().map(Frame::bytes)));
     assert_eq!(got.difference(&wanted).count(), 0, "frames leaked");
     assert_eq!(arrived.len(), allowed.len(), "frames were lost");
     assert!(allowed.len() >= UPDATES);

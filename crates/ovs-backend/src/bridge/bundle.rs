@@ -1,32 +1,32 @@
-//! Makes changes to flows as one atomic bundle.
+//! Sends changes to flows as one atomic bundle.
+//!
+//! The bridge gets all of the changes or none, and no packet sees a part of them. If the switch
+//! refuses a flow, the error names that flow.
 
 use std::time::Duration;
 
-use super::Error;
-use super::connection::Connection;
 use tenantflow_openflow::wire::{Bundle, ErrorCode, FlowMod, Request};
+
+use super::connection::Connection;
+use super::{Error, Status};
 
 /// How many changes are encoded and sent before we wait to hear of errors.
 const BATCH: usize = 4096;
 /// The switch says nothing while it commits. This is many times what it takes for a change.
 const COMMIT_ALLOWANCE: Duration = Duration::from_millis(1);
 
-/// Makes all of the changes or none. `progress` is told how many are sent, if they are many.
+/// Makes all of the changes or none. `report` is told how many are sent, if they are many.
+#[tracing::instrument(name = "bundle", level = "debug", skip_all, fields(changes = changes.len()))]
 pub(super) async fn commit(
     connection: &mut Connection,
     changes: &[FlowMod<'_>],
-    progress: impl Fn(usize),
+    report: impl Fn(Status),
 ) -> Result<(), Error> {
     if changes.is_empty() {
         return Ok(());
     }
     connection.send(Request::Bundle(Bundle::Open));
-    let blame = |(index, code): (usize, ErrorCode)| match changes.get(index) {
-        Some(FlowMod::Add(flow)) => Error::Refused(Box::new((*flow).clone()), code),
-        Some(_) => Error::Request("to delete a flow", code),
-        None => Error::Request("the bundle", code),
-    };
-    if let Err(error) = fill(connection, changes, progress, blame).await {
+    if let Err(error) = fill(connection, changes, report).await {
         if !error.is_fatal() {
             connection.send(Request::Bundle(Bundle::Discard));
             connection.barrier(Duration::ZERO).await?;
@@ -35,7 +35,8 @@ pub(super) async fn commit(
     }
     connection.send(Request::Bundle(Bundle::Commit));
     let allowance = COMMIT_ALLOWANCE * changes.len().try_into().unwrap_or(u32::MAX);
-    connection.barrier(allowance).await?.error.map(blame).map_or(Ok(()), Err)
+    let answers = connection.barrier(allowance).await?;
+    answers.error.map_or(Ok(()), |error| Err(blame(changes, error)))
 }
 
 /// A switch leaves a change that it refuses out of the bundle, and would commit the rest. So we
@@ -43,30 +44,36 @@ pub(super) async fn commit(
 async fn fill(
     connection: &mut Connection,
     changes: &[FlowMod<'_>],
-    progress: impl Fn(usize),
-    blame: impl Fn((usize, ErrorCode)) -> Error,
+    report: impl Fn(Status),
 ) -> Result<(), Error> {
-    for (start, batch) in (0..).step_by(BATCH).zip(changes.chunks(BATCH)) {
+    let progress = |sent| {
         if changes.len() > BATCH {
-            progress(start);
+            report(Status::Sending { sent, total: changes.len() });
         }
+    };
+    for (start, batch) in (0..).step_by(BATCH).zip(changes.chunks(BATCH)) {
+        progress(start);
         for (index, &change) in (start..).zip(batch) {
             // A deletion has only a match, which is short.
             if let (Err(_), FlowMod::Add(flow)) = (connection.send_change(index, change), change) {
-                return Err(Error::Unfit(
-                    Box::new(flow.clone()),
-                    "does not fit an OpenFlow message",
-                ));
+                return Err(Error::Unfit(flow.clone().into(), "does not fit an OpenFlow message"));
             }
         }
         if changes.len() > 1
             && let Some(error) = connection.barrier(Duration::ZERO).await?.error
         {
-            return Err(blame(error));
+            return Err(blame(changes, error));
         }
     }
-    if changes.len() > BATCH {
-        progress(changes.len());
-    }
+    progress(changes.len());
     Ok(())
+}
+
+/// The error for the change that the switch refused.
+fn blame(changes: &[FlowMod<'_>], (index, code): (usize, ErrorCode)) -> Error {
+    match changes.get(index) {
+        Some(FlowMod::Add(flow)) => Error::Refused(Box::new((*flow).clone()), code),
+        Some(_) => Error::Request("to delete a flow", code),
+        None => Error::Request("the bundle", code),
+    }
 }

@@ -1,18 +1,20 @@
-//! One OpenFlow connection: the driver around the codec.
+//! One OpenFlow connection to a bridge: the socket around the codec.
+//!
+//! Requests are queued, and are written while we wait for replies, so neither end can block the
+//! other. Every wait has a time limit, and the switch's echo requests are answered during it.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
-use tenantflow_openflow::Action;
+use tenantflow_openflow::wire::{
+    self, DecodeError, Entry, FlowChange, FlowMod, Message, Reply, Request, TooLong,
+};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
 
-use super::{Error, Identity, Options};
+use super::{Error, Options};
 use crate::Remote;
 use crate::remote::Stream;
-use tenantflow_openflow::wire::{
-    self, FlowChange, FlowMod, Message, Part, Reply, Request, TooLong,
-};
 
 /// How long a connection may be idle before we check that the switch is still there.
 pub(super) const PROBE_INTERVAL: Duration = Duration::from_secs(5);
@@ -34,6 +36,16 @@ pub(super) struct Connection {
     pub changes: Vec<FlowChange>,
 }
 
+/// What a switch says of itself.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Identity {
+    /// The version of Open vSwitch, such as `3.1.0`.
+    pub version: String,
+    /// The number that tells the bridge from others.
+    pub datapath_id: u64,
+}
+
 /// What came back for some requests.
 #[derive(Default)]
 pub(super) struct Answers {
@@ -43,15 +55,17 @@ pub(super) struct Answers {
 }
 
 impl Connection {
+    #[tracing::instrument(name = "connect", level = "debug", skip_all, fields(remote = %options.remote))]
     pub async fn open(options: &Options) -> Result<Self, Error> {
         let (remote, timeout) = (options.remote.clone(), options.timeout);
         let stream = tokio::time::timeout(timeout, remote.connect()).await;
         let stream = stream.map_err(|_| Error::Timeout(remote.clone(), timeout))?;
-        let (reader, writer) = tokio::io::split(stream.map_err(|e| Error::Connect(Arc::new(e)))?);
+        let (reader, writer) = tokio::io::split(stream.map_err(Arc::new).map_err(Error::Connect)?);
         let (input, output, changes) = Default::default();
         let mut connection =
             Self { remote, timeout, reader, writer, input, output, written: 0, changes };
         connection.send(Request::Hello);
+        #[expect(clippy::wildcard_enum_match_arm, reason = "any other first message is an error")]
         match connection.receive(timeout).await?.reply {
             Reply::Hello(versions) if versions >> wire::VERSION & 1 == 1 => Ok(connection),
             Reply::Hello(_) | Reply::Error(_) => Err(Error::Version(connection.remote)),
@@ -62,18 +76,13 @@ impl Connection {
     /// Queues a request that holds no flow, and so always fits. It is written while we wait for
     /// messages.
     pub fn send(&mut self, request: Request<'_>) {
-        let sent = request.encode(REQUEST, &mut self.output);
+        let sent = self.try_send(request);
         debug_assert!(sent.is_ok(), "{request:?}");
     }
 
-    /// Queues a frame for a port.
-    pub fn send_frame(
-        &mut self,
-        in_port: u16,
-        actions: &[Action],
-        frame: &[u8],
-    ) -> Result<(), TooLong> {
-        Request::PacketOut(in_port, actions, frame).encode(REQUEST, &mut self.output)
+    /// Queues a request that may be too long, which is then left out.
+    pub fn try_send(&mut self, request: Request<'_>) -> Result<(), TooLong> {
+        request.encode(REQUEST, &mut self.output)
     }
 
     /// Queues a change to the open bundle. An error about it will bear `index`.
@@ -88,6 +97,7 @@ impl Connection {
         let mut answers = Answers::default();
         loop {
             let Message { xid, reply } = self.receive(self.timeout.saturating_add(longer)).await?;
+            #[expect(clippy::wildcard_enum_match_arm, reason = "the caller sorts the replies")]
             match reply {
                 Reply::Barrier => return Ok(answers),
                 Reply::Error(code) => drop(answers.error.get_or_insert((xid as usize, code))),
@@ -103,32 +113,32 @@ impl Connection {
         what: &'static str,
         requests: &[Request<'_>],
     ) -> Result<Vec<Reply>, Error> {
-        requests.iter().for_each(|&request| self.send(request));
+        for &request in requests {
+            self.send(request);
+        }
         let Answers { error, replies } = self.barrier(Duration::ZERO).await?;
         error.map_or(Ok(replies), |(_, code)| Err(Error::Request(what, code)))
     }
 
-    /// The parts of a multipart request's reply.
-    pub async fn query(
-        &mut self,
-        what: &'static str,
-        request: Request<'_>,
-    ) -> Result<impl Iterator<Item = Part> + use<>, Error> {
-        let replies = self.ask(what, &[request]).await?;
-        Ok(replies.into_iter().filter_map(|reply| match reply {
-            Reply::Part(part) => Some(part),
-            _ => None,
-        }))
+    /// The flows of one table, or of all.
+    pub async fn flows(&mut self, table: Option<u8>) -> Result<Vec<Entry>, Error> {
+        let mut flows = Vec::new();
+        for reply in self.ask("to list its flows", &[Request::Flows(table)]).await? {
+            if let Reply::Flows(entries) = reply {
+                flows.extend(entries);
+            }
+        }
+        Ok(flows)
     }
 
     pub async fn identity(&mut self) -> Result<Identity, Error> {
         let requests = [Request::Description, Request::Features];
         let mut identity = Identity { version: String::new(), datapath_id: 0 };
         for reply in self.ask("to describe itself", &requests).await? {
-            match reply {
-                Reply::Part(Part::Description(version)) => identity.version = version,
-                Reply::Features { datapath_id } => identity.datapath_id = datapath_id,
-                _ => {}
+            if let Reply::Description(version) = reply {
+                identity.version = version;
+            } else if let Reply::Features(datapath_id) = reply {
+                identity.datapath_id = datapath_id;
             }
         }
         Ok(identity)
@@ -137,11 +147,10 @@ impl Connection {
     /// The flags that say how the whole bridge handles fragments.
     pub async fn flags(&mut self) -> Result<u16, Error> {
         let replies = self.ask("to tell its configuration", &[Request::Configuration]).await?;
-        let flags = replies.into_iter().find_map(|reply| match reply {
-            Reply::Configuration { flags } => Some(flags),
-            _ => None,
+        let flags = replies.into_iter().find_map(|reply| {
+            if let Reply::Configuration(flags) = reply { Some(flags) } else { None }
         });
-        Ok(flags.unwrap_or_default())
+        flags.ok_or_else(|| Error::Protocol(self.remote.clone(), "it told no configuration".into()))
     }
 
     /// The next message. Echoes and flow changes are dealt with here, and come as [`Reply::Other`].
@@ -150,10 +159,10 @@ impl Connection {
     pub async fn receive(&mut self, patience: Duration) -> Result<Message, Error> {
         loop {
             let garbled =
-                |cause: wire::DecodeError| Error::Protocol(self.remote.clone(), cause.to_string());
+                |cause: DecodeError| Error::Protocol(self.remote.clone(), cause.to_string());
             if let Some((bytes, _)) = wire::split(&self.input).map_err(garbled)? {
-                let (length, message) = (bytes.len(), Message::decode(bytes).map_err(garbled)?);
-                self.input.advance(length);
+                let message = Message::decode(bytes).map_err(garbled)?;
+                self.input.advance(bytes.len());
                 return Ok(self.absorb(message));
             }
             match tokio::time::timeout(patience, self.exchange()).await {
@@ -178,13 +187,13 @@ impl Connection {
     }
 
     fn absorb(&mut self, Message { xid, reply }: Message) -> Message {
-        match reply {
+        if let Reply::EchoRequest(data) = reply {
             // It is as long as the request, so it fits.
-            Reply::EchoRequest(data) => {
-                let _ = Request::EchoReply(&data).encode(xid, &mut self.output);
-            }
-            Reply::Part(Part::Changes(changes)) => self.changes.extend(changes),
-            reply => return Message { xid, reply },
+            let _ = Request::EchoReply(&data).encode(xid, &mut self.output);
+        } else if let Reply::Changes(changes) = reply {
+            self.changes.extend(changes);
+        } else {
+            return Message { xid, reply };
         }
         Message { xid, reply: Reply::Other }
     }

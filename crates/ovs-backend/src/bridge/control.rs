@@ -1,4 +1,8 @@
-//! ovs-vswitchd's control socket, as `ovs-appctl` uses it.
+//! A client for ovs-vswitchd's control socket, which `ovs-appctl` also uses.
+//!
+//! Conntrack and the revalidators can be reached only through it. The socket's name holds the
+//! daemon's process id, so it must be found again after a restart. Each call has its own connection
+//! and a time limit.
 
 use std::io;
 use std::os::unix::net::UnixStream;
@@ -10,6 +14,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::Options;
 use crate::Remote;
+use crate::ovsdb::Framer;
 
 /// Runs the commands of ovs-vswitchd(8), for what OpenFlow cannot do, such as listing connections.
 #[derive(Debug, Clone)]
@@ -19,7 +24,7 @@ pub struct Control {
 }
 
 impl Control {
-    /// That of [`Options::control`], or else of the process that serves the bridge now.
+    /// The socket in [`Options::control`], or else that of the process that serves the bridge now.
     pub fn find(options: &Options) -> Option<Self> {
         let beside = || {
             let directory = options.remote.path()?.parent()?;
@@ -38,19 +43,17 @@ impl Control {
         let mut stream = self.remote.connect().await.map_err(io::Error::other)?;
         stream.write_all(request.as_bytes()).await?;
         stream.flush().await?;
-        let mut text = Vec::new();
-        while stream.read_buf(&mut text).await? > 0 {
-            if !text.trim_ascii_end().ends_with(b"}") {
-                continue;
-            }
-            match serde_json::from_slice::<Value>(&text) {
-                Ok(reply) if reply["error"].is_null() => {
-                    return Ok(reply["result"].as_str().unwrap_or_default().to_owned());
-                }
-                Ok(reply) => return Err(io::Error::other(reply["error"].to_string())),
-                Err(error) if error.is_eof() => {}
-                Err(error) => return Err(error.into()),
-            }
+        let mut framer = Framer::new(usize::MAX);
+        let mut chunk = Vec::with_capacity(1 << 16);
+        while stream.read_buf(&mut chunk).await? > 0 {
+            framer.push(&chunk);
+            chunk.clear();
+            let Some(message) = framer.pop().map_err(io::Error::other)? else { continue };
+            let reply: Value = serde_json::from_slice(message)?;
+            return match reply["error"].is_null() {
+                true => Ok(reply["result"].as_str().unwrap_or_default().to_owned()),
+                false => Err(io::Error::other(reply["error"].to_string())),
+            };
         }
         Err(io::ErrorKind::UnexpectedEof.into())
     }

@@ -1,15 +1,18 @@
 //! The log of denied connections.
+//!
+//! A rule that logs sends a copy of the packet to the controller, and this module turns it into a
+//! [`Denial`]. The client is always the end that opened the connection, even if the packet was a
+//! reply.
 
 use std::net::IpAddr;
 
 use etherparse::{LaxNetSlice, LaxSlicedPacket};
 use tenantflow_compile::{Compiler, Layout};
-use tenantflow_model::Service;
-use tenantflow_model::{Mode, ObjectKey, Protocol};
+use tenantflow_model::{Mode, ObjectKey, Protocol, Service};
+use tenantflow_openflow::wire::PacketIn;
 use tenantflow_openflow::{CtState, Field, Match};
 
 use super::{Error, Packets};
-use tenantflow_openflow::wire::PacketIn;
 
 /// A packet that a rule denied or would deny, in the terms of its connection.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -44,11 +47,10 @@ impl Denial {
         [self.client, self.server].map(|address| compiler.pod_at(network?, address))
     }
 
-    /// `None` for an ICMP error, which is no connection of its own.
-    pub(crate) fn decode(
-        PacketIn { fields, frame, .. }: &PacketIn,
-        layout: &Layout,
-    ) -> Option<Self> {
+    /// Reads a packet that a flow of this layout logged. It gives `None` for what is not IP, and
+    /// for an ICMP error, which is no connection of its own.
+    pub fn decode(packet_in: &PacketIn, layout: &Layout) -> Option<Self> {
+        let PacketIn { fields, frame, .. } = packet_in;
         let state = fields.reported(Field::CtState);
         if state & CtState::RELATED != 0 {
             return None;
@@ -56,15 +58,16 @@ impl Denial {
         let packet = LaxSlicedPacket::from_ethernet(frame).ok()?;
         let mut addresses: [IpAddr; 2] = match packet.net.as_ref()? {
             LaxNetSlice::Ipv4(ip) => {
-                [ip.header().source(), ip.header().destination()].map(From::from)
+                [ip.header().source().into(), ip.header().destination().into()]
             }
             LaxNetSlice::Ipv6(ip) => {
-                [ip.header().source(), ip.header().destination()].map(From::from)
+                [ip.header().source().into(), ip.header().destination().into()]
             }
             LaxNetSlice::Arp(_) => return None,
         };
         let payload = packet.ip_payload()?;
-        let protocol = Protocol::from_number(payload.ip_number.0);
+        let number = payload.ip_number.0;
+        let protocol = Protocol::from_number(number);
         let &[a, b, c, d] = payload.payload.first_chunk().unwrap_or(&[0; 4]);
         let mut ports = [[a, b], [c, d]].map(u16::from_be_bytes);
         if state & CtState::REPLY != 0 {
@@ -79,7 +82,7 @@ impl Denial {
             client_port: protocol.map(|_| ports[0]),
             server: addresses[1],
             service: protocol
-                .map_or(Service::Other(payload.ip_number.0), |it| Service::Port(it, ports[1])),
+                .map_or(Service::Other(number), |known| Service::Port(known, ports[1])),
             established: state & (CtState::ESTABLISHED | CtState::REPLY) != 0,
             fields: fields.clone(),
         })

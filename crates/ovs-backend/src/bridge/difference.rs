@@ -1,35 +1,15 @@
-//! What a bridge lacks, and what it has too much. No I/O.
+//! Compares a bridge's flows with the wanted table, and plans the fewest changes between them.
+//!
+//! The plan replaces or deletes only flows that are ours, or that the options let us take over. It
+//! fails if another owner has a flow where we need one. This module does no I/O.
 
 use std::collections::{BTreeSet, HashSet};
-use std::fmt;
 
+use tenantflow_openflow::wire::{Entry, FlowMod};
 use tenantflow_openflow::{Action, Flow, FlowKey, FlowTable};
 
 use super::{Error, Options};
 use crate::Applied;
-use tenantflow_openflow::wire::{Entry, FlowMod};
-
-/// A flow on a bridge. It displays as `ovs-ofctl` reads it, with `...` for what we never send.
-#[derive(Debug, Clone)]
-pub struct Installed(Entry);
-
-impl Installed {
-    /// The cookie.
-    pub fn cookie(&self) -> u64 {
-        self.0.cookie
-    }
-
-    /// The flow, if it has only the fields and actions that a [`Flow`] can have.
-    pub fn flow(&self) -> Option<&Flow> {
-        self.0.flow()
-    }
-}
-
-impl fmt::Display for Installed {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
 
 /// What would have to change for a bridge to have a table.
 #[derive(Debug, Clone, Default)]
@@ -38,9 +18,9 @@ pub struct Difference {
     /// The flows that it lacks.
     pub add: Vec<Flow>,
     /// The flows that have the match and priority of a wanted one, each with that one.
-    pub replace: Vec<(Installed, Flow)>,
+    pub replace: Vec<(Entry, Flow)>,
     /// The flows that must go.
-    pub delete: Vec<Installed>,
+    pub delete: Vec<Entry>,
 }
 
 /// A [`Difference`] that borrows its flows.
@@ -53,7 +33,7 @@ pub(super) struct Plan<'a> {
     /// matches on VLANs as others, so deleting a stranger's flow by its match may delete nothing.
     swept: BTreeSet<(u8, u64)>,
     /// Other owners' flows in our tables, which stay.
-    pub intruders: Vec<&'a Entry>,
+    pub foreign: Vec<Entry>,
     /// The keys of all other owners' flows that stay. Adding a flow there would replace theirs.
     pub taken: HashSet<FlowKey>,
 }
@@ -68,12 +48,14 @@ impl<'a> Plan<'a> {
         options: &Options,
         renew: impl Fn(&Flow) -> bool,
     ) -> Result<Self, Error> {
-        let (mut plan, mut present, mut blocking) = (Self::default(), HashSet::new(), Vec::new());
+        let mut plan = Self::default();
+        let mut present = HashSet::new();
+        let mut blocking = Vec::new();
         let is_swept = |entry: &&Entry| match options.owns_cookie(entry.cookie) {
             true => entry.key().is_none(),
             false => options.take_over && options.owns_table(entry.table),
         };
-        plan.swept.extend(installed.iter().filter(is_swept).map(|it| (it.table, it.cookie)));
+        plan.swept.extend(installed.iter().filter(is_swept).map(|old| (old.table, old.cookie)));
         for entry in installed {
             let rival = entry.key().and_then(|key| wanted.get(key));
             let in_our_table = options.owns_table(entry.table);
@@ -85,18 +67,18 @@ impl<'a> Plan<'a> {
                 || entry.key().zip(held).is_some_and(|(key, held)| held.get(key).is_some());
             present.extend(rival.map(Flow::key));
             match rival {
-                Some(_) if !ours => blocking.push(entry),
+                Some(_) if !ours => blocking.push(entry.clone()),
                 Some(flow) if entry.flow() == Some(flow) && !swept && !renew(flow) => {}
                 Some(flow) => plan.replace.push((entry, flow)),
                 None if ours => plan.delete.push(entry),
                 None => {
                     plan.taken.extend(entry.key().cloned());
-                    plan.intruders.extend(in_our_table.then_some(entry));
+                    plan.foreign.extend(in_our_table.then(|| entry.clone()));
                 }
             }
         }
         if !blocking.is_empty() {
-            return Err(foreign(blocking.iter().chain(&plan.intruders)));
+            return Err(Error::Foreign([blocking, plan.foreign].concat()));
         }
         if present.len() < wanted.len() {
             // Conjunctions that share a match load fastest in ascending order of priority.
@@ -115,23 +97,22 @@ impl<'a> Plan<'a> {
         if returns.is_empty() {
             return Ok(());
         }
-        let flows = Vec::from_iter(wanted.iter());
-        for table in flows.iter().copied().flat_map(returns_of) {
+        for table in wanted.unordered().flat_map(returns_of) {
             returns.remove(&table);
         }
-        let delivers =
-            |flow: &Flow| flow.actions().iter().any(|it| matches!(it, Action::Output(_)));
-        let exposed = flows.iter().find(|it| returns.contains(&it.key().table()) && delivers(it));
-        exposed.map_or(Ok(()), |flow| Err(Error::Unguarded(flow.key().table())))
+        let delivering = wanted.unordered().filter(|flow| delivers(flow));
+        let tables = delivering.map(|flow| flow.key().table());
+        let exposed = tables.filter(|table| returns.contains(table)).min();
+        exposed.map_or(Ok(()), |table| Err(Error::Unguarded(table)))
     }
 
-    pub fn refuse_intruders(&self) -> Result<(), Error> {
-        if self.intruders.is_empty() { Ok(()) } else { Err(foreign(&self.intruders)) }
+    pub fn refuse_foreign(&self) -> Result<(), Error> {
+        if self.foreign.is_empty() { Ok(()) } else { Err(Error::Foreign(self.foreign.clone())) }
     }
 
     pub fn changes(&self) -> Vec<FlowMod<'a>> {
         let written = self.replace.iter().map(|&(_, flow)| flow).chain(self.add.iter().copied());
-        let sweeps = self.swept.iter().map(|&(table, cookie)| FlowMod::Sweep(table, cookie));
+        let sweeps = self.swept.iter().map(|&(table, cookie)| FlowMod::DeleteAll(table, cookie));
         let named = self.delete.iter().filter(|old| !self.swept.contains(&(old.table, old.cookie)));
         // Under a full mask, the switch would search all flows that have the cookie.
         let deletions = named.filter_map(|old| Some(FlowMod::Delete(old.key()?, (old.cookie, !1))));
@@ -143,22 +124,24 @@ impl<'a> Plan<'a> {
     }
 
     pub fn difference(&self) -> Difference {
-        let own = |entry: &Entry| Installed(entry.clone());
         Difference {
-            add: self.add.iter().rev().map(|&flow| flow.clone()).collect(),
-            replace: self.replace.iter().map(|&(old, new)| (own(old), new.clone())).collect(),
-            delete: self.delete.iter().copied().map(own).collect(),
+            add: self.add.iter().rev().copied().cloned().collect(),
+            replace: self.replace.iter().map(|&(old, new)| (old.clone(), new.clone())).collect(),
+            delete: self.delete.iter().copied().cloned().collect(),
         }
     }
 }
 
+/// The tables in which a flow's packets go on after conntrack.
 fn returns_of(flow: &Flow) -> impl Iterator<Item = u8> {
-    flow.actions().iter().filter_map(|action| match *action {
-        Action::Track { table, .. } | Action::Translate { table, .. } => Some(table),
-        _ => None,
+    flow.actions().iter().filter_map(|action| {
+        let (Action::Track { table, .. } | Action::Translate { table, .. }) = *action else {
+            return None;
+        };
+        Some(table)
     })
 }
 
-fn foreign<'a>(entries: impl IntoIterator<Item = &'a &'a Entry>) -> Error {
-    Error::Foreign(entries.into_iter().map(|&entry| Installed(entry.clone())).collect())
+fn delivers(flow: &Flow) -> bool {
+    flow.actions().iter().any(|action| matches!(action, Action::Output(_)))
 }

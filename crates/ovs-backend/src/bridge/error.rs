@@ -1,12 +1,14 @@
-//! Why a bridge does not have the flows that it should.
+//! The errors of a bridge.
+//!
+//! Each message says what went wrong and, where there is a cure, what to do. Some errors end the
+//! connection, and the reconciler then opens a new one.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use tenantflow_openflow::Flow;
 
-use super::Installed;
-use crate::{ConnectError, ErrorCode, Remote, ovsdb};
+use crate::{ConnectError, Entry, ErrorCode, Remote, ovsdb};
 
 /// Why a call to a [`Bridge`](super::Bridge) failed. The switch never has a part of a bundle.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -45,7 +47,7 @@ pub enum Error {
     Unreadable(String),
     /// Another owner's flows are in the way, and [`Options::take_over`](super::Options) is not set.
     #[error("{}", in_the_way(.0))]
-    Foreign(Vec<Installed>),
+    Foreign(Vec<Entry>),
     /// Another owner has the meter with this id.
     #[error("another owner has meter {0}; choose another in the layout's `log`")]
     ForeignMeter(u32),
@@ -88,10 +90,7 @@ impl From<ovsdb::Error> for Error {
 impl Error {
     /// The flow at fault, if one of ours is.
     pub fn flow(&self) -> Option<&Flow> {
-        match self {
-            Self::Refused(flow, _) | Self::Unfit(flow, _) => Some(flow),
-            _ => None,
-        }
+        if let Self::Refused(flow, _) | Self::Unfit(flow, _) = self { Some(flow) } else { None }
     }
 
     /// Whether the connection is of no more use.
@@ -102,13 +101,11 @@ impl Error {
 }
 
 fn socket_advice(error: &ConnectError) -> &'static str {
-    match error {
-        ConnectError::NoSocket(_) => "; ovs-vswitchd makes a socket for each bridge that exists",
-        _ => "",
-    }
+    let is_missing = matches!(error, ConnectError::NoSocket(_));
+    if is_missing { "; ovs-vswitchd makes a socket for each bridge that exists" } else { "" }
 }
 
-fn in_the_way(flows: &[Installed]) -> String {
+fn in_the_way(flows: &[Entry]) -> String {
     match flows {
         [only] => format!("a flow of another owner is in the way: {only}"),
         [first, ..] => {

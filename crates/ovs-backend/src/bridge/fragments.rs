@@ -11,18 +11,18 @@ use std::io;
 use std::net::IpAddr;
 
 use tenantflow_compile::ZoneOwner;
+use tenantflow_openflow::wire::Entry;
 use tenantflow_openflow::{Field, Flow, FlowTable, Match, Term};
 
-use super::keeper::{Calls, Command};
+use super::Options;
+use super::command::{Calls, Command, change};
 use super::tracker::{Tracker, value};
-use super::{Options, change};
-use tenantflow_openflow::wire::Entry;
 
 /// How many fragments a tenant may hold. It is the size of the whole pool by default.
 const LIMIT: u32 = 1000;
 /// How many a remote address may hold while such addresses together are past that. Otherwise a few of
 /// them could have their receiver blocked, and with it all who send to it.
-const CROWDED_LIMIT: u32 = 16;
+const CONTENDED_LIMIT: u32 = 16;
 /// The room for all that are not blocked, and the most that the switch allows.
 const ROOM: u32 = 2000;
 const MOST: u32 = 5000;
@@ -75,7 +75,7 @@ pub(super) struct Guard {
 }
 
 impl Guard {
-    pub async fn tend(
+    pub async fn update(
         &mut self,
         tracker: &Tracker,
         options: &Options,
@@ -89,11 +89,11 @@ impl Guard {
             let ZoneOwner::Pod { address, tenant, .. } = *owner else { return None };
             Some((address, tenant))
         }));
-        let held = self.judge(&status, &tenants);
-        let flows = self.flows(&tenants, options);
+        let held = self.choose_blocked(&status, &tenants);
+        let flows = self.flows(&tenants, options)?;
         if flows != self.flows {
             self.flows = flows.clone();
-            // After an error, the keeper goes on trying.
+            // After an error, the reconciler goes on trying.
             change(options, calls, Command::Block(flows)).await.map_err(io::Error::other)?;
         }
         // Only now, or the flood would take the new room too.
@@ -105,7 +105,7 @@ impl Guard {
     }
 
     /// Settles who is blocked, and returns how many fragments they hold.
-    fn judge(&mut self, status: &str, tenants: &BTreeMap<IpAddr, u16>) -> u32 {
+    fn choose_blocked(&mut self, status: &str, tenants: &BTreeMap<IpAddr, u16>) -> u32 {
         let party = |address| {
             tenants.get(&address).map_or(Party::Address(address), |&tenant| Party::Tenant(tenant))
         };
@@ -116,7 +116,8 @@ impl Guard {
         let mut datagrams = Vec::from_iter(status.lines().filter_map(datagram));
         let remote = datagrams.iter().filter(|(sender, ..)| matches!(sender, Party::Address(_)));
         let remote: u32 = remote.map(|&(.., count)| u32::from(count)).sum();
-        let (mut blocked, mut held) = (BTreeSet::new(), 0);
+        let mut blocked = BTreeSet::new();
+        let mut held = 0;
         for by_sender in [true, false] {
             let holder = |&(sender, receiver, _): &(Party, Party, u16)| match sender {
                 _ if by_sender => Some(Holder::Sender(sender)),
@@ -124,16 +125,17 @@ impl Guard {
                 Party::Tenant(_) => None,
             };
             let mut counts = BTreeMap::<Holder, u32>::new();
-            for (holder, count) in datagrams.iter().filter_map(|one| Some((holder(one)?, one.2))) {
+            for datagram @ &(.., count) in &datagrams {
+                let Some(holder) = holder(datagram) else { continue };
                 *counts.entry(holder).or_default() += u32::from(count);
             }
             for (holder, count) in counts {
                 let was_blocked = self.blocked.contains(&holder);
                 let limit = if was_blocked { LIMIT / 2 } else { LIMIT };
-                let is_crowding = matches!(holder, Holder::Sender(Party::Address(_)))
+                let is_contending = matches!(holder, Holder::Sender(Party::Address(_)))
                     && remote > limit
-                    && count > CROWDED_LIMIT;
-                if count > limit || is_crowding {
+                    && count > CONTENDED_LIMIT;
+                if count > limit || is_contending {
                     if !was_blocked {
                         tracing::warn!(?holder, count, "too many fragments await reassembly");
                     }
@@ -141,13 +143,13 @@ impl Guard {
                     held += count;
                 }
             }
-            datagrams.retain(|one| holder(one).is_none_or(|holder| !blocked.contains(&holder)));
+            datagrams.retain(|datagram| holder(datagram).is_none_or(|by| !blocked.contains(&by)));
         }
         self.blocked = blocked;
         held
     }
 
-    fn flows(&self, tenants: &BTreeMap<IpAddr, u16>, options: &Options) -> FlowTable {
+    fn flows(&self, tenants: &BTreeMap<IpAddr, u16>, options: &Options) -> io::Result<FlowTable> {
         // Flows of the host's own may send a packet to conntrack before the stage does.
         let tables = match options.tables {
             None => vec![0],
@@ -167,14 +169,15 @@ impl Guard {
                     Holder::Sender(_) => Match::source(address),
                     Holder::Receiver(_) => Match::destination(address),
                 };
-                let block = |&table| Flow::new(table, u16::MAX, end.clone().with(fragment()), []);
-                for flow in tables.iter().flat_map(block) {
-                    // No two holders have an address in common at one end.
-                    let _ = flows.insert(flow.with_cookie(options.layout.cookie));
+                for &table in &tables {
+                    let flow = Flow::new(table, u16::MAX, end.clone().with(fragment()), []);
+                    flows.replace(
+                        flow.map_err(io::Error::other)?.with_cookie(options.layout.cookie),
+                    );
                 }
             }
         }
-        flows
+        Ok(flows)
     }
 }
 
@@ -191,6 +194,7 @@ pub(super) fn is_blocking(flow: &Flow) -> bool {
         && key.matches().term(Field::IpFrag) == Some(&fragment())
 }
 
+/// Whether an installed flow is one that our [`Guard`] added.
 pub(super) fn is_block(entry: &Entry, options: &Options) -> bool {
     options.owns_cookie(entry.cookie) && entry.flow().is_some_and(is_blocking)
 }
@@ -200,12 +204,12 @@ mod tests {
     use super::*;
 
     /// Who is blocked while so many remote addresses each hold so many fragments for a local pod.
-    fn blocked(senders: u8, each: u16) -> BTreeSet<Holder> {
+    fn blocked(senders: u8, count: u16) -> BTreeSet<Holder> {
         let line = |sender| {
-            format!("frag list elem=(src=192.0.2.{sender},dst=10.0.0.1,num_fragments={each})\n")
+            format!("frag list elem=(src=192.0.2.{sender},dst=10.0.0.1,num_fragments={count})\n")
         };
         let (mut guard, tenants) = (Guard::default(), [([10, 0, 0, 1].into(), 7)].into());
-        guard.judge(&String::from_iter((0..senders).map(line)), &tenants);
+        guard.choose_blocked(&String::from_iter((0..senders).map(line)), &tenants);
         guard.blocked
     }
 

@@ -11,9 +11,9 @@ use tenantflow_compile::ZoneOwner;
 use super::Options;
 use super::tracker::{Tracker, value};
 
-/// Who answers for some zones.
+/// Whose limit some zones count against.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Payer {
+enum Account {
     Tenant(u16),
     Network(u16),
     Host,
@@ -27,29 +27,29 @@ struct Usage {
 
 /// Sets the limits that are lacking or no longer fit.
 pub(super) async fn enforce(tracker: &Tracker, options: &Options) -> io::Result<()> {
-    let payers = payers(tracker, options);
-    if payers.is_empty() {
+    let accounts = accounts(tracker, options);
+    if accounts.is_empty() {
         return Ok(());
     }
-    let zones = Vec::from_iter(payers.values().flatten().map(u16::to_string));
+    let zones = Vec::from_iter(accounts.values().flatten().map(u16::to_string));
     let listing = tracker.call("ct-get-limits", &[&format!("zone={}", zones.join(","))]).await?;
     let usages = read(&listing);
 
     let half = tracker.capacity / 2;
     let per_tenant = options.connections_per_tenant.map_or(half, Into::into);
     let mut changes = Vec::new();
-    for (payer, zones) in &payers {
-        let total = match payer {
-            Payer::Tenant(_) => per_tenant,
+    for (account, zones) in &accounts {
+        let total = match account {
+            Account::Tenant(_) => per_tenant,
             // A tenant can fill its networks' zones as well as its own.
-            Payer::Network(_) => per_tenant / 2,
-            Payer::Host => half,
+            Account::Network(_) => per_tenant / 2,
+            Account::Host => half,
         };
         let usage =
             Vec::from_iter(zones.iter().map(|zone| usages.get(zone).copied().unwrap_or_default()));
         let limits = match options.watch_conntrack || options.connections_per_tenant.is_some() {
             true => divide(total.into(), &usage),
-            false => divide_for_good(total.into(), &usage),
+            false => divide_once(total.into(), &usage),
         };
         if needs_dividing(&usage, &limits) {
             let changed = zones.iter().zip(limits).zip(usage);
@@ -63,23 +63,24 @@ pub(super) async fn enforce(tracker: &Tracker, options: &Options) -> io::Result<
     Ok(())
 }
 
-fn payers(tracker: &Tracker, options: &Options) -> BTreeMap<Payer, BTreeSet<u16>> {
-    let (mut payers, mut seen) = (BTreeMap::<_, BTreeSet<_>>::new(), BTreeSet::new());
+fn accounts(tracker: &Tracker, options: &Options) -> BTreeMap<Account, BTreeSet<u16>> {
+    let mut accounts = BTreeMap::<_, BTreeSet<_>>::new();
+    let mut seen = BTreeSet::new();
     for &(zone, owner) in tracker.zones.iter().filter(|(zone, _)| seen.insert(*zone)) {
         let nat = options.nat_zones;
-        let (payer, nat) = match owner {
+        let (account, nat) = match owner {
             ZoneOwner::Pod { tenant, .. } => {
-                (Payer::Tenant(tenant), nat.and_then(|nat| zone.checked_add(nat.pod_offset)))
+                (Account::Tenant(tenant), nat.and_then(|nat| zone.checked_add(nat.pod_offset)))
             }
-            ZoneOwner::Network(id) => (Payer::Network(id), None),
-            ZoneOwner::Host => (Payer::Host, nat.map(|nat| nat.host)),
+            ZoneOwner::Network(id) => (Account::Network(id), None),
+            ZoneOwner::Host => (Account::Host, nat.map(|nat| nat.host)),
         };
         // In the kernel, zone 0 holds the host's own connections.
         for zone in [zone].into_iter().chain(nat).filter(|&zone| zone != 0) {
-            payers.entry(payer).or_default().insert(zone);
+            accounts.entry(account).or_default().insert(zone);
         }
     }
-    payers
+    accounts
 }
 
 /// A zone with no limit of its own is listed with the default, and in userspace with its count too.
@@ -94,7 +95,7 @@ fn read(listing: &str) -> BTreeMap<u16, Usage> {
 
 /// For when nothing will move room to a zone later. A pod that gets busy then needs more than an
 /// equal share, so the zones may have half as much again, which still leaves a quarter of the table.
-fn divide_for_good(total: u64, zones: &[Usage]) -> Vec<u64> {
+fn divide_once(total: u64, zones: &[Usage]) -> Vec<u64> {
     let more = (total / 2 / zones.len().max(1) as u64).min(total / 8);
     divide(total, zones).into_iter().map(|limit| limit + more).collect()
 }
@@ -115,8 +116,8 @@ fn divide(total: u64, zones: &[Usage]) -> Vec<u64> {
 /// The switch logs each change, so limits that serve are left as they are.
 fn needs_dividing(zones: &[Usage], limits: &[u64]) -> bool {
     let is_tight = |zone: &Usage| zone.limit.is_none_or(|limit| 2 * zone.count > limit);
-    let (now, due) =
-        (zones.iter().filter_map(|zone| zone.limit).sum::<u64>(), limits.iter().sum::<u64>());
+    let now: u64 = zones.iter().filter_map(|zone| zone.limit).sum();
+    let due: u64 = limits.iter().sum();
     zones.iter().any(is_tight) || now > due + 2 * zones.len() as u64 || now < due - due / 8
 }
 
@@ -130,7 +131,9 @@ mod tests {
         for _ in 0..250 {
             zones.push(Usage::default());
             let limits = divide(total, &zones);
-            zones.iter_mut().zip(limits).for_each(|(zone, limit)| zone.count = limit);
+            for (zone, limit) in zones.iter_mut().zip(limits) {
+                zone.count = limit;
+            }
         }
         let held: u64 = zones.iter().map(|zone| zone.count).sum();
         assert!(held < total * 5 / 4, "{held}");
@@ -139,7 +142,7 @@ mod tests {
     #[test]
     fn after_apply_a_tenants_pods_cannot_fill_the_table_however_many_they_are() {
         for pods in [1, 2, 16, 110, 500] {
-            let limits = divide_for_good(131_072, &vec![Usage::default(); pods]);
+            let limits = divide_once(131_072, &vec![Usage::default(); pods]);
             assert!((140_000..=196_608).contains(&limits.iter().sum::<u64>()), "{pods} pods");
         }
     }

@@ -1,14 +1,15 @@
-//! The meters that logging flows need. A bundle cannot hold them, so they go before it.
+//! Gives a bridge the meters that its flows need.
 //!
-//! None is ever deleted: that would delete all flows that use it, whoever owns them.
+//! A bundle cannot hold meters, so they are sent before it. No meter is ever deleted, because the
+//! switch would delete all flows that use it, whoever owns them.
 
 use std::collections::BTreeMap;
 
+use tenantflow_openflow::wire::{Reply, Request};
 use tenantflow_openflow::{Flow, Meter};
 
 use super::connection::Connection;
 use super::{Error, Options};
-use tenantflow_openflow::wire::{Part, Request};
 
 /// By id.
 pub(super) type Meters = BTreeMap<u32, Meter>;
@@ -36,8 +37,8 @@ impl MeterPlan {
             return Ok(plan);
         }
         let mut present = BTreeMap::new();
-        for part in connection.query("to list its meters", Request::Meters).await? {
-            if let Part::Meters(meters) = part {
+        for reply in connection.ask("to list its meters", &[Request::Meters]).await? {
+            if let Reply::Meters(meters) = reply {
                 present.extend(meters);
             }
         }

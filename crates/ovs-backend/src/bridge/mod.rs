@@ -1,43 +1,53 @@
-//! The Open vSwitch backend.
+//! The backend for Open vSwitch.
+//!
+//! [`Bridge`] is a handle. It sends each change to a reconciler task, which holds the wanted table
+//! and outlives connections. The reconciler works through a session, which compares and commits
+//! flows over one connection. Reading counters, denials and packets takes connections of its own,
+//! so none of that delays an update.
 
 mod bundle;
+mod command;
 mod connection;
+mod conntrack;
 mod control;
 mod denials;
 mod difference;
 mod error;
 mod fragments;
-mod keeper;
 mod limits;
 mod meters;
 mod neighbors;
 mod options;
 mod packets;
 mod prepare;
-mod revalidate;
+mod reconciler;
 mod session;
+mod status;
 mod tracker;
 mod tries;
 
 use tenantflow_compile::Presence;
 use tenantflow_openflow::{Action, Delta, FlowTable};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
 
+pub use connection::Identity;
 pub use control::Control;
 pub use denials::{Denial, Denials};
-pub use difference::{Difference, Installed};
+pub use difference::Difference;
 pub use error::Error;
 pub use neighbors::{Neighbor, Neighbors};
 pub use options::{NatZones, Options};
 pub use packets::Packets;
+pub use status::{Status, StatusWatch};
 
 use crate::{Applied, Backend};
+use command::{Calls, Command, change};
 use connection::Connection;
 use difference::Plan;
-use keeper::{Calls, Command, Keeper};
 use meters::MeterPlan;
 use prepare::Preparation;
+use reconciler::Reconciler;
 
 /// Keeps a flow table on a bridge, over OpenFlow.
 ///
@@ -59,45 +69,6 @@ pub struct Bridge {
     task: JoinHandle<()>,
 }
 
-/// How a [`Bridge`] stands.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub enum Status {
-    /// It has been given no table.
-    Idle,
-    /// It is reading the installed flows, or is about to since someone else has changed them.
-    Reading,
-    /// It is sending a large bundle. Once all is sent, the switch is committing it.
-    #[non_exhaustive]
-    Sending {
-        /// The changes sent so far.
-        sent: usize,
-        /// All of them.
-        total: usize,
-    },
-    /// The last table given is in force.
-    InForce,
-    /// It is not, or is not known to be. The bridge keeps trying.
-    Failed(Error),
-}
-
-/// The [`Status`] of a [`Bridge`], for another task to follow.
-#[derive(Debug, Clone)]
-pub struct StatusWatch(watch::Receiver<Status>);
-
-impl StatusWatch {
-    /// The status now.
-    pub fn get(&self) -> Status {
-        self.0.borrow().clone()
-    }
-
-    /// Waits for a status that this has not returned yet. `None` once the bridge is dropped.
-    pub async fn changed(&mut self) -> Option<Status> {
-        self.0.changed().await.ok()?;
-        Some(self.0.borrow_and_update().clone())
-    }
-}
-
 /// What one rule has decided since it came into force on the node, in both directions.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
@@ -112,34 +83,24 @@ pub struct Counter {
     pub logged: bool,
 }
 
-/// What a switch says of itself.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Identity {
-    /// The version of Open vSwitch, such as `3.1.0`.
-    pub version: String,
-    /// The number that tells the bridge from others.
-    pub datapath_id: u64,
-}
-
 impl Bridge {
     /// Connects only when it is first used.
     ///
     /// # Panics
     /// Outside a tokio runtime.
     pub fn new(options: Options) -> Self {
-        let ((calls, inbox), (sender, status)) =
-            (mpsc::unbounded_channel(), watch::channel(Status::Idle));
-        let (tracker, to_watch) = watch::channel(None);
-        let keeper = Keeper::new(options.clone(), sender, tracker).run(inbox);
-        let watcher = tracker::watch(options.clone(), to_watch, calls.clone());
+        let (calls, inbox) = mpsc::unbounded_channel();
+        let (status_sender, status) = watch::channel(Status::Idle);
+        let (tracker_sender, tracker) = watch::channel(None);
+        let reconciler = Reconciler::new(options.clone(), status_sender, tracker_sender).run(inbox);
+        let watcher = conntrack::watch(options.clone(), tracker, calls.clone());
         let task = tokio::spawn(async {
-            tokio::join!(keeper, watcher);
+            tokio::join!(reconciler, watcher);
         });
         Self { options, calls, status, task }
     }
 
-    /// How it stands, now and from now on.
+    /// Its status, now and from now on.
     pub fn status(&self) -> StatusWatch {
         StatusWatch(self.status.clone())
     }
@@ -148,13 +109,13 @@ impl Bridge {
     pub async fn difference(&self, wanted: &FlowTable) -> Result<Difference, Error> {
         self.options.check_cookies(wanted)?;
         let mut connection = Connection::open(&self.options).await?;
-        let mut installed = session::dump(&mut connection, None).await?;
+        let mut installed = connection.flows(None).await?;
         installed.retain(|entry| !fragments::is_block(entry, &self.options));
         let needed = wanted.unordered().flat_map(meters::of).collect();
         MeterPlan::new(&mut connection, &needed, &self.options).await?;
         let plan = Plan::new(&installed, wanted, None, &self.options, |_| false)?;
-        plan.refuse_intruders()?;
-        Preparation::foresee(&self.options, &mut connection, &installed).await?;
+        plan.refuse_foreign()?;
+        Preparation::dry_run(&self.options, &mut connection, &installed).await?;
         Ok(plan.difference())
     }
 
@@ -163,7 +124,7 @@ impl Bridge {
     pub async fn flows(&self, wanted: impl Fn(u8) -> bool) -> Result<FlowTable, Error> {
         let mut connection = Connection::open(&self.options).await?;
         let mut flows = FlowTable::default();
-        let mut entries = session::dump(&mut connection, None).await?;
+        let mut entries = connection.flows(None).await?;
         entries.retain(|entry| wanted(entry.table) && !fragments::is_block(entry, &self.options));
         for entry in entries {
             let added = entry.flow().and_then(|flow| flows.insert(flow.clone()).ok());
@@ -175,8 +136,8 @@ impl Bridge {
     /// Each rule's counter, by cookie. The switch adds in cached packets about twice a second.
     pub async fn counters(&self) -> Result<Vec<Counter>, Error> {
         let mut connection = Connection::open(&self.options).await?;
-        let entries = session::dump(&mut connection, self.options.layout.counter_table()).await?;
-        let ours = entries.iter().filter(|it| self.options.owns_cookie(it.cookie));
+        let entries = connection.flows(self.options.layout.counter_table()).await?;
+        let ours = entries.iter().filter(|entry| self.options.owns_cookie(entry.cookie));
         let mut counters = Vec::from_iter(ours.map(|entry| Counter {
             cookie: entry.cookie,
             packets: entry.packets,
@@ -208,25 +169,6 @@ impl Bridge {
     pub async fn identity(&self) -> Result<Identity, Error> {
         Connection::open(&self.options).await?.identity().await
     }
-}
-
-/// Has the keeper make a change, and waits for the datapath's cache if the options say so.
-async fn change(options: &Options, calls: &Calls, command: Command) -> Result<Applied, Error> {
-    let call = |command| {
-        let (reply, answer) = oneshot::channel();
-        // If the task is gone, so is `reply`, and the answer says so.
-        let _ = calls.send((command, reply));
-        answer
-    };
-    let mut applied = call(command).await.map_err(|_| Error::Stopped)??;
-    if options.revalidate
-        && applied.written + applied.deleted > 0
-        && let Err(error) = revalidate::wait(options, || drop(call(Command::Nudge))).await
-    {
-        tracing::warn!(%error, "cannot wait for the datapath's cache");
-        applied.lagging = true;
-    }
-    Ok(applied)
 }
 
 /// Once a call has been polled, its change goes ahead even if the call is cancelled.

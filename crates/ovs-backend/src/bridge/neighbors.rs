@@ -1,4 +1,7 @@
 //! Speaks for a node's addresses on provider networks, and finds the providers' gateways.
+//!
+//! It announces new addresses, answers neighbour solicitations for them, and asks for each
+//! gateway's MAC address until it has one. Only the address of a configured gateway is ever learnt.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -61,11 +64,10 @@ impl Neighbors {
 
     /// Sets the addresses, once their flows are in force. New ones are announced.
     pub fn set(&mut self, presences: &[Presence]) {
-        let due =
-            |it: &Presence| (it.clone(), self.presences.get(it).copied().unwrap_or(ANNOUNCEMENTS));
-        self.presences = presences.iter().map(due).collect();
+        let due = |presence| self.presences.get(presence).copied().unwrap_or(ANNOUNCEMENTS);
+        self.presences = presences.iter().cloned().zip(presences.iter().map(due)).collect();
         self.heard.retain(|(network, address), _| {
-            presences.iter().any(|it| it.network == *network && it.gateway == Some(*address))
+            presences.iter().any(|own| own.network == *network && own.gateway == Some(*address))
         });
         if self.presences.values().any(|&due| due == ANNOUNCEMENTS) {
             self.seconds.reset_immediately();
@@ -84,18 +86,19 @@ impl Neighbors {
         loop {
             self.packets.reconnect().await?;
             tokio::select! {
-                _ = self.seconds.tick() => self.speak(),
+                _ = self.seconds.tick() => self.send_due(),
                 packet = self.packets.next() => {
-                    if let Some(news) = self.hear(&packet?) {
-                        return Ok(news);
+                    if let Some(neighbor) = self.receive(&packet?) {
+                        return Ok(neighbor);
                     }
                 }
             }
         }
     }
 
-    fn speak(&mut self) {
-        let (mut asked, is_time) = (Vec::new(), self.reported.elapsed() > REPORTS);
+    fn send_due(&mut self) {
+        let mut asked = Vec::new();
+        let is_time = self.reported.elapsed() > REPORTS;
         if is_time {
             self.reported = Instant::now();
         }
@@ -103,40 +106,41 @@ impl Neighbors {
             let mut send = |frame| {
                 self.packets.send(presence.uplink, &discovery::tagged(frame, presence.vlan))
             };
-            if is_time || *due > 0 {
-                discovery::listener_report(presence).into_iter().for_each(&mut send);
+            if let Some(report) =
+                discovery::listener_report(presence).filter(|_| is_time || *due > 0)
+            {
+                send(report);
             }
             if let Some(left) = due.checked_sub(1) {
                 *due = left;
                 send(discovery::announcement(presence));
             }
-            let Some(key) = presence.gateway.map(|it| (presence.network.clone(), it)) else {
-                continue;
-            };
-            if !asked.contains(&key)
-                && self.heard.get(&key).is_none_or(|it| it.1.elapsed() > FRESH && !self.is_quiet)
-            {
-                send(discovery::question(presence, key.1));
+            let Some(gateway) = presence.gateway else { continue };
+            let key = (presence.network.clone(), gateway);
+            let is_stale = |(_, heard): &(Mac, Instant)| heard.elapsed() > FRESH && !self.is_quiet;
+            if !asked.contains(&key) && self.heard.get(&key).is_none_or(is_stale) {
+                send(discovery::solicitation(presence, gateway));
                 asked.push(key);
             }
         }
     }
 
-    fn hear(&mut self, packet: &PacketIn) -> Option<Neighbor> {
-        let mut here = self.presences.keys().filter(|it| it.packets.holds_for(&packet.fields));
+    fn receive(&mut self, packet: &PacketIn) -> Option<Neighbor> {
+        let mut here = self.presences.keys().filter(|own| own.packets.holds_for(&packet.fields));
         match discovery::read(&packet.frame)? {
             Message::Solicitation { target, from } => {
-                let own = here.find(|it| it.address == target && it.gateway.is_some())?;
+                let own = here.find(|own| own.address == target && own.gateway.is_some())?;
                 let port = u16::try_from(packet.fields.reported(Field::InPort)).ok()?;
                 let frame = discovery::advertisement(own, from);
-                self.packets
-                    .send(port, &discovery::tagged(frame, own.vlan.filter(|_| port == own.uplink)));
+                let vlan = own.vlan.filter(|_| port == own.uplink);
+                self.packets.send(port, &discovery::tagged(frame, vlan));
                 None
             }
             Message::Claim { address, mac } => {
-                let network = here.find(|it| it.gateway == Some(address))?.network.clone();
+                let network = here.find(|own| own.gateway == Some(address))?.network.clone();
                 let old = self.heard.insert((network.clone(), address), (mac, Instant::now()));
-                old.is_none_or(|it| it.0 != mac).then_some(Neighbor { network, address, mac })
+                let is_new = old.is_none_or(|(old_mac, _)| old_mac != mac);
+                is_new.then_some(Neighbor { network, address, mac })
             }
         }
     }

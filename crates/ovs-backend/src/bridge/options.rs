@@ -1,4 +1,6 @@
-//! Which bridge is meant, and how much of it is ours.
+//! The settings of a bridge's backend: which bridge is meant, and how much of it is ours.
+//!
+//! A flow is ours if it has the layout's cookie. The defaults never delete another owner's flow.
 
 use std::collections::BTreeSet;
 use std::num::NonZeroU32;
@@ -98,7 +100,9 @@ impl Options {
     /// A flow with another cookie could never be told from another owner's, and so never deleted.
     pub(super) fn check_cookies(&self, flows: &FlowTable) -> Result<(), Error> {
         let stray = flows.unordered().find(|flow| !self.owns_cookie(flow.cookie()));
-        stray.map_or(Ok(()), |it| Err(Error::Unfit(it.clone().into(), "lacks the layout's cookie")))
+        stray.map_or(Ok(()), |flow| {
+            Err(Error::Unfit(flow.clone().into(), "lacks the layout's cookie"))
+        })
     }
 
     pub(super) fn owns_table(&self, table: u8) -> bool {

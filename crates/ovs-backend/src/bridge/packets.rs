@@ -1,13 +1,16 @@
-//! Packets to and from the controller.
+//! Receives the packets that flows send to a controller, and sends packets back.
+//!
+//! Each [`Packets`] has its own connection, so a flood of packets delays no change to the flows. It
+//! passes on only the packets from flows with our cookie.
 
 use std::collections::VecDeque;
 
 use tenantflow_openflow::Action;
+use tenantflow_openflow::wire::{PacketIn, Reply, Request};
 
 use super::connection::{Connection, PROBE_INTERVAL};
 use super::{Error, Options};
-use crate::backoff::Backoff;
-use tenantflow_openflow::wire::{PacketIn, Reply, Request};
+use crate::retry::Backoff;
 
 /// The packets that our flows send to one controller id, over a connection of their own. The switch
 /// drops those that are not read in time.
@@ -63,10 +66,11 @@ impl Packets {
         self.execute(CONTROLLER, &[Action::Output(port)], frame);
     }
 
-    /// The same with any actions, for a frame that counts as having come in by this port.
+    /// Runs actions on a frame, as if it had come in by this port. It can be lost as in
+    /// [`send`](Self::send).
     pub fn execute(&mut self, in_port: u16, actions: &[Action], frame: &[u8]) {
         if let Some(connection) = &mut self.connection {
-            let _ = connection.send_frame(in_port, actions, frame);
+            let _ = connection.try_send(Request::PacketOut(in_port, actions, frame));
         }
     }
 
@@ -104,11 +108,14 @@ impl Packets {
         let mut connection = Connection::open(&self.options).await?;
         // The flags are the whole bridge's handling of fragments, which must stay as it is.
         let flags = connection.flags().await?;
-        let requests =
-            [Request::PacketInFormat, Request::ControllerId(self.id), Request::Listen { flags }];
+        let requests = [
+            Request::PacketInFormat,
+            Request::ControllerId(self.id),
+            Request::SetConfiguration(flags),
+        ];
         self.take(connection.ask("to send packets", &requests).await?);
         self.connection = Some(connection);
-        self.backoff.reset();
+        self.backoff = Backoff::default();
         Ok(())
     }
 }

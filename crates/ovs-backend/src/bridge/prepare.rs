@@ -1,20 +1,22 @@
-//! Sets what the flows depend on, outside the flow table.
+//! Sets what the flows depend on outside the flow table: the fail mode, prefix tries, the handling
+//! of fragments, and conntrack's limits.
 //!
-//! No fault here keeps flows from the bridge, since a revocation must not wait for a setting.
+//! A failure to set one of these is reported, but does not keep the flows from the bridge, because
+//! revoking access must not wait for a setting.
 
 use std::collections::{BTreeSet, HashMap};
 
 use tenantflow_compile::ZoneOwner;
+use tenantflow_openflow::wire::{Entry, Request};
 use tenantflow_openflow::{Delta, Flow, FlowKey, FlowTable};
 use tokio::sync::watch;
 
 use super::connection::Connection;
 use super::tracker::{Tracker, Zones};
 use super::tries::Tries;
-use super::{Error, Identity, Options, fragments};
+use super::{Error, Identity, Options, conntrack, fragments};
 use crate::ovsdb::{Client, FailMode, Settings, Vswitch};
 use crate::{Applied, Remote};
-use tenantflow_openflow::wire::{Entry, Request};
 
 /// The flags of `ovs-ofctl set-frags`, and their value for `drop`. That for `normal` is 0.
 const FRAGMENT_MODE: u16 = 0b11;
@@ -62,7 +64,7 @@ impl Preparation {
     }
 
     /// The fault that a change would end in. Nothing is changed.
-    pub async fn foresee(
+    pub async fn dry_run(
         options: &Options,
         connection: &mut Connection,
         installed: &[Entry],
@@ -111,14 +113,15 @@ impl Preparation {
         let unknown = || Error::NoDatabase(self.options.remote.clone());
         let socket = self.options.remote.path().and_then(|path| path.file_name()?.to_str());
         let name = socket.and_then(|socket| socket.strip_suffix(".mgmt"));
-        let ranked = self.vswitch.as_ref().ok_or_else(unknown)?.settings().await?.into_iter().map(
-            |settings| {
-                let has_id = settings.bridge.datapath_id == Some(self.identity.datapath_id);
-                ((name == Some(settings.bridge.name.as_str()), has_id), settings)
-            },
-        );
-        let best = ranked.filter(|(rank, _)| *rank != (false, false)).max_by_key(|(rank, _)| *rank);
-        best.map(|(_, settings)| settings).ok_or_else(unknown)
+        let bridges = self.vswitch.as_ref().ok_or_else(unknown)?.settings().await?;
+        let rank = |Settings { bridge, .. }: &Settings| {
+            (
+                name == Some(bridge.name.as_str()),
+                bridge.datapath_id == Some(self.identity.datapath_id),
+            )
+        };
+        let best = bridges.into_iter().max_by_key(rank);
+        best.filter(|settings| rank(settings) != (false, false)).ok_or_else(unknown)
     }
 
     /// Takes note of what a table needs, which is about to replace the installed flows.
@@ -148,7 +151,7 @@ impl Preparation {
         if self.options.tables.is_none() && connection.flags().await? & FRAGMENT_MODE == DROP {
             // The request also asks for packets, which the session's connection must not get.
             let mut other = Connection::open(&self.options).await?;
-            other.ask("to let fragments by", &[Request::Listen { flags: 0 }]).await?;
+            other.ask("to let fragments by", &[Request::SetConfiguration(0)]).await?;
         }
         self.set_tries().await;
         self.limit().await;
@@ -198,18 +201,13 @@ impl Preparation {
     pub async fn finish(&mut self, mut applied: Applied) -> Applied {
         let tracker = self.tracker.borrow().clone();
         if let (Some(former), Some(tracker)) = (self.former.take(), tracker) {
-            let holders = |zones: &Zones| {
-                BTreeSet::from_iter(zones.iter().filter_map(|&(zone, owner)| match owner {
-                    ZoneOwner::Pod { address, namespace, .. } => Some((zone, address, namespace)),
-                    _ => None,
-                }))
-            };
-            let (before, after) = (holders(&former), holders(&tracker.zones));
-            let mut left = BTreeSet::from_iter(before.iter().map(|holder| holder.0));
-            for (zone, ..) in before.intersection(&after) {
+            let staying = pod_zones(&tracker.zones).collect();
+            let before = BTreeSet::from_iter(pod_zones(&former));
+            let mut left = BTreeSet::from_iter(before.iter().map(|&(zone, ..)| zone));
+            for (zone, ..) in before.intersection(&staying) {
                 left.remove(zone);
             }
-            if let Err(error) = tracker.flush(&left, &self.options).await {
+            if let Err(error) = conntrack::flush(&tracker, &left, &self.options).await {
                 tracing::warn!(%error, "cannot forget the connections of pods that have gone");
             }
         }
@@ -233,11 +231,19 @@ impl Preparation {
 
     async fn limit(&mut self) {
         let Some(settings) = &self.settings else { return };
-        let outcome = Tracker::prepare(&settings.bridge, self.zones(), &self.options).await;
+        let outcome = conntrack::prepare(&settings.bridge, self.zones(), &self.options).await;
         if let (Err(error), true) = (&outcome, self.is_limited) {
             tracing::warn!(%error, "cannot set conntrack's limits, or its settings for fragments");
         }
         self.is_limited = outcome.is_ok();
         self.tracker.send_replace(outcome.ok());
     }
+}
+
+/// Each pod's zone, with what tells the pod from the next at its address.
+fn pod_zones(zones: &Zones) -> impl Iterator<Item = (u16, impl Ord + use<>)> {
+    zones.iter().filter_map(|&(zone, owner)| match owner {
+        ZoneOwner::Pod { address, namespace, .. } => Some((zone, (address, namespace))),
+        ZoneOwner::Network(_) | ZoneOwner::Host => None,
+    })
 }

@@ -1,22 +1,16 @@
-//! The datapath's connection tracker, which only ovs-vswitchd's control socket can configure.
+//! Runs commands on the connection tracker of a bridge's datapath.
+//!
+//! OpenFlow cannot configure conntrack, so these go through ovs-vswitchd's control socket. A
+//! [`Tracker`] also carries the zones that our flows use.
 
 use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tenantflow_compile::ZoneOwner;
-use tokio::sync::watch;
 
-use super::fragments::{self, Guard};
-use super::keeper::Calls;
-use super::{Control, Options, limits};
+use super::{Control, Options};
 use crate::ovsdb;
-
-/// A flood of fragments can crowd out others for about this long.
-const INTERVAL: Duration = Duration::from_millis(250);
-/// After how many of those the tenants' limits are divided anew.
-const ROUNDS: u8 = 4;
 
 /// The size of the kernel's table, and what it is on most machines.
 const KERNEL_CAPACITY: (&str, u32) = ("/proc/sys/net/netfilter/nf_conntrack_max", 262_144);
@@ -29,19 +23,15 @@ pub(super) struct Tracker {
     control: Control,
     /// Commands name it, since the switch may have two.
     datapath: String,
-    is_userspace: bool,
+    pub is_userspace: bool,
     /// How many entries its table holds.
     pub capacity: u32,
     pub zones: Arc<Zones>,
 }
 
 impl Tracker {
-    /// Gives the bridge's tracker its settings for fragments, and these zones their limits.
-    pub async fn prepare(
-        bridge: &ovsdb::Bridge,
-        zones: Zones,
-        options: &Options,
-    ) -> io::Result<Self> {
+    /// Finds the bridge's tracker, and the size of its table.
+    pub async fn find(bridge: &ovsdb::Bridge, zones: Zones, options: &Options) -> io::Result<Self> {
         let control = Control::find(options)
             .ok_or_else(|| io::Error::other("ovs-vswitchd's control socket is not known"))?;
         let kind = if bridge.is_userspace() { &bridge.datapath_type } else { "system" };
@@ -63,10 +53,6 @@ impl Tracker {
             }
         };
         tracker.capacity = capacity.trim().parse().ok().filter(|&most| most > 0).unwrap_or(usual);
-        if tracker.is_userspace {
-            fragments::prepare(&tracker, options).await?;
-        }
-        limits::enforce(&tracker, options).await?;
         Ok(tracker)
     }
 
@@ -78,52 +64,12 @@ impl Tracker {
         self.control.call(&format!("dpctl/{command}"), &arguments).await
     }
 
-    /// The same for a command that Open vSwitch 3.1 takes only without a datapath, and so only if it
+    /// As [`call`](Self::call), for a command that Open vSwitch 3.1 takes only without a datapath, and so only if it
     /// has no other.
     pub async fn call_loosely(&self, command: &str, arguments: &[&str]) -> io::Result<String> {
         match self.call(command, arguments).await {
             Ok(output) => Ok(output),
             Err(_) => self.control.call(&format!("dpctl/{command}"), arguments).await,
-        }
-    }
-
-    /// Empties these pods' zones, and those that go with them.
-    pub async fn flush(&self, zones: &BTreeSet<u16>, options: &Options) -> io::Result<()> {
-        let offset = options.nat_zones.map(|nat| nat.pod_offset);
-        let nat = zones.iter().filter_map(|zone| zone.checked_add(offset?));
-        for zone in zones.iter().copied().chain(nat) {
-            self.call_loosely("flush-conntrack", &[&format!("zone={zone}")]).await?;
-        }
-        if zones.is_empty() { Ok(()) } else { limits::enforce(self, options).await }
-    }
-}
-
-/// Follows what tenants hold in the tracker, apart from the keeper so that it delays no update.
-pub(super) async fn watch(
-    options: Options,
-    mut current: watch::Receiver<Option<Tracker>>,
-    calls: Calls,
-) {
-    if !options.watch_conntrack {
-        return;
-    }
-    let mut guard = Guard::default();
-    for round in (0..ROUNDS).cycle() {
-        if current.wait_for(Option::is_some).await.is_err() {
-            return;
-        }
-        tokio::time::sleep(INTERVAL).await;
-        let Some(tracker) = current.borrow().clone() else { continue };
-        let mut outcome = Ok(());
-        if tracker.is_userspace {
-            outcome = guard.tend(&tracker, &options, &calls).await;
-        }
-        if round == ROUNDS - 1 {
-            outcome = outcome.and(limits::enforce(&tracker, &options).await);
-        }
-        // The keeper reports a switch that is away.
-        if let Err(error) = outcome {
-            tracing::debug!(%error, "cannot follow conntrack");
         }
     }
 }

@@ -1,7 +1,8 @@
-//! Which prefix tries the flows need. No I/O.
+//! Works out which prefix tries each table needs. This module does no I/O.
 //!
-//! Without a trie for a field, a megaflow matches as many of its bits as any flow of the table does,
-//! so each outside address costs one of its own.
+//! Without a trie for a field, a megaflow matches as many of its bits as any flow of the table
+//! does, so each outside address costs a megaflow of its own. Another owner's settings for a table
+//! stay as they are.
 
 use std::collections::{BTreeMap, BTreeSet};
 

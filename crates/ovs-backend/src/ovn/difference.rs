@@ -1,4 +1,9 @@
-//! The operations that make a database's rows those of a plan. This does no I/O.
+//! Compares a plan with the replica, and gives the operations that make the database match the
+//! plan.
+//!
+//! Our own rows are inserted, updated and deleted. Another owner's row only gains or loses
+//! references to ours, and is never deleted with a row of ours that holds it. This module does no
+//! I/O.
 
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
@@ -13,6 +18,7 @@ use super::state::STATE;
 use super::switches::Switches;
 use super::wire::{self, NEW};
 use crate::Applied;
+use crate::ovsdb::transaction::{insert, mutate, update};
 
 /// What happens to a row.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -53,9 +59,8 @@ impl fmt::Display for Edit {
         };
         write!(f, "{sign}{}", self.key)?;
         self.columns.iter().try_for_each(|(column, value)| write!(f, " {column}={value}"))?;
-        self.origin
-            .iter()
-            .try_for_each(|origin| write!(f, "  # {}", origin.replace(char::is_control, " ")))
+        let Some(origin) = &self.origin else { return Ok(()) };
+        write!(f, "  # {}", origin.replace(char::is_control, " "))
     }
 }
 
@@ -63,6 +68,20 @@ impl fmt::Display for Edit {
 pub(super) struct Difference {
     pub operations: Vec<Value>,
     pub edits: Vec<Edit>,
+}
+
+/// A column's name, and the value that it has when it is empty.
+type Column = (&'static str, Datum);
+
+/// What is to change in one row.
+#[derive(Default)]
+struct Patch {
+    /// The columns that are written whole.
+    values: Map<String, Value>,
+    /// The members that sets gain and lose.
+    mutations: Vec<Value>,
+    /// Both, for [`Edit::columns`].
+    shown: Vec<(&'static str, String)>,
 }
 
 struct Comparison<'a> {
@@ -97,8 +116,8 @@ pub(super) fn compare(plan: &Plan, replica: &Replica) -> Result<Difference, Erro
             Some(key) if this.stale.contains(uuid.as_str()) => this.delete(key, uuid, stored),
             Some(_) => {}
             None => {
-                let key =
-                    Key { table: stored.table, id: stored.text("name").unwrap_or(uuid).to_owned() };
+                let id = stored.text("name").unwrap_or(uuid).to_owned();
+                let key = Key { table: stored.table, id };
                 let row = plan.get(&key).filter(|_| this.places.get(&key) == Some(uuid));
                 this.link(key, row, uuid, stored);
             }
@@ -118,7 +137,7 @@ impl<'a> Comparison<'a> {
             match (replica.key(stored), stored.text("name")) {
                 (Some(key), _) if key.table == Table::AddressSet && key.id == STATE => {}
                 (Some(key), _)
-                    if plan.get(&key).is_some_and(|it| !it.is_foreign())
+                    if plan.get(&key).is_some_and(|row| !row.is_foreign())
                         && !this.places.contains_key(&key) =>
                 {
                     this.places.insert(key, uuid.clone());
@@ -128,14 +147,14 @@ impl<'a> Comparison<'a> {
                 (None, None) => {}
             }
         }
-        for (&(_, name), uuids) in foreign.iter().filter(|it| it.0.0 == Table::SwitchPort) {
+        for (&(_, name), uuids) in
+            foreign.iter().filter(|((table, _), _)| *table == Table::SwitchPort)
+        {
             this.ports.extend(uuids.first().map(|&uuid| (name, uuid.clone())));
         }
         for (key, row) in plan.rows() {
-            let place = match foreign
-                .get(&(key.table, key.id.as_str()))
-                .map_or(&[][..], Vec::as_slice)
-            {
+            let namesakes = foreign.get(&(key.table, key.id.as_str()));
+            let place = match namesakes.map_or(&[][..], Vec::as_slice) {
                 [only] if row.is_foreign() => (*only).clone(),
                 all if row.is_foreign() => return Err(Error::NoSuchRow(key.clone(), all.len())),
                 [] => this.places.get(key).cloned().unwrap_or_else(|| {
@@ -163,37 +182,33 @@ impl<'a> Comparison<'a> {
     }
 
     /// A column as the database is to have it.
-    fn wanted<'r>(
-        &self,
-        key: &Key,
-        row: &'r Row,
-        (column, empty): &'r (&str, Datum),
-    ) -> Cow<'r, Datum> {
-        Cow::Owned(match row.get(column).unwrap_or(empty) {
-            Datum::Map(ids) if *column == "external_ids" => {
-                let ours = [(OWNER, &self.replica.owner), (ID, &key.id)];
-                Datum::Map(
-                    ids.clone()
-                        .into_iter()
-                        .chain(ours.map(|it| (it.0.to_owned(), it.1.clone())))
-                        .collect(),
-                )
+    fn wanted<'r>(&self, key: &Key, row: &'r Row, (name, empty): &'r Column) -> Cow<'r, Datum> {
+        let planned = row.get(name).unwrap_or(empty);
+        Cow::Owned(match planned {
+            Datum::Map(ids) if *name == "external_ids" => {
+                let ours =
+                    [(OWNER.into(), self.replica.owner.clone()), (ID.into(), key.id.clone())];
+                Datum::Map(ids.clone().into_iter().chain(ours).collect())
             }
             &Datum::Rows(table, ref ids) => {
-                let places =
-                    ids.iter().filter_map(|id| self.places.get(&Key { table, id: id.clone() }));
-                Datum::Rows(table, places.cloned().collect())
+                let place = |id: &String| self.places.get(&Key { table, id: id.clone() }).cloned();
+                Datum::Rows(table, ids.iter().filter_map(place).collect())
             }
             Datum::Ports(names) => {
                 let found = match row.role() {
                     Some(Role::Unplanned(_)) => &self.switches.unplanned[..],
                     Some(Role::Exempt) => &self.switches.exempt[..],
-                    _ => &[],
+                    Some(Role::OnSwitches) | None => &[],
                 };
                 let ports = self.resolve(names).chain(self.orphans(key, row));
                 Datum::Ports(ports.chain(found.iter().copied()).cloned().collect())
             }
-            plain => return Cow::Borrowed(plain),
+            Datum::Integer(_)
+            | Datum::Optional(_)
+            | Datum::Boolean(_)
+            | Datum::Text(_)
+            | Datum::Set(_)
+            | Datum::Map(_) => return Cow::Borrowed(planned),
         })
     }
 
@@ -205,81 +220,59 @@ impl<'a> Comparison<'a> {
     fn orphans(&self, heir: &Key, row: &Row) -> Vec<&'a String> {
         let Some(id) = row.heir_to() else { return Vec::new() };
         let group = Key { table: heir.table, id: id.to_owned() };
-        let staying = match self.plan.get(&group).and_then(|it| it.get("ports")) {
+        let staying = match self.plan.get(&group).and_then(|row| row.get("ports")) {
             Some(Datum::Ports(names)) => BTreeSet::from_iter(self.resolve(names)),
             _ => BTreeSet::new(),
         };
         let stored = [&group, heir].map(|key| self.replica.rows.get(self.places.get(key)?));
         let members = stored.into_iter().flatten().flat_map(Stored::ports);
-        members.filter(|it| !staying.contains(it) && !self.is_ours(it)).collect()
-    }
-
-    fn value(
-        &self,
-        key: &Key,
-        column: &'static str,
-        datum: &Datum,
-    ) -> Result<(String, Value), Error> {
-        match self.replica.has_column(key.table, column) {
-            true => Ok((column.to_owned(), wire::write(datum))),
-            false => Err(Error::NoSuchColumn(key.clone(), column)),
-        }
+        members.filter(|port| !staying.contains(port) && !self.is_ours(port)).collect()
     }
 
     fn insert(&mut self, key: &Key, row: &Row, place: &str) -> Result<(), Error> {
-        let (mut values, mut shown) = (Map::new(), Vec::new());
+        let mut patch = Patch::default();
         for column @ (name, empty) in key.table.columns() {
             let wanted = self.wanted(key, row, column);
             if *wanted != *empty {
-                values.extend([self.value(key, name, &wanted)?]);
-                shown.push((*name, self.show(&wanted, "")));
+                self.set(key, name, &wanted, &mut patch)?;
             }
         }
-        let operation =
-            json!({"op": "insert", "table": key.table.name(), "uuid-name": place, "row": values});
-        self.result.operations.push(operation);
-        self.record(Verb::Insert, key.clone(), origin(row), shown);
+        let values = std::mem::take(&mut patch.values);
+        self.result.operations.push(insert(key.table.name(), place, values.into()));
+        self.record(Verb::Insert, key.clone(), origin(row), patch);
         Ok(())
     }
 
     fn update(&mut self, key: &Key, row: &Row, uuid: &str, stored: &Stored) -> Result<(), Error> {
-        let (mut values, mut mutations, mut shown) = (Map::new(), Vec::new(), Vec::new());
+        let mut patch = Patch::default();
         for (column @ (name, _), have) in key.table.columns().iter().zip(&stored.columns) {
             let wanted = self.wanted(key, row, column);
-            match (&*wanted, have) {
-                _ if *wanted == *have => {}
-                // A set of one may be a column that must have one.
+            let members = match (&*wanted, have) {
+                _ if *wanted == *have => continue,
+                // Other tables' sets are written whole, since some of them may never be empty.
                 (Datum::Set(new), Datum::Set(old)) if key.table == Table::AddressSet => {
-                    let [gone, come] = [old - new, new - old].map(Datum::Set);
-                    shown.extend(self.mutate(name, gone, come, &mut mutations));
+                    [old - new, new - old].map(Datum::Set)
                 }
-                (Datum::Ports(new), Datum::Ports(old)) => {
-                    let [gone, come] = [old - new, new - old].map(Datum::Ports);
-                    shown.extend(self.mutate(name, gone, come, &mut mutations));
-                }
+                (Datum::Ports(new), Datum::Ports(old)) => [old - new, new - old].map(Datum::Ports),
                 (Datum::Rows(table, new), Datum::Rows(_, old)) => {
-                    let mut gone = old - new;
-                    gone.retain(|it| self.is_ours(it));
-                    let [gone, come] = [gone, new - old].map(|it| Datum::Rows(*table, it));
-                    shown.extend(self.mutate(name, gone, come, &mut mutations));
+                    let gone = old.difference(new).filter(|place| self.is_ours(place));
+                    [gone.cloned().collect(), new - old].map(|rows| Datum::Rows(*table, rows))
                 }
                 (wanted, _) => {
-                    values.extend([self.value(key, name, wanted)?]);
-                    shown.push((*name, self.show(wanted, "")));
+                    self.set(key, name, wanted, &mut patch)?;
+                    continue;
                 }
-            }
+            };
+            self.mutate(name, members, &mut patch);
         }
-        if !values.is_empty() {
-            self.operate("update", key.table, uuid, ("row", values.into()));
-        }
-        self.finish_update(key.clone(), origin(row), uuid, mutations, shown);
+        self.apply(key.clone(), origin(row), uuid, patch);
         Ok(())
     }
 
     /// Another owner's row gains the references that the plan gives it, and loses those to our rows
     /// that go. Nothing else in it changes.
     fn link(&mut self, key: Key, row: Option<&Row>, uuid: &str, stored: &Stored) {
-        let (mut mutations, mut shown) = (Vec::new(), Vec::new());
+        let mut patch = Patch::default();
         for (column, have) in key.table.columns().iter().zip(&stored.columns) {
             let Datum::Rows(table, old) = have else { continue };
             let is_guarded = self.switches.for_pods.contains(uuid);
@@ -293,99 +286,87 @@ impl<'a> Comparison<'a> {
                 _ if is_guarded && *table == Table::Acl => &self.switch_acls - old,
                 _ => BTreeSet::new(),
             };
-            let [gone, come] = [gone, come].map(|it| Datum::Rows(*table, it));
-            shown.extend(self.mutate(column.0, gone, come, &mut mutations));
+            self.mutate(column.0, [gone, come].map(|rows| Datum::Rows(*table, rows)), &mut patch);
         }
-        self.finish_update(key, None, uuid, mutations, shown);
+        self.apply(key, None, uuid, patch);
     }
 
     /// A row of ours that holds another owner's is only emptied, or that one would go with it.
     fn delete(&mut self, key: Key, uuid: &str, stored: &Stored) {
-        let columns = || key.table.columns().iter().zip(&stored.columns);
-        let references = columns().filter_map(|((name, _), have)| match have {
-            Datum::Rows(_, rows) => Some((name, have, rows)),
-            _ => None,
-        });
-        if references.clone().flat_map(|it| it.2).all(|it| self.is_ours(it)) {
-            // Should one have been added since, this deletes nothing.
-            let unchanged =
-                references.map(|(name, have, _)| json!([name, "==", wire::write(have)]));
-            let conditions = Value::from_iter([at(uuid)].into_iter().chain(unchanged));
-            self.result
-                .operations
-                .push(json!({"op": "delete", "table": key.table.name(), "where": conditions}));
-            let origin = stored.external_id(Row::ORIGIN).map(str::to_owned);
-            self.record(Verb::Delete, key, origin, Vec::new());
-        } else {
-            self.link(key, None, uuid, stored);
+        let mut conditions = vec![at(uuid)];
+        for ((name, _), have) in key.table.columns().iter().zip(&stored.columns) {
+            let Datum::Rows(_, rows) = have else { continue };
+            if !rows.iter().all(|place| self.is_ours(place)) {
+                return self.link(key, None, uuid, stored);
+            }
+            // If a reference has been added since we read the row, the operation deletes nothing.
+            conditions.push(json!([name, "==", wire::write(have)]));
         }
+        let operation = json!({"op": "delete", "table": key.table.name(), "where": conditions});
+        self.result.operations.push(operation);
+        let origin = stored.external_id(Row::ORIGIN).map(str::to_owned);
+        self.record(Verb::Delete, key, origin, Patch::default());
     }
 
     fn is_ours(&self, uuid: &str) -> bool {
-        self.replica
-            .rows
-            .get(uuid)
-            .is_some_and(|it| it.external_id(OWNER) == Some(&self.replica.owner))
+        let owner = self.replica.rows.get(uuid).and_then(|row| row.external_id(OWNER));
+        owner == Some(&self.replica.owner)
     }
 
-    fn mutate(
+    /// Writes a whole column.
+    fn set(
         &self,
-        column: &'static str,
-        gone: Datum,
-        come: Datum,
-        mutations: &mut Vec<Value>,
-    ) -> Option<(&'static str, String)> {
+        key: &Key,
+        name: &'static str,
+        datum: &Datum,
+        patch: &mut Patch,
+    ) -> Result<(), Error> {
+        if !self.replica.has_column(key.table, name) {
+            return Err(Error::NoSuchColumn(key.clone(), name));
+        }
+        patch.values.insert(name.to_owned(), wire::write(datum));
+        patch.shown.push((name, self.show(datum, "")));
+        Ok(())
+    }
+
+    /// Changes some members of a set, which leaves alone those that someone else adds meanwhile.
+    fn mutate(&self, column: &'static str, [gone, come]: [Datum; 2], patch: &mut Patch) {
         let mut shown = Vec::new();
         for (mutator, sign, members) in [("delete", "-", gone), ("insert", "+", come)] {
-            if !matches!(&members, Datum::Set(it) | Datum::Ports(it) | Datum::Rows(_, it) if it.is_empty())
-            {
-                mutations.push(json!([column, mutator, wire::write(&members)]));
+            if !wire::members(&members).is_some_and(BTreeSet::is_empty) {
+                patch.mutations.push(json!([column, mutator, wire::write(&members)]));
                 shown.push(self.show(&members, sign));
             }
         }
-        (!shown.is_empty()).then(|| (column, shown.join(",")))
+        patch.shown.extend((!shown.is_empty()).then(|| (column, shown.join(","))));
     }
 
-    fn finish_update(
-        &mut self,
-        key: Key,
-        origin: Option<String>,
-        uuid: &str,
-        mutations: Vec<Value>,
-        shown: Vec<(&'static str, String)>,
-    ) {
-        if !mutations.is_empty() {
-            self.operate("mutate", key.table, uuid, ("mutations", mutations.into()));
+    /// Adds the operations that patch an existing row, if anything in it changes.
+    fn apply(&mut self, key: Key, origin: Option<String>, uuid: &str, mut patch: Patch) {
+        if !patch.values.is_empty() {
+            let values = std::mem::take(&mut patch.values).into();
+            self.result.operations.push(update(key.table.name(), json!([at(uuid)]), values));
         }
-        if !shown.is_empty() {
-            self.record(Verb::Update, key, origin, shown);
+        if !patch.mutations.is_empty() {
+            let mutations = std::mem::take(&mut patch.mutations).into();
+            self.result.operations.push(mutate(key.table.name(), json!([at(uuid)]), mutations));
+        }
+        if !patch.shown.is_empty() {
+            self.record(Verb::Update, key, origin, patch);
         }
     }
 
-    fn operate(&mut self, kind: &str, table: Table, uuid: &str, (member, value): (&str, Value)) {
-        let operation =
-            json!({"op": kind, "table": table.name(), "where": [at(uuid)], member: value});
-        self.result.operations.push(operation);
-    }
-
-    fn record(
-        &mut self,
-        verb: Verb,
-        key: Key,
-        origin: Option<String>,
-        mut columns: Vec<(&'static str, String)>,
-    ) {
+    fn record(&mut self, verb: Verb, key: Key, origin: Option<String>, patch: Patch) {
+        let mut columns = patch.shown;
         // These only repeat the key and the origin.
-        columns
-            .retain(|(name, value)| *name != "external_ids" && *value != format!("{:?}", key.id));
+        let id = format!("{:?}", key.id);
+        columns.retain(|(name, value)| *name != "external_ids" && *value != id);
         self.result.edits.push(Edit { verb, key, origin, columns });
     }
 
     fn show(&self, datum: &Datum, sign: &str) -> String {
         let name = |place: &String| match self.replica.rows.get(place) {
-            Some(stored) => {
-                stored.external_id(ID).or(stored.text("name")).unwrap_or(place).to_owned()
-            }
+            Some(row) => row.external_id(ID).or(row.text("name")).unwrap_or(place).to_owned(),
             None => self.inserted.get(place).map_or(place.as_str(), |id| id).to_owned(),
         };
         let members: Vec<String> = match datum {
@@ -396,9 +377,9 @@ impl<'a> Comparison<'a> {
             Datum::Rows(_, rows) | Datum::Ports(rows) => {
                 BTreeSet::from_iter(rows.iter().map(name)).into_iter().collect()
             }
-            other => return wire::write(other).to_string(),
+            Datum::Integer(_) | Datum::Boolean(_) => return wire::write(datum).to_string(),
         };
-        Vec::from_iter(members.iter().map(|it| format!("{sign}{it:?}"))).join(",")
+        Vec::from_iter(members.iter().map(|member| format!("{sign}{member:?}"))).join(",")
     }
 }
 

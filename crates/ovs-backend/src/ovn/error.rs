@@ -1,8 +1,16 @@
-//! Why a plan is not in force.
+//! The errors of the backend for OVN.
+//!
+//! Some of them mean only that a server was lost. The reconciler then tries again, with another
+//! member of the cluster if there is one, before it reports the error.
 
 use tenantflow_compile::ovn::Key;
 
 use crate::ovsdb;
+
+/// The errors by which a server says that it cannot speak for its cluster. OVSDB has no codes, only
+/// these fixed phrases.
+const LOST_CLUSTER: [&str; 4] =
+    ["cluster error", "not leader", "canceled", "database not available"];
 
 /// Why a plan is not in force. The database has all of a change, or none of it.
 #[derive(Debug, thiserror::Error)]
@@ -53,18 +61,23 @@ impl Error {
     /// Whether a new connection, to the same server or another, may do better.
     pub(super) fn is_lost_server(&self) -> bool {
         use ovsdb::Error::{Commit, Connect, Disconnected, OutcomeUnknown, Refused, Timeout};
-        match self {
-            Self::Database(error) => match &**error {
-                Connect(_) | Timeout { .. } | Disconnected { .. } | OutcomeUnknown(_) => true,
-                Commit(error) | Refused(error) => {
-                    ["cluster error", "not leader", "canceled", "database not available"]
-                        .contains(&error.kind.as_str())
-                }
-                // The server has become a backup.
-                ovsdb::Error::Operation { error, .. } => error.kind == "not allowed",
-                _ => false,
-            },
-            other => matches!(other, Self::NoLeader(_)),
+        let Self::Database(error) = self else { return matches!(self, Self::NoLeader(_)) };
+        #[expect(
+            clippy::wildcard_enum_match_arm,
+            reason = "the other errors are about the request"
+        )]
+        match &**error {
+            Connect(_) | Timeout { .. } | Disconnected { .. } | OutcomeUnknown(_) => true,
+            Commit(error) | Refused(error) => LOST_CLUSTER.contains(&error.kind.as_str()),
+            // The server has become a backup.
+            ovsdb::Error::Operation { error, .. } => error.kind == "not allowed",
+            _ => false,
         }
+    }
+
+    /// Whether no server answered at all.
+    pub(super) fn is_unreachable(&self) -> bool {
+        use ovsdb::Error::{Connect, Timeout};
+        matches!(self, Self::Database(error) if matches!(**error, Connect(_) | Timeout { .. }))
     }
 }

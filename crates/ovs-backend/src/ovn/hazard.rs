@@ -1,4 +1,7 @@
-//! What the integrator has set in OVN that defeats a plan, and that no ACL can make up for.
+//! Recognises the integrator's settings in OVN that defeat a plan.
+//!
+//! No ACL of ours can make up for them, so they are reported instead. Some let denied traffic
+//! through, and the others only lose allowed traffic.
 
 use serde_json::Value;
 use tenantflow_compile::ovn::Table;
@@ -22,28 +25,25 @@ pub(super) enum Hazard {
 }
 
 fn is_set(row: &Value, option: &str) -> bool {
-    datum::map(&row["options"]).get(option).is_some_and(|it| it.eq_ignore_ascii_case("true"))
+    datum::map(&row["options"]).get(option).is_some_and(|value| value.eq_ignore_ascii_case("true"))
 }
 
 impl Hazard {
     pub fn of_global(row: &Value) -> impl Iterator<Item = Self> {
         let options =
             [("default_acl_drop", Self::DefaultDrop), ("acl_ct_translation", Self::Translation)];
-        options.into_iter().filter(|it| is_set(row, it.0)).map(|it| it.1)
+        options.into_iter().filter_map(|(option, hazard)| is_set(row, option).then_some(hazard))
     }
 
     pub fn of_row(table: Table, row: &Value, schema: &Value) -> Option<Self> {
-        match table {
-            Table::Switch if !datum::set(&row[DNS_RECORDS]).is_empty() => {
-                let version = schema["version"].as_str().unwrap_or_default().split('.');
-                version
-                    .map_while(|it| it.parse::<u32>().ok())
-                    .lt(FIXED_SCHEMA)
-                    .then_some(Self::DnsRecords)
-            }
-            Table::Acl if row["action"] == "allow-stateless" => Some(Self::Stateless),
-            Table::Acl if is_set(row, "persist-established") => Some(Self::Persistent),
-            _ => None,
+        if table == Table::Switch && !datum::set(&row[DNS_RECORDS]).is_empty() {
+            let version = schema["version"].as_str().unwrap_or_default().split('.');
+            let version = version.map_while(|number| number.parse::<u32>().ok());
+            version.lt(FIXED_SCHEMA).then_some(Self::DnsRecords)
+        } else if table == Table::Acl && row["action"] == "allow-stateless" {
+            Some(Self::Stateless)
+        } else {
+            (table == Table::Acl && is_set(row, "persist-established")).then_some(Self::Persistent)
         }
     }
 

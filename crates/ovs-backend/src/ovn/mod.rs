@@ -1,4 +1,8 @@
-//! Keeps a [`Plan`] in OVN's northbound database.
+//! The backend for OVN, which keeps a [`Plan`] in the northbound database.
+//!
+//! [`Northbound`] is a handle. It sends each change to a reconciler task, which holds the wanted
+//! plan and outlives connections. The reconciler compares the plan with a replica of the database,
+//! and writes the difference in one transaction.
 //!
 //! ```no_run
 //! use tenantflow_compile::ovn::{Planner, Settings};
@@ -18,86 +22,25 @@
 mod difference;
 mod error;
 mod hazard;
-mod keeper;
+mod options;
+mod reconciler;
 mod replica;
 mod session;
 mod state;
 mod switches;
 mod wire;
 
-use std::collections::BTreeSet;
-use std::time::Duration;
-
-use tenantflow_compile::ovn::{Delta, Plan, Settings};
-use tenantflow_model::Diagnostic;
+use tenantflow_compile::ovn::{Delta, Plan};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::AbortHandle;
 
 pub use difference::{Edit, Verb};
 pub use error::Error;
+pub use options::Options;
+pub use replica::Description;
 
-use crate::{Applied, Backend, Remote};
-use keeper::{Keeper, Reply, Request};
-
-/// Which database, whose rows, and how long to wait.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Options {
-    /// The server, or the members of a cluster. Of several, only the leader or the active one is used.
-    pub remotes: Vec<Remote>,
-    /// That of the plan's [`Settings`]. Rows with another owner, or none, are left alone.
-    pub owner: String,
-    /// How long a server may stay silent, and then how long a call goes on trying.
-    pub timeout: Duration,
-    /// How long a call waits for every chassis to have the change, if at all.
-    pub wait: Option<Duration>,
-    /// Whether a call succeeds although the database lets traffic by the plan, as
-    /// [`Error::Bypassed`] would say. This is for an OVN that has been patched, for example.
-    pub accepts_bypasses: bool,
-}
-
-impl Options {
-    /// A timeout of 15 seconds, and no waiting for chassis.
-    pub fn new(remotes: impl IntoIterator<Item = Remote>, settings: &Settings) -> Self {
-        let (remotes, owner) = (remotes.into_iter().collect(), settings.owner.clone());
-        Self {
-            remotes,
-            owner,
-            timeout: Duration::from_secs(15),
-            wait: None,
-            accepts_bypasses: false,
-        }
-    }
-}
-
-/// What a planner needs to know of a database.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Description {
-    /// Whether its schema has ACL tiers, as from OVN 23.06 on.
-    pub has_tiers: bool,
-    /// A warning for each kind of option or row there that defeats policy.
-    pub hazards: Vec<Diagnostic>,
-    /// The names of the workloads' logical ports, other than ours.
-    pub ports: BTreeSet<String>,
-    drops_by_default: bool,
-    /// Whether an ACL of the integrator's drops at priority 0 or 1.
-    drops_at_lowest_priority: bool,
-}
-
-impl Description {
-    /// Leaves the settings no tiers if the database has none, and keeps our ACLs off the
-    /// integrator's switches if they would change what those drop.
-    pub fn fit(&self, settings: &mut Settings) {
-        if !self.has_tiers {
-            settings.tiers = 0..=0;
-        }
-        // OVN drops by default only on a switch that has an ACL.
-        if self.drops_by_default || settings.tiers.len() == 1 && self.drops_at_lowest_priority {
-            settings.closes_new_ports = false;
-        }
-    }
-}
+use crate::{Applied, Backend};
+use reconciler::{Reconciler, Reply, Request};
 
 /// The backend for OVN.
 ///
@@ -106,13 +49,13 @@ impl Description {
 #[derive(Debug)]
 pub struct Northbound {
     options: Options,
-    keeper: Option<(mpsc::UnboundedSender<Request>, AbortHandle)>,
+    reconciler: Option<(mpsc::UnboundedSender<Request>, AbortHandle)>,
 }
 
 impl Northbound {
     /// It does not connect yet.
     pub fn new(options: Options) -> Self {
-        Self { options, keeper: None }
+        Self { options, reconciler: None }
     }
 
     /// Reads the database.
@@ -130,9 +73,10 @@ impl Northbound {
         &mut self,
         request: impl FnOnce(Reply<T>) -> Request,
     ) -> impl Future<Output = Result<T, Error>> {
-        let (requests, _) = self.keeper.get_or_insert_with(|| {
+        let (requests, _) = self.reconciler.get_or_insert_with(|| {
             let (requests, queue) = mpsc::unbounded_channel();
-            (requests, tokio::spawn(Keeper::new(self.options.clone()).run(queue)).abort_handle())
+            let task = tokio::spawn(Reconciler::new(self.options.clone()).run(queue));
+            (requests, task.abort_handle())
         });
         let (reply, answer) = oneshot::channel();
         // If the task is gone, so is `reply`.
@@ -157,6 +101,8 @@ impl Backend for Northbound {
 
 impl Drop for Northbound {
     fn drop(&mut self) {
-        self.keeper.iter().for_each(|(_, task)| task.abort());
+        if let Some((_, task)) = &self.reconciler {
+            task.abort();
+        }
     }
 }

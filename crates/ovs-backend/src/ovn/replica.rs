@@ -1,18 +1,52 @@
-//! A copy of the tables in which a plan has rows.
+//! A copy of the northbound tables in which a plan has rows, and what a planner needs to know of
+//! them.
+//!
+//! A monitor keeps the copy current, so comparing it with a plan costs no round trip. It holds
+//! every owner's rows, and a row is ours only if its `external_ids` name our owner.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value, json};
-use tenantflow_compile::ovn::{Datum, Key, Table};
+use tenantflow_compile::ovn::{Datum, Key, Settings, Table};
+use tenantflow_model::Diagnostic;
 
 use super::hazard::{DNS_RECORDS, Hazard};
-use super::{Description, wire};
+use super::wire;
 use crate::ovsdb::Update;
 
 /// The keys in `external_ids` that make a row ours.
 pub(super) const OWNER: &str = "tenantflow-owner";
 pub(super) const ID: &str = "tenantflow-id";
 pub(super) const GLOBAL: &str = "NB_Global";
+
+/// What a planner needs to know of a database.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Description {
+    /// Whether its schema has ACL tiers, as from OVN 23.06 on.
+    pub has_tiers: bool,
+    /// A warning for each kind of option or row there that defeats policy.
+    pub hazards: Vec<Diagnostic>,
+    /// The names of the workloads' logical ports, other than ours.
+    pub ports: BTreeSet<String>,
+    drops_by_default: bool,
+    /// Whether an ACL of the integrator's drops at priority 0 or 1.
+    drops_at_lowest_priority: bool,
+}
+
+impl Description {
+    /// Leaves the settings no tiers if the database has none, and keeps our ACLs off the
+    /// integrator's switches if they would change what those drop.
+    pub fn fit(&self, settings: &mut Settings) {
+        if !self.has_tiers {
+            settings.tiers = 0..=0;
+        }
+        // OVN drops by default only on a switch that has an ACL.
+        if self.drops_by_default || settings.tiers.len() == 1 && self.drops_at_lowest_priority {
+            settings.closes_new_ports = false;
+        }
+    }
+}
 
 /// A row of the database, whoever owns it.
 pub(super) struct Stored {
@@ -24,7 +58,7 @@ pub(super) struct Stored {
 
 impl Stored {
     fn get(&self, column: &str) -> Option<&Datum> {
-        self.columns.get(self.table.columns().iter().position(|it| it.0 == column)?)
+        self.columns.get(self.table.columns().iter().position(|(name, _)| *name == column)?)
     }
 
     pub fn text(&self, column: &str) -> Option<&str> {
@@ -33,15 +67,16 @@ impl Stored {
 
     /// The strings or UUIDs in a column that is a set.
     pub fn members(&self, column: &str) -> impl Iterator<Item = &String> + Clone + use<'_> {
-        let members = match self.get(column) {
-            Some(Datum::Set(all) | Datum::Ports(all) | Datum::Rows(_, all)) => Some(all),
-            _ => None,
-        };
-        members.into_iter().flatten()
+        self.get(column).and_then(wire::members).into_iter().flatten()
     }
 
     pub fn ports(&self) -> impl Iterator<Item = &String> + Clone {
         self.members("ports")
+    }
+
+    /// Whether a logical switch port is a VM's or a pod's, which have no type.
+    pub fn is_workload(&self) -> bool {
+        self.text("type") == Some("")
     }
 
     pub fn value(&self, column: &str, key: &str) -> Option<&str> {
@@ -74,8 +109,8 @@ impl Replica {
     /// What to monitor.
     pub fn requests(&self) -> Value {
         let mut requests = Map::from_iter(Table::ALL.iter().map(|&table| {
-            let columns = table.columns().iter().map(|it| it.0).chain([DNS_RECORDS]);
-            let columns = columns.filter(|it| self.has_column(table, it));
+            let columns = table.columns().iter().map(|&(name, _)| name).chain([DNS_RECORDS]);
+            let columns = columns.filter(|column| self.has_column(table, column));
             (table.name().to_owned(), json!({"columns": Vec::from_iter(columns)}))
         }));
         requests.insert(GLOBAL.to_owned(), json!({"columns": ["nb_cfg", "hv_cfg", "options"]}));
@@ -84,10 +119,9 @@ impl Replica {
 
     /// Returns whether a table of the plan has changed.
     pub fn apply(&mut self, update: Update) -> bool {
-        let tables = HashMap::<_, _>::from_iter(Table::ALL.iter().map(|&it| (it.name(), it)));
         let mut changed = false;
         for row in update.rows {
-            let Some(&table) = tables.get(row.table.as_str()) else {
+            let Some(&table) = Table::ALL.iter().find(|table| table.name() == row.table) else {
                 self.global = row.new.unwrap_or_default();
                 continue;
             };
@@ -116,18 +150,13 @@ impl Replica {
 
     /// The rows of a table that no tenantflow owns, with their UUIDs.
     pub fn integrators(&self, table: Table) -> impl Iterator<Item = (&String, &Stored)> {
-        self.rows
-            .iter()
-            .filter(move |(_, row)| row.table == table && row.external_id(OWNER).is_none())
+        let unowned = self.rows.iter().filter(|(_, row)| row.external_id(OWNER).is_none());
+        unowned.filter(move |(_, row)| row.table == table)
     }
 
     pub fn describe(&self) -> Description {
-        let is_workload = |row: &&Stored| {
-            row.table == Table::SwitchPort
-                && row.text("type") == Some("")
-                && row.external_id(OWNER).is_none()
-        };
-        let ports = self.rows.values().filter(is_workload).filter_map(|row| row.text("name"));
+        let workloads = self.integrators(Table::SwitchPort).filter(|(_, port)| port.is_workload());
+        let ports = workloads.filter_map(|(_, port)| port.text("name"));
         let hazards = self.rows.values().filter_map(|row| row.hazard);
         let hazards = BTreeSet::from_iter(hazards.chain(Hazard::of_global(&self.global)));
         let drops_at_lowest_priority = self.integrators(Table::Acl).any(|(_, acl)| {

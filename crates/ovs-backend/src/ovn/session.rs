@@ -1,4 +1,8 @@
-//! The connections to one server, for as long as it leads.
+//! The connections to one northbound server, for as long as it is fit to serve.
+//!
+//! A cluster's member may answer from rows that are out of date, and a replaced leader may not know
+//! it yet. So a session reports a new plan as in force only after the server has taken a write,
+//! which shows that it is current.
 
 use std::time::Duration;
 
@@ -10,6 +14,7 @@ use tokio::time::timeout;
 use super::difference;
 use super::replica::{GLOBAL, Replica};
 use super::{Error, Options, state, switches};
+use crate::ovsdb::transaction::mutate;
 use crate::ovsdb::{self, Client, Monitor, Update};
 use crate::{Applied, Remote};
 
@@ -19,8 +24,8 @@ const DATABASE: &str = "OVN_Northbound";
 struct Server {
     remote: Remote,
     client: Client,
-    /// Follows its standing in its cluster.
-    standing: Monitor,
+    /// Follows whether it is connected to its cluster, and leads it.
+    status: Monitor,
     /// A lone remote may be a load balancer, and a follower hands transactions on.
     must_lead: bool,
     timeout: Duration,
@@ -29,18 +34,18 @@ struct Server {
     leads: bool,
 }
 
-fn standing_in(update: &Update) -> Option<&Value> {
-    update.rows.iter().flat_map(|it| &it.new).find(|it| it["name"] == DATABASE)
+fn status_row(update: &Update) -> Option<&Value> {
+    update.rows.iter().flat_map(|change| &change.new).find(|row| row["name"] == DATABASE)
 }
 
 impl Server {
     async fn open(remote: Remote, timeout: Duration, must_lead: bool) -> Result<Self, Error> {
         let client = Client::new(remote.clone()).with_timeout(timeout);
         let requests = json!({"Database": {"columns": ["name", "connected", "leader", "model"]}});
-        let standing = client.monitor("_Server", requests).await?;
+        let status = client.monitor("_Server", requests).await?;
         let mut server =
-            Self { remote, client, standing, must_lead, timeout, may_lag: false, leads: true };
-        let snapshot = server.standing.next().await?;
+            Self { remote, client, status, must_lead, timeout, may_lag: false, leads: true };
+        let snapshot = server.status.next().await?;
         server.check(&snapshot)?;
         if must_lead && !server.may_lag {
             server.check_active().await?;
@@ -56,10 +61,10 @@ impl Server {
     }
 
     fn check(&mut self, update: &Update) -> Result<(), Error> {
-        if let Some(row) = standing_in(update) {
+        if let Some(row) = status_row(update) {
             (self.may_lag, self.leads) = (row["model"] != "standalone", row["leader"] == true);
         }
-        let fault = match standing_in(update) {
+        let fault = match status_row(update) {
             Some(row) if row["connected"] != true => "is cut off from its cluster",
             Some(row) if row["leader"] != true && self.must_lead => "is a follower",
             _ => return Ok(()),
@@ -73,8 +78,9 @@ impl Server {
             return Self::open(only.clone(), options.timeout, false).await;
         }
         let attempts =
-            options.remotes.iter().map(|it| Self::open(it.clone(), options.timeout, true));
-        let (mut attempts, mut reasons) = (JoinSet::from_iter(attempts), Vec::new());
+            options.remotes.iter().map(|remote| Self::open(remote.clone(), options.timeout, true));
+        let mut attempts = JoinSet::from_iter(attempts);
+        let mut reasons = Vec::new();
         while let Some(attempt) = attempts.join_next().await {
             match attempt.unwrap_or(Err(Error::Stopped)) {
                 Ok(server) => return Ok(server),
@@ -96,6 +102,7 @@ pub(super) struct Session {
 }
 
 impl Session {
+    #[tracing::instrument(name = "connect", level = "debug", skip_all)]
     pub async fn open(options: &Options) -> Result<Self, Error> {
         let server = Server::find(options).await?;
         let replica = Replica::new(&options.owner, server.client.get_schema(DATABASE).await?);
@@ -106,7 +113,7 @@ impl Session {
 
     /// The database, with all that the server had before this call.
     pub async fn read(&mut self) -> Result<&Replica, Error> {
-        for update in self.server.standing.catch_up().await? {
+        for update in self.server.status.catch_up().await? {
             self.server.check(&update)?;
         }
         for update in self.monitor.catch_up().await? {
@@ -115,20 +122,21 @@ impl Session {
         Ok(&self.replica)
     }
 
-    /// Waits for news, and returns whether it bears on a plan. Dropping the future loses none.
+    /// Waits for an update, and returns whether it bears on a plan. Dropping the future loses none.
     pub async fn next(&mut self) -> Result<bool, Error> {
         tokio::select! {
             update = self.monitor.next() => Ok(self.replica.apply(update?)),
-            update = self.server.standing.next() => self.server.check(&update?).map(|()| false),
+            update = self.server.status.next() => self.server.check(&update?).map(|()| false),
         }
     }
 
     /// Has the next [`Self::reconcile`] make sure that the server is up to date.
-    pub fn doubt(&mut self) {
+    pub fn require_confirmation(&mut self) {
         self.is_confirmed = false;
     }
 
     /// Makes our rows those of the plan, in one transaction or none.
+    #[tracing::instrument(level = "debug", skip_all)]
     pub async fn reconcile(&mut self, plan: &Plan, will_wait: bool) -> Result<Applied, Error> {
         let has_rows = plan.rows().len() > 0;
         loop {
@@ -151,12 +159,10 @@ impl Session {
             if is_in_force {
                 return Ok(Applied::default());
             }
-            let numbering = json!({"op": "mutate", "table": GLOBAL, "where": [], "mutations": [["nb_cfg", "+=", 1]]});
-            let operations = state
-                .fence(has_rows, will_wait)
-                .into_iter()
-                .chain(difference.operations)
-                .chain(will_wait.then_some(numbering));
+            let mut operations = Vec::from(state.fence(has_rows, will_wait));
+            operations.extend(difference.operations);
+            operations
+                .extend(will_wait.then(|| mutate(GLOBAL, json!([]), json!([["nb_cfg", "+=", 1]]))));
             self.commit(operations).await?;
             self.is_confirmed = true;
             return Ok(difference.edits[..].into());
@@ -188,7 +194,7 @@ impl Session {
     async fn commit(&mut self, operations: impl IntoIterator<Item = Value>) -> Result<(), Error> {
         match self.server.client.transact(DATABASE, operations).await {
             Ok(_) => Ok(()),
-            Err(ovsdb::Error::Operation { index: 0, error, .. }) if error.kind == "timed out" => {
+            Err(ovsdb::Error::Operation { index: 0, error, .. }) if error.is_unmet_wait() => {
                 Err(Error::Contended)
             }
             Err(error) => Err(error.into()),
@@ -203,6 +209,7 @@ impl Session {
     }
 
     /// Waits until every chassis has the change with this number, or else the last one.
+    #[tracing::instrument(level = "debug", skip_all)]
     pub async fn await_chassis(&mut self, number: &mut Option<i64>) -> Result<(), Error> {
         self.read().await?;
         loop {

@@ -1,10 +1,15 @@
-//! The row that has the format of our rows, and counts our transactions.
+//! The row that records the format of our rows and counts our transactions.
+//!
+//! Every transaction of ours first checks that this row is as we read it, and then advances the
+//! count. So a transaction that was built from an old reading fails, and changes nothing. The row
+//! is an address set that no ACL names.
 
 use serde_json::{Value, json};
 use tenantflow_compile::ovn::{Datum, Key, Table};
 
 use super::replica::{ID, OWNER, Replica, Stored};
 use super::{Error, wire};
+use crate::ovsdb::transaction::{insert, named, update};
 
 /// Its id. No plan has it.
 pub(super) const STATE: &str = "state";
@@ -23,11 +28,11 @@ pub(super) struct State<'a> {
 /// Fails if our rows are not for this version to change.
 pub(super) fn read(replica: &Replica) -> Result<State<'_>, Error> {
     let name = format!("{}_{STATE}", replica.owner);
-    let mut sets = replica.rows.values().filter(|it| it.table == Table::AddressSet);
-    let row = sets.find(|it| it.text("name") == Some(&name));
+    let mut sets = replica.rows.values().filter(|row| row.table == Table::AddressSet);
+    let row = sets.find(|set| set.text("name") == Some(&name));
     if let Some(row) = row {
         replica.key(row).ok_or(Error::Taken(Key { table: row.table, id: name.clone() }))?;
-        if let Some(format) = row.external_id(FORMAT.0).filter(|&it| it != FORMAT.1) {
+        if let Some(format) = row.external_id(FORMAT.0).filter(|&format| format != FORMAT.1) {
             return Err(Error::Format(format.to_owned()));
         }
     }
@@ -41,37 +46,34 @@ impl State<'_> {
 
     /// How many transactions of ours the database has had, unless it has none of our rows.
     pub fn generation(&self) -> Option<u64> {
-        self.row
-            .map(|row| row.external_id(GENERATION).and_then(|text| text.parse().ok()).unwrap_or(0))
+        // Someone may have spoilt the count. The fence compares the text, so starting over is safe.
+        Some(self.row?.external_id(GENERATION).and_then(|text| text.parse().ok()).unwrap_or(0))
     }
 
     /// Operations that fail if another transaction of ours has come between our reading and this
     /// one. One whose outcome was unknown, and which a stalled server commits late, would otherwise
     /// double rows or undo newer changes.
     pub fn fence(&self, keeps_row: bool, numbered: bool) -> [Value; 2] {
-        let (Self { owner, name, row }, table) = (self, Table::AddressSet.name());
-        let (next, numbered) =
-            (self.generation().unwrap_or(0).wrapping_add(1).to_string(), numbered.to_string());
+        let Self { owner, name, row } = self;
+        let table = Table::AddressSet.name();
+        let next = self.generation().map_or(1, |last| last.wrapping_add(1)).to_string();
+        let numbered = numbered.to_string();
         let ids =
             [(OWNER, *owner), (ID, STATE), FORMAT, (GENERATION, &next), (NUMBERED, &numbered)];
-        let ids = wire::write(&Datum::Map(ids.map(|it| (it.0.to_owned(), it.1.to_owned())).into()));
+        let ids =
+            wire::write(&Datum::Map(ids.map(|(key, value)| (key.into(), value.into())).into()));
 
-        let place = json!([["name", "==", name]]);
-        let seen = row
-            .and_then(|it| it.columns.last())
-            .map(|ids| json!({"external_ids": wire::write(ids)}));
+        let place = named(name);
+        let seen = row.and_then(|row| row.columns.last());
+        let seen = seen.map(|ids| json!({"external_ids": wire::write(ids)}));
         let check = json!({
             "op": "wait", "table": table, "where": place, "timeout": 0,
             "columns": ["external_ids"], "until": "==", "rows": seen.as_slice(),
         });
         let advance = match row {
             _ if !keeps_row => json!({"op": "delete", "table": table, "where": place}),
-            Some(_) => {
-                json!({"op": "update", "table": table, "where": place, "row": {"external_ids": ids}})
-            }
-            None => {
-                json!({"op": "insert", "table": table, "row": {"name": name, "external_ids": ids}})
-            }
+            Some(_) => update(table, place, json!({"external_ids": ids})),
+            None => insert(table, STATE, json!({"name": name, "external_ids": ids})),
         };
         [check, advance]
     }

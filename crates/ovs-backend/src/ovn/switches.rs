@@ -1,4 +1,8 @@
-//! What the integrator's switches and ports are to a plan.
+//! Sorts the integrator's logical switches and ports by what they are to a plan.
+//!
+//! A port can appear in OVN before the planner hears of its pod. This module finds such ports, so
+//! that they stay closed until their policy is planned, and finds the ports that must never be
+//! closed. It does no I/O.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::net::IpAddr;
@@ -18,7 +22,8 @@ pub(super) struct Switches<'a> {
     pub exempt: Vec<&'a String>,
 }
 
-enum Standing {
+/// What an integrator's logical port is to policy.
+enum PortClass {
     /// A known pod's port, or one that will never be a pod's.
     Exempt,
     /// A port with a pod's kind of name and address.
@@ -32,7 +37,7 @@ impl<'a> Switches<'a> {
         let mut found = Self::default();
         let pods = plan.rows().find_map(|(_, row)| match row.role()? {
             Role::Unplanned(pods) => Some(pods),
-            _ => None,
+            Role::Exempt | Role::OnSwitches => None,
         });
         let Some(pods) = pods else { return found };
         let router_ports = replica.integrators(Table::RouterPort).map(|(_, port)| port);
@@ -45,10 +50,10 @@ impl<'a> Switches<'a> {
             }
             found.for_pods.insert(uuid);
             for (uuid, port) in ports {
-                match standing(port, pods) {
-                    Standing::Exempt => found.exempt.push(uuid),
-                    Standing::Unplanned => found.unplanned.push(uuid),
-                    Standing::Unaddressed => {}
+                match classify(port, pods) {
+                    PortClass::Exempt => found.exempt.push(uuid),
+                    PortClass::Unplanned => found.unplanned.push(uuid),
+                    PortClass::Unaddressed => {}
                 }
             }
         }
@@ -80,30 +85,26 @@ fn only_links_routers<'a>(
         let (address, length) = text.split_once('/')?;
         Cidr::new(address.parse().ok()?, length.parse().ok()?).ok()
     });
-    !ports.any(is_workload)
+    !ports.any(Stored::is_workload)
         && subnets.clone().next().is_some()
         && !subnets.any(|subnet| pods.overlaps(subnet))
 }
 
-fn is_workload(port: &Stored) -> bool {
-    port.text("type") == Some("")
-}
-
-fn standing(port: &Stored, pods: &PodPorts) -> Standing {
+fn classify(port: &Stored, pods: &PodPorts) -> PortClass {
     let name = port.text("name").unwrap_or_default();
-    if !is_workload(port) || pods.is_planned(name) || !pods.may_be_named(name) {
-        return Standing::Exempt;
+    if !port.is_workload() || pods.is_planned(name) || !pods.may_be_named(name) {
+        return PortClass::Exempt;
     }
     let entries = port.members("addresses").chain(port.members("port_security"));
     let mut words = entries.flat_map(|entry| entry.split([' ', ',', '/']));
     let mut addresses = words.clone().filter_map(|word| word.parse::<IpAddr>().ok());
     if addresses.clone().any(|address| pods.may_have(address) && !pods.is_elsewhere(name, address))
     {
-        Standing::Unplanned
+        PortClass::Unplanned
     } else if addresses.next().is_some() || words.any(|word| word == "unknown") {
-        Standing::Exempt
+        PortClass::Exempt
     } else {
-        Standing::Unaddressed
+        PortClass::Unaddressed
     }
 }
 
@@ -123,11 +124,8 @@ pub(super) fn bypasses(plan: &Plan, replica: &Replica) -> BTreeSet<Hazard> {
     }
 
     let is_pods = |uuid: &String| {
-        replica
-            .rows
-            .get(uuid)
-            .and_then(|port| port.text("name"))
-            .is_some_and(|name| names.contains(name))
+        let name = replica.rows.get(uuid).and_then(|port| port.text("name"));
+        name.is_some_and(|name| names.contains(name))
     };
     let of_table = |table| replica.rows.values().filter(move |row| row.table == table);
     let switches =

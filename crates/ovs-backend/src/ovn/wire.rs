@@ -1,4 +1,9 @@
-//! Columns' values in OVSDB's notation (RFC 7047, section 5.1).
+//! Converts a plan's values to and from OVSDB's notation (RFC 7047, section 5.1).
+//!
+//! Both directions match every kind of [`Datum`], so a new kind does not compile until it can be
+//! read and written.
+
+use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 use tenantflow_compile::ovn::Datum;
@@ -20,7 +25,6 @@ pub(super) fn read(value: &Value, like: &Datum) -> Datum {
         Datum::Map(_) => Datum::Map(datum::map(value)),
         Datum::Rows(table, _) => Datum::Rows(*table, uuids()),
         Datum::Ports(_) => Datum::Ports(uuids()),
-        other => other.clone(),
     }
 }
 
@@ -34,12 +38,19 @@ pub(super) fn write(datum: &Datum) -> Value {
         Datum::Set(set) => json!(["set", set]),
         Datum::Map(map) => json!(["map", Vec::from_iter(map)]),
         Datum::Rows(_, rows) | Datum::Ports(rows) => {
-            json!(["set", Value::from_iter(rows.iter().map(|it| reference(it)))])
+            json!(["set", Value::from_iter(rows.iter().map(|row| reference(row)))])
         }
-        _ => Value::Null,
     }
 }
 
 pub(super) fn reference(row: &str) -> Value {
     json!([if row.starts_with(NEW) { "named-uuid" } else { "uuid" }, row])
+}
+
+/// The strings or references of a value that is a set of them.
+pub(super) fn members(datum: &Datum) -> Option<&BTreeSet<String>> {
+    let (Datum::Set(members) | Datum::Ports(members) | Datum::Rows(_, members)) = datum else {
+        return None;
+    };
+    Some(members)
 }

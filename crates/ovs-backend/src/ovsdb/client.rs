@@ -1,4 +1,7 @@
-//! Calls with time limits, over a connection that is opened when needed.
+//! The OVSDB client: calls with time limits, over a connection that is opened when it is needed.
+//!
+//! A request is repeated only if it certainly never left, so no transaction reaches the server
+//! twice.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -25,7 +28,7 @@ pub struct Client {
 #[derive(Debug, Default)]
 struct Shared {
     current: Mutex<Option<Arc<Connection>>>,
-    /// Held while connecting, so that a crowd of calls opens one connection.
+    /// Held while connecting, so that many calls at once open one connection.
     opening: tokio::sync::Mutex<()>,
 }
 
@@ -75,6 +78,7 @@ impl Client {
         Monitor::start(self.clone(), database, requests).await
     }
 
+    #[tracing::instrument(name = "transaction", level = "debug", skip(self, limit, operations))]
     pub(super) async fn transact_within(
         &self,
         limit: Duration,
@@ -93,18 +97,13 @@ impl Client {
                     format!("{} results for {} operations", results.len(), operations.len());
                 Error::Protocol { remote: self.remote.clone(), reason }
             }
-            Err(
-                Failure { error: error @ Error::Refused(_), .. } | Failure { error, sent: false },
-            ) => {
+            Err(Failure { error, sent }) if !sent || matches!(error, Error::Refused(_)) => {
                 return Err(error);
             }
             Err(failure) => failure.error,
         };
-        Err(if transaction::writes(operations) {
-            Error::OutcomeUnknown(error.into())
-        } else {
-            error
-        })
+        let is_in_doubt = transaction::writes(operations);
+        Err(if is_in_doubt { Error::OutcomeUnknown(error.into()) } else { error })
     }
 
     async fn call<T: DeserializeOwned>(

@@ -1,4 +1,8 @@
-//! One connection: jsonrpsee matches replies to requests, and a [`Pump`] moves the bytes.
+//! One connection to an OVSDB server. jsonrpsee matches replies to requests, and a [`Pump`] moves
+//! the bytes.
+//!
+//! A failed call says whether its request may have reached the server, which decides whether it is
+//! safe to repeat.
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
@@ -42,6 +46,7 @@ pub(super) struct Failure {
 
 impl Connection {
     /// Connects. The server has `patience` to answer a probe, and `updates` gets a monitor's.
+    #[tracing::instrument(name = "connect", level = "debug", skip_all, fields(%remote))]
     pub async fn open(
         remote: &Remote,
         patience: Duration,
@@ -94,13 +99,13 @@ impl Connection {
     }
 
     fn explain(&self, error: rpc::Error) -> Error {
-        match error {
-            rpc::Error::Call(error) => {
-                let error = error.data().and_then(|data| serde_json::from_str(data.get()).ok());
-                Error::Refused(ServerError::read(&error.unwrap_or_default()))
-            }
-            _ if self.status.loss.get().is_some() => self.loss(),
-            error => Error::Protocol { remote: self.remote.clone(), reason: error.to_string() },
+        if let rpc::Error::Call(error) = error {
+            let error = error.data().and_then(|data| serde_json::from_str(data.get()).ok());
+            Error::Refused(ServerError::read(&error.unwrap_or_default()))
+        } else if self.status.loss.get().is_some() {
+            self.loss()
+        } else {
+            Error::Protocol { remote: self.remote.clone(), reason: error.to_string() }
         }
     }
 }

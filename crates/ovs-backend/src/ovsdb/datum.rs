@@ -1,4 +1,7 @@
-//! Reads column values (RFC 7047, section 5.1). What has the wrong shape reads as empty.
+//! Reads column values in OVSDB's notation (RFC 7047, section 5.1).
+//!
+//! A value of the wrong shape reads as empty, as does a column that an older schema lacks. No value
+//! makes these functions panic.
 
 use std::collections::BTreeMap;
 use std::slice;
@@ -7,11 +10,10 @@ use serde_json::Value;
 
 /// A set's members. An optional value is a set too, and a set of one is sent as that one alone.
 pub(crate) fn set(value: &Value) -> &[Value] {
-    match value {
-        Value::Null => &[],
-        _ if value[0] == "set" => value[1].as_array().map_or(&[], Vec::as_slice),
-        _ => slice::from_ref(value),
+    if value[0] == "set" {
+        return value[1].as_array().map_or(&[], Vec::as_slice);
     }
+    if value.is_null() { &[] } else { slice::from_ref(value) }
 }
 
 pub(crate) fn strings(value: &Value) -> impl Iterator<Item = String> {

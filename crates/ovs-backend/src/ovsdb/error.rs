@@ -1,4 +1,7 @@
-//! What can go wrong with a database, and what to do about it.
+//! The errors of the OVSDB client.
+//!
+//! Each message says what went wrong and, where there is a cure, what to do. A transaction that may
+//! have been committed is always [`Error::OutcomeUnknown`].
 
 use std::fmt;
 use std::time::Duration;
@@ -123,6 +126,11 @@ pub struct ServerError {
 }
 
 impl ServerError {
+    /// Whether the condition of a `wait` operation did not hold in time.
+    pub(crate) fn is_unmet_wait(&self) -> bool {
+        self.kind == "timed out"
+    }
+
     /// Reads an `<error>` object, or the bare string that some requests get.
     pub(super) fn read(error: &Value) -> Self {
         let kind = error.as_str().or(error["error"].as_str());

@@ -1,4 +1,8 @@
-//! Splits a stream of undelimited JSON objects into messages. It looks at each byte once.
+//! Splits a stream of JSON objects into messages, since OVSDB puts no length or delimiter between
+//! them.
+//!
+//! The framer looks at each byte once, so a large reply that arrives in small pieces takes linear
+//! time. How the bytes are split makes no difference to the messages.
 
 /// Why the stream cannot be split. There is no way to find the next message after this.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -90,7 +94,8 @@ mod tests {
     use super::*;
 
     fn split(stream: &str, chunk: usize, limit: usize) -> Result<Vec<String>, FrameError> {
-        let (mut framer, mut messages) = (Framer::new(limit), Vec::new());
+        let mut framer = Framer::new(limit);
+        let mut messages = Vec::new();
         for bytes in stream.as_bytes().chunks(chunk) {
             framer.push(bytes);
             while let Some(message) = framer.pop()? {

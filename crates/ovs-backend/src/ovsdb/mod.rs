@@ -26,12 +26,13 @@ mod frame;
 pub mod fuzzing;
 mod monitor;
 mod pump;
-mod transaction;
+pub(crate) mod transaction;
 mod vswitch;
 mod wire;
 
 pub use client::Client;
 pub use error::{Error, ServerError};
+pub(crate) use frame::Framer;
 pub use monitor::{Monitor, RowChange, Update};
 pub(crate) use vswitch::Settings;
 pub use vswitch::{Bridge, FailMode, Interface, PortSpec, Vswitch, Watch};

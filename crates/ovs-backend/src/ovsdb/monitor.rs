@@ -1,4 +1,7 @@
-//! Follows tables across lost connections.
+//! Follows some tables of a database, across lost connections.
+//!
+//! A [`Monitor`] yields a snapshot and then each change. After a lost connection it yields a new
+//! snapshot, so a reader that applies all updates never misses a change.
 
 use std::fmt;
 use std::pin::Pin;
@@ -9,7 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use super::connection::Connection;
 use super::{Client, Error};
-use crate::backoff::Backoff;
+use crate::retry::Backoff;
 
 /// Updates held for a slow reader. Later ones wait in the server.
 const QUEUE: usize = 64;
@@ -100,7 +103,7 @@ impl Monitor {
             }
         };
         let update = self.client.update(tables, is_snapshot)?;
-        self.backoff.reset();
+        self.backoff = Backoff::default();
         Ok(update)
     }
 
@@ -122,9 +125,8 @@ impl Monitor {
         };
         answer.map_err(|_| Error::Timeout { remote, limit })?.map_err(|failure| failure.error)?;
         all.extend(std::iter::from_fn(|| updates.try_recv().ok()).map(|tables| (tables, false)));
-        all.into_iter()
-            .map(|(tables, is_snapshot)| self.client.update(tables, is_snapshot))
-            .collect()
+        let update = |(tables, is_snapshot)| self.client.update(tables, is_snapshot);
+        all.into_iter().map(update).collect()
     }
 
     fn reconnect_after_a_delay(&mut self) {

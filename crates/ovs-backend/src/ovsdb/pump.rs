@@ -1,4 +1,7 @@
-//! The task that owns a connection's socket.
+//! The task that owns an OVSDB connection's socket.
+//!
+//! It reads and writes at the same time, answers the server's echoes, and probes a server that has
+//! gone silent. When it ends, it records why, before any caller can see that it has ended.
 
 use std::convert::Infallible;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -79,7 +82,8 @@ impl Pump {
     }
 
     async fn read(&self, mut reader: ReadHalf<Stream>) -> Result<Infallible, Loss> {
-        let (mut framer, mut chunk) = (Framer::new(LONGEST_MESSAGE), vec![0; 1 << 16]);
+        let mut framer = Framer::new(LONGEST_MESSAGE);
+        let mut chunk = vec![0; 1 << 16];
         loop {
             let length = self.read_or_probe(&mut reader, &mut chunk).await?;
             framer.push(&chunk[..length]);

@@ -1,8 +1,33 @@
-//! Reads a transaction's results. The server reports a failed one as a successful call.
+//! Builds a transaction's operations (RFC 7047, section 5.2), and reads its results.
+//!
+//! The server reports a failed transaction as a successful call, so every reply must go through
+//! [`check`].
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Error, ServerError};
+
+/// The condition that selects the row with this name.
+pub(crate) fn named(name: &str) -> Value {
+    json!([["name", "==", name]])
+}
+
+pub(crate) fn select(table: &str, conditions: Value, columns: &[&str]) -> Value {
+    json!({"op": "select", "table": table, "where": conditions, "columns": columns})
+}
+
+/// The rest of the transaction can refer to the new row as `["named-uuid", name]`.
+pub(crate) fn insert(table: &str, name: &str, row: Value) -> Value {
+    json!({"op": "insert", "table": table, "uuid-name": name, "row": row})
+}
+
+pub(crate) fn update(table: &str, conditions: Value, row: Value) -> Value {
+    json!({"op": "update", "table": table, "where": conditions, "row": row})
+}
+
+pub(crate) fn mutate(table: &str, conditions: Value, mutations: Value) -> Value {
+    json!({"op": "mutate", "table": table, "where": conditions, "mutations": mutations})
+}
 
 /// The failure among `results`, if there is one.
 pub(super) fn check(operations: &[Value], results: &[Value]) -> Result<(), Error> {

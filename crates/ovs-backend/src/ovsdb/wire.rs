@@ -1,4 +1,7 @@
 //! Translates between OVSDB's JSON-RPC 1.0 and the 2.0 that jsonrpsee speaks.
+//!
+//! It also sorts out the messages that jsonrpsee must not see: echoes, and a monitor's updates. A
+//! malformed message is an error, and is never skipped.
 
 use serde::de::{Error as _, IgnoredAny};
 use serde::{Deserialize, Serialize};

@@ -1,4 +1,6 @@
-//! Opens a byte stream to a remote.
+//! Opens a byte stream to a remote, over a Unix socket, TCP or TLS.
+//!
+//! The protocols above it see no difference between the three. Each error says what to check.
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
@@ -88,6 +90,7 @@ impl Remote {
 
     fn explain(&self, error: io::Error) -> ConnectError {
         let is_unix = matches!(self.0, Address::Unix(_));
+        #[expect(clippy::wildcard_enum_match_arm, reason = "the system has many kinds of error")]
         match error.kind() {
             ErrorKind::NotFound if is_unix => ConnectError::NoSocket(self.clone()),
             ErrorKind::PermissionDenied if is_unix => ConnectError::Permission(self.clone()),

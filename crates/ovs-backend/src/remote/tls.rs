@@ -1,4 +1,7 @@
-//! TLS as Open vSwitch does it: both ends show a certificate, and neither looks at its names.
+//! TLS as Open vSwitch does it.
+//!
+//! Both ends show a certificate, and each accepts any that the authority signed. Neither looks at
+//! the certificate's names.
 
 use std::fmt::Display;
 use std::path::Path;
@@ -42,6 +45,7 @@ pub(super) fn connector(files: &TlsFiles) -> Result<TlsConnector, ConnectError> 
             let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
             builder.with_client_auth_cert(chain, key)
         });
+    #[expect(clippy::wildcard_enum_match_arm, reason = "any other error is about the key")]
     config.map(|config| Arc::new(config).into()).map_err(|error| match error {
         Error::InvalidCertificate(error) => unusable(certificate, CERTIFICATE, error),
         Error::InconsistentKeys(_) => {
@@ -62,6 +66,7 @@ fn certificates(
 }
 
 fn unreadable(path: &Path, role: &'static str, error: pem::Error) -> ConnectError {
+    #[expect(clippy::wildcard_enum_match_arm, reason = "the other errors explain themselves")]
     match error {
         pem::Error::Io(error) => unusable(path, role, error),
         pem::Error::NoItemsFound => unusable(path, role, "it holds none in unencrypted PEM form"),

@@ -30,7 +30,9 @@ pub(super) fn suspension(manifest: Fields<'_>, metadata: Metadata<'_>) -> Suspen
 
 fn target(field: Field<'_>) -> Option<ObjectKey> {
     let target = field.record(&["kind", "namespace", "name"])?;
-    let kind = target.require("kind")?.choice(&Vec::from_iter(Kind::with_role(crate::Role::NamespacePolicy).map(|kind| (kind.name(), kind))))?;
+    let kind = target.require("kind")?.choice(&Vec::from_iter(
+        Kind::with_role(crate::Role::NamespacePolicy).map(|kind| (kind.name(), kind)),
+    ))?;
     let [namespace, name] = ["namespace", "name"].map(|key| target.require(key)?.word());
     Some(ObjectKey::namespaced(kind, namespace?, name?))
 }

@@ -1,4 +1,7 @@
-//! Which pod each interface of a bridge belongs to.
+//! Works out which pod each interface of a bridge belongs to.
+//!
+//! An interface that cannot be tied to exactly one pod gets no attachment, and so no traffic. A
+//! warning says why.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -10,11 +13,15 @@ impl Bridge {
     /// The OpenFlow port of the interface that has this name, or else this number. `LOCAL` is the
     /// bridge's own.
     pub fn ofport(&self, port: &str) -> Option<u16> {
-        let find = |is: &dyn Fn(&Interface) -> bool| self.interfaces.iter().find(|it| is(it));
-        let interface = find(&|it| it.name == port)
-            .or_else(|| find(&|it| it.ofport.is_some() && it.ofport == port.parse().ok()))
-            .or_else(|| find(&|it| port == "LOCAL" && it.name == self.name));
-        interface?.ofport
+        let named = |name: &str| self.interfaces.iter().find(|interface| interface.name == name);
+        let numbered = || {
+            let number = port.parse().ok()?;
+            self.interfaces.iter().find(|interface| interface.ofport == Some(number))
+        };
+        named(port)
+            .or_else(numbered)
+            .or_else(|| named(&self.name).filter(|_| port == "LOCAL"))?
+            .ofport
     }
 
     /// The ports of the pods in `cluster`, and a warning for each interface that should be one but
@@ -36,7 +43,8 @@ impl Bridge {
             }
         }
         // An underscore can be in a name too, so an id is not split but looked up.
-        let (mut pods, mut id) = (HashMap::<&str, Vec<&Pod>>::new(), String::new());
+        let mut pods = HashMap::<&str, Vec<&Pod>>::new();
+        let mut id = String::new();
         for pod in cluster.pods() {
             id.clear();
             id.extend([&pod.namespace, "_", &pod.name]);

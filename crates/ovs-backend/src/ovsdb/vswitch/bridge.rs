@@ -1,4 +1,6 @@
-//! What the database says of a bridge.
+//! A bridge and its interfaces, as the database describes them.
+//!
+//! These are plain values of one moment. What ovs-vswitchd has not filled in yet is `None`.
 
 use std::collections::BTreeMap;
 
@@ -58,7 +60,7 @@ impl Bridge {
     }
 
     pub(super) fn read(row: &Value, mut interfaces: Vec<Interface>) -> Self {
-        interfaces.sort_by(|a, b| a.name.cmp(&b.name));
+        interfaces.sort_by(|left, right| left.name.cmp(&right.name));
         Self {
             name: datum::string(&row["name"]).unwrap_or_default(),
             fail_mode: match datum::string(&row["fail_mode"]).as_deref() {

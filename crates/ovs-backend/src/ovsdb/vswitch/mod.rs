@@ -1,4 +1,7 @@
-//! The `Open_vSwitch` database: bridges and their ports.
+//! Reads and changes a switch's bridges and ports, in the `Open_vSwitch` database.
+//!
+//! A change returns only once ovs-vswitchd has applied it, as with `ovs-vsctl`. So a port that was
+//! added has its OpenFlow number, or the error says why it has none.
 
 mod attachments;
 mod bridge;
@@ -14,6 +17,7 @@ pub use port::PortSpec;
 pub(crate) use settings::Settings;
 pub use watch::Watch;
 
+use super::transaction::{mutate, named, select, update};
 use super::{Client, Error, datum};
 use tables::Tables;
 
@@ -42,8 +46,8 @@ impl Vswitch {
     /// The datapath that a new bridge should be on: that of the switch's other bridges, since it can
     /// list and flush the connections of one datapath only, or else the kernel's if it has that.
     pub async fn usual_datapath(&self) -> Result<String, Error> {
-        let select = |table: &str, column: &str| json!({"op": "select", "table": table, "where": [], "columns": [column]});
-        let selections = [select("Bridge", "datapath_type"), select(DATABASE, "datapath_types")];
+        let columns = [("Bridge", "datapath_type"), (DATABASE, "datapath_types")];
+        let selections = columns.map(|(table, column)| select(table, json!([]), &[column]));
         let results = Value::from(self.client.transact(DATABASE, selections).await?);
         let bridges = results[0]["rows"].as_array().map_or(&[][..], Vec::as_slice);
         // The list is empty until ovs-vswitchd has started.
@@ -62,10 +66,8 @@ impl Vswitch {
     ///
     /// Unless the bridge is secure already, **the switch deletes all its flows**.
     pub async fn set_fail_mode_secure(&self, bridge: &str) -> Result<(), Error> {
-        let update = json!({
-            "op": "update", "table": "Bridge", "where": named(bridge), "row": {"fail_mode": "secure"},
-        });
-        let (results, change) = self.change(vec![update]).await?;
+        let secure = update("Bridge", named(bridge), json!({"fail_mode": "secure"}));
+        let (results, change) = self.change(vec![secure]).await?;
         if results.first().is_none_or(|result| result["count"] == 0) {
             return Err(self.read().await?.no_such_bridge(bridge));
         }
@@ -78,17 +80,21 @@ impl Vswitch {
 
     /// Runs a transaction. Its results come with the number for [`applied`](Self::applied).
     async fn change(&self, mut operations: Vec<Value>) -> Result<(Vec<Value>, i64), Error> {
-        operations.extend([
-            json!({"op": "mutate", "table": DATABASE, "where": [], "mutations": [["next_cfg", "+=", 1]]}),
-            json!({"op": "select", "table": DATABASE, "where": [], "columns": ["next_cfg"]}),
-        ]);
+        operations.push(mutate(DATABASE, json!([]), json!([["next_cfg", "+=", 1]])));
+        operations.push(select(DATABASE, json!([]), &["next_cfg"]));
         let results = self.client.transact(DATABASE, operations).await?;
         // Only a database without bridges lacks this row.
         let change = results.last().and_then(|result| result["rows"][0]["next_cfg"].as_i64());
         Ok((results, change.unwrap_or(0)))
     }
 
+    /// Runs a transaction, and waits until ovs-vswitchd has applied it.
+    async fn apply(&self, operations: Vec<Value>) -> Result<(), Error> {
+        self.applied(self.change(operations).await?.1).await
+    }
+
     /// Waits until ovs-vswitchd, which copies `next_cfg` to `cur_cfg`, has dealt with a change.
+    #[tracing::instrument(name = "await_vswitchd", level = "debug", skip(self))]
     async fn applied(&self, change: i64) -> Result<(), Error> {
         let limit = self.client.timeout;
         let wait = json!({
@@ -104,10 +110,6 @@ impl Vswitch {
     }
 }
 
-fn named(name: &str) -> Value {
-    json!([["name", "==", name]])
-}
-
 fn is_unmet_wait(error: &Error) -> bool {
-    matches!(error, Error::Operation { error, .. } if error.kind == "timed out")
+    matches!(error, Error::Operation { error, .. } if error.is_unmet_wait())
 }

@@ -1,15 +1,21 @@
 //! Adds and removes bridges and ports.
+//!
+//! Each call is safe to repeat, and to run beside another process that does the same. A name that
+//! belongs to something else is an error, and what has the name stays as it is.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
+use backon::{ConstantBuilder, Retryable};
 use serde_json::{Value, json};
 
 use super::tables::Placement;
-use super::{DATABASE, Interface, Vswitch, is_unmet_wait, named};
+use super::{DATABASE, Interface, Vswitch, is_unmet_wait};
 use crate::ovsdb::Error;
+use crate::ovsdb::transaction::{insert, mutate, named, select};
 
 /// How often to start over when someone else has changed the port since we looked.
-const RACES: u32 = 8;
+const RETRIES: usize = 7;
 
 /// A port to add, with one interface of the same name.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -59,14 +65,7 @@ impl PortSpec {
         let interface =
             json!({"name": name, "type": kind, "options": options, "external_ids": self.ids()});
         let port = json!({"name": name, "interfaces": ["named-uuid", "interface"]});
-        [
-            json!({"op": "insert", "table": "Interface", "uuid-name": "interface", "row": interface}),
-            json!({"op": "insert", "table": "Port", "uuid-name": "port", "row": port}),
-        ]
-    }
-
-    fn conflict(&self, actual: String) -> Error {
-        Error::PortConflict { name: self.name.clone(), actual }
+        [insert("Interface", "interface", interface), insert("Port", "port", port)]
     }
 }
 
@@ -78,13 +77,12 @@ impl Vswitch {
     /// [`Error::OutcomeUnknown`] and dropping this future, after which it is safe to call this
     /// again or to [`remove_port`](Self::remove_port).
     pub async fn add_port(&self, bridge: &str, port: &PortSpec) -> Result<Interface, Error> {
-        for _ in 0..RACES {
-            match self.try_add_port(bridge, port).await {
-                Err(error) if is_unmet_wait(&error) => {}
-                outcome => return outcome,
-            }
-        }
-        Err(port.conflict("being added and removed by someone else".to_owned()))
+        let at_once = ConstantBuilder::new().with_delay(Duration::ZERO).with_max_times(RETRIES);
+        let attempts = (|| self.try_add_port(bridge, port)).retry(at_once).when(is_unmet_wait);
+        attempts.await.map_err(|error| match is_unmet_wait(&error) {
+            true => conflict(&port.name, "being added and removed by someone else"),
+            false => error,
+        })
     }
 
     /// Adds a bridge that is `fail_mode=secure`, on a datapath such as `system` or `netdev`. A
@@ -99,11 +97,8 @@ impl Vswitch {
             require("Bridge", named(name), false),
             interface,
             port,
-            json!({"op": "insert", "table": "Bridge", "uuid-name": "bridge", "row": row}),
-            json!({
-                "op": "mutate", "table": DATABASE, "where": [],
-                "mutations": [["bridges", "insert", ["named-uuid", "bridge"]]],
-            }),
+            insert("Bridge", "bridge", row),
+            mutate(DATABASE, json!([]), json!([["bridges", "insert", ["named-uuid", "bridge"]]])),
         ];
         match self.change(operations).await {
             Err(error) if is_unmet_wait(&error) => Ok(()),
@@ -113,33 +108,24 @@ impl Vswitch {
 
     /// Removes a bridge with its ports and flows. It is no error if it is gone already.
     pub async fn remove_bridge(&self, name: &str) -> Result<(), Error> {
-        let select =
-            json!({"op": "select", "table": "Bridge", "where": named(name), "columns": ["_uuid"]});
-        let found = self.client.transact(DATABASE, [select]).await?;
+        let query = select("Bridge", named(name), &["_uuid"]);
+        let found = self.client.transact(DATABASE, [query]).await?;
         let Some(row) = found.first().and_then(|result| result["rows"].get(0)) else {
             return Ok(());
         };
-        let detach = json!({
-            "op": "mutate", "table": DATABASE, "where": [],
-            "mutations": [["bridges", "delete", row["_uuid"]]],
-        });
-        let (_, change) = self.change(vec![detach]).await?;
-        self.applied(change).await
+        let detach = mutate(DATABASE, json!([]), json!([["bridges", "delete", row["_uuid"]]]));
+        self.apply(vec![detach]).await
     }
 
     /// Removes a port and its interfaces. It is no error if the port or the bridge is gone already.
     pub async fn remove_port(&self, bridge: &str, name: &str) -> Result<(), Error> {
         let tables = self.read().await?;
-        let Some(place) = tables.find(name) else {
-            return Ok(());
-        };
+        let Some(place) = tables.find(name) else { return Ok(()) };
         check_place(&place, bridge, name)?;
         if name == bridge {
-            return Err(PortSpec::new(name).conflict("the bridge's own port".to_owned()));
+            return Err(conflict(name, "the bridge's own port"));
         }
-        let (_, change) =
-            self.change(vec![detach(bridge, json!(["uuid", place.port_uuid]))]).await?;
-        self.applied(change).await
+        self.apply(vec![detach(bridge, json!(["uuid", place.port_uuid]))]).await
     }
 
     async fn try_add_port(&self, bridge: &str, port: &PortSpec) -> Result<Interface, Error> {
@@ -159,19 +145,16 @@ impl Vswitch {
             require("Port", named(name), false),
             interface,
             port_row,
-            json!({
-                "op": "mutate", "table": "Bridge", "where": named(bridge),
-                "mutations": [["ports", "insert", ["named-uuid", "port"]]],
-            }),
+            mutate("Bridge", named(bridge), json!([["ports", "insert", ["named-uuid", "port"]]])),
         ];
         let (results, change) = self.change(operations).await?;
         let outcome = self.in_service(name, change).await;
         if outcome.is_err() {
             // By UUID, since the name may be someone else's by now.
             let undo = detach(bridge, results[3]["uuid"].clone());
-            self.change(vec![undo]).await.map_err(|error| match error {
-                Error::OutcomeUnknown(_) => error,
-                error => Error::OutcomeUnknown(error.into()),
+            self.change(vec![undo]).await.map_err(|error| {
+                let is_unknown = matches!(error, Error::OutcomeUnknown(_));
+                if is_unknown { error } else { Error::OutcomeUnknown(error.into()) }
             })?;
         }
         outcome
@@ -185,12 +168,12 @@ impl Vswitch {
     ) -> Result<Interface, Error> {
         check_place(place, bridge, &port.name)?;
         if place.interface["name"] != port.name {
-            return Err(port.conflict("a port whose interfaces have other names".to_owned()));
+            return Err(conflict(&port.name, "a port whose interfaces have other names"));
         }
         let kinds = [place.interface["type"].as_str().unwrap_or_default(), &port.kind];
         let [actual, wanted] = kinds.map(|kind| if kind.is_empty() { "system" } else { kind });
         if actual != wanted {
-            return Err(port.conflict(format!("a port of type {actual}, not {wanted}")));
+            return Err(conflict(&port.name, format!("a port of type {actual}, not {wanted}")));
         }
         // A change makes the switch try a failed device again. The ids wait until it works, so
         // that a failure leaves nothing to undo.
@@ -199,10 +182,8 @@ impl Vswitch {
         let this =
             json!([["_uuid", "==", ["uuid", place.interface_uuid]], ["ofport", "==", ofport]]);
         let keys = json!(["set", Vec::from_iter(port.external_ids.keys())]);
-        let label = json!({
-            "op": "mutate", "table": "Interface", "where": this,
-            "mutations": [["external_ids", "delete", keys], ["external_ids", "insert", port.ids()]],
-        });
+        let ids = json!([["external_ids", "delete", keys], ["external_ids", "insert", port.ids()]]);
+        let label = mutate("Interface", this.clone(), ids);
         let operations = [require("Interface", this, true), label, select_interface(&port.name)];
         working(&port.name, &self.client.transact(DATABASE, operations).await?)
     }
@@ -214,14 +195,17 @@ impl Vswitch {
 }
 
 fn check_place(place: &Placement<'_>, bridge: &str, name: &str) -> Result<(), Error> {
-    let actual = if place.port != name {
-        format!("an interface of port {}", place.port)
+    if place.port != name {
+        Err(conflict(name, format!("an interface of port {}", place.port)))
     } else if place.bridge != bridge {
-        format!("a port of bridge {}, not {bridge}", place.bridge)
+        Err(conflict(name, format!("a port of bridge {}, not {bridge}", place.bridge)))
     } else {
-        return Ok(());
-    };
-    Err(Error::PortConflict { name: name.to_owned(), actual })
+        Ok(())
+    }
+}
+
+fn conflict(name: &str, actual: impl Into<String>) -> Error {
+    Error::PortConflict { name: name.to_owned(), actual: actual.into() }
 }
 
 /// The interface that the last of `results` selected, if it has an OpenFlow port.
@@ -237,8 +221,7 @@ fn working(name: &str, results: &[Value]) -> Result<Interface, Error> {
 }
 
 fn select_interface(name: &str) -> Value {
-    let columns = ["name", "ofport", "error", "external_ids"];
-    json!({"op": "select", "table": "Interface", "where": named(name), "columns": columns})
+    select("Interface", named(name), &["name", "ofport", "error", "external_ids"])
 }
 
 /// Fails its transaction, as an unmet wait, unless such a row does or does not exist.
@@ -251,8 +234,5 @@ fn require(table: &str, conditions: Value, exists: bool) -> Value {
 
 /// The server deletes a port that no bridge refers to, and then its interfaces.
 fn detach(bridge: &str, port: Value) -> Value {
-    json!({
-        "op": "mutate", "table": "Bridge", "where": named(bridge),
-        "mutations": [["ports", "delete", port]],
-    })
+    mutate("Bridge", named(bridge), json!([["ports", "delete", port]]))
 }

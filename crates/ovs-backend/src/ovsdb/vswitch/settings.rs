@@ -1,10 +1,13 @@
-//! The settings of a bridge that its flows depend on.
+//! Reads the settings of a bridge that its flows depend on, and sets its prefix tries.
+//!
+//! We mark the `Flow_Table` rows that we make, and never replace a row without that mark.
 
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{Bridge, DATABASE, Vswitch, named};
+use super::{Bridge, DATABASE, Vswitch};
+use crate::ovsdb::transaction::{insert, mutate, named, select};
 use crate::ovsdb::{Error, datum};
 
 /// The key in `external_ids` that marks a `Flow_Table` row as ours.
@@ -19,14 +22,12 @@ pub(crate) struct Settings {
 }
 
 impl Vswitch {
-    /// Those of every bridge.
+    /// The settings of every bridge.
     pub(crate) async fn settings(&self) -> Result<Vec<Settings>, Error> {
-        let select = |table: &str, columns: &[&str]| json!({"op": "select", "table": table, "where": [], "columns": columns});
-        let selections = [
-            select("Bridge", &["name", "fail_mode", "datapath_id", "datapath_type", "flow_tables"]),
-            select("Flow_Table", &["_uuid", "prefixes", "external_ids"]),
-        ];
-        let results = self.client.transact(DATABASE, selections).await?;
+        let bridge_columns = ["name", "fail_mode", "datapath_id", "datapath_type", "flow_tables"];
+        let bridges = select("Bridge", json!([]), &bridge_columns);
+        let tables = select("Flow_Table", json!([]), &["_uuid", "prefixes", "external_ids"]);
+        let results = self.client.transact(DATABASE, [bridges, tables]).await?;
         let rows = |at: usize| results.get(at).and_then(|result| result["rows"].as_array());
         let prefixes = |uuid: &Value| {
             let row = rows(1)?.iter().find(|row| row["_uuid"] == *uuid)?;
@@ -53,18 +54,11 @@ impl Vswitch {
             let name = format!("table{table}");
             let row = json!({"prefixes": ["set", fields], "external_ids": ["map", [[OWNER, ""]]]});
             let replaced = Vec::from_iter(settings.prefixes.get(table).map(|_| table));
-            operations.extend([
-                json!({"op": "insert", "table": "Flow_Table", "uuid-name": name, "row": row}),
-                json!({
-                    "op": "mutate", "table": "Bridge", "where": named(&settings.bridge.name),
-                    "mutations": [
-                        ["flow_tables", "delete", ["set", replaced]],
-                        ["flow_tables", "insert", ["map", [[table, ["named-uuid", name]]]]],
-                    ],
-                }),
-            ]);
+            let delete = json!(["flow_tables", "delete", ["set", replaced]]);
+            let add = json!(["flow_tables", "insert", ["map", [[table, ["named-uuid", name]]]]]);
+            operations.push(insert("Flow_Table", &name, row));
+            operations.push(mutate("Bridge", named(&settings.bridge.name), json!([delete, add])));
         }
-        let (_, change) = self.change(operations).await?;
-        self.applied(change).await
+        self.apply(operations).await
     }
 }

@@ -1,12 +1,14 @@
-//! A copy of the columns that describe bridges, filled by a transaction or by a monitor.
+//! A copy of the columns that describe bridges, ports and interfaces.
+//!
+//! Either one transaction or a monitor fills it, so it always shows the database at one moment.
 
 use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
 use super::{Bridge, Interface};
-use crate::ovsdb::datum;
-use crate::ovsdb::{Error, Update};
+use crate::ovsdb::transaction::select;
+use crate::ovsdb::{Error, Update, datum};
 
 /// Leaves out statistics, which would wake a monitor every few seconds.
 const COLUMNS: [(&str, &[&str]); 3] = [
@@ -30,10 +32,7 @@ pub(super) struct Placement<'a> {
 
 impl Tables {
     pub fn selections() -> [Value; 3] {
-        COLUMNS.map(|(table, columns)| {
-            let columns = [columns, &["_uuid"]].concat();
-            json!({"op": "select", "table": table, "where": [], "columns": columns})
-        })
+        COLUMNS.map(|(table, columns)| select(table, json!([]), &[columns, &["_uuid"]].concat()))
     }
 
     pub fn from_selections(results: Vec<Value>) -> Self {

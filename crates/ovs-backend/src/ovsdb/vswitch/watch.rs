@@ -1,4 +1,7 @@
-//! Follows one bridge.
+//! Follows one bridge in the database.
+//!
+//! A [`Watch`] wakes its reader only when what a [`Bridge`] shows has changed, or after a lost
+//! connection.
 
 use super::{Bridge, Tables};
 use crate::ovsdb::{Error, Monitor};

@@ -1,39 +1,34 @@
 //! The task that holds the wanted table, and brings the bridge back to it whatever happens.
+//!
+//! A delta is sent as it is only while the bridge is known to have the table before it. After any
+//! failure, lost connection or change by someone else, the task reads the bridge and sends the
+//! difference instead. It retries with growing delays until the table is in force. Meanwhile it
+//! keeps the last table that the switch accepted on the bridge.
 
 use std::time::Duration;
 
 use tenantflow_openflow::{Delta, FlowTable};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
+use super::command::{Call, Command};
 use super::session::Session;
 use super::tracker::Tracker;
 use super::{Error, Options, Status};
 use crate::Applied;
-use crate::backoff::Backoff;
+use crate::retry::Backoff;
 
-/// After this long without trouble, the next trouble is taken for a new one and mended at once.
-const CALM: Duration = Duration::from_secs(5);
+/// After this long without a failure, the next one is retried with the shortest delay again.
+const QUIET_PERIOD: Duration = Duration::from_secs(5);
 
-pub(super) enum Command {
-    Sync(FlowTable),
-    Update(Delta),
-    /// These flows, in place of the last ones, stop floods of fragments beside any table.
-    Block(FlowTable),
-    Nudge,
-}
-
-pub(super) type Call = (Command, oneshot::Sender<Result<Applied, Error>>);
-
-pub(super) type Calls = mpsc::UnboundedSender<Call>;
-
-pub(super) struct Keeper {
+pub(super) struct Reconciler {
     options: Options,
     status: watch::Sender<Status>,
     session: Option<Session>,
     tracker: watch::Sender<Option<Tracker>>,
-    /// With `blocks` in it.
+    /// The last table given, with `blocks` in it.
     wanted: Option<FlowTable>,
+    /// The flows that stop floods of fragments.
     blocks: FlowTable,
     /// While `wanted` is not in force, the last table that was.
     accepted: Option<FlowTable>,
@@ -42,10 +37,10 @@ pub(super) struct Keeper {
     backoff: Backoff,
     /// When to reconcile unasked. It is `None` only while `wanted` is in force, or is `None` too.
     due: Option<Instant>,
-    troubled: Instant,
+    last_failure: Instant,
 }
 
-impl Keeper {
+impl Reconciler {
     pub fn new(
         options: Options,
         status: watch::Sender<Status>,
@@ -62,7 +57,7 @@ impl Keeper {
             established: false,
             backoff: Backoff::default(),
             due: None,
-            troubled: Instant::now(),
+            last_failure: Instant::now(),
         }
     }
 
@@ -72,14 +67,14 @@ impl Keeper {
                 call = calls.recv() => {
                     let Some((command, reply)) = call else { return };
                     // The caller may have stopped waiting.
-                    let _ = reply.send(self.obey(command).await);
+                    let _ = reply.send(self.execute(command).await);
                 }
-                woken = self.wait() => self.tend(woken).await,
+                woken = self.wait() => self.maintain(woken).await,
             }
         }
     }
 
-    async fn obey(&mut self, command: Command) -> Result<Applied, Error> {
+    async fn execute(&mut self, command: Command) -> Result<Applied, Error> {
         match command {
             Command::Sync(mut table) => {
                 table.apply(&FlowTable::default().delta_to(&self.blocks));
@@ -93,9 +88,9 @@ impl Keeper {
                 self.blocks = blocks;
                 self.update(&delta).await
             }
-            Command::Nudge => {
+            Command::Revalidate => {
                 if let Some(session) = &mut self.session
-                    && let Err(error) = session.nudge().await
+                    && let Err(error) = session.start_revalidation().await
                 {
                     self.fail(&error);
                 }
@@ -108,19 +103,19 @@ impl Keeper {
         let wanted = self.wanted.as_mut().ok_or(Error::NoTable)?;
         let mut sent = None;
         if let Some(session) = self.session.as_mut().filter(|_| self.due.is_none())
-            && session.can_follow(delta).await
+            && session.can_send(delta).await
         {
-            sent =
-                Some(session.follow(delta, |status| drop(self.status.send_replace(status))).await);
+            let report = |status| drop(self.status.send_replace(status));
+            sent = Some(session.send_delta(delta, report).await);
         }
         // If someone interfered meanwhile, the delta may have been made to another table than ours.
-        let disturbed = self.session.as_mut().is_none_or(Session::is_disturbed);
+        let is_stale = self.session.as_mut().is_none_or(Session::is_stale);
         if self.established && self.accepted.is_none() && !matches!(sent, Some(Ok(_))) {
             self.accepted = Some(wanted.clone());
         }
         wanted.apply(delta);
         match sent {
-            Some(Ok(applied)) if disturbed => self.reconcile().await.map(|_| applied),
+            Some(Ok(applied)) if is_stale => self.reconcile().await.map(|_| applied),
             Some(Ok(applied)) => self.conclude(applied),
             // The switch may have restarted just now, and be there for a new connection.
             Some(Err(Error::Lost(..))) => {
@@ -145,11 +140,11 @@ impl Keeper {
         Ok(())
     }
 
-    async fn tend(&mut self, woken: Result<(), Error>) {
+    async fn maintain(&mut self, woken: Result<(), Error>) {
         let result = match (woken, &mut self.session) {
             (Err(error), _) => Err(error),
             (Ok(()), Some(session)) if self.due.is_none() => {
-                if session.is_disturbed() {
+                if session.is_stale() {
                     self.status.send_replace(Status::Reading);
                     // Waiting lets a burst end, and keeps a fight with another owner slow.
                     return self.schedule();
@@ -178,6 +173,7 @@ impl Keeper {
         }
     }
 
+    #[tracing::instrument(level = "debug", skip_all, fields(remote = %self.options.remote))]
     async fn reconcile(&mut self) -> Result<Applied, Error> {
         let was_connected = self.session.is_some();
         let mut result = self.attempt().await;
@@ -195,7 +191,7 @@ impl Keeper {
             Some(session) => session,
             empty => empty.insert(Session::open(&self.options, self.tracker.clone()).await?),
         };
-        // While retrying, the failure is the news.
+        // While we retry, the status keeps showing the failure and not our progress.
         let report = |status| {
             self.status.send_if_modified(|shown| {
                 let failing = matches!(shown, Status::Failed(_));
@@ -220,7 +216,8 @@ impl Keeper {
 
     /// The wanted table is on the bridge. That is success unless the bridge is not prepared.
     fn conclude(&mut self, applied: Applied) -> Result<Applied, Error> {
-        (self.established, self.accepted) = (true, None);
+        self.established = true;
+        self.accepted = None;
         if let Some(error) = self.session.as_ref().and_then(Session::fault) {
             self.fail(&error);
             return Err(error);
@@ -246,10 +243,10 @@ impl Keeper {
     }
 
     fn schedule(&mut self) {
-        if self.due.is_none() && self.troubled.elapsed() > CALM {
-            self.backoff.reset();
+        if self.due.is_none() && self.last_failure.elapsed() > QUIET_PERIOD {
+            self.backoff = Backoff::default();
         }
-        self.troubled = Instant::now();
-        self.due = Some(self.troubled + self.backoff.next());
+        self.last_failure = Instant::now();
+        self.due = Some(self.last_failure + self.backoff.next());
     }
 }

@@ -1,15 +1,18 @@
 //! The task that holds the wanted plan, and outlives connections.
+//!
+//! A call is retried through lost servers and changes of leader until its time limit. Between
+//! calls, the task follows the database and repairs our rows whenever they differ from the plan.
 
 use std::time::Duration;
 
 use tenantflow_compile::ovn::{Delta, Plan};
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::session::Session;
 use super::{Description, Edit, Error, Options, difference, state};
-use crate::backoff::Backoff;
-use crate::{Applied, ovsdb};
+use crate::Applied;
+use crate::retry::Backoff;
 
 pub(super) type Reply<T> = oneshot::Sender<Result<T, Error>>;
 
@@ -20,7 +23,7 @@ pub(super) enum Request {
     Update(Delta, Reply<Applied>),
 }
 
-pub(super) struct Keeper {
+pub(super) struct Reconciler {
     options: Options,
     session: Option<Session>,
     has_connected: bool,
@@ -30,14 +33,7 @@ pub(super) struct Keeper {
     backoff: Backoff,
 }
 
-/// The retries of one call.
-#[derive(Default)]
-struct Tries {
-    backoff: Backoff,
-    deadline: Option<Instant>,
-}
-
-impl Keeper {
+impl Reconciler {
     pub fn new(options: Options) -> Self {
         let (session, wanted, due, backoff) = Default::default();
         Self { options, session, has_connected: false, wanted, due, backoff }
@@ -45,7 +41,7 @@ impl Keeper {
 
     pub async fn run(mut self, mut requests: mpsc::UnboundedReceiver<Request>) {
         loop {
-            let news = async {
+            let update = async {
                 match &mut self.session {
                     Some(session) => session.next().await,
                     None => std::future::pending().await,
@@ -60,9 +56,9 @@ impl Keeper {
                 () = sleep_until(self.due.unwrap_or_else(Instant::now)), if self.due.is_some() => {
                     self.repair().await;
                 }
-                news = news => {
-                    self.session.take_if(|_| news.is_err());
-                    if !matches!(news, Ok(false)) {
+                update = update => {
+                    self.session.take_if(|_| update.is_err());
+                    if !matches!(update, Ok(false)) {
                         self.schedule();
                     }
                 }
@@ -73,25 +69,27 @@ impl Keeper {
     async fn serve(&mut self, request: Request) {
         // A caller that has gone needs no answer.
         match request {
-            Request::Describe(reply) => drop(reply.send(self.read(|it| Ok(it.describe())).await)),
+            Request::Describe(reply) => {
+                let describe =
+                    async |this: &mut Self| Ok(this.connect().await?.read().await?.describe());
+                drop(reply.send(self.retry(describe).await));
+            }
             Request::Compare(plan, reply) => {
-                let edits =
-                    self.read(|it| state::read(it).and(difference::compare(&plan, it))).await;
-                drop(reply.send(edits.map(|it| it.edits)));
+                drop(reply.send(self.retry(async move |this| this.compare(&plan).await).await));
             }
             Request::Sync(plan, reply) => {
                 self.wanted = Some(plan);
-                self.session.iter_mut().for_each(Session::doubt);
-                drop(reply.send(self.converge().await));
+                drop(reply.send(self.converge(true).await));
             }
             Request::Update(delta, reply) => {
-                self.wanted.iter_mut().for_each(|plan| plan.apply(&delta));
-                self.session.iter_mut().filter(|_| !delta.is_empty()).for_each(Session::doubt);
-                drop(reply.send(self.converge().await));
+                if let Some(plan) = &mut self.wanted {
+                    plan.apply(&delta);
+                }
+                drop(reply.send(self.converge(!delta.is_empty()).await));
             }
         }
-        // The call may have failed, or taken in news that it did not act on.
-        self.backoff.reset();
+        // The call may have failed, or taken in updates that it did not act on.
+        self.backoff = Backoff::default();
         self.schedule();
     }
 
@@ -105,7 +103,10 @@ impl Keeper {
     async fn repair(&mut self) {
         self.due = None;
         match self.reconcile().await {
-            Ok(applied) if applied == Applied::default() => return self.backoff.reset(),
+            Ok(applied) if applied == Applied::default() => {
+                self.backoff = Backoff::default();
+                return;
+            }
             Ok(applied) => tracing::info!(?applied, "brought the northbound database up to date"),
             Err(error) => {
                 tracing::warn!(%error, "the plan is not in force");
@@ -131,27 +132,18 @@ impl Keeper {
         session.reconcile(plan, self.options.wait.is_some()).await
     }
 
-    async fn read<T>(
-        &mut self,
-        look: impl Fn(&super::replica::Replica) -> Result<T, Error>,
-    ) -> Result<T, Error> {
-        let mut tries = Tries::default();
-        loop {
-            match async { look(self.connect().await?.read().await?) }.await {
-                Ok(found) => return Ok(found),
-                Err(error) => self.pause(error, &mut tries).await?,
-            }
-        }
+    async fn compare(&mut self, plan: &Plan) -> Result<Vec<Edit>, Error> {
+        let replica = self.connect().await?.read().await?;
+        state::read(replica)?;
+        Ok(difference::compare(plan, replica)?.edits)
     }
 
-    async fn converge(&mut self) -> Result<Applied, Error> {
-        let mut tries = Tries::default();
-        let mut applied = loop {
-            match self.reconcile().await {
-                Ok(applied) => break applied,
-                Err(error) => self.pause(error, &mut tries).await?,
-            }
-        };
+    /// Puts the wanted plan in force for a caller.
+    async fn converge(&mut self, has_changed: bool) -> Result<Applied, Error> {
+        if let Some(session) = self.session.as_mut().filter(|_| has_changed) {
+            session.require_confirmation();
+        }
+        let mut applied = self.retry(async |this| this.reconcile().await).await?;
         let bypasses = match (&self.session, &self.wanted) {
             (Some(session), Some(plan)) if !self.options.accepts_bypasses => {
                 session.check_bypasses(plan)
@@ -159,34 +151,37 @@ impl Keeper {
             _ => Ok(()),
         };
         if let Some(limit) = self.options.wait {
-            applied.lagging = !matches!(timeout(limit, self.await_chassis()).await, Ok(Ok(())));
+            let mut number = None;
+            let wait = self
+                .retry(async move |this| this.connect().await?.await_chassis(&mut number).await);
+            applied.lagging = !matches!(timeout(limit, wait).await, Ok(Ok(())));
         }
         bypasses.map(|()| applied)
     }
 
-    async fn await_chassis(&mut self) -> Result<(), Error> {
-        let (mut tries, mut number) = (Tries::default(), None);
-        while let Err(error) =
-            async { self.connect().await?.await_chassis(&mut number).await }.await
-        {
-            self.pause(error, &mut tries).await?;
-        }
-        Ok(())
-    }
-
-    /// Waits before the next try, or returns the error if there is to be none.
-    async fn pause(&mut self, error: Error, tries: &mut Tries) -> Result<(), Error> {
-        self.session.take_if(|_| error.is_lost_server());
-        // A lone server that was never there is a mistake in the address.
-        let is_absent = matches!(&error, Error::Database(it) if matches!(**it, ovsdb::Error::Connect(_) | ovsdb::Error::Timeout { .. }));
-        let may_pass = error.is_lost_server() || matches!(error, Error::Contended);
+    /// Repeats an attempt while its error may pass, until the time limit after its first failure.
+    async fn retry<T>(
+        &mut self,
+        mut attempt: impl AsyncFnMut(&mut Self) -> Result<T, Error>,
+    ) -> Result<T, Error> {
         let patience = self.options.timeout.min(Duration::from_secs(86_400));
-        let deadline = *tries.deadline.get_or_insert_with(|| Instant::now() + patience);
-        if !may_pass || is_absent && !self.has_connected || Instant::now() >= deadline {
-            return Err(error);
+        let mut backoff = Backoff::default();
+        let mut deadline = None;
+        loop {
+            let error = match attempt(self).await {
+                Ok(outcome) => return Ok(outcome),
+                Err(error) => error,
+            };
+            self.session.take_if(|_| error.is_lost_server());
+            // A lone server that was never there is a mistake in the address.
+            let is_absent = error.is_unreachable() && !self.has_connected;
+            let may_pass = error.is_lost_server() || matches!(error, Error::Contended);
+            let deadline = *deadline.get_or_insert_with(|| Instant::now() + patience);
+            if !may_pass || is_absent || Instant::now() >= deadline {
+                return Err(error);
+            }
+            tracing::debug!(%error, "trying again");
+            sleep_until(deadline.min(Instant::now() + backoff.next())).await;
         }
-        tracing::debug!(%error, "trying again");
-        sleep(tries.backoff.next().min(deadline - Instant::now())).await;
-        Ok(())
     }
 }
