@@ -15,7 +15,8 @@ pub struct Register(u8);
 impl Register {
     /// `reg0` to `reg15`.
     pub const ALL: [Self; 16] = {
-        let (mut all, mut index) = ([Self(0); 16], 0);
+        let mut all = [Self(0); 16];
+        let mut index = 0;
         while index < all.len() {
             all[index] = Self(index as u8);
             index += 1;

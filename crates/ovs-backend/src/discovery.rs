@@ -43,12 +43,14 @@ pub fn read(frame: &[u8]) -> Option<Message> {
     else {
         return None;
     };
-    let (header, (&target, options)) = (ip.header(), icmp.payload().split_first_chunk::<16>()?);
+    let header = ip.header();
+    let (&target, options) = icmp.payload().split_first_chunk::<16>()?;
     // A hop limit of 255 shows that no router has passed it on.
     if header.hop_limit() != 255 || !icmp.is_checksum_valid(header.source(), header.destination()) {
         return None;
     }
-    let (sender, source) = (unicast(&frame[6..])?, Ipv6Addr::from(header.source()));
+    let sender = unicast(&frame[6..])?;
+    let source = Ipv6Addr::from(header.source());
     match icmp.type_u8() {
         SOLICITATION => Some(Message::Solicitation {
             target: target.into(),

@@ -120,7 +120,7 @@ impl FromStr for Subfield {
     fn from_str(text: &str) -> Result<Self, FlowError> {
         let bad = || FlowError::Invalid(format!("{text:?} is not a subfield such as reg3[0..15]"));
         let (name, range) = text.split_once('[').unwrap_or((text, "]"));
-        let (field, range) = (name.parse::<Field>()?, range.strip_suffix(']').ok_or_else(bad)?);
+        let field = name.parse::<Field>()?;
         if range.is_empty() {
             return Ok(field.into());
         }

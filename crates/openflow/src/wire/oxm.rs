@@ -44,7 +44,8 @@ fn by_code(code: Code) -> Option<Field> {
 }
 
 pub(super) fn put_term(out: &mut Vec<u8>, Term { field, value, mask }: Term) {
-    let (width, masked) = (bytes(field), mask != field.full_mask());
+    let width = bytes(field);
+    let masked = mask != field.full_mask();
     out.put_u32(header(field) + if masked { 0x100 + width as u32 } else { 0 });
     for number in [value].into_iter().chain(masked.then_some(mask)) {
         out.put_slice(&number.to_be_bytes()[16 - width..]);
@@ -52,7 +53,11 @@ pub(super) fn put_term(out: &mut Vec<u8>, Term { field, value, mask }: Term) {
 }
 
 pub(super) fn put_match(out: &mut Vec<u8>, matches: &Match) {
-    put_tlv(out, MATCH_TYPE, |out| matches.terms().iter().for_each(|&term| put_term(out, term)));
+    put_tlv(out, MATCH_TYPE, |out| {
+        for &term in matches.terms() {
+            put_term(out, term);
+        }
+    });
 }
 
 /// One entry as it is on the wire. A value that is too wide for any field of ours has no width.
@@ -121,7 +126,8 @@ pub(super) fn take_match(input: &mut &[u8]) -> Result<Fields> {
 }
 
 pub(super) fn decode_entries(mut entries: &[u8]) -> Result<Fields> {
-    let (mut known, mut complete) = (Match::any(), true);
+    let mut known = Match::any();
+    let mut complete = true;
     while !entries.is_empty() {
         match Raw::take(&mut entries)?.terms() {
             Some(terms) => known = terms.into_iter().flatten().fold(known, Match::with),

@@ -153,7 +153,7 @@ impl Guard {
         // Flows of the host's own may send a packet to conntrack before the stage does.
         let tables = match options.tables {
             None => vec![0],
-            Some(_) => options.layout.each_passage().iter().map(|passage| passage.entry).collect(),
+            Some(_) => options.layout.entry_points().iter().map(|passage| passage.entry).collect(),
         };
         let mut flows = FlowTable::default();
         for &holder in &self.blocked {
@@ -208,7 +208,8 @@ mod tests {
         let line = |sender| {
             format!("frag list elem=(src=192.0.2.{sender},dst=10.0.0.1,num_fragments={count})\n")
         };
-        let (mut guard, tenants) = (Guard::default(), [([10, 0, 0, 1].into(), 7)].into());
+        let mut guard = Guard::default();
+        let tenants = [([10, 0, 0, 1].into(), 7)].into();
         guard.choose_blocked(&String::from_iter((0..senders).map(line)), &tenants);
         guard.blocked
     }

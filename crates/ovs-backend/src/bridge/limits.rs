@@ -102,7 +102,8 @@ fn divide_once(total: u64, zones: &[Usage]) -> Vec<u64> {
 
 /// Half of what is left goes to all zones alike, and half to each by what it holds.
 fn divide(total: u64, zones: &[Usage]) -> Vec<u64> {
-    let (number, held) = (zones.len() as u64, zones.iter().map(|zone| zone.count).sum::<u64>());
+    let number = zones.len() as u64;
+    let held = zones.iter().map(|zone| zone.count).sum::<u64>();
     let left = total.saturating_sub(held);
     // One pod's greed must not stop its siblings altogether, and to the kernel 0 is no limit.
     let least = (total / 32 / number.max(1)).max(1);
@@ -127,7 +128,8 @@ mod tests {
 
     #[test]
     fn a_tenant_that_fills_each_new_pod_stays_near_its_limit() {
-        let (total, mut zones) = (100_000, Vec::new());
+        let total = 100_000;
+        let mut zones = Vec::new();
         for _ in 0..250 {
             zones.push(Usage::default());
             let limits = divide(total, &zones);

@@ -18,7 +18,7 @@ use super::{Error, Identity, Options, conntrack, fragments};
 use crate::ovsdb::{Client, FailMode, Settings, Vswitch};
 use crate::{Applied, Remote};
 
-/// The flags of `ovs-ofctl set-frags`, and their value for `drop`. That for `normal` is 0.
+/// The flags of `ovs-ofctl set-frags`, and their value for `drop`. The value for `normal` is 0.
 const FRAGMENT_MODE: u16 = 0b11;
 const DROP: u16 = 1;
 
@@ -129,7 +129,8 @@ impl Preparation {
         let ours = installed.iter().filter(|entry| self.options.owns_cookie(entry.cookie));
         let former = ours.filter_map(|entry| self.options.stage.limited_zone(entry.flow()?));
         self.former = Some(former.collect());
-        (self.tries, self.zones) = Default::default();
+        self.tries = Tries::default();
+        self.zones.clear();
         for flow in wanted.unordered() {
             self.expect_tries(flow);
             let zone = self.options.stage.limited_zone(flow);

@@ -200,7 +200,7 @@ impl<'a> Comparison<'a> {
                     Some(Role::Exempt) => &self.switches.exempt[..],
                     Some(Role::OnSwitches) | None => &[],
                 };
-                let ports = self.resolve(names).chain(self.orphans(key, row));
+                let ports = self.resolve(names).chain(self.ports_leaving(key, row));
                 Datum::Ports(ports.chain(found.iter().copied()).cloned().collect())
             }
             Datum::Integer(_)
@@ -216,15 +216,16 @@ impl<'a> Comparison<'a> {
         ports.iter().filter_map(|name| self.ports.get(name.as_str()))
     }
 
-    /// The ports that a group has as [heir](Row::heir_to) to another.
-    fn orphans(&self, heir: &Key, row: &Row) -> Vec<&'a String> {
-        let Some(id) = row.heir_to() else { return Vec::new() };
-        let group = Key { table: heir.table, id: id.to_owned() };
+    /// The integrator's ports that have left another group, and that this one
+    /// [takes](Row::takes_ports_leaving).
+    fn ports_leaving(&self, taker: &Key, row: &Row) -> Vec<&'a String> {
+        let Some(id) = row.takes_ports_leaving() else { return Vec::new() };
+        let group = Key { table: taker.table, id: id.to_owned() };
         let staying = match self.plan.get(&group).and_then(|row| row.get("ports")) {
             Some(Datum::Ports(names)) => BTreeSet::from_iter(self.resolve(names)),
             _ => BTreeSet::new(),
         };
-        let stored = [&group, heir].map(|key| self.replica.rows.get(self.places.get(key)?));
+        let stored = [&group, taker].map(|key| self.replica.rows.get(self.places.get(key)?));
         let members = stored.into_iter().flatten().flat_map(Stored::ports);
         members.filter(|port| !staying.contains(port) && !self.is_ours(port)).collect()
     }

@@ -130,7 +130,8 @@ impl Monitor {
     }
 
     fn reconnect_after_a_delay(&mut self) {
-        let (client, params) = (self.client.clone(), self.params.clone());
+        let client = self.client.clone();
+        let params = self.params.clone();
         let delay = self.backoff.next();
         tracing::debug!(remote = %client.remote, ?delay, "a monitor will reconnect");
         self.state = State::Reconnecting(Box::pin(async move {

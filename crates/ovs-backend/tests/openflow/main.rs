@@ -3,14 +3,14 @@
 mod check;
 
 use tenantflow_openflow::wire::{Message, split};
-use tenantflow_testkit::generate::{self, Dice};
+use tenantflow_testkit::generate::{self, Random};
 
 use check::{check_decoder, round_trip};
 
 #[test]
 fn generated_flows_decode_as_they_were_encoded() {
     for seed in 0..40 {
-        let config = generate::config(&mut Dice::seeded(seed));
+        let config = generate::config(&mut Random::seeded(seed));
         let Some(compiler) = generate::compile(&generate::cluster(seed), &config) else {
             continue;
         };

@@ -53,7 +53,8 @@ impl Bridge {
             }
         }
 
-        let (mut attachments, mut warnings) = (Vec::new(), Vec::new());
+        let mut attachments = Vec::new();
+        let mut warnings = Vec::new();
         for (&id, interfaces) in &mut labelled {
             // A switch numbers ports upwards, so the highest is most likely the pod's newest sandbox.
             interfaces.sort_by_key(|interface| std::cmp::Reverse(interface.ofport));
