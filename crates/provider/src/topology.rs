@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use crate::offer::Offer;
 use crate::resolve::Resolver;
-use crate::{PoolPrefix, Subnet, Tenant};
+use crate::{Fabric, PoolPrefix, Subnet, Tenant};
 use tenantflow_objects::{
     Action, Attachment, Cidr, DEFAULT_NETWORK, Diagnostic, Family, Kind, Mac, Mode, ObjectKey,
     Objects, Protocol, Relation,
@@ -67,6 +67,16 @@ pub struct RouterPort {
 }
 
 impl RouterPort {
+    /// The key of the Router.
+    pub fn key(&self) -> ObjectKey {
+        ObjectKey::new(Kind::Router, &self.name)
+    }
+
+    /// Whether `address` is in a prefix that the router carries without NAT.
+    pub fn routes(&self, address: IpAddr) -> bool {
+        self.prefixes.iter().any(|prefix| prefix.cidr.contains(address))
+    }
+
     /// Its gateway address in one family.
     pub fn address(&self, family: Family) -> Option<IpAddr> {
         self.addresses.iter().copied().find(|&it| Family::of(it) == family)
@@ -89,6 +99,18 @@ pub struct FloatingPort {
     pub forwards: bool,
     /// Where it leads, of the pods that run.
     pub mappings: Vec<Mapping>,
+}
+
+impl FloatingPort {
+    /// The node that translates the address: the gateway node of the tenant's `router` if it forwards
+    /// ports, and otherwise the node of the pod in `mapping`.
+    pub fn node<'a>(
+        &self,
+        router: Option<&'a RouterPort>,
+        mapping: Option<&'a Mapping>,
+    ) -> Option<&'a str> {
+        if self.forwards { router?.node.as_deref() } else { Some(&mapping?.node) }
+    }
 }
 
 /// The way from a floating address to a pod.
@@ -163,6 +185,23 @@ impl Segment {
         self.subnets.iter().find(|subnet| subnet.cidr.contains(address))
     }
 
+    /// The provider's gateway for the subnet that holds `address`.
+    pub fn gateway_for(&self, address: IpAddr) -> Option<IpAddr> {
+        self.subnet_of(address)?.gateway
+    }
+
+    /// The routers' gateway addresses, and then the floating addresses.
+    pub fn nat_addresses(&self) -> impl Iterator<Item = IpAddr> {
+        let routers = self.routers.iter().flat_map(|router| router.addresses.iter().copied());
+        routers.chain(self.floating.iter().map(|floating| floating.address))
+    }
+
+    /// Every address that a router, a floating address or a pod has here, address pairs included.
+    pub fn used_addresses(&self) -> impl Iterator<Item = IpAddr> {
+        let pods = self.ports.iter().flat_map(|port| port.addresses.iter().chain(&port.pairs));
+        self.nat_addresses().chain(pods.copied())
+    }
+
     /// The addresses that its subnets give out.
     #[doc(hidden)]
     pub fn pool_prefixes(&self) -> impl Iterator<Item = Cidr> {
@@ -212,6 +251,18 @@ impl Topology {
             "ff00::/8",
         ];
         ranges.into_iter().filter_map(|it| it.parse().ok())
+    }
+
+    /// The ranges that no router carries, apart from those of pods and nodes: what `fabrics` list,
+    /// the subnet pools, and the unroutable ranges.
+    pub fn internal_ranges<'a>(&self, fabrics: impl IntoIterator<Item = &'a Fabric>) -> Vec<Cidr> {
+        let listed = fabrics.into_iter().flat_map(|fabric| &fabric.internal).copied();
+        listed.chain(self.pools.iter().copied()).chain(Self::unroutable()).collect()
+    }
+
+    /// The floating addresses of all networks.
+    pub fn floating(&self) -> impl Iterator<Item = &FloatingPort> {
+        self.segments.iter().flat_map(|segment| &segment.floating)
     }
 
     /// A tenant's router, and its network.
