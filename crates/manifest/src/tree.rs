@@ -36,7 +36,7 @@ pub struct Node<'a> {
     pub first_child: Option<Id>,
     pub next: Option<Id>,
     /// The input broke off inside this list or mapping.
-    pub cut: bool,
+    pub truncated: bool,
 }
 
 /// The root, if there is one, comes first.

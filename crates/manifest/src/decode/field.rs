@@ -215,7 +215,7 @@ impl<'t> Field<'t> {
         if !self.is_list() {
             return self.mistyped("a list");
         }
-        if self.node().cut {
+        if self.node().truncated {
             self.fail();
         }
         Some(self.children())

@@ -11,7 +11,7 @@ impl<'t> Field<'t> {
         if !self.is_mapping() {
             return self.mistyped("a mapping");
         }
-        if self.node().cut {
+        if self.node().truncated {
             self.fail();
         }
         // A bit for each key shows at a glance that most mappings repeat none.

@@ -52,7 +52,7 @@ impl<'t> Metadata<'t> {
             scope = Some(match namespace.filter(|field| field.peek() != Some("")) {
                 Some(field) => name(field, Kind::Namespace)?,
                 // The namespace may be in the part that was lost.
-                None if field.unwrap_or(manifest.field).node().cut => return None,
+                None if field.unwrap_or(manifest.field).node().truncated => return None,
                 None => "default",
             });
         }

@@ -200,7 +200,7 @@ impl<'a, 'c> Builder<'a, 'c> {
         }
         self.key = None;
         while let Some(open) = self.open.last() {
-            self.tree.node_mut(open.id).cut = true;
+            self.tree.node_mut(open.id).truncated = true;
             self.close();
         }
         if let Some(sink) = &mut self.sink {
@@ -239,8 +239,9 @@ impl<'a, 'c> Builder<'a, 'c> {
                 _ => {}
             }
         }
-        let (first_child, next, cut) = (None, None, false);
-        let node = Node { key, index, value, key_offset, offset, parent, first_child, next, cut };
+        let (first_child, next, truncated) = (None, None, false);
+        let node =
+            Node { key, index, value, key_offset, offset, parent, first_child, next, truncated };
         self.tree.nodes.push(node);
         Ok((id, part))
     }

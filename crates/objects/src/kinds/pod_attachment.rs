@@ -114,7 +114,7 @@ fn read_attachment(manifest: Fields<'_>, metadata: Metadata<'_>) -> Option<Attac
         namespace: metadata.namespace(),
         name: metadata.name,
         pod: pod?,
-        network: network.filter(|_| !spec.field.node().cut)?.to_owned(),
+        network: network.filter(|_| !spec.field.node().truncated)?.to_owned(),
         addresses,
         port: port.filter(|_| !manifest.field.is_faulty()),
         source: metadata.source,
