@@ -1,4 +1,6 @@
-//! What a verdict is about.
+//! A connection is what a verdict is about: two addresses on one network, a protocol and a server port.
+//!
+//! The client's port is no part of it, since no rule can name that.
 
 use std::fmt;
 use std::net::IpAddr;

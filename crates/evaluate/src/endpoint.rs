@@ -1,10 +1,14 @@
-//! The ends of a connection as people name them: `namespace/pod`, a workload, or an address.
+//! People name the ends of a connection as `namespace/pod`, as a workload, or by an address.
+//!
+//! This module turns two such names into connections. It gives at least one connection or an error, so
+//! a mistyped name never passes for a verdict.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use crate::{Connection, Evaluator, Service};
 use tenantflow_model::{DEFAULT_NETWORK, Diagnostic, Family, Kind, Object, ObjectKey, Pod};
+
+use crate::{Connection, Evaluator, Service};
 
 /// An address on a network.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -98,11 +102,7 @@ impl<'a> Evaluator<'a> {
         {
             return vec![pod];
         }
-        let pods = self.cluster.objects_in(Kind::Pod, namespace).filter_map(|it| match it {
-            Object::Pod(pod) if pod.workload() == name && !pod.finished => Some(pod),
-            _ => None,
-        });
-        pods.collect()
+        self.pods_in(namespace).filter(|pod| pod.workload() == name && !pod.finished).collect()
     }
 
     /// What is wrong with the client's name, and with the server's.
@@ -123,7 +123,7 @@ impl<'a> Evaluator<'a> {
         service: Service,
     ) -> Result<Vec<Connection>, EndpointError> {
         match self.service(server) {
-            Some(named) => self.through(client, (server, named), service),
+            Some(named) => self.through(client, server, named, service),
             None => self.direct(client, server, service),
         }
     }
@@ -134,7 +134,8 @@ impl<'a> Evaluator<'a> {
         server: &str,
         service: Service,
     ) -> Result<Vec<Connection>, EndpointError> {
-        let (mut clients, mut servers) = (self.resolve(client)?, self.resolve(server)?);
+        let mut clients = self.resolve(client)?;
+        let mut servers = self.resolve(server)?;
         self.bring_on_link(client, &mut clients, &servers);
         self.bring_on_link(server, &mut servers, &clients);
         let mut connections = Vec::new();
@@ -149,12 +150,12 @@ impl<'a> Evaluator<'a> {
             }
         }
         // A workload's connections to itself are those between its pods.
-        let holder = |it: &Connection, end| self.pod_at(&it.network, end);
-        let stays = |it: &Connection| {
-            holder(it, it.client).is_some() && holder(it, it.client) == holder(it, it.server)
+        let stays = |connection: &Connection| {
+            let holder = |address| self.pod_at(&connection.network, address);
+            holder(connection.client).is_some_and(|pod| Some(pod) == holder(connection.server))
         };
         if client == server && !connections.iter().all(stays) {
-            connections.retain(|it| !stays(it));
+            connections.retain(|connection| !stays(connection));
         }
         if connections.is_empty() {
             return Err(EndpointError::NoCommonFamily(client.to_owned(), server.to_owned()));
@@ -165,11 +166,11 @@ impl<'a> Evaluator<'a> {
     /// A bare address is on the other end's provider network, if that has its subnet.
     fn bring_on_link(&self, text: &str, ends: &mut [NetworkAddress], others: &[NetworkAddress]) {
         let ([end], Ok(_)) = (ends, text.parse::<IpAddr>()) else { return };
-        let mut near =
-            self.topology.segments.iter().filter(|it| it.subnet_of(end.address).is_some());
-        if let Some(segment) =
-            near.find(|it| others.iter().any(|other| other.network == it.network))
-        {
+        let mut segments = self.topology.segments.iter();
+        if let Some(segment) = segments.find(|segment| {
+            segment.subnet_of(end.address).is_some()
+                && others.iter().any(|other| other.network == segment.network)
+        }) {
             end.network.clone_from(&segment.network);
         }
     }
@@ -181,7 +182,7 @@ impl<'a> Evaluator<'a> {
         let names = self
             .cluster
             .pods()
-            .flat_map(|pod| [pod.name.as_str(), pod.workload()].map(|it| (pod, it)));
+            .flat_map(|pod| [pod.name.as_str(), pod.workload()].map(|name| (pod, name)));
         let candidates = names.filter_map(|(pod, name)| {
             let full = format!("{}/{name}", pod.namespace);
             let distance = (full.len().abs_diff(text.len()) <= limit)

@@ -1,4 +1,6 @@
-//! `.expect` files: the verdicts that a cluster should give, one a line.
+//! An `.expect` file lists the verdicts that a cluster should give, one a line.
+//!
+//! Every line is a comment, an expectation or an error with its position, so none is passed over.
 //!
 //! ```text
 //! allow shop/web  shop/db   tcp/5432   # holds in every IP family that both ends have
@@ -8,8 +10,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{Evaluator, Path, Service};
 use tenantflow_model::{Diagnostic, Position};
+
+use crate::{Evaluator, Path, Service};
 
 /// One line of an `.expect` file.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -63,11 +66,13 @@ impl fmt::Display for Expectation {
 /// Reads the text of the file named `file`. Returns the good lines, and all errors in the others.
 pub fn parse(file: &str, text: &str) -> (Vec<Expectation>, Vec<Diagnostic>) {
     let file: Arc<str> = file.into();
-    let (mut expectations, mut errors) = (Vec::new(), Vec::new());
+    let mut expectations = Vec::new();
+    let mut errors = Vec::new();
     for (index, line) in text.strip_prefix('\u{feff}').unwrap_or(text).lines().enumerate() {
         // Or a comment would hide all the lines after it.
         let ends_line = |character| ['\r', '\u{85}', '\u{2028}', '\u{2029}'].contains(&character);
-        if let Some((column, end)) = line.trim_end().chars().enumerate().find(|it| ends_line(it.1))
+        if let Some((column, end)) =
+            line.trim_end().chars().enumerate().find(|&(_, character)| ends_line(character))
         {
             let message = format!("a line ends with U+{:04X} alone", u32::from(end));
             let error = Diagnostic::error("bad-expectation", message);
@@ -122,7 +127,8 @@ fn parse_line(words: &[(u32, &str)], position: Position) -> Result<Expectation, 
 /// The words before any `#`, each with its column.
 fn words(line: &str) -> Vec<(u32, &str)> {
     let content = line.split_once('#').map_or(line, |(content, _)| content);
-    let (mut words, mut characters) = (Vec::new(), 0);
+    let mut words = Vec::new();
+    let mut characters = 0;
     for word in content.split(char::is_whitespace) {
         if !word.is_empty() {
             words.push((ordinal(characters), word));

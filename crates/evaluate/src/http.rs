@@ -1,10 +1,14 @@
-//! What a pod's proxy makes of an HTTP request.
+//! A pod's proxy applies the HTTP rules of TrafficTargets, which flows cannot see.
+//!
+//! This module says what that proxy does with a request. It never changes the verdict on the connection.
 
-use crate::namespace::{governs, is_source, origin};
-use crate::{Connection, Evaluator, Outcome, Service};
 use tenantflow_model::{
-    HttpMatch, Kind, Object, Protocol, RuleName, Side, TargetRule, TrafficTarget,
+    HttpMatch, Kind, Object, Protocol, RuleName, RuleOrigin, Side, Source, TargetRule, Tier,
+    TrafficTarget,
 };
+
+use crate::policies::{policies_in_force, policy_over_budget, source_accounts};
+use crate::{Connection, Evaluator, Outcome, Service};
 
 /// An HTTP request.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -28,9 +32,10 @@ impl Request {
     fn header(&self, name: &str) -> Option<String> {
         let own = [(":method", &self.method), (":path", &self.path)];
         let given = self.headers.iter().map(|(name, value)| (name.as_str(), value));
-        let values =
-            given.chain(own).filter(|it| authority(it.0).eq_ignore_ascii_case(authority(name)));
-        let values = Vec::from_iter(values.map(|it| it.1.as_str()));
+        let values = given
+            .chain(own)
+            .filter(|(key, _)| authority(key).eq_ignore_ascii_case(authority(name)));
+        let values = Vec::from_iter(values.map(|(_, value)| value.as_str()));
         (!values.is_empty()).then(|| values.join(","))
     }
 
@@ -38,10 +43,9 @@ impl Request {
         let path = self.path.split(['?', '#']).next().unwrap_or_default();
         (wanted.takes_any_method() || wanted.methods.contains(&self.method))
             && wanted.path.as_ref().is_none_or(|pattern| pattern.matches_start(path))
-            && wanted
-                .headers
-                .iter()
-                .all(|(name, it)| self.header(name).is_some_and(|value| it.matches(&value)))
+            && wanted.headers.iter().all(|(name, pattern)| {
+                self.header(name).is_some_and(|value| pattern.matches(&value))
+            })
     }
 }
 
@@ -55,47 +59,50 @@ impl Evaluator<'_> {
     /// [`Outcome::NoMatch`] if no proxy has HTTP rules for that port. One that has knows the client
     /// only by its service account, and admits only what TrafficTargets do.
     pub fn request(&self, connection: &Connection, request: &Request) -> Outcome {
-        let [client, server] =
-            [connection.client, connection.server].map(|it| self.pod_at(&connection.network, it));
-        let (Some(server), Service::Port(Protocol::Tcp, port)) = (server, connection.service)
+        let client = self.pod_at(&connection.network, connection.client);
+        let server =
+            self.pod_at(&connection.network, connection.server).filter(|pod| pod.has_proxy);
+        let account = server.and_then(|pod| self.accounts.get(&pod.namespace));
+        let (Some(server), Some(account), Service::Port(Protocol::Tcp, port)) =
+            (server, account, connection.service)
         else {
             return Outcome::NoMatch;
         };
-        let Some(policies) = self.policies.get(&server.namespace).filter(|_| server.has_proxy)
-        else {
-            return Outcome::NoMatch;
-        };
-        let targets = Vec::from_iter(policies.all.iter().filter_map(|&policy| match policy {
-            Object::TrafficTarget(it)
-                if governs(policy, server, Side::Ingress)
-                    && (self.has_port(it, port) || it.has_lost_ports(self.cluster)) =>
+        let mut targets = Vec::new();
+        for policy in policies_in_force(self.cluster, account) {
+            if let Object::TrafficTarget(target) = policy
+                && self.governs(policy, Side::Ingress)(server)
+                && (self.has_port(target, port) || target.has_lost_ports(self.cluster))
             {
-                Some((policy, it))
+                targets.push((policy, target));
             }
-            _ => None,
-        }));
-        if !targets.iter().any(|it| it.1.names(Kind::HttpRouteGroup)) {
+        }
+        if !targets.iter().any(|(_, target)| target.names(Kind::HttpRouteGroup)) {
             return Outcome::NoMatch;
         }
         let mut isolating = Vec::new();
         for (policy, target) in targets {
-            let is_admitted = policies.excess.is_none()
-                && self.has_port(target, port)
-                && client.is_some_and(|it| is_source(target, it));
-            let admits = |rule: &TargetRule| match target.names(Kind::HttpRouteGroup) {
-                true => rule
-                    .http_matches(self.cluster, &target.namespace)
-                    .iter()
-                    .any(|it| request.meets(it)),
-                false => self.routes_port(rule, target, port),
+            let origin = |name, source: &Source| {
+                RuleOrigin::new(policy.key(), Side::Ingress, Tier::Namespace, name, source.clone())
             };
-            if let Some((index, rule)) =
-                target.rules.iter().enumerate().find(|it| is_admitted && admits(it.1))
-            {
-                let name = RuleName::Listed { index, name: Some(rule.name.clone()) };
-                return Outcome::Accept(origin(policy, Side::Ingress, name, &rule.source));
+            let is_admitted = policy_over_budget(self.cluster, account).is_none()
+                && self.has_port(target, port)
+                && client.is_some_and(|pod| {
+                    source_accounts(target).contains(&(&pod.namespace, pod.account()))
+                });
+            for (index, rule) in target.rules.iter().enumerate().filter(|_| is_admitted) {
+                let admits = if target.names(Kind::HttpRouteGroup) {
+                    let routes = rule.http_matches(self.cluster, &target.namespace);
+                    routes.iter().any(|route| request.meets(route))
+                } else {
+                    self.routes_port(rule, target, port)
+                };
+                if admits {
+                    let name = RuleName::Listed { index, name: Some(rule.name.clone()) };
+                    return Outcome::Accept(origin(name, &rule.source));
+                }
             }
-            isolating.push(origin(policy, Side::Ingress, RuleName::Isolation, &target.source));
+            isolating.push(origin(RuleName::Isolation, &target.source));
         }
         Outcome::Isolated(isolating)
     }

@@ -1,4 +1,7 @@
-//! Who holds each address, and which labels each namespace has.
+//! The inventory knows who holds each address, and which labels each namespace has.
+//!
+//! An address on a network has at most one holder. Of several live pods that claim it, the one with the
+//! strongest [claim](Pod::claim) wins, whatever the order of the objects.
 
 use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
@@ -56,25 +59,28 @@ pub(crate) struct Inventory<'a> {
 
 impl<'a> Inventory<'a> {
     pub(crate) fn new(cluster: &'a Cluster, topology: &Topology) -> Self {
-        let mut this = Self { pod_cidrs: cluster.pod_cidrs(), ..Self::default() };
-        this.namespaces.extend(cluster.namespaces().map(|ns| (ns.name.as_str(), &ns.labels)));
-        for attachment in cluster.attachments().filter(|it| !topology.governs(it)) {
+        let mut inventory = Self { pod_cidrs: cluster.pod_cidrs(), ..Self::default() };
+        inventory
+            .namespaces
+            .extend(cluster.namespaces().map(|namespace| (&*namespace.name, &namespace.labels)));
+        for attachment in cluster.attachments().filter(|attachment| !topology.governs(attachment)) {
             let pod = (attachment.namespace.as_str(), attachment.pod.as_str());
             let addresses =
                 attachment.addresses.iter().map(|&ip| (attachment.network.as_str(), ip));
-            this.attachments.entry(pod).or_default().extend(addresses);
+            inventory.attachments.entry(pod).or_default().extend(addresses);
         }
         for (segment, port) in topology.ports() {
             let attachment = port.attachment(segment);
-            let mut names = cluster.provider_networks().map(|it| it.name.as_str());
+            let mut names = cluster.provider_networks().map(|network| network.name.as_str());
             let network = names.find(|&name| name == attachment.network).unwrap_or(DEFAULT_NETWORK);
             let Some(Object::Pod(pod)) = cluster.get(&port.pod) else { continue };
             let addresses = attachment.addresses.into_iter().map(|ip| (network, ip));
-            this.attachments.entry((&pod.namespace, &pod.name)).or_default().extend(addresses);
+            inventory.attachments.entry((&pod.namespace, &pod.name)).or_default().extend(addresses);
         }
         for pod in cluster.pods().filter(|pod| pod.is_live()) {
-            for (network, address) in this.addresses(pod) {
-                let holder = this.pods.entry(network).or_default().entry(address).or_insert(pod);
+            for (network, address) in inventory.addresses(pod) {
+                let holder =
+                    inventory.pods.entry(network).or_default().entry(address).or_insert(pod);
                 if !std::ptr::eq(*holder, pod) && pod.claim() > holder.claim() {
                     *holder = pod;
                 }
@@ -84,10 +90,10 @@ impl<'a> Inventory<'a> {
         let gateways = cluster.gateways().map(|gateway| (&gateway.node, &gateway.addresses));
         for (node, addresses) in own.chain(gateways) {
             for &address in addresses {
-                this.nodes.entry(address).or_default().insert(node);
+                inventory.nodes.entry(address).or_default().insert(node);
             }
         }
-        this
+        inventory
     }
 
     /// The networks and addresses that `pod` claims, perhaps with repeats.

@@ -1,6 +1,7 @@
-//! The plain evaluator: the verdict on a connection, straight from the policy objects.
+//! The plain evaluator gives the verdict on a connection, straight from the policy objects.
 //!
-//! It shares no lowering with the compiler, so that their agreement means something. Keep it so.
+//! It is the specification in code: tests and `verify` hold the compiler's flows against it. It shares
+//! no lowering with the compiler, so that their agreement means something. Keep it so.
 //!
 //! ```
 //! use tenantflow_evaluate::Evaluator;
@@ -15,121 +16,51 @@
 //! assert!(!evaluator.evaluate(&connections[0]).is_allowed());
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! # How a verdict is reached
+//!
+//! Read the source in this order:
+//!
+//! 1. `tiers.rs` has the order in which rules are asked, and lists those that govern one side of a pod.
+//! 2. `policies.rs` says which rules each kind of policy has.
+//! 3. `matching.rs` says whether a rule's peers and ports match, and `tenancy.rs` what a tenant is.
+//! 4. `walk.rs` takes one connection through the list. `verify` and the reports take whole sets of
+//!    connections through the same list, with the same matching.
+//!
+//! For example, take Hard tenancy and a packet between two pods of one tenant. The client's egress side
+//! and the server's ingress side must both allow it, and each goes through these tiers:
+//!
+//! | Tier | What happens |
+//! |---|---|
+//! | Admin | The platform's rules may decide. Tenancy's deny does not match, as it is for other tenants. |
+//! | Deny | A DenyPolicy of the pod's namespace may deny. |
+//! | Namespace | If a NetworkPolicy isolates the pod, a rule must accept the packet, or it is denied. |
+//! | Baseline | Tenancy's accept of the same tenant comes first, and accepts. |
 
 mod connection;
 mod endpoint;
+mod evaluator;
 pub mod expect;
 mod http;
 mod inventory;
-mod ladder;
 mod matching;
-mod namespace;
 mod path;
-mod ranking;
+mod policies;
+mod rule;
 mod service;
 mod tenancy;
 mod tiers;
 mod verdict;
-
-use std::collections::HashMap;
-use std::net::IpAddr;
+mod walk;
 
 pub use connection::Connection;
 pub use endpoint::{EndpointError, NetworkAddress};
+pub use evaluator::Evaluator;
 pub use http::Request;
 #[doc(hidden)]
-pub use ladder::{Peer, PeerKey, Rung};
+pub use matching::{Peer, port_ranges};
 pub use path::{Hop, Path};
+#[doc(hidden)]
+pub use rule::{PeerKey, Rule};
 pub use tenantflow_model::Service;
 pub use verdict::{Exemption, Outcome, SideVerdict, Step, Verdict};
-
-use self::inventory::{Holder, Inventory};
-use self::matching::Question;
-use self::namespace::Policies;
-use self::ranking::Ranking;
-use self::tiers::Audit;
-use tenantflow_model::provider::Topology;
-use tenantflow_model::{Cluster, ClusterService, Pod, Side, Tier};
-
-/// Gives verdicts on the connections of one cluster.
-#[derive(Debug)]
-pub struct Evaluator<'a> {
-    cluster: &'a Cluster,
-    topology: Topology,
-    inventory: Inventory<'a>,
-    ranking: Ranking<'a>,
-    /// By namespace.
-    policies: HashMap<String, Policies<'a>>,
-    services: &'a [ClusterService],
-}
-
-impl<'a> Evaluator<'a> {
-    /// Indexes `cluster`.
-    pub fn new(cluster: &'a Cluster) -> Self {
-        let policies = cluster
-            .accounts()
-            .into_iter()
-            .map(|it| (it.namespace.clone(), Policies::new(&it, cluster)));
-        let topology = Topology::new(cluster);
-        let (inventory, ranking) = (Inventory::new(cluster, &topology), Ranking::new(cluster));
-        Self { cluster, topology, inventory, ranking, policies: policies.collect(), services: &[] }
-    }
-
-    /// Lets a server be named by one of these Services.
-    #[must_use]
-    pub fn with_services(self, services: &'a [ClusterService]) -> Self {
-        Self { services, ..self }
-    }
-
-    /// The verdict on `connection`. Both sides are judged, even if the first denies.
-    pub fn evaluate(&self, connection: &Connection) -> Verdict {
-        Verdict {
-            egress: self.judge(connection, Side::Egress),
-            ingress: self.judge(connection, Side::Ingress),
-        }
-    }
-
-    /// The pod that holds `address` on `network`: of several that claim it, the one that wins.
-    pub fn pod_at(&self, network: &str, address: IpAddr) -> Option<&'a Pod> {
-        self.inventory.holder(network, address).pod()
-    }
-
-    fn judge(&self, connection: &Connection, side: Side) -> SideVerdict {
-        let Connection { network, client, server, service, is_hairpin } = connection;
-        let (own_address, peer_address) = match side {
-            Side::Egress => (*client, *server),
-            Side::Ingress => (*server, *client),
-        };
-        let subject = match self.inventory.holder(network, own_address) {
-            Holder::Pod(pod) => pod,
-            Holder::UnknownPod => return SideVerdict::Exempt(Exemption::UnknownPod),
-            Holder::Other => return SideVerdict::Exempt(Exemption::NotAPod),
-        };
-        let peer = self.inventory.holder(network, peer_address);
-        let is_own = peer.pod().is_some_and(|peer| std::ptr::eq(peer, subject));
-        if is_own && !is_hairpin {
-            return SideVerdict::Exempt(Exemption::OwnAddress);
-        }
-        if side == Side::Ingress && self.inventory.is_node_of(subject, network, peer_address) {
-            return SideVerdict::Exempt(Exemption::OwnNode);
-        }
-
-        let question =
-            Question { evaluator: self, side, subject, peer, peer_address, service: *service };
-        let (mut steps, mut audit) = (Vec::new(), Audit::Open);
-        for tier in [Tier::Admin, Tier::Deny, Tier::Namespace, Tier::Baseline] {
-            let step = if is_own && tier == Tier::Namespace {
-                question.hairpin(&mut audit)
-            } else {
-                question.walk(tier, &mut audit)
-            };
-            let goes_on = matches!(step.outcome, Outcome::NoMatch | Outcome::Pass(_));
-            steps.push(step);
-            if !goes_on {
-                break;
-            }
-        }
-        let pod = subject.key();
-        SideVerdict::Judged { pod, steps }
-    }
-}

@@ -1,157 +1,140 @@
-//! Whether a subject, a peer or a port matches one side of a connection.
+//! Matching says whether a rule's peers include an address, and whether its ports include a service.
+//!
+//! Each kind of peer and of port gets its meaning here and nowhere else. A single verdict, `verify` and
+//! the reports all ask these functions.
 
 use std::net::IpAddr;
 
-use crate::inventory::{Holder, NamespaceView};
-use crate::tenancy::Tenancy;
-use crate::{Evaluator, Service};
 use tenantflow_model::{
-    Cidr, ClusterPeer, ClusterPolicy, DefaultPolicy, DefaultScope, NAME_LABEL, NetworkPeer, OneOf,
-    Operator, Pod, PortMatch, Relation, Requirement, Selector, Side, Subject, Unlabeled,
+    Cidr, ClusterPeer, NAME_LABEL, NetworkPeer, OneOf, Operator, Pod, PortMatch, PortRange,
+    Protocol, Relation, Requirement, Selector, Service,
 };
 
-/// One side of one connection.
-pub(crate) struct Question<'e, 'a> {
-    pub(crate) evaluator: &'e Evaluator<'a>,
-    pub(crate) side: Side,
-    /// The pod whose side it is.
-    pub(crate) subject: &'a Pod,
-    /// The other end.
-    pub(crate) peer: Holder<'a>,
-    pub(crate) peer_address: IpAddr,
-    pub(crate) service: Service,
+use crate::Evaluator;
+use crate::inventory::Holder;
+use crate::rule::{Peers, Rule, selects_namespace, selects_pod};
+use crate::tenancy::Tenancy;
+
+/// The other end of a connection: an address, and what holds it.
+#[derive(Debug, Clone, Copy)]
+pub struct Peer<'a> {
+    holder: Holder<'a>,
+    address: IpAddr,
 }
 
-impl<'a> Question<'_, 'a> {
-    pub(crate) fn is_subject_of(&self, policy: &ClusterPolicy) -> bool {
-        match &policy.subject {
-            Subject::Pods { namespaces, pods } => {
-                selects_namespace(namespaces, self.namespace()) && selects_pod(pods, self.subject)
+impl<'a> Peer<'a> {
+    /// The pod that holds its address.
+    pub fn pod(self) -> Option<&'a Pod> {
+        self.holder.pod()
+    }
+
+    fn is_in(self, cidrs: &[Cidr]) -> bool {
+        cidrs.iter().any(|cidr| cidr.contains(self.address))
+    }
+
+    /// The pod that holds its address, if that is in the namespace of `subject`.
+    fn pod_beside(self, subject: &Pod) -> Option<&'a Pod> {
+        self.pod().filter(|pod| pod.namespace == subject.namespace)
+    }
+}
+
+#[doc(hidden)]
+impl<'a> Evaluator<'a> {
+    /// Looks an address up.
+    pub fn peer(&self, network: &str, address: IpAddr) -> Peer<'a> {
+        Peer { holder: self.inventory.holder(network, address), address }
+    }
+
+    /// Whether `peer` is one of the peers of a rule that governs `subject`.
+    pub fn matches_peer(&self, rule: &Rule<'a>, subject: &'a Pod, peer: Peer<'a>) -> bool {
+        match &rule.peers {
+            Peers::Any => true,
+            Peers::AnyPod => match peer.holder {
+                Holder::Pod(_) | Holder::UnknownPod => true,
+                Holder::Other => false,
+            },
+            Peers::SameNamespace => peer.pod_beside(subject).is_some(),
+            Peers::Tenant(tenancy, relation) => {
+                tenancy.relation(&self.inventory, subject, peer.holder) == Some(*relation)
             }
-            Subject::TenantNamespaces(_) => self
-                .tenancy_of(policy)
-                .is_some_and(|tenancy| tenancy.is_tenant_namespace(self.namespace())),
+            Peers::Cluster(listed, tenancy) => {
+                listed.iter().any(|wanted| self.is_cluster_peer(wanted, *tenancy, subject, peer))
+            }
+            Peers::Network(listed) => {
+                listed.iter().any(|wanted| self.is_network_peer(wanted, subject, peer))
+            }
+            Peers::ServiceAccounts(accounts) => {
+                peer.pod().is_some_and(|pod| accounts.contains(&(&pod.namespace, pod.account())))
+            }
         }
     }
 
-    pub(crate) fn cluster_peer(&self, policy: &ClusterPolicy, peer: &ClusterPeer) -> bool {
-        let cluster = self.evaluator.cluster;
-        match peer {
-            ClusterPeer::Pods { namespaces, pods } => self.pod_peer(namespaces, pods),
+    fn is_cluster_peer(
+        &self,
+        wanted: &ClusterPeer,
+        tenancy: Option<Tenancy<'a>>,
+        subject: &'a Pod,
+        peer: Peer<'a>,
+    ) -> bool {
+        match wanted {
+            ClusterPeer::Pods { namespaces, pods } => self.is_selected(namespaces, pods, peer),
             ClusterPeer::RelatedNamespaces { relation, labels, pods } => {
-                self.peer.pod().is_some_and(|pod| {
-                    self.label_relation(labels, pod) == Some(*relation) && selects_pod(pods, pod)
+                peer.pod().is_some_and(|pod| {
+                    self.label_relation(labels, subject, pod) == Some(*relation)
+                        && selects_pod(pods, pod)
                 })
             }
-            ClusterPeer::Tenant(relation) => {
-                self.tenancy_of(policy).is_some_and(|tenancy| self.is_related(tenancy, *relation))
-            }
-            ClusterPeer::Nodes(selector) => cluster.nodes().any(|node| {
-                self.evaluator.inventory.has_address(node, self.peer_address)
+            ClusterPeer::Tenant(relation) => tenancy.is_some_and(|tenancy| {
+                tenancy.relation(&self.inventory, subject, peer.holder) == Some(*relation)
+            }),
+            ClusterPeer::Nodes(selector) => self.cluster.nodes().any(|node| {
+                self.inventory.has_address(node, peer.address)
                     && selector.selects(|key| node.labels.get(key))
             }),
-            ClusterPeer::Networks(cidrs) => self.peer_is_in(cidrs),
-            ClusterPeer::DomainNames(patterns) => cluster.dns_answers().any(|answer| {
-                let own = answer.namespaces.get(&self.subject.namespace);
-                (answer.addresses.contains(&self.peer_address)
-                    || own.is_some_and(|own| own.addresses.contains(&self.peer_address)))
-                    && patterns.iter().any(|pattern| is_domain(pattern, &answer.name))
+            ClusterPeer::Networks(cidrs) => peer.is_in(cidrs),
+            ClusterPeer::DomainNames(patterns) => self.cluster.dns_answers().any(|answer| {
+                let own = answer.namespaces.get(&subject.namespace);
+                (answer.addresses.contains(&peer.address)
+                    || own.is_some_and(|own| own.addresses.contains(&peer.address)))
+                    && patterns.iter().any(|pattern| matches_domain(pattern, &answer.name))
             }),
         }
     }
 
-    /// `peer` is from a policy of the subject's namespace.
-    pub(crate) fn network_peer(&self, peer: &NetworkPeer) -> bool {
-        match peer {
+    fn is_network_peer(&self, wanted: &NetworkPeer, subject: &Pod, peer: Peer<'a>) -> bool {
+        match wanted {
             NetworkPeer::Pods { namespaces: Some(namespaces), pods } => {
-                self.pod_peer(namespaces, pods)
+                self.is_selected(namespaces, pods, peer)
             }
             NetworkPeer::Pods { namespaces: None, pods } => {
-                self.neighbour().is_some_and(|pod| selects_pod(pods, pod))
+                peer.pod_beside(subject).is_some_and(|pod| selects_pod(pods, pod))
             }
             NetworkPeer::IpBlock(block) => {
-                block.cidr.contains(self.peer_address) && !self.peer_is_in(&block.except)
+                block.cidr.contains(peer.address) && !peer.is_in(&block.except)
             }
         }
     }
 
-    pub(crate) fn is_within(&self, policy: &'a DefaultPolicy, scope: DefaultScope) -> bool {
-        match scope {
-            DefaultScope::WithinUserNamespace => self.neighbour().is_some(),
-            // Only an unreadable policy lacks the labels, and then the entry denies everything.
-            DefaultScope::WithinTenant if policy.tenancy_labels.is_empty() => true,
-            DefaultScope::WithinTenant => {
-                let tenancy = Tenancy::ByLabels(&policy.tenancy_labels, Unlabeled::NoTenant);
-                self.is_related(tenancy, Relation::Same)
-            }
-            DefaultScope::WithinPodNetwork => !matches!(self.peer, Holder::Other),
-            DefaultScope::Default => true,
-        }
-    }
-
-    pub(crate) fn ports(&self, ports: &OneOf<PortMatch>) -> bool {
-        any_of(ports, |wanted| {
-            let Service::Port(protocol, port) = self.service else { return false };
-            match wanted {
-                PortMatch::Range(only, range) => {
-                    *only == protocol && (range.first()..=range.last()).contains(&port)
-                }
-                PortMatch::Named(only, name) => {
-                    let mut declared = self.server().into_iter().flat_map(|pod| &pod.ports);
-                    only.is_none_or(|only| only == protocol)
-                        && declared
-                            .any(|it| (&it.name, it.protocol, it.port) == (name, protocol, port))
-                }
-            }
-        })
-    }
-
-    pub(crate) fn is_related(&self, tenancy: Tenancy<'a>, relation: Relation) -> bool {
-        tenancy.relation(&self.evaluator.inventory, self.subject, self.peer) == Some(relation)
-    }
-
-    pub(crate) fn tenancy_of(&self, policy: &ClusterPolicy) -> Option<Tenancy<'a>> {
-        self.evaluator.cluster.tenant_definition_for(policy).map(Tenancy::of)
-    }
-
-    /// The subject's namespace.
-    pub(crate) fn namespace(&self) -> NamespaceView<'a> {
-        self.evaluator.inventory.namespace(self.subject)
-    }
-
-    fn server(&self) -> Option<&'a Pod> {
-        match self.side {
-            Side::Egress => self.peer.pod(),
-            Side::Ingress => Some(self.subject),
-        }
-    }
-
-    /// The peer, if it is a pod of the subject's namespace.
-    fn neighbour(&self) -> Option<&'a Pod> {
-        self.peer.pod().filter(|pod| pod.namespace == self.subject.namespace)
-    }
-
-    fn peer_is_in(&self, cidrs: &[Cidr]) -> bool {
-        cidrs.iter().any(|cidr| cidr.contains(self.peer_address))
-    }
-
-    fn pod_peer(&self, namespaces: &Selector, pods: &Selector) -> bool {
-        let always = |it: &Requirement| it.key == NAME_LABEL && it.operator == Operator::Exists;
-        match self.peer {
+    fn is_selected(&self, namespaces: &Selector, pods: &Selector, peer: Peer<'a>) -> bool {
+        let always_holds = |requirement: &Requirement| {
+            requirement.key == NAME_LABEL && requirement.operator == Operator::Exists
+        };
+        match peer.holder {
             Holder::Pod(pod) => {
-                selects_namespace(namespaces, self.evaluator.inventory.namespace(pod))
+                selects_namespace(namespaces, self.inventory.namespace(pod))
                     && selects_pod(pods, pod)
             }
+            // Its labels are unknown, so only selectors that select every pod match it.
             Holder::UnknownPod => {
-                namespaces.requirements().iter().all(always) && pods.requirements().is_empty()
+                namespaces.requirements().iter().all(always_holds) && pods.requirements().is_empty()
             }
             Holder::Other => false,
         }
     }
 
-    /// `sameLabels` and `notSameLabels`.
-    fn label_relation(&self, keys: &[String], peer: &'a Pod) -> Option<Relation> {
-        let (ours, theirs) = (self.namespace(), self.evaluator.inventory.namespace(peer));
+    /// How two pods' namespaces compare under `sameLabels` and `notSameLabels`.
+    fn label_relation(&self, keys: &[String], subject: &'a Pod, peer: &'a Pod) -> Option<Relation> {
+        let [ours, theirs] = [subject, peer].map(|pod| self.inventory.namespace(pod));
         if keys.is_empty() || keys.iter().any(|key| theirs.label(key).is_none()) {
             return None;
         }
@@ -160,26 +143,46 @@ impl<'a> Question<'_, 'a> {
     }
 }
 
-pub(crate) fn any_of<T>(choices: &OneOf<T>, matches: impl FnMut(&T) -> bool) -> bool {
-    match choices {
-        OneOf::Any => true,
-        OneOf::Only(choices) => choices.iter().any(matches),
+impl Rule<'_> {
+    /// Whether its ports include `service`. `server` is the pod that the connection goes to, if any.
+    pub(crate) fn matches_service(&self, service: Service, server: Option<&Pod>) -> bool {
+        match (&*self.ports, service) {
+            (OneOf::Any, Service::Port(..) | Service::Other(_)) => true,
+            (OneOf::Only(_), Service::Other(_)) => false,
+            (OneOf::Only(listed), Service::Port(protocol, port)) => listed.iter().any(|wanted| {
+                port_ranges(wanted, server).any(|(only, range)| {
+                    only == protocol && (range.first()..=range.last()).contains(&port)
+                })
+            }),
+        }
     }
 }
 
-pub(crate) fn selects_pod(selector: &Selector, pod: &Pod) -> bool {
-    selector.selects(|key| pod.labels.get(key))
+/// The ports that one entry of a rule stands for. A name stands for the ports that the server's pod
+/// declares with it, and for none if the server is no pod.
+pub fn port_ranges(
+    wanted: &PortMatch,
+    server: Option<&Pod>,
+) -> impl Iterator<Item = (Protocol, PortRange)> {
+    let (numbered, named) = match wanted {
+        PortMatch::Range(protocol, range) => (Some((*protocol, *range)), None),
+        PortMatch::Named(only, name) => {
+            let declared = server.into_iter().flat_map(|pod| &pod.ports).filter(move |port| {
+                port.name == *name && only.is_none_or(|only| only == port.protocol)
+            });
+            (None, Some(declared.map(|port| (port.protocol, port.port.into()))))
+        }
+    };
+    numbered.into_iter().chain(named.into_iter().flatten())
 }
 
-pub(crate) fn selects_namespace(selector: &Selector, namespace: NamespaceView<'_>) -> bool {
-    selector.selects(|key| namespace.label(key))
-}
-
-fn is_domain(pattern: &str, name: &str) -> bool {
-    let plain = |text: &str| text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
-    let (pattern, name) = (plain(pattern), plain(name));
+fn matches_domain(pattern: &str, name: &str) -> bool {
+    let [pattern, name] =
+        [pattern, name].map(|text| text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase());
     match pattern.strip_prefix("*.") {
-        Some(parent) => name.strip_suffix(&format!(".{parent}")).is_some_and(|it| !it.is_empty()),
+        Some(parent) => {
+            name.strip_suffix(&format!(".{parent}")).is_some_and(|host| !host.is_empty())
+        }
         None => name == pattern,
     }
 }

@@ -1,12 +1,16 @@
-//! The way that a connection takes through routers and floating addresses.
+//! A path follows a connection through the routers and floating addresses of provider networks.
+//!
+//! Policy judges the connection wherever a pod is at one end, with the addresses that it has there. A path
+//! is allowed only if every hop lets it through.
 
 use std::fmt;
 use std::net::IpAddr;
 
-use crate::inventory::Holder;
-use crate::{Connection, EndpointError, Evaluator, Service, Verdict};
 use tenantflow_model::provider::{FloatingPort, PodPort, RouterPort, Segment, Topology};
 use tenantflow_model::{DEFAULT_NETWORK, Family, Kind, ObjectKey, Pod, Tenant};
+
+use crate::inventory::Holder;
+use crate::{Connection, EndpointError, Evaluator, Service, Verdict};
 
 /// What becomes of a connection, step by step.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -78,28 +82,27 @@ impl Evaluator<'_> {
     }
 
     fn follow(&self, connection: &Connection) -> Vec<Vec<Hop>> {
-        let (segments, judged) = (&self.topology.segments, self.judged(connection));
+        let segments = &self.topology.segments;
+        let judged = self.judged(connection);
         let client = self.pod_at(&connection.network, connection.client);
         if connection.network != DEFAULT_NETWORK {
-            let segment = segments.iter().find(|it| it.network == connection.network);
+            let segment = segments.iter().find(|segment| segment.network == connection.network);
             let onward =
                 segment.filter(|_| self.pod_at(&connection.network, connection.server).is_none());
             let own =
                 if client.is_none() && onward.is_some() { Vec::new() } else { judged.clone() };
-            return vec![
-                onward
-                    .and_then(|it| self.arrive(it, connection))
-                    .map_or(judged, |rest| [own, rest].concat()),
-            ];
+            let rest = onward.and_then(|segment| self.arrive(segment, connection));
+            return vec![rest.map_or(judged, |rest| [own, rest].concat())];
         }
-        let mut subnets = self.cluster.provider_networks().flat_map(|it| &it.subnets);
-        let is_allocatable = subnets.any(|it| it.gives_out(connection.server));
+        let mut subnets = self.cluster.provider_networks().flat_map(|network| &network.subnets);
+        let is_allocatable = subnets.any(|subnet| subnet.gives_out(connection.server));
         let Some(pod) = client else {
             if self.is_internal(connection.client) && self.is_internal(connection.server) {
                 return vec![judged];
             }
-            let mut arrivals =
-                Vec::from_iter(segments.iter().filter_map(|it| self.arrive(it, connection)));
+            let mut arrivals = Vec::from_iter(
+                segments.iter().filter_map(|segment| self.arrive(segment, connection)),
+            );
             if arrivals.is_empty() {
                 arrivals.push(if is_allocatable { unheld(connection.server) } else { judged });
             }
@@ -109,17 +112,16 @@ impl Evaluator<'_> {
             return vec![judged];
         }
         let tenant = Tenant::of(self.cluster, &pod.namespace);
-        let rest = match (tenant.as_ref().and_then(|it| self.leave(pod, it, connection)), tenant) {
+        let mut in_use = segments.iter().flat_map(|segment| &segment.subnets);
+        let rest = match (
+            tenant.as_ref().and_then(|tenant| self.leave(pod, tenant, connection)),
+            tenant,
+        ) {
             (Some(rest), _) => rest,
             (None, Some(tenant)) if self.topology.stranded.contains(&tenant) => {
                 dropped(format_args!("the Router of {tenant} is out of service"))
             }
-            (None, _)
-                if segments
-                    .iter()
-                    .flat_map(|it| &it.subnets)
-                    .any(|it| it.gives_out(connection.server)) =>
-            {
+            (None, _) if in_use.any(|subnet| subnet.gives_out(connection.server)) => {
                 dropped("its tenant has no Router for this family")
             }
             (None, _) => Vec::new(),
@@ -129,14 +131,11 @@ impl Evaluator<'_> {
 
     /// The end of a way between a tenant's router and this address, if another tenant's pod has that.
     fn separated(&self, segment: &Segment, tenant: &Tenant, address: IpAddr) -> Option<Vec<Hop>> {
-        let has = |it: &&PodPort| {
-            !it.is_routed && it.addresses.iter().chain(&it.pairs).any(|&it| it == address)
+        let holds = |port: &&PodPort| {
+            !port.is_routed && (port.addresses.contains(&address) || port.pairs.contains(&address))
         };
-        let other = segment
-            .ports
-            .iter()
-            .find(has)
-            .filter(|it| self.topology.is_separated && it.tenant != *tenant)?;
+        let holder = segment.ports.iter().find(holds);
+        let other = holder.filter(|port| self.topology.is_separated && port.tenant != *tenant)?;
         Some(dropped(format_args!(
             "tenancy keeps the router of {tenant} from the pods of {}",
             other.tenant
@@ -145,7 +144,8 @@ impl Evaluator<'_> {
 
     /// Whether an address is the cluster's own, which no router carries.
     fn is_internal(&self, address: IpAddr) -> bool {
-        let listed = self.cluster.fabrics().flat_map(|it| &it.internal).chain(&self.topology.pools);
+        let listed =
+            self.cluster.fabrics().flat_map(|fabric| &fabric.internal).chain(&self.topology.pools);
         !matches!(self.inventory.holder(DEFAULT_NETWORK, address), Holder::Other)
             || self.inventory.is_node(address)
             || listed.copied().chain(Topology::unroutable()).any(|range| range.contains(address))
@@ -154,17 +154,19 @@ impl Evaluator<'_> {
     /// The way of a pod's connection to the outside, if its tenant has a router for that.
     fn leave(&self, pod: &Pod, tenant: &Tenant, connection: &Connection) -> Option<Vec<Hop>> {
         let (segment, router) = self.topology.router_of(tenant)?;
-        let leads_here = |it: &&FloatingPort| {
-            !it.forwards && it.mappings.iter().any(|it| it.address == connection.client)
+        let leads_here = |floating: &&FloatingPort| {
+            !floating.forwards
+                && floating.mappings.iter().any(|mapping| mapping.address == connection.client)
         };
         let (by, node, source) = match segment.floating.iter().find(leads_here) {
             Some(floating) => (floating.key.clone(), &pod.node, floating.address),
             None => {
                 let gateway = router.address(Family::of(connection.client))?;
-                let mut floating = self.topology.segments.iter().flat_map(|it| &it.floating);
+                let mut floating =
+                    self.topology.segments.iter().flat_map(|segment| &segment.floating);
                 let is_routed =
-                    router.prefixes.iter().any(|it| it.cidr.contains(connection.client))
-                        && floating.all(|it| it.address != connection.server);
+                    router.prefixes.iter().any(|prefix| prefix.cidr.contains(connection.client))
+                        && floating.all(|floating| floating.address != connection.server);
                 let source = if is_routed { connection.client } else { gateway };
                 (ObjectKey::new(Kind::Router, &router.name), &router.node, source)
             }
@@ -177,9 +179,9 @@ impl Evaluator<'_> {
             || self.topology.segments.iter().filter(|_| segment.subnet_of(into.server).is_none());
         let rest =
             self.separated(segment, tenant, into.server).or_else(|| self.arrive(segment, &into));
-        let is_ours = segment.subnets.iter().any(|it| it.gives_out(into.server));
+        let is_ours = segment.subnets.iter().any(|subnet| subnet.gives_out(into.server));
         let rest = rest
-            .or_else(|| elsewhere().find_map(|it| self.arrive(it, &into)))
+            .or_else(|| elsewhere().find_map(|other| self.arrive(other, &into)))
             .or(is_ours.then(|| unheld(into.server)));
         Some([vec![Hop::Carried { by, node, into }], rest.unwrap_or_default()].concat())
     }
@@ -190,43 +192,41 @@ impl Evaluator<'_> {
         if self.pod_at(&segment.network, server).is_some() {
             return Some(self.judged(&connection.clone().on(&segment.network)));
         }
-        let routes = |it: &&RouterPort| it.prefixes.iter().any(|it| it.cidr.contains(server));
-        let (by, node, into) =
-            if let Some(floating) = segment.floating.iter().find(|it| it.address == server) {
-                let way = floating.mappings.iter().find_map(|mapping| match mapping.ports {
-                    None => Some((mapping, service)),
-                    Some((protocol, external, internal)) => (service
-                        == Service::Port(protocol, external))
-                    .then_some((mapping, Service::Port(protocol, internal))),
-                });
-                let Some((mapping, service)) = way else {
-                    return Some(dropped(format_args!(
-                        "{} leads to no running pod for {service}",
-                        floating.key
-                    )));
-                };
-                let gateway = segment.router_of(&floating.tenant).and_then(|it| it.node.clone());
-                let node = if floating.forwards { gateway } else { Some(mapping.node.clone()) };
-                (floating.key.clone(), node, Connection::new(client, mapping.address, service))
-            } else if let Some(router) = segment.routers.iter().find(routes) {
-                if let Some(end) = self.separated(segment, &router.tenant, client) {
-                    return Some(end);
-                }
-                if self.pod_at(DEFAULT_NETWORK, server).is_none() {
-                    return Some(dropped(format_args!("no pod of {} has {server}", router.tenant)));
-                }
-                (
-                    ObjectKey::new(Kind::Router, &router.name),
-                    router.node.clone(),
-                    Connection::new(client, server, service),
-                )
-            } else {
-                let router = segment.routers.iter().find(|it| it.addresses.contains(&server))?;
-                return Some(dropped(format_args!(
-                    "{} takes only replies at {server}",
-                    ObjectKey::new(Kind::Router, &router.name)
-                )));
+        let key_of = |router: &RouterPort| ObjectKey::new(Kind::Router, &router.name);
+        let routes = |router: &&RouterPort| {
+            router.prefixes.iter().any(|prefix| prefix.cidr.contains(server))
+        };
+        let (by, node, into) = if let Some(floating) =
+            segment.floating.iter().find(|floating| floating.address == server)
+        {
+            let way = floating.mappings.iter().find_map(|mapping| match mapping.ports {
+                None => Some((mapping, service)),
+                Some((protocol, external, internal)) => (service
+                    == Service::Port(protocol, external))
+                .then_some((mapping, Service::Port(protocol, internal))),
+            });
+            let Some((mapping, service)) = way else {
+                let by = &floating.key;
+                return Some(dropped(format_args!("{by} leads to no running pod for {service}")));
             };
+            let gateway =
+                segment.router_of(&floating.tenant).and_then(|router| router.node.clone());
+            let node = if floating.forwards { gateway } else { Some(mapping.node.clone()) };
+            (floating.key.clone(), node, Connection::new(client, mapping.address, service))
+        } else if let Some(router) = segment.routers.iter().find(routes) {
+            if let Some(end) = self.separated(segment, &router.tenant, client) {
+                return Some(end);
+            }
+            if self.pod_at(DEFAULT_NETWORK, server).is_none() {
+                return Some(dropped(format_args!("no pod of {} has {server}", router.tenant)));
+            }
+            (key_of(router), router.node.clone(), Connection::new(client, server, service))
+        } else {
+            let router =
+                segment.routers.iter().find(|router| router.addresses.contains(&server))?;
+            let by = key_of(router);
+            return Some(dropped(format_args!("{by} takes only replies at {server}")));
+        };
         Some(match node {
             None => dropped(format_args!("{by} has no gateway node")),
             Some(_) if self.is_internal(client) => {

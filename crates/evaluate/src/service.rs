@@ -1,15 +1,19 @@
-//! A Service as the server of a connection.
+//! A Kubernetes Service may be named as the server of a connection.
+//!
+//! Policy judges real addresses, so the Service stands for a connection to each of its pods, on the
+//! target port.
 
-use crate::matching::selects_pod;
-use crate::{Connection, EndpointError, Evaluator, Service};
 use tenantflow_model::{ClusterService, DEFAULT_NETWORK, Family, PortMatch, Selector};
+
+use crate::rule::selects_pod;
+use crate::{Connection, EndpointError, Evaluator, Service};
 
 impl<'a> Evaluator<'a> {
     /// The Service that `text` names: as `service/NAMESPACE/NAME`, by its domain name or address, or
     /// as `NAMESPACE/NAME` where no pod or workload has that name.
     pub(crate) fn service(&self, text: &str) -> Option<&'a ClusterService> {
         if let Ok(address) = text.parse() {
-            return self.services.iter().find(|it| it.addresses.contains(&address));
+            return self.services.iter().find(|service| service.addresses.contains(&address));
         }
         let (namespace, name) = match text.split('/').collect::<Vec<_>>()[..] {
             ["service" | "svc", namespace, name] => (namespace, name),
@@ -19,40 +23,41 @@ impl<'a> Evaluator<'a> {
                 _ => return None,
             },
         };
-        self.services.iter().find(|it| it.namespace == namespace && it.name == name)
+        self.services.iter().find(|service| service.namespace == namespace && service.name == name)
     }
 
-    /// Those to each of its pods, on the port that `asked` leads to there.
+    /// The connections to each pod of the Service that `text` names, on the port that `asked` leads to.
     pub(crate) fn through(
         &self,
         client: &str,
-        named: (&str, &ClusterService),
+        text: &str,
+        service: &ClusterService,
         asked: Service,
     ) -> Result<Vec<Connection>, EndpointError> {
-        let (text, service) = named;
         let fails = |cause: String| {
             EndpointError::Service(format!("{}/{}", service.namespace, service.name), cause)
         };
-        let target =
-            service.ports.iter().find(|it| it.0 == asked).map(|it| &it.1).ok_or_else(|| {
-                let offered = Vec::from_iter(service.ports.iter().map(|it| it.0.to_string()));
-                fails(format!("does not have {asked}, only [{}]", offered.join(", ")))
-            })?;
-        let selector = service.selector.as_ref().filter(|it| **it != Selector::all());
+        let Some((_, target)) = service.ports.iter().find(|(offered, _)| *offered == asked) else {
+            let offered = Vec::from_iter(service.ports.iter().map(|(port, _)| port.to_string()));
+            return Err(fails(format!("does not have {asked}, only [{}]", offered.join(", "))));
+        };
+        let selector = service.selector.as_ref().filter(|selector| **selector != Selector::all());
         let selector = selector
             .ok_or_else(|| fails("has no selector; name its endpoint instead".to_owned()))?;
-        let (family, mut connections) = (text.parse().ok().map(Family::of), Vec::new());
-        let pods =
-            self.cluster.pods().filter(|it| it.namespace == service.namespace && !it.finished);
-        for pod in pods.filter(|it| selects_pod(selector, it)) {
+        let family = text.parse().ok().map(Family::of);
+        let mut connections = Vec::new();
+        for pod in self
+            .pods_in(&service.namespace)
+            .filter(|pod| !pod.finished && selects_pod(selector, pod))
+        {
             let port = match target {
                 PortMatch::Range(protocol, range) => Some(Service::Port(*protocol, range.first())),
                 PortMatch::Named(protocol, name) => {
                     let declared = pod
                         .ports
                         .iter()
-                        .find(|it| it.name == *name && Some(it.protocol) == *protocol);
-                    declared.map(|it| Service::Port(it.protocol, it.port))
+                        .find(|port| port.name == *name && Some(port.protocol) == *protocol);
+                    declared.map(|port| Service::Port(port.protocol, port.port))
                 }
             };
             let server = format!("{}/{}", pod.namespace, pod.name);
@@ -60,8 +65,9 @@ impl<'a> Evaluator<'a> {
                 port.and_then(|port| self.direct(client, &server, port).ok()).into_iter().flatten(),
             );
         }
-        connections.retain(|it| {
-            it.network == DEFAULT_NETWORK && family.is_none_or(|only| only == Family::of(it.server))
+        connections.retain(|connection| {
+            connection.network == DEFAULT_NETWORK
+                && family.is_none_or(|only| only == Family::of(connection.server))
         });
         if connections.is_empty() {
             self.resolve(client)?;

@@ -1,10 +1,14 @@
-//! Which tenant a namespace belongs to, and how two tenants compare.
+//! Tenancy says which tenant a namespace belongs to, and whether two pods have the same one.
+//!
+//! Only pods have tenants, so any other address is neither Same nor NotSame. Whatever is not known, such as
+//! an undefined namespace or an unknown pod, is never taken for the subject's own tenant.
 
-use crate::inventory::{Holder, Inventory, NamespaceView};
 use tenantflow_model::{Pod, Relation, TenantDefinition, Unlabeled};
 
+use crate::inventory::{Holder, Inventory, NamespaceView};
+
 /// A way to divide namespaces into tenants.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Tenancy<'a> {
     ByLabels(&'a [String], Unlabeled),
     /// What a definition that cannot be understood falls back to.
@@ -28,7 +32,10 @@ impl<'a> Tenancy<'a> {
     }
 
     pub(crate) fn is_tenant_namespace(self, namespace: NamespaceView<'a>) -> bool {
-        matches!(self.tenant(namespace), Some(Tenant::Labelled(_) | Tenant::Namespace(_)))
+        match self.tenant(namespace) {
+            Some(Tenant::Labelled(_) | Tenant::Namespace(_)) => true,
+            Some(Tenant::Shared) | None => false,
+        }
     }
 
     /// How `peer` stands to `subject`, or `None` if it is neither Same nor NotSame.
@@ -44,18 +51,22 @@ impl<'a> Tenancy<'a> {
                 Some(Relation::Same)
             }
             Holder::Pod(_) => Some(Relation::NotSame),
-            Holder::UnknownPod if matches!(self, Self::ByLabels(_, Unlabeled::NoTenant)) => None,
-            Holder::UnknownPod => Some(Relation::NotSame),
+            Holder::UnknownPod => match self {
+                // It may be in a namespace that has no tenant.
+                Self::ByLabels(_, Unlabeled::NoTenant) => None,
+                Self::ByLabels(_, Unlabeled::SharedTenant | Unlabeled::OwnTenant)
+                | Self::EachNamespace => Some(Relation::NotSame),
+            },
             Holder::Other => None,
         }
     }
 
     fn tenant(self, namespace: NamespaceView<'a>) -> Option<Tenant<'a>> {
         let own = Some(Tenant::Namespace(namespace.name));
-        let Self::ByLabels(keys, unlabeled) = self else { return own };
-        if !namespace.is_defined() {
-            return own;
-        }
+        let (keys, unlabeled) = match self {
+            Self::ByLabels(keys, unlabeled) if namespace.is_defined() => (keys, unlabeled),
+            Self::ByLabels(..) | Self::EachNamespace => return own,
+        };
         match (keys.iter().map(|key| namespace.label(key)).collect(), unlabeled) {
             (Some(values), _) => Some(Tenant::Labelled(values)),
             (None, Unlabeled::SharedTenant) => Some(Tenant::Shared),

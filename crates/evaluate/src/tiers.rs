@@ -1,179 +1,123 @@
-//! What each tier does with one side of a connection, and the platform's rules in particular.
+//! The tiers hold every rule of a cluster, in the order in which the rules are asked.
+//!
+//! [`Tiers::rules`] is the only place that lists the rules which govern one side of a pod. A single
+//! verdict, `verify` and the reports all read that list, so they cannot disagree about it.
 
-use crate::matching::{Question, selects_namespace};
-use crate::ranking::Entry;
-use crate::tenancy::Tenancy;
-use crate::{Outcome, Step};
-use tenantflow_model::{
-    Action, ClusterPeer, ClusterPolicy, ClusterRule, DefaultAction, DefaultPolicy, Kind, Mode,
-    ObjectKey, Relation, RuleName, RuleOrigin, Source, TenantDefinition, Tier,
-};
+use std::collections::{BTreeMap, HashMap};
 
-/// Whether one side's audit rules are still asked.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Audit {
-    Open,
-    /// One would have decided.
-    Closed,
+use tenantflow_model::{Pod, Priority, Side, Tier};
+
+use crate::inventory::NamespaceView;
+use crate::rule::{Rule, Subjects};
+
+/// The tiers, in the order in which a side asks them.
+pub(crate) const TIERS: [Tier; 4] = [Tier::Admin, Tier::Deny, Tier::Namespace, Tier::Baseline];
+
+/// A part of a tier. The sections are asked in the order in which they are declared.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Section {
+    /// Admin: the Deny rules of cluster-scoped policies that cannot be understood, for every pod.
+    Unreadable,
+    /// Admin: AdminNetworkPolicy, ClusterNetworkPolicy and a TenantDefinition's `rules`.
+    AdminByPriority,
+    /// Admin: Hard tenancy denies other tenants.
+    HardTenancyDeny,
+    /// Admin: ClusterDefaultPolicy.
+    AdminDefaults,
+
+    /// Deny: DenyPolicies that audit. They come first, so that no enforced one hides their matches.
+    AuditedDeny,
+    /// Deny: the other DenyPolicies.
+    Deny,
+
+    /// Namespace: the rules of NetworkPolicies and TrafficTargets.
+    Allow,
+    /// Namespace: the rules of policies that audit, which would accept what isolation denies.
+    AuditedAllow,
+    /// Namespace: a policy that isolates the pod denies all the rest.
+    Isolation,
+    /// Namespace: a policy that audits would do so.
+    AuditedIsolation,
+
+    /// Baseline: Soft and Hard tenancy accept the same tenant.
+    SameTenantAccept,
+    /// Baseline: ClusterNetworkPolicy and a TenantDefinition's `rules`.
+    BaselineByPriority,
+    /// Baseline: BaselineAdminNetworkPolicy.
+    BaselineAdmin,
+    /// Baseline: Soft and Hard tenancy deny other tenants.
+    SoftTenancyDeny,
+    /// Baseline: ClusterDefaultPolicy.
+    BaselineDefaults,
 }
 
-/// A rule that matches.
-struct Hit<'a> {
-    action: Action,
-    policy: ObjectKey,
-    rule: RuleName,
-    source: &'a Source,
+impl Section {
+    pub(crate) fn tier(self) -> Tier {
+        use Section::*;
+        match self {
+            Unreadable | AdminByPriority | HardTenancyDeny | AdminDefaults => Tier::Admin,
+            AuditedDeny | Deny => Tier::Deny,
+            Allow | AuditedAllow | Isolation | AuditedIsolation => Tier::Namespace,
+            SameTenantAccept | BaselineByPriority | BaselineAdmin | SoftTenancyDeny
+            | BaselineDefaults => Tier::Baseline,
+        }
+    }
 }
 
-impl<'a> Question<'_, 'a> {
-    pub(crate) fn walk(&self, tier: Tier, audit: &mut Audit) -> Step {
-        let (outcome, audited) = match tier {
-            Tier::Admin => self.ranked(&self.evaluator.ranking.admin, tier),
-            Tier::Deny => (self.deny_policies(Mode::Enforce), self.deny_policies(Mode::Audit)),
-            Tier::Namespace => self.isolating_policies(),
-            Tier::Baseline => self.ranked(&self.evaluator.ranking.baseline, tier),
+/// Consecutive rules of one policy that have the same subjects, which are then tested only once.
+#[derive(Debug)]
+pub(crate) struct RuleGroup<'a> {
+    pub(crate) section: Section,
+    /// Within a section, the lowest priority goes first.
+    pub(crate) priority: Option<Priority>,
+    /// The policy's name and kind, which break a tie. Groups without them, such as tenancy's, go
+    /// first and stay in the order of their objects.
+    pub(crate) tie_break: Option<(&'a str, &'static str)>,
+    pub(crate) subjects: Subjects<'a>,
+    pub(crate) rules: Vec<Rule<'a>>,
+}
+
+type Groups<'a> = BTreeMap<(Side, Tier), Vec<RuleGroup<'a>>>;
+
+#[derive(Debug, Default)]
+pub(crate) struct Tiers<'a> {
+    platform: Groups<'a>,
+    namespaces: HashMap<String, Groups<'a>>,
+}
+
+impl<'a> Tiers<'a> {
+    /// Sets the rules of one side, for a namespace or else for the platform.
+    pub(crate) fn insert(
+        &mut self,
+        namespace: Option<&str>,
+        side: Side,
+        mut groups: Vec<RuleGroup<'a>>,
+    ) {
+        let owner = match namespace {
+            Some(name) => self.namespaces.entry(name.to_owned()).or_default(),
+            None => &mut self.platform,
         };
-        let audited = Some(audited).filter(|it| *audit == Audit::Open && *it != Outcome::NoMatch);
-        if !matches!(audited, None | Some(Outcome::Pass(_))) {
-            *audit = Audit::Closed;
-        }
-        Step { tier, outcome, audited }
-    }
-
-    /// What the first rule that matches does, and what the first audit rule before it would.
-    fn ranked(&self, entries: &[Entry<'a>], tier: Tier) -> (Outcome, Outcome) {
-        let mut audited = None;
-        for &entry in entries {
-            let Some(hit) = self.ask(entry, tier) else { continue };
-            let mut origin =
-                RuleOrigin::new(hit.policy, self.side, tier, hit.rule, hit.source.clone());
-            origin.audit = (entry.mode() == Mode::Audit).then_some(hit.action);
-            let outcome = match hit.action {
-                Action::Accept => Outcome::Accept(origin),
-                Action::Deny => Outcome::Deny(origin),
-                Action::Pass => Outcome::Pass(origin),
-            };
-            if entry.mode() == Mode::Enforce {
-                return (outcome, audited.unwrap_or(Outcome::NoMatch));
-            }
-            audited.get_or_insert(outcome);
-        }
-        (Outcome::NoMatch, audited.unwrap_or(Outcome::NoMatch))
-    }
-
-    fn ask(&self, entry: Entry<'a>, tier: Tier) -> Option<Hit<'a>> {
-        match entry {
-            Entry::UnreadablePolicy(policy) => {
-                self.hits(policy).find(|it| it.action == Action::Deny)
-            }
-            Entry::UnreadableDefaults(policy) => {
-                self.default_hits(policy, Tier::Baseline).find(|hit| hit.action == Action::Deny)
-            }
-            Entry::Policy(policy) if self.is_subject_of(policy) => self.hits(policy).next(),
-            Entry::Defaults(policy) if self.is_user_of(policy) => {
-                self.default_hits(policy, tier).next()
-            }
-            Entry::Policy(_) | Entry::Defaults(_) => None,
-            Entry::TenantRule(definition, index) => self.tenant_rule(definition, index),
-            Entry::AcceptSameTenant(_, side) if side != self.side => None,
-            Entry::AcceptSameTenant(definition, _) => {
-                self.implied_rule(definition, Relation::Same, Action::Accept)
-            }
-            Entry::DenyOtherTenants(definition) => {
-                self.implied_rule(definition, Relation::NotSame, Action::Deny)
-            }
+        groups.sort_by_key(|group| (group.section, group.priority, group.tie_break));
+        for group in groups {
+            owner.entry((side, group.section.tier())).or_default().push(group);
         }
     }
 
-    /// The rules of `policy` that match, in order.
-    fn hits(&self, policy: &'a ClusterPolicy) -> impl Iterator<Item = Hit<'a>> {
-        policy.rules(self.side).iter().enumerate().filter_map(move |(index, rule)| {
-            Some(Hit {
-                action: self.cluster_rule(policy, rule)?,
-                policy: ObjectKey::new(policy.placement.kind(), &policy.name),
-                rule: RuleName::Listed { index, name: rule.name.clone() },
-                source: &rule.source,
-            })
-        })
-    }
-
-    pub(crate) fn is_readable(&self, policy: &ClusterPolicy, rule: &ClusterRule) -> bool {
-        let compares = rule.peers.iter().any(|peer| matches!(peer, ClusterPeer::Tenant(_)));
-        !rule.unreadable && (!compares || self.tenancy_of(policy).is_some())
-    }
-
-    fn cluster_rule(&self, policy: &ClusterPolicy, rule: &ClusterRule) -> Option<Action> {
-        if !self.is_readable(policy, rule) {
-            return fail_closed(rule.action);
-        }
-        let matches = self.ports(&rule.ports)
-            && rule.peers.iter().any(|peer| self.cluster_peer(policy, peer));
-        matches.then_some(rule.action)
-    }
-
-    fn tenant_rule(&self, definition: &'a TenantDefinition, index: usize) -> Option<Hit<'a>> {
-        let (tenancy, rule) = (Tenancy::of(definition), &definition.rules[index]);
-        if !tenancy.is_tenant_namespace(self.namespace()) {
-            return None;
-        }
-        let action = if rule.unreadable {
-            fail_closed(rule.action)?
-        } else {
-            self.is_related(tenancy, rule.tenant).then_some(rule.action)?
-        };
-        Some(Hit {
-            action,
-            policy: ObjectKey::new(Kind::TenantDefinition, &definition.name),
-            rule: RuleName::Listed { index, name: None },
-            source: &rule.source,
-        })
-    }
-
-    fn implied_rule(
+    /// The rules of `tier` that govern this side of `pod`, in order. `namespace` is the pod's.
+    pub(crate) fn rules(
         &self,
-        definition: &'a TenantDefinition,
-        relation: Relation,
-        action: Action,
-    ) -> Option<Hit<'a>> {
-        let tenancy = Tenancy::of(definition);
-        let matches =
-            tenancy.is_tenant_namespace(self.namespace()) && self.is_related(tenancy, relation);
-        matches.then(|| Hit {
-            action,
-            policy: ObjectKey::new(Kind::TenantDefinition, &definition.name),
-            rule: RuleName::Tenancy(relation),
-            source: &definition.source,
-        })
-    }
-
-    pub(crate) fn is_user_of(&self, policy: &DefaultPolicy) -> bool {
-        policy.user_namespaces.as_ref().is_none_or(|it| selects_namespace(it, self.namespace()))
-    }
-
-    /// The entries of `policy` that apply, in order, with the actions that they have in `tier`.
-    fn default_hits(&self, policy: &'a DefaultPolicy, tier: Tier) -> impl Iterator<Item = Hit<'a>> {
-        let entries = policy.entries(self.side).iter();
-        let applying = entries.filter(move |&(&scope, _)| self.is_within(policy, scope));
-        applying.map(move |(&scope, value)| Hit {
-            action: default_action(*value, tier),
-            policy: ObjectKey::new(Kind::ClusterDefaultPolicy, &policy.name),
-            rule: RuleName::Default(scope),
-            source: &policy.source,
-        })
-    }
-}
-
-/// What a rule that cannot be understood does to every connection.
-pub(crate) fn fail_closed(action: Action) -> Option<Action> {
-    (action != Action::Accept).then_some(Action::Deny)
-}
-
-pub(crate) fn default_action(value: DefaultAction, tier: Tier) -> Action {
-    match value {
-        DefaultAction::DefaultAllow | DefaultAction::DefaultDeny if tier == Tier::Admin => {
-            Action::Pass
-        }
-        DefaultAction::Allow | DefaultAction::DefaultAllow => Action::Accept,
-        DefaultAction::Deny | DefaultAction::DefaultDeny => Action::Deny,
+        pod: &'a Pod,
+        namespace: NamespaceView<'a>,
+        side: Side,
+        tier: Tier,
+    ) -> impl Iterator<Item = &Rule<'a>> {
+        let owner = match tier {
+            Tier::Admin | Tier::Baseline => Some(&self.platform),
+            Tier::Deny | Tier::Namespace => self.namespaces.get(namespace.name),
+        };
+        let groups = owner.and_then(|groups| groups.get(&(side, tier))).into_iter().flatten();
+        groups
+            .filter(move |group| group.subjects.include(pod, namespace))
+            .flat_map(|group| &group.rules)
     }
 }

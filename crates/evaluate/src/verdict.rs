@@ -1,4 +1,6 @@
-//! A verdict, with the path that led to it.
+//! A verdict says what each side does with a connection, and which rules led to that.
+//!
+//! A connection is allowed only if both sides allow it.
 
 use std::fmt;
 use std::slice;
@@ -63,13 +65,13 @@ impl SideVerdict {
     /// exempt or the default accepted.
     pub fn decided_by(&self) -> &[RuleOrigin] {
         let last = self.steps().last().map(|step| &step.outcome);
-        last.filter(|it| !matches!(it, Outcome::Pass(_))).map_or(&[], Outcome::rules)
+        last.filter(|outcome| outcome.decides()).map_or(&[], Outcome::rules)
     }
 
     /// The audit rule that would deny, or the isolation of each audited policy that would.
     pub fn would_deny(&self) -> &[RuleOrigin] {
         let mut audited = self.steps().iter().filter_map(|step| step.audited.as_ref());
-        audited.find(|it| it.denies()).map_or(&[], Outcome::rules)
+        audited.find(|outcome| outcome.denies()).map_or(&[], Outcome::rules)
     }
 }
 
@@ -128,7 +130,18 @@ pub enum Outcome {
 impl Outcome {
     /// Whether the connection ends here.
     pub fn denies(&self) -> bool {
-        matches!(self, Self::Deny(_) | Self::Isolated(_))
+        match self {
+            Self::Deny(_) | Self::Isolated(_) => true,
+            Self::NoMatch | Self::Pass(_) | Self::Accept(_) => false,
+        }
+    }
+
+    /// Whether no later tier is asked.
+    pub(crate) fn decides(&self) -> bool {
+        match self {
+            Self::Accept(_) | Self::Deny(_) | Self::Isolated(_) => true,
+            Self::NoMatch | Self::Pass(_) => false,
+        }
     }
 
     /// The rules that it names.

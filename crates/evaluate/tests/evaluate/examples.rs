@@ -7,10 +7,12 @@ use super::*;
 /// The examples at these places in the page, with namespaces that suit them.
 fn examples(places: &[usize]) -> Cluster {
     let page = include_str!("../../../../docs/reference/policy.md");
-    let blocks: Vec<_> = page.split("```").filter_map(|it| it.strip_prefix("yaml")).collect();
+    let blocks: Vec<_> = page.split("```").filter_map(|block| block.strip_prefix("yaml")).collect();
     assert_eq!(blocks.len(), 4, "each example needs a test");
     let mut reader = Reader::default();
-    places.iter().for_each(|&place| reader.read("policy.md", blocks[place].as_bytes()));
+    for &place in places {
+        reader.read("policy.md", blocks[place].as_bytes());
+    }
     let manifests = reader.finish();
     assert!(!manifests.has_errors(), "{:?}", manifests.diagnostics);
 

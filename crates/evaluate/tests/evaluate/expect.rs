@@ -87,7 +87,7 @@ fn every_syntax_error_is_reported_at_its_word() {
     let (lines, errors) = expect::parse("f", text);
     assert_eq!(lines.len(), 1);
     let places: Vec<_> =
-        errors.iter().map(|it| it.position.as_ref().unwrap().to_string()).collect();
+        errors.iter().map(|error| error.position.as_ref().unwrap().to_string()).collect();
     assert_eq!(places, ["f:1:1", "f:1:14", "f:2:1", "f:3:20"]);
     assert_eq!(errors[1].message, "\"tcp\" is not a service: tcp needs a port, as in tcp/80");
 }

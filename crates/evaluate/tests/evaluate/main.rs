@@ -121,7 +121,7 @@ fn path(side: &SideVerdict) -> String {
         };
         assert!(rules.iter().all(|rule| rule.tier == step.tier));
         let names: Vec<_> =
-            rules.iter().map(|it| format!("{} {}", it.policy.name, it.rule)).collect();
+            rules.iter().map(|rule| format!("{} {}", rule.policy.name, rule.rule)).collect();
         Some(format!("{:?} {action} {}", step.tier, names.join(" + ")))
     });
     steps.collect::<Vec<_>>().join("; ")

@@ -97,7 +97,9 @@ fn domain_names_match_supplied_answers() {
     let names = ["example.com", "WWW.Example.com.", "a.b.example.com", "badexample.com"];
     let addresses = ["192.0.2.1", "192.0.2.2", "192.0.2.3", "192.0.2.4", "192.0.2.5"];
     let mut cluster = cluster([]);
-    cluster.extend(names.iter().zip(addresses).map(|(&name, it)| DnsAnswer::new(name, [ip(it)])));
+    cluster.extend(
+        names.iter().zip(addresses).map(|(&name, address)| DnsAnswer::new(name, [ip(address)])),
+    );
     let by = |pattern: &str| {
         let peer = ClusterPeer::DomainNames(vec![pattern.to_owned()]);
         matched(cluster.clone(), peer, &addresses, "red/db")
