@@ -39,9 +39,9 @@ impl<'a> Evaluator<'a> {
             HashMap::from_iter(accounts.map(|account| (account.namespace.clone(), account)));
         let mut tiers = Tiers::default();
         for side in Side::ALL {
-            tiers.insert(None, side, policies::platform_rules(cluster, side));
+            tiers.insert(None, policies::platform_rules(cluster, side));
             for (name, account) in &accounts {
-                tiers.insert(Some(name), side, policies::namespace_rules(cluster, account, side));
+                tiers.insert(Some(name), policies::namespace_rules(cluster, account, side));
             }
         }
         Self { cluster, topology, inventory, tiers, accounts, services: &[] }

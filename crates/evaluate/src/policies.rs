@@ -38,8 +38,8 @@ pub(crate) fn namespace_rules<'a>(
     // Over its budget, a namespace admits nothing to the pods that its policies select.
     let mut list = RuleList { cluster, object: costliest, side, groups: Vec::new() };
     for group in groups {
-        list.start(Section::Isolation, None, group.subjects);
-        list.deny_all(RuleName::OverBudget, costliest.source());
+        let isolation = list.start(Section::Isolation, None, group.subjects);
+        isolation.deny_all(RuleName::OverBudget, costliest.source());
     }
     list.groups
 }
@@ -81,26 +81,31 @@ pub(crate) fn rules_of<'a>(
         Some(Policy::Cluster(policy)) => list.cluster_policy(policy),
         Some(Policy::Default(policy)) => list.default_policy(policy),
         Some(Policy::Deny(policy)) if policy.unreadable => {
-            list.start(deny, None, selected(&policy.pod_selector));
-            list.deny_all(RuleName::Unreadable, &policy.source);
+            let group = list.start(deny, None, selected(&policy.pod_selector));
+            group.deny_all(RuleName::Unreadable, &policy.source);
         }
+        Some(Policy::Deny(policy)) if policy.rules(side).is_empty() => {}
         Some(Policy::Deny(policy)) => {
+            let group = list.start(deny, None, selected(&policy.pod_selector));
             for (index, rule) in policy.rules(side).iter().enumerate() {
-                list.start(deny, None, selected(&policy.pod_selector));
                 let name = RuleName::Listed { index, name: rule.name.clone() };
-                list.network_rule(name, rule, Action::Deny);
+                group.network_rule(name, rule, Action::Deny);
             }
         }
         Some(Policy::Network(policy)) => {
             // One that cannot be understood isolates both sides, and admits nothing.
-            if let Some(rules) = if policy.unreadable { Some(&[][..]) } else { policy.rules(side) }
-            {
-                list.start(allow, None, selected(&policy.pod_selector));
+            let rules = if policy.unreadable { Some(&[][..]) } else { policy.rules(side) };
+            if let Some(rules) = rules {
+                let subjects = selected(&policy.pod_selector);
+                let group = list.start(allow, None, subjects);
                 for (index, rule) in rules.iter().enumerate() {
-                    list.network_rule(RuleName::Listed { index, name: None }, rule, Action::Accept);
+                    group.network_rule(
+                        RuleName::Listed { index, name: None },
+                        rule,
+                        Action::Accept,
+                    );
                 }
-                list.start(isolation, None, selected(&policy.pod_selector));
-                list.deny_all(RuleName::Isolation, &policy.source);
+                list.start(isolation, None, subjects).deny_all(RuleName::Isolation, &policy.source);
             }
         }
         Some(Policy::Target(target)) => list.traffic_target(target),
@@ -149,13 +154,13 @@ impl<'a> RuleList<'a> {
             false => (Some(TenancyType::Hard), &[][..]),
         };
         for (index, rule) in rules.iter().enumerate() {
-            self.start(by_priority(rule.tier), Some(rule.priority), subjects);
+            let group = self.start(by_priority(rule.tier), Some(rule.priority), subjects);
             let name = RuleName::Listed { index, name: None };
             if rule.unreadable {
-                self.unreadable_rule(name, &rule.source, rule.action);
+                group.unreadable_rule(name, &rule.source, rule.action);
             } else {
                 let peers = Peers::Tenant(tenancy, rule.tenant);
-                self.add(name, &rule.source, rule.action, peers, ANY_PORT);
+                group.add(name, &rule.source, rule.action, peers, ANY_PORT);
             }
         }
 
@@ -171,9 +176,9 @@ impl<'a> RuleList<'a> {
             implied.push(accept_same);
         }
         for (section, relation, action) in implied {
-            self.start(section, None, subjects);
+            let group = self.start(section, None, subjects);
             let peers = Peers::Tenant(tenancy, relation);
-            self.add(RuleName::Tenancy(relation), &definition.source, action, peers, ANY_PORT);
+            group.add(RuleName::Tenancy(relation), &definition.source, action, peers, ANY_PORT);
         }
     }
 
@@ -183,20 +188,20 @@ impl<'a> RuleList<'a> {
             Placement::Cluster(tier, priority) => (by_priority(tier), Some(priority)),
             Placement::BaselineAdmin => (Section::BaselineAdmin, None),
         };
+        let tenancy = self.cluster.tenant_definition_for(policy).map(Tenancy::of);
         let group = match cluster_subjects(self.cluster, policy).filter(|_| !policy.unreadable) {
             Some(subjects) => self.start(section, priority, subjects),
             None => self.start(Section::Unreadable, None, Subjects::ALL),
         };
         group.tie_break = Some((&policy.name, policy.placement.kind().name()));
 
-        let tenancy = self.cluster.tenant_definition_for(policy).map(Tenancy::of);
-        for (index, rule) in policy.rules(self.side).iter().enumerate() {
+        for (index, rule) in policy.rules(group.side).iter().enumerate() {
             let name = RuleName::Listed { index, name: rule.name.clone() };
             if rule.unreadable || tenancy.is_none() && rule.peers.iter().any(needs_definition) {
-                self.unreadable_rule(name, &rule.source, rule.action);
+                group.unreadable_rule(name, &rule.source, rule.action);
             } else {
                 let peers = Peers::Cluster(&rule.peers, tenancy);
-                self.add(name, &rule.source, rule.action, peers, Cow::Borrowed(&rule.ports));
+                group.add(name, &rule.source, rule.action, peers, Cow::Borrowed(&rule.ports));
             }
         }
     }
@@ -212,9 +217,9 @@ impl<'a> RuleList<'a> {
             false => &[(Section::Unreadable, Subjects::ALL, Action::Accept, Action::Deny)],
         };
         for &(section, subjects, default_allow, default_deny) in sections {
-            self.start(section, None, subjects).tie_break =
-                Some((&policy.name, Kind::ClusterDefaultPolicy.name()));
-            for (&scope, value) in policy.entries(self.side) {
+            let group = self.start(section, None, subjects);
+            group.tie_break = Some((&policy.name, Kind::ClusterDefaultPolicy.name()));
+            for (&scope, value) in policy.entries(group.side) {
                 let action = match value {
                     DefaultAction::Allow => Action::Accept,
                     DefaultAction::Deny => Action::Deny,
@@ -222,7 +227,7 @@ impl<'a> RuleList<'a> {
                     DefaultAction::DefaultDeny => default_deny,
                 };
                 let peers = scope_peers(policy, scope);
-                self.add(RuleName::Default(scope), &policy.source, action, peers, ANY_PORT);
+                group.add(RuleName::Default(scope), &policy.source, action, peers, ANY_PORT);
             }
         }
     }
@@ -234,6 +239,7 @@ impl<'a> RuleList<'a> {
         }
         let cluster = self.cluster;
         let name = target.destination.as_ref().map(|account| account.name.as_str());
+        let subjects = |needs_proxy| Subjects::ServiceAccount { name, needs_proxy };
         let has_http =
             |rule: &TargetRule| !rule.http_matches(cluster, &target.namespace).is_empty();
         for (index, rule) in target.rules.iter().enumerate() {
@@ -251,15 +257,35 @@ impl<'a> RuleList<'a> {
             let ranges = ports.iter().map(|&port| port.into()).chain(every_port);
             let ports =
                 OneOf::Only(ranges.map(|range| PortMatch::Range(protocol, range)).collect());
-            self.start(Section::Allow, None, Subjects::ServiceAccount { name, needs_proxy });
+            let group = self.start(Section::Allow, None, subjects(needs_proxy));
             let name = RuleName::Listed { index, name: Some(rule.name.clone()) };
             let peers = Peers::ServiceAccounts(source_accounts(target));
-            self.add(name, &rule.source, Action::Accept, peers, Cow::Owned(ports));
+            group.add(name, &rule.source, Action::Accept, peers, Cow::Owned(ports));
         }
-        self.start(Section::Isolation, None, Subjects::ServiceAccount { name, needs_proxy: false });
-        self.deny_all(RuleName::Isolation, &target.source);
+        let group = self.start(Section::Isolation, None, subjects(false));
+        group.deny_all(RuleName::Isolation, &target.source);
     }
 
+    /// Appends a group that has no rules yet.
+    fn start(
+        &mut self,
+        section: Section,
+        priority: Option<Priority>,
+        subjects: Subjects<'a>,
+    ) -> &mut RuleGroup<'a> {
+        self.groups.push_mut(RuleGroup {
+            policy: self.object,
+            side: self.side,
+            section,
+            priority,
+            tie_break: None,
+            subjects,
+            rules: Vec::new(),
+        })
+    }
+}
+
+impl<'a> RuleGroup<'a> {
     fn network_rule(&mut self, name: RuleName, rule: &'a NetworkRule, action: Action) {
         let peers = match &rule.peers {
             OneOf::Any => Peers::Any,
@@ -280,17 +306,6 @@ impl<'a> RuleList<'a> {
         self.add(name, source, Action::Deny, Peers::Any, ANY_PORT);
     }
 
-    /// Starts the group to which the next rules belong.
-    fn start(
-        &mut self,
-        section: Section,
-        priority: Option<Priority>,
-        subjects: Subjects<'a>,
-    ) -> &mut RuleGroup<'a> {
-        let rules = Vec::new();
-        self.groups.push_mut(RuleGroup { section, priority, tie_break: None, subjects, rules })
-    }
-
     fn add(
         &mut self,
         name: RuleName,
@@ -299,19 +314,18 @@ impl<'a> RuleList<'a> {
         peers: Peers<'a>,
         ports: Cow<'a, OneOf<PortMatch>>,
     ) {
-        let group = self.groups.last_mut().expect("each kind starts a group before it adds a rule");
         // Of a policy that cannot be understood, only what denies counts.
         match action {
-            Action::Accept | Action::Pass if group.section == Section::Unreadable => return,
+            Action::Accept | Action::Pass if self.section == Section::Unreadable => return,
             Action::Accept | Action::Pass | Action::Deny => {}
         }
-        let tier = group.section.tier();
-        let mut origin = RuleOrigin::new(self.object.key(), self.side, tier, name, source.clone());
-        origin.audit = match self.object.mode() {
+        let tier = self.section.tier();
+        let mut origin = RuleOrigin::new(self.policy.key(), self.side, tier, name, source.clone());
+        origin.audit = match self.policy.mode() {
             Mode::Enforce => None,
             Mode::Audit => Some(action),
         };
-        group.rules.push(Rule { origin, action, priority: group.priority, ports, peers });
+        self.rules.push(Rule { origin, action, priority: self.priority, ports, peers });
     }
 }
 

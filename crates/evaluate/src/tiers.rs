@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use tenantflow_model::{Pod, Priority, Side, Tier};
+use tenantflow_model::{Object, Pod, Priority, Side, Tier};
 
 use crate::inventory::NamespaceView;
 use crate::rule::{Rule, Subjects};
@@ -67,6 +67,8 @@ impl Section {
 /// Consecutive rules of one policy that have the same subjects, which are then tested only once.
 #[derive(Debug)]
 pub(crate) struct RuleGroup<'a> {
+    pub(crate) policy: &'a Object,
+    pub(crate) side: Side,
     pub(crate) section: Section,
     /// Within a section, the lowest priority goes first.
     pub(crate) priority: Option<Priority>,
@@ -86,20 +88,15 @@ pub(crate) struct Tiers<'a> {
 }
 
 impl<'a> Tiers<'a> {
-    /// Sets the rules of one side, for a namespace or else for the platform.
-    pub(crate) fn insert(
-        &mut self,
-        namespace: Option<&str>,
-        side: Side,
-        mut groups: Vec<RuleGroup<'a>>,
-    ) {
+    /// Adds all the rules that a namespace, or else the platform, has for one side.
+    pub(crate) fn insert(&mut self, namespace: Option<&str>, mut groups: Vec<RuleGroup<'a>>) {
         let owner = match namespace {
             Some(name) => self.namespaces.entry(name.to_owned()).or_default(),
             None => &mut self.platform,
         };
         groups.sort_by_key(|group| (group.section, group.priority, group.tie_break));
         for group in groups {
-            owner.entry((side, group.section.tier())).or_default().push(group);
+            owner.entry((group.side, group.section.tier())).or_default().push(group);
         }
     }
 
