@@ -1,4 +1,7 @@
-//! Finds a packet's flow in one table, as `classifier_lookup` in lib/classifier.c does.
+//! The classifier finds a packet's flow in one table, as `classifier_lookup` in Open vSwitch's
+//! lib/classifier.c does.
+//!
+//! Where Open vSwitch leaves the choice among several flows open, it returns them all.
 
 use std::cmp::{Ordering, Reverse};
 use std::collections::BTreeMap;
@@ -43,7 +46,8 @@ impl<'a> Classifier<'a> {
         let mut by_mask: BTreeMap<Vec<_>, BTreeMap<Vec<_>, Vec<_>>> = BTreeMap::new();
         for &flow in flows {
             let terms = flow.key().matches().terms().iter();
-            let (masks, values) = terms.map(|it| ((slot(it.field), it.mask), it.value)).unzip();
+            let (masks, values) =
+                terms.map(|term| ((slot(term.field), term.mask), term.value)).unzip();
             by_mask.entry(masks).or_default().entry(values).or_default().push(flow);
         }
         let subtable = |(masks, buckets)| Subtable { masks, buckets: Vec::from_iter(buckets) };
@@ -58,7 +62,7 @@ impl<'a> Classifier<'a> {
         let floor = best.first().map(|flow| priority(flow));
 
         clauses.sort_by_key(|flow| Reverse(priority(flow)));
-        for level in clauses.chunk_by(|a, b| priority(a) == priority(b)) {
+        for level in clauses.chunk_by(|left, right| priority(left) == priority(right)) {
             let level_priority = Some(priority(level[0]));
             if level_priority < floor {
                 break;

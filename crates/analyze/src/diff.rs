@@ -1,4 +1,6 @@
-//! The connections that a change to a cluster opens and closes.
+//! A diff lists the connections that a change to a cluster opens and closes, with the rules that cause it.
+//!
+//! It samples nothing: it compares every pair of classes of addresses, on every service.
 //!
 //! ```
 //! use tenantflow_analyze::diff;
@@ -11,7 +13,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
@@ -19,8 +21,8 @@ use indexmap::IndexSet;
 use tenantflow_evaluate::Evaluator;
 use tenantflow_model::{Cluster, RuleOrigin, Side};
 
-use crate::reach::{self, Fan, Lanes, Plane};
-use crate::services::{Catalog, Id, NONE};
+use crate::reach::{self, AddressSpace, Decisions, Endpoints};
+use crate::services::{Id, NONE, ServiceSets};
 use crate::{End, Services};
 
 /// What opens, or what closes, from one end to another.
@@ -82,133 +84,120 @@ impl fmt::Display for Change {
     }
 }
 
-/// Those that open first, then by client and server.
+/// The changes from `old` to `new`: those that open first, then by client and server.
 pub fn changes(old: &Cluster, new: &Cluster) -> Vec<Change> {
     let evaluators = [old, new].map(Evaluator::new);
-    let planes = reach::planes(&[(old, &evaluators[0]), (new, &evaluators[1])]);
-    let mut ends = IndexSet::from_iter(planes.iter().flat_map(|it| &it.classes).map(|it| &it.end));
-    ends.sort();
-    let mut found = Found {
-        ends,
-        catalog: Catalog::default(),
-        deciders: Default::default(),
-        causes: BTreeMap::new(),
-    };
-    planes.iter().for_each(|plane| found.compare(plane, &evaluators));
-
-    let mut changes = Vec::<Change>::new();
-    for (&(closes, [client, server], side, [old, new]), &services) in &found.causes {
-        let (client, server, services) =
-            (found.ends[client], found.ends[server], found.catalog.get(services).clone());
-        let (old, new) = (found.deciders[0][old].clone(), found.deciders[1][new].clone());
-        match changes
-            .last_mut()
-            .filter(|it| (it.opens, &it.client, &it.server) == (!closes, client, server))
-        {
-            Some(change) => {
-                change.services = &change.services | &services;
-                change.causes.push(Cause { side, services, old, new });
-            }
-            None => {
-                let causes = vec![Cause { side, services: services.clone(), old, new }];
-                changes.push(Change {
-                    opens: !closes,
-                    client: client.clone(),
-                    server: server.clone(),
-                    services,
-                    causes,
-                });
-            }
-        }
+    let spaces = reach::address_spaces(&[(old, &evaluators[OLD]), (new, &evaluators[NEW])]);
+    let ends = spaces.iter().flat_map(|space| &space.classes).map(|class| &class.end);
+    let mut found =
+        Comparison { ends: Vec::from_iter(BTreeSet::from_iter(ends)), ..Comparison::default() };
+    for space in &spaces {
+        found.compare(space, &evaluators);
     }
-    changes
+
+    let mut changes = BTreeMap::new();
+    for (&(closes, ends, side, [old, new]), &services) in &found.causes {
+        let change = changes.entry((closes, ends)).or_insert_with(|| {
+            let [client, server] = ends.map(|index| found.ends[index].clone());
+            let (services, causes) = Default::default();
+            Change { opens: !closes, client, server, services, causes }
+        });
+        let services = found.sets.get(services).clone();
+        let old = found.deciders[OLD][old].clone();
+        let new = found.deciders[NEW][new].clone();
+        change.services = &change.services | &services;
+        change.causes.push(Cause { side, services, old, new });
+    }
+    changes.into_values().collect()
 }
 
-struct Found<'p> {
-    ends: IndexSet<&'p End>,
-    catalog: Catalog,
-    /// Of each cluster, as a rule has another place in each.
+/// The indices of the two versions of the cluster.
+const OLD: usize = 0;
+const NEW: usize = 1;
+
+#[derive(Default)]
+struct Comparison<'a> {
+    /// In order.
+    ends: Vec<&'a End>,
+    sets: ServiceSets,
+    /// For each version, since a rule may be at another line in each.
     deciders: [IndexSet<Decider>; 2],
+    /// The services that change, by whether they close, their ends, the side, and its decider in each version.
     causes: BTreeMap<(bool, [usize; 2], Side, [usize; 2]), Id>,
 }
 
-impl Found<'_> {
-    fn compare<'a>(&mut self, plane: &Plane<'a>, evaluators: &[Evaluator<'a>; 2]) {
-        let Plane { network, classes, .. } = plane;
-        let mut lanes = [0, 1].map(|at| {
-            Lanes::new(&evaluators[at], network, classes.iter().map(|it| it.addresses[at]))
+impl Comparison<'_> {
+    fn compare(&mut self, space: &AddressSpace, evaluators: &[Evaluator; 2]) {
+        let Self { ends, sets, deciders, causes } = self;
+        let AddressSpace { network, classes, .. } = space;
+        let mut endpoints = [OLD, NEW].map(|version| {
+            let addresses = classes.iter().map(|class| class.addresses[version]);
+            Endpoints::new(&evaluators[version], network, addresses)
         });
-        let sides = lanes.each_mut().map(|lanes| {
-            Side::ALL.map(|side| lanes.allowed(side, classes.len(), &mut self.catalog, |_, _| ()))
+        // By version, side, subject and peer.
+        let allowed = endpoints.each_mut().map(|endpoints| {
+            Side::ALL.map(|side| endpoints.allowed(side, classes.len(), sets, |_, _| ()))
         });
-        let ends = Vec::from_iter(classes.iter().filter_map(|it| self.ends.get_index_of(&it.end)));
-        let has = |at: usize, lane: usize| classes[lane].addresses[at].is_some();
-        for (side, subject) in
-            Side::ALL.into_iter().flat_map(|side| (0..classes.len()).map(move |it| (side, it)))
-        {
-            let pair = |peer| if side == Side::Egress { [subject, peer] } else { [peer, subject] };
+        let end_of = Vec::from_iter(
+            classes.iter().map(|class| ends.partition_point(|&end| *end < class.end)),
+        );
+        let exists = |version: usize, class: usize| classes[class].addresses[version].is_some();
+        let subjects = |side| (0..classes.len()).map(move |subject| (side, subject));
+        for (side, subject) in Side::ALL.into_iter().flat_map(subjects) {
+            let client_and_server = |peer| match side {
+                Side::Egress => [subject, peer],
+                Side::Ingress => [peer, subject],
+            };
             let mut flipped = Vec::new();
-            for peer in (0..classes.len()).filter(|&it| classes[subject].meets(&classes[it])) {
-                let [client, server] = pair(peer);
-                let whole = [0, 1].map(|at| match has(at, client) && has(at, server) {
-                    true => {
-                        self.catalog.and(sides[at][0][client][server], sides[at][1][server][client])
+            for peer in
+                (0..classes.len()).filter(|&peer| classes[subject].can_connect(&classes[peer]))
+            {
+                let [client, server] = client_and_server(peer);
+                for (closes, allowing, denying) in [(false, NEW, OLD), (true, OLD, NEW)] {
+                    if !exists(allowing, client) || !exists(allowing, server) {
+                        continue;
                     }
-                    false => NONE,
-                });
-                for (closes, denying) in [(false, 0), (true, 1)] {
-                    // What is allowed in the other cluster, and this side denies in this one. If the
-                    // peer is missing, its own side is the cause.
-                    let own = if has(denying, subject) {
-                        sides[denying][side as usize][subject][peer]
-                    } else {
-                        NONE
-                    };
-                    let changed = self.catalog.minus(whole[1 - denying], own);
+                    // What one version allows, and this side denies in the other. If the peer is
+                    // missing there, the peer's own side is the cause.
+                    let [egress, ingress] = &allowed[allowing];
+                    let mut changed = sets.and(egress[client][server], ingress[server][client]);
+                    if exists(denying, subject) {
+                        changed =
+                            sets.minus(changed, allowed[denying][side as usize][subject][peer]);
+                    }
                     flipped.extend((changed != NONE).then_some((peer, closes, changed)));
                 }
             }
             if flipped.is_empty() {
                 continue;
             }
-            let fans = lanes.each_mut().map(|lanes| {
-                let ladder = lanes.ladder(subject, side, &mut self.catalog);
-                (Fan::new(&ladder, &lanes.all(), &mut self.catalog), ladder)
+            let versions = endpoints.each_mut().map(|endpoints| {
+                let rules = endpoints.rules(subject, side, sets);
+                (Decisions::new(&rules, &endpoints.all(), sets), rules)
             });
             let mut numbers = foldhash::HashMap::default();
-            for (peer, closes, changed) in flipped {
-                let mut decisions = |at: usize, services| {
-                    let (fan, ladder) = &fans[at];
-                    let decisions =
-                        fan.decisions(ladder, peer, services, &mut self.catalog).into_iter();
-                    let decider = |rung: Option<usize>| match rung {
-                        Some(rung) => Decider::Rule(ladder.rungs[rung].origin.clone().into()),
-                        None if has(at, subject) => Decider::Default,
+            let mut number = |version: usize, rule: Option<usize>| {
+                *numbers.entry((version, rule)).or_insert_with(|| {
+                    let decider = match rule {
+                        Some(rule) => {
+                            Decider::Rule(versions[version].1.rules[rule].origin.clone().into())
+                        }
+                        None if exists(version, subject) => Decider::Default,
                         None => Decider::Absent,
                     };
-                    Vec::from_iter(decisions.map(|(rung, services)| {
-                        (
-                            *numbers
-                                .entry((at, rung))
-                                .or_insert_with(|| self.deciders[at].insert_full(decider(rung)).0),
-                            services,
-                        )
-                    }))
-                };
-                let mut parts = Vec::new();
-                for (old, services) in decisions(0, changed) {
-                    parts.extend(
-                        decisions(1, services)
-                            .into_iter()
-                            .map(|(new, services)| ([old, new], services)),
-                    );
-                }
-                for (deciders, services) in parts {
-                    let known = self
-                        .causes
-                        .entry((closes, pair(peer).map(|it| ends[it]), side, deciders))
-                        .or_default();
-                    *known = self.catalog.or(*known, services);
+                    deciders[version].insert_full(decider).0
+                })
+            };
+            let [(old, old_rules), (new, new_rules)] = &versions;
+            for (peer, closes, changed) in flipped {
+                let ends = client_and_server(peer).map(|class| end_of[class]);
+                for (old_rule, services) in old.by_rule(old_rules, peer, changed, sets) {
+                    for (new_rule, services) in new.by_rule(new_rules, peer, services, sets) {
+                        let key =
+                            (closes, ends, side, [number(OLD, old_rule), number(NEW, new_rule)]);
+                        let known = causes.entry(key).or_insert(NONE);
+                        *known = sets.or(*known, services);
+                    }
                 }
             }
         }

@@ -1,8 +1,11 @@
-//! Runs flows on a packet, as ofproto/ofproto-dpif-xlate.c does.
+//! The interpreter runs flows on one packet, as Open vSwitch's ofproto/ofproto-dpif-xlate.c does.
+//!
+//! It keeps that switch's limits, and an action that it does not know is an error, never skipped. Tests
+//! hold it against a real switch.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use tenantflow_compile::flow::{Action, Field, Flow, FlowTable, Zone};
+use tenantflow_compile::flow::{Action, Field, Flow, FlowTable, Term, Zone, rule_number};
 
 use crate::classifier::Classifier;
 use crate::{Exit, Hit, Output, Packet, RunError, Trace, Tracking};
@@ -28,7 +31,7 @@ impl<'a> Interpreter<'a> {
     /// Indexes `flows`.
     pub fn new(flows: &'a FlowTable) -> Self {
         let sorted: Vec<&Flow> = flows.iter().collect();
-        let tables = sorted.chunk_by(|a, b| a.key().table() == b.key().table());
+        let tables = sorted.chunk_by(|left, right| left.key().table() == right.key().table());
         let tables = tables.map(|flows| (flows[0].key().table(), Classifier::new(flows)));
         Self { tables: tables.collect(), exits: BTreeSet::new() }
     }
@@ -78,15 +81,15 @@ impl<'a> Interpreter<'a> {
 
 /// A flow's actions, but for the one that names its rule by loading the cookie's low 32 bits.
 fn effects(flow: &Flow) -> impl Iterator<Item = Action> {
-    let rule = u128::from(tenantflow_compile::flow::rule_number(flow));
-    flow.actions().iter().map(move |&action| match action {
-        Action::SetField(mut term)
-            if matches!(term.field, Field::Reg(_)) && rule != 0 && term.value == rule =>
+    let rule = u128::from(rule_number(flow));
+    flow.actions().iter().copied().map(move |mut action| {
+        if let Action::SetField(term @ Term { field: Field::Reg(_), .. }) = &mut action
+            && rule != 0
+            && term.value == rule
         {
             term.value = u128::MAX;
-            Action::SetField(term)
         }
-        other => other,
+        action
     })
 }
 
@@ -143,6 +146,7 @@ impl<'a> Run<'_, 'a> {
         Ok(())
     }
 
+    #[expect(clippy::wildcard_enum_match_arm, reason = "any other action is an error")]
     fn act(&mut self, pass: &mut Pass, flow: &'a Flow, action: Action) -> Result<(), RunError> {
         let packet = &mut pass.packet;
         match action {

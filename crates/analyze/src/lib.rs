@@ -1,8 +1,10 @@
-//! Answers questions about policy and flows: whether a table [is the policy](verify), what a change
-//! [opens and closes](diff), [who reaches whom](graph), what [looks wrong](lint), and whether a cluster
-//! meets a [standard](scs).
+//! This crate answers questions about policy and flows: whether a table [is the policy](verify), what a
+//! change [opens and closes](diff), [who reaches whom](graph), and what [looks wrong](lint).
+//!
+//! It takes policy's meaning from the evaluator, and knows none of the compiler's passes.
 
 mod classifier;
+mod contents;
 pub mod diff;
 pub mod graph;
 mod interpreter;

@@ -1,4 +1,7 @@
-//! A packet's header fields and metadata.
+//! A packet is a value for each header field and each piece of metadata.
+//!
+//! Fields share storage, and have prerequisites, as they do in Open vSwitch. Both the interpreter and
+//! `verify` take those rules from here.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -6,8 +9,7 @@ use std::sync::LazyLock;
 
 use tenantflow_compile::flow::{CtState, Field, Subfield, Term};
 use tenantflow_evaluate::{Connection, Service};
-use tenantflow_model::address_bits;
-use tenantflow_model::{Family, Protocol};
+use tenantflow_model::{Family, Protocol, address_bits};
 
 static FIELDS: LazyLock<Vec<Field>> = LazyLock::new(|| Field::all().collect());
 
@@ -19,6 +21,7 @@ pub(crate) const CT_FIELDS: [Field; 8] = {
 
 /// Where a packet keeps `field`. Fields share storage as they do in Open vSwitch's `struct flow`,
 /// which shows through `push` and `pop`.
+#[expect(clippy::wildcard_enum_match_arm, reason = "most fields have storage of their own")]
 pub(crate) fn slot(field: Field) -> usize {
     let stored = match field {
         Field::Reg(register) => return FIELDS.len() - 16 + register.index(),
@@ -116,16 +119,14 @@ impl Packet {
             Tracking::New => (CtState::NEW, None),
             Tracking::Established => (CtState::ESTABLISHED, None),
             Tracking::Reply => (CtState::ESTABLISHED | CtState::REPLY, None),
-            Tracking::RelatedToServer(it) => (CtState::RELATED, Some(it)),
-            Tracking::RelatedToClient(it) => (CtState::RELATED | CtState::REPLY, Some(it)),
+            Tracking::RelatedToServer(parent) => (CtState::RELATED, Some(parent)),
+            Tracking::RelatedToClient(parent) => (CtState::RELATED | CtState::REPLY, Some(parent)),
             Tracking::Invalid => {
                 return self.with(Field::CtState, CtState::INVALID | CtState::TRACKED);
             }
         };
-        let opening = parent.and_then(Self::opening);
-        let (source, reply) =
-            opening.map_or((self.clone(), *tracking == Tracking::Reply), |it| (it, false));
-        for (from, to) in source.tuple(reply) {
+        let source = parent.and_then(Self::opening).unwrap_or_else(|| self.clone());
+        for (from, to) in source.tuple(*tracking == Tracking::Reply) {
             self.write(to.into(), source.get(from));
         }
         self.with(Field::CtState, state | CtState::TRACKED)
@@ -135,10 +136,8 @@ impl Packet {
     #[doc(hidden)]
     pub fn opening(connection: &Connection) -> Option<Self> {
         let port = if let Service::Port(_, port) = connection.service { port } else { 0 };
-        Some(
-            Self::ip(connection.client, connection.server, connection.service.protocol_number())?
-                .with_ports(0, port),
-        )
+        let protocol = connection.service.protocol_number();
+        Some(Self::ip(connection.client, connection.server, protocol)?.with_ports(0, port))
     }
 
     /// Which of its fields the connection tracker copies, and to where.
@@ -160,15 +159,14 @@ impl Packet {
     }
 
     pub(crate) fn untrack(&mut self) {
-        CT_FIELDS.into_iter().for_each(|field| self.slots[slot(field)] = 0);
+        for field in CT_FIELDS {
+            self.slots[slot(field)] = 0;
+        }
     }
 
     pub(crate) fn write(&mut self, subfield: Subfield, value: u128) {
-        self.write_term(Term::masked(
-            subfield.field(),
-            value << subfield.offset(),
-            subfield.mask(),
-        ));
+        let value = value << subfield.offset();
+        self.write_term(Term::masked(subfield.field(), value, subfield.mask()));
     }
 
     pub(crate) fn write_term(&mut self, term: Term) {
@@ -177,6 +175,7 @@ impl Packet {
     }
 
     /// Whether `move` and `set_field` can use `field`: `mf_are_prereqs_ok` in lib/meta-flow.c.
+    #[expect(clippy::wildcard_enum_match_arm, reason = "most fields have no prerequisite")]
     pub(crate) fn has(&self, field: Field) -> bool {
         let is = |field: Field, value| self.get(field) == value;
         let family = |family| match family {

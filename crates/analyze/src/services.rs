@@ -1,4 +1,7 @@
-//! Sets of protocols and ports.
+//! A set of services holds server ports of TCP, UDP and SCTP, and perhaps the protocols without ports.
+//!
+//! All services lie on one line, and a set is the sorted points at which it starts and stops. Each set
+//! has exactly one such form, so equal sets compare equal.
 
 use std::fmt;
 use std::ops::{BitAnd, BitOr, Range, Sub};
@@ -18,10 +21,30 @@ pub struct Services(
     pub(crate) Vec<u32>,
 );
 
+/// The place of a service on the line.
 pub(crate) fn point(service: Service) -> u32 {
     match service {
         Service::Port(protocol, port) => (protocol as u32) << 16 | u32::from(port),
         Service::Other(_) => PORTLESS,
+    }
+}
+
+/// A way to combine two sets.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Operation {
+    And,
+    Or,
+    Minus,
+}
+
+impl Operation {
+    /// Whether the result has a member, given whether each operand has it.
+    fn keeps(self, left: bool, right: bool) -> bool {
+        match self {
+            Self::And => left && right,
+            Self::Or => left || right,
+            Self::Minus => left && !right,
+        }
     }
 }
 
@@ -44,7 +67,7 @@ impl Services {
 
     /// Whether it has this one.
     pub fn contains(&self, service: Service) -> bool {
-        self.0.partition_point(|&it| it <= point(service)) % 2 == 1
+        self.0.partition_point(|&edge| edge <= point(service)) % 2 == 1
     }
 
     /// Whether it has the protocols without ports, such as ICMP.
@@ -56,26 +79,28 @@ impl Services {
     pub fn ranges(&self) -> impl Iterator<Item = (Protocol, PortRange)> {
         Protocol::ALL.into_iter().flat_map(move |protocol| {
             let within = (self & &Self::ports(protocol, PortRange::ALL)).0;
-            let ranges = within
-                .chunks(2)
-                .filter_map(|it| PortRange::new(it[0] as u16, (it[1] - 1) as u16).ok());
+            let range = |ends: &[u32]| PortRange::new(ends[0] as u16, (ends[1] - 1) as u16).ok();
+            let ranges = within.chunks(2).filter_map(range);
             Vec::from_iter(ranges.map(|range| (protocol, range)))
         })
     }
 
-    /// A familiar one, or else its first.
+    /// One member, to show in an example: tcp/80, or else the first.
     pub(crate) fn example(&self, family: Family) -> Service {
-        let firsts = self
-            .ranges()
-            .map(|(protocol, it)| Service::Port(protocol, it.first().max(1).min(it.last())));
-        let familiar = Some(Service::Port(Protocol::Tcp, 80)).filter(|&it| self.contains(it));
-        familiar.into_iter().chain(firsts).next().unwrap_or(Service::icmp(family))
+        let usual = Service::Port(Protocol::Tcp, 80);
+        match self.ranges().next() {
+            _ if self.contains(usual) => usual,
+            Some((protocol, range)) => {
+                Service::Port(protocol, range.first().max(1).min(range.last()))
+            }
+            None => Service::icmp(family),
+        }
     }
 
-    /// Applies `keeps` in place. The time is that of the part around `other`, outside which nothing changes.
-    pub(crate) fn update(&mut self, other: &Self, keeps: fn(bool, bool) -> bool) {
+    /// Combines in place. The time is that of the part around `other`, outside which nothing changes.
+    pub(crate) fn update(&mut self, other: &Self, operation: Operation) {
         let near = self.near(other);
-        let changed = Self(self.0[near.clone()].to_vec()).combine(other, keeps);
+        let changed = Self(self.0[near.clone()].to_vec()).combine(other, operation);
         self.0.splice(near, changed.0);
     }
 
@@ -87,16 +112,17 @@ impl Services {
     /// The points of the ranges that overlap or touch the span of `other`.
     fn near(&self, other: &Self) -> Range<usize> {
         let Some((first, last)) = other.0.first().zip(other.0.last()) else { return 0..0 };
-        self.0.partition_point(|it| it < first) / 2 * 2
-            ..self.0.partition_point(|it| it <= last).next_multiple_of(2)
+        self.0.partition_point(|edge| edge < first) / 2 * 2
+            ..self.0.partition_point(|edge| edge <= last).next_multiple_of(2)
     }
 
-    fn combine(&self, other: &Self, keeps: fn(bool, bool) -> bool) -> Self {
-        let (mut points, mut ours, mut theirs) = (Vec::new(), 0, 0);
+    fn combine(&self, other: &Self, operation: Operation) -> Self {
+        let mut points = Vec::new();
+        let (mut ours, mut theirs) = (0, 0);
         while let Some(&at) = self.0.get(ours).into_iter().chain(other.0.get(theirs)).min() {
             ours += usize::from(self.0.get(ours) == Some(&at));
             theirs += usize::from(other.0.get(theirs) == Some(&at));
-            if keeps(ours % 2 == 1, theirs % 2 == 1) != (points.len() % 2 == 1) {
+            if operation.keeps(ours % 2 == 1, theirs % 2 == 1) != (points.len() % 2 == 1) {
                 points.push(at);
             }
         }
@@ -108,7 +134,7 @@ impl BitAnd for &Services {
     type Output = Services;
 
     fn bitand(self, other: Self) -> Services {
-        self.combine(other, |a, b| a && b)
+        self.combine(other, Operation::And)
     }
 }
 
@@ -116,7 +142,7 @@ impl BitOr for &Services {
     type Output = Services;
 
     fn bitor(self, other: Self) -> Services {
-        self.combine(other, |a, b| a || b)
+        self.combine(other, Operation::Or)
     }
 }
 
@@ -124,7 +150,7 @@ impl Sub for &Services {
     type Output = Services;
 
     fn sub(self, other: Self) -> Services {
-        self.combine(other, |a, b| a && !b)
+        self.combine(other, Operation::Minus)
     }
 }
 
@@ -138,34 +164,30 @@ impl fmt::Display for Services {
             (first, last) if first == last => format!("{protocol}/{first}"),
             (first, last) => format!("{protocol}/{first}-{last}"),
         });
-        f.write_str(
-            &Vec::from_iter(ranges.chain(self.has_portless().then(|| "portless".to_owned())))
-                .join(", "),
-        )
+        let portless = self.has_portless().then(|| "portless".to_owned());
+        f.write_str(&Vec::from_iter(ranges.chain(portless)).join(", "))
     }
 }
 
 /// Numbers sets, so that millions of pairs of pods can have one each.
 #[derive(Debug)]
-pub(crate) struct Catalog {
-    pub sets: indexmap::IndexSet<Services, foldhash::fast::RandomState>,
-    results: foldhash::HashMap<(u8, Id, Id), Id>,
+pub(crate) struct ServiceSets {
+    sets: indexmap::IndexSet<Services, foldhash::fast::RandomState>,
+    results: foldhash::HashMap<(Operation, Id, Id), Id>,
 }
 
 pub(crate) type Id = u32;
 pub(crate) const NONE: Id = 0;
 pub(crate) const ALL: Id = 1;
 
-impl Default for Catalog {
+impl Default for ServiceSets {
     fn default() -> Self {
-        Self {
-            sets: [Services::default(), Services::all()].into_iter().collect(),
-            results: Default::default(),
-        }
+        let sets = [Services::default(), Services::all()].into_iter().collect();
+        Self { sets, results: Default::default() }
     }
 }
 
-impl Catalog {
+impl ServiceSets {
     pub fn id(&mut self, set: Services) -> Id {
         self.sets.insert_full(set).0 as Id
     }
@@ -174,44 +196,41 @@ impl Catalog {
         &self.sets[id as usize]
     }
 
-    pub fn and(&mut self, a: Id, b: Id) -> Id {
-        match (a.min(b), a.max(b)) {
-            (NONE, _) => NONE,
-            (ALL, other) => other,
-            (a, b) => self.combine((0, a, b), |a, b| a && b),
-        }
+    pub fn and(&mut self, left: Id, right: Id) -> Id {
+        self.combine(Operation::And, left.min(right), left.max(right))
     }
 
-    pub fn or(&mut self, a: Id, b: Id) -> Id {
-        match (a.min(b), a.max(b)) {
-            (NONE, other) => other,
-            (ALL, _) => ALL,
-            (a, b) => self.combine((1, a, b), |a, b| a || b),
-        }
+    pub fn or(&mut self, left: Id, right: Id) -> Id {
+        self.combine(Operation::Or, left.min(right), left.max(right))
     }
 
-    pub fn minus(&mut self, a: Id, b: Id) -> Id {
-        match (a, b) {
-            (NONE, _) | (_, NONE) => a,
-            (_, ALL) => NONE,
-            _ => self.combine((2, a, b), |a, b| a && !b),
-        }
+    pub fn minus(&mut self, left: Id, right: Id) -> Id {
+        self.combine(Operation::Minus, left, right)
     }
 
-    fn combine(&mut self, key: (u8, Id, Id), keeps: fn(bool, bool) -> bool) -> Id {
-        if key.1 == key.2 {
-            return if keeps(true, true) { key.1 } else { NONE };
+    #[inline]
+    fn combine(&mut self, operation: Operation, left: Id, right: Id) -> Id {
+        use Operation::*;
+        match (operation, left, right) {
+            (And | Minus, NONE, _) | (Minus, _, ALL) => NONE,
+            (And, ALL, other) | (Or, NONE, other) | (Minus, other, NONE) => other,
+            (Or, ALL, _) => ALL,
+            _ if left == right => {
+                if operation.keeps(true, true) {
+                    left
+                } else {
+                    NONE
+                }
+            }
+            key => self.results.get(&key).copied().unwrap_or_else(|| {
+                let id = self.id(self.get(left).combine(self.get(right), operation));
+                // The cache only saves time, so it must not outgrow the processor's caches by far.
+                if self.results.len() > 1 << 20 {
+                    self.results.clear();
+                }
+                *self.results.entry(key).or_insert(id)
+            }),
         }
-        if let Some(&known) = self.results.get(&key) {
-            return known;
-        }
-        let id = self.id(self.get(key.1).combine(self.get(key.2), keeps));
-        // Only an aid, which must not outgrow the processor's caches by far.
-        if self.results.len() > 1 << 20 {
-            self.results.clear();
-        }
-        self.results.insert(key, id);
-        id
     }
 }
 
@@ -227,8 +246,8 @@ mod tests {
         for (a, b) in (0..64).flat_map(|a| (0..64).map(move |b| (a, b))) {
             assert_eq!([&set(a) & &set(b), set(a).within(&set(b))], [set(a & b), set(a & b)]);
             let (mut union, mut rest) = (set(a), set(a));
-            union.update(&set(b), |a, b| a || b);
-            rest.update(&set(b), |a, b| a && !b);
+            union.update(&set(b), Operation::Or);
+            rest.update(&set(b), Operation::Minus);
             assert_eq!(
                 [&set(a) | &set(b), union, &set(a) - &set(b), rest],
                 [a | b, a | b, a & !b, a & !b].map(set)

@@ -1,4 +1,6 @@
-//! What became of a packet.
+//! A trace is the interpreter's record of one packet: the flows that it hit, and where it went.
+//!
+//! Where a switch could treat the packet in two ways, there is an error in place of a trace.
 
 use std::fmt;
 

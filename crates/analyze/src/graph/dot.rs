@@ -1,4 +1,4 @@
-//! A graph for Graphviz.
+//! This module writes a graph for Graphviz. Every name is escaped, so none can change the drawing.
 
 use petgraph::dot::{Config, Dot};
 use petgraph::graph::{DiGraph, EdgeReference, NodeIndex};
@@ -16,30 +16,22 @@ impl Graph {
     /// In the DOT language. An edge is dashed if its pairs of addresses differ in what they may use.
     pub fn dot(&self) -> String {
         let mut graph = DiGraph::<&End, Edge>::new();
-        self.ends.iter().for_each(|end| _ = graph.add_node(end));
-        let node = |end| NodeIndex::new(self.ends.partition_point(|it| it < end));
-        self.edges()
-            .for_each(|edge| _ = graph.add_edge(node(edge.client), node(edge.server), edge));
+        for end in &self.ends {
+            graph.add_node(end);
+        }
+        let node = |end| NodeIndex::new(self.ends.partition_point(|other| other < end));
+        for edge in self.edges() {
+            graph.add_edge(node(edge.client), node(edge.server), edge);
+        }
         let edge = |_, edge: EdgeReference<Edge>| {
             let Edge { any, every, .. } = edge.weight();
             label(any) + if any == every { "" } else { "style = dashed " }
         };
-        let end = |_, (_, end): (_, &&End)| {
-            label(end)
-                + if matches!(end, End::Nodes | End::Range(_) | End::Outside) {
-                    ""
-                } else {
-                    "shape = box "
-                }
+        let end = |_, (_, end): (_, &&End)| match end {
+            End::Tenant(_) | End::Namespace(_) | End::Workload(..) => label(end) + "shape = box ",
+            End::Nodes | End::Range(_) | End::Outside => label(end),
         };
-        format!(
-            "{:?}",
-            Dot::with_attr_getters(
-                &graph,
-                &[Config::EdgeNoLabel, Config::NodeNoLabel],
-                &edge,
-                &end
-            )
-        )
+        let config = [Config::EdgeNoLabel, Config::NodeNoLabel];
+        format!("{:?}", Dot::with_attr_getters(&graph, &config, &edge, &end))
     }
 }

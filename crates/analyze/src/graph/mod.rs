@@ -1,4 +1,6 @@
-//! Who can reach whom.
+//! A graph shows who can reach whom, and on which services.
+//!
+//! It samples nothing: an edge sums up policy's verdicts on every pair of addresses of its two ends.
 //!
 //! ```
 //! use tenantflow_analyze::graph::{Graph, Level};
@@ -19,9 +21,9 @@ use std::collections::BTreeSet;
 use tenantflow_evaluate::Evaluator;
 use tenantflow_model::{Cluster, Side, Tenant};
 
-use self::html::Evidence;
-use crate::reach::{self, Lanes};
-use crate::services::{Catalog, Id, NONE};
+use self::html::PageData;
+use crate::reach::{self, Endpoints};
+use crate::services::{Id, NONE, ServiceSets};
 use crate::{End, Services};
 
 /// What pods are grouped by.
@@ -57,51 +59,52 @@ pub struct Graph {
     ends: Vec<End>,
     /// Row by row, what any pair and what every pair may use. `None` where there is no pair.
     cells: Vec<Option<(Id, Id)>>,
-    catalog: Catalog,
-    evidence: Evidence,
+    sets: ServiceSets,
+    page: PageData,
 }
 
 impl Graph {
-    /// That of `cluster`. Its time and memory grow with the square of the number of workloads.
+    /// The graph of `cluster`. Its time and memory grow with the square of the number of workloads.
     pub fn new(cluster: &Cluster, level: Level) -> Self {
         let evaluator = Evaluator::new(cluster);
-        let planes = reach::planes(&[(cluster, &evaluator)]);
-        let group = |end: &End| match (end, level) {
-            (End::Workload(namespace, _), Level::Namespace) => End::Namespace(namespace.clone()),
-            (End::Workload(namespace, _), Level::Tenant) => Tenant::of(cluster, namespace)
-                .map_or_else(|| End::Namespace(namespace.clone()), End::Tenant),
-            _ => end.clone(),
+        let spaces = reach::address_spaces(&[(cluster, &evaluator)]);
+        let group = |end: &End| {
+            let End::Workload(namespace, _) = end else { return end.clone() };
+            let own = End::Namespace(namespace.clone());
+            match level {
+                Level::Tenant => Tenant::of(cluster, namespace).map_or(own, End::Tenant),
+                Level::Namespace => own,
+                Level::Workload => end.clone(),
+            }
         };
-        let ends = Vec::from_iter(BTreeSet::from_iter(
-            planes.iter().flat_map(|it| &it.classes).map(|it| group(&it.end)),
-        ));
-        let (mut cells, mut catalog, mut evidence) =
-            (vec![None; ends.len().pow(2)], Catalog::default(), Evidence::default());
-        for plane in &planes {
-            let classes = &plane.classes;
-            let places = Vec::from_iter(
-                classes.iter().filter_map(|it| ends.binary_search(&group(&it.end)).ok()),
-            );
-            let mut lanes =
-                Lanes::new(&evaluator, plane.network, classes.iter().map(|it| it.addresses[0]));
-            evidence.add_plane(plane, &places, cluster);
+        let classes = spaces.iter().flat_map(|space| &space.classes);
+        let ends = Vec::from_iter(BTreeSet::from_iter(classes.map(|class| group(&class.end))));
+        let mut cells = vec![None; ends.len().pow(2)];
+        let mut sets = ServiceSets::default();
+        let mut page = PageData::default();
+        for space in &spaces {
+            let classes = &space.classes;
+            let groups = classes.iter().map(|class| group(&class.end));
+            let end_of = Vec::from_iter(groups.map(|own| ends.partition_point(|end| *end < own)));
+            let addresses = classes.iter().map(|class| class.addresses[0]);
+            let mut endpoints = Endpoints::new(&evaluator, space.network, addresses);
+            let number = page.add_space(space, &end_of, cluster);
             let [egress, ingress] = Side::ALL.map(|side| {
-                lanes.allowed(side, classes.len(), &mut catalog, |lane, ladder| {
-                    evidence.add_ladder(lane, side, ladder)
-                })
+                let keep = |class, rules: &_| page.add_rules(number, class, side, rules);
+                endpoints.allowed(side, classes.len(), &mut sets, keep)
             });
-            for (client, server) in
-                (0..classes.len()).flat_map(|client| (0..classes.len()).map(move |it| (client, it)))
-            {
-                if classes[client].meets(&classes[server]) {
-                    let allowed = catalog.and(egress[client][server], ingress[server][client]);
-                    let cell = &mut cells[places[client] * ends.len() + places[server]];
+            for (client, class) in classes.iter().enumerate() {
+                for server in
+                    (0..classes.len()).filter(|&server| class.can_connect(&classes[server]))
+                {
+                    let allowed = sets.and(egress[client][server], ingress[server][client]);
+                    let cell = &mut cells[end_of[client] * ends.len() + end_of[server]];
                     let (any, every) = cell.unwrap_or((allowed, allowed));
-                    *cell = Some((catalog.or(any, allowed), catalog.and(every, allowed)));
+                    *cell = Some((sets.or(any, allowed), sets.and(every, allowed)));
                 }
             }
         }
-        Self { ends, cells, catalog, evidence }
+        Self { ends, cells, sets, page }
     }
 
     /// The groups of pods, the nodes, and the ranges that policy names, in order.
@@ -109,18 +112,13 @@ impl Graph {
         &self.ends
     }
 
-    /// Those on which anything is allowed, by client and then server.
+    /// The edges on which anything is allowed, by client and then server.
     pub fn edges(&self) -> impl Iterator<Item = Edge<'_>> {
-        self.cells.iter().enumerate().filter_map(|(at, cell)| {
-            let (any, every) = cell.filter(|it| it.0 != NONE)?;
-            let (client, server) =
-                (&self.ends[at / self.ends.len()], &self.ends[at % self.ends.len()]);
-            Some(Edge {
-                client,
-                server,
-                any: self.catalog.get(any),
-                every: self.catalog.get(every),
-            })
+        self.cells.iter().enumerate().filter_map(|(index, cell)| {
+            let (any, every) = cell.filter(|&(any, _)| any != NONE)?;
+            let client = &self.ends[index / self.ends.len()];
+            let server = &self.ends[index % self.ends.len()];
+            Some(Edge { client, server, any: self.sets.get(any), every: self.sets.get(every) })
         })
     }
 }

@@ -1,18 +1,20 @@
-//! Pods that cannot resolve names.
+//! This lint finds pods that cannot resolve names.
+//!
+//! A pod is reported only if policy denies it UDP port 53 to every resolver, on one side or the other.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use fixedbitset::FixedBitSet;
 use tenantflow_model::{
-    Action, Cluster, ContainerPort, DEFAULT_NETWORK, Family, Kind, Namespace, ObjectKey, Pod,
+    Cidr, Cluster, ContainerPort, DEFAULT_NETWORK, Family, Kind, Labels, Namespace, ObjectKey, Pod,
     Protocol, Side,
 };
-use tenantflow_model::{Cidr, Object};
 
 use super::{Findings, Lint, Subject};
 use crate::Services;
-use crate::reach::{Fan, Ladder, Lanes, Plane, Regions};
-use crate::services::Catalog;
+use crate::reach::{Decisions, Endpoints, Regions, SideRules};
+use crate::services::ServiceSets;
 
 const NAMESPACE: &str = "kube-system";
 const PORT: u16 = 53;
@@ -28,90 +30,81 @@ pub(super) fn with_resolver(cluster: &Cluster) -> (Cow<'_, Cluster>, Option<Pod>
     if cluster.pods().any(is_resolver) {
         return (Cow::Borrowed(cluster), None);
     }
-    let taken = cluster.objects().flat_map(|object| match object {
-        Object::Pod(it) => &it.addresses[..],
-        Object::Node(it) => &it.addresses,
-        Object::Gateway(it) => &it.addresses,
-        Object::Attachment(it) => &it.addresses,
-        _ => &[],
-    });
-    let taken = taken.copied().collect();
+    let mut taken = BTreeSet::new();
+    taken.extend(cluster.pods().flat_map(|pod| &pod.addresses));
+    taken.extend(cluster.nodes().flat_map(|node| &node.addresses));
+    taken.extend(cluster.gateways().flat_map(|gateway| &gateway.addresses));
+    taken.extend(cluster.attachments().flat_map(|attachment| &attachment.addresses));
     let mut pod = Pod::new(NAMESPACE, "kube-dns").with_labels([("k8s-app", "kube-dns")]);
+    // It gets a free address near those of the other pods.
     for (family, length) in [(Family::V4, 16), (Family::V6, 64)] {
-        let near = cluster
-            .pods()
-            .filter(|it| !it.host_network)
-            .flat_map(|it| &it.addresses)
-            .find(|&&it| Family::of(it) == family);
-        let range = near.and_then(|&near| {
-            let given = cluster.pod_cidrs().iter().find(|it| it.contains(near));
-            given.copied().or(Cidr::new(near, length).ok())
-        });
-        pod.addresses
-            .extend(Regions::new(family, range).0.get(1).and_then(|it| it.example(&taken)));
+        let mut addresses =
+            cluster.pods().filter(|pod| !pod.host_network).flat_map(|pod| &pod.addresses);
+        let Some(&near) = addresses.find(|&&address| Family::of(address) == family) else {
+            continue;
+        };
+        let given = cluster.pod_cidrs().iter().find(|cidr| cidr.contains(near));
+        let regions = Regions::new(family, given.copied().or(Cidr::new(near, length).ok()));
+        pod.addresses.extend(regions.0.get(1).and_then(|region| region.example(&taken)));
     }
     pod.ports = [("dns", Protocol::Udp), ("dns-tcp", Protocol::Tcp)]
         .map(|(name, protocol)| ContainerPort { name: name.into(), protocol, port: PORT })
         .into();
     let mut cluster = cluster.clone();
     if cluster.get(&ObjectKey::new(Kind::Namespace, NAMESPACE)).is_none() {
-        cluster.insert(Namespace::new(NAMESPACE, tenantflow_model::Labels::default()));
+        cluster.insert(Namespace::new(NAMESPACE, Labels::default()));
     }
     cluster.insert(pod.clone());
     (Cow::Owned(cluster), Some(pod))
 }
 
-/// Each one's lane and ingress side. Where none has the usual label, one of their namespace with `dns` in its name may be one.
-pub(super) struct Resolvers<'a>(Vec<(usize, Ladder<'a>, Fan)>, FixedBitSet);
+/// The pods that may answer DNS queries.
+pub(super) struct Resolvers<'a> {
+    endpoints: FixedBitSet,
+    /// The ingress side of each, in order.
+    ingress: Vec<(Decisions, SideRules<'a>)>,
+}
 
 impl<'a> Resolvers<'a> {
+    /// Where the usual resolver is only `assumed`, any pod of its namespace with `dns` in its name counts too.
     pub fn new(
-        plane: &Plane,
-        lanes: &mut Lanes<'_, 'a>,
-        added: Option<&Pod>,
-        catalog: &mut Catalog,
+        network: &str,
+        all: &mut Endpoints<'a>,
+        assumed: Option<&Pod>,
+        sets: &mut ServiceSets,
     ) -> Self {
         let may_be = |pod: &Pod| {
             is_resolver(pod)
-                || added.is_some() && pod.namespace == NAMESPACE && pod.workload().contains("dns")
+                || assumed.is_some() && pod.namespace == NAMESPACE && pod.workload().contains("dns")
         };
-        let own = lanes
-            .those(|lane| plane.network == DEFAULT_NETWORK && lanes.pod(lane).is_some_and(may_be));
-        let side = |lane| {
-            let ladder = lanes.ladder(lane, Side::Ingress, catalog);
-            let fan = Fan::new(&ladder, &lanes.all(), catalog);
-            (lane, ladder, fan)
-        };
-        Self(own.ones().map(side).collect(), own)
+        let endpoints =
+            all.filter(|index| network == DEFAULT_NETWORK && all.pod(index).is_some_and(may_be));
+        let ingress = endpoints.ones().map(|resolver| {
+            let rules = all.rules(resolver, Side::Ingress, sets);
+            (Decisions::new(&rules, &all.all(), sets), rules)
+        });
+        Self { ingress: ingress.collect(), endpoints }
     }
 
     pub fn check(&self, subject: &mut Subject, found: &mut Findings) {
-        if subject.side != Side::Egress || self.1.contains(subject.lane) {
+        if subject.side != Side::Egress || self.endpoints.contains(subject.index) {
             return;
         }
-        let (fan, dns) = (
-            Fan::new(&subject.ladder, &self.1, subject.catalog),
-            subject.catalog.id(Services::ports(Protocol::Udp, PORT.into())),
-        );
-        let mut denials = Vec::new();
-        for (lane, ladder, ingress) in &self.0 {
-            let sides = [(&subject.ladder, &fan, *lane), (ladder, ingress, subject.lane)];
-            let deciding = sides.map(|(ladder, fan, peer)| {
-                fan.decisions(ladder, peer, dns, subject.catalog)[0].0.map(|it| &ladder.rungs[it])
+        let egress = Decisions::new(&subject.rules, &self.endpoints, subject.sets);
+        let dns = subject.sets.id(Services::ports(Protocol::Udp, PORT.into()));
+        let mut first_denial = None;
+        for (resolver, (ingress, rules)) in self.endpoints.ones().zip(&self.ingress) {
+            let sides = [(&egress, &subject.rules, resolver), (ingress, rules, subject.index)];
+            let denial = sides.into_iter().find_map(|(decisions, side, peer)| {
+                let (rule, _) = decisions.by_rule(side, peer, dns, subject.sets)[0];
+                rule.filter(|&rule| side.denies(rule)).map(|rule| &side.rules[rule].origin)
             });
-            let Some(rung) = deciding.into_iter().flatten().find(|it| it.action == Action::Deny)
-            else {
-                return;
-            };
-            denials.push((*lane, &rung.origin));
+            let Some(rule) = denial else { return };
+            first_denial.get_or_insert((resolver, rule));
         }
-        if let Some(&(lane, rule)) = denials.first() {
-            found.add_rule(
-                Lint::NoDns,
-                rule,
-                "cuts pods off from the cluster's DNS",
-                Some(subject.example(lane, dns)),
-            );
+        if let Some((resolver, rule)) = first_denial {
+            let example = Some(subject.example(resolver, dns));
+            found.add_rule(Lint::NoDns, rule, "cuts pods off from the cluster's DNS", example);
         }
     }
 }

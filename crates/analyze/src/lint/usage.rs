@@ -1,18 +1,22 @@
-//! Rules that never decide, and names that never resolve.
+//! These lints find rules that never decide, policies that govern no pod, and ports that never resolve.
+//!
+//! A rule is reported only after all the pods that it governs have been looked at, so one that decides
+//! for any of them never is.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use fixedbitset::FixedBitSet;
 use indexmap::IndexMap;
-use tenantflow_evaluate::{Evaluator, Rung};
+use tenantflow_evaluate::{Evaluator, Rule, port_ranges};
 use tenantflow_model::read::Manifests;
 use tenantflow_model::{
-    Action, BudgetStatus, Cluster, Kind, Mode, NAME_LABEL, NetworkPeer, Object, OneOf, Operator,
-    PortMatch, Requirement, RuleName, RuleOrigin, Side, Tier,
+    BudgetStatus, Cluster, Kind, NAME_LABEL, NetworkPeer, Object, OneOf, Operator, PortMatch,
+    Requirement, RuleName, RuleOrigin, Side,
 };
 
+use super::empty::{NO_PEER, NO_SUBJECT, has_moving_peers, is_enforced, listed_peers};
 use super::{Example, Findings, Lint, Subject};
-use crate::reach::{self, Fan};
+use crate::reach::Decisions;
 use crate::services::NONE;
 
 /// What is known of one rule, across the pods that it governs.
@@ -20,154 +24,174 @@ use crate::services::NONE;
 struct Record {
     has_peer: bool,
     decides: bool,
-    /// An earlier rule that takes some of what it matches. One that disagrees with it, if any does.
-    shadow: Option<(RuleOrigin, Example, bool)>,
+    shadow: Option<Shadow>,
     /// Whether each named port resolves, once it has had a pod to resolve on.
     ports: BTreeMap<String, bool>,
 }
 
-#[derive(Default)]
-pub(super) struct Usage {
-    rules: IndexMap<RuleOrigin, Record, foldhash::fast::RandomState>,
+/// An earlier rule that takes some of what a rule matches. One that disagrees with it is preferred.
+struct Shadow {
+    earlier: RuleOrigin,
+    example: Example,
+    disagrees: bool,
 }
 
-impl Usage {
-    pub fn add(&mut self, subject: &mut Subject) {
-        let Some(pod) = subject.lanes.pod(subject.lane) else { return };
-        let (rungs, mut open) = (&subject.ladder.rungs, BTreeMap::new());
-        for (index, rung) in rungs.iter().enumerate() {
-            if !matches!(rung.origin.rule, RuleName::Listed { .. }) {
-                continue;
-            }
-            let entry = self.rules.entry(rung.origin.clone());
-            let (number, record, peers) =
-                (entry.index(), entry.or_default(), subject.lanes.peers(rung));
+#[derive(Default)]
+pub(super) struct Usage<'a> {
+    records: IndexMap<&'a RuleOrigin, Record, foldhash::fast::RandomState>,
+}
+
+impl<'a> Usage<'a> {
+    pub fn add(&mut self, subject: &mut Subject<'_, 'a>) {
+        // The subject's rules that have not been seen to decide, each with the index of its record.
+        let mut undecided = BTreeMap::new();
+        for (index, &rule) in subject.rules.rules.iter().enumerate() {
+            let RuleName::Listed { .. } = rule.origin.rule else { continue };
+            let entry = self.records.entry(&rule.origin);
+            let number = entry.index();
+            let record = entry.or_default();
+            let peers = subject.endpoints.peers_of(rule, subject.pod);
             record.has_peer |= !peers.is_clear();
-            for port in rung.ports.listed() {
-                let PortMatch::Named(only, name) = port else { continue };
-                let servers: Box<dyn Iterator<Item = _>> = match subject.side {
-                    Side::Egress => Box::new(peers.ones().filter_map(|it| subject.lanes.pod(it))),
-                    Side::Ingress => Box::new([pod].into_iter()),
-                };
-                for server in servers {
-                    let resolves = record.ports.entry(name.clone()).or_default();
-                    *resolves = *resolves || !reach::resolve(server, *only, name).is_empty();
-                    if *resolves {
-                        break;
-                    }
-                }
-            }
-            open.extend((!record.decides).then_some((index, number)));
+            record.resolve_ports(rule, &peers, subject);
+            undecided.extend((!record.decides).then_some((index, number)));
         }
-        let (mut lanes, terms) = (
-            FixedBitSet::with_capacity(subject.others.len()),
-            subject.ladder.terms.iter().filter(|it| open.contains_key(&it.rung)),
-        );
-        terms.clone().for_each(|it| lanes.union_with(&it.peers));
-        lanes.intersect_with(&subject.others);
-        let fan = Fan::new(&subject.ladder, &lanes, subject.catalog);
-        fan.used()
-            .filter_map(|it| open.get(&it))
-            .for_each(|&number| self.rules[number].decides = true);
+        let side = &subject.rules;
+        let terms = side.terms.iter().filter(|term| undecided.contains_key(&term.rule));
+        let mut peers = FixedBitSet::with_capacity(subject.others.len());
+        for term in terms.clone() {
+            peers.union_with(&term.peers);
+        }
+        peers.intersect_with(&subject.others);
+        let decisions = Decisions::new(side, &peers, subject.sets);
+        for &number in decisions.used_rules().filter_map(|rule| undecided.get(&rule)) {
+            self.records[number].decides = true;
+        }
 
         for term in terms {
-            let (own, record) = (&rungs[term.rung], &mut self.rules[open[&term.rung]]);
-            for peer in term.peers.intersection(&lanes) {
-                if record.decides || record.shadow.as_ref().is_some_and(|it| it.2) {
+            let own = side.rules[term.rule];
+            let record = &mut self.records[undecided[&term.rule]];
+            for peer in term.peers.intersection(&peers) {
+                if record.decides || record.shadow.as_ref().is_some_and(|known| known.disagrees) {
                     break;
                 }
-                for (earlier, taken) in fan.hits(peer).filter(|it| it.0 < term.rung) {
-                    let (earlier, services): (&Rung, _) =
-                        (&rungs[earlier], subject.catalog.and(taken, term.services));
-                    if services == NONE
-                        || earlier.action == Action::Pass && earlier.origin.tier != own.origin.tier
-                    {
+                for (index, taken) in decisions.hits(peer).filter(|&(index, _)| index < term.rule) {
+                    let earlier = side.rules[index];
+                    let services = subject.sets.and(taken, term.services);
+                    let same_tier = earlier.origin.tier == own.origin.tier;
+                    if services == NONE || !side.is_final(index) && !same_tier {
                         continue;
                     }
                     // A namespace's rules have no order that matters.
-                    record.decides |= own.origin.policy.namespace.is_some()
-                        && earlier.origin.tier == own.origin.tier;
+                    record.decides |= own.origin.policy.namespace.is_some() && same_tier;
                     let disagrees = earlier.action != own.action;
-                    if record.shadow.as_ref().is_none_or(|it| disagrees && !it.2) {
-                        record.shadow = Some((
-                            earlier.origin.clone(),
-                            subject.example(peer, services),
-                            disagrees,
-                        ));
+                    if record.shadow.as_ref().is_none_or(|known| disagrees && !known.disagrees) {
+                        let earlier = earlier.origin.clone();
+                        let example = subject.example(peer, services);
+                        record.shadow = Some(Shadow { earlier, example, disagrees });
                     }
                 }
             }
         }
     }
 
-    pub fn report(self, manifests: &Manifests, evaluator: &Evaluator, found: &mut Findings) {
+    pub fn report(self, manifests: &Manifests, populated: &BTreeSet<&str>, found: &mut Findings) {
         let cluster = &manifests.cluster;
-        let populated = BTreeSet::from_iter(
-            evaluator
-                .held()
-                .into_iter()
-                .filter(|it| it.2.source.0.is_some() || !manifests.is_repository)
-                .map(|it| it.2.namespace.as_str()),
-        );
-        for (rule, record) in self.rules {
+        for (rule, record) in self.records {
             // A repository may lack the other namespaces.
-            let is_complete = !manifests.is_repository || is_confined(&rule, cluster, &populated);
-            if let Some((earlier, example, disagrees)) = record.shadow.filter(|_| !record.decides) {
+            let is_complete = !manifests.is_repository || is_confined(rule, cluster, populated);
+            if let Some(Shadow { earlier, example, disagrees }) = record.shadow
+                && !record.decides
+            {
                 // To repeat what the platform has decided does a namespace no harm.
-                if disagrees || [Tier::Admin, Tier::Baseline].contains(&rule.tier) {
-                    found.add_rule(Lint::Shadowed, &rule, format!("never decides, as earlier rules take all that it matches, such as {earlier}"), Some(example));
+                if disagrees || rule.policy.namespace.is_none() {
+                    let cause = format!(
+                        "never decides, as earlier rules take all that it matches, such as {earlier}"
+                    );
+                    found.add_rule(Lint::Shadowed, rule, &cause, Some(example));
                 }
-            } else if !record.has_peer
-                && is_complete
-                && !super::empty::has_moving_peers(&rule, cluster)
-            {
-                found.add_rule(Lint::MatchesNothing, &rule, super::empty::NO_PEER, None);
+            } else if !record.has_peer && is_complete && !has_moving_peers(rule, cluster) {
+                found.add_rule(Lint::MatchesNothing, rule, NO_PEER, None);
             }
-            for (name, _) in record
-                .ports
-                .iter()
-                .filter(|it| !it.1 && (is_complete || rule.side == Side::Ingress))
-            {
-                found.add_rule(
-                    Lint::UnresolvedPort,
-                    &rule,
-                    format!("names the port {name:?}, which none of its servers has"),
-                    None,
-                );
+            for (name, resolves) in record.ports {
+                if !resolves && (is_complete || rule.side == Side::Ingress) {
+                    let cause = format!("names the port {name:?}, which none of its servers has");
+                    found.add_rule(Lint::UnresolvedPort, rule, &cause, None);
+                }
             }
         }
-        super::empty::contradictions(cluster, found);
+    }
+}
 
-        let accounts = cluster.accounts();
-        let within = accounts.iter().filter(|it| {
-            it.status() != BudgetStatus::Over && populated.contains(it.namespace.as_str())
-        });
-        let delegated = within.flat_map(|it| it.charges()).filter_map(|it| cluster.get(it.0));
-        let platforms = cluster
-            .objects()
-            .filter(|it| matches!(it, Object::ClusterPolicy(_)) && !manifests.is_repository);
-        for policy in delegated
-            .chain(platforms)
-            .filter(|it| it.mode() == Mode::Enforce && it.kind() != Kind::TrafficTarget)
-        {
-            if !evaluator.governs_any(policy) {
-                found.add(
-                    Lint::MatchesNothing,
-                    (&policy.key(), policy.source()),
-                    super::empty::NO_SUBJECT.to_owned(),
-                    None,
-                );
+impl Record {
+    fn resolve_ports(&mut self, rule: &Rule, peers: &FixedBitSet, subject: &Subject) {
+        for port in rule.ports.listed() {
+            let name = match port {
+                PortMatch::Named(_, name) => name,
+                PortMatch::Range(..) => continue,
+            };
+            let servers: &mut dyn Iterator<Item = _> = match subject.side {
+                Side::Egress => &mut peers.ones().filter_map(|peer| subject.endpoints.pod(peer)),
+                Side::Ingress => &mut [subject.pod].into_iter(),
+            };
+            for server in servers {
+                let resolves = self.ports.entry(name.clone()).or_default();
+                *resolves |= port_ranges(port, Some(server)).next().is_some();
+                if *resolves {
+                    break;
+                }
             }
+        }
+    }
+}
+
+/// The namespaces that have pods. The resolver that is assumed for a repository does not count.
+pub(super) fn populated_namespaces<'a>(
+    manifests: &Manifests,
+    evaluator: &Evaluator<'a>,
+) -> BTreeSet<&'a str> {
+    let pods = evaluator.held().into_iter().map(|(.., pod)| pod);
+    let real = pods.filter(|pod| pod.source.0.is_some() || !manifests.is_repository);
+    real.map(|pod| pod.namespace.as_str()).collect()
+}
+
+pub(super) fn policies_without_pods<'a>(
+    manifests: &'a Manifests,
+    evaluator: &Evaluator<'a>,
+    populated: &BTreeSet<&str>,
+    found: &mut Findings,
+) {
+    let cluster = &manifests.cluster;
+    let accounts = cluster.accounts();
+    let within = accounts.iter().filter(|account| {
+        account.status() != BudgetStatus::Over && populated.contains(account.namespace.as_str())
+    });
+    let charges = within.flat_map(|account| account.charges());
+    let namespaced = charges.filter_map(|(key, _)| cluster.get(key));
+    let platform = cluster.objects().filter(|object| matches!(object, Object::ClusterPolicy(_)));
+    for policy in namespaced.chain(platform.filter(|_| !manifests.is_repository)) {
+        if is_enforced(policy)
+            && policy.kind() != Kind::TrafficTarget
+            && !evaluator.governs_any(policy)
+        {
+            found.add(Lint::MatchesNothing, &policy.key(), policy.source(), NO_SUBJECT);
         }
     }
 }
 
 /// Whether all a rule's peers are pods of its own namespace, or of others that it names and that have pods.
 fn is_confined(rule: &RuleOrigin, cluster: &Cluster, populated: &BTreeSet<&str>) -> bool {
-    let names_those = |it: &Requirement| {
-        it.key == NAME_LABEL
-            && matches!(&it.operator, Operator::In(names) if names.iter().all(|it| populated.contains(it.as_str())))
+    let names_populated = |Requirement { key, operator, .. }: &Requirement| match operator {
+        Operator::In(names) => {
+            key == NAME_LABEL && names.iter().all(|name| populated.contains(&**name))
+        }
+        Operator::NotIn(_) | Operator::Exists | Operator::DoesNotExist => false,
     };
-    let is_known = |peer: &NetworkPeer| matches!(peer, NetworkPeer::Pods { namespaces, .. } if namespaces.as_ref().is_none_or(|it| it.requirements().iter().any(names_those)));
-    matches!(super::empty::network_rule(rule, cluster).map(|it| &it.peers), Some(OneOf::Only(peers)) if peers.iter().all(is_known))
+    let Some(OneOf::Only(peers)) = listed_peers(rule, cluster) else { return false };
+    peers.iter().all(|peer| match peer {
+        NetworkPeer::Pods { namespaces: None, .. } => true,
+        NetworkPeer::Pods { namespaces: Some(selector), .. } => {
+            selector.requirements().iter().any(names_populated)
+        }
+        NetworkPeer::IpBlock(_) => false,
+    })
 }

@@ -1,15 +1,17 @@
-//! A packet on which flows and policy differ.
+//! A difference is a packet on which flows and policy disagree, with the rule and the flow at fault.
+//!
+//! The checker finds the packet. The interpreter then runs it alone, to name the flow.
 
 use std::fmt;
 
-use tenantflow_compile::Conntrack;
-use tenantflow_compile::flow::{Field, Flow, FlowTable};
+use tenantflow_compile::flow::{Field, Flow, FlowTable, rule_number};
+use tenantflow_compile::{Conntrack, Passage};
 use tenantflow_evaluate::{Connection, Service};
 use tenantflow_model::{Protocol, RuleOrigin, Side};
 
 use super::scope::Scope;
-use super::session::Miss;
-use super::terrain::Terrain;
+
+use super::specification::Specification;
 use crate::{Interpreter, Packet, RunError, Tracking};
 
 /// What the flows do wrong with a packet.
@@ -27,7 +29,7 @@ pub enum Fault {
     /// They do not track its connection as it is, in one zone that no other network has.
     Untracked,
     /// They send it round a loop, empty the stack, or have an action that cannot be followed.
-    Astray,
+    Unexecutable,
 }
 
 impl fmt::Display for Fault {
@@ -38,9 +40,19 @@ impl fmt::Display for Fault {
             Self::Misdelivered => "policy allows this packet, but the flows send it elsewhere, twice or changed",
             Self::Committed => "policy denies this packet, but the flows commit its connection",
             Self::Untracked => "the flows do not track this packet's connection as it is, in one zone of its network",
-            Self::Astray => "the flows send this packet round a loop, empty the stack, or have an action that cannot be followed",
+            Self::Unexecutable => "the flows send this packet round a loop, empty the stack, or have an action that cannot be followed",
         })
     }
+}
+
+/// What the checker knows of a packet that the flows treat wrongly.
+pub(super) struct Counterexample {
+    pub fault: Fault,
+    pub packet: Packet,
+    pub tracking: Tracking,
+    pub entry_point: Passage,
+    /// The sides that this entry point judges for it, and that have no exemption.
+    pub judged: Vec<Side>,
 }
 
 /// A counterexample.
@@ -57,7 +69,7 @@ pub struct Difference {
     pub packet: Packet,
     /// The table that it enters.
     pub table: u8,
-    /// The rule that denies it on this node, or else those that accept it. None if no rule decides.
+    /// The rule that denies it on this node, or else filter that accept it. None if no rule decides.
     pub rules: Vec<RuleOrigin>,
     /// The last flow that it hits which names a rule, or else the last of all.
     pub flow: Option<Flow>,
@@ -67,52 +79,46 @@ pub struct Difference {
 }
 
 impl Difference {
-    pub(super) fn new(miss: Miss, terrain: &Terrain, scope: &Scope, flows: &FlowTable) -> Self {
-        let Miss { fault, packet, tracking, passage, judged } = miss;
-        let (family, reply) = (terrain.family, tracking == Tracking::Reply);
-        let [source, destination] = [Field::source(family), Field::destination(family)]
-            .map(|it| family.address(packet.get(it)));
-        let (client, server, port) = if reply {
-            (destination, source, Field::TcpSrc)
-        } else {
-            (source, destination, Field::TcpDst)
+    pub(super) fn new(
+        example: Counterexample,
+        spec: &Specification,
+        scope: &Scope,
+        flows: &FlowTable,
+    ) -> Self {
+        let Counterexample { fault, packet, tracking, entry_point, judged } = example;
+        let [source, destination] = [Field::source, Field::destination]
+            .map(|field| spec.family.address(packet.get(field(spec.family))));
+        let (client, server, port) = match tracking == Tracking::Reply {
+            true => (destination, source, Field::TcpSrc),
+            false => (source, destination, Field::TcpDst),
         };
         let number = packet.get(Field::IpProto) as u8;
-        let protocol = Protocol::from_number(number);
-        let service = protocol
-            .map_or(Service::Other(number), |it| Service::Port(it, packet.get(port) as u16));
-
-        let rule = |side| {
-            if side == Side::Egress {
-                terrain.rule(client, side, server, service)
-            } else {
-                terrain.rule(server, side, client, service)
-            }
+        let service = match Protocol::from_number(number) {
+            Some(protocol) => Service::Port(protocol, packet.get(port) as u16),
+            None => Service::Other(number),
         };
-        let mut rules = Vec::from_iter(judged.into_iter().filter_map(rule));
-        if let Some(denying) = rules.iter().position(|it| it.1) {
-            rules = vec![rules.swap_remove(denying)];
+        let connection = Connection::new(client, server, service).on(spec.network);
+
+        let mut rules = Vec::new();
+        for (rule, denies) in
+            judged.into_iter().filter_map(|side| spec.deciding_rule(&connection, side))
+        {
+            if denies {
+                rules = vec![rule];
+                break;
+            }
+            rules.push(rule);
         }
 
-        let exits = (0..=u8::MAX).filter(|&it| scope.is_exit(passage, it));
-        let (flow, tie) = match Interpreter::new(flows).with_exits(exits).run(
-            passage.entry,
-            packet.clone(),
-            &tracking,
-        ) {
+        let table = entry_point.entry;
+        let exits = (0..=u8::MAX).filter(|&table| scope.is_exit(entry_point, table));
+        let interpreter = Interpreter::new(flows).with_exits(exits);
+        let (flow, tie) = match interpreter.run(table, packet.clone(), &tracking) {
             Ok(trace) => {
-                let mut hits = trace
-                    .hits
-                    .iter()
-                    .map(|it| it.flow)
-                    .filter(|it| Some(it.key().table()) != scope.layout.counter_table());
-                (
-                    hits.clone()
-                        .rfind(|it| tenantflow_compile::flow::rule_number(it) != 0)
-                        .or(hits.next_back())
-                        .cloned(),
-                    None,
-                )
+                let mut hits = Vec::from_iter(trace.hits.iter().map(|hit| hit.flow));
+                hits.retain(|flow| Some(flow.key().table()) != scope.layout.counter_table());
+                let flow = hits.iter().rfind(|flow| rule_number(flow) != 0).or(hits.last());
+                (flow.copied().cloned(), None)
             }
             Err(RunError::Ambiguous(one, other)) => (Some(*one), Some(*other)),
             Err(RunError::StackUnderflow(flow) | RunError::Unsupported(flow)) => {
@@ -120,35 +126,25 @@ impl Difference {
             }
             Err(RunError::Limit { .. }) => (None, None),
         };
-        let (connection, rules) = (
-            Connection::new(client, server, service).on(terrain.network),
-            rules.into_iter().map(|it| it.0).collect(),
-        );
-        Self {
-            fault,
-            connection,
-            tracking,
-            packet,
-            table: passage.entry,
-            rules,
-            flow,
-            tie,
-            is_tracked: scope.layout.conntrack == Conntrack::Host,
-        }
+        let is_tracked = scope.layout.conntrack == Conntrack::Host;
+        Self { fault, connection, tracking, packet, table, rules, flow, tie, is_tracked }
     }
 
     /// The arguments with which `ovs-appctl` traces the packet on a bridge.
     pub fn trace(&self, bridge: &str) -> Vec<String> {
         let command = if self.table == 0 { "ofproto/trace" } else { "ofproto/trace-packet-out" };
         let mut arguments = vec![command.to_owned(), bridge.to_owned(), self.packet.to_string()];
-        let state = match self.tracking {
-            Tracking::New => "trk,new",
-            Tracking::Reply => "trk,est,rpl",
-            _ => "trk,est",
-        };
-        arguments.extend(
-            ["--ct-next", state].map(str::to_owned).into_iter().filter(|_| !self.is_tracked),
-        );
+        if !self.is_tracked {
+            let state = match self.tracking {
+                Tracking::New => "trk,new",
+                Tracking::Reply => "trk,est,rpl",
+                Tracking::Established
+                | Tracking::RelatedToServer(_)
+                | Tracking::RelatedToClient(_)
+                | Tracking::Invalid => "trk,est",
+            };
+            arguments.extend(["--ct-next", state].map(str::to_owned));
+        }
         arguments.extend((self.table != 0).then(|| format!("resubmit(,{})", self.table)));
         arguments
     }

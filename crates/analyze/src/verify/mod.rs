@@ -1,12 +1,35 @@
-//! An exact check that a node's flows are its policy. It reads the flows and the layout, and nothing
-//! else that the compiler knows.
+//! `verify` proves that a node's flows do what its policy says, or finds a packet with which they do not.
+//!
+//! It reads the flows and the layout, and nothing else that the compiler knows. It samples nothing.
+//!
+//! # Why the proof is right
+//!
+//! 1. **Every address is accounted for.** Each address of a pod, a node or a DNS answer is an endpoint of
+//!    its own. The prefixes in policy divide all the others into ranges, inside which no rule tells two
+//!    addresses apart. So the evaluator's answer for one address of a range holds for all of it.
+//! 2. **Policy is the evaluator's.** Its rules, and its matching, give the services that each side of each
+//!    local pod allows with each endpoint. It shares no lowering with the compiler.
+//! 3. **The flows run on sets of packets.** Ports, protocol, the addresses of a range, and whatever else a
+//!    sender or a host pipeline may choose are variables. Symbolic execution divides the packets by what
+//!    becomes of them, and loses none. Where a switch may choose between flows, it follows them all.
+//! 4. **The sets are compared exactly.** Decision diagrams are canonical, so "no denied packet leaves" is
+//!    the test that one set is empty. An allowed packet must also leave once, unchanged, at the right
+//!    place, and be committed in the zone that tracked it.
+//!
+//! A loop, or an action that cannot be followed, fails the proof. What remains to be trusted is the
+//! evaluator and this crate's model of Open vSwitch, which tests hold against a real switch.
+//!
+//! # What it does not cover
 //!
 //! It covers each connection that has a pod of the node at one end: from and to every address, on
 //! every protocol and port, in its first packet, its later ones and its replies. A pod's packet to its
-//! own address counts as a Service's hairpin. It leaves out fragments, ICMP errors, packets with a
-//! forged source or a VLAN tag, TCP in mid-stream that conntrack does not know, SCTP that it tracks
-//! without ports, connections with a `ct_mark` of the host's, ARP, neighbour discovery, link-local
-//! addresses in the standalone pipeline, counters, logs and meters.
+//! own address counts as a Service's hairpin. It leaves out:
+//!
+//! - fragments, ICMP errors, and packets with a forged source or a VLAN tag;
+//! - TCP in mid-stream that conntrack does not know, SCTP that it tracks without ports, and connections
+//!   with a `ct_mark` of the host's;
+//! - ARP, neighbour discovery, and link-local addresses in the standalone pipeline;
+//! - counters, logs and meters, the provider stage, and OVN.
 //!
 //! ```
 //! use tenantflow_analyze::verify::{self, Error};
@@ -23,15 +46,15 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod crowd;
+mod checker;
 mod diagram;
 mod difference;
 mod dump;
-mod machine;
+mod executor;
+mod peers;
 mod scope;
-mod session;
+mod specification;
 mod table;
-mod terrain;
 mod value;
 mod zones;
 
@@ -48,14 +71,15 @@ pub use difference::{Difference, Fault};
 pub use dump::read_dump;
 pub use scope::{reads_table, uplink_and_host};
 
+use self::checker::Checker;
 use self::scope::Scope;
-use self::session::Session;
-use self::terrain::Terrain;
+use self::specification::Specification;
 use self::zones::ZoneOwners;
 
-/// How many known addresses share a session, and how many bytes that may hold before it starts afresh.
-const LANES: usize = 4096;
-const SESSION_BYTES: usize = 768 << 20;
+/// How many known addresses one checker takes as peers.
+const BATCH: usize = 4096;
+/// How many bytes a checker may hold before it starts afresh.
+const CHECKER_BYTES: usize = 768 << 20;
 
 /// What was covered.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -91,60 +115,55 @@ pub enum Error {
 /// Proves that `flows` do with every connection what the evaluator says, or finds a packet with which
 /// they do not. For the standalone pipeline, the cluster's attachments give the ports.
 pub fn verify(cluster: &Cluster, config: &Config, flows: &FlowTable) -> Result<Proof, Error> {
-    let (scope, evaluator) = (Scope::new(config), Evaluator::new(cluster));
+    let scope = Scope::new(config);
+    let evaluator = Evaluator::new(cluster);
     if let Some(flow) =
-        table::irregular_clause(flows).filter(|it| scope.has_table(it.key().table()))
+        table::irregular_clause(flows).filter(|flow| scope.has_table(flow.key().table()))
     {
         return Err(Error::Undefined(flow.clone().into()));
     }
-    let index = |names_rules| table::index(flows, |table| !scope.has_table(table), names_rules);
     // Most pipelines never look at a rule's number, and then a thousand rules that deny are one path.
-    let (blurred, exact, mut names_rules) = (index(false), LazyCell::new(|| index(true)), false);
-    let mut terrains = Terrain::all(cluster, &evaluator, &config.node, &scope);
-    let mut proof = Proof { is_whole_bridge: scope.standalone.is_some(), ..Proof::default() };
-    proof.skipped.extend(
-        terrains
-            .extract_if(.., |it| scope.network(it.network).is_none())
-            .map(|it| it.network.to_owned()),
-    );
+    // If one does look, the check is repeated, and goes on, with the numbers in place.
+    let index = |names_rules| table::index(flows, |table| !scope.has_table(table), names_rules);
+    let anonymous = index(false);
+    let numbered = LazyCell::new(|| index(true));
+    let mut tables = &anonymous;
+
     let owners = ZoneOwners::new(&scope);
-    for terrain in &terrains {
-        let (local, known) =
-            (terrain.allowed.len(), terrain.lanes.partition_point(|it| it.range.is_none()));
-        let remote = (local..known).step_by(LANES).map(|first| first..known.min(first + LANES));
-        for lanes in iter::once(0..local)
-            .chain(remote)
-            .chain(Some(known..terrain.lanes.len()).filter(|it| !it.is_empty()))
-        {
-            let start = |names_rules| {
-                Session::new(
-                    terrain,
-                    lanes.clone(),
-                    &scope,
-                    &owners,
-                    if names_rules { &exact } else { &blurred },
-                )
-            };
-            let mut session = start(names_rules);
-            for (own, side) in
-                Side::ALL.into_iter().flat_map(|side| (0..local).map(move |own| (own, side)))
-            {
-                if session.size() > SESSION_BYTES {
-                    session = start(names_rules);
+    let mut proof = Proof { is_whole_bridge: scope.standalone.is_some(), ..Proof::default() };
+    for spec in &Specification::all(cluster, &evaluator, &config.node, &scope) {
+        if scope.network(spec.network).is_none() {
+            proof.skipped.insert(spec.network.to_owned());
+            continue;
+        }
+        let local = spec.allowed.len();
+        let known = spec.endpoints.partition_point(|endpoint| endpoint.range.is_none());
+        let remote = (local..known).step_by(BATCH).map(|first| first..known.min(first + BATCH));
+        let batches =
+            iter::once(0..local).chain(remote).chain(iter::once(known..spec.endpoints.len()));
+        for batch in batches.filter(|batch| !batch.is_empty()) {
+            let start = |tables| Checker::new(spec, batch.clone(), &scope, &owners, tables);
+            let mut checker = start(tables);
+            for side in Side::ALL {
+                for own in 0..local {
+                    if checker.size() > CHECKER_BYTES {
+                        checker = start(tables);
+                    }
+                    let mut outcome = checker.check(own, side);
+                    if checker.has_read_rule() {
+                        tables = &numbered;
+                        checker = start(tables);
+                        outcome = checker.check(own, side);
+                    }
+                    outcome.map_err(|example| {
+                        Error::Differs(Difference::new(*example, spec, &scope, flows).into())
+                    })?;
                 }
-                let mut outcome = session.check(own, side);
-                if session.has_read_rule() {
-                    (session, names_rules) = (start(true), true);
-                    outcome = session.check(own, side);
-                }
-                outcome.map_err(|miss| {
-                    Error::Differs(Difference::new(*miss, terrain, &scope, flows).into())
-                })?;
             }
         }
         proof.local += local;
         proof.known += known - local;
-        proof.ranges += terrain.lanes.len() - known;
+        proof.ranges += spec.endpoints.len() - known;
     }
     Ok(proof)
 }

@@ -1,4 +1,6 @@
-//! What a configuration promises of its flows.
+//! The scope is the part of a bridge that the proof is about: its tables, entry points and exits.
+//!
+//! It comes from the configuration alone, so the flows have no say in what is checked.
 
 use std::collections::BTreeSet;
 
@@ -11,13 +13,14 @@ pub(super) struct Scope {
     pub layout: Layout,
     /// The uplink and the host port, if that is the whole standalone pipeline.
     pub standalone: Option<[u16; 2]>,
-    /// Or else the stage's tables.
+    /// The tables of the policy stage.
     tables: BTreeSet<u8>,
 }
 
 impl Scope {
     pub fn new(config: &Config) -> Self {
-        let (mut layout, mut standalone) = (config.layout.clone(), None);
+        let mut layout = config.layout.clone();
+        let mut standalone = None;
         let has_provider = layout.provider.take().is_some();
         if let Pipeline::Standalone { uplink, host, .. } = config.pipeline {
             layout.host_origin = Some(Term::new(Field::InPort, host.into()));
@@ -45,21 +48,20 @@ impl Scope {
     }
 
     /// Each way in, with whether it judges the sender's side and whether the receiver's.
-    pub fn passages(&self) -> Vec<(Passage, [bool; 2])> {
+    pub fn entry_points(&self) -> Vec<(Passage, [bool; 2])> {
         match self.layout.passages {
-            Passages::Both(passage) if self.standalone.is_some() => {
-                vec![(Passage { entry: 0, ..passage }, [true; 2])]
+            Passages::Both(entry_point) if self.standalone.is_some() => {
+                vec![(Passage { entry: 0, ..entry_point }, [true; 2])]
             }
-            Passages::Both(passage) => vec![(passage, [true; 2])],
+            Passages::Both(entry_point) => vec![(entry_point, [true; 2])],
             Passages::PerSide { egress, ingress } => {
                 vec![(egress, [true, false]), (ingress, [false, true])]
             }
-            _ => Vec::new(),
         }
     }
 
-    pub fn is_exit(&self, passage: Passage, table: u8) -> bool {
-        self.standalone.is_none() && (table == passage.accept || !self.has_table(table))
+    pub fn is_exit(&self, entry_point: Passage, table: u8) -> bool {
+        self.standalone.is_none() && (table == entry_point.accept || !self.has_table(table))
     }
 }
 
@@ -74,18 +76,11 @@ pub fn uplink_and_host(flows: &FlowTable) -> Option<(u16, u16)> {
     let port = |flow: &Flow| Some(flow.key().matches().term(Field::InPort)?.value as u16);
     let is_bare =
         |flow: &&Flow| flow.key().matches().terms().len() == 1 && !flow.actions().is_empty();
-    let bare = Vec::from_iter(flows.iter().filter(is_bare).filter(|it| port(it).is_some()));
-    let mut tables = bare.chunk_by(|a, b| {
-        (a.key().table(), a.key().priority()) == (b.key().table(), b.key().priority())
-    });
-    let Some(&[one, other]) = tables.rfind(|it| it.len() == 2) else { return None };
-    let uses = |wanted| {
-        flows
-            .unordered()
-            .filter(|it| it.key().table() == one.key().table() && port(it) == wanted)
-            .count()
-    };
-    let (uplink, host) =
-        if uses(port(one)) > uses(port(other)) { (one, other) } else { (other, one) };
-    port(uplink).zip(port(host))
+    let bare = Vec::from_iter(flows.iter().filter(is_bare).filter(|flow| port(flow).is_some()));
+    let level = |flow: &Flow| (flow.key().table(), flow.key().priority());
+    let mut levels = bare.chunk_by(|left, right| level(left) == level(right));
+    let Some(&[one, other]) = levels.rfind(|flows| flows.len() == 2) else { return None };
+    let in_table = || flows.unordered().filter(|flow| flow.key().table() == one.key().table());
+    let uses = |wanted| in_table().filter(|flow| port(flow) == port(wanted)).count();
+    if uses(one) > uses(other) { port(one).zip(port(other)) } else { port(other).zip(port(one)) }
 }

@@ -1,9 +1,14 @@
-//! Divides a set of packets by the flow that a table has for them.
+//! A table divides a set of packets by the flow that they hit, as the classifier does for one packet.
+//!
+//! It goes down the priorities, and each takes what it matches of the packets that are left, so every packet
+//! ends in some part. Flows of one priority all see the same packets, so a tie puts a packet in each.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use foldhash::HashMap;
-use tenantflow_compile::flow::{Action, Field, Flow, FlowTable, Term};
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
+use tenantflow_compile::flow::{Action, Field, Flow, FlowTable, Term, rule_number};
 
 use super::diagram::Set;
 use super::value::{Value, Values};
@@ -18,7 +23,7 @@ struct Entry<'f> {
     terms: Vec<(usize, u128, u128)>,
     /// Its place in [`Table::behaviours`].
     behaviour: usize,
-    /// Whether no flow of a higher priority has its match. The lookup after a conjunction sees only those.
+    /// Whether no flow of a higher priority has its match. The lookup after a conjunction sees only filter.
     is_first: bool,
 }
 
@@ -34,7 +39,7 @@ pub(super) struct Table<'f> {
     /// The flows that match `conj_id`, by that.
     conjunctions: HashMap<u32, Vec<Entry<'f>>>,
     /// The distinct lists of actions, less what only counts or logs. The first is empty.
-    pub behaviours: Vec<Vec<Action>>,
+    pub behaviours: IndexSet<Vec<Action>, RandomState>,
     /// The slots that its matches read, and which bits.
     pub reads: Vec<(usize, u128)>,
     /// Whether it does nothing but set registers.
@@ -48,79 +53,74 @@ pub(super) fn index<'f>(
     is_exit: impl Fn(u8) -> bool,
     names_rules: bool,
 ) -> BTreeMap<u8, Table<'f>> {
-    let sorted = Vec::from_iter(flows.iter().filter(|it| !is_exit(it.key().table())));
-    let tables = sorted.chunk_by(|a, b| a.key().table() == b.key().table());
-    let mut idle = BTreeSet::new();
-    let is_idle = |action: &Action, idle: &BTreeSet<u8>| match action {
-        Action::Resubmit(table) => idle.contains(table),
-        other => matches!(other, Action::Log(_) | Action::Meter(_)),
-    };
-    idle.extend(
-        (0..=u8::MAX).filter(|&it| {
-            !is_exit(it) && !tables.clone().any(|flows| flows[0].key().table() == it)
-        }),
-    );
-    while let Some(flows) = tables.clone().find(|flows| {
-        !idle.contains(&flows[0].key().table())
-            && flows.iter().flat_map(|it| it.actions()).all(|it| is_idle(it, &idle))
-    }) {
-        idle.insert(flows[0].key().table());
+    let mut tables = BTreeMap::<u8, Vec<&Flow>>::new();
+    for flow in flows.iter().filter(|flow| !is_exit(flow.key().table())) {
+        tables.entry(flow.key().table()).or_default().push(flow);
     }
-    tables
-        .map(|flows| {
-            (flows[0].key().table(), Table::new(flows, names_rules, |it| is_idle(it, &idle)))
-        })
-        .collect()
+    // An action is idle if it only logs, meters, or resubmits to a table whose actions are all idle.
+    let is_idle = |action: &Action, idle: &BTreeSet<u8>| {
+        matches!(action, Action::Log(_) | Action::Meter(_))
+            || matches!(action, Action::Resubmit(table) if idle.contains(table))
+    };
+    let mut idle = BTreeSet::new();
+    while let Some(number) = (0..=u8::MAX).find(|&number| {
+        let mut actions = tables.get(&number).into_iter().flatten().flat_map(|flow| flow.actions());
+        !is_exit(number) && !idle.contains(&number) && actions.all(|action| is_idle(action, &idle))
+    }) {
+        idle.insert(number);
+    }
+    let table = |flows| Table::new(flows, names_rules, |action| is_idle(action, &idle));
+    tables.iter().map(|(&number, flows)| (number, table(flows))).collect()
 }
 
 impl<'f> Table<'f> {
     /// `flows` come from the highest priority down.
     fn new(flows: &[&'f Flow], names_rules: bool, is_idle: impl Fn(&Action) -> bool) -> Self {
-        let mut table = Self { behaviours: vec![Vec::new()], ..Self::default() };
-        let (mut numbers, mut matches, mut reads) =
-            (HashMap::from_iter([(Vec::new(), 0)]), HashSet::new(), BTreeMap::<_, u128>::new());
+        let mut table = Self::default();
+        let mut behaviours = IndexSet::<_, RandomState>::from_iter([Vec::new()]);
+        let mut matches = HashSet::new();
+        let mut reads = BTreeMap::<_, u128>::new();
         for &flow in flows {
             let is_clause = flow.is_clause();
-            let rule = Some(u128::from(tenantflow_compile::flow::rule_number(flow)))
-                .filter(|&it| it != 0 && !names_rules);
-            let blur = |action| match action {
+            let rule =
+                Some(u128::from(rule_number(flow))).filter(|&rule| rule != 0 && !names_rules);
+            #[expect(
+                clippy::wildcard_enum_match_arm,
+                reason = "all other actions stay as they are"
+            )]
+            let anonymize = |action| match action {
                 Action::SetField(term @ Term { field: Field::Reg(_), .. })
-                    if rule.map(|it| Term::new(term.field, it)) == Some(term) =>
+                    if rule.map(|rule| Term::new(term.field, rule)) == Some(term) =>
                 {
                     Action::Move { from: ANY_RULE.into(), to: term.field.into() }
                 }
-                // One that the flow itself has becomes an action that cannot be followed.
+                // Such a move of the flow's own becomes an action that cannot be followed.
                 Action::Move { from, .. } if from.field() == ANY_RULE => Action::Controller(0),
                 other => other,
             };
-            let actions = Vec::from_iter(
-                flow.actions().iter().copied().filter(|it| !is_clause && !is_idle(it)).map(blur),
-            );
-            let behaviour = *numbers.entry(actions).or_insert_with_key(|actions| {
-                table.behaviours.push(actions.clone());
-                table.behaviours.len() - 1
-            });
+            let actions = flow.actions().iter().filter(|action| !is_clause && !is_idle(action));
+            let (behaviour, _) = behaviours.insert_full(actions.copied().map(anonymize).collect());
             let wanted = flow.key().matches();
-            let terms = wanted.terms().iter().filter(|it| it.field != Field::ConjId);
-            let terms = Vec::from_iter(terms.map(|it| (slot(it.field), it.value, it.mask)));
-            terms.iter().for_each(|&(slot, _, mask)| *reads.entry(slot).or_default() |= mask);
-            let (entry, level) = (
-                Entry { flow, terms, behaviour, is_first: matches.insert(wanted) },
-                flow.key().priority(),
-            );
-            match (wanted.term(Field::ConjId).map(|it| it.value as u32), is_clause) {
-                (None | Some(0), true) => {
-                    table.levels.entry(level).or_default().clauses.push(entry)
-                }
-                (None | Some(0), false) => table.levels.entry(level).or_default().plain.push(entry),
-                (Some(id), false) => table.conjunctions.entry(id).or_default().push(entry),
-                (Some(_), true) => {}
+            let terms = wanted.terms().iter().filter(|term| term.field != Field::ConjId);
+            let terms = Vec::from_iter(terms.map(|term| (slot(term.field), term.value, term.mask)));
+            for &(slot, _, mask) in &terms {
+                *reads.entry(slot).or_default() |= mask;
             }
+            let level = flow.key().priority();
+            let entries =
+                match (wanted.term(Field::ConjId).map(|term| term.value as u32), is_clause) {
+                    (None | Some(0), true) => &mut table.levels.entry(level).or_default().clauses,
+                    (None | Some(0), false) => &mut table.levels.entry(level).or_default().plain,
+                    (Some(id), false) => table.conjunctions.entry(id).or_default(),
+                    // The lookup that has `conj_id` set sees no clause.
+                    (Some(_), true) => &mut Vec::new(),
+                };
+            entries.push(Entry { flow, terms, behaviour, is_first: matches.insert(wanted) });
         }
-        let is_load = |it: &Action| matches!(it, Action::SetField(term) if matches!(term.field, Field::Reg(_)));
-        (table.reads, table.only_loads) =
-            (Vec::from_iter(reads), table.behaviours.iter().flatten().all(is_load));
-        table
+        let is_load =
+            |action: &Action| matches!(action, Action::SetField(Term { field: Field::Reg(_), .. }));
+        let only_loads = behaviours.iter().flatten().all(is_load);
+        Self { behaviours, reads: Vec::from_iter(reads), only_loads, ..table }
     }
 
     /// The packets `within` for each behaviour. Where a switch has a choice, they overlap.
@@ -130,7 +130,8 @@ impl<'f> Table<'f> {
         within: Set,
         values: &mut Values,
     ) -> Vec<(usize, Set)> {
-        let (mut found, mut left) = (Lookup { fields, values, taken: BTreeMap::new() }, within);
+        let mut found = Lookup { fields, values, taken: BTreeMap::new() };
+        let mut left = within;
         for (&priority, level) in self.levels.iter().rev() {
             let mut matched =
                 Vec::from_iter(level.plain.iter().map(|entry| found.take(entry, left)));
@@ -143,38 +144,35 @@ impl<'f> Table<'f> {
             }
         }
         found.taken.entry(0).or_default().push(left);
-        let unions = found
-            .taken
-            .iter()
-            .map(|(&behaviour, sets)| (behaviour, found.values.diagrams.union(sets)));
-        unions.filter(|it| it.1 != Set::NONE).collect()
+        let union =
+            |(behaviour, sets): (usize, Vec<Set>)| (behaviour, found.values.bdd.union(&sets));
+        found.taken.into_iter().map(union).filter(|&(_, packets)| packets != Set::NONE).collect()
     }
 
-    /// Looks packets up again with `conj_id` set. Returns those for which that finds a flow.
+    /// Looks packets up again with `conj_id` set. Returns filter for which that finds a flow.
     fn conjoin(&self, id: u32, priority: u16, complete: Set, found: &mut Lookup) -> Set {
         let own = self.conjunctions.get(&id).map_or(&[][..], Vec::as_slice);
-        let (mut left, mut ceiling) = (complete, u32::MAX);
+        let priority_of = |entry: &Entry| entry.flow.key().priority();
+        let mut left = complete;
+        let mut ceiling = u32::MAX;
         while left != Set::NONE {
-            let below = |it: &u16| u32::from(*it) < ceiling;
+            let below = |level: &u16| u32::from(*level) < ceiling;
             // A plain flow above the clauses would have matched first.
-            let plain = self.levels.range(..=priority).rev().map(|it| *it.0).find(below);
-            let Some(next) = own.iter().map(|it| it.flow.key().priority()).find(below).max(plain)
-            else {
-                break;
-            };
-            let others = self
-                .levels
-                .get(&next)
-                .filter(|_| next <= priority)
-                .into_iter()
-                .flat_map(|it| &it.plain);
-            let others = others.filter(|it| it.flow.key().matches().term(Field::ConjId).is_none());
-            let entries = own.iter().filter(|it| it.flow.key().priority() == next).chain(others);
-            let matched =
-                entries.filter(|it| it.is_first).map(|entry| found.take(entry, left)).collect();
-            (left, ceiling) = (found.without(left, matched), next.into());
+            let plain = self.levels.range(..=priority).rev().map(|(&level, _)| level).find(below);
+            let Some(next) = own.iter().map(priority_of).find(below).max(plain) else { break };
+            let level = self.levels.get(&next).filter(|_| next <= priority);
+            let others = level.into_iter().flat_map(|level| &level.plain);
+            let others =
+                others.filter(|entry| entry.flow.key().matches().term(Field::ConjId).is_none());
+            let entries = own.iter().filter(|entry| priority_of(entry) == next).chain(others);
+            let matched = entries
+                .filter(|entry| entry.is_first)
+                .map(|entry| found.take(entry, left))
+                .collect();
+            left = found.without(left, matched);
+            ceiling = next.into();
         }
-        found.values.diagrams.minus(complete, left)
+        found.values.bdd.minus(complete, left)
     }
 }
 
@@ -186,26 +184,24 @@ struct Lookup<'l> {
 
 impl Lookup<'_> {
     fn matching(&mut self, entry: &Entry) -> Set {
-        if entry
-            .terms
-            .iter()
-            .any(|&(slot, wanted, mask)| self.values.rules_out(self.fields[slot], wanted, mask))
-        {
-            return Set::NONE;
+        let rules_out = |&(slot, wanted, mask): &(usize, _, _)| {
+            self.values.rules_out(self.fields[slot], wanted, mask)
+        };
+        let mut set = Set::from(!entry.terms.iter().any(rules_out));
+        for &(slot, wanted, mask) in entry.terms.iter().rev() {
+            if set == Set::NONE {
+                break;
+            }
+            let matching = self.values.matching(self.fields[slot], wanted, mask);
+            set = self.values.bdd.and(set, matching);
         }
-        entry.terms.iter().rev().fold(Set::ALL, |set, &(slot, wanted, mask)| {
-            let matching = if set == Set::NONE {
-                set
-            } else {
-                self.values.matching(self.fields[slot], wanted, mask)
-            };
-            self.values.diagrams.and(set, matching)
-        })
+        set
     }
 
+    /// Gives a flow the packets `within` that it matches, and returns them.
     fn take(&mut self, entry: &Entry, within: Set) -> Set {
         let matching = self.matching(entry);
-        let taken = self.values.diagrams.and(matching, within);
+        let taken = self.values.bdd.and(matching, within);
         if taken != Set::NONE {
             self.taken.entry(entry.behaviour).or_default().push(taken);
         }
@@ -213,12 +209,12 @@ impl Lookup<'_> {
     }
 
     fn without(&mut self, left: Set, mut matched: Vec<Set>) -> Set {
-        matched.retain(|&it| it != Set::NONE);
+        matched.retain(|&set| set != Set::NONE);
         if matched.is_empty() {
             return left;
         }
-        let matched = self.values.diagrams.union(&matched);
-        self.values.diagrams.minus(left, matched)
+        let matched = self.values.bdd.union(&matched);
+        self.values.bdd.minus(left, matched)
     }
 
     /// For each conjunction, the packets that meet all its clauses.
@@ -229,15 +225,18 @@ impl Lookup<'_> {
             for action in entry.flow.actions().iter().filter(|_| matching != Set::NONE) {
                 let &Action::Conjunction { id, clause, clauses } = action else { continue };
                 let lists = all.entry(id).or_insert_with(|| vec![Vec::new(); clauses.into()]);
-                lists.get_mut(usize::from(clause) - 1).into_iter().for_each(|it| it.push(matching));
+                // `irregular_clause` has made sure that the flows agree on the number of clauses.
+                if let Some(list) = lists.get_mut(usize::from(clause) - 1) {
+                    list.push(matching);
+                }
             }
         }
         all.retain(|_, lists| !lists.iter().any(Vec::is_empty));
-        let diagrams = &mut self.values.diagrams;
+        let bdd = &mut self.values.bdd;
         let mut complete = |lists: Vec<Vec<Set>>| {
             lists.iter().fold(within, |set, list| {
-                let clause = diagrams.union(list);
-                diagrams.and(set, clause)
+                let clause = bdd.union(list);
+                bdd.and(set, clause)
             })
         };
         all.into_iter().map(|(id, lists)| (id, complete(lists))).collect()

@@ -1,4 +1,8 @@
-//! What a field holds across a set of packets.
+//! A value is what one field holds across a set of packets.
+//!
+//! For each bit, it has the set of the packets in which that bit is one. So a match on the field is an
+//! intersection of sets, and an action that writes it is exact for every packet at once. Equal values are
+//! stored once, which lets paths that reach the same state merge.
 
 use std::cell::Cell;
 
@@ -6,7 +10,7 @@ use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 
-use super::diagram::{Diagrams, Set, Variable, Witness};
+use super::diagram::{Bdd, Set, Variable, Witness};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Value(u32);
@@ -18,15 +22,15 @@ impl Value {
 
 #[derive(PartialEq, Eq, Hash)]
 struct Bits {
-    /// Those that all packets have, and those that only some do.
+    /// Those that all packets have, and filter that only some do.
     ones: u128,
     varying: u128,
-    /// For each of the latter from the lowest, the packets that have it.
+    /// For each varying bit from the lowest, the packets in which it is one.
     sets: Box<[Set]>,
 }
 
 pub(super) struct Values {
-    pub diagrams: Diagrams,
+    pub bdd: Bdd,
     all: IndexSet<Bits, RandomState>,
     matches: HashMap<(Value, u128, u128), Set>,
     parts: HashMap<(Value, u128), Value>,
@@ -40,17 +44,12 @@ pub(super) fn places(mask: u128) -> impl DoubleEndedIterator<Item = usize> {
 }
 
 impl Values {
-    pub fn new(lanes: usize) -> Self {
+    pub fn new(endpoints: usize) -> Self {
         // No other value has a bit that is both.
         let rule = Bits { ones: 1, varying: 1, sets: [Set::ALL].into() };
+        let all = [rule].into_iter().collect();
         let (matches, parts, has_read_rule) = Default::default();
-        Self {
-            diagrams: Diagrams::new(lanes),
-            all: [rule].into_iter().collect(),
-            matches,
-            parts,
-            has_read_rule,
-        }
+        Self { bdd: Bdd::new(endpoints), all, matches, parts, has_read_rule }
     }
 
     fn get(&self, value: Value) -> &Bits {
@@ -67,7 +66,8 @@ impl Values {
     /// Any number of this width. Its highest bit is the variable `first`.
     pub fn free(&mut self, first: Variable, width: u8) -> Value {
         let variables = (first..first + Variable::from(width)).rev();
-        let sets = Vec::from_iter(variables.map(|it| self.diagrams.node(it, Set::NONE, Set::ALL)));
+        let sets =
+            Vec::from_iter(variables.map(|variable| self.bdd.node(variable, Set::NONE, Set::ALL)));
         self.join(&sets)
     }
 
@@ -77,18 +77,16 @@ impl Values {
         let mask = |has: &dyn Fn(&Set) -> bool| {
             sets.iter().rev().fold(0, |mask, set| mask << 1 | u128::from(has(set)))
         };
-        let (ones, varying) = (mask(&|it| *it == Set::ALL), mask(&varies));
-        Value(
-            self.all
-                .insert_full(Bits {
-                    ones,
-                    varying,
-                    sets: sets.iter().copied().filter(varies).collect(),
-                })
-                .0 as u32,
-        )
+        let ones = mask(&|set| *set == Set::ALL);
+        let bits = Bits {
+            ones,
+            varying: mask(&varies),
+            sets: sets.iter().copied().filter(varies).collect(),
+        };
+        Value(self.all.insert_full(bits).0 as u32)
     }
 
+    /// The packets in which one bit is one.
     pub fn bit(&self, value: Value, place: usize) -> Set {
         let Bits { ones, varying, sets } = self.get(value);
         match varying >> place & 1 {
@@ -144,10 +142,9 @@ impl Values {
     /// `then` in the packets of `condition`, and `otherwise` in the rest.
     pub fn choose(&mut self, condition: Set, then: Value, otherwise: Value, width: usize) -> Value {
         let sets = Vec::from_iter((0..width).map(|place| {
-            let [then, otherwise] = [then, otherwise].map(|it| self.bit(it, place));
-            let (then, otherwise) =
-                (self.diagrams.and(condition, then), self.diagrams.minus(otherwise, condition));
-            self.diagrams.or(then, otherwise)
+            let then = self.bdd.and(condition, self.bit(then, place));
+            let otherwise = self.bdd.minus(self.bit(otherwise, place), condition);
+            self.bdd.or(then, otherwise)
         }));
         self.join(&sets)
     }
@@ -158,7 +155,7 @@ impl Values {
         (ones ^ wanted) & mask & !varying != 0
     }
 
-    /// The packets in which the bits under `mask` are those of `wanted`.
+    /// The packets in which the bits under `mask` are filter of `wanted`.
     pub fn matching(&mut self, value: Value, wanted: u128, mask: u128) -> Set {
         let open = mask & self.get(value).varying;
         if open == 0 || self.rules_out(value, wanted, mask) {
@@ -172,11 +169,7 @@ impl Values {
         // Addresses share their high bits' leaves, and a diagram grows cheaply from its last variable.
         let set = leaves.into_iter().rev().chain(nodes).fold(Set::ALL, |set, place| {
             let bit = self.bit(value, place);
-            if wanted >> place & 1 == 1 {
-                self.diagrams.and(set, bit)
-            } else {
-                self.diagrams.minus(set, bit)
-            }
+            if wanted >> place & 1 == 1 { self.bdd.and(set, bit) } else { self.bdd.minus(set, bit) }
         });
         self.matches.insert((value, wanted & open, open), set);
         set
@@ -187,12 +180,12 @@ impl Values {
     }
 
     /// Some of the packets `within` in which two values differ, if they do in any.
-    pub fn differing(&mut self, a: Value, b: Value, within: Set) -> Set {
-        for place in (0..128).filter(|_| a != b) {
-            let (a, b) = (self.bit(a, place), self.bit(b, place));
-            for (one, other) in [(a, b), (b, a)] {
-                let only = self.diagrams.minus(one, other);
-                let only = self.diagrams.and(only, within);
+    pub fn differing(&mut self, left: Value, right: Value, within: Set) -> Set {
+        for place in (0..128).filter(|_| left != right) {
+            let (left, right) = (self.bit(left, place), self.bit(right, place));
+            for (one, other) in [(left, right), (right, left)] {
+                let only = self.bdd.minus(one, other);
+                let only = self.bdd.and(only, within);
                 if only != Set::NONE {
                     return only;
                 }
@@ -203,7 +196,7 @@ impl Values {
 
     pub fn evaluate(&self, value: Value, witness: &Witness) -> u128 {
         let Bits { ones, varying, sets } = self.get(value);
-        let set = places(*varying).zip(sets).filter(|it| self.diagrams.contains(*it.1, witness));
+        let set = places(*varying).zip(sets).filter(|&(_, &set)| self.bdd.contains(set, witness));
         set.fold(*ones, |number, (place, _)| number | 1 << place)
     }
 }

@@ -1,5 +1,7 @@
-//! Which network each conntrack zone serves. The flows may choose zones, but no two networks share
-//! one unless the layout says so: their addresses may overlap.
+//! This module records which network each conntrack zone serves.
+//!
+//! The flows may choose zones, but no two networks may share one unless the layout says so, because their
+//! addresses may overlap.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -22,7 +24,7 @@ impl ZoneOwners {
             (Conntrack::Stage(Zone::Field(field)), Some(networks)) if field == networks.field => {
                 networks.ids.iter().map(|(name, &id)| (id.into(), name.clone())).collect()
             }
-            _ => BTreeMap::new(),
+            (Conntrack::Stage(Zone::Field(_)) | Conntrack::Host, _) => BTreeMap::new(),
         };
         Self(given.into())
     }

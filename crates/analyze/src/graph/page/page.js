@@ -5,8 +5,8 @@
 /** @typedef {{name: string, tenant: string}} End */
 /** @typedef {{name: string, owner: string, place: ?string, tier: string, action: string}} Rule */
 /** @typedef {{end: number, name: string, pods: boolean, alone: ?string, egress: number[], ingress: number[]}} Class */
-/** @typedef {{name: string, classes: Class[]}} Plane */
-/** @typedef {{ends: End[], kinds: (number[] | null)[], services: Services[], planes: Plane[], rules: Rule[], peers: string[], terms: number[][]}} Data */
+/** @typedef {{name: string, classes: Class[]}} AddressSpace */
+/** @typedef {{ends: End[], kinds: (number[] | null)[], services: Services[], spaces: AddressSpace[], rules: Rule[], peers: string[], terms: number[][]}} Data */
 /** @typedef {{allowed: boolean, sides: number[], services: Services, pairs: number, example: string}} Verdict */
 
 const PROTOCOLS = ["tcp", "udp", "sctp"];
@@ -29,11 +29,11 @@ const pen = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
 
 /** Pods come first, by tenant and then by name, with `ns-9` before `ns-10`. */
 const order = (() => {
-  const pods = new Set(data.planes.flatMap((it) => it.classes.filter((it) => it.pods).map((it) => it.end)));
+  const pods = new Set(data.spaces.flatMap((space) => space.classes.filter(({ pods }) => pods).map(({ end }) => end)));
   const { compare } = new Intl.Collator("en", { numeric: true });
   const { ends } = data;
   const sorted = [...pods].sort((a, b) => compare(ends[a].tenant, ends[b].tenant) || compare(ends[a].name, ends[b].name));
-  return sorted.concat([...ends.keys()].filter((it) => !pods.has(it)));
+  return sorted.concat([...ends.keys()].filter((end) => !pods.has(end)));
 })();
 
 /** The ends that pass the filters, and each kind of cell's shade under them. */
@@ -42,7 +42,7 @@ const shown = { rows: [0], columns: [0], shades: [""], size: CELL, margin: 0 };
 let chosen = null;
 
 /** @param {Services} set @param {number} point */
-const contains = (set, point) => set.filter((it) => it <= point).length % 2 === 1;
+const contains = (set, point) => set.filter((edge) => edge <= point).length % 2 === 1;
 
 /** @param {Services} a @param {Services} b @param {(a: boolean, b: boolean) => boolean} keeps */
 function combine(a, b, keeps) {
@@ -59,18 +59,18 @@ function combine(a, b, keeps) {
 
 /** @typedef {(a: Services, b: Services) => Services} Operator */
 /** @type {Operator} */
-const and = (a, b) => combine(a, b, (x, y) => x && y);
+const and = (a, b) => combine(a, b, (left, right) => left && right);
 /** @type {Operator} */
-const or = (a, b) => combine(a, b, (x, y) => x || y);
+const or = (a, b) => combine(a, b, (left, right) => left || right);
 /** @type {Operator} */
-const minus = (a, b) => combine(a, b, (x, y) => x && !y);
+const minus = (a, b) => combine(a, b, (left, right) => left && !right);
 
 /** @param {Services} set */
 function describe(set) {
   if (set.length === 0) return "none";
   if (minus(ALL, set).length === 0) return "all";
   const words = PROTOCOLS.flatMap((name, index) => {
-    const own = and(set, [index * PORTS, (index + 1) * PORTS]).map((it) => it - index * PORTS);
+    const own = and(set, [index * PORTS, (index + 1) * PORTS]).map((point) => point - index * PORTS);
     return own.filter((_, at) => at % 2 === 0).map((first, at) => {
       const last = own[2 * at + 1] - 1;
       if (last - first === PORTS - 1) return name;
@@ -91,14 +91,14 @@ function wanted() {
 }
 
 /** Divides services by the rule that decides one side. -1 is none.
- * @param {number[]} ladder @param {number} peer @param {Services} open */
-function decide(ladder, peer, open) {
+ * @param {number[]} terms @param {number} peer @param {Services} open */
+function decide(terms, peer, open) {
   /** @type {[number, Services][]} */
   const decisions = [];
   /** @type {Services} */
   let passed = [];
   let tier = "";
-  for (const [number, peers, services] of ladder.map((it) => data.terms[it])) {
+  for (const [number, peers, services] of terms.map((term) => data.terms[term])) {
     if (!((parseInt(data.peers[peers][peer >> 2], 16) >> (peer & 3)) & 1)) continue;
     const rule = data.rules[number];
     if (rule.tier !== tier) [tier, open, passed] = [rule.tier, or(open, passed), []];
@@ -114,8 +114,8 @@ function decide(ladder, peer, open) {
 /** The pairs of classes in a cell.
  * @param {number} client @param {number} server */
 function* pairs(client, server) {
-  for (const { name, classes } of data.planes) {
-    const [from, to] = [client, server].map((end) => classes.flatMap((it, lane) => (it.end === end ? [lane] : [])));
+  for (const { name, classes } of data.spaces) {
+    const [from, to] = [client, server].map((end) => classes.flatMap((candidate, index) => (candidate.end === end ? [index] : [])));
     for (const a of from) {
       for (const b of to) {
         const [one, other] = [classes[a], classes[b]];
@@ -133,7 +133,7 @@ function verdicts(client, server) {
   let count = 0;
   for (const { name, a, b, one, other } of pairs(client, server)) {
     if (++count > MOST_PAIRS) break;
-    const example = `${one.name} → ${other.name}${data.planes.length > 1 ? `, ${name}` : ""}`;
+    const example = `${one.name} → ${other.name}${data.spaces.length > 1 ? `, ${name}` : ""}`;
     const seen = new Set();
     for (const [egress, part] of decide(one.egress, b, wanted() ?? ALL)) {
       /** @type {[number, Services][]} */
@@ -174,8 +174,8 @@ function explain() {
     const section = add(detail, "section");
     section.className = allowed ? "allowed" : "denied";
     add(add(section, "p"), "b", `${allowed ? "Allowed" : "Denied"}: ${describe(services)}`);
-    if (sides.every((it) => it < 0)) add(section, "p", "No rule decides");
-    for (const rule of sides.filter((it) => it >= 0).map((it) => data.rules[it])) {
+    if (sides.every((rule) => rule < 0)) add(section, "p", "No rule decides");
+    for (const rule of sides.filter((rule) => rule >= 0).map((number) => data.rules[number])) {
       add(add(section, "p", rule.name), "small", `${rule.tier} tier, ${rule.owner}${rule.place ? `, ${rule.place}` : ""}`);
     }
     if (count > 1) add(section, "small", `${pairs} of ${Math.min(count, MOST_PAIRS)} pairs, such as ${example}`);
@@ -190,14 +190,14 @@ function filter() {
   input("port").setAttribute("aria-invalid", String(wanted() === null));
   shown.shades = data.kinds.map((kind) => {
     if (!kind) return "";
-    const [any, every] = kind.map((it) => and(data.services[it], services));
+    const [any, every] = kind.map((set) => and(data.services[set], services));
     if (any.length === 0) return "none";
     if (minus(any, every).length > 0) return "some";
     return minus(services, every).length === 0 ? "all" : "ports";
   });
   const [rows, columns] = ["clients", "servers"].map((id) => {
     const text = input(id).value.trim().toLowerCase();
-    return order.filter((it) => `${data.ends[it].name}\n${data.ends[it].tenant}`.toLowerCase().includes(text));
+    return order.filter((end) => `${data.ends[end].name}\n${data.ends[end].tenant}`.toLowerCase().includes(text));
   });
   /** @type {(row: number, column: number) => boolean} */
   const open = (row, column) => !["", "none"].includes(shade(row, column));
@@ -212,7 +212,7 @@ function filter() {
 
 function arrange() {
   pen.font = FONT;
-  const widths = [...shown.rows, ...shown.columns].map((it) => pen.measureText(data.ends[it].name).width);
+  const widths = [...shown.rows, ...shown.columns].map((end) => pen.measureText(data.ends[end].name).width);
   shown.margin = Math.ceil(Math.min(220, widths.reduce((a, b) => Math.max(a, b), 40))) + 12;
   const fitting = Math.min((view.clientWidth - shown.margin) / shown.columns.length, (view.clientHeight - shown.margin) / shown.rows.length);
   shown.size = Math.min(2 * CELL, input("fit").checked ? fitting : Math.max(CELL, Math.floor(fitting)));
@@ -247,7 +247,7 @@ function draw() {
       }
     }
   }
-  const [row, column] = [rows, columns].map((axis, at) => axis.find((it) => it.end === chosen?.[at]));
+  const [row, column] = [rows, columns].map((axis, at) => axis.find((entry) => entry.end === chosen?.[at]));
   pen.lineWidth = 2;
   if (row && column) pen.strokeRect(column.start - 1, row.start - 1, side + 2, side + 2);
   pen.clearRect(0, 0, width, margin - 1);
@@ -257,7 +257,7 @@ function draw() {
   [rows, columns].forEach((axis, at) => {
     if (at === 1) pen.rotate(-Math.PI / 2);
     pen.textAlign = at === 1 ? "left" : "right";
-    for (const { end, start } of axis.filter((it) => it.place % Math.ceil(13 / size) === 0 && it.start + size / 2 >= margin)) {
+    for (const { end, start } of axis.filter((entry) => entry.place % Math.ceil(13 / size) === 0 && entry.start + size / 2 >= margin)) {
       pen.font = end === chosen?.[at] ? `bold ${FONT}` : FONT;
       pen.fillText(data.ends[end].name, at === 1 ? 5 - margin : margin - 5, start + size / 2, margin - 7);
     }
@@ -269,7 +269,7 @@ function cellAt(event) {
   const box = canvas.getBoundingClientRect();
   const [x, y] = [event.clientX - box.left - shown.margin, event.clientY - box.top - shown.margin];
   const cell = [shown.rows[Math.floor((y + view.scrollTop) / shown.size)], shown.columns[Math.floor((x + view.scrollLeft) / shown.size)]];
-  return x >= 0 && y >= 0 && cell.every((it) => it !== undefined) ? cell : null;
+  return x >= 0 && y >= 0 && cell.every((end) => end !== undefined) ? cell : null;
 }
 
 /** @param {?number[]} cell */
@@ -294,7 +294,7 @@ function step(event) {
 for (const id of ["clients", "servers", "port", "busy", "fit"]) input(id).addEventListener("input", filter);
 canvas.addEventListener("click", (event) => choose(cellAt(event)));
 canvas.addEventListener("mousemove", (event) => {
-  canvas.title = cellAt(event)?.map((it) => data.ends[it].name).join(" → ") ?? "";
+  canvas.title = cellAt(event)?.map((end) => data.ends[end].name).join(" → ") ?? "";
 });
 view.addEventListener("keydown", step);
 view.addEventListener("scroll", draw);

@@ -1,4 +1,22 @@
-//! Runs flows on a set of packets, as the [interpreter](crate::Interpreter) does on one.
+//! The executor runs flows on a set of packets, as the [interpreter](crate::Interpreter) does on one.
+//!
+//! This is symbolic execution. A path is a set of packets and the [`State`] that they share: each field as
+//! a function of the packet that was sent, the stack, and the effects so far.
+//!
+//! # Why it is right
+//!
+//! Each packet that was sent is on a path whose state is what a switch would make of that packet. That
+//! holds at the start, and each step keeps it so:
+//!
+//! - A table divides a path's packets by the flow that they hit, and a miss is one more part, so none is
+//!   lost. Where a switch may choose between flows, the packet goes on in each part.
+//! - An action changes a field's value exactly, for all packets at once.
+//! - Paths merge only when their states are equal.
+//! - A table that only loads registers, or only picks a zone, does not divide the path. What it writes
+//!   becomes a function of the packet, which is done only if no packet has a choice of flows.
+//!
+//! Conntrack is not modelled: it gives the answer that the caller names. Nor are fragments, logs or
+//! meters. Packets that loop, empty the stack or meet an unknown action are returned as [`Unexecutable`].
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -9,7 +27,7 @@ use tenantflow_compile::flow::{Action, Field, Subfield, Term, Zone};
 
 use super::diagram::Set;
 use super::table::{ANY_RULE, Table};
-use super::value::{Value, Values, places};
+use super::value::{Value, Values};
 use crate::interpreter::{MAX_DEPTH, MAX_RECIRCULATIONS, MAX_RESUBMITS};
 use crate::packet::{CT_FIELDS, slot};
 use crate::{Packet, Tracking};
@@ -38,11 +56,14 @@ pub(super) enum Effect {
     Commit(Value, Vec<Value>),
 }
 
-/// The packets in each state, and the most flows that any of them has run.
-pub(super) type Paths = BTreeMap<State, (Set, usize)>;
+/// Some packets, and the most flows that any of them has run.
+type Progress = (Set, usize);
+
+/// The packets in each state.
+pub(super) type Paths = BTreeMap<State, Progress>;
 
 /// Packets that loop, empty the stack, or meet an action that is not known here.
-pub(super) struct Astray(pub Set);
+pub(super) struct Unexecutable(pub Set);
 
 enum Outcome {
     Split(Vec<Part>),
@@ -60,7 +81,7 @@ struct Part {
 /// For each slot and bit, the packets in which it is written, and in which to one.
 type Loads = Vec<(usize, Vec<(Set, Set)>)>;
 
-pub(super) struct Machine<'m> {
+pub(super) struct Executor<'m> {
     pub values: Values,
     /// No packet that it gets is outside this.
     pub universe: Set,
@@ -73,73 +94,74 @@ pub(super) struct Machine<'m> {
 
 /// What stays the same during one run.
 #[derive(Clone, Copy)]
-pub(super) struct Errand<'e> {
+pub(super) struct RunContext<'e> {
     pub is_exit: &'e dyn Fn(u8) -> bool,
     pub tracking: &'e Tracking,
 }
 
-impl<'m> Machine<'m> {
-    pub fn new(tables: &'m BTreeMap<u8, Table<'m>>, lanes: usize) -> Self {
-        Self {
-            values: Values::new(lanes),
-            universe: Set::ALL,
-            tables,
-            outcomes: HashMap::default(),
-            zone_choices: HashMap::default(),
-        }
+impl<'m> Executor<'m> {
+    pub fn new(tables: &'m BTreeMap<u8, Table<'m>>, endpoints: usize) -> Self {
+        let (outcomes, zone_choices) = Default::default();
+        Self { values: Values::new(endpoints), universe: Set::ALL, tables, outcomes, zone_choices }
     }
 
+    /// Sends `packets`, which have these fields, to `table`, and follows each copy through conntrack.
     pub fn run(
         &mut self,
-        errand: Errand,
+        context: RunContext,
         table: u8,
-        fields: Vec<Value>,
+        fields: &[Value],
         packets: Set,
-    ) -> Result<Paths, Astray> {
-        let first = State { forks: vec![(table, fields, Vec::new())], ..State::default() };
-        let (mut waiting, mut done) = (Paths::from([(first, (packets, 0))]), Paths::new());
+    ) -> Result<Paths, Unexecutable> {
+        let first = State { forks: vec![(table, fields.to_vec(), Vec::new())], ..State::default() };
+        let mut waiting = Paths::from([(first, (packets, 0))]);
+        let mut done = Paths::new();
         while let Some((mut state, (packets, _))) = waiting.pop_first() {
             if state.forks.is_empty() {
                 (state.fields, state.stack) = Default::default();
                 self.add(&mut done, state, (packets, 0));
                 continue;
             }
-            if state.effects.iter().filter(|it| matches!(it, Effect::Track(..))).count()
-                > MAX_RECIRCULATIONS
-            {
-                return Err(Astray(packets));
+            let tracks = state.effects.iter().filter(|effect| matches!(effect, Effect::Track(..)));
+            if tracks.count() > MAX_RECIRCULATIONS {
+                return Err(Unexecutable(packets));
             }
             let table;
             (table, state.fields, state.stack) = state.forks.remove(0);
-            for (state, reach) in
-                self.call(errand, table, Paths::from([(state, (packets, 0))]), (0, 0))?
-            {
-                self.add(&mut waiting, state, reach);
-            }
+            let after = self.call(context, table, vec![(state, (packets, 0))], (0, 0))?;
+            self.add_all(&mut waiting, after);
         }
         Ok(done)
     }
 
-    fn add(&mut self, paths: &mut Paths, state: State, (packets, flows): (Set, usize)) {
+    fn add(&mut self, paths: &mut Paths, state: State, (packets, flows): Progress) {
         match paths.entry(state) {
             _ if packets == Set::NONE => {}
             Entry::Vacant(entry) => drop(entry.insert((packets, flows))),
             Entry::Occupied(mut entry) => {
                 let known = entry.get_mut();
-                *known = (self.values.diagrams.or(known.0, packets), known.1.max(flows));
+                *known = (self.values.bdd.or(known.0, packets), known.1.max(flows));
             }
         }
     }
 
-    /// Tables take their turns in order, so that packets which part and meet again go on together.
+    fn add_all(&mut self, paths: &mut Paths, more: impl IntoIterator<Item = (State, Progress)>) {
+        for (state, progress) in more {
+            self.add(paths, state, progress);
+        }
+    }
+
+    /// Runs a `resubmit` to its end. Tables take their turns in order, so that packets which part and meet again go on together.
     fn call(
         &mut self,
-        errand: Errand,
+        context: RunContext,
         table: u8,
-        paths: Paths,
+        paths: Vec<(State, Progress)>,
         (depth, nesting): (usize, usize),
-    ) -> Result<Paths, Astray> {
-        let (mut pending, mut done) = (BTreeMap::from([((depth, table), paths)]), Paths::new());
+    ) -> Result<Paths, Unexecutable> {
+        let mut pending = BTreeMap::new();
+        self.add_all(pending.entry((depth, table)).or_default(), paths);
+        let mut done = Paths::new();
         while let Some(((depth, number), paths)) = pending.pop_first() {
             for (mut state, (packets, flows)) in paths {
                 if depth >= MAX_DEPTH
@@ -147,13 +169,13 @@ impl<'m> Machine<'m> {
                     || flows > MAX_RESUBMITS
                     || state.stack.len() > MAX_STACK
                 {
-                    return Err(Astray(packets));
+                    return Err(Unexecutable(packets));
                 }
-                let is_exit = (errand.is_exit)(number);
+                let is_exit = (context.is_exit)(number);
                 let Some(table) = self.tables.get(&number).filter(|_| !is_exit) else {
-                    state
-                        .effects
-                        .extend(is_exit.then(|| Effect::Exit(number, state.fields.clone())));
+                    if is_exit {
+                        state.effects.push(Effect::Exit(number, state.fields.clone()));
+                    }
                     self.add(&mut done, state, (packets, flows));
                     continue;
                 };
@@ -167,7 +189,7 @@ impl<'m> Machine<'m> {
                     }
                 };
                 for &Part { behaviour, packets: set, zone } in parts {
-                    let packets = self.values.diagrams.and(packets, set);
+                    let packets = self.values.bdd.and(packets, set);
                     if packets == Set::NONE {
                         continue;
                     }
@@ -178,38 +200,20 @@ impl<'m> Machine<'m> {
                     };
                     let mut paths = vec![(state.clone(), (packets, flows + 1))];
                     for &action in actions {
-                        paths = match action {
-                            Action::Resubmit(to) => {
-                                let mut merged = Paths::new();
-                                paths
-                                    .into_iter()
-                                    .for_each(|(state, reach)| self.add(&mut merged, state, reach));
-                                Vec::from_iter(self.call(
-                                    errand,
-                                    to,
-                                    merged,
-                                    (deeper(to), nesting + 1),
-                                )?)
+                        if let Action::Resubmit(to) = action {
+                            let after = self.call(context, to, paths, (deeper(to), nesting + 1))?;
+                            paths = Vec::from_iter(after);
+                        } else if let Action::Output(port) = action {
+                            paths = self.output(port, paths);
+                        } else {
+                            for (state, (packets, _)) in &mut paths {
+                                self.act(action, state, zone, context.tracking)
+                                    .ok_or(Unexecutable(*packets))?;
                             }
-                            Action::Output(port) => self.output(port, paths),
-                            Action::Track { zone: own, table } => {
-                                for (state, _) in &mut paths {
-                                    let zone =
-                                        zone.unwrap_or_else(|| self.zone(&state.fields, own));
-                                    self.fork(state, zone, table, errand.tracking);
-                                }
-                                paths
-                            }
-                            _ => {
-                                for (state, (packets, _)) in &mut paths {
-                                    self.act(action, state).ok_or(Astray(*packets))?;
-                                }
-                                paths
-                            }
-                        };
+                        }
                     }
                     let target = next.map_or(&mut done, |next| pending.entry(next).or_default());
-                    paths.into_iter().for_each(|(state, reach)| self.add(target, state, reach));
+                    self.add_all(target, paths);
                 }
             }
         }
@@ -217,12 +221,8 @@ impl<'m> Machine<'m> {
     }
 
     fn outcome(&mut self, number: u8, table: &Table, fields: &[Value]) -> Rc<Outcome> {
-        let key = (
-            number,
-            Vec::from_iter(
-                table.reads.iter().map(|&(slot, mask)| self.values.masked(fields[slot], mask)),
-            ),
-        );
+        let read = table.reads.iter().map(|&(slot, mask)| self.values.masked(fields[slot], mask));
+        let key = (number, Vec::from_iter(read));
         if let Some(known) = self.outcomes.get(&key) {
             return known.clone();
         }
@@ -235,14 +235,16 @@ impl<'m> Machine<'m> {
 
     /// Makes the zone a function of the packet, or each local pod's would be a path through the stage.
     fn join_zones(&mut self, table: &Table, parts: Vec<(usize, Set)>) -> Vec<Part> {
-        let (mut joined, mut groups, mut seen) =
-            (Vec::new(), Vec::<(_, _, Vec<_>)>::new(), Set::NONE);
+        let mut joined = Vec::new();
+        // The behaviours that differ only in their zone: what they share, the first of them, and the zones.
+        let mut groups = Vec::<(_, _, Vec<_>)>::new();
+        let mut seen = Set::NONE;
         for (behaviour, packets) in parts {
-            let diagrams = &mut self.values.diagrams;
+            let bdd = &mut self.values.bdd;
             match tracking_in_a_fixed_zone(&table.behaviours[behaviour]) {
                 // Where a switch has a choice, it is no function.
-                Some((zone, rest)) if diagrams.and(seen, packets) == Set::NONE => {
-                    seen = diagrams.or(seen, packets);
+                Some((zone, rest)) if bdd.and(seen, packets) == Set::NONE => {
+                    seen = bdd.or(seen, packets);
                     match groups.iter_mut().find(|group| group.0 == rest) {
                         Some(group) => group.2.push((zone, packets)),
                         None => groups.push((rest, behaviour, vec![(zone, packets)])),
@@ -254,7 +256,7 @@ impl<'m> Machine<'m> {
         for (_, behaviour, choices) in groups {
             let mut having = |bits: u16| {
                 let sets = choices.iter().filter(|(zone, _)| zone & bits == bits);
-                self.values.diagrams.union(&Vec::from_iter(sets.map(|choice| choice.1)))
+                self.values.bdd.union(&Vec::from_iter(sets.map(|choice| choice.1)))
             };
             let packets = having(0);
             let zone = (choices.len() > 1)
@@ -274,82 +276,74 @@ impl<'m> Machine<'m> {
 
     /// Makes what a table loads a function of the packet, or thousands of addresses would each be a path.
     fn loads(&mut self, table: &Table, parts: &[(usize, Set)]) -> Option<Loads> {
-        let (diagrams, mut seen) = (&mut self.values.diagrams, Set::NONE);
+        let bdd = &mut self.values.bdd;
+        let mut seen = Set::NONE;
         let mut slots = BTreeMap::<usize, Vec<(u128, u128, Set)>>::new();
         for &(behaviour, set) in parts {
             // Where a switch has a choice, they are no function.
-            if diagrams.and(seen, set) != Set::NONE {
+            if bdd.and(seen, set) != Set::NONE {
                 return None;
             }
-            seen = diagrams.or(seen, set);
+            seen = bdd.or(seen, set);
             let mut written = BTreeMap::<usize, (u128, u128)>::new();
             for action in &table.behaviours[behaviour] {
                 let Action::SetField(term) = action else { return None };
                 let (ones, mask) = written.entry(slot(term.field)).or_default();
                 (*ones, *mask) = (*ones & !term.mask | term.value, *mask | term.mask);
             }
-            written.into_iter().for_each(|(slot, (ones, mask))| {
-                slots.entry(slot).or_default().push((ones, mask, set))
-            });
+            for (slot, (ones, mask)) in written {
+                slots.entry(slot).or_default().push((ones, mask, set));
+            }
         }
-        // What holds for all that can come is as good as constant.
-        let mut union = |sets: Vec<Set>| {
-            Some(diagrams.union(&sets)).filter(|&it| it != self.universe).unwrap_or(Set::ALL)
+        // The packets of the writes that pass a test. What holds for all that can come is as good as constant.
+        let mut having = |writes: &[(u128, u128, Set)], passes: &dyn Fn(u128, u128) -> bool| {
+            let passing = writes.iter().filter(|&&(ones, mask, _)| passes(ones, mask));
+            let packets = bdd.union(&Vec::from_iter(passing.map(|&(.., packets)| packets)));
+            if packets == self.universe { Set::ALL } else { packets }
         };
-        let mut bit = |writes: &[(u128, u128, Set)], place: usize| {
-            let having = |of: fn(&(u128, u128, Set)) -> u128| {
-                writes.iter().filter(|it| of(it) >> place & 1 == 1).map(|it| it.2).collect()
+        let load = |(slot, writes): (usize, Vec<_>)| {
+            let bit = |place: usize| {
+                let written = having(&writes, &|_, mask| mask >> place & 1 == 1);
+                (written, having(&writes, &|ones, _| ones >> place & 1 == 1))
             };
-            (union(having(|it| it.1)), union(having(|it| it.0)))
+            (slot, (0..32).map(bit).collect())
         };
-        Some(
-            slots
-                .iter()
-                .map(|(&slot, writes)| {
-                    (slot, places(u32::MAX.into()).map(|place| bit(writes, place)).collect())
-                })
-                .collect(),
-        )
+        Some(slots.into_iter().map(load).collect())
     }
 
     fn load(&mut self, loads: &Loads, fields: &mut [Value]) {
         for (slot, bits) in loads {
             let sets = Vec::from_iter(bits.iter().enumerate().map(|(place, &(written, one))| {
                 let old = self.values.bit(fields[*slot], place);
-                let kept = self.values.diagrams.minus(old, written);
-                self.values.diagrams.or(kept, one)
+                let kept = self.values.bdd.minus(old, written);
+                self.values.bdd.or(kept, one)
             }));
             fields[*slot] = self.values.join(&sets);
         }
     }
 
-    fn output(
-        &mut self,
-        port: u16,
-        paths: Vec<(State, (Set, usize))>,
-    ) -> Vec<(State, (Set, usize))> {
+    /// A switch does not send a packet out of the port by which it came.
+    fn output(&mut self, port: u16, paths: Vec<(State, Progress)>) -> Vec<(State, Progress)> {
         let mut after = Vec::new();
         for (mut state, (packets, flows)) in paths {
             let came_by = self.values.equal_to(state.fields[slot(Field::InPort)], port.into());
-            after.push((state.clone(), (self.values.diagrams.and(packets, came_by), flows)));
+            after.push((state.clone(), (self.values.bdd.and(packets, came_by), flows)));
             state.effects.push(Effect::Output(port, state.fields.clone()));
-            after.push((state, (self.values.diagrams.minus(packets, came_by), flows)));
+            after.push((state, (self.values.bdd.minus(packets, came_by), flows)));
         }
-        after.retain(|it| it.1.0 != Set::NONE);
+        after.retain(|(_, (packets, _))| *packets != Set::NONE);
         after
     }
 
-    /// Sends a copy of the packets through the tracker, and then to `table`.
-    fn fork(&mut self, state: &mut State, zone: Value, table: u8, tracking: &Tracking) {
-        state.effects.push(Effect::Track(zone, state.fields.clone()));
-        let mut tracked = state.fields.clone();
-        self.track(&mut tracked, tracking);
-        tracked[slot(Field::CtZone)] = zone;
-        state.forks.push((table, tracked, state.stack.clone()));
-        self.untrack(&mut state.fields);
-    }
-
-    fn act(&mut self, action: Action, state: &mut State) -> Option<()> {
+    /// Returns `None` if the action cannot be followed. `joined` is the zone of a [`Part`], if it has one.
+    #[expect(clippy::wildcard_enum_match_arm, reason = "any other action fails the proof")]
+    fn act(
+        &mut self,
+        action: Action,
+        state: &mut State,
+        joined: Option<Value>,
+        tracking: &Tracking,
+    ) -> Option<()> {
         let fields = &mut state.fields;
         match action {
             Action::Move { from, to } if from == ANY_RULE.into() => {
@@ -365,6 +359,16 @@ impl<'m> Machine<'m> {
             Action::SetField(_) | Action::Move { .. } => {}
             Action::Push(from) => state.stack.push(self.read(fields, from)),
             Action::Pop(to) => self.write(fields, to, state.stack.pop()?),
+            // A copy of the packets goes through the tracker, and then to the table.
+            Action::Track { zone, table } => {
+                let zone = joined.unwrap_or_else(|| self.zone(fields, zone));
+                state.effects.push(Effect::Track(zone, fields.clone()));
+                let mut tracked = fields.clone();
+                self.track(&mut tracked, tracking);
+                tracked[slot(Field::CtZone)] = zone;
+                state.forks.push((table, tracked, state.stack.clone()));
+                self.untrack(fields);
+            }
             // The label counts only where a switch loses the original tuple, which this one does not.
             Action::Commit { zone } | Action::Label { zone, .. } => {
                 state.effects.push(Effect::Commit(self.zone(fields, zone), fields.clone()));
@@ -372,7 +376,7 @@ impl<'m> Machine<'m> {
             }
             Action::Mark { zone, bit } => {
                 self.set(fields, Term::masked(Field::CtMark, 1 << bit, 1 << bit));
-                return self.act(Action::Commit { zone }, state);
+                return self.act(Action::Commit { zone }, state, joined, tracking);
             }
             Action::Untrack => self.untrack(fields),
             _ => return None,
@@ -380,13 +384,14 @@ impl<'m> Machine<'m> {
         Some(())
     }
 
-    /// The fields that prerequisites depend on are the same across a run, or meet none.
+    /// Whether the packets meet a field's prerequisites. The fields that those depend on are either the same
+    /// across a run or meet none, so one sample answers for all.
     fn has(&self, fields: &[Value], field: Field) -> bool {
         matches!(field, Field::Reg(_)) || self.sample(fields).has(field)
     }
 
     fn sample(&self, fields: &[Value]) -> Packet {
-        Packet { slots: fields.iter().map(|&it| self.values.ones(it)).collect() }
+        Packet { slots: fields.iter().map(|&value| self.values.ones(value)).collect() }
     }
 
     pub fn read(&mut self, fields: &[Value], from: Subfield) -> Value {
@@ -397,19 +402,16 @@ impl<'m> Machine<'m> {
     fn write(&mut self, fields: &mut [Value], to: Subfield, value: Value) {
         let stored = &mut fields[slot(to.field())];
         *stored = match (*stored, value) {
-            (Value::RULE, _) | (_, Value::RULE) if is_register(to) => {
-                if value == Value::RULE {
-                    value
-                } else {
-                    self.values.read(value, to.mask())
-                }
-            }
+            // To overwrite a whole register does not look at a rule's number.
+            (_, Value::RULE) if is_register(to) => value,
+            (Value::RULE, _) if is_register(to) => self.values.read(value, to.mask()),
             _ => self.values.write(*stored, value, to.offset(), to.mask()),
         };
     }
 
     pub fn set(&mut self, fields: &mut [Value], term: Term) {
-        let (stored, value) = (&mut fields[slot(term.field)], self.values.fixed(term.value));
+        let stored = &mut fields[slot(term.field)];
+        let value = self.values.fixed(term.value);
         *stored = if term.mask == term.field.full_mask() && matches!(term.field, Field::Reg(_)) {
             value
         } else {
@@ -426,7 +428,9 @@ impl<'m> Machine<'m> {
 
     fn untrack(&mut self, fields: &mut [Value]) {
         let zero = self.values.fixed(0);
-        CT_FIELDS.into_iter().for_each(|field| fields[slot(field)] = zero);
+        for field in CT_FIELDS {
+            fields[slot(field)] = zero;
+        }
     }
 
     pub fn track(&mut self, fields: &mut [Value], tracking: &Tracking) {
@@ -441,7 +445,7 @@ impl<'m> Machine<'m> {
 }
 
 /// The zone, if the actions only set fields and then track in a fixed one. With it come the table
-/// and the writes that count, which are those that the next does not overwrite.
+/// and the writes that count, which are filter that the next does not overwrite.
 fn tracking_in_a_fixed_zone(actions: &[Action]) -> Option<(u16, (u8, Vec<Term>))> {
     let (&Action::Track { zone: Zone::Fixed(zone), table }, before) = actions.split_last()? else {
         return None;

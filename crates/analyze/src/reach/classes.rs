@@ -1,4 +1,7 @@
-//! Classes of addresses that no rule tells apart, in one cluster or in two.
+//! A class is a set of addresses that no rule tells apart, in one cluster or in two.
+//!
+//! Pods share a class only if they agree in workload, and in all that a rule can read: namespace, region,
+//! referenced labels, ports, service account and proxy. So a report judges one member for them all.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -7,7 +10,7 @@ use std::net::IpAddr;
 use tenantflow_evaluate::Evaluator;
 use tenantflow_model::{Cidr, Cluster, DEFAULT_NETWORK, Family, Pod, Tenant};
 
-use super::{Named, Regions};
+use super::{Referenced, Regions};
 
 /// What a report names as one end of connections. It displays on one line.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -47,17 +50,18 @@ pub(crate) struct Class<'a> {
     pub end: End,
     /// One of its addresses in each cluster that has it.
     pub addresses: Vec<Option<IpAddr>>,
-    /// The pod of that address, and another of its pods if it has more.
+    /// The pod of that address.
     pub pod: Option<&'a Pod>,
-    pub twin: Option<&'a Pod>,
+    /// Another of its pods, if it has more than one.
+    pub second_pod: Option<&'a Pod>,
 }
 
 impl Class<'_> {
     /// Whether policy has a say between the two: one is pods, and they are not the same one.
-    pub fn meets(&self, other: &Self) -> bool {
+    pub fn can_connect(&self, other: &Self) -> bool {
         match (self.pod, other.pod) {
             (Some(ours), Some(theirs)) => {
-                !std::ptr::eq(ours, theirs) || self.twin.or(other.twin).is_some()
+                !std::ptr::eq(ours, theirs) || self.second_pod.or(other.second_pod).is_some()
             }
             (ours, theirs) => ours.or(theirs).is_some(),
         }
@@ -65,7 +69,7 @@ impl Class<'_> {
 }
 
 /// The addresses of one IP version on one network.
-pub(crate) struct Plane<'a> {
+pub(crate) struct AddressSpace<'a> {
     pub network: &'a str,
     pub family: Family,
     pub classes: Vec<Class<'a>>,
@@ -73,36 +77,39 @@ pub(crate) struct Plane<'a> {
 
 type Held<'a> = (IpAddr, &'a Pod);
 
-/// Those on which there are pods.
-pub(crate) fn planes<'a>(clusters: &[(&'a Cluster, &Evaluator<'a>)]) -> Vec<Plane<'a>> {
-    let (mut named, mut held) = (Named::default(), BTreeMap::<_, Vec<Vec<Held>>>::new());
+/// The address spaces in which any of the clusters has pods.
+pub(crate) fn address_spaces<'a>(
+    clusters: &[(&'a Cluster, &Evaluator<'a>)],
+) -> Vec<AddressSpace<'a>> {
+    let mut referenced = Referenced::default();
+    let mut spaces = BTreeMap::<_, Vec<Vec<Held>>>::new();
+    let per_cluster = || vec![Vec::new(); clusters.len()];
     for (index, (cluster, evaluator)) in clusters.iter().enumerate() {
-        named.add(cluster);
+        referenced.add(cluster);
         for (network, address, pod) in evaluator.held() {
-            let lists = held
-                .entry((network, Family::of(address)))
-                .or_insert_with(|| vec![Vec::new(); clusters.len()]);
-            lists[index].push((address, pod));
+            let held = spaces.entry((network, Family::of(address))).or_insert_with(per_cluster);
+            held[index].push((address, pod));
         }
     }
-    let plane = |((network, family), held): (_, Vec<_>)| Plane {
-        network,
-        family,
-        classes: classes(network, family, &held, &named),
+    let space = |((network, family), held): (_, Vec<_>)| {
+        let classes = classes(network, family, &held, &referenced);
+        AddressSpace { network, family, classes }
     };
-    held.into_iter().map(plane).collect()
+    spaces.into_iter().map(space).collect()
 }
 
+/// `held` has the pods' addresses in each cluster.
 fn classes<'a>(
     network: &str,
     family: Family,
     held: &[Vec<Held<'a>>],
-    named: &Named<'a>,
+    referenced: &Referenced<'a>,
 ) -> Vec<Class<'a>> {
-    let singles = named.nodes.iter().chain(&named.answers).map(|&it| Cidr::from(it));
-    let regions = Regions::new(family, named.cidrs.iter().copied().chain(singles));
+    let Referenced { labels, cidrs, nodes, answers } = referenced;
+    let singles = nodes.iter().chain(answers).map(|&address| Cidr::from(address));
+    let regions = Regions::new(family, cidrs.iter().copied().chain(singles));
     let signature = |(address, pod): Held<'a>| {
-        let seen = |(key, value)| Some((key, named.labels.get(key)?.get(value)));
+        let seen = |(key, value)| Some((key, labels.get(key)?.get(value)));
         let labels = Vec::from_iter(pod.labels.iter().filter_map(seen));
         (regions.of(address), labels, &pod.ports, pod.account(), pod.has_proxy)
     };
@@ -110,24 +117,23 @@ fn classes<'a>(
     for versions in counterparts(held) {
         let Some(&(_, pod)) = versions.iter().flatten().last() else { continue };
         let end = End::Workload(pod.namespace.clone(), pod.workload().to_owned());
-        let key = (end.clone(), Vec::from_iter(versions.iter().map(|it| it.map(signature))));
-        let addresses = versions.iter().map(|it| it.map(|it| it.0)).collect();
+        let key = (end.clone(), Vec::from_iter(versions.iter().map(|held| held.map(signature))));
+        let addresses = versions.iter().map(|held| held.map(|(address, _)| address)).collect();
         let class =
-            alike.entry(key).or_insert(Class { end, addresses, pod: Some(pod), twin: None });
-        class.twin = class
-            .twin
-            .or(Some(pod).filter(|it| class.pod.is_some_and(|first| first.name != it.name)));
+            alike.entry(key).or_insert(Class { end, addresses, pod: Some(pod), second_pod: None });
+        if class.pod.is_some_and(|first| first.name != pod.name) {
+            class.second_pod.get_or_insert(pod);
+        }
     }
-    let taken = BTreeSet::from_iter(held.iter().flatten().map(|it| it.0));
+    let taken = BTreeSet::from_iter(held.iter().flatten().map(|&(address, _)| address));
     let others = regions.0.iter().filter_map(|region| {
         let address = region.example(&taken)?;
-        let is_node = network == DEFAULT_NETWORK && named.nodes.contains(&address);
         let end = match region.cidr {
-            _ if is_node => End::Nodes,
+            _ if network == DEFAULT_NETWORK && nodes.contains(&address) => End::Nodes,
             cidr if cidr.length() == 0 => End::Outside,
             cidr => End::Range(cidr),
         };
-        Some(Class { end, addresses: vec![Some(address); held.len()], pod: None, twin: None })
+        Some(Class { end, addresses: vec![Some(address); held.len()], pod: None, second_pod: None })
     });
     alike.into_values().chain(others).collect()
 }
@@ -135,25 +141,22 @@ fn classes<'a>(
 /// Each address of a pod, in each cluster. A pod that one lacks is taken there for the first of its
 /// workload, since a rollout renames pods.
 fn counterparts<'a>(held: &[Vec<Held<'a>>]) -> Vec<Vec<Option<Held<'a>>>> {
-    let (mut by_name, mut by_workload) = (BTreeMap::<_, Vec<Vec<Held>>>::new(), BTreeMap::new());
+    let mut by_name = BTreeMap::<_, (&Pod, Vec<Vec<Held>>)>::new();
+    let mut by_workload = BTreeMap::new();
     for (index, list) in held.iter().enumerate() {
         for &(address, pod) in list {
-            by_name
-                .entry((&pod.namespace, &pod.name))
-                .or_insert_with(|| vec![Vec::new(); held.len()])[index]
-                .push((address, pod));
+            let entry = by_name.entry((&pod.namespace, &pod.name));
+            let (_, lists) = entry.or_insert_with(|| (pod, vec![Vec::new(); held.len()]));
+            lists[index].push((address, pod));
             by_workload.entry((index, &pod.namespace, pod.workload())).or_insert((address, pod));
         }
     }
     let mut all = Vec::new();
-    for lists in by_name.values() {
-        let Some(&(_, pod)) = lists.iter().flatten().next() else { continue };
-        for nth in 0..lists.iter().map(Vec::len).max().unwrap_or(0) {
+    for (pod, lists) in by_name.values() {
+        for nth in (0..).take_while(|&nth| lists.iter().any(|list| nth < list.len())) {
             let version = |(index, list): (usize, &Vec<Held<'a>>)| {
-                list.get(nth)
-                    .or(list.first())
-                    .or(by_workload.get(&(index, &pod.namespace, pod.workload())))
-                    .copied()
+                let stand_in = by_workload.get(&(index, &pod.namespace, pod.workload()));
+                list.get(nth).or(list.first()).or(stand_in).copied()
             };
             all.push(lists.iter().enumerate().map(version).collect());
         }
