@@ -69,7 +69,7 @@ pub struct Difference {
     pub packet: Packet,
     /// The table that it enters.
     pub table: u8,
-    /// The rule that denies it on this node, or else filter that accept it. None if no rule decides.
+    /// The rule that denies it on this node, or else those that accept it. None if no rule decides.
     pub rules: Vec<RuleOrigin>,
     /// The last flow that it hits which names a rule, or else the last of all.
     pub flow: Option<Flow>,

@@ -445,7 +445,7 @@ impl<'m> Executor<'m> {
 }
 
 /// The zone, if the actions only set fields and then track in a fixed one. With it come the table
-/// and the writes that count, which are filter that the next does not overwrite.
+/// and the writes that count, which are those that the next does not overwrite.
 fn tracking_in_a_fixed_zone(actions: &[Action]) -> Option<(u16, (u8, Vec<Term>))> {
     let (&Action::Track { zone: Zone::Fixed(zone), table }, before) = actions.split_last()? else {
         return None;

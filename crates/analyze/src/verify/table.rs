@@ -23,7 +23,7 @@ struct Entry<'f> {
     terms: Vec<(usize, u128, u128)>,
     /// Its place in [`Table::behaviours`].
     behaviour: usize,
-    /// Whether no flow of a higher priority has its match. The lookup after a conjunction sees only filter.
+    /// Whether no flow of a higher priority has its match. The lookup after a conjunction sees only those.
     is_first: bool,
 }
 
@@ -149,7 +149,7 @@ impl<'f> Table<'f> {
         found.taken.into_iter().map(union).filter(|&(_, packets)| packets != Set::NONE).collect()
     }
 
-    /// Looks packets up again with `conj_id` set. Returns filter for which that finds a flow.
+    /// Looks packets up again with `conj_id` set. Returns those for which that finds a flow.
     fn conjoin(&self, id: u32, priority: u16, complete: Set, found: &mut Lookup) -> Set {
         let own = self.conjunctions.get(&id).map_or(&[][..], Vec::as_slice);
         let priority_of = |entry: &Entry| entry.flow.key().priority();

@@ -22,8 +22,9 @@ impl Value {
 
 #[derive(PartialEq, Eq, Hash)]
 struct Bits {
-    /// Those that all packets have, and filter that only some do.
+    /// The bits that are one in all packets.
     ones: u128,
+    /// The bits that are one in only some.
     varying: u128,
     /// For each varying bit from the lowest, the packets in which it is one.
     sets: Box<[Set]>,
@@ -155,7 +156,7 @@ impl Values {
         (ones ^ wanted) & mask & !varying != 0
     }
 
-    /// The packets in which the bits under `mask` are filter of `wanted`.
+    /// The packets in which the bits under `mask` are those of `wanted`.
     pub fn matching(&mut self, value: Value, wanted: u128, mask: u128) -> Set {
         let open = mask & self.get(value).varying;
         if open == 0 || self.rules_out(value, wanted, mask) {

@@ -26,8 +26,9 @@ pub(super) enum Transport {
 pub(super) struct SentPackets {
     pub fields: Vec<Value>,
     pub packets: Set,
-    /// Of filter, the ones whose client and whose server is a local pod, and that each side allows.
+    /// Those whose client is a local pod, and those whose server is.
     pub local: [Set; 2],
+    /// Those that the egress side allows, and those that the ingress side does.
     pub allowed: [Set; 2],
     /// Those whose client has the node's address.
     pub from_node: Set,
