@@ -11,7 +11,6 @@ mod interpreter;
 pub mod lint;
 mod packet;
 mod reach;
-pub mod scs;
 mod services;
 mod trace;
 pub mod verify;
@@ -23,5 +22,6 @@ pub use packet::Packet;
 pub use packet::Tracking;
 pub use reach::End;
 pub use services::Services;
+pub use tenantflow_model::provider::scs;
 #[doc(hidden)]
 pub use trace::{Exit, Hit, Output, RunError, Trace};

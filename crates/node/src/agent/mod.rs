@@ -43,7 +43,7 @@ use serde_json::value::RawValue;
 use tracing::Level;
 
 use crate::protocol::{self, Request};
-use crate::{api, process, state_dir};
+use crate::{process, state_dir};
 use probe::Probe;
 use settings::{NAME, Settings};
 
@@ -93,7 +93,7 @@ pub fn main() -> ExitCode {
             let socket = state_dir::AGENT_SOCKET.path(&state_dir);
             protocol::call::<Box<RawValue>>(&socket, &Request::Snapshot).and_then(print)
         }
-        Command::Crds => print(format_args!("{:#}", api::crd::all())),
+        Command::Crds => print(format_args!("{:#}", tenantflow::model::crd::all())),
     };
     process::exit_code(NAME, outcome)
 }

@@ -93,7 +93,7 @@ impl Agent<'_> {
         let mut tasks = JoinSet::new();
         let _ = inbox.send(Input::ApiServer(api::addresses(&kubeconfig).await)).await;
         let barrier = Arc::new(api::Barrier::new(client.clone()));
-        for resource in Resource::ALL {
+        for resource in Resource::all() {
             let mut watcher = Watcher::new(client.clone(), resource, inbox.clone());
             watcher.namespace = (resource == Resource::Lease).then(|| settings.namespace.clone());
             barrier.track(&mut watcher);

@@ -6,7 +6,6 @@
 
 mod barrier;
 mod client;
-pub mod crd;
 mod definition;
 mod error;
 mod event;

@@ -101,7 +101,7 @@ impl EventLoop {
             settings: settings.clone(),
             outputs,
             health,
-            watched: Watched::new(Resource::ALL),
+            watched: Watched::new(Resource::all()),
             compiler: Compiler::new(Cluster::default(), config)?,
             refused: Refused::default(),
             faults: Faults::default(),
