@@ -35,7 +35,7 @@ struct Live {
 impl Live {
     /// The id of a meter that the flows use.
     fn a_meter(&self) -> u32 {
-        self.testbed.compiler.flows().iter().flat_map(|it| it.meters()).next().unwrap().id
+        self.testbed.compiler.flows().iter().flat_map(|flow| flow.meters()).next().unwrap().id
     }
 
     /// The shop behind [`PolicyStyle::AllowList`], on an empty bridge.
