@@ -58,8 +58,8 @@ fn past_a_tenants_budget_the_costliest_are_over_until_the_rest_fit() {
         let mut cluster = red();
         let names = ["blog", "mail", "shop"];
         cluster.extend(names.into_iter().zip(costs).map(|(name, flows)| costing(name, flows)));
-        let standings = Vec::from_iter(cluster.accounts().iter().map(|account| account.status()));
-        assert_eq!(standings, expected, "{costs:?}");
+        let statuses = Vec::from_iter(cluster.accounts().iter().map(|account| account.status()));
+        assert_eq!(statuses, expected, "{costs:?}");
     }
 }
 

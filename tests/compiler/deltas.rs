@@ -44,7 +44,12 @@ fn a_tenants_first_local_pod_is_few_flows() {
     let mut compiler = compile(Workload::new(Shape::Tenants).cluster());
     let cluster = compiler.cluster();
     let tenant = |pod: &Pod| {
-        cluster.namespaces().find(|it| it.name == pod.namespace).unwrap().labels.get("tenant")
+        cluster
+            .namespaces()
+            .find(|namespace| namespace.name == pod.namespace)
+            .unwrap()
+            .labels
+            .get("tenant")
     };
     let local = cluster.pods().filter(|pod| pod.node.as_deref() == Some(NODE));
     let here = Vec::from_iter(local.map(tenant));

@@ -26,7 +26,7 @@ fn the_manifests_on_the_pages_are_good_beside_their_examples() {
         [("reference/input", "two-tenants"), ("guides/provider-networks", "provider-network")]
     {
         let page = fs::read_to_string(format!("{ROOT}/docs/{page}.md")).unwrap();
-        let block = page.split("```").find_map(|it| it.strip_prefix("yaml")).unwrap();
+        let block = page.split("```").find_map(|block| block.strip_prefix("yaml")).unwrap();
         let mut reader = Reader::default();
         reader.read_path(Path::new(&format!("{ROOT}/examples/{example}/manifests")));
         reader.read("page", block.as_bytes());
@@ -48,10 +48,10 @@ fn the_manual_has_the_code_of_every_diagnostic() {
         .map(|name| text_below(Path::new(&format!("{ROOT}/crates/{name}/src"))))
         .concat();
     let made = Regex::new(r#"(?:error|warning|warn)\(\s*"([a-z-]+)","#).unwrap();
-    let codes = Vec::from_iter(made.captures_iter(&source).map(|it| it[1].to_owned()));
+    let codes = Vec::from_iter(made.captures_iter(&source).map(|found| found[1].to_owned()));
     assert!(codes.len() > 50);
     assert_eq!(
-        Vec::from_iter(codes.iter().filter(|it| !manual.contains(&format!("`{it}`")))),
+        Vec::from_iter(codes.iter().filter(|code| !manual.contains(&format!("`{code}`")))),
         [""; 0]
     );
 }

@@ -16,26 +16,27 @@ use crate::{NODE, compile, config, shop};
 fn deltas(compiler: &mut Compiler, culprit: &str) -> Vec<usize> {
     let cluster = compiler.cluster();
     let is_local = |pod: &&Pod| pod.node.as_deref() == Some(NODE);
-    let policies = cluster.network_policies().filter(|it| {
-        it.namespace != culprit
-            && cluster.pods().filter(is_local).any(|pod| pod.namespace == it.namespace)
+    let policies = cluster.network_policies().filter(|policy| {
+        policy.namespace != culprit
+            && cluster.pods().filter(is_local).any(|pod| pod.namespace == policy.namespace)
     });
-    let remote = cluster.pods().filter(|it| it.namespace != culprit && !is_local(it)).step_by(40);
+    let remote =
+        cluster.pods().filter(|pod| pod.namespace != culprit && !is_local(pod)).step_by(40);
     let objects = Vec::from_iter(
         policies.step_by(5).cloned().map(Object::from).chain(remote.cloned().map(Object::from)),
     );
-    let again = |it: Object| [tenantflow::compile::Change::Remove(it.key()), it.into()];
+    let again = |object: Object| [tenantflow::compile::Change::Remove(object.key()), object.into()];
     objects.into_iter().flat_map(again).map(|change| compiler.apply([change]).delta.len()).collect()
 }
 
 #[test]
-fn a_crowd_of_policies_or_an_unreadable_one_stays_in_its_namespace() {
+fn a_flood_of_policies_or_an_unreadable_one_stays_in_its_namespace() {
     let mut quiet = compile(Workload { pods: 1000, ..Workload::new(Shape::Mixed) }.cluster());
     let culprit = workload::local_namespace(quiet.cluster(), NODE).to_owned();
     let evaluator = Evaluator::new(quiet.cluster());
-    let is_others = |it: &Connection| {
-        [it.client, it.server].iter().all(|&end| {
-            evaluator.pod_at(DEFAULT_NETWORK, end).is_none_or(|it| it.namespace != culprit)
+    let is_others = |connection: &Connection| {
+        [connection.client, connection.server].iter().all(|&end| {
+            evaluator.pod_at(DEFAULT_NETWORK, end).is_none_or(|pod| pod.namespace != culprit)
         })
     };
     let mut connections =
@@ -57,7 +58,7 @@ fn a_crowd_of_policies_or_an_unreadable_one_stays_in_its_namespace() {
         let policies = neighbor.policies(&culprit).into_iter().map(Object::from);
         let update = noisy.apply(policies.chain(budget.map(Object::from)));
         assert!(update.refused.is_empty() && !update.delta.is_empty());
-        assert_eq!(noisy.diagnostics().iter().any(|it| it.code == "over-budget"), is_over);
+        assert_eq!(noisy.diagnostics().iter().any(|found| found.code == "over-budget"), is_over);
         assert_eq!(generate::check(&noisy, &config(), &connections).unwrap(), verdicts);
         assert_eq!(deltas(&mut noisy, &culprit), sizes, "{neighbor:?}");
     }
@@ -80,13 +81,13 @@ fn a_tenant_of_many_small_namespaces_shares_no_flow_with_another() {
         let name = format!("blue-{number}");
         cluster.insert(Namespace::new(&name, [("team", "blue")]));
         cluster.insert(Pod::new(&name, "web").running(NODE, [[10, 0, 1, number].into()]));
-        cluster.extend((0..20).map(|it| ranged(&name, it)));
+        cluster.extend((0..20).map(|number| ranged(&name, number)));
     }
     let delta = compile(cluster).apply([ranged("shop", 0)]).delta;
     let conjunctions = delta
         .add
         .iter()
-        .flat_map(|it| it.actions())
-        .filter(|it| matches!(it, Action::Conjunction { .. }));
+        .flat_map(|flow| flow.actions())
+        .filter(|action| matches!(action, Action::Conjunction { .. }));
     assert!((1..30).contains(&conjunctions.count()));
 }

@@ -15,8 +15,8 @@ fn with_tiers(tiers: std::ops::RangeInclusive<u8>) -> Settings {
 }
 
 fn acls(planner: &Planner, column: &str) -> Vec<Datum> {
-    let acls = planner.plan().rows().filter(|it| it.0.table == Table::Acl);
-    acls.map(|it| it.1.get(column).unwrap().clone()).collect()
+    let acls = planner.plan().rows().filter(|(key, _)| key.table == Table::Acl);
+    acls.map(|(_, row)| row.get(column).unwrap().clone()).collect()
 }
 
 #[test]
@@ -27,7 +27,7 @@ fn tenancy_costs_acls_and_addresses_for_each_tenant_and_not_each_pair() {
                 Workload { pods: 2000, tenants: Some(tenants), ..Workload::new(Shape::Tenants) }
                     .cluster();
             let planner = Planner::new(cluster, with_tiers(tiers.clone())).unwrap();
-            let addresses = planner.plan().rows().map(|it| match it.1.get("addresses") {
+            let addresses = planner.plan().rows().map(|(_, row)| match row.get("addresses") {
                 Some(Datum::Set(set)) => set.len(),
                 _ => 0,
             });
@@ -44,7 +44,11 @@ fn no_match_has_a_negation() {
     for tiers in [1..=3, 0..=0] {
         let matches = acls(&Planner::new(cluster.clone(), with_tiers(tiers)).unwrap(), "match");
         assert!(matches.len() > 500);
-        assert!(matches.iter().all(|it| matches!(it, Datum::Text(text) if !text.contains('!'))));
+        assert!(
+            matches
+                .iter()
+                .all(|matching| matches!(matching, Datum::Text(text) if !text.contains('!')))
+        );
     }
 }
 
@@ -73,7 +77,7 @@ fn every_priority_fits_and_a_change_past_the_range_is_refused() {
     settings.priorities = 1..=1005;
     let planner = Planner::new((0..=1000).map(policy).collect(), settings).unwrap();
     let priorities = acls(&planner, "priority");
-    assert!((3..=1003).all(|it| priorities.contains(&Datum::Integer(it))));
+    assert!((3..=1003).all(|priority| priorities.contains(&Datum::Integer(priority))));
 }
 
 #[test]
@@ -92,13 +96,13 @@ fn two_pods_with_one_port_name_are_an_error() {
 #[test]
 fn each_bad_setting_is_named() {
     let changes: [(fn(&mut Settings), _); 7] = [
-        (|it| it.owner = "a_b".into(), "owner"),
-        (|it| it.tiers = 0..=4, "tiers"),
-        (|it| it.priorities = 9..=40_000, "priorities"),
-        (|it| it.port_name = "{namespace}".into(), "lacks {pod}"),
-        (|it| it.attachment_name = "{pod}_{net}".into(), "{attachment}"),
-        (|it| it.link_cidr = "fd00::/16".parse().unwrap(), "IPv4"),
-        (|it| it.log_rate = Some(0), "rate"),
+        (|settings| settings.owner = "a_b".into(), "owner"),
+        (|settings| settings.tiers = 0..=4, "tiers"),
+        (|settings| settings.priorities = 9..=40_000, "priorities"),
+        (|settings| settings.port_name = "{namespace}".into(), "lacks {pod}"),
+        (|settings| settings.attachment_name = "{pod}_{net}".into(), "{attachment}"),
+        (|settings| settings.link_cidr = "fd00::/16".parse().unwrap(), "IPv4"),
+        (|settings| settings.log_rate = Some(0), "rate"),
     ];
     for (change, word) in changes {
         let mut settings = Settings::default();

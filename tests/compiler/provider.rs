@@ -19,10 +19,18 @@ fn standalone() -> Config {
 }
 
 fn changes(old: &Cluster, new: &Cluster) -> Vec<Change> {
-    let gone =
-        old.objects().map(|it| it.key()).filter(|it| new.get(it).is_none()).map(Change::Remove);
-    gone.chain(new.objects().filter(|&it| old.get(&it.key()) != Some(it)).cloned().map(Change::Put))
-        .collect()
+    let gone = old
+        .objects()
+        .map(|object| object.key())
+        .filter(|key| new.get(key).is_none())
+        .map(Change::Remove);
+    gone.chain(
+        new.objects()
+            .filter(|&object| old.get(&object.key()) != Some(object))
+            .cloned()
+            .map(Change::Put),
+    )
+    .collect()
 }
 
 #[test]
@@ -50,13 +58,14 @@ fn after_any_changes_the_deltas_add_up_to_a_fresh_compile() {
                 Default::default(),
                 "seed {seed}, step {step}"
             );
-            let view = |it: &Compiler| {
-                let faults = it
-                    .topology()
-                    .diagnostics
-                    .iter()
-                    .map(|it| (it.object.clone(), it.message.clone()));
-                (it.topology().segments.clone(), Vec::from_iter(faults), it.presences().to_vec())
+            let view = |compiler: &Compiler| {
+                let faults = compiler.topology().diagnostics.iter();
+                let faults = faults.map(|fault| (fault.object.clone(), fault.message.clone()));
+                (
+                    compiler.topology().segments.clone(),
+                    Vec::from_iter(faults),
+                    compiler.presences().to_vec(),
+                )
             };
             assert_eq!(view(&compiler), view(&fresh), "seed {seed}, step {step}");
         }
@@ -115,11 +124,17 @@ fn what_a_node_lacks_is_said() {
         let mut cluster = provider_network();
         change(&mut cluster);
         Vec::from_iter(
-            Compiler::new(cluster, config).unwrap().diagnostics().into_iter().map(|it| it.code),
+            Compiler::new(cluster, config)
+                .unwrap()
+                .diagnostics()
+                .into_iter()
+                .map(|found| found.code),
         )
     };
     let fabric = |spec: serde_json::Value| {
-        move |it: &mut Cluster| edit(it, Kind::NodeFabric, "node-1", json!({"spec": spec}))
+        move |cluster: &mut Cluster| {
+            edit(cluster, Kind::NodeFabric, "node-1", json!({"spec": spec}))
+        }
     };
     assert_eq!(codes(&|_| {}, stage()), [""; 0]);
     assert_eq!(codes(&fabric(json!({"uplinks": []})), stage()), ["no-uplink"]);

@@ -1,4 +1,7 @@
-//! Changes to a cluster, and which of them are refused.
+//! Applies changes to a cluster, for either target, and decides which of them to refuse.
+//!
+//! A batch that goes past a limit is undone and tried again in halves, so only the changes at fault
+//! are refused. Undoing is exact, because a target's result is a function of the objects alone.
 
 use std::collections::BTreeSet;
 use std::time::SystemTime;
@@ -54,10 +57,13 @@ pub(crate) fn apply(
     refused
 }
 
-/// Gives a diagnostic the position that its object has now.
-pub(crate) fn locate(diagnostic: &mut Diagnostic, cluster: &Cluster) {
-    let object = diagnostic.object.as_ref().and_then(|key| cluster.get(key));
-    diagnostic.position = object.and_then(|object| object.source().0.clone());
+/// Gives each diagnostic the position that its object has in the latest version.
+pub(crate) fn locate(mut diagnostics: Vec<Diagnostic>, cluster: &Cluster) -> Vec<Diagnostic> {
+    for diagnostic in &mut diagnostics {
+        let object = diagnostic.object.as_ref().and_then(|key| cluster.get(key));
+        diagnostic.position = object.and_then(|object| object.source().0.clone());
+    }
+    diagnostics
 }
 
 struct Batch<'a, T> {
@@ -76,7 +82,8 @@ impl<T: Target> Batch<'_, T> {
             }
         }
         let Err(limit) = self.target.settle(self.cluster) else { return };
-        let mut changes: Vec<Change> = undo.into_iter().rev().map(|undo| self.make(undo)).collect();
+tracing::trace!(%limit, changes = undo.len(), "undoing a batch that is past a limit");
+let mut changes: Vec<Change> = undo.into_iter().rev().map(|undo| self.make(undo)).collect();
         changes.reverse();
         let restored = self.target.settle(self.cluster);
         debug_assert_eq!(restored, Ok(()));
@@ -90,12 +97,11 @@ impl<T: Target> Batch<'_, T> {
         match changes.pop() {
             Some(Change::Put(object)) => refusal = refusal.about(object.key(), object.source()),
             Some(Change::Remove(key)) => refusal.object = Some(key),
-            _ => {}
-        }
-        refused.push(refusal);
+            Some(Change::PodCidrs(_) | Change::Now(_)) | None => {} } refused.push(refusal);
     }
 
-    fn objection(&self, change: &Change) -> Option<Diagnostic> {
+    /// Refuses to replace a readable version of a policy with one that cannot be understood.
+fn objection(&self, change: &Change) -> Option<Diagnostic> {
         let Change::Put(object) = change else { return None };
         let readable = |object| !self.cluster.is_unreadable(object);
         if readable(object) || !self.cluster.get(&object.key()).is_some_and(readable) {
@@ -134,9 +140,9 @@ impl<T: Target> Batch<'_, T> {
     /// Returns the earlier time. To the target, a suspension that ends is one that changes.
     fn set_now(&mut self, now: Option<SystemTime>) -> Option<SystemTime> {
         let in_force = |cluster: &Cluster| {
-            BTreeSet::from_iter(cluster.suspensions_in_force().map(|it| it.name.clone()))
+            BTreeSet::from_iter(cluster.suspensions_in_force().map(|suspension| suspension.name.clone()))
         };
-        let (old, before) = (self.cluster.now(), in_force(self.cluster));
+        let old = self.cluster.now(); let before = in_force(self.cluster);
         self.cluster.set_now(now);
         for name in before.symmetric_difference(&in_force(self.cluster)) {
             let suspension = self.cluster.get(&ObjectKey::new(Kind::PolicySuspension, name));

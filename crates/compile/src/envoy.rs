@@ -1,4 +1,6 @@
-//! The HTTP half of TrafficTargets, as the configuration of Envoy's RBAC filter.
+//! Compiles the HTTP rules of TrafficTargets into the configuration of Envoy's RBAC filter. Flows
+//! cannot see requests, so they admit the connection and a pod's proxy judges each request. A
+//! target that is unreadable or over its budget admits no request.
 //!
 //! ```
 //! use tenantflow_compile::envoy::{Filter, TrustDomain};
@@ -18,10 +20,11 @@ use std::str::FromStr;
 
 use serde_json::{Map, Value, json};
 use tenantflow_model::{
-    BudgetStatus, Cluster, HttpMatch, Kind, Object, Pod, ServiceAccount, TrafficTarget,
+    Cluster, HttpMatch, Kind, Object, Pod, ServiceAccount, TrafficTarget,
 };
 
 use crate::CompileError;
+use crate::rules::accounts::is_over;
 
 /// No TrafficTarget's policy has this name, as theirs begin with their kind.
 const OTHER_PORTS: &str = "ports without HTTP rules";
@@ -40,7 +43,7 @@ impl FromStr for TrustDomain {
     type Err = CompileError;
 
     fn from_str(text: &str) -> Result<Self, CompileError> {
-        let fits = |it: u8| matches!(it, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'-' | b'_');
+        let fits = |byte: u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'-' | b'_');
         if !(1..=255).contains(&text.len()) || !text.bytes().all(fits) {
             return Err(CompileError::TrustDomain(text.to_owned()));
         }
@@ -72,33 +75,25 @@ impl Filter {
             return None;
         }
         let account = cluster.account(&pod.namespace);
-        let (mut policies, mut guarded) = (Map::new(), Some(BTreeSet::new()));
+        let mut policies = Map::new();
+// The ports that have HTTP rules.
+let mut guarded: Ports = Some(BTreeSet::new());
         for object in cluster.objects_in(Kind::TrafficTarget, &pod.namespace) {
-            let (key, Object::TrafficTarget(target)) = (object.key(), object) else { continue };
-            let governs = target.destination.as_ref().is_none_or(|it| it.name == pod.account());
+            let Object::TrafficTarget(target) = object else { continue }; let key = object.key();
+            let governs = target.destination.as_ref().is_none_or(|account| account.name == pod.account());
             if !governs || !account.counts(&key) {
                 continue;
             }
             let ports = tcp_ports(target, cluster);
-            if account.status() != BudgetStatus::Over {
-                policies.extend(
-                    policy(target, &ports, cluster, domain).map(|it| (key.to_string(), it)),
-                );
-            }
+            if !is_over(account.status()) { let policy = policy(target, &ports, cluster, domain); policies.extend(policy.map(|policy| (key.to_string(), policy))); }
             if target.names(Kind::HttpRouteGroup) {
-                guarded = guarded
-                    .zip(ports)
-                    .filter(|_| !target.has_lost_ports(cluster))
-                    .map(|(ours, its)| &ours | &its);
+                let ports = ports.filter(|_| !target.has_lost_ports(cluster)); guarded = guarded.zip(ports).map(|(guarded, ports)| &guarded | &ports);
             }
         }
         if let Some(guarded) = guarded {
             let others =
-                any_of(guarded.iter().map(port)).map_or_else(any, |it| json!({"not_rule": it}));
-            policies.insert(
-                OTHER_PORTS.to_owned(),
-                json!({"permissions": [others], "principals": [any()]}),
-            );
+                any_of(guarded.iter().map(port)).map_or_else(any, |guarded| json!({"not_rule": guarded}));
+            let admit_all = json!({"permissions": [others], "principals": [any()]}); policies.insert(OTHER_PORTS.to_owned(), admit_all);
         }
         Some(Self(json!({
             "name": "envoy.filters.http.rbac",
@@ -140,7 +135,7 @@ fn policy(
     }
     if target.names(Kind::HttpRouteGroup) {
         let matches =
-            target.rules.iter().flat_map(|it| it.http_matches(cluster, &target.namespace));
+            target.rules.iter().flat_map(|rule| rule.http_matches(cluster, &target.namespace));
         demands.push(any_of(matches.map(request))?);
     }
     let principal = |ServiceAccount { namespace, name }: &ServiceAccount| {
@@ -159,8 +154,8 @@ fn request(wanted: &HttpMatch) -> Value {
         |name: &str, value: Value| json!({"header": {"name": name, "string_match": value}});
     let methods = wanted.methods.iter().filter(|_| !wanted.takes_any_method());
     let mut demands =
-        Vec::from_iter(any_of(methods.map(|it| header(":method", json!({"exact": it})))));
-    demands.extend(wanted.path.iter().map(|it| json!({"url_path": {"path": regex(it, ".*")}})));
+        Vec::from_iter(any_of(methods.map(|method| header(":method", json!({"exact": method})))));
+    demands.extend(wanted.path.iter().map(|path| json!({"url_path": {"path": regex(path, ".*")}})));
     demands.extend(wanted.headers.iter().map(|(name, pattern)| {
         let name = name.to_ascii_lowercase();
         header(if name == "host" { ":authority" } else { &name }, regex(pattern, ""))

@@ -1,4 +1,5 @@
-//! Why a cluster cannot be compiled.
+//! The reasons why a cluster cannot be compiled. Each message names the setting or the limit at
+//! fault, and a limit's message says how to get back under it.
 
 /// Why there is no flow table or plan.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -1,6 +1,9 @@
-//! Lowers a cluster's policy into the flows of one node. It knows no file, socket or clock.
+//! Compiles a cluster's policy into the flows of one node, or into rows for OVN.
 //!
-//! [`Compiler`] is the way in, and [`ovn::Planner`] the one for a cluster that OVN distributes.
+//! [`Compiler`] makes the flows, and [`ovn::Planner`] makes the rows. Both keep their result
+//! current as the cluster changes, and that result depends on the cluster's objects alone. The
+//! crate opens no file or socket, and reads no clock. It has a `tracing` span at debug level for
+//! each compile, update and pass, and logs its choices at trace level.
 //!
 //! ```
 //! use tenantflow_compile::{Compiler, Config, Layout, Passage, Passages};
@@ -15,6 +18,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+// `rules` is what both targets share, and imports from neither. `ovs` and `ovn` are the targets, and
+// neither imports from the other. `ovs::engine` is the place to start reading.
 mod change;
 pub mod envoy;
 mod error;

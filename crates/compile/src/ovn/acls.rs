@@ -1,4 +1,6 @@
-//! One network's ACLs for the rules, with the groups and sets that they share.
+//! Writes the rules as one network's ACLs, with the port groups and address sets that they share. A
+//! rule that denies or passes by port also drops fragments that hide their port, so that
+//! fragmenting a packet does not get it past that rule.
 
 use foldhash::HashMap;
 use tenantflow_model::{DEFAULT_NETWORK, RuleOrigin, Tier};
@@ -7,11 +9,11 @@ use super::Settings;
 use super::describe::describe;
 use super::expression::{End, Match, Name};
 use super::guards;
-use super::ladder::Rung;
+use super::order::AclRule;
 use super::ports::Ports;
 use super::region::{Region, Set};
-use super::rows::{Acl, Rows, Seat, Verdict};
-use super::world::World;
+use super::rows::{Acl, Log,  Rows, Position, Verdict};
+use super::index::ClusterIndex;
 use crate::rules::tenant;
 use crate::util::digest::Digest;
 
@@ -19,28 +21,23 @@ use crate::util::digest::Digest;
 const ANSWERED: u32 = 0x7466_0001;
 const LONGEST_LOG_NAME: usize = 63;
 
-/// How a rule's ACLs are logged.
-pub(super) struct Log {
-    pub name: String,
-    /// Whose meter they have. Audits have their own, so that they crowd out no denial.
-    pub payer: String,
-}
+
 
 impl Log {
-    pub fn of(rung: &Rung, world: &World, settings: &Settings) -> Option<Self> {
-        let audits = rung.origin.audit.is_some();
-        (settings.log_rate.is_some() && (audits || rung.verdict == Verdict::Drop)).then(|| {
-            let namespace = rung.origin.policy.namespace.as_ref();
+    pub fn of(rule: &AclRule, index: &ClusterIndex, settings: &Settings) -> Option<Self> {
+        let audits = rule.origin.audit.is_some();
+        (settings.log_rate.is_some() && (audits || rule.verdict == Verdict::Drop)).then(|| {
+            let namespace = rule.origin.policy.namespace.as_ref();
             let payer = namespace
-                .map_or("the platform".to_owned(), |name| tenant::payer(world.cluster, name));
+                .map_or("the platform".to_owned(), |name| tenant::payer(index.cluster, name));
             let payer = if audits { format!("the audits of {payer}") } else { payer };
-            Self { name: log_name(rung), payer }
+            Self { name: log_name(rule), payer }
         })
     }
 }
 
 pub(super) struct Acls<'a, 'w> {
-    world: &'a World<'w>,
+    index: &'a ClusterIndex<'w>,
     ports: &'a Ports,
     network: &'a str,
     groups: HashMap<Set, Option<Name>>,
@@ -48,33 +45,29 @@ pub(super) struct Acls<'a, 'w> {
 }
 
 impl<'a, 'w> Acls<'a, 'w> {
-    pub fn new(world: &'a World<'w>, ports: &'a Ports, network: &'a str) -> Self {
-        Self { world, ports, network, groups: HashMap::default(), sets: HashMap::default() }
+    pub fn new(index: &'a ClusterIndex<'w>, ports: &'a Ports, network: &'a str) -> Self {
+        Self { index, ports, network, groups: HashMap::default(), sets: HashMap::default() }
     }
 
-    pub fn add(&mut self, seat: Seat, rung: &Rung, rows: &mut Rows) {
-        let (origin, audits) = (origin(rung), rung.origin.audit.is_some());
-        let log = Log::of(rung, self.world, rows.settings);
+    pub fn add(&mut self, position: Position, rule: &AclRule, rows: &mut Rows) {
+        let origin = origin(rule); let audits = rule.origin.audit.is_some();
+        let log = Log::of(rule, self.index, rows.settings);
         let acl =
-            Acl { log: log.as_ref(), ..Acl::new(rung.origin.side, seat, rung.verdict, &origin) };
-        for region in &rung.regions {
+            Acl { log: log.as_ref(), ..Acl::new(rule.origin.side, position, rule.verdict, &origin) };
+        for region in &rule.regions {
             let Some(group) = self.group(&region.subjects, rows) else { continue };
-            if !audits && (rung.verdict != Verdict::Allow || rung.after.is_some()) {
+            let restricts = match rule.verdict { Verdict::Drop | Verdict::Pass => true, Verdict::Allow | Verdict::AllowUntracked => rule.after.is_some(), }; if restricts && !audits {
                 let origin = "a fragment that hides its port from a rule that denies or passes";
                 let mut guard = guards::first(rows.settings, acl.side, Verdict::Drop, origin);
                 // A namespace overturns no Admin Accept.
-                if rung.origin.tier == Tier::Deny {
-                    guard.seat = seat;
+                if rule.origin.tier == Tier::Deny {
+                    guard.position = position;
                 }
                 for protocol in region.ports().unwrap_or_default().into_keys() {
                     rows.acl(&group, &guard, [Match::HiddenPort(protocol)]);
                 }
             }
-            let (names, others): (Vec<_>, Vec<_>) = region
-                .peers
-                .iter()
-                .cloned()
-                .partition(|it| it.has_domains() && rung.verdict == Verdict::Allow);
+            let is_answered = |set: &Set| set.has_domains() && rule.verdict == Verdict::Allow; let (names, others): (Vec<_>, Vec<_>) = region.peers.iter().cloned().partition(is_answered);
             if !others.is_empty() {
                 let tests = self.tests(&acl, &others, region, rows);
                 rows.acl(&group, &acl, tests);
@@ -83,7 +76,7 @@ impl<'a, 'w> Acls<'a, 'w> {
                 let tests = self.tests(&acl, &names, region, rows);
                 rows.acl(&group, &Acl { label: ANSWERED, ..acl }, tests);
                 let ever =
-                    Vec::from_iter(names.into_iter().map(|it| Set { with_expired: true, ..it }));
+                    Vec::from_iter(names.into_iter().map(|set| Set { with_expired: true, ..set }));
                 let tests = self.tests(&acl, &ever, region, rows);
                 rows.acl(&group, &acl, tests.into_iter().chain([Match::Labelled(ANSWERED)]));
             }
@@ -98,48 +91,41 @@ impl<'a, 'w> Acls<'a, 'w> {
             names.dedup();
             tests.push(Match::address(End::peer(acl.side), &names));
         }
-        tests.extend(region.ports().map(|ports| {
-            Match::Any(
-                ports
-                    .into_iter()
-                    .map(|(protocol, ports)| Match::Service(protocol, ports))
-                    .collect(),
-            )
-        }));
+        tests.extend(region.ports().map(Match::services));
         if tests.is_empty() { vec![Match::Ip] } else { tests }
     }
 
     /// The pod network has each group even while it is empty, so that a pod's coming changes no
     /// ACL. Few policies govern a pod of any one other network.
     fn group(&mut self, subjects: &Set, rows: &mut Rows) -> Option<Name> {
-        let Self { world, ports, network, groups, .. } = self;
+        let Self { index, ports, network, groups, .. } = self;
         let add = |subjects: &Set| {
-            let members = world.pods(subjects).into_iter().flat_map(|pod| ports.of(pod, network));
+            let members = index.pods(subjects).into_iter().flat_map(|pod| ports.of(pod, network));
             let members = Vec::from_iter(members);
             let is_needed = *network == DEFAULT_NETWORK || !members.is_empty();
-            is_needed.then(|| rows.group(&describe(subjects, network, world), members))
+            is_needed.then(|| rows.group(&describe(subjects, network, index), members))
         };
         groups.entry(subjects.clone()).or_insert_with_key(add).clone()
     }
 
     fn addresses(&mut self, set: &Set, rows: &mut Rows) -> Name {
-        let Self { world, network, sets, .. } = self;
+        let Self { index, network, sets, .. } = self;
         let add = |set: &Set| {
             let has_pods = set.pods.is_some() || !set.unions.is_empty();
             let network = if has_pods { *network } else { DEFAULT_NETWORK };
-            rows.addresses(&describe(set, network, world), &world.addresses(set, network))
+            rows.addresses(&describe(set, network, index), &index.addresses(set, network))
         };
         sets.entry(set.clone()).or_insert_with_key(add).clone()
     }
 }
 
-fn origin(rung: &Rung) -> String {
+fn origin(rule: &AclRule) -> String {
     let whole = |rule: &RuleOrigin| format!("{rule} ({})", rule.owner());
-    match &rung.after {
-        None if rung.origin.audit.is_some() => format!("would deny {}", whole(&rung.origin)),
-        None => whole(&rung.origin),
-        Some(pass) if *pass != rung.origin => format!("{}, after {pass}", whole(&rung.origin)),
-        Some(pass) if rung.verdict == Verdict::Drop => {
+    match &rule.after {
+        None if rule.origin.audit.is_some() => format!("would deny {}", whole(&rule.origin)),
+        None => whole(&rule.origin),
+        Some(pass) if *pass != rule.origin => format!("{}, after {pass}", whole(&rule.origin)),
+        Some(pass) if rule.verdict == Verdict::Drop => {
             format!("isolation (the pod's namespace), after {pass}")
         }
         Some(pass) => format!("the default, after {pass}"),
@@ -148,9 +134,9 @@ fn origin(rung: &Rung) -> String {
 
 /// The origin, shortened to what OVN takes. ovn-northd copies it into an action as it is, where a
 /// quote would void the whole ACL.
-fn log_name(rung: &Rung) -> String {
-    let origin = origin(rung);
-    let is_plain = |it: &char| it.is_ascii_alphanumeric() || " ()-./_".contains(*it);
+fn log_name(rule: &AclRule) -> String {
+    let origin = origin(rule);
+    let is_plain = |character: &char| character.is_ascii_alphanumeric() || " ()-./_".contains(*character);
     let mut name = String::from_iter(origin.chars().filter(is_plain));
     if name.len() > LONGEST_LOG_NAME {
         let suffix = format!("~{:06x}", Digest::default().text(&origin).finish() >> 40);

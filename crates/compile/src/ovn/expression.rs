@@ -1,8 +1,9 @@
-//! OVN's match language, as types. The database stores any text as a match, and ovn-controller
-//! then skips a malformed one, so no text gets into a match but a [`Name`].
+//! Expresses OVN's match language as types. The database stores any text as a match, and
+//! ovn-controller then skips a malformed one, so no text gets into a match but a [`Name`].
 //!
 //! There is no negation: `!=` on addresses costs OVN a flow for each combination of bits.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use tenantflow_model::{Family, PortRange, Protocol, Side};
@@ -15,7 +16,7 @@ pub(super) struct Name(String);
 
 impl Name {
     pub fn new(text: &str) -> Self {
-        Self(text.replace(|it: char| !it.is_ascii_alphanumeric(), "_"))
+        Self(text.replace(|character: char| !character.is_ascii_alphanumeric(), "_"))
     }
 
     pub fn and(&self, suffix: &str) -> Self {
@@ -89,11 +90,14 @@ impl Match {
         Self::Any(Family::ALL.map(|family| Self::Address(end, family, sets.to_vec())).into())
     }
 
+    /// The packet is for one of these ports.
+    pub fn services(ports: BTreeMap<Protocol, Vec<PortRange>>) -> Self {
+        Self::Any(ports.into_iter().map(|(protocol, ports)| Self::Service(protocol, ports)).collect())
+    }
+
     pub fn and(self, other: Self) -> Self {
-        match self {
-            Self::All(all) => Self::All(all.into_iter().chain([other]).collect()),
-            _ => Self::All(vec![self, other]),
-        }
+        let Self::All(all) = self else { return Self::All(vec![self, other]) };
+        Self::All(all.into_iter().chain([other]).collect())
     }
 }
 
@@ -107,7 +111,8 @@ impl fmt::Display for Match {
             Self::All(all) => join(f, all, " && "),
             // OVN gives the two operators no precedence over each other.
             Self::Any(any) => {
-                let terms = any.iter().map(|term| {
+                #[expect(clippy::wildcard_enum_match_arm, reason = "parentheses are always right")]
+let terms = any.iter().map(|term| {
                     fmt::from_fn(move |f| match term {
                         // A list that stands bare among other fields' loses its conjunction: OVN then makes a flow
                         // for each pair of port and address.
@@ -171,9 +176,9 @@ fn one_of(f: &mut fmt::Formatter<'_>, constants: Vec<String>) -> fmt::Result {
 
 fn join(
     f: &mut fmt::Formatter<'_>,
-    items: impl IntoIterator<Item: fmt::Display>,
+    terms: impl IntoIterator<Item: fmt::Display>,
     separator: &str,
 ) -> fmt::Result {
-    let mut items = items.into_iter().enumerate();
-    items.try_for_each(|(at, item)| write!(f, "{}{item}", if at == 0 { "" } else { separator }))
+    let mut terms = terms.into_iter().enumerate();
+    terms.try_for_each(|(at, term)| write!(f, "{}{term}", if at == 0 { "" } else { separator }))
 }

@@ -1,4 +1,20 @@
-//! The ACLs that come before and after every rule.
+//! Adds the *guards*: the ACLs that come before and after every rule.
+//!
+//! They close the ports that have no pod to answer for them, keep a pod from passing for a node or
+//! for another pod, exempt a node's own traffic, and keep OVN's tiers from weakening a verdict.
+//!
+//! # Why they are right
+//!
+//! Rules get no priority among the [`GUARDS`](super::order::GUARDS) at either end of the range. So
+//! [`first`], at the top of our first tier, is before every rule, and [`last`], at the bottom of
+//! our last tier, is after every rule. Among the first, a drop is above an allow, so no exemption
+//! opens a closed port.
+//!
+//! OVN's tiers have two traps. When an ACL cuts an open connection, OVN marks it as blocked, and
+//! lets it go on as soon as one tier has no ACL that matches. So every tier before our last gets an
+//! ACL of its lowest priority that passes blocked connections on. A pass decides nothing, so it
+//! changes no other verdict. OVN also tracks no connection that passes out of the highest tier in
+//! use. So our last tier always has an ACL, which matches nothing.
 
 use foldhash::HashMap;
 use tenantflow_model::{Cidr, DEFAULT_NETWORK, Family, Side};
@@ -6,8 +22,8 @@ use tenantflow_model::{Cidr, DEFAULT_NETWORK, Family, Side};
 use super::Settings;
 use super::expression::{End, Match, Name};
 use super::ports::Ports;
-use super::rows::{Acl, Rows, Seat, Verdict};
-use super::world::World;
+use super::rows::{Acl, Rows, Position, Verdict};
+use super::index::ClusterIndex;
 use crate::util::prefix::subtract;
 
 /// An ACL that no rule overrides. One that drops goes before one that allows.
@@ -18,7 +34,7 @@ pub(super) fn first<'a>(
     origin: &'a str,
 ) -> Acl<'a> {
     let priority = settings.priorities.end() - u16::from(verdict != Verdict::Drop);
-    Acl::new(side, Seat { tier: *settings.tiers.start(), priority }, verdict, origin)
+    Acl::new(side, Position { tier: *settings.tiers.start(), priority }, verdict, origin)
 }
 
 /// An ACL for what no rule matches. One that allows goes before one that drops.
@@ -29,30 +45,25 @@ pub(super) fn last<'a>(
     origin: &'a str,
 ) -> Acl<'a> {
     let priority = settings.priorities.start() + u16::from(verdict != Verdict::Drop);
-    Acl::new(side, Seat { tier: *settings.tiers.end(), priority }, verdict, origin)
+    Acl::new(side, Position { tier: *settings.tiers.end(), priority }, verdict, origin)
 }
 
 /// Returns the group of all pods' ports.
-pub(super) fn add(world: &World, ports: &Ports, rows: &mut Rows) -> Name {
-    let closed = cut_off(world, ports, rows);
-    protect_nodes(world, ports, rows);
+pub(super) fn add(index: &ClusterIndex, ports: &Ports, rows: &mut Rows) -> Name { let _span = tracing::debug_span!("add_guards").entered();
+    let closed = cut_off(index, ports, rows);
+    protect_nodes(index, ports, rows);
 
     let settings = rows.settings;
     let all = rows.group("all pods", ports.by_name.keys());
     // A pod that is deleted by force runs on, and no rule would govern its port.
-    rows.bequeath(&all, &closed);
+    rows.catch_leaving_ports(&all, &closed);
     // This also has OVN track connections while there is no policy, so that none breaks when it comes.
     let origin = "a pod's connection to itself by way of a load balancer, unless a rule denies it";
     rows.acl(&all, &first(settings, Side::Ingress, Verdict::Allow, origin), [Match::Hairpin]);
     // The userspace datapath shows later fragments with no ports, and holds them until the first is allowed.
     for (family, meaning) in [(Family::V4, "pods with IPv4"), (Family::V6, "pods with IPv6")] {
-        let having = ports.by_name.iter().filter(|(_, port)| {
-            port.member
-                .into_iter()
-                .flat_map(|it| world.claims(it, &port.network, true))
-                .any(|it| Family::of(it) == family)
-        });
-        let group = rows.group(meaning, having.map(|it| it.0));
+        let has_family = |pod, network: &str| index.claims(pod, network, true).any(|ip| Family::of(ip) == family); let having = ports.by_name.iter().filter(|(_, port)| port.member.is_some_and(|pod| has_family(pod, &port.network)));
+        let group = rows.group(meaning, having.map(|(name,_)| name));
         for side in Side::ALL {
             let acl = first(settings, side, Verdict::Allow, "a datagram's later fragments");
             rows.acl(&group, &acl, [Match::LaterFragment(family)]);
@@ -64,7 +75,7 @@ pub(super) fn add(world: &World, ports: &Ports, rows: &mut Rows) -> Name {
         let priority =
             if settings.tiers.contains(&tier) { *settings.priorities.start() } else { 0 };
         let origin = "a connection that is cut stays so until the last tier";
-        let acl = Acl::new(Side::Ingress, Seat { tier, priority }, Verdict::Pass, origin);
+        let acl = Acl::new(Side::Ingress, Position { tier, priority }, Verdict::Pass, origin);
         rows.acl(&all, &acl, [Match::Blocked]);
     }
     // It tracks nothing that passes out of the highest tier in use, so ours always is in use.
@@ -76,21 +87,20 @@ pub(super) fn add(world: &World, ports: &Ports, rows: &mut Rows) -> Name {
 }
 
 /// A pod must not pass for the one that has taken its address. Returns the group of closed ports.
-fn cut_off(world: &World, ports: &Ports, rows: &mut Rows) -> Name {
-    let (settings, meaning) =
-        (rows.settings, "pods that are gone, hold no address or share a port");
-    let unheld = ports.by_name.iter().filter(|it| it.1.member.is_none()).map(|it| it.0);
+fn cut_off(index: &ClusterIndex, ports: &Ports, rows: &mut Rows) -> Name {
+    let settings = rows.settings; let meaning = "pods that are gone, hold no address or share a port";
+    let unheld = ports.by_name.iter().filter(|(_,port)| port.member.is_none()).map(|(name,_)| name);
     let group = rows.group(meaning, unheld);
     for side in Side::ALL {
         rows.acl(&group, &first(settings, side, Verdict::Drop, meaning), [Match::Ip]);
     }
     // Pods on a provider network may share addresses.
-    for (name, port) in ports.by_name.iter().filter(|it| !it.1.is_ours) {
-        let lost = port.member.into_iter().flat_map(|it| world.claims(it, &port.network, false));
+    for (name, port) in ports.by_name.iter().filter(|(_,port)| !port.is_ours) {
+        let lost = port.member.into_iter().flat_map(|pod| index.claims(pod, &port.network, false));
         let lost = Vec::from_iter(lost.map(Cidr::from));
         if !lost.is_empty() {
             let meaning = format!("the port {name:?}, and the addresses that it has lost");
-            let (group, lost) = (rows.group(&meaning, [name]), [rows.addresses(&meaning, &lost)]);
+            let group = rows.group(&meaning, [name]); let lost = [rows.addresses(&meaning, &lost)];
             for side in Side::ALL {
                 let acl = first(settings, side, Verdict::Drop, &meaning);
                 rows.acl(&group, &acl, [Match::address(End::subject(side), &lost)]);
@@ -101,12 +111,12 @@ fn cut_off(world: &World, ports: &Ports, rows: &mut Rows) -> Name {
 }
 
 /// A node is exempt by its address, so no pod may send from one, even without port security.
-fn protect_nodes(world: &World, ports: &Ports, rows: &mut Rows) {
-    let pods = 0..world.members.len();
+fn protect_nodes(index: &ClusterIndex, ports: &Ports, rows: &mut Rows) {
+    let pods = 0..index.members.len();
     let own = pods.clone().flat_map(|pod| ports.of(pod, DEFAULT_NETWORK));
     let group = rows.group("pods that hold an address on the pod network", own);
-    let nodes = world.nodes().into_values().flatten();
-    let nodes = subtract(nodes, world.held(pods, DEFAULT_NETWORK));
+    let nodes = index.nodes().into_values().flatten();
+    let nodes = subtract(nodes, index.held(pods, DEFAULT_NETWORK));
     let nodes = Match::address(End::Source, &[rows.addresses("all nodes", &nodes)]);
     let acl = first(rows.settings, Side::Egress, Verdict::Drop, "a pod that passes for a node");
     rows.acl(&group, &acl, [nodes]);
@@ -121,13 +131,13 @@ pub(super) struct NodeRows {
     pub set: Name,
 }
 
-pub(super) fn exempt_nodes(world: &World, ports: &Ports, rows: &mut Rows) -> Vec<NodeRows> {
+pub(super) fn exempt_nodes(index: &ClusterIndex, ports: &Ports, rows: &mut Rows) -> Vec<NodeRows> { let _span = tracing::debug_span!("exempt_nodes").entered();
     let mut nodes = Vec::new();
-    let (settings, mut local) = (rows.settings, HashMap::<_, Vec<_>>::default());
-    for (id, member) in world.members.iter().enumerate() {
+    let settings = rows.settings; let mut local = HashMap::<_, Vec<_>>::default();
+    for (id, member) in index.members.iter().enumerate() {
         local.entry(member.pod.node.as_deref()).or_default().extend(ports.of(id, DEFAULT_NETWORK));
     }
-    for (node, addresses) in world.nodes().into_iter().filter(|it| settings.has_node(Some(it.0))) {
+    for (node, addresses) in index.nodes().into_iter().filter(|(node,_)| settings.has_node(Some(node))) {
         let meaning = format!("the node {node:?}, which reaches its own pods");
         let group = rows.group(&meaning, local.remove(&Some(node)).unwrap_or_default());
         let set = rows.addresses(&meaning, &addresses);

@@ -16,48 +16,48 @@ use super::acls::Log;
 use super::describe::describe;
 use super::expression::{End, Match, Name};
 use super::guards;
-use super::ladder::{Ladder, Rung};
+use super::order::{RuleOrder, AclRule};
 use super::ports::Ports;
 use super::region::{Region, Set};
 use super::rows::{Acl, Rows, Verdict};
-use super::world::World;
+use super::index::ClusterIndex;
 use crate::rules::select::PodId;
 use crate::util::prefix::covers;
 
 /// Adds the ACLs for one side of the hairpins on one network.
-pub(super) fn add(ladder: &Ladder, network: &str, world: &World, ports: &Ports, rows: &mut Rows) {
-    let mut rungs = Vec::from_iter(ladder.rungs());
+pub(super) fn add(order: &RuleOrder, network: &str, index: &ClusterIndex, ports: &Ports, rows: &mut Rows) { let _span = tracing::debug_span!("add_hairpins").entered();
+    let mut rules = Vec::from_iter(order.rules());
     // Isolation accepts, and spares the work on the rules of its tier.
-    rungs.sort_by_key(|rung| (rung.origin.tier, !is_isolation(rung)));
-    let Some(last) = rungs.iter().rposition(|rung| denies(rung)) else { return };
+    rules.sort_by_key(|rule| (rule.origin.tier, !is_isolation(rule)));
+    let Some(last) = rules.iter().rposition(|rule| denies(rule)) else { return };
 
-    let mut hairpins = Hairpins::new(network, world, ports);
-    for tier in rungs[..=last].chunk_by(|a, b| a.origin.tier == b.origin.tier) {
+    let mut hairpins = Hairpins::new(network, index, ports);
+    for tier in rules[..=last].chunk_by(|one, next| one.origin.tier == next.origin.tier) {
         // The same pods are spared the same ports until the next rule that accepts or passes.
         let mut place = format!("at the start of the {} tier", tier[0].origin.tier);
-        for rung in tier {
-            if denies(rung) {
-                regions(rung).for_each(|region| hairpins.deny(rung, region, &place, rows));
+        for rule in tier {
+            if denies(rule) {
+                for region in regions(rule) { hairpins.deny(rule, region, &place, rows); }
             } else {
-                regions(rung).for_each(|region| hairpins.spare(rung, region));
-                place = format!("after {}", rung.origin);
+                for region in regions(rule) { hairpins.spare(rule, region); }
+                place = format!("after {}", rule.origin);
             }
         }
         hairpins.forget_passes();
     }
 }
 
-fn is_isolation(rung: &Rung) -> bool {
-    rung.origin.tier == Tier::Namespace && rung.verdict == Verdict::Drop
+fn is_isolation(rule: &AclRule) -> bool {
+    rule.origin.tier == Tier::Namespace && rule.verdict == Verdict::Drop
 }
 
-fn denies(rung: &Rung) -> bool {
-    rung.verdict == Verdict::Drop && !is_isolation(rung) && regions(rung).next().is_some()
+fn denies(rule: &AclRule) -> bool {
+    rule.verdict == Verdict::Drop && !is_isolation(rule) && regions(rule).next().is_some()
 }
 
 /// A pod is never NotSame to itself. It is Same if it is in both of a region's sets.
-fn regions(rung: &Rung) -> impl Iterator<Item = &Region> {
-    rung.regions.iter().filter(|region| region.relations.iter().all(|&(_, same)| same))
+fn regions(rule: &AclRule) -> impl Iterator<Item = &Region> {
+    rule.regions.iter().filter(|region| region.relations.iter().all(|&(_, same)| same))
 }
 
 /// An address of a pod in the zone, and how the rules so far have judged its hairpins.
@@ -78,7 +78,7 @@ impl Endpoint {
 
 struct Hairpins<'a, 'w> {
     network: &'a str,
-    world: &'a World<'w>,
+    index: &'a ClusterIndex<'w>,
     ports: &'a Ports,
     /// In the order of their pods.
     endpoints: Vec<Endpoint>,
@@ -89,32 +89,32 @@ struct Hairpins<'a, 'w> {
 }
 
 impl<'a, 'w> Hairpins<'a, 'w> {
-    fn new(network: &'a str, world: &'a World<'w>, ports: &'a Ports) -> Self {
-        let pods = 0..world.members.len();
+    fn new(network: &'a str, index: &'a ClusterIndex<'w>, ports: &'a Ports) -> Self {
+        let pods = 0..index.members.len();
         let has_port = Vec::from_iter(pods.clone().map(|pod| ports.of(pod, network).count() > 0));
         let endpoints = pods.filter(|&pod| has_port[pod]).flat_map(|pod| {
-            world.claims(pod, network, true).map(move |address| {
+            index.claims(pod, network, true).map(move |address| {
                 let (accepted, spared) = Default::default();
                 Endpoint { pod, address, accepted, spared, is_wholly_denied: false }
             })
         });
-        let (endpoints, (members, address_sets)) = (endpoints.collect(), Default::default());
-        Self { network, world, ports, endpoints, has_port, members, address_sets }
+        let endpoints = endpoints.collect(); let (members, address_sets) = Default::default();
+        Self { network, index, ports, endpoints, has_port, members, address_sets }
     }
 
     fn members(&mut self, set: &Set) -> Rc<[usize]> {
         if let Some(members) = self.members.get(set) {
             return members.clone();
         }
-        let mut pods = self.world.pods_where(set, |pod| self.has_port[pod]);
+        let mut pods = self.index.pods_where(set, |pod| self.has_port[pod]);
         pods.sort_unstable();
         let first_of = |pod| self.endpoints.partition_point(|endpoint| endpoint.pod < pod);
-        let prefixes = self.world.prefixes(set);
+        let prefixes = self.index.prefixes(set);
         let members = pods.into_iter().flat_map(|pod| first_of(pod)..first_of(pod + 1));
         let members = Rc::from_iter(members.filter(|&at| {
             let Endpoint { pod, address, .. } = self.endpoints[at];
             prefixes.as_ref().is_none_or(|prefixes| covers(prefixes, address.into()))
-                && self.world.unions_have(set, pod, address)
+                && self.index.unions_have(set, pod, address)
         }));
         self.members.insert(set.clone(), members.clone());
         members
@@ -135,14 +135,13 @@ impl<'a, 'w> Hairpins<'a, 'w> {
         found
     }
 
-    fn spare(&mut self, rung: &Rung, region: &Region) {
+    fn spare(&mut self, rule: &AclRule, region: &Region) {
         let services = Services::of(region);
         for at in self.matching(region) {
             let Endpoint { accepted, spared, .. } = &mut self.endpoints[at];
-            if rung.verdict != Verdict::Pass {
-                // What has passed is out of this rule's reach.
-                accepted.add(&services.without(spared));
-            }
+            match rule.verdict { Verdict::Pass => {}
+// What has passed is out of this rule's reach. The only drop here is an isolation.
+Verdict::Allow | Verdict::AllowUntracked | Verdict::Drop => accepted.add(&services.without(spared)), }
             spared.add(&services);
         }
     }
@@ -153,15 +152,15 @@ impl<'a, 'w> Hairpins<'a, 'w> {
         }
     }
 
-    fn deny(&mut self, rung: &Rung, region: &Region, place: &str, rows: &mut Rows) {
+    fn deny(&mut self, rule: &AclRule, region: &Region, place: &str, rows: &mut Rows) {
         let matching = self.matching(region);
         if matching.is_empty() {
             return;
         }
-        let (services, subjects) = (Services::of(region), self.members(&region.subjects));
+        let services = Services::of(region); let subjects = self.members(&region.subjects);
         let peers = self.peers(region, rows);
-        let origin = format!("a hairpin under {} ({})", rung.origin, rung.origin.owner());
-        let log = Log::of(rung, self.world, rows.settings);
+        let origin = format!("a hairpin under {} ({})", rule.origin, rule.origin.owner());
+        let log = Log::of(rule, self.index, rows.settings);
         let acl = guards::first(rows.settings, Side::Ingress, Verdict::Drop, &origin);
         let acl = Acl { log: log.as_ref(), ..acl };
 
@@ -174,32 +173,26 @@ impl<'a, 'w> Hairpins<'a, 'w> {
                 pods.push(self.endpoints[at].pod);
             }
         }
-        let subjects = describe(&region.subjects, self.network, self.world);
+        let subjects = describe(&region.subjects, self.network, self.index);
         for ((family, spared), pods) in classes {
             let denied = services.without(spared);
             let ports = denied.ports();
             if ports.is_empty() {
                 continue;
             }
-            let side = rung.origin.side;
+            let side = rule.origin.side;
             let meaning = format!(
                 "{subjects}, whose {family:?} hairpins are spared ({spared}) on {side} {place}"
             );
             let names = pods.into_iter().flat_map(|pod| self.ports.of(pod, self.network));
             let group = rows.group(&meaning, names);
-            let hairpin = [
-                Match::Hairpin,
-                peers.clone().map_or(Match::Family(family), |sets| {
-                    Match::Address(End::Destination, family, sets)
-                }),
-            ];
+            let among = |sets| Match::Address(End::Destination, family, sets); let hairpin = [Match::Hairpin, peers.clone().map_or(Match::Family(family), among)];
             if denied.is_all() {
                 rows.acl(&group, &acl, hairpin);
                 continue;
             }
             let hidden = Vec::from_iter(ports.keys().copied().map(Match::HiddenPort));
-            let ports = ports.into_iter().map(|(protocol, ports)| Match::Service(protocol, ports));
-            let shown = [Match::NoLaterFragment, Match::Any(ports.collect())];
+            let shown = [Match::NoLaterFragment, Match::services(ports)];
             rows.acl(&group, &acl, hairpin.iter().cloned().chain(shown));
             if region.services != OneOf::Any {
                 rows.acl(&group, &acl, hairpin.into_iter().chain([Match::Any(hidden)]));
@@ -222,7 +215,7 @@ impl<'a, 'w> Hairpins<'a, 'w> {
             if !members.is_empty() && !self.address_sets.contains_key(set) {
                 let addresses = members.iter().map(|&at| Cidr::from(self.endpoints[at].address));
                 let meaning =
-                    format!("for hairpins, the zone's {}", describe(set, self.network, self.world));
+                    format!("for hairpins, the zone's {}", describe(set, self.network, self.index));
                 let name = rows.addresses(&meaning, &Vec::from_iter(addresses));
                 self.address_sets.insert(set.clone(), name);
             }
@@ -292,10 +285,7 @@ impl Services {
             let (base, limit) = Self::range(protocol, PortRange::ALL);
             for &(start, end) in self.0.iter().filter(|range| range.0 < limit && range.1 > base) {
                 let (first, last) = (start.max(base) - base, end.min(limit) - 1 - base);
-                ports
-                    .entry(protocol)
-                    .or_default()
-                    .extend(PortRange::new(first as u16, last as u16));
+                let range = PortRange::new(first as u16, last as u16); ports.entry(protocol).or_default().extend(range);
             }
         }
         ports
@@ -304,11 +294,6 @@ impl Services {
 
 impl fmt::Display for Services {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let ranges = self.ports().into_iter().flat_map(|(protocol, ranges)| {
-            ranges
-                .into_iter()
-                .map(move |ports| format!("{protocol}/{}-{}", ports.first(), ports.last()))
-        });
-        f.write_str(&Vec::from_iter(ranges).join(", "))
+        let mut texts = Vec::new(); for (protocol, ranges) in self.ports() { for ports in ranges { texts.push(format!("{protocol}/{}-{}", ports.first(), ports.last())); } } f.write_str(&texts.join(", "))
     }
 }

@@ -1,4 +1,8 @@
-//! The second target: rows for OVN's northbound database, from the same rules as the flows.
+//! The second target: rows for OVN's northbound database, made from the same rules as the flows.
+//!
+//! A [`Planner`] turns each rule into products of sets of pods and addresses, orders them into
+//! OVN's tiers, and writes them as ACLs over port groups and address sets. No ACL names a pod, so a
+//! pod's coming or going changes only the members of those.
 //!
 //! ```
 //! use tenantflow_compile::ovn::{Planner, Settings, Table};
@@ -18,7 +22,8 @@ mod describe;
 mod expression;
 mod guards;
 mod hairpin;
-mod ladder;
+mod order;
+mod pod_ports;
 mod midstream;
 mod plan;
 mod planner;
@@ -29,9 +34,9 @@ mod rows;
 mod settings;
 mod tenancy;
 mod unplanned;
-mod world;
+mod index;
 
 pub use plan::{Datum, Delta, Key, Plan, Role, Row, Table};
 pub use planner::{Planner, Update};
 pub use settings::Settings;
-pub use unplanned::PodPorts;
+pub use pod_ports::PodPorts;

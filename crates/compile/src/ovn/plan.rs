@@ -1,4 +1,6 @@
-//! Rows of the northbound database, as values.
+//! Rows of the northbound database, as values. A [`Plan`] is all the rows that one owner wants, and
+//! a [`Delta`] turns one plan into another. Rows refer to each other by id, so a plan needs no
+//! database to be made or compared.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -162,7 +164,7 @@ impl Row {
         self.takes_ports_leaving.as_deref()
     }
 
-    pub(super) fn inherit_from(&mut self, group: impl ToString) {
+    pub(super) fn take_ports_leaving(&mut self, group: impl ToString) {
         self.takes_ports_leaving = Some(group.to_string());
     }
 
@@ -177,7 +179,7 @@ impl Row {
 
     /// The value of a column, unless it is the one in [`Table::columns`].
     pub fn get(&self, column: &str) -> Option<&Datum> {
-        self.columns.iter().find(|it| it.0 == column).map(|it| &it.1)
+        self.columns.iter().find(|(name,_)| name == column).map(|(_,datum)| &datum)
     }
 
     pub(super) fn with(mut self, column: &'static str, datum: Datum) -> Self {
@@ -196,9 +198,9 @@ impl Row {
     pub(super) fn set(
         self,
         column: &'static str,
-        items: impl IntoIterator<Item: ToString>,
+        members: impl IntoIterator<Item: ToString>,
     ) -> Self {
-        self.with(column, Datum::Set(items.into_iter().map(|it| it.to_string()).collect()))
+        self.with(column, Datum::Set(members.into_iter().map(|member| member.to_string()).collect()))
     }
 
     pub(super) fn map(
@@ -212,11 +214,11 @@ impl Row {
 
     /// Lists a row in the column that refers to its table.
     pub(super) fn refer(&mut self, own: Table, to: Key) {
-        let is_it = |datum: &Datum| matches!(datum, Datum::Rows(table, _) if *table == to.table);
-        if !self.columns.iter().any(|it| is_it(&it.1)) {
-            self.columns.extend(own.columns().iter().find(|it| is_it(&it.1)).cloned());
+        let refers = |datum: &Datum| matches!(datum, Datum::Rows(table, _) if *table == to.table);
+        if !self.columns.iter().any(|(_,datum)| refers(&datum)) {
+            self.columns.extend(own.columns().iter().find(|(_,datum)| refers(&datum)).cloned());
         }
-        if let Some((_, Datum::Rows(_, ids))) = self.columns.iter_mut().find(|it| is_it(&it.1)) {
+        if let Some((_, Datum::Rows(_, ids))) = self.columns.iter_mut().find(|(_,datum)| refers(&datum)) {
             ids.insert(to.id);
         }
     }
@@ -265,7 +267,7 @@ impl Plan {
 
     /// Makes the changes.
     pub fn apply(&mut self, delta: &Delta) {
-        delta.delete.iter().for_each(|key| drop(self.0.remove(key)));
+        for key in &delta.delete { self.0.remove(key); }
         self.0.extend(delta.put.iter().cloned());
     }
 }

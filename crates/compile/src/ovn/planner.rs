@@ -1,17 +1,19 @@
-//! The live planner.
+//! The public face of the planner for OVN, and the list of its passes in `Outcome::new`. The plan
+//! is made afresh for each batch of changes, so it depends on the objects alone, and a delta is the
+//! difference of two plans.
 
 use std::collections::BTreeSet;
 use std::fmt;
 use std::time::SystemTime;
 
 use tenantflow_model::provider::Topology;
-use tenantflow_model::{Cluster, Diagnostic, Object, Side};
+use tenantflow_model::{Cluster, Diagnostic, Kind, Object, Role, Side};
 
 use super::acls::Acls;
-use super::ladder::{Ladder, hindrance};
+use super::order::{RuleOrder, why_not_audited};
 use super::ports::Ports;
 use super::rows::Rows;
-use super::world::World;
+use super::index::ClusterIndex;
 use super::{Delta, Plan, Settings, guards, hairpin, midstream, provider, unplanned};
 use crate::change::{self, Change, Target};
 use crate::rules::lower::{lower, lower_account};
@@ -50,14 +52,14 @@ struct Outcome {
 impl Planner {
     /// Plans `cluster`. What cannot be understood, or expressed in OVN, fails closed.
     pub fn new(cluster: Cluster, settings: Settings) -> Result<Self, CompileError> {
-        settings.check()?;
+        let _span = tracing::debug_span!("plan").entered(); settings.check()?;
         let outcome = Outcome::new(&cluster, &settings)?;
         Ok(Self { cluster, settings, outcome })
     }
 
     /// Makes the changes, or refuses them, as [`Compiler::apply`](crate::Compiler::apply) does.
     pub fn apply(&mut self, changes: impl IntoIterator<Item = impl Into<Change>>) -> Update {
-        let mut draft = Draft { settings: &self.settings, is_stale: false, outcome: None };
+        let _span = tracing::debug_span!("update").entered(); let mut draft = Draft { settings: &self.settings, is_stale: false, outcome: None };
         let refused = change::apply(changes, &mut self.cluster, &mut draft);
         let Some(outcome) = draft.outcome else { return Update { refused, ..Update::default() } };
         let old = std::mem::replace(&mut self.outcome, outcome);
@@ -86,48 +88,51 @@ impl Planner {
 
     /// What is left out, as OVN cannot express it, its port is another's or it is over its budget.
     pub fn diagnostics(&self) -> Vec<Diagnostic> {
-        self.located(self.outcome.diagnostics.clone())
+        change::locate(self.outcome.diagnostics.clone(), &self.cluster)
     }
 
     /// Holds the pods against the names of the integrator's logical ports, and warns of each pod
     /// without a port and each port without a pod. One with the name of an attachment is an error.
     pub fn check_ports(&self, existing: &BTreeSet<String>) -> Vec<Diagnostic> {
-        self.located(self.outcome.ports.check(existing))
+        change::locate(self.outcome.ports.check(existing), &self.cluster)
     }
 
-    fn located(&self, mut diagnostics: Vec<Diagnostic>) -> Vec<Diagnostic> {
-        diagnostics.iter_mut().for_each(|it| change::locate(it, &self.cluster));
-        diagnostics
-    }
+    
 }
 
 impl Outcome {
+    /// Each pass reads only what the passes before it gave. Those that take `rows` add to the plan.
     fn new(cluster: &Cluster, settings: &Settings) -> Result<Self, Limit> {
+        // 1. Find the pods, their addresses and their logical ports, and lower the policies.
         let topology = Topology::new(cluster);
-        let mut world = World::new(cluster, &topology);
-        let (policies, mut diagnostics) = policies(cluster, settings, &mut world.symbols);
-        for namespace in policies.iter().filter_map(|it| it.key.namespace.as_deref()) {
-            world.namespace(namespace);
+        let mut index = ClusterIndex::new(cluster, &topology);
+        let (policies, mut diagnostics) = policies(cluster, settings, &mut index.symbols);
+        for namespace in policies.iter().filter_map(|policy| policy.key.namespace.as_deref()) {
+            index.namespace(namespace);
         }
+        let ports = Ports::new(&index, &topology, settings, &mut diagnostics);
+
+        // 2. Order each side's rules. Hairpins need them as they are before they get priorities.
         let mut rows = Rows::new(settings);
-        let ports = Ports::new(&world, &topology, settings, &mut diagnostics);
-        let mut rungs = Vec::new();
+        let mut rules = Vec::new();
         for side in Side::ALL {
-            let ladder = Ladder::new(side, &policies, &mut world);
-            for network in ports.networks() {
-                hairpin::add(&ladder, network, &world, &ports, &mut rows);
-            }
-            rungs.extend(ladder.seat(settings, &mut world)?);
+            let order = RuleOrder::new(side, &policies, &mut index);
+            for network in ports.networks() { hairpin::add(&order, network, &index, &ports, &mut rows); }
+            rules.extend(order.assign(settings, &mut index)?);
         }
 
-        let all = guards::add(&world, &ports, &mut rows);
-        let nodes = guards::exempt_nodes(&world, &ports, &mut rows);
-        diagnostics.extend(unplanned::add(&nodes, &world, &ports, &mut rows));
-        midstream::add(&all, &rungs, &world, &ports, &mut rows);
-        diagnostics.extend(provider::add(&world, &topology, &ports, &mut rows)?);
+        // 3. Add what stands around the rules.
+        let all = guards::add(&index, &ports, &mut rows);
+        let nodes = guards::exempt_nodes(&index, &ports, &mut rows);
+        diagnostics.extend(unplanned::add(&nodes, &index, &ports, &mut rows));
+        midstream::add(&all, &rules, &index, &ports, &mut rows);
+        diagnostics.extend(provider::add(&index, &topology, &ports, &mut rows)?);
+
+        // 4. Write the rules as ACLs.
         for network in ports.networks() {
-            let mut acls = Acls::new(&world, &ports, network);
-            rungs.iter().for_each(|(seat, rung)| acls.add(*seat, rung, &mut rows));
+            let _span = tracing::debug_span!("add_acls", network).entered();
+            let mut acls = Acls::new(&index, &ports, network);
+            for (position, rule) in &rules { acls.add(*position, rule, &mut rows); }
         }
         Ok(Self { plan: rows.finish(), ports, topology, diagnostics })
     }
@@ -139,8 +144,8 @@ fn policies(
     settings: &Settings,
     symbols: &mut Symbols,
 ) -> (Vec<Policy>, Vec<Diagnostic>) {
-    let platform = cluster.objects().filter(|it| !it.kind().is_delegated());
-    let mut policies = Vec::from_iter(platform.filter_map(|it| lower(it, cluster, symbols)));
+    let _span = tracing::debug_span!("lower").entered(); let platform = Kind::with_role(Role::ClusterPolicy).flat_map(|kind| cluster.of_kind(kind));
+    let mut policies = Vec::from_iter(platform.filter_map(|policy| lower(policy, cluster, symbols)));
     policies.sort_by_cached_key(Policy::tie_order);
     let mut diagnostics = Vec::new();
     for account in cluster.accounts() {
@@ -148,7 +153,7 @@ fn policies(
         diagnostics.extend(account.diagnostic(cluster));
     }
     policies.retain(|policy| {
-        let Some(cause) = hindrance(policy, settings) else { return true };
+        let Some(cause) = why_not_audited(policy, settings) else { return true };
         let warning = Diagnostic::warning("not-audited", format!("{cause}, so this is left out"));
         let warning = warning.with_help("explain a connection to see what it would deny");
         diagnostics.push(warning.about(policy.key.clone(), &Default::default()));

@@ -1,4 +1,5 @@
-//! The names of the pods' logical ports.
+//! Works out the names of the pods' logical ports. A name that two pods would share belongs to
+//! neither, and that port is closed, so no pod gets another's policy.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,7 +9,7 @@ use tenantflow_model::{DEFAULT_NETWORK, Diagnostic, Kind, ObjectKey, Pod};
 
 use super::Settings;
 use super::settings::fill;
-use super::world::World;
+use super::index::ClusterIndex;
 use crate::rules::select::PodId;
 
 /// A port that a pod of the zone may have.
@@ -39,74 +40,54 @@ pub(super) fn further_name(
     attachment: &str,
 ) -> String {
     let namespace = pod.namespace.as_deref().unwrap_or_default();
-    let values = [
-        ("namespace", namespace),
-        ("pod", &pod.name),
-        ("network", network),
-        ("attachment", attachment),
-    ];
-    fill(&settings.attachment_name, &values)
+    let of_pod = [("namespace", namespace), ("pod", &pod.name)]; let of_interface = [("network", network), ("attachment", attachment)]; fill(&settings.attachment_name, &[of_pod, of_interface].concat())
 }
 
-fn key(namespace: &str, pod: &str) -> ObjectKey {
-    ObjectKey::namespaced(Kind::Pod, namespace, pod)
-}
+
 
 impl Ports {
     pub fn new(
-        world: &World,
+        index: &ClusterIndex,
         topology: &Topology,
         settings: &Settings,
         faults: &mut Vec<Diagnostic>,
-    ) -> Self {
+    ) -> Self { let _span = tracing::debug_span!("name_ports").entered();
         // Each is a network, an attachment's name, and whether the port is ours.
         let mut further = HashMap::<_, Vec<_>>::default();
-        for it in world.cluster.attachments().filter(|it| !topology.governs(it)) {
-            further.entry(key(&it.namespace, &it.pod)).or_default().push((
-                &*it.network,
-                &*it.name,
-                false,
-            ));
+        for supplied in index.cluster.attachments().filter(|supplied| !topology.governs(supplied)) {
+            let attachment = (&*supplied.network, &*supplied.name, false);
+            further.entry(supplied.pod_key()).or_default().push(attachment);
         }
         for attachments in further.values_mut() {
-            let primary = attachments.iter().position(|it| it.0 == DEFAULT_NETWORK);
+            let primary = attachments.iter().position(|&(network, ..)| network == DEFAULT_NETWORK);
             primary.map(|at| attachments.remove(at));
         }
-        for (segment, it) in topology.ports() {
-            let network = if it.is_routed { DEFAULT_NETWORK } else { &segment.network };
-            further.entry(it.pod.clone()).or_default().push((
-                network,
-                &it.interface,
-                !it.is_routed,
-            ));
+        for (segment, port) in topology.ports() {
+            let network = if port.is_routed { DEFAULT_NETWORK } else { &segment.network };
+            let attachment = (network, &*port.interface, !port.is_routed);
+            further.entry(port.pod.clone()).or_default().push(attachment);
         }
 
         let mut ports = Self::default();
-        let mut members = world.members.iter().zip(0..).peekable();
-        for pod in world.cluster.pods() {
-            let member = members.next_if(|it| std::ptr::eq(it.0.pod, pod)).map(|it| it.1);
+        let mut members = index.members.iter().map(|member| member.pod).zip(0..).peekable();
+        for pod in index.cluster.pods() {
+            let member = members.next_if(|&(next, _)| std::ptr::eq(next, pod)).map(|(_,id)| id);
             if pod.host_network || !settings.has_node(pod.node.as_deref()) {
                 continue;
             }
-            let key = key(&pod.namespace, &pod.name);
+            let key = ObjectKey::namespaced(Kind::Pod, &pod.namespace, &pod.name);
             let further = further.remove(&key).unwrap_or_default().into_iter();
-            let further = further.map(|(network, it, ours)| {
-                (further_name(settings, &key, network, it), network, ours)
+            let further = further.map(|(network, attachment, ours)| {
+                (further_name(settings, &key, network, attachment), network, ours)
             });
-            for (name, network, is_ours) in
-                [(primary_name(settings, &pod.namespace, &pod.name), DEFAULT_NETWORK, false)]
-                    .into_iter()
-                    .chain(further)
-            {
-                let member = member.filter(|&it| world.claims(it, network, true).next().is_some());
+            let primary = (primary_name(settings, &pod.namespace, &pod.name), DEFAULT_NETWORK, false); for (name, network, is_ours) in [primary].into_iter().chain(further) {
+                let member = member.filter(|&id| index.claims(id, network, true).next().is_some());
                 let port = Port { pod: key.clone(), network: network.to_owned(), member, is_ours };
                 faults.extend(ports.add(name, port, pod));
             }
         }
         for (name, port) in &ports.by_name {
-            port.member
-                .into_iter()
-                .for_each(|it| ports.by_member.entry(it).or_default().push(name.clone()));
+            if let Some(pod) = port.member { ports.by_member.entry(pod).or_default().push(name.clone()); }
         }
         ports
     }
@@ -138,26 +119,25 @@ impl Ports {
     }
 
     pub fn networks(&self) -> BTreeSet<&str> {
-        self.by_name.values().map(|it| it.network.as_str()).chain([DEFAULT_NETWORK]).collect()
+        self.by_name.values().map(|port| port.network.as_str()).chain([DEFAULT_NETWORK]).collect()
     }
 
     /// Finds each pod without a port, each port without a pod, and each that is in the way of ours.
     pub fn check(&self, existing: &BTreeSet<String>) -> Vec<Diagnostic> {
-        let expected = self.by_name.iter().filter(|(_, it)| it.member.is_some() && !it.is_ours);
-        let missing = expected.filter(|it| !existing.contains(it.0)).map(|(name, port)| {
+        let expected = self.by_name.iter().filter(|(_, port)| port.member.is_some() && !port.is_ours);
+        let missing = expected.filter(|&(name,_)| !existing.contains(name)).map(|(name, port)| {
             let message = format!("there is no logical port {name:?}, so no ACL governs it");
             Diagnostic::warning("pod-without-port", message)
                 .about(port.pod.clone(), &Default::default())
         });
-        let unknown =
-            existing.iter().filter(|name| !self.by_name.contains_key(*name)).map(|name| {
-                let message = format!(
-                    "the logical port {name:?} is no pod's in this zone, so no policy governs it"
-                );
-                Diagnostic::warning("port-without-pod", message)
-                    .with_help("it is closed if it once was a pod's, or has a pod's kind of name and an address in the pod ranges")
-            });
-        let taken = self.by_name.iter().filter(|it| it.1.is_ours && existing.contains(it.0));
+        let unknown = existing.iter().filter(|name| !self.by_name.contains_key(*name));
+        let unknown = unknown.map(|name| {
+            let message = format!("the logical port {name:?} is no pod's in this zone, so no policy governs it");
+            let help = "it is closed if it once was a pod's, or has a pod's kind of name and an \
+                        address in the pod ranges";
+            Diagnostic::warning("port-without-pod", message).with_help(help)
+        });
+        let taken = self.by_name.iter().filter(|&(name,port)| port.is_ours && existing.contains(name));
         let taken = taken.map(|(name, port)| {
             let message =
                 format!("another owner has a logical port {name:?}, so it is not attached");

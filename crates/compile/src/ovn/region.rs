@@ -1,4 +1,6 @@
-//! Sets of connections, as products of sets that no pod's coming or going changes the terms of.
+//! Describes sets of connections. A [`Region`] is a product of subjects, peers and services, which
+//! is what one ACL can match, and a rule is a union of regions. A [`Set`] is given by conditions
+//! and not by its members, so no pod's coming or going changes a region.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,12 +8,12 @@ use std::sync::Arc;
 use tenantflow_model::{Cidr, DEFAULT_NETWORK, OneOf, PortMatch, PortRange, Protocol, Side};
 
 use super::describe::describe;
-use super::tenancy::{DivisionId, Membership};
-use super::world::{UnionId, World};
+use super::tenancy::{PartitionId, Membership};
+use super::index::{UnionId, ClusterIndex};
 use crate::rules::rule::{Peer, Policy, Rule};
 use crate::rules::select::{Condition, Conditions, Key};
 use crate::rules::symbol::Symbol;
-use crate::rules::tenant::{Comparison, Lacking};
+use crate::rules::tenant::{Comparison, MissingLabels};
 use crate::util::prefix::{intersect, outermost, subtract};
 
 /// Up to so many sets, in words of up to so many bytes, are repeated for each named port.
@@ -22,7 +24,7 @@ const MOST_REPEATED: (usize, usize) = (4, 512);
 pub(super) struct Set {
     /// Only pods. If nothing else is asked of them, unknown pods too.
     pub pods: Option<Conditions>,
-    pub tenants: Vec<(DivisionId, Membership)>,
+    pub tenants: Vec<(PartitionId, Membership)>,
     /// Only what is in each of these.
     pub unions: Vec<UnionId>,
     /// Only pods that a policy of their namespace isolates on this side.
@@ -39,16 +41,16 @@ impl Set {
         Self { pods: Some(conditions), ..Self::default() }
     }
 
-    pub fn tenants(tenants: Vec<(DivisionId, Membership)>) -> Self {
+    pub fn tenants(tenants: Vec<(PartitionId, Membership)>) -> Self {
         Self { tenants, ..Self::pods(Conditions::every_pod()) }
     }
 
     pub fn has_domains(&self) -> bool {
-        self.listed.iter().any(|it| matches!(it, Condition::Domains(..)))
+        self.listed.iter().any(|condition| matches!(condition, Condition::Domains(..)))
     }
 
     /// What is in both, or `None` if no pod that may come to today's namespaces would be.
-    fn and(&self, other: &Self, world: &World) -> Option<Self> {
+    fn and(&self, other: &Self, index: &ClusterIndex) -> Option<Self> {
         let pods = match (&self.pods, &other.pods) {
             (Some(one), Some(other)) => Some(one.iter().chain(other.iter()).cloned().collect()),
             (one, other) => one.clone().or_else(|| other.clone()),
@@ -66,13 +68,13 @@ impl Set {
             with_expired: false,
             prefixes,
         };
-        if both.prefixes.as_ref().is_some_and(|it| it.is_empty()) || !world.may_have(&both) {
+        if both.prefixes.as_ref().is_some_and(|prefixes| prefixes.is_empty()) || !index.may_have(&both) {
             return None;
         }
         // All else about that namespace holds, and without it more rules share the set.
-        if let Some(pods) = both.pods.as_mut().filter(|it| it.is_confined()) {
-            let kept = pods.iter().enumerate().filter(|(at, it)| *at == 0 || !it.is_of_namespace());
-            *pods = kept.map(|it| it.1.clone()).collect();
+        if let Some(pods) = both.pods.as_mut().filter(|pods| pods.is_confined()) {
+            let kept = pods.iter().enumerate().filter(|(at, term)| *at == 0 || !term.is_of_namespace());
+            *pods = kept.map(|(_,term)| term.clone()).collect();
             both.tenants.clear();
         }
         Some(both)
@@ -80,16 +82,16 @@ impl Set {
 }
 
 /// Few and short sets that together have what these do.
-fn abridged(sets: &[Set], world: &mut World) -> Vec<Set> {
+fn abridged(sets: &[Set], index: &mut ClusterIndex) -> Vec<Set> {
     // Anyone is no list of addresses, and the ACLs for a name's addresses are not like others.
     let stays = |set: &Set| *set == Set::default() || set.has_domains();
     let (mut kept, plain): (Vec<_>, Vec<_>) = sets.iter().cloned().partition(stays);
     let words =
-        BTreeMap::from_iter(plain.iter().map(|set| (describe(set, DEFAULT_NETWORK, world), set)));
+        BTreeMap::from_iter(plain.iter().map(|set| (describe(set, DEFAULT_NETWORK, index), set)));
     if plain.len() <= MOST_REPEATED.0 && words.keys().all(|text| text.len() <= MOST_REPEATED.1) {
         return sets.to_vec();
     }
-    kept.push(Set { unions: vec![world.unite(words)], ..Set::default() });
+    kept.push(Set { unions: vec![index.unite(words)], ..Set::default() });
     kept
 }
 
@@ -107,9 +109,9 @@ pub(super) struct Region {
     /// Any of these.
     pub peers: Vec<Set>,
     pub services: OneOf<(Protocol, PortRange)>,
-    /// The divisions in which both ends must, or must not, be one tenant's. For the latter, the
+    /// The partitions in which both ends must, or must not, be one tenant's. For the latter, the
     /// sets leave out the pods that are neither Same nor NotSame.
-    pub relations: Vec<(DivisionId, bool)>,
+    pub relations: Vec<(PartitionId, bool)>,
 }
 
 impl Region {
@@ -119,32 +121,24 @@ impl Region {
     }
 
     /// Regions that together are what a rule matches.
-    pub fn of_rule(policy: &Policy, rule: &Rule, world: &mut World) -> Vec<Self> {
+    pub fn of_rule(policy: &Policy, rule: &Rule, index: &mut ClusterIndex) -> Vec<Self> {
         let mut regions = Vec::new();
-        for ends in Self::of_peers(&policy.subject_of(rule), &rule.peers, world) {
-            let numbered = rule.services.listed().iter().filter_map(|service| match *service {
-                PortMatch::Range(protocol, ports) => Some((protocol, ports)),
-                _ => None,
-            });
-            match (&rule.services, union(&Vec::from_iter(numbered), &[])) {
-                (OneOf::Any, _) => regions.push(ends.clone()),
-                (_, numbered) if numbered.is_empty() => {}
-                (_, numbered) => {
-                    regions.push(Self { services: OneOf::Only(numbered), ..ends.clone() })
-                }
-            }
+        for ends in Self::of_peers(&policy.subject_of(rule), &rule.peers, index) {
+            let mut numbered = Vec::new();
+            let mut named = Vec::new();
+            for service in rule.services.listed() { match service {
+                PortMatch::Range(protocol, ports) => numbered.push((*protocol, *ports)),
+                PortMatch::Named(protocol, name) => named.push((*protocol, name)),
+            } }
+            let services = match rule.services { OneOf::Any => OneOf::Any, OneOf::Only(_) => OneOf::Only(union(&numbered, &[])), };
+            if services != OneOf::Only(Vec::new()) { regions.push(Self { services, ..ends.clone() }); }
             let mut short = None;
-            for service in rule.services.listed() {
-                if let PortMatch::Named(protocol, name) = service {
-                    let ends = short.get_or_insert_with(|| ends.abridged(world));
-                    regions.extend(ends.with_named_port(rule.side, *protocol, name, world));
-                }
-            }
+            for (protocol, name) in named { let ends = short.get_or_insert_with(|| ends.abridged(index)); regions.extend(ends.with_named_port(rule.side, protocol, name, index)); }
         }
         regions
     }
 
-    fn of_peers(subject: &Conditions, peers: &OneOf<Peer>, world: &mut World) -> Vec<Self> {
+    fn of_peers(subject: &Conditions, peers: &OneOf<Peer>, index: &mut ClusterIndex) -> Vec<Self> {
         let whole = Self::of(Set::pods(subject.clone()));
         let OneOf::Only(peers) = peers else { return vec![whole] };
         let (mut regions, mut sets, mut prefixes) = (Vec::new(), Vec::new(), Vec::new());
@@ -154,15 +148,12 @@ impl Region {
                 Peer::Listed(list) => {
                     sets.push(Set { listed: vec![list.clone()], ..Set::default() })
                 }
-                Peer::Block(it) => prefixes.extend(subtract([it.cidr], it.except.iter().copied())),
+                Peer::Block(block) => prefixes.extend(subtract([block.cidr], block.except.iter().copied())),
                 Peer::Tenant { comparison, same, pods } => {
-                    let subjects = match comparison.lacking {
-                        Lacking::NoTenant => having_tenant(subject, comparison),
-                        _ => subject.clone(),
-                    };
+                    let subjects = match comparison.subject_needs_tenant() { true => having_tenant(subject, comparison), false => subject.clone(), };
                     regions.push(Self {
                         peers: vec![Set::pods(having_tenant(pods, comparison))],
-                        relations: vec![(world.divide(comparison), *same)],
+                        relations: vec![(index.partition_by(comparison), *same)],
                         ..Self::of(Set::pods(subjects))
                     });
                 }
@@ -176,9 +167,9 @@ impl Region {
     }
 
     /// The same connections, in a form that is cheap to repeat for each named port.
-    fn abridged(&self, world: &mut World) -> Self {
-        let subjects = abridged(std::slice::from_ref(&self.subjects), world).remove(0);
-        Self { subjects, peers: abridged(&self.peers, world), ..self.clone() }
+    fn abridged(&self, index: &mut ClusterIndex) -> Self {
+        let subjects = abridged(std::slice::from_ref(&self.subjects), index).remove(0);
+        Self { subjects, peers: abridged(&self.peers, index), ..self.clone() }
     }
 
     /// A region for each thing that the name means on the pods that can be the server.
@@ -187,16 +178,16 @@ impl Region {
         side: Side,
         protocol: Option<Protocol>,
         name: &str,
-        world: &mut World,
+        index: &mut ClusterIndex,
     ) -> Vec<Self> {
-        let key = Key::Port(world.symbols.intern(name));
+        let key = Key::Port(index.symbols.intern(name));
         let servers = match side {
             Side::Ingress => std::slice::from_ref(&self.subjects),
             Side::Egress => &self.peers,
         };
-        let values = Vec::from_iter(servers.iter().flat_map(|it| world.values(it, &key)));
+        let values = Vec::from_iter(servers.iter().flat_map(|set| index.values(set, &key)));
         let resolve = |value: Symbol| {
-            let ports = Key::ports(&value).filter(|it| protocol.is_none_or(|only| only == it.0));
+            let ports = Key::ports(&value).filter(|&(have,_)| protocol.is_none_or(|only| only == have));
             let ports = Vec::from_iter(ports.map(|(protocol, port)| (protocol, port.into())));
             let servers = Set::pods([Condition::Equals(key.clone(), value)].into_iter().collect());
             let mut having = Self { services: OneOf::Only(ports), ..Self::of(Set::default()) };
@@ -204,48 +195,50 @@ impl Region {
                 Side::Ingress => having.subjects = servers,
                 Side::Egress => having.peers = vec![servers],
             }
-            self.and(&having, world)
+            self.and(&having, index)
         };
         union(&values, &[]).into_iter().filter_map(resolve).collect()
     }
 
     /// The connections that are in both, unless there can be none.
-    pub fn and(&self, other: &Self, world: &World) -> Option<Self> {
+    pub fn and(&self, other: &Self, index: &ClusterIndex) -> Option<Self> {
         let services = match (&self.services, &other.services) {
             (OneOf::Any, services) | (services, OneOf::Any) => services.clone(),
             (OneOf::Only(one), OneOf::Only(other)) => {
-                let pairs = one.iter().flat_map(|a| other.iter().map(move |b| (a, b)));
-                let common = pairs.filter(|(a, b)| a.0 == b.0).filter_map(|(a, b)| {
-                    let ports =
-                        PortRange::new(a.1.first().max(b.1.first()), a.1.last().min(b.1.last()));
-                    Some((a.0, ports.ok()?))
-                });
-                OneOf::Only(union(&Vec::from_iter(common), &[]))
+                let mut common = Vec::new();
+                for &(protocol, ours) in one {
+                    for (_, theirs) in other.iter().filter(|(other, _)| *other == protocol) {
+                        let first = ours.first().max(theirs.first());
+                        let ports = PortRange::new(first, ours.last().min(theirs.last()));
+                        common.extend(ports.map(|ports| (protocol, ports)));
+                    }
+                }
+                OneOf::Only(union(&common, &[]))
             }
         };
         let relations = union(&self.relations, &other.relations);
-        if services == OneOf::Only(Vec::new()) || relations.windows(2).any(|it| it[0].0 == it[1].0)
+        if services == OneOf::Only(Vec::new()) || relations.windows(2).any(|pair| pair[0].0 == pair[1].0)
         {
             return None;
         }
-        let subjects = self.subjects.and(&other.subjects, world)?;
-        let pairs = self.peers.iter().flat_map(|a| other.peers.iter().map(move |b| (a, b)));
-        let peers = Vec::from_iter(pairs.filter_map(|(a, b)| a.and(b, world)));
+        let subjects = self.subjects.and(&other.subjects, index)?;
+        let pairs = self.peers.iter().flat_map(|one| other.peers.iter().map(move |other| (one, other)));
+        let peers = Vec::from_iter(pairs.filter_map(|(one, other)| one.and(other, index)));
         (!peers.is_empty()).then_some(Self { subjects, peers, services, relations })
     }
 
     /// The same connections, as regions without relations.
-    pub fn unrelated(&self, world: &World) -> Vec<Self> {
+    pub fn unrelated(&self, index: &ClusterIndex) -> Vec<Self> {
         let mut regions = vec![Self { relations: Vec::new(), ..self.clone() }];
-        for &(division, same) in &self.relations {
+        for &(partition, same) in &self.relations {
             let split = |region: &Self| {
                 let pairs =
-                    world.division(division).pairs(same, world.namespaces(&region.subjects));
+                    index.partition(partition).pairs(same, index.namespaces(&region.subjects));
                 let sides = pairs.into_iter().map(|pair| {
-                    let [subjects, peers] = pair.map(|it| Set::tenants(vec![(division, it)]));
+                    let [subjects, peers] = pair.map(|member| Set::tenants(vec![(partition, member)]));
                     Self { peers: vec![peers], ..Self::of(subjects) }
                 });
-                Vec::from_iter(sides.filter_map(|sides| region.and(&sides, world)))
+                Vec::from_iter(sides.filter_map(|sides| region.and(&sides, index)))
             };
             regions = regions.iter().flat_map(split).collect();
         }
@@ -256,19 +249,17 @@ impl Region {
     pub fn ports(&self) -> Option<BTreeMap<Protocol, Vec<PortRange>>> {
         let OneOf::Only(services) = &self.services else { return None };
         let mut ports = BTreeMap::<_, Vec<_>>::new();
-        services
-            .iter()
-            .for_each(|&(protocol, range)| ports.entry(protocol).or_default().push(range));
+        for &(protocol, range) in services { ports.entry(protocol).or_default().push(range); }
         Some(ports)
     }
 }
 
 fn having_tenant(pods: &Conditions, comparison: &Comparison) -> Conditions {
-    match comparison.lacking {
-        Lacking::Shared | Lacking::Own => pods.clone(),
-        Lacking::NoTenant => pods.and(Condition::InTenant(comparison.labels.clone())),
+    match comparison.missing_labels {
+        MissingLabels::Shared | MissingLabels::Own => pods.clone(),
+        MissingLabels::NoTenant => pods.and(Condition::InTenant(comparison.labels.clone())),
         // The last term keeps unknown pods out, should the only label be the namespace's name.
-        Lacking::Differs => {
+        MissingLabels::Differs => {
             let labels = comparison.labels.iter().cloned().map(Condition::Exists);
             let known = Condition::InTenant(comparison.labels.clone());
             pods.iter().cloned().chain(labels).chain([known]).collect()

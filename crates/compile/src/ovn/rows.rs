@@ -1,11 +1,12 @@
-//! Gathers a plan's rows, and names them.
+//! Gathers a plan's rows, and names them. A row's name is a digest of what it means, so it stays
+//! the same while other rows come and go, and two meanings never share a name.
 
 use std::fmt::Display;
 
 use foldhash::HashMap;
 use tenantflow_model::{Cidr, Family, Side};
 
-use super::acls::Log;
+
 use super::expression::{Match, Name};
 use super::{Datum, Key, Plan, Role, Row, Settings, Table};
 use crate::util::digest::Digest;
@@ -21,14 +22,21 @@ pub(super) enum Verdict {
 
 /// An ACL's tier and priority.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Seat {
+pub(super) struct Position {
     pub tier: u8,
     pub priority: u16,
 }
 
+/// How a rule's ACLs are logged.
+pub(super) struct Log {
+    pub name: String,
+    /// Whose meter they have. Audits have their own, so that they crowd out no denial.
+    pub payer: String,
+}
+
 pub(super) struct Acl<'a> {
     pub side: Side,
-    pub seat: Seat,
+    pub position: Position,
     pub verdict: Verdict,
     pub origin: &'a str,
     pub log: Option<&'a Log>,
@@ -37,8 +45,8 @@ pub(super) struct Acl<'a> {
 }
 
 impl<'a> Acl<'a> {
-    pub fn new(side: Side, seat: Seat, verdict: Verdict, origin: &'a str) -> Self {
-        Self { side, seat, verdict, origin, log: None, label: 0 }
+    pub fn new(side: Side, position: Position, verdict: Verdict, origin: &'a str) -> Self {
+        Self { side, position, verdict, origin, log: None, label: 0 }
     }
 }
 
@@ -82,10 +90,9 @@ impl<'a> Rows<'a> {
     }
 
     pub fn refer(&mut self, parent: &Key, child: Key) {
-        if let Some(row) = self.plan.0.get_mut(parent) {
-            row.refer(parent.table, child);
-        }
-    }
+        self.row(parent).refer(parent.table, child); }
+
+fn row(&mut self, key: &Key) -> &mut Row { self.plan.0.get_mut(key).expect("a key comes from adding its row") }
 
     /// Adds a row that has no name. Of two that `meaning` does not tell apart, the first stays.
     pub fn child(&mut self, parent: &Key, table: Table, meaning: impl Display, row: Row) {
@@ -115,18 +122,17 @@ impl<'a> Rows<'a> {
     }
 
     /// See [`Row::takes_ports_leaving`].
-    pub fn bequeath(&mut self, group: &Name, heir: &Name) {
-        let heir = self.plan.0.get_mut(&Self::key_of(heir));
-        heir.into_iter().for_each(|row| row.inherit_from(group));
+    pub fn catch_leaving_ports(&mut self, group: &Name, catcher: &Name) {
+        self.row(&Self::key_of(catcher)).take_ports_leaving(group);
     }
 
     /// Adds an address set for each family.
     pub fn addresses(&mut self, meaning: &str, prefixes: &[Cidr]) -> Name {
         let name = self.name("addresses", meaning);
         for family in Family::ALL {
-            let addresses = prefixes.iter().filter(|it| it.family() == family).map(|it| {
-                let is_host = it.length() == family.bits();
-                if is_host { it.first().to_string() } else { it.to_string() }
+            let addresses = prefixes.iter().filter(|prefix| prefix.family() == family).map(|prefix| {
+                let is_host = prefix.length() == family.bits();
+                if is_host { prefix.first().to_string() } else { prefix.to_string() }
             });
             let row = Row::new(meaning).set("addresses", addresses);
             self.named(Table::AddressSet, name.of_family(family), row);
@@ -152,7 +158,7 @@ impl<'a> Rows<'a> {
     }
 
     fn add_acl(&mut self, parent: &Key, acl: &Acl, matching: &Match, mut row: Row) {
-        let &Acl { side, seat, verdict, log, label, .. } = acl;
+        let &Acl { side, position, verdict, log, label, .. } = acl;
         let action = match verdict {
             Verdict::Allow => "allow-related",
             Verdict::AllowUntracked => "allow",
@@ -160,7 +166,7 @@ impl<'a> Rows<'a> {
             Verdict::Pass => "pass",
         };
         let matching = matching.to_string();
-        row = row.integer("tier", seat.tier).integer("priority", seat.priority);
+        row = row.integer("tier", position.tier).integer("priority", position.priority);
         row = row.text("match", &matching).text("action", action).integer("label", label);
         row = match side {
             // Policy judges real addresses, so a Service's must be translated first.
@@ -174,7 +180,7 @@ impl<'a> Rows<'a> {
             row = row.with("log", Datum::Boolean(true)).set("name", [name]).set("meter", [meter]);
         }
         // ACLs come in their order of evaluation, so one that repeats another would never match.
-        self.child(parent, Table::Acl, format_args!("{} {action} {matching}", seat.tier), row);
+        self.child(parent, Table::Acl, format_args!("{} {action} {matching}", position.tier), row);
     }
 
     fn meter(&mut self, payer: &str, rate: u32) -> Name {

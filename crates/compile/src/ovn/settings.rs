@@ -1,4 +1,6 @@
-//! How the plan fits into an integrator's OVN.
+//! Says how the plan fits into an integrator's OVN: which tiers and priorities it may use, and what
+//! ports and chassis are called. The planner refuses settings that cannot work before it makes any
+//! row.
 
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
@@ -75,8 +77,8 @@ impl Settings {
 
     fn fault(&self) -> Result<(), String> {
         let Self { owner, tiers, priorities, link_cidr, .. } = self;
-        let is_word = owner.starts_with(|it: char| it.is_ascii_alphabetic())
-            && owner.chars().all(|it| it.is_ascii_alphanumeric());
+        let is_word = owner.starts_with(|first: char| first.is_ascii_alphabetic())
+            && owner.chars().all(|character| character.is_ascii_alphanumeric());
         if !is_word || owner.len() > LONGEST_OWNER {
             return Err(format!(
                 "the owner {owner:?} is not a letter and then letters and digits, {LONGEST_OWNER} at most"
@@ -134,7 +136,7 @@ pub(super) fn fill(pattern: &str, values: &[(&str, &str)]) -> String {
     let mut name = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
         let known = piece.split_once('}').and_then(|(word, rest)| {
-            values.iter().find(|it| it.0 == word).map(|&(_, value)| [value, rest])
+            values.iter().find(|&&(name,_)| name == word).map(|&(_, value)| [value, rest])
         });
         name.extend(known.unwrap_or(["{", piece]));
     }

@@ -1,4 +1,4 @@
-//! Same and NotSame as products of sets, since a match cannot compare two fields.
+//! Expresses Same and NotSame as products of sets, since a match cannot compare two fields.
 //!
 //! Same is one product for each tenant. For NotSame each tenant gets a code, a number of which half
 //! the bits are set. Two such codes differ just if the first has a bit that the second lacks, so
@@ -11,7 +11,7 @@ use crate::rules::select::NamespaceLabels;
 use crate::rules::tenant::{Comparison, Tenant};
 use crate::util::slots::Slots;
 
-pub(super) type DivisionId = usize;
+pub(super) type PartitionId = usize;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Membership {
@@ -24,7 +24,7 @@ pub(super) enum Membership {
 }
 
 /// A comparison's tenants, among the namespaces that there are.
-pub(super) struct Division {
+pub(super) struct Partition {
     pub comparison: Arc<Comparison>,
     /// Each with its namespaces.
     pub tenants: Vec<(Tenant, Vec<usize>)>,
@@ -32,20 +32,17 @@ pub(super) struct Division {
     codes: Codes,
 }
 
-impl Division {
+impl Partition {
     pub fn new<'a>(
         comparison: Arc<Comparison>,
         namespaces: impl ExactSizeIterator<Item = &'a NamespaceLabels>,
     ) -> Self {
-        let (mut of_namespace, mut tenants) =
-            (vec![None; namespaces.len()], BTreeMap::<_, Vec<_>>::new());
-        for (namespace, tenant) in namespaces.map(|it| comparison.tenant(it)).enumerate() {
-            tenant
-                .into_iter()
-                .for_each(|tenant| tenants.entry(tenant).or_default().push(namespace));
+        let mut of_namespace = vec![None; namespaces.len()]; let mut tenants = BTreeMap::<_, Vec<_>>::new(); 
+        for (namespace, tenant) in namespaces.map(|labels| comparison.tenant(labels)).enumerate() {
+            if let Some(tenant) = tenant { tenants.entry(tenant).or_default().push(namespace); }
         }
         for (tenant, namespaces) in tenants.values().enumerate() {
-            namespaces.iter().for_each(|&namespace| of_namespace[namespace] = Some(tenant));
+            for &namespace in namespaces { of_namespace[namespace] = Some(tenant); }
         }
         let codes = Codes::new(tenants.keys().map(Tenant::digest));
         Self { comparison, tenants: tenants.into_iter().collect(), of_namespace, codes }
@@ -55,20 +52,18 @@ impl Division {
         let tenant = self.of_namespace[namespace];
         match membership {
             Membership::Of(wanted) => tenant == Some(wanted),
-            Membership::Has(bit) => tenant.is_none_or(|it| self.codes.has(it, bit)),
-            Membership::Lacks(bit) => tenant.is_some_and(|it| !self.codes.has(it, bit)),
+            Membership::Has(bit) => tenant.is_none_or(|tenant| self.codes.has(tenant, bit)),
+            Membership::Lacks(bit) => tenant.is_some_and(|tenant| !self.codes.has(tenant, bit)),
         }
     }
 
     /// The subject's and the peer's side of each product, for subjects in these namespaces.
     pub fn pairs(&self, same: bool, subjects: impl Iterator<Item = usize>) -> Vec<[Membership; 2]> {
         if same {
-            let tenants = BTreeSet::from_iter(subjects.filter_map(|it| self.of_namespace[it]));
+            let tenants = BTreeSet::from_iter(subjects.filter_map(|subject| self.of_namespace[subject]));
             tenants.into_iter().map(|tenant| [Membership::Of(tenant); 2]).collect()
         } else {
-            (0..self.codes.width)
-                .map(|bit| [Membership::Has(bit), Membership::Lacks(bit)])
-                .collect()
+            let differ_at = |bit| [Membership::Has(bit), Membership::Lacks(bit)]; (0..self.codes.width).map(differ_at).collect()
         }
     }
 }
@@ -116,7 +111,7 @@ mod tests {
     fn each_code_has_a_bit_that_each_other_lacks() {
         for count in [0, 1, 2, 3, 64, 65, 300] {
             // Equal digests are the worst case.
-            let Codes { codes, .. } = Codes::new((0..count).map(|it: u32| u64::MAX << (it % 2)));
+            let Codes { codes, .. } = Codes::new((0..count).map(|tenant: u32| u64::MAX << (tenant % 2)));
             for (at, one) in codes.iter().enumerate() {
                 assert_ne!(*one, 0, "an unknown pod would be no stranger to it");
                 assert_eq!(codes.iter().position(|other| one & !other == 0), Some(at));

@@ -1,4 +1,6 @@
-//! The live compiler.
+//! The public face of the compiler for Open vSwitch. A [`Compiler`] owns a cluster and its flows,
+//! turns each batch of changes into a delta, and answers what a node agent needs to know about the
+//! table.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -10,6 +12,8 @@ use tenantflow_model::{Cluster, Diagnostic, ObjectKey, RuleOrigin};
 
 use crate::change::{self, Change, Target};
 use crate::flow::{Delta, FlowTable, Match};
+use crate::ovs::address::Ports;
+use crate::rules::select::Selectors;
 use crate::ovs::dump::Dump;
 use crate::ovs::engine::Engine;
 use crate::ovs::pipeline::Plan;
@@ -39,9 +43,8 @@ pub struct Compiler {
 impl Compiler {
     /// Compiles `cluster`. Policy in it that cannot be understood fails closed.
     pub fn new(cluster: Cluster, config: Config) -> Result<Self, CompileError> {
-        let plan = Plan::new(&config).map_err(CompileError::Layout)?;
-        let mut engine = Engine::new(config.node, plan);
-        engine.load(&cluster);
+        let _span = tracing::debug_span!("compile", node = config.node).entered(); let plan = Plan::new(&config).map_err(CompileError::Layout)?;
+        let mut engine = Engine::new(config.node, plan, &cluster);
         engine.settle(&cluster)?;
         Ok(Self { cluster, engine })
     }
@@ -51,7 +54,7 @@ impl Compiler {
     /// It refuses a change that would go past a limit, and an unreadable version of a cluster-scoped
     /// policy of which it holds a readable one.
     pub fn apply(&mut self, changes: impl IntoIterator<Item = impl Into<Change>>) -> Update {
-        self.engine.store.record();
+        let _span = tracing::debug_span!("update").entered(); self.engine.store.record();
         let refused = change::apply(changes, &mut self.cluster, &mut self.engine);
         Update { delta: self.engine.store.take_delta(), refused }
     }
@@ -83,63 +86,67 @@ impl Compiler {
     pub fn rule(&self, cookie: u64) -> Option<RuleOrigin> {
         let Layout { cookie: ours, cookie_mask, .. } = self.engine.plan.layout;
         let is_ours = cookie >> 32 == 0 || cookie & cookie_mask == ours;
-        self.engine.rules.origin(cookie as u32).filter(|_| is_ours)
+        self.engine.passes.rules.origin(cookie as u32).filter(|_| is_ours)
     }
 
     /// The name of the network that a packet is on, given its registers and metadata.
     pub fn network(&self, fields: &Match) -> Option<&str> {
-        self.engine.network(fields)
+        let mut networks = self.engine.passes.lookups.networks.iter(); let (name, _) = networks.find(|(_, id)| self.engine.plan.network(**id).holds_for(fields))?; Some(name.as_str())
     }
 
     /// The pod that holds an address.
     pub fn pod_at(&self, network: &str, address: IpAddr) -> Option<ObjectKey> {
-        self.engine.pod_at(network, address)
+        let mut networks = self.engine.passes.lookups.networks.keys(); let network = networks.find(|name| name.as_str() == network)?; self.engine.endpoints.owners.pod_at(network.clone(), address)
     }
 
     /// The local pods that have a `domainNames` rule. Only their DNS answers matter here.
     pub fn pods_with_domain_rules(&self) -> BTreeSet<ObjectKey> {
-        self.engine.resolving_pods()
+        let Selectors { inventory, selection, listed } = &self.engine.registry.selectors;
+        let subjects = listed.of_domains().flat_map(|id| self.engine.passes.rules.subjects_with(id));
+        let pods = BTreeSet::from_iter(subjects).into_iter().flat_map(|id| selection.members(id, inventory));
+        pods.map(|pod| self.engine.endpoints.owners.key_of(pod)).collect()
     }
 
     /// Whether one of those rules matches this domain name.
     pub fn has_domain_rule(&self, name: &str) -> bool {
-        self.engine.matches_name(name)
+        self.engine.registry.selectors.listed.matches_name(name)
     }
 
     /// The names and wildcards in those rules, in lower case and without a final dot.
     pub fn domain_patterns(&self) -> BTreeSet<String> {
-        self.engine.domain_patterns()
+        self.engine.registry.selectors.listed.patterns().cloned().collect()
     }
 
     /// How many conditions of selectors it has tested pods and namespaces against so far. Tests
     /// count this in place of time.
     #[doc(hidden)]
     pub fn selector_tests(&self) -> u64 {
-        self.engine.selector_tests()
+        self.engine.registry.selectors.tests()
     }
 
     /// The conntrack zone of each local pod address, if the layout has [`PodZones`](crate::PodZones).
     pub fn pod_zones(&self) -> Vec<PodZone> {
-        let listed = zones::list(&self.engine.owners, &self.engine.plan.layout);
+        let listed = zones::list(&self.engine.endpoints.owners, &self.engine.plan.layout);
         listed.into_iter().map(|(zone, _)| zone).collect()
     }
 
     /// What is in force on provider networks, and why anything else is not.
     pub fn topology(&self) -> &Topology {
-        &self.engine.provider.topology
+        &self.engine.passes.provider.topology
     }
 
     /// The addresses that this node has there.
     pub fn presences(&self) -> &[Presence] {
-        &self.engine.provider.presences
+        &self.engine.passes.provider.presences
     }
 
     /// What is amiss on this node, such as a pod without a port, or a namespace over its budget.
     pub fn diagnostics(&self) -> Vec<Diagnostic> {
-        let mut diagnostics = self.engine.diagnostics(&self.cluster);
-        diagnostics.iter_mut().for_each(|it| change::locate(it, &self.cluster));
-        diagnostics
-    }
+        let Engine { plan, endpoints, passes, .. } = &self.engine;
+        let mut diagnostics = Ports::diagnostics(&endpoints.owners, plan);
+        diagnostics.extend_from_slice(&passes.provider.diagnostics);
+        diagnostics.extend(passes.accounts.diagnostics(&self.cluster));
+        change::locate(diagnostics, &self.cluster) }
 }
 
 impl fmt::Debug for Compiler {

@@ -1,4 +1,5 @@
-//! What to compile for.
+//! Says what to compile for: which node, which layout, and whether the policy stage stands alone.
+//! These are plain values, which the compiler checks when it is made.
 
 use crate::Layout;
 

@@ -1,4 +1,5 @@
-//! The commented text of a table. Users' names appear only in comments, and there escaped.
+//! Writes the table as text for `ovs-ofctl`, with comments that name ports, tables and rules.
+//! Users' names appear only in comments, and are escaped there, so no name can inject a flow.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -15,7 +16,7 @@ impl Dump<'_> {
     fn ports(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Some(bridge) = self.0.plan.standalone else { return Ok(()) };
         writeln!(f, "# port {}: uplink\n# port {}: host", bridge.uplink, bridge.host)?;
-        for (port, pod, network) in Ports::list(&self.0.owners, &self.0.plan) {
+        for (port, pod, network) in Ports::list(&self.0.endpoints.owners, &self.0.plan) {
             write!(f, "# port {}: {pod}, {}", port.ofport, port.mac)?;
             if network != DEFAULT_NETWORK {
                 write!(f, ", network {network:?}")?;
@@ -29,11 +30,11 @@ impl Dump<'_> {
 impl fmt::Display for Dump<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.ports(f)?;
-        let Engine { plan, rules, store, .. } = self.0;
+        let Engine { plan, passes, store, .. } = self.0;
         for meter in BTreeSet::from_iter(store.table().unordered().flat_map(Flow::meters)) {
             writeln!(f, "# before these flows: ovs-ofctl -O OpenFlow15 add-meter BRIDGE {meter}")?;
         }
-        let (mut table, mut rule) = (None, 0);
+        let mut table = None; let mut rule = 0;
         for flow in store.table().iter() {
             let number = flow.key().table();
             if table.replace(number) != Some(number) {
@@ -43,7 +44,7 @@ impl fmt::Display for Dump<'_> {
                 }
             }
             if std::mem::replace(&mut rule, crate::flow::rule_number(flow)) != rule {
-                match rules.origin(rule) {
+                match passes.rules.origin(rule) {
                     Some(origin) if origin.audit.is_some() => {
                         writeln!(f, "# {origin} ({}, audit)", origin.owner())?
                     }

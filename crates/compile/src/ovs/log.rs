@@ -1,40 +1,35 @@
-//! The flows that send a denied packet to the log, through the meter of its tenant.
+//! Makes the flows that send a denied packet to the log, through the meter of its tenant.
 //!
-//! A packet is charged to the local pod that sends it, else to the one that it is for. Audits have
-//! meters of their own, so that they never crowd out a denial.
+//! A packet is charged to the local pod that sends it, or else to the one that it is for. So one
+//! tenant's flood cannot use up another's log rate. Audits have meters of their own, so that they
+//! never displace a denial.
 
-use foldhash::HashMap;
+
 use tenantflow_model::{Cluster, Family};
 
 use crate::flow::{Action, CtState, Field, Flow, Match, Meter, Term};
 use crate::ovs::pipeline::{Plan, Table, control};
 use crate::rules::owners::AddressOwners;
-use crate::rules::symbol::Symbol;
+use crate::Layout;
+use crate::ovs::address::NetworkIds;
 use crate::rules::tenant::payer;
-use crate::util::digest::Digest;
+
 use crate::util::slots::Slots;
 
-const SLOT_BITS: u8 = 12;
-/// How many ids the meters take, from the layout's on.
-pub(crate) const METERS: u32 = 2 << SLOT_BITS;
+/// Each tenant has two meters.
+const SLOTS: u32 = Layout::METERS / 2;
 
 pub(crate) fn flows(
     cluster: &Cluster,
     owners: &AddressOwners,
-    networks: &HashMap<Symbol, u32>,
+    networks: &NetworkIds,
     plan: &Plan,
 ) -> Vec<Flow> {
     let Some(first) = plan.layout.log else { return Vec::new() };
     let mut addresses = Vec::new();
     for (network, &id) in networks {
-        addresses.extend(owners.local_addresses(network.as_str()).into_iter().map(
-            |(pod, ip, _)| {
-                (plan.network(id), ip, payer(cluster, &pod.namespace.unwrap_or_default()))
-            },
-        ));
-    }
-    let payers = addresses.iter().map(|it| (Digest::default().text(&it.2).finish(), &it.2));
-    let slots = HashMap::from_iter(Slots::assign(SLOT_BITS, payers));
+        for (pod, ip, _) in owners.local_addresses(network.as_str()) { let namespace = pod.namespace.expect("a pod has a namespace"); addresses.push((plan.network(id), ip, payer(cluster, &namespace))); } }
+    let slots = Slots::of_names(SLOTS.ilog2() as u8, addresses.iter().map(|(_, _, payer)| payer));
     let mut flows = Vec::new();
     let mut add = |priority, matches: Match, slot: u32| {
         let meter = |offset| [Action::Log(Meter::new(first.id + 2 * slot + offset, first.rate))];
@@ -48,7 +43,7 @@ pub(crate) fn flows(
         let family = Family::of(*ip);
         for (priority, field) in [(200, Field::source(family)), (100, Field::destination(family))] {
             let matches = Match::ip(family).with(Term::prefix(field, *ip)).and(network);
-            add(priority, matches, slots[payer] % (METERS / 2));
+            add(priority, matches, slots[payer] % SLOTS);
         }
     }
     flows

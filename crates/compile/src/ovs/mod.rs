@@ -6,13 +6,16 @@
 //! flows around them, in the places that the user's [`layout`] gives, and [`provider`] adds
 //! provider networks. All passes write to one [`store`], which yields the delta.
 
+mod accounting;
 mod address;
 pub(crate) mod compiler;
 pub(crate) mod config;
 mod decide;
 mod dump;
 mod encode;
+mod endpoints;
 mod engine;
+mod registry;
 pub(crate) mod layout;
 mod log;
 mod pipeline;

@@ -21,9 +21,11 @@ use std::net::{IpAddr, Ipv6Addr};
 use tenantflow_model::{Cidr, Family, Mac, SwitchPort};
 
 use crate::flow::{Field, Match, Term};
-use crate::ovs::pipeline::{
-    ADVERTISEMENT, NEIGHBOR_DISCOVERY, SOLICITATION, arp, icmpv6, neighbor,
-};
+
+/// The ICMPv6 types of neighbour discovery (RFC 4861).
+pub(crate) const NEIGHBOR_DISCOVERY: std::ops::RangeInclusive<u8> = 133..=137;
+pub(crate) const SOLICITATION: u8 = 135;
+pub(crate) const ADVERTISEMENT: u8 = 136;
 
 /// What the switch reports for a link-layer address that a neighbour message leaves out.
 pub(crate) const NO_MAC: Mac = Mac([0; 6]);
@@ -36,29 +38,29 @@ pub fn tagged() -> Match {
 
 /// Every kind of neighbour discovery message. Drop those that no [`Sender`] has admitted.
 pub fn neighbor_discovery() -> impl Iterator<Item = Match> {
-    NEIGHBOR_DISCOVERY.map(icmpv6)
+    NEIGHBOR_DISCOVERY.map(Match::icmpv6)
 }
 
 /// Neighbour messages of this type with a malformed or repeated option. The parser reports no target
 /// and no link-layer address for those, so they would pass for harmless ones.
 pub(crate) fn malformed(icmp_type: u8) -> Match {
-    neighbor(icmp_type).exact(Field::NdTarget, 0)
+    Match::neighbor_discovery(icmp_type).exact(Field::NdTarget, 0)
 }
 
 /// The ARP packets or neighbour advertisements that say that their sender has one of these addresses.
 pub(crate) fn announcing(range: impl Into<Cidr>) -> Match {
     let range = range.into();
     match range.family() {
-        Family::V4 => arp().with(Term::prefix(Field::ArpSpa, range)),
-        Family::V6 => neighbor(ADVERTISEMENT).with(Term::prefix(Field::NdTarget, range)),
+        Family::V4 => Match::arp().with(Term::prefix(Field::ArpSpa, range)),
+        Family::V6 => Match::neighbor_discovery(ADVERTISEMENT).with(Term::prefix(Field::NdTarget, range)),
     }
 }
 
 /// The ARP packets or neighbour solicitations that ask who has this address.
 pub(crate) fn asking_for(address: IpAddr) -> Match {
     match Family::of(address) {
-        Family::V4 => arp().with(Term::prefix(Field::ArpTpa, address)),
-        Family::V6 => neighbor(SOLICITATION).with(Term::prefix(Field::NdTarget, address)),
+        Family::V4 => Match::arp().with(Term::prefix(Field::ArpTpa, address)),
+        Family::V6 => Match::neighbor_discovery(SOLICITATION).with(Term::prefix(Field::NdTarget, address)),
     }
 }
 
@@ -70,7 +72,7 @@ pub(crate) fn claiming(range: impl Into<Cidr>) -> [Match; 2] {
 
 /// The neighbour solicitations that give this MAC as their sender's.
 pub(crate) fn soliciting_as(mac: Mac) -> Match {
-    neighbor(SOLICITATION).with(Term::mac(Field::NdSll, mac))
+    Match::neighbor_discovery(SOLICITATION).with(Term::mac(Field::NdSll, mac))
 }
 
 /// The link-local address that a host derives from its MAC (RFC 4291, appendix A).
@@ -109,7 +111,7 @@ impl Sender {
     /// All its ARP packets and neighbour solicitations, whatever they claim. These are safe only for
     /// a host that answers them itself and forwards none.
     pub fn address_resolution(&self) -> [Match; 2] {
-        [arp(), neighbor(SOLICITATION)].map(|packets| self.sending(packets))
+        [Match::arp(), Match::neighbor_discovery(SOLICITATION)].map(|packets| self.sending(packets))
     }
 
     /// Its ARP packets or neighbour advertisements that tie `address` to no MAC but its own.
@@ -123,6 +125,6 @@ impl Sender {
 
     /// Its probes for a duplicate IPv6 address, which come from the unspecified address.
     pub(crate) fn probes(&self) -> Match {
-        self.ip(Ipv6Addr::UNSPECIFIED.into()).and(&neighbor(SOLICITATION))
+        self.ip(Ipv6Addr::UNSPECIFIED.into()).and(&Match::neighbor_discovery(SOLICITATION))
     }
 }

@@ -1,4 +1,5 @@
-//! The flow table, with a record of what changed in it.
+//! Holds the flow table, and records what changes in it. Passes may remove a flow and put it back
+//! freely, because the delta has only the net change.
 
 use foldhash::HashMap;
 
@@ -40,8 +41,7 @@ impl Store {
         old: impl IntoIterator<Item = Flow>,
         new: impl IntoIterator<Item = Flow>,
     ) {
-        old.into_iter().for_each(|flow| self.remove(flow.key()));
-        new.into_iter().for_each(|flow| self.put(flow));
+        for flow in old { self.remove(flow.key()); } for flow in new { self.put(flow); }
     }
 
     pub fn record(&mut self) {

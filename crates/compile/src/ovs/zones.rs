@@ -1,4 +1,5 @@
-//! A conntrack zone for each local pod address, because Open vSwitch limits connections only by zone.
+//! Gives each local pod address a conntrack zone, because Open vSwitch limits connections only by
+//! zone.
 //!
 //! A zone follows from the address alone. So it never changes under a connection, and a tenant
 //! cannot name its way into another's, as it could if it were a hash of the namespace. Between two
@@ -10,13 +11,13 @@
 
 use std::net::IpAddr;
 
-use foldhash::HashMap;
+
 use tenantflow_model::{Cluster, DEFAULT_NETWORK, Family};
 
 use crate::flow::{Action, Field, Flow, Match, Zone};
 use crate::ovs::pipeline::{Plan, Table, control};
 use crate::rules::owners::AddressOwners;
-use crate::rules::symbol::Symbol;
+use crate::ovs::address::NetworkIds;
 use crate::rules::tenant::payer;
 use crate::util::digest::Digest;
 use crate::util::slots::Slots;
@@ -53,7 +54,7 @@ pub enum ZoneOwner {
 /// Each local pod address with its namespace, in order.
 pub(crate) fn list(owners: &AddressOwners, layout: &Layout) -> Vec<(PodZone, String)> {
     let place = |(pod, address, _): (tenantflow_model::ObjectKey, _, _)| {
-        let namespace = pod.namespace.unwrap_or_default();
+        let namespace = pod.namespace.expect("a pod has a namespace");
         // A tenant must not fill the zone of a DNS server that is on its node.
         let class = if namespace.starts_with("kube-") { 0 } else { PodZones::PER_FAMILY };
         let priority = PRIORITY + 2 * (1 + class + PodZones::index(address));
@@ -65,7 +66,7 @@ pub(crate) fn list(owners: &AddressOwners, layout: &Layout) -> Vec<(PodZone, Str
 pub(crate) fn flows(
     cluster: &Cluster,
     owners: &AddressOwners,
-    networks: &HashMap<Symbol, u32>,
+    networks: &NetworkIds,
     plan: &Plan,
 ) -> Vec<Flow> {
     let (Conntrack::Stage(own), Some(_)) = (plan.layout.conntrack, plan.layout.first_pod_zone())
@@ -73,27 +74,26 @@ pub(crate) fn flows(
         return Vec::new();
     };
     let network =
-        networks.get(&owners.default_network).map_or(Match::any(), |&id| plan.network(id));
+        plan.network(networks[&owners.default_network]);
     let track = |zone| {
         [Action::set(plan.rule, 0), Action::Track { zone, table: plan.number(Table::Admit) }]
     };
-    let passages = plan.layout.entry_points().len();
-    let mark = |passage: usize| {
-        (passages > 1).then(|| Action::set(plan.control, (passage as u128) << control::PASSAGE.0))
+    let directions = plan.layout.entry_points().len();
+    let mark = |direction: usize| {
+        (directions > 1).then(|| Action::set(plan.control, (direction as u128) << control::DIRECTION.0))
     };
 
     let choosing = Match::ip(Family::V4).exact(plan.rule, NO_RULE);
     let mut flows = vec![plan.flow(Table::Log, PRIORITY, choosing.clone(), track(own))];
-    for passage in 0..passages {
+    for direction in 0..directions {
         let choose = [Action::set(plan.rule, NO_RULE), plan.goto(Table::Log)];
-        let actions = Vec::from_iter(mark(passage).into_iter().chain(choose));
-        flows.push(plan.flow(Table::Entry(passage), PRIORITY, Match::ip(Family::V4), actions));
+        let actions = Vec::from_iter(mark(direction).into_iter().chain(choose));
+        flows.push(plan.flow(Table::Entry(direction), PRIORITY, Match::ip(Family::V4), actions));
     }
 
     let pods = list(owners, &plan.layout);
     let payers = Vec::from_iter(pods.iter().map(|(_, namespace)| payer(cluster, namespace)));
-    let digests = payers.iter().map(|payer| (Digest::default().text(payer).finish(), payer));
-    let tenants = HashMap::from_iter(Slots::assign(16, digests));
+    let tenants = Slots::of_names(16, payers.iter());
     for ((PodZone { address, zone, priority }, namespace), payer) in pods.iter().zip(&payers) {
         // The stage never reads this. It is there so that the flows alone say which limits they need.
         let owner = u64::from(tenants[payer] as u16) << 16
@@ -110,10 +110,7 @@ pub(crate) fn flows(
             if address.is_ipv4() {
                 flows.push(plan.flow(Table::Log, priority, matches.and(&choosing), actions(None)));
             } else {
-                flows.extend((0..passages).map(|passage| {
-                    let actions = actions(mark(passage));
-                    plan.flow(Table::Entry(passage), priority, matches.clone(), actions)
-                }));
+                for direction in 0..directions { let actions = actions(mark(direction)); flows.push(plan.flow(Table::Entry(direction), priority, matches.clone(), actions)); }
             }
         }
     }
@@ -135,9 +132,8 @@ impl Layout {
                 return Some((zone, ZoneOwner::Network(zone - 1)));
             }
         }
-        let passages = self.entry_points();
         let table = flow.key().table();
-        if !self.tables.contains(&table) && passages.iter().all(|passage| passage.entry != table) {
+        let is_entry = self.entry_points().iter().any(|point| point.entry == table); if !is_entry && !self.tables.contains(&table) {
             return None;
         }
         match *flow.actions() {

@@ -1,12 +1,13 @@
 //! Keeps the namespaces' own policies lowered, as far as they count and fit their budgets.
 //!
-//! A namespace's policies govern its own pods alone, so only those with a local pod are *governed*.
-//! Their tenants' other namespaces are priced too, as they share a budget. No change in one tenant
-//! has another's policies looked at.
+//! A namespace's policies govern only its own pods, so a node lowers them only while the namespace
+//! has a local pod. Such a namespace is *governed*. The other namespaces of its tenant are priced
+//! too, because they share a budget. A change in one tenant never has another tenant's policies
+//! priced or lowered again.
 
 use foldhash::{HashMap, HashSet};
 use tenantflow_model::{
-    Account, BudgetStatus, Budgets, Cluster, Diagnostic, Kind, Mode, Object, ObjectKey,
+    Account, BudgetStatus, Budgets, Cluster, Diagnostic, Kind, Mode, Object, ObjectKey, Role,
 };
 
 use crate::rules::lower::{lower, lower_account};
@@ -15,17 +16,16 @@ use crate::rules::select::Inventory;
 use crate::rules::symbol::Symbols;
 use crate::rules::tenant::payer;
 
-/// The cost of its governed namespaces above which a tenant is crowded.
-const CROWD: u64 = 1000;
+/// The cost of its governed namespaces above which a tenant is large, and shares no flow with others.
+const LARGE_TENANT_COST: u64 = 1000;
 /// The most `matchExpressions` that a namespace may have and still get a flag for each. More would
-/// fill the word, and then every other tenant's new selector would move them and their pods' flows.
+/// fill the identity, and then every other tenant's new selector would move them and their pods' flows.
 const MAX_FLAGS: u64 = 8;
 
 /// All that a namespace's rules depend on, besides its policies.
-#[derive(Clone, Copy, PartialEq)]
-struct Treatment {
-    standing: BudgetStatus,
-    is_crowded: bool,
+#[derive(Debug, Clone, Copy, PartialEq)] struct Treatment {
+    status: BudgetStatus,
+    is_large_tenant: bool,
     takes_flags: bool,
 }
 
@@ -56,41 +56,42 @@ fn totals(account: &Account) -> [u64; 2] {
     [Mode::Enforce, Mode::Audit].map(|mode| account.total(mode))
 }
 
+/// Whether a namespace's policies give way to one denial for each side.
+pub(crate) fn is_over(status: BudgetStatus) -> bool {
+    match status { BudgetStatus::Over => true, BudgetStatus::Within | BudgetStatus::NoRoomToAudit => false, }
+}
+
 impl Accounts {
     /// Takes note of any object that came or went.
     pub fn notice(&mut self, object: &Object, present: bool, cluster: &Cluster) {
-        match object {
-            Object::Pod(pod) => {
+        match (object.kind().role(), object) {
+            (Role::Inventory, Object::Pod(pod)) => {
                 if let Some(account) = self.accounts.get_mut(&pod.namespace) {
                     self.repriced.entry(pod.namespace.clone()).or_insert(totals(account));
                     account.follow_pod(pod, present);
                 }
             }
-            Object::Namespace(namespace) => {
-                self.budgets.iter_mut().for_each(|it| it.follow(cluster, &namespace.name));
+            (Role::Inventory, Object::Namespace(namespace)) => {
+                if let Some(budgets) = &mut self.budgets { budgets.follow(cluster, &namespace.name); }
                 self.accounts.remove(&namespace.name);
                 self.regroup = true;
             }
-            Object::TenantDefinition(_) | Object::FlowBudget(_) => {
+            (Role::NamespacePolicy, _) => self.touch(object.key()),
+            (Role::Route, _) => self.touch_users(&object.key(), cluster),
+            (Role::Delegation, Object::Suspension(suspension)) => self.touch(suspension.target.clone()),
+            (Role::Delegation, _) | (Role::ClusterPolicy, Object::TenantDefinition(_)) => {
                 self.budgets = None;
                 self.accounts.clear();
                 self.regroup = true;
             }
-            Object::Suspension(suspension) => self.touch(suspension.target.clone()),
-            Object::DenyPolicy(_) | Object::NetworkPolicy(_) | Object::TrafficTarget(_) => {
-                self.touch(object.key());
-            }
-            Object::PortRoute(_) | Object::HttpRouteGroup(_) => {
-                self.touch_users(&object.key(), cluster)
-            }
-            _ => {}
+            (Role::Inventory | Role::Supplied | Role::ClusterPolicy | Role::Provider, _) => {}
         }
     }
 
     /// Sets which namespaces have a local pod. Returns the removal of the policies of those that
     /// have lost their last.
-    pub fn govern(&mut self, inventory: &Inventory, cluster: &Cluster) -> Vec<PolicyChange> {
-        let mut local = HashSet::from_iter(inventory.local_namespaces().map(|it| it.name.as_str()));
+    fn govern(&mut self, inventory: &Inventory, cluster: &Cluster) -> Vec<PolicyChange> {
+        let mut local = HashSet::from_iter(inventory.local_namespaces().map(|labels| labels.name.as_str()));
         let mut changes = Vec::new();
         for (_, gone) in self.governed.extract_if(|name, _| !local.remove(name.as_str())) {
             changes.extend(gone.lowered.into_iter().map(PolicyChange::Remove));
@@ -106,8 +107,9 @@ impl Accounts {
     }
 
     /// Prices what has changed, and lowers the governed namespaces' policies as their budgets allow.
-    pub fn lower(&mut self, cluster: &Cluster, symbols: &mut Symbols) -> Vec<PolicyChange> {
-        let mut changes = Vec::new();
+    pub fn lower(&mut self, local_pods_changed: bool, inventory: &Inventory, cluster: &Cluster, symbols: &mut Symbols) -> Vec<PolicyChange> {
+        let _span = tracing::debug_span!("lower_namespaces").entered();
+        let mut changes = if local_pods_changed { self.govern(inventory, cluster) } else { Vec::new() };
         let mut stale = std::mem::take(&mut self.stale);
         let mut changed = self.reprice(&stale, cluster);
         if std::mem::take(&mut self.regroup) {
@@ -117,7 +119,7 @@ impl Accounts {
         if changed.is_empty() {
             return changes;
         }
-        self.share_budgets(changed);
+        self.share_budgets(changed, cluster);
         let mut costs = HashMap::<String, u64>::default();
         for (namespace, Governed { payer, .. }) in &self.governed {
             *costs.entry(payer.clone()).or_default() +=
@@ -126,8 +128,8 @@ impl Accounts {
         for (namespace, governed) in &mut self.governed {
             let account = &self.accounts[namespace];
             let treatment = Treatment {
-                standing: account.status(),
-                is_crowded: costs[&governed.payer] > CROWD,
+                status: account.status(),
+                is_large_tenant: costs[&governed.payer] > LARGE_TENANT_COST,
                 takes_flags: account.expressions() <= MAX_FLAGS,
             };
             let changed = stale.remove(namespace).unwrap_or_default();
@@ -147,7 +149,7 @@ impl Accounts {
         let mut changed = Vec::new();
         for (namespace, policies) in stale {
             let Some(account) = self.accounts.get_mut(namespace) else { continue };
-            policies.iter().for_each(|key| account.follow(cluster, key.clone()));
+            for key in policies { account.follow(cluster, key.clone()); }
             account.reprice(cluster);
             changed.push(namespace.clone());
         }
@@ -169,10 +171,7 @@ impl Accounts {
             }
         }
         self.accounts.retain(|namespace, _| wanted.remove(namespace.as_str()));
-        let opened = Vec::from_iter(
-            wanted.into_iter().map(|namespace| Account::new(cluster, budgets, namespace)),
-        );
-        for account in opened {
+        for namespace in wanted { let account = Account::new(cluster, budgets, namespace);
             if let Some(governed) = self.governed.get_mut(&account.namespace) {
                 governed.payer = payer(cluster, &account.namespace);
             }
@@ -181,37 +180,26 @@ impl Accounts {
     }
 
     /// Shares out anew each budget that one of these namespaces has a part in.
-    fn share_budgets(&mut self, namespaces: Vec<String>) {
-        let Some(budgets) = &self.budgets else { return };
+    fn share_budgets(&mut self, mut namespaces: Vec<String>, cluster: &Cluster) {
+        let budgets = self.budgets.get_or_insert_with(|| Budgets::new(cluster));
         let mut done = HashSet::default();
-        for namespace in namespaces
-            .iter()
-            .filter(|namespace| self.accounts.contains_key(*namespace))
-            .collect::<Vec<_>>()
-        {
+        namespaces.retain(|namespace| self.accounts.contains_key(namespace));
+        for namespace in &namespaces {
             if done.insert(budgets.sharing(namespace).next()) {
-                let members = budgets
-                    .sharing(namespace)
-                    .filter_map(|member| self.accounts.remove_entry(member));
-                let mut accounts = Vec::from_iter(members.map(|(_, account)| account));
-                budgets.share(&mut accounts);
-                self.accounts.extend(
-                    accounts.into_iter().map(|account| (account.namespace.clone(), account)),
-                );
+                let members = budgets.sharing(namespace);
+                let mut shared = Vec::from_iter(members.filter_map(|name| self.accounts.remove(name)));
+                budgets.share(&mut shared);
+                for account in shared { self.accounts.insert(account.namespace.clone(), account); }
             }
         }
     }
 
     /// One for each governed namespace whose policies do not all fit.
     pub fn diagnostics(&self, cluster: &Cluster) -> Vec<Diagnostic> {
-        let found = self
-            .governed
-            .keys()
-            .filter_map(|namespace| self.accounts[namespace].diagnostic(cluster));
-        let mut found = Vec::from_iter(found);
-        found.sort_by(|a, b| a.object.cmp(&b.object));
-        found
-    }
+        let accounts = self.governed.keys().map(|namespace| &self.accounts[namespace]);
+        let mut found = Vec::from_iter(accounts.filter_map(|account| account.diagnostic(cluster)));
+        found.sort_by(|one, other| one.object.cmp(&other.object));
+        found }
 
     fn is_followed(&self, namespace: &str) -> bool {
         self.accounts.contains_key(namespace) || self.governed.contains_key(namespace)
@@ -229,7 +217,7 @@ impl Accounts {
         let Some(namespace) = namespace else { return };
         for object in cluster.objects_in(Kind::TrafficTarget, namespace) {
             let Object::TrafficTarget(target) = object else { continue };
-            if target.rules.iter().any(|it| it.kind == route.kind && it.name == route.name) {
+            if target.rules.iter().any(|rule| rule.kind == route.kind && rule.name == route.name) {
                 self.touch(object.key());
             }
         }
@@ -246,7 +234,8 @@ impl Governed {
         symbols: &mut Symbols,
     ) -> Vec<PolicyChange> {
         let is_whole = self.treatment.replace(treatment) != Some(treatment)
-            || treatment.standing == BudgetStatus::Over;
+            || is_over(treatment.status);
+tracing::trace!(account.namespace, ?treatment, is_whole, "lowering a namespace");
         let (old, new) = if is_whole {
             (self.lowered.clone(), lower_account(account, cluster, symbols))
         } else {
@@ -258,7 +247,7 @@ impl Governed {
         let removed = old.into_iter().filter(|key| self.lowered.remove(key));
         let mut changes = Vec::from_iter(removed.map(PolicyChange::Remove));
         for mut policy in new {
-            policy.is_crowded = treatment.is_crowded;
+            policy.is_large_tenant = treatment.is_large_tenant;
             policy.takes_flags = treatment.takes_flags;
             self.lowered.insert(policy.key.clone());
             changes.push(PolicyChange::Put(policy));

@@ -1,4 +1,9 @@
-//! The pods' and nodes' claims on addresses.
+//! Says which pod or node owns each address.
+//!
+//! Several pods can claim one address, as when a new pod reuses that of a terminating one. Exactly
+//! one of them holds it: a live pod before a terminating one, then the newest, then the last by
+//! name. So the holder does not depend on the order of events. The module also notes which
+//! addresses have changed, for a target that updates only those.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -17,7 +22,7 @@ use crate::util::count::{decrement, increment};
 pub(crate) struct Address {
     pub network: Symbol,
     pub ip: IpAddr,
-    /// As it is for connections with the layout's answer mark, for which it may have another word.
+    /// As it is for connections with the layout's answer mark, for which it may have another identity.
     pub marked: bool,
 }
 
@@ -35,18 +40,16 @@ impl Address {
 type PodName = (Symbol, Box<str>);
 
 /// A pod that claims addresses.
-pub(crate) struct Claimant {
+struct Claimant {
     name: PodName,
     terminating: bool,
     created: Option<SystemTime>,
     /// Each address, and the port that it is behind if the pod is local and has one.
-    pub claims: SmallVec<[(Address, Option<SwitchPort>); 1]>,
+    claims: SmallVec<[(Address, Option<SwitchPort>); 1]>,
 }
 
 impl Claimant {
-    pub fn key(&self) -> ObjectKey {
-        ObjectKey::namespaced(Kind::Pod, self.name.0.as_str(), &*self.name.1)
-    }
+    
 
     fn precedence(&self) -> impl Ord {
         (!self.terminating, self.created, format!("{}/{}", self.name.0.as_str(), self.name.1))
@@ -56,8 +59,8 @@ impl Claimant {
 pub(crate) struct AddressOwners {
     pub default_network: Symbol,
     ids: HashMap<PodName, PodId>,
-    pub pods: HashMap<PodId, Claimant>,
-    pub local: HashSet<PodId>,
+    pods: HashMap<PodId, Claimant>,
+    local: HashSet<PodId>,
     /// By pod, then by their own names.
     attachments: HashMap<PodName, BTreeMap<String, Attachment>>,
     claims: HashMap<Address, SmallVec<[PodId; 1]>>,
@@ -65,7 +68,7 @@ pub(crate) struct AddressOwners {
     nodes: HashMap<IpAddr, usize>,
     /// Those of this node.
     pub own: HashMap<IpAddr, usize>,
-    /// The addresses whose word may have changed.
+    /// The addresses whose identity may have changed.
     pub stale: HashSet<Address>,
     /// Whether `stale` has them all, as on a first compile.
     pub all_stale: bool,
@@ -139,16 +142,16 @@ impl AddressOwners {
             self.local_stale |= claimants.iter().any(|pod| self.local.contains(pod));
         }
         self.ids.insert(name.clone(), id);
-        let (terminating, created) = (pod.terminating, pod.created);
+        let Pod { terminating, created, .. } = *pod;
         self.pods.insert(id, Claimant { name, terminating, created, claims });
-        self.touch_pod(id);
+        self.touch_pods(&[id]);
     }
 
     /// Withdraws a pod's claims, and returns the id that it had.
     pub fn remove_pod(&mut self, namespace: Symbol, name: &str) -> Option<PodId> {
         let id = self.ids.remove(&(namespace, name.into()))?;
         for (address, _) in self.pods.remove(&id)?.claims {
-            let Some(claimants) = self.claims.get_mut(&address) else { continue };
+            let claimants = self.claims.get_mut(&address).expect("each claim is entered");
             self.local_stale |= claimants.iter().any(|pod| self.local.contains(pod));
             claimants.retain(|pod| *pod != id);
             if claimants.is_empty() {
@@ -160,22 +163,15 @@ impl AddressOwners {
         Some(id)
     }
 
-    /// Whether a local address may have another holder.
-    pub fn is_local_stale(&self) -> bool {
-        self.local_stale
-    }
+    
+    
 
-    pub fn is_all_stale(&self) -> bool {
-        self.all_stale
-    }
-
-    /// Takes note that the pod's word may have changed.
-    pub fn touch_pod(&mut self, id: PodId) {
-        let claims = self.pods.get(&id).into_iter().flat_map(|pod| &pod.claims);
+    /// Takes note that these pods' identities may have changed.
+    pub fn touch_pods(&mut self, pods: &[PodId]) { let claims = pods.iter().flat_map(|pod| &self.pods[pod].claims);
         self.stale.extend(claims.map(|(address, _)| address.clone()));
     }
 
-    /// Takes note that the word of each pod's or node's address that passes may have changed.
+    /// Takes note that the identity of each pod's or node's address that passes may have changed.
     pub fn touch_where(&mut self, passes: impl Fn(IpAddr) -> bool) {
         let network = &self.default_network;
         let nodes = self.nodes.keys().map(|&ip| Address::new(network, ip));
@@ -202,23 +198,21 @@ impl AddressOwners {
     /// The network and address of each of a pod's claims, and whether the pod has won it.
     pub fn outcomes(&self, pod: PodId) -> impl Iterator<Item = (&Symbol, IpAddr, bool)> {
         let claims = self.pods[&pod].claims.iter();
-        claims.map(move |(it, _)| (&it.network, it.ip, self.holder(it) == Some(pod)))
+        claims.map(move |(address, _)| (&address.network, address.ip, self.holder(address) == Some(pod)))
     }
 
     /// The addresses that local pods hold on a network, in order, each with its pod and port.
     pub fn local_addresses(&self, network: &str) -> Vec<(ObjectKey, IpAddr, Option<SwitchPort>)> {
-        let claims = self
-            .local
-            .iter()
-            .flat_map(|&pod| self.pods[&pod].claims.iter().map(move |it| (pod, it)));
-        let held = claims.filter(|(pod, (it, _))| {
-            it.network.as_str() == network && self.holder(it) == Some(*pod)
-        });
-        let mut held = Vec::from_iter(
-            held.map(|(pod, (address, port))| (self.key_of(pod), address.ip, *port)),
-        );
-        held.sort_unstable_by_key(|it| it.1);
+        let held = self.local_claims().filter(|(_, address, _)| address.network.as_str() == network);
+        let mut held = Vec::from_iter(held.map(|(pod, address, port)| (self.key_of(pod), address.ip, port)));
+        held.sort_unstable_by_key(|&(_, ip, _)| ip);
         held
+    }
+
+    /// The claims that local pods have won, in no order.
+    pub fn local_claims(&self) -> impl Iterator<Item = (PodId, &Address, Option<SwitchPort>)> {
+        let claims = self.local.iter().flat_map(|&pod| self.pods[&pod].claims.iter().map(move |(address, port)| (pod, address, *port)));
+        claims.filter(|&(pod, address, _)| self.holder(address) == Some(pod))
     }
 
     pub fn set_provided(&mut self, networks: BTreeMap<String, Option<u32>>) {
@@ -227,7 +221,7 @@ impl AddressOwners {
     }
 
     pub fn key_of(&self, pod: PodId) -> ObjectKey {
-        self.pods[&pod].key()
+        let (namespace, name) = &self.pods[&pod].name; ObjectKey::namespaced(Kind::Pod, namespace.as_str(), &**name)
     }
 
     /// Whether a node has the address, and if so whether it is this one.
@@ -249,12 +243,12 @@ impl AddressOwners {
             let claim = |&ip| (Address::new(&network, ip), attachment.port);
             claims.extend(attachment.addresses.iter().map(claim));
         }
-        let primary = attachments().filter(|a| a.network == DEFAULT_NETWORK).find_map(|a| a.port);
+        let mut primary = attachments().filter(|attachment| attachment.network == DEFAULT_NETWORK); let primary = primary.find_map(|attachment| attachment.port);
         let claim = |&ip| (Address::new(&self.default_network, ip), primary);
         claims.extend(pod.addresses.iter().map(claim));
         // Of an address's claims, the first that has a port stays.
         claims.sort_by_key(|(address, port)| (address.network.clone(), address.ip, port.is_none()));
-        claims.dedup_by(|a, b| a.0 == b.0);
+        claims.dedup_by(|(one, _), (other, _)| one == other);
         claims
     }
 }

@@ -1,9 +1,11 @@
-//! The one form to which every policy kind lowers. No pass after lowering knows the kind.
+//! The one form to which every kind of policy lowers: a subject, and rules of peers, services and
+//! an action in a tier. No pass after lowering knows the kind. "Anyone" and "no one" are different
+//! values here, so an empty list never opens traffic.
 
 use std::sync::Arc;
 
 use tenantflow_model::{
-    Action, IpBlock, ObjectKey, OneOf, PortMatch, RuleName, RuleOrigin, Side, Source, Tier,
+    Action, IpBlock, ObjectKey, OneOf, PortMatch, Protocol, RuleName, RuleOrigin, Side, Source, Tier,
 };
 
 use crate::rules::select::{Condition, Conditions};
@@ -19,7 +21,7 @@ pub(crate) struct Policy {
     /// Whether its rules only count, and let evaluation go on.
     pub audits: bool,
     /// Whether its tenant has so many rules that they must share no flow with those of others.
-    pub is_crowded: bool,
+    pub is_large_tenant: bool,
     /// Whether its selectors may take a flag for each condition that is not an equality.
     pub takes_flags: bool,
     pub subject: Conditions,
@@ -72,7 +74,26 @@ pub(crate) enum Peer {
     Block(IpBlock),
 }
 
+/// How a rule takes its turn among the others of its tier.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum RuleClass {
+    /// A platform's rule, in Admin or Baseline. The first that matches decides.
+    Ordered,
+    /// A namespace's rule of the Deny tier.
+    Deny,
+    /// A namespace's rule that accepts. Their order does not matter.
+    Accept,
+    /// The denial of what none of a namespace's rules accepts.
+    Isolation,
+}
+
 impl Policy {
+    /// A policy that enforces, loses ties, and has no limit from its budget.
+    pub fn new(key: ObjectKey, subject: Conditions, rules: Vec<Rule>) -> Self {
+        let (wins_ties, audits) = (false, false);
+        Self { key, wins_ties, audits, is_large_tenant: false, takes_flags: true, subject, rules }
+    }
+
     pub fn comparisons(&self) -> impl Iterator<Item = &Arc<Comparison>> {
         self.rules.iter().flat_map(Rule::comparisons).map(|(comparison, _)| comparison)
     }
@@ -85,10 +106,7 @@ impl Policy {
 
     /// For a policy of the Deny tier, its namespace.
     pub fn denies_for(&self) -> Option<&String> {
-        self.key
-            .namespace
-            .as_ref()
-            .filter(|_| self.rules.first().is_some_and(|it| it.tier == Tier::Deny))
+        let denies = self.rules.first().is_some_and(|rule| rule.class() == RuleClass::Deny); self.key.namespace.as_ref().filter(|_| denies)
     }
 
     pub fn subject_of(&self, rule: &Rule) -> Conditions {
@@ -105,30 +123,38 @@ impl Policy {
     /// A digest for each rule that lasts while other rules come and go, as counters must.
     ///
     /// It covers the rule's name, or what it says if it has none, and never its index.
-    pub fn identities(&self) -> Vec<u64> {
+    pub fn rule_digests(&self) -> Vec<u64> {
         let ObjectKey { kind, namespace, name } = &self.key;
         let policy =
-            Digest::default().text(kind.name()).each(namespace, |d, n| d.text(n)).text(name);
+            Digest::default().text(kind.name()).each(namespace.as_deref(), Digest::text).text(name);
         // What an audit has counted is no count of denials.
         let policy = if self.audits { policy.text("audit") } else { policy };
         let mut seen = foldhash::HashMap::default();
-        let identity = |rule: &Rule| {
+        let of_rule = |rule: &Rule| {
             let digest = rule.digest(policy);
             let twins: &mut u64 = seen.entry(digest.finish()).or_default();
             *twins += 1;
             digest.number(*twins).finish()
         };
-        self.rules.iter().map(identity).collect()
+        self.rules.iter().map(of_rule).collect()
     }
 }
 
 impl Rule {
+    pub fn class(&self) -> RuleClass {
+        match (self.tier, self.action) {
+            (Tier::Admin | Tier::Baseline, _) => RuleClass::Ordered,
+            (Tier::Deny, _) => RuleClass::Deny,
+            (Tier::Namespace, Action::Accept) => RuleClass::Accept,
+            (Tier::Namespace, Action::Deny | Action::Pass) => RuleClass::Isolation,
+        }
+    }
+
     /// The tenant comparisons that it reads, and whether it asks for Same.
     pub fn comparisons(&self) -> impl Iterator<Item = (&Arc<Comparison>, bool)> {
         self.peers.listed().iter().filter_map(|peer| match peer {
             Peer::Tenant { comparison, same, .. } => Some((comparison, *same)),
-            _ => None,
-        })
+            Peer::Pods(_) | Peer::Listed(_) | Peer::Block(_) => None, })
     }
 
     fn digest(&self, policy: Digest) -> Digest {
@@ -150,12 +176,10 @@ impl Rule {
                         .text(protocol.name())
                         .number(u64::from(ports.first()) << 16 | u64::from(ports.last())),
                     PortMatch::Named(protocol, name) => {
-                        digest.each(protocol, |digest, p| digest.text(p.name())).text(name)
-                    }
-                    _ => digest,
+                        digest.each(protocol.map(Protocol::name), Digest::text).text(name) }
                 })
             }
-            implied => digest.text(&implied.to_string()),
+            RuleName::Isolation | RuleName::Unreadable | RuleName::OverBudget | RuleName::Tenancy(_) | RuleName::Default(_) => digest.text(&self.name.to_string()),
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Interned strings, so that labels compare by pointer.
+//! Interned strings, so that labels compare and hash by pointer. A symbol's order and digest depend
+//! on its text alone, so nothing that is derived from them depends on history.
 
 use std::borrow::Borrow;
 use std::cmp::Ordering;

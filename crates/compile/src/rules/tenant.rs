@@ -1,4 +1,6 @@
-//! The ways in which namespaces divide into tenants.
+//! The ways in which namespaces divide into tenants. A [`Comparison`] puts each namespace in at
+//! most one [`Tenant`], and a rule's Same and NotSame peers compare the tenants of a connection's
+//! two ends.
 
 use smallvec::SmallVec;
 use tenantflow_model::{self as model, Cluster};
@@ -9,7 +11,7 @@ use crate::util::digest::Digest;
 
 /// Which tenant a namespace is in when its labels do not say.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Lacking {
+pub(crate) enum MissingLabels {
     Shared,
     Own,
     /// None, so that it is neither Same nor NotSame to anything.
@@ -23,7 +25,7 @@ pub(crate) enum Lacking {
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Comparison {
     pub labels: Box<[Key]>,
-    pub lacking: Lacking,
+    pub missing_labels: MissingLabels,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -35,31 +37,34 @@ pub(crate) enum Tenant {
 
 impl Comparison {
     /// Each namespace by itself.
-    pub fn by_namespace(lacking: Lacking) -> Self {
-        Self { labels: [Key::Namespace].into(), lacking }
+    pub fn by_namespace(missing_labels: MissingLabels) -> Self {
+        Self { labels: [Key::Namespace].into(), missing_labels }
     }
 
     pub fn tenant(&self, namespace: &NamespaceLabels) -> Option<Tenant> {
         let own = || Some(Tenant::Namespace(namespace.name.clone()));
-        if !namespace.defined && self.lacking != Lacking::Differs {
+        if !namespace.defined && self.missing_labels != MissingLabels::Differs {
             return own();
         }
         let values = self.labels.iter().map(|key| namespace.labels.get(key).cloned()).collect();
-        match (values, self.lacking) {
+        match (values, self.missing_labels) {
             (Some(values), _) => Some(Tenant::Labelled(values)),
-            (None, Lacking::Shared) => Some(Tenant::Shared),
-            (None, Lacking::Own) => own(),
-            (None, Lacking::NoTenant | Lacking::Differs) => None,
+            (None, MissingLabels::Shared) => Some(Tenant::Shared),
+            (None, MissingLabels::Own) => own(),
+            (None, MissingLabels::NoTenant | MissingLabels::Differs) => None,
         }
     }
 
     /// Whether every pod has a tenant, so that one of which nothing is known has too.
     pub fn is_total(&self) -> bool {
-        matches!(self.lacking, Lacking::Shared | Lacking::Own)
-    }
+        match self.missing_labels { MissingLabels::Shared | MissingLabels::Own => true, MissingLabels::NoTenant | MissingLabels::Differs => false, } }
+
+    /// Whether a subject without a tenant is NotSame to no one, so that rules must test for one.
+    pub fn subject_needs_tenant(&self) -> bool {
+        match self.missing_labels { MissingLabels::NoTenant => true, MissingLabels::Shared | MissingLabels::Own | MissingLabels::Differs => false, } }
 
     pub fn digest(&self) -> u64 {
-        let digest = Digest::default().number(self.lacking as u64);
+        let digest = Digest::default().number(self.missing_labels as u64);
         digest.each(&self.labels, |digest, key| key.digest(digest)).finish()
     }
 }
@@ -68,7 +73,7 @@ impl Tenant {
     pub fn digest(&self) -> u64 {
         match self {
             Self::Labelled(values) => {
-                Digest::default().each(values, |d, value| d.number(value.digest())).finish()
+                Digest::default().each(values.iter().map(Symbol::digest), Digest::number).finish()
             }
             Self::Namespace(name) => name.digest(),
             Self::Shared => 0,

@@ -1,4 +1,5 @@
-//! Maps of counts and of sets that keep no empty entry, so that memory follows the current state.
+//! Maps of counts and maps of sets. They keep no empty entry, so memory follows the current state
+//! and not its history.
 
 use std::hash::Hash;
 
@@ -18,12 +19,12 @@ pub(crate) fn decrement<K: Hash + Eq>(counts: &mut HashMap<K, usize>, key: &K) -
     *count == 0 && counts.remove(key).is_some()
 }
 
-/// Takes `item` out of the set of `key`. Returns whether that set is now gone.
+/// Takes `member` out of the set of `key`. Returns whether that set is now gone.
 pub(crate) fn unlink<K: Hash + Eq, T: Hash + Eq>(
     sets: &mut HashMap<K, HashSet<T>>,
     key: &K,
-    item: &T,
+    member: &T,
 ) -> bool {
-    let emptied = sets.get_mut(key).is_some_and(|set| set.remove(item) && set.is_empty());
+    let emptied = sets.get_mut(key).is_some_and(|set| set.remove(member) && set.is_empty());
     emptied && sets.remove(key).is_some()
 }

@@ -1,7 +1,8 @@
 //! A hash of content that is the same on every machine and in every build.
 //!
-//! Equal digests do not prove equal content, so one only chooses where an id is looked for first.
-//! The exception is the name of a set in `ovn::describe`.
+//! Equal digests do not prove equal content, so a digest only chooses where an id is looked for
+//! first. The one exception is in `ovn::describe`, where a digest stands for a long list in a set's
+//! name.
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -18,14 +19,14 @@ impl Digest {
         Self(xxh3_64_with_seed(&number.to_le_bytes(), self.0))
     }
 
-    /// Adds each item, and then their count, so that neighbouring lists cannot trade items.
+    /// Adds each element, and then their count, so that neighbouring lists cannot trade elements.
     pub fn each<T>(
         self,
-        items: impl IntoIterator<Item = T>,
+        elements: impl IntoIterator<Item = T>,
         add: impl Fn(Self, T) -> Self,
     ) -> Self {
-        let fold = |(digest, count), item| (add(digest, item), count + 1);
-        let (digest, count) = items.into_iter().fold((self, 0), fold);
+        let fold = |(digest, count), element| (add(digest, element), count + 1);
+        let (digest, count) = elements.into_iter().fold((self, 0), fold);
         digest.number(count)
     }
 

@@ -1,19 +1,18 @@
-//! Arithmetic on prefixes of addresses and ports. Lists that it returns are sorted and disjoint.
+//! Arithmetic on prefixes of addresses and of ports. Every list of prefixes that it returns is
+//! sorted and disjoint, so lists can be searched and compared directly.
 
 pub(crate) use tenantflow_model::outermost;
 use tenantflow_model::{Cidr, PortRange};
 
 /// Whether one of some sorted and disjoint prefixes holds all of `inner`.
 pub(crate) fn covers(prefixes: &[Cidr], inner: Cidr) -> bool {
-    prefixes[..prefixes.partition_point(|&it| it <= inner)]
-        .last()
-        .is_some_and(|it| it.contains(inner))
+    let after = prefixes.partition_point(|&prefix| prefix <= inner); prefixes[..after].last().is_some_and(|prefix| prefix.contains(inner))
 }
 
 /// What two sorted and disjoint lists have in common.
 pub(crate) fn intersect(one: &[Cidr], other: &[Cidr]) -> Vec<Cidr> {
     let both = [(one, other), (other, one)].into_iter();
-    outermost(both.flat_map(|(own, outer)| own.iter().copied().filter(|&it| covers(outer, it))))
+    outermost(both.flat_map(|(own, outer)| own.iter().copied().filter(|&prefix| covers(outer, prefix))))
 }
 
 /// The prefixes, each split as little as it takes to leave out the holes.
@@ -21,19 +20,15 @@ pub(crate) fn subtract(
     prefixes: impl IntoIterator<Item = Cidr>,
     holes: impl IntoIterator<Item = Cidr>,
 ) -> Vec<Cidr> {
-    let (mut kept, mut open, holes) = (Vec::new(), outermost(prefixes), outermost(holes));
+    let holes = outermost(holes); let mut kept = Vec::new(); let mut open = outermost(prefixes);
     open.reverse();
     while let Some(cidr) = open.pop() {
         if covers(&holes, cidr) {
             continue;
         }
-        match holes.get(holes.partition_point(|&it| it < cidr)) {
+        match holes.get(holes.partition_point(|&hole| hole < cidr)) {
             // The hole lies strictly inside, so there are halves.
-            Some(&hole) if cidr.contains(hole) => open.extend(
-                [cidr.last(), cidr.first()]
-                    .into_iter()
-                    .flat_map(|end| Cidr::new(end, cidr.length() + 1)),
-            ),
+            Some(&hole) if cidr.contains(hole) => { let ends = [cidr.last(), cidr.first()]; open.extend(ends.into_iter().flat_map(|end| Cidr::new(end, cidr.length() + 1))); }
             _ => kept.push(cidr),
         }
     }

@@ -1,10 +1,13 @@
-//! Small unique ids that depend on the set of keys alone, not on the order in which they came.
+//! Gives keys small unique ids that depend on the set of keys alone, not on the order in which they
+//! came.
 //!
-//! Keys stand in the order of their digests. Each takes the id that its digest's top bits name, or
-//! the one after its predecessor's if that is higher. So a new key moves few others, and only those
-//! in its own run of neighbours.
+//! Keys are sorted by their digests. Each takes the id that its digest's top bits name, which is
+//! its *home*, or the id after its predecessor's if that is higher. Ids therefore rise strictly, so
+//! they are unique. A new key moves only the keys that directly follow it.
 
 use std::collections::BTreeMap;
+
+use super::digest::Digest;
 
 /// Ids from 1 up that fit in `bits` bits, while there are no more keys than [`Slots::capacity`].
 #[derive(Debug)]
@@ -43,19 +46,18 @@ impl<K: Ord + Clone> Slots<K> {
         self.ids.len()
     }
 
-    pub fn get(&self, digest: u64, key: K) -> Option<u32> {
-        self.ids.get(&(digest, key)).copied()
-    }
+    /// The id of a key that has been inserted.
+pub fn id(&self, digest: u64, key: K) -> u32 { self.ids[&(digest, key)] }
 
     pub fn insert(&mut self, digest: u64, key: K) {
         self.ids.insert((digest, key.clone()), 0);
-        self.reseat((digest, key));
+        self.renumber_from((digest, key));
     }
 
     pub fn remove(&mut self, digest: u64, key: K) {
         let entry = (digest, key);
         self.ids.remove(&entry);
-        self.reseat(entry);
+        self.renumber_from(entry);
     }
 
     pub fn resize(&mut self, bits: u8) {
@@ -73,7 +75,7 @@ impl<K: Ord + Clone> Slots<K> {
         std::mem::take(&mut self.moved)
     }
 
-    fn reseat(&mut self, from: (u64, K)) {
+    fn renumber_from(&mut self, from: (u64, K)) {
         let mut previous = self.ids.range(..&from).next_back().map_or(0, |(_, &id)| id);
         for ((digest, key), id) in self.ids.range_mut(from..) {
             previous = home(self.bits, *digest).max(previous.saturating_add(1));
@@ -83,6 +85,16 @@ impl<K: Ord + Clone> Slots<K> {
             *id = previous;
             self.moved.push(key.clone());
         }
+    }
+}
+
+/// Ids of 32 bits.
+impl<K: Ord + Clone> Default for Slots<K> { fn default() -> Self { Self::new(32) } }
+
+impl<'a> Slots<&'a String> {
+    /// The ids of some names, which may repeat.
+    pub fn of_names(bits: u8, names: impl Iterator<Item = &'a String>) -> BTreeMap<&'a String, u32> {
+        Self::assign(bits, names.map(|name| (Digest::default().text(name).finish(), name))).collect()
     }
 }
 
@@ -96,7 +108,7 @@ impl Slots<usize> {
     }
 }
 
-/// The id that a key gets unless others crowd it.
+/// The id that a key gets unless others have taken it.
 pub(crate) fn home(bits: u8, digest: u64) -> u32 {
     1 + (digest >> 1 >> (64 - bits)) as u32
 }
@@ -104,7 +116,7 @@ pub(crate) fn home(bits: u8, digest: u64) -> u32 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::util::digest::Digest;
+    
 
     fn digest(key: usize) -> u64 {
         Digest::default().number(key as u64).finish()
@@ -123,7 +135,7 @@ mod tests {
             Slots::assign(6, (0..32).map(|key| (digest(key), key))).collect();
         for (&key, &id) in &fresh {
             assert!((1..64).contains(&id));
-            assert_eq!(slots.get(digest(key), key), Some(id));
+            assert_eq!(slots.id(digest(key), key), id);
             assert_eq!(slots.owner(id), Some(key));
         }
         assert_eq!((0..100).filter_map(|id| slots.owner(id)).count(), 32);

@@ -1,5 +1,6 @@
-//! Provider networks as OVN's own objects: a switch with a localnet port for each network, and a
-//! router for each tenant between that and the integrator's.
+//! Plans provider networks as OVN's own objects: a switch with a localnet port for each network,
+//! and a router for each tenant between that switch and the integrator's router. What OVN cannot
+//! serve gets a diagnostic, and its pods do not reach the outside.
 
 mod router;
 mod switch;
@@ -15,10 +16,10 @@ use super::expression::{End, Match, Name};
 use super::guards;
 use super::ports::Ports;
 use super::rows::{Rows, Verdict};
-use super::world::World;
+use super::index::ClusterIndex;
 use crate::error::Limit;
 use crate::rules::select::PodId;
-use crate::util::digest::Digest;
+
 use crate::util::prefix::{outermost, subtract};
 use crate::util::slots::Slots;
 use router::Router;
@@ -32,25 +33,23 @@ struct Reach {
 
 /// Returns a diagnostic for each thing that OVN cannot serve.
 pub(super) fn add(
-    world: &World,
+    index: &ClusterIndex,
     topology: &Topology,
     ports: &Ports,
     rows: &mut Rows,
-) -> Result<Vec<Diagnostic>, Limit> {
+) -> Result<Vec<Diagnostic>, Limit> { let _span = tracing::debug_span!("add_provider").entered();
     let mut faults = Vec::new();
     if topology.segments.is_empty() && topology.stranded.is_empty() {
         return Ok(faults);
     }
-    let (settings, reach, pods) =
-        (rows.settings, reach(world, topology, rows), pods_by_tenant(world));
-    let routers = topology.segments.iter().flat_map(|it| &it.routers);
+    let settings = rows.settings; let reach = reach(index, topology, rows); let pods = pods_by_tenant(index);
+    let routers = topology.segments.iter().flat_map(|segment| &segment.routers);
     let link_bits = 30 - settings.link_cidr.length();
     let help = "widen the range for their links";
     Limit::check("routers", routers.clone().count(), Slots::<&str>::capacity(link_bits), help)?;
-    let names = routers.map(|it| (Digest::default().text(&it.name).finish(), it.name.as_str()));
-    let links = BTreeMap::from_iter(Slots::assign(link_bits, names));
+    let links = Slots::of_names(link_bits, routers.map(|router| &router.name));
 
-    let is_linked = |&it: &Cidr| it.contains(settings.link_cidr) || settings.link_cidr.contains(it);
+    let is_linked = |&range: &Cidr| range.contains(settings.link_cidr) || settings.link_cidr.contains(range);
     let mut stranded = BTreeSet::from_iter(&topology.stranded);
     for segment in &topology.segments {
         let switch = switch::add(segment, topology.is_separated, ports, rows, &mut faults);
@@ -60,7 +59,7 @@ pub(super) fn add(
                     Err("a router cannot be in one zone, as its tenant's pods are in all")
                 }
                 (None, _) => Err("no logical router of the pod network is named, to link it to"),
-                _ if world.cluster.pod_cidrs().iter().any(is_linked) => {
+                _ if index.cluster.pod_cidrs().iter().any(is_linked) => {
                     Err("the range for routers' links overlaps a pod range")
                 }
                 (Some(hub), _) => Ok(hub),
@@ -69,9 +68,9 @@ pub(super) fn add(
                 Ok(hub) => {
                     let own = pods.get(&Some(port.tenant.clone())).into_iter().flatten().copied();
                     let router =
-                        Router { segment, port, link: links[port.name.as_str()], reach: &reach };
-                    let held = world.held(own, DEFAULT_NETWORK);
-                    router.add((hub, &switch), &held, (world, topology), rows, &mut faults);
+                        Router { segment, port, link: links[&port.name], reach: &reach };
+                    let held = index.held(own, DEFAULT_NETWORK);
+                    router.add((hub, &switch), &held, (index, topology), rows, &mut faults);
                 }
                 Err(cause) => {
                     stranded.insert(&port.tenant);
@@ -83,11 +82,11 @@ pub(super) fn add(
     }
 
     let ports_of = |is_meant: &dyn Fn(Option<&Tenant>) -> bool| {
-        let meant = pods.iter().filter(|it| is_meant(it.0.as_ref())).flat_map(|it| it.1);
+        let meant = pods.iter().filter(|(tenant,_)| is_meant(tenant.as_ref())).flat_map(|(_,pods)| pods);
         Vec::from_iter(meant.flat_map(|&pod| ports.of(pod, DEFAULT_NETWORK)))
     };
     let meaning = "pods whose Router is out of service";
-    let group = rows.group(meaning, ports_of(&|it| it.is_some_and(|it| stranded.contains(it))));
+    let is_stranded = |tenant: &Tenant| stranded.contains(tenant); let group = rows.group(meaning, ports_of(&|tenant| tenant.is_some_and(is_stranded)));
     let outward = Match::address(End::Destination, std::slice::from_ref(&reach.external));
     rows.acl(&group, &guards::first(settings, Side::Egress, Verdict::Drop, meaning), [outward]);
 
@@ -96,12 +95,9 @@ pub(super) fn add(
     let pools = rows.addresses("the allocation pools", &pools);
     for family in Family::ALL {
         let has_router =
-            |it: &Tenant| topology.router_of(it).is_some_and(|it| it.1.address(family).is_some());
-        let meaning = format!(
-            "pods that have no Router for IP{}",
-            if family == Family::V4 { "v4" } else { "v6" }
-        );
-        let group = rows.group(&meaning, ports_of(&|it| !it.is_some_and(has_router)));
+            |tenant: &Tenant| topology.router_of(tenant).is_some_and(|(_, router)| router.address(family).is_some());
+        let version = if family == Family::V4 { 4 } else { 6 }; let meaning = format!("pods that have no Router for IPv{version}");
+        let group = rows.group(&meaning, ports_of(&|tenant| !tenant.is_some_and(has_router)));
         let inward = Match::Address(End::Destination, family, vec![pools.clone()]);
         rows.acl(&group, &guards::first(settings, Side::Egress, Verdict::Drop, &meaning), [inward]);
     }
@@ -112,14 +108,10 @@ fn unsupported(object: ObjectKey, message: impl Into<String>) -> Diagnostic {
     Diagnostic::error("ovn-unsupported", message).about(object, &Source::default())
 }
 
-fn reach(world: &World, topology: &Topology, rows: &mut Rows) -> Reach {
-    let listed = world.cluster.fabrics().flat_map(|it| &it.internal);
-    let ranges = listed.chain(world.cluster.pod_cidrs()).chain(&topology.pools).copied();
-    let hosts = world
-        .nodes()
-        .into_values()
-        .flatten()
-        .chain(world.held(0..world.members.len(), DEFAULT_NETWORK));
+fn reach(index: &ClusterIndex, topology: &Topology, rows: &mut Rows) -> Reach {
+    let listed = index.cluster.fabrics().flat_map(|fabric| &fabric.internal);
+    let ranges = listed.chain(index.cluster.pod_cidrs()).chain(&topology.pools).copied();
+    let pods = index.held(0..index.members.len(), DEFAULT_NETWORK); let hosts = index.nodes().into_values().flatten().chain(pods);
     let internal = outermost(ranges.chain(Topology::unroutable()).chain(hosts));
     let external = subtract(Family::ALL.map(Cidr::all), internal.iter().copied());
     Reach {
@@ -128,10 +120,10 @@ fn reach(world: &World, topology: &Topology, rows: &mut Rows) -> Reach {
     }
 }
 
-fn pods_by_tenant(world: &World) -> BTreeMap<Option<Tenant>, Vec<PodId>> {
-    let (mut pods, mut ids) = (BTreeMap::<_, Vec<_>>::new(), 0..);
-    for run in world.members.chunk_by(|a, b| a.pod.namespace == b.pod.namespace) {
-        let tenant = Tenant::of(world.cluster, &run[0].pod.namespace);
+fn pods_by_tenant(index: &ClusterIndex) -> BTreeMap<Option<Tenant>, Vec<PodId>> {
+    let mut pods = BTreeMap::<_, Vec<_>>::new(); let mut ids = 0..;
+    for run in index.members.chunk_by(|one, next| one.pod.namespace == next.pod.namespace) {
+        let tenant = Tenant::of(index.cluster, &run[0].pod.namespace);
         pods.entry(tenant).or_default().extend(ids.by_ref().take(run.len()));
     }
     pods

@@ -1,5 +1,6 @@
-//! A tenant's logical router: distributed, with a gateway port on the provider network and a link to
-//! the pod network's router, the *hub*, which sends it what the tenant's pods address to the outside.
+//! Plans a tenant's logical router. It has a gateway port on the provider network, and a link to
+//! the pod network's router, the *hub*, which sends it what the tenant's pods address to the
+//! outside. It lets in only what is translated or routed to its own tenant's pods.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -12,7 +13,7 @@ use crate::ovn::expression::{End, Match, Name};
 use crate::ovn::ports::primary_name;
 use crate::ovn::rows::{Rows, Verdict};
 use crate::ovn::settings::fill;
-use crate::ovn::world::World;
+use crate::ovn::index::ClusterIndex;
 use crate::ovn::{Key, Row, Table, guards};
 use crate::util::prefix::{outermost, subtract};
 
@@ -37,15 +38,15 @@ impl Router<'_> {
         &self,
         (hub, switch): (&str, &Key),
         held: &[Cidr],
-        (world, topology): (&World, &Topology),
+        (index, topology): (&ClusterIndex, &Topology),
         rows: &mut Rows,
         faults: &mut Vec<Diagnostic>,
     ) {
         let name = rows.name("router", &self.origin());
         let router = rows.named(Table::Router, &name, self.row());
         let pods = rows.addresses(&format!("the pods of {}", self.port.tenant), held);
-        let routed = Vec::from_iter(self.port.prefixes.iter().map(|it| it.cidr));
-        let ranges = world.cluster.pod_cidrs().iter().chain(held).copied();
+        let routed = Vec::from_iter(self.port.prefixes.iter().map(|prefix| prefix.cidr));
+        let ranges = index.cluster.pod_cidrs().iter().chain(held).copied();
         let private = subtract(ranges, topology.pools.iter().copied());
 
         let outer = self.add_gateway_port(&name, &router, switch, rows);
@@ -53,43 +54,33 @@ impl Router<'_> {
         self.add_filters((&name, &router), (&outer, switch), (&pods, &private), rows);
 
         let mut translated = Vec::new();
-        for floating in self.segment.floating.iter().filter(|it| it.tenant == self.port.tenant) {
+        for floating in self.segment.floating.iter().filter(|port| port.tenant == self.port.tenant) {
             if floating.forwards {
                 faults.push(add_forwardings(floating, &router, rows));
             } else if let Some(fault) = add_floating(floating, &router, rows) {
                 faults.push(fault);
             } else {
-                translated.extend(floating.mappings.first().map(|it| Cidr::from(it.address)));
+                translated.extend(floating.mappings.first().map(|mapping| Cidr::from(mapping.address)));
             }
         }
 
         let floating =
-            topology.segments.iter().flat_map(|it| &it.floating).map(|it| it.address.into());
+            topology.segments.iter().flat_map(|segment| &segment.floating).map(|port| port.address.into());
         let floating = rows.addresses("the floating addresses", &outermost(floating));
         for &address in &self.port.addresses {
             let family = Family::of(address);
-            let gateway = self.segment.subnet_of(address).and_then(|it| it.gateway);
-            gateway.into_iter().for_each(|it| self.add_route(&router, Cidr::all(family), it, rows));
-            for &range in private.iter().chain(&routed).filter(|it| it.family() == family) {
+            let gateway = self.segment.subnet_of(address).and_then(|subnet| subnet.gateway);
+            if let Some(gateway) = gateway { self.add_route(&router, Cidr::all(family), gateway, rows); }
+            for &range in private.iter().chain(&routed).filter(|range| range.family() == family) {
                 self.add_route(&router, range, self.link_address(family, HUB, rows), rows);
                 // NAT rules rank by their prefixes' lengths alone, so these two would tie.
                 if translated.contains(&range) {
                     continue;
                 }
-                let mut nat = self
-                    .row()
-                    .text("type", "snat")
-                    .text("external_ip", address)
-                    .text("logical_ip", range);
+                let nat = self.row().text("type", "snat").text("external_ip", address); let mut nat = nat.text("logical_ip", range);
                 // What is published is outside traffic for every client, so none keeps a pod's address.
                 if routed.contains(&range) {
-                    nat.refer(
-                        Table::Nat,
-                        Key {
-                            table: Table::AddressSet,
-                            id: floating.of_family(family).to_string(),
-                        },
-                    );
+                    let id = floating.of_family(family).to_string(); nat.refer(Table::Nat, Key { table: Table::AddressSet, id });
                 }
                 rows.child(&router, Table::Nat, range, nat);
             }
@@ -116,11 +107,7 @@ impl Router<'_> {
             Some(node) => fill(&rows.settings.chassis_name, &[("node", node)]),
             None => name.and("has_no_node").to_string(),
         };
-        let chassis = rows.named(
-            Table::GatewayChassis,
-            name.and("node"),
-            self.row().text("chassis_name", chassis),
-        );
+        let row = self.row().text("chassis_name", chassis); let chassis = rows.named(Table::GatewayChassis, name.and("node"), row);
         let options = [("router-port", port.id.as_str()), ("nat-addresses", "router")];
         let peer =
             self.row().text("type", "router").set("addresses", ["router"]).map("options", options);
@@ -141,17 +128,17 @@ impl Router<'_> {
 
     fn add_link(&self, hub: &str, name: &Name, router: &Key, pods: &Name, rows: &mut Rows) {
         let hub = rows.insert(Table::Router, hub, Row::foreign());
-        let (near, far) = (name.and("link"), rows.name("hub", &format!("{hub} {name}")));
+        let near = name.and("link"); let far = rows.name("hub", &format!("{hub} {name}"));
         for (owner, end, own, peer) in [(router, TENANT, &near, &far), (&hub, HUB, &far, &near)] {
             let networks = Family::ALL
-                .map(|it| format!("{}/{}", self.link_address(it, end, rows), it.bits() - 2));
+                .map(|family| format!("{}/{}", self.link_address(family, end, rows), family.bits() - 2));
             let [a, b, c, d] = (4 * self.link + end).to_be_bytes();
             let row =
                 self.row().text("mac", Mac([0x0a, 0x76, a, b, c, d])).set("networks", networks);
             let port = rows.named(Table::RouterPort, own, row.set("peer", [peer]));
             rows.refer(owner, port);
         }
-        for family in self.port.addresses.iter().map(|&it| Family::of(it)) {
+        for family in self.port.addresses.iter().map(|&address| Family::of(address)) {
             let outward = Match::Address(End::Source, family, vec![pods.clone()])
                 .and(Match::Address(End::Destination, family, vec![self.reach.external.clone()]));
             let row = self.policy(*rows.settings.priorities.end(), &outward, "reroute");
@@ -179,12 +166,7 @@ impl Router<'_> {
             (outward.and(is_in(End::Destination, &self.reach.internal)), "drop"),
         ];
         for ((matching, action), priority) in policies.into_iter().zip(1..) {
-            rows.child(
-                router,
-                Table::RouterPolicy,
-                &matching,
-                self.policy(priority, &matching, action),
-            );
+            let row = self.policy(priority, &matching, action); rows.child(router, Table::RouterPolicy, &matching, row);
         }
         // A router's policies see addresses after NAT, so this one has to be an ACL.
         let origin = format!("what {} translates", self.origin());
@@ -209,7 +191,7 @@ fn add_floating(floating: &FloatingPort, router: &Key, rows: &mut Rows) -> Optio
     let namespace = mapping.pod.namespace.as_deref().unwrap_or_default();
     let port = primary_name(rows.settings, namespace, &mapping.pod.name);
     // ovn-northd puts it between quotes in a match.
-    if port.contains(|it: char| !it.is_ascii_graphic() || it == '"' || it == '\\') {
+    if port.contains(|character: char| !character.is_ascii_graphic() || character == '"' || character == '\\') {
         let message =
             format!("OVN cannot have the port's name {port:?} in a NAT rule, so it leads nowhere");
         return Some(unsupported(floating.key.clone(), message));

@@ -1,4 +1,5 @@
-//! A provider network's logical switch, and the pods that are attached to it.
+//! Plans a provider network's logical switch, and the ports of the pods that are attached to it.
+//! OVN's own port security holds each pod to its addresses, and ACLs add what that leaves out.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -34,9 +35,9 @@ pub(super) fn add(
     rows.refer(&switch, uplink);
 
     let mut attached = Vec::new();
-    for port in segment.ports.iter().filter(|it| !it.is_routed) {
+    for port in segment.ports.iter().filter(|port| !port.is_routed) {
         let name = further_name(rows.settings, &port.pod, &segment.network, &port.interface);
-        if ports.by_name.get(&name).is_some_and(|it| it.is_ours)
+        if ports.by_name.get(&name).is_some_and(|port| port.is_ours)
             && let Some(row) = attachment(segment, port, rows, faults)
         {
             let key = rows.named(Table::SwitchPort, &name, row);
@@ -60,7 +61,7 @@ fn attachment(
     // OVN lets router advertisements by all ACLs. Port security stops them if it has no IPv6 address.
     let bars_ipv6 = segment.port_security && !rows.settings.allow_router_advertisements;
     let is_kept = |address: &&IpAddr| address.is_ipv4() || !bars_ipv6;
-    if !port.addresses.iter().chain(&port.pairs).all(|it| is_kept(&it)) {
+    if !port.addresses.iter().chain(&port.pairs).all(|address| is_kept(&address)) {
         let message = format!(
             "OVN cannot keep {:?} from sending router advertisements, so it gets no IPv6 there",
             port.interface
@@ -69,12 +70,12 @@ fn attachment(
         faults.push(unsupported(port.pod.clone(), message).with_help(help));
     }
     let list = |addresses: &[IpAddr]| {
-        String::from_iter(addresses.iter().filter(is_kept).map(|it| format!(" {it}")))
+        String::from_iter(addresses.iter().filter(is_kept).map(|address| format!(" {address}")))
     };
     let (own, pairs) = (format!("{}{}", port.mac, list(&port.addresses)), list(&port.pairs));
     let row = Row::new(format_args!("{}, interface {:?}", port.pod, port.interface));
     // Port security with no address would allow them all.
-    port.addresses.iter().any(|it| is_kept(&it)).then(|| match segment.port_security {
+    port.addresses.iter().any(|address| is_kept(&address)).then(|| match segment.port_security {
         true => row.set("addresses", [&own]).set("port_security", [own + &pairs]),
         false => row.set("addresses", [&own, "unknown"]),
     })
@@ -82,44 +83,40 @@ fn attachment(
 
 /// What port security leaves to ACLs.
 fn guard(segment: &Segment, origin: &str, attached: &[(String, &Tenant)], rows: &mut Rows) {
-    let (settings, meaning) = (rows.settings, format!("pods that are attached to {origin}"));
-    let group = rows.group(&meaning, attached.iter().map(|it| &it.0));
+    let settings = rows.settings; let meaning = format!("pods that are attached to {origin}");
+    let group = rows.group(&meaning, attached.iter().map(|(name,_)| &name));
     if segment.port_security {
-        rows.acl(
-            &group,
-            &guards::first(settings, Side::Egress, Verdict::Drop, &meaning),
-            [Match::Steering],
-        );
+        let acl = guards::first(settings, Side::Egress, Verdict::Drop, &meaning); rows.acl(&group, &acl, [Match::Steering]);
     }
     let carried = Match::Any(vec![Match::Ip, Match::Arp]);
     rows.acl(&group, &guards::last(settings, Side::Egress, Verdict::Allow, &meaning), [carried]);
     rows.acl(&group, &guards::last(settings, Side::Egress, Verdict::Drop, &meaning), []);
 
-    let routers = segment.routers.iter().flat_map(|it| &it.addresses);
-    let pods = segment.ports.iter().flat_map(|it| it.addresses.iter().chain(&it.pairs));
-    let held = routers.chain(pods).chain(segment.floating.iter().map(|it| &it.address));
+    let routers = segment.routers.iter().flat_map(|router| &router.addresses);
+    let pods = segment.ports.iter().flat_map(|port| port.addresses.iter().chain(&port.pairs));
+    let held = routers.chain(pods).chain(segment.floating.iter().map(|floating| &floating.address));
     let meaning = format!("the free addresses of {origin}");
     let free =
-        rows.addresses(&meaning, &subtract(segment.pool_prefixes(), held.map(|&it| it.into())));
+        rows.addresses(&meaning, &subtract(segment.pool_prefixes(), held.map(|&ip| ip.into())));
     let acl = guards::first(settings, Side::Ingress, Verdict::Drop, &meaning);
     rows.acl(&group, &acl, [Match::address(End::Source, &[free])]);
 }
 
 /// A router carries nothing between its own pods and another tenant's attached ones.
 fn separate(segment: &Segment, origin: &str, attached: &[(String, &Tenant)], rows: &mut Rows) {
-    let tenants = segment.routers.iter().map(|it| &it.tenant).chain(attached.iter().map(|it| it.1));
+    let tenants = segment.routers.iter().map(|router| &router.tenant).chain(attached.iter().map(|(_, tenant)| *tenant));
     let tenants = Vec::from_iter(BTreeSet::from_iter(tenants));
     let codes =
-        Codes::new(tenants.iter().map(|it| Digest::default().text(&it.to_string()).finish()));
+        Codes::new(tenants.iter().map(|tenant| Digest::default().text(&tenant.to_string()).finish()));
     for bit in (0..codes.width).filter(|_| !attached.is_empty()) {
         let has = |tenant| tenants.binary_search(&tenant).is_ok_and(|at| codes.has(at, bit));
         let meaning = format!("attached pods of {origin} whose tenant has bit {bit}");
-        let group = rows.group(&meaning, attached.iter().filter(|it| has(it.1)).map(|it| &it.0));
+        let group = rows.group(&meaning, attached.iter().filter(|(_,tenant)| has(tenant)).map(|(name,_)| &name));
 
-        let routers = segment.routers.iter().filter(|it| !has(&it.tenant));
-        let routed = Vec::from_iter(routers.clone().flat_map(|it| &it.prefixes).map(|it| it.cidr));
-        let floating = segment.floating.iter().filter(|it| !has(&it.tenant)).map(|it| &it.address);
-        let translated = routers.flat_map(|it| &it.addresses).chain(floating).map(|&it| it.into());
+        let routers = segment.routers.iter().filter(|router| !has(&router.tenant));
+        let routed = Vec::from_iter(routers.clone().flat_map(|router| &router.prefixes).map(|prefix| prefix.cidr));
+        let floating = segment.floating.iter().filter(|port| !has(&port.tenant)).map(|port| &port.address);
+        let translated = routers.flat_map(|router| &router.addresses).chain(floating).map(|&ip| ip.into());
         let sources = Vec::from_iter(translated.chain(routed.iter().copied()));
         for (side, addresses) in [(Side::Egress, routed), (Side::Ingress, sources)] {
             let meaning = format!("{side} by the routers on {origin} whose tenant lacks bit {bit}");

@@ -1,18 +1,23 @@
-//! The lookup flows, which give an address its word, and the range flows that lead to them.
+//! Emits the lookup flows, which give an address its identity, and the range flows that lead to
+//! them.
+//!
+//! One lookup table serves both ends of a packet: a range flow copies the source or the destination
+//! into scratch registers first. An address has a flow only if its identity differs from that of
+//! its surroundings, which is zero, or an unknown pod's inside the pod ranges.
 
 use std::net::IpAddr;
 
 use foldhash::{HashMap, HashSet};
 use tenantflow_model::{Cidr, Family};
 
-use super::coarse_range;
+use super::{NetworkIds, coarse_range};
 use crate::flow::{Action, Field, Flow, Match, Subfield, Term};
-use crate::ovs::encode::{ClassId, Classes, Code, Codes, Pattern, Tenants, Word};
+use crate::ovs::encode::{ClassId, Classes, Code, Pattern,  Identity};
 use crate::ovs::pipeline::{Plan, Table};
 use crate::ovs::store::Store;
 use crate::rules::owners::{Address, AddressOwners};
 use crate::rules::select::{SelectorId, Selectors};
-use crate::rules::symbol::Symbol;
+use crate::ovs::registry::Registry;
 use crate::util::count::{decrement, increment};
 
 const MARKED: u16 = 101;
@@ -27,12 +32,11 @@ struct Installed {
     local: bool,
 }
 
-/// The word of unknown pods, and where they are.
-#[derive(Default, PartialEq)]
-struct Unknown {
+/// The identity of unknown pods, and where they are.
+#[derive(Default)] struct Unknown {
     /// Sorted and disjoint.
     ranges: Vec<Cidr>,
-    word: Word,
+    identity: Identity,
 }
 
 impl Unknown {
@@ -44,8 +48,7 @@ impl Unknown {
 
 #[derive(Default)]
 pub(crate) struct Lookups {
-    /// The id of each network that this node's stage sees.
-    networks: HashMap<Symbol, u32>,
+    pub networks: NetworkIds,
     unknown: Unknown,
     pub classes: Classes,
     class_of: HashMap<Address, ClassId>,
@@ -54,42 +57,31 @@ pub(crate) struct Lookups {
 }
 
 impl Lookups {
-    pub fn networks(&self) -> &HashMap<Symbol, u32> {
-        &self.networks
-    }
-
-    pub fn set_networks(
-        &mut self,
-        networks: HashMap<Symbol, u32>,
-        owners: &mut AddressOwners,
-        selectors: &Selectors,
-    ) {
-        if networks != self.networks {
+    /// Brings the lookups up to date. `networks` and `pod_ranges` are given if they may have changed.
+    /// Returns the selectors whose classes changed.
+    pub fn emit(&mut self, networks: Option<NetworkIds>, pod_ranges: Option<&[Cidr]>, owners: &mut AddressOwners, registry: &mut Registry, plan: &Plan, store: &mut Store) -> HashSet<SelectorId> {
+        let _span = tracing::debug_span!("emit_lookups").entered();
+        if let Some(networks) = networks.filter(|networks| *networks != self.networks) {
             self.networks = networks;
-            self.touch_where(owners, selectors, |_| true);
+            self.touch_where(owners, &registry.selectors, |_| true);
         }
+        let mut identity = registry.codes.unknown_pod();
+        identity |= registry.tenants.unknown_pod();
+        let ranges = pod_ranges.filter(|&ranges| ranges != self.unknown.ranges);
+        if ranges.is_some() || identity != self.unknown.identity {
+            let ranges = ranges.unwrap_or(&self.unknown.ranges).to_vec();
+            self.set_unknown(Unknown { ranges, identity }, owners, &registry.selectors, plan, store);
+        }
+        self.emit_stale(owners, registry, plan, store)
     }
 
-    /// Sets where unknown pods are, and what their word is.
-    pub fn set_unknown(
-        &mut self,
-        ranges: &[Cidr],
-        word: Word,
-        (owners, selectors): (&mut AddressOwners, &Selectors),
-        plan: &Plan,
-        store: &mut Store,
-    ) {
-        let new = Unknown { ranges: ranges.to_vec(), word };
-        if new == self.unknown {
-            return;
-        }
+    /// Sets where unknown pods are, and what their identity is.
+    fn set_unknown(&mut self, new: Unknown, owners: &mut AddressOwners, selectors: &Selectors, plan: &Plan, store: &mut Store) {
         let old = std::mem::replace(&mut self.unknown, new);
-        let network = self.networks.get(&owners.default_network).copied().unwrap_or_default();
+        let network = self.networks[&owners.default_network];
         let flows = |unknown: &Unknown| -> Vec<(Cidr, Flow)> {
-            let needed = unknown.ranges.iter().filter(|_| unknown.word != Word::default());
-            needed
-                .map(|&range| (range, lookup(range, network, UNKNOWN, unknown.word, plan)))
-                .collect()
+            let needed = unknown.ranges.iter().filter(|_| unknown.identity != Identity::default());
+            let flow = |range| lookup(range, network, UNKNOWN, unknown.identity, plan); needed.map(|&range| (range, flow(range))).collect()
         };
         for (range, flow) in flows(&old) {
             store.remove(flow.key());
@@ -99,51 +91,43 @@ impl Lookups {
             store.put(flow);
             self.acquire_range(range, plan, store);
         }
-        let surroundings = |unknown: &Unknown, ip| unknown.range_of(ip).map(|r| (r, unknown.word));
+        let surroundings = |unknown: &Unknown, ip| unknown.range_of(ip).map(|range| (range, unknown.identity));
         self.touch_where(owners, selectors, |ip| {
             surroundings(&old, ip) != surroundings(&self.unknown, ip)
         });
     }
 
     /// Brings the stale addresses' flows up to date. Returns the selectors whose classes changed.
-    pub fn settle(
-        &mut self,
-        owners: &mut AddressOwners,
-        (selectors, codes, tenants): (&mut Selectors, &Codes, &Tenants),
-        plan: &Plan,
-        store: &mut Store,
-    ) -> HashSet<SelectorId> {
+    fn emit_stale(&mut self, owners: &mut AddressOwners, registry: &mut Registry, plan: &Plan, store: &mut Store) -> HashSet<SelectorId> { let Registry { selectors, codes, .. } = registry;
         let mut stale = std::mem::take(&mut owners.stale);
         for ip in selectors.listed.take_changed() {
             let addresses = self.networks.keys().map(|network| Address::new(network, ip));
-            stale.extend(addresses.flat_map(|it| [it.with_mark(true), it]));
+            stale.extend(addresses.flat_map(|address| [address.with_mark(true), address]));
         }
-        let expired = stale.iter().filter(|it| selectors.listed.has_expired(it.ip));
-        stale.extend(Vec::from_iter(expired.map(|it| it.with_mark(true))));
+        let expired = stale.iter().filter(|address| selectors.listed.has_expired(address.ip));
+        stale.extend(Vec::from_iter(expired.map(|address| address.with_mark(true))));
         owners.all_stale = false;
         if codes.has_classes() || !self.class_of.is_empty() {
-            stale
-                .iter()
-                .for_each(|address| self.classify(address, owners, (selectors, codes), plan));
+            for address in &stale { self.classify(address, owners, registry, plan); }
         }
         let (renumbered, changed) = self.classes.take_changed();
         stale.extend(renumbered);
 
         // Networks may have traded ids, so all old flows go before any new one comes.
-        let old = stale.iter().filter_map(|a| self.installed.remove_entry(a));
+        let old = stale.iter().filter_map(|address| self.installed.remove_entry(address));
         let old: Vec<_> = old.collect();
         for (address, installed) in &old {
-            store.swap(flows(address, *installed, Word::default(), plan), []);
+            store.swap(flows(address, *installed, Identity::default(), plan), []);
         }
         store.reserve(stale.len());
         for address in stale {
-            let word = self.word(&address, owners, (selectors, codes, tenants), plan);
-            let Some((installed, word)) = word else { continue };
-            store.swap([], flows(&address, installed, word, plan));
+            let identity = self.identity(&address, owners, registry, plan);
+            let Some((installed, identity)) = identity else { continue };
+            store.swap([], flows(&address, installed, identity, plan));
             self.acquire_range(installed.range, plan, store);
             self.installed.insert(address, installed);
         }
-        old.iter().for_each(|(_, installed)| self.release_range(installed.range, plan, store));
+        for (_, installed) in old { self.release_range(installed.range, plan, store); }
         changed
     }
 
@@ -154,7 +138,7 @@ impl Lookups {
         passes: impl Fn(IpAddr) -> bool,
     ) {
         owners.touch_where(&passes);
-        let on_each = |ip| self.networks.keys().map(move |n| Address::new(n, ip));
+        let on_each = |ip| self.networks.keys().map(move |network| Address::new(network, ip));
         let known = self.installed.keys().chain(self.class_of.keys()).cloned();
         let all = known.chain(selectors.listed.addresses().flat_map(on_each));
         owners.stale.extend(all.filter(|address| passes(address.ip)));
@@ -171,7 +155,7 @@ impl Lookups {
         &mut self,
         address: &Address,
         owners: &AddressOwners,
-        (selectors, codes): (&Selectors, &Codes),
+        Registry { selectors, codes, .. }: &Registry,
         plan: &Plan,
     ) {
         let seen = self.network_of(address, selectors, plan).is_some();
@@ -185,41 +169,41 @@ impl Lookups {
         };
     }
 
-    /// The address's word, unless it would have that word without a flow of its own.
-    fn word(
+    /// The address's identity, unless it would have that identity without a flow of its own.
+    fn identity(
         &self,
         address: &Address,
         owners: &AddressOwners,
-        (selectors, codes, tenants): (&Selectors, &Codes, &Tenants),
+        Registry { selectors, codes, tenants, .. }: &Registry,
         plan: &Plan,
-    ) -> Option<(Installed, Word)> {
+    ) -> Option<(Installed, Identity)> {
         let network = self.network_of(address, selectors, plan)?;
         let pod_range =
             self.unknown.range_of(address.ip).filter(|_| address.network == owners.default_network);
-        let surroundings = pod_range.map_or(Word::default(), |_| self.unknown.word);
-        let (holder, node) = (owners.holder(address), owners.node(address));
+        let surroundings = pod_range.map_or(Identity::default(), |_| self.unknown.identity);
+        let holder = owners.holder(address); let node = owners.node(address);
         let pod = holder.map(|id| &selectors.inventory.pods[id]);
         let local = pod.is_some_and(|pod| pod.local);
 
-        let (mut word, spare) = match (pod, node) {
-            (Some(pod), _) => tenants.word(&pod.namespace),
+        let (mut identity, spare) = match (pod, node) {
+            (Some(pod), _) => tenants.identity(&pod.namespace),
             (None, Some(_)) => Default::default(),
-            (None, None) => (surroundings, Word::default()),
+            (None, None) => (surroundings, Identity::default()),
         };
         for id in selectors.matching(holder, address.ip, address.marked) {
             if let Some(Code::Fields(pattern)) = codes.get(id) {
-                word |= pattern.value;
+                identity |= pattern.value;
             }
         }
         let class = self.class_of.get(address).map(|&class| self.classes.pattern(class));
         let flags =
             [local.then_some(Pattern::LOCAL), (node == Some(true)).then_some(Pattern::HOST)];
-        flags.into_iter().chain([class]).flatten().for_each(|pattern| word |= pattern.value);
+        for pattern in flags.into_iter().chain([class]).flatten() { identity |= pattern.value; }
 
         let range = pod_range.unwrap_or_else(|| coarse_range(address.ip, pod.is_some()));
-        let needed = word != surroundings;
-        word |= spare;
-        needed.then_some((Installed { network, range, local }, word))
+        let needed = identity != surroundings;
+        identity |= spare;
+        needed.then_some((Installed { network, range, local }, identity))
     }
 
     fn acquire_range(&mut self, range: Cidr, plan: &Plan, store: &mut Store) {
@@ -238,15 +222,11 @@ impl Lookups {
 fn flows(
     address: &Address,
     installed: Installed,
-    word: Word,
+    identity: Identity,
     plan: &Plan,
 ) -> impl Iterator<Item = Flow> {
     let Installed { network, local, .. } = installed;
-    let own =
-        lookup(address.ip.into(), network, if address.marked { MARKED } else { KNOWN }, word, plan);
-    [own]
-        .into_iter()
-        .chain((local && !address.marked).then(|| same_address(address.ip, network, plan)))
+    let priority = if address.marked { MARKED } else { KNOWN }; let own = lookup(address.ip.into(), network, priority, identity, plan); let hairpin = (local && !address.marked).then(|| same_address(address.ip, network, plan)); [own].into_iter().chain(hairpin)
 }
 
 /// The 32-bit parts of an address, the most significant first, each with its lowest bit.
@@ -254,7 +234,7 @@ fn parts(family: Family) -> impl Iterator<Item = u8> {
     (0..family.bits() / 32).rev().map(|part| 32 * part)
 }
 
-fn lookup(prefix: Cidr, network: u32, priority: u16, word: Word, plan: &Plan) -> Flow {
+fn lookup(prefix: Cidr, network: u32, priority: u16, identity: Identity, plan: &Plan) -> Flow {
     let family = prefix.family();
     let Term { value, mask, .. } = Term::prefix(Field::source(family), prefix);
     let mut matches = plan.network(network).and(&Match::ip(family));
@@ -264,21 +244,17 @@ fn lookup(prefix: Cidr, network: u32, priority: u16, word: Word, plan: &Plan) ->
     if let Some(bit) = plan.layout.answer_mark.filter(|_| priority == MARKED) {
         matches = matches.exact(Subfield::trusted(Field::CtMark, bit, 1), 1);
     }
-    let set = plan.server.iter().zip(word.0).filter(|&(_, value)| value != 0);
+    let set = plan.server.iter().zip(identity.0).filter(|&(_, value)| value != 0);
     let actions: Vec<_> =
         set.map(|(&register, value)| Action::set(register, value.into())).collect();
     plan.flow(Table::Lookup, priority, matches, actions)
 }
 
 fn same_address(ip: IpAddr, network: u32, plan: &Plan) -> Flow {
-    let family = Family::of(ip);
     // Registers are matched first, so other traffic misses before its addresses are read.
     let both_local =
         Pattern::LOCAL.matching(&plan.client).and(&Pattern::LOCAL.matching(&plan.server));
-    let matches = both_local.and(&plan.network(network)).and(&Match::ip(family));
-    let matches = matches
-        .with(Term::prefix(Field::source(family), ip))
-        .with(Term::prefix(Field::destination(family), ip));
+    let to_itself = Match::source(ip).and(&Match::destination(ip)); let matches = both_local.and(&plan.network(network)).and(&to_itself);
     let hairpin = Subfield::trusted(plan.client[0], Pattern::HAIRPIN_BIT, 1);
     plan.flow(Table::SameAddress, 100, matches, [Action::set(hairpin, 1)])
 }

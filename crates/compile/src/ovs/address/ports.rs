@@ -1,13 +1,15 @@
-//! What is on this node: its networks, and which pieces of the standalone pipeline its ports need.
+//! Follows what is on this node: its networks, and the ports of its pods. It numbers the networks,
+//! and emits the standalone pipeline's flows for each port. A pod whose port is missing, reserved
+//! or shared gets no flow, so it is cut off, and a diagnostic says why.
 
 use std::net::IpAddr;
 
 use foldhash::{HashMap, HashSet};
 use tenantflow_model::{Diagnostic, ObjectKey, Source, SwitchPort};
 
-use super::coarse_range;
+use super::{NetworkIds, coarse_range};
 use crate::error::Limit;
-use crate::ovs::pipeline::{Piece, Plan, Target};
+use crate::ovs::pipeline::{FlowGroup, Plan, Target};
 use crate::ovs::port_security::link_local;
 use crate::ovs::store::Store;
 use crate::rules::owners::{Address, AddressOwners};
@@ -32,55 +34,45 @@ enum Fault {
 
 #[derive(Default)]
 pub(crate) struct Ports {
-    pieces: HashSet<Piece>,
+    groups: HashSet<FlowGroup>,
 }
 
 impl Ports {
-    /// If what is local has changed, brings the pieces up to date and returns the networks' ids.
-    pub fn settle(
+    /// If what is local has changed, brings the groups up to date and returns the networks' ids.
+    pub fn emit(
         &mut self,
         owners: &mut AddressOwners,
         symbols: &mut Symbols,
         plan: &Plan,
         store: &mut Store,
-    ) -> Option<HashMap<Symbol, u32>> {
-        if !std::mem::take(&mut owners.local_stale) {
+    ) -> Option<NetworkIds> {
+        let _span = tracing::debug_span!("emit_ports").entered(); if !std::mem::take(&mut owners.local_stale) {
             return None;
         }
         let provided =
             owners.provided.iter().filter_map(|(name, id)| Some((symbols.intern(name), (*id)?)));
         let provided = Vec::from_iter(provided);
-        let Some(bridge) = plan.standalone else {
+        let default = [(owners.default_network.clone(), 0)]; let Some(bridge) = plan.standalone else {
             let listed = plan.layout.networks.iter().flat_map(|networks| &networks.ids);
             let named = listed.map(|(name, &id)| (symbols.intern(name), id));
-            return Some(
-                [(owners.default_network.clone(), 0)]
-                    .into_iter()
-                    .chain(named)
-                    .chain(provided)
-                    .collect(),
-            );
+            return Some(default.into_iter().chain(named).chain(provided).collect());
         };
         let held = held(owners, plan);
-        let others =
-            held.iter().map(|held| &held.address.network).filter(|&n| *n != owners.default_network);
-        let others =
-            Slots::assign(bridge.zone_bits, others.map(|name| (name.digest(), name.clone())));
-        let networks = others.chain([(owners.default_network.clone(), 0)]);
-        let networks = networks
-            .map(|(name, id)| (name, (id as u16 ^ bridge.zone).into()))
-            .chain(provided)
-            .collect();
+        let names = held.iter().map(|held| &held.address.network);
+        let others = names.filter(|&name| *name != owners.default_network);
+        let ids = Slots::assign(bridge.zone_bits, others.map(|name| (name.digest(), name.clone())));
+        let zones = ids.chain(default).map(|(name, id)| (name, (id as u16 ^ bridge.zone).into()));
+        let networks = zones.chain(provided).collect();
 
-        let pieces = pieces(&held, owners, &networks);
-        let gone = self.pieces.difference(&pieces).flat_map(|piece| piece.flows(plan));
-        store.swap(gone, pieces.difference(&self.pieces).flat_map(|piece| piece.flows(plan)));
-        self.pieces = pieces;
+        let groups = groups(&held, owners, &networks);
+        let gone = self.groups.difference(&groups).flat_map(|group| group.flows(plan));
+        store.swap(gone, groups.difference(&self.groups).flat_map(|group| group.flows(plan)));
+        self.groups = groups;
         Some(networks)
     }
 
-    pub fn check(networks: &HashMap<Symbol, u32>, plan: &Plan) -> Result<(), Limit> {
-        let most = Slots::<Symbol>::capacity(plan.standalone.map_or(16, |it| it.zone_bits));
+    pub fn check(networks: &NetworkIds, plan: &Plan) -> Result<(), Limit> {
+        let most = Slots::<Symbol>::capacity(plan.standalone.map_or(16, |bridge| bridge.zone_bits));
         Limit::check("networks on one node", networks.len(), most, "each needs a conntrack zone")
     }
 
@@ -88,7 +80,7 @@ impl Ports {
     pub fn list(owners: &AddressOwners, plan: &Plan) -> Vec<(SwitchPort, ObjectKey, String)> {
         let with_port = held(owners, plan).into_iter().filter_map(|held| {
             let network = held.address.network.as_str().to_owned();
-            Some((held.port.ok()?, owners.pods[&held.pod].key(), network))
+            Some((held.port.ok()?, owners.key_of(held.pod), network))
         });
         let mut ports: Vec<_> = with_port.collect();
         ports.sort();
@@ -115,9 +107,7 @@ impl Ports {
                 }
                 Err(Fault::Reserved(ofport)) => {
                     let message = format!("port {ofport} cannot be a pod's, so the pod is cut off");
-                    Diagnostic::error("port-conflict", message).with_help(
-                        "use a number from 1 to 65279 other than the uplink's and host's",
-                    )
+                    let help = "use a number from 1 to 65279 other than the uplink's and host's"; Diagnostic::error("port-conflict", message).with_help(help)
                 }
                 Err(Fault::Shared(ofport)) => {
                     let message =
@@ -125,25 +115,22 @@ impl Ports {
                     Diagnostic::error("port-conflict", message)
                 }
             };
-            Some(diagnostic.about(owners.pods[&held.pod].key(), &Source::default()))
+            Some(diagnostic.about(owners.key_of(held.pod), &Source::default()))
         };
         let mut diagnostics: Vec<_> = held(owners, plan).into_iter().filter_map(diagnose).collect();
-        diagnostics.sort_by(|a, b| (&a.object, &a.message).cmp(&(&b.object, &b.message)));
+        diagnostics.sort_by(|one, other| (&one.object, &one.message).cmp(&(&other.object, &other.message)));
         diagnostics.dedup();
         diagnostics
     }
 }
 
 fn held<'a>(owners: &'a AddressOwners, plan: &Plan) -> Vec<Held<'a>> {
-    let claims =
-        owners.local.iter().flat_map(|&pod| owners.pods[&pod].claims.iter().map(move |c| (pod, c)));
-    let claims =
-        claims.filter(|(_, (address, _))| !owners.provided.contains_key(address.network.as_str()));
-    let won: Vec<_> =
-        claims.filter(|(pod, (address, _))| owners.holder(address) == Some(*pod)).collect();
+    let mut won = Vec::from_iter(owners.local_claims());
+    won.retain(|(_, address, _)| !owners.provided.contains_key(address.network.as_str()));
 
-    let (mut users, mut shared) = (HashMap::default(), HashSet::default());
-    for (pod, (address, port)) in &won {
+    let mut users = HashMap::default();
+    let mut shared = HashSet::default();
+    for (pod, address, port) in &won {
         let Some(port) = port else { continue };
         let user = (pod, &address.network, port.mac);
         if *users.entry(port.ofport).or_insert(user) != user {
@@ -161,28 +148,28 @@ fn held<'a>(owners: &'a AddressOwners, plan: &Plan) -> Vec<Held<'a>> {
         Some(port) if shared.contains(&port.ofport) => Err(Fault::Shared(port.ofport)),
         Some(port) => Ok(port),
     };
-    won.iter().map(|&(pod, (address, port))| Held { pod, address, port: usable(*port) }).collect()
+    won.iter().map(|&(pod, address, port)| Held { pod, address, port: usable(port) }).collect()
 }
 
-fn pieces(
+fn groups(
     held: &[Held],
     owners: &AddressOwners,
-    networks: &HashMap<Symbol, u32>,
-) -> HashSet<Piece> {
-    let mut pieces = HashSet::with_capacity_and_hasher(2 * held.len() + 8, Default::default());
-    pieces.insert(Piece::Fixed);
+    networks: &NetworkIds,
+) -> HashSet<FlowGroup> {
+    let mut groups = HashSet::with_capacity_and_hasher(2 * held.len() + 8, Default::default());
+    groups.insert(FlowGroup::Fixed);
     let mut targets = HashMap::<(u32, IpAddr), Target>::default();
     for &ip in owners.own.keys() {
         targets.insert((networks[&owners.default_network], ip), Target::Host);
-        pieces.insert(Piece::Range(coarse_range(ip, false)));
+        groups.insert(FlowGroup::Range(coarse_range(ip, false)));
     }
     let mut derived = HashMap::default();
     for held in held {
         let (network, ip) = (networks[&held.address.network], held.address.ip);
         targets.insert((network, ip), held.port.map_or(Target::Nowhere, Target::Pod));
-        pieces.insert(Piece::Range(coarse_range(ip, true)));
+        groups.insert(FlowGroup::Range(coarse_range(ip, true)));
         if let Some(port) = held.port.ok().filter(|_| ip.is_ipv6()) {
-            pieces.insert(Piece::Neighbor { network, port });
+            groups.insert(FlowGroup::Neighbor { network, port });
             // Ports that share a MAC share its link-local address, which then is no one's.
             let target =
                 derived.entry((network, link_local(port.mac))).or_insert(Target::Pod(port));
@@ -191,13 +178,12 @@ fn pieces(
             }
         }
     }
-    for ((network, address), target) in
-        derived.into_iter().chain(targets).collect::<HashMap<_, _>>()
-    {
-        pieces.insert(Piece::Local { network, address, target });
+    // An address that is assigned goes before one that is derived.
+derived.extend(targets); for ((network, address), target) in derived {
+        groups.insert(FlowGroup::Local { network, address, target });
         if let Target::Pod(port) = target {
-            pieces.insert(Piece::Sender { network, port, address });
+            groups.insert(FlowGroup::Sender { network, port, address });
         }
     }
-    pieces
+    groups
 }

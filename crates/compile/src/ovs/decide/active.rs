@@ -1,29 +1,27 @@
-//! An active rule, and the selectors that it holds while it is one.
+//! An active rule, and the selectors that it holds while it is active. A rule acquires its
+//! selectors, named ports and tenant comparisons when it becomes active, and releases exactly those
+//! when it retires.
 
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use tenantflow_model::{self as model, MAX_SERVER_SELECTORS, OneOf, PortMatch, Side};
 
-use super::PolicyId;
-use super::matches::List;
+
 use super::named::{NamedPortId, NamedPorts};
-use crate::ovs::encode::{Codes, Tenants};
+use crate::ovs::registry::Registry;
 use crate::rules::rule::{Peer, Policy, Rule};
-use crate::rules::select::{Conditions, Rank, Reach, Selector, SelectorId, Selectors};
-use crate::rules::symbol::Symbols;
+use crate::rules::select::{Conditions, Rank, Reach, Selector, SelectorId};
+
 use crate::util::count::unlink;
 
 pub(super) type RuleId = usize;
 
-/// All with which a rule registers what it needs.
-#[derive(Default)]
-pub(crate) struct Registry {
-    pub symbols: Symbols,
-    pub selectors: Selectors,
-    pub codes: Codes,
-    pub tenants: Tenants,
-}
+pub(super) type PolicyId = usize;
+
+/// A part of a rule that is a list of matches, of which a connection must meet one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum List { Subject(SelectorId), Peer(SelectorId), Port(NamedPortId), }
 
 /// The active rules that depend on each selector and named port.
 #[derive(Default)]
@@ -78,7 +76,7 @@ pub(super) struct Active {
     pub policy_id: PolicyId,
     pub policy: Arc<Policy>,
     pub index: usize,
-    pub identity: u64,
+    pub digest: u64,
     pub subject: SelectorId,
     /// For a namespace's rule, the selector of all the namespace's local pods.
     pub namespace: Option<SelectorId>,
@@ -91,12 +89,12 @@ impl Active {
     pub fn new(
         id: RuleId,
         (policy_id, policy, index): (PolicyId, Arc<Policy>, usize),
-        identity: u64,
+        digest: u64,
         users: &mut Users,
         registry: &mut Registry,
     ) -> Self {
         let rule = &policy.rules[index];
-        rule.comparisons().for_each(|(c, same)| registry.tenants.employ(c, same, true));
+        for (comparison, same) in rule.comparisons() { registry.tenants.set_used(comparison, same, true); }
         let namespace = policy.key.namespace.as_ref();
         let namespace = namespace.map(|name| {
             Conditions::in_namespace(name, &model::Selector::all(), &mut registry.symbols)
@@ -116,7 +114,7 @@ impl Active {
         });
         let peers = peers.collect();
         let named = named_ports(id, &policy, rule, &mut users.ports, registry);
-        Self { policy_id, policy, index, identity, subject, namespace, peers, named }
+        Self { policy_id, policy, index, digest, subject, namespace, peers, named }
     }
 
     pub fn rule(&self) -> &Rule {
@@ -131,11 +129,11 @@ impl Active {
     }
 
     pub fn retire(self, id: RuleId, users: &mut Users, registry: &mut Registry) {
-        self.rule().comparisons().for_each(|(c, same)| registry.tenants.employ(c, same, false));
+        for (comparison, same) in self.rule().comparisons() { registry.tenants.set_used(comparison, same, false); }
         for port in self.named {
             users.ports.release(id, port, registry);
         }
-        for selector in self.peers.into_iter().flatten().chain([self.subject]).chain(self.namespace)
+        for selector in self.peers.into_iter().chain([Some(self.subject), self.namespace]).flatten()
         {
             users.release(id, selector, registry);
         }
@@ -149,9 +147,9 @@ fn named_ports(
     ports: &mut NamedPorts,
     registry: &mut Registry,
 ) -> Vec<NamedPortId> {
-    let (mut named, mut all_servers) = (Vec::new(), None);
+    let mut named = Vec::new(); let mut all_servers = None;
     for service in rule.services.listed() {
-        let PortMatch::Named(protocol, name) = service else { continue };
+        let (protocol, name) = match service { PortMatch::Named(protocol, name) => (protocol, name), PortMatch::Range(..) => continue, };
         for servers in all_servers.get_or_insert_with(|| servers(policy, rule)) {
             named.push(ports.acquire(id, servers, (name, *protocol), registry));
         }
@@ -164,10 +162,7 @@ fn named_ports(
 /// Selectors that cover every pod that can be the rule's server.
 fn servers(policy: &Policy, rule: &Rule) -> Vec<Selector> {
     let of_peer = |peer: &Peer| match peer {
-        Peer::Pods(pods) | Peer::Tenant { pods, .. } if !pods.is_empty() => {
-            Some(selector(policy, pods, Reach::Cluster))
-        }
-        _ => None,
+        Peer::Pods(pods) | Peer::Tenant { pods, .. } => { (!pods.is_empty()).then(|| selector(policy, pods, Reach::Cluster)) } Peer::Listed(_) | Peer::Block(_) => None,
     };
     let narrow = match (rule.side, &rule.peers) {
         (Side::Ingress, _) => Some(vec![selector(policy, &policy.subject, Reach::Local)]),
@@ -176,9 +171,9 @@ fn servers(policy: &Policy, rule: &Rule) -> Vec<Selector> {
         }
         // The peers are matched anyway, so a wider selector changes no verdict.
         (Side::Egress, OneOf::Only(peers)) => {
-            let each = peers.iter().map(|peer| Some(of_peer(peer)?.conditions.namespace_alone()));
+            let namespaces = peers.iter().map(|peer| Some(of_peer(peer)?.conditions.namespace_alone()));
             let common =
-                each.reduce(|common, next| common.filter(|common| Some(common) == next.as_ref()));
+                namespaces.reduce(|common, next| common.filter(|common| Some(common) == next.as_ref()));
             common.flatten().map(|namespace| vec![selector(policy, &namespace, Reach::Cluster)])
         }
         (Side::Egress, OneOf::Any) => None,

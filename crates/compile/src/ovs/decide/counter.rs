@@ -1,7 +1,8 @@
-//! Each rule's counter: a flow that the rule's other flows call when they decide.
+//! Emits each rule's counter: a flow that the rule's other flows call when they decide.
 //!
-//! Those come and go with ids and priorities, and the switch forgets a deleted flow's counts. A
-//! counter's match is the rule's number alone, so it stays for as long as the rule is active.
+//! Those other flows come and go as ids and priorities change, and the switch forgets a deleted
+//! flow's counts. A counter matches on the rule's number alone, so it stays for as long as the rule
+//! is active.
 
 use super::effect::{Effect, Next};
 use crate::flow::{Action, Flow, FlowKey, Match};
@@ -26,7 +27,7 @@ impl Counters {
 
     pub fn flush(&mut self, plan: &Plan, store: &mut Store) {
         let Self { retired, new } = std::mem::take(self);
-        retired.into_iter().for_each(|number| store.remove(&key(number, plan)));
+        for number in retired { store.remove(&key(number, plan)); }
         store.reserve(new.len());
         for (number, effect) in new {
             let cookie = plan.layout.cookie | u64::from(number);
@@ -42,7 +43,7 @@ fn key(number: u32, plan: &Plan) -> FlowKey {
 /// Counts the packet, and then does `next`. After a denial, the rule's number stays in its register.
 pub(super) fn count_then(next: Next, number: u32, plan: &Plan) -> Vec<Action> {
     let [name, count] = [Action::set(plan.rule, number.into()), plan.goto(Table::Count)];
-    // The register is part of the server's word, which later rules read.
+    // The register is part of the server's identity, which later rules read.
     let [save, restore] = [Action::Push, Action::Pop].map(|action| action(plan.rule.into()));
     match next {
         Next::Deny => vec![name, count],

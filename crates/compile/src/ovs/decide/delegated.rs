@@ -1,15 +1,24 @@
-//! The priorities in the table that the namespaces' own rules share.
+//! Gives priorities to the namespaces' own rules, which all share one table on each side.
 //!
-//! From the top it has the Deny tier's audits, its denials, what accepts, what would accept,
-//! isolation, and what would isolate. A plain flow cannot share a priority with a clause.
+//! From the top, the table has bands for the Deny tier's audits, its denials, what accepts, what
+//! would accept, isolation, and what would isolate.
+//!
+//! # Why it is right
+//!
+//! Each rule matches only its own namespace's pods as subjects, so rules of two namespaces never
+//! match the same packet, and may share a priority. Within a namespace, the bands are in the order
+//! of evaluation, and all rules in one band have the same effect. So a tie can change only which
+//! rule gets the count. An audit stands above the rule that it would pre-empt, sets a bit that
+//! hides audits, and looks the table up again. Open vSwitch leaves it undefined what happens when a
+//! plain flow ties with a conjunction, so plain flows stand one priority above clauses.
 
 use std::ops::Range;
 
-use tenantflow_model::{Action, Side, Tier};
+use tenantflow_model::Side;
 
-use super::order::Seat;
+use super::order::Position;
 use crate::ovs::pipeline::HAIRPIN_PRIORITY;
-use crate::rules::rule::{Policy, Rule};
+use crate::rules::rule::{Policy, Rule, RuleClass};
 use crate::util::digest::Digest;
 
 // Each is for rules that enforce, then for those that audit.
@@ -17,34 +26,37 @@ const DENY: [Range<u16>; 2] = [6000..36_000, 36_000..65_534];
 const ACCEPT: [Range<u16>; 2] = [3000..5048, 200..2248];
 const ISOLATE: [u16; 2] = [HAIRPIN_PRIORITY + 25, HAIRPIN_PRIORITY - 25];
 
-/// Seats one namespace's policies of the Deny tier, which come in their order of evaluation. Rules
-/// past the end of a band share its last seat.
-pub(super) fn seat(policies: &[&Policy]) -> Vec<Vec<Seat>> {
+/// Places one namespace's policies of the Deny tier, which come in their order of evaluation. Rules
+/// past the end of a band share its last position.
+pub(super) fn assign(policies: &[&Policy]) -> Vec<Vec<Position>> {
     let mut next = Side::ALL.map(|_| DENY.map(|band| band.end));
-    let seat_all = |policy: &&Policy| {
+    let place_policy = |policy: &&Policy| {
         let mode = usize::from(policy.audits);
-        let seat = |rule: &Rule| {
+        let position = |rule: &Rule| {
             let next = &mut next[rule.side as usize][mode];
             *next = (*next - 2).max(DENY[mode].start);
-            Seat { link: 0, priority: *next }
+            Position { table: 0, priority: *next }
         };
-        policy.rules.iter().map(seat).collect()
+        policy.rules.iter().map(position).collect()
     };
-    policies.iter().map(seat_all).collect()
+    policies.iter().map(place_policy).collect()
 }
 
-pub(super) fn priority(policy: &Policy, rule: &Rule, seat: Option<Seat>, is_plain: bool) -> u16 {
+/// The priority of any rule's flows. A rule of an ordered tier or of the Deny tier has a position.
+pub(super) fn priority(policy: &Policy, rule: &Rule, position: Option<Position>, is_plain: bool) -> u16 {
     let mode = usize::from(policy.audits);
     let accept = &ACCEPT[mode];
-    match seat {
-        Some(seat) if rule.tier == Tier::Deny => seat.priority + u16::from(is_plain),
-        _ if rule.action != Action::Accept => ISOLATE[mode],
-        _ if is_plain => accept.end,
+    let assigned = || position.expect("positions are assigned before rules are emitted").priority;
+    match rule.class() {
+        RuleClass::Ordered => assigned(),
+        RuleClass::Deny => assigned() + u16::from(is_plain),
+        RuleClass::Isolation => ISOLATE[mode],
+        RuleClass::Accept if is_plain => accept.end,
         // Clauses of one priority and match are one flow, which saves flows. But were that shared with
         // a namespace of thousands of rules, every edit here would rewrite all of theirs.
-        _ if !policy.is_crowded => accept.end - 1,
-        _ => {
-            let namespace = Digest::default().each(&policy.key.namespace, |d, it| d.text(it));
+        RuleClass::Accept if !policy.is_large_tenant => accept.end - 1,
+        RuleClass::Accept => {
+            let namespace = Digest::default().each(policy.key.namespace.as_deref(), Digest::text);
             accept.start + (namespace.finish() % (accept.len() as u64 - 1)) as u16
         }
     }

@@ -1,14 +1,16 @@
-//! What a rule does with a packet that it matches.
+//! Says what a rule does with a packet that it matches. This is the one place where a policy's
+//! action becomes OpenFlow actions. A rule that audits only counts and logs, and never changes the
+//! verdict.
 
 use tenantflow_model::{self as model, Side, Tier};
 
 use crate::flow::Action;
-use crate::ovs::pipeline::{Lane, Plan, Table, accept_side, control};
-use crate::rules::rule::{Policy, Rule};
+use crate::ovs::pipeline::{Chain, Plan, Table, accept_side, control};
+use crate::rules::rule::{Policy, Rule, RuleClass};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Effect {
-    pub lane: Lane,
+    pub chain: Chain,
     action: model::Action,
     audits: bool,
     isolates: bool,
@@ -24,36 +26,34 @@ pub(super) enum Next {
 
 impl Effect {
     pub fn of(policy: &Policy, rule: &Rule) -> Self {
-        let (lane, action) = (Lane::new(rule.side, rule.tier), rule.action);
-        let isolates = rule.tier == Tier::Namespace && action == model::Action::Deny;
-        Self { lane, action, audits: policy.audits, isolates }
+        let chain = Chain::new(rule.side, rule.tier); let isolates = rule.class() == RuleClass::Isolation; Self { chain, action: rule.action, audits: policy.audits, isolates }
     }
 
     /// What follows a match of a flow in `table`.
     pub fn next(self, table: u8, plan: &Plan) -> Next {
-        let Self { lane, action, audits, isolates } = self;
+        let Self { chain, action, audits, isolates } = self;
         if audits {
             // The bit hides the audit rules, so the second lookup finds the rule that decides.
-            let passes = action == model::Action::Pass && lane.tier == Tier::Admin;
-            let bit = if passes { control::AUDIT_PASSED } else { control::AUDITED };
+            let bit = match action { model::Action::Pass if chain.tier == Tier::Admin => control::AUDIT_PASSED, model::Action::Accept | model::Action::Deny | model::Action::Pass => control::AUDITED, };
             return Next::Run(vec![Action::set(plan.control(bit), 1), Action::Resubmit(table)]);
         }
-        let next_tier = Lane::of(lane.side).into_iter().find(|next| next.tier > lane.tier);
+        let next_tier = Chain::of(chain.side).into_iter().find(|next| next.tier > chain.tier);
         match (action, next_tier) {
-            _ if isolates => Next::Isolate(lane.side),
+            _ if isolates => Next::Isolate(chain.side),
             (model::Action::Deny, _) => Next::Deny,
             (model::Action::Pass, Some(next)) => Next::Run(vec![plan.goto(Table::Rules(next, 0))]),
-            _ => Next::Run(vec![accept_side(lane.side, plan)]),
+            (model::Action::Accept, _) | (model::Action::Pass, None) => Next::Run(vec![accept_side(chain.side, plan)]),
         }
     }
 
     /// The actions of its counter.
     pub fn log(self, plan: &Plan) -> Vec<Action> {
-        if plan.layout.log.is_none() || self.action != model::Action::Deny {
-            return Vec::new();
+        let dry_run = |bit| Action::set(plan.control(control::DRY_RUN), bit);
+        match self.action {
+            model::Action::Accept | model::Action::Pass => Vec::new(),
+            model::Action::Deny if plan.layout.log.is_none() => Vec::new(),
+            model::Action::Deny if self.audits => vec![dry_run(1), plan.goto(Table::Log), dry_run(0)],
+            model::Action::Deny => vec![plan.goto(Table::Log)],
         }
-        let (log, dry_run) =
-            (plan.goto(Table::Log), |bit| Action::set(plan.control(control::DRY_RUN), bit));
-        if self.audits { vec![dry_run(1), log, dry_run(0)] } else { vec![log] }
     }
 }

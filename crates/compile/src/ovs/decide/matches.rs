@@ -1,9 +1,11 @@
-//! The matches that stand for a rule's subject, peers and services.
+//! Lists the matches that stand for a rule's subject, peers and services. A connection meets the
+//! rule when it meets one match of each list. An empty list matches nothing, and "anyone" is a list
+//! of one match that asks for nothing.
 
 use tenantflow_model::{Cidr, OneOf, PortMatch, Protocol, Side, Tier};
 
-use super::active::{Active, Users};
-use super::named::NamedPortId;
+use super::active::{Active, List, Users};
+
 use super::repeated::Repeated;
 use crate::flow::{CtState, Field, Match, Register, Term};
 use crate::ovs::encode::{Classes, Code, Codes, Tenants};
@@ -12,7 +14,7 @@ use crate::rules::rule::Peer;
 use crate::rules::select::SelectorId;
 use crate::util::prefix::{port_masks, subtract};
 
-/// All that says what the words and the control register mean.
+/// All that says what the identities and the control register mean.
 pub(crate) struct Encoding<'a> {
     pub plan: &'a Plan,
     pub codes: &'a Codes,
@@ -20,13 +22,7 @@ pub(crate) struct Encoding<'a> {
     pub tenants: &'a Tenants,
 }
 
-/// A part of a rule that is a list of matches, of which a connection must meet one.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum List {
-    Subject(SelectorId),
-    Peer(SelectorId),
-    Port(NamedPortId),
-}
+
 
 /// What the active rules' lists hold.
 pub(super) struct Lists<'a> {
@@ -51,7 +47,7 @@ impl Lists<'_> {
     pub fn len(&self, list: List) -> usize {
         let of_selector = |id| match self.encoding.codes.get(id) {
             Some(Code::Fields(_)) => 1,
-            _ => self.encoding.classes.count(id),
+            Some(Code::Classes) | None => self.encoding.classes.count(id),
         };
         match list {
             List::Subject(id) | List::Peer(id) => of_selector(id),
@@ -86,17 +82,17 @@ impl Lists<'_> {
         if active.policy.audits {
             let bits = if rule.tier == Tier::Admin { control::AUDIT } else { control::AUDITED };
             subject =
-                subject.into_iter().map(|it| it.exact(encoding.plan.control(bits), 0)).collect();
+                subject.into_iter().map(|pods| pods.exact(encoding.plan.control(bits), 0)).collect();
         }
         [subject, encoding.peers(active, matches), encoding.services(active, matches)]
     }
 }
 
 impl Encoding<'_> {
-    fn selector(&self, id: SelectorId, word: &[Register]) -> Vec<Match> {
+    fn selector(&self, id: SelectorId, identity: &[Register]) -> Vec<Match> {
         match self.codes.get(id) {
-            Some(Code::Fields(pattern)) => vec![pattern.matching(word)],
-            _ => self.classes.patterns(id).map(|pattern| pattern.matching(word)).collect(),
+            Some(Code::Fields(pattern)) => vec![pattern.matching(identity)],
+            Some(Code::Classes) | None => self.classes.patterns(id).map(|pattern| pattern.matching(identity)).collect(),
         }
     }
 
@@ -112,11 +108,7 @@ impl Encoding<'_> {
             match peer {
                 Peer::Pods(_) | Peer::Listed(_) => matches.extend(selected()),
                 Peer::Tenant { comparison, same, .. } => {
-                    let Some(tenant) = self.tenants.matching(comparison, *same, side, self.plan)
-                    else {
-                        continue;
-                    };
-                    matches.extend(selected().into_iter().map(|pods| pods.and(&tenant)));
+                    if let Some(tenant) = self.tenants.matching(comparison, *same, side, self.plan) { matches.extend(selected().into_iter().map(|pods| pods.and(&tenant))); }
                 }
                 Peer::Block(block) => {
                     let prefixes = subtract([block.cidr], block.except.iter().copied());
@@ -131,9 +123,9 @@ impl Encoding<'_> {
         let OneOf::Only(services) = &active.rule().services else { return vec![Match::any()] };
         let mut matches = Vec::new();
         for service in services {
-            if let PortMatch::Range(protocol, ports) = *service {
-                matches.extend(port_masks(ports).map(|ports| self.ports(protocol, ports)));
-            }
+            match *service { PortMatch::Range(protocol, ports) => { matches.extend(port_masks(ports).map(|ports| self.ports(protocol, ports))); }
+// These are resolved in `active.named`.
+PortMatch::Named(..) => {} }
         }
         matches.extend(active.named.iter().flat_map(|&id| listed(List::Port(id))));
         matches
@@ -148,19 +140,11 @@ impl Encoding<'_> {
 
 /// A peer's prefix is matched in the header, where it unwildcards no more bits than it must.
 fn prefix(cidr: Cidr, side: Side) -> Vec<Match> {
-    let (ip, family) = (Match::ip(cidr.family()), cidr.family());
-    if cidr.length() == 0 {
-        return vec![ip];
-    }
+    if cidr.length() == 0 { return vec![Match::ip(cidr.family())]; }
     let in_direction = |reply: bool| {
-        let field = if reply == (side == Side::Egress) {
-            Field::source(family)
-        } else {
-            Field::destination(family)
-        };
-        let state =
-            Term::masked(Field::CtState, u128::from(reply) * CtState::REPLY, CtState::REPLY);
-        ip.clone().with(state).with(Term::prefix(field, cidr))
+        let peer_sends = reply == (side == Side::Egress);
+        let peer = if peer_sends { Match::source(cidr) } else { Match::destination(cidr) };
+        peer.with(Term::masked(Field::CtState, u128::from(reply) * CtState::REPLY, CtState::REPLY))
     };
     vec![in_direction(false), in_direction(true)]
 }

@@ -1,4 +1,6 @@
-//! Merges the flows of rules that share a match and a priority, as NetworkPolicy's may.
+//! Merges the flows of rules that share a match and a priority, as NetworkPolicies' rules may. A
+//! switch keeps only one flow for those, so a shared clause lists every rule's conjunction, and a
+//! shared decision goes to the rule with the lowest number. No rule overwrites another's flow.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -9,7 +11,7 @@ use super::active::{Active, RuleId};
 use super::counter::{Counters, count_then};
 use super::delegated;
 use super::effect::Effect;
-use super::order::Seat;
+use super::order::Position;
 use super::product::Shape;
 use crate::error::Limit;
 use crate::flow::{Action, CtState, Field, Flow, FlowKey, Match, Term};
@@ -56,21 +58,13 @@ impl Merger {
         &mut self,
         id: RuleId,
         number: u32,
-        (active, seat): (&Active, Option<Seat>),
+        active: &Active, position: Option<Position>,
         shape: Shape,
         plan: &Plan,
     ) {
         let effect = Effect::of(&active.policy, active.rule());
-        let priority = match seat {
-            Some(seat) if effect.lane.is_ordered() => seat.priority,
-            _ => delegated::priority(
-                &active.policy,
-                active.rule(),
-                seat,
-                matches!(shape, Shape::Plain(_)),
-            ),
-        };
-        let table = Table::Rules(effect.lane, seat.map_or(0, |seat| seat.link));
+        let is_plain = matches!(shape, Shape::Plain(_)); let priority = delegated::priority(&active.policy, active.rule(), position, is_plain);
+        let table = Table::Rules(effect.chain, position.map_or(0, |position| position.table));
         let decide = Share::Decide(effect);
         let mut own = Vec::new();
         let mut add = |mut matches: Match, share| {
@@ -81,12 +75,12 @@ impl Merger {
             own.push((key, share));
         };
         match shape {
-            Shape::Plain(matches) => matches.into_iter().for_each(|matches| add(matches, decide)),
+            Shape::Plain(list) => { for matches in list { add(matches, decide); } }
             Shape::Conjunction(lists) => {
                 add(Match::any().exact(Field::ConjId, number.into()), decide);
                 let clauses = lists.len() as u8;
                 for (clause, list) in (1..).zip(lists) {
-                    list.into_iter().for_each(|m| add(m, Share::Clause { clause, clauses }));
+                    for matches in list { add(matches, Share::Clause { clause, clauses }); }
                 }
             }
         }
@@ -98,9 +92,7 @@ impl Merger {
         let Some(Contribution { number, own }) = self.by_rule.remove(&id) else { return };
         self.counters.retire(number);
         for (key, share) in own {
-            if let Some(shared) = self.shared.get_mut(&key) {
-                shared.shares.remove(&(number, share));
-            }
+            let shared = self.shared.get_mut(&key).expect("a flow stays while a rule shares it"); shared.shares.remove(&(number, share));
             self.stale.insert(key);
         }
     }
@@ -108,9 +100,9 @@ impl Merger {
     pub fn flush(&mut self, plan: &Plan, store: &mut Store) {
         self.counters.flush(plan, store);
         for key in std::mem::take(&mut self.stale) {
-            let Some(shared) = self.shared.get_mut(&key) else { continue };
+            let shared = self.shared.get_mut(&key).expect("a flow stays until it is flushed");
             let flows = flows(&key, &shared.shares, plan);
-            (flows.len()..shared.installed).for_each(|part| store.remove(&split(&key, part, plan)));
+            for part in flows.len()..shared.installed { store.remove(&split(&key, part, plan)); }
             let _ = match (std::mem::replace(&mut shared.installed, flows.len()), flows.len()) {
                 (0, 1..) => increment(&mut self.by_table, key.table()),
                 (1.., 0) => decrement(&mut self.by_table, &key.table()),

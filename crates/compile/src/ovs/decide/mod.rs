@@ -1,4 +1,10 @@
-//! The rules' flows. Only a rule whose subject has a pod on this node is *active* and has any.
+//! Emits the rules' flows.
+//!
+//! Only a rule whose subject has a pod on this node is *active*, and only active rules have flows.
+//! For each, [`matches`] lists what stands for its subject, peers and services, [`product`] chooses
+//! between a cross product and a conjunction, [`order`] and [`delegated`] give it a priority, and
+//! [`merge`] joins flows that rules share. A rule is emitted again only when something that it
+//! reads has changed.
 
 mod active;
 mod counter;
@@ -16,35 +22,37 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use slab::Slab;
-use tenantflow_model::{Action, ObjectKey, RuleOrigin, Tier};
+use tenantflow_model::{ObjectKey, RuleOrigin};
 
-pub(crate) use active::Registry;
+
 pub(crate) use matches::Encoding;
 
 use crate::error::Limit;
 use crate::ovs::pipeline::Plan;
 use crate::ovs::store::Store;
-use crate::rules::rule::{Policy, PolicyChange};
+use crate::rules::rule::{Policy, PolicyChange, RuleClass};
 use crate::rules::select::{Reach, SelectorId};
 use crate::util::count::unlink;
 use crate::util::slots::Slots;
-use active::{Active, RuleId, Users};
+use crate::ovs::registry::Registry;
+use active::{Active, PolicyId, RuleId, Users};
 use matches::Lists;
 use merge::Merger;
-use order::{Order, Seat};
+use order::{Order, Position};
 use repeated::Repeated;
 
-type PolicyId = usize;
+
 
 struct PolicyState {
     policy: Arc<Policy>,
     subject: SelectorId,
     /// For each rule. Those of the Namespace tier need none.
-    seats: Vec<Seat>,
+    positions: Vec<Position>,
     /// One for each rule, or none while the policy is not active.
     active: Vec<RuleId>,
 }
 
+#[derive(Default)]
 pub(crate) struct Rules {
     policies: Slab<PolicyState>,
     ids: HashMap<ObjectKey, PolicyId>,
@@ -56,7 +64,7 @@ pub(crate) struct Rules {
     /// Each namespace's policies of the Deny tier, in their order of evaluation.
     denying: HashMap<String, BTreeMap<String, PolicyId>>,
     /// The namespaces in which those have changed.
-    unseated: HashSet<String>,
+    reordered_namespaces: HashSet<String>,
     /// The policies that may have to become active, or cease to be.
     undecided: HashSet<PolicyId>,
     active: Slab<Active>,
@@ -68,45 +76,18 @@ pub(crate) struct Rules {
     merger: Merger,
 }
 
-impl Default for Rules {
-    fn default() -> Self {
-        Self {
-            policies: Slab::new(),
-            ids: HashMap::default(),
-            by_subject: HashMap::default(),
-            platform: BTreeMap::new(),
-            order: Order::default(),
-            reorder: false,
-            denying: HashMap::default(),
-            unseated: HashSet::default(),
-            undecided: HashSet::default(),
-            active: Slab::new(),
-            users: Users::default(),
-            numbers: Slots::new(32),
-            stale: HashSet::default(),
-            repeated: Repeated::default(),
-            merger: Merger::default(),
-        }
-    }
-}
+
 
 impl Rules {
-    pub fn apply(&mut self, changes: Vec<PolicyChange>, registry: &mut Registry) {
-        for change in changes {
-            match change {
-                PolicyChange::Put(policy) => self.put(policy, registry),
-                PolicyChange::Remove(key) => self.remove(&key, registry),
-            }
-        }
-    }
+    
 
     /// Adds a policy, in place of any with its key.
-    pub fn put(&mut self, policy: Policy, registry: &mut Registry) {
+    fn put(&mut self, policy: Policy, registry: &mut Registry) {
         self.remove(&policy.key, registry);
         let id = self.policies.vacant_key();
         let subject =
             registry.selectors.acquire(active::selector(&policy, &policy.subject, Reach::Local));
-        policy.comparisons().for_each(|comparison| registry.tenants.declare(comparison, true));
+        for comparison in policy.comparisons() { registry.tenants.declare(comparison, true); }
         self.ids.insert(policy.key.clone(), id);
         self.by_subject.entry(subject).or_default().insert(id);
         if let Some(order) = policy.tie_order() {
@@ -115,24 +96,19 @@ impl Rules {
         }
         if let Some(namespace) = policy.denies_for() {
             self.denying.entry(namespace.clone()).or_default().insert(policy.key.name.clone(), id);
-            self.unseated.insert(namespace.clone());
+            self.reordered_namespaces.insert(namespace.clone());
         }
         let policy = Arc::new(policy);
-        self.policies.insert(PolicyState {
-            policy,
-            subject,
-            seats: Vec::new(),
-            active: Vec::new(),
-        });
+        let state = PolicyState { policy, subject, positions: Vec::new(), active: Vec::new() }; self.policies.insert(state);
         self.undecided.insert(id);
     }
 
-    pub fn remove(&mut self, key: &ObjectKey, registry: &mut Registry) {
+    fn remove(&mut self, key: &ObjectKey, registry: &mut Registry) {
         let Some(id) = self.ids.remove(key) else { return };
         self.deactivate(id, registry);
         let PolicyState { policy, subject, .. } = self.policies.remove(id);
         registry.selectors.selection.release(subject);
-        policy.comparisons().for_each(|comparison| registry.tenants.declare(comparison, false));
+        for comparison in policy.comparisons() { registry.tenants.declare(comparison, false); }
         unlink(&mut self.by_subject, &subject, &id);
         if let Some(order) = policy.tie_order() {
             self.platform.remove(&order);
@@ -140,14 +116,20 @@ impl Rules {
         }
         if let Some(namespace) = policy.denies_for() {
             self.denying.entry(namespace.clone()).or_default().remove(&policy.key.name);
-            self.unseated.insert(namespace.clone());
+            self.reordered_namespaces.insert(namespace.clone());
         }
         self.undecided.remove(&id);
     }
 
-    /// Follows the pods: makes policies active or not, and resolves named ports anew.
-    pub fn activate(&mut self, registry: &mut Registry) {
-        for selector in registry.selectors.selection.take_crossed() {
+    /// Takes in the changed policies, makes those active that govern a local pod, and resolves named
+    /// ports anew. Afterwards `registry` knows which selectors and comparisons need bits.
+    pub fn activate(&mut self, changes: Vec<PolicyChange>, registry: &mut Registry) {
+        let _span = tracing::debug_span!("activate_rules").entered();
+        for change in changes { match change {
+            PolicyChange::Put(policy) => self.put(policy, registry),
+            PolicyChange::Remove(key) => self.remove(&key, registry),
+        } }
+        for selector in registry.selectors.selection.take_changed() {
             self.undecided.extend(self.by_subject.get(&selector).into_iter().flatten());
             self.users.ports.follow(selector, registry);
         }
@@ -156,42 +138,40 @@ impl Rules {
             if !registry.selectors.selection.has_members(state.subject) {
                 self.deactivate(id, registry);
             } else if state.active.is_empty() {
-                for (index, identity) in state.policy.identities().into_iter().enumerate() {
+                for (index, digest) in state.policy.rule_digests().into_iter().enumerate() {
                     let rule = self.active.vacant_key();
                     let place = (id, state.policy.clone(), index);
-                    self.active.insert(Active::new(
-                        rule,
-                        place,
-                        identity,
-                        &mut self.users,
-                        registry,
-                    ));
-                    self.numbers.insert(identity, rule);
+                    self.active.insert(Active::new(rule, place, digest, &mut self.users, registry));
+                    self.numbers.insert(digest, rule);
                     state.active.push(rule);
                 }
             }
         }
     }
 
-    /// Takes note that the selector's code or classes changed.
-    pub fn touch_users(&mut self, selector: SelectorId) {
-        self.stale.extend(self.users.of_code(selector));
-        self.users.ports.touch(selector);
-    }
+    
 
     /// The subjects of the active rules that have this selector.
     pub fn subjects_with(&self, selector: SelectorId) -> impl Iterator<Item = SelectorId> {
         self.users.of_code(selector).map(|rule| self.active[rule].subject)
     }
 
-    pub fn touch_tenant_rules(&mut self) {
-        let comparing = self.active.iter().filter(|(_, a)| a.rule().comparisons().next().is_some());
-        self.stale.extend(comparing.map(|(id, _)| id));
-    }
+    
 
-    /// Brings the stale rules' flows up to date.
-    pub fn emit(&mut self, encoding: &Encoding, store: &mut Store) {
-        self.reseat(encoding.plan);
+    /// Brings the rules' flows up to date, given whether the tenant comparisons have moved, and the
+    /// selectors whose code or classes have changed.
+    pub fn emit(&mut self, comparisons_moved: bool, changed_selectors: &[SelectorId], encoding: &Encoding, store: &mut Store) {
+        let _span = tracing::debug_span!("emit_rules").entered();
+        for &selector in changed_selectors {
+            self.stale.extend(self.users.of_code(selector));
+            self.users.ports.touch(selector);
+        }
+        if comparisons_moved {
+            let compares = |active: &Active| active.rule().comparisons().next().is_some();
+            let comparing = self.active.iter().filter(|(_, active)| compares(active));
+            self.stale.extend(comparing.map(|(id, _)| id));
+        }
+        self.assign_positions(encoding.plan);
         self.stale.extend(self.numbers.take_moved());
         self.stale.extend(self.users.ports.take_stale_rules());
         let mut stale = std::mem::take(&mut self.stale);
@@ -206,21 +186,21 @@ impl Rules {
             stale.extend(self.users.of_code(namespace));
         }
         // Rules may have traded numbers, so all old shares go before any new one comes.
-        stale.iter().for_each(|&id| self.merger.withdraw(id));
+        for &id in &stale { self.merger.withdraw(id); }
         for id in stale {
             let active = &self.active[id];
-            let number = self.numbers.get(active.identity, id).unwrap_or_default();
-            let seat = self.policies[active.policy_id].seats.get(active.index).copied();
+            let number = self.numbers.id(active.digest, id);
+            let position = self.policies[active.policy_id].positions.get(active.index).copied();
             let shares_clauses =
-                (active.rule().tier, active.rule().action) == (Tier::Namespace, Action::Accept);
+                active.rule().class() == RuleClass::Accept;
             let shape = product::shape(lists.dimensions(active, &self.repeated), shares_clauses);
-            self.merger.contribute(id, number, (active, seat), shape, encoding.plan);
+            tracing::trace!(rule = %active.policy.origin(active.rule()), ?position, ?shape); self.merger.contribute(id, number, active, position, shape, encoding.plan);
         }
         self.merger.flush(encoding.plan, store);
     }
 
     /// The numbers of the tables that have rules.
-    pub fn occupied(&self) -> impl Iterator<Item = u8> {
+    pub fn occupied_tables(&self) -> impl Iterator<Item = u8> {
         self.merger.occupied()
     }
 
@@ -236,33 +216,33 @@ impl Rules {
     fn deactivate(&mut self, id: PolicyId, registry: &mut Registry) {
         for rule in std::mem::take(&mut self.policies[id].active) {
             let active = self.active.remove(rule);
-            self.numbers.remove(active.identity, rule);
+            self.numbers.remove(active.digest, rule);
             self.merger.withdraw(rule);
             self.repeated.stale.extend(active.namespace);
             active.retire(rule, &mut self.users, registry);
         }
     }
 
-    fn reseat(&mut self, plan: &Plan) {
+    fn assign_positions(&mut self, plan: &Plan) {
         let policies =
             |ids: &[PolicyId]| Vec::from_iter(ids.iter().map(|&id| &*self.policies[id].policy));
-        let mut seated = Vec::new();
+        let mut placed = Vec::new();
         if std::mem::take(&mut self.reorder) {
             let ids = Vec::from_iter(self.platform.values().copied());
-            seated.extend(self.order.seat(&policies(&ids), plan).into_iter().zip(ids));
+            placed.extend(self.order.assign(&policies(&ids), plan).into_iter().zip(ids));
         }
-        for namespace in std::mem::take(&mut self.unseated) {
+        for namespace in std::mem::take(&mut self.reordered_namespaces) {
             let ids = Vec::from_iter(self.denying[&namespace].values().copied());
             if ids.is_empty() {
                 self.denying.remove(&namespace);
             }
-            seated.extend(delegated::seat(&policies(&ids)).into_iter().zip(ids));
+            placed.extend(delegated::assign(&policies(&ids)).into_iter().zip(ids));
         }
-        for (seats, id) in seated {
+        for (positions, id) in placed {
             let state = &mut self.policies[id];
-            let moved = |&(index, _): &(usize, _)| state.seats.get(index) != seats.get(index);
+            let moved = |&(index, _): &(usize, _)| state.positions.get(index) != positions.get(index);
             self.stale.extend(state.active.iter().enumerate().filter(moved).map(|(_, &rule)| rule));
-            state.seats = seats;
+            state.positions = positions;
         }
     }
 }

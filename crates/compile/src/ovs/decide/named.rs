@@ -1,10 +1,13 @@
-//! Named ports. A name is resolved once on each set of possible servers, however many rules use it.
+//! Resolves named ports. A name can mean a different number on each pod, so it becomes a list of
+//! numbers, each with a selector of the servers on which the name has that number. A name is
+//! resolved once for each set of possible servers, however many rules use it.
 
 use foldhash::{HashMap, HashSet};
 use slab::Slab;
 use tenantflow_model::Protocol;
 
-use super::active::{Registry, RuleId};
+use super::active::RuleId;
+use crate::ovs::registry::Registry;
 use crate::rules::select::{Condition, Key, Selector, SelectorId};
 use crate::rules::symbol::Symbol;
 use crate::util::count::unlink;
@@ -18,7 +21,7 @@ struct NamedPort {
     key: Key,
     protocol: Option<Protocol>,
     /// Counts the values that the name has among them.
-    census: SelectorId,
+    counter: SelectorId,
     digest: u64,
     /// Each of those values in order, and the servers that have it.
     values: Vec<(Symbol, SelectorId)>,
@@ -28,7 +31,7 @@ struct NamedPort {
 #[derive(Default)]
 pub(super) struct NamedPorts {
     ports: Slab<NamedPort>,
-    by_census: HashMap<SelectorId, HashSet<NamedPortId>>,
+    by_counter: HashMap<SelectorId, HashSet<NamedPortId>>,
     by_servers: HashMap<SelectorId, HashSet<NamedPortId>>,
     /// Those whose matches may have changed.
     stale: HashSet<NamedPortId>,
@@ -62,19 +65,19 @@ impl NamedPorts {
     ) -> NamedPortId {
         let key = Key::Port(registry.symbols.intern(name));
         let conditions = servers.conditions.and(Condition::Exists(key.clone()));
-        let census = registry.selectors.acquire(Selector { conditions, ..servers.clone() });
-        let namesakes = self.by_census.entry(census).or_default();
+        let counter = registry.selectors.acquire(Selector { conditions, ..servers.clone() });
+        let namesakes = self.by_counter.entry(counter).or_default();
         if let Some(&id) = namesakes.iter().find(|&&id| self.ports[id].protocol == protocol) {
-            registry.selectors.selection.release(census);
+            registry.selectors.selection.release(counter);
             self.ports[id].rules.insert(rule);
             return id;
         }
-        let digest = Digest::default().number(registry.selectors.selection.digest(census));
+        let digest = Digest::default().number(registry.selectors.selection.digest(counter));
         let id = self.ports.insert(NamedPort {
             servers: servers.clone(),
             key,
             protocol,
-            census,
+            counter,
             digest: digest.each(protocol, |digest, protocol| digest.text(protocol.name())).finish(),
             values: Vec::new(),
             rules: HashSet::from_iter([rule]),
@@ -90,15 +93,15 @@ impl NamedPorts {
             return;
         }
         self.release_values(id, registry);
-        let census = self.ports.remove(id).census;
-        registry.selectors.selection.release(census);
-        unlink(&mut self.by_census, &census, &id);
+        let counter = self.ports.remove(id).counter;
+        registry.selectors.selection.release(counter);
+        unlink(&mut self.by_counter, &counter, &id);
         self.stale.remove(&id);
     }
 
     /// Follows a selector whose members' port values may have changed.
-    pub fn follow(&mut self, census: SelectorId, registry: &mut Registry) {
-        for id in self.by_census.get(&census).cloned().into_iter().flatten() {
+    pub fn follow(&mut self, counter: SelectorId, registry: &mut Registry) {
+        for id in self.by_counter.get(&counter).cloned().into_iter().flatten() {
             self.resolve(id, registry);
         }
     }
@@ -114,8 +117,8 @@ impl NamedPorts {
     }
 
     fn resolve(&mut self, id: NamedPortId, registry: &mut Registry) {
-        let census = self.ports[id].census;
-        let mut values = Vec::from_iter(registry.selectors.selection.port_values(census).cloned());
+        let counter = self.ports[id].counter;
+        let mut values = Vec::from_iter(registry.selectors.selection.port_values(counter).cloned());
         values.sort();
         if self.ports[id].values.iter().map(|(value, _)| value).eq(&values) {
             return;

@@ -1,4 +1,6 @@
-//! Chooses between a cross product and a conjunction.
+//! Chooses how a rule's lists of matches become flows. Short lists are multiplied out, and long
+//! ones become the clauses of an Open vSwitch conjunction, which costs their sum and not their
+//! product. Either shape matches exactly the same packets.
 
 use crate::flow::Match;
 
@@ -30,7 +32,7 @@ pub(super) fn shape(lists: [Vec<Match>; 3], shares_clauses: bool) -> Shape {
     let is_heavy =
         |list: &Vec<Match>| has_many_masks(list) || shares_clauses && list.len() > MAX_UNSHARED;
     let (heavy, light): (Vec<_>, Vec<_>) = lists.into_iter().partition(is_heavy);
-    let (mut clauses, singles): (Vec<_>, Vec<_>) = light.into_iter().partition(|l| l.len() > 1);
+    let (mut clauses, singles): (Vec<_>, Vec<_>) = light.into_iter().partition(|list| list.len() > 1);
     let product = clauses.iter().map(Vec::len).fold(1, usize::saturating_mul);
     if product <= clauses.iter().map(Vec::len).sum::<usize>() + 1 {
         clauses = vec![clauses.into_iter().chain(singles).fold(vec![Match::any()], cross)];
@@ -61,12 +63,12 @@ fn normalize(mut list: Vec<Match>) -> Vec<Match> {
 
 fn has_many_masks(list: &[Match]) -> bool {
     let masks =
-        |matches: &Match| matches.terms().iter().map(|t| (t.field, t.mask)).collect::<Vec<_>>();
+        |matches: &Match| matches.terms().iter().map(|term| (term.field, term.mask)).collect::<Vec<_>>();
     list.len() > MAX_MASKS
         && list.iter().map(masks).collect::<foldhash::HashSet<_>>().len() > MAX_MASKS
 }
 
 fn cross(left: Vec<Match>, right: Vec<Match>) -> Vec<Match> {
-    let pairs = left.iter().flat_map(|a| right.iter().map(|b| a.clone().and(b)));
+    let pairs = left.iter().flat_map(|one| right.iter().map(|other| one.clone().and(other)));
     normalize(pairs.filter(Match::is_satisfiable).collect())
 }

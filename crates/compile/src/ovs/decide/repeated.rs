@@ -1,10 +1,10 @@
-//! Long lists of matches that many rules of a namespace repeat are looked up once, into a flag.
+//! Looks up a long list of matches once, into a flag, if many rules of a namespace repeat it.
 //!
 //! A selector without bits is a list of classes, and a named port a list of numbers. How long these
 //! get is up to other namespaces, so no budget can charge for it. Without the flags, a namespace's
 //! flows would be its rules times that length.
 //!
-//! The flags are in the peer's word, and all namespaces use the same bits: only the subject's
+//! The flags are in the peer's identity, and all namespaces use the same bits: only the subject's
 //! namespace sets them, and only its rules can match. The lookups stand above all rules in the
 //! namespaces' table. Each sets its flag or not, counts a step, and looks the table up again.
 
@@ -13,11 +13,11 @@ use std::cmp::Reverse;
 use foldhash::{HashMap, HashSet};
 use tenantflow_model::{REPEATED_LISTS, Side, Tier};
 
-use super::active::Active;
-use super::matches::{List, Lists};
+use super::active::{Active, List};
+use super::matches::Lists;
 use crate::flow::{Action, Flow, Match};
 use crate::ovs::encode::{Code, ListBits, Pattern};
-use crate::ovs::pipeline::{Lane, Plan, Table};
+use crate::ovs::pipeline::{Chain, Plan, Table};
 use crate::ovs::store::Store;
 use crate::rules::select::SelectorId;
 
@@ -73,7 +73,7 @@ impl Repeated {
         lists: &Lists,
         store: &mut Store,
     ) -> Vec<SelectorId> {
-        let (mut changed, mut new_flows) = (Vec::new(), Vec::new());
+        let mut changed = Vec::new(); let mut new_flows = Vec::new();
         for namespace in std::mem::take(&mut self.stale) {
             let old = self.by_namespace.remove(&namespace).unwrap_or_default();
             let mut new = Flags::default();
@@ -90,7 +90,7 @@ impl Repeated {
                 }
                 new.lists[side as usize] = chosen;
             }
-            changed.extend((old.lists != new.lists).then_some(namespace));
+            if old.lists != new.lists { tracing::trace!(namespace, lists = ?new.lists, "chose the lists that get flags"); changed.push(namespace); }
             store.swap(old.flows, []);
             new_flows.extend(new.flows.iter().cloned());
             if !new.flows.is_empty() {
@@ -139,7 +139,7 @@ struct Lookup<'a> {
 impl Lookup<'_> {
     fn flows(&self, members: Vec<Match>) -> impl Iterator<Item = Flow> {
         let Self { side, index, own, bits, plan } = *self;
-        let table = Table::Rules(Lane::new(side, Tier::Namespace), 0);
+        let table = Table::Rules(Chain::new(side, Tier::Namespace), 0);
         let due = own.clone().and(&bits.step(index).matching(plan.peer(side)));
         let flow = move |priority, matches, set: &[Pattern]| {
             let set =
@@ -149,9 +149,6 @@ impl Lookup<'_> {
         };
         let (next, flag) = (bits.step(index + 1), bits.flag(index));
         let miss = flow(NO_MEMBER, due.clone(), &[next]);
-        members
-            .into_iter()
-            .map(move |member| flow(MEMBER, member.and(&due), &[next, flag]))
-            .chain([miss])
+        let hit = move |member: Match| flow(MEMBER, member.and(&due), &[next, flag]); members.into_iter().map(hit).chain([miss])
     }
 }

@@ -1,4 +1,6 @@
-//! Classes: the sets of addresses that the selectors without fields do not tell apart.
+//! Numbers the *classes*: the sets of addresses that the selectors without fields cannot tell
+//! apart. An address is in at most one class, and a class exists only while it has an address. So a
+//! selector is exactly the list of the classes that contain it.
 
 use std::sync::Arc;
 
@@ -43,7 +45,7 @@ impl Default for Classes {
 
 impl Classes {
     pub fn pattern(&self, id: ClassId) -> Pattern {
-        Pattern::class(self.numbers.get(self.classes[id].digest, id).unwrap_or_default())
+        Pattern::class(self.numbers.id(self.classes[id].digest, id))
     }
 
     /// One pattern for each class that the selector matches.
@@ -90,21 +92,16 @@ impl Classes {
 
     pub fn check(&self) -> Result<(), Limit> {
         let most = Slots::<ClassId>::capacity(Pattern::CLASS_BITS);
-        Limit::check(
-            "classes of addresses",
-            self.classes.len(),
-            most,
-            "use fewer distinct selectors",
-        )
+        let help = "use fewer distinct selectors"; Limit::check("classes of addresses", self.classes.len(), most, help)
     }
 
     fn find_or_add(&mut self, selectors: Vec<SelectorId>, selection: &Selection) -> ClassId {
         if let Some(&id) = self.by_selectors.get(&selectors[..]) {
             return id;
         }
-        let (id, selectors) = (self.classes.vacant_key(), Arc::<[_]>::from(selectors));
+        let id = self.classes.vacant_key(); let selectors = Arc::<[_]>::from(selectors);
         // A sum, because selector ids and so their order depend on history.
-        let digest = selectors.iter().map(|&s| selection.digest(s)).fold(0, u64::wrapping_add);
+        let digest = selectors.iter().map(|&id| selection.digest(id)).fold(0, u64::wrapping_add);
         for &selector in selectors.iter() {
             self.by_selector.entry(selector).or_default().insert(id);
         }

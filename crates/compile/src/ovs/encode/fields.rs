@@ -1,14 +1,16 @@
-//! A field for each label key that selectors compare, and a flag for each other condition.
+//! Gives a field of the identity to each label key that selectors compare, and a flag to each other
+//! condition.
 //!
 //! A pod has one value for a key, so all selectors on that key share its field whatever pods exist,
-//! and no pod's arrival changes the assignment.
+//! and no pod's arrival changes the assignment. The platform's fields are placed first, so no
+//! namespace can move them.
 
 use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
 use tenantflow_model::REPEATED_LISTS;
 
-use super::word::{Pattern, Place, Space};
+use super::identity::{Pattern, FieldBits, FreeBits};
 use crate::rules::select::{Condition, Key, Rank, Selector, SelectorId};
 use crate::rules::symbol::Symbol;
 use crate::util::count::unlink;
@@ -16,7 +18,7 @@ use crate::util::digest::Digest;
 use crate::util::slots::Slots;
 
 /// How many fields may fail to fit before the rest are not tried, which bounds the cost of an edit.
-const MAX_MISFITS: usize = 64;
+const MAX_UNPLACED: usize = 64;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Content {
@@ -50,12 +52,7 @@ fn fields_of(selector: &Selector) -> impl Iterator<Item = (FieldKey, Option<&Sym
             (Rank::Wide, _) => Precedence::WideFlag,
             (Rank::Confined, _) => Precedence::Confined,
         };
-        Some(match condition {
-            Condition::Equals(key, value) => {
-                ((precedence, Content::Value(key.clone())), Some(value))
-            }
-            _ => ((precedence, Content::Flag(condition.clone())), None),
-        })
+        Some(if let Condition::Equals(key, value) = condition { ((precedence, Content::Value(key.clone())), Some(value)) } else { ((precedence, Content::Flag(condition.clone())), None) })
     })
 }
 
@@ -67,14 +64,14 @@ struct Field {
 
 /// Two bytes that lookups leave zero, for a step counter and the flags of repeated lists.
 #[derive(Clone, PartialEq)]
-pub(crate) struct ListBits(Place);
+pub(crate) struct ListBits(FieldBits);
 
 impl ListBits {
     const STEP_BITS: usize = 16 - REPEATED_LISTS;
-    /// A word with fewer free bytes needs them all for fields.
+    /// An identity with fewer free bytes needs them all for fields.
     const LEAST_FREE_BYTES: usize = 10;
 
-    fn take(space: &mut Space) -> Option<Self> {
+    fn take(space: &mut FreeBits) -> Option<Self> {
         const { assert!(REPEATED_LISTS < 1 << Self::STEP_BITS) };
         (space.free_bytes() >= Self::LEAST_FREE_BYTES).then(|| space.take_bytes(2, 0))?.map(Self)
     }
@@ -98,9 +95,9 @@ pub(super) struct Fields {
     pub list_bits: Option<ListBits>,
     wanted: BTreeMap<FieldKey, Field>,
     touched: HashSet<FieldKey>,
-    places: HashMap<FieldKey, Place>,
+    places: HashMap<FieldKey, FieldBits>,
     /// The space in which `places` was laid out, or `None` if they must be laid out again.
-    laid_out_in: Option<Space>,
+    laid_out_in: Option<FreeBits>,
 }
 
 impl Fields {
@@ -112,7 +109,7 @@ impl Fields {
             });
             let users = field.users.entry(value.cloned()).or_default();
             if let Some(value) = value.filter(|_| users.is_empty()) {
-                // At once, or a batch of values would crowd into the old width and push each other.
+                // At once, or a batch of values would squeeze into the old width and push each other.
                 let bits = width(&key, field.ids.len() + 1);
                 if bits > field.ids.bits() {
                     field.ids.resize(bits);
@@ -127,7 +124,7 @@ impl Fields {
 
     pub fn withdraw(&mut self, id: SelectorId, selector: &Selector) {
         for (key, value) in fields_of(selector) {
-            let Some(field) = self.wanted.get_mut(&key) else { continue };
+            let field = self.wanted.get_mut(&key).expect("a selector withdraws what it demanded");
             if unlink(&mut field.users, &value.cloned(), &id) {
                 if let Some(value) = value {
                     field.ids.remove(value.digest(), value.clone());
@@ -138,7 +135,7 @@ impl Fields {
     }
 
     /// Returns the selectors whose pattern may have changed.
-    pub fn settle(&mut self, space: &Space) -> Vec<SelectorId> {
+    pub fn settle(&mut self, space: &FreeBits) -> Vec<SelectorId> {
         let mut stale = Vec::new();
         for key in std::mem::take(&mut self.touched) {
             let Some(field) = self.wanted.get_mut(&key) else { continue };
@@ -175,16 +172,13 @@ impl Fields {
         }
         fields_of(selector).try_fold(Pattern::default(), |pattern, (key, value)| {
             let place = self.places.get(&key)?;
-            let id = match value {
-                Some(value) => self.wanted.get(&key)?.ids.get(value.digest(), value.clone())?,
-                None => 1,
-            };
+            let id = value.map_or(1, |value| self.wanted[&key].ids.id(value.digest(), value.clone()));
             pattern.and(place.holding(id))
         })
     }
 
-    fn lay_out(&self, mut space: Space) -> HashMap<FieldKey, Place> {
-        let (mut places, mut misfits) = (HashMap::default(), 0);
+    fn lay_out(&self, mut space: FreeBits) -> HashMap<FieldKey, FieldBits> {
+        let mut places = HashMap::default(); let mut unplaced = 0;
         for (key, field) in &self.wanted {
             let digest = Digest::default().number(key.0 as u64);
             let place = match &key.1 {
@@ -198,8 +192,8 @@ impl Fields {
             };
             match place {
                 Some(place) => drop(places.insert(key.clone(), place)),
-                None if misfits == MAX_MISFITS => break,
-                None => misfits += 1,
+                None if unplaced == MAX_UNPLACED => break,
+                None => unplaced += 1,
             }
         }
         places

@@ -1,28 +1,50 @@
-//! How all that policy can tell about an address is packed into registers: the address's *word*.
+//! Packs all that policy can tell about an address into registers. That value is the address's
+//! *identity*.
 //!
-//! A selector whose conditions all have a field is one masked match on the word. Any other is a
-//! list of classes. An address's word holds only what its own selectors need, so one that no rule
-//! tells apart from its surroundings needs no lookup flow.
+//! A lookup flow loads each end's identity, and rules match on identities and never on pods'
+//! addresses. So there is a flow for each address and about one for each rule, and none for each
+//! pair. An identity has:
+//!
+//! - four fixed flags, such as "this is a local pod" ([`identity`]);
+//! - a tenant id for each way of comparing tenants ([`tenants`]);
+//! - a field for each label key that selectors compare, and a flag for each other condition ([`fields`]);
+//! - a class, for the selectors whose fields did not fit ([`classes`]).
+//!
+//! # Why it is right
+//!
+//! A rule must match an address exactly when the address is a member of the rule's selector.
+//!
+//! An address's identity is the bitwise OR of the patterns of the selectors that match it. Fields
+//! never overlap, and a pod has one value for a key, so those patterns never disagree, and a member
+//! matches its selector's pattern. In the other direction, a field holds an id only if some
+//! selector that matches the address asks for that value, and zero is no value's id. So an address
+//! that matches a pattern meets every condition in it, and is a member.
+//!
+//! A class stands for one exact set of selectors, and a selector without fields is the list of the
+//! classes that contain it. So running out of bits costs flows, and never changes a verdict.
+//!
+//! An address that no selector matches has the identity zero, or that of an unknown pod inside the
+//! pod ranges, and needs no flow of its own. Ids are set and used with no recirculation between, so
+//! one atomic update may renumber them all.
 
 mod classes;
 mod fields;
 mod tenants;
-mod word;
+mod identity;
 
 use foldhash::{HashMap, HashSet};
 
 pub(crate) use classes::{ClassId, Classes};
 pub(crate) use fields::ListBits;
-pub(crate) use tenants::Tenants;
-pub(crate) use word::{Pattern, Space, Word};
+pub(crate) use tenants::{ChangedTenants, Tenants};
+pub(crate) use identity::{Pattern, FreeBits, Identity};
 
 use crate::rules::select::{Reach, Selection, SelectorId};
 use crate::util::count::{decrement, increment};
 use fields::Fields;
 
 /// How a selector in use is recognized.
-#[derive(Clone, PartialEq)]
-pub(crate) enum Code {
+#[derive(Debug, Clone, PartialEq)] pub(crate) enum Code {
     Fields(Pattern),
     Classes,
 }
@@ -45,7 +67,7 @@ impl Codes {
         self.codes.get(id)?.as_ref()
     }
 
-    /// Where the flags of repeated lists are, if the word has room for them.
+    /// Where the flags of repeated lists are, if the identity has room for them.
     pub fn list_bits(&self) -> Option<&ListBits> {
         self.fields.list_bits.as_ref()
     }
@@ -67,13 +89,13 @@ impl Codes {
         }
     }
 
-    /// What the selectors put in the word of an unknown pod.
-    pub fn unknown_pod(&self) -> Word {
-        if self.every_pod.is_empty() { Word::default() } else { Pattern::POD.value }
+    /// What the selectors put in the identity of an unknown pod.
+    pub fn unknown_pod(&self) -> Identity {
+        if self.every_pod.is_empty() { Identity::default() } else { Pattern::POD.value }
     }
 
     /// Brings the codes up to date, in the bits of `space`. Returns those that changed.
-    pub fn settle(&mut self, selection: &Selection, space: &Space) -> Vec<SelectorId> {
+    pub fn encode(&mut self, selection: &Selection, space: &FreeBits) -> Vec<SelectorId> { let _span = tracing::debug_span!("encode_selectors").entered();
         let mut stale = std::mem::take(&mut self.touched);
         for &id in &stale {
             match (self.get(id).is_some(), self.uses.contains_key(&id)) {
@@ -87,7 +109,7 @@ impl Codes {
     }
 
     fn recode(&mut self, id: SelectorId, selection: &Selection) -> bool {
-        let (selector, used) = (selection.get(id), self.uses.contains_key(&id));
+        let selector = selection.get(id); let used = self.uses.contains_key(&id);
         // A subject is matched only where its pod is known to be one, and local.
         let every_pod = selector.conditions.is_empty() && selector.reach == Reach::Cluster;
         if every_pod && used {
@@ -100,7 +122,7 @@ impl Codes {
                 if every_pod { Some(Pattern::POD) } else { self.fields.pattern(selector) };
             pattern.map_or(Code::Classes, Code::Fields)
         });
-        if self.codes.len() <= id {
+        tracing::trace!(?selector, ?code, "encoded a selector"); if self.codes.len() <= id {
             self.codes.resize(id + 1, None);
         }
         let old = std::mem::replace(&mut self.codes[id], code.clone());

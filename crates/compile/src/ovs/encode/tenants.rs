@@ -1,7 +1,9 @@
-//! Tenant ids in the word, and the flows that compare the two ends' ids.
+//! Puts tenant ids in the identity, and emits the flows that compare the two ends' ids.
 //!
-//! One end of every judged connection is local, so only tenants with a pod on this node need an id
-//! of their own. Any other differs from it, and a flag that says "has a tenant" is enough.
+//! OpenFlow cannot compare two registers, so the compare table has a flow for each id, which sets a
+//! bit if both ends have it. One end of every judged connection is local, so only tenants with a
+//! pod on this node need an id of their own. Any other tenant differs from the local end's, and a
+//! flag that says "has a tenant" is enough for it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,31 +11,31 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use tenantflow_model::Side;
 
-use super::word::{Place, Space, Word};
+use super::identity::{FieldBits, FreeBits, Identity};
 use crate::error::Limit;
 use crate::flow::{Action, Flow, Match};
 use crate::ovs::pipeline::{Plan, Table, control};
 use crate::ovs::store::Store;
 use crate::rules::select::{Inventory, NamespaceLabels, PodId};
-use crate::rules::tenant::{Comparison, Lacking, Tenant};
+use crate::rules::tenant::{Comparison, Tenant};
 use crate::util::slots::{Slots, home};
 
 const ID_BITS: u8 = 16;
 
 /// Where a comparison's inputs and result are.
 #[derive(Clone, PartialEq)]
-struct Seat {
+struct ComparisonBits {
     /// Its step in the compare table, and its bit in the control register.
     index: u8,
-    id: Place,
-    has_tenant: Place,
+    id: FieldBits,
+    has_tenant: FieldBits,
 }
 
 /// How one comparison is encoded now.
 #[derive(PartialEq)]
 struct Encoded {
     comparison: Arc<Comparison>,
-    seat: Seat,
+    bits: ComparisonBits,
     /// Whether any rule asks for NotSame.
     flagged: bool,
     /// Of the local tenants.
@@ -52,14 +54,17 @@ struct Demand {
 #[derive(Default)]
 pub(crate) struct Tenants {
     demands: BTreeMap<Arc<Comparison>, Demand>,
-    stale: bool,
+    /// Whether `encoded` still follows from `demands`.
+is_current: bool,
+/// What the comparisons leave of an identity.
+pub free_bits: FreeBits,
     encoded: Vec<Encoded>,
 }
 
-/// What [`Tenants::settle`] changed.
+/// What [`Tenants::encode`] changed.
 #[derive(Default)]
-pub(crate) struct Changed {
-    /// Every pod's word and every rule that compares tenants.
+pub(crate) struct ChangedTenants {
+    /// Every pod's identity and every rule that compares tenants.
     pub everything: bool,
     pub pods: Vec<PodId>,
 }
@@ -69,42 +74,40 @@ impl Tenants {
         self.count(comparison, on, |demand| &mut demand.declared);
     }
 
-    pub fn employ(&mut self, comparison: &Arc<Comparison>, same: bool, on: bool) {
+    pub fn set_used(&mut self, comparison: &Arc<Comparison>, same: bool, on: bool) {
         self.count(comparison, on, |demand| &mut demand.used[usize::from(same)]);
     }
 
-    /// Takes note that the local namespaces, or their labels, may have changed.
-    pub fn touch(&mut self) {
-        self.stale = true;
-    }
+    
 
     /// The steps of the compare table that rules need.
     pub fn steps(&self) -> Vec<u8> {
-        self.encoded.iter().map(|encoded| encoded.seat.index).collect()
+        self.encoded.iter().map(|encoded| encoded.bits.index).collect()
     }
 
-    /// What the comparisons need in the word of a pod in `namespace`, and what more they put there
+    /// What the comparisons need in the identity of a pod in `namespace`, and what more they put there
     /// if the pod has a flow anyway.
-    pub fn word(&self, namespace: &NamespaceLabels) -> (Word, Word) {
-        let (mut needed, mut spare) = (Word::default(), Word::default());
+    pub fn identity(&self, namespace: &NamespaceLabels) -> (Identity, Identity) {
+        let (mut needed, mut spare) = (Identity::default(), Identity::default());
         for encoded in &self.encoded {
             let Some(tenant) = encoded.comparison.tenant(namespace) else { continue };
-            needed |= encoded.seat.has_tenant.holding(encoded.flagged.into()).value;
+            needed |= encoded.bits.has_tenant.holding(encoded.flagged.into()).value;
             let (id, local) = encoded.id(&tenant);
-            *(if local { &mut needed } else { &mut spare }) |= encoded.seat.id.holding(id).value;
+            *(if local { &mut needed } else { &mut spare }) |= encoded.bits.id.holding(id).value;
         }
         (needed, spare)
     }
 
-    pub fn unknown_pod(&self) -> Word {
-        let mut word = Word::default();
+    pub fn unknown_pod(&self) -> Identity {
+        let mut identity = Identity::default();
         for encoded in self.encoded.iter().filter(|encoded| encoded.comparison.is_total()) {
-            word |= encoded.seat.has_tenant.holding(encoded.flagged.into()).value;
+            identity |= encoded.bits.has_tenant.holding(encoded.flagged.into()).value;
         }
-        word
+        identity
     }
 
-    /// The match for a peer of the same tenant, or of another, on `side`.
+    /// The match for a peer of the same tenant, or of another, on `side`. A comparison has none
+/// only if it did not fit, and then [`Self::check`] fails.
     pub fn matching(
         &self,
         comparison: &Comparison,
@@ -112,48 +115,38 @@ impl Tenants {
         side: Side,
         plan: &Plan,
     ) -> Option<Match> {
-        let seat = &self.encoded.iter().find(|encoded| *encoded.comparison == *comparison)?.seat;
-        let result = Match::any().exact(plan.control(control::same(seat.index)), same.into());
+        let bits = &self.encoded.iter().find(|encoded| *encoded.comparison == *comparison)?.bits;
+        let result = Match::any().exact(plan.control(control::same(bits.index)), same.into());
         if same {
             return Some(result);
         }
-        let has_tenant = seat.has_tenant.holding(1);
+        let has_tenant = bits.has_tenant.holding(1);
         let other = result.and(&has_tenant.matching(plan.peer(side)));
-        Some(match comparison.lacking {
-            Lacking::NoTenant => other.and(&has_tenant.matching(plan.subject(side))),
-            _ => other,
-        })
+        let subject = has_tenant.matching(plan.subject(side)); Some(if comparison.subject_needs_tenant() { other.and(&subject) } else { other })
     }
 
-    /// Seats the comparisons in a fresh `space`, if anything that they depend on has changed.
-    pub fn settle(
-        &mut self,
-        space: &mut Space,
-        inventory: &Inventory,
-        plan: &Plan,
-        store: &mut Store,
-    ) -> Changed {
-        if !std::mem::take(&mut self.stale) {
-            return Changed::default();
-        }
+    /// Gives the comparisons their bits and ids, if they or the local namespaces have changed.
+    pub fn encode(&mut self, local_changed: bool, inventory: &Inventory, plan: &Plan, store: &mut Store) -> ChangedTenants {
+        let _span = tracing::debug_span!("encode_tenants").entered();
+        if std::mem::replace(&mut self.is_current, true) && !local_changed { return ChangedTenants::default(); }
         self.demands.retain(|_, demand| demand.declared > 0);
-        *space = plan.space();
-        let encoded = self.encode(space, inventory);
+        self.free_bits = plan.free_bits();
+        let encoded = self.assign(inventory);
         let old = std::mem::replace(&mut self.encoded, encoded);
-        let shape = |e: &Encoded| (e.comparison.clone(), e.seat.clone(), e.flagged);
+        let shape = |encoded: &Encoded| (encoded.comparison.clone(), encoded.bits.clone(), encoded.flagged);
         if !old.iter().map(shape).eq(self.encoded.iter().map(shape)) {
             let flows = |all: &[Encoded]| -> Vec<Flow> {
-                all.iter().flat_map(|e| e.ids.values().map(|&id| e.flow(id, plan))).collect()
+                all.iter().flat_map(|encoded| encoded.ids.values().map(|&id| encoded.flow(id, plan))).collect()
             };
-            store.swap(flows(&old), flows(&self.encoded));
-            return Changed { everything: true, pods: Vec::new() };
+            tracing::trace!("the comparisons have moved, so every identity changes"); store.swap(flows(&old), flows(&self.encoded));
+            return ChangedTenants { everything: true, pods: Vec::new() };
         }
         let mut pods = Vec::new();
         for (old, new) in old.iter().zip(&self.encoded).filter(|(old, new)| old.ids != new.ids) {
             let tenants = old.ids.keys().chain(new.ids.keys());
-            let moved: HashSet<_> = tenants.filter(|&t| old.ids.get(t) != new.ids.get(t)).collect();
-            let flows = |e: &Encoded| -> Vec<Flow> {
-                moved.iter().filter_map(|&tenant| Some(e.flow(*e.ids.get(tenant)?, plan))).collect()
+            let moved: HashSet<_> = tenants.filter(|&tenant| old.ids.get(tenant) != new.ids.get(tenant)).collect();
+            let flows = |encoded: &Encoded| -> Vec<Flow> {
+                moved.iter().filter_map(|&tenant| Some(encoded.flow(*encoded.ids.get(tenant)?, plan))).collect()
             };
             store.swap(flows(old), flows(new));
             for namespace in inventory.namespaces() {
@@ -163,11 +156,11 @@ impl Tenants {
                 }
             }
         }
-        Changed { everything: false, pods }
+        ChangedTenants { everything: false, pods }
     }
 
     pub fn check(&self, plan: &Plan) -> Result<(), Limit> {
-        let room = (plan.space().free_bytes() / usize::from(ID_BITS / 8)).min(control::COMPARISONS);
+        let room = (plan.free_bits().free_bytes() / usize::from(ID_BITS / 8)).min(control::COMPARISONS);
         let help = "each tenant definition, sameLabels key set, withinTenant and \
                     withinUserNamespace is one, on any node; 11 registers hold the most, 8";
         Limit::check("tenant comparisons", self.demands.len(), room, help)?;
@@ -184,24 +177,24 @@ impl Tenants {
     ) {
         let count = of(self.demands.entry(comparison.clone()).or_default());
         *count = if on { *count + 1 } else { *count - 1 };
-        self.stale |= *count == usize::from(on);
+        self.is_current &= *count != usize::from(on);
     }
 
-    fn encode(&self, space: &mut Space, inventory: &Inventory) -> Vec<Encoded> {
+    fn assign(&mut self, inventory: &Inventory) -> Vec<Encoded> {
         let mut encoded = Vec::new();
         for (index, (comparison, demand)) in (0..control::COMPARISONS as u8).zip(&self.demands) {
             let digest = comparison.digest();
-            let id = space.take_bytes((ID_BITS / 8).into(), digest);
-            let Some((id, has_tenant)) = id.zip(space.take_bit(digest)) else { break };
+            let id = self.free_bits.take_bytes((ID_BITS / 8).into(), digest);
+            let Some((id, has_tenant)) = id.zip(self.free_bits.take_bit(digest)) else { break };
             if demand.used == [0, 0] {
                 continue;
             }
-            let local = inventory.local_namespaces().filter_map(|n| comparison.tenant(n));
+            let local = inventory.local_namespaces().filter_map(|namespace| comparison.tenant(namespace));
             let local = local.map(|tenant| (tenant.digest(), tenant));
             let ids: HashMap<_, _> = Slots::assign(ID_BITS, local).collect();
             encoded.push(Encoded {
                 comparison: comparison.clone(),
-                seat: Seat { index, id, has_tenant },
+                bits: ComparisonBits { index, id, has_tenant },
                 flagged: demand.used[0] > 0,
                 taken: ids.values().copied().collect(),
                 ids,
@@ -225,10 +218,10 @@ impl Encoded {
     }
 
     fn flow(&self, id: u32, plan: &Plan) -> Flow {
-        let tenant = self.seat.id.holding(id);
+        let tenant = self.bits.id.holding(id);
         let both = tenant.matching(&plan.client).and(&tenant.matching(&plan.server));
-        let matches = both.exact(plan.control(control::STEP), self.seat.index.into());
-        let same = Action::set(plan.control(control::same(self.seat.index)), 1);
+        let matches = both.exact(plan.control(control::STEP), self.bits.index.into());
+        let same = Action::set(plan.control(control::same(self.bits.index)), 1);
         plan.flow(Table::Compare, 100, matches, [same])
     }
 }

@@ -1,4 +1,5 @@
-//! The layout file, whose fields and numbers are written as in `ovs-ofctl`.
+//! Reads the layout file, whose fields and numbers are written as in `ovs-ofctl`. A field that is
+//! left out gets its default, and an unknown field is an error.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -121,7 +122,7 @@ impl TryFrom<LayoutFile> for Layout {
             borrowed: within("borrowed", file.borrowed.map_or(Ok(default.borrowed), registers))?,
             cookie,
             cookie_mask,
-            host_origin: within("hostOrigin", file.host_origin.map(|t| term(&t)).transpose())?,
+            host_origin: within("hostOrigin", file.host_origin.map(|text| term(&text)).transpose())?,
             conntrack,
             pod_zones,
             networks: networks.transpose()?,
@@ -137,16 +138,13 @@ impl TryFrom<LayoutFile> for Layout {
 
 fn provider(file: ProviderFile) -> Result<ProviderLayout, String> {
     let default = ProviderLayout::default();
-    Ok(ProviderLayout {
+    let scratch = file.scratch.map_or(Ok(default.scratch), |text| text.parse()); Ok(ProviderLayout {
         ingress: file.ingress.unwrap_or(default.ingress),
         egress: file.egress.unwrap_or(default.egress),
         inbound: file.inbound.unwrap_or(default.inbound),
         tables: within("provider.tables", file.tables.map_or(Ok(default.tables), tables))?,
         zones: file.zones.unwrap_or(default.zones),
-        scratch: within(
-            "provider.scratch",
-            file.scratch.map_or(Ok(default.scratch), |it| it.parse()),
-        )?,
+        scratch: within("provider.scratch", scratch)?,
     })
 }
 
@@ -175,9 +173,9 @@ fn tables(entries: Vec<Scalar>) -> Result<BTreeSet<u8>, String> {
 fn registers(names: Vec<String>) -> Result<BTreeSet<Register>, String> {
     let mut registers = BTreeSet::new();
     for name in names {
-        let group = [("reg", 1), ("xreg", 2), ("xxreg", 4)].into_iter().find_map(|(prefix, n)| {
+        let group = [("reg", 1), ("xreg", 2), ("xxreg", 4)].into_iter().find_map(|(prefix, width)| {
             let index: u8 = name.strip_prefix(prefix)?.parse().ok()?;
-            Register::ALL.chunks(n).nth(index.into())
+            Register::ALL.chunks(width).nth(index.into())
         });
         registers.extend(group.ok_or_else(|| format!("{name:?} is not a register such as reg3"))?);
     }

@@ -1,5 +1,8 @@
-//! What a host pipeline gives the policy stage.
+//! Describes what a host pipeline gives the policy stage: tables, registers, a cookie and conntrack
+//! zones. The stage is a guest, and touches nothing that its [`Layout`] does not name.
 
+mod check;
+mod entry;
 mod file;
 mod pod_zones;
 mod provider;
@@ -8,37 +11,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tenantflow_model::{DEFAULT_NETWORK, Mode};
 
+pub use entry::{Passage, Passages};
 pub use pod_zones::PodZones;
 pub(crate) use pod_zones::has_standalone_network_among;
 pub use provider::ProviderLayout;
 
-use crate::flow::{Field, Flow, Match, Meter, Register, Subfield, Term, Zone};
-use crate::ovs::log;
+use crate::flow::{Field, Match, Meter, Register, Subfield, Term, Zone};
+
 use crate::ovs::pipeline::control;
 
-/// A way through the stage.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Passage {
-    /// The table to which the host sends packets. The stage fills it.
-    pub entry: u8,
-    /// The host's table to which accepted packets go.
-    pub accept: u8,
-}
 
-/// Where packets enter and leave the stage.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Passages {
-    /// One passage judges both sides of a packet's connection.
-    Both(Passage),
-    /// Each passage judges one side. A packet between two local pods must take both, in order.
-    PerSide {
-        /// Judges the side of the pod that sends the packet, be it client or server.
-        egress: Passage,
-        /// Judges the side of the pod that receives the packet.
-        ingress: Passage,
-    },
-}
 
 /// Who runs the connection tracker for policy. That zone must do no NAT.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -132,6 +114,8 @@ impl Layout {
     pub const MIN_TABLES: usize = 19;
     /// The fewest registers, owned and borrowed together, that the stage works with.
     pub const MIN_REGISTERS: usize = 6;
+/// How many ids the log's meters take, from that of `log` on.
+pub(crate) const METERS: u32 = 8192;
 
     /// Completes it as the standalone pipeline does for the stage, with `zone` for the default network.
     #[doc(hidden)]
@@ -146,7 +130,7 @@ impl Layout {
     /// The tables in which the stages may have flows: the inner ones and the entries.
     #[doc(hidden)]
     pub fn filled_tables(&self) -> BTreeSet<u8> {
-        let entries = self.entry_points().into_iter().map(|passage| passage.entry);
+        let entries = self.entry_points().into_iter().map(|point| point.entry);
         let provider = self.provider.iter().flat_map(ProviderLayout::filled_tables);
         self.tables.iter().copied().chain(entries).chain(provider).collect()
     }
@@ -159,26 +143,23 @@ impl Layout {
     /// The cookie and the mode of the rule that had a packet logged, from the packet's registers.
     #[doc(hidden)]
     pub fn logged_by(&self, fields: &Match) -> (u64, Mode) {
-        let mut owned = self.owned.iter().map(|&it| fields.reported(it.into()) as u64);
+        let mut owned = self.owned.iter().map(|&register| fields.reported(register.into()) as u64);
         let [rule, control] = [(); 2].map(|()| owned.next().unwrap_or(0));
-        (
-            self.cookie | rule,
-            if control >> control::DRY_RUN.0 & 1 == 1 { Mode::Audit } else { Mode::Enforce },
-        )
+        let audits = control >> control::DRY_RUN.0 & 1 == 1; (self.cookie | rule, if audits { Mode::Audit } else { Mode::Enforce })
     }
 
     #[doc(hidden)]
     pub fn entry_points(&self) -> Vec<Passage> {
         match self.passages {
-            Passages::Both(passage) => vec![passage],
+            Passages::Both(point) => vec![point],
             Passages::PerSide { egress, ingress } => vec![egress, ingress],
         }
     }
 
     /// The tables that the stage fills or sends packets to.
     pub(crate) fn named_tables(&self) -> impl Iterator<Item = u8> {
-        let passages = self.entry_points().into_iter().flat_map(|p| [p.entry, p.accept]);
-        self.tables.iter().copied().chain(passages).chain(self.deny)
+        let ends = self.entry_points().into_iter().flat_map(|point| [point.entry, point.accept]);
+        self.tables.iter().copied().chain(ends).chain(self.deny)
     }
 
     /// The borrowed registers that the stage does not have to read while it runs.
@@ -200,96 +181,7 @@ impl Layout {
         ids.get(name).map(|&id| Match::any().exact(*field, id.into()))
     }
 
-    pub(crate) fn check(&self) -> Result<(), String> {
-        self.check_tables()?;
-        self.check_registers()?;
-        self.check_pod_zones()?;
-        if self.cookie_mask as u32 != 0 || self.cookie & !self.cookie_mask != 0 {
-            return Err("the cookie must lie within its mask, and the mask must leave the low \
-                        32 bits clear for rules"
-                .to_owned());
-        }
-        if self.cookie == 0 {
-            return Err("the cookie cannot be 0, which every flow without one has".to_owned());
-        }
-        if let Some(term) = self.host_origin {
-            if term.mask == 0 {
-                return Err("hostOrigin has an empty mask, so it would mark every packet".into());
-            }
-            Flow::new(0, 0, term.into(), []).map_err(|error| format!("hostOrigin: {error}"))?;
-        }
-        if self.answer_mark.is_some_and(|bit| bit >= 32) {
-            return Err("answerMark: ct_mark has bits 0 to 31".to_owned());
-        }
-        if self
-            .log
-            .is_some_and(|it| it.rate == 0 || !(1..=Meter::MAX_ID - log::METERS).contains(&it.id))
-        {
-            return Err(format!(
-                "log: the meter's id and rate must be from 1 up, with room for {} ids",
-                log::METERS
-            ));
-        }
-        self.networks.as_ref().map_or(Ok(()), Networks::check)
-    }
-
-    fn check_tables(&self) -> Result<(), String> {
-        if let Some(table) = self.named_tables().find(|&table| table > Flow::MAX_TABLE) {
-            return Err(format!("table {table} is over {}", Flow::MAX_TABLE));
-        }
-        if self.tables.len() < Self::MIN_TABLES {
-            let (have, need) = (self.tables.len(), Self::MIN_TABLES);
-            return Err(format!("the stage needs {need} tables, and has {have}"));
-        }
-        let passages = self.entry_points();
-        let mut ours = self.tables.clone();
-        if let Some(passage) = passages.iter().find(|passage| !ours.insert(passage.entry)) {
-            return Err(format!("table {} is an entry and has another use too", passage.entry));
-        }
-        // The egress passage may lead straight into the ingress passage.
-        let chained = matches!(passages[..], [first, second] if first.accept == second.entry);
-        let exits = passages[usize::from(chained)..].iter().map(|passage| passage.accept);
-        if let Some(exit) = exits.chain(self.deny).find(|exit| ours.contains(exit)) {
-            return Err(format!("table {exit} is an exit, so it cannot be one of the stage's"));
-        }
-        if let Some(passage) = passages.iter().find(|passage| Some(passage.accept) == self.deny) {
-            return Err(format!("table {} takes accepted and denied packets", passage.accept));
-        }
-        Ok(())
-    }
-
-    fn check_registers(&self) -> Result<(), String> {
-        let zone = match self.conntrack {
-            Conntrack::Stage(Zone::Field(zone)) if zone.bits() != 16 => {
-                return Err(format!("the zone {zone} must have 16 bits"));
-            }
-            Conntrack::Stage(Zone::Field(zone)) => Some(("conntrack", zone.field())),
-            _ => None,
-        };
-        for (setting, field) in self.inputs().chain(zone) {
-            match field {
-                Field::Reg(register) if self.owned.contains(&register) => {
-                    return Err(format!("{setting} reads {register}, so the stage cannot own it"));
-                }
-                Field::Reg(_) | Field::Metadata | Field::PktMark | Field::InPort => {}
-                _ => {
-                    return Err(format!(
-                        "{setting} must be in in_port, pkt_mark, metadata or a register, \
-                         not {field}"
-                    ));
-                }
-            }
-        }
-        let (owned, borrowed) = (self.owned.len(), self.borrowable().count());
-        if owned < 2 || owned + borrowed < Self::MIN_REGISTERS {
-            return Err(format!(
-                "the stage needs 2 registers of its own and {} in all; it owns {owned} and can \
-                 borrow {borrowed}",
-                Self::MIN_REGISTERS
-            ));
-        }
-        Ok(())
-    }
+    
 }
 
 impl Networks {
@@ -298,19 +190,5 @@ impl Networks {
         Self { field, ids }
     }
 
-    fn check(&self) -> Result<(), String> {
-        if !self.ids.contains_key(DEFAULT_NETWORK) {
-            return Err(format!("networks has no id for {DEFAULT_NETWORK:?}"));
-        }
-        let mut taken = BTreeSet::new();
-        for (name, &id) in &self.ids {
-            if !taken.insert(id) {
-                return Err(format!("two networks have the id {id}"));
-            }
-            if Flow::new(0, 0, Match::any().exact(self.field, id.into()), []).is_err() {
-                return Err(format!("the id of network {name:?} does not fit {}", self.field));
-            }
-        }
-        Ok(())
-    }
+    
 }

@@ -1,11 +1,12 @@
-//! Which conntrack zones the stage has for local pods.
+//! Chooses the conntrack zones that the stage has for local pods. A pod's zone follows from its
+//! address and the layout alone, and is never one that the layout has another use for.
 
 use std::net::IpAddr;
 use std::ops::Range;
 
 use tenantflow_model::DEFAULT_NETWORK;
 
-use super::{Conntrack, Layout, ProviderLayout};
+use super::{Conntrack, Layout, Networks, ProviderLayout};
 use crate::flow::Zone;
 
 /// Whether each local pod address on the default network has a conntrack zone of its own, by which
@@ -50,22 +51,24 @@ impl Layout {
     /// The zone of an address while a local pod has it, if there are [`pod_zones`](Self::pod_zones).
     pub fn pod_zone(&self, address: IpAddr) -> Option<u16> {
         // Two stages that were given different zones keep one address apart.
-        let turn = self.own_zone().map_or(0, |zone| zone.wrapping_sub(Self::DEFAULT_ZONE));
-        let turn = turn.wrapping_add(turn / PodZones::PER_FAMILY);
-        let index = PodZones::index(address).wrapping_add(turn) % PodZones::PER_FAMILY;
+        let offset = self.own_zone().map_or(0, |zone| zone.wrapping_sub(Self::DEFAULT_ZONE));
+        let offset = offset.wrapping_add(offset / PodZones::PER_FAMILY);
+        let index = PodZones::index(address).wrapping_add(offset) % PodZones::PER_FAMILY;
         let family = if address.is_ipv4() { 0 } else { PodZones::PER_FAMILY };
         self.first_pod_zone()?.checked_add(family + index)
+    }
+
+    /// The networks, if their ids are also their conntrack zones.
+    pub(super) fn networks_as_zones(&self) -> Option<&Networks> {
+        let networks = self.networks.as_ref()?;
+        (self.conntrack == Conntrack::Stage(Zone::Field(networks.field))).then_some(networks)
     }
 
     /// The default network's zone, if the layout tells it.
     pub(crate) fn own_zone(&self) -> Option<u16> {
         match self.conntrack {
             Conntrack::Stage(Zone::Fixed(zone)) => Some(zone),
-            Conntrack::Stage(Zone::Field(field)) => {
-                let networks = self.networks.as_ref().filter(|networks| networks.field == field)?;
-                networks.ids.get(DEFAULT_NETWORK).map(|&id| id as u16)
-            }
-            Conntrack::Host => None,
+            Conntrack::Stage(Zone::Field(_)) | Conntrack::Host => self.networks_as_zones()?.ids.get(DEFAULT_NETWORK).map(|&id| id as u16),
         }
     }
 
@@ -88,11 +91,7 @@ impl Layout {
     /// Whether the layout has another use for one of the pods' zones from `first` on.
     fn has_zone_among(&self, first: u16) -> bool {
         let range = PodZones::range(first);
-        let as_zones = self
-            .networks
-            .iter()
-            .filter(|networks| self.conntrack == Conntrack::Stage(Zone::Field(networks.field)));
-        let ids = as_zones.flat_map(|networks| networks.ids.values().copied());
+        let ids = self.networks_as_zones().into_iter().flat_map(|networks| networks.ids.values().copied());
         let provider = self.provider.iter().flat_map(|provider| {
             [0, u32::from(ProviderLayout::ZONES) - 1].map(|end| u32::from(provider.zones) + end)
         });
@@ -114,8 +113,8 @@ impl Layout {
     }
 }
 
-/// The standalone pipeline gives other networks zones in the half of all that has its own, `own`,
-/// and a few next to the opposite one.
+/// Whether the pods' zones from `first` on may meet a network's. The standalone pipeline puts other
+/// networks in the same half of all zones as its own zone, `own`, and at `own ^ 0x8000`.
 pub(crate) fn has_standalone_network_among(first: u16, own: u16) -> bool {
     let range = PodZones::range(first);
     [range.start, range.end - 1].iter().any(|end| end >> 15 == u32::from(own >> 15))

@@ -1,16 +1,17 @@
-//! What a host pipeline gives the provider stage.
+//! Describes what a host pipeline gives the provider stage. Its tables, zones and scratch bits must
+//! be apart from the policy stage's.
 
 use std::collections::BTreeSet;
 
 use tenantflow_model::provider::AllocationRecord;
 
-use super::{Conntrack, Layout, Passage, Passages};
-use crate::flow::{Field, Flow, Subfield, Zone};
-use crate::ovs::provider::Table;
+use super::Passage;
+use crate::flow::{Field, Subfield};
+
 
 /// Where the provider stage goes. It stands first and last in its host's pipeline.
 ///
-/// The policy stage must have one passage, and take its zone from the field of `networks`.
+/// The policy stage must have one entry point, and take its zone from the field of `networks`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ProviderLayout {
@@ -42,7 +43,7 @@ impl Default for ProviderLayout {
     }
 }
 
-const _: () = assert!(Table::INNER.len() <= ProviderLayout::MIN_TABLES);
+
 
 impl ProviderLayout {
     /// The fewest inner tables. Some are kept for later versions.
@@ -56,65 +57,12 @@ impl ProviderLayout {
     }
 
     pub(crate) fn has_zone(&self, zone: u32) -> bool {
-        zone.checked_sub(self.zones.into()).is_some_and(|it| it < Self::ZONES.into())
+        zone.checked_sub(self.zones.into()).is_some_and(|offset| offset < Self::ZONES.into())
     }
 
     pub(crate) fn filled_tables(&self) -> impl Iterator<Item = u8> {
         self.tables.iter().copied().chain([self.ingress.entry, self.egress.entry])
     }
 
-    /// `layout` is as the policy stage sees it.
-    pub(crate) fn check(&self, layout: &Layout) -> Result<(), String> {
-        let require =
-            |holds: bool, cause: &str| holds.then_some(()).ok_or(format!("provider: {cause}"));
-        let networks = layout
-            .networks
-            .as_ref()
-            .filter(|it| layout.conntrack == Conntrack::Stage(Zone::Field(it.field)));
-        let Some(networks) = networks.filter(|_| matches!(layout.passages, Passages::Both(_)))
-        else {
-            return require(
-                false,
-                "it needs one entry, and `networks` in the field that is also the zone",
-            );
-        };
-        require(self.zones.checked_add(Self::ZONES - 1).is_some(), "its 8192 zones do not fit")?;
-        require(
-            networks.ids.values().all(|&id| !self.has_zone(id)),
-            "a network's id is one of its 8192 zones",
-        )?;
-
-        let is_apart = |field: Field, mask: u128| {
-            field != self.scratch.field() || mask & self.scratch.mask() == 0
-        };
-        let is_free = match self.scratch.field() {
-            Field::Reg(register) => !layout.owned.contains(&register),
-            field => field == Field::Metadata,
-        };
-        let is_free = is_free && is_apart(networks.field.field(), networks.field.mask());
-        let is_free = is_free && layout.host_origin.is_none_or(|it| is_apart(it.field, it.mask));
-        require(
-            is_free && self.scratch.bits() == 32,
-            "scratch must be 32 bits of metadata or a register, with no other use",
-        )?;
-
-        require(
-            self.tables.len() >= Self::MIN_TABLES,
-            &format!("it needs {} tables", Self::MIN_TABLES),
-        )?;
-        let entry = layout.entry_points()[0].entry;
-        let mut filled = BTreeSet::from_iter(layout.tables.iter().copied().chain([entry]));
-        require(
-            self.filled_tables().all(|it| it <= Flow::MAX_TABLE && filled.insert(it)),
-            "one of its tables has another use, or is over 253",
-        )?;
-        let is_hosts = |table: u8| table <= Flow::MAX_TABLE && !filled.contains(&table);
-        let exits = [self.ingress.accept, self.egress.accept].into_iter().chain(layout.deny);
-        let accept = Some(layout.entry_points()[0].accept).filter(|&it| it != self.egress.entry);
-        let inbound = Some(self.inbound).filter(|&it| it != entry);
-        require(
-            exits.chain(accept).chain(inbound).all(is_hosts),
-            "an exit must be one of the host's tables",
-        )
-    }
+    
 }

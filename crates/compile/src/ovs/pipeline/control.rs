@@ -1,4 +1,6 @@
-//! The bits of the control register, as (offset, width).
+//! Names the bits of the control register, as (offset, width). The register holds what the stage
+//! knows about the connection as a whole: its server port, whether its ends share a tenant, and the
+//! verdict. Some bits have several uses, which never overlap in time.
 
 use tenantflow_model::{Protocol, Side};
 
@@ -12,15 +14,15 @@ pub(crate) const STEP: Bits = (0, 3);
 pub(crate) const PROTOCOL: Bits = (16, 2);
 /// How many tenant comparisons have a [`same`] bit.
 pub(crate) const COMPARISONS: usize = 8;
-/// Which of the layout's passages the packet is in.
-pub(crate) const PASSAGE: Bits = (26, 1);
+/// The entry point that the packet came by: 0 for egress and 1 for ingress, or 0 if there is one.
+pub(crate) const DIRECTION: Bits = (26, 1);
 /// An audit rule would have decided this side, so no other counts.
 pub(crate) const AUDITED: Bits = (27, 1);
 /// An audit rule would have passed out of the Admin tier, so no other there counts.
 pub(crate) const AUDIT_PASSED: Bits = (28, 1);
 /// Both of these.
 pub(crate) const AUDIT: Bits = (27, 2);
-/// The ingress passage is still to judge this packet, so it is not committed yet.
+/// The ingress direction is still to judge this packet, so it is not committed yet.
 pub(crate) const PROVISIONAL: Bits = (29, 1);
 /// The rule that has the packet logged only audits.
 pub(crate) const DRY_RUN: Bits = (30, 1);

@@ -16,8 +16,8 @@ fn span(first: u8, last: u8) -> String {
 
 fn tables() -> String {
     let plan = Plan::new(&Config::standalone("node", 1, 2)).unwrap();
-    let all = Vec::from_iter((0..=u8::MAX).filter_map(|it| Some((it, plan.table(it)?))));
-    let rows = all.chunk_by(|a, b| a.1.to_string() == b.1.to_string()).map(|run| {
+    let all = Vec::from_iter((0..=u8::MAX).filter_map(|number| Some((number, plan.table(number)?))));
+    let rows = all.chunk_by(|(_, one), (_, next)| one.to_string() == next.to_string()).map(|run| {
         let ((first, table), last) = (run[0], run[run.len() - 1].0);
         format!("| {} | {table} | {} |\n", span(first, last), table.purpose())
     });
@@ -27,7 +27,7 @@ fn tables() -> String {
 fn provider_tables() -> String {
     let all = [provider::Table::Ingress, provider::Table::Egress].into_iter();
     let all = all.chain(provider::Table::INNER.iter().copied());
-    all.map(|it| format!("| {it:?} | {} |\n", Table::Provider(it).purpose())).collect()
+    all.map(|table| format!("| {it:?} | {} |\n", Table::Provider(table).purpose())).collect()
 }
 
 /// They must fill a register, so that a bit that moves or comes is noticed.
@@ -47,23 +47,23 @@ fn control_bits() -> String {
         (control::PORT, "The server's port"),
         (control::PROTOCOL, "The protocol: none, TCP, UDP or SCTP"),
         (same, "Whether both ends have the same tenant, for each comparison"),
-        (control::PASSAGE, "The passage, if there is one for each side"),
+        (control::DIRECTION, "The direction, if there is one for each side"),
         (control::AUDITED, "An audit rule would have decided this side"),
         (control::AUDIT_PASSED, "An audit rule would have passed out of Admin"),
-        (control::PROVISIONAL, "The ingress passage is still to come, so do not commit"),
+        (control::PROVISIONAL, "The ingress direction is still to come, so do not commit"),
         (control::DRY_RUN, "The rule that logs only audits"),
         (control::ACCEPTED, "Accepted"),
     ])
 }
 
-fn word_bits() -> String {
-    let of = |it: Pattern| (it.mask.0[0].trailing_zeros() as u8, it.mask.0[0].count_ones() as u8);
+fn identity_bits() -> String {
+    let of = |pattern: Pattern| (pattern.mask.0[0].trailing_zeros() as u8, pattern.mask.0[0].count_ones() as u8);
     let (flags, class) = (of(Pattern::HAIRPIN).0 + 1, of(Pattern::class(0)));
     let first = bits(&[
         (of(Pattern::LOCAL), "The address is a local pod's"),
         (of(Pattern::HOST), "It is this node's"),
         (of(Pattern::POD), "It is any pod's"),
-        (of(Pattern::HAIRPIN), "In the client's word: the packet is a hairpin"),
+        (of(Pattern::HAIRPIN), "In the client's identity: the packet is a hairpin"),
         ((flags, class.0 - flags), "Flags"),
         (class, "The class"),
     ]);
@@ -77,7 +77,7 @@ fn the_page_is_current() {
     for (heading, rows) in [
         ("| Table | Name | What it does |\n|---|---|---|\n", tables()),
         ("| Control bits | Hold |\n|---|---|\n", control_bits()),
-        ("| Word bits | Hold |\n|---|---|\n", word_bits()),
+        ("| Identity bits | Hold |\n|---|---|\n", identity_bits()),
         ("| Table | Does |\n|---|---|\n", provider_tables()),
     ] {
         let start = new.find(heading).expect(heading) + heading.len();

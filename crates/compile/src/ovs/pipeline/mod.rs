@@ -1,18 +1,18 @@
-//! The tables and registers, and the flows that do not come from rules or addresses.
+//! The pipeline's tables and registers, and the flows that come from no rule or address. [`Table`]
+//! declares each table once, and a [`Plan`] gives it a number within the user's layout. No other
+//! module picks a table or a register, so the stage touches only what the layout gives it.
 
 pub(crate) mod control;
-mod frame;
+mod fixed;
 #[cfg(test)]
 mod manual;
-mod packets;
+
 mod plan;
 mod standalone;
 mod table;
 
-pub(crate) use frame::{Frame, HAIRPIN_PRIORITY, accept_side};
-pub(crate) use packets::{
-    ADVERTISEMENT, NEIGHBOR_DISCOVERY, SOLICITATION, arp, icmp, icmpv6, neighbor,
-};
+pub(crate) use fixed::{FixedFlows, HAIRPIN_PRIORITY, accept_side};
+
 pub(crate) use plan::Plan;
-pub(crate) use standalone::{Piece, Target};
-pub(crate) use table::{Lane, Table};
+pub(crate) use standalone::{FlowGroup, Target};
+pub(crate) use table::{Chain, Table};

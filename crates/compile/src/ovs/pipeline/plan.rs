@@ -1,15 +1,17 @@
-//! A layout made concrete: the number of each table and the role of each register.
+//! Makes a layout concrete: the number of each table, and the role of each register. A [`Plan`] is
+//! made only from a layout that has passed its checks, so it has a number for every table that a
+//! flow can need.
 
 use std::collections::BTreeMap;
 
 use tenantflow_model::{Side, SwitchPort};
 
 use super::control::Bits;
-use super::{Lane, Table};
+use super::{Chain, Table};
 use crate::flow::{Action, Flow, FlowKey, Match, Register, Subfield, Zone};
-use crate::ovs::encode::{Space, Word};
+use crate::ovs::encode::{FreeBits, Identity};
 use crate::ovs::layout::has_standalone_network_among;
-use crate::ovs::provider;
+use crate::ovs::provider::Table as ProviderTable;
 use crate::{Config, Conntrack, Layout, Passage, Passages, Pipeline};
 
 /// What the standalone pipeline has beyond the stage.
@@ -29,7 +31,7 @@ pub(crate) struct Plan {
     pub standalone: Option<Standalone>,
     numbers: BTreeMap<Table, u8>,
     /// How many tables each ordered tier of each side has.
-    chain: usize,
+    chain_length: usize,
     /// Owned. It names a rule to its counter, and the denying rule at the exit.
     pub rule: Register,
     /// Owned, so that it needs no saving across conntrack.
@@ -52,38 +54,34 @@ impl Plan {
             Pipeline::StageOnly => None,
             Pipeline::Standalone { uplink, host } => Some(host_stage(&mut layout, uplink, host)?),
         };
-        let (mut numbers, chain) = number_stage(&layout);
+        let chain_length = 1 + (layout.tables.len() - Layout::MIN_TABLES) / 4; let mut numbers = number_stage(&layout, chain_length);
         if standalone.is_some() {
             number_standalone(&mut layout, &mut numbers)?;
         }
         if let Some(stage) = &layout.provider {
             stage.check(&layout)?;
             let entries = [
-                (provider::Table::Ingress, stage.ingress.entry),
-                (provider::Table::Egress, stage.egress.entry),
+                (ProviderTable::Ingress, stage.ingress.entry),
+                (ProviderTable::Egress, stage.egress.entry),
             ];
-            let inner = provider::Table::INNER.iter().copied().zip(stage.tables.iter().copied());
-            numbers.extend(
-                inner.chain(entries).map(|(table, number)| (Table::Provider(table), number)),
-            );
+            let inner = ProviderTable::INNER.iter().copied().zip(stage.tables.iter().copied());
+            for (table, number) in inner.chain(entries) { numbers.insert(Table::Provider(table), number); }
         }
 
         let pool: Vec<Register> = layout.owned.iter().copied().chain(layout.borrowable()).collect();
         let (rule, control) = (pool[0], pool[1]);
-        let width = ((pool.len() - 1) / 2).min(Word::MAX_REGISTERS);
-        let rest: Vec<Register> = pool.iter().copied().filter(|&r| r != control).collect();
+        let width = ((pool.len() - 1) / 2).min(Identity::MAX_REGISTERS);
+        let rest: Vec<Register> = pool.iter().copied().filter(|&register| register != control).collect();
         let (server, others) = rest.split_at(width);
         let client = &others[..width];
         let scratch: Vec<Register> = others.iter().copied().chain([control]).take(4).collect();
-        let used = |r: &Register| [server, client, &scratch].iter().any(|set| set.contains(r));
+        let used = |register: &Register| [server, client, &scratch].iter().any(|set| set.contains(register));
         let borrowed = layout.borrowable().filter(used).collect();
         let (client, server) = (client.to_vec(), server.to_vec());
         Ok(Self {
             layout,
             standalone,
-            numbers,
-            chain,
-            rule,
+            numbers, chain_length, rule,
             control,
             client,
             server,
@@ -100,9 +98,8 @@ impl Plan {
         self.numbers.iter().find(|(_, have)| **have == number).map(|(&table, _)| table)
     }
 
-    /// The tables of a lane, in order.
-    pub fn chain(&self, lane: Lane) -> impl ExactSizeIterator<Item = Table> + use<> {
-        (0..if lane.is_ordered() { self.chain } else { 1 }).map(move |at| Table::Rules(lane, at))
+    /// The tables of a chain, in order.
+    pub fn tables_of(&self, chain: Chain) -> impl ExactSizeIterator<Item = Table> + use<> { chain.tables(self.chain_length)
     }
 
     pub fn goto(&self, table: Table) -> Action {
@@ -113,19 +110,19 @@ impl Plan {
         Subfield::trusted(self.control, offset, bits)
     }
 
-    /// The word of the pod whose side is judged.
+    /// The identity of the pod whose side is judged.
     pub fn subject(&self, side: Side) -> &[Register] {
         if side == Side::Egress { &self.client } else { &self.server }
     }
 
-    /// The word of the other end.
+    /// The identity of the other end.
     pub fn peer(&self, side: Side) -> &[Register] {
         if side == Side::Egress { &self.server } else { &self.client }
     }
 
-    /// The free bits of an empty word.
-    pub fn space(&self) -> Space {
-        Space::new(self.server.len())
+    /// The free bits of an empty identity.
+    pub fn free_bits(&self) -> FreeBits {
+        FreeBits::new(self.server.len())
     }
 
     /// The packets of the network with this id.
@@ -166,7 +163,7 @@ fn host_stage(layout: &mut Layout, uplink: u16, host: u16) -> Result<Standalone,
         return Err(for_a_host("conntrack that is not in a fixed zone"));
     };
     let settings = [
-        ("a passage for each side", !matches!(layout.passages, Passages::Both(_))),
+        ("an entry for each side", !matches!(layout.passages, Passages::Both(_))),
         ("an exit for denied packets", layout.deny.is_some()),
         ("a mark of host origin", layout.host_origin.is_some()),
         ("a network field", layout.networks.is_some()),
@@ -184,39 +181,32 @@ fn host_stage(layout: &mut Layout, uplink: u16, host: u16) -> Result<Standalone,
     }
     layout.embed(host, zone);
     let zone_bits = if layout.provider.is_some() { 10 } else { 16 };
-    if layout
-        .provider
-        .as_ref()
-        .is_some_and(|it| [zone & !0x3ff, zone | 0x3ff].iter().any(|&end| it.has_zone(end.into())))
-    {
+    let ends = [zone & !0x3ff, zone | 0x3ff].map(u32::from); if layout.provider.iter().any(|stage| ends.iter().any(|&end| stage.has_zone(end))) {
         return Err(format!("provider: its zones must not come within 1024 of the zone {zone}"));
     }
     Ok(Standalone { uplink, host, zone, zone_bits })
 }
 
-fn number_stage(layout: &Layout) -> (BTreeMap<Table, u8>, usize) {
-    let chain = 1 + (layout.tables.len() - Layout::MIN_TABLES) / 4;
+fn number_stage(layout: &Layout, chain_length: usize) -> BTreeMap<Table, u8> {
     let side = |side| {
-        let tiers = Lane::of(side).into_iter().flat_map(move |lane| {
-            (0..if lane.is_ordered() { chain } else { 1 }).map(move |at| Table::Rules(lane, at))
-        });
+        let tiers = Chain::of(side).into_iter().flat_map(|chain| chain.tables(chain_length));
         [Table::Dispatch(side)].into_iter().chain(tiers)
     };
     let inner = Table::PRELUDE.into_iter().chain(Side::ALL.into_iter().flat_map(side));
     let inner = inner.chain([Table::Verdict, Table::Log]).zip(layout.tables.iter().copied());
     let entries = layout.entry_points().into_iter().enumerate();
-    let entries = entries.map(|(at, passage)| (Table::Entry(at), passage.entry));
+    let entries = entries.map(|(direction, point)| (Table::Entry(direction), point.entry));
     let counters = layout.counter_table().map(|number| (Table::Count, number));
-    (inner.chain(entries).chain(counters).collect(), chain)
+    inner.chain(entries).chain(counters).collect()
 }
 
 fn number_standalone(layout: &mut Layout, numbers: &mut BTreeMap<Table, u8>) -> Result<(), String> {
     let Passage { entry, mut accept } = layout.entry_points()[0];
-    let is_named = |n| {
-        layout.named_tables().any(|it| it == n)
-            || layout.provider.as_ref().is_some_and(|it| it.tables.contains(&n))
+    let is_named = |number| {
+        layout.named_tables().any(|table| table == number)
+            || layout.provider.as_ref().is_some_and(|stage| stage.tables.contains(&number))
     };
-    let mut free: Vec<u8> = (0..=Flow::MAX_TABLE).filter(|&n| !is_named(n)).collect();
+    let mut free: Vec<u8> = (0..=Flow::MAX_TABLE).filter(|&number| !is_named(number)).collect();
     let needed = if layout.provider.is_some() { 6 } else { 4 };
     if free.len() < needed || free[0] != 0 {
         return Err(format!(
@@ -224,12 +214,9 @@ fn number_standalone(layout: &mut Layout, numbers: &mut BTreeMap<Table, u8>) -> 
         ));
     }
     let mut take_after =
-        |table: Option<u8>| free.remove(free.iter().position(|&it| Some(it) > table).unwrap_or(0));
+        |table: Option<u8>| free.remove(free.iter().position(|&number| Some(number) > table).unwrap_or(0));
     let first = layout.provider.is_some().then(|| take_after(None));
-    numbers.extend(
-        [Table::PortSecurity, Table::UplinkGuard, Table::NeighborGuard]
-            .map(|it| (it, take_after(None))),
-    );
+    for table in [Table::PortSecurity, Table::UplinkGuard, Table::NeighborGuard] { numbers.insert(table, take_after(None)); }
     if let Some((stage, first)) = layout.provider.as_mut().zip(first) {
         stage.ingress = Passage { entry: first, accept: numbers[&Table::PortSecurity] };
         stage.egress = Passage { entry: accept, accept: take_after(Some(accept)) };

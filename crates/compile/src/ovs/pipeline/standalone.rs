@@ -11,9 +11,9 @@ use std::net::IpAddr;
 use tenantflow_model::{Cidr, Family, SwitchPort};
 
 use super::plan::Standalone;
-use super::{ADVERTISEMENT, Plan, SOLICITATION, Table, arp, icmp, icmpv6, neighbor};
+use super::{ Plan,  Table,    };
 use crate::flow::{Action, Field, Flow, Match, Term};
-use crate::ovs::port_security::{self, NO_MAC, Sender, malformed, soliciting_as};
+use crate::ovs::port_security::{ADVERTISEMENT, SOLICITATION, self, NO_MAC, Sender, malformed, soliciting_as};
 
 /// Where a local address is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -24,9 +24,9 @@ pub(crate) enum Target {
     Nowhere,
 }
 
-/// A part of the pipeline. Its flows depend on nothing else, and no two parts share a flow.
+/// Some of the pipeline's flows. They depend on nothing else, and no two groups share a flow.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Piece {
+pub(crate) enum FlowGroup {
     Fixed,
     /// The port may send from the address.
     Sender {
@@ -54,7 +54,7 @@ fn any_link_local(field: Field) -> Term {
     Term::masked(field, 0xfe80 << 112, 0xffc0 << 112)
 }
 
-impl Piece {
+impl FlowGroup {
     pub fn flows(self, plan: &Plan) -> Vec<Flow> {
         let Some(bridge) = plan.standalone else { return Vec::new() };
         let mut builder = Builder { plan, bridge, flows: Vec::new() };
@@ -87,14 +87,11 @@ impl Builder<'_> {
 
     fn fixed(&mut self) {
         let Standalone { uplink, host, zone, .. } = self.bridge;
-        let (plan, network) = (self.plan, zone.into());
-        let (stage, guard) =
-            (self.enter(network, Table::Entry(0)), self.enter(network, Table::UplinkGuard));
-        let go_on = [plan.goto(Table::Entry(0))];
+        let plan = self.plan; let network = zone.into(); let stage = self.enter(network, Table::Entry(0)); let guard = self.enter(network, Table::UplinkGuard); let go_on = [plan.goto(Table::Entry(0))];
 
         self.add(Table::PortSecurity, 300, port_security::tagged(), &[]);
         let link_local_source = Match::ip(Family::V6).with(any_link_local(Field::Ipv6Src));
-        for packets in [arp(), icmpv6(ADVERTISEMENT), link_local_source.clone()] {
+        for packets in [Match::arp(), Match::icmpv6(ADVERTISEMENT), link_local_source.clone()] {
             self.add(Table::PortSecurity, 200, packets.and(&Match::in_port(uplink)), &guard);
         }
         self.add(Table::PortSecurity, 100, Match::in_port(uplink), &stage);
@@ -111,12 +108,12 @@ impl Builder<'_> {
         }
         self.add(Table::NeighborGuard, 0, Match::any(), &go_on);
 
-        let to_link_local = icmp(Family::V6).with(any_link_local(Field::Ipv6Dst));
-        for matches in [arp(), neighbor(SOLICITATION), to_link_local.clone()] {
+        let to_link_local = Match::icmp(Family::V6).with(any_link_local(Field::Ipv6Dst));
+        for matches in [Match::arp(), Match::neighbor_discovery(SOLICITATION), to_link_local.clone()] {
             self.add(Table::Deliver, 100, matches, &[plan.goto(Table::Local)]);
         }
         // The host's link-local address is not known, so it may be behind either port.
-        let answers = plan.network(network).and(&to_link_local).and(&neighbor(ADVERTISEMENT));
+        let answers = plan.network(network).and(&to_link_local).and(&Match::neighbor_discovery(ADVERTISEMENT));
         self.add(Table::Local, 50, answers, &[Action::Output(host), Action::Output(uplink)]);
         for table in [Table::Deliver, Table::Local] {
             self.add(table, 1, plan.network(network), &[Action::Output(uplink)]);

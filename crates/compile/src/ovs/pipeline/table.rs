@@ -1,4 +1,5 @@
-//! The one declaration of the pipeline's tables.
+//! Declares the pipeline's tables, each with its purpose. The comments in a dump and the manual's
+//! list of tables are both made from this, so neither can fall behind.
 
 use std::fmt;
 
@@ -6,24 +7,29 @@ use tenantflow_model::{Side, Tier};
 
 /// The tables of one tier of one side. The Deny tier has the top of the Namespace tier's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Lane {
+pub(crate) struct Chain {
     pub side: Side,
     pub tier: Tier,
 }
 
-impl Lane {
+impl Chain {
     pub fn new(side: Side, tier: Tier) -> Self {
-        Self { side, tier: if tier == Tier::Deny { Tier::Namespace } else { tier } }
+        let tier = match tier { Tier::Deny => Tier::Namespace, Tier::Admin | Tier::Namespace | Tier::Baseline => tier, }; Self { side, tier }
     }
 
-    /// The lanes of a side, in the order of evaluation.
+    /// The chains of a side, in the order of evaluation.
     pub fn of(side: Side) -> [Self; 3] {
         [Tier::Admin, Tier::Namespace, Tier::Baseline].map(|tier| Self { side, tier })
     }
 
-    /// Whether each rule has a priority of its own, and so may need a chain of tables.
+    /// Its tables, in order, where an ordered tier has `length` of them.
+    pub fn tables(self, length: usize) -> impl ExactSizeIterator<Item = Table> {
+        (0..if self.is_ordered() { length } else { 1 }).map(move |at| Table::Rules(self, at))
+    }
+
+    /// Whether each rule has a priority of its own, and so may need more than one table.
     pub fn is_ordered(self) -> bool {
-        self.tier != Tier::Namespace
+        match self.tier { Tier::Admin | Tier::Baseline => true, Tier::Deny | Tier::Namespace => false, }
     }
 }
 
@@ -32,7 +38,7 @@ pub(crate) enum Table {
     PortSecurity,
     UplinkGuard,
     NeighborGuard,
-    /// By passage.
+    /// By direction.
     Entry(usize),
     Admit,
     Orient,
@@ -44,8 +50,8 @@ pub(crate) enum Table {
     Compare,
     SameAddress,
     Dispatch(Side),
-    /// By place in the lane's chain, the first at 0.
-    Rules(Lane, usize),
+    /// By place in the chain, the first at 0.
+    Rules(Chain, usize),
     Verdict,
     Log,
     Count,
@@ -74,7 +80,7 @@ impl Table {
             Self::NeighborGuard => "lets a pod's neighbour discovery speak only for itself",
             Self::Entry(_) => "lets ARP and neighbour discovery by, and tracks IP",
             Self::Admit => "denies what conntrack cannot place, and saves borrowed registers",
-            Self::Orient => "loads the client's word, the server's word and the server port",
+            Self::Orient => "loads the client's identity, the server's identity and the server port",
             Self::Reorient => "does the same for ICMP errors, SCTP and TCP of unknown direction",
             Self::SourceRange => "looks the source up if it is in a range of known addresses",
             Self::DestinationRange => "looks the destination up likewise",
@@ -98,11 +104,12 @@ impl Table {
 }
 
 impl fmt::Display for Table {
+#[expect(clippy::wildcard_enum_match_arm, reason = "the others go by their own names")]
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Entry(_) => f.write_str("Entry"),
             Self::Dispatch(side) => write!(f, "{side:?}"),
-            Self::Rules(Lane { side, tier }, _) => write!(f, "{side:?}{tier:?}"),
+            Self::Rules(Chain { side, tier }, _) => write!(f, "{side:?}{tier:?}"),
             Self::Provider(table) => write!(f, "Provider{table:?}"),
             _ => write!(f, "{self:?}"),
         }

@@ -1,4 +1,6 @@
-//! What the stage's flows are made with, and the ways into it.
+//! The tools that the provider stage's flows are made with, and the flows of its two entries. Of
+//! two flows with one match and priority, the later replaces the earlier. A packet that is on no
+//! provider network goes back to the host untouched.
 
 use std::net::IpAddr;
 
@@ -6,7 +8,7 @@ use tenantflow_model::provider::{Peer, PodPort};
 use tenantflow_model::{DEFAULT_NETWORK, Family, Mac, SwitchPort};
 
 use super::Table;
-use super::scene::{Link, Scene};
+use super::view::{Link, NodeView};
 use crate::ProviderLayout;
 use crate::flow::{Action, Field, FlowTable, Match, Subfield, Term};
 use crate::ovs::pipeline::{self, Plan};
@@ -26,23 +28,23 @@ pub(super) enum Flag {
 const KEYS: (u128, u128) = (0x74_0000, 0xffff_ffff_ffff_e000);
 
 pub(super) struct Builder<'a> {
-    pub scene: &'a Scene<'a>,
+    pub view: &'a NodeView<'a>,
     pub plan: &'a Plan,
     pub layout: &'a ProviderLayout,
     flows: FlowTable,
 }
 
-pub(super) fn flows(scene: &Scene<'_>, plan: &Plan, layout: &ProviderLayout) -> FlowTable {
-    let mut builder = Builder { scene, plan, layout, flows: FlowTable::default() };
+pub(super) fn flows(view: &NodeView<'_>, plan: &Plan, layout: &ProviderLayout) -> FlowTable {
+    let mut builder = Builder { view, plan, layout, flows: FlowTable::default() };
     builder.entries();
-    if scene.links.iter().any(|link| !link.ports.is_empty()) {
+    if view.links.iter().any(|link| !link.ports.is_empty()) {
         builder.secure_all();
         builder.unmask();
     }
-    if !scene.routerless.is_empty() || scene.links.iter().any(|link| !link.routers.is_empty()) {
+    if !view.routerless.is_empty() || view.links.iter().any(|link| !link.routers.is_empty()) {
         builder.route_all();
     }
-    for link in &scene.links {
+    for link in &view.links {
         builder.admit(link);
         builder.secure(link);
         builder.switch(link);
@@ -60,7 +62,7 @@ pub(super) fn to_mac(mac: Mac) -> Term {
 }
 
 pub(super) fn first_of(addresses: &[IpAddr], family: Family) -> Option<IpAddr> {
-    addresses.iter().copied().find(|&it| Family::of(it) == family)
+    addresses.iter().copied().find(|&address| Family::of(address) == family)
 }
 
 /// A port's first address of each family. Policy is shown these in place of any other.
@@ -75,17 +77,13 @@ pub(super) fn from_peer(peer: &Peer) -> Term {
 /// With no input port, a packet can go back into the tunnel that it came by.
 pub(super) fn tunnel(port: u16, peer: &Peer) -> [Action; 4] {
     let [source, destination] = Field::tunnel_ends(Family::of(peer.remote));
-    let [local, remote] = [(source, peer.local), (destination, peer.remote)]
-        .map(|it| Action::SetField(Term::prefix(it.0, it.1)));
+    let local = Action::SetField(Term::prefix(source, peer.local)); let remote = Action::SetField(Term::prefix(destination, peer.remote));
     [local, remote, Action::set(Field::InPort, 0), Action::Output(port)]
 }
 
 impl Link<'_> {
     pub fn key(&self, towards_pod: bool) -> Term {
-        Term::new(
-            Field::TunId,
-            KEYS.0 | u128::from(towards_pod) << 12 | u128::from(self.segment.id),
-        )
+        let id = u128::from(self.segment.id); Term::new(Field::TunId, KEYS.0 | u128::from(towards_pod) << 12 | id)
     }
 
     /// What sets its tag, or takes it off.
@@ -98,12 +96,7 @@ impl Link<'_> {
 
 impl Builder<'_> {
     pub fn add(&mut self, table: Table, priority: u16, matches: Match, actions: &[&[Action]]) {
-        self.flows.replace(self.plan.flow(
-            pipeline::Table::Provider(table),
-            priority,
-            matches,
-            actions.concat(),
-        ));
+        let table = pipeline::Table::Provider(table); self.flows.replace(self.plan.flow(table, priority, matches, actions.concat()));
     }
 
     /// A flow that drops.
@@ -141,7 +134,7 @@ impl Builder<'_> {
     }
 
     pub fn on_pod_network(&self) -> Match {
-        self.plan.layout.network(DEFAULT_NETWORK).unwrap_or(Match::any())
+        self.plan.layout.network(DEFAULT_NETWORK).expect("a checked layout has the default network")
     }
 
     /// Puts a packet on a network, with no flags.
@@ -151,53 +144,31 @@ impl Builder<'_> {
     }
 
     fn entries(&mut self) {
-        let (layout, fabric) = (self.layout, self.scene.fabric);
-        self.add(Table::Ingress, 0, Match::any(), &[&[Action::Resubmit(layout.ingress.accept)]]);
-        self.add(
-            Table::Egress,
-            100,
-            self.on_pod_network(),
-            &[&[Action::Resubmit(layout.egress.accept)]],
-        );
-        self.add(Table::Egress, 0, Match::any(), &[&[Action::Resubmit(layout.egress.accept)]]);
+        let ingress = self.layout.ingress.accept;
+        let back = [Action::Resubmit(self.layout.egress.accept)];
+        self.add(Table::Ingress, 0, Match::any(), &[&[Action::Resubmit(ingress)]]);
+        self.add(Table::Egress, 100, self.on_pod_network(), &[&back]);
+        self.add(Table::Egress, 0, Match::any(), &[&back]);
         // A packet with one of our keys is never the host's, even if we do not know its router yet.
-        if let Some(port) = fabric.and_then(|it| it.tunnel).filter(|_| !self.scene.links.is_empty())
-        {
-            self.add(
-                Table::Ingress,
-                100,
-                Match::in_port(port).with(Term::masked(Field::TunId, KEYS.0, KEYS.1)),
-                &[],
-            );
+        if let Some(port) = self.view.tunnel().filter(|_| !self.view.links.is_empty()) {
+            let ours = Term::masked(Field::TunId, KEYS.0, KEYS.1);
+            self.drop(Table::Ingress, 100, Match::in_port(port).with(ours));
         }
     }
 
     fn admit(&mut self, link: &Link<'_>) {
         let enter = self.enter(&self.on(link));
         self.pass(Table::Egress, 100, self.on(link), Table::Deliver);
-        // The parser looks past a tag, so a tagged frame would pass as plain IP.
-        for port in link.ports.iter().map(|it| it.0).chain(link.uplink) {
-            self.add(Table::Ingress, 300, Match::in_port(port).and(&tagged()), &[]);
-            self.add(Table::Ingress, 100, Match::in_port(port), &[]);
+        
+        for port in link.ports.iter().map(|&(ofport,_)| ofport).chain(link.uplink) {
+            self.drop(Table::Ingress, 300, Match::in_port(port).and(&tagged()));
+            self.drop(Table::Ingress, 100, Match::in_port(port));
         }
         if let Some(uplink) = link.uplink {
-            let (priority, frames) = match link.segment.vlan {
-                Some(vlan) => (
-                    400,
-                    Match::in_port(uplink).with(Term::masked(
-                        Field::VlanTci,
-                        0x1000 | u128::from(vlan),
-                        0x1fff,
-                    )),
-                ),
-                None => (200, Match::in_port(uplink)),
-            };
-            self.add(
-                Table::Ingress,
-                priority,
-                frames,
-                &[&link.tag(false), &enter, &[self.goto(Table::Uplink)]],
-            );
+            let tag = |vlan| Term::masked(Field::VlanTci, 0x1000 | u128::from(vlan), 0x1fff);
+            let (priority, frames) = match link.segment.vlan { Some(vlan) => (400, Match::in_port(uplink).with(tag(vlan))), None => (200, Match::in_port(uplink)), };
+            let next = [self.goto(Table::Uplink)];
+            self.add(Table::Ingress, priority, frames, &[&link.tag(false), &enter, &next]);
         }
         for &(ofport, port) in &link.ports {
             let sender = Sender::new(SwitchPort { ofport, mac: port.mac });

@@ -13,12 +13,9 @@ use tenantflow_model::{Family, Protocol, SwitchPort};
 
 use super::Table;
 use super::builder::{Builder, Flag, from_mac, primary_addresses};
-use super::scene::Link;
+use super::view::Link;
 use crate::flow::{Action, Field, Match, Term};
-use crate::ovs::pipeline::{
-    ADVERTISEMENT, NEIGHBOR_DISCOVERY, SOLICITATION, arp, icmp, icmpv6, neighbor,
-};
-use crate::ovs::port_security::{self, NO_MAC, Sender, claiming, link_local, soliciting_as};
+use crate::ovs::port_security::{ADVERTISEMENT, NEIGHBOR_DISCOVERY, SOLICITATION, self, NO_MAC, Sender, claiming, link_local, soliciting_as};
 
 /// The ports of DHCP's servers and of its clients.
 const DHCP: [(Family, [u128; 2]); 2] = [(Family::V4, [67, 68]), (Family::V6, [547, 546])];
@@ -45,10 +42,10 @@ impl Builder<'_> {
         }
         let copied_type = self.scratch(0, 8);
         let copy = [Action::Move { from: Field::Icmpv6Type.into(), to: copied_type }];
-        self.add(Table::Server, 400, icmp(Family::V6).with(first_fragment), &[&copy, &check_copy]);
+        self.add(Table::Server, 400, Match::icmp(Family::V6).with(first_fragment), &[&copy, &check_copy]);
         for kind in NEIGHBOR_DISCOVERY {
-            self.drop(Table::Server, 100, icmpv6(kind));
-            self.drop(Table::Fragment, 100, icmp(Family::V6).exact(copied_type, kind.into()));
+            self.drop(Table::Server, 100, Match::icmpv6(kind));
+            self.drop(Table::Fragment, 100, Match::icmp(Family::V6).exact(copied_type, kind.into()));
         }
         // The switch rewrites no header of IP protocol 0, so policy would not see a masked address.
         for family in Family::ALL {
@@ -85,8 +82,8 @@ impl Builder<'_> {
                 }
             }
             if is_open {
-                self.pass(Table::Source, 300, sender.sending(arp()), Table::Resolve);
-                for packets in NEIGHBOR_DISCOVERY.map(neighbor) {
+                self.pass(Table::Source, 300, sender.sending(Match::arp()), Table::Resolve);
+                for packets in NEIGHBOR_DISCOVERY.map(Match::neighbor_discovery) {
                     self.pass(Table::Source, 300, sender.sending(packets), Table::Discovery);
                 }
             } else {
@@ -117,14 +114,14 @@ impl Builder<'_> {
             self.pass(Table::Server, 200, packets, Table::Source);
         }
         for &source in ipv6.iter().chain(&[Ipv6Addr::UNSPECIFIED.into()]) {
-            for packets in [SOLICITATION, ADVERTISEMENT].map(neighbor) {
+            for packets in [SOLICITATION, ADVERTISEMENT].map(Match::neighbor_discovery) {
                 self.pass(Table::Source, 300, sender.ip(source).and(&packets), Table::Discovery);
             }
         }
         // A switch that snoops on multicast sends a pod no solicitations without these.
         let to_group = Term::masked(Field::Ipv6Dst, 0xff02 << 112, 0xffff << 112);
         for kind in LISTENER_REPORTS {
-            let reports = sender.ip(link_local(port.mac)).and(&icmpv6(kind)).with(to_group);
+            let reports = sender.ip(link_local(port.mac)).and(&Match::icmpv6(kind)).with(to_group);
             self.pass(Table::Source, 300, reports, Table::Wire);
         }
     }

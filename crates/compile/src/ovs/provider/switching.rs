@@ -1,17 +1,17 @@
-//! A provider network as one link: attached pods, the switch's own addresses and the uplink.
+//! Switches a provider network as one link, between attached pods, the switch's own addresses and
+//! the uplink. Every IP packet for a pod is shown to policy with that pod's own address, even a
+//! multicast or a packet for a shared address. The real address waits on the stack meanwhile, and
+//! is said to be *masked*.
 
-use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use tenantflow_model::{Family, Mac};
 
-use super::builder::{Builder, Flag, first_of, to_mac};
-use super::scene::Link;
-use super::{Presence, Table};
+use super::Table;
+use super::builder::{Builder, Flag, first_of, primary_addresses, to_mac};
+use super::view::{Link, Presence};
 use crate::flow::{Action, Field, Match, Term};
-use crate::ovs::pipeline::{
-    ADVERTISEMENT, NEIGHBOR_DISCOVERY, SOLICITATION, arp, icmpv6, neighbor,
-};
+use crate::ovs::port_security::{ADVERTISEMENT, NEIGHBOR_DISCOVERY, SOLICITATION, announcing, asking_for};
 
 const REQUEST: u128 = 1;
 const REPLY: u128 = 2;
@@ -30,247 +30,170 @@ impl Builder<'_> {
     }
 
     pub(super) fn switch(&mut self, link: &Link<'_>) {
-        let owned = Vec::from_iter(link.owned(self.scene.node));
+        let owned = Vec::from_iter(link.owned(self.view.node));
         if link.ports.is_empty() && owned.is_empty() {
             return;
         }
         if let Some(uplink) = link.uplink {
-            self.add(
-                Table::Wire,
-                100,
-                self.on(link),
-                &[&link.tag(true), &[Action::Output(uplink)]],
-            );
+
+            let output = [Action::Output(uplink)];
+            self.add(Table::Wire, 100, self.on(link), &[&link.tag(true), &output]);
             self.receive(link, &owned);
-            owned.iter().for_each(|&(address, mac)| self.answer(link, uplink, address, mac));
+            for &(address, mac) in &owned { self.answer(link, uplink, address, mac); }
         }
         self.resolve(link);
         self.judge_for_each(link);
         self.deliver(link, &owned);
     }
 
+    /// Sorts what comes from the uplink.
     fn receive(&mut self, link: &Link<'_>, owned: &[(IpAddr, Mac)]) {
         let network = self.on(link);
-        for gateway in BTreeSet::from_iter(owned.iter().filter_map(|it| link.gateway_for(it.0))) {
-            let news = match Family::of(gateway) {
-                Family::V4 => arp().with(Term::prefix(Field::ArpSpa, gateway)),
-                Family::V6 => neighbor(ADVERTISEMENT).with(Term::prefix(Field::NdTarget, gateway)),
-            };
+        for gateway in link.gateways(self.view.node) {
             let copy = [Action::Controller(Presence::CONTROLLER), self.goto(Table::Guard)];
-            self.add(Table::Uplink, 400, news.and(&network), &[&copy]);
+            self.add(Table::Uplink, 400, announcing(gateway).and(&network), &[&copy]);
         }
         // A pod that took an address or a route from the provider's router could not use it.
         for kind in NEIGHBOR_DISCOVERY {
-            let passes =
-                !link.segment.port_security || [SOLICITATION, ADVERTISEMENT].contains(&kind);
-            self.add(
-                Table::Uplink,
-                300,
-                icmpv6(kind).and(&network),
-                &[&Vec::from_iter(passes.then(|| self.goto(Table::Guard)))],
-            );
+            let passes = !link.segment.port_security || [SOLICITATION, ADVERTISEMENT].contains(&kind);
+            let next = passes.then(|| self.goto(Table::Guard));
+            self.add(Table::Uplink, 300, Match::icmpv6(kind).and(&network), &[next.as_slice()]);
         }
         for &(address, mac) in owned {
-            self.pass(
-                Table::Uplink,
-                200,
-                Match::ip(Family::of(address)).with(to_mac(mac)).and(&network),
-                Table::Dnat,
-            );
+            let packets = Match::ip(Family::of(address)).with(to_mac(mac));
+            self.pass(Table::Uplink, 200, packets.and(&network), Table::Dnat);
         }
         self.pass(Table::Uplink, 100, network.clone(), Table::Guard);
         self.pass(Table::Guard, 1, network, Table::Destination);
     }
 
+    /// Answers those who ask for one of the switch's own addresses.
     fn answer(&mut self, link: &Link<'_>, uplink: u16, address: IpAddr, mac: Mac) {
-        let network = self.on(link);
+        let asking = asking_for(address).and(&self.on(link));
         if address.is_ipv6() {
-            let asking = neighbor(SOLICITATION).with(Term::prefix(Field::NdTarget, address));
-            return self.add(
-                Table::Resolve,
-                300,
-                asking.and(&network),
-                &[&[Action::Controller(Presence::CONTROLLER)]],
-            );
+            let to_controller = [Action::Controller(Presence::CONTROLLER)];
+            return self.add(Table::Resolve, 300, asking, &[&to_controller]);
         }
         // To answer the announcement of the node that has taken over would draw the MAC back here.
-        self.add(
-            Table::Resolve,
-            500,
-            arp().with(Term::prefix(Field::ArpSpa, address)).and(&network),
-            &[],
-        );
-        let asking = arp()
-            .exact(Field::ArpOp, REQUEST)
-            .with(Term::prefix(Field::ArpTpa, address))
-            .and(&network);
+        self.drop(Table::Resolve, 500, announcing(address).and(&self.on(link)));
+        let asking = asking.exact(Field::ArpOp, REQUEST);
         let turn = |from: Field, to: Field, own| {
             [Action::Move { from: from.into(), to: to.into() }, Action::SetField(own)]
         };
         let reply = [
-            turn(Field::EthSrc, Field::EthDst, Term::mac(Field::EthSrc, mac)),
-            turn(Field::ArpSha, Field::ArpTha, Term::mac(Field::ArpSha, mac)),
-            turn(Field::ArpSpa, Field::ArpTpa, Term::prefix(Field::ArpSpa, address)),
-        ]
-        .concat();
-        let (kind, back) = ([Action::set(Field::ArpOp, REPLY)], [Action::Output(Action::IN_PORT)]);
-        self.add(
-            Table::Resolve,
-            400,
-            asking.clone().and(&Match::in_port(uplink)),
-            &[&reply, &kind, &link.tag(true), &back],
-        );
-        self.add(Table::Resolve, 300, asking, &[&reply, &kind, &back]);
+            &turn(Field::EthSrc, Field::EthDst, Term::mac(Field::EthSrc, mac))[..],
+            &turn(Field::ArpSha, Field::ArpTha, Term::mac(Field::ArpSha, mac)),
+            &turn(Field::ArpSpa, Field::ArpTpa, Term::prefix(Field::ArpSpa, address)),
+            &[Action::set(Field::ArpOp, REPLY)],
+        ].concat();
+        let back = [Action::Output(Action::IN_PORT)];
+        let from_uplink = asking.clone().and(&Match::in_port(uplink));
+        self.add(Table::Resolve, 400, from_uplink, &[&reply, &link.tag(true), &back]);
+        self.add(Table::Resolve, 300, asking, &[&reply, &back]);
     }
 
     /// ARP and neighbour discovery are not subject to policy, so they go by MAC alone.
     fn resolve(&mut self, link: &Link<'_>) {
         let network = self.on(link);
-        self.pass(Table::Destination, 500, arp().and(&network), Table::Resolve);
-        for kind in NEIGHBOR_DISCOVERY {
-            self.pass(Table::Destination, 500, neighbor(kind).and(&network), Table::Discovery);
+        self.pass(Table::Destination, 500, Match::arp().and(&network), Table::Resolve);
+        for packets in NEIGHBOR_DISCOVERY.map(Match::neighbor_discovery) {
+            self.pass(Table::Destination, 500, packets.and(&network), Table::Discovery);
         }
-        // What a router has passed on has a lower hop limit.
-        let [groups, link_local] = [(0xff02, 0xffff), (0xfe80, 0xffc0)]
-            .map(|(value, mask): (u128, u128)| (value << 112, mask << 112));
-        let on =
-            |field, (value, mask)| Match::ip(Family::V6).with(Term::masked(field, value, mask));
-        let subnets = link
-            .segment
-            .subnets
-            .iter()
-            .filter(|it| it.cidr.family() == Family::V6)
-            .map(|it| Match::destination(it.cidr));
-        for packets in subnets.chain([groups, link_local].map(|it| on(Field::Ipv6Dst, it))) {
-            self.pass(
-                Table::Discovery,
-                100,
-                packets.exact(Field::IpTtl, 255).and(&network),
-                Table::Resolve,
-            );
+        let to_group = Term::masked(Field::Ipv6Dst, 0xff02 << 112, 0xffff << 112);
+        let link_local = |field| Term::masked(field, 0xfe80 << 112, 0xffc0 << 112);
+        let on_link = [to_group, link_local(Field::Ipv6Dst)].map(|term| Match::ip(Family::V6).with(term));
+        let subnets = link.segment.subnets.iter().map(|subnet| subnet.cidr);
+        let subnets = subnets.filter(|cidr| cidr.family() == Family::V6).map(Match::destination);
+        for packets in subnets.chain(on_link) {
+            // What a router has passed on has a lower hop limit.
+            let unrouted = packets.exact(Field::IpTtl, 255);
+            self.pass(Table::Discovery, 100, unrouted.and(&network), Table::Resolve);
         }
         // A switch that snoops forgets the groups of a pod that does not hear its queries.
-        let queries = icmpv6(LISTENER_QUERY)
-            .and(&on(Field::Ipv6Src, link_local))
-            .and(&on(Field::Ipv6Dst, groups));
-        self.pass(
-            Table::Destination,
-            500,
-            queries.with(self.flag(Flag::FromPod, false)).and(&network),
-            Table::Resolve,
-        );
-        let all = Vec::from_iter(link.ports.iter().map(|it| Action::Output(it.0)));
+        let queries = Match::icmpv6(LISTENER_QUERY).with(link_local(Field::Ipv6Src)).with(to_group);
+        let queries = queries.with(self.flag(Flag::FromPod, false));
+        self.pass(Table::Destination, 500, queries.and(&network), Table::Resolve);
+
         for &(ofport, port) in &link.ports {
-            self.add(
-                Table::Resolve,
-                200,
-                network.clone().with(to_mac(port.mac)),
-                &[&[Action::Output(ofport)]],
-            );
+            let frames = network.clone().with(to_mac(port.mac));
+            self.add(Table::Resolve, 200, frames, &[&[Action::Output(ofport)]]);
         }
-        self.add(
-            Table::Resolve,
-            150,
-            network.clone().with(multicast()),
-            &[&all, &[self.goto(Table::Wire)]],
-        );
+        let flood = Vec::from_iter(link.ports.iter().map(|&(ofport, _)| Action::Output(ofport)));
+        let wire = [self.goto(Table::Wire)];
+        self.add(Table::Resolve, 150, network.clone().with(multicast()), &[&flood, &wire]);
         if let Some(uplink) = link.uplink.filter(|_| !link.segment.port_security) {
-            self.add(Table::Resolve, 120, Match::in_port(uplink).and(&network), &[&all]);
+            self.add(Table::Resolve, 120, Match::in_port(uplink).and(&network), &[&flood]);
         }
         self.pass(Table::Resolve, 100, network, Table::Wire);
     }
 
     /// Has policy judge copies of a packet as if each were sent to one of these addresses.
     fn masked(&self, family: Family, addresses: impl IntoIterator<Item = IpAddr>) -> Vec<Action> {
-        let (field, flag) = (Field::destination(family), |is_set| {
-            Action::SetField(self.flag(Flag::MaskedDestination, is_set))
-        });
-        let copies = addresses
-            .into_iter()
-            .flat_map(|it| [Action::SetField(Term::prefix(field, it)), self.judge()]);
-        let before = [Action::Push(field.into()), flag(true)].into_iter();
-        before.chain(copies).chain([Action::Pop(field.into()), flag(false)]).collect()
+        let field = Field::destination(family);
+        let flag = |is_set| self.set_flag(Flag::MaskedDestination, is_set);
+        let mut actions = vec![Action::Push(field.into()), flag(true)];
+        for address in addresses {
+            actions.extend([Action::SetField(Term::prefix(field, address)), self.judge()]);
+        }
+        actions.extend([Action::Pop(field.into()), flag(false)]);
+        actions
     }
 
     /// Policy judges a pod's side only for the pod's own address. So nothing else may reach a pod
     /// without being shown to policy with that address.
     fn judge_for_each(&mut self, link: &Link<'_>) {
-        let (network, is_open) = (self.on(link), !link.segment.port_security);
-        let from_pod = |is_so| network.clone().with(self.flag(Flag::FromPod, is_so));
-        let ([others, pods], judge) = ([false, true].map(from_pod), [self.judge()]);
+        let network = self.on(link);
+        let is_open = !link.segment.port_security;
+        let from_pod = |is_set| network.clone().with(self.flag(Flag::FromPod, is_set));
+        let [others, pods] = [false, true].map(from_pod);
+        let judge = [self.judge()];
         for &(_, port) in &link.ports {
             let frames = network.clone().with(to_mac(port.mac));
-            self.add(Table::Destination, 250, frames.clone(), &[]);
+            self.drop(Table::Destination, 250, frames.clone());
             let (addresses, pairs) = link.addresses_of(port);
-            for address in addresses {
-                self.add(
-                    Table::Destination,
-                    400,
-                    Match::destination(address).and(&frames),
-                    &[&judge],
-                );
+            for packets in addresses.into_iter().map(Match::destination) {
+                self.add(Table::Destination, 400, packets.and(&frames), &[&judge]);
             }
-            for (family, own) in
-                Family::ALL.into_iter().filter_map(|it| Some((it, first_of(&port.addresses, it)?)))
-            {
-                let pairs = pairs
-                    .iter()
-                    .filter(|&&it| Family::of(it) == family)
-                    .map(|&it| Match::destination(it));
+            for (family, own) in primary_addresses(port) {
+                let pairs = pairs.iter().copied().filter(|&pair| Family::of(pair) == family);
+                let pairs = pairs.map(Match::destination);
+                let masked = self.masked(family, [own]);
                 for packets in if is_open { vec![Match::ip(family)] } else { pairs.collect() } {
-                    self.add(
-                        Table::Destination,
-                        300,
-                        packets.and(&frames),
-                        &[&self.masked(family, [own])],
-                    );
+                    self.add(Table::Destination, 300, packets.and(&frames), &[&masked]);
                 }
             }
         }
         for family in Family::ALL.into_iter().filter(|_| !link.ports.is_empty()) {
-            let all = self.masked(
-                family,
-                link.ports.iter().filter_map(|it| first_of(&it.1.addresses, family)),
-            );
-            let (ip, flooded) = (Match::ip(family), Match::ip(family).with(multicast()));
+            let own = link.ports.iter().filter_map(|(_, port)| first_of(&port.addresses, family));
+            let all = self.masked(family, own);
+            let flooded = Match::ip(family).with(multicast());
             self.add(Table::Destination, 200, flooded.clone().and(&pods), &[&all, &judge]);
             self.add(Table::Destination, 200, flooded.and(&others), &[&all]);
-            self.add(Table::Destination, 100, ip.clone().and(&pods), &[&judge]);
+            self.add(Table::Destination, 100, Match::ip(family).and(&pods), &[&judge]);
             // Without port security, any MAC may be behind any pod.
             if is_open {
-                self.add(Table::Destination, 100, ip.and(&others), &[&all]);
+                self.add(Table::Destination, 100, Match::ip(family).and(&others), &[&all]);
             }
         }
     }
 
+    /// Sends what policy has accepted on, with its real addresses.
     fn deliver(&mut self, link: &Link<'_>, owned: &[(IpAddr, Mac)]) {
-        if link.ports.is_empty() {
-            return;
-        }
-        let (network, unmask) = (self.on(link), self.goto(Table::Unmask));
-        let [plain, masked] =
-            [false, true].map(|it| network.clone().with(self.flag(Flag::MaskedDestination, it)));
+        if link.ports.is_empty() { return; }
+        let unmask = self.goto(Table::Unmask);
+        let with_flag = |is_set| self.on(link).with(self.flag(Flag::MaskedDestination, is_set));
+        let [plain, masked] = [false, true].map(with_flag);
         for &(ofport, port) in &link.ports {
             let output = [unmask, Action::Output(ofport)];
             self.add(Table::Deliver, 200, plain.clone().with(to_mac(port.mac)), &[&output]);
-            for (family, own) in
-                Family::ALL.into_iter().filter_map(|it| Some((it, first_of(&port.addresses, it)?)))
-            {
-                self.add(
-                    Table::Deliver,
-                    200,
-                    Match::destination(own).and(&masked),
-                    &[&[Action::Pop(Field::destination(family).into())], &output],
-                );
+            for (family, own) in primary_addresses(port) {
+                let pop = [Action::Pop(Field::destination(family).into())];
+                self.add(Table::Deliver, 200, Match::destination(own).and(&masked), &[&pop, &output]);
             }
         }
         for &(_, mac) in owned {
-            self.add(
-                Table::Deliver,
-                200,
-                plain.clone().with(to_mac(mac)),
-                &[&[unmask, self.goto(Table::Dnat)]],
-            );
+            let frames = plain.clone().with(to_mac(mac));
+            self.add(Table::Deliver, 200, frames, &[&[unmask, self.goto(Table::Dnat)]]);
         }
         self.add(Table::Deliver, 100, plain, &[&[unmask, self.goto(Table::Wire)]]);
     }

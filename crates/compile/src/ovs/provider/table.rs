@@ -1,4 +1,5 @@
-//! The provider stage's tables.
+//! Declares the provider stage's tables, each with its purpose. They get their numbers in this
+//! order, so a new table goes last.
 
 macro_rules! tables {
     ($($table:ident: $purpose:literal;)*) => {
@@ -51,3 +52,5 @@ tables! {
     Forward: "tunnels to the pod's node";
     Foreign: "drops what claims one of the cluster's own addresses, and hands the rest to the host";
 }
+
+const _: () = assert!(Table::INNER.len() <= crate::ProviderLayout::MIN_TABLES);

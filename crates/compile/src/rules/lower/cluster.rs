@@ -1,28 +1,31 @@
-//! AdminNetworkPolicy, BaselineAdminNetworkPolicy and ClusterNetworkPolicy.
+//! Lowers AdminNetworkPolicy, BaselineAdminNetworkPolicy and ClusterNetworkPolicy, rule for rule. A
+//! rule with a peer that cannot be understood fails closed. An unreadable policy keeps only its
+//! denials, which then apply to every pod, ahead of all other rules.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tenantflow_model::{
-    Action, Cluster, ClusterPeer, ClusterPolicy, OneOf, Placement, PlatformTier, Relation,
+    Action, Cluster, ClusterPeer, ClusterPolicy, OneOf, Placement, PlatformTier,
     RuleName, Selector, Side, Subject,
 };
 
-use super::{Place, contained, tenancy};
+use super::place::{Place, fail_closed};
+use super::tenancy;
 use crate::rules::rule::{Peer, Rule};
 use crate::rules::select::{Condition, Conditions, Key};
 use crate::rules::symbol::Symbols;
-use crate::rules::tenant::{Comparison, Lacking};
+use crate::rules::tenant::{Comparison, MissingLabels};
 
 /// Whether what the policy lowers to depends on the tenant definitions.
-pub(crate) fn uses_definitions(policy: &ClusterPolicy) -> bool {
+pub(super) fn uses_definitions(policy: &ClusterPolicy) -> bool {
     let mut peers = policy.ingress.iter().chain(&policy.egress).flat_map(|rule| &rule.peers);
     matches!(policy.subject, Subject::TenantNamespaces(_))
         || peers.any(|peer| matches!(peer, ClusterPeer::Tenant(_)))
 }
 
 /// Whether it depends on which namespaces have DNS answers of their own.
-pub(crate) fn uses_answers(policy: &ClusterPolicy) -> bool {
+pub(super) fn uses_answers(policy: &ClusterPolicy) -> bool {
     let mut peers = policy.ingress.iter().chain(&policy.egress).flat_map(|rule| &rule.peers);
     peers.any(|peer| matches!(peer, ClusterPeer::DomainNames(_)))
 }
@@ -38,14 +41,13 @@ pub(super) fn lower(
         _ if unreadable => Place::Unreadable,
         Placement::Admin(priority) => Place::Prioritized(PlatformTier::Admin, priority),
         Placement::Cluster(tier, priority) => Place::Prioritized(tier, priority),
-        _ => Place::BaselineAdmin,
+        Placement::BaselineAdmin => Place::BaselineAdmin,
     };
     let subject = match (&policy.subject, definition) {
-        (Subject::Pods { namespaces, pods }, _) if !unreadable => {
-            Conditions::of(namespaces, pods, symbols)
-        }
-        (_, Some(definition)) if !unreadable => tenancy::tenant_namespaces(definition, symbols),
-        _ => Conditions::every_pod(),
+        _ if unreadable => Conditions::every_pod(),
+        (Subject::Pods { namespaces, pods }, _) => Conditions::of(namespaces, pods, symbols),
+        (Subject::TenantNamespaces(_), Some(definition)) => tenancy::tenant_namespaces(definition, symbols),
+        (Subject::TenantNamespaces(_), None) => Conditions::every_pod(),
     };
     let tenants = definition.map(|definition| tenancy::comparison(definition, symbols));
     let mut answered = BTreeSet::new();
@@ -60,11 +62,10 @@ pub(super) fn lower(
             let services = if peers.is_some() { rule.ports.clone() } else { OneOf::Any };
             let effect = match peers {
                 Some(peers) => Some((rule.action, OneOf::Only(peers))),
-                None => contained(rule.action),
+                None => fail_closed(rule.action),
             };
-            if let Some(effect) =
-                effect.filter(|(action, _)| !unreadable || *action == Action::Deny)
-            {
+            let is_kept = |(action, _): &(Action, _)| match action { Action::Deny => true, Action::Accept | Action::Pass => !unreadable, };
+            if let Some(effect) = effect.filter(is_kept) {
                 let name = RuleName::Listed { index, name: rule.name.clone() };
                 let rule = Rule { services, ..place.rule(side, effect, name, &rule.source) };
                 let copies = answered.iter().filter_map(|name| for_namespace(&rule, name, symbols));
@@ -109,13 +110,9 @@ fn peers(
             ClusterPeer::RelatedNamespaces { labels, .. } if labels.is_empty() => {}
             ClusterPeer::RelatedNamespaces { relation, labels, pods } => {
                 let labels = Key::of_namespace_labels(labels, symbols);
-                lowered.push(Peer::Tenant {
-                    comparison: Arc::new(Comparison { labels, lacking: Lacking::Differs }),
-                    same: *relation == Relation::Same,
-                    pods: Conditions::of(&Selector::all(), pods, symbols),
-                });
+                let comparison = Arc::new(Comparison { labels, missing_labels: MissingLabels::Differs }); let pods = Conditions::of(&Selector::all(), pods, symbols); lowered.push(tenancy::peer(&comparison, *relation, pods));
             }
-            ClusterPeer::Tenant(relation) => lowered.push(tenancy::peer(tenants?, *relation)),
+            ClusterPeer::Tenant(relation) => { lowered.push(tenancy::peer(tenants?, *relation, Conditions::every_pod())); }
             ClusterPeer::Nodes(nodes) => {
                 lowered.push(Peer::Listed(Condition::Nodes(nodes.clone())))
             }
@@ -125,8 +122,5 @@ fn peers(
             ClusterPeer::DomainNames(names) => {
                 lowered.push(Peer::Listed(Condition::domains(names)))
             }
-            _ => return None,
-        }
-    }
-    Some(lowered)
+            } } Some(lowered)
 }

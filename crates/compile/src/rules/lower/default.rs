@@ -1,4 +1,6 @@
-//! ClusterDefaultPolicy: each entry is a rule at the end of Admin and one at the end of Baseline.
+//! Lowers ClusterDefaultPolicy. Each entry becomes one rule at the end of the Admin tier and one at
+//! the end of Baseline, so that a default can be final or leave room for namespaces. An unreadable
+//! policy keeps only the entries that deny.
 
 use std::sync::Arc;
 
@@ -7,11 +9,12 @@ use tenantflow_model::{
     Selector, Side,
 };
 
-use super::{Place, tenancy};
+use super::place::{Place, fail_closed};
+use super::tenancy;
 use crate::rules::rule::{Peer, Rule};
 use crate::rules::select::{Conditions, Key};
 use crate::rules::symbol::Symbols;
-use crate::rules::tenant::{Comparison, Lacking};
+use crate::rules::tenant::{Comparison, MissingLabels};
 
 pub(super) fn lower(policy: &DefaultPolicy, symbols: &mut Symbols) -> (Conditions, Vec<Rule>) {
     let readable = policy.is_readable();
@@ -36,24 +39,22 @@ pub(super) fn lower(policy: &DefaultPolicy, symbols: &mut Symbols) -> (Condition
             if readable {
                 add(Place::ClusterDefault(PlatformTier::Admin), admin);
                 add(Place::ClusterDefault(PlatformTier::Baseline), baseline);
-            } else if baseline == Action::Deny {
-                add(Place::Unreadable, Action::Deny);
-            }
+            } else if let Some((action, _)) = fail_closed(baseline) { add(Place::Unreadable, action); }
         }
     }
     (subject, rules)
 }
 
 fn peers(scope: DefaultScope, policy: &DefaultPolicy, symbols: &mut Symbols) -> OneOf<Peer> {
-    let same = |comparison| tenancy::peer(&Arc::new(comparison), Relation::Same);
+    let same = |comparison| tenancy::peer(&Arc::new(comparison), Relation::Same, Conditions::every_pod());
     let peer = match scope {
-        DefaultScope::WithinUserNamespace => same(Comparison::by_namespace(Lacking::Differs)),
+        DefaultScope::WithinUserNamespace => same(Comparison::by_namespace(MissingLabels::Differs)),
         DefaultScope::WithinTenant if !policy.tenancy_labels.is_empty() => {
             let labels = Key::of_namespace_labels(&policy.tenancy_labels, symbols);
-            same(Comparison { labels, lacking: Lacking::NoTenant })
+            same(Comparison { labels, missing_labels: MissingLabels::NoTenant })
         }
         DefaultScope::WithinPodNetwork => Peer::Pods(Conditions::every_pod()),
-        _ => return OneOf::Any,
+        DefaultScope::WithinTenant | DefaultScope::Default => return OneOf::Any,
     };
     OneOf::Only(vec![peer])
 }

@@ -1,8 +1,10 @@
-//! DenyPolicy: a Deny for each rule.
+//! Lowers DenyPolicy. Each rule becomes a Deny in the Deny tier, and an unreadable policy denies
+//! everything on both sides of its pods.
 
 use tenantflow_model::{Action, DenyPolicy, RuleName, Side, Tier};
 
-use super::{network, own_rule};
+use super::network;
+use super::place::own_rule;
 use crate::rules::rule::Rule;
 use crate::rules::select::Conditions;
 use crate::rules::symbol::Symbols;

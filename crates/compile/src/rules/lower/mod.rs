@@ -1,115 +1,64 @@
-//! Lowers each policy kind to the one rule form, failing closed on what is unreadable.
+//! Lowers each kind of policy to the one rule form, in one module for each kind. This is the only
+//! place in the compiler that tells the kinds apart. What cannot be understood fails closed: it
+//! accepts nothing, and denies all that it might have denied.
 
 mod cluster;
 mod default;
 mod deny;
 mod network;
 mod over_budget;
+mod place;
 mod target;
 mod tenancy;
 
-use tenantflow_model::{
-    Account, Action, BudgetStatus, Cluster, Mode, Object, OneOf, PlatformTier, Priority, RuleName,
-    Side, Source, Tier,
-};
+use tenantflow_model::{self as model, Account, BudgetStatus, Cluster, Mode, Object};
 
-pub(crate) use cluster::{uses_answers, uses_definitions};
-
-use crate::rules::rule::{LAST_LEVEL, Level, Peer, Policy, Rule};
+use crate::rules::rule::Policy;
 use crate::rules::symbol::Symbols;
 
-/// Where rules stand in the platform's tiers.
-#[derive(Clone, Copy)]
-enum Place {
-    /// What is left of an unreadable policy.
-    Unreadable,
-    Prioritized(PlatformTier, Priority),
-    HardDeny,
-    SameTenantAccept,
-    BaselineAdmin,
-    TenancyDeny,
-    ClusterDefault(PlatformTier),
+/// The things besides a policy itself that its rules can depend on, and whether each has changed.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Inputs {
+    /// The tenant definitions.
+    pub definitions: bool,
+    /// The cluster's default policy, which decides whether tenancy accepts the same tenant.
+    pub defaults: bool,
+    /// Which namespaces have DNS answers of their own.
+    pub answers: bool,
 }
 
-impl Place {
-    fn tier_and_level(self) -> (Tier, Level) {
-        match self {
-            Self::Unreadable => (Tier::Admin, 0),
-            Self::SameTenantAccept => (Tier::Baseline, 0),
-            Self::Prioritized(tier, priority) => (tier.into(), 1 + priority.get()),
-            Self::BaselineAdmin => (Tier::Baseline, LAST_LEVEL - 2),
-            Self::HardDeny => (Tier::Admin, LAST_LEVEL - 1),
-            Self::TenancyDeny => (Tier::Baseline, LAST_LEVEL - 1),
-            Self::ClusterDefault(tier) => (tier.into(), LAST_LEVEL),
-        }
+impl Inputs {
+    /// Whether `object` is a policy that lowers differently after these changes.
+    pub fn affect(self, object: &Object) -> bool {
+        object.as_policy().is_some_and(|policy| match policy {
+            model::Policy::Cluster(policy) => self.definitions && cluster::uses_definitions(policy) || self.answers && cluster::uses_answers(policy),
+            model::Policy::Tenancy(_) => self.defaults,
+            model::Policy::Default(_) => false,
+            // Their accounts follow what these depend on.
+            model::Policy::Deny(_) | model::Policy::Network(_) | model::Policy::Target(_) => false,
+        })
     }
-
-    /// A rule for all services.
-    fn rule(
-        self,
-        side: Side,
-        (action, peers): (Action, OneOf<Peer>),
-        name: RuleName,
-        source: &Source,
-    ) -> Rule {
-        let (tier, level) = self.tier_and_level();
-        Rule {
-            side,
-            tier,
-            level,
-            only: None,
-            peers,
-            services: OneOf::Any,
-            action,
-            name,
-            source: source.clone(),
-        }
-    }
-}
-
-/// What a rule that cannot be understood comes to: nothing if it accepts, else a denial of all.
-fn contained(action: Action) -> Option<(Action, OneOf<Peer>)> {
-    (action != Action::Accept).then_some((Action::Deny, OneOf::Any))
-}
-
-/// A rule of the Namespace tier for all peers and services.
-fn own_rule(side: Side, action: Action, name: RuleName, source: &Source) -> Rule {
-    let rule = Place::Unreadable.rule(side, (action, OneOf::Any), name, source);
-    Rule { tier: Tier::Namespace, ..rule }
 }
 
 /// The rules of `object`, if it is a policy and is not left out. Whether a namespace's policy
 /// counts is for its account to say.
 pub(crate) fn lower(object: &Object, cluster: &Cluster, symbols: &mut Symbols) -> Option<Policy> {
-    let (subject, rules) = match object {
-        _ if cluster.is_left_out(object) => return None,
-        Object::DenyPolicy(policy) => deny::lower(policy, symbols),
-        Object::NetworkPolicy(policy) => network::lower(policy, symbols),
-        Object::TrafficTarget(target) => target::lower(target, cluster, symbols),
-        Object::ClusterPolicy(policy) => cluster::lower(policy, cluster, symbols),
-        Object::TenantDefinition(definition) => tenancy::lower(definition, cluster, symbols),
-        Object::DefaultPolicy(policy) => default::lower(policy, symbols),
-        _ => return None,
+    let policy = object.as_policy().filter(|_| !cluster.is_left_out(object))?;
+    let (subject, rules) = match policy {
+        model::Policy::Deny(policy) => deny::lower(policy, symbols),
+        model::Policy::Network(policy) => network::lower(policy, symbols),
+        model::Policy::Target(target) => target::lower(target, cluster, symbols),
+        model::Policy::Cluster(policy) => cluster::lower(policy, cluster, symbols),
+        model::Policy::Tenancy(definition) => tenancy::lower(definition, cluster, symbols),
+        model::Policy::Default(policy) => default::lower(policy, symbols),
     };
-    let wins_ties = matches!(object, Object::TenantDefinition(_));
-    let audits = object.mode() == Mode::Audit;
-    Some(Policy {
-        key: object.key(),
-        wins_ties,
-        audits,
-        is_crowded: false,
-        takes_flags: true,
-        subject,
-        rules,
-    })
+    let wins_ties = matches!(policy, model::Policy::Tenancy(_));
+    let audits = match object.mode() { Mode::Enforce => false, Mode::Audit => true, };
+    Some(Policy { wins_ties, audits, ..Policy::new(object.key(), subject, rules) })
 }
 
 /// All that a namespace's policies come to.
-pub(crate) fn lower_account(
-    account: &Account,
-    cluster: &Cluster,
-    symbols: &mut Symbols,
-) -> Vec<Policy> {
+pub(crate) fn lower_account(account: &Account, cluster: &Cluster, symbols: &mut Symbols) -> Vec<Policy> {
     let counting = account.charges().filter(|(key, _)| account.counts(key));
     let policies = counting.filter_map(|(key, _)| cluster.get(key));
     match account.status() {

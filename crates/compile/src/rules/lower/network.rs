@@ -1,8 +1,10 @@
-//! NetworkPolicy: an Accept for each rule, and a Deny for each side that it isolates.
+//! Lowers NetworkPolicy. Each rule becomes an Accept, and each side that the policy isolates gets a
+//! Deny below all of the namespace's Accepts. An unreadable policy isolates both sides and accepts
+//! nothing.
 
 use tenantflow_model::{Action, NetworkPeer, NetworkPolicy, NetworkRule, OneOf, RuleName, Side};
 
-use super::own_rule;
+use super::place::own_rule;
 use crate::rules::rule::{Peer, Rule};
 use crate::rules::select::Conditions;
 use crate::rules::symbol::Symbols;
@@ -25,8 +27,7 @@ pub(super) fn lower(policy: &NetworkPolicy, symbols: &mut Symbols) -> (Condition
 
 pub(super) fn peers(rule: &NetworkRule, namespace: &str, symbols: &mut Symbols) -> OneOf<Peer> {
     let OneOf::Only(peers) = &rule.peers else { return OneOf::Any };
-    let lower = |peer: &NetworkPeer| {
-        Some(match peer {
+    let lower = |peer: &NetworkPeer| match peer {
             NetworkPeer::Pods { namespaces: None, pods } => {
                 Peer::Pods(Conditions::in_namespace(namespace, pods, symbols))
             }
@@ -34,8 +35,6 @@ pub(super) fn peers(rule: &NetworkRule, namespace: &str, symbols: &mut Symbols) 
                 Peer::Pods(Conditions::of(namespaces, pods, symbols))
             }
             NetworkPeer::IpBlock(block) => Peer::Block(block.clone()),
-            _ => return None,
-        })
-    };
-    OneOf::Only(peers.iter().filter_map(lower).collect())
+            };
+    OneOf::Only(peers.iter().map(lower).collect())
 }

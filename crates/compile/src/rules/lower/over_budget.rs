@@ -1,8 +1,11 @@
-//! A namespace over its budget: one Deny for each side, however many policies it has.
+//! Lowers the policies of a namespace that is over its budget. However many they are, they come to
+//! one Deny for each side, which covers every pod that they govern. So going over budget never
+//! opens traffic.
 
-use tenantflow_model::{Account, Action, Cluster, Object, RuleName, Selector, Side};
+use tenantflow_model::{self as model, Account, Action, Cluster, Object, RuleName, Selector, Side};
 
-use super::{own_rule, target};
+use super::place::own_rule;
+use super::target;
 use crate::rules::rule::{Policy, Rule};
 use crate::rules::select::{Condition, Conditions};
 use crate::rules::symbol::Symbols;
@@ -24,15 +27,7 @@ pub(super) fn lower<'a>(
             ..own_rule(side, Action::Deny, RuleName::OverBudget, costliest.source())
         })
     };
-    Some(Policy {
-        key: costliest.key(),
-        wins_ties: false,
-        is_crowded: false,
-        takes_flags: true,
-        audits: false,
-        subject: Conditions::in_namespace(&account.namespace, &Selector::all(), symbols),
-        rules: Side::ALL.into_iter().filter_map(isolate).collect(),
-    })
+    let subject = Conditions::in_namespace(&account.namespace, &Selector::all(), symbols); Some(Policy::new(costliest.key(), subject, Side::ALL.into_iter().filter_map(isolate).collect()))
 }
 
 /// A policy's pods and sides. Its rules are not lowered, as they are what costs too much.
@@ -40,19 +35,20 @@ fn governed(policy: &Object, symbols: &mut Symbols) -> Option<(Conditions, Vec<S
     let sides = |governs: &dyn Fn(Side) -> bool| {
         Side::ALL.into_iter().filter(|&side| governs(side)).collect()
     };
-    Some(match policy {
-        Object::NetworkPolicy(policy) => (
+    Some(match policy.as_policy()? {
+        model::Policy::Network(policy) => (
             Conditions::in_namespace(&policy.namespace, &policy.pod_selector, symbols),
             sides(&|side| policy.unreadable || policy.rules(side).is_some()),
         ),
-        Object::DenyPolicy(policy) => (
+        model::Policy::Deny(policy) => (
             Conditions::in_namespace(&policy.namespace, &policy.pod_selector, symbols),
             sides(&|side| policy.unreadable || !policy.rules(side).is_empty()),
         ),
-        Object::TrafficTarget(policy) => (
+        model::Policy::Target(policy) => (
             target::subject(policy, symbols),
             sides(&|side| !policy.is_readable() || side == Side::Ingress),
         ),
-        _ => return None,
+        // The platform's policies have no budget.
+model::Policy::Cluster(_) | model::Policy::Tenancy(_) | model::Policy::Default(_) => return None,
     })
 }

@@ -1,11 +1,13 @@
-//! TrafficTarget: an Accept for each route that admits something, and a Deny that isolates.
+//! Lowers TrafficTarget. Each route that admits something becomes an Accept, and one Deny isolates
+//! the destination's ingress. A route with HTTP rules accepts only for pods that have a proxy to
+//! enforce them.
 
 use tenantflow_model::{
     Action, Cluster, Kind, OneOf, PortMatch, PortRange, Protocol, RuleName, Selector,
     ServiceAccount, Side, TargetRule, TrafficTarget,
 };
 
-use super::own_rule;
+use super::place::own_rule;
 use crate::rules::rule::{Peer, Rule};
 use crate::rules::select::{Condition, Conditions, Key};
 use crate::rules::symbol::Symbols;
@@ -20,11 +22,10 @@ pub(super) fn lower(
     if !target.is_readable() {
         return (subject, Side::ALL.map(isolation).into());
     }
-    let peers = Vec::from_iter(target.sources.iter().map(|it| Peer::Pods(pods_of(it, symbols))));
+    let peers = Vec::from_iter(target.sources.iter().map(|source| Peer::Pods(pods_of(source, symbols))));
     let has_requests =
         |rule: &TargetRule| !rule.http_matches(cluster, &target.namespace).is_empty();
-    let (is_http, is_any_port) =
-        (target.names(Kind::HttpRouteGroup), !target.names(Kind::TcpRoute));
+    let is_http = target.names(Kind::HttpRouteGroup); let is_any_port = !target.names(Kind::TcpRoute);
     let admits_requests = target.rules.iter().any(has_requests);
     let accept = |(index, rule): (usize, &TargetRule)| {
         let (protocol, ports) = match rule.port_route(cluster, &target.namespace) {
@@ -39,7 +40,7 @@ pub(super) fn lower(
         (admits_requests || !needs_proxy).then(|| Rule {
             only: needs_proxy.then_some(Condition::Exists(Key::Proxy)),
             peers: OneOf::Only(peers.clone()),
-            services: OneOf::Only(ranges.map(|it| PortMatch::Range(protocol, it)).collect()),
+            services: OneOf::Only(ranges.map(|ports| PortMatch::Range(protocol, ports)).collect()),
             ..own_rule(Side::Ingress, Action::Accept, name, &rule.source)
         })
     };

@@ -1,4 +1,5 @@
-//! TenantDefinition: its `rules`, and those that `tenancyType` implies.
+//! Lowers TenantDefinition: its `rules`, and the rules that its `tenancyType` implies. An
+//! unreadable definition makes each namespace a hard tenant of its own.
 
 use std::sync::Arc;
 
@@ -7,22 +8,22 @@ use tenantflow_model::{
     TenancyType, TenantDefinition, Unlabeled,
 };
 
-use super::{Place, contained};
+use super::place::{Place, fail_closed};
 use crate::rules::rule::{Peer, Rule};
 use crate::rules::select::{Condition, Conditions, Key};
 use crate::rules::symbol::Symbols;
-use crate::rules::tenant::{Comparison, Lacking};
+use crate::rules::tenant::{Comparison, MissingLabels};
 
 pub(super) fn comparison(definition: &TenantDefinition, symbols: &mut Symbols) -> Arc<Comparison> {
     if !definition.is_readable() {
-        return Arc::new(Comparison::by_namespace(Lacking::Own));
+        return Arc::new(Comparison::by_namespace(MissingLabels::Own));
     }
-    let lacking = match definition.unlabeled {
-        Unlabeled::SharedTenant => Lacking::Shared,
-        Unlabeled::NoTenant => Lacking::NoTenant,
-        _ => Lacking::Own,
+    let missing_labels = match definition.unlabeled {
+        Unlabeled::SharedTenant => MissingLabels::Shared,
+        Unlabeled::NoTenant => MissingLabels::NoTenant,
+        Unlabeled::OwnTenant => MissingLabels::Own,
     };
-    Arc::new(Comparison { labels: Key::of_namespace_labels(&definition.labels, symbols), lacking })
+    Arc::new(Comparison { labels: Key::of_namespace_labels(&definition.labels, symbols), missing_labels })
 }
 
 pub(super) fn tenant_namespaces(
@@ -30,22 +31,19 @@ pub(super) fn tenant_namespaces(
     symbols: &mut Symbols,
 ) -> Conditions {
     let comparison = comparison(definition, symbols);
-    match comparison.lacking {
-        Lacking::Own => Conditions::every_pod(),
-        _ => Conditions::every_pod().and(Condition::InTenant(comparison.labels.clone())),
+    match comparison.missing_labels {
+        MissingLabels::Own => Conditions::every_pod(),
+        MissingLabels::Shared | MissingLabels::NoTenant | MissingLabels::Differs => Conditions::every_pod().and(Condition::InTenant(comparison.labels.clone())),
     }
 }
 
-pub(super) fn peer(comparison: &Arc<Comparison>, relation: Relation) -> Peer {
-    let same = relation == Relation::Same;
-    Peer::Tenant { comparison: comparison.clone(), same, pods: Conditions::every_pod() }
-}
+pub(super) fn peer(comparison: &Arc<Comparison>, relation: Relation, pods: Conditions) -> Peer { let same = match relation { Relation::Same => true, Relation::NotSame => false, }; Peer::Tenant { comparison: comparison.clone(), same, pods } }
 
 /// Whether the policy denies by default within a tenant, which tenancy's Accept would void.
 fn closes_tenants(policy: &DefaultPolicy, side: Side) -> bool {
     let within = policy.entries(side).range(..=DefaultScope::WithinTenant);
     policy.is_readable()
-        && within.into_iter().any(|(_, value)| *value == DefaultAction::DefaultDeny)
+        && within.into_iter().any(|(_, value)| match value { DefaultAction::DefaultDeny => true, DefaultAction::Allow | DefaultAction::Deny | DefaultAction::DefaultAllow => false, })
 }
 
 pub(super) fn lower(
@@ -67,32 +65,28 @@ pub(super) fn lower(
     let implied = match tenancy {
         None => &implied[..0],
         Some(TenancyType::Soft) => &implied[..2],
-        Some(_) => &implied[..],
+        Some(TenancyType::Hard) => &implied[..],
     };
     let comparison = comparison(definition, symbols);
-    let peers = |relation| OneOf::Only(vec![peer(&comparison, relation)]);
+    let peers = |relation| OneOf::Only(vec![peer(&comparison, relation, Conditions::every_pod())]);
 
     let mut rules = Vec::new();
     for side in Side::ALL {
         let is_closed = cluster.default_policies().any(|policy| closes_tenants(policy, side));
-        let kept = implied.iter().filter(|(_, action, _)| !is_closed || *action != Action::Accept);
+        // The Accept is the first of them.
+let kept = implied.iter().skip(is_closed.into());
         rules.extend(kept.map(|&(place, action, relation)| {
             let name = RuleName::Tenancy(relation);
             place.rule(side, (action, peers(relation)), name, &definition.source)
         }));
         rules.extend(listed.iter().enumerate().filter_map(|(index, rule)| {
             let effect = if rule.unreadable {
-                contained(rule.action)?
+                fail_closed(rule.action)?
             } else {
                 (rule.action, peers(rule.tenant))
             };
             let name = RuleName::Listed { index, name: None };
-            Some(Place::Prioritized(rule.tier, rule.priority).rule(
-                side,
-                effect,
-                name,
-                &rule.source,
-            ))
+            let place = Place::Prioritized(rule.tier, rule.priority); Some(place.rule(side, effect, name, &rule.source))
         }));
     }
     (subject, rules)

@@ -1,4 +1,6 @@
-//! Interned labels, and the conditions that selectors put on them.
+//! Interned labels, and the conditions that selectors put on them. A pod's namespace, service
+//! account and named ports count as labels too, so one mechanism selects on all of them. Conditions
+//! are kept as sorted sets, so selectors that ask the same are equal and share their flows.
 
 use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
@@ -38,7 +40,7 @@ impl Key {
     /// The keys as a sorted set.
     pub fn of_namespace_labels(labels: &[String], symbols: &mut Symbols) -> Box<[Self]> {
         let mut keys: Vec<_> =
-            labels.iter().map(|l| Self::of_namespace_label(l, symbols)).collect();
+            labels.iter().map(|label| Self::of_namespace_label(label, symbols)).collect();
         keys.sort();
         keys.dedup();
         keys.into()
@@ -74,7 +76,7 @@ pub(crate) struct LabelSet(Box<[(Key, Symbol)]>);
 
 impl LabelSet {
     fn new(mut labels: Vec<(Key, Symbol)>) -> Self {
-        labels.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        labels.sort_unstable_by(|(one, _), (other, _)| one.cmp(other));
         Self(labels.into())
     }
 
@@ -148,7 +150,7 @@ pub(crate) enum Condition {
     AnyOf(Arc<Alternatives>),
     /// The address is a selected node's. No pod meets this by its labels.
     Nodes(model::Selector),
-    /// The address is that of a name which one of these patterns matches. Likewise.
+    /// The address is that of a name which one of these patterns matches. No pod meets this by its labels.
     ///
     /// With a namespace, the answers for that one count. Without, those for all pods do.
     Domains(Box<[String]>, Option<Symbol>),
@@ -158,7 +160,7 @@ pub(crate) enum Condition {
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Alternatives {
     pub digest: u64,
-    each: Box<[Conditions]>,
+    selectors: Box<[Conditions]>,
 }
 
 impl Hash for Alternatives {
@@ -192,11 +194,11 @@ impl Condition {
         }
     }
 
-    pub fn any_of(mut each: Vec<Conditions>) -> Self {
-        each.sort_unstable();
-        each.dedup();
-        let digest = Digest::default().each(&each, |digest, it| it.digest(digest)).finish();
-        Self::AnyOf(Arc::new(Alternatives { digest, each: each.into() }))
+    pub fn any_of(mut selectors: Vec<Conditions>) -> Self {
+        selectors.sort_unstable();
+        selectors.dedup();
+        let digest = Digest::default().each(&selectors, |digest, selector| selector.digest(digest)).finish();
+        Self::AnyOf(Arc::new(Alternatives { digest, selectors: selectors.into() }))
     }
 
     pub fn domains(patterns: &[String]) -> Self {
@@ -224,13 +226,25 @@ impl Condition {
         }
     }
 
+    /// The key that whatever meets it must have, and the values that it may have, if only some.
+    /// Indexes find members by this.
+    pub fn required_label(&self) -> Option<(&Key, Option<&[Symbol]>)> {
+        match self {
+            Self::Equals(key, value) => Some((key, Some(std::slice::from_ref(value)))),
+            Self::In(key, values) => Some((key, Some(values))),
+            Self::Exists(key) => Some((key, None)),
+            Self::InTenant(_) | Self::NotIn(..) | Self::Absent(_) => None,
+            Self::AnyOf(_) | Self::Nodes(_) | Self::Domains(..) => None,
+        }
+    }
+
     /// `pod` may be left out for a condition on the namespace.
     pub fn holds(&self, namespace: &NamespaceLabels, pod: Option<&LabelSet>) -> bool {
         let get = |key: &Key| {
             if key.is_of_namespace() { namespace.labels.get(key) } else { pod?.get(key) }
         };
         let among =
-            |key, values: &[Symbol]| get(key).is_some_and(|v| values.binary_search(v).is_ok());
+            |key, values: &[Symbol]| get(key).is_some_and(|value| values.binary_search(value).is_ok());
         match self {
             Self::Equals(key, value) => get(key) == Some(value),
             Self::InTenant(keys) => !namespace.defined || keys.iter().all(|key| get(key).is_some()),
@@ -239,7 +253,7 @@ impl Condition {
             Self::Exists(key) => get(key).is_some(),
             Self::Absent(key) => get(key).is_none(),
             Self::AnyOf(any) => {
-                any.each.iter().any(|all| all.iter().all(|it| it.holds(namespace, pod)))
+                any.selectors.iter().any(|all| all.iter().all(|condition| condition.holds(namespace, pod)))
             }
             Self::Nodes(_) | Self::Domains(..) => false,
         }
@@ -249,10 +263,10 @@ impl Condition {
         let among = |tag, key: &Key, values: &[Symbol]| {
             key.digest(digest.text(tag)).each(values, |digest, value| digest.number(value.digest()))
         };
-        let texts = |digest: Digest, texts: &[String]| digest.each(texts, |d, text| d.text(text));
+        let texts = |digest: Digest, texts: &[String]| digest.each(texts, |digest, text| digest.text(text));
         match self {
             Self::Equals(key, value) => among("in", key, std::slice::from_ref(value)),
-            Self::InTenant(keys) => digest.text("tenant").each(keys, |d, key| key.digest(d)),
+            Self::InTenant(keys) => digest.text("tenant").each(keys, |digest, key| key.digest(digest)),
             Self::In(key, values) => among("in", key, values),
             Self::NotIn(key, values) => among("not in", key, values),
             Self::Exists(key) => among("exists", key, &[]),
@@ -350,10 +364,7 @@ impl Conditions {
 
     /// The one namespace that they name, if they do.
     pub fn namespace(&self) -> Option<&Symbol> {
-        match self.0.first()? {
-            Condition::Equals(Key::Namespace, name) => Some(name),
-            _ => None,
-        }
+        let Condition::Equals(Key::Namespace, name) = self.0.first()? else { return None }; Some(name)
     }
 
     /// Whether they name one namespace.

@@ -1,4 +1,6 @@
-//! The namespaces and the pods that selectors can match, indexed by label.
+//! The namespaces and pods that selectors can match, indexed by label. A search starts from the
+//! condition that the fewest pods can meet, and tests every condition on what it finds. So the
+//! index changes how long a search takes, and never its result.
 
 use std::hash::Hash;
 use std::sync::Arc;
@@ -46,17 +48,17 @@ impl<T> Default for Postings<T> {
 }
 
 impl<T: Hash + Eq + Clone> Postings<T> {
-    fn insert(&mut self, labels: &LabelSet, item: &T) {
+    fn insert(&mut self, labels: &LabelSet, holder: &T) {
         for (key, value) in labels.iter() {
             let values = self.0.entry(key.clone()).or_default();
-            values.entry(value.clone()).or_default().insert(item.clone());
+            values.entry(value.clone()).or_default().insert(holder.clone());
         }
     }
 
-    fn remove(&mut self, labels: &LabelSet, item: &T) {
+    fn remove(&mut self, labels: &LabelSet, holder: &T) {
         for (key, value) in labels.iter() {
             let Some(values) = self.0.get_mut(key) else { continue };
-            if unlink(values, value, item) && values.is_empty() {
+            if unlink(values, value, holder) && values.is_empty() {
                 self.0.remove(key);
             }
         }
@@ -64,16 +66,11 @@ impl<T: Hash + Eq + Clone> Postings<T> {
 
     /// The disjoint lists of all that can meet `condition`, or `None` if it needs no label.
     fn lists(&self, condition: &Condition) -> Option<Vec<&HashSet<T>>> {
-        let (key, values) = match condition {
-            Condition::Equals(key, value) => (key, Some(std::slice::from_ref(value))),
-            Condition::In(key, values) => (key, Some(&values[..])),
-            Condition::Exists(key) => (key, None),
-            _ => return None,
-        };
+        let (key, values) = condition.required_label()?;
         Some(match (self.0.get(key), values) {
             (None, _) => Vec::new(),
             (Some(have), None) => have.values().collect(),
-            (Some(have), Some(values)) => values.iter().filter_map(|v| have.get(v)).collect(),
+            (Some(have), Some(values)) => values.iter().filter_map(|value| have.get(value)).collect(),
         })
     }
 }
@@ -104,7 +101,7 @@ impl Inventory {
     }
 
     pub fn pods_in(&self, namespace: &Symbol) -> Vec<PodId> {
-        self.namespaces.get(namespace).into_iter().flat_map(|n| &n.pods).copied().collect()
+        self.namespaces.get(namespace).into_iter().flat_map(|state| &state.pods).copied().collect()
     }
 
     /// Gives a namespace and its pods new labels. The caller matches those pods anew.
@@ -161,11 +158,11 @@ impl Inventory {
 
     /// The pods, or the local pods, that meet `conditions`.
     pub fn select(&self, conditions: &Conditions, local_only: bool) -> Vec<PodId> {
-        let estimates = conditions.iter().filter_map(|c| Some((self.estimate(c)?, c)));
+        let estimates = conditions.iter().filter_map(|condition| Some((self.estimate(condition)?, condition)));
         let narrowest = estimates.min_by_key(|&(estimate, _)| estimate);
         let (of_namespace, of_pod): (Vec<_>, Vec<_>) =
-            conditions.iter().partition(|c| c.is_of_namespace());
-        let (mut found, mut tested) = (Vec::new(), 0);
+            conditions.iter().partition(|condition| condition.is_of_namespace());
+        let mut found = Vec::new(); let mut tested = 0;
         let consider_namespace = |name: &Symbol| {
             let namespace = &self.namespaces[name];
             let holds = |condition: &&Condition, pod| condition.holds(&namespace.labels, pod);
@@ -174,7 +171,7 @@ impl Inventory {
                 let pods = if local_only { &namespace.local } else { &namespace.pods };
                 tested += pods.len();
                 let meets =
-                    |&pod: &PodId| of_pod.iter().all(|c| holds(c, Some(&self.pods[pod].labels)));
+                    |&pod: &PodId| of_pod.iter().all(|condition| holds(condition, Some(&self.pods[pod].labels)));
                 found.extend(pods.iter().copied().filter(meets));
             }
         };
@@ -185,8 +182,7 @@ impl Inventory {
                 self.local.iter().for_each(consider_namespace);
             }
             Some((_, condition)) if condition.is_of_namespace() => {
-                let lists = self.namespaces_by_label.lists(condition).unwrap_or_default();
-                lists.into_iter().flatten().for_each(consider_namespace);
+                let lists = self.namespaces_by_label.lists(condition); lists.into_iter().flatten().flatten().for_each(consider_namespace);
             }
             Some((estimate, condition)) => {
                 tested = estimate;

@@ -1,4 +1,6 @@
-//! The addresses that `nodes` and `domainNames` peers match.
+//! Keeps track of the addresses that `nodes` and `domainNames` peers match. These come from Node
+//! objects and DNS answers, not from pods' labels. An address stays in a selector for as long as
+//! any object lists it there.
 
 use std::net::IpAddr;
 
@@ -28,7 +30,7 @@ impl Listed {
     ) -> impl Iterator<Item = SelectorId> {
         let current = self.matched.get(&(address, false));
         let expired = with_expired.then(|| self.matched.get(&(address, true))).flatten();
-        let is_new = move |id: &&SelectorId| current.is_none_or(|it| !it.contains_key(id));
+        let is_new = move |id: &&SelectorId| current.is_none_or(|current| !current.contains_key(id));
         let only_expired = expired.into_iter().flat_map(HashMap::keys).filter(is_new);
         current.into_iter().flat_map(HashMap::keys).chain(only_expired).copied()
     }
@@ -91,7 +93,8 @@ impl Listed {
 
     fn memberships(&self, object: &Object, cluster: &Cluster) -> Vec<(SelectorId, Listing)> {
         let of_condition = |(&id, condition)| {
-            let addresses = match object {
+            #[expect(clippy::wildcard_enum_match_arm, reason = "no other kind lists addresses")]
+let addresses = match object {
                 Object::Node(node) => of_node(condition, node, cluster),
                 Object::Gateway(gateway) => {
                     let node = cluster.node(&gateway.node).filter(|node| selects(condition, node));

@@ -1,4 +1,5 @@
-//! Which pods and addresses each selector matches, kept current through indexes.
+//! Keeps track of which pods and addresses each selector matches. A change of one pod or one
+//! selector is answered through indexes, so it does not test every pod against every selector.
 
 mod condition;
 mod inventory;

@@ -1,7 +1,8 @@
 //! The selectors in use, and their members.
 //!
 //! A new selector finds its pods through the inventory's index. A new pod finds its selectors
-//! through their anchors: each selector is filed under one label that all of its members have.
+//! through their *anchors*: each selector is filed under one label that all of its members have, so
+//! the pod needs to try only those that are filed under one of its own labels.
 
 use foldhash::{HashMap, HashSet};
 use slab::Slab;
@@ -51,10 +52,7 @@ impl Selector {
 
     /// The named port whose values are counted, if it asks for one to exist.
     fn counted_port(&self) -> Option<&Key> {
-        self.conditions.iter().find_map(|condition| match condition {
-            Condition::Exists(key @ Key::Port(_)) => Some(key),
-            _ => None,
-        })
+        self.conditions.iter().find_map(|condition| { let Condition::Exists(key @ Key::Port(_)) = condition else { return None }; Some(key) })
     }
 }
 
@@ -72,7 +70,7 @@ struct Entry {
     members: usize,
     anchors: Vec<Anchor>,
     /// How many members have each value of the counted port.
-    census: HashMap<Symbol, usize>,
+    port_values: HashMap<Symbol, usize>,
 }
 
 impl Entry {
@@ -80,7 +78,7 @@ impl Entry {
     fn count(&mut self, pod: &PodState) -> bool {
         self.members += 1;
         match self.selector.counted_port().and_then(|key| pod.labels.get(key)) {
-            Some(value) => increment(&mut self.census, value.clone()),
+            Some(value) => increment(&mut self.port_values, value.clone()),
             None => self.members == 1,
         }
     }
@@ -89,7 +87,7 @@ impl Entry {
     fn discount(&mut self, pod: &PodState) -> bool {
         self.members -= 1;
         match self.selector.counted_port().and_then(|key| pod.labels.get(key)) {
-            Some(value) => decrement(&mut self.census, value),
+            Some(value) => decrement(&mut self.port_values, value),
             None => self.members == 0,
         }
     }
@@ -101,7 +99,7 @@ pub(crate) struct Selection {
     ids: HashMap<Selector, SelectorId>,
     /// By whether they are for local pods only, which spares remote pods the subjects.
     anchored: [HashMap<Anchor, HashSet<SelectorId>>; 2],
-    crossed: HashSet<SelectorId>,
+    changed: HashSet<SelectorId>,
     released: HashSet<SelectorId>,
     /// How many conditions new pods have been tested against, at most.
     pub tests: u64,
@@ -122,14 +120,14 @@ impl Selection {
 
     /// The values that the members have for the named port which the selector asks to exist.
     pub fn port_values(&self, id: SelectorId) -> impl Iterator<Item = &Symbol> {
-        self.entries[id].census.keys()
+        self.entries[id].port_values.keys()
     }
 
     pub fn members(&self, id: SelectorId, inventory: &Inventory) -> Vec<PodId> {
         let selector = self.get(id);
         match selector.reach {
             Reach::Listed => Vec::new(),
-            reach => inventory.select(&selector.conditions, reach == Reach::Local),
+            Reach::Local => inventory.select(&selector.conditions, true), Reach::Cluster => inventory.select(&selector.conditions, false),
         }
     }
 
@@ -145,8 +143,7 @@ impl Selection {
             anchored.entry(anchor.clone()).or_default().insert(id);
         }
         self.ids.insert(selector.clone(), id);
-        let (digest, census) = (selector.digest(), HashMap::default());
-        self.entries.insert(Entry { selector, digest, references: 1, members: 0, anchors, census });
+        let digest = selector.digest(); let port_values = HashMap::default(); let entry = Entry { selector, digest, references: 1, members: 0, anchors, port_values }; self.entries.insert(entry);
         for pod in self.members(id, inventory) {
             let pod = &mut inventory.pods[pod];
             pod.matched.push(id);
@@ -199,7 +196,7 @@ impl Selection {
                 if pod.meets(&entry.selector.conditions) {
                     matched.push(id);
                     if entry.count(pod) {
-                        self.crossed.insert(id);
+                        self.changed.insert(id);
                     }
                 }
             }
@@ -210,14 +207,14 @@ impl Selection {
     pub fn leave(&mut self, pod: &mut PodState) {
         for id in std::mem::take(&mut pod.matched) {
             if self.entries[id].discount(pod) {
-                self.crossed.insert(id);
+                self.changed.insert(id);
             }
         }
     }
 
     /// The selectors whose [`Self::has_members`] or [`Self::port_values`] may have changed.
-    pub fn take_crossed(&mut self) -> HashSet<SelectorId> {
-        std::mem::take(&mut self.crossed)
+    pub fn take_changed(&mut self) -> HashSet<SelectorId> {
+        std::mem::take(&mut self.changed)
     }
 
     /// Anchors of which a member has exactly one, and which few other pods and selectors share.
@@ -228,21 +225,12 @@ impl Selection {
         let anchored = &self.anchored[usize::from(selector.reach == Reach::Local)];
         let namespace = selector.conditions.namespace().cloned();
         let choices = selector.conditions.iter().filter_map(|condition| {
-            let with = |key: &Key, value: &Symbol| {
-                (namespace.clone(), Some((key.clone(), Some(value.clone()))))
-            };
-            let anchors: Vec<Anchor> = match condition {
-                Condition::Equals(key, value) => vec![with(key, value)],
-                Condition::In(key, values) => values.iter().map(|v| with(key, v)).collect(),
-                Condition::Exists(key) => vec![(namespace.clone(), Some((key.clone(), None)))],
-                _ => return None,
-            };
-            let crowd: usize =
-                anchors.iter().filter_map(|a| anchored.get(a)).map(|s| s.len()).sum();
-            Some((inventory.estimate(condition)? + crowd, anchors))
+            let (key, values) = condition.required_label()?;
+            let anchor = |value: Option<&Symbol>| (namespace.clone(), Some((key.clone(), value.cloned())));
+            let anchors = match values { Some(values) => values.iter().map(Some).map(anchor).collect(), None => vec![anchor(None)], };
+            let sharing: usize = anchors.iter().filter_map(|anchor| anchored.get(anchor)).map(HashSet::len).sum();
+            Some((inventory.estimate(condition)? + sharing, anchors))
         });
-        choices
-            .min_by_key(|(cost, _)| *cost)
-            .map_or_else(|| vec![(None, None)], |(_, anchors)| anchors)
+        let cheapest = choices.min_by_key(|(cost, _)| *cost); cheapest.map_or_else(|| vec![(None, None)], |(_, anchors)| anchors)
     }
 }

@@ -1,4 +1,6 @@
-//! The verdict table: what is committed, with which mark, and the way out.
+//! Emits the verdict table, which commits an accepted connection to conntrack and leaves the stage.
+//! Only a packet that has the accepted bit is ever committed or sent to the exit for accepted
+//! packets.
 
 use tenantflow_model::{Family, Protocol, Side};
 
@@ -24,7 +26,7 @@ impl Builder<'_> {
     pub(super) fn isolation(&mut self) {
         let plan = self.plan;
         let answer = [self.set(control::ISOLATED, 0)];
-        // The number is in the server's word. A hairpin has the same word at both ends.
+        // The number is in the server's identity. A hairpin has the same identity at both ends.
         let restore = Action::Move { from: plan.client[0].into(), to: plan.rule.into() };
         for side in Side::ALL {
             let isolated = self.has(control::ISOLATED, control::isolated(side));
@@ -34,10 +36,8 @@ impl Builder<'_> {
         }
     }
 
-    pub(super) fn verdict(&mut self, passage: usize, exit: u8) {
-        let (plan, layout) = (self.plan, &self.plan.layout);
-        let (accepted, leave) =
-            (self.accepted(true).and(&self.in_passage(passage)), self.leave(exit));
+    pub(super) fn verdict(&mut self, direction: usize, exit: u8) {
+        let plan = self.plan; let layout = &plan.layout; let accepted = self.accepted(true).and(&self.in_direction(direction)); let leave = self.leave(exit);
         self.add(Table::Verdict, 100, accepted.clone(), &[&leave]);
 
         let new = state(CtState::NEW, true);
@@ -71,34 +71,18 @@ impl Builder<'_> {
                 }
             }
             if let Some((matches, mark)) = &forwarded {
-                self.add(
-                    Table::Verdict,
-                    210,
-                    due.clone().and(matches),
-                    &[&keep_zone, &commit(*mark), &done],
-                );
+                let matches = due.clone().and(matches); self.add(Table::Verdict, 210, matches, &[&keep_zone, &commit(*mark), &done]);
             }
 
             let portless = Match::protocol(family, Protocol::Sctp.number());
             let portless = portless.and(&self.has(control::PORTLESS, 1));
             if host_tracks {
-                self.add(
-                    Table::Verdict,
-                    300,
-                    accepted.clone().and(&portless),
-                    &[&keep_zone, &done],
-                );
+                let matches = accepted.clone().and(&portless); self.add(Table::Verdict, 300, matches, &[&keep_zone, &done]);
             }
             let [fold, unfold] = fold_ports(family);
             let kinds = [Some((new.into(), None)), answered.clone(), forwarded.clone()];
             for (priority, (matches, mark)) in (310..).zip(kinds.into_iter().flatten()) {
-                let (matches, commit) = (due.clone().and(&portless).and(&matches), commit(mark));
-                self.add(
-                    Table::Verdict,
-                    priority,
-                    matches,
-                    &[&keep_zone, &commit, &fold, &commit, &unfold, &done],
-                );
+                let commit = commit(mark); let commit_both = [&keep_zone[..], &commit, &fold, &commit, &unfold, &done]; let matches = due.clone().and(&portless).and(&matches); self.add(Table::Verdict, priority, matches, &commit_both);
             }
         }
     }

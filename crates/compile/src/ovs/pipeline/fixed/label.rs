@@ -1,4 +1,4 @@
-//! A client's ICMP errors on the kernel's datapath.
+//! Judges a client's ICMP errors on the kernel's datapath.
 //!
 //! An error towards a server is related, but neither new, established nor a reply. In an upcall from
 //! the kernel, ovs-vswitchd loses the original tuple of such a packet, so the flows see no connection
@@ -8,7 +8,7 @@
 
 use tenantflow_model::{Family, Protocol};
 
-use super::{Builder, Packets, icmp, state, unfragmented};
+use super::{Builder, Packets,  state, unfragmented};
 use crate::Conntrack;
 use crate::flow::{Action, CtState, Field, Match, Subfield, Zone};
 use crate::ovs::encode::Pattern;
@@ -18,7 +18,7 @@ use crate::ovs::pipeline::{Table, control};
 const LABEL: u8 = 111;
 
 impl Builder<'_> {
-    pub(super) fn label(&mut self, passage: usize, family: Family) {
+    pub(super) fn label(&mut self, direction: usize, family: Family) {
         let plan = self.plan;
         if plan.layout.conntrack == Conntrack::Host {
             return;
@@ -30,14 +30,14 @@ impl Builder<'_> {
             to: Subfield::trusted(Field::CtLabel, LABEL, bits),
         };
         let udp = Match::protocol(family, Protocol::Udp.number()).with(unfragmented());
-        let new = udp.with(state(CtState::NEW, true)).and(&self.in_passage(passage));
+        let new = udp.with(state(CtState::NEW, true)).and(&self.in_direction(direction));
         let due = new.and(&self.accepted(true)).and(&self.has(control::PROVISIONAL, 0));
-        let leave = self.leave(plan.layout.entry_points()[passage].accept);
+        let leave = self.leave(plan.layout.entry_points()[direction].accept);
         self.add(Table::Verdict, 205, due, &[&[self.set(control::LABELLED, 1), label], &leave]);
 
         let code = control::protocol(Protocol::Udp);
-        let errors = icmp(family).with(state(CtState::RELATED, true));
-        let errors = errors.with(state(CtState::REPLY, false)).and(&self.in_passage(passage));
+        let errors = Match::icmp(family).with(state(CtState::RELATED, true));
+        let errors = errors.with(state(CtState::REPLY, false)).and(&self.in_direction(direction));
         let labelled = errors
             // The switch cannot report a match on `ct_nw_proto=0`.
             .exact(Field::tracked_ends(family)[1], 0)
@@ -45,7 +45,7 @@ impl Builder<'_> {
             .and(&Pattern::LOCAL.matching(&plan.server));
         let from = Subfield::trusted(Field::CtLabel, LABEL, port_bits);
         let load = Action::Move { from, to: plan.control(control::PORT) };
-        let judge = self.judge(Packets { passage, family, reply: false }, code, &[load]);
+        let judge = self.judge(Packets { direction, family, reply: false }, code, &[load]);
         self.add(Table::Reorient, 310, labelled, &[&judge]);
     }
 }

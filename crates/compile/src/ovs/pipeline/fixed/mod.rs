@@ -1,7 +1,13 @@
-//! The stage's fixed flows, from its entry to its exit.
+//! Emits the stage's fixed flows, which take a packet from its entry through conntrack and the
+//! lookups to the tiers, and from there to its exit.
 //!
-//! Tables are called, not jumped to: the tiers set a verdict and return. So whatever a flow saves on
-//! the stack, that same flow restores, and a packet that falls out of any table is denied.
+//! Every packet is judged, as its connection's client and server and not as its own source and
+//! destination. So a change of policy cuts an open connection at its next packet.
+//!
+//! Tables are called and not jumped to: the tiers set a verdict and return. So whatever a flow
+//! saves on the stack, that same flow restores, and a packet that falls out of any table is denied.
+//! `direction` is the entry point that a packet came by: 0 for egress and 1 for ingress, or always
+//! 0 where one entry serves both.
 
 mod label;
 mod midstream;
@@ -12,9 +18,11 @@ use std::collections::BTreeSet;
 
 use tenantflow_model::{Family, Protocol, Side};
 
-use super::{Lane, NEIGHBOR_DISCOVERY, Plan, Table, arp, control, icmp, neighbor};
+use super::{Chain,  Plan, Table,  control,  };
+use crate::ovs::port_security::{NEIGHBOR_DISCOVERY};
 use crate::flow::{Action, CtState, Field, Flow, Match, Register, Subfield, Term, Zone};
 use crate::ovs::encode::Pattern;
+use crate::ovs::store::Store;
 use crate::{Conntrack, Passages};
 
 /// The priority in the entry table of what is not tracked. The flows that track some packets in
@@ -25,27 +33,42 @@ const UNTRACKED: u16 = 61_000;
 pub(crate) const HAIRPIN_PRIORITY: u16 = 75;
 
 /// All that the fixed flows depend on, besides the plan.
-#[derive(Default, PartialEq)]
-pub(crate) struct Frame {
+#[derive(PartialEq)]
+struct Inputs {
     /// The numbers of the tables that have rules.
-    pub occupied: BTreeSet<u8>,
+    occupied: BTreeSet<u8>,
     /// The steps of the compare table that rules need.
-    pub steps: Vec<u8>,
+    steps: Vec<u8>,
 }
 
-impl Frame {
-    pub fn flows(&self, plan: &Plan) -> Vec<Flow> {
-        let mut builder = Builder { frame: self, plan, flows: Vec::new() };
-        for (passage, ends) in plan.layout.entry_points().into_iter().enumerate() {
-            builder.entry(passage, ends.accept);
-            builder.verdict(passage, ends.accept);
+/// What the fixed flows in the store were made from, once there are any.
+#[derive(Default)]
+pub(crate) struct FixedFlows(Option<Inputs>);
+
+impl FixedFlows {
+    pub fn emit(&mut self, occupied: BTreeSet<u8>, steps: Vec<u8>, plan: &Plan, store: &mut Store) {
+        let _span = tracing::debug_span!("emit_fixed").entered();
+        let new = Inputs { occupied, steps };
+        if self.0.as_ref() != Some(&new) {
+            store.swap(self.0.iter().flat_map(|old| old.flows(plan)), new.flows(plan));
+            self.0 = Some(new);
+        }
+    }
+}
+
+impl Inputs {
+    fn flows(&self, plan: &Plan) -> Vec<Flow> {
+        let mut builder = Builder { inputs: self, plan, flows: Vec::new() };
+        for (direction, ends) in plan.layout.entry_points().into_iter().enumerate() {
+            builder.entry(direction, ends.accept);
+            builder.verdict(direction, ends.accept);
             for family in Family::ALL {
-                builder.admit(passage, family);
-                builder.midstream(passage, family);
-                builder.portless(passage, family);
-                builder.label(passage, family);
+                builder.admit(direction, family);
+                builder.midstream(direction, family);
+                builder.portless(direction, family);
+                builder.label(direction, family);
                 for reply in [false, true] {
-                    builder.orient(Packets { passage, family, reply });
+                    builder.orient(Packets { direction, family, reply });
                 }
             }
         }
@@ -101,13 +124,13 @@ fn copy_tracked(from: Field, to: impl Into<Subfield>) -> [Action; 2] {
 
 #[derive(Clone, Copy)]
 struct Packets {
-    passage: usize,
+    direction: usize,
     family: Family,
     reply: bool,
 }
 
 struct Builder<'a> {
-    frame: &'a Frame,
+    inputs: &'a Inputs,
     plan: &'a Plan,
     flows: Vec<Flow>,
 }
@@ -121,14 +144,14 @@ impl Builder<'_> {
         matches!(self.plan.layout.passages, Passages::PerSide { .. })
     }
 
-    fn in_passage(&self, passage: usize) -> Match {
-        let marked = Match::any().exact(self.plan.control(control::PASSAGE), passage as u128);
+    fn in_direction(&self, direction: usize) -> Match {
+        let marked = Match::any().exact(self.plan.control(control::DIRECTION), direction as u128);
         if self.is_per_side() { marked } else { Match::any() }
     }
 
-    /// Sets the whole control register: the passage, `bits` and nothing else.
-    fn reset_control(&self, passage: usize, bits: u128) -> Action {
-        Action::set(self.plan.control, (passage as u128) << control::PASSAGE.0 | bits)
+    /// Sets the whole control register: the direction, `bits` and nothing else.
+    fn reset_control(&self, direction: usize, bits: u128) -> Action {
+        Action::set(self.plan.control, (direction as u128) << control::DIRECTION.0 | bits)
     }
 
     fn leave(&self, exit: u8) -> Vec<Action> {
@@ -155,8 +178,8 @@ impl Builder<'_> {
 
     /// Sends the packet through conntrack once more, in this zone or else the same, and then to the
     /// table that expects that.
-    fn retrack(&self, passage: usize, zone: Option<Zone>) -> Vec<Action> {
-        let mut actions = vec![self.reset_control(passage, 1 << control::RETRACKED.0)];
+    fn retrack(&self, direction: usize, zone: Option<Zone>) -> Vec<Action> {
+        let mut actions = vec![self.reset_control(direction, 1 << control::RETRACKED.0)];
         actions.extend(zone.is_none().then(|| self.keep_zone()));
         actions.extend(self.track_afresh(zone.unwrap_or(self.kept_zone()), Table::Reorient));
         actions
@@ -179,43 +202,38 @@ impl Builder<'_> {
         self.has(control::ACCEPTED, accepted.into())
     }
 
-    fn entry(&mut self, passage: usize, exit: u8) {
-        let (plan, table, leave) = (self.plan, Table::Entry(passage), self.leave(exit));
-        self.add(table, UNTRACKED, arp(), &[&leave]);
+    fn entry(&mut self, direction: usize, exit: u8) {
+        let plan = self.plan; let table = Table::Entry(direction); let leave = self.leave(exit);
+        self.add(table, UNTRACKED, Match::arp(), &[&leave]);
         for kind in NEIGHBOR_DISCOVERY {
-            self.add(table, UNTRACKED, neighbor(kind).with(unfragmented()), &[&leave]);
+            self.add(table, UNTRACKED, Match::neighbor_discovery(kind).with(unfragmented()), &[&leave]);
         }
         let track = match plan.layout.conntrack {
             Conntrack::Stage(zone) => Action::Track { zone, table: plan.number(Table::Admit) },
             Conntrack::Host => plan.goto(Table::Admit),
         };
-        let mark = Vec::from_iter(self.is_per_side().then(|| self.reset_control(passage, 0)));
+        let mark = Vec::from_iter(self.is_per_side().then(|| self.reset_control(direction, 0)));
         for family in Family::ALL {
             self.add(table, 100, Match::ip(family), &[&mark, &[track]]);
         }
     }
 
-    fn admit(&mut self, passage: usize, family: Family) {
+    fn admit(&mut self, direction: usize, family: Family) {
         let plan = self.plan;
-        let tracked = Match::ip(family).with(valid()).and(&self.in_passage(passage));
+        let tracked = Match::ip(family).with(valid()).and(&self.in_direction(direction));
         let save = push(&plan.borrowed);
         let finish = self.finish();
-        self.add(
-            Table::Admit,
-            100,
-            tracked.clone(),
-            &[&save, &[plan.goto(Table::Orient)], &finish],
-        );
+        let orient = [plan.goto(Table::Orient)]; self.add(Table::Admit, 100, tracked.clone(), &[&save, &orient, &finish]);
 
         for reply in [false, true] {
-            let direction = tracked.clone().with(state(CtState::REPLY, reply));
+            let oriented = tracked.clone().with(state(CtState::REPLY, reply));
 
             // A later fragment has no ports. It waits in the commit for its first, which is judged.
-            let defer = self.defer_commit(Packets { passage, family, reply });
+            let defer = self.defer_commit(Packets { direction, family, reply });
             let look_up =
                 if defer.is_empty() { Vec::new() } else { self.look_up(Table::DestinationRange) };
-            let pass = [self.reset_control(passage, 1 << control::ACCEPTED.0)];
-            let later = direction.clone().with(fragment(true));
+            let pass = [self.reset_control(direction, 1 << control::ACCEPTED.0)];
+            let later = oriented.clone().with(fragment(true));
             let mut judge = [&look_up[..], &pass, &defer].concat();
             if plan.layout.host_origin.is_some() && !reply {
                 // Whichever fragment comes last makes the commit, so each must know how to mark it.
@@ -227,50 +245,43 @@ impl Builder<'_> {
             self.add(Table::Admit, 300, later, &[&save, &judge, &finish]);
 
             // Finds out whether a local pod sent the error, and whether it is the end that may.
-            let check_sender = [
+            let destination = Field::destination(family); let check_sender = [
                 &self.look_up(Table::SourceRange)[..],
-                &[self.reset_control(passage, 0)],
+                &[self.reset_control(direction, 0)],
                 &[Action::Move { from: plan.server[0].into(), to: plan.client[0].into() }],
-                &[Action::Push(Field::destination(family).into())],
-                &copy_tracked(
-                    Field::tracked_ends(family)[usize::from(reply)],
-                    Field::destination(family),
-                ),
-                &[plan.goto(Table::SameAddress), Action::Pop(Field::destination(family).into())],
+                &[Action::Push(destination.into())], &copy_tracked(Field::tracked_ends(family)[usize::from(reply)], destination), &[plan.goto(Table::SameAddress), Action::Pop(destination.into())],
                 &[plan.goto(Table::Reorient)],
             ];
-            let errors = direction.and(&icmp(family)).with(state(CtState::RELATED, true));
+            let errors = oriented.and(&Match::icmp(family)).with(state(CtState::RELATED, true));
             self.add(Table::Admit, 200, errors, &[&save, &check_sender.concat(), &finish]);
         }
     }
 
-    /// Loads the word of the packet's source or destination into the server's registers.
+    /// Loads the identity of the packet's source or destination into the server's registers.
     fn look_up(&self, end: Table) -> Vec<Action> {
         [clear(self.plan.server.iter().copied()), vec![self.plan.goto(end)]].concat()
     }
 
-    /// The egress passage leaves the commit to the ingress passage if the server is local.
+    /// At the egress entry, the commit is left to the ingress entry if the server is local.
     fn defer_commit(&self, packets: Packets) -> Vec<Action> {
         let from = Subfield::trusted(self.plan.server[0], Pattern::LOCAL_BIT, 1);
         let defer = Action::Move { from, to: self.plan.control(control::PROVISIONAL) };
-        Vec::from_iter(
-            (self.is_per_side() && packets.passage == 0 && !packets.reply).then_some(defer),
-        )
+        let defers = self.is_per_side() && packets.direction == 0 && !packets.reply; Vec::from_iter(defers.then_some(defer))
     }
 
     fn orient(&mut self, packets: Packets) {
-        let Packets { passage, family, reply } = packets;
+        let Packets { direction, family, reply } = packets;
         let plan = self.plan;
-        let direction = Match::ip(family).with(state(CtState::REPLY, reply));
-        let direction = direction.and(&self.in_passage(passage));
-        let errors = direction.clone().and(&icmp(family)).with(state(CtState::RELATED, true));
+        let oriented = Match::ip(family).with(state(CtState::REPLY, reply));
+        let oriented = oriented.and(&self.in_direction(direction));
+        let errors = oriented.clone().and(&Match::icmp(family)).with(state(CtState::RELATED, true));
         let port = plan.control(control::PORT);
 
         // An ICMP error is judged with its connection's addresses in place of its own.
         let header = [Field::source(family), Field::destination(family)];
         let [from, to] =
             [reply, !reply].map(|server| Field::tracked_ends(family)[usize::from(server)]);
-        let disguise = [
+        let substitute = [
             header.map(|field| Action::Push(field.into())),
             copy_tracked(from, Field::source(family)),
             copy_tracked(to, Field::destination(family)),
@@ -280,28 +291,23 @@ impl Builder<'_> {
             .map(|field| Action::Pop(field.into()));
 
         let portless = self.judge(packets, 0, &[]);
-        self.add(Table::Orient, 100, direction.clone(), &[&portless]);
-        self.add(Table::Reorient, 100, errors.clone(), &[&disguise, &portless, &restore]);
+        self.add(Table::Orient, 100, oriented.clone(), &[&portless]);
+        self.add(Table::Reorient, 100, errors.clone(), &[&substitute, &portless, &restore]);
         for protocol in Protocol::ALL {
-            let (number, code) = (protocol.number().into(), control::protocol(protocol));
+            let number = protocol.number().into(); let code = control::protocol(protocol);
             // Only the server's port is read: the client's would cost a megaflow a connection.
             let load =
                 Action::Move { from: Field::ports(protocol)[usize::from(!reply)].into(), to: port };
             let judge = self.judge(packets, code, &[load]);
-            self.add(
-                Table::Orient,
-                200,
-                direction.clone().exact(Field::IpProto, number),
-                &[&judge],
-            );
+            let matches = oriented.clone().exact(Field::IpProto, number); self.add(Table::Orient, 200, matches, &[&judge]);
 
             let judge = self.judge(packets, code, &copy_tracked(Field::CtTpDst, port));
             let matches = errors.clone().exact(Field::CtIpProto, number);
-            self.add(Table::Reorient, 200, matches, &[&disguise, &judge, &restore]);
+            self.add(Table::Reorient, 200, matches, &[&substitute, &judge, &restore]);
         }
     }
 
-    /// Loads both words, compares tenants, loads the port, and runs the tiers.
+    /// Loads both identities, compares tenants, loads the port, and runs the tiers.
     fn judge(&self, packets: Packets, protocol: u128, load_port: &[Action]) -> Vec<Action> {
         let plan = self.plan;
         let mut ends = [Table::SourceRange, Table::DestinationRange];
@@ -310,10 +316,9 @@ impl Builder<'_> {
         }
         let [client, server] = ends.map(|end| self.look_up(end));
         let mut actions = [client, push(&plan.server), server, pop(&plan.client)].concat();
-        actions.push(self.reset_control(packets.passage, protocol << control::PROTOCOL.0));
-        for &step in &self.frame.steps {
-            actions
-                .extend((step != 0).then(|| Action::set(plan.control(control::STEP), step.into())));
+        actions.push(self.reset_control(packets.direction, protocol << control::PROTOCOL.0));
+        for &step in &self.inputs.steps {
+            actions.extend((step != 0).then(|| self.set(control::STEP, step.into())));
             actions.push(plan.goto(Table::Compare));
         }
         actions.extend(load_port);
@@ -330,8 +335,8 @@ impl Builder<'_> {
     fn refusals(&mut self) {
         let plan = self.plan;
         let unnamed = self.refuse();
-        for passage in 0..plan.layout.entry_points().len() {
-            self.add(Table::Entry(passage), 0, Match::any(), &[&unnamed]);
+        for direction in 0..plan.layout.entry_points().len() {
+            self.add(Table::Entry(direction), 0, Match::any(), &[&unnamed]);
         }
         self.add(Table::Admit, 0, Match::any(), &[&unnamed]);
         self.add(Table::Reorient, 500, self.has(control::RETRACKED, 1), &[&unnamed]);
@@ -351,16 +356,16 @@ impl Builder<'_> {
             // Each table falls through to the next that has rules, so empty tiers cost nothing.
             let mut next = accept_side(side, plan);
             self.add(Table::Dispatch(side), 0, Match::any(), &[&[next]]);
-            let tables: Vec<_> = Lane::of(side).into_iter().flat_map(|l| plan.chain(l)).collect();
+            let tables: Vec<_> = Chain::of(side).into_iter().flat_map(|chain| plan.tables_of(chain)).collect();
             for table in tables.into_iter().rev() {
-                let occupied = self.frame.occupied.contains(&plan.number(table));
+                let occupied = self.inputs.occupied.contains(&plan.number(table));
                 // A Pass goes to the head of the next tier, whatever is there.
                 let after_pass =
-                    matches!(table, Table::Rules(lane, 0) if lane != Lane::of(side)[0]);
+                    matches!(table, Table::Rules(chain, 0) if chain != Chain::of(side)[0]);
                 if occupied || after_pass {
                     self.add(table, 0, Match::any(), &[&[next]]);
                 }
-                if occupied && matches!(table, Table::Rules(lane, _) if !lane.is_ordered()) {
+                if occupied && matches!(table, Table::Rules(chain, _) if !chain.is_ordered()) {
                     // An isolation that only audits would not deny a hairpin, so it must not count it.
                     let hairpin = Pattern::HAIRPIN.matching(&plan.client);
                     self.add(table, HAIRPIN_PRIORITY, hairpin, &[&[next]]);
@@ -370,34 +375,34 @@ impl Builder<'_> {
                 }
             }
             let reopen =
-                (side == Side::Ingress).then(|| Action::set(plan.control(control::AUDIT), 0));
+                (side == Side::Ingress).then(|| self.set(control::AUDIT, 0));
             for turn in self.turns(side) {
                 let local = turn.and(&Pattern::LOCAL.matching(plan.subject(side)));
                 self.add(Table::Dispatch(side), 200, local, &[reopen.as_slice(), &[next]]);
             }
         }
 
-        let (ingress, accept) = (Table::Dispatch(Side::Ingress), accept_side(Side::Ingress, plan));
+        let accept = accept_side(Side::Ingress, plan);
         if let Some(origin) = plan.layout.host_origin {
             // Replies and errors bear no mark of origin, so they go by their connection's.
             let forwarded = Subfield::trusted(Field::CtMark, plan.layout.forwarded_mark(), 1);
             let of_own = |flag| Match::from(state(flag, true)).exact(forwarded, 0);
             for proof in [origin.into(), of_own(CtState::REPLY), of_own(CtState::RELATED)] {
                 let from_host = Pattern::HOST.matching(&plan.client).and(&proof);
-                self.add(ingress, 300, from_host, &[&[accept]]);
+                self.add(Table::Dispatch(Side::Ingress), 300, from_host, &[&[accept]]);
             }
         }
     }
 
-    /// When a side is judged: in a passage for each side, when its pod is the one that the passage
-    /// is for.
+    /// The packets for which a side is judged. With an entry for each side, those are the packets
+/// that its pod sends at the egress entry, and those that it receives at the ingress entry.
     fn turns(&self, side: Side) -> Vec<Match> {
         if !self.is_per_side() {
             return vec![Match::any()];
         }
         let sends = |reply| (side == Side::Ingress) == reply;
         let turn =
-            |reply| self.in_passage((!sends(reply)).into()).with(state(CtState::REPLY, reply));
+            |reply| self.in_direction((!sends(reply)).into()).with(state(CtState::REPLY, reply));
         vec![turn(false), turn(true)]
     }
 }

@@ -1,4 +1,5 @@
-//! The namespaces and pods of a cluster, and which of them are in a [`Set`].
+//! Indexes a cluster's namespaces and pods, and says which of them are in a [`Set`]. An address
+//! counts only for the pod that holds it, by the same rule as in the flows.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -9,7 +10,7 @@ use tenantflow_model::provider::Topology;
 use tenantflow_model::{Cidr, Cluster, DEFAULT_NETWORK, Pod, Side};
 
 use super::region::Set;
-use super::tenancy::{Division, DivisionId, Membership};
+use super::tenancy::{Partition, PartitionId, Membership};
 use crate::rules::owners::AddressOwners;
 use crate::rules::select::{
     Condition, Conditions, Key, LabelSet, NamespaceLabels, PodId, listings,
@@ -43,7 +44,7 @@ pub(super) struct Union {
     pods: Vec<PodId>,
 }
 
-pub(super) struct World<'a> {
+pub(super) struct ClusterIndex<'a> {
     pub cluster: &'a Cluster,
     pub symbols: Symbols,
     pub members: Vec<Member<'a>>,
@@ -51,56 +52,56 @@ pub(super) struct World<'a> {
     /// Those that are defined, or that a pod or policy is in, each with its pods.
     namespaces: Vec<(NamespaceLabels, Vec<PodId>)>,
     by_name: HashMap<Symbol, usize>,
-    divisions: Vec<Division>,
+    partitions: Vec<Partition>,
     unions: Vec<Union>,
     union_by_digest: HashMap<u64, UnionId>,
     /// The pods on which a port's name has a value.
     by_port: HashMap<(Key, Symbol), Vec<PodId>>,
 }
 
-impl<'a> World<'a> {
-    pub fn new(cluster: &'a Cluster, topology: &Topology) -> Self {
+impl<'a> ClusterIndex<'a> {
+    pub fn new(cluster: &'a Cluster, topology: &Topology) -> Self { let _span = tracing::debug_span!("index_cluster").entered();
         let mut symbols = Symbols::default();
         let mut owners = AddressOwners::new(&mut symbols);
-        for attachment in cluster.attachments().filter(|it| !topology.governs(it)) {
+        for attachment in cluster.attachments().filter(|attachment| !topology.governs(attachment)) {
             owners.set_attachment(attachment, true, &mut symbols);
         }
         for (segment, port) in topology.ports() {
             owners.set_attachment(&port.attachment(segment), true, &mut symbols);
         }
         let defined =
-            cluster.namespaces().map(|it| (NamespaceLabels::of(it, &mut symbols), Vec::new()));
+            cluster.namespaces().map(|namespace| (NamespaceLabels::of(namespace, &mut symbols), Vec::new()));
         let namespaces = Vec::from_iter(defined);
-        let by_name = namespaces.iter().zip(0..).map(|(it, at)| (it.0.name.clone(), at)).collect();
-        let (members, divisions, unions, union_by_digest, by_port) = Default::default();
-        let mut world = Self {
+        let by_name = namespaces.iter().zip(0..).map(|((labels, _), at)| (labels.name.clone(), at)).collect();
+        let (members, partitions, unions, union_by_digest, by_port) = Default::default();
+        let mut index = Self {
             cluster,
             symbols,
             members,
             owners,
             namespaces,
             by_name,
-            divisions,
+            partitions,
             unions,
             union_by_digest,
             by_port,
         };
         for pod in cluster.pods() {
-            let namespace = world.namespace(&pod.namespace);
-            world.owners.add_pod(pod, false, &mut world.symbols, |_, symbols| {
+            let namespace = index.namespace(&pod.namespace);
+            index.owners.add_pod(pod, false, &mut index.symbols, |_, symbols| {
                 let labels = LabelSet::of_pod(pod, symbols);
                 for port in labels.iter().filter(|(key, _)| matches!(key, Key::Port(_))) {
-                    world.by_port.entry(port.clone()).or_default().push(world.members.len());
+                    index.by_port.entry(port.clone()).or_default().push(index.members.len());
                 }
-                world.members.push(Member { pod, namespace, labels, isolated: [false; 2] });
-                world.namespaces[namespace].1.push(world.members.len() - 1);
-                world.members.len() - 1
+                index.members.push(Member { pod, namespace, labels, isolated: [false; 2] });
+                index.namespaces[namespace].1.push(index.members.len() - 1);
+                index.members.len() - 1
             });
         }
-        world
+        index
     }
 
-    /// Enters a namespace if it is not defined. All must be in before the first [`Self::divide`].
+    /// Enters a namespace if it is not defined. All must be in before the first [`Self::partition_by`].
     pub fn namespace(&mut self, name: &str) -> usize {
         *self.by_name.entry(self.symbols.intern(name)).or_insert_with_key(|name| {
             self.namespaces.push((NamespaceLabels::undefined(name.clone()), Vec::new()));
@@ -108,16 +109,16 @@ impl<'a> World<'a> {
         })
     }
 
-    pub fn divide(&mut self, comparison: &Arc<Comparison>) -> DivisionId {
-        self.divisions.iter().position(|it| it.comparison == *comparison).unwrap_or_else(|| {
-            let namespaces = self.namespaces.iter().map(|it| &it.0);
-            self.divisions.push(Division::new(comparison.clone(), namespaces));
-            self.divisions.len() - 1
+    pub fn partition_by(&mut self, comparison: &Arc<Comparison>) -> PartitionId {
+        self.partitions.iter().position(|partition| partition.comparison == *comparison).unwrap_or_else(|| {
+            let namespaces = self.namespaces.iter().map(|(labels,_)| &labels);
+            self.partitions.push(Partition::new(comparison.clone(), namespaces));
+            self.partitions.len() - 1
         })
     }
 
-    pub fn division(&self, id: DivisionId) -> &Division {
-        &self.divisions[id]
+    pub fn partition(&self, id: PartitionId) -> &Partition {
+        &self.partitions[id]
     }
 
     /// Takes the sets by their descriptions. Each asks only about pods, or only about addresses.
@@ -141,7 +142,7 @@ impl<'a> World<'a> {
                 self.owners.outcomes(pod).any(|(_, address, _)| covers(&prefixes, address.into()))
             }));
         }
-        let (digest, [selected, pods]) = (digest.finish(), [selected, pods].map(Vec::from_iter));
+        let digest = digest.finish(); let [selected, pods] = [selected, pods].map(Vec::from_iter);
         self.union_by_digest.insert(digest, self.unions.len());
         self.unions.push(Union { digest, sets, selected, prefixes, pods });
         self.unions.len() - 1
@@ -166,35 +167,22 @@ impl<'a> World<'a> {
 
     /// The namespaces in which the set may have pods.
     pub fn namespaces<'s>(&'s self, set: &'s Set) -> impl Iterator<Item = usize> + 's {
-        let conditions = || set.pods.iter().flat_map(Conditions::iter);
-        let of_tenant = set.tenants.iter().find_map(|&(division, membership)| match membership {
-            Membership::Of(tenant) => Some(&self.divisions[division].tenants[tenant].1[..]),
-            _ => None,
+        let of_tenant = set.tenants.iter().find_map(|&(partition, membership)| match membership {
+            Membership::Of(tenant) => Some(&self.partitions[partition].tenants[tenant].1[..]),
+            Membership::Has(_) | Membership::Lacks(_) => None,
         });
-        let narrowed = match conditions().next() {
-            Some(Condition::Equals(Key::Namespace, name)) => {
-                Some(self.by_name.get(name).map_or(&[][..], std::slice::from_ref))
-            }
-            _ => of_tenant,
-        };
+        let named = set.pods.as_ref().and_then(Conditions::namespace);
+        let named = named.map(|name| self.by_name.get(name).map_or(&[][..], std::slice::from_ref));
+        let narrowed = named.or(of_tenant);
         let all = 0..narrowed.map_or(self.namespaces.len(), |_| 0);
-        narrowed
-            .unwrap_or_default()
-            .iter()
-            .copied()
-            .chain(all)
-            .filter(move |&at| self.admits(set, at))
+        let candidates = narrowed.into_iter().flatten().copied().chain(all);
+        candidates.filter(move |&at| self.admits(set, at))
     }
 
     /// Whether a namespace meets the set's terms about namespaces.
     fn admits(&self, set: &Set, namespace: usize) -> bool {
         let conditions = set.pods.iter().flat_map(Conditions::iter);
-        conditions
-            .filter(|condition| condition.is_of_namespace())
-            .all(|condition| condition.holds(&self.namespaces[namespace].0, None))
-            && set.tenants.iter().all(|&(division, membership)| {
-                self.divisions[division].holds(membership, namespace)
-            })
+        let mut conditions = conditions.filter(|condition| condition.is_of_namespace()); conditions.all(|condition| condition.holds(&self.namespaces[namespace].0, None)) && set.tenants.iter().all(|&(id, member)| self.partitions[id].holds(member, namespace))
     }
 
     /// Whether the set has anything, or would with other pods.
@@ -213,22 +201,17 @@ impl<'a> World<'a> {
     /// Those of them that pass a test, which is made first.
     pub fn pods_where(&self, set: &Set, test: impl Fn(PodId) -> bool) -> Vec<PodId> {
         let conditions = set.pods.iter().flat_map(Conditions::iter);
-        let own = Vec::from_iter(conditions.filter(|it| !it.is_of_namespace()));
+        let own = Vec::from_iter(conditions.filter(|condition| !condition.is_of_namespace()));
         let unions = || set.unions.iter().map(|&id| &self.unions[id].pods[..]);
         let meets = |&pod: &PodId| {
             let Member { namespace, labels, isolated, .. } = &self.members[pod];
             test(pod)
                 && set.isolated.is_none_or(|side| isolated[side as usize])
-                && own.iter().all(|it| it.holds(&self.namespaces[*namespace].0, Some(labels)))
+                && own.iter().all(|condition| condition.holds(&self.namespaces[*namespace].0, Some(labels)))
                 && unions().all(|pods| pods.binary_search(&pod).is_ok())
         };
         // A rule has a set for each value of each named port, so none may cost a look at all pods.
-        let having_port = own.iter().filter_map(|condition| match condition {
-            Condition::Equals(key @ Key::Port(_), value) => {
-                Some(self.by_port.get(&(key.clone(), value.clone())).map_or(&[][..], Vec::as_slice))
-            }
-            _ => None,
-        });
+        let having_port = own.iter().filter_map(|condition| { let Condition::Equals(key @ Key::Port(_), value) = condition else { return None }; Some(self.by_port.get(&(key.clone(), value.clone())).map_or(&[][..], Vec::as_slice)) });
         let in_namespaces = || self.namespaces(set).flat_map(|at| &self.namespaces[at].1);
         match having_port.chain(unions()).min_by_key(|pods| pods.len()) {
             Some(few) if !is_confined(set) || in_namespaces().nth(few.len()).is_some() => {
@@ -242,17 +225,13 @@ impl<'a> World<'a> {
 
     /// What a key's values are among those pods.
     pub fn values(&self, set: &Set, key: &Key) -> BTreeSet<Symbol> {
-        self.pods(set)
-            .into_iter()
-            .filter_map(|pod| self.members[pod].labels.get(key))
-            .cloned()
-            .collect()
+        let pods = self.pods(set).into_iter(); pods.filter_map(|pod| self.members[pod].labels.get(key)).cloned().collect()
     }
 
     /// A pod's addresses on a network: those that it holds, or those that it has lost to another.
     pub fn claims(&self, pod: PodId, network: &str, won: bool) -> impl Iterator<Item = IpAddr> {
         let outcomes = self.owners.outcomes(pod);
-        outcomes.filter(move |it| it.2 == won && it.0.as_str() == network).map(|it| it.1)
+        let here = outcomes.filter(move |(name, ..)| name.as_str() == network); here.filter_map(move |(_, ip, has_won)| (has_won == won).then_some(ip))
     }
 
     /// The addresses that some pods hold on a network.
@@ -262,16 +241,9 @@ impl<'a> World<'a> {
 
     /// The addresses from which each node reaches its pods.
     pub fn nodes(&self) -> BTreeMap<&'a str, Vec<Cidr>> {
-        let own = self.cluster.nodes().map(|it| (&it.name, &it.addresses));
+        let own = self.cluster.nodes().map(|node| (&node.name, &node.addresses));
         let mut nodes = BTreeMap::<_, Vec<_>>::new();
-        for (name, addresses) in
-            own.chain(self.cluster.gateways().map(|it| (&it.node, &it.addresses)))
-        {
-            nodes
-                .entry(name.as_str())
-                .or_default()
-                .extend(addresses.iter().copied().map(Cidr::from));
-        }
+        let gateways = self.cluster.gateways().map(|gateway| (&gateway.node, &gateway.addresses)); for (name, addresses) in own.chain(gateways) { let addresses = addresses.iter().copied().map(Cidr::from); nodes.entry(name.as_str()).or_default().extend(addresses); }
         nodes
     }
 
@@ -293,9 +265,7 @@ impl<'a> World<'a> {
             outermost(subtract(ranges.iter().copied(), others).into_iter().chain(held))
         });
         let unions = set.unions.iter().filter(|_| !has_only_known_pods).map(|&id| {
-            let mut all = BTreeSet::new();
-            self.unions[id].sets.iter().for_each(|set| all.extend(self.addresses(set, network)));
-            outermost(all)
+            let sets = self.unions[id].sets.iter(); outermost(BTreeSet::from_iter(sets.flat_map(|set| self.addresses(set, network))))
         });
         let all = pods.into_iter().chain(unions).chain(self.prefixes(set));
         all.reduce(|one, other| intersect(&one, &other)).unwrap_or_default()
@@ -304,8 +274,8 @@ impl<'a> World<'a> {
     /// The addresses that meet the set's terms about addresses, if it has any.
     pub fn prefixes(&self, set: &Set) -> Option<Vec<Cidr>> {
         let listed = set.listed.iter().map(|condition| {
-            let counting = listings(condition, self.cluster).filter(|it| set.with_expired || !it.1);
-            outermost(counting.map(|it| it.0.into()))
+            let counting = listings(condition, self.cluster).filter(|&(_,expired)| set.with_expired || !expired);
+            outermost(counting.map(|(ip,_)| ip.into()))
         });
         let all = listed.chain(set.prefixes.as_deref().map(<[_]>::to_vec));
         all.reduce(|one, other| intersect(&one, &other))
@@ -319,5 +289,5 @@ fn is_confined(set: &Set) -> bool {
 fn has_unknown_pods(set: &Set) -> bool {
     set.pods.as_ref().is_some_and(Conditions::is_empty)
         && set.isolated.is_none()
-        && set.tenants.iter().all(|it| matches!(it.1, Membership::Lacks(_)))
+        && set.tenants.iter().all(|(_,member)| matches!(member, Membership::Lacks(_)))
 }

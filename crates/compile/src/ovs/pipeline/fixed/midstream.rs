@@ -1,4 +1,4 @@
-//! TCP packets of connections that conntrack has lost, or has never seen open.
+//! Judges TCP packets of connections that conntrack has lost, or has never seen open.
 //!
 //! Conntrack calls such a packet new, whichever end sent it. So it passes only if policy allows its
 //! connection with either end as the client. It is never committed, since that would fix a guess as
@@ -9,12 +9,12 @@ use tenantflow_model::{Family, Protocol};
 use super::{Builder, push, state, unfragmented, valid};
 use crate::Conntrack;
 use crate::flow::{Action, CtState, Field, Match, Term};
-use crate::ovs::pipeline::{Table, control, icmp};
+use crate::ovs::pipeline::{Table, control, };
 
 impl Builder<'_> {
-    pub(super) fn midstream(&mut self, passage: usize, family: Family) {
+    pub(super) fn midstream(&mut self, direction: usize, family: Family) {
         let plan = self.plan;
-        let ip = Match::ip(family).and(&self.in_passage(passage));
+        let ip = Match::ip(family).and(&self.in_direction(direction));
         let new = ip.clone().exact(Field::IpProto, Protocol::Tcp.number().into());
         let new = new.with(valid()).with(state(CtState::NEW, true));
         // Conntrack itself refuses what has none of SYN, ACK and RST.
@@ -29,14 +29,9 @@ impl Builder<'_> {
 
         // A connection that is older than its pod's own zone is in the layout's, where its ICMP
         // errors must look for it too.
-        let invalid = ip.clone().and(&icmp(family)).with(state(CtState::INVALID, true));
+        let invalid = ip.clone().and(&Match::icmp(family)).with(state(CtState::INVALID, true));
         for kind in kinds.into_iter().chain([invalid]) {
-            self.add(
-                Table::Admit,
-                160,
-                kind.with(unfragmented()),
-                &[&self.retrack(passage, Some(zone))],
-            );
+            let retrack = self.retrack(direction, Some(zone)); self.add(Table::Admit, 160, kind.with(unfragmented()), &[&retrack]);
         }
         let retracked = self.has(control::RETRACKED, 1);
         let found = ip.and(&retracked).with(valid()).with(state(CtState::NEW, false));
@@ -46,17 +41,17 @@ impl Builder<'_> {
         let actions = [&push(&plan.borrowed)[..], &both_ways, &self.finish()];
         self.add(Table::Reorient, 510, new.clone().and(&retracked), &actions);
 
-        // Read the other way, the sender's side is the ingress side, which the other passage judges.
+        // Read the other way, the sender's side is the ingress side, which the other direction judges.
         let ends =
             [[Field::source(family), Field::destination(family)], Field::ports(Protocol::Tcp)];
         let swap = ends.map(|ends| ends.map(Into::into)).map(|[from, to]| {
             [Action::Push(from), Action::Push(to), Action::Pop(from), Action::Pop(to)]
         });
-        let other = if self.is_per_side() { 1 - passage } else { passage };
+        let other = if self.is_per_side() { 1 - direction } else { direction };
         let judge = [
-            self.set(control::PASSAGE, other as u128),
+            self.set(control::DIRECTION, other as u128),
             plan.goto(Table::Orient),
-            self.set(control::PASSAGE, passage as u128),
+            self.set(control::DIRECTION, direction as u128),
             self.set(control::PROVISIONAL, 1),
         ];
         let swap = swap.as_flattened();

@@ -1,4 +1,4 @@
-//! SCTP on the userspace datapath before Open vSwitch 3.2, whose conntrack ignores its ports.
+//! Judges SCTP on the userspace datapath before Open vSwitch 3.2, whose conntrack ignores its ports.
 //!
 //! One entry there stands for all associations between two addresses, so it cannot say which way one
 //! of them runs. The stage therefore keeps a second entry for each association, under addresses
@@ -27,22 +27,19 @@ pub(super) fn fold_ports(family: Family) -> [Vec<Action>; 2] {
                 Action::Move { from: port.into(), to: low },
             ]
         });
-    [
-        fold.collect(),
-        addresses.into_iter().rev().map(|address| Action::Pop(address.into())).collect(),
-    ]
+    let unfold = addresses.into_iter().rev().map(|address| Action::Pop(address.into())); [fold.collect(), unfold.collect()]
 }
 
 impl Builder<'_> {
-    pub(super) fn portless(&mut self, passage: usize, family: Family) {
+    pub(super) fn portless(&mut self, direction: usize, family: Family) {
         let plan = self.plan;
-        let sctp = Match::protocol(family, Protocol::Sctp.number()).and(&self.in_passage(passage));
+        let sctp = Match::protocol(family, Protocol::Sctp.number()).and(&self.in_direction(direction));
         let tracked = sctp.clone().with(valid());
         let portless = tracked.clone().exact(Field::CtIpProto, Protocol::Sctp.number().into());
         let portless = portless.exact(Field::CtTpDst, 0);
 
         // In the admit table, a match on `ct_nw_proto` would keep every megaflow from being offloaded.
-        let ask = [self.reset_control(passage, 0), plan.goto(Table::Reorient)];
+        let ask = [self.reset_control(direction, 0), plan.goto(Table::Reorient)];
         self.add(Table::Admit, 150, tracked.clone(), &[&ask]);
         let ordinary = [&push(&plan.borrowed)[..], &[plan.goto(Table::Orient)], &self.finish()];
         self.add(Table::Reorient, 410, tracked, &ordinary);
@@ -63,7 +60,7 @@ impl Builder<'_> {
         self.add(Table::Reorient, 430, first, &[&save_mark, &judge]);
 
         let [fold, unfold] = fold_ports(family);
-        let retrack = self.retrack(passage, None);
+        let retrack = self.retrack(direction, None);
         self.add(Table::Reorient, 420, whole, &[&save_mark, &fold, &retrack]);
         let retracked = sctp.and(&self.has(control::RETRACKED, 1));
         self.add(Table::Reorient, 530, retracked.clone().with(valid()), &[&unfold, &judge]);
