@@ -54,7 +54,8 @@ fn a_flood_of_policies_or_an_unreadable_one_stays_in_its_namespace() {
         (Neighbor::ManyPolicies, Some(tight)),
         (Neighbor::Unreadable, None),
     ] {
-        let (mut noisy, is_over) = (compile(quiet.cluster().clone()), budget.is_some());
+        let mut noisy = compile(quiet.cluster().clone());
+        let is_over = budget.is_some();
         let policies = neighbor.policies(&culprit).into_iter().map(Object::from);
         let update = noisy.apply(policies.chain(budget.map(Object::from)));
         assert!(update.refused.is_empty() && !update.delta.is_empty());

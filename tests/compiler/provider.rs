@@ -36,7 +36,8 @@ fn changes(old: &Cluster, new: &Cluster) -> Vec<Change> {
 #[test]
 fn after_any_changes_the_deltas_add_up_to_a_fresh_compile() {
     for (seed, config) in (0..24).zip([stage(), standalone()].into_iter().cycle()) {
-        let (mut cluster, mut dice) = (provider_network(), fastrand::Rng::with_seed(seed));
+        let mut cluster = provider_network();
+        let mut dice = fastrand::Rng::with_seed(seed);
         let mut compiler = Compiler::new(cluster.clone(), config.clone()).unwrap();
         let mut table = compiler.flows().clone();
         for step in 0..40 {
@@ -141,7 +142,7 @@ fn what_a_node_lacks_is_said() {
     assert_eq!(codes(&fabric(json!({"tunnel": null})), stage()), ["no-tunnel"]);
     assert_eq!(codes(&fabric(json!({"tunnel": 102})), stage()), ["port-conflict"]);
     assert_eq!(codes(&fabric(json!({"gateways": []})), stage()), ["no-gateway"; 2]);
-    assert_eq!(codes(&|it| it.set_pod_cidrs([]), stage()), ["no-pod-cidr"]);
+    assert_eq!(codes(&|cluster| cluster.set_pod_cidrs([]), stage()), ["no-pod-cidr"]);
     assert!(
         codes(&|_| {}, Config::stage("node-1", Layout::default())).contains(&"no-provider-stage")
     );

@@ -81,7 +81,8 @@ fn hard_shapes_grow_with_their_input() {
         let (what, full) = stress.full_size();
         // Wide selectors may cost classes times rules, but only once the bits have run out.
         let size = if stress == Stress::WideSelectors { 40 } else { full / 10 };
-        let [few, many] = [1, 3].map(|n| compile(stress.cluster(n * size, 1000)).flows().len());
+        let [few, many] =
+            [1, 3].map(|times| compile(stress.cluster(times * size, 1000)).flows().len());
         assert!(few < many && many <= 3 * few, "{what}: from {few} flows to {many}");
     }
 }

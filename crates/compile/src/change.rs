@@ -82,8 +82,8 @@ impl<T: Target> Batch<'_, T> {
             }
         }
         let Err(limit) = self.target.settle(self.cluster) else { return };
-tracing::trace!(%limit, changes = undo.len(), "undoing a batch that is past a limit");
-let mut changes: Vec<Change> = undo.into_iter().rev().map(|undo| self.make(undo)).collect();
+        tracing::trace!(%limit, changes = undo.len(), "undoing a batch that is past a limit");
+        let mut changes: Vec<Change> = undo.into_iter().rev().map(|undo| self.make(undo)).collect();
         changes.reverse();
         let restored = self.target.settle(self.cluster);
         debug_assert_eq!(restored, Ok(()));
@@ -97,11 +97,13 @@ let mut changes: Vec<Change> = undo.into_iter().rev().map(|undo| self.make(undo)
         match changes.pop() {
             Some(Change::Put(object)) => refusal = refusal.about(object.key(), object.source()),
             Some(Change::Remove(key)) => refusal.object = Some(key),
-            Some(Change::PodCidrs(_) | Change::Now(_)) | None => {} } refused.push(refusal);
+            Some(Change::PodCidrs(_) | Change::Now(_)) | None => {}
+        }
+        refused.push(refusal);
     }
 
     /// Refuses to replace a readable version of a policy with one that cannot be understood.
-fn objection(&self, change: &Change) -> Option<Diagnostic> {
+    fn objection(&self, change: &Change) -> Option<Diagnostic> {
         let Change::Put(object) = change else { return None };
         let readable = |object| !self.cluster.is_unreadable(object);
         if readable(object) || !self.cluster.get(&object.key()).is_some_and(readable) {
@@ -140,9 +142,12 @@ fn objection(&self, change: &Change) -> Option<Diagnostic> {
     /// Returns the earlier time. To the target, a suspension that ends is one that changes.
     fn set_now(&mut self, now: Option<SystemTime>) -> Option<SystemTime> {
         let in_force = |cluster: &Cluster| {
-            BTreeSet::from_iter(cluster.suspensions_in_force().map(|suspension| suspension.name.clone()))
+            BTreeSet::from_iter(
+                cluster.suspensions_in_force().map(|suspension| suspension.name.clone()),
+            )
         };
-        let old = self.cluster.now(); let before = in_force(self.cluster);
+        let old = self.cluster.now();
+        let before = in_force(self.cluster);
         self.cluster.set_now(now);
         for name in before.symmetric_difference(&in_force(self.cluster)) {
             let suspension = self.cluster.get(&ObjectKey::new(Kind::PolicySuspension, name));

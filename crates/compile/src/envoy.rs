@@ -19,9 +19,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use serde_json::{Map, Value, json};
-use tenantflow_model::{
-    Cluster, HttpMatch, Kind, Object, Pod, ServiceAccount, TrafficTarget,
-};
+use tenantflow_model::{Cluster, HttpMatch, Kind, Object, Pod, ServiceAccount, TrafficTarget};
 
 use crate::CompileError;
 use crate::rules::accounts::is_over;
@@ -76,24 +74,31 @@ impl Filter {
         }
         let account = cluster.account(&pod.namespace);
         let mut policies = Map::new();
-// The ports that have HTTP rules.
-let mut guarded: Ports = Some(BTreeSet::new());
+        // The ports that have HTTP rules.
+        let mut guarded: Ports = Some(BTreeSet::new());
         for object in cluster.objects_in(Kind::TrafficTarget, &pod.namespace) {
-            let Object::TrafficTarget(target) = object else { continue }; let key = object.key();
-            let governs = target.destination.as_ref().is_none_or(|account| account.name == pod.account());
+            let Object::TrafficTarget(target) = object else { continue };
+            let key = object.key();
+            let governs =
+                target.destination.as_ref().is_none_or(|account| account.name == pod.account());
             if !governs || !account.counts(&key) {
                 continue;
             }
             let ports = tcp_ports(target, cluster);
-            if !is_over(account.status()) { let policy = policy(target, &ports, cluster, domain); policies.extend(policy.map(|policy| (key.to_string(), policy))); }
+            if !is_over(account.status()) {
+                let policy = policy(target, &ports, cluster, domain);
+                policies.extend(policy.map(|policy| (key.to_string(), policy)));
+            }
             if target.names(Kind::HttpRouteGroup) {
-                let ports = ports.filter(|_| !target.has_lost_ports(cluster)); guarded = guarded.zip(ports).map(|(guarded, ports)| &guarded | &ports);
+                let ports = ports.filter(|_| !target.has_lost_ports(cluster));
+                guarded = guarded.zip(ports).map(|(guarded, ports)| &guarded | &ports);
             }
         }
         if let Some(guarded) = guarded {
-            let others =
-                any_of(guarded.iter().map(port)).map_or_else(any, |guarded| json!({"not_rule": guarded}));
-            let admit_all = json!({"permissions": [others], "principals": [any()]}); policies.insert(OTHER_PORTS.to_owned(), admit_all);
+            let others = any_of(guarded.iter().map(port))
+                .map_or_else(any, |guarded| json!({"not_rule": guarded}));
+            let admit_all = json!({"permissions": [others], "principals": [any()]});
+            policies.insert(OTHER_PORTS.to_owned(), admit_all);
         }
         Some(Self(json!({
             "name": "envoy.filters.http.rbac",

@@ -9,19 +9,17 @@ use super::Settings;
 use super::describe::describe;
 use super::expression::{End, Match, Name};
 use super::guards;
+use super::index::ClusterIndex;
 use super::order::AclRule;
 use super::ports::Ports;
 use super::region::{Region, Set};
-use super::rows::{Acl, Log,  Rows, Position, Verdict};
-use super::index::ClusterIndex;
+use super::rows::{Acl, Log, Position, Rows, Verdict};
 use crate::rules::tenant;
 use crate::util::digest::Digest;
 
 /// The label of connections that a DNS answer let open. They outlast it.
 const ANSWERED: u32 = 0x7466_0001;
 const LONGEST_LOG_NAME: usize = 63;
-
-
 
 impl Log {
     pub fn of(rule: &AclRule, index: &ClusterIndex, settings: &Settings) -> Option<Self> {
@@ -50,13 +48,20 @@ impl<'a, 'w> Acls<'a, 'w> {
     }
 
     pub fn add(&mut self, position: Position, rule: &AclRule, rows: &mut Rows) {
-        let origin = origin(rule); let audits = rule.origin.audit.is_some();
+        let origin = origin(rule);
+        let audits = rule.origin.audit.is_some();
         let log = Log::of(rule, self.index, rows.settings);
-        let acl =
-            Acl { log: log.as_ref(), ..Acl::new(rule.origin.side, position, rule.verdict, &origin) };
+        let acl = Acl {
+            log: log.as_ref(),
+            ..Acl::new(rule.origin.side, position, rule.verdict, &origin)
+        };
         for region in &rule.regions {
             let Some(group) = self.group(&region.subjects, rows) else { continue };
-            let restricts = match rule.verdict { Verdict::Drop | Verdict::Pass => true, Verdict::Allow | Verdict::AllowUntracked => rule.after.is_some(), }; if restricts && !audits {
+            let restricts = match rule.verdict {
+                Verdict::Drop | Verdict::Pass => true,
+                Verdict::Allow | Verdict::AllowUntracked => rule.after.is_some(),
+            };
+            if restricts && !audits {
                 let origin = "a fragment that hides its port from a rule that denies or passes";
                 let mut guard = guards::first(rows.settings, acl.side, Verdict::Drop, origin);
                 // A namespace overturns no Admin Accept.
@@ -67,7 +72,9 @@ impl<'a, 'w> Acls<'a, 'w> {
                     rows.acl(&group, &guard, [Match::HiddenPort(protocol)]);
                 }
             }
-            let is_answered = |set: &Set| set.has_domains() && rule.verdict == Verdict::Allow; let (names, others): (Vec<_>, Vec<_>) = region.peers.iter().cloned().partition(is_answered);
+            let is_answered = |set: &Set| set.has_domains() && rule.verdict == Verdict::Allow;
+            let (names, others): (Vec<_>, Vec<_>) =
+                region.peers.iter().cloned().partition(is_answered);
             if !others.is_empty() {
                 let tests = self.tests(&acl, &others, region, rows);
                 rows.acl(&group, &acl, tests);
@@ -136,7 +143,8 @@ fn origin(rule: &AclRule) -> String {
 /// quote would void the whole ACL.
 fn log_name(rule: &AclRule) -> String {
     let origin = origin(rule);
-    let is_plain = |character: &char| character.is_ascii_alphanumeric() || " ()-./_".contains(*character);
+    let is_plain =
+        |character: &char| character.is_ascii_alphanumeric() || " ()-./_".contains(*character);
     let mut name = String::from_iter(origin.chars().filter(is_plain));
     if name.len() > LONGEST_LOG_NAME {
         let suffix = format!("~{:06x}", Digest::default().text(&origin).finish() >> 40);

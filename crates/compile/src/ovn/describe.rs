@@ -3,9 +3,9 @@
 
 use tenantflow_model::{Cidr, NAME_LABEL, Operator};
 
-use super::region::Set;
-use super::tenancy::{Partition, Membership};
 use super::index::ClusterIndex;
+use super::region::Set;
+use super::tenancy::{Membership, Partition};
 use crate::rules::select::{Condition, Key};
 use crate::rules::symbol::Symbol;
 use crate::rules::tenant::Tenant;
@@ -17,7 +17,9 @@ pub(super) fn describe(set: &Set, network: &str, index: &ClusterIndex) -> String
     terms.extend(set.unions.iter().map(|&id| format!("among {:016x}", index.union(id).digest)));
     terms.extend(set.isolated.map(|side| format!("isolated for {side}")));
     terms.extend(set.with_expired.then(|| "expired answers too".to_owned()));
-    if let Some(prefixes) = &set.prefixes { terms.push(format!("in {}", list(prefixes.iter().map(Cidr::to_string)))); }
+    if let Some(prefixes) = &set.prefixes {
+        terms.push(format!("in {}", list(prefixes.iter().map(Cidr::to_string))));
+    }
     terms.sort();
     let what = if set.pods.is_some() { "pods" } else { "addresses" };
     let colon = if terms.is_empty() { "" } else { ": " };
@@ -48,7 +50,9 @@ fn condition(condition: &Condition) -> String {
         Condition::Equals(Key::Namespace, name) => format!("namespace {}", quoted(name)),
         Condition::Equals(label, value) => format!("{} is {}", key(label), quoted(value)),
         Condition::InTenant(keys) => format!("of a tenant by {}", list(keys.iter().map(key))),
-        Condition::In(label, values) => format!("{} in {}", key(label), list(values.iter().map(quoted))),
+        Condition::In(label, values) => {
+            format!("{} in {}", key(label), list(values.iter().map(quoted)))
+        }
         Condition::NotIn(label, values) => {
             format!("{} not in {}", key(label), list(values.iter().map(quoted)))
         }
@@ -60,12 +64,13 @@ fn condition(condition: &Condition) -> String {
             format!("of domains {patterns:?} for namespace {}", quoted(namespace))
         }
         Condition::Nodes(nodes) => {
-            let requirements = nodes.requirements().iter().map(|requirement| match &requirement.operator {
-                Operator::In(values) => format!("{:?} in {values:?}", requirement.key),
-                Operator::NotIn(values) => format!("{:?} not in {values:?}", requirement.key),
-                Operator::Exists => format!("with {:?}", requirement.key),
-                Operator::DoesNotExist => format!("without {:?}", requirement.key),
-            });
+            let requirements =
+                nodes.requirements().iter().map(|requirement| match &requirement.operator {
+                    Operator::In(values) => format!("{:?} in {values:?}", requirement.key),
+                    Operator::NotIn(values) => format!("{:?} not in {values:?}", requirement.key),
+                    Operator::Exists => format!("with {:?}", requirement.key),
+                    Operator::DoesNotExist => format!("without {:?}", requirement.key),
+                });
             format!("of nodes {}", list(requirements))
         }
     }
@@ -81,6 +86,7 @@ fn membership(partition: &Partition, membership: Membership) -> String {
             Tenant::Shared => "of the unlabelled".to_owned(),
         },
     };
-    let (labels, missing_labels) = (&partition.comparison.labels, partition.comparison.missing_labels);
+    let labels = &partition.comparison.labels;
+    let missing_labels = partition.comparison.missing_labels;
     format!("tenant {which} by {}, else {missing_labels:?}", list(labels.iter().map(key)))
 }

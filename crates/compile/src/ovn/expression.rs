@@ -92,7 +92,9 @@ impl Match {
 
     /// The packet is for one of these ports.
     pub fn services(ports: BTreeMap<Protocol, Vec<PortRange>>) -> Self {
-        Self::Any(ports.into_iter().map(|(protocol, ports)| Self::Service(protocol, ports)).collect())
+        Self::Any(
+            ports.into_iter().map(|(protocol, ports)| Self::Service(protocol, ports)).collect(),
+        )
     }
 
     pub fn and(self, other: Self) -> Self {
@@ -112,7 +114,7 @@ impl fmt::Display for Match {
             // OVN gives the two operators no precedence over each other.
             Self::Any(any) => {
                 #[expect(clippy::wildcard_enum_match_arm, reason = "parentheses are always right")]
-let terms = any.iter().map(|term| {
+                let terms = any.iter().map(|term| {
                     fmt::from_fn(move |f| match term {
                         // A list that stands bare among other fields' loses its conjunction: OVN then makes a flow
                         // for each pair of port and address.

@@ -21,9 +21,9 @@ use tenantflow_model::{Cidr, DEFAULT_NETWORK, Family, Side};
 
 use super::Settings;
 use super::expression::{End, Match, Name};
-use super::ports::Ports;
-use super::rows::{Acl, Rows, Position, Verdict};
 use super::index::ClusterIndex;
+use super::ports::Ports;
+use super::rows::{Acl, Position, Rows, Verdict};
 use crate::util::prefix::subtract;
 
 /// An ACL that no rule overrides. One that drops goes before one that allows.
@@ -49,7 +49,8 @@ pub(super) fn last<'a>(
 }
 
 /// Returns the group of all pods' ports.
-pub(super) fn add(index: &ClusterIndex, ports: &Ports, rows: &mut Rows) -> Name { let _span = tracing::debug_span!("add_guards").entered();
+pub(super) fn add(index: &ClusterIndex, ports: &Ports, rows: &mut Rows) -> Name {
+    let _span = tracing::debug_span!("add_guards").entered();
     let closed = cut_off(index, ports, rows);
     protect_nodes(index, ports, rows);
 
@@ -62,8 +63,14 @@ pub(super) fn add(index: &ClusterIndex, ports: &Ports, rows: &mut Rows) -> Name 
     rows.acl(&all, &first(settings, Side::Ingress, Verdict::Allow, origin), [Match::Hairpin]);
     // The userspace datapath shows later fragments with no ports, and holds them until the first is allowed.
     for (family, meaning) in [(Family::V4, "pods with IPv4"), (Family::V6, "pods with IPv6")] {
-        let has_family = |pod, network: &str| index.claims(pod, network, true).any(|ip| Family::of(ip) == family); let having = ports.by_name.iter().filter(|(_, port)| port.member.is_some_and(|pod| has_family(pod, &port.network)));
-        let group = rows.group(meaning, having.map(|(name,_)| name));
+        let has_family = |pod, network: &str| {
+            index.claims(pod, network, true).any(|ip| Family::of(ip) == family)
+        };
+        let having = ports
+            .by_name
+            .iter()
+            .filter(|(_, port)| port.member.is_some_and(|pod| has_family(pod, &port.network)));
+        let group = rows.group(meaning, having.map(|(name, _)| name));
         for side in Side::ALL {
             let acl = first(settings, side, Verdict::Allow, "a datagram's later fragments");
             rows.acl(&group, &acl, [Match::LaterFragment(family)]);
@@ -88,19 +95,22 @@ pub(super) fn add(index: &ClusterIndex, ports: &Ports, rows: &mut Rows) -> Name 
 
 /// A pod must not pass for the one that has taken its address. Returns the group of closed ports.
 fn cut_off(index: &ClusterIndex, ports: &Ports, rows: &mut Rows) -> Name {
-    let settings = rows.settings; let meaning = "pods that are gone, hold no address or share a port";
-    let unheld = ports.by_name.iter().filter(|(_,port)| port.member.is_none()).map(|(name,_)| name);
+    let settings = rows.settings;
+    let meaning = "pods that are gone, hold no address or share a port";
+    let unheld =
+        ports.by_name.iter().filter(|(_, port)| port.member.is_none()).map(|(name, _)| name);
     let group = rows.group(meaning, unheld);
     for side in Side::ALL {
         rows.acl(&group, &first(settings, side, Verdict::Drop, meaning), [Match::Ip]);
     }
     // Pods on a provider network may share addresses.
-    for (name, port) in ports.by_name.iter().filter(|(_,port)| !port.is_ours) {
+    for (name, port) in ports.by_name.iter().filter(|(_, port)| !port.is_ours) {
         let lost = port.member.into_iter().flat_map(|pod| index.claims(pod, &port.network, false));
         let lost = Vec::from_iter(lost.map(Cidr::from));
         if !lost.is_empty() {
             let meaning = format!("the port {name:?}, and the addresses that it has lost");
-            let group = rows.group(&meaning, [name]); let lost = [rows.addresses(&meaning, &lost)];
+            let group = rows.group(&meaning, [name]);
+            let lost = [rows.addresses(&meaning, &lost)];
             for side in Side::ALL {
                 let acl = first(settings, side, Verdict::Drop, &meaning);
                 rows.acl(&group, &acl, [Match::address(End::subject(side), &lost)]);
@@ -131,13 +141,17 @@ pub(super) struct NodeRows {
     pub set: Name,
 }
 
-pub(super) fn exempt_nodes(index: &ClusterIndex, ports: &Ports, rows: &mut Rows) -> Vec<NodeRows> { let _span = tracing::debug_span!("exempt_nodes").entered();
+pub(super) fn exempt_nodes(index: &ClusterIndex, ports: &Ports, rows: &mut Rows) -> Vec<NodeRows> {
+    let _span = tracing::debug_span!("exempt_nodes").entered();
     let mut nodes = Vec::new();
-    let settings = rows.settings; let mut local = HashMap::<_, Vec<_>>::default();
+    let settings = rows.settings;
+    let mut local = HashMap::<_, Vec<_>>::default();
     for (id, member) in index.members.iter().enumerate() {
         local.entry(member.pod.node.as_deref()).or_default().extend(ports.of(id, DEFAULT_NETWORK));
     }
-    for (node, addresses) in index.nodes().into_iter().filter(|(node,_)| settings.has_node(Some(node))) {
+    for (node, addresses) in
+        index.nodes().into_iter().filter(|(node, _)| settings.has_node(Some(node)))
+    {
         let meaning = format!("the node {node:?}, which reaches its own pods");
         let group = rows.group(&meaning, local.remove(&Some(node)).unwrap_or_default());
         let set = rows.addresses(&meaning, &addresses);

@@ -12,20 +12,26 @@ use std::rc::Rc;
 use foldhash::HashMap;
 use tenantflow_model::{Cidr, Family, OneOf, PortRange, Protocol, Side, Tier};
 
-use super::acls::Log;
 use super::describe::describe;
 use super::expression::{End, Match, Name};
 use super::guards;
-use super::order::{RuleOrder, AclRule};
+use super::index::ClusterIndex;
+use super::order::{AclRule, RuleOrder};
 use super::ports::Ports;
 use super::region::{Region, Set};
-use super::rows::{Acl, Rows, Verdict};
-use super::index::ClusterIndex;
+use super::rows::{Acl, Log, Rows, Verdict};
 use crate::rules::select::PodId;
 use crate::util::prefix::covers;
 
 /// Adds the ACLs for one side of the hairpins on one network.
-pub(super) fn add(order: &RuleOrder, network: &str, index: &ClusterIndex, ports: &Ports, rows: &mut Rows) { let _span = tracing::debug_span!("add_hairpins").entered();
+pub(super) fn add(
+    order: &RuleOrder,
+    network: &str,
+    index: &ClusterIndex,
+    ports: &Ports,
+    rows: &mut Rows,
+) {
+    let _span = tracing::debug_span!("add_hairpins").entered();
     let mut rules = Vec::from_iter(order.rules());
     // Isolation accepts, and spares the work on the rules of its tier.
     rules.sort_by_key(|rule| (rule.origin.tier, !is_isolation(rule)));
@@ -37,9 +43,13 @@ pub(super) fn add(order: &RuleOrder, network: &str, index: &ClusterIndex, ports:
         let mut place = format!("at the start of the {} tier", tier[0].origin.tier);
         for rule in tier {
             if denies(rule) {
-                for region in regions(rule) { hairpins.deny(rule, region, &place, rows); }
+                for region in regions(rule) {
+                    hairpins.deny(rule, region, &place, rows);
+                }
             } else {
-                for region in regions(rule) { hairpins.spare(rule, region); }
+                for region in regions(rule) {
+                    hairpins.spare(rule, region);
+                }
                 place = format!("after {}", rule.origin);
             }
         }
@@ -98,7 +108,8 @@ impl<'a, 'w> Hairpins<'a, 'w> {
                 Endpoint { pod, address, accepted, spared, is_wholly_denied: false }
             })
         });
-        let endpoints = endpoints.collect(); let (members, address_sets) = Default::default();
+        let endpoints = endpoints.collect();
+        let (members, address_sets) = Default::default();
         Self { network, index, ports, endpoints, has_port, members, address_sets }
     }
 
@@ -139,9 +150,13 @@ impl<'a, 'w> Hairpins<'a, 'w> {
         let services = Services::of(region);
         for at in self.matching(region) {
             let Endpoint { accepted, spared, .. } = &mut self.endpoints[at];
-            match rule.verdict { Verdict::Pass => {}
-// What has passed is out of this rule's reach. The only drop here is an isolation.
-Verdict::Allow | Verdict::AllowUntracked | Verdict::Drop => accepted.add(&services.without(spared)), }
+            match rule.verdict {
+                Verdict::Pass => {}
+                // What has passed is out of this rule's reach. The only drop here is an isolation.
+                Verdict::Allow | Verdict::AllowUntracked | Verdict::Drop => {
+                    accepted.add(&services.without(spared))
+                }
+            }
             spared.add(&services);
         }
     }
@@ -157,7 +172,8 @@ Verdict::Allow | Verdict::AllowUntracked | Verdict::Drop => accepted.add(&servic
         if matching.is_empty() {
             return;
         }
-        let services = Services::of(region); let subjects = self.members(&region.subjects);
+        let services = Services::of(region);
+        let subjects = self.members(&region.subjects);
         let peers = self.peers(region, rows);
         let origin = format!("a hairpin under {} ({})", rule.origin, rule.origin.owner());
         let log = Log::of(rule, self.index, rows.settings);
@@ -186,7 +202,8 @@ Verdict::Allow | Verdict::AllowUntracked | Verdict::Drop => accepted.add(&servic
             );
             let names = pods.into_iter().flat_map(|pod| self.ports.of(pod, self.network));
             let group = rows.group(&meaning, names);
-            let among = |sets| Match::Address(End::Destination, family, sets); let hairpin = [Match::Hairpin, peers.clone().map_or(Match::Family(family), among)];
+            let among = |sets| Match::Address(End::Destination, family, sets);
+            let hairpin = [Match::Hairpin, peers.clone().map_or(Match::Family(family), among)];
             if denied.is_all() {
                 rows.acl(&group, &acl, hairpin);
                 continue;
@@ -285,7 +302,8 @@ impl Services {
             let (base, limit) = Self::range(protocol, PortRange::ALL);
             for &(start, end) in self.0.iter().filter(|range| range.0 < limit && range.1 > base) {
                 let (first, last) = (start.max(base) - base, end.min(limit) - 1 - base);
-                let range = PortRange::new(first as u16, last as u16); ports.entry(protocol).or_default().extend(range);
+                let range = PortRange::new(first as u16, last as u16);
+                ports.entry(protocol).or_default().extend(range);
             }
         }
         ports
@@ -294,6 +312,12 @@ impl Services {
 
 impl fmt::Display for Services {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut texts = Vec::new(); for (protocol, ranges) in self.ports() { for ports in ranges { texts.push(format!("{protocol}/{}-{}", ports.first(), ports.last())); } } f.write_str(&texts.join(", "))
+        let mut texts = Vec::new();
+        for (protocol, ranges) in self.ports() {
+            for ports in ranges {
+                texts.push(format!("{protocol}/{}-{}", ports.first(), ports.last()));
+            }
+        }
+        f.write_str(&texts.join(", "))
     }
 }

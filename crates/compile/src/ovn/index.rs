@@ -10,7 +10,7 @@ use tenantflow_model::provider::Topology;
 use tenantflow_model::{Cidr, Cluster, DEFAULT_NETWORK, Pod, Side};
 
 use super::region::Set;
-use super::tenancy::{Partition, PartitionId, Membership};
+use super::tenancy::{Membership, Partition, PartitionId};
 use crate::rules::owners::AddressOwners;
 use crate::rules::select::{
     Condition, Conditions, Key, LabelSet, NamespaceLabels, PodId, listings,
@@ -60,7 +60,8 @@ pub(super) struct ClusterIndex<'a> {
 }
 
 impl<'a> ClusterIndex<'a> {
-    pub fn new(cluster: &'a Cluster, topology: &Topology) -> Self { let _span = tracing::debug_span!("index_cluster").entered();
+    pub fn new(cluster: &'a Cluster, topology: &Topology) -> Self {
+        let _span = tracing::debug_span!("index_cluster").entered();
         let mut symbols = Symbols::default();
         let mut owners = AddressOwners::new(&mut symbols);
         for attachment in cluster.attachments().filter(|attachment| !topology.governs(attachment)) {
@@ -69,10 +70,12 @@ impl<'a> ClusterIndex<'a> {
         for (segment, port) in topology.ports() {
             owners.set_attachment(&port.attachment(segment), true, &mut symbols);
         }
-        let defined =
-            cluster.namespaces().map(|namespace| (NamespaceLabels::of(namespace, &mut symbols), Vec::new()));
+        let defined = cluster
+            .namespaces()
+            .map(|namespace| (NamespaceLabels::of(namespace, &mut symbols), Vec::new()));
         let namespaces = Vec::from_iter(defined);
-        let by_name = namespaces.iter().zip(0..).map(|((labels, _), at)| (labels.name.clone(), at)).collect();
+        let by_name =
+            namespaces.iter().zip(0..).map(|((labels, _), at)| (labels.name.clone(), at)).collect();
         let (members, partitions, unions, union_by_digest, by_port) = Default::default();
         let mut index = Self {
             cluster,
@@ -110,11 +113,14 @@ impl<'a> ClusterIndex<'a> {
     }
 
     pub fn partition_by(&mut self, comparison: &Arc<Comparison>) -> PartitionId {
-        self.partitions.iter().position(|partition| partition.comparison == *comparison).unwrap_or_else(|| {
-            let namespaces = self.namespaces.iter().map(|(labels,_)| &labels);
-            self.partitions.push(Partition::new(comparison.clone(), namespaces));
-            self.partitions.len() - 1
-        })
+        self.partitions
+            .iter()
+            .position(|partition| partition.comparison == *comparison)
+            .unwrap_or_else(|| {
+                let namespaces = self.namespaces.iter().map(|(labels, _)| labels);
+                self.partitions.push(Partition::new(comparison.clone(), namespaces));
+                self.partitions.len() - 1
+            })
     }
 
     pub fn partition(&self, id: PartitionId) -> &Partition {
@@ -123,7 +129,7 @@ impl<'a> ClusterIndex<'a> {
 
     /// Takes the sets by their descriptions. Each asks only about pods, or only about addresses.
     pub fn unite(&mut self, sets: BTreeMap<String, &Set>) -> UnionId {
-        let mut digest = sets.keys().fold(Digest::default(), |digest, words| digest.text(words));
+        let mut digest = sets.keys().fold(Digest::default(), |digest, text| digest.text(text));
         let sets = Vec::from_iter(sets.into_values().cloned());
         while let Some(&id) = self.union_by_digest.get(&digest.finish()) {
             if self.unions[id].sets == sets {
@@ -142,7 +148,8 @@ impl<'a> ClusterIndex<'a> {
                 self.owners.outcomes(pod).any(|(_, address, _)| covers(&prefixes, address.into()))
             }));
         }
-        let digest = digest.finish(); let [selected, pods] = [selected, pods].map(Vec::from_iter);
+        let digest = digest.finish();
+        let [selected, pods] = [selected, pods].map(Vec::from_iter);
         self.union_by_digest.insert(digest, self.unions.len());
         self.unions.push(Union { digest, sets, selected, prefixes, pods });
         self.unions.len() - 1
@@ -182,7 +189,9 @@ impl<'a> ClusterIndex<'a> {
     /// Whether a namespace meets the set's terms about namespaces.
     fn admits(&self, set: &Set, namespace: usize) -> bool {
         let conditions = set.pods.iter().flat_map(Conditions::iter);
-        let mut conditions = conditions.filter(|condition| condition.is_of_namespace()); conditions.all(|condition| condition.holds(&self.namespaces[namespace].0, None)) && set.tenants.iter().all(|&(id, member)| self.partitions[id].holds(member, namespace))
+        let mut conditions = conditions.filter(|condition| condition.is_of_namespace());
+        conditions.all(|condition| condition.holds(&self.namespaces[namespace].0, None))
+            && set.tenants.iter().all(|&(id, member)| self.partitions[id].holds(member, namespace))
     }
 
     /// Whether the set has anything, or would with other pods.
@@ -207,11 +216,16 @@ impl<'a> ClusterIndex<'a> {
             let Member { namespace, labels, isolated, .. } = &self.members[pod];
             test(pod)
                 && set.isolated.is_none_or(|side| isolated[side as usize])
-                && own.iter().all(|condition| condition.holds(&self.namespaces[*namespace].0, Some(labels)))
+                && own
+                    .iter()
+                    .all(|condition| condition.holds(&self.namespaces[*namespace].0, Some(labels)))
                 && unions().all(|pods| pods.binary_search(&pod).is_ok())
         };
         // A rule has a set for each value of each named port, so none may cost a look at all pods.
-        let having_port = own.iter().filter_map(|condition| { let Condition::Equals(key @ Key::Port(_), value) = condition else { return None }; Some(self.by_port.get(&(key.clone(), value.clone())).map_or(&[][..], Vec::as_slice)) });
+        let having_port = own.iter().filter_map(|condition| {
+            let Condition::Equals(key @ Key::Port(_), value) = condition else { return None };
+            Some(self.by_port.get(&(key.clone(), value.clone())).map_or(&[][..], Vec::as_slice))
+        });
         let in_namespaces = || self.namespaces(set).flat_map(|at| &self.namespaces[at].1);
         match having_port.chain(unions()).min_by_key(|pods| pods.len()) {
             Some(few) if !is_confined(set) || in_namespaces().nth(few.len()).is_some() => {
@@ -225,13 +239,15 @@ impl<'a> ClusterIndex<'a> {
 
     /// What a key's values are among those pods.
     pub fn values(&self, set: &Set, key: &Key) -> BTreeSet<Symbol> {
-        let pods = self.pods(set).into_iter(); pods.filter_map(|pod| self.members[pod].labels.get(key)).cloned().collect()
+        let pods = self.pods(set).into_iter();
+        pods.filter_map(|pod| self.members[pod].labels.get(key)).cloned().collect()
     }
 
     /// A pod's addresses on a network: those that it holds, or those that it has lost to another.
     pub fn claims(&self, pod: PodId, network: &str, won: bool) -> impl Iterator<Item = IpAddr> {
         let outcomes = self.owners.outcomes(pod);
-        let here = outcomes.filter(move |(name, ..)| name.as_str() == network); here.filter_map(move |(_, ip, has_won)| (has_won == won).then_some(ip))
+        let here = outcomes.filter(move |(name, ..)| name.as_str() == network);
+        here.filter_map(move |(_, ip, has_won)| (has_won == won).then_some(ip))
     }
 
     /// The addresses that some pods hold on a network.
@@ -243,7 +259,11 @@ impl<'a> ClusterIndex<'a> {
     pub fn nodes(&self) -> BTreeMap<&'a str, Vec<Cidr>> {
         let own = self.cluster.nodes().map(|node| (&node.name, &node.addresses));
         let mut nodes = BTreeMap::<_, Vec<_>>::new();
-        let gateways = self.cluster.gateways().map(|gateway| (&gateway.node, &gateway.addresses)); for (name, addresses) in own.chain(gateways) { let addresses = addresses.iter().copied().map(Cidr::from); nodes.entry(name.as_str()).or_default().extend(addresses); }
+        let gateways = self.cluster.gateways().map(|gateway| (&gateway.node, &gateway.addresses));
+        for (name, addresses) in own.chain(gateways) {
+            let addresses = addresses.iter().copied().map(Cidr::from);
+            nodes.entry(name.as_str()).or_default().extend(addresses);
+        }
         nodes
     }
 
@@ -265,17 +285,19 @@ impl<'a> ClusterIndex<'a> {
             outermost(subtract(ranges.iter().copied(), others).into_iter().chain(held))
         });
         let unions = set.unions.iter().filter(|_| !has_only_known_pods).map(|&id| {
-            let sets = self.unions[id].sets.iter(); outermost(BTreeSet::from_iter(sets.flat_map(|set| self.addresses(set, network))))
+            let sets = self.unions[id].sets.iter();
+            outermost(BTreeSet::from_iter(sets.flat_map(|set| self.addresses(set, network))))
         });
         let all = pods.into_iter().chain(unions).chain(self.prefixes(set));
-        all.reduce(|one, other| intersect(&one, &other)).unwrap_or_default()
+        all.reduce(|one, other| intersect(&one, &other)).expect("anyone has no list of addresses")
     }
 
     /// The addresses that meet the set's terms about addresses, if it has any.
     pub fn prefixes(&self, set: &Set) -> Option<Vec<Cidr>> {
         let listed = set.listed.iter().map(|condition| {
-            let counting = listings(condition, self.cluster).filter(|&(_,expired)| set.with_expired || !expired);
-            outermost(counting.map(|(ip,_)| ip.into()))
+            let counting = listings(condition, self.cluster)
+                .filter(|&(_, expired)| set.with_expired || !expired);
+            outermost(counting.map(|(ip, _)| ip.into()))
         });
         let all = listed.chain(set.prefixes.as_deref().map(<[_]>::to_vec));
         all.reduce(|one, other| intersect(&one, &other))
@@ -289,5 +311,5 @@ fn is_confined(set: &Set) -> bool {
 fn has_unknown_pods(set: &Set) -> bool {
     set.pods.as_ref().is_some_and(Conditions::is_empty)
         && set.isolated.is_none()
-        && set.tenants.iter().all(|(_,member)| matches!(member, Membership::Lacks(_)))
+        && set.tenants.iter().all(|(_, member)| matches!(member, Membership::Lacks(_)))
 }

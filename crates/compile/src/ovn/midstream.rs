@@ -11,10 +11,10 @@ use tenantflow_model::Side;
 
 use super::expression::{Match, Name};
 use super::guards;
+use super::index::ClusterIndex;
 use super::order::AclRule;
 use super::ports::{Port, Ports};
-use super::rows::{Rows, Position, Verdict};
-use super::index::ClusterIndex;
+use super::rows::{Position, Rows, Verdict};
 
 /// `all` is the group of all pods' ports.
 pub(super) fn add(
@@ -23,7 +23,8 @@ pub(super) fn add(
     index: &ClusterIndex,
     ports: &Ports,
     rows: &mut Rows,
-) { let _span = tracing::debug_span!("add_midstream").entered();
+) {
+    let _span = tracing::debug_span!("add_midstream").entered();
     let settings = rows.settings;
     for side in Side::ALL {
         let origin = "a server's segment, of a connection that conntrack has lost";
@@ -31,14 +32,17 @@ pub(super) fn add(
         rows.acl(all, &acl, [Match::MidStream, Match::ToEphemeralPort]);
 
         // If the segment is a server's, the pod's other side is the one to judge it.
-        let others = rules.iter().map(|(_, rule)| rule).filter(|rule| rule.origin.side != side); let denying = others.filter(|rule| rule.verdict == Verdict::Drop); let subjects = denying.flat_map(|rule| &rule.regions).map(|region| &region.subjects);
+        let others = rules.iter().map(|(_, rule)| rule).filter(|rule| rule.origin.side != side);
+        let denying = others.filter(|rule| rule.verdict == Verdict::Drop);
+        let subjects = denying.flat_map(|rule| &rule.regions).map(|region| &region.subjects);
         let mut is_governed = vec![false; index.members.len()];
         for subjects in HashSet::from_iter(subjects) {
             for pod in index.pods_where(subjects, |pod| !is_governed[pod]) {
                 is_governed[pod] = true;
             }
         }
-        let has_governed = |port: &Port| port.member.is_some_and(|pod| is_governed[pod]); let governed = ports.by_name.iter().filter(|(_, port)| has_governed(port));
+        let has_governed = |port: &Port| port.member.is_some_and(|pod| is_governed[pod]);
+        let governed = ports.by_name.iter().filter(|(_, port)| has_governed(port));
         let meaning = format!("pods for which a rule may deny the reverse of their {side}");
         let group = rows.group(&meaning, governed.map(|(name, _)| name));
         let origin = "a segment of either end, of a connection that conntrack has lost";

@@ -18,9 +18,9 @@ use std::rc::Rc;
 use tenantflow_model::{Action, RuleName, RuleOrigin, Side, Tier};
 
 use super::Settings;
+use super::index::ClusterIndex;
 use super::region::{Region, Set};
 use super::rows::{Position, Verdict};
-use super::index::ClusterIndex;
 use crate::error::Limit;
 use crate::rules::rule::{Policy, RuleClass};
 use crate::rules::select::Conditions;
@@ -57,8 +57,10 @@ pub(super) struct RuleOrder {
 impl RuleOrder {
     /// `policies` are in the order that breaks ties.
     pub fn new(side: Side, policies: &[Policy], index: &mut ClusterIndex) -> Self {
-        let _span = tracing::debug_span!("order_rules", %side).entered(); let rules = policies.iter().flat_map(|policy| policy.rules.iter().map(move |rule| (policy, rule)));
-        let mut rules = Vec::from_iter(rules.filter(|(_,rule)| rule.side == side));
+        let _span = tracing::debug_span!("order_rules", %side).entered();
+        let rules =
+            policies.iter().flat_map(|policy| policy.rules.iter().map(move |rule| (policy, rule)));
+        let mut rules = Vec::from_iter(rules.filter(|(_, rule)| rule.side == side));
         rules.sort_by_key(|(_, rule)| rule.level);
         let (admin, audits, namespace, baseline) = Default::default();
         let mut order = Self { side, admin, audits, namespace, baseline };
@@ -99,15 +101,24 @@ impl RuleOrder {
         let is_implied = |rule: &AclRule| matches!(rule.origin.rule, RuleName::Tenancy(_));
         while self.admin.pop_if(|rule| rule.verdict == Verdict::Pass).is_some() {}
         let unpassed = self.admin.iter().take_while(|rule| rule.verdict != Verdict::Pass);
-        let decided = Vec::from_iter(unpassed.filter(|rule| is_implied(rule)).map(|rule| &rule.regions));
+        let decided =
+            Vec::from_iter(unpassed.filter(|rule| is_implied(rule)).map(|rule| &rule.regions));
         self.baseline.retain(|rule| !is_implied(rule) || !decided.contains(&&rule.regions));
-        while self.baseline.pop_if(|rule| is_implied(rule) && rule.verdict == Verdict::Allow).is_some() {}
+        while self
+            .baseline
+            .pop_if(|rule| is_implied(rule) && rule.verdict == Verdict::Allow)
+            .is_some()
+        {}
 
         // Once Same is decided, NotSame is all that is left.
         let mut others = Vec::new();
         for rule in self.baseline.iter_mut().filter(|rule| is_implied(rule)) {
             for region in &mut rule.regions {
-                if rule.verdict == Verdict::Allow { others.push(opposite(region)); } else if others.contains(region) { region.relations.clear(); }
+                if rule.verdict == Verdict::Allow {
+                    others.push(opposite(region));
+                } else if others.contains(region) {
+                    region.relations.clear();
+                }
             }
         }
     }
@@ -118,7 +129,8 @@ impl RuleOrder {
         settings: &Settings,
         index: &mut ClusterIndex,
     ) -> Result<Vec<(Position, AclRule)>, Limit> {
-        let _span = tracing::debug_span!("assign_priorities", side = %self.side).entered(); self.simplify();
+        let _span = tracing::debug_span!("assign_priorities", side = %self.side).entered();
+        self.simplify();
         let (first, last) = (*settings.tiers.start(), *settings.tiers.end());
         let logs = settings.log_rate.is_some();
         let rest_ranks = rank(&mut self.baseline, ISOLATING + 1, logs, 1);
@@ -144,11 +156,13 @@ impl RuleOrder {
         let rest = self.namespace.into_iter().chain(self.baseline);
         let audits = self.audits.into_iter().map(|rule| (first + 1, rule.rank, rule));
         let all = admin.chain(audits).chain(rest.map(|rule| (last, offset + rule.rank, rule)));
-        let mut placed = Vec::new(); let mut count = 0;
+        let mut placed = Vec::new();
+        let mut count = 0;
         for (tier, rank, mut rule) in all {
             rule.regions = rule.regions.iter().flat_map(|region| region.unrelated(index)).collect();
             count = check_size(count + rule.regions.len())?;
-            tracing::trace!(rule = %rule.origin, tier, rank, regions = rule.regions.len()); placed.push((Position { tier, priority: top - rank as u16 }, rule));
+            tracing::trace!(rule = %rule.origin, tier, rank, regions = rule.regions.len());
+            placed.push((Position { tier, priority: top - rank as u16 }, rule));
         }
         placed.sort_by_key(|(position, _)| (position.tier, u16::MAX - position.priority));
         Ok(placed)
@@ -179,23 +193,31 @@ impl RuleOrder {
             index.isolate(&region.subjects, self.side);
         }
         let isolated = Set { isolated: Some(self.side), ..Set::pods(Conditions::every_pod()) };
-        let mut resolved = Vec::new(); let mut count = 0;
+        let mut resolved = Vec::new();
+        let mut count = 0;
         for pass in std::mem::take(&mut self.admin) {
             if pass.verdict != Verdict::Pass {
                 resolved.push(pass);
                 continue;
             }
-            let own = |verdict, rank, subjects| { let regions = vec![Region::of(subjects)]; AclRule { verdict, rank, regions, ..pass.clone() } };
+            let own = |verdict, rank, subjects| {
+                let regions = vec![Region::of(subjects)];
+                AclRule { verdict, rank, regions, ..pass.clone() }
+            };
             let isolation =
                 isolating.first().map(|_| own(Verdict::Drop, ISOLATING, isolated.clone()));
             let default = own(Verdict::Allow, rest_ranks, Set::default());
             for later in earlier.iter().chain(&isolation).chain(&self.baseline).chain([&default]) {
-                let pairs =
-                    pass.regions.iter().flat_map(|one| later.regions.iter().map(move |other| (one, other)));
-                let regions = Vec::from_iter(pairs.filter_map(|(one, other)| one.and(other, index)));
+                let pairs = pass
+                    .regions
+                    .iter()
+                    .flat_map(|one| later.regions.iter().map(move |other| (one, other)));
+                let regions =
+                    Vec::from_iter(pairs.filter_map(|(one, other)| one.and(other, index)));
                 if !regions.is_empty() {
                     count = check_size(count + regions.len())?;
-                    let (origin, after) = (later.origin.clone(), Some(pass.origin.clone()));
+                    let origin = later.origin.clone();
+                    let after = Some(pass.origin.clone());
                     let rank = pass.rank + later.rank;
                     resolved.push(AclRule { origin, after, verdict: later.verdict, regions, rank });
                 }
@@ -231,10 +253,13 @@ fn opposite(region: &Region) -> Region {
 /// Ranks rules densely from `next` on, and returns the rank after them. A run with one verdict
 /// shares a rank, and so its flows, unless the log has to name the first rule that denies.
 fn rank(rules: &mut [AclRule], mut next: usize, logs: bool, pass_ranks: usize) -> usize {
-    let shares =
-        |one: &AclRule, next: &AclRule| one.verdict == next.verdict && !(logs && one.verdict == Verdict::Drop);
+    let shares = |one: &AclRule, next: &AclRule| {
+        one.verdict == next.verdict && !(logs && one.verdict == Verdict::Drop)
+    };
     for run in rules.chunk_by_mut(shares) {
-        for rule in &mut *run { rule.rank = next; }
+        for rule in &mut *run {
+            rule.rank = next;
+        }
         next += if run[0].verdict == Verdict::Pass { pass_ranks } else { 1 };
     }
     next

@@ -179,7 +179,7 @@ impl Row {
 
     /// The value of a column, unless it is the one in [`Table::columns`].
     pub fn get(&self, column: &str) -> Option<&Datum> {
-        self.columns.iter().find(|(name,_)| name == column).map(|(_,datum)| &datum)
+        self.columns.iter().find(|(name, _)| *name == column).map(|(_, datum)| datum)
     }
 
     pub(super) fn with(mut self, column: &'static str, datum: Datum) -> Self {
@@ -200,7 +200,10 @@ impl Row {
         column: &'static str,
         members: impl IntoIterator<Item: ToString>,
     ) -> Self {
-        self.with(column, Datum::Set(members.into_iter().map(|member| member.to_string()).collect()))
+        self.with(
+            column,
+            Datum::Set(members.into_iter().map(|member| member.to_string()).collect()),
+        )
     }
 
     pub(super) fn map(
@@ -215,10 +218,12 @@ impl Row {
     /// Lists a row in the column that refers to its table.
     pub(super) fn refer(&mut self, own: Table, to: Key) {
         let refers = |datum: &Datum| matches!(datum, Datum::Rows(table, _) if *table == to.table);
-        if !self.columns.iter().any(|(_,datum)| refers(&datum)) {
-            self.columns.extend(own.columns().iter().find(|(_,datum)| refers(&datum)).cloned());
+        if !self.columns.iter().any(|(_, datum)| refers(datum)) {
+            self.columns.extend(own.columns().iter().find(|(_, datum)| refers(datum)).cloned());
         }
-        if let Some((_, Datum::Rows(_, ids))) = self.columns.iter_mut().find(|(_,datum)| refers(&datum)) {
+        if let Some((_, Datum::Rows(_, ids))) =
+            self.columns.iter_mut().find(|(_, datum)| refers(datum))
+        {
             ids.insert(to.id);
         }
     }
@@ -267,7 +272,9 @@ impl Plan {
 
     /// Makes the changes.
     pub fn apply(&mut self, delta: &Delta) {
-        for key in &delta.delete { self.0.remove(key); }
+        for key in &delta.delete {
+            self.0.remove(key);
+        }
         self.0.extend(delta.put.iter().cloned());
     }
 }

@@ -10,10 +10,10 @@ use tenantflow_model::provider::Topology;
 use tenantflow_model::{Cluster, Diagnostic, Kind, Object, Role, Side};
 
 use super::acls::Acls;
+use super::index::ClusterIndex;
 use super::order::{RuleOrder, why_not_audited};
 use super::ports::Ports;
 use super::rows::Rows;
-use super::index::ClusterIndex;
 use super::{Delta, Plan, Settings, guards, hairpin, midstream, provider, unplanned};
 use crate::change::{self, Change, Target};
 use crate::rules::lower::{lower, lower_account};
@@ -52,14 +52,16 @@ struct Outcome {
 impl Planner {
     /// Plans `cluster`. What cannot be understood, or expressed in OVN, fails closed.
     pub fn new(cluster: Cluster, settings: Settings) -> Result<Self, CompileError> {
-        let _span = tracing::debug_span!("plan").entered(); settings.check()?;
+        let _span = tracing::debug_span!("plan").entered();
+        settings.check()?;
         let outcome = Outcome::new(&cluster, &settings)?;
         Ok(Self { cluster, settings, outcome })
     }
 
     /// Makes the changes, or refuses them, as [`Compiler::apply`](crate::Compiler::apply) does.
     pub fn apply(&mut self, changes: impl IntoIterator<Item = impl Into<Change>>) -> Update {
-        let _span = tracing::debug_span!("update").entered(); let mut draft = Draft { settings: &self.settings, is_stale: false, outcome: None };
+        let _span = tracing::debug_span!("update").entered();
+        let mut draft = Draft { settings: &self.settings, is_stale: false, outcome: None };
         let refused = change::apply(changes, &mut self.cluster, &mut draft);
         let Some(outcome) = draft.outcome else { return Update { refused, ..Update::default() } };
         let old = std::mem::replace(&mut self.outcome, outcome);
@@ -96,8 +98,6 @@ impl Planner {
     pub fn check_ports(&self, existing: &BTreeSet<String>) -> Vec<Diagnostic> {
         change::locate(self.outcome.ports.check(existing), &self.cluster)
     }
-
-    
 }
 
 impl Outcome {
@@ -117,7 +117,9 @@ impl Outcome {
         let mut rules = Vec::new();
         for side in Side::ALL {
             let order = RuleOrder::new(side, &policies, &mut index);
-            for network in ports.networks() { hairpin::add(&order, network, &index, &ports, &mut rows); }
+            for network in ports.networks() {
+                hairpin::add(&order, network, &index, &ports, &mut rows);
+            }
             rules.extend(order.assign(settings, &mut index)?);
         }
 
@@ -132,7 +134,9 @@ impl Outcome {
         for network in ports.networks() {
             let _span = tracing::debug_span!("add_acls", network).entered();
             let mut acls = Acls::new(&index, &ports, network);
-            for (position, rule) in &rules { acls.add(*position, rule, &mut rows); }
+            for (position, rule) in &rules {
+                acls.add(*position, rule, &mut rows);
+            }
         }
         Ok(Self { plan: rows.finish(), ports, topology, diagnostics })
     }
@@ -144,8 +148,10 @@ fn policies(
     settings: &Settings,
     symbols: &mut Symbols,
 ) -> (Vec<Policy>, Vec<Diagnostic>) {
-    let _span = tracing::debug_span!("lower").entered(); let platform = Kind::with_role(Role::ClusterPolicy).flat_map(|kind| cluster.of_kind(kind));
-    let mut policies = Vec::from_iter(platform.filter_map(|policy| lower(policy, cluster, symbols)));
+    let _span = tracing::debug_span!("lower").entered();
+    let platform = Kind::with_role(Role::ClusterPolicy).flat_map(|kind| cluster.of_kind(kind));
+    let mut policies =
+        Vec::from_iter(platform.filter_map(|policy| lower(policy, cluster, symbols)));
     policies.sort_by_cached_key(Policy::tie_order);
     let mut diagnostics = Vec::new();
     for account in cluster.accounts() {

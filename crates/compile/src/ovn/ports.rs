@@ -8,8 +8,8 @@ use tenantflow_model::provider::Topology;
 use tenantflow_model::{DEFAULT_NETWORK, Diagnostic, Kind, ObjectKey, Pod};
 
 use super::Settings;
-use super::settings::fill;
 use super::index::ClusterIndex;
+use super::settings::fill;
 use crate::rules::select::PodId;
 
 /// A port that a pod of the zone may have.
@@ -39,11 +39,11 @@ pub(super) fn further_name(
     network: &str,
     attachment: &str,
 ) -> String {
-    let namespace = pod.namespace.as_deref().unwrap_or_default();
-    let of_pod = [("namespace", namespace), ("pod", &pod.name)]; let of_interface = [("network", network), ("attachment", attachment)]; fill(&settings.attachment_name, &[of_pod, of_interface].concat())
+    let namespace = pod.namespace.as_deref().expect("a pod has a namespace");
+    let of_pod = [("namespace", namespace), ("pod", &pod.name)];
+    let of_interface = [("network", network), ("attachment", attachment)];
+    fill(&settings.attachment_name, &[of_pod, of_interface].concat())
 }
-
-
 
 impl Ports {
     pub fn new(
@@ -51,7 +51,8 @@ impl Ports {
         topology: &Topology,
         settings: &Settings,
         faults: &mut Vec<Diagnostic>,
-    ) -> Self { let _span = tracing::debug_span!("name_ports").entered();
+    ) -> Self {
+        let _span = tracing::debug_span!("name_ports").entered();
         // Each is a network, an attachment's name, and whether the port is ours.
         let mut further = HashMap::<_, Vec<_>>::default();
         for supplied in index.cluster.attachments().filter(|supplied| !topology.governs(supplied)) {
@@ -71,7 +72,7 @@ impl Ports {
         let mut ports = Self::default();
         let mut members = index.members.iter().map(|member| member.pod).zip(0..).peekable();
         for pod in index.cluster.pods() {
-            let member = members.next_if(|&(next, _)| std::ptr::eq(next, pod)).map(|(_,id)| id);
+            let member = members.next_if(|&(next, _)| std::ptr::eq(next, pod)).map(|(_, id)| id);
             if pod.host_network || !settings.has_node(pod.node.as_deref()) {
                 continue;
             }
@@ -80,14 +81,18 @@ impl Ports {
             let further = further.map(|(network, attachment, ours)| {
                 (further_name(settings, &key, network, attachment), network, ours)
             });
-            let primary = (primary_name(settings, &pod.namespace, &pod.name), DEFAULT_NETWORK, false); for (name, network, is_ours) in [primary].into_iter().chain(further) {
+            let primary =
+                (primary_name(settings, &pod.namespace, &pod.name), DEFAULT_NETWORK, false);
+            for (name, network, is_ours) in [primary].into_iter().chain(further) {
                 let member = member.filter(|&id| index.claims(id, network, true).next().is_some());
                 let port = Port { pod: key.clone(), network: network.to_owned(), member, is_ours };
                 faults.extend(ports.add(name, port, pod));
             }
         }
         for (name, port) in &ports.by_name {
-            if let Some(pod) = port.member { ports.by_member.entry(pod).or_default().push(name.clone()); }
+            if let Some(pod) = port.member {
+                ports.by_member.entry(pod).or_default().push(name.clone());
+            }
         }
         ports
     }
@@ -124,20 +129,24 @@ impl Ports {
 
     /// Finds each pod without a port, each port without a pod, and each that is in the way of ours.
     pub fn check(&self, existing: &BTreeSet<String>) -> Vec<Diagnostic> {
-        let expected = self.by_name.iter().filter(|(_, port)| port.member.is_some() && !port.is_ours);
-        let missing = expected.filter(|&(name,_)| !existing.contains(name)).map(|(name, port)| {
+        let expected =
+            self.by_name.iter().filter(|(_, port)| port.member.is_some() && !port.is_ours);
+        let missing = expected.filter(|&(name, _)| !existing.contains(name)).map(|(name, port)| {
             let message = format!("there is no logical port {name:?}, so no ACL governs it");
             Diagnostic::warning("pod-without-port", message)
                 .about(port.pod.clone(), &Default::default())
         });
         let unknown = existing.iter().filter(|name| !self.by_name.contains_key(*name));
         let unknown = unknown.map(|name| {
-            let message = format!("the logical port {name:?} is no pod's in this zone, so no policy governs it");
+            let message = format!(
+                "the logical port {name:?} is no pod's in this zone, so no policy governs it"
+            );
             let help = "it is closed if it once was a pod's, or has a pod's kind of name and an \
                         address in the pod ranges";
             Diagnostic::warning("port-without-pod", message).with_help(help)
         });
-        let taken = self.by_name.iter().filter(|&(name,port)| port.is_ours && existing.contains(name));
+        let taken =
+            self.by_name.iter().filter(|&(name, port)| port.is_ours && existing.contains(name));
         let taken = taken.map(|(name, port)| {
             let message =
                 format!("another owner has a logical port {name:?}, so it is not attached");

@@ -8,15 +8,15 @@ use std::sync::Arc;
 use tenantflow_model::{Cidr, DEFAULT_NETWORK, OneOf, PortMatch, PortRange, Protocol, Side};
 
 use super::describe::describe;
-use super::tenancy::{PartitionId, Membership};
-use super::index::{UnionId, ClusterIndex};
+use super::index::{ClusterIndex, UnionId};
+use super::tenancy::{Membership, PartitionId};
 use crate::rules::rule::{Peer, Policy, Rule};
 use crate::rules::select::{Condition, Conditions, Key};
 use crate::rules::symbol::Symbol;
 use crate::rules::tenant::{Comparison, MissingLabels};
 use crate::util::prefix::{intersect, outermost, subtract};
 
-/// Up to so many sets, in words of up to so many bytes, are repeated for each named port.
+/// Up to so many sets, with descriptions of up to so many bytes, are repeated for each named port.
 const MOST_REPEATED: (usize, usize) = (4, 512);
 
 /// The pods or addresses that meet all of some terms. The default is anyone.
@@ -68,13 +68,16 @@ impl Set {
             with_expired: false,
             prefixes,
         };
-        if both.prefixes.as_ref().is_some_and(|prefixes| prefixes.is_empty()) || !index.may_have(&both) {
+        if both.prefixes.as_ref().is_some_and(|prefixes| prefixes.is_empty())
+            || !index.may_have(&both)
+        {
             return None;
         }
         // All else about that namespace holds, and without it more rules share the set.
         if let Some(pods) = both.pods.as_mut().filter(|pods| pods.is_confined()) {
-            let kept = pods.iter().enumerate().filter(|(at, term)| *at == 0 || !term.is_of_namespace());
-            *pods = kept.map(|(_,term)| term.clone()).collect();
+            let kept =
+                pods.iter().enumerate().filter(|(at, term)| *at == 0 || !term.is_of_namespace());
+            *pods = kept.map(|(_, term)| term.clone()).collect();
             both.tenants.clear();
         }
         Some(both)
@@ -86,12 +89,13 @@ fn abridged(sets: &[Set], index: &mut ClusterIndex) -> Vec<Set> {
     // Anyone is no list of addresses, and the ACLs for a name's addresses are not like others.
     let stays = |set: &Set| *set == Set::default() || set.has_domains();
     let (mut kept, plain): (Vec<_>, Vec<_>) = sets.iter().cloned().partition(stays);
-    let words =
+    let described =
         BTreeMap::from_iter(plain.iter().map(|set| (describe(set, DEFAULT_NETWORK, index), set)));
-    if plain.len() <= MOST_REPEATED.0 && words.keys().all(|text| text.len() <= MOST_REPEATED.1) {
+    if plain.len() <= MOST_REPEATED.0 && described.keys().all(|text| text.len() <= MOST_REPEATED.1)
+    {
         return sets.to_vec();
     }
-    kept.push(Set { unions: vec![index.unite(words)], ..Set::default() });
+    kept.push(Set { unions: vec![index.unite(described)], ..Set::default() });
     kept
 }
 
@@ -126,14 +130,24 @@ impl Region {
         for ends in Self::of_peers(&policy.subject_of(rule), &rule.peers, index) {
             let mut numbered = Vec::new();
             let mut named = Vec::new();
-            for service in rule.services.listed() { match service {
-                PortMatch::Range(protocol, ports) => numbered.push((*protocol, *ports)),
-                PortMatch::Named(protocol, name) => named.push((*protocol, name)),
-            } }
-            let services = match rule.services { OneOf::Any => OneOf::Any, OneOf::Only(_) => OneOf::Only(union(&numbered, &[])), };
-            if services != OneOf::Only(Vec::new()) { regions.push(Self { services, ..ends.clone() }); }
+            for service in rule.services.listed() {
+                match service {
+                    PortMatch::Range(protocol, ports) => numbered.push((*protocol, *ports)),
+                    PortMatch::Named(protocol, name) => named.push((*protocol, name)),
+                }
+            }
+            let services = match rule.services {
+                OneOf::Any => OneOf::Any,
+                OneOf::Only(_) => OneOf::Only(union(&numbered, &[])),
+            };
+            if services != OneOf::Only(Vec::new()) {
+                regions.push(Self { services, ..ends.clone() });
+            }
             let mut short = None;
-            for (protocol, name) in named { let ends = short.get_or_insert_with(|| ends.abridged(index)); regions.extend(ends.with_named_port(rule.side, protocol, name, index)); }
+            for (protocol, name) in named {
+                let ends = short.get_or_insert_with(|| ends.abridged(index));
+                regions.extend(ends.with_named_port(rule.side, protocol, name, index));
+            }
         }
         regions
     }
@@ -141,16 +155,23 @@ impl Region {
     fn of_peers(subject: &Conditions, peers: &OneOf<Peer>, index: &mut ClusterIndex) -> Vec<Self> {
         let whole = Self::of(Set::pods(subject.clone()));
         let OneOf::Only(peers) = peers else { return vec![whole] };
-        let (mut regions, mut sets, mut prefixes) = (Vec::new(), Vec::new(), Vec::new());
+        let mut regions = Vec::new();
+        let mut sets = Vec::new();
+        let mut prefixes = Vec::new();
         for peer in peers {
             match peer {
                 Peer::Pods(pods) => sets.push(Set::pods(pods.clone())),
                 Peer::Listed(list) => {
                     sets.push(Set { listed: vec![list.clone()], ..Set::default() })
                 }
-                Peer::Block(block) => prefixes.extend(subtract([block.cidr], block.except.iter().copied())),
+                Peer::Block(block) => {
+                    prefixes.extend(subtract([block.cidr], block.except.iter().copied()))
+                }
                 Peer::Tenant { comparison, same, pods } => {
-                    let subjects = match comparison.subject_needs_tenant() { true => having_tenant(subject, comparison), false => subject.clone(), };
+                    let subjects = match comparison.subject_needs_tenant() {
+                        true => having_tenant(subject, comparison),
+                        false => subject.clone(),
+                    };
                     regions.push(Self {
                         peers: vec![Set::pods(having_tenant(pods, comparison))],
                         relations: vec![(index.partition_by(comparison), *same)],
@@ -187,7 +208,8 @@ impl Region {
         };
         let values = Vec::from_iter(servers.iter().flat_map(|set| index.values(set, &key)));
         let resolve = |value: Symbol| {
-            let ports = Key::ports(&value).filter(|&(have,_)| protocol.is_none_or(|only| only == have));
+            let ports =
+                Key::ports(&value).filter(|&(have, _)| protocol.is_none_or(|only| only == have));
             let ports = Vec::from_iter(ports.map(|(protocol, port)| (protocol, port.into())));
             let servers = Set::pods([Condition::Equals(key.clone(), value)].into_iter().collect());
             let mut having = Self { services: OneOf::Only(ports), ..Self::of(Set::default()) };
@@ -217,12 +239,14 @@ impl Region {
             }
         };
         let relations = union(&self.relations, &other.relations);
-        if services == OneOf::Only(Vec::new()) || relations.windows(2).any(|pair| pair[0].0 == pair[1].0)
+        if services == OneOf::Only(Vec::new())
+            || relations.windows(2).any(|pair| pair[0].0 == pair[1].0)
         {
             return None;
         }
         let subjects = self.subjects.and(&other.subjects, index)?;
-        let pairs = self.peers.iter().flat_map(|one| other.peers.iter().map(move |other| (one, other)));
+        let pairs =
+            self.peers.iter().flat_map(|one| other.peers.iter().map(move |other| (one, other)));
         let peers = Vec::from_iter(pairs.filter_map(|(one, other)| one.and(other, index)));
         (!peers.is_empty()).then_some(Self { subjects, peers, services, relations })
     }
@@ -235,7 +259,8 @@ impl Region {
                 let pairs =
                     index.partition(partition).pairs(same, index.namespaces(&region.subjects));
                 let sides = pairs.into_iter().map(|pair| {
-                    let [subjects, peers] = pair.map(|member| Set::tenants(vec![(partition, member)]));
+                    let [subjects, peers] =
+                        pair.map(|member| Set::tenants(vec![(partition, member)]));
                     Self { peers: vec![peers], ..Self::of(subjects) }
                 });
                 Vec::from_iter(sides.filter_map(|sides| region.and(&sides, index)))
@@ -249,7 +274,9 @@ impl Region {
     pub fn ports(&self) -> Option<BTreeMap<Protocol, Vec<PortRange>>> {
         let OneOf::Only(services) = &self.services else { return None };
         let mut ports = BTreeMap::<_, Vec<_>>::new();
-        for &(protocol, range) in services { ports.entry(protocol).or_default().push(range); }
+        for &(protocol, range) in services {
+            ports.entry(protocol).or_default().push(range);
+        }
         Some(ports)
     }
 }

@@ -6,7 +6,6 @@ use std::fmt::Display;
 use foldhash::HashMap;
 use tenantflow_model::{Cidr, Family, Side};
 
-
 use super::expression::{Match, Name};
 use super::{Datum, Key, Plan, Role, Row, Settings, Table};
 use crate::util::digest::Digest;
@@ -30,7 +29,7 @@ pub(super) struct Position {
 /// How a rule's ACLs are logged.
 pub(super) struct Log {
     pub name: String,
-    /// Whose meter they have. Audits have their own, so that they crowd out no denial.
+    /// Whose meter they have. Audits have their own, so that they displace no denial.
     pub payer: String,
 }
 
@@ -90,9 +89,12 @@ impl<'a> Rows<'a> {
     }
 
     pub fn refer(&mut self, parent: &Key, child: Key) {
-        self.row(parent).refer(parent.table, child); }
+        self.row(parent).refer(parent.table, child);
+    }
 
-fn row(&mut self, key: &Key) -> &mut Row { self.plan.0.get_mut(key).expect("a key comes from adding its row") }
+    fn row(&mut self, key: &Key) -> &mut Row {
+        self.plan.0.get_mut(key).expect("a key comes from adding its row")
+    }
 
     /// Adds a row that has no name. Of two that `meaning` does not tell apart, the first stays.
     pub fn child(&mut self, parent: &Key, table: Table, meaning: impl Display, row: Row) {
@@ -130,10 +132,11 @@ fn row(&mut self, key: &Key) -> &mut Row { self.plan.0.get_mut(key).expect("a ke
     pub fn addresses(&mut self, meaning: &str, prefixes: &[Cidr]) -> Name {
         let name = self.name("addresses", meaning);
         for family in Family::ALL {
-            let addresses = prefixes.iter().filter(|prefix| prefix.family() == family).map(|prefix| {
-                let is_host = prefix.length() == family.bits();
-                if is_host { prefix.first().to_string() } else { prefix.to_string() }
-            });
+            let addresses =
+                prefixes.iter().filter(|prefix| prefix.family() == family).map(|prefix| {
+                    let is_host = prefix.length() == family.bits();
+                    if is_host { prefix.first().to_string() } else { prefix.to_string() }
+                });
             let row = Row::new(meaning).set("addresses", addresses);
             self.named(Table::AddressSet, name.of_family(family), row);
         }
@@ -184,7 +187,8 @@ fn row(&mut self, key: &Key) -> &mut Row { self.plan.0.get_mut(key).expect("a ke
     }
 
     fn meter(&mut self, payer: &str, rate: u32) -> Name {
-        let (name, origin) = (self.name("log", payer), format!("the log of {payer}"));
+        let name = self.name("log", payer);
+        let origin = format!("the log of {payer}");
         let meter = self.named(Table::Meter, &name, Row::new(&origin).text("unit", "pktps"));
         let band = Row::new(origin).text("action", "drop").integer("rate", rate);
         self.child(&meter, Table::MeterBand, "", band.integer("burst_size", rate));

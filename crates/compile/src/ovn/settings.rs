@@ -136,7 +136,7 @@ pub(super) fn fill(pattern: &str, values: &[(&str, &str)]) -> String {
     let mut name = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
         let known = piece.split_once('}').and_then(|(word, rest)| {
-            values.iter().find(|&&(name,_)| name == word).map(|&(_, value)| [value, rest])
+            values.iter().find(|&&(name, _)| name == word).map(|&(_, value)| [value, rest])
         });
         name.extend(known.unwrap_or(["{", piece]));
     }

@@ -37,12 +37,17 @@ impl Partition {
         comparison: Arc<Comparison>,
         namespaces: impl ExactSizeIterator<Item = &'a NamespaceLabels>,
     ) -> Self {
-        let mut of_namespace = vec![None; namespaces.len()]; let mut tenants = BTreeMap::<_, Vec<_>>::new(); 
+        let mut of_namespace = vec![None; namespaces.len()];
+        let mut tenants = BTreeMap::<_, Vec<_>>::new();
         for (namespace, tenant) in namespaces.map(|labels| comparison.tenant(labels)).enumerate() {
-            if let Some(tenant) = tenant { tenants.entry(tenant).or_default().push(namespace); }
+            if let Some(tenant) = tenant {
+                tenants.entry(tenant).or_default().push(namespace);
+            }
         }
         for (tenant, namespaces) in tenants.values().enumerate() {
-            for &namespace in namespaces { of_namespace[namespace] = Some(tenant); }
+            for &namespace in namespaces {
+                of_namespace[namespace] = Some(tenant);
+            }
         }
         let codes = Codes::new(tenants.keys().map(Tenant::digest));
         Self { comparison, tenants: tenants.into_iter().collect(), of_namespace, codes }
@@ -60,10 +65,12 @@ impl Partition {
     /// The subject's and the peer's side of each product, for subjects in these namespaces.
     pub fn pairs(&self, same: bool, subjects: impl Iterator<Item = usize>) -> Vec<[Membership; 2]> {
         if same {
-            let tenants = BTreeSet::from_iter(subjects.filter_map(|subject| self.of_namespace[subject]));
+            let tenants =
+                BTreeSet::from_iter(subjects.filter_map(|subject| self.of_namespace[subject]));
             tenants.into_iter().map(|tenant| [Membership::Of(tenant); 2]).collect()
         } else {
-            let differ_at = |bit| [Membership::Has(bit), Membership::Lacks(bit)]; (0..self.codes.width).map(differ_at).collect()
+            let differ_at = |bit| [Membership::Has(bit), Membership::Lacks(bit)];
+            (0..self.codes.width).map(differ_at).collect()
         }
     }
 }
@@ -82,7 +89,8 @@ impl Codes {
         let width = (2..u64::BITS).find(fits).unwrap_or(u64::BITS);
         for (tenant, id) in Slots::assign(bits as u8, digests.zip(0..)) {
             // The combinatorial number system gives each id a code of its own.
-            let (mut rest, mut ones) = (u64::from(id), width / 2);
+            let mut rest = u64::from(id);
+            let mut ones = width / 2;
             for bit in (0..width).rev() {
                 if ones > 0 && choose(bit, ones) <= rest {
                     codes[tenant] |= 1 << bit;
@@ -111,7 +119,8 @@ mod tests {
     fn each_code_has_a_bit_that_each_other_lacks() {
         for count in [0, 1, 2, 3, 64, 65, 300] {
             // Equal digests are the worst case.
-            let Codes { codes, .. } = Codes::new((0..count).map(|tenant: u32| u64::MAX << (tenant % 2)));
+            let Codes { codes, .. } =
+                Codes::new((0..count).map(|tenant: u32| u64::MAX << (tenant % 2)));
             for (at, one) in codes.iter().enumerate() {
                 assert_ne!(*one, 0, "an unknown pod would be no stranger to it");
                 assert_eq!(codes.iter().position(|other| one & !other == 0), Some(at));

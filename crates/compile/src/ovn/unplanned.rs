@@ -10,13 +10,11 @@ use tenantflow_model::{Diagnostic, Pod, Side};
 
 use super::expression::{End, Match, Name};
 use super::ports::{Ports, primary_name};
-use super::rows::{Acl, Rows, Position, Verdict};
+use super::rows::{Acl, Position, Rows, Verdict};
 
 use super::index::ClusterIndex;
 use super::{PodPorts, Role, Settings, guards};
 use crate::util::prefix::{covers, outermost};
-
-
 
 /// `nodes` has the group of each node's pods, and the node's addresses.
 pub(super) fn add(
@@ -24,8 +22,10 @@ pub(super) fn add(
     index: &ClusterIndex,
     ports: &Ports,
     rows: &mut Rows,
-) -> Option<Diagnostic> { let _span = tracing::debug_span!("close_new_ports").entered();
-    let settings = rows.settings; let ranges = outermost(index.cluster.pod_cidrs().iter().copied());
+) -> Option<Diagnostic> {
+    let _span = tracing::debug_span!("close_new_ports").entered();
+    let settings = rows.settings;
+    let ranges = outermost(index.cluster.pod_cidrs().iter().copied());
     if ranges.is_empty() {
         return None;
     }
@@ -61,7 +61,11 @@ pub(super) fn add(
     for side in Side::ALL {
         let own = |set: &Name| Match::address(End::subject(side), std::slice::from_ref(set));
         let origin = "a new port is closed until its pod is planned";
-        rows.acl_on_switches(&unplanned, &Acl::new(side, position, Verdict::Drop, origin), &own(&set));
+        rows.acl_on_switches(
+            &unplanned,
+            &Acl::new(side, position, Verdict::Drop, origin),
+            &own(&set),
+        );
         rows.acl(&exempt, &Acl::new(side, above, verdict, meaning), [own(&set)]);
         // A management port works from its creation too.
         for node in nodes {

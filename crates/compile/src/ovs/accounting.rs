@@ -15,7 +15,15 @@ use crate::rules::owners::AddressOwners;
 pub(crate) struct Accounting(Vec<Flow>);
 
 impl Accounting {
-    pub fn emit(&mut self, payers_changed: bool, cluster: &Cluster, owners: &AddressOwners, networks: &NetworkIds, plan: &Plan, store: &mut Store) {
+    pub fn emit(
+        &mut self,
+        payers_changed: bool,
+        cluster: &Cluster,
+        owners: &AddressOwners,
+        networks: &NetworkIds,
+        plan: &Plan,
+        store: &mut Store,
+    ) {
         let _span = tracing::debug_span!("emit_accounting").entered();
         if payers_changed {
             let mut flows = log::flows(cluster, owners, networks, plan);

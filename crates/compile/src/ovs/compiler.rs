@@ -13,11 +13,11 @@ use tenantflow_model::{Cluster, Diagnostic, ObjectKey, RuleOrigin};
 use crate::change::{self, Change, Target};
 use crate::flow::{Delta, FlowTable, Match};
 use crate::ovs::address::Ports;
-use crate::rules::select::Selectors;
 use crate::ovs::dump::Dump;
 use crate::ovs::engine::Engine;
 use crate::ovs::pipeline::Plan;
 use crate::ovs::zones;
+use crate::rules::select::Selectors;
 use crate::{CompileError, Config, Layout, PodZone, Presence};
 
 /// What came of some changes.
@@ -43,7 +43,8 @@ pub struct Compiler {
 impl Compiler {
     /// Compiles `cluster`. Policy in it that cannot be understood fails closed.
     pub fn new(cluster: Cluster, config: Config) -> Result<Self, CompileError> {
-        let _span = tracing::debug_span!("compile", node = config.node).entered(); let plan = Plan::new(&config).map_err(CompileError::Layout)?;
+        let _span = tracing::debug_span!("compile", node = config.node).entered();
+        let plan = Plan::new(&config).map_err(CompileError::Layout)?;
         let mut engine = Engine::new(config.node, plan, &cluster);
         engine.settle(&cluster)?;
         Ok(Self { cluster, engine })
@@ -54,7 +55,8 @@ impl Compiler {
     /// It refuses a change that would go past a limit, and an unreadable version of a cluster-scoped
     /// policy of which it holds a readable one.
     pub fn apply(&mut self, changes: impl IntoIterator<Item = impl Into<Change>>) -> Update {
-        let _span = tracing::debug_span!("update").entered(); self.engine.store.record();
+        let _span = tracing::debug_span!("update").entered();
+        self.engine.store.record();
         let refused = change::apply(changes, &mut self.cluster, &mut self.engine);
         Update { delta: self.engine.store.take_delta(), refused }
     }
@@ -91,19 +93,27 @@ impl Compiler {
 
     /// The name of the network that a packet is on, given its registers and metadata.
     pub fn network(&self, fields: &Match) -> Option<&str> {
-        let mut networks = self.engine.passes.lookups.networks.iter(); let (name, _) = networks.find(|(_, id)| self.engine.plan.network(**id).holds_for(fields))?; Some(name.as_str())
+        let mut networks = self.engine.passes.lookups.networks.iter();
+        let (name, _) =
+            networks.find(|(_, id)| self.engine.plan.network(**id).holds_for(fields))?;
+        Some(name.as_str())
     }
 
     /// The pod that holds an address.
     pub fn pod_at(&self, network: &str, address: IpAddr) -> Option<ObjectKey> {
-        let mut networks = self.engine.passes.lookups.networks.keys(); let network = networks.find(|name| name.as_str() == network)?; self.engine.endpoints.owners.pod_at(network.clone(), address)
+        let mut networks = self.engine.passes.lookups.networks.keys();
+        let network = networks.find(|name| name.as_str() == network)?;
+        self.engine.endpoints.owners.pod_at(network.clone(), address)
     }
 
     /// The local pods that have a `domainNames` rule. Only their DNS answers matter here.
     pub fn pods_with_domain_rules(&self) -> BTreeSet<ObjectKey> {
         let Selectors { inventory, selection, listed } = &self.engine.registry.selectors;
-        let subjects = listed.of_domains().flat_map(|id| self.engine.passes.rules.subjects_with(id));
-        let pods = BTreeSet::from_iter(subjects).into_iter().flat_map(|id| selection.members(id, inventory));
+        let subjects =
+            listed.of_domains().flat_map(|id| self.engine.passes.rules.subjects_with(id));
+        let pods = BTreeSet::from_iter(subjects)
+            .into_iter()
+            .flat_map(|id| selection.members(id, inventory));
         pods.map(|pod| self.engine.endpoints.owners.key_of(pod)).collect()
     }
 
@@ -146,7 +156,8 @@ impl Compiler {
         let mut diagnostics = Ports::diagnostics(&endpoints.owners, plan);
         diagnostics.extend_from_slice(&passes.provider.diagnostics);
         diagnostics.extend(passes.accounts.diagnostics(&self.cluster));
-        change::locate(diagnostics, &self.cluster) }
+        change::locate(diagnostics, &self.cluster)
+    }
 }
 
 impl fmt::Debug for Compiler {

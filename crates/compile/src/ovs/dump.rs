@@ -34,7 +34,8 @@ impl fmt::Display for Dump<'_> {
         for meter in BTreeSet::from_iter(store.table().unordered().flat_map(Flow::meters)) {
             writeln!(f, "# before these flows: ovs-ofctl -O OpenFlow15 add-meter BRIDGE {meter}")?;
         }
-        let mut table = None; let mut rule = 0;
+        let mut table = None;
+        let mut rule = 0;
         for flow in store.table().iter() {
             let number = flow.key().table();
             if table.replace(number) != Some(number) {

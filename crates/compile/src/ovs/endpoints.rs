@@ -20,17 +20,28 @@ pub(crate) struct Endpoints {
 impl Endpoints {
     /// Takes note of an object that comes or goes. One that `is_replaced` comes again at once.
     #[expect(clippy::wildcard_enum_match_arm, reason = "no other kind has labels or addresses")]
-    pub fn notice(&mut self, object: &Object, present: bool, is_replaced: bool, cluster: &Cluster, registry: &mut Registry) {
+    pub fn notice(
+        &mut self,
+        object: &Object,
+        present: bool,
+        is_replaced: bool,
+        cluster: &Cluster,
+        registry: &mut Registry,
+    ) {
         let Registry { symbols, selectors, .. } = registry;
         match object {
             Object::Pod(pod) if present => self.add_pod(pod, registry),
             Object::Pod(pod) => self.remove_pod(&pod.namespace, &pod.name, registry),
-            Object::Namespace(namespace) if present => self.set_namespace(NamespaceLabels::of(namespace, symbols), registry),
+            Object::Namespace(namespace) if present => {
+                self.set_namespace(NamespaceLabels::of(namespace, symbols), registry)
+            }
             Object::Namespace(namespace) if !is_replaced => {
                 let labels = NamespaceLabels::undefined(symbols.intern(&namespace.name));
                 self.set_namespace(labels, registry);
             }
-            Object::Attachment(attachment) => self.set_attachment(attachment, present, cluster, registry),
+            Object::Attachment(attachment) => {
+                self.set_attachment(attachment, present, cluster, registry)
+            }
             Object::Node(node) => {
                 self.owners.set_node_addresses(&node.addresses, node.name == self.node, present);
                 selectors.listed.set(object, present, cluster);
@@ -46,7 +57,13 @@ impl Endpoints {
     }
 
     /// An attachment changes what its pod claims, so the pod is entered again.
-    pub fn set_attachment(&mut self, attachment: &Attachment, present: bool, cluster: &Cluster, registry: &mut Registry) {
+    pub fn set_attachment(
+        &mut self,
+        attachment: &Attachment,
+        present: bool,
+        cluster: &Cluster,
+        registry: &mut Registry,
+    ) {
         self.owners.set_attachment(attachment, present, &mut registry.symbols);
         self.remove_pod(&attachment.namespace, &attachment.pod, registry);
         if let Some(pod) = cluster.pod(&attachment.pod_key()) {
@@ -55,7 +72,13 @@ impl Endpoints {
     }
 
     /// Marks the addresses whose identity changes with these tenants and these selectors' codes.
-    pub fn mark_stale(&mut self, tenants: &ChangedTenants, recoded: &[SelectorId], cluster: &Cluster, registry: &mut Registry) {
+    pub fn mark_stale(
+        &mut self,
+        tenants: &ChangedTenants,
+        recoded: &[SelectorId],
+        cluster: &Cluster,
+        registry: &mut Registry,
+    ) {
         let _span = tracing::debug_span!("mark_addresses").entered();
         let Registry { selectors, codes, .. } = registry;
         self.owners.touch_pods(&tenants.pods);
@@ -93,7 +116,11 @@ impl Endpoints {
         selectors.inventory.remove_pod(id);
     }
 
-    fn set_namespace(&mut self, labels: NamespaceLabels, Registry { selectors, .. }: &mut Registry) {
+    fn set_namespace(
+        &mut self,
+        labels: NamespaceLabels,
+        Registry { selectors, .. }: &mut Registry,
+    ) {
         let pods = selectors.inventory.pods_in(&labels.name);
         selectors.inventory.set_namespace(labels);
         self.owners.touch_pods(&pods);

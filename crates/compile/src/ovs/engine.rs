@@ -53,7 +53,8 @@ impl Engine {
         let owners = AddressOwners::new(&mut registry.symbols);
         let endpoints = Endpoints { node, owners, local_changed: false };
         let (passes, store) = Default::default();
-        let mut engine = Self { plan, registry, endpoints, passes, store, pod_ranges_changed: true };
+        let mut engine =
+            Self { plan, registry, endpoints, passes, store, pod_ranges_changed: true };
         for object in cluster.objects() {
             if let Object::Attachment(attachment) = object {
                 // Attachments come before pods, so no pod has to be entered again for one.
@@ -87,7 +88,8 @@ impl Target for Engine {
     /// Those that take `store` emit flows.
     fn settle(&mut self, cluster: &Cluster) -> Result<(), Limit> {
         let Self { plan, registry, endpoints, passes, store, pod_ranges_changed } = self;
-        let Passes { provider, platform, accounts, rules, ports, lookups, accounting, fixed } = passes;
+        let Passes { provider, platform, accounts, rules, ports, lookups, accounting, fixed } =
+            passes;
         let pod_ranges = std::mem::take(pod_ranges_changed).then(|| cluster.pod_cidrs());
         let definitions_changed = platform.changed.definitions;
 

@@ -4,14 +4,13 @@
 //! tenant's flood cannot use up another's log rate. Audits have meters of their own, so that they
 //! never displace a denial.
 
-
 use tenantflow_model::{Cluster, Family};
 
+use crate::Layout;
 use crate::flow::{Action, CtState, Field, Flow, Match, Meter, Term};
+use crate::ovs::address::NetworkIds;
 use crate::ovs::pipeline::{Plan, Table, control};
 use crate::rules::owners::AddressOwners;
-use crate::Layout;
-use crate::ovs::address::NetworkIds;
 use crate::rules::tenant::payer;
 
 use crate::util::slots::Slots;
@@ -28,7 +27,11 @@ pub(crate) fn flows(
     let Some(first) = plan.layout.log else { return Vec::new() };
     let mut addresses = Vec::new();
     for (network, &id) in networks {
-        for (pod, ip, _) in owners.local_addresses(network.as_str()) { let namespace = pod.namespace.expect("a pod has a namespace"); addresses.push((plan.network(id), ip, payer(cluster, &namespace))); } }
+        for (pod, ip, _) in owners.local_addresses(network.as_str()) {
+            let namespace = pod.namespace.expect("a pod has a namespace");
+            addresses.push((plan.network(id), ip, payer(cluster, &namespace)));
+        }
+    }
     let slots = Slots::of_names(SLOTS.ilog2() as u8, addresses.iter().map(|(_, _, payer)| payer));
     let mut flows = Vec::new();
     let mut add = |priority, matches: Match, slot: u32| {

@@ -52,7 +52,9 @@ pub(crate) fn announcing(range: impl Into<Cidr>) -> Match {
     let range = range.into();
     match range.family() {
         Family::V4 => Match::arp().with(Term::prefix(Field::ArpSpa, range)),
-        Family::V6 => Match::neighbor_discovery(ADVERTISEMENT).with(Term::prefix(Field::NdTarget, range)),
+        Family::V6 => {
+            Match::neighbor_discovery(ADVERTISEMENT).with(Term::prefix(Field::NdTarget, range))
+        }
     }
 }
 
@@ -60,7 +62,9 @@ pub(crate) fn announcing(range: impl Into<Cidr>) -> Match {
 pub(crate) fn asking_for(address: IpAddr) -> Match {
     match Family::of(address) {
         Family::V4 => Match::arp().with(Term::prefix(Field::ArpTpa, address)),
-        Family::V6 => Match::neighbor_discovery(SOLICITATION).with(Term::prefix(Field::NdTarget, address)),
+        Family::V6 => {
+            Match::neighbor_discovery(SOLICITATION).with(Term::prefix(Field::NdTarget, address))
+        }
     }
 }
 

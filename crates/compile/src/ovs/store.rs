@@ -41,7 +41,12 @@ impl Store {
         old: impl IntoIterator<Item = Flow>,
         new: impl IntoIterator<Item = Flow>,
     ) {
-        for flow in old { self.remove(flow.key()); } for flow in new { self.put(flow); }
+        for flow in old {
+            self.remove(flow.key());
+        }
+        for flow in new {
+            self.put(flow);
+        }
     }
 
     pub fn record(&mut self) {
@@ -50,7 +55,8 @@ impl Store {
 
     /// The net change since [`Self::record`].
     pub fn take_delta(&mut self) -> Delta {
-        let (mut add, mut delete) = (Vec::new(), Vec::new());
+        let mut add = Vec::new();
+        let mut delete = Vec::new();
         for (key, old) in self.before.take().into_iter().flatten() {
             match (old, self.table.get(&key)) {
                 (Some(_), None) => delete.push(key),

@@ -11,13 +11,12 @@
 
 use std::net::IpAddr;
 
-
 use tenantflow_model::{Cluster, DEFAULT_NETWORK, Family};
 
 use crate::flow::{Action, Field, Flow, Match, Zone};
+use crate::ovs::address::NetworkIds;
 use crate::ovs::pipeline::{Plan, Table, control};
 use crate::rules::owners::AddressOwners;
-use crate::ovs::address::NetworkIds;
 use crate::rules::tenant::payer;
 use crate::util::digest::Digest;
 use crate::util::slots::Slots;
@@ -73,14 +72,14 @@ pub(crate) fn flows(
     else {
         return Vec::new();
     };
-    let network =
-        plan.network(networks[&owners.default_network]);
+    let network = plan.network(networks[&owners.default_network]);
     let track = |zone| {
         [Action::set(plan.rule, 0), Action::Track { zone, table: plan.number(Table::Admit) }]
     };
     let directions = plan.layout.entry_points().len();
     let mark = |direction: usize| {
-        (directions > 1).then(|| Action::set(plan.control, (direction as u128) << control::DIRECTION.0))
+        (directions > 1)
+            .then(|| Action::set(plan.control, (direction as u128) << control::DIRECTION.0))
     };
 
     let choosing = Match::ip(Family::V4).exact(plan.rule, NO_RULE);
@@ -110,7 +109,15 @@ pub(crate) fn flows(
             if address.is_ipv4() {
                 flows.push(plan.flow(Table::Log, priority, matches.and(&choosing), actions(None)));
             } else {
-                for direction in 0..directions { let actions = actions(mark(direction)); flows.push(plan.flow(Table::Entry(direction), priority, matches.clone(), actions)); }
+                for direction in 0..directions {
+                    let actions = actions(mark(direction));
+                    flows.push(plan.flow(
+                        Table::Entry(direction),
+                        priority,
+                        matches.clone(),
+                        actions,
+                    ));
+                }
             }
         }
     }
@@ -133,7 +140,8 @@ impl Layout {
             }
         }
         let table = flow.key().table();
-        let is_entry = self.entry_points().iter().any(|point| point.entry == table); if !is_entry && !self.tables.contains(&table) {
+        let is_entry = self.entry_points().iter().any(|point| point.entry == table);
+        if !is_entry && !self.tables.contains(&table) {
             return None;
         }
         match *flow.actions() {

@@ -23,7 +23,8 @@ const LARGE_TENANT_COST: u64 = 1000;
 const MAX_FLAGS: u64 = 8;
 
 /// All that a namespace's rules depend on, besides its policies.
-#[derive(Debug, Clone, Copy, PartialEq)] struct Treatment {
+#[derive(Debug, Clone, Copy, PartialEq)]
+struct Treatment {
     status: BudgetStatus,
     is_large_tenant: bool,
     takes_flags: bool,
@@ -58,7 +59,10 @@ fn totals(account: &Account) -> [u64; 2] {
 
 /// Whether a namespace's policies give way to one denial for each side.
 pub(crate) fn is_over(status: BudgetStatus) -> bool {
-    match status { BudgetStatus::Over => true, BudgetStatus::Within | BudgetStatus::NoRoomToAudit => false, }
+    match status {
+        BudgetStatus::Over => true,
+        BudgetStatus::Within | BudgetStatus::NoRoomToAudit => false,
+    }
 }
 
 impl Accounts {
@@ -72,13 +76,17 @@ impl Accounts {
                 }
             }
             (Role::Inventory, Object::Namespace(namespace)) => {
-                if let Some(budgets) = &mut self.budgets { budgets.follow(cluster, &namespace.name); }
+                if let Some(budgets) = &mut self.budgets {
+                    budgets.follow(cluster, &namespace.name);
+                }
                 self.accounts.remove(&namespace.name);
                 self.regroup = true;
             }
             (Role::NamespacePolicy, _) => self.touch(object.key()),
             (Role::Route, _) => self.touch_users(&object.key(), cluster),
-            (Role::Delegation, Object::Suspension(suspension)) => self.touch(suspension.target.clone()),
+            (Role::Delegation, Object::Suspension(suspension)) => {
+                self.touch(suspension.target.clone())
+            }
             (Role::Delegation, _) | (Role::ClusterPolicy, Object::TenantDefinition(_)) => {
                 self.budgets = None;
                 self.accounts.clear();
@@ -91,7 +99,8 @@ impl Accounts {
     /// Sets which namespaces have a local pod. Returns the removal of the policies of those that
     /// have lost their last.
     fn govern(&mut self, inventory: &Inventory, cluster: &Cluster) -> Vec<PolicyChange> {
-        let mut local = HashSet::from_iter(inventory.local_namespaces().map(|labels| labels.name.as_str()));
+        let mut local =
+            HashSet::from_iter(inventory.local_namespaces().map(|labels| labels.name.as_str()));
         let mut changes = Vec::new();
         for (_, gone) in self.governed.extract_if(|name, _| !local.remove(name.as_str())) {
             changes.extend(gone.lowered.into_iter().map(PolicyChange::Remove));
@@ -107,9 +116,16 @@ impl Accounts {
     }
 
     /// Prices what has changed, and lowers the governed namespaces' policies as their budgets allow.
-    pub fn lower(&mut self, local_pods_changed: bool, inventory: &Inventory, cluster: &Cluster, symbols: &mut Symbols) -> Vec<PolicyChange> {
+    pub fn lower(
+        &mut self,
+        local_pods_changed: bool,
+        inventory: &Inventory,
+        cluster: &Cluster,
+        symbols: &mut Symbols,
+    ) -> Vec<PolicyChange> {
         let _span = tracing::debug_span!("lower_namespaces").entered();
-        let mut changes = if local_pods_changed { self.govern(inventory, cluster) } else { Vec::new() };
+        let mut changes =
+            if local_pods_changed { self.govern(inventory, cluster) } else { Vec::new() };
         let mut stale = std::mem::take(&mut self.stale);
         let mut changed = self.reprice(&stale, cluster);
         if std::mem::take(&mut self.regroup) {
@@ -149,7 +165,9 @@ impl Accounts {
         let mut changed = Vec::new();
         for (namespace, policies) in stale {
             let Some(account) = self.accounts.get_mut(namespace) else { continue };
-            for key in policies { account.follow(cluster, key.clone()); }
+            for key in policies {
+                account.follow(cluster, key.clone());
+            }
             account.reprice(cluster);
             changed.push(namespace.clone());
         }
@@ -171,7 +189,8 @@ impl Accounts {
             }
         }
         self.accounts.retain(|namespace, _| wanted.remove(namespace.as_str()));
-        for namespace in wanted { let account = Account::new(cluster, budgets, namespace);
+        let opened = wanted.into_iter().map(|namespace| Account::new(cluster, budgets, namespace));
+        for account in Vec::from_iter(opened) {
             if let Some(governed) = self.governed.get_mut(&account.namespace) {
                 governed.payer = payer(cluster, &account.namespace);
             }
@@ -187,9 +206,12 @@ impl Accounts {
         for namespace in &namespaces {
             if done.insert(budgets.sharing(namespace).next()) {
                 let members = budgets.sharing(namespace);
-                let mut shared = Vec::from_iter(members.filter_map(|name| self.accounts.remove(name)));
+                let mut shared =
+                    Vec::from_iter(members.filter_map(|name| self.accounts.remove(name)));
                 budgets.share(&mut shared);
-                for account in shared { self.accounts.insert(account.namespace.clone(), account); }
+                for account in shared {
+                    self.accounts.insert(account.namespace.clone(), account);
+                }
             }
         }
     }
@@ -199,7 +221,8 @@ impl Accounts {
         let accounts = self.governed.keys().map(|namespace| &self.accounts[namespace]);
         let mut found = Vec::from_iter(accounts.filter_map(|account| account.diagnostic(cluster)));
         found.sort_by(|one, other| one.object.cmp(&other.object));
-        found }
+        found
+    }
 
     fn is_followed(&self, namespace: &str) -> bool {
         self.accounts.contains_key(namespace) || self.governed.contains_key(namespace)
@@ -233,9 +256,9 @@ impl Governed {
         cluster: &Cluster,
         symbols: &mut Symbols,
     ) -> Vec<PolicyChange> {
-        let is_whole = self.treatment.replace(treatment) != Some(treatment)
-            || is_over(treatment.status);
-tracing::trace!(account.namespace, ?treatment, is_whole, "lowering a namespace");
+        let is_whole =
+            self.treatment.replace(treatment) != Some(treatment) || is_over(treatment.status);
+        tracing::trace!(account.namespace, ?treatment, is_whole, "lowering a namespace");
         let (old, new) = if is_whole {
             (self.lowered.clone(), lower_account(account, cluster, symbols))
         } else {

@@ -49,8 +49,6 @@ struct Claimant {
 }
 
 impl Claimant {
-    
-
     fn precedence(&self) -> impl Ord {
         (!self.terminating, self.created, format!("{}/{}", self.name.0.as_str(), self.name.1))
     }
@@ -163,11 +161,9 @@ impl AddressOwners {
         Some(id)
     }
 
-    
-    
-
     /// Takes note that these pods' identities may have changed.
-    pub fn touch_pods(&mut self, pods: &[PodId]) { let claims = pods.iter().flat_map(|pod| &self.pods[pod].claims);
+    pub fn touch_pods(&mut self, pods: &[PodId]) {
+        let claims = pods.iter().flat_map(|pod| &self.pods[pod].claims);
         self.stale.extend(claims.map(|(address, _)| address.clone()));
     }
 
@@ -198,20 +194,26 @@ impl AddressOwners {
     /// The network and address of each of a pod's claims, and whether the pod has won it.
     pub fn outcomes(&self, pod: PodId) -> impl Iterator<Item = (&Symbol, IpAddr, bool)> {
         let claims = self.pods[&pod].claims.iter();
-        claims.map(move |(address, _)| (&address.network, address.ip, self.holder(address) == Some(pod)))
+        claims.map(move |(address, _)| {
+            (&address.network, address.ip, self.holder(address) == Some(pod))
+        })
     }
 
     /// The addresses that local pods hold on a network, in order, each with its pod and port.
     pub fn local_addresses(&self, network: &str) -> Vec<(ObjectKey, IpAddr, Option<SwitchPort>)> {
-        let held = self.local_claims().filter(|(_, address, _)| address.network.as_str() == network);
-        let mut held = Vec::from_iter(held.map(|(pod, address, port)| (self.key_of(pod), address.ip, port)));
+        let held =
+            self.local_claims().filter(|(_, address, _)| address.network.as_str() == network);
+        let mut held =
+            Vec::from_iter(held.map(|(pod, address, port)| (self.key_of(pod), address.ip, port)));
         held.sort_unstable_by_key(|&(_, ip, _)| ip);
         held
     }
 
     /// The claims that local pods have won, in no order.
     pub fn local_claims(&self) -> impl Iterator<Item = (PodId, &Address, Option<SwitchPort>)> {
-        let claims = self.local.iter().flat_map(|&pod| self.pods[&pod].claims.iter().map(move |(address, port)| (pod, address, *port)));
+        let claims = self.local.iter().flat_map(|&pod| {
+            self.pods[&pod].claims.iter().map(move |(address, port)| (pod, address, *port))
+        });
         claims.filter(|&(pod, address, _)| self.holder(address) == Some(pod))
     }
 
@@ -221,7 +223,8 @@ impl AddressOwners {
     }
 
     pub fn key_of(&self, pod: PodId) -> ObjectKey {
-        let (namespace, name) = &self.pods[&pod].name; ObjectKey::namespaced(Kind::Pod, namespace.as_str(), &**name)
+        let (namespace, name) = &self.pods[&pod].name;
+        ObjectKey::namespaced(Kind::Pod, namespace.as_str(), &**name)
     }
 
     /// Whether a node has the address, and if so whether it is this one.
@@ -243,7 +246,8 @@ impl AddressOwners {
             let claim = |&ip| (Address::new(&network, ip), attachment.port);
             claims.extend(attachment.addresses.iter().map(claim));
         }
-        let mut primary = attachments().filter(|attachment| attachment.network == DEFAULT_NETWORK); let primary = primary.find_map(|attachment| attachment.port);
+        let mut primary = attachments().filter(|attachment| attachment.network == DEFAULT_NETWORK);
+        let primary = primary.find_map(|attachment| attachment.port);
         let claim = |&ip| (Address::new(&self.default_network, ip), primary);
         claims.extend(pod.addresses.iter().map(claim));
         // Of an address's claims, the first that has a port stays.

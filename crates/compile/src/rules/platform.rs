@@ -34,7 +34,9 @@ impl PlatformPolicies {
                 self.changed.answers |= decrement(&mut self.answered, namespace);
             }
         }
-        if let Some(policy) = new.or(old).filter(|object| object.kind().role() == Role::ClusterPolicy) {
+        if let Some(policy) =
+            new.or(old).filter(|object| object.kind().role() == Role::ClusterPolicy)
+        {
             self.stale.insert(policy.key());
             self.changed.definitions |= policy.kind() == Kind::TenantDefinition;
             self.changed.defaults |= policy.kind() == Kind::ClusterDefaultPolicy;
@@ -46,7 +48,8 @@ impl PlatformPolicies {
         let _span = tracing::debug_span!("lower_platform").entered();
         let changed = std::mem::take(&mut self.changed);
         if changed != Inputs::default() {
-            let policies = Kind::with_role(Role::ClusterPolicy).flat_map(|kind| cluster.of_kind(kind));
+            let policies =
+                Kind::with_role(Role::ClusterPolicy).flat_map(|kind| cluster.of_kind(kind));
             self.stale.extend(policies.filter(|policy| changed.affect(policy)).map(Object::key));
         }
         let change = |key: ObjectKey| {

@@ -5,7 +5,8 @@
 use std::sync::Arc;
 
 use tenantflow_model::{
-    Action, IpBlock, ObjectKey, OneOf, PortMatch, Protocol, RuleName, RuleOrigin, Side, Source, Tier,
+    Action, IpBlock, ObjectKey, OneOf, PortMatch, Protocol, RuleName, RuleOrigin, Side, Source,
+    Tier,
 };
 
 use crate::rules::select::{Condition, Conditions};
@@ -90,8 +91,15 @@ pub(crate) enum RuleClass {
 impl Policy {
     /// A policy that enforces, loses ties, and has no limit from its budget.
     pub fn new(key: ObjectKey, subject: Conditions, rules: Vec<Rule>) -> Self {
-        let (wins_ties, audits) = (false, false);
-        Self { key, wins_ties, audits, is_large_tenant: false, takes_flags: true, subject, rules }
+        Self {
+            key,
+            wins_ties: false,
+            audits: false,
+            is_large_tenant: false,
+            takes_flags: true,
+            subject,
+            rules,
+        }
     }
 
     pub fn comparisons(&self) -> impl Iterator<Item = &Arc<Comparison>> {
@@ -106,7 +114,8 @@ impl Policy {
 
     /// For a policy of the Deny tier, its namespace.
     pub fn denies_for(&self) -> Option<&String> {
-        let denies = self.rules.first().is_some_and(|rule| rule.class() == RuleClass::Deny); self.key.namespace.as_ref().filter(|_| denies)
+        let denies = self.rules.first().is_some_and(|rule| rule.class() == RuleClass::Deny);
+        self.key.namespace.as_ref().filter(|_| denies)
     }
 
     pub fn subject_of(&self, rule: &Rule) -> Conditions {
@@ -114,7 +123,8 @@ impl Policy {
     }
 
     pub fn origin(&self, rule: &Rule) -> RuleOrigin {
-        let (name, source) = (rule.name.clone(), rule.source.clone());
+        let name = rule.name.clone();
+        let source = rule.source.clone();
         let mut origin = RuleOrigin::new(self.key.clone(), rule.side, rule.tier, name, source);
         origin.audit = self.audits.then_some(rule.action);
         origin
@@ -154,7 +164,8 @@ impl Rule {
     pub fn comparisons(&self) -> impl Iterator<Item = (&Arc<Comparison>, bool)> {
         self.peers.listed().iter().filter_map(|peer| match peer {
             Peer::Tenant { comparison, same, .. } => Some((comparison, *same)),
-            Peer::Pods(_) | Peer::Listed(_) | Peer::Block(_) => None, })
+            Peer::Pods(_) | Peer::Listed(_) | Peer::Block(_) => None,
+        })
     }
 
     fn digest(&self, policy: Digest) -> Digest {
@@ -176,10 +187,15 @@ impl Rule {
                         .text(protocol.name())
                         .number(u64::from(ports.first()) << 16 | u64::from(ports.last())),
                     PortMatch::Named(protocol, name) => {
-                        digest.each(protocol.map(Protocol::name), Digest::text).text(name) }
+                        digest.each(protocol.map(Protocol::name), Digest::text).text(name)
+                    }
                 })
             }
-            RuleName::Isolation | RuleName::Unreadable | RuleName::OverBudget | RuleName::Tenancy(_) | RuleName::Default(_) => digest.text(&self.name.to_string()),
+            RuleName::Isolation
+            | RuleName::Unreadable
+            | RuleName::OverBudget
+            | RuleName::Tenancy(_)
+            | RuleName::Default(_) => digest.text(&self.name.to_string()),
         }
     }
 }

@@ -57,11 +57,19 @@ impl Comparison {
 
     /// Whether every pod has a tenant, so that one of which nothing is known has too.
     pub fn is_total(&self) -> bool {
-        match self.missing_labels { MissingLabels::Shared | MissingLabels::Own => true, MissingLabels::NoTenant | MissingLabels::Differs => false, } }
+        match self.missing_labels {
+            MissingLabels::Shared | MissingLabels::Own => true,
+            MissingLabels::NoTenant | MissingLabels::Differs => false,
+        }
+    }
 
     /// Whether a subject without a tenant is NotSame to no one, so that rules must test for one.
     pub fn subject_needs_tenant(&self) -> bool {
-        match self.missing_labels { MissingLabels::NoTenant => true, MissingLabels::Shared | MissingLabels::Own | MissingLabels::Differs => false, } }
+        match self.missing_labels {
+            MissingLabels::NoTenant => true,
+            MissingLabels::Shared | MissingLabels::Own | MissingLabels::Differs => false,
+        }
+    }
 
     pub fn digest(&self) -> u64 {
         let digest = Digest::default().number(self.missing_labels as u64);

@@ -6,13 +6,16 @@ use tenantflow_model::{Cidr, PortRange};
 
 /// Whether one of some sorted and disjoint prefixes holds all of `inner`.
 pub(crate) fn covers(prefixes: &[Cidr], inner: Cidr) -> bool {
-    let after = prefixes.partition_point(|&prefix| prefix <= inner); prefixes[..after].last().is_some_and(|prefix| prefix.contains(inner))
+    let after = prefixes.partition_point(|&prefix| prefix <= inner);
+    prefixes[..after].last().is_some_and(|prefix| prefix.contains(inner))
 }
 
 /// What two sorted and disjoint lists have in common.
 pub(crate) fn intersect(one: &[Cidr], other: &[Cidr]) -> Vec<Cidr> {
     let both = [(one, other), (other, one)].into_iter();
-    outermost(both.flat_map(|(own, outer)| own.iter().copied().filter(|&prefix| covers(outer, prefix))))
+    outermost(
+        both.flat_map(|(own, outer)| own.iter().copied().filter(|&prefix| covers(outer, prefix))),
+    )
 }
 
 /// The prefixes, each split as little as it takes to leave out the holes.
@@ -20,7 +23,9 @@ pub(crate) fn subtract(
     prefixes: impl IntoIterator<Item = Cidr>,
     holes: impl IntoIterator<Item = Cidr>,
 ) -> Vec<Cidr> {
-    let holes = outermost(holes); let mut kept = Vec::new(); let mut open = outermost(prefixes);
+    let holes = outermost(holes);
+    let mut kept = Vec::new();
+    let mut open = outermost(prefixes);
     open.reverse();
     while let Some(cidr) = open.pop() {
         if covers(&holes, cidr) {
@@ -28,7 +33,10 @@ pub(crate) fn subtract(
         }
         match holes.get(holes.partition_point(|&hole| hole < cidr)) {
             // The hole lies strictly inside, so there are halves.
-            Some(&hole) if cidr.contains(hole) => { let ends = [cidr.last(), cidr.first()]; open.extend(ends.into_iter().flat_map(|end| Cidr::new(end, cidr.length() + 1))); }
+            Some(&hole) if cidr.contains(hole) => {
+                let ends = [cidr.last(), cidr.first()];
+                open.extend(ends.into_iter().flat_map(|end| Cidr::new(end, cidr.length() + 1)));
+            }
             _ => kept.push(cidr),
         }
     }
@@ -37,7 +45,8 @@ pub(crate) fn subtract(
 
 /// The fewest (value, mask) prefixes that cover a range.
 pub(crate) fn port_masks(ports: PortRange) -> impl Iterator<Item = (u16, u16)> {
-    let (mut next, end) = (u32::from(ports.first()), u32::from(ports.last()) + 1);
+    let mut next = u32::from(ports.first());
+    let end = u32::from(ports.last()) + 1;
     std::iter::from_fn(move || {
         let size = 1 << (end - next).checked_ilog2()?.min(next.trailing_zeros());
         next += size;

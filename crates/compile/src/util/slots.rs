@@ -47,7 +47,9 @@ impl<K: Ord + Clone> Slots<K> {
     }
 
     /// The id of a key that has been inserted.
-pub fn id(&self, digest: u64, key: K) -> u32 { self.ids[&(digest, key)] }
+    pub fn id(&self, digest: u64, key: K) -> u32 {
+        self.ids[&(digest, key)]
+    }
 
     pub fn insert(&mut self, digest: u64, key: K) {
         self.ids.insert((digest, key.clone()), 0);
@@ -89,12 +91,20 @@ pub fn id(&self, digest: u64, key: K) -> u32 { self.ids[&(digest, key)] }
 }
 
 /// Ids of 32 bits.
-impl<K: Ord + Clone> Default for Slots<K> { fn default() -> Self { Self::new(32) } }
+impl<K: Ord + Clone> Default for Slots<K> {
+    fn default() -> Self {
+        Self::new(32)
+    }
+}
 
 impl<'a> Slots<&'a String> {
     /// The ids of some names, which may repeat.
-    pub fn of_names(bits: u8, names: impl Iterator<Item = &'a String>) -> BTreeMap<&'a String, u32> {
-        Self::assign(bits, names.map(|name| (Digest::default().text(name).finish(), name))).collect()
+    pub fn of_names(
+        bits: u8,
+        names: impl Iterator<Item = &'a String>,
+    ) -> BTreeMap<&'a String, u32> {
+        Self::assign(bits, names.map(|name| (Digest::default().text(name).finish(), name)))
+            .collect()
     }
 }
 
@@ -116,7 +126,6 @@ pub(crate) fn home(bits: u8, digest: u64) -> u32 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    
 
     fn digest(key: usize) -> u64 {
         Digest::default().number(key as u64).finish()

@@ -14,9 +14,9 @@ use tenantflow_model::{
 
 use super::expression::{End, Match, Name};
 use super::guards;
+use super::index::ClusterIndex;
 use super::ports::Ports;
 use super::rows::{Rows, Verdict};
-use super::index::ClusterIndex;
 use crate::error::Limit;
 use crate::rules::select::PodId;
 
@@ -37,19 +37,23 @@ pub(super) fn add(
     topology: &Topology,
     ports: &Ports,
     rows: &mut Rows,
-) -> Result<Vec<Diagnostic>, Limit> { let _span = tracing::debug_span!("add_provider").entered();
+) -> Result<Vec<Diagnostic>, Limit> {
+    let _span = tracing::debug_span!("add_provider").entered();
     let mut faults = Vec::new();
     if topology.segments.is_empty() && topology.stranded.is_empty() {
         return Ok(faults);
     }
-    let settings = rows.settings; let reach = reach(index, topology, rows); let pods = pods_by_tenant(index);
+    let settings = rows.settings;
+    let reach = reach(index, topology, rows);
+    let pods = pods_by_tenant(index);
     let routers = topology.segments.iter().flat_map(|segment| &segment.routers);
     let link_bits = 30 - settings.link_cidr.length();
     let help = "widen the range for their links";
     Limit::check("routers", routers.clone().count(), Slots::<&str>::capacity(link_bits), help)?;
     let links = Slots::of_names(link_bits, routers.map(|router| &router.name));
 
-    let is_linked = |&range: &Cidr| range.contains(settings.link_cidr) || settings.link_cidr.contains(range);
+    let is_linked =
+        |&range: &Cidr| range.contains(settings.link_cidr) || settings.link_cidr.contains(range);
     let mut stranded = BTreeSet::from_iter(&topology.stranded);
     for segment in &topology.segments {
         let switch = switch::add(segment, topology.is_separated, ports, rows, &mut faults);
@@ -67,8 +71,7 @@ pub(super) fn add(
             match hub {
                 Ok(hub) => {
                     let own = pods.get(&Some(port.tenant.clone())).into_iter().flatten().copied();
-                    let router =
-                        Router { segment, port, link: links[&port.name], reach: &reach };
+                    let router = Router { segment, port, link: links[&port.name], reach: &reach };
                     let held = index.held(own, DEFAULT_NETWORK);
                     router.add((hub, &switch), &held, (index, topology), rows, &mut faults);
                 }
@@ -82,11 +85,13 @@ pub(super) fn add(
     }
 
     let ports_of = |is_meant: &dyn Fn(Option<&Tenant>) -> bool| {
-        let meant = pods.iter().filter(|(tenant,_)| is_meant(tenant.as_ref())).flat_map(|(_,pods)| pods);
+        let meant =
+            pods.iter().filter(|(tenant, _)| is_meant(tenant.as_ref())).flat_map(|(_, pods)| pods);
         Vec::from_iter(meant.flat_map(|&pod| ports.of(pod, DEFAULT_NETWORK)))
     };
     let meaning = "pods whose Router is out of service";
-    let is_stranded = |tenant: &Tenant| stranded.contains(tenant); let group = rows.group(meaning, ports_of(&|tenant| tenant.is_some_and(is_stranded)));
+    let is_stranded = |tenant: &Tenant| stranded.contains(tenant);
+    let group = rows.group(meaning, ports_of(&|tenant| tenant.is_some_and(is_stranded)));
     let outward = Match::address(End::Destination, std::slice::from_ref(&reach.external));
     rows.acl(&group, &guards::first(settings, Side::Egress, Verdict::Drop, meaning), [outward]);
 
@@ -94,9 +99,11 @@ pub(super) fn add(
     let pools = Vec::from_iter(topology.segments.iter().flat_map(Segment::pool_prefixes));
     let pools = rows.addresses("the allocation pools", &pools);
     for family in Family::ALL {
-        let has_router =
-            |tenant: &Tenant| topology.router_of(tenant).is_some_and(|(_, router)| router.address(family).is_some());
-        let version = if family == Family::V4 { 4 } else { 6 }; let meaning = format!("pods that have no Router for IPv{version}");
+        let has_router = |tenant: &Tenant| {
+            topology.router_of(tenant).is_some_and(|(_, router)| router.address(family).is_some())
+        };
+        let version = if family == Family::V4 { 4 } else { 6 };
+        let meaning = format!("pods that have no Router for IPv{version}");
         let group = rows.group(&meaning, ports_of(&|tenant| !tenant.is_some_and(has_router)));
         let inward = Match::Address(End::Destination, family, vec![pools.clone()]);
         rows.acl(&group, &guards::first(settings, Side::Egress, Verdict::Drop, &meaning), [inward]);
@@ -111,7 +118,8 @@ fn unsupported(object: ObjectKey, message: impl Into<String>) -> Diagnostic {
 fn reach(index: &ClusterIndex, topology: &Topology, rows: &mut Rows) -> Reach {
     let listed = index.cluster.fabrics().flat_map(|fabric| &fabric.internal);
     let ranges = listed.chain(index.cluster.pod_cidrs()).chain(&topology.pools).copied();
-    let pods = index.held(0..index.members.len(), DEFAULT_NETWORK); let hosts = index.nodes().into_values().flatten().chain(pods);
+    let pods = index.held(0..index.members.len(), DEFAULT_NETWORK);
+    let hosts = index.nodes().into_values().flatten().chain(pods);
     let internal = outermost(ranges.chain(Topology::unroutable()).chain(hosts));
     let external = subtract(Family::ALL.map(Cidr::all), internal.iter().copied());
     Reach {
@@ -121,7 +129,8 @@ fn reach(index: &ClusterIndex, topology: &Topology, rows: &mut Rows) -> Reach {
 }
 
 fn pods_by_tenant(index: &ClusterIndex) -> BTreeMap<Option<Tenant>, Vec<PodId>> {
-    let mut pods = BTreeMap::<_, Vec<_>>::new(); let mut ids = 0..;
+    let mut pods = BTreeMap::<_, Vec<_>>::new();
+    let mut ids = 0..;
     for run in index.members.chunk_by(|one, next| one.pod.namespace == next.pod.namespace) {
         let tenant = Tenant::of(index.cluster, &run[0].pod.namespace);
         pods.entry(tenant).or_default().extend(ids.by_ref().take(run.len()));

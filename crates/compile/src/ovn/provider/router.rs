@@ -10,10 +10,10 @@ use tenantflow_model::{Cidr, Diagnostic, Family, Kind, Mac, ObjectKey, Severity,
 
 use super::{Reach, unsupported};
 use crate::ovn::expression::{End, Match, Name};
+use crate::ovn::index::ClusterIndex;
 use crate::ovn::ports::primary_name;
 use crate::ovn::rows::{Rows, Verdict};
 use crate::ovn::settings::fill;
-use crate::ovn::index::ClusterIndex;
 use crate::ovn::{Key, Row, Table, guards};
 use crate::util::prefix::{outermost, subtract};
 
@@ -54,33 +54,42 @@ impl Router<'_> {
         self.add_filters((&name, &router), (&outer, switch), (&pods, &private), rows);
 
         let mut translated = Vec::new();
-        for floating in self.segment.floating.iter().filter(|port| port.tenant == self.port.tenant) {
+        for floating in self.segment.floating.iter().filter(|port| port.tenant == self.port.tenant)
+        {
             if floating.forwards {
                 faults.push(add_forwardings(floating, &router, rows));
             } else if let Some(fault) = add_floating(floating, &router, rows) {
                 faults.push(fault);
             } else {
-                translated.extend(floating.mappings.first().map(|mapping| Cidr::from(mapping.address)));
+                translated
+                    .extend(floating.mappings.first().map(|mapping| Cidr::from(mapping.address)));
             }
         }
 
-        let floating =
-            topology.segments.iter().flat_map(|segment| &segment.floating).map(|port| port.address.into());
+        let floating = topology
+            .segments
+            .iter()
+            .flat_map(|segment| &segment.floating)
+            .map(|port| port.address.into());
         let floating = rows.addresses("the floating addresses", &outermost(floating));
         for &address in &self.port.addresses {
             let family = Family::of(address);
             let gateway = self.segment.subnet_of(address).and_then(|subnet| subnet.gateway);
-            if let Some(gateway) = gateway { self.add_route(&router, Cidr::all(family), gateway, rows); }
+            if let Some(gateway) = gateway {
+                self.add_route(&router, Cidr::all(family), gateway, rows);
+            }
             for &range in private.iter().chain(&routed).filter(|range| range.family() == family) {
                 self.add_route(&router, range, self.link_address(family, HUB, rows), rows);
                 // NAT rules rank by their prefixes' lengths alone, so these two would tie.
                 if translated.contains(&range) {
                     continue;
                 }
-                let nat = self.row().text("type", "snat").text("external_ip", address); let mut nat = nat.text("logical_ip", range);
+                let nat = self.row().text("type", "snat").text("external_ip", address);
+                let mut nat = nat.text("logical_ip", range);
                 // What is published is outside traffic for every client, so none keeps a pod's address.
                 if routed.contains(&range) {
-                    let id = floating.of_family(family).to_string(); nat.refer(Table::Nat, Key { table: Table::AddressSet, id });
+                    let id = floating.of_family(family).to_string();
+                    nat.refer(Table::Nat, Key { table: Table::AddressSet, id });
                 }
                 rows.child(&router, Table::Nat, range, nat);
             }
@@ -107,7 +116,8 @@ impl Router<'_> {
             Some(node) => fill(&rows.settings.chassis_name, &[("node", node)]),
             None => name.and("has_no_node").to_string(),
         };
-        let row = self.row().text("chassis_name", chassis); let chassis = rows.named(Table::GatewayChassis, name.and("node"), row);
+        let row = self.row().text("chassis_name", chassis);
+        let chassis = rows.named(Table::GatewayChassis, name.and("node"), row);
         let options = [("router-port", port.id.as_str()), ("nat-addresses", "router")];
         let peer =
             self.row().text("type", "router").set("addresses", ["router"]).map("options", options);
@@ -128,10 +138,12 @@ impl Router<'_> {
 
     fn add_link(&self, hub: &str, name: &Name, router: &Key, pods: &Name, rows: &mut Rows) {
         let hub = rows.insert(Table::Router, hub, Row::foreign());
-        let near = name.and("link"); let far = rows.name("hub", &format!("{hub} {name}"));
+        let near = name.and("link");
+        let far = rows.name("hub", &format!("{hub} {name}"));
         for (owner, end, own, peer) in [(router, TENANT, &near, &far), (&hub, HUB, &far, &near)] {
-            let networks = Family::ALL
-                .map(|family| format!("{}/{}", self.link_address(family, end, rows), family.bits() - 2));
+            let networks = Family::ALL.map(|family| {
+                format!("{}/{}", self.link_address(family, end, rows), family.bits() - 2)
+            });
             let [a, b, c, d] = (4 * self.link + end).to_be_bytes();
             let row =
                 self.row().text("mac", Mac([0x0a, 0x76, a, b, c, d])).set("networks", networks);
@@ -166,7 +178,8 @@ impl Router<'_> {
             (outward.and(is_in(End::Destination, &self.reach.internal)), "drop"),
         ];
         for ((matching, action), priority) in policies.into_iter().zip(1..) {
-            let row = self.policy(priority, &matching, action); rows.child(router, Table::RouterPolicy, &matching, row);
+            let row = self.policy(priority, &matching, action);
+            rows.child(router, Table::RouterPolicy, &matching, row);
         }
         // A router's policies see addresses after NAT, so this one has to be an ACL.
         let origin = format!("what {} translates", self.origin());
@@ -188,10 +201,12 @@ impl Router<'_> {
 /// With a port and a MAC of its own, OVN translates it on the pod's node.
 fn add_floating(floating: &FloatingPort, router: &Key, rows: &mut Rows) -> Option<Diagnostic> {
     let mapping = floating.mappings.first()?;
-    let namespace = mapping.pod.namespace.as_deref().unwrap_or_default();
+    let namespace = mapping.pod.namespace.as_deref().expect("a pod has a namespace");
     let port = primary_name(rows.settings, namespace, &mapping.pod.name);
     // ovn-northd puts it between quotes in a match.
-    if port.contains(|character: char| !character.is_ascii_graphic() || character == '"' || character == '\\') {
+    if port.contains(|character: char| {
+        !character.is_ascii_graphic() || character == '"' || character == '\\'
+    }) {
         let message =
             format!("OVN cannot have the port's name {port:?} in a NAT rule, so it leads nowhere");
         return Some(unsupported(floating.key.clone(), message));

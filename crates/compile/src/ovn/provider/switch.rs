@@ -72,7 +72,8 @@ fn attachment(
     let list = |addresses: &[IpAddr]| {
         String::from_iter(addresses.iter().filter(is_kept).map(|address| format!(" {address}")))
     };
-    let (own, pairs) = (format!("{}{}", port.mac, list(&port.addresses)), list(&port.pairs));
+    let own = format!("{}{}", port.mac, list(&port.addresses));
+    let pairs = list(&port.pairs);
     let row = Row::new(format_args!("{}, interface {:?}", port.pod, port.interface));
     // Port security with no address would allow them all.
     port.addresses.iter().any(|address| is_kept(&address)).then(|| match segment.port_security {
@@ -83,10 +84,12 @@ fn attachment(
 
 /// What port security leaves to ACLs.
 fn guard(segment: &Segment, origin: &str, attached: &[(String, &Tenant)], rows: &mut Rows) {
-    let settings = rows.settings; let meaning = format!("pods that are attached to {origin}");
-    let group = rows.group(&meaning, attached.iter().map(|(name,_)| &name));
+    let settings = rows.settings;
+    let meaning = format!("pods that are attached to {origin}");
+    let group = rows.group(&meaning, attached.iter().map(|(name, _)| name));
     if segment.port_security {
-        let acl = guards::first(settings, Side::Egress, Verdict::Drop, &meaning); rows.acl(&group, &acl, [Match::Steering]);
+        let acl = guards::first(settings, Side::Egress, Verdict::Drop, &meaning);
+        rows.acl(&group, &acl, [Match::Steering]);
     }
     let carried = Match::Any(vec![Match::Ip, Match::Arp]);
     rows.acl(&group, &guards::last(settings, Side::Egress, Verdict::Allow, &meaning), [carried]);
@@ -104,19 +107,31 @@ fn guard(segment: &Segment, origin: &str, attached: &[(String, &Tenant)], rows: 
 
 /// A router carries nothing between its own pods and another tenant's attached ones.
 fn separate(segment: &Segment, origin: &str, attached: &[(String, &Tenant)], rows: &mut Rows) {
-    let tenants = segment.routers.iter().map(|router| &router.tenant).chain(attached.iter().map(|(_, tenant)| *tenant));
+    let tenants = segment
+        .routers
+        .iter()
+        .map(|router| &router.tenant)
+        .chain(attached.iter().map(|(_, tenant)| *tenant));
     let tenants = Vec::from_iter(BTreeSet::from_iter(tenants));
-    let codes =
-        Codes::new(tenants.iter().map(|tenant| Digest::default().text(&tenant.to_string()).finish()));
+    let codes = Codes::new(
+        tenants.iter().map(|tenant| Digest::default().text(&tenant.to_string()).finish()),
+    );
     for bit in (0..codes.width).filter(|_| !attached.is_empty()) {
         let has = |tenant| tenants.binary_search(&tenant).is_ok_and(|at| codes.has(at, bit));
         let meaning = format!("attached pods of {origin} whose tenant has bit {bit}");
-        let group = rows.group(&meaning, attached.iter().filter(|(_,tenant)| has(tenant)).map(|(name,_)| &name));
+        let group = rows.group(
+            &meaning,
+            attached.iter().filter(|(_, tenant)| has(tenant)).map(|(name, _)| name),
+        );
 
         let routers = segment.routers.iter().filter(|router| !has(&router.tenant));
-        let routed = Vec::from_iter(routers.clone().flat_map(|router| &router.prefixes).map(|prefix| prefix.cidr));
-        let floating = segment.floating.iter().filter(|port| !has(&port.tenant)).map(|port| &port.address);
-        let translated = routers.flat_map(|router| &router.addresses).chain(floating).map(|&ip| ip.into());
+        let routed = Vec::from_iter(
+            routers.clone().flat_map(|router| &router.prefixes).map(|prefix| prefix.cidr),
+        );
+        let floating =
+            segment.floating.iter().filter(|port| !has(&port.tenant)).map(|port| &port.address);
+        let translated =
+            routers.flat_map(|router| &router.addresses).chain(floating).map(|&ip| ip.into());
         let sources = Vec::from_iter(translated.chain(routed.iter().copied()));
         for (side, addresses) in [(Side::Egress, routed), (Side::Ingress, sources)] {
             let meaning = format!("{side} by the routers on {origin} whose tenant lacks bit {bit}");

@@ -12,12 +12,12 @@ use tenantflow_model::{Cidr, Family};
 
 use super::{NetworkIds, coarse_range};
 use crate::flow::{Action, Field, Flow, Match, Subfield, Term};
-use crate::ovs::encode::{ClassId, Classes, Code, Pattern,  Identity};
+use crate::ovs::encode::{ClassId, Classes, Code, Identity, Pattern};
 use crate::ovs::pipeline::{Plan, Table};
+use crate::ovs::registry::Registry;
 use crate::ovs::store::Store;
 use crate::rules::owners::{Address, AddressOwners};
 use crate::rules::select::{SelectorId, Selectors};
-use crate::ovs::registry::Registry;
 use crate::util::count::{decrement, increment};
 
 const MARKED: u16 = 101;
@@ -33,7 +33,8 @@ struct Installed {
 }
 
 /// The identity of unknown pods, and where they are.
-#[derive(Default)] struct Unknown {
+#[derive(Default)]
+struct Unknown {
     /// Sorted and disjoint.
     ranges: Vec<Cidr>,
     identity: Identity,
@@ -59,7 +60,15 @@ pub(crate) struct Lookups {
 impl Lookups {
     /// Brings the lookups up to date. `networks` and `pod_ranges` are given if they may have changed.
     /// Returns the selectors whose classes changed.
-    pub fn emit(&mut self, networks: Option<NetworkIds>, pod_ranges: Option<&[Cidr]>, owners: &mut AddressOwners, registry: &mut Registry, plan: &Plan, store: &mut Store) -> HashSet<SelectorId> {
+    pub fn emit(
+        &mut self,
+        networks: Option<NetworkIds>,
+        pod_ranges: Option<&[Cidr]>,
+        owners: &mut AddressOwners,
+        registry: &mut Registry,
+        plan: &Plan,
+        store: &mut Store,
+    ) -> HashSet<SelectorId> {
         let _span = tracing::debug_span!("emit_lookups").entered();
         if let Some(networks) = networks.filter(|networks| *networks != self.networks) {
             self.networks = networks;
@@ -70,18 +79,32 @@ impl Lookups {
         let ranges = pod_ranges.filter(|&ranges| ranges != self.unknown.ranges);
         if ranges.is_some() || identity != self.unknown.identity {
             let ranges = ranges.unwrap_or(&self.unknown.ranges).to_vec();
-            self.set_unknown(Unknown { ranges, identity }, owners, &registry.selectors, plan, store);
+            self.set_unknown(
+                Unknown { ranges, identity },
+                owners,
+                &registry.selectors,
+                plan,
+                store,
+            );
         }
         self.emit_stale(owners, registry, plan, store)
     }
 
     /// Sets where unknown pods are, and what their identity is.
-    fn set_unknown(&mut self, new: Unknown, owners: &mut AddressOwners, selectors: &Selectors, plan: &Plan, store: &mut Store) {
+    fn set_unknown(
+        &mut self,
+        new: Unknown,
+        owners: &mut AddressOwners,
+        selectors: &Selectors,
+        plan: &Plan,
+        store: &mut Store,
+    ) {
         let old = std::mem::replace(&mut self.unknown, new);
         let network = self.networks[&owners.default_network];
         let flows = |unknown: &Unknown| -> Vec<(Cidr, Flow)> {
             let needed = unknown.ranges.iter().filter(|_| unknown.identity != Identity::default());
-            let flow = |range| lookup(range, network, UNKNOWN, unknown.identity, plan); needed.map(|&range| (range, flow(range))).collect()
+            let flow = |range| lookup(range, network, UNKNOWN, unknown.identity, plan);
+            needed.map(|&range| (range, flow(range))).collect()
         };
         for (range, flow) in flows(&old) {
             store.remove(flow.key());
@@ -91,14 +114,22 @@ impl Lookups {
             store.put(flow);
             self.acquire_range(range, plan, store);
         }
-        let surroundings = |unknown: &Unknown, ip| unknown.range_of(ip).map(|range| (range, unknown.identity));
+        let surroundings =
+            |unknown: &Unknown, ip| unknown.range_of(ip).map(|range| (range, unknown.identity));
         self.touch_where(owners, selectors, |ip| {
             surroundings(&old, ip) != surroundings(&self.unknown, ip)
         });
     }
 
     /// Brings the stale addresses' flows up to date. Returns the selectors whose classes changed.
-    fn emit_stale(&mut self, owners: &mut AddressOwners, registry: &mut Registry, plan: &Plan, store: &mut Store) -> HashSet<SelectorId> { let Registry { selectors, codes, .. } = registry;
+    fn emit_stale(
+        &mut self,
+        owners: &mut AddressOwners,
+        registry: &mut Registry,
+        plan: &Plan,
+        store: &mut Store,
+    ) -> HashSet<SelectorId> {
+        let Registry { selectors, codes, .. } = registry;
         let mut stale = std::mem::take(&mut owners.stale);
         for ip in selectors.listed.take_changed() {
             let addresses = self.networks.keys().map(|network| Address::new(network, ip));
@@ -108,7 +139,9 @@ impl Lookups {
         stale.extend(Vec::from_iter(expired.map(|address| address.with_mark(true))));
         owners.all_stale = false;
         if codes.has_classes() || !self.class_of.is_empty() {
-            for address in &stale { self.classify(address, owners, registry, plan); }
+            for address in &stale {
+                self.classify(address, owners, registry, plan);
+            }
         }
         let (renumbered, changed) = self.classes.take_changed();
         stale.extend(renumbered);
@@ -127,7 +160,9 @@ impl Lookups {
             self.acquire_range(installed.range, plan, store);
             self.installed.insert(address, installed);
         }
-        for (_, installed) in old { self.release_range(installed.range, plan, store); }
+        for (_, installed) in old {
+            self.release_range(installed.range, plan, store);
+        }
         changed
     }
 
@@ -181,7 +216,8 @@ impl Lookups {
         let pod_range =
             self.unknown.range_of(address.ip).filter(|_| address.network == owners.default_network);
         let surroundings = pod_range.map_or(Identity::default(), |_| self.unknown.identity);
-        let holder = owners.holder(address); let node = owners.node(address);
+        let holder = owners.holder(address);
+        let node = owners.node(address);
         let pod = holder.map(|id| &selectors.inventory.pods[id]);
         let local = pod.is_some_and(|pod| pod.local);
 
@@ -198,7 +234,9 @@ impl Lookups {
         let class = self.class_of.get(address).map(|&class| self.classes.pattern(class));
         let flags =
             [local.then_some(Pattern::LOCAL), (node == Some(true)).then_some(Pattern::HOST)];
-        for pattern in flags.into_iter().chain([class]).flatten() { identity |= pattern.value; }
+        for pattern in flags.into_iter().chain([class]).flatten() {
+            identity |= pattern.value;
+        }
 
         let range = pod_range.unwrap_or_else(|| coarse_range(address.ip, pod.is_some()));
         let needed = identity != surroundings;
@@ -226,7 +264,10 @@ fn flows(
     plan: &Plan,
 ) -> impl Iterator<Item = Flow> {
     let Installed { network, local, .. } = installed;
-    let priority = if address.marked { MARKED } else { KNOWN }; let own = lookup(address.ip.into(), network, priority, identity, plan); let hairpin = (local && !address.marked).then(|| same_address(address.ip, network, plan)); [own].into_iter().chain(hairpin)
+    let priority = if address.marked { MARKED } else { KNOWN };
+    let own = lookup(address.ip.into(), network, priority, identity, plan);
+    let hairpin = (local && !address.marked).then(|| same_address(address.ip, network, plan));
+    [own].into_iter().chain(hairpin)
 }
 
 /// The 32-bit parts of an address, the most significant first, each with its lowest bit.
@@ -254,7 +295,8 @@ fn same_address(ip: IpAddr, network: u32, plan: &Plan) -> Flow {
     // Registers are matched first, so other traffic misses before its addresses are read.
     let both_local =
         Pattern::LOCAL.matching(&plan.client).and(&Pattern::LOCAL.matching(&plan.server));
-    let to_itself = Match::source(ip).and(&Match::destination(ip)); let matches = both_local.and(&plan.network(network)).and(&to_itself);
+    let to_itself = Match::source(ip).and(&Match::destination(ip));
+    let matches = both_local.and(&plan.network(network)).and(&to_itself);
     let hairpin = Subfield::trusted(plan.client[0], Pattern::HAIRPIN_BIT, 1);
     plan.flow(Table::SameAddress, 100, matches, [Action::set(hairpin, 1)])
 }

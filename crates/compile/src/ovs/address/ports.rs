@@ -46,13 +46,15 @@ impl Ports {
         plan: &Plan,
         store: &mut Store,
     ) -> Option<NetworkIds> {
-        let _span = tracing::debug_span!("emit_ports").entered(); if !std::mem::take(&mut owners.local_stale) {
+        let _span = tracing::debug_span!("emit_ports").entered();
+        if !std::mem::take(&mut owners.local_stale) {
             return None;
         }
         let provided =
             owners.provided.iter().filter_map(|(name, id)| Some((symbols.intern(name), (*id)?)));
         let provided = Vec::from_iter(provided);
-        let default = [(owners.default_network.clone(), 0)]; let Some(bridge) = plan.standalone else {
+        let default = [(owners.default_network.clone(), 0)];
+        let Some(bridge) = plan.standalone else {
             let listed = plan.layout.networks.iter().flat_map(|networks| &networks.ids);
             let named = listed.map(|(name, &id)| (symbols.intern(name), id));
             return Some(default.into_iter().chain(named).chain(provided).collect());
@@ -107,7 +109,8 @@ impl Ports {
                 }
                 Err(Fault::Reserved(ofport)) => {
                     let message = format!("port {ofport} cannot be a pod's, so the pod is cut off");
-                    let help = "use a number from 1 to 65279 other than the uplink's and host's"; Diagnostic::error("port-conflict", message).with_help(help)
+                    let help = "use a number from 1 to 65279 other than the uplink's and host's";
+                    Diagnostic::error("port-conflict", message).with_help(help)
                 }
                 Err(Fault::Shared(ofport)) => {
                     let message =
@@ -118,7 +121,9 @@ impl Ports {
             Some(diagnostic.about(owners.key_of(held.pod), &Source::default()))
         };
         let mut diagnostics: Vec<_> = held(owners, plan).into_iter().filter_map(diagnose).collect();
-        diagnostics.sort_by(|one, other| (&one.object, &one.message).cmp(&(&other.object, &other.message)));
+        diagnostics.sort_by(|one, other| {
+            (&one.object, &one.message).cmp(&(&other.object, &other.message))
+        });
         diagnostics.dedup();
         diagnostics
     }
@@ -151,11 +156,7 @@ fn held<'a>(owners: &'a AddressOwners, plan: &Plan) -> Vec<Held<'a>> {
     won.iter().map(|&(pod, address, port)| Held { pod, address, port: usable(port) }).collect()
 }
 
-fn groups(
-    held: &[Held],
-    owners: &AddressOwners,
-    networks: &NetworkIds,
-) -> HashSet<FlowGroup> {
+fn groups(held: &[Held], owners: &AddressOwners, networks: &NetworkIds) -> HashSet<FlowGroup> {
     let mut groups = HashSet::with_capacity_and_hasher(2 * held.len() + 8, Default::default());
     groups.insert(FlowGroup::Fixed);
     let mut targets = HashMap::<(u32, IpAddr), Target>::default();
@@ -165,7 +166,8 @@ fn groups(
     }
     let mut derived = HashMap::default();
     for held in held {
-        let (network, ip) = (networks[&held.address.network], held.address.ip);
+        let network = networks[&held.address.network];
+        let ip = held.address.ip;
         targets.insert((network, ip), held.port.map_or(Target::Nowhere, Target::Pod));
         groups.insert(FlowGroup::Range(coarse_range(ip, true)));
         if let Some(port) = held.port.ok().filter(|_| ip.is_ipv6()) {
@@ -179,7 +181,8 @@ fn groups(
         }
     }
     // An address that is assigned goes before one that is derived.
-derived.extend(targets); for ((network, address), target) in derived {
+    derived.extend(targets);
+    for ((network, address), target) in derived {
         groups.insert(FlowGroup::Local { network, address, target });
         if let Target::Pod(port) = target {
             groups.insert(FlowGroup::Sender { network, port, address });

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use tenantflow_model::{self as model, MAX_SERVER_SELECTORS, OneOf, PortMatch, Side};
 
-
 use super::named::{NamedPortId, NamedPorts};
 use crate::ovs::registry::Registry;
 use crate::rules::rule::{Peer, Policy, Rule};
@@ -21,7 +20,11 @@ pub(super) type PolicyId = usize;
 
 /// A part of a rule that is a list of matches, of which a connection must meet one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum List { Subject(SelectorId), Peer(SelectorId), Port(NamedPortId), }
+pub(super) enum List {
+    Subject(SelectorId),
+    Peer(SelectorId),
+    Port(NamedPortId),
+}
 
 /// The active rules that depend on each selector and named port.
 #[derive(Default)]
@@ -94,7 +97,9 @@ impl Active {
         registry: &mut Registry,
     ) -> Self {
         let rule = &policy.rules[index];
-        for (comparison, same) in rule.comparisons() { registry.tenants.set_used(comparison, same, true); }
+        for (comparison, same) in rule.comparisons() {
+            registry.tenants.set_used(comparison, same, true);
+        }
         let namespace = policy.key.namespace.as_ref();
         let namespace = namespace.map(|name| {
             Conditions::in_namespace(name, &model::Selector::all(), &mut registry.symbols)
@@ -129,7 +134,9 @@ impl Active {
     }
 
     pub fn retire(self, id: RuleId, users: &mut Users, registry: &mut Registry) {
-        for (comparison, same) in self.rule().comparisons() { registry.tenants.set_used(comparison, same, false); }
+        for (comparison, same) in self.rule().comparisons() {
+            registry.tenants.set_used(comparison, same, false);
+        }
         for port in self.named {
             users.ports.release(id, port, registry);
         }
@@ -147,9 +154,13 @@ fn named_ports(
     ports: &mut NamedPorts,
     registry: &mut Registry,
 ) -> Vec<NamedPortId> {
-    let mut named = Vec::new(); let mut all_servers = None;
+    let mut named = Vec::new();
+    let mut all_servers = None;
     for service in rule.services.listed() {
-        let (protocol, name) = match service { PortMatch::Named(protocol, name) => (protocol, name), PortMatch::Range(..) => continue, };
+        let (protocol, name) = match service {
+            PortMatch::Named(protocol, name) => (protocol, name),
+            PortMatch::Range(..) => continue,
+        };
         for servers in all_servers.get_or_insert_with(|| servers(policy, rule)) {
             named.push(ports.acquire(id, servers, (name, *protocol), registry));
         }
@@ -162,7 +173,10 @@ fn named_ports(
 /// Selectors that cover every pod that can be the rule's server.
 fn servers(policy: &Policy, rule: &Rule) -> Vec<Selector> {
     let of_peer = |peer: &Peer| match peer {
-        Peer::Pods(pods) | Peer::Tenant { pods, .. } => { (!pods.is_empty()).then(|| selector(policy, pods, Reach::Cluster)) } Peer::Listed(_) | Peer::Block(_) => None,
+        Peer::Pods(pods) | Peer::Tenant { pods, .. } => {
+            (!pods.is_empty()).then(|| selector(policy, pods, Reach::Cluster))
+        }
+        Peer::Listed(_) | Peer::Block(_) => None,
     };
     let narrow = match (rule.side, &rule.peers) {
         (Side::Ingress, _) => Some(vec![selector(policy, &policy.subject, Reach::Local)]),
@@ -171,9 +185,10 @@ fn servers(policy: &Policy, rule: &Rule) -> Vec<Selector> {
         }
         // The peers are matched anyway, so a wider selector changes no verdict.
         (Side::Egress, OneOf::Only(peers)) => {
-            let namespaces = peers.iter().map(|peer| Some(of_peer(peer)?.conditions.namespace_alone()));
-            let common =
-                namespaces.reduce(|common, next| common.filter(|common| Some(common) == next.as_ref()));
+            let namespaces =
+                peers.iter().map(|peer| Some(of_peer(peer)?.conditions.namespace_alone()));
+            let common = namespaces
+                .reduce(|common, next| common.filter(|common| Some(common) == next.as_ref()));
             common.flatten().map(|namespace| vec![selector(policy, &namespace, Reach::Cluster)])
         }
         (Side::Egress, OneOf::Any) => None,

@@ -27,7 +27,9 @@ impl Counters {
 
     pub fn flush(&mut self, plan: &Plan, store: &mut Store) {
         let Self { retired, new } = std::mem::take(self);
-        for number in retired { store.remove(&key(number, plan)); }
+        for number in retired {
+            store.remove(&key(number, plan));
+        }
         store.reserve(new.len());
         for (number, effect) in new {
             let cookie = plan.layout.cookie | u64::from(number);

@@ -43,7 +43,12 @@ pub(super) fn assign(policies: &[&Policy]) -> Vec<Vec<Position>> {
 }
 
 /// The priority of any rule's flows. A rule of an ordered tier or of the Deny tier has a position.
-pub(super) fn priority(policy: &Policy, rule: &Rule, position: Option<Position>, is_plain: bool) -> u16 {
+pub(super) fn priority(
+    policy: &Policy,
+    rule: &Rule,
+    position: Option<Position>,
+    is_plain: bool,
+) -> u16 {
     let mode = usize::from(policy.audits);
     let accept = &ACCEPT[mode];
     let assigned = || position.expect("positions are assigned before rules are emitted").priority;

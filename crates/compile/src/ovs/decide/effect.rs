@@ -26,7 +26,9 @@ pub(super) enum Next {
 
 impl Effect {
     pub fn of(policy: &Policy, rule: &Rule) -> Self {
-        let chain = Chain::new(rule.side, rule.tier); let isolates = rule.class() == RuleClass::Isolation; Self { chain, action: rule.action, audits: policy.audits, isolates }
+        let chain = Chain::new(rule.side, rule.tier);
+        let isolates = rule.class() == RuleClass::Isolation;
+        Self { chain, action: rule.action, audits: policy.audits, isolates }
     }
 
     /// What follows a match of a flow in `table`.
@@ -34,7 +36,12 @@ impl Effect {
         let Self { chain, action, audits, isolates } = self;
         if audits {
             // The bit hides the audit rules, so the second lookup finds the rule that decides.
-            let bit = match action { model::Action::Pass if chain.tier == Tier::Admin => control::AUDIT_PASSED, model::Action::Accept | model::Action::Deny | model::Action::Pass => control::AUDITED, };
+            let bit = match action {
+                model::Action::Pass if chain.tier == Tier::Admin => control::AUDIT_PASSED,
+                model::Action::Accept | model::Action::Deny | model::Action::Pass => {
+                    control::AUDITED
+                }
+            };
             return Next::Run(vec![Action::set(plan.control(bit), 1), Action::Resubmit(table)]);
         }
         let next_tier = Chain::of(chain.side).into_iter().find(|next| next.tier > chain.tier);
@@ -42,7 +49,9 @@ impl Effect {
             _ if isolates => Next::Isolate(chain.side),
             (model::Action::Deny, _) => Next::Deny,
             (model::Action::Pass, Some(next)) => Next::Run(vec![plan.goto(Table::Rules(next, 0))]),
-            (model::Action::Accept, _) | (model::Action::Pass, None) => Next::Run(vec![accept_side(chain.side, plan)]),
+            (model::Action::Accept, _) | (model::Action::Pass, None) => {
+                Next::Run(vec![accept_side(chain.side, plan)])
+            }
         }
     }
 
@@ -52,7 +61,9 @@ impl Effect {
         match self.action {
             model::Action::Accept | model::Action::Pass => Vec::new(),
             model::Action::Deny if plan.layout.log.is_none() => Vec::new(),
-            model::Action::Deny if self.audits => vec![dry_run(1), plan.goto(Table::Log), dry_run(0)],
+            model::Action::Deny if self.audits => {
+                vec![dry_run(1), plan.goto(Table::Log), dry_run(0)]
+            }
             model::Action::Deny => vec![plan.goto(Table::Log)],
         }
     }

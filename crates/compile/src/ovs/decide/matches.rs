@@ -22,8 +22,6 @@ pub(crate) struct Encoding<'a> {
     pub tenants: &'a Tenants,
 }
 
-
-
 /// What the active rules' lists hold.
 pub(super) struct Lists<'a> {
     pub encoding: &'a Encoding<'a>,
@@ -73,7 +71,8 @@ impl Lists<'_> {
 
     /// A connection meets the rule when it meets one match of each dimension.
     pub fn dimensions(&self, active: &Active, repeated: &Repeated) -> [Vec<Match>; 3] {
-        let (encoding, rule) = (self.encoding, active.rule());
+        let encoding = self.encoding;
+        let rule = active.rule();
         let matches = |list| match repeated.flag(active, list, self) {
             Some(flag) => vec![flag],
             None => self.matches(list, rule.side),
@@ -81,8 +80,10 @@ impl Lists<'_> {
         let mut subject = matches(List::Subject(active.subject));
         if active.policy.audits {
             let bits = if rule.tier == Tier::Admin { control::AUDIT } else { control::AUDITED };
-            subject =
-                subject.into_iter().map(|pods| pods.exact(encoding.plan.control(bits), 0)).collect();
+            subject = subject
+                .into_iter()
+                .map(|pods| pods.exact(encoding.plan.control(bits), 0))
+                .collect();
         }
         [subject, encoding.peers(active, matches), encoding.services(active, matches)]
     }
@@ -92,7 +93,9 @@ impl Encoding<'_> {
     fn selector(&self, id: SelectorId, identity: &[Register]) -> Vec<Match> {
         match self.codes.get(id) {
             Some(Code::Fields(pattern)) => vec![pattern.matching(identity)],
-            Some(Code::Classes) | None => self.classes.patterns(id).map(|pattern| pattern.matching(identity)).collect(),
+            Some(Code::Classes) | None => {
+                self.classes.patterns(id).map(|pattern| pattern.matching(identity)).collect()
+            }
         }
     }
 
@@ -108,7 +111,10 @@ impl Encoding<'_> {
             match peer {
                 Peer::Pods(_) | Peer::Listed(_) => matches.extend(selected()),
                 Peer::Tenant { comparison, same, .. } => {
-                    if let Some(tenant) = self.tenants.matching(comparison, *same, side, self.plan) { matches.extend(selected().into_iter().map(|pods| pods.and(&tenant))); }
+                    if let Some(tenant) = self.tenants.matching(comparison, *same, side, self.plan)
+                    {
+                        matches.extend(selected().into_iter().map(|pods| pods.and(&tenant)));
+                    }
                 }
                 Peer::Block(block) => {
                     let prefixes = subtract([block.cidr], block.except.iter().copied());
@@ -123,9 +129,13 @@ impl Encoding<'_> {
         let OneOf::Only(services) = &active.rule().services else { return vec![Match::any()] };
         let mut matches = Vec::new();
         for service in services {
-            match *service { PortMatch::Range(protocol, ports) => { matches.extend(port_masks(ports).map(|ports| self.ports(protocol, ports))); }
-// These are resolved in `active.named`.
-PortMatch::Named(..) => {} }
+            match *service {
+                PortMatch::Range(protocol, ports) => {
+                    matches.extend(port_masks(ports).map(|ports| self.ports(protocol, ports)));
+                }
+                // These are resolved in `active.named`.
+                PortMatch::Named(..) => {}
+            }
         }
         matches.extend(active.named.iter().flat_map(|&id| listed(List::Port(id))));
         matches
@@ -140,7 +150,9 @@ PortMatch::Named(..) => {} }
 
 /// A peer's prefix is matched in the header, where it unwildcards no more bits than it must.
 fn prefix(cidr: Cidr, side: Side) -> Vec<Match> {
-    if cidr.length() == 0 { return vec![Match::ip(cidr.family())]; }
+    if cidr.length() == 0 {
+        return vec![Match::ip(cidr.family())];
+    }
     let in_direction = |reply: bool| {
         let peer_sends = reply == (side == Side::Egress);
         let peer = if peer_sends { Match::source(cidr) } else { Match::destination(cidr) };

@@ -58,12 +58,14 @@ impl Merger {
         &mut self,
         id: RuleId,
         number: u32,
-        active: &Active, position: Option<Position>,
+        active: &Active,
+        position: Option<Position>,
         shape: Shape,
         plan: &Plan,
     ) {
         let effect = Effect::of(&active.policy, active.rule());
-        let is_plain = matches!(shape, Shape::Plain(_)); let priority = delegated::priority(&active.policy, active.rule(), position, is_plain);
+        let is_plain = matches!(shape, Shape::Plain(_));
+        let priority = delegated::priority(&active.policy, active.rule(), position, is_plain);
         let table = Table::Rules(effect.chain, position.map_or(0, |position| position.table));
         let decide = Share::Decide(effect);
         let mut own = Vec::new();
@@ -75,12 +77,18 @@ impl Merger {
             own.push((key, share));
         };
         match shape {
-            Shape::Plain(list) => { for matches in list { add(matches, decide); } }
+            Shape::Plain(list) => {
+                for matches in list {
+                    add(matches, decide);
+                }
+            }
             Shape::Conjunction(lists) => {
                 add(Match::any().exact(Field::ConjId, number.into()), decide);
                 let clauses = lists.len() as u8;
                 for (clause, list) in (1..).zip(lists) {
-                    for matches in list { add(matches, Share::Clause { clause, clauses }); }
+                    for matches in list {
+                        add(matches, Share::Clause { clause, clauses });
+                    }
                 }
             }
         }
@@ -92,7 +100,8 @@ impl Merger {
         let Some(Contribution { number, own }) = self.by_rule.remove(&id) else { return };
         self.counters.retire(number);
         for (key, share) in own {
-            let shared = self.shared.get_mut(&key).expect("a flow stays while a rule shares it"); shared.shares.remove(&(number, share));
+            let shared = self.shared.get_mut(&key).expect("a flow stays while a rule shares it");
+            shared.shares.remove(&(number, share));
             self.stale.insert(key);
         }
     }
@@ -102,7 +111,9 @@ impl Merger {
         for key in std::mem::take(&mut self.stale) {
             let shared = self.shared.get_mut(&key).expect("a flow stays until it is flushed");
             let flows = flows(&key, &shared.shares, plan);
-            for part in flows.len()..shared.installed { store.remove(&split(&key, part, plan)); }
+            for part in flows.len()..shared.installed {
+                store.remove(&split(&key, part, plan));
+            }
             let _ = match (std::mem::replace(&mut shared.installed, flows.len()), flows.len()) {
                 (0, 1..) => increment(&mut self.by_table, key.table()),
                 (1.., 0) => decrement(&mut self.by_table, &key.table()),

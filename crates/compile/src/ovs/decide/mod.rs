@@ -24,24 +24,21 @@ use foldhash::{HashMap, HashSet};
 use slab::Slab;
 use tenantflow_model::{ObjectKey, RuleOrigin};
 
-
 pub(crate) use matches::Encoding;
 
 use crate::error::Limit;
 use crate::ovs::pipeline::Plan;
+use crate::ovs::registry::Registry;
 use crate::ovs::store::Store;
 use crate::rules::rule::{Policy, PolicyChange, RuleClass};
 use crate::rules::select::{Reach, SelectorId};
 use crate::util::count::unlink;
 use crate::util::slots::Slots;
-use crate::ovs::registry::Registry;
 use active::{Active, PolicyId, RuleId, Users};
 use matches::Lists;
 use merge::Merger;
 use order::{Order, Position};
 use repeated::Repeated;
-
-
 
 struct PolicyState {
     policy: Arc<Policy>,
@@ -76,18 +73,16 @@ pub(crate) struct Rules {
     merger: Merger,
 }
 
-
-
 impl Rules {
-    
-
     /// Adds a policy, in place of any with its key.
     fn put(&mut self, policy: Policy, registry: &mut Registry) {
         self.remove(&policy.key, registry);
         let id = self.policies.vacant_key();
         let subject =
             registry.selectors.acquire(active::selector(&policy, &policy.subject, Reach::Local));
-        for comparison in policy.comparisons() { registry.tenants.declare(comparison, true); }
+        for comparison in policy.comparisons() {
+            registry.tenants.declare(comparison, true);
+        }
         self.ids.insert(policy.key.clone(), id);
         self.by_subject.entry(subject).or_default().insert(id);
         if let Some(order) = policy.tie_order() {
@@ -99,7 +94,8 @@ impl Rules {
             self.reordered_namespaces.insert(namespace.clone());
         }
         let policy = Arc::new(policy);
-        let state = PolicyState { policy, subject, positions: Vec::new(), active: Vec::new() }; self.policies.insert(state);
+        let state = PolicyState { policy, subject, positions: Vec::new(), active: Vec::new() };
+        self.policies.insert(state);
         self.undecided.insert(id);
     }
 
@@ -108,7 +104,9 @@ impl Rules {
         self.deactivate(id, registry);
         let PolicyState { policy, subject, .. } = self.policies.remove(id);
         registry.selectors.selection.release(subject);
-        for comparison in policy.comparisons() { registry.tenants.declare(comparison, false); }
+        for comparison in policy.comparisons() {
+            registry.tenants.declare(comparison, false);
+        }
         unlink(&mut self.by_subject, &subject, &id);
         if let Some(order) = policy.tie_order() {
             self.platform.remove(&order);
@@ -125,10 +123,12 @@ impl Rules {
     /// ports anew. Afterwards `registry` knows which selectors and comparisons need bits.
     pub fn activate(&mut self, changes: Vec<PolicyChange>, registry: &mut Registry) {
         let _span = tracing::debug_span!("activate_rules").entered();
-        for change in changes { match change {
-            PolicyChange::Put(policy) => self.put(policy, registry),
-            PolicyChange::Remove(key) => self.remove(&key, registry),
-        } }
+        for change in changes {
+            match change {
+                PolicyChange::Put(policy) => self.put(policy, registry),
+                PolicyChange::Remove(key) => self.remove(&key, registry),
+            }
+        }
         for selector in registry.selectors.selection.take_changed() {
             self.undecided.extend(self.by_subject.get(&selector).into_iter().flatten());
             self.users.ports.follow(selector, registry);
@@ -149,18 +149,20 @@ impl Rules {
         }
     }
 
-    
-
     /// The subjects of the active rules that have this selector.
     pub fn subjects_with(&self, selector: SelectorId) -> impl Iterator<Item = SelectorId> {
         self.users.of_code(selector).map(|rule| self.active[rule].subject)
     }
 
-    
-
     /// Brings the rules' flows up to date, given whether the tenant comparisons have moved, and the
     /// selectors whose code or classes have changed.
-    pub fn emit(&mut self, comparisons_moved: bool, changed_selectors: &[SelectorId], encoding: &Encoding, store: &mut Store) {
+    pub fn emit(
+        &mut self,
+        comparisons_moved: bool,
+        changed_selectors: &[SelectorId],
+        encoding: &Encoding,
+        store: &mut Store,
+    ) {
         let _span = tracing::debug_span!("emit_rules").entered();
         for &selector in changed_selectors {
             self.stale.extend(self.users.of_code(selector));
@@ -186,15 +188,17 @@ impl Rules {
             stale.extend(self.users.of_code(namespace));
         }
         // Rules may have traded numbers, so all old shares go before any new one comes.
-        for &id in &stale { self.merger.withdraw(id); }
+        for &id in &stale {
+            self.merger.withdraw(id);
+        }
         for id in stale {
             let active = &self.active[id];
             let number = self.numbers.id(active.digest, id);
             let position = self.policies[active.policy_id].positions.get(active.index).copied();
-            let shares_clauses =
-                active.rule().class() == RuleClass::Accept;
+            let shares_clauses = active.rule().class() == RuleClass::Accept;
             let shape = product::shape(lists.dimensions(active, &self.repeated), shares_clauses);
-            tracing::trace!(rule = %active.policy.origin(active.rule()), ?position, ?shape); self.merger.contribute(id, number, active, position, shape, encoding.plan);
+            tracing::trace!(rule = %active.policy.origin(active.rule()), ?position, ?shape);
+            self.merger.contribute(id, number, active, position, shape, encoding.plan);
         }
         self.merger.flush(encoding.plan, store);
     }
@@ -240,7 +244,8 @@ impl Rules {
         }
         for (positions, id) in placed {
             let state = &mut self.policies[id];
-            let moved = |&(index, _): &(usize, _)| state.positions.get(index) != positions.get(index);
+            let moved =
+                |&(index, _): &(usize, _)| state.positions.get(index) != positions.get(index);
             self.stale.extend(state.active.iter().enumerate().filter(moved).map(|(_, &rule)| rule));
             state.positions = positions;
         }

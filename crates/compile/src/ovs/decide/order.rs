@@ -53,12 +53,14 @@ impl Order {
             policies.iter().map(|policy| vec![Position::default(); policy.rules.len()]).collect();
         for (chain, mut rules) in chains {
             rules.sort_unstable();
-            let tables = plan.tables_of(chain).len(); let mut height = 0;
+            let tables = plan.tables_of(chain).len();
+            let mut height = 0;
             for (ahead, (level, at, index)) in rules.into_iter().enumerate().rev() {
                 let band = usize::from(LAST_LEVEL - level) * BAND;
                 height = height.max(band.min((tables * PER_TABLE).saturating_sub(ahead + 1)));
                 let table = (tables - 1).saturating_sub(height / PER_TABLE);
-                positions[at][index] = Position { table, priority: 1 + (height % PER_TABLE) as u16 };
+                positions[at][index] =
+                    Position { table, priority: 1 + (height % PER_TABLE) as u16 };
                 height += 1;
             }
         }
@@ -68,6 +70,7 @@ impl Order {
     pub fn check(&self, plan: &Plan) -> Result<(), Limit> {
         let Some((count, chain)) = self.fullest else { return Ok(()) };
         let help = "each 4 more tables in the layout hold 65,535 more";
-        let most = plan.tables_of(chain).len() * PER_TABLE; Limit::check("rules on one side of one tier", count, most, help)
+        let most = plan.tables_of(chain).len() * PER_TABLE;
+        Limit::check("rules on one side of one tier", count, most, help)
     }
 }

@@ -32,7 +32,8 @@ pub(super) fn shape(lists: [Vec<Match>; 3], shares_clauses: bool) -> Shape {
     let is_heavy =
         |list: &Vec<Match>| has_many_masks(list) || shares_clauses && list.len() > MAX_UNSHARED;
     let (heavy, light): (Vec<_>, Vec<_>) = lists.into_iter().partition(is_heavy);
-    let (mut clauses, singles): (Vec<_>, Vec<_>) = light.into_iter().partition(|list| list.len() > 1);
+    let (mut clauses, singles): (Vec<_>, Vec<_>) =
+        light.into_iter().partition(|list| list.len() > 1);
     let product = clauses.iter().map(Vec::len).fold(1, usize::saturating_mul);
     if product <= clauses.iter().map(Vec::len).sum::<usize>() + 1 {
         clauses = vec![clauses.into_iter().chain(singles).fold(vec![Match::any()], cross)];
@@ -62,8 +63,9 @@ fn normalize(mut list: Vec<Match>) -> Vec<Match> {
 }
 
 fn has_many_masks(list: &[Match]) -> bool {
-    let masks =
-        |matches: &Match| matches.terms().iter().map(|term| (term.field, term.mask)).collect::<Vec<_>>();
+    let masks = |matches: &Match| {
+        matches.terms().iter().map(|term| (term.field, term.mask)).collect::<Vec<_>>()
+    };
     list.len() > MAX_MASKS
         && list.iter().map(masks).collect::<foldhash::HashSet<_>>().len() > MAX_MASKS
 }

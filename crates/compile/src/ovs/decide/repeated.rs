@@ -55,7 +55,8 @@ impl Repeated {
 
     /// The match that stands for a list of an active rule, if the list has a flag.
     pub fn flag(&self, active: &Active, list: List, lists: &Lists) -> Option<Match> {
-        let (namespace, side) = (active.namespace?, active.rule().side);
+        let namespace = active.namespace?;
+        let side = active.rule().side;
         let flagged = &self.by_namespace.get(&namespace)?.lists[side as usize];
         let index = flagged.iter().position(|&flagged| flagged == list)?;
         let flag = self.bits.as_ref()?.flag(index).matching(lists.encoding.plan.peer(side));
@@ -73,7 +74,8 @@ impl Repeated {
         lists: &Lists,
         store: &mut Store,
     ) -> Vec<SelectorId> {
-        let mut changed = Vec::new(); let mut new_flows = Vec::new();
+        let mut changed = Vec::new();
+        let mut new_flows = Vec::new();
         for namespace in std::mem::take(&mut self.stale) {
             let old = self.by_namespace.remove(&namespace).unwrap_or_default();
             let mut new = Flags::default();
@@ -90,7 +92,10 @@ impl Repeated {
                 }
                 new.lists[side as usize] = chosen;
             }
-            if old.lists != new.lists { tracing::trace!(namespace, lists = ?new.lists, "chose the lists that get flags"); changed.push(namespace); }
+            if old.lists != new.lists {
+                tracing::trace!(namespace, lists = ?new.lists, "chose the lists that get flags");
+                changed.push(namespace);
+            }
             store.swap(old.flows, []);
             new_flows.extend(new.flows.iter().cloned());
             if !new.flows.is_empty() {
@@ -147,8 +152,10 @@ impl Lookup<'_> {
             let actions = set.terms().iter().map(|&term| Action::SetField(term));
             plan.flow(table, priority, matches, Vec::from_iter(actions.chain([plan.goto(table)])))
         };
-        let (next, flag) = (bits.step(index + 1), bits.flag(index));
+        let next = bits.step(index + 1);
+        let flag = bits.flag(index);
         let miss = flow(NO_MEMBER, due.clone(), &[next]);
-        let hit = move |member: Match| flow(MEMBER, member.and(&due), &[next, flag]); members.into_iter().map(hit).chain([miss])
+        let hit = move |member: Match| flow(MEMBER, member.and(&due), &[next, flag]);
+        members.into_iter().map(hit).chain([miss])
     }
 }

@@ -92,14 +92,16 @@ impl Classes {
 
     pub fn check(&self) -> Result<(), Limit> {
         let most = Slots::<ClassId>::capacity(Pattern::CLASS_BITS);
-        let help = "use fewer distinct selectors"; Limit::check("classes of addresses", self.classes.len(), most, help)
+        let help = "use fewer distinct selectors";
+        Limit::check("classes of addresses", self.classes.len(), most, help)
     }
 
     fn find_or_add(&mut self, selectors: Vec<SelectorId>, selection: &Selection) -> ClassId {
         if let Some(&id) = self.by_selectors.get(&selectors[..]) {
             return id;
         }
-        let id = self.classes.vacant_key(); let selectors = Arc::<[_]>::from(selectors);
+        let id = self.classes.vacant_key();
+        let selectors = Arc::<[_]>::from(selectors);
         // A sum, because selector ids and so their order depend on history.
         let digest = selectors.iter().map(|&id| selection.digest(id)).fold(0, u64::wrapping_add);
         for &selector in selectors.iter() {

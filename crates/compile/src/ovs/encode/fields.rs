@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use foldhash::{HashMap, HashSet};
 use tenantflow_model::REPEATED_LISTS;
 
-use super::identity::{Pattern, FieldBits, FreeBits};
+use super::identity::{FieldBits, FreeBits, Pattern};
 use crate::rules::select::{Condition, Key, Rank, Selector, SelectorId};
 use crate::rules::symbol::Symbol;
 use crate::util::count::unlink;
@@ -52,7 +52,11 @@ fn fields_of(selector: &Selector) -> impl Iterator<Item = (FieldKey, Option<&Sym
             (Rank::Wide, _) => Precedence::WideFlag,
             (Rank::Confined, _) => Precedence::Confined,
         };
-        Some(if let Condition::Equals(key, value) = condition { ((precedence, Content::Value(key.clone())), Some(value)) } else { ((precedence, Content::Flag(condition.clone())), None) })
+        Some(if let Condition::Equals(key, value) = condition {
+            ((precedence, Content::Value(key.clone())), Some(value))
+        } else {
+            ((precedence, Content::Flag(condition.clone())), None)
+        })
     })
 }
 
@@ -172,13 +176,15 @@ impl Fields {
         }
         fields_of(selector).try_fold(Pattern::default(), |pattern, (key, value)| {
             let place = self.places.get(&key)?;
-            let id = value.map_or(1, |value| self.wanted[&key].ids.id(value.digest(), value.clone()));
+            let id =
+                value.map_or(1, |value| self.wanted[&key].ids.id(value.digest(), value.clone()));
             pattern.and(place.holding(id))
         })
     }
 
     fn lay_out(&self, mut space: FreeBits) -> HashMap<FieldKey, FieldBits> {
-        let mut places = HashMap::default(); let mut unplaced = 0;
+        let mut places = HashMap::default();
+        let mut unplaced = 0;
         for (key, field) in &self.wanted {
             let digest = Digest::default().number(key.0 as u64);
             let place = match &key.1 {

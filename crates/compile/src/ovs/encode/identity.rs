@@ -29,7 +29,9 @@ impl Identity {
 
 impl BitOrAssign for Identity {
     fn bitor_assign(&mut self, other: Self) {
-        for (ours, theirs) in self.0.iter_mut().zip(other.0) { *ours |= theirs; }
+        for (ours, theirs) in self.0.iter_mut().zip(other.0) {
+            *ours |= theirs;
+        }
     }
 }
 
@@ -103,7 +105,9 @@ impl FieldBits {
         match self {
             Self::Bit(bit) => write(*bit, value, 1),
             Self::Bytes(bytes) => {
-                for (&at, byte) in bytes.iter().zip(value.to_le_bytes()) { write(at, byte.into(), 0xff); }
+                for (&at, byte) in bytes.iter().zip(value.to_le_bytes()) {
+                    write(at, byte.into(), 0xff);
+                }
             }
         }
         pattern

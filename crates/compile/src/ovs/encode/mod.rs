@@ -29,22 +29,23 @@
 
 mod classes;
 mod fields;
-mod tenants;
 mod identity;
+mod tenants;
 
 use foldhash::{HashMap, HashSet};
 
 pub(crate) use classes::{ClassId, Classes};
 pub(crate) use fields::ListBits;
+pub(crate) use identity::{FreeBits, Identity, Pattern};
 pub(crate) use tenants::{ChangedTenants, Tenants};
-pub(crate) use identity::{Pattern, FreeBits, Identity};
 
 use crate::rules::select::{Reach, Selection, SelectorId};
 use crate::util::count::{decrement, increment};
 use fields::Fields;
 
 /// How a selector in use is recognized.
-#[derive(Debug, Clone, PartialEq)] pub(crate) enum Code {
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Code {
     Fields(Pattern),
     Classes,
 }
@@ -95,7 +96,8 @@ impl Codes {
     }
 
     /// Brings the codes up to date, in the bits of `space`. Returns those that changed.
-    pub fn encode(&mut self, selection: &Selection, space: &FreeBits) -> Vec<SelectorId> { let _span = tracing::debug_span!("encode_selectors").entered();
+    pub fn encode(&mut self, selection: &Selection, space: &FreeBits) -> Vec<SelectorId> {
+        let _span = tracing::debug_span!("encode_selectors").entered();
         let mut stale = std::mem::take(&mut self.touched);
         for &id in &stale {
             match (self.get(id).is_some(), self.uses.contains_key(&id)) {
@@ -109,7 +111,8 @@ impl Codes {
     }
 
     fn recode(&mut self, id: SelectorId, selection: &Selection) -> bool {
-        let selector = selection.get(id); let used = self.uses.contains_key(&id);
+        let selector = selection.get(id);
+        let used = self.uses.contains_key(&id);
         // A subject is matched only where its pod is known to be one, and local.
         let every_pod = selector.conditions.is_empty() && selector.reach == Reach::Cluster;
         if every_pod && used {
@@ -122,7 +125,8 @@ impl Codes {
                 if every_pod { Some(Pattern::POD) } else { self.fields.pattern(selector) };
             pattern.map_or(Code::Classes, Code::Fields)
         });
-        tracing::trace!(?selector, ?code, "encoded a selector"); if self.codes.len() <= id {
+        tracing::trace!(?selector, ?code, "encoded a selector");
+        if self.codes.len() <= id {
             self.codes.resize(id + 1, None);
         }
         let old = std::mem::replace(&mut self.codes[id], code.clone());

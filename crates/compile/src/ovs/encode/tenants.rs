@@ -55,9 +55,9 @@ struct Demand {
 pub(crate) struct Tenants {
     demands: BTreeMap<Arc<Comparison>, Demand>,
     /// Whether `encoded` still follows from `demands`.
-is_current: bool,
-/// What the comparisons leave of an identity.
-pub free_bits: FreeBits,
+    is_current: bool,
+    /// What the comparisons leave of an identity.
+    pub free_bits: FreeBits,
     encoded: Vec<Encoded>,
 }
 
@@ -78,8 +78,6 @@ impl Tenants {
         self.count(comparison, on, |demand| &mut demand.used[usize::from(same)]);
     }
 
-    
-
     /// The steps of the compare table that rules need.
     pub fn steps(&self) -> Vec<u8> {
         self.encoded.iter().map(|encoded| encoded.bits.index).collect()
@@ -88,7 +86,8 @@ impl Tenants {
     /// What the comparisons need in the identity of a pod in `namespace`, and what more they put there
     /// if the pod has a flow anyway.
     pub fn identity(&self, namespace: &NamespaceLabels) -> (Identity, Identity) {
-        let (mut needed, mut spare) = (Identity::default(), Identity::default());
+        let mut needed = Identity::default();
+        let mut spare = Identity::default();
         for encoded in &self.encoded {
             let Some(tenant) = encoded.comparison.tenant(namespace) else { continue };
             needed |= encoded.bits.has_tenant.holding(encoded.flagged.into()).value;
@@ -107,7 +106,7 @@ impl Tenants {
     }
 
     /// The match for a peer of the same tenant, or of another, on `side`. A comparison has none
-/// only if it did not fit, and then [`Self::check`] fails.
+    /// only if it did not fit, and then [`Self::check`] fails.
     pub fn matching(
         &self,
         comparison: &Comparison,
@@ -122,31 +121,48 @@ impl Tenants {
         }
         let has_tenant = bits.has_tenant.holding(1);
         let other = result.and(&has_tenant.matching(plan.peer(side)));
-        let subject = has_tenant.matching(plan.subject(side)); Some(if comparison.subject_needs_tenant() { other.and(&subject) } else { other })
+        let subject = has_tenant.matching(plan.subject(side));
+        Some(if comparison.subject_needs_tenant() { other.and(&subject) } else { other })
     }
 
     /// Gives the comparisons their bits and ids, if they or the local namespaces have changed.
-    pub fn encode(&mut self, local_changed: bool, inventory: &Inventory, plan: &Plan, store: &mut Store) -> ChangedTenants {
+    pub fn encode(
+        &mut self,
+        local_changed: bool,
+        inventory: &Inventory,
+        plan: &Plan,
+        store: &mut Store,
+    ) -> ChangedTenants {
         let _span = tracing::debug_span!("encode_tenants").entered();
-        if std::mem::replace(&mut self.is_current, true) && !local_changed { return ChangedTenants::default(); }
+        if std::mem::replace(&mut self.is_current, true) && !local_changed {
+            return ChangedTenants::default();
+        }
         self.demands.retain(|_, demand| demand.declared > 0);
         self.free_bits = plan.free_bits();
         let encoded = self.assign(inventory);
         let old = std::mem::replace(&mut self.encoded, encoded);
-        let shape = |encoded: &Encoded| (encoded.comparison.clone(), encoded.bits.clone(), encoded.flagged);
+        let shape =
+            |encoded: &Encoded| (encoded.comparison.clone(), encoded.bits.clone(), encoded.flagged);
         if !old.iter().map(shape).eq(self.encoded.iter().map(shape)) {
             let flows = |all: &[Encoded]| -> Vec<Flow> {
-                all.iter().flat_map(|encoded| encoded.ids.values().map(|&id| encoded.flow(id, plan))).collect()
+                all.iter()
+                    .flat_map(|encoded| encoded.ids.values().map(|&id| encoded.flow(id, plan)))
+                    .collect()
             };
-            tracing::trace!("the comparisons have moved, so every identity changes"); store.swap(flows(&old), flows(&self.encoded));
+            tracing::trace!("the comparisons have moved, so every identity changes");
+            store.swap(flows(&old), flows(&self.encoded));
             return ChangedTenants { everything: true, pods: Vec::new() };
         }
         let mut pods = Vec::new();
         for (old, new) in old.iter().zip(&self.encoded).filter(|(old, new)| old.ids != new.ids) {
             let tenants = old.ids.keys().chain(new.ids.keys());
-            let moved: HashSet<_> = tenants.filter(|&tenant| old.ids.get(tenant) != new.ids.get(tenant)).collect();
+            let moved: HashSet<_> =
+                tenants.filter(|&tenant| old.ids.get(tenant) != new.ids.get(tenant)).collect();
             let flows = |encoded: &Encoded| -> Vec<Flow> {
-                moved.iter().filter_map(|&tenant| Some(encoded.flow(*encoded.ids.get(tenant)?, plan))).collect()
+                moved
+                    .iter()
+                    .filter_map(|&tenant| Some(encoded.flow(*encoded.ids.get(tenant)?, plan)))
+                    .collect()
             };
             store.swap(flows(old), flows(new));
             for namespace in inventory.namespaces() {
@@ -160,7 +176,8 @@ impl Tenants {
     }
 
     pub fn check(&self, plan: &Plan) -> Result<(), Limit> {
-        let room = (plan.free_bits().free_bytes() / usize::from(ID_BITS / 8)).min(control::COMPARISONS);
+        let room =
+            (plan.free_bits().free_bytes() / usize::from(ID_BITS / 8)).min(control::COMPARISONS);
         let help = "each tenant definition, sameLabels key set, withinTenant and \
                     withinUserNamespace is one, on any node; 11 registers hold the most, 8";
         Limit::check("tenant comparisons", self.demands.len(), room, help)?;
@@ -189,7 +206,8 @@ impl Tenants {
             if demand.used == [0, 0] {
                 continue;
             }
-            let local = inventory.local_namespaces().filter_map(|namespace| comparison.tenant(namespace));
+            let local =
+                inventory.local_namespaces().filter_map(|namespace| comparison.tenant(namespace));
             let local = local.map(|tenant| (tenant.digest(), tenant));
             let ids: HashMap<_, _> = Slots::assign(ID_BITS, local).collect();
             encoded.push(Encoded {

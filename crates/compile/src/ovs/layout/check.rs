@@ -10,7 +10,7 @@ use super::{Conntrack, Layout, Networks, Passage, Passages, ProviderLayout};
 use crate::flow::{Field, Flow, Match, Meter, Zone};
 
 impl Layout {
-pub(crate) fn check(&self) -> Result<(), String> {
+    pub(crate) fn check(&self) -> Result<(), String> {
         self.check_tables()?;
         self.check_registers()?;
         self.check_pod_zones()?;
@@ -70,10 +70,12 @@ pub(crate) fn check(&self) -> Result<(), String> {
                 return Err(format!("the zone {zone} must have 16 bits"));
             }
             Conntrack::Stage(Zone::Field(zone)) => Some(("conntrack", zone.field())),
-            Conntrack::Stage(Zone::Fixed(_)) | Conntrack::Host => None, };
+            Conntrack::Stage(Zone::Fixed(_)) | Conntrack::Host => None,
+        };
         for (setting, field) in self.inputs().chain(zone) {
             #[expect(clippy::wildcard_enum_match_arm, reason = "any other field is refused")]
-match field { Field::Reg(register) if self.owned.contains(&register) => {
+            match field {
+                Field::Reg(register) if self.owned.contains(&register) => {
                     return Err(format!("{setting} reads {register}, so the stage cannot own it"));
                 }
                 Field::Reg(_) | Field::Metadata | Field::PktMark | Field::InPort => {}
@@ -98,7 +100,7 @@ match field { Field::Reg(register) if self.owned.contains(&register) => {
 }
 
 impl Networks {
-fn check(&self) -> Result<(), String> {
+    fn check(&self) -> Result<(), String> {
         if !self.ids.contains_key(DEFAULT_NETWORK) {
             return Err(format!("networks has no id for {DEFAULT_NETWORK:?}"));
         }
@@ -116,11 +118,13 @@ fn check(&self) -> Result<(), String> {
 }
 
 impl ProviderLayout {
-/// `layout` is as the policy stage sees it.
+    /// `layout` is as the policy stage sees it.
     pub(crate) fn check(&self, layout: &Layout) -> Result<(), String> {
         let require =
             |holds: bool, cause: &str| holds.then_some(()).ok_or(format!("provider: {cause}"));
-        let Some(networks) = layout.networks_as_zones().filter(|_| matches!(layout.passages, Passages::Both(_))) else {
+        let Some(networks) =
+            layout.networks_as_zones().filter(|_| matches!(layout.passages, Passages::Both(_)))
+        else {
             let cause = "it needs one entry, and `networks` in the field that is also the zone";
             return require(false, cause);
         };
@@ -130,7 +134,8 @@ impl ProviderLayout {
 
         let scratch = self.scratch.field();
         let is_apart = |field, mask: u128| field != scratch || mask & self.scratch.mask() == 0;
-        let is_unowned = matches!(scratch, Field::Reg(register) if !layout.owned.contains(&register));
+        let is_unowned =
+            matches!(scratch, Field::Reg(register) if !layout.owned.contains(&register));
         let is_free = (is_unowned || scratch == Field::Metadata)
             && is_apart(networks.field.field(), networks.field.mask())
             && layout.host_origin.is_none_or(|origin| is_apart(origin.field, origin.mask));

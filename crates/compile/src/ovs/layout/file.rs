@@ -122,7 +122,10 @@ impl TryFrom<LayoutFile> for Layout {
             borrowed: within("borrowed", file.borrowed.map_or(Ok(default.borrowed), registers))?,
             cookie,
             cookie_mask,
-            host_origin: within("hostOrigin", file.host_origin.map(|text| term(&text)).transpose())?,
+            host_origin: within(
+                "hostOrigin",
+                file.host_origin.map(|text| term(&text)).transpose(),
+            )?,
             conntrack,
             pod_zones,
             networks: networks.transpose()?,
@@ -138,7 +141,8 @@ impl TryFrom<LayoutFile> for Layout {
 
 fn provider(file: ProviderFile) -> Result<ProviderLayout, String> {
     let default = ProviderLayout::default();
-    let scratch = file.scratch.map_or(Ok(default.scratch), |text| text.parse()); Ok(ProviderLayout {
+    let scratch = file.scratch.map_or(Ok(default.scratch), |text| text.parse());
+    Ok(ProviderLayout {
         ingress: file.ingress.unwrap_or(default.ingress),
         egress: file.egress.unwrap_or(default.egress),
         inbound: file.inbound.unwrap_or(default.inbound),
@@ -173,10 +177,11 @@ fn tables(entries: Vec<Scalar>) -> Result<BTreeSet<u8>, String> {
 fn registers(names: Vec<String>) -> Result<BTreeSet<Register>, String> {
     let mut registers = BTreeSet::new();
     for name in names {
-        let group = [("reg", 1), ("xreg", 2), ("xxreg", 4)].into_iter().find_map(|(prefix, width)| {
-            let index: u8 = name.strip_prefix(prefix)?.parse().ok()?;
-            Register::ALL.chunks(width).nth(index.into())
-        });
+        let group =
+            [("reg", 1), ("xreg", 2), ("xxreg", 4)].into_iter().find_map(|(prefix, width)| {
+                let index: u8 = name.strip_prefix(prefix)?.parse().ok()?;
+                Register::ALL.chunks(width).nth(index.into())
+            });
         registers.extend(group.ok_or_else(|| format!("{name:?} is not a register such as reg3"))?);
     }
     Ok(registers)

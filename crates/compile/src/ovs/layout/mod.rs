@@ -20,8 +20,6 @@ use crate::flow::{Field, Match, Meter, Register, Subfield, Term, Zone};
 
 use crate::ovs::pipeline::control;
 
-
-
 /// Who runs the connection tracker for policy. That zone must do no NAT.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Conntrack {
@@ -114,8 +112,8 @@ impl Layout {
     pub const MIN_TABLES: usize = 19;
     /// The fewest registers, owned and borrowed together, that the stage works with.
     pub const MIN_REGISTERS: usize = 6;
-/// How many ids the log's meters take, from that of `log` on.
-pub(crate) const METERS: u32 = 8192;
+    /// How many ids the log's meters take, from that of `log` on.
+    pub(crate) const METERS: u32 = 8192;
 
     /// Completes it as the standalone pipeline does for the stage, with `zone` for the default network.
     #[doc(hidden)]
@@ -145,7 +143,8 @@ pub(crate) const METERS: u32 = 8192;
     pub fn logged_by(&self, fields: &Match) -> (u64, Mode) {
         let mut owned = self.owned.iter().map(|&register| fields.reported(register.into()) as u64);
         let [rule, control] = [(); 2].map(|()| owned.next().unwrap_or(0));
-        let audits = control >> control::DRY_RUN.0 & 1 == 1; (self.cookie | rule, if audits { Mode::Audit } else { Mode::Enforce })
+        let audits = control >> control::DRY_RUN.0 & 1 == 1;
+        (self.cookie | rule, if audits { Mode::Audit } else { Mode::Enforce })
     }
 
     #[doc(hidden)]
@@ -180,8 +179,6 @@ pub(crate) const METERS: u32 = 8192;
         };
         ids.get(name).map(|&id| Match::any().exact(*field, id.into()))
     }
-
-    
 }
 
 impl Networks {
@@ -189,6 +186,4 @@ impl Networks {
     pub fn new(field: Subfield, ids: BTreeMap<String, u32>) -> Self {
         Self { field, ids }
     }
-
-    
 }

@@ -68,7 +68,9 @@ impl Layout {
     pub(crate) fn own_zone(&self) -> Option<u16> {
         match self.conntrack {
             Conntrack::Stage(Zone::Fixed(zone)) => Some(zone),
-            Conntrack::Stage(Zone::Field(_)) | Conntrack::Host => self.networks_as_zones()?.ids.get(DEFAULT_NETWORK).map(|&id| id as u16),
+            Conntrack::Stage(Zone::Field(_)) | Conntrack::Host => {
+                self.networks_as_zones()?.ids.get(DEFAULT_NETWORK).map(|&id| id as u16)
+            }
         }
     }
 
@@ -91,7 +93,10 @@ impl Layout {
     /// Whether the layout has another use for one of the pods' zones from `first` on.
     fn has_zone_among(&self, first: u16) -> bool {
         let range = PodZones::range(first);
-        let ids = self.networks_as_zones().into_iter().flat_map(|networks| networks.ids.values().copied());
+        let ids = self
+            .networks_as_zones()
+            .into_iter()
+            .flat_map(|networks| networks.ids.values().copied());
         let provider = self.provider.iter().flat_map(|provider| {
             [0, u32::from(ProviderLayout::ZONES) - 1].map(|end| u32::from(provider.zones) + end)
         });

@@ -8,7 +8,6 @@ use tenantflow_model::provider::AllocationRecord;
 use super::Passage;
 use crate::flow::{Field, Subfield};
 
-
 /// Where the provider stage goes. It stands first and last in its host's pipeline.
 ///
 /// The policy stage must have one entry point, and take its zone from the field of `networks`.
@@ -43,8 +42,6 @@ impl Default for ProviderLayout {
     }
 }
 
-
-
 impl ProviderLayout {
     /// The fewest inner tables. Some are kept for later versions.
     pub const MIN_TABLES: usize = 32;
@@ -63,6 +60,4 @@ impl ProviderLayout {
     pub(crate) fn filled_tables(&self) -> impl Iterator<Item = u8> {
         self.tables.iter().copied().chain([self.ingress.entry, self.egress.entry])
     }
-
-    
 }

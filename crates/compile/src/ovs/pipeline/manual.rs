@@ -16,7 +16,8 @@ fn span(first: u8, last: u8) -> String {
 
 fn tables() -> String {
     let plan = Plan::new(&Config::standalone("node", 1, 2)).unwrap();
-    let all = Vec::from_iter((0..=u8::MAX).filter_map(|number| Some((number, plan.table(number)?))));
+    let all =
+        Vec::from_iter((0..=u8::MAX).filter_map(|number| Some((number, plan.table(number)?))));
     let rows = all.chunk_by(|(_, one), (_, next)| one.to_string() == next.to_string()).map(|run| {
         let ((first, table), last) = (run[0], run[run.len() - 1].0);
         format!("| {} | {table} | {} |\n", span(first, last), table.purpose())
@@ -27,7 +28,7 @@ fn tables() -> String {
 fn provider_tables() -> String {
     let all = [provider::Table::Ingress, provider::Table::Egress].into_iter();
     let all = all.chain(provider::Table::INNER.iter().copied());
-    all.map(|table| format!("| {it:?} | {} |\n", Table::Provider(table).purpose())).collect()
+    all.map(|table| format!("| {table:?} | {} |\n", Table::Provider(table).purpose())).collect()
 }
 
 /// They must fill a register, so that a bit that moves or comes is noticed.
@@ -57,8 +58,11 @@ fn control_bits() -> String {
 }
 
 fn identity_bits() -> String {
-    let of = |pattern: Pattern| (pattern.mask.0[0].trailing_zeros() as u8, pattern.mask.0[0].count_ones() as u8);
-    let (flags, class) = (of(Pattern::HAIRPIN).0 + 1, of(Pattern::class(0)));
+    let of = |pattern: Pattern| {
+        (pattern.mask.0[0].trailing_zeros() as u8, pattern.mask.0[0].count_ones() as u8)
+    };
+    let flags = of(Pattern::HAIRPIN).0 + 1;
+    let class = of(Pattern::class(0));
     let first = bits(&[
         (of(Pattern::LOCAL), "The address is a local pod's"),
         (of(Pattern::HOST), "It is this node's"),

@@ -54,7 +54,8 @@ impl Plan {
             Pipeline::StageOnly => None,
             Pipeline::Standalone { uplink, host } => Some(host_stage(&mut layout, uplink, host)?),
         };
-        let chain_length = 1 + (layout.tables.len() - Layout::MIN_TABLES) / 4; let mut numbers = number_stage(&layout, chain_length);
+        let chain_length = 1 + (layout.tables.len() - Layout::MIN_TABLES) / 4;
+        let mut numbers = number_stage(&layout, chain_length);
         if standalone.is_some() {
             number_standalone(&mut layout, &mut numbers)?;
         }
@@ -65,23 +66,32 @@ impl Plan {
                 (ProviderTable::Egress, stage.egress.entry),
             ];
             let inner = ProviderTable::INNER.iter().copied().zip(stage.tables.iter().copied());
-            for (table, number) in inner.chain(entries) { numbers.insert(Table::Provider(table), number); }
+            for (table, number) in inner.chain(entries) {
+                numbers.insert(Table::Provider(table), number);
+            }
         }
 
         let pool: Vec<Register> = layout.owned.iter().copied().chain(layout.borrowable()).collect();
-        let (rule, control) = (pool[0], pool[1]);
+        let rule = pool[0];
+        let control = pool[1];
         let width = ((pool.len() - 1) / 2).min(Identity::MAX_REGISTERS);
-        let rest: Vec<Register> = pool.iter().copied().filter(|&register| register != control).collect();
+        let rest: Vec<Register> =
+            pool.iter().copied().filter(|&register| register != control).collect();
         let (server, others) = rest.split_at(width);
         let client = &others[..width];
         let scratch: Vec<Register> = others.iter().copied().chain([control]).take(4).collect();
-        let used = |register: &Register| [server, client, &scratch].iter().any(|set| set.contains(register));
+        let used = |register: &Register| {
+            [server, client, &scratch].iter().any(|set| set.contains(register))
+        };
         let borrowed = layout.borrowable().filter(used).collect();
-        let (client, server) = (client.to_vec(), server.to_vec());
+        let client = client.to_vec();
+        let server = server.to_vec();
         Ok(Self {
             layout,
             standalone,
-            numbers, chain_length, rule,
+            numbers,
+            chain_length,
+            rule,
             control,
             client,
             server,
@@ -99,7 +109,8 @@ impl Plan {
     }
 
     /// The tables of a chain, in order.
-    pub fn tables_of(&self, chain: Chain) -> impl ExactSizeIterator<Item = Table> + use<> { chain.tables(self.chain_length)
+    pub fn tables_of(&self, chain: Chain) -> impl ExactSizeIterator<Item = Table> + use<> {
+        chain.tables(self.chain_length)
     }
 
     pub fn goto(&self, table: Table) -> Action {
@@ -181,7 +192,8 @@ fn host_stage(layout: &mut Layout, uplink: u16, host: u16) -> Result<Standalone,
     }
     layout.embed(host, zone);
     let zone_bits = if layout.provider.is_some() { 10 } else { 16 };
-    let ends = [zone & !0x3ff, zone | 0x3ff].map(u32::from); if layout.provider.iter().any(|stage| ends.iter().any(|&end| stage.has_zone(end))) {
+    let ends = [zone & !0x3ff, zone | 0x3ff].map(u32::from);
+    if layout.provider.iter().any(|stage| ends.iter().any(|&end| stage.has_zone(end))) {
         return Err(format!("provider: its zones must not come within 1024 of the zone {zone}"));
     }
     Ok(Standalone { uplink, host, zone, zone_bits })
@@ -213,10 +225,13 @@ fn number_standalone(layout: &mut Layout, numbers: &mut BTreeMap<Table, u8>) -> 
             "the standalone pipeline needs {needed} tables that the layout leaves free, 0 among them"
         ));
     }
-    let mut take_after =
-        |table: Option<u8>| free.remove(free.iter().position(|&number| Some(number) > table).unwrap_or(0));
+    let mut take_after = |table: Option<u8>| {
+        free.remove(free.iter().position(|&number| Some(number) > table).unwrap_or(0))
+    };
     let first = layout.provider.is_some().then(|| take_after(None));
-    for table in [Table::PortSecurity, Table::UplinkGuard, Table::NeighborGuard] { numbers.insert(table, take_after(None)); }
+    for table in [Table::PortSecurity, Table::UplinkGuard, Table::NeighborGuard] {
+        numbers.insert(table, take_after(None));
+    }
     if let Some((stage, first)) = layout.provider.as_mut().zip(first) {
         stage.ingress = Passage { entry: first, accept: numbers[&Table::PortSecurity] };
         stage.egress = Passage { entry: accept, accept: take_after(Some(accept)) };

@@ -11,9 +11,11 @@ use std::net::IpAddr;
 use tenantflow_model::{Cidr, Family, SwitchPort};
 
 use super::plan::Standalone;
-use super::{ Plan,  Table,    };
+use super::{Plan, Table};
 use crate::flow::{Action, Field, Flow, Match, Term};
-use crate::ovs::port_security::{ADVERTISEMENT, SOLICITATION, self, NO_MAC, Sender, malformed, soliciting_as};
+use crate::ovs::port_security::{
+    self, ADVERTISEMENT, NO_MAC, SOLICITATION, Sender, malformed, soliciting_as,
+};
 
 /// Where a local address is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -87,7 +89,11 @@ impl Builder<'_> {
 
     fn fixed(&mut self) {
         let Standalone { uplink, host, zone, .. } = self.bridge;
-        let plan = self.plan; let network = zone.into(); let stage = self.enter(network, Table::Entry(0)); let guard = self.enter(network, Table::UplinkGuard); let go_on = [plan.goto(Table::Entry(0))];
+        let plan = self.plan;
+        let network = zone.into();
+        let stage = self.enter(network, Table::Entry(0));
+        let guard = self.enter(network, Table::UplinkGuard);
+        let go_on = [plan.goto(Table::Entry(0))];
 
         self.add(Table::PortSecurity, 300, port_security::tagged(), &[]);
         let link_local_source = Match::ip(Family::V6).with(any_link_local(Field::Ipv6Src));
@@ -109,11 +115,16 @@ impl Builder<'_> {
         self.add(Table::NeighborGuard, 0, Match::any(), &go_on);
 
         let to_link_local = Match::icmp(Family::V6).with(any_link_local(Field::Ipv6Dst));
-        for matches in [Match::arp(), Match::neighbor_discovery(SOLICITATION), to_link_local.clone()] {
+        for matches in
+            [Match::arp(), Match::neighbor_discovery(SOLICITATION), to_link_local.clone()]
+        {
             self.add(Table::Deliver, 100, matches, &[plan.goto(Table::Local)]);
         }
         // The host's link-local address is not known, so it may be behind either port.
-        let answers = plan.network(network).and(&to_link_local).and(&Match::neighbor_discovery(ADVERTISEMENT));
+        let answers = plan
+            .network(network)
+            .and(&to_link_local)
+            .and(&Match::neighbor_discovery(ADVERTISEMENT));
         self.add(Table::Local, 50, answers, &[Action::Output(host), Action::Output(uplink)]);
         for table in [Table::Deliver, Table::Local] {
             self.add(table, 1, plan.network(network), &[Action::Output(uplink)]);
@@ -122,7 +133,8 @@ impl Builder<'_> {
     }
 
     fn sender(&mut self, network: u32, port: SwitchPort, address: IpAddr) {
-        let (sender, stage) = (Sender::new(port), Table::Entry(0));
+        let sender = Sender::new(port);
+        let stage = Table::Entry(0);
         let next =
             self.enter(network, if address.is_ipv4() { stage } else { Table::NeighborGuard });
         self.add(Table::PortSecurity, 100, sender.ip(address), &next);

@@ -14,7 +14,11 @@ pub(crate) struct Chain {
 
 impl Chain {
     pub fn new(side: Side, tier: Tier) -> Self {
-        let tier = match tier { Tier::Deny => Tier::Namespace, Tier::Admin | Tier::Namespace | Tier::Baseline => tier, }; Self { side, tier }
+        let tier = match tier {
+            Tier::Deny => Tier::Namespace,
+            Tier::Admin | Tier::Namespace | Tier::Baseline => tier,
+        };
+        Self { side, tier }
     }
 
     /// The chains of a side, in the order of evaluation.
@@ -29,7 +33,10 @@ impl Chain {
 
     /// Whether each rule has a priority of its own, and so may need more than one table.
     pub fn is_ordered(self) -> bool {
-        match self.tier { Tier::Admin | Tier::Baseline => true, Tier::Deny | Tier::Namespace => false, }
+        match self.tier {
+            Tier::Admin | Tier::Baseline => true,
+            Tier::Deny | Tier::Namespace => false,
+        }
     }
 }
 
@@ -80,7 +87,9 @@ impl Table {
             Self::NeighborGuard => "lets a pod's neighbour discovery speak only for itself",
             Self::Entry(_) => "lets ARP and neighbour discovery by, and tracks IP",
             Self::Admit => "denies what conntrack cannot place, and saves borrowed registers",
-            Self::Orient => "loads the client's identity, the server's identity and the server port",
+            Self::Orient => {
+                "loads the client's identity, the server's identity and the server port"
+            }
             Self::Reorient => "does the same for ICMP errors, SCTP and TCP of unknown direction",
             Self::SourceRange => "looks the source up if it is in a range of known addresses",
             Self::DestinationRange => "looks the destination up likewise",
@@ -104,7 +113,7 @@ impl Table {
 }
 
 impl fmt::Display for Table {
-#[expect(clippy::wildcard_enum_match_arm, reason = "the others go by their own names")]
+    #[expect(clippy::wildcard_enum_match_arm, reason = "the others go by their own names")]
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Entry(_) => f.write_str("Entry"),

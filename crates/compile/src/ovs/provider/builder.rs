@@ -77,13 +77,15 @@ pub(super) fn from_peer(peer: &Peer) -> Term {
 /// With no input port, a packet can go back into the tunnel that it came by.
 pub(super) fn tunnel(port: u16, peer: &Peer) -> [Action; 4] {
     let [source, destination] = Field::tunnel_ends(Family::of(peer.remote));
-    let local = Action::SetField(Term::prefix(source, peer.local)); let remote = Action::SetField(Term::prefix(destination, peer.remote));
+    let local = Action::SetField(Term::prefix(source, peer.local));
+    let remote = Action::SetField(Term::prefix(destination, peer.remote));
     [local, remote, Action::set(Field::InPort, 0), Action::Output(port)]
 }
 
 impl Link<'_> {
     pub fn key(&self, towards_pod: bool) -> Term {
-        let id = u128::from(self.segment.id); Term::new(Field::TunId, KEYS.0 | u128::from(towards_pod) << 12 | id)
+        let id = u128::from(self.segment.id);
+        Term::new(Field::TunId, KEYS.0 | u128::from(towards_pod) << 12 | id)
     }
 
     /// What sets its tag, or takes it off.
@@ -96,7 +98,8 @@ impl Link<'_> {
 
 impl Builder<'_> {
     pub fn add(&mut self, table: Table, priority: u16, matches: Match, actions: &[&[Action]]) {
-        let table = pipeline::Table::Provider(table); self.flows.replace(self.plan.flow(table, priority, matches, actions.concat()));
+        let table = pipeline::Table::Provider(table);
+        self.flows.replace(self.plan.flow(table, priority, matches, actions.concat()));
     }
 
     /// A flow that drops.
@@ -159,14 +162,17 @@ impl Builder<'_> {
     fn admit(&mut self, link: &Link<'_>) {
         let enter = self.enter(&self.on(link));
         self.pass(Table::Egress, 100, self.on(link), Table::Deliver);
-        
-        for port in link.ports.iter().map(|&(ofport,_)| ofport).chain(link.uplink) {
+
+        for port in link.ports.iter().map(|&(ofport, _)| ofport).chain(link.uplink) {
             self.drop(Table::Ingress, 300, Match::in_port(port).and(&tagged()));
             self.drop(Table::Ingress, 100, Match::in_port(port));
         }
         if let Some(uplink) = link.uplink {
             let tag = |vlan| Term::masked(Field::VlanTci, 0x1000 | u128::from(vlan), 0x1fff);
-            let (priority, frames) = match link.segment.vlan { Some(vlan) => (400, Match::in_port(uplink).with(tag(vlan))), None => (200, Match::in_port(uplink)), };
+            let (priority, frames) = match link.segment.vlan {
+                Some(vlan) => (400, Match::in_port(uplink).with(tag(vlan))),
+                None => (200, Match::in_port(uplink)),
+            };
             let next = [self.goto(Table::Uplink)];
             self.add(Table::Ingress, priority, frames, &[&link.tag(false), &enter, &next]);
         }

@@ -13,9 +13,9 @@ use tenantflow_model::{Family, Mac};
 use super::Table;
 use super::builder::{Builder, from_mac, from_peer, to_mac, tunnel};
 use super::view::Link;
-use crate::ovs::port_security::{NEIGHBOR_DISCOVERY};
 use crate::flow::{Action, CtState, Field, Match, Nat, Term, Zone};
-use crate::ovs::pipeline::{self,   };
+use crate::ovs::pipeline::{self};
+use crate::ovs::port_security::NEIGHBOR_DISCOVERY;
 
 fn send_as(mac: Mac) -> Action {
     Action::SetField(from_mac(mac))
@@ -23,7 +23,8 @@ fn send_as(mac: Mac) -> Action {
 
 impl Builder<'_> {
     pub(super) fn route_all(&mut self) {
-        let view = self.view; let back = [Action::Resubmit(self.layout.egress.accept)];
+        let view = self.view;
+        let back = [Action::Resubmit(self.layout.egress.accept)];
         self.pass(Table::Egress, 100, self.on_pod_network(), Table::Outside);
         for &range in &view.internal {
             self.add(Table::Outside, 100, Match::destination(range), &[&back]);
@@ -40,17 +41,21 @@ impl Builder<'_> {
         self.add(Table::Foreign, 0, Match::any(), &[&self.enter(&self.on_pod_network()), &inbound]);
 
         for &(address, is_stranded) in &view.routerless {
-            let next = (!is_stranded).then(|| self.goto(Table::Routerless)); self.add(Table::Route, 100, Match::source(address), &[next.as_slice()]);
+            let next = (!is_stranded).then(|| self.goto(Table::Routerless));
+            self.add(Table::Route, 100, Match::source(address), &[next.as_slice()]);
         }
-        if view.routerless.iter().any(|&(_,is_stranded)| !is_stranded) {
+        if view.routerless.iter().any(|&(_, is_stranded)| !is_stranded) {
             for pool in view.links.iter().flat_map(|link| link.segment.pool_prefixes()) {
                 self.drop(Table::Routerless, 100, Match::destination(pool));
             }
             self.add(Table::Routerless, 0, Match::any(), &[&back]);
         }
 
-        let runs_router = |link: &Link<'_>| link.routers.iter().any(|(router, _)| link.runs(router, view.node));
-        let Some(port) = view.tunnel().filter(|_| view.links.iter().any(runs_router)) else { return };
+        let runs_router =
+            |link: &Link<'_>| link.routers.iter().any(|(router, _)| link.runs(router, view.node));
+        let Some(port) = view.tunnel().filter(|_| view.links.iter().any(runs_router)) else {
+            return;
+        };
         for &(range, peer) in &view.remote {
             let priority = 100 + u16::from(range.length());
             let from_own_node = Match::source(range).with(from_peer(peer));
@@ -62,7 +67,8 @@ impl Builder<'_> {
     pub(super) fn route(&mut self, link: &Link<'_>) {
         for (router, pods) in &link.routers {
             for &pod in pods {
-                let to_pod = Match::destination(pod).with(from_mac(router.mac)); self.pass(Table::Received, 200, to_pod.and(&self.on(link)), Table::Foreign);
+                let to_pod = Match::destination(pod).with(from_mac(router.mac));
+                self.pass(Table::Received, 200, to_pod.and(&self.on(link)), Table::Foreign);
             }
             if link.runs(router, self.view.node) {
                 self.run_router(link, router, pods);
@@ -81,7 +87,8 @@ impl Builder<'_> {
 
     /// Policy would take what crosses a router for the outside, so that would be a way around tenancy.
     fn keep_apart(&mut self, link: &Link<'_>) {
-        let segment = link.segment; let network = self.on(link);
+        let segment = link.segment;
+        let network = self.on(link);
         self.pass(Table::ApartOut, 0, Match::any(), Table::Sent);
         self.pass(Table::ApartIn, 0, Match::any(), Table::Received);
         for port in segment.ports.iter().filter(|port| !port.is_routed && self.view.is_separated) {
@@ -95,7 +102,9 @@ impl Builder<'_> {
                     (Table::ApartIn, Match::source(address), Table::Received),
                 ] {
                     self.add(table, 100, packets.clone().and(&network), &[]);
-                    if let Some(own) = own { self.pass(table, 200, packets.with(own).and(&network), next); }
+                    if let Some(own) = own {
+                        self.pass(table, 200, packets.with(own).and(&network), next);
+                    }
                 }
             }
         }
@@ -109,14 +118,15 @@ impl Builder<'_> {
     /// Lets an address that the switch has send, by its subnet's gateway.
     fn send_from(&mut self, link: &Link<'_>, router: &RouterPort, address: IpAddr, mac: Mac) {
         let [carried, ours] = [router.mac, mac].map(|mac| self.on(link).with(from_mac(mac)));
-        let send = [send_as(mac), self.goto(Table::NextHop)]; self.add(Table::Sent, 100, Match::source(address).and(&carried), &[&send]);
-        if let Some(gateway) = link.gateway_for(address).and_then(|gateway| self.view.mac_of(link, gateway))
+        let send = [send_as(mac), self.goto(Table::NextHop)];
+        self.add(Table::Sent, 100, Match::source(address).and(&carried), &[&send]);
+        if let Some(gateway) =
+            link.gateway_for(address).and_then(|gateway| self.view.mac_of(link, gateway))
         {
             let send = [Action::SetField(to_mac(gateway)), self.goto(Table::Wire)];
             self.add(Table::NextHop, 100, Match::ip(Family::of(address)).and(&ours), &[&send]);
         }
     }
-
 
     /// The flows of a router on its gateway node.
     fn run_router(&mut self, link: &Link<'_>, router: &RouterPort, pods: &[IpAddr]) {
@@ -179,7 +189,13 @@ impl Builder<'_> {
     }
 
     /// The flows of a floating address, which leads to one pod or forwards ports to several.
-    fn publish(&mut self, link: &Link<'_>, floating: &FloatingPort, router: &RouterPort, mappings: &[&Mapping]) {
+    fn publish(
+        &mut self,
+        link: &Link<'_>,
+        floating: &FloatingPort,
+        router: &RouterPort,
+        mappings: &[&Mapping],
+    ) {
         let network = self.on(link);
         let family = Family::of(floating.address);
         let frames = network.clone().with(to_mac(floating.mac));
@@ -218,7 +234,8 @@ impl Builder<'_> {
     fn find_our_own(&mut self, link: &Link<'_>) {
         let segment = link.segment;
         let routers = segment.routers.iter().map(|router| (&router.addresses[..], router.mac));
-        let floating = segment.floating.iter().map(|port| (std::slice::from_ref(&port.address), port.mac));
+        let floating =
+            segment.floating.iter().map(|port| (std::slice::from_ref(&port.address), port.mac));
         let pods = segment.ports.iter().filter(|port| !port.is_routed);
         let all = routers.chain(floating).chain(pods.map(|port| (&port.addresses[..], port.mac)));
         let all = all.flat_map(|(addresses, mac)| addresses.iter().map(move |&ip| (ip, mac)));

@@ -7,10 +7,10 @@
 
 mod builder;
 mod external;
-mod view;
 mod security;
 mod switching;
 mod table;
+mod view;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -24,15 +24,13 @@ use tenantflow_model::{
 pub(crate) use table::Table;
 
 use crate::flow::FlowTable;
+use crate::ovs::endpoints::Endpoints;
 use crate::ovs::pipeline::Plan;
+use crate::ovs::registry::Registry;
 use crate::ovs::store::Store;
 use crate::rules::owners::AddressOwners;
-use crate::ovs::endpoints::Endpoints;
-use crate::ovs::registry::Registry;
 use view::NodeView;
 pub use view::Presence;
-
-
 
 #[derive(Default)]
 pub(crate) struct Provider {
@@ -42,13 +40,13 @@ pub(crate) struct Provider {
     is_current: bool,
     has_networks: bool,
     /// The pods that floating addresses name.
-published_pods: HashSet<ObjectKey>,
-/// The addresses that they lead to.
-published_addresses: HashSet<IpAddr>,
+    published_pods: HashSet<ObjectKey>,
+    /// The addresses that they lead to.
+    published_addresses: HashSet<IpAddr>,
     /// The supplied attachments that the topology overrules.
     hidden: HashSet<ObjectKey>,
     /// Those that stand in their place.
-derived: BTreeMap<ObjectKey, Attachment>,
+    derived: BTreeMap<ObjectKey, Attachment>,
     flows: FlowTable,
 }
 
@@ -65,25 +63,43 @@ impl Provider {
             (_, Object::Namespace(_) | Object::TenantDefinition(_)) => true,
             (_, Object::Fabric(_)) => true,
             (_, Object::DnsAnswer(_)) => false,
-            (_, Object::Pod(pod)) => self.has_networks && (pod.networks.is_some()
-                    || pod.node.as_deref() == Some(node)
-                    || pod.addresses.iter().any(|ip| self.published_addresses.contains(ip))
-                    || self.published_pods.contains(&object.key())),
+            (_, Object::Pod(pod)) => {
+                self.has_networks
+                    && (pod.networks.is_some()
+                        || pod.node.as_deref() == Some(node)
+                        || pod.addresses.iter().any(|ip| self.published_addresses.contains(ip))
+                        || self.published_pods.contains(&object.key()))
+            }
             (Role::Inventory | Role::Supplied, _) => self.has_networks,
-            (Role::ClusterPolicy | Role::NamespacePolicy | Role::Route | Role::Delegation, _) => false,
+            (Role::ClusterPolicy | Role::NamespacePolicy | Role::Route | Role::Delegation, _) => {
+                false
+            }
         };
         self.is_current &= !matters;
-        if let Object::Attachment(attachment) = object { self.hidden.remove(&key(attachment)); }
+        if let Object::Attachment(attachment) = object {
+            self.hidden.remove(&key(attachment));
+        }
     }
 
-    pub fn touch(&mut self) { self.is_current = false; }
+    pub fn touch(&mut self) {
+        self.is_current = false;
+    }
 
     /// Brings the stage up to date. It gives `endpoints` the addresses that pods have on provider
     /// networks, and the networks' ids.
-    pub fn emit(&mut self, cluster: &Cluster, endpoints: &mut Endpoints, registry: &mut Registry, plan: &Plan, store: &mut Store) {
+    pub fn emit(
+        &mut self,
+        cluster: &Cluster,
+        endpoints: &mut Endpoints,
+        registry: &mut Registry,
+        plan: &Plan,
+        store: &mut Store,
+    ) {
         let _span = tracing::debug_span!("emit_provider").entered();
         let holders_changed = self.has_networks && endpoints.owners.local_stale;
-        if std::mem::replace(&mut self.is_current, true) && !holders_changed { return; }
+        if std::mem::replace(&mut self.is_current, true) && !holders_changed {
+            return;
+        }
         for (attachment, present) in self.resolve(cluster, &endpoints.node) {
             endpoints.set_attachment(&attachment, present, cluster, registry);
         }
@@ -106,7 +122,9 @@ impl Provider {
             if self.topology.governs(attachment) {
                 let pod = (&attachment.namespace, &attachment.pod);
                 governed.entry(pod).or_default().push(attachment);
-                if self.hidden.insert(key(attachment)) { changes.push((attachment.clone(), false)); }
+                if self.hidden.insert(key(attachment)) {
+                    changes.push((attachment.clone(), false));
+                }
             } else if self.hidden.remove(&key(attachment)) {
                 changes.push((attachment.clone(), true));
             }
@@ -122,9 +140,11 @@ impl Provider {
             // A local pod owns its pairs, so that conntrack has them as ICMP errors quote them.
             attachment.addresses.retain(|&ip| is_here(port) || !pairs.contains(&(segment.id, ip)));
             let is_this = |supplied: &&&Attachment| {
-                supplied.network == attachment.network && supplied.addresses.iter().all(|ip| port.addresses.contains(ip))
+                supplied.network == attachment.network
+                    && supplied.addresses.iter().all(|ip| port.addresses.contains(ip))
             };
-            let supplied = governed.get(&(&attachment.namespace, &attachment.pod)).into_iter().flatten();
+            let supplied =
+                governed.get(&(&attachment.namespace, &attachment.pod)).into_iter().flatten();
             let switch_port = supplied.filter(is_this).find_map(|supplied| supplied.port);
             attachment.port = switch_port;
             self.derived.insert(key(&attachment), attachment);
@@ -146,7 +166,8 @@ impl Provider {
     ) {
         let Some(layout) = &plan.layout.provider else {
             self.diagnostics = Vec::from_iter(cluster.provider_networks().next().map(|network| {
-                let message = "the layout has no `provider`, so no flow serves this"; let warning = Diagnostic::warning("no-provider-stage", message);
+                let message = "the layout has no `provider`, so no flow serves this";
+                let warning = Diagnostic::warning("no-provider-stage", message);
                 warning.about(ObjectKey::new(Kind::ProviderNetwork, &network.name), &network.source)
             }));
             return;
@@ -155,11 +176,15 @@ impl Provider {
         let view = NodeView::new(cluster, &self.topology, node, owners, (plan, layout), port_of);
         let flows = builder::flows(&view, plan, layout);
         let named = cluster.provider_networks().filter(|network| network.name != DEFAULT_NETWORK);
-        let networks = named.map(|network| (network.name.clone(), view.id_of(&network.name))).collect();
+        let networks =
+            named.map(|network| (network.name.clone(), view.id_of(&network.name))).collect();
         (self.presences, self.diagnostics) = (view.presences(plan), view.diagnostics);
 
         let delta = self.flows.delta_to(&flows);
-        for key in &delta.delete { store.remove(key); } store.swap([], delta.add);
+        for key in &delta.delete {
+            store.remove(key);
+        }
+        store.swap([], delta.add);
         self.flows = flows;
         owners.set_provided(networks);
     }

@@ -15,7 +15,10 @@ use super::Table;
 use super::builder::{Builder, Flag, from_mac, primary_addresses};
 use super::view::Link;
 use crate::flow::{Action, Field, Match, Term};
-use crate::ovs::port_security::{ADVERTISEMENT, NEIGHBOR_DISCOVERY, SOLICITATION, self, NO_MAC, Sender, claiming, link_local, soliciting_as};
+use crate::ovs::port_security::{
+    self, ADVERTISEMENT, NEIGHBOR_DISCOVERY, NO_MAC, SOLICITATION, Sender, claiming, link_local,
+    soliciting_as,
+};
 
 /// The ports of DHCP's servers and of its clients.
 const DHCP: [(Family, [u128; 2]); 2] = [(Family::V4, [67, 68]), (Family::V6, [547, 546])];
@@ -42,10 +45,19 @@ impl Builder<'_> {
         }
         let copied_type = self.scratch(0, 8);
         let copy = [Action::Move { from: Field::Icmpv6Type.into(), to: copied_type }];
-        self.add(Table::Server, 400, Match::icmp(Family::V6).with(first_fragment), &[&copy, &check_copy]);
+        self.add(
+            Table::Server,
+            400,
+            Match::icmp(Family::V6).with(first_fragment),
+            &[&copy, &check_copy],
+        );
         for kind in NEIGHBOR_DISCOVERY {
             self.drop(Table::Server, 100, Match::icmpv6(kind));
-            self.drop(Table::Fragment, 100, Match::icmp(Family::V6).exact(copied_type, kind.into()));
+            self.drop(
+                Table::Fragment,
+                100,
+                Match::icmp(Family::V6).exact(copied_type, kind.into()),
+            );
         }
         // The switch rewrites no header of IP protocol 0, so policy would not see a masked address.
         for family in Family::ALL {
@@ -130,7 +142,8 @@ impl Builder<'_> {
     /// for the outside. So an address from the pools must be one that is allocated, and a remote
     /// pod's must come with that pod's MAC and not by way of the provider's gateway.
     fn guard(&mut self, link: &Link<'_>) {
-        let (segment, network) = (link.segment, self.on(link));
+        let segment = link.segment;
+        let network = self.on(link);
         for packets in segment.pool_prefixes().flat_map(claiming) {
             self.drop(Table::Guard, 100, packets.and(&network));
         }

@@ -11,7 +11,9 @@ use super::Table;
 use super::builder::{Builder, Flag, first_of, primary_addresses, to_mac};
 use super::view::{Link, Presence};
 use crate::flow::{Action, Field, Match, Term};
-use crate::ovs::port_security::{ADVERTISEMENT, NEIGHBOR_DISCOVERY, SOLICITATION, announcing, asking_for};
+use crate::ovs::port_security::{
+    ADVERTISEMENT, NEIGHBOR_DISCOVERY, SOLICITATION, announcing, asking_for,
+};
 
 const REQUEST: u128 = 1;
 const REPLY: u128 = 2;
@@ -35,11 +37,12 @@ impl Builder<'_> {
             return;
         }
         if let Some(uplink) = link.uplink {
-
             let output = [Action::Output(uplink)];
             self.add(Table::Wire, 100, self.on(link), &[&link.tag(true), &output]);
             self.receive(link, &owned);
-            for &(address, mac) in &owned { self.answer(link, uplink, address, mac); }
+            for &(address, mac) in &owned {
+                self.answer(link, uplink, address, mac);
+            }
         }
         self.resolve(link);
         self.judge_for_each(link);
@@ -55,7 +58,8 @@ impl Builder<'_> {
         }
         // A pod that took an address or a route from the provider's router could not use it.
         for kind in NEIGHBOR_DISCOVERY {
-            let passes = !link.segment.port_security || [SOLICITATION, ADVERTISEMENT].contains(&kind);
+            let passes =
+                !link.segment.port_security || [SOLICITATION, ADVERTISEMENT].contains(&kind);
             let next = passes.then(|| self.goto(Table::Guard));
             self.add(Table::Uplink, 300, Match::icmpv6(kind).and(&network), &[next.as_slice()]);
         }
@@ -85,7 +89,8 @@ impl Builder<'_> {
             &turn(Field::ArpSha, Field::ArpTha, Term::mac(Field::ArpSha, mac)),
             &turn(Field::ArpSpa, Field::ArpTpa, Term::prefix(Field::ArpSpa, address)),
             &[Action::set(Field::ArpOp, REPLY)],
-        ].concat();
+        ]
+        .concat();
         let back = [Action::Output(Action::IN_PORT)];
         let from_uplink = asking.clone().and(&Match::in_port(uplink));
         self.add(Table::Resolve, 400, from_uplink, &[&reply, &link.tag(true), &back]);
@@ -101,7 +106,8 @@ impl Builder<'_> {
         }
         let to_group = Term::masked(Field::Ipv6Dst, 0xff02 << 112, 0xffff << 112);
         let link_local = |field| Term::masked(field, 0xfe80 << 112, 0xffc0 << 112);
-        let on_link = [to_group, link_local(Field::Ipv6Dst)].map(|term| Match::ip(Family::V6).with(term));
+        let on_link =
+            [to_group, link_local(Field::Ipv6Dst)].map(|term| Match::ip(Family::V6).with(term));
         let subnets = link.segment.subnets.iter().map(|subnet| subnet.cidr);
         let subnets = subnets.filter(|cidr| cidr.family() == Family::V6).map(Match::destination);
         for packets in subnets.chain(on_link) {
@@ -179,7 +185,9 @@ impl Builder<'_> {
 
     /// Sends what policy has accepted on, with its real addresses.
     fn deliver(&mut self, link: &Link<'_>, owned: &[(IpAddr, Mac)]) {
-        if link.ports.is_empty() { return; }
+        if link.ports.is_empty() {
+            return;
+        }
         let unmask = self.goto(Table::Unmask);
         let with_flag = |is_set| self.on(link).with(self.flag(Flag::MaskedDestination, is_set));
         let [plain, masked] = [false, true].map(with_flag);
@@ -188,7 +196,12 @@ impl Builder<'_> {
             self.add(Table::Deliver, 200, plain.clone().with(to_mac(port.mac)), &[&output]);
             for (family, own) in primary_addresses(port) {
                 let pop = [Action::Pop(Field::destination(family).into())];
-                self.add(Table::Deliver, 200, Match::destination(own).and(&masked), &[&pop, &output]);
+                self.add(
+                    Table::Deliver,
+                    200,
+                    Match::destination(own).and(&masked),
+                    &[&pop, &output],
+                );
             }
         }
         for &(_, mac) in owned {

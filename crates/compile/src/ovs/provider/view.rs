@@ -13,7 +13,6 @@ use tenantflow_model::{
     SwitchPort, Tenant,
 };
 
-
 use crate::ProviderLayout;
 use crate::flow::Match;
 use crate::ovs::pipeline::Plan;
@@ -84,7 +83,7 @@ pub(super) struct Link<'a> {
 impl Link<'_> {
     /// The addresses that the switch itself has.
     pub fn owned(&self, node: &str) -> impl Iterator<Item = (IpAddr, Mac)> {
-        let routers = self.routers.iter().filter(move |(router,_)| self.runs(router, node));
+        let routers = self.routers.iter().filter(move |(router, _)| self.runs(router, node));
         let routers =
             routers.flat_map(|(router, _)| router.addresses.iter().map(|&ip| (ip, router.mac)));
         routers.chain(self.floating.iter().map(|(port, ..)| (port.address, port.mac)))
@@ -126,23 +125,27 @@ impl<'a> NodeView<'a> {
         port_of: impl Fn(&Attachment) -> Option<SwitchPort>,
     ) -> Self {
         let fabric = cluster.fabrics().find(|fabric| fabric.node == node);
-        let mut view = Self { node, fabric, is_separated: topology.is_separated, ..Self::default() };
+        let mut view =
+            Self { node, fabric, is_separated: topology.is_separated, ..Self::default() };
         if topology.segments.is_empty() && topology.stranded.is_empty() {
             return view;
         }
         let held = owners.local_addresses(DEFAULT_NETWORK);
         let mut pods = BTreeMap::<Tenant, Vec<IpAddr>>::new();
         for (pod, address, _) in &held {
-            let tenant = pod.namespace.as_ref().and_then(|namespace| Tenant::of(cluster, namespace));
+            let tenant =
+                pod.namespace.as_ref().and_then(|namespace| Tenant::of(cluster, namespace));
             let router = tenant.as_ref().and_then(|tenant| topology.router_of(tenant));
             let gateway = router.and_then(|(_, router)| router.address(Family::of(*address)));
             if gateway.is_none() && !cluster.pod_cidrs().is_empty() {
                 let is_stranded = tenant.iter().any(|tenant| topology.stranded.contains(tenant));
                 view.routerless.push((*address, is_stranded));
             }
-            if let Some(tenant) = tenant { pods.entry(tenant).or_default().push(*address); }
+            if let Some(tenant) = tenant {
+                pods.entry(tenant).or_default().push(*address);
+            }
         }
-        view.find_ranges(cluster, topology, held.iter().map(|&(_,ip,_)| ip));
+        view.find_ranges(cluster, topology, held.iter().map(|&(_, ip, _)| ip));
 
         // Of two that claim one port, the host's own and then the uplinks go first.
         let mut taken = BTreeSet::from_iter(fabric.and_then(|fabric| fabric.tunnel));
@@ -161,18 +164,24 @@ impl<'a> NodeView<'a> {
             let is_here = |port: &&PodPort| !port.is_routed && port.node.as_deref() == Some(node);
             for port in segment.ports.iter().filter(is_here) {
                 let Some(SwitchPort { ofport, mac }) = port_of(&port.attachment(segment)) else {
-                    let fault = format!("it has no port on network {network:?}, so it is cut off there");
+                    let fault =
+                        format!("it has no port on network {network:?}, so it is cut off there");
                     view.warn("pod-without-port", fault, port.pod.clone());
                     continue;
                 };
                 if link.ports.len() >= MOST_PORTS || !claim(ofport) {
-                    let fault = format!("port {ofport} has another use, or is past the {MOST_PORTS} of {network:?}");
+                    let fault = format!(
+                        "port {ofport} has another use, or is past the {MOST_PORTS} of {network:?}"
+                    );
                     view.warn("port-conflict", fault, port.pod.clone());
                     continue;
                 }
                 link.ports.push((ofport, port));
                 if mac != port.mac {
-                    let fault = format!("its port on network {network:?} must have the allocated MAC, {}", port.mac);
+                    let fault = format!(
+                        "its port on network {network:?} must have the allocated MAC, {}",
+                        port.mac
+                    );
                     view.warn("wrong-mac", fault, port.pod.clone());
                 }
             }
@@ -199,8 +208,9 @@ impl<'a> NodeView<'a> {
     ) {
         let fabric = self.fabric;
         let peers = fabric.into_iter().flat_map(|fabric| fabric.peers.values());
-        self.remote.extend(peers.flat_map(|peer| peer.pod_cidrs.iter().map(move |&range| (range, peer))));
-        for (_, port) in topology.ports().filter(|(_,port)| port.is_routed) {
+        self.remote
+            .extend(peers.flat_map(|peer| peer.pod_cidrs.iter().map(move |&range| (range, peer))));
+        for (_, port) in topology.ports().filter(|(_, port)| port.is_routed) {
             let Some(peer) = port.node.as_ref().and_then(|node| fabric?.peers.get(node)) else {
                 continue;
             };
@@ -212,7 +222,8 @@ impl<'a> NodeView<'a> {
         let listed = fabric.into_iter().flat_map(|fabric| &fabric.internal);
         let listed = listed.chain(cluster.pod_cidrs()).chain(&topology.pools);
         self.internal.extend(nodes.copied().chain(local).map(Cidr::from).chain(listed.copied()));
-        self.internal.extend(self.remote.iter().map(|&(range,_)| range).chain(Topology::unroutable()));
+        self.internal
+            .extend(self.remote.iter().map(|&(range, _)| range).chain(Topology::unroutable()));
         self.internal = outermost(self.internal.drain(..));
     }
 
@@ -224,7 +235,8 @@ impl<'a> NodeView<'a> {
         pods: &BTreeMap<Tenant, Vec<IpAddr>>,
         owners: &AddressOwners,
     ) {
-        let segment = link.segment; let node = self.node;
+        let segment = link.segment;
+        let node = self.node;
         let key = ObjectKey::new(Kind::ProviderNetwork, &segment.network);
         let is_here = |at: Option<&str>| at == Some(node);
         let mut needs_uplink = !link.ports.is_empty();
@@ -232,11 +244,14 @@ impl<'a> NodeView<'a> {
         if cluster.pod_cidrs().is_empty() && !segment.routers.is_empty() {
             let error =
                 Diagnostic::error("no-pod-cidr", "its routers need the cluster's pod ranges");
-            let error = error.with_help("give them as the pod CIDRs"); return self.diagnostics.push(error.about(key, &Source::default()));
+            let error = error.with_help("give them as the pod CIDRs");
+            return self.diagnostics.push(error.about(key, &Source::default()));
         }
         for router in &segment.routers {
             let local = pods.get(&router.tenant).cloned().unwrap_or_default();
-            let runs_here = is_here(router.node.as_deref()); needs_uplink |= runs_here; if !local.is_empty() && !runs_here && self.tunnel_to(router).is_none() {
+            let runs_here = is_here(router.node.as_deref());
+            needs_uplink |= runs_here;
+            if !local.is_empty() && !runs_here && self.tunnel_to(router).is_none() {
                 let message = format!(
                     "node {node:?} has no tunnel to its gateway node, so pods there are cut off"
                 );
@@ -250,7 +265,8 @@ impl<'a> NodeView<'a> {
             let Some(router) = segment.router_of(&floating.tenant) else { continue };
             // A pod's status may still have an address that is another's by now.
             let holds = |mapping: &&Mapping| {
-                owners.pod_at(owners.default_network.clone(), mapping.address).as_ref() == Some(&mapping.pod)
+                owners.pod_at(owners.default_network.clone(), mapping.address).as_ref()
+                    == Some(&mapping.pod)
             };
             let mappings = Vec::from_iter(floating.mappings.iter().filter(holds));
             let at = if floating.forwards {
@@ -264,22 +280,28 @@ impl<'a> NodeView<'a> {
             }
         }
         if needs_uplink && link.uplink.is_none() {
-            let physical = &segment.physical_network; let message = format!("the NodeFabric of {node:?} has no free port for {physical:?}");
+            let physical = &segment.physical_network;
+            let message = format!("the NodeFabric of {node:?} has no free port for {physical:?}");
             self.warn("no-uplink", message, key.clone());
         }
-        for gateway in link.gateways(node) { if self.mac_of(link, gateway).is_none() { let message = format!("node {node:?} has not found the gateway {gateway}"); self.warn("no-gateway", message, key.clone());
+        for gateway in link.gateways(node) {
+            if self.mac_of(link, gateway).is_none() {
+                let message = format!("node {node:?} has not found the gateway {gateway}");
+                self.warn("no-gateway", message, key.clone());
             }
         }
     }
 
     /// The port of the tunnel to other nodes.
-pub fn tunnel(&self) -> Option<u16> { self.fabric?.tunnel }
+    pub fn tunnel(&self) -> Option<u16> {
+        self.fabric?.tunnel
+    }
 
-/// The tunnel's port and ends, for a router that is on another node.
+    /// The tunnel's port and ends, for a router that is on another node.
     pub fn tunnel_to(&self, router: &RouterPort) -> Option<(u16, &'a Peer)> {
-        let peer = self.fabric?.peers.get(router.node.as_ref().filter(|node| *node != self.node)?)?;
-        Some((self.tunnel()?, peer))
-            .filter(|_| Family::of(peer.local) == Family::of(peer.remote))
+        let peer =
+            self.fabric?.peers.get(router.node.as_ref().filter(|node| *node != self.node)?)?;
+        Some((self.tunnel()?, peer)).filter(|_| Family::of(peer.local) == Family::of(peer.remote))
     }
 
     pub fn mac_of(&self, link: &Link<'_>, gateway: IpAddr) -> Option<Mac> {
@@ -301,7 +323,8 @@ pub fn tunnel(&self) -> Option<u16> { self.fabric?.tunnel }
                 let network = link.segment.network.clone();
                 let packets = plan.network(link.zone.into());
                 presences.push(Presence { network, packets, uplink, vlan, address, mac, gateway });
-            } }
+            }
+        }
         presences
     }
 }

@@ -6,28 +6,33 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tenantflow_model::{
-    Action, Cluster, ClusterPeer, ClusterPolicy, OneOf, Placement, PlatformTier,
-    RuleName, Selector, Side, Subject,
+    Action, Cluster, ClusterPeer, ClusterPolicy, OneOf, Placement, PlatformTier, RuleName,
+    Selector, Side, Subject,
 };
 
 use super::place::{Place, fail_closed};
-use super::tenancy;
+use super::{Inputs, tenancy};
 use crate::rules::rule::{Peer, Rule};
 use crate::rules::select::{Condition, Conditions, Key};
 use crate::rules::symbol::Symbols;
 use crate::rules::tenant::{Comparison, MissingLabels};
 
-/// Whether what the policy lowers to depends on the tenant definitions.
-pub(super) fn uses_definitions(policy: &ClusterPolicy) -> bool {
-    let mut peers = policy.ingress.iter().chain(&policy.egress).flat_map(|rule| &rule.peers);
-    matches!(policy.subject, Subject::TenantNamespaces(_))
-        || peers.any(|peer| matches!(peer, ClusterPeer::Tenant(_)))
-}
-
-/// Whether it depends on which namespaces have DNS answers of their own.
-pub(super) fn uses_answers(policy: &ClusterPolicy) -> bool {
-    let mut peers = policy.ingress.iter().chain(&policy.egress).flat_map(|rule| &rule.peers);
-    peers.any(|peer| matches!(peer, ClusterPeer::DomainNames(_)))
+/// What the policy's rules depend on, besides the policy.
+pub(super) fn inputs(policy: &ClusterPolicy) -> Inputs {
+    let definitions = match policy.subject {
+        Subject::TenantNamespaces(_) => true,
+        Subject::Pods { .. } => false,
+    };
+    let mut inputs = Inputs { definitions, ..Inputs::default() };
+    for peer in policy.ingress.iter().chain(&policy.egress).flat_map(|rule| &rule.peers) {
+        match peer {
+            ClusterPeer::Tenant(_) => inputs.definitions = true,
+            ClusterPeer::DomainNames(_) => inputs.answers = true,
+            ClusterPeer::Pods { .. } | ClusterPeer::RelatedNamespaces { .. } => {}
+            ClusterPeer::Nodes(_) | ClusterPeer::Networks(_) => {}
+        }
+    }
+    inputs
 }
 
 pub(super) fn lower(
@@ -46,12 +51,14 @@ pub(super) fn lower(
     let subject = match (&policy.subject, definition) {
         _ if unreadable => Conditions::every_pod(),
         (Subject::Pods { namespaces, pods }, _) => Conditions::of(namespaces, pods, symbols),
-        (Subject::TenantNamespaces(_), Some(definition)) => tenancy::tenant_namespaces(definition, symbols),
+        (Subject::TenantNamespaces(_), Some(definition)) => {
+            tenancy::tenant_namespaces(definition, symbols)
+        }
         (Subject::TenantNamespaces(_), None) => Conditions::every_pod(),
     };
     let tenants = definition.map(|definition| tenancy::comparison(definition, symbols));
     let mut answered = BTreeSet::new();
-    if uses_answers(policy) {
+    if inputs(policy).answers {
         answered.extend(cluster.dns_answers().flat_map(|answer| answer.namespaces.keys()));
     }
 
@@ -64,7 +71,10 @@ pub(super) fn lower(
                 Some(peers) => Some((rule.action, OneOf::Only(peers))),
                 None => fail_closed(rule.action),
             };
-            let is_kept = |(action, _): &(Action, _)| match action { Action::Deny => true, Action::Accept | Action::Pass => !unreadable, };
+            let is_kept = |(action, _): &(Action, _)| match action {
+                Action::Deny => true,
+                Action::Accept | Action::Pass => !unreadable,
+            };
             if let Some(effect) = effect.filter(is_kept) {
                 let name = RuleName::Listed { index, name: rule.name.clone() };
                 let rule = Rule { services, ..place.rule(side, effect, name, &rule.source) };
@@ -110,9 +120,14 @@ fn peers(
             ClusterPeer::RelatedNamespaces { labels, .. } if labels.is_empty() => {}
             ClusterPeer::RelatedNamespaces { relation, labels, pods } => {
                 let labels = Key::of_namespace_labels(labels, symbols);
-                let comparison = Arc::new(Comparison { labels, missing_labels: MissingLabels::Differs }); let pods = Conditions::of(&Selector::all(), pods, symbols); lowered.push(tenancy::peer(&comparison, *relation, pods));
+                let comparison =
+                    Arc::new(Comparison { labels, missing_labels: MissingLabels::Differs });
+                let pods = Conditions::of(&Selector::all(), pods, symbols);
+                lowered.push(tenancy::peer(&comparison, *relation, pods));
             }
-            ClusterPeer::Tenant(relation) => { lowered.push(tenancy::peer(tenants?, *relation, Conditions::every_pod())); }
+            ClusterPeer::Tenant(relation) => {
+                lowered.push(tenancy::peer(tenants?, *relation, Conditions::every_pod()));
+            }
             ClusterPeer::Nodes(nodes) => {
                 lowered.push(Peer::Listed(Condition::Nodes(nodes.clone())))
             }
@@ -122,5 +137,7 @@ fn peers(
             ClusterPeer::DomainNames(names) => {
                 lowered.push(Peer::Listed(Condition::domains(names)))
             }
-            } } Some(lowered)
+        }
+    }
+    Some(lowered)
 }

@@ -39,14 +39,17 @@ pub(super) fn lower(policy: &DefaultPolicy, symbols: &mut Symbols) -> (Condition
             if readable {
                 add(Place::ClusterDefault(PlatformTier::Admin), admin);
                 add(Place::ClusterDefault(PlatformTier::Baseline), baseline);
-            } else if let Some((action, _)) = fail_closed(baseline) { add(Place::Unreadable, action); }
+            } else if let Some((action, _)) = fail_closed(baseline) {
+                add(Place::Unreadable, action);
+            }
         }
     }
     (subject, rules)
 }
 
 fn peers(scope: DefaultScope, policy: &DefaultPolicy, symbols: &mut Symbols) -> OneOf<Peer> {
-    let same = |comparison| tenancy::peer(&Arc::new(comparison), Relation::Same, Conditions::every_pod());
+    let same =
+        |comparison| tenancy::peer(&Arc::new(comparison), Relation::Same, Conditions::every_pod());
     let peer = match scope {
         DefaultScope::WithinUserNamespace => same(Comparison::by_namespace(MissingLabels::Differs)),
         DefaultScope::WithinTenant if !policy.tenancy_labels.is_empty() => {

@@ -1,6 +1,6 @@
-//! Lowers each kind of policy to the one rule form, in one module for each kind. This is the only
-//! place in the compiler that tells the kinds apart. What cannot be understood fails closed: it
-//! accepts nothing, and denies all that it might have denied.
+//! Lowers each kind of policy to the one rule form, in one module for each kind. No later pass
+//! tells the kinds apart. What cannot be understood fails closed: it accepts nothing, and denies
+//! all that it might have denied.
 
 mod cluster;
 mod default;
@@ -11,12 +11,12 @@ mod place;
 mod target;
 mod tenancy;
 
-use tenantflow_model::{self as model, Account, BudgetStatus, Cluster, Mode, Object};
+use tenantflow_model::{self as model, Account, BudgetStatus, Cluster, Object};
 
 use crate::rules::rule::Policy;
 use crate::rules::symbol::Symbols;
 
-/// The things besides a policy itself that its rules can depend on, and whether each has changed.
+/// The things besides a policy itself that its rules can depend on.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct Inputs {
     /// The tenant definitions.
@@ -31,7 +31,10 @@ impl Inputs {
     /// Whether `object` is a policy that lowers differently after these changes.
     pub fn affect(self, object: &Object) -> bool {
         object.as_policy().is_some_and(|policy| match policy {
-            model::Policy::Cluster(policy) => self.definitions && cluster::uses_definitions(policy) || self.answers && cluster::uses_answers(policy),
+            model::Policy::Cluster(policy) => {
+                let read = cluster::inputs(policy);
+                self.definitions && read.definitions || self.answers && read.answers
+            }
             model::Policy::Tenancy(_) => self.defaults,
             model::Policy::Default(_) => false,
             // Their accounts follow what these depend on.
@@ -53,12 +56,16 @@ pub(crate) fn lower(object: &Object, cluster: &Cluster, symbols: &mut Symbols) -
         model::Policy::Default(policy) => default::lower(policy, symbols),
     };
     let wins_ties = matches!(policy, model::Policy::Tenancy(_));
-    let audits = match object.mode() { Mode::Enforce => false, Mode::Audit => true, };
+    let audits = !policy.mode().enforces();
     Some(Policy { wins_ties, audits, ..Policy::new(object.key(), subject, rules) })
 }
 
 /// All that a namespace's policies come to.
-pub(crate) fn lower_account(account: &Account, cluster: &Cluster, symbols: &mut Symbols) -> Vec<Policy> {
+pub(crate) fn lower_account(
+    account: &Account,
+    cluster: &Cluster,
+    symbols: &mut Symbols,
+) -> Vec<Policy> {
     let counting = account.charges().filter(|(key, _)| account.counts(key));
     let policies = counting.filter_map(|(key, _)| cluster.get(key));
     match account.status() {

@@ -28,13 +28,13 @@ pub(super) fn lower(policy: &NetworkPolicy, symbols: &mut Symbols) -> (Condition
 pub(super) fn peers(rule: &NetworkRule, namespace: &str, symbols: &mut Symbols) -> OneOf<Peer> {
     let OneOf::Only(peers) = &rule.peers else { return OneOf::Any };
     let lower = |peer: &NetworkPeer| match peer {
-            NetworkPeer::Pods { namespaces: None, pods } => {
-                Peer::Pods(Conditions::in_namespace(namespace, pods, symbols))
-            }
-            NetworkPeer::Pods { namespaces: Some(namespaces), pods } => {
-                Peer::Pods(Conditions::of(namespaces, pods, symbols))
-            }
-            NetworkPeer::IpBlock(block) => Peer::Block(block.clone()),
-            };
+        NetworkPeer::Pods { namespaces: None, pods } => {
+            Peer::Pods(Conditions::in_namespace(namespace, pods, symbols))
+        }
+        NetworkPeer::Pods { namespaces: Some(namespaces), pods } => {
+            Peer::Pods(Conditions::of(namespaces, pods, symbols))
+        }
+        NetworkPeer::IpBlock(block) => Peer::Block(block.clone()),
+    };
     OneOf::Only(peers.iter().map(lower).collect())
 }

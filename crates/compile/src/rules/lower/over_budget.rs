@@ -27,7 +27,8 @@ pub(super) fn lower<'a>(
             ..own_rule(side, Action::Deny, RuleName::OverBudget, costliest.source())
         })
     };
-    let subject = Conditions::in_namespace(&account.namespace, &Selector::all(), symbols); Some(Policy::new(costliest.key(), subject, Side::ALL.into_iter().filter_map(isolate).collect()))
+    let subject = Conditions::in_namespace(&account.namespace, &Selector::all(), symbols);
+    Some(Policy::new(costliest.key(), subject, Side::ALL.into_iter().filter_map(isolate).collect()))
 }
 
 /// A policy's pods and sides. Its rules are not lowered, as they are what costs too much.
@@ -49,6 +50,8 @@ fn governed(policy: &Object, symbols: &mut Symbols) -> Option<(Conditions, Vec<S
             sides(&|side| !policy.is_readable() || side == Side::Ingress),
         ),
         // The platform's policies have no budget.
-model::Policy::Cluster(_) | model::Policy::Tenancy(_) | model::Policy::Default(_) => return None,
+        model::Policy::Cluster(_) | model::Policy::Tenancy(_) | model::Policy::Default(_) => {
+            return None;
+        }
     })
 }

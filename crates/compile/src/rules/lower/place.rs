@@ -40,15 +40,21 @@ impl Place {
         source: &Source,
     ) -> Rule {
         let (tier, level) = self.tier_and_level();
-        let (services, source) = (OneOf::Any, source.clone()); Rule { side, tier, level, only: None, peers, services, action, name, source }
+        let source = source.clone();
+        Rule { side, tier, level, only: None, peers, services: OneOf::Any, action, name, source }
     }
 }
 
 /// What a rule that cannot be understood comes to: nothing if it accepts, else a denial of all.
 pub(super) fn fail_closed(action: Action) -> Option<(Action, OneOf<Peer>)> {
-    match action { Action::Accept => None, Action::Deny | Action::Pass => Some((Action::Deny, OneOf::Any)), } }
+    match action {
+        Action::Accept => None,
+        Action::Deny | Action::Pass => Some((Action::Deny, OneOf::Any)),
+    }
+}
 
 /// A rule of the Namespace tier for all peers and services.
 pub(super) fn own_rule(side: Side, action: Action, name: RuleName, source: &Source) -> Rule {
     let rule = Place::Unreadable.rule(side, (action, OneOf::Any), name, source);
     Rule { tier: Tier::Namespace, ..rule }
+}

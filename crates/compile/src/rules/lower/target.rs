@@ -22,10 +22,12 @@ pub(super) fn lower(
     if !target.is_readable() {
         return (subject, Side::ALL.map(isolation).into());
     }
-    let peers = Vec::from_iter(target.sources.iter().map(|source| Peer::Pods(pods_of(source, symbols))));
+    let peers =
+        Vec::from_iter(target.sources.iter().map(|source| Peer::Pods(pods_of(source, symbols))));
     let has_requests =
         |rule: &TargetRule| !rule.http_matches(cluster, &target.namespace).is_empty();
-    let is_http = target.names(Kind::HttpRouteGroup); let is_any_port = !target.names(Kind::TcpRoute);
+    let is_http = target.names(Kind::HttpRouteGroup);
+    let is_any_port = !target.names(Kind::TcpRoute);
     let admits_requests = target.rules.iter().any(has_requests);
     let accept = |(index, rule): (usize, &TargetRule)| {
         let (protocol, ports) = match rule.port_route(cluster, &target.namespace) {

@@ -23,7 +23,10 @@ pub(super) fn comparison(definition: &TenantDefinition, symbols: &mut Symbols) -
         Unlabeled::NoTenant => MissingLabels::NoTenant,
         Unlabeled::OwnTenant => MissingLabels::Own,
     };
-    Arc::new(Comparison { labels: Key::of_namespace_labels(&definition.labels, symbols), missing_labels })
+    Arc::new(Comparison {
+        labels: Key::of_namespace_labels(&definition.labels, symbols),
+        missing_labels,
+    })
 }
 
 pub(super) fn tenant_namespaces(
@@ -33,17 +36,28 @@ pub(super) fn tenant_namespaces(
     let comparison = comparison(definition, symbols);
     match comparison.missing_labels {
         MissingLabels::Own => Conditions::every_pod(),
-        MissingLabels::Shared | MissingLabels::NoTenant | MissingLabels::Differs => Conditions::every_pod().and(Condition::InTenant(comparison.labels.clone())),
+        MissingLabels::Shared | MissingLabels::NoTenant | MissingLabels::Differs => {
+            Conditions::every_pod().and(Condition::InTenant(comparison.labels.clone()))
+        }
     }
 }
 
-pub(super) fn peer(comparison: &Arc<Comparison>, relation: Relation, pods: Conditions) -> Peer { let same = match relation { Relation::Same => true, Relation::NotSame => false, }; Peer::Tenant { comparison: comparison.clone(), same, pods } }
+pub(super) fn peer(comparison: &Arc<Comparison>, relation: Relation, pods: Conditions) -> Peer {
+    let same = match relation {
+        Relation::Same => true,
+        Relation::NotSame => false,
+    };
+    Peer::Tenant { comparison: comparison.clone(), same, pods }
+}
 
 /// Whether the policy denies by default within a tenant, which tenancy's Accept would void.
 fn closes_tenants(policy: &DefaultPolicy, side: Side) -> bool {
     let within = policy.entries(side).range(..=DefaultScope::WithinTenant);
     policy.is_readable()
-        && within.into_iter().any(|(_, value)| match value { DefaultAction::DefaultDeny => true, DefaultAction::Allow | DefaultAction::Deny | DefaultAction::DefaultAllow => false, })
+        && within.into_iter().any(|(_, value)| match value {
+            DefaultAction::DefaultDeny => true,
+            DefaultAction::Allow | DefaultAction::Deny | DefaultAction::DefaultAllow => false,
+        })
 }
 
 pub(super) fn lower(
@@ -74,7 +88,7 @@ pub(super) fn lower(
     for side in Side::ALL {
         let is_closed = cluster.default_policies().any(|policy| closes_tenants(policy, side));
         // The Accept is the first of them.
-let kept = implied.iter().skip(is_closed.into());
+        let kept = implied.iter().skip(is_closed.into());
         rules.extend(kept.map(|&(place, action, relation)| {
             let name = RuleName::Tenancy(relation);
             place.rule(side, (action, peers(relation)), name, &definition.source)
@@ -86,7 +100,8 @@ let kept = implied.iter().skip(is_closed.into());
                 (rule.action, peers(rule.tenant))
             };
             let name = RuleName::Listed { index, name: None };
-            let place = Place::Prioritized(rule.tier, rule.priority); Some(place.rule(side, effect, name, &rule.source))
+            let place = Place::Prioritized(rule.tier, rule.priority);
+            Some(place.rule(side, effect, name, &rule.source))
         }));
     }
     (subject, rules)

@@ -197,7 +197,8 @@ impl Condition {
     pub fn any_of(mut selectors: Vec<Conditions>) -> Self {
         selectors.sort_unstable();
         selectors.dedup();
-        let digest = Digest::default().each(&selectors, |digest, selector| selector.digest(digest)).finish();
+        let digest =
+            Digest::default().each(&selectors, |digest, selector| selector.digest(digest)).finish();
         Self::AnyOf(Arc::new(Alternatives { digest, selectors: selectors.into() }))
     }
 
@@ -243,8 +244,9 @@ impl Condition {
         let get = |key: &Key| {
             if key.is_of_namespace() { namespace.labels.get(key) } else { pod?.get(key) }
         };
-        let among =
-            |key, values: &[Symbol]| get(key).is_some_and(|value| values.binary_search(value).is_ok());
+        let among = |key, values: &[Symbol]| {
+            get(key).is_some_and(|value| values.binary_search(value).is_ok())
+        };
         match self {
             Self::Equals(key, value) => get(key) == Some(value),
             Self::InTenant(keys) => !namespace.defined || keys.iter().all(|key| get(key).is_some()),
@@ -252,9 +254,10 @@ impl Condition {
             Self::NotIn(key, values) => !among(key, values),
             Self::Exists(key) => get(key).is_some(),
             Self::Absent(key) => get(key).is_none(),
-            Self::AnyOf(any) => {
-                any.selectors.iter().any(|all| all.iter().all(|condition| condition.holds(namespace, pod)))
-            }
+            Self::AnyOf(any) => any
+                .selectors
+                .iter()
+                .any(|all| all.iter().all(|condition| condition.holds(namespace, pod))),
             Self::Nodes(_) | Self::Domains(..) => false,
         }
     }
@@ -263,10 +266,13 @@ impl Condition {
         let among = |tag, key: &Key, values: &[Symbol]| {
             key.digest(digest.text(tag)).each(values, |digest, value| digest.number(value.digest()))
         };
-        let texts = |digest: Digest, texts: &[String]| digest.each(texts, |digest, text| digest.text(text));
+        let texts =
+            |digest: Digest, texts: &[String]| digest.each(texts, |digest, text| digest.text(text));
         match self {
             Self::Equals(key, value) => among("in", key, std::slice::from_ref(value)),
-            Self::InTenant(keys) => digest.text("tenant").each(keys, |digest, key| key.digest(digest)),
+            Self::InTenant(keys) => {
+                digest.text("tenant").each(keys, |digest, key| key.digest(digest))
+            }
             Self::In(key, values) => among("in", key, values),
             Self::NotIn(key, values) => among("not in", key, values),
             Self::Exists(key) => among("exists", key, &[]),
@@ -364,7 +370,8 @@ impl Conditions {
 
     /// The one namespace that they name, if they do.
     pub fn namespace(&self) -> Option<&Symbol> {
-        let Condition::Equals(Key::Namespace, name) = self.0.first()? else { return None }; Some(name)
+        let Condition::Equals(Key::Namespace, name) = self.0.first()? else { return None };
+        Some(name)
     }
 
     /// Whether they name one namespace.

@@ -70,7 +70,9 @@ impl<T: Hash + Eq + Clone> Postings<T> {
         Some(match (self.0.get(key), values) {
             (None, _) => Vec::new(),
             (Some(have), None) => have.values().collect(),
-            (Some(have), Some(values)) => values.iter().filter_map(|value| have.get(value)).collect(),
+            (Some(have), Some(values)) => {
+                values.iter().filter_map(|value| have.get(value)).collect()
+            }
         })
     }
 }
@@ -106,7 +108,8 @@ impl Inventory {
 
     /// Gives a namespace and its pods new labels. The caller matches those pods anew.
     pub fn set_namespace(&mut self, labels: NamespaceLabels) {
-        let (name, labels) = (labels.name.clone(), Arc::new(labels));
+        let name = labels.name.clone();
+        let labels = Arc::new(labels);
         let old = std::mem::replace(&mut self.namespace(&name).labels, labels.clone());
         self.namespaces_by_label.remove(&old.labels, &name);
         self.namespaces_by_label.insert(&labels.labels, &name);
@@ -158,11 +161,13 @@ impl Inventory {
 
     /// The pods, or the local pods, that meet `conditions`.
     pub fn select(&self, conditions: &Conditions, local_only: bool) -> Vec<PodId> {
-        let estimates = conditions.iter().filter_map(|condition| Some((self.estimate(condition)?, condition)));
+        let estimates =
+            conditions.iter().filter_map(|condition| Some((self.estimate(condition)?, condition)));
         let narrowest = estimates.min_by_key(|&(estimate, _)| estimate);
         let (of_namespace, of_pod): (Vec<_>, Vec<_>) =
             conditions.iter().partition(|condition| condition.is_of_namespace());
-        let mut found = Vec::new(); let mut tested = 0;
+        let mut found = Vec::new();
+        let mut tested = 0;
         let consider_namespace = |name: &Symbol| {
             let namespace = &self.namespaces[name];
             let holds = |condition: &&Condition, pod| condition.holds(&namespace.labels, pod);
@@ -170,8 +175,9 @@ impl Inventory {
             if of_namespace.iter().all(|condition| holds(condition, None)) {
                 let pods = if local_only { &namespace.local } else { &namespace.pods };
                 tested += pods.len();
-                let meets =
-                    |&pod: &PodId| of_pod.iter().all(|condition| holds(condition, Some(&self.pods[pod].labels)));
+                let meets = |&pod: &PodId| {
+                    of_pod.iter().all(|condition| holds(condition, Some(&self.pods[pod].labels)))
+                };
                 found.extend(pods.iter().copied().filter(meets));
             }
         };
@@ -182,7 +188,8 @@ impl Inventory {
                 self.local.iter().for_each(consider_namespace);
             }
             Some((_, condition)) if condition.is_of_namespace() => {
-                let lists = self.namespaces_by_label.lists(condition); lists.into_iter().flatten().flatten().for_each(consider_namespace);
+                let lists = self.namespaces_by_label.lists(condition);
+                lists.into_iter().flatten().flatten().for_each(consider_namespace);
             }
             Some((estimate, condition)) => {
                 tested = estimate;

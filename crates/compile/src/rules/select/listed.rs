@@ -30,7 +30,8 @@ impl Listed {
     ) -> impl Iterator<Item = SelectorId> {
         let current = self.matched.get(&(address, false));
         let expired = with_expired.then(|| self.matched.get(&(address, true))).flatten();
-        let is_new = move |id: &&SelectorId| current.is_none_or(|current| !current.contains_key(id));
+        let is_new =
+            move |id: &&SelectorId| current.is_none_or(|current| !current.contains_key(id));
         let only_expired = expired.into_iter().flat_map(HashMap::keys).filter(is_new);
         current.into_iter().flat_map(HashMap::keys).chain(only_expired).copied()
     }
@@ -94,7 +95,7 @@ impl Listed {
     fn memberships(&self, object: &Object, cluster: &Cluster) -> Vec<(SelectorId, Listing)> {
         let of_condition = |(&id, condition)| {
             #[expect(clippy::wildcard_enum_match_arm, reason = "no other kind lists addresses")]
-let addresses = match object {
+            let addresses = match object {
                 Object::Node(node) => of_node(condition, node, cluster),
                 Object::Gateway(gateway) => {
                     let node = cluster.node(&gateway.node).filter(|node| selects(condition, node));

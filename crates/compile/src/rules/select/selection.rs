@@ -52,7 +52,10 @@ impl Selector {
 
     /// The named port whose values are counted, if it asks for one to exist.
     fn counted_port(&self) -> Option<&Key> {
-        self.conditions.iter().find_map(|condition| { let Condition::Exists(key @ Key::Port(_)) = condition else { return None }; Some(key) })
+        self.conditions.iter().find_map(|condition| {
+            let Condition::Exists(key @ Key::Port(_)) = condition else { return None };
+            Some(key)
+        })
     }
 }
 
@@ -127,7 +130,8 @@ impl Selection {
         let selector = self.get(id);
         match selector.reach {
             Reach::Listed => Vec::new(),
-            Reach::Local => inventory.select(&selector.conditions, true), Reach::Cluster => inventory.select(&selector.conditions, false),
+            Reach::Local => inventory.select(&selector.conditions, true),
+            Reach::Cluster => inventory.select(&selector.conditions, false),
         }
     }
 
@@ -143,7 +147,10 @@ impl Selection {
             anchored.entry(anchor.clone()).or_default().insert(id);
         }
         self.ids.insert(selector.clone(), id);
-        let digest = selector.digest(); let port_values = HashMap::default(); let entry = Entry { selector, digest, references: 1, members: 0, anchors, port_values }; self.entries.insert(entry);
+        let digest = selector.digest();
+        let port_values = HashMap::default();
+        let entry = Entry { selector, digest, references: 1, members: 0, anchors, port_values };
+        self.entries.insert(entry);
         for pod in self.members(id, inventory) {
             let pod = &mut inventory.pods[pod];
             pod.matched.push(id);
@@ -226,11 +233,17 @@ impl Selection {
         let namespace = selector.conditions.namespace().cloned();
         let choices = selector.conditions.iter().filter_map(|condition| {
             let (key, values) = condition.required_label()?;
-            let anchor = |value: Option<&Symbol>| (namespace.clone(), Some((key.clone(), value.cloned())));
-            let anchors = match values { Some(values) => values.iter().map(Some).map(anchor).collect(), None => vec![anchor(None)], };
-            let sharing: usize = anchors.iter().filter_map(|anchor| anchored.get(anchor)).map(HashSet::len).sum();
+            let anchor =
+                |value: Option<&Symbol>| (namespace.clone(), Some((key.clone(), value.cloned())));
+            let anchors = match values {
+                Some(values) => values.iter().map(Some).map(anchor).collect(),
+                None => vec![anchor(None)],
+            };
+            let sharing: usize =
+                anchors.iter().filter_map(|anchor| anchored.get(anchor)).map(HashSet::len).sum();
             Some((inventory.estimate(condition)? + sharing, anchors))
         });
-        let cheapest = choices.min_by_key(|(cost, _)| *cost); cheapest.map_or_else(|| vec![(None, None)], |(_, anchors)| anchors)
+        let cheapest = choices.min_by_key(|(cost, _)| *cost);
+        cheapest.map_or_else(|| vec![(None, None)], |(_, anchors)| anchors)
     }
 }

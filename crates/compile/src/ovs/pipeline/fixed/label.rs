@@ -8,7 +8,7 @@
 
 use tenantflow_model::{Family, Protocol};
 
-use super::{Builder, Packets,  state, unfragmented};
+use super::{Builder, Packets, state, unfragmented};
 use crate::Conntrack;
 use crate::flow::{Action, CtState, Field, Match, Subfield, Zone};
 use crate::ovs::encode::Pattern;
@@ -23,7 +23,8 @@ impl Builder<'_> {
         if plan.layout.conntrack == Conntrack::Host {
             return;
         }
-        let (port_bits, bits) = (control::PORT.1, control::PORT.1 + control::LABELLED.1);
+        let port_bits = control::PORT.1;
+        let bits = control::PORT.1 + control::LABELLED.1;
         let label = Action::Label {
             zone: Zone::Field(Field::CtZone.into()),
             from: plan.control((0, bits)),

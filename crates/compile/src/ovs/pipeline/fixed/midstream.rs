@@ -9,7 +9,7 @@ use tenantflow_model::{Family, Protocol};
 use super::{Builder, push, state, unfragmented, valid};
 use crate::Conntrack;
 use crate::flow::{Action, CtState, Field, Match, Term};
-use crate::ovs::pipeline::{Table, control, };
+use crate::ovs::pipeline::{Table, control};
 
 impl Builder<'_> {
     pub(super) fn midstream(&mut self, direction: usize, family: Family) {
@@ -31,7 +31,8 @@ impl Builder<'_> {
         // errors must look for it too.
         let invalid = ip.clone().and(&Match::icmp(family)).with(state(CtState::INVALID, true));
         for kind in kinds.into_iter().chain([invalid]) {
-            let retrack = self.retrack(direction, Some(zone)); self.add(Table::Admit, 160, kind.with(unfragmented()), &[&retrack]);
+            let retrack = self.retrack(direction, Some(zone));
+            self.add(Table::Admit, 160, kind.with(unfragmented()), &[&retrack]);
         }
         let retracked = self.has(control::RETRACKED, 1);
         let found = ip.and(&retracked).with(valid()).with(state(CtState::NEW, false));

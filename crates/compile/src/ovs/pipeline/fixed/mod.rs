@@ -18,10 +18,10 @@ use std::collections::BTreeSet;
 
 use tenantflow_model::{Family, Protocol, Side};
 
-use super::{Chain,  Plan, Table,  control,  };
-use crate::ovs::port_security::{NEIGHBOR_DISCOVERY};
+use super::{Chain, Plan, Table, control};
 use crate::flow::{Action, CtState, Field, Flow, Match, Register, Subfield, Term, Zone};
 use crate::ovs::encode::Pattern;
+use crate::ovs::port_security::NEIGHBOR_DISCOVERY;
 use crate::ovs::store::Store;
 use crate::{Conntrack, Passages};
 
@@ -203,10 +203,17 @@ impl Builder<'_> {
     }
 
     fn entry(&mut self, direction: usize, exit: u8) {
-        let plan = self.plan; let table = Table::Entry(direction); let leave = self.leave(exit);
+        let plan = self.plan;
+        let table = Table::Entry(direction);
+        let leave = self.leave(exit);
         self.add(table, UNTRACKED, Match::arp(), &[&leave]);
         for kind in NEIGHBOR_DISCOVERY {
-            self.add(table, UNTRACKED, Match::neighbor_discovery(kind).with(unfragmented()), &[&leave]);
+            self.add(
+                table,
+                UNTRACKED,
+                Match::neighbor_discovery(kind).with(unfragmented()),
+                &[&leave],
+            );
         }
         let track = match plan.layout.conntrack {
             Conntrack::Stage(zone) => Action::Track { zone, table: plan.number(Table::Admit) },
@@ -223,7 +230,8 @@ impl Builder<'_> {
         let tracked = Match::ip(family).with(valid()).and(&self.in_direction(direction));
         let save = push(&plan.borrowed);
         let finish = self.finish();
-        let orient = [plan.goto(Table::Orient)]; self.add(Table::Admit, 100, tracked.clone(), &[&save, &orient, &finish]);
+        let orient = [plan.goto(Table::Orient)];
+        self.add(Table::Admit, 100, tracked.clone(), &[&save, &orient, &finish]);
 
         for reply in [false, true] {
             let oriented = tracked.clone().with(state(CtState::REPLY, reply));
@@ -245,11 +253,14 @@ impl Builder<'_> {
             self.add(Table::Admit, 300, later, &[&save, &judge, &finish]);
 
             // Finds out whether a local pod sent the error, and whether it is the end that may.
-            let destination = Field::destination(family); let check_sender = [
+            let destination = Field::destination(family);
+            let check_sender = [
                 &self.look_up(Table::SourceRange)[..],
                 &[self.reset_control(direction, 0)],
                 &[Action::Move { from: plan.server[0].into(), to: plan.client[0].into() }],
-                &[Action::Push(destination.into())], &copy_tracked(Field::tracked_ends(family)[usize::from(reply)], destination), &[plan.goto(Table::SameAddress), Action::Pop(destination.into())],
+                &[Action::Push(destination.into())],
+                &copy_tracked(Field::tracked_ends(family)[usize::from(reply)], destination),
+                &[plan.goto(Table::SameAddress), Action::Pop(destination.into())],
                 &[plan.goto(Table::Reorient)],
             ];
             let errors = oriented.and(&Match::icmp(family)).with(state(CtState::RELATED, true));
@@ -266,7 +277,8 @@ impl Builder<'_> {
     fn defer_commit(&self, packets: Packets) -> Vec<Action> {
         let from = Subfield::trusted(self.plan.server[0], Pattern::LOCAL_BIT, 1);
         let defer = Action::Move { from, to: self.plan.control(control::PROVISIONAL) };
-        let defers = self.is_per_side() && packets.direction == 0 && !packets.reply; Vec::from_iter(defers.then_some(defer))
+        let defers = self.is_per_side() && packets.direction == 0 && !packets.reply;
+        Vec::from_iter(defers.then_some(defer))
     }
 
     fn orient(&mut self, packets: Packets) {
@@ -294,12 +306,14 @@ impl Builder<'_> {
         self.add(Table::Orient, 100, oriented.clone(), &[&portless]);
         self.add(Table::Reorient, 100, errors.clone(), &[&substitute, &portless, &restore]);
         for protocol in Protocol::ALL {
-            let number = protocol.number().into(); let code = control::protocol(protocol);
+            let number = protocol.number().into();
+            let code = control::protocol(protocol);
             // Only the server's port is read: the client's would cost a megaflow a connection.
             let load =
                 Action::Move { from: Field::ports(protocol)[usize::from(!reply)].into(), to: port };
             let judge = self.judge(packets, code, &[load]);
-            let matches = oriented.clone().exact(Field::IpProto, number); self.add(Table::Orient, 200, matches, &[&judge]);
+            let matches = oriented.clone().exact(Field::IpProto, number);
+            self.add(Table::Orient, 200, matches, &[&judge]);
 
             let judge = self.judge(packets, code, &copy_tracked(Field::CtTpDst, port));
             let matches = errors.clone().exact(Field::CtIpProto, number);
@@ -356,7 +370,8 @@ impl Builder<'_> {
             // Each table falls through to the next that has rules, so empty tiers cost nothing.
             let mut next = accept_side(side, plan);
             self.add(Table::Dispatch(side), 0, Match::any(), &[&[next]]);
-            let tables: Vec<_> = Chain::of(side).into_iter().flat_map(|chain| plan.tables_of(chain)).collect();
+            let tables: Vec<_> =
+                Chain::of(side).into_iter().flat_map(|chain| plan.tables_of(chain)).collect();
             for table in tables.into_iter().rev() {
                 let occupied = self.inputs.occupied.contains(&plan.number(table));
                 // A Pass goes to the head of the next tier, whatever is there.
@@ -374,8 +389,7 @@ impl Builder<'_> {
                     next = plan.goto(table);
                 }
             }
-            let reopen =
-                (side == Side::Ingress).then(|| self.set(control::AUDIT, 0));
+            let reopen = (side == Side::Ingress).then(|| self.set(control::AUDIT, 0));
             for turn in self.turns(side) {
                 let local = turn.and(&Pattern::LOCAL.matching(plan.subject(side)));
                 self.add(Table::Dispatch(side), 200, local, &[reopen.as_slice(), &[next]]);
@@ -395,7 +409,7 @@ impl Builder<'_> {
     }
 
     /// The packets for which a side is judged. With an entry for each side, those are the packets
-/// that its pod sends at the egress entry, and those that it receives at the ingress entry.
+    /// that its pod sends at the egress entry, and those that it receives at the ingress entry.
     fn turns(&self, side: Side) -> Vec<Match> {
         if !self.is_per_side() {
             return vec![Match::any()];

@@ -27,13 +27,15 @@ pub(super) fn fold_ports(family: Family) -> [Vec<Action>; 2] {
                 Action::Move { from: port.into(), to: low },
             ]
         });
-    let unfold = addresses.into_iter().rev().map(|address| Action::Pop(address.into())); [fold.collect(), unfold.collect()]
+    let unfold = addresses.into_iter().rev().map(|address| Action::Pop(address.into()));
+    [fold.collect(), unfold.collect()]
 }
 
 impl Builder<'_> {
     pub(super) fn portless(&mut self, direction: usize, family: Family) {
         let plan = self.plan;
-        let sctp = Match::protocol(family, Protocol::Sctp.number()).and(&self.in_direction(direction));
+        let sctp =
+            Match::protocol(family, Protocol::Sctp.number()).and(&self.in_direction(direction));
         let tracked = sctp.clone().with(valid());
         let portless = tracked.clone().exact(Field::CtIpProto, Protocol::Sctp.number().into());
         let portless = portless.exact(Field::CtTpDst, 0);

@@ -37,7 +37,10 @@ impl Builder<'_> {
     }
 
     pub(super) fn verdict(&mut self, direction: usize, exit: u8) {
-        let plan = self.plan; let layout = &plan.layout; let accepted = self.accepted(true).and(&self.in_direction(direction)); let leave = self.leave(exit);
+        let plan = self.plan;
+        let layout = &plan.layout;
+        let accepted = self.accepted(true).and(&self.in_direction(direction));
+        let leave = self.leave(exit);
         self.add(Table::Verdict, 100, accepted.clone(), &[&leave]);
 
         let new = state(CtState::NEW, true);
@@ -50,7 +53,8 @@ impl Builder<'_> {
         let forwarded = layout.host_origin.map(|_| (from_node, Some(layout.forwarded_mark())));
         let answered = layout.answer_mark.map(|bit| (self.has(control::ANSWERED, 1), Some(bit)));
 
-        let (zone, keep_zone) = (self.kept_zone(), [self.keep_zone()]);
+        let zone = self.kept_zone();
+        let keep_zone = [self.keep_zone()];
         let commit = |mark: Option<u8>| {
             [mark.map_or(Action::Commit { zone }, |bit| Action::Mark { zone, bit })]
         };
@@ -71,18 +75,23 @@ impl Builder<'_> {
                 }
             }
             if let Some((matches, mark)) = &forwarded {
-                let matches = due.clone().and(matches); self.add(Table::Verdict, 210, matches, &[&keep_zone, &commit(*mark), &done]);
+                let matches = due.clone().and(matches);
+                self.add(Table::Verdict, 210, matches, &[&keep_zone, &commit(*mark), &done]);
             }
 
             let portless = Match::protocol(family, Protocol::Sctp.number());
             let portless = portless.and(&self.has(control::PORTLESS, 1));
             if host_tracks {
-                let matches = accepted.clone().and(&portless); self.add(Table::Verdict, 300, matches, &[&keep_zone, &done]);
+                let matches = accepted.clone().and(&portless);
+                self.add(Table::Verdict, 300, matches, &[&keep_zone, &done]);
             }
             let [fold, unfold] = fold_ports(family);
             let kinds = [Some((new.into(), None)), answered.clone(), forwarded.clone()];
             for (priority, (matches, mark)) in (310..).zip(kinds.into_iter().flatten()) {
-                let commit = commit(mark); let commit_both = [&keep_zone[..], &commit, &fold, &commit, &unfold, &done]; let matches = due.clone().and(&portless).and(&matches); self.add(Table::Verdict, priority, matches, &commit_both);
+                let commit = commit(mark);
+                let commit_both = [&keep_zone[..], &commit, &fold, &commit, &unfold, &done];
+                let matches = due.clone().and(&portless).and(&matches);
+                self.add(Table::Verdict, priority, matches, &commit_both);
             }
         }
     }
