@@ -142,9 +142,8 @@ impl<T: Target> Batch<'_, T> {
     /// Returns the earlier time. To the target, a suspension that ends is one that changes.
     fn set_now(&mut self, now: Option<SystemTime>) -> Option<SystemTime> {
         let in_force = |cluster: &Cluster| {
-            BTreeSet::from_iter(
-                cluster.suspensions_in_force().map(|suspension| suspension.name.clone()),
-            )
+            let suspensions = cluster.suspensions_in_force();
+            BTreeSet::from_iter(suspensions.map(|suspension| suspension.name.clone()))
         };
         let old = self.cluster.now();
         let before = in_force(self.cluster);

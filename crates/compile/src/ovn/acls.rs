@@ -8,10 +8,10 @@ use tenantflow_model::{DEFAULT_NETWORK, RuleOrigin, Tier};
 use super::Settings;
 use super::describe::describe;
 use super::expression::{End, Match, Name};
-use super::guards;
+
 use super::index::ClusterIndex;
 use super::order::AclRule;
-use super::ports::Ports;
+
 use super::region::{Region, Set};
 use super::rows::{Acl, Log, Position, Rows, Verdict};
 use crate::rules::tenant;
@@ -36,25 +36,23 @@ impl Log {
 
 pub(super) struct Acls<'a, 'w> {
     index: &'a ClusterIndex<'w>,
-    ports: &'a Ports,
+
     network: &'a str,
     groups: HashMap<Set, Option<Name>>,
     sets: HashMap<Set, Name>,
 }
 
 impl<'a, 'w> Acls<'a, 'w> {
-    pub fn new(index: &'a ClusterIndex<'w>, ports: &'a Ports, network: &'a str) -> Self {
-        Self { index, ports, network, groups: HashMap::default(), sets: HashMap::default() }
+    pub fn new(index: &'a ClusterIndex<'w>, network: &'a str) -> Self {
+        Self { index, network, groups: HashMap::default(), sets: HashMap::default() }
     }
 
     pub fn add(&mut self, position: Position, rule: &AclRule, rows: &mut Rows) {
         let origin = origin(rule);
         let audits = rule.origin.audit.is_some();
         let log = Log::of(rule, self.index, rows.settings);
-        let acl = Acl {
-            log: log.as_ref(),
-            ..Acl::new(rule.origin.side, position, rule.verdict, &origin)
-        };
+        let mut acl = Acl::new(rule.origin.side, position, rule.verdict, &origin);
+        acl.log = log.as_ref();
         for region in &rule.regions {
             let Some(group) = self.group(&region.subjects, rows) else { continue };
             let restricts = match rule.verdict {
@@ -63,7 +61,7 @@ impl<'a, 'w> Acls<'a, 'w> {
             };
             if restricts && !audits {
                 let origin = "a fragment that hides its port from a rule that denies or passes";
-                let mut guard = guards::first(rows.settings, acl.side, Verdict::Drop, origin);
+                let mut guard = rows.first(acl.side, Verdict::Drop, origin);
                 // A namespace overturns no Admin Accept.
                 if rule.origin.tier == Tier::Deny {
                     guard.position = position;
@@ -105,9 +103,10 @@ impl<'a, 'w> Acls<'a, 'w> {
     /// The pod network has each group even while it is empty, so that a pod's coming changes no
     /// ACL. Few policies govern a pod of any one other network.
     fn group(&mut self, subjects: &Set, rows: &mut Rows) -> Option<Name> {
-        let Self { index, ports, network, groups, .. } = self;
+        let Self { index, network, groups, .. } = self;
         let add = |subjects: &Set| {
-            let members = index.pods(subjects).into_iter().flat_map(|pod| ports.of(pod, network));
+            let members =
+                index.pods(subjects).into_iter().flat_map(|pod| rows.ports.of(pod, network));
             let members = Vec::from_iter(members);
             let is_needed = *network == DEFAULT_NETWORK || !members.is_empty();
             is_needed.then(|| rows.group(&describe(subjects, network, index), members))
@@ -147,7 +146,7 @@ fn log_name(rule: &AclRule) -> String {
         |character: &char| character.is_ascii_alphanumeric() || " ()-./_".contains(*character);
     let mut name = String::from_iter(origin.chars().filter(is_plain));
     if name.len() > LONGEST_LOG_NAME {
-        let suffix = format!("~{:06x}", Digest::default().text(&origin).finish() >> 40);
+        let suffix = format!("~{:06x}", Digest::of(&origin) >> 40);
         name.truncate(LONGEST_LOG_NAME - suffix.len());
         name.push_str(&suffix);
     }

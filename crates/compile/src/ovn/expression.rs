@@ -92,9 +92,8 @@ impl Match {
 
     /// The packet is for one of these ports.
     pub fn services(ports: BTreeMap<Protocol, Vec<PortRange>>) -> Self {
-        Self::Any(
-            ports.into_iter().map(|(protocol, ports)| Self::Service(protocol, ports)).collect(),
-        )
+        let services = ports.into_iter().map(|(protocol, ports)| Self::Service(protocol, ports));
+        Self::Any(services.collect())
     }
 
     pub fn and(self, other: Self) -> Self {

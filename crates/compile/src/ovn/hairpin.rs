@@ -14,7 +14,6 @@ use tenantflow_model::{Cidr, Family, OneOf, PortRange, Protocol, Side, Tier};
 
 use super::describe::describe;
 use super::expression::{End, Match, Name};
-use super::guards;
 use super::index::ClusterIndex;
 use super::order::{AclRule, RuleOrder};
 use super::ports::Ports;
@@ -24,20 +23,14 @@ use crate::rules::select::PodId;
 use crate::util::prefix::covers;
 
 /// Adds the ACLs for one side of the hairpins on one network.
-pub(super) fn add(
-    order: &RuleOrder,
-    network: &str,
-    index: &ClusterIndex,
-    ports: &Ports,
-    rows: &mut Rows,
-) {
+pub(super) fn add(order: &RuleOrder, network: &str, index: &ClusterIndex, rows: &mut Rows) {
     let _span = tracing::debug_span!("add_hairpins").entered();
     let mut rules = Vec::from_iter(order.rules());
     // Isolation accepts, and spares the work on the rules of its tier.
     rules.sort_by_key(|rule| (rule.origin.tier, !is_isolation(rule)));
     let Some(last) = rules.iter().rposition(|rule| denies(rule)) else { return };
 
-    let mut hairpins = Hairpins::new(network, index, ports);
+    let mut hairpins = Hairpins::new(network, index, rows.ports);
     for tier in rules[..=last].chunk_by(|one, next| one.origin.tier == next.origin.tier) {
         // The same pods are spared the same ports until the next rule that accepts or passes.
         let mut place = format!("at the start of the {} tier", tier[0].origin.tier);
@@ -177,7 +170,7 @@ impl<'a, 'w> Hairpins<'a, 'w> {
         let peers = self.peers(region, rows);
         let origin = format!("a hairpin under {} ({})", rule.origin, rule.origin.owner());
         let log = Log::of(rule, self.index, rows.settings);
-        let acl = guards::first(rows.settings, Side::Ingress, Verdict::Drop, &origin);
+        let acl = rows.first(Side::Ingress, Verdict::Drop, &origin);
         let acl = Acl { log: log.as_ref(), ..acl };
 
         // Endpoints of one family that are spared the same share an ACL.

@@ -52,8 +52,8 @@ pub(super) struct ClusterIndex<'a> {
     /// Those that are defined, or that a pod or policy is in, each with its pods.
     namespaces: Vec<(NamespaceLabels, Vec<PodId>)>,
     by_name: HashMap<Symbol, usize>,
-    partitions: Vec<Partition>,
-    unions: Vec<Union>,
+    pub partitions: Vec<Partition>,
+    pub unions: Vec<Union>,
     union_by_digest: HashMap<u64, UnionId>,
     /// The pods on which a port's name has a value.
     by_port: HashMap<(Key, Symbol), Vec<PodId>>,
@@ -113,18 +113,12 @@ impl<'a> ClusterIndex<'a> {
     }
 
     pub fn partition_by(&mut self, comparison: &Arc<Comparison>) -> PartitionId {
-        self.partitions
-            .iter()
-            .position(|partition| partition.comparison == *comparison)
-            .unwrap_or_else(|| {
-                let namespaces = self.namespaces.iter().map(|(labels, _)| labels);
-                self.partitions.push(Partition::new(comparison.clone(), namespaces));
-                self.partitions.len() - 1
-            })
-    }
-
-    pub fn partition(&self, id: PartitionId) -> &Partition {
-        &self.partitions[id]
+        let known = self.partitions.iter().position(|known| known.comparison == *comparison);
+        known.unwrap_or_else(|| {
+            let namespaces = self.namespaces.iter().map(|(labels, _)| labels);
+            self.partitions.push(Partition::new(comparison.clone(), namespaces));
+            self.partitions.len() - 1
+        })
     }
 
     /// Takes the sets by their descriptions. Each asks only about pods, or only about addresses.
@@ -153,10 +147,6 @@ impl<'a> ClusterIndex<'a> {
         self.union_by_digest.insert(digest, self.unions.len());
         self.unions.push(Union { digest, sets, selected, prefixes, pods });
         self.unions.len() - 1
-    }
-
-    pub fn union(&self, id: UnionId) -> &Union {
-        &self.unions[id]
     }
 
     /// Whether each of the set's unions has this address of a pod.
@@ -214,11 +204,10 @@ impl<'a> ClusterIndex<'a> {
         let unions = || set.unions.iter().map(|&id| &self.unions[id].pods[..]);
         let meets = |&pod: &PodId| {
             let Member { namespace, labels, isolated, .. } = &self.members[pod];
+            let namespace = &self.namespaces[*namespace].0;
             test(pod)
                 && set.isolated.is_none_or(|side| isolated[side as usize])
-                && own
-                    .iter()
-                    .all(|condition| condition.holds(&self.namespaces[*namespace].0, Some(labels)))
+                && own.iter().all(|condition| condition.holds(namespace, Some(labels)))
                 && unions().all(|pods| pods.binary_search(&pod).is_ok())
         };
         // A rule has a set for each value of each named port, so none may cost a look at all pods.

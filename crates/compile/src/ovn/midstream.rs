@@ -10,10 +10,9 @@ use foldhash::HashSet;
 use tenantflow_model::Side;
 
 use super::expression::{Match, Name};
-use super::guards;
 use super::index::ClusterIndex;
 use super::order::AclRule;
-use super::ports::{Port, Ports};
+use super::ports::Port;
 use super::rows::{Position, Rows, Verdict};
 
 /// `all` is the group of all pods' ports.
@@ -21,14 +20,13 @@ pub(super) fn add(
     all: &Name,
     rules: &[(Position, AclRule)],
     index: &ClusterIndex,
-    ports: &Ports,
     rows: &mut Rows,
 ) {
     let _span = tracing::debug_span!("add_midstream").entered();
-    let settings = rows.settings;
+
     for side in Side::ALL {
         let origin = "a server's segment, of a connection that conntrack has lost";
-        let acl = guards::first(settings, side, Verdict::Drop, origin);
+        let acl = rows.first(side, Verdict::Drop, origin);
         rows.acl(all, &acl, [Match::MidStream, Match::ToEphemeralPort]);
 
         // If the segment is a server's, the pod's other side is the one to judge it.
@@ -42,11 +40,10 @@ pub(super) fn add(
             }
         }
         let has_governed = |port: &Port| port.member.is_some_and(|pod| is_governed[pod]);
-        let governed = ports.by_name.iter().filter(|(_, port)| has_governed(port));
+        let governed = rows.ports.by_name.iter().filter(|(_, port)| has_governed(port));
         let meaning = format!("pods for which a rule may deny the reverse of their {side}");
         let group = rows.group(&meaning, governed.map(|(name, _)| name));
         let origin = "a segment of either end, of a connection that conntrack has lost";
-        let acl = guards::first(settings, side, Verdict::Drop, origin);
-        rows.acl(&group, &acl, [Match::MidStream]);
+        rows.forbid(&group, side, origin, Match::MidStream);
     }
 }

@@ -104,11 +104,8 @@ impl RuleOrder {
         let decided =
             Vec::from_iter(unpassed.filter(|rule| is_implied(rule)).map(|rule| &rule.regions));
         self.baseline.retain(|rule| !is_implied(rule) || !decided.contains(&&rule.regions));
-        while self
-            .baseline
-            .pop_if(|rule| is_implied(rule) && rule.verdict == Verdict::Allow)
-            .is_some()
-        {}
+        let allows = |rule: &mut AclRule| is_implied(rule) && rule.verdict == Verdict::Allow;
+        while self.baseline.pop_if(allows).is_some() {}
 
         // Once Same is decided, NotSame is all that is left.
         let mut others = Vec::new();
@@ -208,12 +205,12 @@ impl RuleOrder {
                 isolating.first().map(|_| own(Verdict::Drop, ISOLATING, isolated.clone()));
             let default = own(Verdict::Allow, rest_ranks, Set::default());
             for later in earlier.iter().chain(&isolation).chain(&self.baseline).chain([&default]) {
-                let pairs = pass
-                    .regions
-                    .iter()
-                    .flat_map(|one| later.regions.iter().map(move |other| (one, other)));
-                let regions =
-                    Vec::from_iter(pairs.filter_map(|(one, other)| one.and(other, index)));
+                let mut regions = Vec::new();
+                for passed in &pass.regions {
+                    regions.extend(
+                        later.regions.iter().filter_map(|region| passed.and(region, index)),
+                    );
+                }
                 if !regions.is_empty() {
                     count = check_size(count + regions.len())?;
                     let origin = later.origin.clone();

@@ -200,10 +200,8 @@ impl Row {
         column: &'static str,
         members: impl IntoIterator<Item: ToString>,
     ) -> Self {
-        self.with(
-            column,
-            Datum::Set(members.into_iter().map(|member| member.to_string()).collect()),
-        )
+        let texts = members.into_iter().map(|member| member.to_string());
+        self.with(column, Datum::Set(texts.collect()))
     }
 
     pub(super) fn map(

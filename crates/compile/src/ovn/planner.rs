@@ -113,32 +113,33 @@ impl Outcome {
         let ports = Ports::new(&index, &topology, settings, &mut diagnostics);
 
         // 2. Order each side's rules. Hairpins need them as they are before they get priorities.
-        let mut rows = Rows::new(settings);
+        let mut rows = Rows::new(settings, &ports, diagnostics);
         let mut rules = Vec::new();
         for side in Side::ALL {
             let order = RuleOrder::new(side, &policies, &mut index);
             for network in ports.networks() {
-                hairpin::add(&order, network, &index, &ports, &mut rows);
+                hairpin::add(&order, network, &index, &mut rows);
             }
             rules.extend(order.assign(settings, &mut index)?);
         }
 
         // 3. Add what stands around the rules.
-        let all = guards::add(&index, &ports, &mut rows);
-        let nodes = guards::exempt_nodes(&index, &ports, &mut rows);
-        diagnostics.extend(unplanned::add(&nodes, &index, &ports, &mut rows));
-        midstream::add(&all, &rules, &index, &ports, &mut rows);
-        diagnostics.extend(provider::add(&index, &topology, &ports, &mut rows)?);
+        let all = guards::add(&index, &mut rows);
+        let nodes = guards::exempt_nodes(&index, &mut rows);
+        unplanned::add(&nodes, &index, &mut rows);
+        midstream::add(&all, &rules, &index, &mut rows);
+        provider::add(&index, &topology, &mut rows)?;
 
         // 4. Write the rules as ACLs.
         for network in ports.networks() {
             let _span = tracing::debug_span!("add_acls", network).entered();
-            let mut acls = Acls::new(&index, &ports, network);
+            let mut acls = Acls::new(&index, network);
             for (position, rule) in &rules {
                 acls.add(*position, rule, &mut rows);
             }
         }
-        Ok(Self { plan: rows.finish(), ports, topology, diagnostics })
+        let Rows { plan, diagnostics, .. } = rows;
+        Ok(Self { plan, ports, topology, diagnostics })
     }
 }
 

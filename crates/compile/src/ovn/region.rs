@@ -257,7 +257,7 @@ impl Region {
         for &(partition, same) in &self.relations {
             let split = |region: &Self| {
                 let pairs =
-                    index.partition(partition).pairs(same, index.namespaces(&region.subjects));
+                    index.partitions[partition].pairs(same, index.namespaces(&region.subjects));
                 let sides = pairs.into_iter().map(|pair| {
                     let [subjects, peers] =
                         pair.map(|member| Set::tenants(vec![(partition, member)]));

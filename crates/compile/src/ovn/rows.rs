@@ -4,9 +4,10 @@
 use std::fmt::Display;
 
 use foldhash::HashMap;
-use tenantflow_model::{Cidr, Family, Side};
+use tenantflow_model::{Cidr, Diagnostic, Family, Side};
 
 use super::expression::{Match, Name};
+use super::ports::Ports;
 use super::{Datum, Key, Plan, Role, Row, Settings, Table};
 use crate::util::digest::Digest;
 
@@ -51,18 +52,17 @@ impl<'a> Acl<'a> {
 
 pub(super) struct Rows<'a> {
     pub settings: &'a Settings,
-    plan: Plan,
+    pub ports: &'a Ports,
+    /// What the plan leaves out, and why.
+    pub diagnostics: Vec<Diagnostic>,
+    pub plan: Plan,
     /// What each name that is in use stands for.
     meanings: HashMap<Name, String>,
 }
 
 impl<'a> Rows<'a> {
-    pub fn new(settings: &'a Settings) -> Self {
-        Self { settings, plan: Plan::default(), meanings: HashMap::default() }
-    }
-
-    pub fn finish(self) -> Plan {
-        self.plan
+    pub fn new(settings: &'a Settings, ports: &'a Ports, diagnostics: Vec<Diagnostic>) -> Self {
+        Self { settings, ports, diagnostics, plan: Plan::default(), meanings: HashMap::default() }
     }
 
     /// A name that stays the same as long as its meaning does, and that no other meaning has.

@@ -9,31 +9,28 @@ use std::sync::Arc;
 use tenantflow_model::{Diagnostic, Pod, Side};
 
 use super::expression::{End, Match, Name};
-use super::ports::{Ports, primary_name};
+use super::guards::NodeRows;
+use super::ports::primary_name;
 use super::rows::{Acl, Position, Rows, Verdict};
 
 use super::index::ClusterIndex;
-use super::{PodPorts, Role, Settings, guards};
+use super::{PodPorts, Role, Settings};
 use crate::util::prefix::{covers, outermost};
 
 /// `nodes` has the group of each node's pods, and the node's addresses.
-pub(super) fn add(
-    nodes: &[guards::NodeRows],
-    index: &ClusterIndex,
-    ports: &Ports,
-    rows: &mut Rows,
-) -> Option<Diagnostic> {
+pub(super) fn add(nodes: &[NodeRows], index: &ClusterIndex, rows: &mut Rows) {
     let _span = tracing::debug_span!("close_new_ports").entered();
     let settings = rows.settings;
     let ranges = outermost(index.cluster.pod_cidrs().iter().copied());
     if ranges.is_empty() {
-        return None;
+        return;
     }
     let is_elsewhere = |pod: &&Pod| pod.node.is_some() && !settings.has_node(pod.node.as_deref());
     let elsewhere = index.cluster.pods().filter(is_elsewhere);
     let elsewhere = elsewhere
         .map(|pod| (primary_name(settings, &pod.namespace, &pod.name), pod.addresses.clone()));
-    let own = ports.by_name.iter().filter(|(_, port)| !port.is_ours).map(|(name, _)| name.clone());
+    let own =
+        rows.ports.by_name.iter().filter(|(_, port)| !port.is_ours).map(|(name, _)| name.clone());
     let pod_ports = PodPorts {
         ranges: ranges.clone(),
         nodes: outermost(index.nodes().into_values().flatten()),
@@ -44,13 +41,15 @@ pub(super) fn add(
     let meaning = "ports in the pod ranges whose pod is not planned";
     let unplanned = rows.group_in_role(meaning, Role::Unplanned(Arc::new(pod_ports)));
     for side in Side::ALL {
-        rows.acl(&unplanned, &guards::first(settings, side, Verdict::Drop, meaning), [Match::Ip]);
+        rows.forbid(&unplanned, side, meaning, Match::Ip);
     }
     if !settings.closes_new_ports {
         let message =
             "a new logical port is closed only from the next time that the plan is applied";
         let help = "unset default_acl_drop, and give your ACLs that drop a priority above 1";
-        return Some(Diagnostic::warning("new-ports-open", message).with_help(help));
+        return rows
+            .diagnostics
+            .push(Diagnostic::warning("new-ports-open", message).with_help(help));
     }
 
     let (position, verdict) = floor(settings);
@@ -61,11 +60,8 @@ pub(super) fn add(
     for side in Side::ALL {
         let own = |set: &Name| Match::address(End::subject(side), std::slice::from_ref(set));
         let origin = "a new port is closed until its pod is planned";
-        rows.acl_on_switches(
-            &unplanned,
-            &Acl::new(side, position, Verdict::Drop, origin),
-            &own(&set),
-        );
+        let closed = Acl::new(side, position, Verdict::Drop, origin);
+        rows.acl_on_switches(&unplanned, &closed, &own(&set));
         rows.acl(&exempt, &Acl::new(side, above, verdict, meaning), [own(&set)]);
         // A management port works from its creation too.
         for node in nodes {
@@ -75,7 +71,6 @@ pub(super) fn add(
             }
         }
     }
-    None
 }
 
 /// Where the ACL that drops goes, and the verdict that exempts a port from it and from no other ACL.

@@ -111,9 +111,8 @@ impl Compiler {
         let Selectors { inventory, selection, listed } = &self.engine.registry.selectors;
         let subjects =
             listed.of_domains().flat_map(|id| self.engine.passes.rules.subjects_with(id));
-        let pods = BTreeSet::from_iter(subjects)
-            .into_iter()
-            .flat_map(|id| selection.members(id, inventory));
+        let subjects = BTreeSet::from_iter(subjects);
+        let pods = subjects.into_iter().flat_map(|id| selection.members(id, inventory));
         pods.map(|pod| self.engine.endpoints.owners.key_of(pod)).collect()
     }
 

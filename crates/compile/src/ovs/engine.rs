@@ -12,7 +12,7 @@ use tenantflow_model::{Cluster, Object};
 
 use crate::change::Target;
 use crate::error::Limit;
-use crate::ovs::accounting::Accounting;
+use crate::flow::Flow;
 use crate::ovs::address::{Lookups, Ports};
 use crate::ovs::decide::{Encoding, Rules};
 use crate::ovs::endpoints::Endpoints;
@@ -20,6 +20,7 @@ use crate::ovs::pipeline::{FixedFlows, Plan};
 use crate::ovs::provider::Provider;
 use crate::ovs::registry::Registry;
 use crate::ovs::store::Store;
+use crate::ovs::{log, zones};
 use crate::rules::accounts::Accounts;
 use crate::rules::owners::AddressOwners;
 use crate::rules::platform::PlatformPolicies;
@@ -42,7 +43,9 @@ pub(crate) struct Passes {
     pub rules: Rules,
     ports: Ports,
     pub lookups: Lookups,
-    accounting: Accounting,
+    /// The flows that choose a tenant's log meter or conntrack zone. They are few, so they are made
+    /// afresh whenever a local address or its tenant changes.
+    accounting: Vec<Flow>,
     fixed: FixedFlows,
 }
 
@@ -114,11 +117,16 @@ impl Target for Engine {
         let networks = ports.emit(owners, &mut registry.symbols, plan, store);
         let payers_changed = networks.is_some() || local_changed || definitions_changed;
         changed_selectors.extend(lookups.emit(networks, pod_ranges, owners, registry, plan, store));
-        accounting.emit(payers_changed, cluster, owners, &lookups.networks, plan, store);
+        if payers_changed {
+            let mut flows = log::flows(cluster, owners, &lookups.networks, plan);
+            flows.extend(zones::flows(cluster, owners, &lookups.networks, plan));
+            store.swap(std::mem::replace(accounting, flows.clone()), flows);
+        }
 
         // 5. Rules get their flows, and the fixed flows lead to the tables that have any.
         let Registry { selectors, codes, tenants, .. } = registry;
-        let encoding = Encoding { plan, codes, classes: &lookups.classes, tenants };
+        let selection = &selectors.selection;
+        let encoding = Encoding { plan, selection, codes, classes: &lookups.classes, tenants };
         rules.emit(changed_tenants.everything, &changed_selectors, &encoding, store);
         fixed.emit(rules.occupied_tables().collect(), tenants.steps(), plan, store);
         selectors.selection.sweep(&mut selectors.inventory);

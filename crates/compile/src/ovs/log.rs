@@ -24,6 +24,7 @@ pub(crate) fn flows(
     networks: &NetworkIds,
     plan: &Plan,
 ) -> Vec<Flow> {
+    let _span = tracing::debug_span!("emit_meters").entered();
     let Some(first) = plan.layout.log else { return Vec::new() };
     let mut addresses = Vec::new();
     for (network, &id) in networks {

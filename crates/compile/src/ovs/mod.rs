@@ -6,7 +6,6 @@
 //! flows around them, in the places that the user's [`layout`] gives, and [`provider`] adds
 //! provider networks. All passes write to one [`store`], which yields the delta.
 
-mod accounting;
 mod address;
 pub(crate) mod compiler;
 pub(crate) mod config;

@@ -68,6 +68,7 @@ pub(crate) fn flows(
     networks: &NetworkIds,
     plan: &Plan,
 ) -> Vec<Flow> {
+    let _span = tracing::debug_span!("emit_zones").entered();
     let (Conntrack::Stage(own), Some(_)) = (plan.layout.conntrack, plan.layout.first_pod_zone())
     else {
         return Vec::new();
@@ -95,8 +96,7 @@ pub(crate) fn flows(
     let tenants = Slots::of_names(16, payers.iter());
     for ((PodZone { address, zone, priority }, namespace), payer) in pods.iter().zip(&payers) {
         // The stage never reads this. It is there so that the flows alone say which limits they need.
-        let owner = u64::from(tenants[payer] as u16) << 16
-            | Digest::default().text(namespace).finish() & 0xffff;
+        let owner = u64::from(tenants[payer] as u16) << 16 | Digest::of(namespace) & 0xffff;
         let ends = [
             (priority + 1, Match::source(*address), Some(Action::set(plan.rule, owner.into()))),
             (*priority, Match::destination(*address), None),
@@ -111,12 +111,8 @@ pub(crate) fn flows(
             } else {
                 for direction in 0..directions {
                     let actions = actions(mark(direction));
-                    flows.push(plan.flow(
-                        Table::Entry(direction),
-                        priority,
-                        matches.clone(),
-                        actions,
-                    ));
+                    let table = Table::Entry(direction);
+                    flows.push(plan.flow(table, priority, matches.clone(), actions));
                 }
             }
         }

@@ -15,7 +15,7 @@ use tenantflow_model::{Attachment, DEFAULT_NETWORK, Kind, ObjectKey, Pod, Switch
 
 use crate::rules::select::PodId;
 use crate::rules::symbol::{Symbol, Symbols};
-use crate::util::count::{decrement, increment};
+use crate::util::count::count;
 
 /// An address is known by its network too.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -107,7 +107,7 @@ impl AddressOwners {
     pub fn set_node_addresses(&mut self, addresses: &[IpAddr], own: bool, on: bool) {
         for &ip in addresses {
             for counts in [&mut self.nodes].into_iter().chain(own.then_some(&mut self.own)) {
-                let _ = if on { increment(counts, ip) } else { decrement(counts, &ip) };
+                count(counts, ip, on);
             }
             self.stale.insert(Address::new(&self.default_network, ip));
         }

@@ -8,7 +8,7 @@ use tenantflow_model::{Cluster, Kind, Object, ObjectKey, Role};
 use crate::rules::lower::{Inputs, lower};
 use crate::rules::rule::PolicyChange;
 use crate::rules::symbol::Symbols;
-use crate::util::count::{decrement, increment};
+use crate::util::count::count;
 
 #[derive(Default)]
 pub(crate) struct PlatformPolicies {
@@ -24,14 +24,10 @@ impl PlatformPolicies {
     /// Takes note that the cluster has `new` where it had `old`.
     pub fn notice(&mut self, old: Option<&Object>, new: Option<&Object>) {
         // The new version counts first, so that a namespace in both is no change.
-        if let Some(Object::DnsAnswer(answer)) = new {
+        for (object, present) in [(new, true), (old, false)] {
+            let Some(Object::DnsAnswer(answer)) = object else { continue };
             for namespace in answer.namespaces.keys() {
-                self.changed.answers |= increment(&mut self.answered, namespace.clone());
-            }
-        }
-        if let Some(Object::DnsAnswer(answer)) = old {
-            for namespace in answer.namespaces.keys() {
-                self.changed.answers |= decrement(&mut self.answered, namespace);
+                self.changed.answers |= count(&mut self.answered, namespace.clone(), present);
             }
         }
         if let Some(policy) =

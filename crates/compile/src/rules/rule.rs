@@ -30,6 +30,9 @@ pub(crate) struct Policy {
     pub rules: Vec<Rule>,
 }
 
+/// A policy's subject, and its rules.
+pub(crate) type Lowered = (Conditions, Vec<Rule>);
+
 /// What lowering hands to a target that keeps its rules between changes.
 pub(crate) enum PolicyChange {
     /// Adds the policy, in place of any with its key.

@@ -90,7 +90,7 @@ impl Symbols {
             self.known.retain(|known| Arc::strong_count(&known.0.0) > 1);
             self.sweep_at = 64 + 2 * self.known.len();
         }
-        let digest = Digest::default().text(text).finish();
+        let digest = Digest::of(text);
         let symbol = Symbol(Arc::new(Text { digest, text: text.into() }));
         self.known.insert(ByText(symbol.clone()));
         symbol

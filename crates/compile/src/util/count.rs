@@ -19,6 +19,11 @@ pub(crate) fn decrement<K: Hash + Eq>(counts: &mut HashMap<K, usize>, key: &K) -
     *count == 0 && counts.remove(key).is_some()
 }
 
+/// Counts `key` once more or once less. Returns whether it came or went by that.
+pub(crate) fn count<K: Hash + Eq>(counts: &mut HashMap<K, usize>, key: K, up: bool) -> bool {
+    if up { increment(counts, key) } else { decrement(counts, &key) }
+}
+
 /// Takes `member` out of the set of `key`. Returns whether that set is now gone.
 pub(crate) fn unlink<K: Hash + Eq, T: Hash + Eq>(
     sets: &mut HashMap<K, HashSet<T>>,

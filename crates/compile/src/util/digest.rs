@@ -11,6 +11,11 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 pub(crate) struct Digest(u64);
 
 impl Digest {
+    /// That of one text.
+    pub fn of(text: &str) -> u64 {
+        Self::default().text(text).finish()
+    }
+
     pub fn text(self, text: &str) -> Self {
         Self(xxh3_64_with_seed(text.as_bytes(), self.0))
     }

@@ -103,8 +103,7 @@ impl<'a> Slots<&'a String> {
         bits: u8,
         names: impl Iterator<Item = &'a String>,
     ) -> BTreeMap<&'a String, u32> {
-        Self::assign(bits, names.map(|name| (Digest::default().text(name).finish(), name)))
-            .collect()
+        Self::assign(bits, names.map(|name| (Digest::of(name), name))).collect()
     }
 }
 

@@ -13,9 +13,7 @@ use tenantflow_model::{
 };
 
 use super::expression::{End, Match, Name};
-use super::guards;
 use super::index::ClusterIndex;
-use super::ports::Ports;
 use super::rows::{Rows, Verdict};
 use crate::error::Limit;
 use crate::rules::select::PodId;
@@ -31,17 +29,12 @@ struct Reach {
     external: Name,
 }
 
-/// Returns a diagnostic for each thing that OVN cannot serve.
-pub(super) fn add(
-    index: &ClusterIndex,
-    topology: &Topology,
-    ports: &Ports,
-    rows: &mut Rows,
-) -> Result<Vec<Diagnostic>, Limit> {
+/// Adds a diagnostic for each thing that OVN cannot serve.
+pub(super) fn add(index: &ClusterIndex, topology: &Topology, rows: &mut Rows) -> Result<(), Limit> {
     let _span = tracing::debug_span!("add_provider").entered();
-    let mut faults = Vec::new();
+
     if topology.segments.is_empty() && topology.stranded.is_empty() {
-        return Ok(faults);
+        return Ok(());
     }
     let settings = rows.settings;
     let reach = reach(index, topology, rows);
@@ -56,7 +49,7 @@ pub(super) fn add(
         |&range: &Cidr| range.contains(settings.link_cidr) || settings.link_cidr.contains(range);
     let mut stranded = BTreeSet::from_iter(&topology.stranded);
     for segment in &topology.segments {
-        let switch = switch::add(segment, topology.is_separated, ports, rows, &mut faults);
+        let switch = switch::add(segment, topology.is_separated, rows);
         for port in &segment.routers {
             let hub = match (&settings.router, &settings.zone) {
                 (_, Some(_)) => {
@@ -73,17 +66,19 @@ pub(super) fn add(
                     let own = pods.get(&Some(port.tenant.clone())).into_iter().flatten().copied();
                     let router = Router { segment, port, link: links[&port.name], reach: &reach };
                     let held = index.held(own, DEFAULT_NETWORK);
-                    router.add((hub, &switch), &held, (index, topology), rows, &mut faults);
+                    router.add((hub, &switch), &held, (index, topology), rows);
                 }
                 Err(cause) => {
                     stranded.insert(&port.tenant);
                     let message = format!("{cause}, so its tenant does not reach the outside");
-                    faults.push(unsupported(ObjectKey::new(Kind::Router, &port.name), message));
+                    rows.diagnostics
+                        .push(unsupported(ObjectKey::new(Kind::Router, &port.name), message));
                 }
             }
         }
     }
 
+    let ports = rows.ports;
     let ports_of = |is_meant: &dyn Fn(Option<&Tenant>) -> bool| {
         let meant =
             pods.iter().filter(|(tenant, _)| is_meant(tenant.as_ref())).flat_map(|(_, pods)| pods);
@@ -93,7 +88,7 @@ pub(super) fn add(
     let is_stranded = |tenant: &Tenant| stranded.contains(tenant);
     let group = rows.group(meaning, ports_of(&|tenant| tenant.is_some_and(is_stranded)));
     let outward = Match::address(End::Destination, std::slice::from_ref(&reach.external));
-    rows.acl(&group, &guards::first(settings, Side::Egress, Verdict::Drop, meaning), [outward]);
+    rows.forbid(&group, Side::Egress, meaning, outward);
 
     // By way of its node, such a pod would pass for the outside world.
     let pools = Vec::from_iter(topology.segments.iter().flat_map(Segment::pool_prefixes));
@@ -106,9 +101,9 @@ pub(super) fn add(
         let meaning = format!("pods that have no Router for IPv{version}");
         let group = rows.group(&meaning, ports_of(&|tenant| !tenant.is_some_and(has_router)));
         let inward = Match::Address(End::Destination, family, vec![pools.clone()]);
-        rows.acl(&group, &guards::first(settings, Side::Egress, Verdict::Drop, &meaning), [inward]);
+        rows.forbid(&group, Side::Egress, &meaning, inward);
     }
-    Ok(faults)
+    Ok(())
 }
 
 fn unsupported(object: ObjectKey, message: impl Into<String>) -> Diagnostic {

@@ -40,7 +40,6 @@ impl Router<'_> {
         held: &[Cidr],
         (index, topology): (&ClusterIndex, &Topology),
         rows: &mut Rows,
-        faults: &mut Vec<Diagnostic>,
     ) {
         let name = rows.name("router", &self.origin());
         let router = rows.named(Table::Router, &name, self.row());
@@ -57,20 +56,18 @@ impl Router<'_> {
         for floating in self.segment.floating.iter().filter(|port| port.tenant == self.port.tenant)
         {
             if floating.forwards {
-                faults.push(add_forwardings(floating, &router, rows));
+                let warning = add_forwardings(floating, &router, rows);
+                rows.diagnostics.push(warning);
             } else if let Some(fault) = add_floating(floating, &router, rows) {
-                faults.push(fault);
+                rows.diagnostics.push(fault);
             } else {
                 translated
                     .extend(floating.mappings.first().map(|mapping| Cidr::from(mapping.address)));
             }
         }
 
-        let floating = topology
-            .segments
-            .iter()
-            .flat_map(|segment| &segment.floating)
-            .map(|port| port.address.into());
+        let floating = topology.segments.iter().flat_map(|segment| &segment.floating);
+        let floating = floating.map(|port| port.address.into());
         let floating = rows.addresses("the floating addresses", &outermost(floating));
         for &address in &self.port.addresses {
             let family = Family::of(address);
@@ -184,7 +181,7 @@ impl Router<'_> {
         // A router's policies see addresses after NAT, so this one has to be an ACL.
         let origin = format!("what {} translates", self.origin());
         let private = Match::address(End::Destination, &[rows.addresses(&origin, private)]);
-        let acl = guards::first(rows.settings, Side::Ingress, Verdict::Drop, &origin);
+        let acl = rows.first(Side::Ingress, Verdict::Drop, &origin);
         rows.acl_on(switch, &acl, &Match::Port(Side::Ingress, outer.clone()).and(private));
     }
 

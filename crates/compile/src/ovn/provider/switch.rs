@@ -9,20 +9,14 @@ use tenantflow_model::{Diagnostic, Kind, ObjectKey, Side, Tenant};
 
 use super::unsupported;
 use crate::ovn::expression::{End, Match};
-use crate::ovn::ports::{Ports, further_name};
+use crate::ovn::ports::further_name;
 use crate::ovn::rows::{Rows, Verdict};
 use crate::ovn::tenancy::Codes;
-use crate::ovn::{Datum, Key, Row, Table, guards};
+use crate::ovn::{Datum, Key, Row, Table};
 use crate::util::digest::Digest;
 use crate::util::prefix::subtract;
 
-pub(super) fn add(
-    segment: &Segment,
-    is_separated: bool,
-    ports: &Ports,
-    rows: &mut Rows,
-    faults: &mut Vec<Diagnostic>,
-) -> Key {
+pub(super) fn add(segment: &Segment, is_separated: bool, rows: &mut Rows) -> Key {
     let origin = ObjectKey::new(Kind::ProviderNetwork, &segment.network).to_string();
     let name = rows.name("network", &origin);
     let switch = rows.named(Table::Switch, &name, Row::new(&origin));
@@ -37,8 +31,8 @@ pub(super) fn add(
     let mut attached = Vec::new();
     for port in segment.ports.iter().filter(|port| !port.is_routed) {
         let name = further_name(rows.settings, &port.pod, &segment.network, &port.interface);
-        if ports.by_name.get(&name).is_some_and(|port| port.is_ours)
-            && let Some(row) = attachment(segment, port, rows, faults)
+        if rows.ports.by_name.get(&name).is_some_and(|port| port.is_ours)
+            && let Some(row) = attachment(segment, port, rows)
         {
             let key = rows.named(Table::SwitchPort, &name, row);
             rows.refer(&switch, key);
@@ -52,12 +46,7 @@ pub(super) fn add(
     switch
 }
 
-fn attachment(
-    segment: &Segment,
-    port: &PodPort,
-    rows: &Rows,
-    faults: &mut Vec<Diagnostic>,
-) -> Option<Row> {
+fn attachment(segment: &Segment, port: &PodPort, rows: &mut Rows) -> Option<Row> {
     // OVN lets router advertisements by all ACLs. Port security stops them if it has no IPv6 address.
     let bars_ipv6 = segment.port_security && !rows.settings.allow_router_advertisements;
     let is_kept = |address: &&IpAddr| address.is_ipv4() || !bars_ipv6;
@@ -67,7 +56,7 @@ fn attachment(
             port.interface
         );
         let help = "allow router advertisements in the settings for OVN, if the provider filters them or all attached tenants are trusted";
-        faults.push(unsupported(port.pod.clone(), message).with_help(help));
+        rows.diagnostics.push(unsupported(port.pod.clone(), message).with_help(help));
     }
     let list = |addresses: &[IpAddr]| {
         String::from_iter(addresses.iter().filter(is_kept).map(|address| format!(" {address}")))
@@ -84,16 +73,14 @@ fn attachment(
 
 /// What port security leaves to ACLs.
 fn guard(segment: &Segment, origin: &str, attached: &[(String, &Tenant)], rows: &mut Rows) {
-    let settings = rows.settings;
     let meaning = format!("pods that are attached to {origin}");
     let group = rows.group(&meaning, attached.iter().map(|(name, _)| name));
     if segment.port_security {
-        let acl = guards::first(settings, Side::Egress, Verdict::Drop, &meaning);
-        rows.acl(&group, &acl, [Match::Steering]);
+        rows.forbid(&group, Side::Egress, &meaning, Match::Steering);
     }
     let carried = Match::Any(vec![Match::Ip, Match::Arp]);
-    rows.acl(&group, &guards::last(settings, Side::Egress, Verdict::Allow, &meaning), [carried]);
-    rows.acl(&group, &guards::last(settings, Side::Egress, Verdict::Drop, &meaning), []);
+    rows.acl(&group, &rows.last(Side::Egress, Verdict::Allow, &meaning), [carried]);
+    rows.acl(&group, &rows.last(Side::Egress, Verdict::Drop, &meaning), []);
 
     let routers = segment.routers.iter().flat_map(|router| &router.addresses);
     let pods = segment.ports.iter().flat_map(|port| port.addresses.iter().chain(&port.pairs));
@@ -101,33 +88,24 @@ fn guard(segment: &Segment, origin: &str, attached: &[(String, &Tenant)], rows: 
     let meaning = format!("the free addresses of {origin}");
     let free =
         rows.addresses(&meaning, &subtract(segment.pool_prefixes(), held.map(|&ip| ip.into())));
-    let acl = guards::first(settings, Side::Ingress, Verdict::Drop, &meaning);
-    rows.acl(&group, &acl, [Match::address(End::Source, &[free])]);
+    rows.forbid(&group, Side::Ingress, &meaning, Match::address(End::Source, &[free]));
 }
 
 /// A router carries nothing between its own pods and another tenant's attached ones.
 fn separate(segment: &Segment, origin: &str, attached: &[(String, &Tenant)], rows: &mut Rows) {
-    let tenants = segment
-        .routers
-        .iter()
-        .map(|router| &router.tenant)
-        .chain(attached.iter().map(|(_, tenant)| *tenant));
+    let routed = segment.routers.iter().map(|router| &router.tenant);
+    let tenants = routed.chain(attached.iter().map(|(_, tenant)| *tenant));
     let tenants = Vec::from_iter(BTreeSet::from_iter(tenants));
-    let codes = Codes::new(
-        tenants.iter().map(|tenant| Digest::default().text(&tenant.to_string()).finish()),
-    );
+    let codes = Codes::new(tenants.iter().map(|tenant| Digest::of(&tenant.to_string())));
     for bit in (0..codes.width).filter(|_| !attached.is_empty()) {
         let has = |tenant| tenants.binary_search(&tenant).is_ok_and(|at| codes.has(at, bit));
         let meaning = format!("attached pods of {origin} whose tenant has bit {bit}");
-        let group = rows.group(
-            &meaning,
-            attached.iter().filter(|(_, tenant)| has(tenant)).map(|(name, _)| name),
-        );
+        let having = attached.iter().filter(|(_, tenant)| has(tenant));
+        let group = rows.group(&meaning, having.map(|(name, _)| name));
 
         let routers = segment.routers.iter().filter(|router| !has(&router.tenant));
-        let routed = Vec::from_iter(
-            routers.clone().flat_map(|router| &router.prefixes).map(|prefix| prefix.cidr),
-        );
+        let prefixes = routers.clone().flat_map(|router| &router.prefixes);
+        let routed = Vec::from_iter(prefixes.map(|prefix| prefix.cidr));
         let floating =
             segment.floating.iter().filter(|port| !has(&port.tenant)).map(|port| &port.address);
         let translated =
@@ -137,7 +115,7 @@ fn separate(segment: &Segment, origin: &str, attached: &[(String, &Tenant)], row
             let meaning = format!("{side} by the routers on {origin} whose tenant lacks bit {bit}");
             let others = Match::address(End::peer(side), &[rows.addresses(&meaning, &addresses)]);
             let origin = "tenancy keeps attached pods from other tenants' routers";
-            rows.acl(&group, &guards::first(rows.settings, side, Verdict::Drop, origin), [others]);
+            rows.forbid(&group, side, origin, others);
         }
     }
 }

@@ -24,6 +24,18 @@ const MARKED: u16 = 101;
 const KNOWN: u16 = 100;
 const UNKNOWN: u16 = 10;
 
+type Addresses = HashSet<Address>;
+/// The selectors whose list of classes has changed.
+type Changed = HashSet<SelectorId>;
+
+/// All that an address's identity follows from.
+#[derive(Clone, Copy)]
+struct Sources<'a> {
+    owners: &'a AddressOwners,
+    registry: &'a Registry,
+    plan: &'a Plan,
+}
+
 /// What the store holds for one address.
 #[derive(Clone, Copy)]
 struct Installed {
@@ -41,9 +53,11 @@ struct Unknown {
 }
 
 impl Unknown {
-    fn range_of(&self, ip: IpAddr) -> Option<Cidr> {
+    /// The pod range that has the address, and the identity that the address has by it.
+    fn surroundings(&self, ip: IpAddr) -> Option<(Cidr, Identity)> {
         let after = self.ranges.partition_point(|range| range.first() <= ip);
-        self.ranges[..after].last().copied().filter(|range| range.contains(ip))
+        let range = self.ranges[..after].last().filter(|range| range.contains(ip))?;
+        Some((*range, self.identity))
     }
 }
 
@@ -68,7 +82,7 @@ impl Lookups {
         registry: &mut Registry,
         plan: &Plan,
         store: &mut Store,
-    ) -> HashSet<SelectorId> {
+    ) -> Changed {
         let _span = tracing::debug_span!("emit_lookups").entered();
         if let Some(networks) = networks.filter(|networks| *networks != self.networks) {
             self.networks = networks;
@@ -79,34 +93,23 @@ impl Lookups {
         let ranges = pod_ranges.filter(|&ranges| ranges != self.unknown.ranges);
         if ranges.is_some() || identity != self.unknown.identity {
             let ranges = ranges.unwrap_or(&self.unknown.ranges).to_vec();
-            self.set_unknown(
-                Unknown { ranges, identity },
-                owners,
-                &registry.selectors,
-                plan,
-                store,
-            );
+            let old = std::mem::replace(&mut self.unknown, Unknown { ranges, identity });
+            self.emit_unknown(&old, self.networks[&owners.default_network], plan, store);
+            let differs = |ip| old.surroundings(ip) != self.unknown.surroundings(ip);
+            self.touch_where(owners, &registry.selectors, differs);
         }
-        self.emit_stale(owners, registry, plan, store)
+        let stale = self.take_stale(owners, &mut registry.selectors);
+        self.emit_known(stale, Sources { owners, registry, plan }, store)
     }
 
-    /// Sets where unknown pods are, and what their identity is.
-    fn set_unknown(
-        &mut self,
-        new: Unknown,
-        owners: &mut AddressOwners,
-        selectors: &Selectors,
-        plan: &Plan,
-        store: &mut Store,
-    ) {
-        let old = std::mem::replace(&mut self.unknown, new);
-        let network = self.networks[&owners.default_network];
+    /// Replaces the flows that give unknown pods their identity.
+    fn emit_unknown(&mut self, old: &Unknown, network: u32, plan: &Plan, store: &mut Store) {
         let flows = |unknown: &Unknown| -> Vec<(Cidr, Flow)> {
             let needed = unknown.ranges.iter().filter(|_| unknown.identity != Identity::default());
             let flow = |range| lookup(range, network, UNKNOWN, unknown.identity, plan);
             needed.map(|&range| (range, flow(range))).collect()
         };
-        for (range, flow) in flows(&old) {
+        for (range, flow) in flows(old) {
             store.remove(flow.key());
             self.release_range(range, plan, store);
         }
@@ -114,22 +117,10 @@ impl Lookups {
             store.put(flow);
             self.acquire_range(range, plan, store);
         }
-        let surroundings =
-            |unknown: &Unknown, ip| unknown.range_of(ip).map(|range| (range, unknown.identity));
-        self.touch_where(owners, selectors, |ip| {
-            surroundings(&old, ip) != surroundings(&self.unknown, ip)
-        });
     }
 
-    /// Brings the stale addresses' flows up to date. Returns the selectors whose classes changed.
-    fn emit_stale(
-        &mut self,
-        owners: &mut AddressOwners,
-        registry: &mut Registry,
-        plan: &Plan,
-        store: &mut Store,
-    ) -> HashSet<SelectorId> {
-        let Registry { selectors, codes, .. } = registry;
+    /// The addresses whose identity may have changed.
+    fn take_stale(&self, owners: &mut AddressOwners, selectors: &mut Selectors) -> Addresses {
         let mut stale = std::mem::take(&mut owners.stale);
         for ip in selectors.listed.take_changed() {
             let addresses = self.networks.keys().map(|network| Address::new(network, ip));
@@ -138,9 +129,15 @@ impl Lookups {
         let expired = stale.iter().filter(|address| selectors.listed.has_expired(address.ip));
         stale.extend(Vec::from_iter(expired.map(|address| address.with_mark(true))));
         owners.all_stale = false;
+        stale
+    }
+
+    /// Brings these addresses' flows up to date. Returns the selectors whose classes changed.
+    fn emit_known(&mut self, mut stale: Addresses, sources: Sources, store: &mut Store) -> Changed {
+        let Sources { registry: Registry { codes, .. }, plan, .. } = sources;
         if codes.has_classes() || !self.class_of.is_empty() {
             for address in &stale {
-                self.classify(address, owners, registry, plan);
+                self.classify(address, sources);
             }
         }
         let (renumbered, changed) = self.classes.take_changed();
@@ -154,7 +151,7 @@ impl Lookups {
         }
         store.reserve(stale.len());
         for address in stale {
-            let identity = self.identity(&address, owners, registry, plan);
+            let identity = self.identity(&address, sources);
             let Some((installed, identity)) = identity else { continue };
             store.swap([], flows(&address, installed, identity, plan));
             self.acquire_range(installed.range, plan, store);
@@ -186,13 +183,8 @@ impl Lookups {
         self.networks.get(&address.network).copied().filter(|_| !address.marked || differs())
     }
 
-    fn classify(
-        &mut self,
-        address: &Address,
-        owners: &AddressOwners,
-        Registry { selectors, codes, .. }: &Registry,
-        plan: &Plan,
-    ) {
+    fn classify(&mut self, address: &Address, sources: Sources) {
+        let Sources { owners, registry: Registry { selectors, codes, .. }, plan } = sources;
         let seen = self.network_of(address, selectors, plan).is_some();
         let matched = selectors.matching(owners.holder(address), address.ip, address.marked);
         let by_class =
@@ -205,17 +197,14 @@ impl Lookups {
     }
 
     /// The address's identity, unless it would have that identity without a flow of its own.
-    fn identity(
-        &self,
-        address: &Address,
-        owners: &AddressOwners,
-        Registry { selectors, codes, tenants, .. }: &Registry,
-        plan: &Plan,
-    ) -> Option<(Installed, Identity)> {
+    fn identity(&self, address: &Address, sources: Sources) -> Option<(Installed, Identity)> {
+        let Sources { owners, registry: Registry { selectors, codes, tenants, .. }, plan } =
+            sources;
         let network = self.network_of(address, selectors, plan)?;
-        let pod_range =
-            self.unknown.range_of(address.ip).filter(|_| address.network == owners.default_network);
-        let surroundings = pod_range.map_or(Identity::default(), |_| self.unknown.identity);
+        let is_default = address.network == owners.default_network;
+        let (pod_range, surroundings) =
+            self.unknown.surroundings(address.ip).filter(|_| is_default).unzip();
+        let surroundings = surroundings.unwrap_or_default();
         let holder = owners.holder(address);
         let node = owners.node(address);
         let pod = holder.map(|id| &selectors.inventory.pods[id]);

@@ -30,7 +30,7 @@ pub(super) enum List {
 #[derive(Default)]
 pub(super) struct Users {
     code: HashMap<SelectorId, HashSet<RuleId>>,
-    digests: HashMap<SelectorId, u64>,
+
     pub ports: NamedPorts,
 }
 
@@ -39,25 +39,18 @@ impl Users {
         self.code.get(&selector).into_iter().flatten().copied()
     }
 
-    /// That of a selector which has users.
-    pub fn digest(&self, selector: SelectorId) -> u64 {
-        self.digests[&selector]
-    }
-
     fn acquire(&mut self, rule: RuleId, selector: Selector, registry: &mut Registry) -> SelectorId {
         let id = registry.selectors.acquire(selector);
         registry.codes.acquire(id);
         self.code.entry(id).or_default().insert(rule);
-        self.digests.insert(id, registry.selectors.selection.digest(id));
+
         id
     }
 
     fn release(&mut self, rule: RuleId, id: SelectorId, registry: &mut Registry) {
         registry.selectors.selection.release(id);
         registry.codes.release(id);
-        if unlink(&mut self.code, &id, &rule) {
-            self.digests.remove(&id);
-        }
+        unlink(&mut self.code, &id, &rule);
     }
 }
 

@@ -11,12 +11,13 @@ use crate::flow::{CtState, Field, Match, Register, Term};
 use crate::ovs::encode::{Classes, Code, Codes, Tenants};
 use crate::ovs::pipeline::{Plan, control};
 use crate::rules::rule::Peer;
-use crate::rules::select::SelectorId;
+use crate::rules::select::{Selection, SelectorId};
 use crate::util::prefix::{port_masks, subtract};
 
 /// All that says what the identities and the control register mean.
 pub(crate) struct Encoding<'a> {
     pub plan: &'a Plan,
+    pub selection: &'a Selection,
     pub codes: &'a Codes,
     pub classes: &'a Classes,
     pub tenants: &'a Tenants,
@@ -36,8 +37,8 @@ impl Lists<'_> {
 
     pub fn digest(&self, list: List) -> (u64, u8) {
         match list {
-            List::Subject(id) => (self.users.digest(id), 0),
-            List::Peer(id) => (self.users.digest(id), 1),
+            List::Subject(id) => (self.encoding.selection.digest(id), 0),
+            List::Peer(id) => (self.encoding.selection.digest(id), 1),
             List::Port(id) => (self.users.ports.digest(id), 2),
         }
     }
@@ -80,10 +81,8 @@ impl Lists<'_> {
         let mut subject = matches(List::Subject(active.subject));
         if active.policy.audits {
             let bits = if rule.tier == Tier::Admin { control::AUDIT } else { control::AUDITED };
-            subject = subject
-                .into_iter()
-                .map(|pods| pods.exact(encoding.plan.control(bits), 0))
-                .collect();
+            let undecided = Match::any().exact(encoding.plan.control(bits), 0);
+            subject = subject.into_iter().map(|pods| pods.and(&undecided)).collect();
         }
         [subject, encoding.peers(active, matches), encoding.services(active, matches)]
     }

@@ -73,15 +73,12 @@ impl NamedPorts {
             return id;
         }
         let digest = Digest::default().number(registry.selectors.selection.digest(counter));
-        let id = self.ports.insert(NamedPort {
-            servers: servers.clone(),
-            key,
-            protocol,
-            counter,
-            digest: digest.each(protocol, |digest, protocol| digest.text(protocol.name())).finish(),
-            values: Vec::new(),
-            rules: HashSet::from_iter([rule]),
-        });
+        let digest = digest.each(protocol.map(Protocol::name), Digest::text).finish();
+        let servers = servers.clone();
+        let rules = HashSet::from_iter([rule]);
+        let named =
+            NamedPort { servers, key, protocol, counter, digest, values: Vec::new(), rules };
+        let id = self.ports.insert(named);
         namesakes.insert(id);
         self.resolve(id, registry);
         id

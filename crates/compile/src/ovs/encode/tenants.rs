@@ -144,27 +144,15 @@ impl Tenants {
         let shape =
             |encoded: &Encoded| (encoded.comparison.clone(), encoded.bits.clone(), encoded.flagged);
         if !old.iter().map(shape).eq(self.encoded.iter().map(shape)) {
-            let flows = |all: &[Encoded]| -> Vec<Flow> {
-                all.iter()
-                    .flat_map(|encoded| encoded.ids.values().map(|&id| encoded.flow(id, plan)))
-                    .collect()
-            };
             tracing::trace!("the comparisons have moved, so every identity changes");
-            store.swap(flows(&old), flows(&self.encoded));
+            let gone = old.iter().flat_map(|old| old.flows(|_| true, plan));
+            store.swap(gone, self.encoded.iter().flat_map(|new| new.flows(|_| true, plan)));
             return ChangedTenants { everything: true, pods: Vec::new() };
         }
         let mut pods = Vec::new();
         for (old, new) in old.iter().zip(&self.encoded).filter(|(old, new)| old.ids != new.ids) {
-            let tenants = old.ids.keys().chain(new.ids.keys());
-            let moved: HashSet<_> =
-                tenants.filter(|&tenant| old.ids.get(tenant) != new.ids.get(tenant)).collect();
-            let flows = |encoded: &Encoded| -> Vec<Flow> {
-                moved
-                    .iter()
-                    .filter_map(|&tenant| Some(encoded.flow(*encoded.ids.get(tenant)?, plan)))
-                    .collect()
-            };
-            store.swap(flows(old), flows(new));
+            let moved = |tenant: &Tenant| old.ids.get(tenant) != new.ids.get(tenant);
+            store.swap(old.flows(moved, plan), new.flows(moved, plan));
             for namespace in inventory.namespaces() {
                 let tenant = new.comparison.tenant(&namespace.labels);
                 if tenant.is_some_and(|tenant| old.id(&tenant) != new.id(&tenant)) {
@@ -233,6 +221,12 @@ impl Encoded {
         }
         let likely = home(ID_BITS, tenant.digest());
         (if self.taken.contains(&likely) { 0 } else { likely }, false)
+    }
+
+    /// The flows of the compare table for some of the local tenants.
+    fn flows(&self, wanted: impl Fn(&Tenant) -> bool, plan: &Plan) -> Vec<Flow> {
+        let tenants = self.ids.iter().filter(|(tenant, _)| wanted(tenant));
+        tenants.map(|(_, &id)| self.flow(id, plan)).collect()
     }
 
     fn flow(&self, id: u32, plan: &Plan) -> Flow {

@@ -122,10 +122,7 @@ impl TryFrom<LayoutFile> for Layout {
             borrowed: within("borrowed", file.borrowed.map_or(Ok(default.borrowed), registers))?,
             cookie,
             cookie_mask,
-            host_origin: within(
-                "hostOrigin",
-                file.host_origin.map(|text| term(&text)).transpose(),
-            )?,
+            host_origin: within("hostOrigin", file.host_origin.as_deref().map(term).transpose())?,
             conntrack,
             pod_zones,
             networks: networks.transpose()?,

@@ -93,10 +93,8 @@ impl Layout {
     /// Whether the layout has another use for one of the pods' zones from `first` on.
     fn has_zone_among(&self, first: u16) -> bool {
         let range = PodZones::range(first);
-        let ids = self
-            .networks_as_zones()
-            .into_iter()
-            .flat_map(|networks| networks.ids.values().copied());
+        let networks = self.networks_as_zones().into_iter();
+        let ids = networks.flat_map(|networks| networks.ids.values().copied());
         let provider = self.provider.iter().flat_map(|provider| {
             [0, u32::from(ProviderLayout::ZONES) - 1].map(|end| u32::from(provider.zones) + end)
         });

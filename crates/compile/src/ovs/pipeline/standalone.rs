@@ -29,24 +29,14 @@ pub(crate) enum Target {
 /// Some of the pipeline's flows. They depend on nothing else, and no two groups share a flow.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum FlowGroup {
+    /// What no port or address changes.
     Fixed,
     /// The port may send from the address.
-    Sender {
-        network: u32,
-        port: SwitchPort,
-        address: IpAddr,
-    },
+    Sender { network: u32, port: SwitchPort, address: IpAddr },
     /// The port may do neighbour discovery.
-    Neighbor {
-        network: u32,
-        port: SwitchPort,
-    },
+    Neighbor { network: u32, port: SwitchPort },
     /// The address is on this node.
-    Local {
-        network: u32,
-        address: IpAddr,
-        target: Target,
-    },
+    Local { network: u32, address: IpAddr, target: Target },
     /// Local addresses are in the range. Exact matches stand behind it, so that other addresses
     /// do not get a megaflow each.
     Range(Cidr),
@@ -121,10 +111,8 @@ impl Builder<'_> {
             self.add(Table::Deliver, 100, matches, &[plan.goto(Table::Local)]);
         }
         // The host's link-local address is not known, so it may be behind either port.
-        let answers = plan
-            .network(network)
-            .and(&to_link_local)
-            .and(&Match::neighbor_discovery(ADVERTISEMENT));
+        let answers = Match::neighbor_discovery(ADVERTISEMENT).and(&to_link_local);
+        let answers = answers.and(&plan.network(network));
         self.add(Table::Local, 50, answers, &[Action::Output(host), Action::Output(uplink)]);
         for table in [Table::Deliver, Table::Local] {
             self.add(table, 1, plan.network(network), &[Action::Output(uplink)]);

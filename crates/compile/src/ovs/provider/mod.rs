@@ -28,7 +28,7 @@ use crate::ovs::endpoints::Endpoints;
 use crate::ovs::pipeline::Plan;
 use crate::ovs::registry::Registry;
 use crate::ovs::store::Store;
-use crate::rules::owners::AddressOwners;
+
 use view::NodeView;
 pub use view::Presence;
 
@@ -103,7 +103,30 @@ impl Provider {
         for (attachment, present) in self.resolve(cluster, &endpoints.node) {
             endpoints.set_attachment(&attachment, present, cluster, registry);
         }
-        self.lower(cluster, &endpoints.node, &mut endpoints.owners, plan, store);
+        let Endpoints { node, owners, .. } = endpoints;
+        let Some(layout) = &plan.layout.provider else {
+            self.diagnostics = Vec::from_iter(cluster.provider_networks().next().map(|network| {
+                let message = "the layout has no `provider`, so no flow serves this";
+                let warning = Diagnostic::warning("no-provider-stage", message);
+                warning.about(ObjectKey::new(Kind::ProviderNetwork, &network.name), &network.source)
+            }));
+            return;
+        };
+        let port_of = |attachment: &Attachment| self.derived.get(&key(attachment))?.port;
+        let view = NodeView::new(cluster, &self.topology, node, owners, (plan, layout), port_of);
+        let flows = builder::flows(&view, plan, layout);
+        let named = cluster.provider_networks().filter(|network| network.name != DEFAULT_NETWORK);
+        let networks =
+            named.map(|network| (network.name.clone(), view.id_of(&network.name))).collect();
+        (self.presences, self.diagnostics) = (view.presences(plan), view.diagnostics);
+
+        let delta = self.flows.delta_to(&flows);
+        for key in &delta.delete {
+            store.remove(key);
+        }
+        store.swap([], delta.add);
+        self.flows = flows;
+        owners.set_provided(networks);
     }
 
     /// Works the topology out again. Returns the attachments that pods gain or lose by it.
@@ -154,39 +177,6 @@ impl Provider {
             changes.extend(differing.map(|(_, attachment)| (attachment.clone(), present)));
         }
         changes
-    }
-
-    fn lower(
-        &mut self,
-        cluster: &Cluster,
-        node: &str,
-        owners: &mut AddressOwners,
-        plan: &Plan,
-        store: &mut Store,
-    ) {
-        let Some(layout) = &plan.layout.provider else {
-            self.diagnostics = Vec::from_iter(cluster.provider_networks().next().map(|network| {
-                let message = "the layout has no `provider`, so no flow serves this";
-                let warning = Diagnostic::warning("no-provider-stage", message);
-                warning.about(ObjectKey::new(Kind::ProviderNetwork, &network.name), &network.source)
-            }));
-            return;
-        };
-        let port_of = |attachment: &Attachment| self.derived.get(&key(attachment))?.port;
-        let view = NodeView::new(cluster, &self.topology, node, owners, (plan, layout), port_of);
-        let flows = builder::flows(&view, plan, layout);
-        let named = cluster.provider_networks().filter(|network| network.name != DEFAULT_NETWORK);
-        let networks =
-            named.map(|network| (network.name.clone(), view.id_of(&network.name))).collect();
-        (self.presences, self.diagnostics) = (view.presences(plan), view.diagnostics);
-
-        let delta = self.flows.delta_to(&flows);
-        for key in &delta.delete {
-            store.remove(key);
-        }
-        store.swap([], delta.add);
-        self.flows = flows;
-        owners.set_provided(networks);
     }
 }
 

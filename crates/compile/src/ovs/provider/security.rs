@@ -45,19 +45,11 @@ impl Builder<'_> {
         }
         let copied_type = self.scratch(0, 8);
         let copy = [Action::Move { from: Field::Icmpv6Type.into(), to: copied_type }];
-        self.add(
-            Table::Server,
-            400,
-            Match::icmp(Family::V6).with(first_fragment),
-            &[&copy, &check_copy],
-        );
+        let icmp = Match::icmp(Family::V6);
+        self.add(Table::Server, 400, icmp.clone().with(first_fragment), &[&copy, &check_copy]);
         for kind in NEIGHBOR_DISCOVERY {
             self.drop(Table::Server, 100, Match::icmpv6(kind));
-            self.drop(
-                Table::Fragment,
-                100,
-                Match::icmp(Family::V6).exact(copied_type, kind.into()),
-            );
+            self.drop(Table::Fragment, 100, icmp.clone().exact(copied_type, kind.into()));
         }
         // The switch rewrites no header of IP protocol 0, so policy would not see a masked address.
         for family in Family::ALL {

@@ -196,12 +196,8 @@ impl Builder<'_> {
             self.add(Table::Deliver, 200, plain.clone().with(to_mac(port.mac)), &[&output]);
             for (family, own) in primary_addresses(port) {
                 let pop = [Action::Pop(Field::destination(family).into())];
-                self.add(
-                    Table::Deliver,
-                    200,
-                    Match::destination(own).and(&masked),
-                    &[&pop, &output],
-                );
+                let packets = Match::destination(own).and(&masked);
+                self.add(Table::Deliver, 200, packets, &[&pop, &output]);
             }
         }
         for &(_, mac) in owned {

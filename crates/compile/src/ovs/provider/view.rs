@@ -178,9 +178,9 @@ impl<'a> NodeView<'a> {
                 }
                 link.ports.push((ofport, port));
                 if mac != port.mac {
+                    let mac = port.mac;
                     let fault = format!(
-                        "its port on network {network:?} must have the allocated MAC, {}",
-                        port.mac
+                        "its port on network {network:?} must have the allocated MAC, {mac}"
                     );
                     view.warn("wrong-mac", fault, port.pod.clone());
                 }

@@ -12,7 +12,7 @@ use tenantflow_model::{
 
 use super::place::{Place, fail_closed};
 use super::{Inputs, tenancy};
-use crate::rules::rule::{Peer, Rule};
+use crate::rules::rule::{Lowered, Peer, Rule};
 use crate::rules::select::{Condition, Conditions, Key};
 use crate::rules::symbol::Symbols;
 use crate::rules::tenant::{Comparison, MissingLabels};
@@ -35,11 +35,7 @@ pub(super) fn inputs(policy: &ClusterPolicy) -> Inputs {
     inputs
 }
 
-pub(super) fn lower(
-    policy: &ClusterPolicy,
-    cluster: &Cluster,
-    symbols: &mut Symbols,
-) -> (Conditions, Vec<Rule>) {
+pub(super) fn lower(policy: &ClusterPolicy, cluster: &Cluster, symbols: &mut Symbols) -> Lowered {
     let definition = cluster.tenant_definition_for(policy);
     let unreadable = cluster.is_unreadable_policy(policy);
     let place = match policy.placement {

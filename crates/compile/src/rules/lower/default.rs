@@ -11,12 +11,12 @@ use tenantflow_model::{
 
 use super::place::{Place, fail_closed};
 use super::tenancy;
-use crate::rules::rule::{Peer, Rule};
+use crate::rules::rule::{Lowered, Peer};
 use crate::rules::select::{Conditions, Key};
 use crate::rules::symbol::Symbols;
 use crate::rules::tenant::{Comparison, MissingLabels};
 
-pub(super) fn lower(policy: &DefaultPolicy, symbols: &mut Symbols) -> (Conditions, Vec<Rule>) {
+pub(super) fn lower(policy: &DefaultPolicy, symbols: &mut Symbols) -> Lowered {
     let readable = policy.is_readable();
     let subject = match &policy.user_namespaces {
         Some(namespaces) if readable => Conditions::of(namespaces, &Selector::all(), symbols),

@@ -5,11 +5,11 @@ use tenantflow_model::{Action, DenyPolicy, RuleName, Side, Tier};
 
 use super::network;
 use super::place::own_rule;
-use crate::rules::rule::Rule;
+use crate::rules::rule::{Lowered, Rule};
 use crate::rules::select::Conditions;
 use crate::rules::symbol::Symbols;
 
-pub(super) fn lower(policy: &DenyPolicy, symbols: &mut Symbols) -> (Conditions, Vec<Rule>) {
+pub(super) fn lower(policy: &DenyPolicy, symbols: &mut Symbols) -> Lowered {
     let mut rules = Vec::new();
     for side in Side::ALL {
         let deny =

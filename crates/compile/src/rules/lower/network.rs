@@ -5,11 +5,11 @@
 use tenantflow_model::{Action, NetworkPeer, NetworkPolicy, NetworkRule, OneOf, RuleName, Side};
 
 use super::place::own_rule;
-use crate::rules::rule::{Peer, Rule};
+use crate::rules::rule::{Lowered, Peer, Rule};
 use crate::rules::select::Conditions;
 use crate::rules::symbol::Symbols;
 
-pub(super) fn lower(policy: &NetworkPolicy, symbols: &mut Symbols) -> (Conditions, Vec<Rule>) {
+pub(super) fn lower(policy: &NetworkPolicy, symbols: &mut Symbols) -> Lowered {
     let mut rules = Vec::new();
     for side in Side::ALL {
         let listed = if policy.unreadable { Some(&[][..]) } else { policy.rules(side) };

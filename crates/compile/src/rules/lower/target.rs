@@ -8,15 +8,11 @@ use tenantflow_model::{
 };
 
 use super::place::own_rule;
-use crate::rules::rule::{Peer, Rule};
+use crate::rules::rule::{Lowered, Peer, Rule};
 use crate::rules::select::{Condition, Conditions, Key};
 use crate::rules::symbol::Symbols;
 
-pub(super) fn lower(
-    target: &TrafficTarget,
-    cluster: &Cluster,
-    symbols: &mut Symbols,
-) -> (Conditions, Vec<Rule>) {
+pub(super) fn lower(target: &TrafficTarget, cluster: &Cluster, symbols: &mut Symbols) -> Lowered {
     let subject = subject(target, symbols);
     let isolation = |side| own_rule(side, Action::Deny, RuleName::Isolation, &target.source);
     if !target.is_readable() {

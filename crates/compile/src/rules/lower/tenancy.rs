@@ -9,7 +9,7 @@ use tenantflow_model::{
 };
 
 use super::place::{Place, fail_closed};
-use crate::rules::rule::{Peer, Rule};
+use crate::rules::rule::{Lowered, Peer};
 use crate::rules::select::{Condition, Conditions, Key};
 use crate::rules::symbol::Symbols;
 use crate::rules::tenant::{Comparison, MissingLabels};
@@ -23,10 +23,8 @@ pub(super) fn comparison(definition: &TenantDefinition, symbols: &mut Symbols) -
         Unlabeled::NoTenant => MissingLabels::NoTenant,
         Unlabeled::OwnTenant => MissingLabels::Own,
     };
-    Arc::new(Comparison {
-        labels: Key::of_namespace_labels(&definition.labels, symbols),
-        missing_labels,
-    })
+    let labels = Key::of_namespace_labels(&definition.labels, symbols);
+    Arc::new(Comparison { labels, missing_labels })
 }
 
 pub(super) fn tenant_namespaces(
@@ -64,7 +62,7 @@ pub(super) fn lower(
     definition: &TenantDefinition,
     cluster: &Cluster,
     symbols: &mut Symbols,
-) -> (Conditions, Vec<Rule>) {
+) -> Lowered {
     let subject = tenant_namespaces(definition, symbols);
     let (tenancy, listed) = if definition.is_readable() {
         (definition.tenancy_type, &definition.rules[..])

@@ -254,10 +254,7 @@ impl Condition {
             Self::NotIn(key, values) => !among(key, values),
             Self::Exists(key) => get(key).is_some(),
             Self::Absent(key) => get(key).is_none(),
-            Self::AnyOf(any) => any
-                .selectors
-                .iter()
-                .any(|all| all.iter().all(|condition| condition.holds(namespace, pod))),
+            Self::AnyOf(any) => any.selectors.iter().any(|all| all.hold(namespace, pod)),
             Self::Nodes(_) | Self::Domains(..) => false,
         }
     }
@@ -341,6 +338,10 @@ impl Conditions {
 
     pub fn and(&self, condition: Condition) -> Self {
         Self::new(self.0.iter().cloned().chain([condition]).collect())
+    }
+
+    pub fn hold(&self, namespace: &NamespaceLabels, pod: Option<&LabelSet>) -> bool {
+        self.iter().all(|condition| condition.holds(namespace, pod))
     }
 
     /// All the pods of the one namespace that they name, or else every pod.

@@ -27,7 +27,7 @@ pub(crate) struct PodState {
 
 impl PodState {
     pub fn meets(&self, conditions: &Conditions) -> bool {
-        conditions.iter().all(|condition| condition.holds(&self.namespace, Some(&self.labels)))
+        conditions.hold(&self.namespace, Some(&self.labels))
     }
 }
 

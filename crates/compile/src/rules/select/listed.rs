@@ -9,7 +9,7 @@ use tenantflow_model::{Cluster, DnsAnswer, Node, Object, Operator};
 
 use super::condition::canonical_domain;
 use super::{Condition, SelectorId};
-use crate::util::count::{decrement, increment};
+use crate::util::count::count;
 
 /// An address, and whether it is listed as expired.
 type Listing = (IpAddr, bool);
@@ -68,10 +68,10 @@ impl Listed {
     /// Starts or stops following a selector. Either way its addresses count as changed.
     pub fn follow(&mut self, id: SelectorId, condition: &Condition, on: bool, cluster: &Cluster) {
         for address in listings(condition, cluster) {
-            match (self.conditions.contains_key(&id), on) {
-                (false, true) => self.add(id, address),
-                (true, false) => self.subtract(id, address),
-                _ => self.changed.push(address.0),
+            if self.conditions.contains_key(&id) == on {
+                self.changed.push(address.0);
+            } else {
+                self.count(id, address, on);
             }
         }
         if on {
@@ -84,7 +84,7 @@ impl Listed {
     /// Takes note of a node, a gateway or an answer that came or went.
     pub fn set(&mut self, object: &Object, on: bool, cluster: &Cluster) {
         for (id, address) in self.memberships(object, cluster) {
-            if on { self.add(id, address) } else { self.subtract(id, address) }
+            self.count(id, address, on);
         }
     }
 
@@ -109,14 +109,10 @@ impl Listed {
         self.conditions.iter().flat_map(of_condition).collect()
     }
 
-    fn add(&mut self, id: SelectorId, address: Listing) {
-        increment(self.matched.entry(address).or_default(), id);
-        self.changed.push(address.0);
-    }
-
-    fn subtract(&mut self, id: SelectorId, address: Listing) {
-        let counts = self.matched.get_mut(&address);
-        if counts.is_some_and(|counts| decrement(counts, &id) && counts.is_empty()) {
+    fn count(&mut self, id: SelectorId, address: Listing, on: bool) {
+        let counts = self.matched.entry(address).or_default();
+        count(counts, id, on);
+        if counts.is_empty() {
             self.matched.remove(&address);
         }
         self.changed.push(address.0);

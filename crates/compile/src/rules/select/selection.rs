@@ -9,7 +9,7 @@ use slab::Slab;
 
 use super::{Condition, Conditions, Inventory, Key, PodId, PodState};
 use crate::rules::symbol::Symbol;
-use crate::util::count::{decrement, increment, unlink};
+use crate::util::count::{count, unlink};
 use crate::util::digest::Digest;
 
 pub(crate) type SelectorId = usize;
@@ -77,21 +77,13 @@ struct Entry {
 }
 
 impl Entry {
-    /// Returns whether it gained its first member, or its first with that port value.
-    fn count(&mut self, pod: &PodState) -> bool {
-        self.members += 1;
+    /// Counts a member in or out. Returns whether that was its first or last member, or its first or
+    /// last with that port value.
+    fn count(&mut self, pod: &PodState, joins: bool) -> bool {
+        self.members = if joins { self.members + 1 } else { self.members - 1 };
         match self.selector.counted_port().and_then(|key| pod.labels.get(key)) {
-            Some(value) => increment(&mut self.port_values, value.clone()),
-            None => self.members == 1,
-        }
-    }
-
-    /// Returns whether it lost its last member, or its last with that port value.
-    fn discount(&mut self, pod: &PodState) -> bool {
-        self.members -= 1;
-        match self.selector.counted_port().and_then(|key| pod.labels.get(key)) {
-            Some(value) => decrement(&mut self.port_values, value),
-            None => self.members == 0,
+            Some(value) => count(&mut self.port_values, value.clone(), joins),
+            None => self.members == usize::from(joins),
         }
     }
 }
@@ -154,7 +146,7 @@ impl Selection {
         for pod in self.members(id, inventory) {
             let pod = &mut inventory.pods[pod];
             pod.matched.push(id);
-            self.entries[id].count(pod);
+            self.entries[id].count(pod, true);
         }
         id
     }
@@ -202,7 +194,7 @@ impl Selection {
                 self.tests += entry.selector.conditions.iter().len() as u64;
                 if pod.meets(&entry.selector.conditions) {
                     matched.push(id);
-                    if entry.count(pod) {
+                    if entry.count(pod, true) {
                         self.changed.insert(id);
                     }
                 }
@@ -213,7 +205,7 @@ impl Selection {
 
     pub fn leave(&mut self, pod: &mut PodState) {
         for id in std::mem::take(&mut pod.matched) {
-            if self.entries[id].discount(pod) {
+            if self.entries[id].count(pod, false) {
                 self.changed.insert(id);
             }
         }

@@ -207,13 +207,8 @@ impl Builder<'_> {
         let table = Table::Entry(direction);
         let leave = self.leave(exit);
         self.add(table, UNTRACKED, Match::arp(), &[&leave]);
-        for kind in NEIGHBOR_DISCOVERY {
-            self.add(
-                table,
-                UNTRACKED,
-                Match::neighbor_discovery(kind).with(unfragmented()),
-                &[&leave],
-            );
+        for packets in NEIGHBOR_DISCOVERY.map(Match::neighbor_discovery) {
+            self.add(table, UNTRACKED, packets.with(unfragmented()), &[&leave]);
         }
         let track = match plan.layout.conntrack {
             Conntrack::Stage(zone) => Action::Track { zone, table: plan.number(Table::Admit) },
