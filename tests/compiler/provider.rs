@@ -19,16 +19,25 @@ fn standalone() -> Config {
 }
 
 fn changes(old: &Cluster, new: &Cluster) -> Vec<Change> {
-    let gone =
-        old.objects().map(|it| it.key()).filter(|it| new.get(it).is_none()).map(Change::Remove);
-    gone.chain(new.objects().filter(|&it| old.get(&it.key()) != Some(it)).cloned().map(Change::Put))
-        .collect()
+    let gone = old
+        .objects()
+        .map(|object| object.key())
+        .filter(|key| new.get(key).is_none())
+        .map(Change::Remove);
+    gone.chain(
+        new.objects()
+            .filter(|&object| old.get(&object.key()) != Some(object))
+            .cloned()
+            .map(Change::Put),
+    )
+    .collect()
 }
 
 #[test]
 fn after_any_changes_the_deltas_add_up_to_a_fresh_compile() {
     for (seed, config) in (0..24).zip([stage(), standalone()].into_iter().cycle()) {
-        let (mut cluster, mut dice) = (provider_network(), fastrand::Rng::with_seed(seed));
+        let mut cluster = provider_network();
+        let mut dice = fastrand::Rng::with_seed(seed);
         let mut compiler = Compiler::new(cluster.clone(), config.clone()).unwrap();
         let mut table = compiler.flows().clone();
         for step in 0..40 {
@@ -50,13 +59,14 @@ fn after_any_changes_the_deltas_add_up_to_a_fresh_compile() {
                 Default::default(),
                 "seed {seed}, step {step}"
             );
-            let view = |it: &Compiler| {
-                let faults = it
-                    .topology()
-                    .diagnostics
-                    .iter()
-                    .map(|it| (it.object.clone(), it.message.clone()));
-                (it.topology().segments.clone(), Vec::from_iter(faults), it.presences().to_vec())
+            let view = |compiler: &Compiler| {
+                let faults = compiler.topology().diagnostics.iter();
+                let faults = faults.map(|fault| (fault.object.clone(), fault.message.clone()));
+                (
+                    compiler.topology().segments.clone(),
+                    Vec::from_iter(faults),
+                    compiler.presences().to_vec(),
+                )
             };
             assert_eq!(view(&compiler), view(&fresh), "seed {seed}, step {step}");
         }
@@ -115,18 +125,24 @@ fn what_a_node_lacks_is_said() {
         let mut cluster = provider_network();
         change(&mut cluster);
         Vec::from_iter(
-            Compiler::new(cluster, config).unwrap().diagnostics().into_iter().map(|it| it.code),
+            Compiler::new(cluster, config)
+                .unwrap()
+                .diagnostics()
+                .into_iter()
+                .map(|found| found.code),
         )
     };
     let fabric = |spec: serde_json::Value| {
-        move |it: &mut Cluster| edit(it, Kind::NodeFabric, "node-1", json!({"spec": spec}))
+        move |cluster: &mut Cluster| {
+            edit(cluster, Kind::NodeFabric, "node-1", json!({"spec": spec}))
+        }
     };
     assert_eq!(codes(&|_| {}, stage()), [""; 0]);
     assert_eq!(codes(&fabric(json!({"uplinks": []})), stage()), ["no-uplink"]);
     assert_eq!(codes(&fabric(json!({"tunnel": null})), stage()), ["no-tunnel"]);
     assert_eq!(codes(&fabric(json!({"tunnel": 102})), stage()), ["port-conflict"]);
     assert_eq!(codes(&fabric(json!({"gateways": []})), stage()), ["no-gateway"; 2]);
-    assert_eq!(codes(&|it| it.set_pod_cidrs([]), stage()), ["no-pod-cidr"]);
+    assert_eq!(codes(&|cluster| cluster.set_pod_cidrs([]), stage()), ["no-pod-cidr"]);
     assert!(
         codes(&|_| {}, Config::stage("node-1", Layout::default())).contains(&"no-provider-stage")
     );

@@ -1,4 +1,5 @@
-//! The flow table, with a record of what changed in it.
+//! Holds the flow table, and records what changes in it. Passes may remove a flow and put it back
+//! freely, because the delta has only the net change.
 
 use foldhash::HashMap;
 
@@ -40,8 +41,12 @@ impl Store {
         old: impl IntoIterator<Item = Flow>,
         new: impl IntoIterator<Item = Flow>,
     ) {
-        old.into_iter().for_each(|flow| self.remove(flow.key()));
-        new.into_iter().for_each(|flow| self.put(flow));
+        for flow in old {
+            self.remove(flow.key());
+        }
+        for flow in new {
+            self.put(flow);
+        }
     }
 
     pub fn record(&mut self) {
@@ -50,7 +55,8 @@ impl Store {
 
     /// The net change since [`Self::record`].
     pub fn take_delta(&mut self) -> Delta {
-        let (mut add, mut delete) = (Vec::new(), Vec::new());
+        let mut add = Vec::new();
+        let mut delete = Vec::new();
         for (key, old) in self.before.take().into_iter().flatten() {
             match (old, self.table.get(&key)) {
                 (Some(_), None) => delete.push(key),

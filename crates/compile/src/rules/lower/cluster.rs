@@ -1,55 +1,60 @@
-//! AdminNetworkPolicy, BaselineAdminNetworkPolicy and ClusterNetworkPolicy.
+//! Lowers AdminNetworkPolicy, BaselineAdminNetworkPolicy and ClusterNetworkPolicy, rule for rule. A
+//! rule with a peer that cannot be understood fails closed. An unreadable policy keeps only its
+//! denials, which then apply to every pod, ahead of all other rules.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tenantflow_model::{
-    Action, Cluster, ClusterPeer, ClusterPolicy, OneOf, Placement, PlatformTier, Relation,
-    RuleName, Selector, Side, Subject,
+    Action, Cluster, ClusterPeer, ClusterPolicy, OneOf, Placement, PlatformTier, RuleName,
+    Selector, Side, Subject,
 };
 
-use super::{Place, contained, tenancy};
-use crate::rules::rule::{Peer, Rule};
+use super::place::{Place, fail_closed};
+use super::{Inputs, tenancy};
+use crate::rules::rule::{Lowered, Peer, Rule};
 use crate::rules::select::{Condition, Conditions, Key};
 use crate::rules::symbol::Symbols;
-use crate::rules::tenant::{Comparison, Lacking};
+use crate::rules::tenant::{Comparison, MissingLabels};
 
-/// Whether what the policy lowers to depends on the tenant definitions.
-pub(crate) fn uses_definitions(policy: &ClusterPolicy) -> bool {
-    let mut peers = policy.ingress.iter().chain(&policy.egress).flat_map(|rule| &rule.peers);
-    matches!(policy.subject, Subject::TenantNamespaces(_))
-        || peers.any(|peer| matches!(peer, ClusterPeer::Tenant(_)))
+/// What the policy's rules depend on, besides the policy.
+pub(super) fn inputs(policy: &ClusterPolicy) -> Inputs {
+    let definitions = match policy.subject {
+        Subject::TenantNamespaces(_) => true,
+        Subject::Pods { .. } => false,
+    };
+    let mut inputs = Inputs { definitions, ..Inputs::default() };
+    for peer in policy.ingress.iter().chain(&policy.egress).flat_map(|rule| &rule.peers) {
+        match peer {
+            ClusterPeer::Tenant(_) => inputs.definitions = true,
+            ClusterPeer::DomainNames(_) => inputs.answers = true,
+            ClusterPeer::Pods { .. } | ClusterPeer::RelatedNamespaces { .. } => {}
+            ClusterPeer::Nodes(_) | ClusterPeer::Networks(_) => {}
+        }
+    }
+    inputs
 }
 
-/// Whether it depends on which namespaces have DNS answers of their own.
-pub(crate) fn uses_answers(policy: &ClusterPolicy) -> bool {
-    let mut peers = policy.ingress.iter().chain(&policy.egress).flat_map(|rule| &rule.peers);
-    peers.any(|peer| matches!(peer, ClusterPeer::DomainNames(_)))
-}
-
-pub(super) fn lower(
-    policy: &ClusterPolicy,
-    cluster: &Cluster,
-    symbols: &mut Symbols,
-) -> (Conditions, Vec<Rule>) {
+pub(super) fn lower(policy: &ClusterPolicy, cluster: &Cluster, symbols: &mut Symbols) -> Lowered {
     let definition = cluster.tenant_definition_for(policy);
     let unreadable = cluster.is_unreadable_policy(policy);
     let place = match policy.placement {
         _ if unreadable => Place::Unreadable,
         Placement::Admin(priority) => Place::Prioritized(PlatformTier::Admin, priority),
         Placement::Cluster(tier, priority) => Place::Prioritized(tier, priority),
-        _ => Place::BaselineAdmin,
+        Placement::BaselineAdmin => Place::BaselineAdmin,
     };
     let subject = match (&policy.subject, definition) {
-        (Subject::Pods { namespaces, pods }, _) if !unreadable => {
-            Conditions::of(namespaces, pods, symbols)
+        _ if unreadable => Conditions::every_pod(),
+        (Subject::Pods { namespaces, pods }, _) => Conditions::of(namespaces, pods, symbols),
+        (Subject::TenantNamespaces(_), Some(definition)) => {
+            tenancy::tenant_namespaces(definition, symbols)
         }
-        (_, Some(definition)) if !unreadable => tenancy::tenant_namespaces(definition, symbols),
-        _ => Conditions::every_pod(),
+        (Subject::TenantNamespaces(_), None) => Conditions::every_pod(),
     };
     let tenants = definition.map(|definition| tenancy::comparison(definition, symbols));
     let mut answered = BTreeSet::new();
-    if uses_answers(policy) {
+    if inputs(policy).answers {
         answered.extend(cluster.dns_answers().flat_map(|answer| answer.namespaces.keys()));
     }
 
@@ -60,11 +65,13 @@ pub(super) fn lower(
             let services = if peers.is_some() { rule.ports.clone() } else { OneOf::Any };
             let effect = match peers {
                 Some(peers) => Some((rule.action, OneOf::Only(peers))),
-                None => contained(rule.action),
+                None => fail_closed(rule.action),
             };
-            if let Some(effect) =
-                effect.filter(|(action, _)| !unreadable || *action == Action::Deny)
-            {
+            let is_kept = |(action, _): &(Action, _)| match action {
+                Action::Deny => true,
+                Action::Accept | Action::Pass => !unreadable,
+            };
+            if let Some(effect) = effect.filter(is_kept) {
                 let name = RuleName::Listed { index, name: rule.name.clone() };
                 let rule = Rule { services, ..place.rule(side, effect, name, &rule.source) };
                 let copies = answered.iter().filter_map(|name| for_namespace(&rule, name, symbols));
@@ -109,13 +116,14 @@ fn peers(
             ClusterPeer::RelatedNamespaces { labels, .. } if labels.is_empty() => {}
             ClusterPeer::RelatedNamespaces { relation, labels, pods } => {
                 let labels = Key::of_namespace_labels(labels, symbols);
-                lowered.push(Peer::Tenant {
-                    comparison: Arc::new(Comparison { labels, lacking: Lacking::Differs }),
-                    same: *relation == Relation::Same,
-                    pods: Conditions::of(&Selector::all(), pods, symbols),
-                });
+                let comparison =
+                    Arc::new(Comparison { labels, missing_labels: MissingLabels::Differs });
+                let pods = Conditions::of(&Selector::all(), pods, symbols);
+                lowered.push(tenancy::peer(&comparison, *relation, pods));
             }
-            ClusterPeer::Tenant(relation) => lowered.push(tenancy::peer(tenants?, *relation)),
+            ClusterPeer::Tenant(relation) => {
+                lowered.push(tenancy::peer(tenants?, *relation, Conditions::every_pod()));
+            }
             ClusterPeer::Nodes(nodes) => {
                 lowered.push(Peer::Listed(Condition::Nodes(nodes.clone())))
             }
@@ -125,7 +133,6 @@ fn peers(
             ClusterPeer::DomainNames(names) => {
                 lowered.push(Peer::Listed(Condition::domains(names)))
             }
-            _ => return None,
         }
     }
     Some(lowered)

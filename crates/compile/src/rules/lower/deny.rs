@@ -1,13 +1,15 @@
-//! DenyPolicy: a Deny for each rule.
+//! Lowers DenyPolicy. Each rule becomes a Deny in the Deny tier, and an unreadable policy denies
+//! everything on both sides of its pods.
 
 use tenantflow_model::{Action, DenyPolicy, RuleName, Side, Tier};
 
-use super::{network, own_rule};
-use crate::rules::rule::Rule;
+use super::network;
+use super::place::own_rule;
+use crate::rules::rule::{Lowered, Rule};
 use crate::rules::select::Conditions;
 use crate::rules::symbol::Symbols;
 
-pub(super) fn lower(policy: &DenyPolicy, symbols: &mut Symbols) -> (Conditions, Vec<Rule>) {
+pub(super) fn lower(policy: &DenyPolicy, symbols: &mut Symbols) -> Lowered {
     let mut rules = Vec::new();
     for side in Side::ALL {
         let deny =

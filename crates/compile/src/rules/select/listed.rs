@@ -1,4 +1,6 @@
-//! The addresses that `nodes` and `domainNames` peers match.
+//! Keeps track of the addresses that `nodes` and `domainNames` peers match. These come from Node
+//! objects and DNS answers, not from pods' labels. An address stays in a selector for as long as
+//! any object lists it there.
 
 use std::net::IpAddr;
 
@@ -7,7 +9,7 @@ use tenantflow_model::{Cluster, DnsAnswer, Node, Object, Operator};
 
 use super::condition::canonical_domain;
 use super::{Condition, SelectorId};
-use crate::util::count::{decrement, increment};
+use crate::util::count::count;
 
 /// An address, and whether it is listed as expired.
 type Listing = (IpAddr, bool);
@@ -28,7 +30,8 @@ impl Listed {
     ) -> impl Iterator<Item = SelectorId> {
         let current = self.matched.get(&(address, false));
         let expired = with_expired.then(|| self.matched.get(&(address, true))).flatten();
-        let is_new = move |id: &&SelectorId| current.is_none_or(|it| !it.contains_key(id));
+        let is_new =
+            move |id: &&SelectorId| current.is_none_or(|current| !current.contains_key(id));
         let only_expired = expired.into_iter().flat_map(HashMap::keys).filter(is_new);
         current.into_iter().flat_map(HashMap::keys).chain(only_expired).copied()
     }
@@ -65,10 +68,10 @@ impl Listed {
     /// Starts or stops following a selector. Either way its addresses count as changed.
     pub fn follow(&mut self, id: SelectorId, condition: &Condition, on: bool, cluster: &Cluster) {
         for address in listings(condition, cluster) {
-            match (self.conditions.contains_key(&id), on) {
-                (false, true) => self.add(id, address),
-                (true, false) => self.subtract(id, address),
-                _ => self.changed.push(address.0),
+            if self.conditions.contains_key(&id) == on {
+                self.changed.push(address.0);
+            } else {
+                self.count(id, address, on);
             }
         }
         if on {
@@ -81,7 +84,7 @@ impl Listed {
     /// Takes note of a node, a gateway or an answer that came or went.
     pub fn set(&mut self, object: &Object, on: bool, cluster: &Cluster) {
         for (id, address) in self.memberships(object, cluster) {
-            if on { self.add(id, address) } else { self.subtract(id, address) }
+            self.count(id, address, on);
         }
     }
 
@@ -91,6 +94,7 @@ impl Listed {
 
     fn memberships(&self, object: &Object, cluster: &Cluster) -> Vec<(SelectorId, Listing)> {
         let of_condition = |(&id, condition)| {
+            #[expect(clippy::wildcard_enum_match_arm, reason = "no other kind lists addresses")]
             let addresses = match object {
                 Object::Node(node) => of_node(condition, node, cluster),
                 Object::Gateway(gateway) => {
@@ -105,14 +109,10 @@ impl Listed {
         self.conditions.iter().flat_map(of_condition).collect()
     }
 
-    fn add(&mut self, id: SelectorId, address: Listing) {
-        increment(self.matched.entry(address).or_default(), id);
-        self.changed.push(address.0);
-    }
-
-    fn subtract(&mut self, id: SelectorId, address: Listing) {
-        let counts = self.matched.get_mut(&address);
-        if counts.is_some_and(|counts| decrement(counts, &id) && counts.is_empty()) {
+    fn count(&mut self, id: SelectorId, address: Listing, on: bool) {
+        let counts = self.matched.entry(address).or_default();
+        count(counts, id, on);
+        if counts.is_empty() {
             self.matched.remove(&address);
         }
         self.changed.push(address.0);
