@@ -1,4 +1,6 @@
-//! From the flags about a bridge to connections, and from their failures to diagnostics.
+//! This module connects to the bridge that the flags name, and finds the pods' ports on it. It
+//! turns each failure of the backend into a diagnostic that names the flag, command or rule to
+//! change.
 
 use std::fmt::Display;
 
@@ -47,7 +49,7 @@ impl Target {
     pub fn need_database(&self, reporter: &mut Reporter) -> Result<(), Refusal> {
         if self.openflow.is_some() && self.db.is_none() {
             let message = "--openflow needs --db, to find the same switch's ports";
-            return Err(reporter.refuse(Diagnostic::error("usage", message)));
+            return Err(reporter.usage(message));
         }
         Ok(())
     }
@@ -81,8 +83,8 @@ impl Target {
             found = found.about(rule.policy, &rule.source);
         }
         if matches!(error, Error::Foreign(_)) {
-            found = found
-                .with_help("--take-over replaces what is in the way; --dry-run with it shows what");
+            let help = "--take-over replaces what is in the way; --dry-run with it shows what";
+            found = found.with_help(help);
         }
         reporter.fail(found)
     }
@@ -97,7 +99,8 @@ pub fn discover(
 ) -> Result<Ports, Refusal> {
     let [uplink, host] = [("--uplink", uplink), ("--host-port", host)].map(|(flag, port)| {
         bridge.ofport(port).ok_or_else(|| {
-            let (name, found) = (&bridge.name, bridge.interfaces.iter().find(|it| it.name == port));
+            let name = &bridge.name;
+            let found = bridge.interfaces.iter().find(|interface| interface.name == port);
             let message = match found.and_then(|found| found.error.as_ref()) {
                 Some(cause) => format!("{flag}: the port {port:?} does not work: {cause}"),
                 None => format!("{flag}: bridge {name} has no interface {port:?}"),

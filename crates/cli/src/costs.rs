@@ -1,4 +1,5 @@
-//! What the namespaces' policies cost, for people and as JSON.
+//! `check` reports how many flows each namespace's policies cost, and this module prints that. The
+//! text lists the namespaces that are nearest to their budgets. The JSON lists them all.
 
 use std::cmp::Reverse;
 use std::io::{self, Write};
@@ -6,7 +7,9 @@ use std::io::{self, Write};
 use serde_json::{Value, json};
 use tenantflow::model::{Account, BudgetStatus, Mode};
 
-use crate::output::{Escaped, Out, object_json};
+use crate::json::object_json;
+use crate::output::Out;
+use crate::text::Escaped;
 
 /// How many namespaces are shown unless all are asked for, and how many policies of each.
 const SHOWN: usize = 3;
@@ -24,28 +27,24 @@ pub fn write(out: &mut Out, accounts: &[Account], all: bool) -> io::Result<()> {
     if accounts.is_empty() {
         return Ok(());
     }
-    let (mut accounts, most) = (Vec::from_iter(accounts), if all { usize::MAX } else { SHOWN });
-    accounts.sort_by_key(|it| i128::from(it.budget) - i128::from(total(it)));
+    let most = if all { usize::MAX } else { SHOWN };
+    let mut accounts = Vec::from_iter(accounts);
+    accounts.sort_by_key(|account| i128::from(account.budget) - i128::from(total(account)));
     writeln!(out, "\n{:>9} {:>9}  NAMESPACE AND POLICY", "FLOWS", "BUDGET")?;
     let mut hidden = accounts.len() > most;
     for account in accounts.into_iter().take(most) {
-        let standing = match account.status() {
+        let status = match account.status() {
             BudgetStatus::Within => "",
             BudgetStatus::NoRoomToAudit => ": no room to audit",
             BudgetStatus::Over => ": over budget",
         };
-        writeln!(
-            out,
-            "{:>9} {:>9}  {}{standing}",
-            total(account),
-            account.budget,
-            Escaped(&account.namespace)
-        )?;
+        let namespace = Escaped(&account.namespace);
+        writeln!(out, "{:>9} {:>9}  {namespace}{status}", total(account), account.budget)?;
         if surcharge(account) > 0 {
             writeln!(out, "{:>9} {:>9}    selectors on pods", surcharge(account), "")?;
         }
         let mut charges = Vec::from_iter(account.charges());
-        charges.sort_by_key(|it| Reverse(it.1.flows));
+        charges.sort_by_key(|(_, charge)| Reverse(charge.flows));
         hidden |= charges.len() > most;
         for (policy, charge) in charges.into_iter().take(most) {
             let mode = if charge.mode == Mode::Audit { " (audit)" } else { "" };
@@ -60,7 +59,7 @@ pub fn json(accounts: &[Account]) -> Value {
         let policies = account.charges().map(|(policy, charge)| {
             json!({"policy": object_json(policy), "flows": charge.flows, "audit": charge.mode == Mode::Audit})
         });
-        let standing = match account.status() {
+        let status = match account.status() {
             BudgetStatus::Within => "within",
             BudgetStatus::NoRoomToAudit => "no-room-to-audit",
             BudgetStatus::Over => "over",
@@ -70,7 +69,7 @@ pub fn json(accounts: &[Account]) -> Value {
             "flows": total(account),
             "selectors": surcharge(account),
             "budget": account.budget,
-            "standing": standing,
+            "standing": status,
             "policies": Value::from_iter(policies),
         })
     };

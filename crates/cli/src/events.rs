@@ -1,9 +1,14 @@
-//! Cuts a stream of JSON objects into events, without waiting for a byte past the end of one.
+//! This module cuts standard input into watch events. It never waits for a byte past the end of an
+//! event, because the sender may be waiting for the answer.
+//!
+//! The usual event has a line to itself, and is parsed once. For any other, serde_json first skips
+//! over the object to find its end, or the byte at which the JSON breaks.
 
 use std::io::{self, BufRead, Read};
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use tenantflow::model::read::{WatchEvent, watch_event};
 use tenantflow::model::{Diagnostic, Position};
 
 use crate::diagnostics::{json_cause, json_position};
@@ -17,10 +22,11 @@ pub struct Events<R> {
     line: u32,
 }
 
-/// The text of one event, or as much of it as was read.
+/// One event, with its text or as much of that as was read.
 pub struct Frame {
     pub line: u32,
     pub bytes: Vec<u8>,
+    pub event: WatchEvent,
     /// Why there is no telling where the next event starts.
     pub broken: Option<Diagnostic>,
 }
@@ -45,6 +51,16 @@ impl<R: BufRead> Events<R> {
         }
     }
 
+    /// Takes the next line, if all of it has arrived and it is one event without an error.
+    fn whole_line(&mut self) -> Option<(Vec<u8>, WatchEvent)> {
+        let buffer = self.stream.fill_buf().ok()?;
+        let bytes = buffer[..=buffer.iter().position(|&byte| byte == b'\n')?].to_vec();
+        let event = watch_event(STDIN, self.line, &bytes);
+        let is_good = !event.diagnostics.iter().any(Diagnostic::is_error);
+        is_good.then(|| self.stream.consume(bytes.len())).map(|()| (bytes, event))
+    }
+
+    /// Finds the end of a JSON object by skipping it, which stops at the first bad byte.
     fn object(&mut self) -> (Vec<u8>, Option<Diagnostic>) {
         let mut tee = Tee { stream: (&mut self.stream).take(EVENT_BYTES), copy: Vec::new() };
         let parsed = IgnoredAny::deserialize(&mut serde_json::Deserializer::from_reader(&mut tee));
@@ -65,7 +81,12 @@ impl<R: BufRead> Iterator for Events<R> {
     type Item = Frame;
 
     fn next(&mut self) -> Option<Frame> {
+        let mut parsed = None;
         let (bytes, broken) = match self.skip_space().transpose()? {
+            Ok(b'{') if let Some((bytes, event)) = self.whole_line() => {
+                parsed = Some(event);
+                (bytes, None)
+            }
             Ok(b'{') => self.object(),
             Ok(_) => {
                 let mut error = framing("expected an event, which starts with `{`".to_owned());
@@ -78,7 +99,8 @@ impl<R: BufRead> Iterator for Events<R> {
         };
         let line = self.line;
         self.line = line.saturating_add(bytes.iter().filter(|&&byte| byte == b'\n').count() as u32);
-        Some(Frame { line, bytes, broken })
+        let event = parsed.unwrap_or_else(|| watch_event(STDIN, line, &bytes));
+        Some(Frame { line, bytes, event, broken })
     }
 }
 

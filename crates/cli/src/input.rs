@@ -1,4 +1,6 @@
-//! Reads the files that the command line names.
+//! This module reads the files that the command line names, and reports their faults. A cluster
+//! that it returns has at least one object. It has no error either, unless `--keep-going` is given,
+//! and then each broken object is in the form that fails closed.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -19,8 +21,8 @@ pub const STDIN: &str = "<stdin>";
 /// The most bytes in a ports, layout or `.expect` file.
 const SMALL_FILE: u64 = 256 << 20;
 
-/// A cluster that is never freed: the process ends sooner than 150,000 pods are dropped.
-pub type Kept = ManuallyDrop<Cluster>;
+/// A value that is never freed, because dropping 150,000 pods takes longer than exiting does.
+pub type Kept<T = Cluster> = ManuallyDrop<T>;
 
 pub fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")
@@ -32,8 +34,7 @@ pub fn share_stdin<'a>(
     reporter: &mut Reporter,
 ) -> Result<(), Refusal> {
     if paths.into_iter().filter(|path| is_stdin(path)).count() > 1 {
-        let message = "`-` is given twice, but standard input can be read only once";
-        return Err(reporter.refuse(Diagnostic::error("usage", message)));
+        return Err(reporter.usage("`-` is given twice, but standard input can be read only once"));
     }
     Ok(())
 }
@@ -47,20 +48,17 @@ pub fn cluster(input: &Input, reporter: &mut Reporter) -> Result<Kept, Refusal> 
     cluster_but(input, reporter, |_| false)
 }
 
-/// The same, but for the diagnostics that are `expected`.
+/// Like [`cluster`], but leaves out the diagnostics that are `expected`.
 pub fn cluster_but(
     input: &Input,
     reporter: &mut Reporter,
     expected: impl Fn(&Diagnostic) -> bool,
 ) -> Result<Kept, Refusal> {
-    read(input, Reader::finish, reporter, expected).map(|it| Kept::new(it.cluster))
+    read(input, Reader::finish, reporter, expected).map(|manifests| Kept::new(manifests.cluster))
 }
 
-/// The same for a report, in which workloads stand for their pods.
-pub fn for_report(
-    input: &Input,
-    reporter: &mut Reporter,
-) -> Result<ManuallyDrop<Manifests>, Refusal> {
+/// Reads the manifests for a report, in which a workload stands for the pods that it would start.
+pub fn for_report(input: &Input, reporter: &mut Reporter) -> Result<Kept<Manifests>, Refusal> {
     read(input, Reader::finish_for_reports, reporter, |_| false).map(ManuallyDrop::new)
 }
 
@@ -76,7 +74,7 @@ fn read(
     reader.set_now(now(input));
     for path in &input.paths {
         // What cannot be read again is copied, for the snippets of diagnostics.
-        let once = is_stdin(path) || path.metadata().is_ok_and(|m| !m.is_file() && !m.is_dir());
+        let once = is_stdin(path) || path.exists() && !path.is_file() && !path.is_dir();
         match once.then(|| open(path)) {
             Some(Ok(stream)) => {
                 let mut tee = Tee { stream, copy: Vec::new() };
@@ -87,8 +85,8 @@ fn read(
         }
     }
     let mut manifests = finish(reader);
-    manifests.diagnostics.retain(|it| !expected(it));
-    // Nothing can fail closed for a file of which nothing is known.
+    manifests.diagnostics.retain(|diagnostic| !expected(diagnostic));
+    // `--keep-going` cannot cover a file that was not read at all: nobody knows what it would deny.
     let is_unread = |found: &Diagnostic| found.is_error() && found.position.is_none();
     let contained = input.reading.keep_going && !manifests.diagnostics.iter().any(is_unread);
     reporter.admit(std::mem::take(&mut manifests.diagnostics), contained)?;
@@ -101,11 +99,18 @@ fn read(
     Ok(manifests)
 }
 
+/// Moves every pod to `node`, so that a compile for that node has every rule that governs a pod.
+pub fn move_pods_to(node: &str, cluster: &mut Cluster) {
+    let moved = cluster.pods().map(|pod| pod.clone().running(node, pod.addresses.clone()));
+    cluster.extend(Vec::from_iter(moved));
+}
+
 /// The name and bytes of a ports, layout or `.expect` file.
 pub fn file(path: &Path, reporter: &mut Reporter) -> Result<(String, Vec<u8>), Refusal> {
-    let (name, mut bytes) = (name(path), Vec::new());
-    let cause = match open(path).and_then(|file| file.take(SMALL_FILE + 1).read_to_end(&mut bytes))
-    {
+    let name = name(path);
+    let mut bytes = Vec::new();
+    let read = open(path).and_then(|file| file.take(SMALL_FILE + 1).read_to_end(&mut bytes));
+    let cause = match read {
         Ok(size) if size as u64 <= SMALL_FILE => {
             reporter.remember(&name, 1, bytes.clone());
             return Ok((name, bytes));

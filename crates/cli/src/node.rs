@@ -1,6 +1,7 @@
-//! From the flags about flows to a compiler for one node.
+//! This module turns the flags about flows into a compiler for one node. It reads the manifests,
+//! the ports and the layout, gives the node's pods their ports, and compiles. Every command about
+//! flows goes through it, so the same flags always mean the same flows.
 
-use std::mem::ManuallyDrop;
 use std::path::Path;
 
 use tenantflow::compile::flow::{Delta, FlowTable};
@@ -9,13 +10,14 @@ use tenantflow::model::read::decode_text;
 use tenantflow::model::{Diagnostic, Ports, Wiring};
 
 use crate::Refusal;
-use crate::args::{Input, Switch};
+use crate::args::NodeFlags;
 use crate::diagnostics::{Reporter, failure, json_cause, json_position, unreported};
 use crate::input::{self, Kept};
 use crate::node_name::choose;
 
 /// Everything that the flags name, read and found good.
-pub struct Sources {
+pub struct Sources<'a> {
+    flags: &'a NodeFlags,
     pub cluster: Kept,
     ports: Ports,
     layout: Layout,
@@ -25,30 +27,26 @@ pub struct Sources {
 
 /// One node's flows, and what keeps them current.
 pub struct Node {
-    /// Never freed, like the cluster in it.
-    pub compiler: ManuallyDrop<Compiler>,
+    pub compiler: Kept<Compiler>,
     pub config: Config,
     pub wiring: Wiring,
 }
 
-impl Sources {
+impl<'a> Sources<'a> {
     /// Reports the faults of every file before it stops for any.
-    pub fn read(input: &Input, switch: &Switch, reporter: &mut Reporter) -> Result<Self, Refusal> {
-        Self::read_with(input, switch, reporter, input::cluster)
+    pub fn read(flags: &'a NodeFlags, reporter: &mut Reporter) -> Result<Self, Refusal> {
+        Self::read_with(flags, reporter, |reporter| input::cluster(&flags.input, reporter))
     }
 
-    /// The same, with another way to read the manifests.
+    /// Like [`Self::read`], but `manifests` reads the cluster.
     pub fn read_with(
-        input: &Input,
-        switch: &Switch,
+        flags: &'a NodeFlags,
         reporter: &mut Reporter,
-        manifests: impl FnOnce(&Input, &mut Reporter) -> Result<Kept, Refusal>,
+        manifests: impl FnOnce(&mut Reporter) -> Result<Kept, Refusal>,
     ) -> Result<Self, Refusal> {
-        input::share_stdin(
-            input.paths.iter().chain(&switch.ports).chain(&switch.layout),
-            reporter,
-        )?;
-        let cluster = manifests(input, reporter);
+        let switch = &flags.switch;
+        input::share_stdin(flags.files(), reporter)?;
+        let cluster = manifests(reporter);
         let ports = match &switch.ports {
             Some(path) => ports(path, switch.stage_only, reporter),
             None if switch.stage_only => Ok(Ports::default()),
@@ -61,12 +59,13 @@ impl Sources {
             meter.rate = rate.unwrap_or(meter.rate);
         }
         let standalone = ports.uplink_and_host().filter(|_| !switch.stage_only);
-        Ok(Self { cluster, ports, layout, standalone })
+        Ok(Self { flags, cluster, ports, layout, standalone })
     }
 
     /// Takes the standalone pipeline's ports from elsewhere than a file.
     pub fn set_ports(&mut self, ports: Ports) {
-        (self.standalone, self.ports) = (ports.uplink_and_host(), ports);
+        self.standalone = ports.uplink_and_host();
+        self.ports = ports;
     }
 
     pub fn config(&self, node: &str) -> Config {
@@ -82,12 +81,9 @@ impl Sources {
     }
 
     /// Gives the pods of the node that `--node` names, or else of the only one, their ports.
-    pub fn wire(
-        mut self,
-        node: Option<&str>,
-        reporter: &mut Reporter,
-    ) -> Result<(Kept, Config, Wiring), Refusal> {
-        let node = choose(&self.cluster, node).map_err(|error| reporter.refuse(*error))?;
+    pub fn wire(mut self, reporter: &mut Reporter) -> Result<(Kept, Config, Wiring), Refusal> {
+        let wanted = self.flags.switch.node.as_deref();
+        let node = choose(&self.cluster, wanted).map_err(|error| reporter.refuse(*error))?;
         let config = self.config(&node);
         let (wiring, warnings) = Wiring::new(self.ports, &node, &mut self.cluster);
         reporter.report(warnings);
@@ -95,25 +91,19 @@ impl Sources {
     }
 
     /// Compiles for that node.
-    pub fn compile(
-        self,
-        node: Option<&str>,
-        keep_going: bool,
-        reporter: &mut Reporter,
-    ) -> Result<Node, Refusal> {
-        let (cluster, config, wiring) = self.wire(node, reporter)?;
+    pub fn compile(self, reporter: &mut Reporter) -> Result<Node, Refusal> {
+        let keep_going = self.flags.input.reading.keep_going;
+        let (cluster, config, wiring) = self.wire(reporter)?;
         let compiler = Compiler::new(Kept::into_inner(cluster), config.clone());
-        let compiler =
-            ManuallyDrop::new(compiler.map_err(|error| reporter.refuse(failure(&error)))?);
+        let compiler = Kept::new(compiler.map_err(|error| reporter.refuse(failure(&error)))?);
         reporter.admit(unreported(compiler.diagnostics()), keep_going)?;
         Ok(Node { compiler, config, wiring })
     }
 }
 
 impl Node {
-    pub fn load(input: &Input, switch: &Switch, reporter: &mut Reporter) -> Result<Self, Refusal> {
-        let sources = Sources::read(input, switch, reporter)?;
-        sources.compile(switch.node.as_deref(), input.reading.keep_going, reporter)
+    pub fn load(flags: &NodeFlags, reporter: &mut Reporter) -> Result<Self, Refusal> {
+        Sources::read(flags, reporter)?.compile(reporter)
     }
 
     /// The whole table, in the order in which a switch loads it fastest.
@@ -124,17 +114,12 @@ impl Node {
 
 fn ports(path: &Path, stage_only: bool, reporter: &mut Reporter) -> Result<Ports, Refusal> {
     let (name, bytes) = input::file(path, reporter)?;
-    match Ports::read(&name, &bytes) {
-        Ok(ports) if stage_only || ports.uplink_and_host().is_some() => Ok(ports),
-        Ok(_) => {
-            let error = Diagnostic::error("bad-ports", format!("{name} lacks `uplink` and `host`"));
-            Err(reporter.refuse(error.with_help("only --stage-only does without them")))
-        }
-        Err(errors) => {
-            reporter.report(errors);
-            Err(Refusal::Input)
-        }
+    let ports = Ports::read(&name, &bytes).map_err(|errors| reporter.refuse_all(errors))?;
+    if !stage_only && ports.uplink_and_host().is_none() {
+        let error = Diagnostic::error("bad-ports", format!("{name} lacks `uplink` and `host`"));
+        return Err(reporter.refuse(error.with_help("only --stage-only does without them")));
     }
+    Ok(ports)
 }
 
 fn layout(path: &Path, reporter: &mut Reporter) -> Result<Layout, Refusal> {

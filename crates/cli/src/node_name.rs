@@ -1,4 +1,6 @@
-//! The node that `--node` names, or else the only one.
+//! This module decides which node is meant: the one that `--node` names, or else the only one. A
+//! name that the input does not have is an error, because a typo would compile to a table with no
+//! policy.
 
 use std::collections::BTreeSet;
 

@@ -1,17 +1,18 @@
-//! Standard output, and text that is safe to show.
+//! Commands write their results to standard output through this module. Output is buffered, and a
+//! failed write becomes a diagnostic, never a panic.
 
 use std::collections::BTreeSet;
-use std::fmt::{self, Display, Write as _};
+use std::fmt::Display;
 use std::io::{self, BufWriter, ErrorKind, StdoutLock, Write};
 use std::time::SystemTime;
 
-use serde_json::{Value, json};
-use tenantflow::analyze::{End, Services};
+use serde_json::Value;
 use tenantflow::compile::flow::{Delta, Flow};
-use tenantflow::model::{Diagnostic, ObjectKey, Position};
+use tenantflow::model::Diagnostic;
 
 use crate::Refusal;
 use crate::diagnostics::Reporter;
+use crate::text::time;
 
 pub type Out = BufWriter<StdoutLock<'static>>;
 
@@ -22,7 +23,7 @@ pub enum Pipe {
     Closed,
 }
 
-/// Writes a result and flushes it. A reader that has left is no failure, and changes no answer.
+/// Writes a result and flushes it. A closed pipe is no failure, so `| head` keeps the exit status.
 pub fn print(
     reporter: &mut Reporter,
     write: impl FnOnce(&mut Out) -> io::Result<()>,
@@ -43,103 +44,51 @@ pub fn write_json(out: &mut Out, value: &Value) -> io::Result<()> {
     writeln!(out)
 }
 
-/// An object with one more field, a list that may be too long to hold. Each item has a line.
+/// Writes the object `rest` with one more field, the list `key`. Its entries are written as they
+/// come, one on each line, because there may be too many to hold in memory.
 pub fn write_list(
     out: &mut Out,
     rest: Value,
     key: &str,
-    items: impl Iterator<Item = Value>,
+    entries: impl Iterator<Item = Value>,
 ) -> io::Result<()> {
     write!(out, "{{")?;
-    rest.as_object()
-        .into_iter()
-        .flatten()
-        .try_for_each(|(key, value)| write!(out, "\"{key}\": {value}, "))?;
+    for (key, value) in rest.as_object().into_iter().flatten() {
+        write!(out, "\"{key}\": {value}, ")?;
+    }
     write!(out, "\"{key}\": [")?;
-    items.enumerate().try_for_each(|(index, item)| {
-        write!(out, "{}\n{item}", if index == 0 { "" } else { "," })
-    })?;
+    for (index, entry) in entries.enumerate() {
+        write!(out, "{}\n{entry}", if index == 0 { "" } else { "," })?;
+    }
     writeln!(out, "\n]}}")
 }
 
-/// One line of the stream protocol.
+/// Writes one line of the protocol of `stream`.
 pub fn write_delta(
     out: &mut Out,
     delta: &Delta,
     next: Option<SystemTime>,
     errors: &[String],
 ) -> io::Result<()> {
-    write!(out, "{{\"add\": ")?;
-    write_strings(out, &delta.add)?;
-    write!(out, ", \"delete\": ")?;
-    write_strings(out, &delta.delete)?;
+    write_strings(out, "{\"add\"", &delta.add)?;
+    write_strings(out, ", \"delete\"", &delta.delete)?;
     let meters = Vec::from_iter(BTreeSet::from_iter(delta.add.iter().flat_map(Flow::meters)));
     if !meters.is_empty() {
-        write!(out, ", \"meters\": ")?;
-        write_strings(out, &meters)?;
+        write_strings(out, ", \"meters\"", &meters)?;
     }
     next.iter().try_for_each(|&next| write!(out, ", \"next\": \"{}\"", time(next)))?;
     if !errors.is_empty() {
-        write!(out, ", \"errors\": ")?;
-        write_strings(out, errors)?;
+        write_strings(out, ", \"errors\"", errors)?;
     }
     writeln!(out, "}}")
 }
 
-fn write_strings(out: &mut Out, items: &[impl Display]) -> io::Result<()> {
-    write!(out, "[")?;
-    for (index, item) in items.iter().enumerate() {
+/// Writes a field whose value is a list of strings. `key` includes the punctuation before it.
+fn write_strings(out: &mut Out, key: &str, values: &[impl Display]) -> io::Result<()> {
+    write!(out, "{key}: [")?;
+    for (index, value) in values.iter().enumerate() {
         out.write_all(if index == 0 { b"" } else { b", " })?;
-        serde_json::to_writer(&mut *out, &format_args!("{item}"))?;
+        serde_json::to_writer(&mut *out, &format_args!("{value}"))?;
     }
     write!(out, "]")
-}
-
-pub fn object_json(key: &ObjectKey) -> Value {
-    json!({"kind": key.kind.name(), "namespace": key.namespace, "name": key.name})
-}
-
-pub fn end_json(end: &End) -> Value {
-    let (kind, namespace, name) = match end {
-        End::Tenant(tenant) => ("tenant", None, Some(tenant.to_string())),
-        End::Namespace(name) => ("namespace", None, Some(name.clone())),
-        End::Workload(namespace, name) => ("workload", Some(namespace), Some(name.clone())),
-        End::Range(cidr) => ("range", None, Some(cidr.to_string())),
-        End::Nodes => ("nodes", None, None),
-        _ => ("outside", None, None),
-    };
-    json!({"kind": kind, "namespace": namespace, "name": name})
-}
-
-pub fn services_json(services: &Services) -> Value {
-    let ports = services.ranges().map(|(protocol, it)| json!({"protocol": protocol.name(), "first": it.first(), "last": it.last()}));
-    json!({"ports": Value::from_iter(ports), "portless": services.has_portless()})
-}
-
-pub fn position_json(position: &Position) -> Value {
-    json!({"file": &*position.file, "line": position.line, "column": position.column})
-}
-
-/// In the form of RFC 3339.
-pub fn time(time: SystemTime) -> String {
-    jiff::Timestamp::try_from(time).unwrap_or(jiff::Timestamp::MAX).to_string()
-}
-
-/// A number and its noun, as in `1 error` and `2 errors`.
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
-/// Displays on one line, with whatever would steer a terminal escaped.
-pub struct Escaped<T>(pub T);
-
-impl<T: Display> Display for Escaped<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.to_string().chars().try_for_each(|character| match character {
-            // Line and paragraph separators, and marks that reorder text.
-            '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => character.escape_unicode().fmt(f),
-            _ if character.is_control() => character.escape_debug().fmt(f),
-            _ => f.write_char(character),
-        })
-    }
 }

@@ -1,4 +1,5 @@
-//! Says on standard error what takes long. Quick work is silent.
+//! A background thread says on standard error what the command is busy with. It first speaks after
+//! a second, so quick work prints nothing.
 
 use std::io::{self, Write};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
@@ -18,20 +19,20 @@ impl Progress {
     pub fn start(doing: &'static str) -> Self {
         let (sender, phases) = mpsc::channel::<Describe>();
         let report = move || {
-            let (start, mut describe): (_, Describe) =
-                (Instant::now(), Box::new(|| doing.to_owned()));
-            let (mut said, mut said_at, mut due) = (String::new(), start, start + INTERVAL);
+            let start = Instant::now();
+            let mut describe: Describe = Box::new(|| doing.to_owned());
+            let mut last = (String::new(), start);
+            let mut due = start + INTERVAL;
             loop {
                 match phases.recv_timeout(due.saturating_duration_since(Instant::now())) {
                     Ok(next) => describe = next,
                     Err(RecvTimeoutError::Disconnected) => return,
                     Err(RecvTimeoutError::Timeout) => {
                         let (line, now) = (describe(), Instant::now());
-                        if line != said || now >= said_at + REPEAT {
-                            let seconds = (now - start).as_secs();
-                            let _ = io::stderr()
-                                .write_all(format!("[{seconds} s] {line}\n").as_bytes());
-                            (said, said_at) = (line, now);
+                        if line != last.0 || now >= last.1 + REPEAT {
+                            let text = format!("[{} s] {line}\n", (now - start).as_secs());
+                            let _ = io::stderr().write_all(text.as_bytes());
+                            last = (line, now);
                         }
                         due = now + INTERVAL;
                     }
@@ -42,6 +43,13 @@ impl Progress {
         Self(thread::Builder::new().spawn(report).ok().map(|thread| (sender, thread)))
     }
 
+    /// Does `work`, and reports on it for as long as that takes.
+    pub fn during<T>(doing: &'static str, work: impl FnOnce() -> T) -> T {
+        let _progress = Self::start(doing);
+        work()
+    }
+
+    /// Changes what is reported.
     pub fn phase(&self, describe: impl Fn() -> String + Send + 'static) {
         if let Some((sender, _)) = &self.0 {
             let _ = sender.send(Box::new(describe));

@@ -1,4 +1,5 @@
-//! Diagnostics in SARIF 2.1.0, for code review.
+//! `check -o sarif` prints diagnostics in SARIF 2.1.0, which code review tools show beside the
+//! lines. This module builds that log, with one result for each diagnostic.
 
 use std::collections::BTreeSet;
 
@@ -12,8 +13,8 @@ fn uri(path: &str) -> String {
         false => format!("%{byte:02X}"),
     };
     let scheme = if path.starts_with('/') { "file://" } else { "" };
-    scheme.to_owned()
-        + &String::from_iter(path.strip_prefix("./").unwrap_or(path).bytes().map(escape))
+    let path = path.strip_prefix("./").unwrap_or(path);
+    scheme.to_owned() + &String::from_iter(path.bytes().map(escape))
 }
 
 pub fn log(diagnostics: &[Diagnostic]) -> Value {
@@ -26,16 +27,15 @@ pub fn log(diagnostics: &[Diagnostic]) -> Value {
             "level": match found.severity {
                 Severity::Error => "error",
                 Severity::Finding => "warning",
-                _ => "note",
+                Severity::Warning => "note",
             },
             // A name must not become a link.
             "message": {"text": placeless.to_string().replace("](", "] (")},
             "locations": Value::from_iter(found.position.iter().map(location)),
         })
     };
-    let rules = BTreeSet::from_iter(diagnostics.iter().map(|it| it.code))
-        .into_iter()
-        .map(|code| json!({"id": code}));
+    let codes = BTreeSet::from_iter(diagnostics.iter().map(|diagnostic| diagnostic.code));
+    let rules = codes.into_iter().map(|code| json!({"id": code}));
     let driver = json!({"name": "tenantflow", "version": env!("CARGO_PKG_VERSION"), "rules": Value::from_iter(rules)});
     let run = json!({"tool": {"driver": driver}, "columnKind": "unicodeCodePoints", "results": Value::from_iter(diagnostics.iter().map(result))});
     json!({"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]})

@@ -1,4 +1,5 @@
-//! Verdicts, for people and as JSON.
+//! This module prints the evaluator's verdicts, as text and as JSON. For each side of a connection
+//! it shows the tiers that were walked, and the deciding rule with its owner, file and line.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -7,17 +8,22 @@ use serde_json::{Value, json};
 use tenantflow::model::evaluate::{
     Connection, Evaluator, Exemption, Hop, Outcome, Path, SideVerdict, Step, Verdict,
 };
-use tenantflow::model::{Action, Owner, RuleName, RuleOrigin, Side, Suspension};
+use tenantflow::model::{Action, Owner, Position, RuleName, RuleOrigin, Side, Suspension};
 
-use crate::output::{Escaped, Out, object_json, position_json, time};
+use crate::json::{object_json, position_json};
+use crate::output::Out;
+use crate::text::{Escaped, time};
+
+const OVER_BUDGET: &str = "its namespace's budget, which is spent: cut";
 
 pub fn word(allowed: bool) -> &'static str {
     if allowed { "allowed" } else { "denied" }
 }
 
-/// Where a rule was read, as the end of a line.
+/// The file and line of a rule, in the form that ends a sentence.
 pub fn place(rule: &RuleOrigin) -> String {
-    rule.source.0.iter().map(|it| format!(", at {}:{}", Escaped(&it.file), it.line)).collect()
+    let at = |position: &Position| format!(", at {}:{}", Escaped(&position.file), position.line);
+    rule.source.0.iter().map(at).collect()
 }
 
 pub fn verb(action: Action) -> &'static str {
@@ -28,7 +34,7 @@ pub fn verb(action: Action) -> &'static str {
     }
 }
 
-/// The verdict of a path that is nothing else.
+/// The verdict of a path that has no hop but the connection itself.
 fn direct(path: &Path) -> Option<&Verdict> {
     match &path.hops[..] {
         [Hop::Judged(connection, verdict)] if *connection == path.connection => Some(verdict),
@@ -39,9 +45,9 @@ fn direct(path: &Path) -> Option<&Verdict> {
 /// Writes each distinct verdict once, under the connections that have it, and each longer path.
 pub fn write(out: &mut Out, paths: &[Path], evaluator: &Evaluator) -> io::Result<()> {
     for (index, path) in paths.iter().enumerate() {
-        let is_alike = |other: &&Path| {
-            *other == path || direct(path).is_some_and(|it| direct(other) == Some(it))
-        };
+        let verdict = direct(path);
+        let is_alike =
+            |other: &&Path| *other == path || verdict.is_some() && direct(other) == verdict;
         if paths[..index].iter().any(|earlier| is_alike(&earlier)) {
             continue;
         }
@@ -51,14 +57,14 @@ pub fn write(out: &mut Out, paths: &[Path], evaluator: &Evaluator) -> io::Result
         }
         for hop in &path.hops {
             match hop {
-                Hop::Judged(_, verdict) => Side::ALL
-                    .into_iter()
-                    .try_for_each(|side| write_side(out, side, verdict.side(side), evaluator))?,
+                Hop::Judged(_, verdict) => {
+                    write_side(out, Side::Egress, &verdict.egress, evaluator)?;
+                    write_side(out, Side::Ingress, &verdict.ingress, evaluator)?;
+                }
                 Hop::Carried { by, node, into, .. } => {
                     writeln!(out, "  by {by} on {}, as {into}", Escaped(node))?
                 }
                 Hop::Dropped(reason) => writeln!(out, "  dropped: {reason}")?,
-                _ => {}
             }
         }
     }
@@ -84,10 +90,10 @@ fn write_side(
     if verdict.decided_by().is_empty() {
         writeln!(out, "      {:<11}accepted", "Default")?;
     }
-    evaluator
-        .suspensions(pod, side)
-        .iter()
-        .try_for_each(|it| writeln!(out, "      {:<11}{it}", "Left out"))
+    for suspension in evaluator.suspensions(pod, side) {
+        writeln!(out, "      {:<11}{suspension}", "Left out")?;
+    }
+    Ok(())
 }
 
 pub fn write_outcome(out: &mut Out, stage: impl Display, outcome: &Outcome) -> io::Result<()> {
@@ -114,12 +120,11 @@ pub fn write_outcome(out: &mut Out, stage: impl Display, outcome: &Outcome) -> i
     for rule in outcome.rules() {
         match rule.rule {
             RuleName::Isolation => write!(out, "\n{:17}{}", "", rule.policy)?,
-            RuleName::OverBudget => write!(
-                out,
-                "\n{:17}its namespace's budget, which is spent: cut {}",
-                "", rule.policy
-            )?,
-            _ => write!(out, " {rule}")?,
+            RuleName::OverBudget => write!(out, "\n{:17}{OVER_BUDGET} {}", "", rule.policy)?,
+            RuleName::Listed { .. }
+            | RuleName::Unreadable
+            | RuleName::Tenancy(_)
+            | RuleName::Default(_) => write!(out, " {rule}")?,
         }
         write!(out, "\n{:19}owner: {}{}", "", rule.owner(), place(rule))?;
     }
@@ -131,18 +136,15 @@ pub fn json(paths: &[Path], evaluator: &Evaluator) -> Value {
     let describe = |path: &Path| {
         let mut verdicts = path.hops.iter().filter_map(|hop| match hop {
             Hop::Judged(_, verdict) => Some(verdict),
-            _ => None,
+            Hop::Carried { .. } | Hop::Dropped(_) => None,
         });
-        let (first, outside) = (verdicts.clone().next(), SideVerdict::Exempt(Exemption::NotAPod));
+        let outside = SideVerdict::Exempt(Exemption::NotAPod);
+        let egress = verdicts.clone().next().map_or(&outside, |first| &first.egress);
+        let ingress = verdicts.next_back().map_or(&outside, |last| &last.ingress);
         let mut entry = connection_json(&path.connection);
         entry["allowed"] = path.is_allowed().into();
-        entry["egress"] =
-            side_json(Side::Egress, first.map_or(&outside, |it| &it.egress), evaluator);
-        entry["ingress"] = side_json(
-            Side::Ingress,
-            verdicts.next_back().map_or(&outside, |it| &it.ingress),
-            evaluator,
-        );
+        entry["egress"] = side_json(Side::Egress, egress, evaluator);
+        entry["ingress"] = side_json(Side::Ingress, ingress, evaluator);
         entry["via"] = path.hops.iter().filter_map(hop_json).collect();
         entry
     };
@@ -159,7 +161,7 @@ fn hop_json(hop: &Hop) -> Option<Value> {
             Some(json!({"by": object_json(by), "node": node, "as": connection_json(into)}))
         }
         Hop::Dropped(reason) => Some(json!({"dropped": reason})),
-        _ => None,
+        Hop::Judged(..) => None,
     }
 }
 
@@ -170,7 +172,6 @@ fn side_json(side: Side, verdict: &SideVerdict, evaluator: &Evaluator) -> Value 
         SideVerdict::Exempt(Exemption::UnknownPod) => (None, Some("unknown-pod")),
         SideVerdict::Exempt(Exemption::OwnAddress) => (None, Some("own-address")),
         SideVerdict::Exempt(Exemption::OwnNode) => (None, Some("own-node")),
-        SideVerdict::Exempt(_) => (None, Some("other")),
     };
     let tiers: Value = verdict.steps().iter().map(step_json).collect();
     let suspended = pod.into_iter().flat_map(|pod| evaluator.suspensions(pod, side));
@@ -202,29 +203,31 @@ pub fn outcome_json(outcome: &Outcome) -> Value {
     json!({"outcome": word, "rules": Value::from_iter(outcome.rules().iter().map(rule_json))})
 }
 
-pub fn suspension_json(it: &Suspension) -> Value {
+pub fn suspension_json(suspension: &Suspension) -> Value {
     json!({
-        "name": it.name,
-        "target": object_json(&it.target),
-        "by": it.by,
-        "reason": it.reason,
-        "since": it.since.map(time),
-        "until": it.until.map(time),
+        "name": suspension.name,
+        "target": object_json(&suspension.target),
+        "by": suspension.by,
+        "reason": suspension.reason,
+        "since": suspension.since.map(time),
+        "until": suspension.until.map(time),
     })
 }
 
+/// The index and the name of a rule that its policy lists. An implied rule has neither.
+pub fn listed(rule: &RuleName) -> Option<(usize, Option<&str>)> {
+    if let RuleName::Listed { index, name } = rule { Some((*index, name.as_deref())) } else { None }
+}
+
 pub fn rule_json(origin: &RuleOrigin) -> Value {
-    let (index, name) = match &origin.rule {
-        RuleName::Listed { index, name } => (Some(*index), name.as_deref()),
-        _ => (None, None),
-    };
+    let (index, name) = listed(&origin.rule).unzip();
     json!({
         "policy": object_json(&origin.policy),
         "side": origin.side.to_string(),
         "tier": origin.tier.to_string(),
         "rule": origin.rule.to_string(),
         "index": index,
-        "name": name,
+        "name": name.flatten(),
         "audit": origin.audit.map(verb),
         "owner": if origin.owner() == Owner::Platform { "platform" } else { "namespace" },
         "position": origin.source.0.as_ref().map(position_json),

@@ -1,4 +1,6 @@
-//! The flags that several commands share. These doc comments are help text.
+//! Several commands share these groups of flags, so that each flag is spelt and explained once. The
+//! doc comments on the fields are the help text. The structs have plain comments, because clap
+//! would take a doc comment for the description of the command.
 
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
@@ -32,7 +34,23 @@ pub struct Reading {
     pub keep_going: bool,
 }
 
-// The flags of every command about flows.
+// The flags of every command that compiles for one node.
+#[derive(Args)]
+pub struct NodeFlags {
+    #[command(flatten)]
+    pub input: Input,
+    #[command(flatten)]
+    pub switch: Switch,
+}
+
+impl NodeFlags {
+    /// Every file that these flags name.
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.input.paths.iter().chain(&self.switch.ports).chain(&self.switch.layout)
+    }
+}
+
+// The flags that describe the switch.
 #[derive(Args)]
 pub struct Switch {
     /// The node whose flows are meant (optional if all pods are on one)

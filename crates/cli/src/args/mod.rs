@@ -1,4 +1,5 @@
-//! The command line. These doc comments are its help text.
+//! This module declares the commands and their flags for clap. Users' scripts depend on the
+//! spellings. The doc comments are the text of `--help` and of the manual pages.
 
 mod flags;
 mod values;
@@ -15,7 +16,7 @@ use tenantflow::compile::envoy::TrustDomain;
 use tenantflow::model::evaluate::Service;
 use tenantflow::model::{Cidr, Tenant};
 
-pub use flags::{Format, Input, Reading, Report, Switch, Target};
+pub use flags::{Format, Input, NodeFlags, Reading, Report, Target};
 use values::{cidr, header, lint_codes, range, request_path, seconds};
 
 const EXIT_STATUS: &str = "Exit status: 0 done or holds; 1 the answer is no; 2 bad usage or input; \
@@ -52,7 +53,7 @@ pub enum Command {
     /// Print the Envoy filter that holds a pod to its HTTP rules
     Envoy(Envoy),
     /// Print a node's flows, then a delta for each watch event on standard input
-    Stream(Stream),
+    Stream(NodeFlags),
     /// Make a bridge's flows, or an OVN northbound database, match in one atomic change
     ///
     /// Give either --bridge, with --uplink and --host-port or with --stage-only, or --ovn-nb.
@@ -76,9 +77,7 @@ pub enum Command {
 #[derive(Args)]
 pub struct Compile {
     #[command(flatten)]
-    pub input: Input,
-    #[command(flatten)]
-    pub switch: Switch,
+    pub flags: NodeFlags,
     #[command(flatten)]
     pub report: Report,
 }
@@ -166,9 +165,7 @@ pub enum Standard {
 #[derive(Args)]
 pub struct Check {
     #[command(flatten)]
-    pub input: Input,
-    #[command(flatten)]
-    pub switch: Switch,
+    pub flags: NodeFlags,
     /// List the cost of every namespace and policy, not only the highest
     #[arg(long)]
     pub all_costs: bool,
@@ -194,12 +191,10 @@ pub enum CheckFormat {
 }
 
 #[derive(Args)]
-#[command(mut_arg("bridge", |it| it.required(false)))]
+#[command(mut_arg("bridge", |flag| flag.required(false)))]
 pub struct Verify {
     #[command(flatten)]
-    pub input: Input,
-    #[command(flatten)]
-    pub switch: Switch,
+    pub flags: NodeFlags,
     /// In place of a fresh compile: the output of `compile` or `ovs-ofctl dump-flows`, or -
     #[arg(long, value_name = "FILE", conflicts_with_all = ["bridge", "db", "openflow"])]
     pub flows: Option<PathBuf>,
@@ -259,23 +254,13 @@ pub enum GraphFormat {
 }
 
 #[derive(Args)]
-pub struct Stream {
-    #[command(flatten)]
-    pub input: Input,
-    #[command(flatten)]
-    pub switch: Switch,
-}
-
-#[derive(Args)]
 #[command(
     override_usage = "tenantflow apply [OPTIONS] -f <PATH> --bridge <BR> --uplink <PORT> --host-port <PORT>\n       \
                             tenantflow apply [OPTIONS] -f <PATH> --ovn-nb <REMOTE>"
 )]
 pub struct Apply {
     #[command(flatten)]
-    pub input: Input,
-    #[command(flatten)]
-    pub switch: Switch,
+    pub flags: NodeFlags,
     #[command(flatten)]
     pub target: Target,
     /// The port towards other nodes and the outside: a name or a number
@@ -355,9 +340,7 @@ pub struct Ovn {
 #[derive(Args)]
 pub struct Stats {
     #[command(flatten)]
-    pub input: Input,
-    #[command(flatten)]
-    pub switch: Switch,
+    pub flags: NodeFlags,
     #[command(flatten)]
     pub target: Target,
     #[command(flatten)]
@@ -367,9 +350,7 @@ pub struct Stats {
 #[derive(Args)]
 pub struct Log {
     #[command(flatten)]
-    pub input: Input,
-    #[command(flatten)]
-    pub switch: Switch,
+    pub flags: NodeFlags,
     #[command(flatten)]
     pub target: Target,
     /// End after this many lines

@@ -1,4 +1,5 @@
-//! The parsers of flags' values.
+//! These functions parse the values of flags. Each error says what was expected, and clap prints it
+//! after the flag's name.
 
 use std::ops::RangeInclusive;
 use std::str::FromStr;
@@ -10,7 +11,7 @@ use tenantflow::analyze::lint::Lint;
 use tenantflow::model::Cidr;
 
 pub fn lint_codes() -> PossibleValuesParser {
-    PossibleValuesParser::new(Lint::ALL.iter().map(|it| it.code()).chain(["all"]))
+    PossibleValuesParser::new(Lint::ALL.iter().map(|lint| lint.code()).chain(["all"]))
 }
 
 pub fn bridge(name: &str) -> Result<String, &'static str> {
@@ -23,8 +24,8 @@ pub fn request_path(text: &str) -> Result<String, &'static str> {
 }
 
 pub fn header(text: &str) -> Result<(String, String), &'static str> {
-    let (name, value) =
-        text.split_once(':').filter(|it| !it.0.is_empty()).ok_or("expected NAME:VALUE")?;
+    let parts = text.split_once(':').filter(|(name, _)| !name.is_empty());
+    let (name, value) = parts.ok_or("expected NAME:VALUE")?;
     Ok((name.trim().to_owned(), value.trim().to_owned()))
 }
 
@@ -56,6 +57,6 @@ pub fn time(text: &str) -> Result<SystemTime, &'static str> {
     let has_offset =
         matches!(text.as_bytes(), [.., b'Z' | b'z'] | [.., b'+' | b'-', _, _, b':', _, _]);
     let time = text.parse::<Timestamp>().ok().filter(|_| is_full && has_offset);
-    let time = time.and_then(|it| it.try_into().ok());
+    let time = time.and_then(|time| time.try_into().ok());
     time.ok_or("expected an RFC 3339 time such as 2025-01-31T12:00:00Z")
 }

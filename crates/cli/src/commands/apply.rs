@@ -1,4 +1,5 @@
-//! `tenantflow apply`.
+//! `tenantflow apply --bridge` makes a bridge's flows match the manifests. It changes them in one
+//! atomic bundle, so bad input or a failure leaves the old flows in force.
 
 use std::io::{self, Write};
 
@@ -10,8 +11,9 @@ use tenantflow::model::Diagnostic;
 use crate::args::{Apply, Format};
 use crate::diagnostics::{self, Reporter};
 use crate::node::Sources;
-use crate::output::{self, Escaped, Out, count};
+use crate::output::{self, Out};
 use crate::progress::Progress;
+use crate::text::{Escaped, count};
 use crate::{Answer, Refusal, bridge};
 
 pub fn run(args: &Apply, reporter: &mut Reporter) -> Result<Answer, Refusal> {
@@ -19,20 +21,20 @@ pub fn run(args: &Apply, reporter: &mut Reporter) -> Result<Answer, Refusal> {
 }
 
 async fn apply(args: &Apply, reporter: &mut Reporter) -> Result<Answer, Refusal> {
-    let Apply { input, switch, target, .. } = args;
+    let Apply { flags, target, .. } = args;
     target.need_database(reporter)?;
     let progress = Progress::start("reading the manifests");
-    let mut sources = Sources::read(input, switch, reporter)?;
+    let mut sources = Sources::read(flags, reporter)?;
     progress.phase(|| "reading the switch's database".to_owned());
     let described = target.describe(reporter).await?;
-    if switch.ports.is_none() && !switch.stage_only {
-        let ends = [&args.uplink, &args.host_port].map(|it| it.as_deref().unwrap_or_default());
-        let ports = bridge::discover(ends, &described, &sources.cluster, reporter)?;
-        sources.set_ports(ports);
+    if flags.switch.ports.is_none() && !flags.switch.stage_only {
+        let ends = [&args.uplink, &args.host_port].map(|port| port.as_deref().unwrap_or_default());
+        sources.set_ports(bridge::discover(ends, &described, &sources.cluster, reporter)?);
     }
     progress.phase(|| "compiling".to_owned());
-    let node = sources.compile(switch.node.as_deref(), input.reading.keep_going, reporter)?;
-    let (compiler, mut options) = (&*node.compiler, target.options(&node.config));
+    let node = sources.compile(reporter)?;
+    let compiler = &*node.compiler;
+    let mut options = target.options(&node.config);
     options.take_over = args.take_over;
     options.watch_conntrack = false;
     options.control = args.control.clone().map(|remote| target.secured(remote));
@@ -48,14 +50,14 @@ async fn apply(args: &Apply, reporter: &mut Reporter) -> Result<Answer, Refusal>
     // The ports of one bridge must not go into the flows of another.
     if described.datapath_id.is_some_and(|id| id != identity.datapath_id) {
         let message = format!("--openflow leads to another bridge than {}", target.bridge());
-        return Err(reporter.refuse(Diagnostic::error("usage", message)));
+        return Err(reporter.usage(message));
     }
     reporter.report(diagnostics::expiry(compiler.next_change()));
     let outcome = match args.dry_run {
         true => bridge.difference(compiler.flows()).await.map(Outcome::Planned),
         false => bridge.sync(compiler.flows()).await.map(Outcome::Done),
     };
-    // Or it would go on trying.
+    // The backend retries in the background for as long as it lives.
     drop((bridge, progress));
     if matches!(outcome, Ok(Outcome::Done(Applied { lagging: true, .. }))) {
         let message =
@@ -76,6 +78,7 @@ async fn apply(args: &Apply, reporter: &mut Reporter) -> Result<Answer, Refusal>
     Ok(Answer::Yes)
 }
 
+#[expect(clippy::wildcard_enum_match_arm, reason = "only the long phases have their own text")]
 fn describe(status: &Status) -> String {
     match *status {
         Status::Sending { sent, total, .. } if sent < total => {
@@ -98,38 +101,36 @@ impl Outcome {
             Self::Done(applied) => (applied.written, applied.deleted),
             Self::Planned(plan) => (plan.add.len() + plan.replace.len(), plan.delete.len()),
         };
-        let (bridge, flows) = (args.target.bridge(), compiler.flows().len());
+        let bridge = args.target.bridge();
+        let flows = compiler.flows().len();
         if args.report.format == Format::Json {
             let mut result = json!({
                 "bridge": bridge, "flows": flows, "written": written, "deleted": deleted,
                 "difference": null,
             });
             if let Self::Planned(plan) = self {
-                let [old, new] = sides(plan).map(|side| Vec::from_iter(side.map(|line| line.1)));
+                let [old, new] =
+                    sides(plan).map(|side| Vec::from_iter(side.into_iter().map(|(_, flow)| flow)));
                 result["difference"] = json!({"old": old, "new": new});
             }
             return output::write_json(out, &result);
         }
-        let (bridge, flows) = (Escaped(bridge), count(flows, "flow"));
-        match self {
-            Self::Planned(plan) => {
-                write_difference(out, plan, compiler)?;
-                writeln!(out, "{bridge}: {flows}, {written} to write, {deleted} to delete")
-            }
-            Self::Done(_) => {
-                writeln!(out, "{bridge}: {flows}, {written} written, {deleted} deleted")
-            }
-        }
+        let summary = format!("{}: {}", Escaped(bridge), count(flows, "flow"));
+        let Self::Planned(plan) = self else {
+            return writeln!(out, "{summary}, {written} written, {deleted} deleted");
+        };
+        write_difference(out, plan, compiler)?;
+        writeln!(out, "{summary}, {written} to write, {deleted} to delete")
     }
 }
 
 /// The flows that would go and those that would come, with their cookies. A replaced one is in both.
-fn sides(plan: &Difference) -> [Box<dyn Iterator<Item = (u64, String)> + '_>; 2] {
+fn sides(plan: &Difference) -> [Vec<(u64, String)>; 2] {
     let old = plan.delete.iter().chain(plan.replace.iter().map(|(old, _)| old));
     let new = plan.replace.iter().map(|(_, new)| new).chain(&plan.add);
     [
-        Box::new(old.map(|flow| (flow.cookie(), flow.to_string()))),
-        Box::new(new.map(|flow| (flow.cookie(), flow.to_string()))),
+        old.map(|flow| (flow.cookie(), flow.to_string())).collect(),
+        new.map(|flow| (flow.cookie(), flow.to_string())).collect(),
     ]
 }
 

@@ -1,8 +1,7 @@
-//! `tenantflow apply --ovn-nb`.
+//! `tenantflow apply --ovn-nb` makes an OVN northbound database match the manifests. It writes the
+//! difference in one transaction, and warns of settings in the database that would defeat policy.
 
-use std::collections::BTreeSet;
 use std::io::{self, Write};
-use std::mem::ManuallyDrop;
 
 use serde_json::{Map, Value, json};
 use tenantflow::backend::ovn::{Description, Edit, Error, Northbound, Options, Verb};
@@ -14,10 +13,10 @@ use tenantflow::model::{Cluster, Diagnostic};
 use crate::args::{Apply, Format};
 use crate::diagnostics::{self, Reporter};
 use crate::input::{self, Kept};
-use crate::node_name;
-use crate::output::{self, Escaped, Out, count};
+use crate::output::{self, Out};
 use crate::progress::Progress;
-use crate::{Answer, Refusal, bridge};
+use crate::text::{Escaped, count};
+use crate::{Answer, Refusal, bridge, node_name};
 
 pub fn run(args: &Apply, reporter: &mut Reporter) -> Result<Answer, Refusal> {
     bridge::runtime(reporter)?.block_on(apply(args, reporter))
@@ -25,40 +24,40 @@ pub fn run(args: &Apply, reporter: &mut Reporter) -> Result<Answer, Refusal> {
 
 async fn apply(args: &Apply, reporter: &mut Reporter) -> Result<Answer, Refusal> {
     let progress = Progress::start("reading the manifests");
-    let cluster = input::cluster(&args.input, reporter)?;
+    let keep_going = args.flags.input.reading.keep_going;
+    let cluster = input::cluster(&args.flags.input, reporter)?;
     let mut settings = settings(args, &cluster).map_err(|error| reporter.refuse(*error))?;
 
     progress.phase(|| "reading the northbound database".to_owned());
-    let mut options =
-        Options::new(args.ovn.ovn_nb.iter().map(|it| args.target.secured(it.clone())), &settings);
-    (options.timeout, options.wait) = (args.target.timeout, args.ovn.wait);
-    options.accepts_bypasses = args.input.reading.keep_going;
+    let remotes = args.ovn.ovn_nb.iter().map(|remote| args.target.secured(remote.clone()));
+    let mut options = Options::new(remotes, &settings);
+    options.timeout = args.target.timeout;
+    options.wait = args.ovn.wait;
+    options.accepts_bypasses = keep_going;
     let mut northbound = Northbound::new(options);
-    let database =
-        northbound.describe().await.map_err(|it| reporter.fail(bridge::diagnostic(it)))?;
+    let described = northbound.describe().await;
+    let database = described.map_err(|error| reporter.fail(bridge::diagnostic(error)))?;
     database.fit(&mut settings);
     reporter.report(hazards(args, &database));
 
     progress.phase(|| "planning".to_owned());
     let planner = Planner::new(Kept::into_inner(cluster), settings);
     let planner =
-        ManuallyDrop::new(planner.map_err(|it| reporter.refuse(diagnostics::failure(&it)))?);
-    reporter
-        .admit(diagnostics::unreported(planner.diagnostics()), args.input.reading.keep_going)?;
+        Kept::new(planner.map_err(|error| reporter.refuse(diagnostics::failure(&error)))?);
+    reporter.admit(diagnostics::unreported(planner.diagnostics()), keep_going)?;
     reporter.report(diagnostics::expiry(planner.next_change()));
-    reporter.admit(planner.check_ports(&database.ports), args.input.reading.keep_going)?;
+    reporter.admit(planner.check_ports(&database.ports), keep_going)?;
 
     progress.phase(|| "waiting for OVN".to_owned());
+    let plan = planner.plan();
     let outcome = match args.dry_run {
-        true => {
-            northbound.difference(planner.plan()).await.map(|edits| (edits[..].into(), Some(edits)))
-        }
-        false => northbound.sync(planner.plan()).await.map(|applied| (applied, None)),
+        true => northbound.difference(plan).await.map(|edits| (edits[..].into(), Some(edits))),
+        false => northbound.sync(plan).await.map(|applied| (applied, None)),
     };
-    // Or it would go on trying.
+    // The backend retries in the background for as long as it lives.
     drop((northbound, progress));
     let (applied, edits) = outcome.map_err(|error| reporter.fail(failure(&error)))?;
-    let rows = planner.plan().rows().filter(|(_, row)| !row.is_foreign()).count();
+    let rows = plan.rows().filter(|(_, row)| !row.is_foreign()).count();
     output::print(reporter, |out| write(out, args.report.format, rows, applied, edits.as_deref()))?;
     if applied.lagging {
         let error =
@@ -72,22 +71,21 @@ async fn apply(args: &Apply, reporter: &mut Reporter) -> Result<Answer, Refusal>
 
 fn failure(error: &Error) -> Diagnostic {
     let failure = bridge::diagnostic(error);
-    match error {
-        Error::Bypassed(_) => failure.with_help("remove it; --keep-going makes this a warning"),
-        _ => failure,
+    if matches!(error, Error::Bypassed(_)) {
+        return failure.with_help("remove it; --keep-going makes this a warning");
     }
+    failure
 }
 
-fn settings(
-    Apply { ovn, switch, .. }: &Apply,
-    cluster: &Cluster,
-) -> Result<Settings, Box<Diagnostic>> {
+fn settings(args: &Apply, cluster: &Cluster) -> Result<Settings, Box<Diagnostic>> {
     fn set<T: Clone>(setting: &mut T, flag: &Option<T>) {
-        flag.iter().for_each(|value| setting.clone_from(value));
+        *setting = flag.as_ref().unwrap_or(setting).clone();
     }
+    let (ovn, switch) = (&args.ovn, &args.flags.switch);
     let mut settings = Settings::default();
-    let zone = ovn.zone.iter().chain(&switch.node).map(|it| node_name::choose(cluster, Some(it)));
-    settings.zone = Some(zone.collect::<Result<BTreeSet<_>, _>>()?).filter(|it| !it.is_empty());
+    for node in ovn.zone.iter().chain(&switch.node) {
+        settings.zone.get_or_insert_default().insert(node_name::choose(cluster, Some(node))?);
+    }
     set(&mut settings.owner, &ovn.owner);
     set(&mut settings.port_name, &ovn.port_name);
     set(&mut settings.attachment_name, &ovn.attachment_name);
@@ -104,7 +102,7 @@ fn settings(
 
 fn hazards(args: &Apply, database: &Description) -> Vec<Diagnostic> {
     let mut found = database.hazards.clone();
-    if !database.has_tiers && args.ovn.tiers.as_ref().is_some_and(|it| *it.end() > 0) {
+    if !database.has_tiers && args.ovn.tiers.as_ref().is_some_and(|tiers| *tiers.end() > 0) {
         let message =
             "this version of OVN has no tiers, so priorities alone order our ACLs and yours";
         found.push(Diagnostic::warning("no-tiers", message));
@@ -140,10 +138,9 @@ fn edit_json(edit: &Edit) -> Value {
         Verb::Update => "update",
         Verb::Delete => "delete",
     };
-    let columns =
-        Map::from_iter(edit.columns.iter().map(|(name, value)| ((*name).to_owned(), json!(value))));
+    let columns = edit.columns.iter().map(|(name, value)| ((*name).to_owned(), json!(value)));
     json!({
         "operation": operation, "table": edit.key.table.name(), "id": edit.key.id,
-        "origin": edit.origin, "columns": columns,
+        "origin": edit.origin, "columns": Map::from_iter(columns),
     })
 }

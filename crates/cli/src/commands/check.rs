@@ -1,4 +1,6 @@
-//! `tenantflow check`.
+//! `tenantflow check` validates and lints manifests, and reports suspensions and costs. It also
+//! compiles them, so that a limit is found here and not on a node. An error gives status 2 even
+//! under `--keep-going`.
 
 use std::io::Write;
 
@@ -10,13 +12,13 @@ use tenantflow::model::{
     Account, BudgetStatus, Cluster, Diagnostic, Kind, ObjectKey, Severity, Suspension,
 };
 
-use crate::args::{Check, CheckFormat as Format};
+use crate::args::{Check, CheckFormat as Format, NodeFlags};
 use crate::diagnostics::{self, Reporter};
 use crate::input::{self, Kept};
 use crate::node::Sources;
-use crate::output::{self, count};
 use crate::progress::Progress;
-use crate::{Answer, Refusal, costs, sarif, standard, verdict};
+use crate::text::count;
+use crate::{Answer, Refusal, costs, output, sarif, standard, verdict};
 
 /// What is known of the cluster, as far as it could be read.
 #[derive(Default)]
@@ -29,35 +31,33 @@ struct Survey {
 }
 
 pub fn run(args: &Check, reporter: &mut Reporter) -> Result<Answer, Refusal> {
-    if args.format != Format::Text {
-        reporter.start_recording();
-    }
+    reporter.record = (args.format != Format::Text).then(Vec::new);
     let mut survey = Survey::default();
     let outcome = validate(args, &mut survey, reporter);
-    let ((errors, warnings), diagnostics) = (reporter.counts(), reporter.recorded());
+    let warnings = reporter.warnings;
+    let diagnostics = reporter.record.take().unwrap_or_default();
     let Survey { objects, accounts, suspensions, standard, lints } = survey;
-    let valid = outcome.is_ok() && errors == 0;
+    let valid = outcome.is_ok() && reporter.errors == 0;
     let findings = standard.as_deref().filter(|_| valid);
     output::print(reporter, |out| match args.format {
         Format::Text if valid => {
+            let counts = [(objects, "object"), (warnings, "warning"), (lints.len(), "finding")];
             writeln!(
                 out,
-                "valid: {}, {}, {}",
-                count(objects, "object"),
-                count(warnings, "warning"),
-                count(lints.len(), "finding")
+                "valid: {}",
+                counts.map(|(number, noun)| count(number, noun)).join(", ")
             )?;
-            suspensions.iter().try_for_each(|it| writeln!(out, "{it}"))?;
+            suspensions.iter().try_for_each(|suspension| writeln!(out, "{suspension}"))?;
             findings.map_or(Ok(()), |findings| standard::write(out, findings))?;
             costs::write(out, &accounts, args.all_costs)
         }
-        Format::Text if accounts.iter().any(|it| it.status() == BudgetStatus::Over) => {
+        Format::Text if accounts.iter().any(|account| account.status() == BudgetStatus::Over) => {
             costs::write(out, &accounts, args.all_costs)
         }
         Format::Text => Ok(()),
         Format::Sarif => output::write_json(out, &sarif::log(&diagnostics)),
         Format::Json => {
-            let others = diagnostics.iter().filter(|it| it.severity != Severity::Finding);
+            let others = diagnostics.iter().filter(|found| found.severity != Severity::Finding);
             let mut report = json!({
                 "valid": valid,
                 "diagnostics": Value::from_iter(others.map(diagnostics::json)),
@@ -65,58 +65,57 @@ pub fn run(args: &Check, reporter: &mut Reporter) -> Result<Answer, Refusal> {
                 "suspensions": Value::from_iter(suspensions.iter().map(verdict::suspension_json)),
                 "costs": costs::json(&accounts),
             });
-            findings.into_iter().for_each(|findings| report["standard"] = standard::json(findings));
+            if let Some(findings) = findings {
+                report["standard"] = standard::json(findings);
+            }
             output::write_json(out, &report)
         }
     })?;
-    valid
-        .then(|| (lints.is_empty() && findings.is_none_or(standard::conforms)).into())
-        .ok_or(Refusal::Input)
+    let holds = lints.is_empty() && findings.is_none_or(standard::conforms);
+    if valid { Ok(holds.into()) } else { Err(Refusal::Input) }
 }
 
 fn finding_json(finding: &lint::Finding) -> Value {
     let mut entry = diagnostics::json(&finding.diagnostic);
-    let example = finding.example.as_ref().map(
-        |it| json!({"client": it.client, "server": it.server, "service": it.service.to_string()}),
-    );
+    let example = finding.example.as_ref().map(|example| {
+json!({"client": example.client, "server": example.server, "service": example.service.to_string()})
+});
     entry["example"] = example.into();
     entry
 }
 
-/// Reports what it finds.
+/// Reads, lints and compiles the input. It reports each fault, and fills `survey` as far as it gets.
 fn validate(args: &Check, survey: &mut Survey, reporter: &mut Reporter) -> Result<(), Refusal> {
-    let Check { input, switch, .. } = args;
-    // Whoever is over budget needs the costs most.
+    let NodeFlags { input, switch } = &args.flags;
+    // Reading goes on after an error, because a namespace that is over budget needs the costs most.
     let mut tolerant = input.clone();
     tolerant.reading.keep_going = true;
-    let sources = Sources::read_with(&tolerant, switch, reporter, |input, reporter| {
-        let mut manifests = input::for_report(input, reporter)?;
+    let sources = Sources::read_with(&args.flags, reporter, |reporter| {
+        let mut manifests = input::for_report(&tolerant, reporter)?;
         survey.objects = manifests.cluster.objects().len() - manifests.stand_ins.len();
-        // What fails closed would only raise more.
-        if reporter.counts().0 == 0 {
-            let is_wanted =
-                |it: &Lint| !args.ignore.iter().any(|code| code == "all" || code == it.code());
-            let _progress = Progress::start("linting");
-            survey.lints = lint::findings(
-                &manifests,
-                &Vec::from_iter(Lint::ALL.iter().copied().filter(is_wanted)),
-            );
+        // A broken object has been replaced by one that denies, which would raise false findings.
+        if reporter.errors == 0 {
+            let mut lints = Lint::ALL.to_vec();
+            lints.retain(|lint| {
+                !args.ignore.iter().any(|code| code == "all" || code == lint.code())
+            });
+            survey.lints = Progress::during("linting", || lint::findings(&manifests, &lints));
         }
         Ok(Kept::new(std::mem::take(&mut manifests.cluster)))
     })?;
-    reporter.report(survey.lints.iter().map(|it| it.diagnostic.clone()));
+    reporter.report(survey.lints.iter().map(|finding| finding.diagnostic.clone()));
     let cluster = &sources.cluster;
     survey.accounts = cluster.accounts();
     survey.suspensions.extend(cluster.suspensions_in_force().cloned());
-    if reporter.counts().0 > 0 && !input.reading.keep_going {
+    if reporter.errors > 0 && !input.reading.keep_going {
         return Err(Refusal::Input);
     }
     survey.standard = args.standard.map(|_| scs::check(cluster, args.public));
     reporter.report(tenancy_without_pod_cidrs(&sources.cluster));
     if switch.node.is_some() || switch.ports.is_some() {
-        sources.compile(switch.node.as_deref(), input.reading.keep_going, reporter)?;
+        sources.compile(reporter)?;
     } else {
-        // No pod is on the node without a name, so a limit that it meets, every node meets.
+        // No pod is on a node with an empty name. A limit that even this node exceeds, all nodes exceed.
         let config = sources.config("");
         let compiler = Compiler::new(Kept::into_inner(sources.cluster), config);
         std::mem::forget(compiler.map_err(|error| reporter.refuse(diagnostics::failure(&error)))?);

@@ -1,4 +1,5 @@
-//! `tenantflow compile`.
+//! `tenantflow compile` prints one node's flows, as `ovs-ofctl` reads them or as JSON. It prints
+//! none if the input is refused.
 
 use std::io::Write;
 
@@ -8,7 +9,7 @@ use crate::node::Node;
 use crate::{Answer, Refusal, output};
 
 pub fn run(args: &Compile, reporter: &mut Reporter) -> Result<Answer, Refusal> {
-    let node = Node::load(&args.input, &args.switch, reporter)?;
+    let node = Node::load(&args.flags, reporter)?;
     output::print(reporter, |out| match args.report.format {
         Format::Text => write!(out, "{}", node.compiler.dump()),
         Format::Json => output::write_delta(out, &node.table(), node.compiler.next_change(), &[]),

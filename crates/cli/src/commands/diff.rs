@@ -1,4 +1,5 @@
-//! `tenantflow diff`.
+//! `tenantflow diff` lists the connections that a change to the manifests opens and closes. For
+//! each it names the rule that decided before and the one that decides after.
 
 use std::io::{self, Write};
 
@@ -7,21 +8,22 @@ use tenantflow::analyze::diff::{self, Cause, Change, Decider};
 
 use crate::args::{Diff, Format, Input};
 use crate::diagnostics::Reporter;
-use crate::output::{self, Out, count, end_json, services_json};
+use crate::json::{end_json, services_json};
+use crate::output::{self, Out};
 use crate::progress::Progress;
+use crate::text::count;
 use crate::{Answer, Refusal, input, verdict};
 
 pub fn run(args: &Diff, reporter: &mut Reporter) -> Result<Answer, Refusal> {
     let mut reading = args.reading.clone();
-    // Or a suspension could end between the two.
+    // Both sides are judged at one time, so that no suspension can end between them.
     reading.now.get_or_insert_with(std::time::SystemTime::now);
     let inputs = [&args.old, &args.new]
         .map(|own| Input { paths: [&args.paths[..], own].concat(), reading: reading.clone() });
-    input::share_stdin(inputs.iter().flat_map(|it| &it.paths), reporter)?;
-    let [old, new] = inputs.map(|it| input::for_report(&it, reporter));
-    let (old, new, progress) = (old?, new?, Progress::start("comparing"));
-    let changes = diff::changes(&old.cluster, &new.cluster);
-    drop(progress);
+    input::share_stdin(inputs.iter().flat_map(|side| &side.paths), reporter)?;
+    let [old, new] = inputs.map(|side| input::for_report(&side, reporter));
+    let (old, new) = (old?, new?);
+    let changes = Progress::during("comparing", || diff::changes(&old.cluster, &new.cluster));
     output::print(reporter, |out| match args.report.format {
         Format::Text => write(out, &changes),
         Format::Json => {
@@ -40,31 +42,28 @@ fn write(out: &mut Out, changes: &[Change]) -> io::Result<()> {
                 writeln!(out, "  {side}, {services}:")?;
             }
             for (when, word, decider) in [("was", was, old), ("now", is, new)] {
-                match decider {
-                    Decider::Rule(rule) => {
-                        writeln!(out, "    {when} {word} by {decider}{}", verdict::place(rule))?
-                    }
-                    Decider::Default => {
-                        writeln!(out, "    {when} {word}, as no {side} rule matches")?
-                    }
-                    _ => writeln!(out, "    {when} not there")?,
-                }
+                let cause = match decider {
+                    Decider::Rule(rule) => format!("{word} by {decider}{}", verdict::place(rule)),
+                    Decider::Default => format!("{word}, as no {side} rule matches"),
+                    Decider::Absent => "not there".to_owned(),
+                };
+                writeln!(out, "    {when} {cause}")?;
             }
         }
     }
-    let opening = changes.iter().filter(|it| it.opens).count();
+    let opening = changes.iter().filter(|change| change.opens).count();
     writeln!(out, "{} opened, {} closed", count(opening, "path"), changes.len() - opening)
 }
 
 fn change_json(change: &Change) -> Value {
-    let decider = |it: &Decider| match it {
+    let decider = |decider: &Decider| match decider {
         Decider::Rule(rule) => json!({"by": "rule", "rule": verdict::rule_json(rule)}),
         Decider::Default => json!({"by": "default", "rule": null}),
-        _ => json!({"by": "absence", "rule": null}),
+        Decider::Absent => json!({"by": "absence", "rule": null}),
     };
-    let causes = change.causes.iter().map(|it| {
-        json!({"side": it.side.to_string(), "services": services_json(&it.services), "old": decider(&it.old), "new": decider(&it.new)})
-    });
+    let causes = change.causes.iter().map(|Cause { side, services, old, new, .. }| {
+json!({"side": side.to_string(), "services": services_json(services), "old": decider(old), "new": decider(new)})
+});
     json!({
         "change": if change.opens { "opens" } else { "closes" },
         "client": end_json(&change.client),

@@ -1,29 +1,27 @@
-//! `tenantflow explain`.
+//! `tenantflow explain` says whether a connection is allowed, and which rules decide it. The ends
+//! may stand for several connections, one for each IP family or endpoint. The answer is yes only if
+//! all of them are allowed.
 
 use std::io::{self, Write};
 
 use serde_json::json;
+use tenantflow::model::Protocol;
 use tenantflow::model::evaluate::{Evaluator, Hop, Outcome, Path, Request, Service};
-use tenantflow::model::{Diagnostic, Protocol};
 
 use crate::args::{Explain, Format};
 use crate::diagnostics::Reporter;
-use crate::output::{self, Escaped, Out};
+use crate::output::{self, Out};
+use crate::text::Escaped;
 use crate::{Answer, Refusal, input, verdict};
 
-pub fn run(
-    args: &Explain,
-    to: &str,
-    service: Service,
-    reporter: &mut Reporter,
-) -> Result<Answer, Refusal> {
+pub fn run(args: &Explain, reporter: &mut Reporter) -> Result<Answer, Refusal> {
+    let (Some(to), Some(service)) = (&args.to, args.service) else {
+        return super::cookie::run(args, reporter);
+    };
     let from = &args.from;
     let request = request(args);
     if request.is_some() && !matches!(service, Service::Port(Protocol::Tcp, _)) {
-        return Err(reporter.refuse(Diagnostic::error(
-            "usage",
-            format!("an HTTP request needs TCP, not {service}"),
-        )));
+        return Err(reporter.usage(format!("an HTTP request needs TCP, not {service}")));
     }
     let manifests = input::for_report(&args.input, reporter)?;
     let evaluator = Evaluator::new(&manifests.cluster).with_services(&manifests.services);
@@ -79,11 +77,10 @@ fn write_answers(out: &mut Out, request: &Request, answers: &[Option<Outcome>]) 
     for answer in answers {
         let (method, path) = (Escaped(&request.method), Escaped(&request.path));
         writeln!(out, "\n  {method} {path}: {}", verdict::word(!answer.denies()))?;
-        match answer {
-            Outcome::NoMatch => {
-                writeln!(out, "      {:<11}none has HTTP rules for this port", "Proxy")?
-            }
-            _ => verdict::write_outcome(out, "Proxy", answer)?,
+        if *answer == Outcome::NoMatch {
+            writeln!(out, "      {:<11}none has HTTP rules for this port", "Proxy")?;
+        } else {
+            verdict::write_outcome(out, "Proxy", answer)?;
         }
     }
     Ok(())

@@ -1,4 +1,5 @@
-//! `tenantflow graph`.
+//! `tenantflow graph` draws who can reach whom, as DOT, as a web page or as JSON. The library
+//! judges every pair, and this module only chooses the form.
 
 use std::io::Write;
 
@@ -7,9 +8,9 @@ use tenantflow::analyze::graph::{self, Edge};
 
 use crate::args::{Graph, GraphFormat, Level};
 use crate::diagnostics::Reporter;
-use crate::output::{self, end_json, services_json};
+use crate::json::{end_json, services_json};
 use crate::progress::Progress;
-use crate::{Answer, Refusal, input};
+use crate::{Answer, Refusal, input, output};
 
 pub fn run(args: &Graph, reporter: &mut Reporter) -> Result<Answer, Refusal> {
     let manifests = input::for_report(&args.input, reporter)?;
@@ -18,9 +19,8 @@ pub fn run(args: &Graph, reporter: &mut Reporter) -> Result<Answer, Refusal> {
         Level::Namespace => graph::Level::Namespace,
         Level::Workload => graph::Level::Workload,
     };
-    let progress = Progress::start("judging every pair");
-    let graph = graph::Graph::new(&manifests.cluster, level);
-    drop(progress);
+    let graph =
+        Progress::during("judging every pair", || graph::Graph::new(&manifests.cluster, level));
     output::print(reporter, |out| match args.format {
         GraphFormat::Dot => out.write_all(graph.dot().as_bytes()),
         GraphFormat::Html => out.write_all(graph.html().as_bytes()),

@@ -1,4 +1,6 @@
-//! `tenantflow log`.
+//! `tenantflow log` prints the connections that a bridge denies, or would deny under an audit, as
+//! they come. It names their pods and rules from the manifests. It reconnects when the switch goes
+//! away.
 
 use std::io::{self, Write};
 use std::net::{IpAddr, SocketAddr};
@@ -12,13 +14,14 @@ use tenantflow::model::{DEFAULT_NETWORK, Diagnostic, Mode, ObjectKey};
 use super::stats::mismatch;
 use crate::args::{Format, Log};
 use crate::diagnostics::Reporter;
+use crate::json::object_json;
 use crate::node::Node;
-use crate::output::{self, Out, Pipe, object_json};
+use crate::output::{self, Out, Pipe};
 use crate::verdict::rule_json;
 use crate::{Answer, Refusal, bridge};
 
 pub fn run(args: &Log, reporter: &mut Reporter) -> Result<Answer, Refusal> {
-    let node = Node::load(&args.input, &args.switch, reporter)?;
+    let node = Node::load(&args.flags, reporter)?;
     bridge::runtime(reporter)?.block_on(follow(args, &node, reporter))
 }
 
@@ -47,12 +50,12 @@ async fn follow(args: &Log, node: &Node, reporter: &mut Reporter) -> Result<Answ
                 }
                 left -= 1;
             }
-            // The loss of the connection was reported.
+            // The loss of the connection was reported, so each failed attempt to get it back is not.
             Err(Error::Connect(_)) => {}
             Err(error) => {
                 let warning = Diagnostic::warning("backend", error.to_string());
-                reporter
-                    .report([warning.with_help("trying again; denials until then are not shown")]);
+                let help = "trying again; denials until then are not shown";
+                reporter.report([warning.with_help(help)]);
             }
         }
     }
@@ -61,8 +64,10 @@ async fn follow(args: &Log, node: &Node, reporter: &mut Reporter) -> Result<Answ
 
 fn write(out: &mut Out, format: Format, denial: &Denial, compiler: &Compiler) -> io::Result<()> {
     let Denial { cookie, mode, client, client_port, server, service, established, .. } = *denial;
-    let (time, rule) = (format!("{:.3}", Timestamp::now()), compiler.rule(cookie));
-    let (network, [client_pod, server_pod]) = (denial.network(compiler), denial.pods(compiler));
+    let time = format!("{:.3}", Timestamp::now());
+    let rule = compiler.rule(cookie);
+    let network = denial.network(compiler);
+    let [client_pod, server_pod] = denial.pods(compiler);
     if format == Format::Json {
         let line = json!({
             "time": time,
@@ -83,8 +88,8 @@ fn write(out: &mut Out, format: Format, denial: &Denial, compiler: &Compiler) ->
     let (client, server) = (end(client_pod, client, client_port), end(server_pod, server, None));
     let what = match mode {
         Mode::Audit => "would deny",
-        _ if established => "cut",
-        _ => "denied",
+        Mode::Enforce if established => "cut",
+        Mode::Enforce => "denied",
     };
     write!(out, "{time} {what} {client} -> {server} {service}")?;
     if let Some(network) = network.filter(|&network| network != DEFAULT_NETWORK) {
@@ -99,11 +104,6 @@ fn write(out: &mut Out, format: Format, denial: &Denial, compiler: &Compiler) ->
 fn end(pod: Option<ObjectKey>, address: IpAddr, port: Option<u16>) -> String {
     let address =
         port.map_or(address.to_string(), |port| SocketAddr::new(address, port).to_string());
-    match pod {
-        Some(ObjectKey { namespace, name, .. }) => {
-            let namespace = namespace.unwrap_or_default();
-            format!("{}/{} ({address})", namespace.escape_debug(), name.escape_debug())
-        }
-        None => address,
-    }
+    let Some(ObjectKey { namespace, name, .. }) = pod else { return address };
+    format!("{}/{} ({address})", namespace.unwrap_or_default().escape_debug(), name.escape_debug())
 }

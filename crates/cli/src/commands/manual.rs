@@ -1,4 +1,5 @@
-//! `tenantflow completions` and `tenantflow man`.
+//! `tenantflow completions` and `tenantflow man` print shell completions and manual pages. Both
+//! come from the declarations in `args`, so they cannot fall behind the flags.
 
 use std::fs;
 use std::io::Write;

@@ -1,4 +1,5 @@
-//! One module for each command.
+//! Each command has a module here. Its entry point takes the parsed flags and the reporter, prints
+//! the result, and returns the answer that decides the exit status.
 
 pub mod allocate;
 pub mod apply;

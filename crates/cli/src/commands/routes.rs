@@ -1,4 +1,5 @@
-//! `tenantflow routes`.
+//! `tenantflow routes` lists the tenants' routed prefixes and their next hops, for a BGP speaker to
+//! announce. It reads the allocations from the input, and makes none.
 
 use std::io::Write;
 
@@ -7,8 +8,8 @@ use tenantflow::model::provider::{Route, Topology};
 
 use crate::args::{Format, Routes};
 use crate::diagnostics::Reporter;
-use crate::output::{self, Escaped};
-use crate::{Answer, Refusal, input};
+use crate::text::Escaped;
+use crate::{Answer, Refusal, input, output};
 
 pub fn run(args: &Routes, reporter: &mut Reporter) -> Result<Answer, Refusal> {
     let routes = Topology::new(&*input::cluster(&args.input, reporter)?).routes();
@@ -19,12 +20,13 @@ pub fn run(args: &Routes, reporter: &mut Reporter) -> Result<Answer, Refusal> {
             })
         }
         Format::Json => {
-            let routes = routes.iter().map(|it| {
-                json!({
-                    "prefix": it.prefix.cidr.to_string(), "nextHop": it.next_hop, "network": it.network,
-                    "subnetPool": it.prefix.pool, "tenant": it.tenant.to_string(),
-                })
-            });
+            let routes =
+                routes.iter().map(|Route { network, prefix, next_hop, tenant, .. }| {
+                    json!({
+                        "prefix": prefix.cidr.to_string(), "nextHop": next_hop, "network": network,
+                        "subnetPool": prefix.pool, "tenant": tenant.to_string(),
+                    })
+                });
             output::write_json(out, &json!({"routes": Value::from_iter(routes)}))
         }
     })?;

@@ -1,4 +1,5 @@
-//! `tenantflow test`.
+//! `tenantflow test` checks the verdicts in `.expect` files against the evaluator, and explains
+//! each miss. A file that is broken or empty is an error, so that a typo cannot pass as a success.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -11,7 +12,9 @@ use tenantflow::model::read::decode_text;
 
 use crate::args::{Format, Test};
 use crate::diagnostics::Reporter;
-use crate::output::{self, Escaped, Out, position_json};
+use crate::json::position_json;
+use crate::output::{self, Out};
+use crate::text::Escaped;
 use crate::{Answer, Refusal, input, verdict};
 
 /// A line that does not hold, and the connections that get the other verdict.
@@ -20,14 +23,17 @@ type Failure = (Expectation, Vec<evaluate::Path>);
 pub fn run(args: &Test, reporter: &mut Reporter) -> Result<Answer, Refusal> {
     input::share_stdin(args.input.paths.iter().chain(&args.expectations), reporter)?;
     let manifests = input::for_report(&args.input, reporter);
-    let (mut expectations, mut errors, mut files) = (Vec::new(), Vec::new(), Ok(()));
+    let mut expectations = Vec::new();
+    let mut files = Ok(());
     for path in &args.expectations {
         files = read(path, &mut expectations, reporter).and(files);
     }
     let manifests = manifests?;
     let evaluator = Evaluator::new(&manifests.cluster).with_services(&manifests.services);
 
-    let (mut passed, mut failures) = (0, Vec::new());
+    let mut passed = 0;
+    let mut failures = Vec::new();
+    let mut errors = Vec::new();
     for expectation in expectations {
         match expectation.check(&evaluator) {
             Ok(misses) if misses.is_empty() => passed += 1,
@@ -37,9 +43,13 @@ pub fn run(args: &Test, reporter: &mut Reporter) -> Result<Answer, Refusal> {
     }
     reporter.admit(errors, false).and(files)?;
     output::print(reporter, |out| match args.report.format {
-        Format::Text => write(out, passed, &failures, &evaluator),
+        Format::Text => {
+            write(out, &failures, &evaluator)?;
+            writeln!(out, "{passed} passed, {} failed", failures.len())
+        }
         Format::Json => {
-            let misses: Value = failures.iter().map(|it| failure_json(it, &evaluator)).collect();
+            let misses: Value =
+                failures.iter().map(|failure| failure_json(failure, &evaluator)).collect();
             let report = json!({"passed": passed, "failed": failures.len(), "misses": misses});
             output::write_json(out, &report)
         }
@@ -59,12 +69,7 @@ fn read(path: &Path, lines: &mut Vec<Expectation>, reporter: &mut Reporter) -> R
     reporter.admit(errors, false)
 }
 
-fn write(
-    out: &mut Out,
-    passed: usize,
-    failures: &[Failure],
-    evaluator: &Evaluator,
-) -> io::Result<()> {
+fn write(out: &mut Out, failures: &[Failure], evaluator: &Evaluator) -> io::Result<()> {
     for (expectation, paths) in failures {
         let (file, line) = (Escaped(&expectation.position.file), expectation.position.line);
         let found = verdict::word(!expectation.allow);
@@ -72,7 +77,7 @@ fn write(
         verdict::write(out, paths, evaluator)?;
         writeln!(out)?;
     }
-    writeln!(out, "{passed} passed, {} failed", failures.len())
+    Ok(())
 }
 
 fn failure_json((expectation, paths): &Failure, evaluator: &Evaluator) -> Value {

@@ -1,77 +1,64 @@
-//! `tenantflow verify`.
+//! `tenantflow verify` proves that a node's flows are the policy, or prints a packet on which they
+//! differ. The flows come from a fresh compile, a dump or a live bridge. A proof always says what
+//! it does not cover.
 
 use std::io::{self, Write};
-use std::mem::ManuallyDrop;
 
 use serde_json::{Value, json};
 use tenantflow::analyze::Tracking;
 use tenantflow::analyze::verify::{self, Difference, Error, Fault, Proof};
 use tenantflow::backend::{self, Bridge};
-use tenantflow::compile::Config;
 use tenantflow::compile::flow::FlowTable;
+use tenantflow::compile::{Config, Pipeline};
 use tenantflow::model::read::decode_text;
 use tenantflow::model::{Cluster, Diagnostic};
 
-use crate::args::{Format, Input, Verify};
+use crate::args::{Format, NodeFlags, Verify};
 use crate::diagnostics::Reporter;
 use crate::input::{self, Kept};
 use crate::node::Sources;
-use crate::output::{self, Escaped, Out, count};
+use crate::output::{self, Out};
 use crate::progress::Progress;
+use crate::text::{Escaped, count};
 use crate::{Answer, Refusal, bridge, verdict};
 
 pub fn run(args: &Verify, reporter: &mut Reporter) -> Result<Answer, Refusal> {
-    let Verify { input, switch, .. } = args;
-    let node = switch.node.as_deref();
+    let flags = &args.flags;
     if let Some(path) = &args.flows {
-        input::share_stdin(
-            input.paths.iter().chain(&switch.ports).chain(&switch.layout).chain([path]),
-            reporter,
-        )?;
-        let (cluster, config, _) = Sources::read(input, switch, reporter)?.wire(node, reporter)?;
+        input::share_stdin(flags.files().chain([path]), reporter)?;
+        let (cluster, config, _) = Sources::read(flags, reporter)?.wire(reporter)?;
         let (name, bytes) = input::file(path, reporter)?;
-        let flows = verify::read_dump(&name, &decode_text(&bytes), &config).map_err(|errors| {
-            reporter.report(errors);
-            Refusal::Input
-        })?;
+        let flows = verify::read_dump(&name, &decode_text(&bytes), &config)
+            .map_err(|errors| reporter.refuse_all(errors))?;
         conclude(args, &cluster, &config, &flows, reporter)
     } else if args.target.bridge().is_empty() {
-        let sources = Sources::read_with(input, switch, reporter, |input, reporter| {
-            on_one_node(input, node, reporter)
-        })?;
-        let node = sources.compile(node, input.reading.keep_going, reporter)?;
+        let sources = Sources::read_with(flags, reporter, |reporter| on_one_node(flags, reporter))?;
+        let node = sources.compile(reporter)?;
         conclude(args, node.compiler.cluster(), &node.config, node.compiler.flows(), reporter)
     } else {
         bridge::runtime(reporter)?.block_on(live(args, reporter))
     }
 }
 
-/// The cluster as `compile` reads it. If that has no running pod, stand-ins that are all on the node.
-fn on_one_node(
-    input: &Input,
-    node: Option<&str>,
-    reporter: &mut Reporter,
-) -> Result<Kept, Refusal> {
-    let mut manifests = ManuallyDrop::into_inner(input::for_report(input, reporter)?);
-    let cluster = &mut manifests.cluster;
+/// Reads the cluster as `compile` does. If it has no running pod, its workloads get stand-in pods,
+/// which are all on the node.
+fn on_one_node(flags: &NodeFlags, reporter: &mut Reporter) -> Result<Kept, Refusal> {
+    let mut manifests = Kept::into_inner(input::for_report(&flags.input, reporter)?);
     if manifests.is_repository {
-        let pods = Vec::from_iter(
-            cluster
-                .pods()
-                .map(|it| it.clone().running(node.unwrap_or("node"), it.addresses.clone())),
-        );
-        cluster.extend(pods);
+        input::move_pods_to(flags.switch.node.as_deref().unwrap_or("node"), &mut manifests.cluster);
     } else {
-        manifests.stand_ins.iter().for_each(|key| drop(cluster.remove(key)));
+        for key in &manifests.stand_ins {
+            manifests.cluster.remove(key);
+        }
     }
     Ok(Kept::new(manifests.cluster))
 }
 
 async fn live(args: &Verify, reporter: &mut Reporter) -> Result<Answer, Refusal> {
-    let Verify { input, switch, target, .. } = args;
-    let mut sources = Sources::read(input, switch, reporter)?;
+    let Verify { flags, target, .. } = args;
+    let mut sources = Sources::read(flags, reporter)?;
     let config = sources.config("");
-    let has_ports = switch.ports.is_some() || switch.stage_only;
+    let has_ports = flags.switch.ports.is_some() || flags.switch.stage_only;
     // Port security may be outside what is verified, and tells which port is the uplink.
     let wanted = |table| verify::reads_table(&config, table) || !has_ports;
     let flows = match Bridge::new(target.options(&config)).flows(wanted).await {
@@ -87,23 +74,16 @@ async fn live(args: &Verify, reporter: &mut Reporter) -> Result<Answer, Refusal>
             .map(|(uplink, host)| (uplink.to_string(), host.to_string()));
         let Some((uplink, host)) = args.uplink.clone().zip(args.host_port.clone()).or(inferred)
         else {
-            let error = Diagnostic::error(
-                "usage",
-                "the bridge's flows do not show which ports are its uplink and its host port",
-            );
-            return Err(
-                reporter.refuse(error.with_help("give --uplink and --host-port, or --stage-only"))
-            );
+            let message =
+                "the bridge's flows do not show which ports are its uplink and its host port";
+            let help = "give --uplink and --host-port, or --stage-only";
+            return Err(reporter.refuse(Diagnostic::error("usage", message).with_help(help)));
         };
         let described = target.describe(reporter).await?;
-        sources.set_ports(bridge::discover(
-            [&uplink, &host],
-            &described,
-            &sources.cluster,
-            reporter,
-        )?);
+        let ports = bridge::discover([&uplink, &host], &described, &sources.cluster, reporter)?;
+        sources.set_ports(ports);
     }
-    let (cluster, config, _) = sources.wire(switch.node.as_deref(), reporter)?;
+    let (cluster, config, _) = sources.wire(reporter)?;
     conclude(args, &cluster, &config, &flows, reporter)
 }
 
@@ -114,26 +94,23 @@ fn conclude(
     flows: &FlowTable,
     reporter: &mut Reporter,
 ) -> Result<Answer, Refusal> {
-    let progress = Progress::start("verifying");
-    let outcome = match verify::verify(cluster, config, flows) {
+    let outcome = match Progress::during("verifying", || verify::verify(cluster, config, flows)) {
         Ok(proof) => Ok(proof),
         Err(Error::Differs(difference)) => Err(difference),
         Err(error) => return Err(reporter.refuse(Diagnostic::error("bad-flow", error.to_string()))),
     };
-    drop(progress);
-    let bridge = Some(args.target.bridge()).filter(|it| !it.is_empty()).unwrap_or("BRIDGE");
+
+    let bridge = Some(args.target.bridge()).filter(|name| !name.is_empty()).unwrap_or("BRIDGE");
     output::print(reporter, |out| match (args.report.format, &outcome) {
         (Format::Text, Ok(proof)) => write_proof(out, proof, config, flows.len()),
         (Format::Text, Err(difference)) => write_difference(out, difference, bridge),
         (Format::Json, _) => {
-            let covered = outcome.as_ref().ok().map(|it| {
-                json!({"local": it.local, "known": it.known, "ranges": it.ranges, "wholeBridge": it.is_whole_bridge, "skippedNetworks": it.skipped})
+            let covered = outcome.as_ref().ok().map(|proof| {
+                json!({"local": proof.local, "known": proof.known, "ranges": proof.ranges, "wholeBridge": proof.is_whole_bridge, "skippedNetworks": proof.skipped})
             });
-            let difference = outcome.as_ref().err().map(|it| difference_json(it, bridge));
-            output::write_json(
-                out,
-                &json!({"verified": outcome.is_ok(), "flows": flows.len(), "covered": covered, "difference": difference}),
-            )
+            let difference = outcome.as_ref().err().map(|found| difference_json(found, bridge));
+            let report = json!({"verified": outcome.is_ok(), "flows": flows.len(), "covered": covered, "difference": difference});
+            output::write_json(out, &report)
         }
     })?;
     Ok(outcome.is_ok().into())
@@ -142,43 +119,35 @@ fn conclude(
 fn write_proof(out: &mut Out, proof: &Proof, config: &Config, flows: usize) -> io::Result<()> {
     let Proof { local, known, ranges, .. } = *proof;
     let part = match config.pipeline {
-        tenantflow::compile::Pipeline::Standalone { uplink, host, .. } if proof.is_whole_bridge => {
+        Pipeline::Standalone { uplink, host, .. } if proof.is_whole_bridge => {
             format!("from port to port, with {uplink} as the uplink and {host} as the host port")
         }
-        _ => "from the policy stage's entry to its exit".to_owned(),
+        Pipeline::Standalone { .. } | Pipeline::StageOnly => {
+            "from the policy stage's entry to its exit".to_owned()
+        }
     };
+    let flows = count(flows, "flow");
+    let ranges = count(ranges, "range");
+    writeln!(out, "VERIFIED: {flows} of {} are the policy, {part}", Escaped(&config.node))?;
     writeln!(
-        out,
-        "VERIFIED: {} of {} are the policy, {part}",
-        count(flows, "flow"),
-        Escaped(&config.node)
-    )?;
-    writeln!(
-        out,
-        "  covered: every new connection, its later packets and its replies, on every protocol and port,"
-    )?;
-    writeln!(
-        out,
-        "    between {local} local pod addresses, {known} other known ones, and all the rest in {}",
-        count(ranges, "range")
-    )?;
-    writeln!(
-        out,
-        "  not covered: fragments, ICMP errors, forged sources, VLAN tags, marked connections, ARP,"
-    )?;
-    writeln!(
-        out,
-        "    neighbour discovery, link-local addresses, NAT, meters, counters and logs,"
-    )?;
-    writeln!(out, "    and connections that conntrack has lost")?;
-    proof.skipped.iter().try_for_each(|it| writeln!(out, "  not covered: the network {it:?}"))
+out,
+"  covered: every new connection, its later packets and its replies, on every protocol and port,
+    between {local} local pod addresses, {known} other known ones, and all the rest in {ranges}
+  not covered: fragments, ICMP errors, forged sources, VLAN tags, marked connections, ARP,
+    neighbour discovery, link-local addresses, NAT, meters, counters and logs,
+    and connections that conntrack has lost"
+)?;
+    proof.skipped.iter().try_for_each(|name| writeln!(out, "  not covered: the network {name:?}"))
 }
 
 fn packet_kind(difference: &Difference) -> &'static str {
     match difference.tracking {
         Tracking::New => "first",
         Tracking::Reply => "reply",
-        _ => "later",
+        Tracking::Established
+        | Tracking::RelatedToServer(_)
+        | Tracking::RelatedToClient(_)
+        | Tracking::Invalid => "later",
     }
 }
 
@@ -191,33 +160,33 @@ fn write_difference(out: &mut Out, difference: &Difference, bridge: &str) -> io:
     if rules.is_empty() {
         writeln!(out, "  rule:   none, so policy accepts")?;
     }
-    flow.iter().try_for_each(|it| writeln!(out, "  flow:   {it}"))?;
-    tie.iter().try_for_each(|it| writeln!(out, "  or, as the switch chooses: {it}"))?;
-    let quoted = difference.trace(bridge).into_iter().map(|it| {
-        match it.bytes().all(|it| it.is_ascii_alphanumeric() || b"/,-_.".contains(&it)) {
-            true => it,
-            false => format!("'{}'", it.replace('\'', "'\\''")),
-        }
-    });
+    flow.iter().try_for_each(|flow| writeln!(out, "  flow:   {flow}"))?;
+    tie.iter().try_for_each(|flow| writeln!(out, "  or, as the switch chooses: {flow}"))?;
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/,-_.".contains(&byte);
+    let quoted =
+        difference.trace(bridge).into_iter().map(|word| match word.bytes().all(is_plain) {
+            true => word,
+            false => format!("'{}'", word.replace('\'', "'\\''")),
+        });
     writeln!(out, "  trace:  ovs-appctl {}", Escaped(Vec::from_iter(quoted).join(" ")))
 }
 
-fn difference_json(it: &Difference, bridge: &str) -> Value {
-    let fault = match it.fault {
+fn difference_json(difference: &Difference, bridge: &str) -> Value {
+    let fault = match difference.fault {
         Fault::Allowed => "allowed",
         Fault::Denied => "denied",
         Fault::Misdelivered => "misdelivered",
         Fault::Committed => "committed",
         Fault::Untracked => "untracked",
-        _ => "astray",
+        Fault::Astray => "astray",
     };
     json!({
         "fault": fault,
-        "connection": verdict::connection_json(&it.connection),
-        "packet": packet_kind(it),
-        "rules": Value::from_iter(it.rules.iter().map(verdict::rule_json)),
-        "flow": it.flow.as_ref().map(ToString::to_string),
-        "tie": it.tie.as_ref().map(ToString::to_string),
-        "trace": it.trace(bridge),
+        "connection": verdict::connection_json(&difference.connection),
+        "packet": packet_kind(difference),
+        "rules": Value::from_iter(difference.rules.iter().map(verdict::rule_json)),
+        "flow": difference.flow.as_ref().map(ToString::to_string),
+        "tie": difference.tie.as_ref().map(ToString::to_string),
+        "trace": difference.trace(bridge),
     })
 }

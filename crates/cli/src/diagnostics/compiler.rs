@@ -1,28 +1,28 @@
-//! What the compiler and the planner have to say.
+//! The compiler and the OVN planner have errors and warnings of their own. This module turns them
+//! into diagnostics, in the same way for every command.
 
 use std::time::SystemTime;
 
 use tenantflow::compile::CompileError;
 use tenantflow::model::Diagnostic;
 
-use crate::output;
+use crate::text::time;
 
 /// Leaves out what the reader of the manifests has found too.
 pub fn unreported(mut diagnostics: Vec<Diagnostic>) -> Vec<Diagnostic> {
-    diagnostics.retain(|it| !it.code.ends_with("over-budget"));
+    diagnostics.retain(|diagnostic| !diagnostic.code.ends_with("over-budget"));
     diagnostics
 }
 
 /// Warns that what has been applied will be out of date.
 pub fn expiry(next_change: Option<SystemTime>) -> Option<Diagnostic> {
-    let message = format!(
-        "a suspension ends at {}, and what is applied stays as it is",
-        output::time(next_change?)
-    );
+    let end = time(next_change?);
+    let message = format!("a suspension ends at {end}, and what is applied stays as it is");
     Some(Diagnostic::warning("expires", message).with_help("apply again then"))
 }
 
 pub fn failure(error: &CompileError) -> Diagnostic {
+    #[expect(clippy::wildcard_enum_match_arm, reason = "the error type is open to new causes")]
     let code = match error {
         CompileError::Limit(_) => "limit",
         CompileError::Settings(_) => "usage",

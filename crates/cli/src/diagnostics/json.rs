@@ -1,4 +1,5 @@
-//! The place and cause of a fault in JSON.
+//! serde_json puts the place of a syntax error into its message, and counts columns in bytes. These
+//! functions separate the place from the cause, and count in characters as other diagnostics do.
 
 use tenantflow::model::Position;
 

@@ -1,4 +1,6 @@
-//! Standard error. A failure to write there is passed over, as there is nowhere left to report it.
+//! The [`Reporter`] writes diagnostics to standard error and counts them. Every diagnostic is
+//! shown, and the first ones of a batch come with a snippet of their file. A failure to write is
+//! ignored, because there is nowhere left to report it.
 
 mod compiler;
 mod json;
@@ -15,10 +17,11 @@ use serde_json::{Value, json};
 use tenantflow::model::{Diagnostic, Position, Severity};
 
 use crate::Refusal;
-use crate::output::{Escaped, count, object_json, position_json};
+use crate::json::{object_json, position_json};
+use crate::text::{Escaped, count};
 pub use compiler::{expiry, failure, unreported};
 pub use json::{json_cause, json_position};
-use snippet::Snippet;
+use snippet::{Snippet, severity};
 use source::{Source, Window};
 
 /// How many errors of one batch get a snippet, and how many warnings. The rest get a line each.
@@ -28,11 +31,13 @@ pub struct Reporter {
     handler: GraphicalReportHandler,
     /// By name. `None` for a file that cannot be read again.
     sources: HashMap<String, Option<Source>>,
-    errors: usize,
-    warnings: usize,
+    /// How many errors have been reported.
+    pub errors: usize,
+    /// How many warnings have been reported.
+    pub warnings: usize,
     findings: usize,
-    /// All that was reported, if a command asked for it.
-    record: Option<Vec<Diagnostic>>,
+    /// A copy of each diagnostic is kept here while this is `Some`.
+    pub record: Option<Vec<Diagnostic>>,
 }
 
 impl Reporter {
@@ -52,28 +57,14 @@ impl Reporter {
         self.sources.insert(name.to_owned(), Some(Source::new(first_line, bytes)));
     }
 
-    pub fn start_recording(&mut self) {
-        self.record = Some(Vec::new());
-    }
-
-    /// What was reported since [`Self::start_recording`].
-    pub fn recorded(&mut self) -> Vec<Diagnostic> {
-        self.record.take().unwrap_or_default()
-    }
-
-    /// How many errors and warnings there have been.
-    pub fn counts(&self) -> (usize, usize) {
-        (self.errors, self.warnings)
-    }
-
     pub fn report(&mut self, diagnostics: impl IntoIterator<Item = Diagnostic>) {
         let mut out = BufWriter::new(io::stderr().lock());
-        let ((errors, warnings), findings) = (self.counts(), self.findings);
+        let Self { errors, warnings, findings, .. } = *self;
         for found in diagnostics {
             let (total, before) = match found.severity {
                 Severity::Error => (&mut self.errors, errors),
                 Severity::Finding => (&mut self.findings, findings),
-                _ => (&mut self.warnings, warnings),
+                Severity::Warning => (&mut self.warnings, warnings),
             };
             *total += 1;
             let _ = match (*total - before <= SNIPPETS).then(|| self.draw(&found)).flatten() {
@@ -93,9 +84,19 @@ impl Reporter {
         if refused { Err(Refusal::Input) } else { Ok(()) }
     }
 
+    /// Reports bad input.
     pub fn refuse(&mut self, error: Diagnostic) -> Refusal {
-        self.report([error]);
+        self.refuse_all([error])
+    }
+
+    pub fn refuse_all(&mut self, errors: impl IntoIterator<Item = Diagnostic>) -> Refusal {
+        self.report(errors);
         Refusal::Input
+    }
+
+    /// Reports bad usage that needs no help text.
+    pub fn usage(&mut self, message: impl Into<String>) -> Refusal {
+        self.refuse(Diagnostic::error("usage", message))
     }
 
     /// Reports a failure of the backend.
@@ -104,7 +105,7 @@ impl Reporter {
         Refusal::Backend
     }
 
-    /// One line of progress.
+    /// Writes one line of progress.
     pub fn note(&self, line: impl Display) {
         let _ = io::stderr().write_all(format!("{}\n", Escaped(line)).as_bytes());
     }
@@ -120,7 +121,7 @@ impl Reporter {
     fn draw(&mut self, diagnostic: &Diagnostic) -> Option<String> {
         let window = diagnostic.position.as_ref().and_then(|position| self.window(position));
         let mut drawing = String::new();
-        self.handler.render_report(&mut drawing, &Snippet::new(diagnostic, window)).ok()?;
+        self.handler.render_report(&mut drawing, &Snippet { diagnostic, window }).ok()?;
         Some(drawing)
     }
 
@@ -131,14 +132,6 @@ impl Reporter {
             Some(Source::new(1, is_regular.then(|| fs::read(name))?.ok()?))
         });
         source.as_mut()?.window(position)
-    }
-}
-
-fn severity(diagnostic: &Diagnostic) -> &'static str {
-    match diagnostic.severity {
-        Severity::Error => "error",
-        Severity::Finding => "finding",
-        _ => "warning",
     }
 }
 

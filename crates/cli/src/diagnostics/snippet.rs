@@ -1,24 +1,27 @@
-//! A diagnostic as miette draws it.
+//! This module presents a diagnostic to miette, which draws it with its line of source. All text
+//! that comes from the input is escaped first.
 
 use std::fmt::{self, Display};
 
-use miette::{
-    LabeledSpan, MietteError, MietteSpanContents, Severity, SourceCode, SourceSpan, SpanContents,
-};
-use tenantflow::model::Diagnostic;
+use miette::Severity::{Error, Warning};
+use miette::{LabeledSpan, MietteError, MietteSpanContents, SourceCode, SourceSpan, SpanContents};
+use tenantflow::model::{Diagnostic, Severity};
 
 use super::source::Window;
-use crate::output::Escaped;
+use crate::text::Escaped;
 
-pub struct Snippet<'a> {
-    diagnostic: &'a Diagnostic,
-    window: Option<Window>,
+pub fn severity(diagnostic: &Diagnostic) -> &'static str {
+    match diagnostic.severity {
+        Severity::Error => "error",
+        Severity::Finding => "finding",
+        Severity::Warning => "warning",
+    }
 }
 
-impl<'a> Snippet<'a> {
-    pub fn new(diagnostic: &'a Diagnostic, window: Option<Window>) -> Self {
-        Self { diagnostic, window }
-    }
+#[derive(Debug)]
+pub struct Snippet<'a> {
+    pub diagnostic: &'a Diagnostic,
+    pub window: Option<Window>,
 }
 
 impl Display for Snippet<'_> {
@@ -30,21 +33,15 @@ impl Display for Snippet<'_> {
     }
 }
 
-impl fmt::Debug for Snippet<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self.diagnostic, f)
-    }
-}
-
 impl std::error::Error for Snippet<'_> {}
 
 impl miette::Diagnostic for Snippet<'_> {
     fn code(&self) -> Option<Box<dyn Display + '_>> {
-        Some(Box::new(format!("{}[{}]", super::severity(self.diagnostic), self.diagnostic.code)))
+        Some(Box::new(format!("{}[{}]", severity(self.diagnostic), self.diagnostic.code)))
     }
 
-    fn severity(&self) -> Option<Severity> {
-        Some(if self.diagnostic.is_error() { Severity::Error } else { Severity::Warning })
+    fn severity(&self) -> Option<miette::Severity> {
+        Some(if self.diagnostic.is_error() { Error } else { Warning })
     }
 
     fn help(&self) -> Option<Box<dyn Display + '_>> {

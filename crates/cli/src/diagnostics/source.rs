@@ -1,4 +1,6 @@
-//! Finds the text around a position, at a cost that depends on neither file size nor line length.
+//! This module finds the text around a position in a file. A file is indexed once, when a
+//! diagnostic first points into it. After that, the cost of a snippet depends on neither the file's
+//! size nor the line's length.
 
 use std::mem;
 use std::ops::Range;
@@ -6,7 +8,7 @@ use std::ops::Range;
 use tenantflow::model::Position;
 use tenantflow::model::read::decode_text;
 
-use crate::output::Escaped;
+use crate::text::Escaped;
 
 /// Characters between checkpoints.
 const STRIDE: usize = 1024;
@@ -25,6 +27,7 @@ pub struct Source {
 }
 
 /// Part of one line, safe to print.
+#[derive(Debug)]
 pub struct Window {
     pub position: Position,
     pub text: String,
@@ -88,7 +91,7 @@ fn word_length(text: &[char]) -> usize {
     match text {
         [] => 0,
         [quote @ ('"' | '\''), rest @ ..] => {
-            rest.iter().position(|c| c == quote).map_or(1, |n| n + 2)
+            rest.iter().position(|next| next == quote).map_or(1, |length| length + 2)
         }
         _ => (1..text.len()).find(ends).unwrap_or(text.len()),
     }
