@@ -59,7 +59,8 @@ pub fn run(criterion: &mut Criterion) -> Option<String> {
     if warm_up == 0 {
         return None;
     }
-    let (before, mut changes) = (resident_mib(), 0);
+    let before = resident_mib();
+    let mut changes = 0;
     while changes < CHANGES {
         changes += next();
     }

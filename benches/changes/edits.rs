@@ -36,7 +36,8 @@ fn instances<'a, T: 'a>(
     items: impl Iterator<Item = &'a T>,
     mut edit: impl FnMut(&T, usize, &mut Rng) -> Edit,
 ) -> Vec<Edit> {
-    let (items, mut rng): (Vec<_>, _) = (items.collect(), Rng::with_seed(1));
+    let items = Vec::from_iter(items);
+    let mut rng = Rng::with_seed(1);
     (0..INSTANCES).map(|number| edit(items[rng.usize(..items.len())], number, &mut rng)).collect()
 }
 
@@ -102,7 +103,9 @@ pub fn relabellings(cluster: &Cluster, key: &str) -> Vec<Edit> {
         let values = labelled().filter_map(|other| other.labels.get(key));
         let others: Vec<_> =
             values.filter(|&value| Some(value) != namespace.labels.get(key)).collect();
-        Edit::replacing(namespace, |n| n.labels.insert(key, others[rng.usize(..others.len())]))
+        Edit::replacing(namespace, |namespace| {
+            namespace.labels.insert(key, others[rng.usize(..others.len())])
+        })
     })
 }
 
@@ -113,11 +116,10 @@ pub fn first_admin_rules(compiler: &Compiler) -> Vec<Edit> {
     let first = first.expect("`mixed` has it");
     let origins = compiler.flows().iter().filter_map(|flow| compiler.rule(flow.cookie()));
     let in_use: Vec<_> = origins
-        .filter_map(|origin| match (cluster.get(&origin.policy)?, origin.rule) {
-            (Object::ClusterPolicy(policy), RuleName::Listed { index, .. }) => {
-                Some((origin.side, policy.rules(origin.side)[index].clone()))
-            }
-            _ => None,
+        .filter_map(|origin| {
+            let Object::ClusterPolicy(policy) = cluster.get(&origin.policy)? else { return None };
+            let RuleName::Listed { index, .. } = origin.rule else { return None };
+            Some((origin.side, policy.rules(origin.side)[index].clone()))
         })
         .collect();
     instances(in_use.iter(), |(side, rule), _, _| {

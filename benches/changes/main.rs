@@ -123,7 +123,10 @@ fn neighbors(criterion: &mut Criterion) -> Vec<String> {
     let quiet = Workload::new(Shape::Mixed).cluster();
     let culprit = workload::local_namespace(&quiet, NODE);
     let others = Cluster::from_iter(
-        quiet.objects().filter(|it| it.key().namespace.as_deref() != Some(culprit)).cloned(),
+        quiet
+            .objects()
+            .filter(|object| object.key().namespace.as_deref() != Some(culprit))
+            .cloned(),
     );
     let edits = [
         edits::remote_replicas(&others),
@@ -137,8 +140,9 @@ fn neighbors(criterion: &mut Criterion) -> Vec<String> {
     ];
     let row = |(name, neighbor): (&str, Option<Neighbor>)| {
         let mut cluster = quiet.clone();
-        cluster.extend(neighbor.iter().flat_map(|it| it.policies(culprit)));
-        let (mut compiler, mut row) = (compile(cluster), format!("| {name} |"));
+        cluster.extend(neighbor.iter().flat_map(|neighbor| neighbor.policies(culprit)));
+        let mut compiler = compile(cluster);
+        let mut row = format!("| {name} |");
         for (index, edits) in edits.iter().enumerate() {
             let record =
                 measure(criterion, &format!("Neighbour: {name} {index}"), &mut compiler, edits)?;
@@ -153,7 +157,9 @@ fn neighbors(criterion: &mut Criterion) -> Vec<String> {
 fn fresh(criterion: &mut Criterion, name: &str, cluster: &Cluster) -> Option<(Duration, Compiler)> {
     let (mut times, mut last) = (Vec::new(), None);
     let mut once = || {
-        let (cluster, _) = (cluster.clone(), last.take());
+        let cluster = cluster.clone();
+        // The last compiler is freed before the clock starts.
+        last = None;
         let start = Instant::now();
         last = Some(compile(cluster));
         times.push(start.elapsed());
@@ -177,8 +183,8 @@ fn hard_shapes(criterion: &mut Criterion) -> Vec<String> {
             else {
                 continue;
             };
-            let (flows, replicas) =
-                (compiler.flows().len(), edits::remote_replicas(compiler.cluster()));
+            let flows = compiler.flows().len();
+            let replicas = edits::remote_replicas(compiler.cluster());
             rows.extend(measure(criterion, &name, &mut compiler, &replicas).map(|record| {
                 let most = percentile(&record.flows, 100);
                 format!("| {name} | {flows} | {time:.0?} | {:.1?} | {most} |", record.median())
@@ -196,7 +202,8 @@ fn main() {
         .configure_from_args();
     // First, while the process has no freed memory that growth could hide in.
     let churn = churn::run(&mut criterion);
-    let (changes, hard) = (changes(&mut criterion), hard_shapes(&mut criterion));
+    let changes = changes(&mut criterion);
+    let hard = hard_shapes(&mut criterion);
     let neighbors = neighbors(&mut criterion);
     println!(
         "\n| Change to `mixed`, done and undone | Median | 99th percentile | Median flows | Most flows | Target |"

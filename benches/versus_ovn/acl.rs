@@ -30,8 +30,10 @@ const FIRST_BASELINE: usize = 900;
 pub fn allows(side: &SideVerdict, same_tenant: bool) -> bool {
     match side.steps().first().map(|admin| &admin.outcome) {
         Some(Outcome::Pass(_)) => true,
-        Some(Outcome::NoMatch) if same_tenant => true,
-        _ => side.is_allowed(),
+        Some(Outcome::NoMatch) => same_tenant || side.is_allowed(),
+        Some(Outcome::Accept(_) | Outcome::Deny(_) | Outcome::Isolated(_)) | None => {
+            side.is_allowed()
+        }
     }
 }
 
@@ -53,8 +55,12 @@ pub struct Policy<'a> {
 impl<'a> Policy<'a> {
     pub fn new(setup: &'a Setup) -> Self {
         let mut this = Self { setup, sets: BTreeMap::new(), groups: Vec::new() };
-        setup.cluster.cluster_policies().for_each(|policy| this.cluster_policy(policy));
-        setup.cluster.tenant_definitions().for_each(|definition| this.tenancy(definition));
+        for policy in setup.cluster.cluster_policies() {
+            this.cluster_policy(policy);
+        }
+        for definition in setup.cluster.tenant_definitions() {
+            this.tenancy(definition);
+        }
         let mut isolated: BTreeMap<&str, BTreeSet<IpAddr>> = BTreeMap::new();
         for policy in setup.cluster.network_policies() {
             isolated.entry(&policy.namespace).or_default().extend(this.network_policy(policy));
@@ -99,13 +105,16 @@ impl<'a> Policy<'a> {
     }
 
     fn cluster_policy(&mut self, policy: &ClusterPolicy) {
-        let Subject::Pods { namespaces, pods } = &policy.subject else {
-            panic!("{}: the baseline takes only subjects by label", policy.name);
+        let (namespaces, pods) = match &policy.subject {
+            Subject::Pods { namespaces, pods } => (namespaces, pods),
+            Subject::TenantNamespaces(_) => {
+                panic!("{}: the baseline takes only subjects by label", policy.name)
+            }
         };
         let first = match policy.placement {
             Placement::Admin(rank) => FIRST_ADMIN - RULES_A_POLICY * usize::from(rank.get()),
             Placement::BaselineAdmin => FIRST_BASELINE,
-            other => panic!("the baseline cannot place {other:?}"),
+            other @ Placement::Cluster(..) => panic!("the baseline cannot place {other:?}"),
         };
         self.group(namespaces, pods, |this| {
             let mut acls = Vec::new();
@@ -113,9 +122,21 @@ impl<'a> Policy<'a> {
                 for (index, rule) in policy.rules(side).iter().enumerate() {
                     let peers = Vec::from_iter(rule.peers.iter().map(|peer| match peer {
                         ClusterPeer::Pods { namespaces, pods } => this.set(side, namespaces, pods),
-                        other => panic!("the baseline cannot write {other:?}"),
+                        ClusterPeer::RelatedNamespaces { .. }
+                        | ClusterPeer::Tenant(_)
+                        | ClusterPeer::Nodes(_)
+                        | ClusterPeer::Networks(_)
+                        | ClusterPeer::DomainNames(_) => {
+                            panic!("the baseline cannot write {peer:?}")
+                        }
                     }));
-                    acls.extend(Acl::each(side, first - index, rule.action, &peers, &rule.ports));
+                    acls.extend(Acl::for_rule(
+                        side,
+                        first - index,
+                        rule.action,
+                        &peers,
+                        &rule.ports,
+                    ));
                 }
             }
             acls
@@ -124,13 +145,21 @@ impl<'a> Policy<'a> {
 
     /// Hard tenancy by one label. OVN cannot compare tenants, so each needs rules of its own.
     fn tenancy(&mut self, definition: &TenantDefinition) {
-        let (key, all) = (definition.labels[0].as_str(), Selector::all());
+        let key = definition.labels[0].as_str();
+        let all = Selector::all();
         let namespaces = self.setup.cluster.namespaces();
-        let tenants = BTreeSet::from_iter(namespaces.filter_map(|ns| ns.labels.get(key)));
+        let tenants =
+            BTreeSet::from_iter(namespaces.filter_map(|namespace| namespace.labels.get(key)));
         let mut both_sides = |subjects: &Selector, peers: &Selector, priority, action| {
             self.group(subjects, &all, |this| {
                 let acls = |side| {
-                    Acl::each(side, priority, action, &[this.set(side, peers, &all)], &OneOf::Any)
+                    Acl::for_rule(
+                        side,
+                        priority,
+                        action,
+                        &[this.set(side, peers, &all)],
+                        &OneOf::Any,
+                    )
                 };
                 Side::ALL.into_iter().flat_map(acls).collect()
             });
@@ -156,7 +185,7 @@ impl<'a> Policy<'a> {
                             peers.iter().map(|peer| this.network_peer(side, peer, &home)).collect()
                         }
                     };
-                    acls.extend(Acl::each(side, ADMITTED, Action::Accept, &peers, &rule.ports));
+                    acls.extend(Acl::for_rule(side, ADMITTED, Action::Accept, &peers, &rule.ports));
                 }
             }
             acls
@@ -173,7 +202,6 @@ impl<'a> Policy<'a> {
                 let holes = Vec::from_iter(block.except.iter().map(ToString::to_string));
                 format!("({field} == {} && {field} != {{{}}})", block.cidr, holes.join(", "))
             }
-            other => panic!("the baseline cannot write {other:?}"),
         }
     }
 
@@ -204,7 +232,7 @@ impl<'a> Policy<'a> {
 
 impl Acl {
     /// A rule's ACLs: one for each protocol.
-    fn each(
+    fn for_rule(
         side: Side,
         priority: usize,
         action: Action,
@@ -216,8 +244,9 @@ impl Acl {
         let OneOf::Only(ports) = ports else { return vec![acl(peers)] };
         let mut tests: BTreeMap<_, Vec<String>> = BTreeMap::new();
         for port in ports {
-            let PortMatch::Range(protocol, range) = port else {
-                panic!("the baseline cannot write {port:?}");
+            let (protocol, range) = match port {
+                PortMatch::Range(protocol, range) => (protocol, range),
+                PortMatch::Named(..) => panic!("the baseline cannot write {port:?}"),
             };
             let (first, last) = (range.first(), range.last());
             tests.entry(protocol).or_default().push(if first == last {
@@ -237,11 +266,16 @@ impl Acl {
             Side::Egress => ("from-lport", "inport"),
             Side::Ingress => ("to-lport", "outport"),
         };
+        let action = match self.action {
+            Action::Deny => "drop",
+            // All ACLs are in one tier, so there is nothing to pass to.
+            Action::Accept | Action::Pass => "allow-related",
+        };
         json!({
             "direction": direction,
             "priority": self.priority,
             "match": format!("{port} == @{group} && {}", self.condition),
-            "action": if self.action == Action::Deny { "drop" } else { "allow-related" },
+            "action": action,
         })
     }
 }

@@ -30,7 +30,7 @@ pub fn print(shapes: impl Iterator<Item = Shape>, pods: usize) {
                 .status()
                 .expect("cannot run GNU time");
             let seconds = start.elapsed().as_secs_f64();
-            assert!(status.code().is_some_and(|it| it <= worst), "{arguments}: {status}");
+            assert!(status.code().is_some_and(|code| code <= worst), "{arguments}: {status}");
             let usage =
                 fs::read_to_string(directory.path().join("usage")).expect("cannot read a result");
             format!(

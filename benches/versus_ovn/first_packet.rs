@@ -19,7 +19,7 @@ use crate::setup::{ROUTER, Setup};
 use crate::traffic::Probe;
 
 /// The port that takes every packet. No connection here involves the host.
-const FEEDER: u16 = HOST;
+const INJECTION_PORT: u16 = HOST;
 /// Packets between two readings: so few that most readings span no preemption.
 const BATCH: usize = 20;
 /// Asking for the counters wakes a thread that may take the PMD thread's core.
@@ -45,13 +45,13 @@ struct Counters {
     busy: u64,
 }
 
-pub struct Meter<'a> {
+pub struct UpcallProfiler<'a> {
     setup: &'a Setup,
     switch: Switch,
 }
 
-impl<'a> Meter<'a> {
-    /// Starts a PMD thread, which takes a whole core until the meter is dropped. `uplink` is the port
+impl<'a> UpcallProfiler<'a> {
+    /// Starts a PMD thread, which takes a whole core until the profiler is dropped. `uplink` is the port
     /// by which packets from other nodes enter the bridge.
     ///
     /// The thread yields its core at each empty dummy port, and counts that as work. So it polls one
@@ -59,7 +59,7 @@ impl<'a> Meter<'a> {
     pub fn new(setup: &'a Setup, mut switch: Switch, uplink: u16) -> Self {
         let settings = format!(
             "set Open_vSwitch . other_config:max-revalidator=10000 \
-             -- set Interface p{FEEDER} type=dummy-pmd"
+             -- set Interface p{INJECTION_PORT} type=dummy-pmd"
         );
         // Recording what ports send would cost a system call a packet.
         let quiet = setup.ofports().map(|port| format!(" -- clear Interface p{port} options"));
@@ -67,7 +67,7 @@ impl<'a> Meter<'a> {
         let senders = setup.local.iter().map(|(_, port)| (port.mac, port.ofport));
         let flows = senders.chain([(ROUTER, uplink)]).map(|(mac, ofport)| {
             format!(
-                "priority=65535,in_port={FEEDER},dl_src={mac},\
+                "priority=65535,in_port={INJECTION_PORT},dl_src={mac},\
                  actions=set_field:{ofport}->in_port,resubmit(,0)\n"
             )
         });
@@ -119,7 +119,7 @@ impl<'a> Meter<'a> {
         let (before, first) = (self.sent(), self.counters());
         let (mut cycles, mut last) = (Vec::new(), first);
         for batch in packets.chunks(BATCH) {
-            let port = format!("p{FEEDER}");
+            let port = format!("p{INJECTION_PORT}");
             let arguments = Vec::from_iter([&port].into_iter().chain(batch).map(String::as_str));
             self.switch.appctl("netdev-dummy/receive", &arguments);
             let taken = self.wait(|now| now.packets == last.packets + batch.len() as u64);

@@ -22,12 +22,14 @@ pub struct Check {
 /// Sends a packet for each side of each policy, which one of its rules decides.
 pub fn check(setup: &Setup, switch: &mut Switch) -> Check {
     let evaluator = Evaluator::new(&setup.cluster);
-    let (mut rng, mut check) = (Rng::with_seed(1), Check::default());
-    let sides = setup.cluster.cluster_policies().flat_map(|p| Side::ALL.map(|side| (p, side)));
+    let mut rng = Rng::with_seed(1);
+    let mut check = Check::default();
+    let sides =
+        setup.cluster.cluster_policies().flat_map(|policy| Side::ALL.map(|side| (policy, side)));
     for ((policy, side), client_port) in sides.zip(40_000..) {
         let found = (0..ATTEMPTS).find_map(|_| {
             let rule = rng.choice(policy.rules(side))?;
-            let connection = aim(&mut rng, setup, rule, side)?;
+            let connection = matching_connection(&mut rng, setup, rule, side)?;
             let verdict = evaluator.evaluate(&connection);
             let decides = verdict.side(side).decided_by().first()?.policy.name == policy.name;
             decides.then(|| (connection, verdict.side(side).is_allowed()))
@@ -48,7 +50,12 @@ pub fn check(setup: &Setup, switch: &mut Switch) -> Check {
 }
 
 /// A connection that the rule matches. Its peer is remote, so this node judges one side alone.
-fn aim(rng: &mut Rng, setup: &Setup, rule: &ClusterRule, side: Side) -> Option<Connection> {
+fn matching_connection(
+    rng: &mut Rng,
+    setup: &Setup,
+    rule: &ClusterRule,
+    side: Side,
+) -> Option<Connection> {
     let (ClusterPeer::Pods { namespaces, pods }, OneOf::Only(ports)) =
         (&rule.peers[0], &rule.ports)
     else {

@@ -23,7 +23,7 @@ use clap::builder::RangedU64ValueParser;
 use clap::{Parser, ValueEnum};
 use tenantflow_testkit::workload::{Shape, UPLINK};
 
-use crate::first_packet::Meter;
+use crate::first_packet::UpcallProfiler;
 use crate::report::{Comparison, Results};
 use crate::setup::Setup;
 use crate::traffic::{Mix, Probe};
@@ -108,7 +108,7 @@ fn main() -> ExitCode {
         }
     }
     report::print(&results);
-    let shapes = Shape::ALL.into_iter().filter(|it| chosen(it) && *it != Shape::Largest);
+    let shapes = Shape::ALL.into_iter().filter(|shape| chosen(shape) && *shape != Shape::Largest);
     if options.has(Part::Reports) {
         analysis::print(shapes.clone(), options.pods);
     }
@@ -127,8 +127,9 @@ fn compare(shape: Shape, options: &Options) -> Comparison {
     let setup = Setup::new(shape, options.pods);
     let first_packets = |switch, uplink, allowed: fn(&Probe) -> bool| {
         options.has(Part::FirstPacket).then(|| {
-            let mut meter = Meter::new(&setup, switch, uplink);
-            Mix::ALL.map(|mix| meter.cost(&traffic::probes(&setup, mix), allowed, options.rounds))
+            let mut profiler = UpcallProfiler::new(&setup, switch, uplink);
+            Mix::ALL
+                .map(|mix| profiler.cost(&traffic::probes(&setup, mix), allowed, options.rounds))
         })
     };
     eprintln!("{}: tenantflow in a switch", shape.name());

@@ -7,7 +7,9 @@ pub const ABSENT: &str = "–";
 pub fn table<const N: usize>(title: &str, header: [&str; N], rows: &[[String; N]]) {
     if !rows.is_empty() {
         println!("### {title}\n\n| {} |\n|{}", header.join(" | "), "---|".repeat(N));
-        rows.iter().for_each(|row| println!("| {} |", row.join(" | ")));
+        for row in rows {
+            println!("| {} |", row.join(" | "));
+        }
         println!();
     }
 }

@@ -30,7 +30,7 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
 pub fn number_after(text: &str, label: &str) -> u64 {
     let rest = text.split_once(label).map(|(_, rest)| rest.trim_start());
     let number =
-        rest.and_then(|rest| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok());
+        rest.and_then(|rest| rest.split(|next: char| !next.is_ascii_digit()).next()?.parse().ok());
     number.unwrap_or_else(|| panic!("no number after {label:?} in {text}"))
 }
 
@@ -50,7 +50,7 @@ pub fn peak_memory(process: u32) -> f64 {
     number_after(&status, "VmHWM:") as f64 / 1024.0
 }
 
-/// The same, for a daemon that this thread started in the switch's sandbox.
+/// The peak resident memory of a daemon that this thread started in the switch's sandbox.
 pub fn daemon_memory(switch: &mut Switch, name: &str) -> f64 {
     let socket = switch.sandbox().directory().join(format!("{name}.ctl"));
     let children = fs::read_to_string("/proc/thread-self/children").expect("cannot list children");

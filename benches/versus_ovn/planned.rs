@@ -20,12 +20,13 @@ const TIMEOUT: Duration = Duration::from_secs(1800);
 /// Measures the baseline too, where it is not given.
 pub fn print<'a>(shapes: impl Iterator<Item = (Shape, Option<&'a Baseline>)>, pods: usize) {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let (runtime, mut rows) = (runtime.expect("cannot start a runtime"), Vec::new());
+    let runtime = runtime.expect("cannot start a runtime");
+    let mut rows = Vec::new();
     for (shape, known) in shapes {
         eprintln!("{}: our plan in OVN", shape.name());
         let setup = Setup::new(shape, pods);
-        let cells = |it: &Baseline| {
-            let Baseline { installation: theirs, memory: peak } = it;
+        let cells = |baseline: &Baseline| {
+            let Baseline { installation: theirs, memory: peak } = baseline;
             [
                 count(theirs.flows),
                 time(theirs.time),
@@ -35,10 +36,10 @@ pub fn print<'a>(shapes: impl Iterator<Item = (Shape, Option<&'a Baseline>)>, po
             ]
         };
         let theirs = known.map_or_else(|| cells(&baseline::measure(&setup).0), cells);
-        for (acls, [a, b, c, d, e]) in
+        for (acls, [flows, cold, pod, planning, memory]) in
             [("Baseline", theirs), ("Our plan", runtime.block_on(measure(&setup)))]
         {
-            rows.push([name(shape), acls.to_owned(), a, b, c, d, e]);
+            rows.push([name(shape), acls.to_owned(), flows, cold, pod, planning, memory]);
         }
     }
     let header = [
@@ -54,7 +55,8 @@ pub fn print<'a>(shapes: impl Iterator<Item = (Shape, Option<&'a Baseline>)>, po
 }
 
 async fn measure(setup: &Setup) -> [String; 5] {
-    let (mut ovn, mut settings) = (Ovn::new(setup.switch()), Settings::default());
+    let mut ovn = Ovn::new(setup.switch());
+    let mut settings = Settings::default();
     baseline::plug_in(&mut ovn, setup);
     settings.zone = Some([NODE.to_owned()].into());
     let mut options = Options::new([ovn.remote().parse().expect("it is a remote")], &settings);
@@ -63,7 +65,8 @@ async fn measure(setup: &Setup) -> [String; 5] {
     northbound.describe().await.expect("the database answers").fit(&mut settings);
     thread::sleep(SETTLE_TIME);
 
-    let (cluster, start) = (setup.cluster.clone(), Instant::now());
+    let cluster = setup.cluster.clone();
+    let start = Instant::now();
     let mut planner = Planner::new(cluster, settings).expect("the workload fits");
     assert!(!northbound.sync(planner.plan()).await.expect("the database takes it").lagging);
     let (cold, flows) = (start.elapsed().as_secs_f64(), flow_count(ovn.switch()));

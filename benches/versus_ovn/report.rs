@@ -46,7 +46,9 @@ pub fn print(results: &Results) {
     table("`tenantflow compile`, whole process", header, &rows);
 
     let pods = count(results.pods as f64);
-    let rows = Vec::from_iter(results.comparisons.iter().flat_map(|c| installation(results, c)));
+    let rows = Vec::from_iter(
+        results.comparisons.iter().flat_map(|compared| installation(results, compared)),
+    );
     let header = ["Workload", "Measure", "tenantflow", "OVN", "OVN ÷ tenantflow"];
     table(&format!("In a switch, {pods} pods"), header, &rows);
 

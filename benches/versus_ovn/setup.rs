@@ -29,13 +29,16 @@ impl Setup {
         let workload = Workload { pods, ..Workload::new(shape) };
         let mut cluster = workload.cluster();
         workload::attach(&mut cluster, NODE);
-        let mut namespaces: BTreeMap<_, _> =
-            cluster.namespaces().map(|ns| (ns.name.clone(), (ns.labels.clone(), vec![]))).collect();
+        let mut namespaces: BTreeMap<_, _> = cluster
+            .namespaces()
+            .map(|namespace| (namespace.name.clone(), (namespace.labels.clone(), vec![])))
+            .collect();
         for pod in cluster.pods() {
             namespaces.get_mut(&pod.namespace).expect("it is defined").1.push(pod.clone());
         }
         let local = Vec::from_iter(cluster.attachments().filter_map(|attachment| {
-            let pod = namespaces[&attachment.namespace].1.iter().find(|p| p.name == attachment.pod);
+            let pod =
+                namespaces[&attachment.namespace].1.iter().find(|pod| pod.name == attachment.pod);
             pod.cloned().zip(attachment.port)
         }));
         let ports = local.iter().map(|(pod, port)| (address(pod), *port)).collect();

@@ -35,8 +35,12 @@ pub fn print(results: &Results) {
     }
     let mut rows = Rows::default();
     compile(&mut rows, results);
-    results.comparisons.iter().for_each(|comparison| installation(&mut rows, comparison));
-    results.comparisons.iter().for_each(|comparison| first_packet(&mut rows, comparison));
+    for comparison in &results.comparisons {
+        installation(&mut rows, comparison);
+    }
+    for comparison in &results.comparisons {
+        first_packet(&mut rows, comparison);
+    }
     largest(&mut rows, results);
     table("Targets", ["Target", "Limit", "Measured", "Result"], &rows.0);
 }
@@ -82,7 +86,7 @@ fn first_packet(rows: &mut Rows, comparison: &Comparison) {
     };
     let (share, words) = match comparison.shape {
         Shape::Admin | Shape::Mixed => (0.5, "half of OVN's"),
-        _ => (1.0, "no more than OVN's"),
+        Shape::Tenants | Shape::Apps | Shape::Largest => (1.0, "no more than OVN's"),
     };
     for ((mix, ours), ovn) in Mix::ALL.into_iter().zip(ours).zip(ovn) {
         let target = format!("First packet on {}, {}: {words}", name(comparison.shape), mix.name());

@@ -42,20 +42,22 @@ pub struct Probe {
 }
 
 pub fn probes(setup: &Setup, mix: Mix) -> Vec<Probe> {
-    let (evaluator, pods) = (Evaluator::new(&setup.cluster), Vec::from_iter(setup.cluster.pods()));
+    let evaluator = Evaluator::new(&setup.cluster);
+    let pods = Vec::from_iter(setup.cluster.pods());
     let mut rng = Rng::with_seed(1);
     let candidates = iter::repeat_with(|| candidate(&mut rng, setup, &pods, mix)).take(ATTEMPTS);
-    let mut candidates = candidates.filter(|c| c.client != c.server).map(|connection| {
-        let verdict = evaluator.evaluate(&connection);
-        let sides = setup.own_sides(&connection, &verdict);
-        let all = |holds: fn(&SideVerdict) -> bool| sides.iter().all(|side| holds(side));
-        let [client, server] = [connection.client, connection.server]
-            .map(|end| setup.tenant(evaluator.pod_at(&connection.network, end)?));
-        let same_tenant = client.is_some() && client == server;
-        let allowed_by_ovn = sides.iter().all(|side| acl::allows(side, same_tenant));
-        let allowed = all(SideVerdict::is_allowed);
-        Probe { connection, allowed, allowed_by_ovn, unmatched: all(is_unmatched) }
-    });
+    let mut candidates =
+        candidates.filter(|drawn| drawn.client != drawn.server).map(|connection| {
+            let verdict = evaluator.evaluate(&connection);
+            let sides = setup.own_sides(&connection, &verdict);
+            let all = |holds: fn(&SideVerdict) -> bool| sides.iter().all(|side| holds(side));
+            let [client, server] = [connection.client, connection.server]
+                .map(|end| setup.tenant(evaluator.pod_at(&connection.network, end)?));
+            let same_tenant = client.is_some() && client == server;
+            let allowed_by_ovn = sides.iter().all(|side| acl::allows(side, same_tenant));
+            let allowed = all(SideVerdict::is_allowed);
+            Probe { connection, allowed, allowed_by_ovn, unmatched: all(is_unmatched) }
+        });
     let next = |index| {
         let found = candidates.find(|probe| match mix {
             Mix::Ordinary => probe.allowed == (index % 2 == 0),
@@ -75,7 +77,8 @@ fn candidate(rng: &mut Rng, setup: &Setup, pods: &[&Pod], mix: Mix) -> Connectio
         _ => pods[rng.usize(..pods.len())],
     };
     let outbound = rng.bool();
-    let (mut far, mut port) = (address(peer), if outbound { peer } else { own }.ports[0].port);
+    let mut far = address(peer);
+    let mut port = if outbound { peer } else { own }.ports[0].port;
     if mix == Mix::Unmatched {
         if rng.u8(..10) == 0 {
             far = IpAddr::from([192, 0, 2, rng.u8(1..255)]);

@@ -141,9 +141,9 @@ fn the_hosts_registers_survive_and_name_the_zone() {
         // The host notices a change to any one of them on the way from the stage's entry.
         let [request, _] = conn.established();
         let layout = host::layout().unwrap();
-        let Passages::Both(passage) = layout.passages else { unreachable!() };
+        let Passages::Both(entry_point) = layout.passages else { unreachable!() };
         for register in (0..10).chain(12..16).filter(|&register| register != 1) {
-            let (entry, accept) = (passage.entry, passage.accept);
+            let (entry, accept) = (entry_point.entry, entry_point.accept);
             let skip = |change: &str| {
                 format!("table={entry},priority=65535,actions={change}resubmit(,{accept})")
             };

@@ -23,11 +23,11 @@ const DENIED: u8 = 53;
 /// How a host sends packets through the stage.
 #[derive(Clone, Copy, PartialEq)]
 enum Route {
-    /// Through one passage.
+    /// Through one entry point, for both sides.
     Whole,
-    /// Through the egress passage, which leads straight into the ingress passage.
+    /// Through the egress entry point, whose exit is the ingress entry point.
     Chained,
-    /// Through the egress passage if a pod sends them, and the ingress passage if a pod gets them.
+    /// Through the egress entry point if a pod sends them, and the ingress one if a pod gets them.
     AsNeeded,
 }
 
@@ -146,7 +146,7 @@ macro_rules! suites {
             }
 
             #[test]
-            fn revocation() {
+            fn a_revoked_connection_is_cut() {
                 connections::check_revocation(&testbed);
             }
 
@@ -156,42 +156,42 @@ macro_rules! suites {
             }
 
             #[test]
-            fn node_exemption() {
+            fn only_the_marked_node_is_exempt() {
                 connections::check_node_exemption(&testbed);
             }
 
             #[test]
-            fn forwarded_from_the_nodes_address() {
+            fn what_is_forwarded_from_the_nodes_address_is_cut() {
                 check_forwarded(&testbed);
             }
 
             #[test]
-            fn hairpins() {
+            fn a_hairpin_obeys_all_policy_but_isolation() {
                 connections::check_hairpins(&testbed);
             }
 
             #[test]
-            fn lost_conntrack() {
+            fn losing_conntrack_opens_nothing() {
                 connections::check_lost_conntrack(&testbed, !$host_tracks);
             }
 
             #[test]
-            fn sctp() {
+            fn no_sctp_association_passes_as_anothers_reply() {
                 connections::check_sctp(&testbed);
             }
 
             #[test]
-            fn related_icmp() {
+            fn icmp_errors_follow_their_connection() {
                 related::check_verdicts(&testbed);
             }
 
             #[test]
-            fn forged_icmp() {
+            fn forged_icmp_errors_go_nowhere() {
                 related::check_forgeries(&testbed);
             }
 
             #[test]
-            fn fragments() {
+            fn fragments_arrive_whole_or_not_at_all() {
                 fragments::check_verdicts(&testbed);
             }
         }
@@ -207,16 +207,17 @@ suites! {
 }
 
 #[test]
-fn each_passage_judges_the_pod_on_its_side_of_the_packet() {
+fn each_entry_point_judges_the_pod_on_its_side_of_the_packet() {
     for host_tracks in [false, true] {
         let mut testbed = pipeline(Route::AsNeeded, host_tracks, PolicyStyle::AllowList.initial());
-        // A denied packet leaves by the port that is numbered as the passage that denied it.
+        // A denied packet leaves by the port that is numbered as the entry point that denied it.
         testbed.switch.add_ports([EGRESS, INGRESS].map(u16::from));
         let report = format!("table={DENIED},actions=output:OXM_OF_METADATA[0..15]");
         testbed.switch.ofctl(&["add-flow", BRIDGE, &report]);
         let mut conns = Vec::new();
         for family in Family::ALL {
-            let [client, server, outsider] = [CLIENT, SERVER, OUTSIDER].map(|it| it.end(family));
+            let [client, server, outsider] =
+                [CLIENT, SERVER, OUTSIDER].map(|host| host.end(family));
             conns.push((
                 TestConnection::tcp(client, outsider, REVOKED),
                 [Side::Egress, Side::Ingress],
@@ -230,9 +231,9 @@ fn each_passage_judges_the_pod_on_its_side_of_the_packet() {
         }
         assert!(conns.iter().all(|&(conn, _)| testbed.opens(conn)));
         testbed.put(PolicyStyle::AllowList.revoked());
-        for (conn, passages) in conns {
-            for (packet, passage) in conn.established().into_iter().zip(passages) {
-                let port = if passage == Side::Egress { EGRESS } else { INGRESS };
+        for (conn, sides) in conns {
+            for (packet, side) in conn.established().into_iter().zip(sides) {
+                let port = if side == Side::Egress { EGRESS } else { INGRESS };
                 assert_eq!(
                     testbed.switch.send(packet.from, &packet.frame),
                     [(port.into(), packet.frame)]

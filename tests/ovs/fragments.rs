@@ -20,7 +20,8 @@ impl Sender {
             fragments.reverse();
         }
         let switch = &mut self.testbed.switch;
-        let sent: Vec<_> = fragments.iter().flat_map(|it| switch.send(from.ofport, it)).collect();
+        let sent: Vec<_> =
+            fragments.iter().flat_map(|fragment| switch.send(from.ofport, fragment)).collect();
         let whole = sent.len() == fragments.len()
             && fragments.into_iter().all(|fragment| sent.contains(&(to.ofport, fragment)));
         assert!(whole || sent.is_empty(), "of a datagram from {from:?} to {to:?}: {sent:#?}");
@@ -31,8 +32,11 @@ impl Sender {
 pub fn check_verdicts(pipeline: Pipeline) {
     for style in PolicyStyle::ALL {
         let mut sender = Sender { testbed: pipeline(style.initial()), datagrams: 0 };
-        let conns =
-            |port| shop::pairs().map(|(a, b)| TestConnection::udp(a, b, port)).collect::<Vec<_>>();
+        let conns = |port| {
+            shop::pairs()
+                .map(|(client, server)| TestConnection::udp(client, server, port))
+                .collect::<Vec<_>>()
+        };
         let [open, revoked, closed] = [OPEN, REVOKED, CLOSED].map(conns);
         for conn in closed {
             assert!(!sender.delivers(conn.directions()[0]), "{style:?}: {conn:?}");

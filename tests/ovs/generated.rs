@@ -41,15 +41,19 @@ fn locate(
 ) -> Option<(End, bool)> {
     let holder = evaluator.pod_at(network, address);
     if let Some(pod) = holder.filter(|pod| pod.node.as_deref() == Some(NODE)) {
-        let own = cluster.attachments().filter(|it| {
-            (&it.namespace, &it.pod, it.network.as_str()) == (&pod.namespace, &pod.name, network)
+        let own = cluster.attachments().filter(|attachment| {
+            (&attachment.namespace, &attachment.pod, attachment.network.as_str())
+                == (&pod.namespace, &pod.name, network)
         });
         // The first that lists the address, or else the first.
-        let port = own.min_by_key(|it| !it.addresses.contains(&address))?.port?;
+        let port = own.min_by_key(|attachment| !attachment.addresses.contains(&address))?.port?;
         return Some((End::new(port.ofport, port.mac, address), true));
     }
-    let node = cluster.nodes().filter(|it| it.name == NODE).flat_map(|it| &it.addresses);
-    let gateway = cluster.gateways().filter(|it| it.node == NODE).flat_map(|it| &it.addresses);
+    let node = cluster.nodes().filter(|node| node.name == NODE).flat_map(|node| &node.addresses);
+    let gateway = cluster
+        .gateways()
+        .filter(|gateway| gateway.node == NODE)
+        .flat_map(|gateway| &gateway.addresses);
     let is_host = node.chain(gateway).any(|&own| own == address);
     let end = if is_host { End::new(HOST, Mac([2; 6]), address) } else { End::remote(address) };
     (network == DEFAULT_NETWORK).then_some((end, false))
@@ -66,13 +70,14 @@ pub fn sample(cluster: &Cluster, seed: u64) -> Vec<(TestConnection, bool)> {
             Service::Port(_, 0) => false,
             Service::Port(Protocol::Tcp | Protocol::Udp, _) => true,
             // It may know these by their addresses alone.
-            _ => {
+            Service::Port(Protocol::Sctp, _) | Service::Other(_) => {
                 let ends = (client.min(server), client.max(server));
                 portless.insert((network.clone(), ends, service.protocol_number()))
             }
         };
         let in_one_pod = evaluator.pod_at(network, client) == evaluator.pod_at(network, server);
-        let [client, server] = [client, server].map(|it| locate(cluster, &evaluator, network, it));
+        let [client, server] =
+            [client, server].map(|address| locate(cluster, &evaluator, network, address));
         let ((client, egress), (server, ingress)) = client.zip(server)?;
         let verdict = evaluator.evaluate(&connection);
         let mut sides = [(Side::Egress, egress), (Side::Ingress, ingress)].into_iter();
@@ -96,7 +101,8 @@ fn interpreter_packet(packet: &TestPacket, service: Service) -> Packet {
 
 fn without_policy(cluster: &Cluster) -> Cluster {
     use Object::{Attachment, Gateway, Node, Pod};
-    let inventory = |it: &&Object| matches!(it, Attachment(_) | Gateway(_) | Node(_) | Pod(_));
+    let inventory =
+        |object: &&Object| matches!(object, Attachment(_) | Gateway(_) | Node(_) | Pod(_));
     cluster.objects().filter(inventory).cloned().collect()
 }
 
@@ -111,7 +117,7 @@ fn assert_agreement(cluster: Cluster, config: Config, seed: u64, verdicts: &mut 
             let packet = &conn.handshake()[direction];
             let trace =
                 interpreter.run(0, interpreter_packet(packet, conn.service), &tracking).unwrap();
-            let interpreted: Vec<_> = trace.outputs.iter().map(|it| it.port).collect();
+            let interpreted: Vec<_> = trace.outputs.iter().map(|output| output.port).collect();
             let real = switch.send(packet.from, &packet.frame).into_iter().map(|(port, _)| port);
             let expected = Vec::from_iter(allowed.then_some(packet.to));
             assert_eq!(

@@ -74,10 +74,12 @@ fn more_ordered_rules_than_priorities() {
     let mut testbed = Testbed::standalone(cluster.clone(), "node-0");
     let mut tables = BTreeSet::new();
     for flow in testbed.compiler.flows().iter().step_by(100) {
-        tables.extend(testbed.compiler.rule(flow.cookie()).map(|it| (it.side, flow.key().table())));
+        tables.extend(
+            testbed.compiler.rule(flow.cookie()).map(|rule| (rule.side, flow.key().table())),
+        );
     }
     for side in Side::ALL {
-        assert!(tables.iter().filter(|it| it.0 == side).count() > 1, "no chain: {tables:?}");
+        assert!(tables.iter().filter(|(own, _)| *own == side).count() > 1, "no chain: {tables:?}");
     }
 
     let evaluator = Evaluator::new(&cluster);

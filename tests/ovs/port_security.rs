@@ -161,12 +161,16 @@ fn a_pod_is_no_router() {
 fn an_unknown_port_gets_nothing_in_or_out() {
     let mut testbed = shop::testbed([]);
     let (inward, outward) = (claims(THIRD, SERVER), claims(SERVER, THIRD));
-    inward.iter().for_each(|frame| assert_reaches(&mut testbed, THIRD, frame, SERVER));
-    outward.iter().for_each(|frame| assert_reaches(&mut testbed, SERVER, frame, THIRD));
+    for (from_third, to_third) in inward.iter().zip(&outward) {
+        assert_reaches(&mut testbed, THIRD, from_third, SERVER);
+        assert_reaches(&mut testbed, SERVER, to_third, THIRD);
+    }
 
     testbed.apply([Change::Remove(ObjectKey::namespaced(Kind::PodAttachment, "shop", "third"))]);
     let as_outsider = claims(Host { ofport: THIRD.ofport, ..OUTSIDER }, SERVER);
-    inward.iter().chain(&as_outsider).for_each(|frame| assert_dropped(&mut testbed, THIRD, frame));
+    for frame in inward.iter().chain(&as_outsider) {
+        assert_dropped(&mut testbed, THIRD, frame);
+    }
     for from in [SERVER, NODE, ROUTER] {
         for frame in claims(from, THIRD) {
             assert!(!reach(&mut testbed, from, &frame).contains(&THIRD.ofport), "{frame:?}");

@@ -49,8 +49,11 @@ fn a_flat_network_carries_no_tag_and_errors_come_back_through_nat() {
 
     for (ofport, last, external) in [(4, 6, "203.0.113.10"), (5, 5, "203.0.113.50")] {
         let pod = end(Mac([0x0a, 0x58, 10, 244, 1, last]), &format!("10.244.1.{last}"), 4000);
-        let own =
-            compiler.presences().iter().find(|it| it.address.to_string() == external).unwrap();
+        let own = compiler
+            .presences()
+            .iter()
+            .find(|presence| presence.address.to_string() == external)
+            .unwrap();
         let own = end(own.mac, external, 4000);
         assert_eq!(
             switch.send(UPLINK, &Frame::arp_request(router, own.address)),
@@ -61,7 +64,9 @@ fn a_flat_network_carries_no_tag_and_errors_come_back_through_nat() {
         assert_eq!(switch.send(ofport, &question), [(UPLINK, sent.clone())]);
         let ends = |frames: Vec<(u16, Frame)>| {
             Vec::from_iter(
-                frames.into_iter().map(|(port, it)| (port, it.endpoints().unwrap().1.address)),
+                frames
+                    .into_iter()
+                    .map(|(port, frame)| (port, frame.endpoints().unwrap().1.address)),
             )
         };
         let answer = Frame::udp(server, own, b"!");
@@ -82,8 +87,8 @@ fn no_protocol_takes_a_forged_source_past_policy() {
         let (compiler, _) = wired(cluster.clone());
         let mut switch = Switch::new([1, 2, 3, 4, 5, UPLINK, 101, 102, 103]);
         switch.load(compiler.dump());
-        let mut ports = compiler.topology().ports().map(|it| it.1);
-        let mac = ports.find(|it| it.pod.name == "edge").unwrap().mac;
+        let mut ports = compiler.topology().ports().map(|(_, port)| port);
+        let mac = ports.find(|port| port.pod.name == "edge").unwrap().mac;
         let [from, to] = [(mac, [192, 0, 2, 9]), (GATEWAY, [198, 51, 100, 2])]
             .map(|(mac, address)| Endpoint { mac, address: address.into(), port: 0 });
         !switch.send(102, &Frame::ip(from, to, protocol, &[0; 8])).is_empty()

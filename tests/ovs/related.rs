@@ -11,8 +11,8 @@ fn error(from: End, to: End, error: IcmpError, about: &TestPacket) -> TestPacket
     TestPacket::new(from, to, |from, to| Frame::icmp_error(from, to, error, &about.frame))
 }
 
-/// Errors about each way's frames: from the other end and, to a local pod, from on the way. Nothing
-/// is on the way between two local pods.
+/// Errors about the frames of each direction. They come from the other end and, if that is
+/// remote, from a router on the path.
 fn honest_errors(conn: TestConnection) -> Vec<TestPacket> {
     let family = Family::of(conn.client.at.address);
     let mut errors = Vec::new();
@@ -28,7 +28,9 @@ fn honest_errors(conn: TestConnection) -> Vec<TestPacket> {
 
 fn conns(port: u16) -> Vec<TestConnection> {
     shop::pairs()
-        .flat_map(|(a, b)| [TestConnection::tcp(a, b, port), TestConnection::udp(a, b, port)])
+        .flat_map(|(client, server)| {
+            [TestConnection::tcp(client, server, port), TestConnection::udp(client, server, port)]
+        })
         .collect()
 }
 

@@ -70,7 +70,9 @@ pub fn pairs() -> impl Iterator<Item = (End, End)> {
         (REMOTE_POD, SERVER),
         (OUTSIDER, SERVER),
     ];
-    let both = |(a, b): (Host, Host)| Family::ALL.map(|family| (a.end(family), b.end(family)));
+    let both = |(client, server): (Host, Host)| {
+        Family::ALL.map(|family| (client.end(family), server.end(family)))
+    };
     hosts.into_iter().flat_map(both)
 }
 
@@ -82,8 +84,9 @@ pub fn isolation() -> Object {
 
 /// These ports, in every protocol.
 pub fn ports(numbers: &[u16]) -> OneOf<PortMatch> {
-    let each = |&port: &u16| Protocol::ALL.map(|protocol| PortMatch::Range(protocol, port.into()));
-    Only(numbers.iter().flat_map(each).collect())
+    let in_every_protocol =
+        |&port: &u16| Protocol::ALL.map(|protocol| PortMatch::Range(protocol, port.into()));
+    Only(numbers.iter().flat_map(in_every_protocol).collect())
 }
 
 /// How a policy on both sides of every pod tells [`OPEN`] from [`CLOSED`].

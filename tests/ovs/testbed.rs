@@ -51,7 +51,10 @@ impl End {
     pub fn find(cluster: &Cluster, address: IpAddr) -> Self {
         let pod = cluster.pods().find(|pod| pod.addresses.contains(&address));
         let port = pod.and_then(|pod| {
-            cluster.attachments().find(|a| a.namespace == pod.namespace && a.pod == pod.name)?.port
+            cluster
+                .attachments()
+                .find(|own| own.namespace == pod.namespace && own.pod == pod.name)?
+                .port
         });
         port.map_or(Self::remote(address), |port| Self::new(port.ofport, port.mac, address))
     }
@@ -75,7 +78,7 @@ impl TestPacket {
     }
 }
 
-/// One connection.
+/// One connection, for which a test can make the frames of both ends.
 #[derive(Debug, Clone, Copy)]
 pub struct TestConnection {
     pub client: End,
@@ -100,7 +103,7 @@ impl TestConnection {
         Self::new(client, server, Service::Port(Protocol::Udp, port))
     }
 
-    /// Each way's client and server.
+    /// The sender and the receiver of a request, and then those of a reply.
     pub fn directions(self) -> [(End, End); 2] {
         [(self.client, self.server), (self.server, self.client)]
     }
@@ -143,7 +146,8 @@ impl Testbed {
 
     /// The switch also holds the flows of `host`.
     pub fn new(cluster: Cluster, config: Config, host: &str) -> Self {
-        let pods = cluster.attachments().filter_map(|it| it.port).map(|port| port.ofport);
+        let pods =
+            cluster.attachments().filter_map(|attachment| attachment.port).map(|port| port.ofport);
         let mut switch = Switch::new(pods.chain([UPLINK, HOST]));
         let compiler = Compiler::new(cluster, config).unwrap();
         switch.load(format_args!("{host}\n{}", compiler.dump()));

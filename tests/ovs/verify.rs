@@ -7,7 +7,7 @@ use tenantflow::compile::flow::{Action, Field, Flow, FlowTable, Match, Meter, Zo
 use tenantflow::compile::{Config, Layout};
 use tenantflow::model::evaluate::Service;
 use tenantflow::model::{Cidr, Family, Protocol};
-use tenantflow_testkit::generate::{self, MUTATIONS, NODES, Random};
+use tenantflow_testkit::generate::{self, Mutation, NODES, Random};
 use tenantflow_testkit::ovs::{BRIDGE, Switch};
 use tenantflow_testkit::workload::{HOST, UPLINK};
 
@@ -16,7 +16,7 @@ use crate::shop::{self, CLIENT, SERVER, THIRD};
 use crate::testbed::{TestConnection, Testbed};
 
 fn load(switch: &mut Switch, flows: &FlowTable, more: &str) {
-    switch.load(String::from_iter(flows.iter().map(|it| format!("{it}\n"))) + more);
+    switch.load(String::from_iter(flows.iter().map(|flow| format!("{flow}\n"))) + more);
 }
 
 /// Whether the trace ends in an output.
@@ -26,29 +26,34 @@ fn leaves(switch: &mut Switch, difference: &Difference) -> bool {
         switch.appctl(&arguments[0], &Vec::from_iter(arguments[1..].iter().map(String::as_str)));
     let mut actions = trace
         .lines()
-        .filter_map(|it| it.strip_prefix("Datapath actions: "))
-        .flat_map(|it| it.split(','));
-    actions.any(|it| it.parse::<u32>().is_ok())
+        .filter_map(|line| line.strip_prefix("Datapath actions: "))
+        .flat_map(|actions| actions.split(','));
+    actions.any(|action| action.parse::<u32>().is_ok())
 }
 
 #[test]
 fn the_switch_confirms_each_counterexample_and_contradicts_no_proof() {
     let mut seen = BTreeMap::<_, usize>::new();
     for seed in 0..12 {
-        let (cluster, config, mut rng) =
-            (generate::cluster(seed), config(seed), Random::seeded(seed));
+        let cluster = generate::cluster(seed);
+        let config = config(seed);
+        let mut rng = Random::seeded(seed);
         let Testbed { mut switch, compiler } = Testbed::new(cluster.clone(), config.clone(), "");
-        for kind in MUTATIONS.repeat(3) {
+        let conns = sample(&cluster, seed);
+        for kind in Mutation::ALL.repeat(3) {
             let flows = generate::mutate(&mut rng, compiler.flows(), kind, |_| true);
             let outcome = verify::verify(&cluster, &config, &flows);
             load(&mut switch, &flows, "");
             match outcome {
                 Ok(_) => {
                     switch.flush_conntrack();
-                    for (conn, allowed) in sample(&cluster, seed).into_iter().take(20) {
+                    for &(conn, allowed) in conns.iter().take(20) {
                         let [request, _] = conn.handshake();
                         let ports = Vec::from_iter(
-                            switch.send(request.from, &request.frame).into_iter().map(|it| it.0),
+                            switch
+                                .send(request.from, &request.frame)
+                                .into_iter()
+                                .map(|(port, _)| port),
                         );
                         assert_eq!(
                             ports,
@@ -60,23 +65,24 @@ fn the_switch_confirms_each_counterexample_and_contradicts_no_proof() {
                     *seen.entry("harmless").or_default() += 1;
                 }
                 // The flows know SCTP without ports by conntrack's original tuple, which a trace lacks.
-                Err(Error::Differs(it))
-                    if it.connection.service == Service::Port(Protocol::Sctp, 0) =>
+                Err(Error::Differs(found))
+                    if found.connection.service == Service::Port(Protocol::Sctp, 0) =>
                 {
                     *seen.entry("cannot be traced").or_default() += 1
                 }
-                Err(Error::Differs(it))
-                    if [Fault::Allowed, Fault::Denied].contains(&it.fault) && it.tie.is_none() =>
+                Err(Error::Differs(found))
+                    if [Fault::Allowed, Fault::Denied].contains(&found.fault)
+                        && found.tie.is_none() =>
                 {
-                    let mutated = leaves(&mut switch, &it);
+                    let mutated = leaves(&mut switch, &found);
                     load(&mut switch, compiler.flows(), "");
-                    let is_breach = it.fault == Fault::Allowed;
+                    let is_breach = found.fault == Fault::Allowed;
                     assert_eq!(
-                        [leaves(&mut switch, &it), mutated],
+                        [leaves(&mut switch, &found), mutated],
                         [!is_breach, is_breach],
-                        "seed {seed}: {it:?}"
+                        "seed {seed}: {found:?}"
                     );
-                    for key in [kind, if is_breach { "breach" } else { "outage" }] {
+                    for key in [kind.name(), if is_breach { "breach" } else { "outage" }] {
                         *seen.entry(key).or_default() += 1;
                     }
                 }
@@ -86,10 +92,11 @@ fn the_switch_confirms_each_counterexample_and_contradicts_no_proof() {
     }
     println!("{seen:?}");
     assert!(
-        MUTATIONS
+        Mutation::ALL
+            .map(Mutation::name)
             .iter()
             .chain(&["harmless", "breach", "outage"])
-            .all(|it| seen.get(it) >= Some(&2)),
+            .all(|outcome| seen.get(outcome) >= Some(&2)),
         "{seen:?}"
     );
 }

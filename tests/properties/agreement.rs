@@ -19,7 +19,9 @@ fn flows_agree_with_the_evaluator_at_the_boundaries() {
         let accepted = generate::check(&compiler, &case.config, &connections)?;
         note_pipeline(tally, &compiler, &case.config);
         let evaluator = Evaluator::new(&case.cluster);
-        for (connection, _) in connections.iter().zip(accepted).filter(|(_, it)| it.is_some()) {
+        for (connection, _) in
+            connections.iter().zip(accepted).filter(|(_, accepted)| accepted.is_some())
+        {
             note_verdict(tally, &evaluator, &case.config.node, connection);
         }
         Ok(())
@@ -93,7 +95,10 @@ fn note_pipeline(tally: &Tally, compiler: &Compiler, config: &Config) {
     tally.note_if(layout.deny.is_some(), "deny exit");
     tally.note_if(layout.owned.union(&layout.borrowed).count() <= 8, "few registers");
     let mut actions = compiler.flows().iter().flat_map(|flow| flow.actions());
-    tally.note_if(actions.any(|it| matches!(it, Action::Conjunction { .. })), "conjunctions");
+    tally.note_if(
+        actions.any(|action| matches!(action, Action::Conjunction { .. })),
+        "conjunctions",
+    );
 }
 
 fn note_verdict(tally: &Tally, evaluator: &Evaluator, node: &str, connection: &Connection) {

@@ -22,7 +22,8 @@ fn narrowed(cluster: &Cluster, rng: &mut Random) -> Vec<DnsAnswer> {
 fn flows_follow_the_answers_of_namespaces_as_the_evaluator_does() {
     let mut narrower = 0;
     for seed in 0..600 {
-        let (wide, rng) = (generate::cluster(seed), &mut Random::seeded(seed));
+        let wide = generate::cluster(seed);
+        let rng = &mut Random::seeded(seed);
         let config = Config::stage(NODES[0], Layout::default());
         let Some(mut compiler) = generate::compile(&wide, &config) else { continue };
         if compiler.pods_with_domain_rules().is_empty() {
@@ -43,8 +44,11 @@ fn flows_follow_the_answers_of_namespaces_as_the_evaluator_does() {
 
         let _ = compiler.apply(wide.dns_answers().cloned().map(Change::from));
         assert!(*compiler.flows() == before, "seed {seed}");
-        narrower +=
-            usize::from(generate::check(&compiler, &config, &connections).unwrap() != accepted);
+        // This only shows that the cases are sensitive, so it stops once that is shown.
+        if narrower < 3 {
+            let wide_accepted = generate::check(&compiler, &config, &connections).unwrap();
+            narrower += usize::from(wide_accepted != accepted);
+        }
     }
     assert!(narrower >= 3, "the namespaces made a difference in {narrower} clusters only");
 }

@@ -14,11 +14,11 @@ use crate::runner::for_all;
 fn audits_change_no_verdict() {
     let tally = for_all(150, |case, tally| {
         let mut without = case.cluster.clone();
-        for object in case.cluster.objects().filter(|it| it.mode() == Mode::Audit) {
+        for object in case.cluster.objects().filter(|object| object.mode() == Mode::Audit) {
             // Other policies may use a definition's tenants, so only its own rules go.
-            if let Object::TenantDefinition(mut it) = object.clone() {
-                (it.tenancy_type, it.rules) = (None, Vec::new());
-                without.insert(it);
+            if let Object::TenantDefinition(mut definition) = object.clone() {
+                (definition.tenancy_type, definition.rules) = (None, Vec::new());
+                without.insert(definition);
             } else {
                 without.remove(&object.key());
             }
@@ -29,10 +29,13 @@ fn audits_change_no_verdict() {
             let (one, other) = (audited.evaluate(connection), plain.evaluate(connection));
             for (one, other) in Side::ALL.map(|side| (one.side(side), other.side(side))) {
                 prop_assert_eq!(one.decided_by(), other.decided_by());
-                one.would_deny().iter().for_each(|it| tally.note(it.policy.kind.name()));
+                for rule in one.would_deny() {
+                    tally.note(rule.policy.kind.name());
+                }
             }
         }
-        let accepted = [&case.cluster, &without].map(|it| case.accepted(it, &connections));
+        let accepted =
+            [&case.cluster, &without].map(|cluster| case.accepted(cluster, &connections));
         if let [Some(one), Some(other)] = [accepted[0].clone()?, accepted[1].clone()?] {
             prop_assert_eq!(one, other);
         }
@@ -51,7 +54,9 @@ fn the_flows_count_and_log_what_an_audit_would_deny() {
         let Some(compiler) = generate::compile(&case.cluster, &config) else { return Ok(()) };
         let (flows, evaluator) =
             (Interpreter::new(compiler.flows()).with_exits([50]), Evaluator::new(&case.cluster));
-        for connection in case.connections(30).iter().filter(|it| it.network == DEFAULT_NETWORK) {
+        for connection in
+            case.connections(30).iter().filter(|connection| connection.network == DEFAULT_NETWORK)
+        {
             let (&Connection { client, server, service, .. }, verdict) =
                 (connection, evaluator.evaluate(connection));
             let exempt = [Exemption::OwnAddress, Exemption::OwnNode].map(SideVerdict::Exempt);
@@ -64,31 +69,34 @@ fn the_flows_count_and_log_what_an_audit_would_deny() {
                 .with_ports(40_000, port);
             let trace = flows.run(10, packet, &Tracking::New)?;
             let hits = || trace.hits.iter().map(|hit| hit.flow);
-            let counted = hits().filter(|it| Some(it.key().table()) == counters);
-            let counted = counted.filter_map(|it| compiler.rule(it.cookie()));
-            let counted = Vec::from_iter(counted.filter(|it| it.audit == Some(Action::Deny)));
+            let counted = hits().filter(|flow| Some(flow.key().table()) == counters);
+            let counted = counted.filter_map(|flow| compiler.rule(flow.cookie()));
+            let counted = Vec::from_iter(counted.filter(|rule| rule.audit == Some(Action::Deny)));
             let mut wanted = Vec::new();
             for (side, address) in Side::ALL.into_iter().zip([client, server]) {
                 let pod = evaluator.pod_at(DEFAULT_NETWORK, address);
-                if pod.is_some_and(|it| it.node.as_ref() == Some(&config.node)) {
-                    wanted
-                        .extend(Some(verdict.side(side).would_deny()).filter(|it| !it.is_empty()));
+                if pod.is_some_and(|pod| pod.node.as_ref() == Some(&config.node)) {
+                    wanted.extend(
+                        Some(verdict.side(side).would_deny()).filter(|rules| !rules.is_empty()),
+                    );
                     if !verdict.side(side).is_allowed() {
                         break;
                     }
                 }
             }
             let agrees = counted.len() == wanted.len()
-                && counted.iter().zip(&wanted).all(|(it, any)| any.contains(it));
+                && counted.iter().zip(&wanted).all(|(rule, any)| any.contains(rule));
             prop_assert!(agrees, "{}: {:?}, not {:?}\n{}", connection, counted, wanted, trace);
-            let logged = hits().flat_map(|it| it.meters()).count();
+            let logged = hits().flat_map(|flow| flow.meters()).count();
             prop_assert_eq!(
                 logged,
                 counted.len() + usize::from(trace.exits.is_empty()),
                 "{}",
                 trace
             );
-            counted.iter().for_each(|it| tally.note(format!("{}", it.tier)));
+            for rule in &counted {
+                tally.note(rule.tier.to_string());
+            }
             tally.note_if(!counted.is_empty() && trace.exits.is_empty(), "and then denied");
         }
         Ok(())

@@ -23,7 +23,8 @@ fn adding_a_deny_policy_never_allows_a_connection() {
         let connections = case.connections_of(&after, 30);
         let (old, new) = (Evaluator::new(&case.cluster), Evaluator::new(&after));
         for connection in &connections {
-            let [was, is] = [&old, &new].map(|it| it.evaluate(connection).is_allowed());
+            let [was, is] =
+                [&old, &new].map(|evaluator| evaluator.evaluate(connection).is_allowed());
             prop_assert!(was || !is, "{} is opened", connection);
             tally.note_if(was && !is, "closed");
         }
@@ -33,26 +34,26 @@ fn adding_a_deny_policy_never_allows_a_connection() {
 }
 
 /// Policies of one namespace: few or many, whole or broken.
-fn onslaught(rng: &mut Random, namespace: &str) -> Vec<Object> {
+fn policies_of(rng: &mut Random, namespace: &str) -> Vec<Object> {
     let (most, mut count) = (rng.pick(&[3, 3, 60]), 0);
     rng.several(1, most, |rng| {
         count += 1;
         let (place, broken) = ((namespace.to_owned(), format!("added-{count}")), rng.one_in(4));
         match rng.below(3) {
             0 => {
-                let mut it = generate::network_policy(rng);
-                ((it.namespace, it.name), it.unreadable) = (place, broken);
-                it.into()
+                let mut policy = generate::network_policy(rng);
+                ((policy.namespace, policy.name), policy.unreadable) = (place, broken);
+                policy.into()
             }
             1 => {
-                let mut it = generate::deny_policy(rng);
-                ((it.namespace, it.name), it.unreadable) = (place, broken);
-                it.into()
+                let mut policy = generate::deny_policy(rng);
+                ((policy.namespace, policy.name), policy.unreadable) = (place, broken);
+                policy.into()
             }
             _ => {
-                let mut it = generate::traffic_target(rng);
-                ((it.namespace, it.name), it.unreadable) = (place, broken);
-                it.into()
+                let mut target = generate::traffic_target(rng);
+                ((target.namespace, target.name), target.unreadable) = (place, broken);
+                target.into()
             }
         }
     })
@@ -62,13 +63,13 @@ fn onslaught(rng: &mut Random, namespace: &str) -> Vec<Object> {
 fn no_namespace_changes_an_admin_verdict_or_the_side_of_another() {
     let tally = for_all(120, |case, tally| {
         let mut rng = case.rng();
-        let culprit = rng.pick(&Vec::from_iter(case.cluster.pods())).namespace.clone();
+        let namespace = rng.pick(&Vec::from_iter(case.cluster.pods())).namespace.clone();
         let mut budget = case.cluster.flow_budgets().next().cloned().unwrap_or_default();
         budget.per_namespace = rng.pick(&[FlowBudget::default().per_namespace, 150]);
         // A tenant's own budget is the one way in which its namespaces bear on each other.
         (budget.per_tenant, budget.tenants) = (u64::MAX, Default::default());
         let before = with(&case.cluster, [budget]);
-        let after = with(&before, onslaught(&mut rng, &culprit));
+        let after = with(&before, policies_of(&mut rng, &namespace));
         let connections = case.connections_of(&after, 30);
         let (old, new) = (Evaluator::new(&before), Evaluator::new(&after));
         for connection in &connections {
@@ -77,14 +78,14 @@ fn no_namespace_changes_an_admin_verdict_or_the_side_of_another() {
                 let SideVerdict::Judged { pod, steps, .. } = was else { continue };
                 prop_assert_eq!(&steps[0], &is.steps()[0]);
                 let is_admins = matches!(steps[0].outcome, Outcome::Accept(_) | Outcome::Deny(_));
-                if is_admins || pod.namespace.as_ref() != Some(&culprit) {
+                if is_admins || pod.namespace.as_ref() != Some(&namespace) {
                     prop_assert_eq!(was, is);
                     tally.note(if is_admins { "Admin decides" } else { "another's side" });
                 }
                 for rule in is
                     .decided_by()
                     .iter()
-                    .filter(|it| [Tier::Deny, Tier::Namespace].contains(&it.tier))
+                    .filter(|rule| [Tier::Deny, Tier::Namespace].contains(&rule.tier))
                 {
                     prop_assert_eq!(
                         Some(rule.owner()),
@@ -103,7 +104,8 @@ fn no_namespace_changes_an_admin_verdict_or_the_side_of_another() {
 #[test]
 fn suspending_equals_removing() {
     let tally = for_all(100, |case, tally| {
-        let policies = Vec::from_iter(case.cluster.objects().filter(|it| it.kind().is_delegated()));
+        let policies =
+            Vec::from_iter(case.cluster.objects().filter(|object| object.kind().is_delegated()));
         if policies.is_empty() {
             return Ok(());
         }
@@ -117,7 +119,7 @@ fn suspending_equals_removing() {
             tally.note_if(one.evaluate(connection) != present.evaluate(connection), "it mattered");
         }
         if let [Some(one), Some(other)] =
-            [&suspended, &removed].map(|it| generate::compile(it, &case.config))
+            [&suspended, &removed].map(|cluster| generate::compile(cluster, &case.config))
         {
             prop_assert_eq!(one.flows().delta_to(other.flows()), Delta::default());
         }

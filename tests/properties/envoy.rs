@@ -24,7 +24,7 @@ static ENVOY: LazyLock<DescriptorPool> = LazyLock::new(|| {
         .as_array()
         .unwrap()
         .iter()
-        .find(|it| it["name"] == "envoy-types")
+        .find(|package| package["name"] == "envoy-types")
         .unwrap();
     let manifest = PathBuf::from(package["manifest_path"].as_str().unwrap());
     DescriptorPool::decode(
@@ -45,7 +45,8 @@ fn assert_long_enough(message: &DynamicMessage) {
     for field in message.descriptor().fields() {
         let rules =
             serde_json::to_value(field.options().get_extension(&constraints).as_message()).unwrap();
-        let least = rules["repeated"]["minItems"].as_str().map_or(0, |it| it.parse().unwrap());
+        let least =
+            rules["repeated"]["minItems"].as_str().map_or(0, |least| least.parse().unwrap());
         let value = message.get_field(&field);
         let inner = match (value.as_list(), value.as_map()) {
             (Some(list), _) => Vec::from_iter(list),
@@ -53,46 +54,44 @@ fn assert_long_enough(message: &DynamicMessage) {
             _ => Vec::from_iter(message.has_field(&field).then_some(&*value)),
         };
         assert!(inner.len() >= least, "{} is too short", field.full_name());
-        inner.into_iter().filter_map(|it| it.as_message()).for_each(assert_long_enough);
+        inner.into_iter().filter_map(|value| value.as_message()).for_each(assert_long_enough);
     }
 }
 
 /// What a filter is asked, and its answer by Envoy's API reference.
-struct Asked<'a> {
+struct Query<'a> {
     principal: &'a str,
     port: u16,
     request: &'a Request,
 }
 
-impl Asked<'_> {
+impl Query<'_> {
     fn meets(&self, rule: &Value) -> bool {
-        let (kind, it) = rule.as_object().unwrap().iter().next().unwrap();
-        let rules = || it["rules"].as_array().unwrap().iter();
+        let (kind, body) = rule.as_object().unwrap().iter().next().unwrap();
+        let rules = || body["rules"].as_array().unwrap().iter();
         match kind.as_str() {
             "any" => true,
-            "and_rules" => rules().all(|it| self.meets(it)),
-            "or_rules" => rules().any(|it| self.meets(it)),
-            "not_rule" => !self.meets(it),
-            "destination_port" => it == self.port,
-            "authenticated" => matches(&it["principal_name"], self.principal),
-            "url_path" => matches(&it["path"], self.request.path.split('?').next().unwrap()),
-            "header" if it["name"] == ":method" => {
-                matches(&it["string_match"], &self.request.method)
+            "and_rules" => rules().all(|rule| self.meets(rule)),
+            "or_rules" => rules().any(|rule| self.meets(rule)),
+            "not_rule" => !self.meets(body),
+            "destination_port" => body == self.port,
+            "authenticated" => matches(&body["principal_name"], self.principal),
+            "url_path" => matches(&body["path"], self.request.path.split('?').next().unwrap()),
+            "header" if body["name"] == ":method" => {
+                matches(&body["string_match"], &self.request.method)
             }
-            "header" => {
-                self.request.headers.iter().any(|(name, value)| {
-                    it["name"] == **name && matches(&it["string_match"], value)
-                })
-            }
+            "header" => self.request.headers.iter().any(|(name, value)| {
+                body["name"] == **name && matches(&body["string_match"], value)
+            }),
             other => panic!("{other} is not known"),
         }
     }
 
     fn is_allowed(&self, filter: &Value) -> bool {
-        let any = |rules: &Value| rules.as_array().unwrap().iter().any(|it| self.meets(it));
+        let any = |rules: &Value| rules.as_array().unwrap().iter().any(|rule| self.meets(rule));
         let mut policies =
             filter["typed_config"]["rules"]["policies"].as_object().unwrap().values();
-        policies.any(|it| any(&it["permissions"]) && any(&it["principals"]))
+        policies.any(|policy| any(&policy["permissions"]) && any(&policy["principals"]))
     }
 }
 
@@ -107,10 +106,11 @@ fn the_filter_is_valid_and_agrees_with_the_evaluator() {
         let (mut cluster, mut rng) = (case.cluster.clone(), case.rng());
         cluster.extend(rng.several(10, 20, generate::traffic_target));
         let evaluator = Evaluator::new(&cluster);
-        let addresses = cluster.pods().flat_map(|it| &it.addresses);
-        let pods = Vec::from_iter(
-            addresses.filter_map(|&it| Some((it, evaluator.pod_at(DEFAULT_NETWORK, it)?))),
-        );
+        let addresses = cluster.pods().flat_map(|pod| &pod.addresses);
+        let pods =
+            Vec::from_iter(addresses.filter_map(|&address| {
+                Some((address, evaluator.pod_at(DEFAULT_NETWORK, address)?))
+            }));
         for &(to, server) in &pods {
             let filter = Filter::new(&cluster, server, &"example.org".parse()?);
             prop_assert_eq!(filter.is_some(), server.has_proxy);
@@ -145,7 +145,7 @@ fn the_filter_is_valid_and_agrees_with_the_evaluator() {
                     client.namespace,
                     client.account()
                 );
-                let allowed = Asked { principal, port, request: &request }.is_allowed(&filter);
+                let allowed = Query { principal, port, request: &request }.is_allowed(&filter);
                 prop_assert_eq!(
                     allowed,
                     !outcome.denies(),
@@ -158,7 +158,7 @@ fn the_filter_is_valid_and_agrees_with_the_evaluator() {
                 tally.note(match outcome {
                     Outcome::NoMatch => "no HTTP rules",
                     Outcome::Accept(_) => "admitted",
-                    _ => "refused",
+                    Outcome::Pass(_) | Outcome::Deny(_) | Outcome::Isolated(_) => "refused",
                 });
             }
         }

@@ -38,8 +38,9 @@ fn marked_connections_are_judged_as_before_their_answers_expired() {
         (layout.owned, layout.borrowed, layout.answer_mark) =
             (drawn.owned, drawn.borrowed, Some(BIT));
         let config = Config::stage(NODES[0], layout);
-        let before =
-            with_answers(&generate::cluster(seed), |it| it.addresses.append(&mut it.expired));
+        let before = with_answers(&generate::cluster(seed), |answer| {
+            answer.addresses.append(&mut answer.expired)
+        });
         let Some(mut compiler) = generate::compile(&before, &config) else { continue };
         if compiler.pods_with_domain_rules().is_empty() {
             continue;
@@ -47,14 +48,15 @@ fn marked_connections_are_judged_as_before_their_answers_expired() {
         let connections = Boundaries::new(&before, NODES[0]).sample(&mut Random::seeded(seed), 400);
         let while_current = accepts(&compiler, &connections, 0);
 
-        let expire =
-            |it: &mut DnsAnswer| it.expired = it.addresses.split_off(it.addresses.len() / 3);
+        let expire = |answer: &mut DnsAnswer| {
+            answer.expired = answer.addresses.split_off(answer.addresses.len() / 3)
+        };
         let after = with_answers(&before, expire);
         assert_eq!(compiler.apply(after.dns_answers().cloned()).refused, []);
         assert_eq!(accepts(&compiler, &connections, 1 << BIT), while_current, "seed {seed}");
 
         let forgotten =
-            Compiler::new(with_answers(&after, |it| it.expired.clear()), config).unwrap();
+            Compiler::new(with_answers(&after, |answer| answer.expired.clear()), config).unwrap();
         let unmarked = accepts(&compiler, &connections, 1 << (BIT + 1));
         assert_eq!(unmarked, accepts(&forgotten, &connections, 0), "seed {seed}");
         spared += usize::from(unmarked != while_current);

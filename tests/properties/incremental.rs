@@ -3,7 +3,7 @@
 use proptest::{prop_assert, prop_assert_eq};
 use tenantflow::compile::flow::{Delta, FlowTable};
 use tenantflow::compile::{Change, Compiler};
-use tenantflow::model::{Cluster, ClusterPolicy, Mode, Object, Subject};
+use tenantflow::model::{Cluster, ClusterPolicy, Mode, Object, Policy, Subject};
 use tenantflow_testkit::generate::{self, Boundaries, Random};
 
 use crate::runner::{Outcome, for_all};
@@ -88,12 +88,15 @@ fn a_refused_change_leaves_the_earlier_version_and_lets_others_go_on() {
     let tally = for_all(60, |case, tally| {
         let Some(mut live) = generate::compile(&case.cluster, &case.config) else { return Ok(()) };
         let mut rng = case.rng();
-        for broken in case.cluster.objects().filter_map(|it| break_readable(&case.cluster, it)) {
+        for broken in
+            case.cluster.objects().filter_map(|object| break_readable(&case.cluster, object))
+        {
             let (key, other) = (broken.key(), Change::PodCidrs(generate::pod_cidrs(&mut rng)));
             let wanted = changed(live.cluster(), std::slice::from_ref(&other));
             let update = live.apply([Change::Put(broken), other]);
 
-            let named: Vec<_> = update.refused.iter().map(|it| it.object.as_ref()).collect();
+            let named: Vec<_> =
+                update.refused.iter().map(|refusal| refusal.object.as_ref()).collect();
             prop_assert_eq!(named, [Some(&key)]);
             prop_assert!(live.cluster() == &wanted, "{} is not its earlier version", key);
             let fresh = Compiler::new(wanted, case.config.clone())?;
@@ -124,7 +127,6 @@ fn changed(cluster: &Cluster, changes: &[Change]) -> Cluster {
             Change::Remove(key) => drop(cluster.remove(key)),
             Change::PodCidrs(cidrs) => cluster.set_pod_cidrs(cidrs.iter().copied()),
             Change::Now(now) => cluster.set_now(*now),
-            other => unreachable!("{other:?} is not generated"),
         }
     }
     cluster
@@ -132,20 +134,26 @@ fn changed(cluster: &Cluster, changes: &[Change]) -> Cluster {
 
 /// An unreadable version of a cluster-scoped policy or definition that is in force.
 fn break_readable(cluster: &Cluster, object: &Object) -> Option<Object> {
-    let mut broken = object.clone();
-    match &mut broken {
-        Object::ClusterPolicy(it)
-            if !it.unreadable && it.mode == Mode::Enforce && has_subject(cluster, it) =>
-        {
-            it.unreadable = true
+    match object.as_policy()? {
+        Policy::Cluster(policy) => {
+            let is_in_force =
+                !policy.unreadable && policy.mode == Mode::Enforce && has_subject(cluster, policy);
+            let mut broken = policy.clone();
+            broken.unreadable = true;
+            is_in_force.then(|| broken.into())
         }
-        Object::DefaultPolicy(it) if it.is_readable() => it.unreadable = true,
-        Object::TenantDefinition(it) if it.is_readable() && it.mode == Mode::Enforce => {
-            it.unreadable = true
+        Policy::Default(policy) => {
+            let mut broken = policy.clone();
+            broken.unreadable = true;
+            policy.is_readable().then(|| broken.into())
         }
-        _ => return None,
+        Policy::Tenancy(definition) => {
+            let mut broken = definition.clone();
+            broken.unreadable = true;
+            (definition.is_readable() && definition.mode == Mode::Enforce).then(|| broken.into())
+        }
+        Policy::Deny(_) | Policy::Network(_) | Policy::Target(_) => None,
     }
-    Some(broken)
 }
 
 fn has_subject(cluster: &Cluster, policy: &ClusterPolicy) -> bool {

@@ -46,7 +46,7 @@ fn the_order_of_manifests_changes_no_byte() {
                 reader.read(&object.key().to_string(), &serde_json::to_vec(object).unwrap());
             }
             generate::compile(&reader.finish().cluster, &case.config)
-                .map(|it| it.dump().to_string())
+                .map(|compiler| compiler.dump().to_string())
         };
         let sorted = dump(case.cluster.objects().collect());
         tally.note_if(sorted.is_some(), "compared");

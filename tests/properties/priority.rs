@@ -22,13 +22,13 @@ fn a_lower_rule_never_changes_what_a_higher_one_decided() {
         let (tier, number) = (rng.pick(&[Admin, Baseline]), rng.pick(&[1, 11, 12, 501, 1000]));
         let (priority, last_action) = (Priority::new(number)?, rng.pick(&[Accept, Deny]));
         let (random, mut lower) =
-            (generate::cluster_policy(&mut rng), blanket("new", tier, priority, last_action));
+            (generate::cluster_policy(&mut rng), catch_all("new", tier, priority, last_action));
         lower.ingress.splice(..0, random.ingress);
         lower.egress.splice(..0, random.egress);
 
         let evaluator = Evaluator::new(&case.cluster);
         let is_higher = |rule: &RuleOrigin| {
-            let before = priority_of(&case.cluster, rule).is_some_and(|it| it < priority);
+            let before = priority_of(&case.cluster, rule).is_some_and(|own| own < priority);
             rule.tier < tier.into() || rule.tier == tier.into() && before
         };
         let mut connections = case.connections(50);
@@ -69,20 +69,20 @@ fn pass_reaches_each_later_tier() {
         };
         let admin = without(&case.cluster, |object| is_policy(object) && !is_admin(object));
         let passed =
-            plus(&admin, [blanket("0", Admin, first, Pass), blanket("zz", Admin, last, Deny)]);
-        let baseline = |action| plus(&passed, [blanket("base", Baseline, last, action)]);
-        let ladder = [
+            plus(&admin, [catch_all("0", Admin, first, Pass), catch_all("zz", Admin, last, Deny)]);
+        let baseline = |action| plus(&passed, [catch_all("base", Baseline, last, action)]);
+        let expectations = [
             ("default", passed.clone(), true),
             ("Baseline", baseline(Deny), false),
             ("Namespace admits", with_network_policies(&baseline(Deny), true), true),
             ("Namespace isolates", with_network_policies(&baseline(Accept), false), false),
-            ("past Baseline", plus(&baseline(Deny), [blanket("1", Baseline, first, Pass)]), true),
+            ("past Baseline", plus(&baseline(Deny), [catch_all("1", Baseline, first, Pass)]), true),
         ];
 
         let evaluator = Evaluator::new(&case.cluster);
         let mut connections = case.connections(16);
         connections.retain(|connection| !local_sides(case, &evaluator, connection).is_empty());
-        for (reached, cluster, allowed) in ladder {
+        for (reached, cluster, allowed) in expectations {
             for accepted in case.accepted(&cluster, &connections)?.into_iter().flatten().flatten() {
                 prop_assert_eq!(accepted, allowed, "{}", reached);
                 tally.note(reached);
@@ -115,17 +115,17 @@ fn without_an_admin_pass_no_namespaced_policy_opens_hard_tenancy() {
                 && user(own) != user(peer)
         };
         let mut crossing = case.connections(40);
-        crossing.retain(|it| {
+        crossing.retain(|connection| {
             let ends = evaluator
-                .pod_at(&it.network, it.client)
-                .zip(evaluator.pod_at(&it.network, it.server));
+                .pod_at(&connection.network, connection.client)
+                .zip(evaluator.pod_at(&connection.network, connection.server));
             ends.is_some_and(|(client, server)| guards(client, server) || guards(server, client))
         });
         crossing.truncate(20);
 
         let Some(closed) = case.accepted(&hard, &crossing)? else { return Ok(()) };
-        prop_assert_eq!(closed.iter().position(|&it| it == Some(true)), None);
-        let passed = plus(&hard, [blanket("0", Admin, Priority::FIRST, Pass)]);
+        prop_assert_eq!(closed.iter().position(|&accepted| accepted == Some(true)), None);
+        let passed = plus(&hard, [catch_all("0", Admin, Priority::FIRST, Pass)]);
         for accepted in case.accepted(&passed, &crossing)?.into_iter().flatten() {
             tally.note_if(accepted == Some(true), "a Pass lets the same policies open it");
         }
@@ -146,19 +146,19 @@ fn local_sides(case: &Case, evaluator: &Evaluator, connection: &Connection) -> V
 
 fn priority_of(cluster: &Cluster, origin: &RuleOrigin) -> Option<Priority> {
     match (cluster.get(&origin.policy)?, &origin.rule) {
-        (Object::TenantDefinition(it), RuleName::Listed { index, .. }) => {
-            Some(it.rules[*index].priority)
+        (Object::TenantDefinition(definition), RuleName::Listed { index, .. }) => {
+            Some(definition.rules[*index].priority)
         }
         (Object::ClusterPolicy(policy), _) => match policy.placement {
             Placement::Admin(priority) | Placement::Cluster(_, priority) => Some(priority),
-            _ => None,
+            Placement::BaselineAdmin => None,
         },
         _ => None,
     }
 }
 
 /// A policy that does `action` to all traffic of all pods.
-fn blanket(name: &str, tier: PlatformTier, priority: Priority, action: Action) -> ClusterPolicy {
+fn catch_all(name: &str, tier: PlatformTier, priority: Priority, action: Action) -> ClusterPolicy {
     let everywhere = ["0.0.0.0/0", "::/0"].map(|text| text.parse().unwrap());
     let rule = ClusterRule::new(action, [ClusterPeer::Networks(everywhere.into())], OneOf::Any);
     ClusterPolicy::new(
@@ -184,30 +184,26 @@ fn with_network_policies(cluster: &Cluster, admit: bool) -> Cluster {
 
 /// Drops the Admin rules that accept or pass, with which the platform opens Hard tenancy itself.
 fn without_admin_exceptions(mut object: Object) -> Object {
-    match &mut object {
-        Object::ClusterPolicy(policy) if in_admin(policy) => {
-            policy.ingress.retain(|rule| rule.action == Deny);
-            policy.egress.retain(|rule| rule.action == Deny);
-        }
-        Object::TenantDefinition(definition) => {
-            definition.rules.retain(|rule| rule.tier != Admin || rule.action == Deny);
-        }
-        _ => {}
+    if let Object::ClusterPolicy(policy) = &mut object
+        && in_admin(policy)
+    {
+        policy.ingress.retain(|rule| rule.action == Deny);
+        policy.egress.retain(|rule| rule.action == Deny);
+    } else if let Object::TenantDefinition(definition) = &mut object {
+        definition.rules.retain(|rule| rule.tier != Admin || rule.action == Deny);
     }
     object
 }
 
 fn in_admin(policy: &ClusterPolicy) -> bool {
-    matches!(policy.placement, Placement::Admin(_) | Placement::Cluster(Admin, _))
+    match policy.placement {
+        Placement::Admin(_) | Placement::Cluster(Admin, _) => true,
+        Placement::BaselineAdmin | Placement::Cluster(Baseline, _) => false,
+    }
 }
 
 fn is_policy(object: &Object) -> bool {
-    use Object::{ClusterPolicy, DefaultPolicy, FlowBudget, TenantDefinition};
-    object.kind().is_delegated()
-        || matches!(
-            object,
-            ClusterPolicy(_) | DefaultPolicy(_) | FlowBudget(_) | TenantDefinition(_)
-        )
+    object.kind().is_policy() || object.kind() == Kind::FlowBudget
 }
 
 fn plus(cluster: &Cluster, objects: impl IntoIterator<Item = impl Into<Object>>) -> Cluster {
@@ -217,7 +213,8 @@ fn plus(cluster: &Cluster, objects: impl IntoIterator<Item = impl Into<Object>>)
 }
 
 fn without(cluster: &Cluster, unwanted: impl Fn(&Object) -> bool) -> Cluster {
-    let mut rest = Cluster::from_iter(cluster.objects().filter(|it| !unwanted(it)).cloned());
+    let mut rest =
+        Cluster::from_iter(cluster.objects().filter(|object| !unwanted(object)).cloned());
     rest.set_pod_cidrs(cluster.given_pod_cidrs().iter().copied());
     rest
 }

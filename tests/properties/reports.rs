@@ -11,60 +11,54 @@ use tenantflow::analyze::lint::{self, Lint};
 use tenantflow::model::evaluate::{Connection, Evaluator, Service, SideVerdict};
 use tenantflow::model::read::Manifests;
 use tenantflow::model::{Cluster, DEFAULT_NETWORK, Family, Object, Side};
-use tenantflow_testkit::generate::{self, Boundaries, NODES, Random};
+use tenantflow_testkit::generate::{self, Boundaries, NODES, Random, unscheduled};
 
 use crate::runner::for_all;
-
-/// Reports leave out that a node reaches its own pods.
-fn unscheduled(cluster: &Cluster) -> Cluster {
-    let mut copy = cluster.clone();
-    copy.extend(cluster.pods().cloned().map(|mut pod| {
-        pod.node = None;
-        pod
-    }));
-    copy
-}
 
 /// Each connection on a few of the services that has a pod at one end, with its ends. The last cluster
 /// names those.
 fn connections(clusters: &[&Cluster], rng: &mut Random) -> Vec<([End; 2], Connection)> {
-    let (cluster, boundaries) = (
-        clusters[clusters.len() - 1],
-        Vec::from_iter(clusters.iter().map(|it| Boundaries::new(it, NODES[0]))),
-    );
-    let (evaluator, services) =
-        (Evaluator::new(cluster), Vec::from_iter(boundaries.iter().flat_map(Boundaries::services)));
+    let cluster = clusters[clusters.len() - 1];
+    let boundaries =
+        Vec::from_iter(clusters.iter().map(|cluster| Boundaries::new(cluster, NODES[0])));
+    let evaluator = Evaluator::new(cluster);
+    let services = Vec::from_iter(boundaries.iter().flat_map(Boundaries::services));
     let services = BTreeSet::from_iter(rng.several(4, 4, |rng| rng.pick(&services)));
-    let ends = clusters.iter().flat_map(|it| Graph::new(it, Level::Workload).ends().to_vec());
+    let ends =
+        clusters.iter().flat_map(|cluster| Graph::new(cluster, Level::Workload).ends().to_vec());
     let ranges = BTreeSet::from_iter(
-        ends.filter_map(|it| if let End::Range(cidr) = it { Some(cidr) } else { None }),
+        ends.filter_map(|end| if let End::Range(cidr) = end { Some(cidr) } else { None }),
     );
     let nodes = Vec::from_iter(
         cluster
             .nodes()
-            .flat_map(|it| &it.addresses)
-            .chain(cluster.gateways().flat_map(|it| &it.addresses)),
+            .flat_map(|node| &node.addresses)
+            .chain(cluster.gateways().flat_map(|gateway| &gateway.addresses)),
     );
     let mut all = Vec::new();
-    for (network, family) in
-        BTreeSet::from_iter(evaluator.held().iter().map(|it| (it.0, Family::of(it.1))))
-    {
+    for (network, family) in BTreeSet::from_iter(
+        evaluator.held().iter().map(|&(network, address, ..)| (network, Family::of(address))),
+    ) {
         let end = |address: IpAddr| match evaluator.pod_at(network, address) {
             Some(pod) => End::Workload(pod.namespace.clone(), pod.workload().to_owned()),
             None if network == DEFAULT_NETWORK && nodes.contains(&&address) => End::Nodes,
             None => ranges
                 .iter()
-                .rfind(|it| it.contains(address))
-                .map_or(End::Outside, |&it| End::Range(it)),
+                .rfind(|range| range.contains(address))
+                .map_or(End::Outside, |&range| End::Range(range)),
         };
-        let addresses =
-            BTreeSet::from_iter(boundaries.iter().flat_map(|it| it.addresses(family)).copied());
+        let addresses = BTreeSet::from_iter(
+            boundaries.iter().flat_map(|boundaries| boundaries.addresses(family)).copied(),
+        );
         for (&client, &server) in
-            addresses.iter().flat_map(|client| addresses.iter().map(move |it| (client, it)))
+            addresses.iter().flat_map(|client| addresses.iter().map(move |server| (client, server)))
         {
             if evaluator.pod_at(network, client) != evaluator.pod_at(network, server) {
-                all.extend(services.iter().map(|&it| {
-                    ([end(client), end(server)], Connection::new(client, server, it).on(network))
+                all.extend(services.iter().map(|&service| {
+                    (
+                        [end(client), end(server)],
+                        Connection::new(client, server, service).on(network),
+                    )
                 }));
             }
         }
@@ -75,17 +69,21 @@ fn connections(clusters: &[&Cluster], rng: &mut Random) -> Vec<([End; 2], Connec
 #[test]
 fn the_graph_is_what_brute_force_finds() {
     let tally = for_all(25, |case, tally| {
+        // Reports leave out that a node reaches its own pods.
         let cluster = unscheduled(&case.cluster);
         let (evaluator, connections) =
             (Evaluator::new(&cluster), connections(&[&cluster], &mut case.rng()));
-        let verdicts =
-            Vec::from_iter(connections.iter().map(|it| evaluator.evaluate(&it.1).is_allowed()));
+        let verdicts = Vec::from_iter(
+            connections.iter().map(|(_, connection)| evaluator.evaluate(connection).is_allowed()),
+        );
         for level in [Level::Workload, Level::Namespace] {
-            let group = |end: &End| match end {
-                End::Workload(namespace, _) if level == Level::Namespace => {
+            let group = |end: &End| {
+                let End::Workload(namespace, _) = end else { return end.clone() };
+                if level == Level::Namespace {
                     End::Namespace(namespace.clone())
+                } else {
+                    end.clone()
                 }
-                _ => end.clone(),
             };
             let mut cells = BTreeMap::<([End; 2], Service), (bool, bool)>::new();
             for ((ends, connection), allowed) in connections.iter().zip(&verdicts) {
@@ -95,10 +93,11 @@ fn the_graph_is_what_brute_force_finds() {
                 (*any, *every) = (*any | allowed, *every & allowed);
             }
             let graph = Graph::new(&case.cluster, level);
-            let edges = BTreeMap::from_iter(graph.edges().map(|it| ([it.client, it.server], it)));
+            let edges =
+                BTreeMap::from_iter(graph.edges().map(|edge| ([edge.client, edge.server], edge)));
             for ((ends, service), wanted) in &cells {
-                let found = edges.get(&ends.each_ref()).map_or((false, false), |it| {
-                    (it.any.contains(*service), it.every.contains(*service))
+                let found = edges.get(&ends.each_ref()).map_or((false, false), |edge| {
+                    (edge.any.contains(*service), edge.every.contains(*service))
                 });
                 prop_assert_eq!(found, *wanted, "{:?} {}", ends, service);
                 tally.note(format!("{wanted:?}"));
@@ -118,7 +117,7 @@ fn the_diff_is_what_brute_force_finds() {
         new.extend(
             rng.several(0, 6, generate::object)
                 .into_iter()
-                .filter(|it| matches!(it, Object::Namespace(_))),
+                .filter(|object| matches!(object, Object::Namespace(_))),
         );
         let mut pod = rng.pick(&Vec::from_iter(old.pods())).clone();
         pod.labels.insert("role", "front");
@@ -127,11 +126,11 @@ fn the_diff_is_what_brute_force_finds() {
 
         let (changes, evaluators) = (diff::changes(&old, &new), [&old, &new].map(Evaluator::new));
         let listed = BTreeMap::from_iter(
-            changes.iter().map(|it| ((it.opens, [&it.client, &it.server]), it)),
+            changes.iter().map(|change| ((change.opens, [&change.client, &change.server]), change)),
         );
         let (connections, mut changed) = (connections(&[&old, &new], &mut rng), BTreeSet::new());
         for (ends, connection) in &connections {
-            let [was, is] = evaluators.each_ref().map(|it| it.evaluate(connection));
+            let [was, is] = evaluators.each_ref().map(|evaluator| evaluator.evaluate(connection));
             if was.is_allowed() == is.is_allowed() {
                 continue;
             }
@@ -140,18 +139,17 @@ fn the_diff_is_what_brute_force_finds() {
             let decider = |side: &SideVerdict| {
                 side.decided_by()
                     .first()
-                    .map_or(Decider::Default, |it| Decider::Rule(it.clone().into()))
+                    .map_or(Decider::Default, |rule| Decider::Rule(rule.clone().into()))
             };
             for side in Side::ALL
                 .into_iter()
-                .filter(|&it| was.side(it).is_allowed() != is.side(it).is_allowed())
+                .filter(|&side| was.side(side).is_allowed() != is.side(side).is_allowed())
             {
-                let mut causes = change
-                    .iter()
-                    .flat_map(|it| &it.causes)
-                    .filter(|it| it.side == side && it.services.contains(connection.service));
+                let mut causes = change.iter().flat_map(|change| &change.causes).filter(|cause| {
+                    cause.side == side && cause.services.contains(connection.service)
+                });
                 prop_assert!(
-                    causes.any(|it| (&it.old, &it.new)
+                    causes.any(|cause| (&cause.old, &cause.new)
                         == (&decider(was.side(side)), &decider(is.side(side)))),
                     "{} {:?}",
                     connection,
@@ -161,11 +159,11 @@ fn the_diff_is_what_brute_force_finds() {
             tally.note(if is.is_allowed() { "opens" } else { "closes" });
         }
         for ((ends, connection), opens) in
-            connections.iter().flat_map(|it| [(it, false), (it, true)])
+            connections.iter().flat_map(|entry| [(entry, false), (entry, true)])
         {
             let is_listed = listed
                 .get(&(opens, ends.each_ref()))
-                .is_some_and(|it| it.services.contains(connection.service));
+                .is_some_and(|change| change.services.contains(connection.service));
             prop_assert_eq!(
                 is_listed,
                 changed.contains(&(opens, ends, connection.service)),
@@ -185,26 +183,32 @@ fn no_rule_that_decides_is_called_shadowed_or_empty() {
         let mut manifests = Manifests::default();
         manifests.cluster = case.cluster.clone();
         let findings = lint::findings(&manifests, Lint::ALL);
-        findings.iter().for_each(|it| tally.note(it.lint.code()));
+        for finding in &findings {
+            tally.note(finding.lint.code());
+        }
         let evaluator = Evaluator::new(&case.cluster);
-        for verdict in case.connections(100).iter().map(|it| evaluator.evaluate(it)) {
+        for verdict in case.connections(100).iter().map(|connection| evaluator.evaluate(connection))
+        {
             let steps = Side::ALL.into_iter().flat_map(|side| verdict.side(side).steps());
-            for rule in steps.flat_map(|it| it.outcome.rules()) {
+            for rule in steps.flat_map(|step| step.outcome.rules()) {
                 let mut accused = findings
                     .iter()
-                    .filter(|it| [Lint::Shadowed, Lint::MatchesNothing].contains(&it.lint))
-                    .map(|it| &it.diagnostic);
+                    .filter(|finding| {
+                        [Lint::Shadowed, Lint::MatchesNothing].contains(&finding.lint)
+                    })
+                    .map(|finding| &finding.diagnostic);
                 let names = |message: &str| {
-                    ["never", "matches no"]
-                        .iter()
-                        .any(|it| message.starts_with(&format!("{} {} {it}", rule.side, rule.rule)))
+                    ["never", "matches no"].iter().any(|phrase| {
+                        message.starts_with(&format!("{} {} {phrase}", rule.side, rule.rule))
+                    })
                 };
-                let wrong = accused
-                    .find(|it| it.object.as_ref() == Some(&rule.policy) && names(&it.message));
+                let wrong = accused.find(|diagnostic| {
+                    diagnostic.object.as_ref() == Some(&rule.policy) && names(&diagnostic.message)
+                });
                 prop_assert!(wrong.is_none(), "{:?}", wrong);
             }
         }
         Ok(())
     });
-    tally.require(3, &Vec::from_iter(Lint::ALL.iter().map(|it| it.code())));
+    tally.require(3, &Vec::from_iter(Lint::ALL.iter().map(|lint| lint.code())));
 }

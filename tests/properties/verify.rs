@@ -7,7 +7,7 @@ use tenantflow::compile::flow::{Field, FlowTable};
 use tenantflow::compile::{Config, Layout};
 use tenantflow::model::DEFAULT_NETWORK;
 use tenantflow::model::evaluate::{Connection, Evaluator};
-use tenantflow_testkit::generate::{self, MUTATIONS};
+use tenantflow_testkit::generate::{self, Mutation};
 
 use crate::runner::for_all;
 
@@ -27,7 +27,7 @@ fn it_accepts_every_compiled_table_and_its_dump() {
 
 /// Whether the stage accepts a packet, or `None` if it is not clear.
 fn accepts(flows: &Interpreter, packet: Packet, tracking: &Tracking) -> Option<bool> {
-    flows.run(10, packet, tracking).ok().map(|it| !it.exits.is_empty())
+    flows.run(10, packet, tracking).ok().map(|trace| !trace.exits.is_empty())
 }
 
 fn verdicts(flows: &FlowTable, connections: &[Connection]) -> Vec<[Option<bool>; 2]> {
@@ -50,15 +50,16 @@ fn it_flags_each_mutation_that_changes_a_verdict_and_its_packets_are_real() {
         let Some(compiler) = generate::compile(&case.cluster, &config) else { return Ok(()) };
         let (evaluator, mut connections) = (Evaluator::new(&case.cluster), case.connections(150));
         let pod = |address| evaluator.pod_at(DEFAULT_NETWORK, address);
-        connections.retain(|it| {
-            it.network == DEFAULT_NETWORK
-                && (it.client == it.server || pod(it.client) != pod(it.server))
+        connections.retain(|connection| {
+            connection.network == DEFAULT_NETWORK
+                && (connection.client == connection.server
+                    || pod(connection.client) != pod(connection.server))
         });
         let right = verdicts(compiler.flows(), &connections);
         // Most bits of a mask decide nothing, so that kind needs more draws.
-        for kind in [MUTATIONS.repeat(2), vec!["flip a mask bit"; 4]].concat() {
-            let flows = generate::mutate(&mut rng, compiler.flows(), kind, |it| {
-                (10..48).contains(&it.key().table())
+        for kind in [Mutation::ALL.repeat(2), vec![Mutation::FlipMaskBit; 4]].concat() {
+            let flows = generate::mutate(&mut rng, compiler.flows(), kind, |flow| {
+                (10..48).contains(&flow.key().table())
             });
             match verify::verify(&case.cluster, &config, &flows) {
                 Ok(_) => {
@@ -68,32 +69,40 @@ fn it_flags_each_mutation_that_changes_a_verdict_and_its_packets_are_real() {
                         .flatten()
                         .zip(right.iter().flatten());
                     prop_assert!(
-                        pairs.all(|(it, right)| it.is_none() || it == *right),
+                        pairs.all(|(mutated, right)| mutated.is_none() || mutated == *right),
                         "missed: {:?}",
                         compiler.flows().delta_to(&flows)
                     );
                     tally.note("harmless");
                 }
-                Err(Error::Differs(it))
-                    if [Fault::Allowed, Fault::Denied].contains(&it.fault) && it.tie.is_none() =>
+                Err(Error::Differs(difference))
+                    if [Fault::Allowed, Fault::Denied].contains(&difference.fault)
+                        && difference.tie.is_none() =>
                 {
                     let found = [compiler.flows(), &flows].map(|flows| {
                         accepts(
                             &Interpreter::new(flows).with_exits([50]),
-                            it.packet.clone(),
-                            &it.tracking,
+                            difference.packet.clone(),
+                            &difference.tracking,
                         )
                     });
-                    let is_breach = it.fault == Fault::Allowed;
-                    prop_assert_eq!(found, [Some(!is_breach), Some(is_breach)], "{:?}", it);
-                    prop_assert!(!is_breach || it.rules.len() == 1, "no rule denies {:?}", it);
-                    tally.note(kind);
-                    tally.note(format!("{:?}", it.fault));
+                    let is_breach = difference.fault == Fault::Allowed;
+                    prop_assert_eq!(found, [Some(!is_breach), Some(is_breach)], "{:?}", difference);
+                    prop_assert!(
+                        !is_breach || difference.rules.len() == 1,
+                        "no rule denies {:?}",
+                        difference
+                    );
+                    tally.note(kind.name());
+                    tally.note(format!("{:?}", difference.fault));
                 }
                 Err(_) => tally.note("another fault"),
             }
         }
         Ok(())
     });
-    tally.require(3, &[&MUTATIONS[..], &["harmless", "Allowed", "Denied"]].concat());
+    tally.require(
+        3,
+        &[&Mutation::ALL.map(Mutation::name)[..], &["harmless", "Allowed", "Denied"]].concat(),
+    );
 }

@@ -5,11 +5,11 @@ use tenantflow_model::provider::allocate;
 use tenantflow_model::read::Reader;
 use tenantflow_model::{Cluster, Kind, ObjectKey};
 
-/// Its manifests.
+/// The folder of its manifests.
 pub const PROVIDER_NETWORK: &str =
     concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/provider-network/manifests");
 
-/// It has no diagnostic.
+/// Reads the cluster, and checks that it has no diagnostic.
 pub fn provider_network() -> Cluster {
     let mut reader = Reader::default();
     reader.read_path(PROVIDER_NETWORK.as_ref());
@@ -21,11 +21,9 @@ pub fn provider_network() -> Cluster {
 /// Merges `patch` into the manifest of `namespace/name` or `name`, which need not be there yet.
 pub fn edit(cluster: &mut Cluster, kind: Kind, name: &str, patch: Value) {
     fn merge(value: &mut Value, patch: Value) {
-        match patch {
-            Value::Object(fields) => {
-                fields.into_iter().for_each(|(key, it)| merge(&mut value[key], it))
-            }
-            other => *value = other,
+        let Value::Object(fields) = patch else { return *value = patch };
+        for (key, field) in fields {
+            merge(&mut value[key], field);
         }
     }
     let key = key(kind, name);
@@ -48,10 +46,10 @@ pub fn key(kind: Kind, name: &str) -> ObjectKey {
     })
 }
 
-/// Does the controller's part.
+/// Replaces the allocation records with fresh ones, as the controller would.
 pub fn settle(cluster: &mut Cluster) {
     let records = allocate(cluster).records;
-    for name in Vec::from_iter(cluster.allocation_records().map(|it| it.network.clone())) {
+    for name in Vec::from_iter(cluster.allocation_records().map(|record| record.network.clone())) {
         cluster.remove(&ObjectKey::new(Kind::AllocationRecord, name));
     }
     cluster.extend(records);
@@ -60,12 +58,11 @@ pub fn settle(cluster: &mut Cluster) {
 /// Adds, changes or removes a router, floating address, attachment, grant, pod or node.
 pub fn churn(cluster: &mut Cluster, rng: &mut fastrand::Rng) {
     let mut pick = |choices: &[&'static str]| choices[rng.usize(..choices.len())];
-    let (namespace, pod, node) = (
-        pick(&["shop", "blog", "wiki"]),
-        pick(&["web", "db", "edge", "new"]),
-        pick(&["node-1", "node-2"]),
-    );
-    let (tenant, name) = (pick(&["red", "blue", "green"]), format!("{namespace}/{pod}"));
+    let namespace = pick(&["shop", "blog", "wiki"]);
+    let pod = pick(&["web", "db", "edge", "new"]);
+    let node = pick(&["node-1", "node-2"]);
+    let tenant = pick(&["red", "blue", "green"]);
+    let name = format!("{namespace}/{pod}");
     let networks =
         pick(&["", "default/public", "default/routed", "own", "default/public,own", "a/b/c"]);
     let address =

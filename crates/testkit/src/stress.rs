@@ -16,7 +16,7 @@ use crate::workload::{Shape, Workload};
 /// The node for which these clusters are hard.
 pub const NODE: &str = "node-0";
 
-/// What there is much of.
+/// The dimension in which a cluster is large.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Stress {
     /// Admin rules, each with a namespace label of its own that half of the namespaces have.
@@ -90,9 +90,9 @@ fn wide_selectors(cluster: &mut Cluster, size: usize, rng: &mut Rng) {
     let key = |index| format!("feature-{index}");
     let mut namespaces: Vec<_> = cluster.namespaces().cloned().collect();
     for namespace in &mut namespaces {
-        (0..size)
-            .filter(|_| rng.bool())
-            .for_each(|index| namespace.labels.insert(key(index), "on"));
+        for index in (0..size).filter(|_| rng.bool()) {
+            namespace.labels.insert(key(index), "on");
+        }
     }
     cluster.extend(namespaces);
     cluster.extend((0..size).map(|index| {

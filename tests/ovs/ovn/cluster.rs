@@ -20,7 +20,7 @@ fn leader(sandbox: &mut Sandbox) -> &'static str {
             sandbox
                 .control(name)
                 .call("cluster/status", &[DATABASE])
-                .is_ok_and(|it| it.contains("Role: leader"))
+                .is_ok_and(|status| status.contains("Role: leader"))
         };
         if let [only] = Vec::from_iter(MEMBERS.into_iter().filter(leads))[..] {
             return only;
@@ -51,7 +51,8 @@ fn changes(step: u8) -> [Change; 3] {
 async fn nothing_is_lost_or_doubled_when_the_leader_dies_or_stalls() {
     let (mut sandbox, mut settings) = (Sandbox::default(), Settings::default());
     let remotes = sandbox.start_cluster(&MEMBERS, DATABASE, SCHEMA);
-    let mut options = Options::new(remotes.iter().rev().map(|it| it.parse().unwrap()), &settings);
+    let mut options =
+        Options::new(remotes.iter().rev().map(|remote| remote.parse().unwrap()), &settings);
     options.timeout = Duration::from_secs(3);
     let mut northbound = Northbound::new(options.clone());
     northbound.describe().await.unwrap().fit(&mut settings);
@@ -84,7 +85,7 @@ async fn nothing_is_lost_or_doubled_when_the_leader_dies_or_stalls() {
     }
 
     let (mut bystander, start) = (Northbound::new(options.clone()), Instant::now());
-    while !bystander.difference(planner.plan()).await.is_ok_and(|it| it.is_empty()) {
+    while !bystander.difference(planner.plan()).await.is_ok_and(|edits| edits.is_empty()) {
         assert!(start.elapsed() < TIMEOUT, "it does not converge");
     }
     let list = |what: &str| {
@@ -95,17 +96,18 @@ async fn nothing_is_lost_or_doubled_when_the_leader_dies_or_stalls() {
         )
     };
     let ids = list("--columns=external_ids list ACL -- --columns=external_ids list Port_Group");
-    let ids =
-        Vec::from_iter(ids.split_whitespace().filter_map(|it| it.strip_prefix("tenantflow-id=")));
+    let ids = Vec::from_iter(
+        ids.split_whitespace().filter_map(|pair| pair.strip_prefix("tenantflow-id=")),
+    );
     let planned =
-        planner.plan().rows().filter(|it| ["ACL", "Port_Group"].contains(&it.0.table.name()));
-    let planned = BTreeSet::from_iter(planned.map(|it| it.0.id.as_str()));
+        planner.plan().rows().filter(|(key, _)| ["ACL", "Port_Group"].contains(&key.table.name()));
+    let planned = BTreeSet::from_iter(planned.map(|(key, _)| key.id.as_str()));
     assert_eq!((ids.len(), BTreeSet::from_iter(ids)), (planned.len(), planned));
     assert_eq!(list("--columns=addresses list Address_Set").matches("10.1.0.").count(), 48);
     assert_eq!(northbound.sync(planner.plan()).await.unwrap(), Applied::default());
 
     let leader = leader(&mut sandbox);
-    options.remotes.retain(|it| !it.to_string().ends_with(&format!("/{leader}.sock")));
+    options.remotes.retain(|remote| !remote.to_string().ends_with(&format!("/{leader}.sock")));
     options.timeout = Duration::from_millis(500);
     let error = Northbound::new(options).describe().await.unwrap_err();
     assert!(matches!(error, Error::NoLeader(_)), "{error}");
@@ -114,8 +116,9 @@ async fn nothing_is_lost_or_doubled_when_the_leader_dies_or_stalls() {
 #[tokio::test]
 async fn of_an_active_and_a_backup_server_it_writes_to_the_active_one() {
     let (mut sandbox, mut settings) = (Sandbox::default(), Settings::default());
-    let (names, remotes) = (["a", "b"], ["a", "b"].map(|it| sandbox.start_database(it, SCHEMA)));
-    let options = Options::new(remotes.iter().map(|it| it.parse().unwrap()), &settings);
+    let (names, remotes) =
+        (["a", "b"], ["a", "b"].map(|name| sandbox.start_database(name, SCHEMA)));
+    let options = Options::new(remotes.iter().map(|remote| remote.parse().unwrap()), &settings);
     let mut northbound = Northbound::new(options);
     northbound.describe().await.unwrap().fit(&mut settings);
     let mut planner = Planner::new(shop(), settings).unwrap();

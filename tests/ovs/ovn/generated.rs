@@ -15,28 +15,38 @@ const CONNECTIONS: usize = 60;
 
 /// Where the addresses of no pod are, on each network.
 fn outside(network: &str, address: IpAddr) -> End {
-    let index = SECONDARY_NETWORKS.iter().position(|&it| it == network).map_or(1, |at| at + 2);
+    let index = SECONDARY_NETWORKS.iter().position(|&name| name == network).map_or(1, |at| at + 2);
     End::new(index as u16, Mac([2, 0, 0, 0, 0, index as u8]), address)
 }
 
 fn locate(cluster: &Cluster, evaluator: &Evaluator, network: &str, address: IpAddr) -> End {
     let Some(pod) = evaluator.pod_at(network, address) else { return outside(network, address) };
-    let is_own = |it: &&Attachment| {
-        (&it.namespace, &it.pod, &*it.network) == (&pod.namespace, &pod.name, network)
+    let is_own = |attachment: &&Attachment| {
+        (&attachment.namespace, &attachment.pod, &*attachment.network)
+            == (&pod.namespace, &pod.name, network)
     };
-    let attachment =
-        cluster.attachments().filter(is_own).min_by_key(|it| !it.addresses.contains(&address));
-    let port = attachment.and_then(|it| it.port).unwrap();
+    let attachment = cluster
+        .attachments()
+        .filter(is_own)
+        .min_by_key(|attachment| !attachment.addresses.contains(&address));
+    let port = attachment.and_then(|attachment| attachment.port).unwrap();
     End::new(port.ofport, port.mac, address)
 }
 
 /// A switch for each network, with every port that one of the clusters has.
 fn start(clusters: &[Cluster]) -> Ovn {
     let mut ports = BTreeMap::new();
-    for it in clusters.iter().flat_map(Cluster::attachments) {
-        let further = if it.name.ends_with("-0") { String::new() } else { format!("_{}", it.name) };
-        let (name, port) = (format!("{}_{}{further}", it.namespace, it.pod), it.port.unwrap());
-        ports.insert(port.ofport, (name, it.network.as_str(), port.mac));
+    for attachment in clusters.iter().flat_map(Cluster::attachments) {
+        let further = if attachment.name.ends_with("-0") {
+            String::new()
+        } else {
+            format!("_{}", attachment.name)
+        };
+        let (name, port) = (
+            format!("{}_{}{further}", attachment.namespace, attachment.pod),
+            attachment.port.unwrap(),
+        );
+        ports.insert(port.ofport, (name, attachment.network.as_str(), port.mac));
     }
     let mut commands = String::new();
     for network in SECONDARY_NETWORKS.into_iter().chain([DEFAULT_NETWORK]) {
@@ -77,7 +87,7 @@ async fn ovn_gives_the_verdicts_of_the_evaluator() {
                 Service::Port(_, 0) => false,
                 Service::Port(Protocol::Tcp | Protocol::Udp, _) => true,
                 // Conntrack may know these by their addresses alone.
-                _ => portless.insert((
+                Service::Port(Protocol::Sctp, _) | Service::Other(_) => portless.insert((
                     network.clone(),
                     client.min(server),
                     client.max(server),
@@ -87,7 +97,7 @@ async fn ovn_gives_the_verdicts_of_the_evaluator() {
             if is_distinct && evaluator.pod_at(network, client) != evaluator.pod_at(network, server)
             {
                 let [client, server] =
-                    [client, server].map(|it| locate(cluster, &evaluator, network, it));
+                    [client, server].map(|address| locate(cluster, &evaluator, network, address));
                 let verdict = evaluator.evaluate(&connection);
                 let opens = testbed.opens(TestConnection::new(client, server, service));
                 assert_eq!(opens, verdict.is_allowed(), "seed {seed}: {connection}: {verdict:#?}");

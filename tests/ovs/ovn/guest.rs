@@ -49,8 +49,9 @@ async fn beside_theirs(add: &str, policy: &str) {
     );
     let ours =
         testbed.ovn.nbctl("--bare --columns=priority find ACL external_ids:tenantflow-owner=ours");
-    let ours = Vec::from_iter(ours.split_whitespace().map(|it| it.parse::<u16>().unwrap()));
-    let strays = Vec::from_iter(ours.iter().filter(|it| !(500..=520).contains(*it)));
+    let ours =
+        Vec::from_iter(ours.split_whitespace().map(|priority| priority.parse::<u16>().unwrap()));
+    let strays = Vec::from_iter(ours.iter().filter(|priority| !(500..=520).contains(*priority)));
     assert_eq!(strays, if has_tiers { vec![&0] } else { vec![] });
 
     testbed.northbound.sync(&Plan::default()).await.unwrap();
@@ -72,7 +73,7 @@ async fn another_owner_keeps_its_rows_even_inside_ours() {
     let before = testbed.ovn.nbctl("--bare --columns=name list Port_Group");
     testbed.apply(objects(DB_POLICY)).await;
     let groups = testbed.ovn.nbctl("--bare --columns=name list Port_Group");
-    let group = groups.split_whitespace().find(|it| !before.contains(it)).unwrap();
+    let group = groups.split_whitespace().find(|group| !before.contains(group)).unwrap();
     testbed.ovn.nbctl(&format!("acl-add {group} to-lport 7 tcp.dst==7 drop"));
     assert_eq!(testbed.sync().await, Applied::default());
 
@@ -106,8 +107,12 @@ async fn a_zone_governs_its_own_ports_and_knows_all_pods() {
 #[tokio::test]
 async fn a_port_that_outlives_its_pod_is_closed_until_the_pod_is_back() {
     let mut testbed = OvnTestbed::shop(Settings::default()).await;
-    let web =
-        shop().pods().find(|it| it.addresses == WEB.addresses).cloned().map(Object::from).unwrap();
+    let web = shop()
+        .pods()
+        .find(|pod| pod.addresses == WEB.addresses)
+        .cloned()
+        .map(Object::from)
+        .unwrap();
     testbed.apply([Change::Remove(web.key())]).await;
     assert_eq!(testbed.sync().await, Applied::default());
     assert!(

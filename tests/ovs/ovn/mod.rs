@@ -38,7 +38,11 @@ fn objects(manifests: &str) -> Vec<Object> {
     let mut reader = Reader::default();
     reader.read("test", manifests.as_bytes());
     let manifests = reader.finish();
-    assert!(!manifests.diagnostics.iter().any(|it| it.is_error()), "{:?}", manifests.diagnostics);
+    assert!(
+        !manifests.diagnostics.iter().any(|diagnostic| diagnostic.is_error()),
+        "{:?}",
+        manifests.diagnostics
+    );
     manifests.cluster.objects().cloned().collect()
 }
 

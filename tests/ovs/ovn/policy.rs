@@ -71,8 +71,9 @@ async fn an_allowed_datagram_arrives_in_fragments_and_a_denied_one_does_not() {
                     TestConnection::udp(WEB.end(family), server.end(family), port);
                 let fragments =
                     Frame::udp(client.at, server.at, &[7; 4000]).fragments(client.at.port);
-                let sent =
-                    fragments.iter().flat_map(|it| testbed.ovn.switch().send(client.ofport, it));
+                let sent = fragments
+                    .iter()
+                    .flat_map(|fragment| testbed.ovn.switch().send(client.ofport, fragment));
                 let arriving = if is_allowed && mode == "nx-match" { 3 } else { 0 };
                 assert_eq!(sent.count(), arriving, "{mode}: {family:?} to port {port}");
             }
@@ -119,11 +120,11 @@ async fn policy_sees_through_a_load_balancer_and_a_pod_reaches_itself_by_one() {
         let sent =
             testbed.ovn.switch().send(WEB.ofport, &Frame::tcp(client.at, service, Segment::Syn));
         assert_eq!(
-            Vec::from_iter(sent.iter().map(|it| it.0)),
+            Vec::from_iter(sent.iter().map(|(ofport, _)| *ofport)),
             Vec::from_iter(arrives.then_some(server.ofport)),
             "{port}"
         );
-        for (from, to) in sent.iter().flat_map(|it| it.1.endpoints()) {
+        for (from, to) in sent.iter().flat_map(|(_, frame)| frame.endpoints()) {
             let back =
                 testbed.ovn.switch().send(server.ofport, &Frame::tcp(to, from, Segment::SynAck));
             let source = |(from, _): (Endpoint, _)| (from.address, from.port);
@@ -175,7 +176,10 @@ async fn an_audit_is_logged_and_hides_no_rule_or_else_is_warned_of() {
     assert!(testbed.reaches(WEB, DB, 5432) && !testbed.reaches(WEB, DB, 22));
 
     let has_tiers = testbed.ovn.nbctl("list ACL").contains("tier");
-    assert_eq!(testbed.planner.diagnostics().iter().any(|it| it.code == "not-audited"), !has_tiers);
+    assert_eq!(
+        testbed.planner.diagnostics().iter().any(|warning| warning.code == "not-audited"),
+        !has_tiers
+    );
     let start = Instant::now();
     while has_tiers
         && !testbed.ovn.switch().sandbox().log("controller").contains("DenyPolicy shop/trial")
@@ -187,13 +191,15 @@ async fn an_audit_is_logged_and_hides_no_rule_or_else_is_warned_of() {
 #[tokio::test]
 async fn a_rule_costs_the_sum_of_its_ports_peers_and_services_and_not_their_product() {
     let mut testbed = OvnTestbed::shop(Settings::default()).await;
-    let remote =
-        |it: u8| Pod::new("blog", format!("far-{it}")).running("node-2", [[10, 1, it, it].into()]);
+    let remote = |number: u8| {
+        Pod::new("blog", format!("far-{number}"))
+            .running("node-2", [[10, 1, number, number].into()])
+    };
     testbed.apply((0..100).map(remote)).await;
     let before = testbed.ovn.switch().flows().len();
-    let ports = (1..=10).flat_map(|it| {
+    let ports = (1..=10).flat_map(|number| {
         ["TCP", "UDP"]
-            .map(|protocol| format!("portNumber: {{protocol: {protocol}, port: {}}}", 7 * it))
+            .map(|protocol| format!("portNumber: {{protocol: {protocol}, port: {}}}", 7 * number))
     });
     let rules = format!(
         "ingress: [{{action: Allow, from: [namespaces: {{}}], ports: [{}]}}]",

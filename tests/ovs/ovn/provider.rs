@@ -42,7 +42,7 @@ const PORTS: [(&str, usize, u16, &str); 5] = [
 const ATTACHED: [(u16, &str); 2] = [(10, "shop_edge_net1"), (11, "blog_web_net1")];
 
 fn pod(name: &str) -> Interface {
-    let (_, chassis, ofport, address) = *PORTS.iter().find(|it| it.0 == name).unwrap();
+    let (_, chassis, ofport, address) = *PORTS.iter().find(|(own, ..)| *own == name).unwrap();
     Interface {
         chassis,
         ofport,
@@ -56,10 +56,10 @@ fn pod(name: &str) -> Interface {
 fn start() -> Ovn {
     let mut ovn = Ovn::wired([Switch::new([5, 6, 7, 10, 11]), Switch::new([8, 9])]);
     ovn.nbctl("lr-add hub");
-    for (n, more) in [(1, ""), (2, "2001:db8:100:1::1/64")] {
+    for (node, more) in [(1, ""), (2, "2001:db8:100:1::1/64")] {
         ovn.nbctl(&format!(
-            "ls-add node{n} -- lrp-add hub to{n} {HUB} 10.244.{n}.1/24 {more} -- lsp-add node{n} from{n} \
-             -- set Logical_Switch_Port from{n} type=router addresses=router options:router-port=to{n}"
+            "ls-add node{node} -- lrp-add hub to{node} {HUB} 10.244.{node}.1/24 {more} -- lsp-add node{node} from{node} \
+             -- set Logical_Switch_Port from{node} type=router addresses=router options:router-port=to{node}"
         ));
     }
     ovn.nbctl("lr-route-add hub 0.0.0.0/0 10.244.1.2 -- lr-route-add hub ::/0 2001:db8:100:1::2");
@@ -86,11 +86,13 @@ impl ProviderTestbed {
     async fn new(cluster: Cluster, settings: Settings) -> Self {
         let mut testbed = OvnTestbed::new(start(), cluster, settings).await;
         testbed.ovn.bind(&ATTACHED.map(|(ofport, name)| (ofport, name.to_owned())));
+        let ports =
+            testbed.ovn.nbctl("--bare --columns=name find Logical_Switch_Port type=localnet");
+        let patch = format!("patch-br0-to-{}", ports.trim());
         for at in 0..2 {
-            let ports =
-                testbed.ovn.nbctl("--bare --columns=name find Logical_Switch_Port type=localnet");
-            let patch = format!("patch-br0-to-{}", ports.trim());
-            if at == 0 || !testbed.planner.diagnostics().iter().any(|it| it.is_error()) {
+            if at == 0
+                || !testbed.planner.diagnostics().iter().any(|diagnostic| diagnostic.is_error())
+            {
                 testbed.ovn.switch_at(at).vsctl(["wait-until", "Interface", &patch, "ofport>0"]);
             }
         }
@@ -99,11 +101,11 @@ impl ProviderTestbed {
     }
 
     fn attached(&self, namespace: &str) -> Interface {
-        let mut ports = self.0.planner.topology().ports().map(|it| it.1);
+        let mut ports = self.0.planner.topology().ports().map(|(_, port)| port);
         let port = ports
-            .find(|it| !it.is_routed && it.pod.namespace.as_deref() == Some(namespace))
+            .find(|port| !port.is_routed && port.pod.namespace.as_deref() == Some(namespace))
             .unwrap();
-        let ofport = ATTACHED.iter().find(|it| it.1.starts_with(namespace)).unwrap().0;
+        let ofport = ATTACHED.iter().find(|(_, name)| name.starts_with(namespace)).unwrap().0;
         Interface {
             chassis: 0,
             ofport,
@@ -116,20 +118,21 @@ impl ProviderTestbed {
     /// The Ethernet address that has an address on the provider network, or leads to it.
     fn neighbour(&self, address: IpAddr) -> Option<Mac> {
         let segment = &self.0.planner.topology().segments[0];
-        let pods =
-            segment.ports.iter().filter(|it| !it.is_routed && it.addresses.contains(&address));
-        let floating =
-            segment.floating.iter().filter(|it| it.address == address).map(|it| {
-                match it.forwards {
-                    true => segment.router_of(&it.tenant).unwrap().mac,
-                    false => it.mac,
-                }
-            });
-        let routers = segment.routers.iter().filter(|it| {
-            it.addresses.contains(&address)
-                || it.prefixes.iter().any(|it| it.cidr.contains(address))
+        let pods = segment
+            .ports
+            .iter()
+            .filter(|port| !port.is_routed && port.addresses.contains(&address));
+        let floating = segment.floating.iter().filter(|floating| floating.address == address).map(
+            |floating| match floating.forwards {
+                true => segment.router_of(&floating.tenant).unwrap().mac,
+                false => floating.mac,
+            },
+        );
+        let routers = segment.routers.iter().filter(|router| {
+            router.addresses.contains(&address)
+                || router.prefixes.iter().any(|prefix| prefix.cidr.contains(address))
         });
-        pods.map(|it| it.mac).chain(floating).chain(routers.map(|it| it.mac)).next()
+        pods.map(|port| port.mac).chain(floating).chain(routers.map(|router| router.mac)).next()
     }
 
     fn outsider(address: &str) -> Interface {
@@ -145,13 +148,15 @@ impl ProviderTestbed {
         };
         let mut arrived = Vec::new();
         while let Some((_, ofport, frame)) = left.pop() {
-            let gateways = ["203.0.113.1", "2001:db8::1"].map(|it| Endpoint {
+            let gateways = ["203.0.113.1", "2001:db8::1"].map(|address| Endpoint {
                 mac: GATEWAY,
-                address: ip(it),
+                address: ip(address),
                 port: 0,
             });
-            if let Some(answer) =
-                gateways.iter().find_map(|&it| frame.answer_as(it)).filter(|_| ofport == WIRE)
+            if let Some(answer) = gateways
+                .iter()
+                .find_map(|&gateway| frame.answer_as(gateway))
+                .filter(|_| ofport == WIRE)
             {
                 left.extend(self.broadcast(&answer));
             }
@@ -188,17 +193,21 @@ impl ProviderTestbed {
         loop {
             let mut arrived = self.send(from, &Frame::tcp(source, destination, kind));
             // Earlier tries may arrive late. Client ports are never translated here.
-            arrived.retain(|it| {
-                if kind == Segment::Syn { it.1.port == ends[0].1 } else { it.2.port == ends[1].1 }
+            arrived.retain(|(_, sender, receiver)| {
+                if kind == Segment::Syn {
+                    sender.port == ends[0].1
+                } else {
+                    receiver.port == ends[1].1
+                }
             });
             assert!(
-                arrived.iter().all(|it| to.is_some_and(|to| to.ofport == it.0)),
+                arrived.iter().all(|(ofport, ..)| to.is_some_and(|to| to.ofport == *ofport)),
                 "{ends:?} from {from:?}: {arrived:?}"
             );
             if to.is_none() || !arrived.is_empty() {
                 return arrived
                     .pop()
-                    .map(|(_, from, to)| [from, to].map(|it| (it.address, it.port)));
+                    .map(|(_, from, to)| [from, to].map(|end| (end.address, end.port)));
             }
             assert!(
                 start.elapsed() < Duration::from_secs(60),
@@ -218,10 +227,10 @@ impl ProviderTestbed {
             .unwrap();
         assert_eq!(paths[0].is_allowed(), server.is_some(), "{paths:#?}");
         let last = match paths[0].hops.last() {
-            Some(Hop::Judged(it, _) | Hop::Carried { into: it, .. }) => {
-                Some((it.client, it.server))
+            Some(Hop::Judged(last, _) | Hop::Carried { into: last, .. }) => {
+                Some((last.client, last.server))
             }
-            _ => None,
+            Some(Hop::Dropped(_)) | None => None,
         };
         let [from, to] = self
             .connect(client, (target.ip(), target.port()), server)
@@ -255,7 +264,7 @@ async fn packets_cross_between_chassis_and_out_through_the_provider_network() {
     let [warning] = &provider.0.planner.diagnostics()[..] else { panic!("not one diagnostic") };
     assert!(!warning.is_error() && warning.message.contains("own tenant"), "{warning}");
     assert_eq!(provider.0.sync().await, Applied::default());
-    let [web, edge, blog, db, routed] = PORTS.map(|it| pod(it.0));
+    let [web, edge, blog, db, routed] = PORTS.map(|(name, ..)| pod(name));
     let (outsider, outsider6) =
         (ProviderTestbed::outsider("198.51.100.2"), ProviderTestbed::outsider("2001:db8:ff::2"));
     let (red, blue) = (provider.attached("shop"), provider.attached("blog"));
@@ -303,9 +312,9 @@ async fn packets_cross_between_chassis_and_out_through_the_provider_network() {
     provider.connect(ProviderTestbed::outsider("10.244.2.5"), (ip("203.0.113.50"), 80), None);
     provider.connect(ProviderTestbed::outsider("203.0.113.99"), (red.address, 80), None);
     provider.connect(Interface { address: blue.address, ..red }, (outsider.address, 443), None);
-    let [from, to] = [(red, 67), (outsider, 68)].map(|(it, port)| Endpoint {
-        mac: it.mac,
-        address: it.address,
+    let [from, to] = [(red, 67), (outsider, 68)].map(|(interface, port)| Endpoint {
+        mac: interface.mac,
+        address: interface.address,
         port,
     });
     assert_eq!(provider.send(red, &Frame::udp(from, to, b"")), []);
@@ -345,12 +354,10 @@ async fn packets_cross_between_chassis_and_out_through_the_provider_network() {
 async fn what_ovn_cannot_serve_is_an_error_and_fails_closed() {
     let mut provider = ProviderTestbed::new(provider_network(), Settings::default()).await;
     let faults = provider.0.planner.diagnostics();
-    assert!(
-        faults
-            .iter()
-            .all(|it| it.is_error() && it.code == "ovn-unsupported" && it.position.is_some())
-    );
-    let kinds = Vec::from_iter(faults.iter().map(|it| it.object.as_ref().unwrap().kind));
+    assert!(faults.iter().all(|fault| fault.is_error()
+        && fault.code == "ovn-unsupported"
+        && fault.position.is_some()));
+    let kinds = Vec::from_iter(faults.iter().map(|fault| fault.object.as_ref().unwrap().kind));
     assert_eq!(kinds, [Kind::Pod, Kind::Pod, Kind::Router, Kind::Router]);
 
     // The hub's default route leads here, as to a node that would masquerade.
@@ -369,7 +376,12 @@ async fn what_ovn_cannot_serve_is_an_error_and_fails_closed() {
         all_nodes,
     );
     let gets_out = |provider: &mut ProviderTestbed| {
-        provider.0.ovn.send(0, blue.ofport, &advertisement).iter().any(|it| it.2 == advertisement)
+        provider
+            .0
+            .ovn
+            .send(0, blue.ofport, &advertisement)
+            .iter()
+            .any(|(.., frame)| *frame == advertisement)
     };
     assert!(!gets_out(&mut provider));
     let mut settings = settings();

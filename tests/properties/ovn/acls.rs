@@ -29,28 +29,28 @@ fn integer(row: &Row, column: &str) -> i64 {
 impl Packet<'_> {
     pub fn is_allowed(&self) -> bool {
         let direction = if self.side == Side::Egress { "from-lport" } else { "to-lport" };
-        let acls = self.plan.rows().filter(|it| it.0.table == Table::Acl).map(|it| it.1);
+        let acls = self.plan.rows().filter(|(key, _)| key.table == Table::Acl).map(|(_, row)| row);
         let matching = acls
             .filter(|acl| text(acl, "direction") == direction && self.matches(text(acl, "match")));
-        let mut hits = Vec::from_iter(
-            matching.map(|it| (integer(it, "tier"), -integer(it, "priority"), text(it, "action"))),
-        );
+        let rank = |acl| (integer(acl, "tier"), -integer(acl, "priority"), text(acl, "action"));
+        let mut hits = Vec::from_iter(matching.map(rank));
         hits.sort_unstable();
-        for tier in hits.chunk_by(|a, b| a.0 == b.0) {
-            let first =
-                BTreeSet::from_iter(tier.iter().filter(|it| it.1 == tier[0].1).map(|it| it.2));
-            assert_eq!(first.len(), 1, "OVN may take any of {first:?}");
-            if tier[0].2 != "pass" {
-                return tier[0].2 != "drop";
+        for tier in hits.chunk_by(|(tier, ..), (next, ..)| tier == next) {
+            let (_, best, action) = tier[0];
+            let ties = tier.iter().filter(|&&(_, priority, _)| priority == best);
+            let actions = BTreeSet::from_iter(ties.map(|&(.., action)| action));
+            assert_eq!(actions.len(), 1, "OVN may take any of {actions:?}");
+            if action != "pass" {
+                return action != "drop";
             }
         }
         true
     }
 
     fn matches(&self, text: &str) -> bool {
-        let spaced = ["(", ")", "{", "}"]
-            .iter()
-            .fold(text.replace(',', ""), |text, it| text.replace(it, &format!(" {it} ")));
+        let spaced = ["(", ")", "{", "}"].iter().fold(text.replace(',', ""), |text, bracket| {
+            text.replace(bracket, &format!(" {bracket} "))
+        });
         let mut tokens = spaced.split_whitespace().peekable();
         let holds = self.expression(&mut tokens);
         assert_eq!(tokens.next(), None, "in {text}");
@@ -80,13 +80,13 @@ impl Packet<'_> {
                 "ip4" | "ip6" => self.connection.client.is_ipv4() == (field == "ip4"),
                 "0" | "ip.first_frag" | "ip.later_frag" => false,
                 "tcp" | "udp" | "sctp" => {
-                    matches!(self.connection.service, Service::Port(it, _) if it.name() == field)
+                    matches!(self.connection.service, Service::Port(protocol, _) if protocol.name() == field)
                 }
                 _ => panic!("unknown predicate {field}"),
             };
         }
         let values = match tokens.next().unwrap() {
-            "{" => Vec::from_iter(tokens.take_while(|&it| it != "}")),
+            "{" => Vec::from_iter(tokens.take_while(|&token| token != "}")),
             only => vec![only],
         };
         values.iter().any(|value| self.equals(field, value))
@@ -109,19 +109,21 @@ impl Packet<'_> {
                 }
             }
             Some((ip @ ("ip4" | "ip6"), end)) => {
-                members(Table::AddressSet, "addresses").iter().any(|it| {
-                    let prefix =
-                        it.parse().unwrap_or_else(|_| Cidr::from(it.parse::<IpAddr>().unwrap()));
+                members(Table::AddressSet, "addresses").iter().any(|member| {
+                    let prefix = member
+                        .parse()
+                        .unwrap_or_else(|_| Cidr::from(member.parse::<IpAddr>().unwrap()));
                     assert_eq!(prefix.first().is_ipv4(), ip == "ip4");
                     prefix.contains(if end == "src" { client } else { server })
                 })
             }
             Some((protocol, "dst")) => {
-                let hex = |it: &str| u16::from_str_radix(&it[2..], 16).unwrap();
-                let (value, mask) = value
-                    .split_once('/')
-                    .map_or_else(|| (value.parse().unwrap(), !0), |(a, b)| (hex(a), hex(b)));
-                matches!(service, Service::Port(it, port) if it.name() == protocol && port & mask == value)
+                let hex = |digits: &str| u16::from_str_radix(&digits[2..], 16).unwrap();
+                let (value, mask) = value.split_once('/').map_or_else(
+                    || (value.parse().unwrap(), !0),
+                    |(value, mask)| (hex(value), hex(mask)),
+                );
+                matches!(service, Service::Port(own, port) if own.name() == protocol && port & mask == value)
             }
             Some(("flags", "loopback")) => self.connection.is_hairpin,
             Some(("ct_mark" | "ct_label", _) | ("ip", "later_frag")) => value == "0",

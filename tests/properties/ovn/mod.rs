@@ -31,13 +31,14 @@ fn each_side_has_the_verdict_of_the_evaluator() {
         for connection in &case.connections(30) {
             let verdict = evaluator.evaluate(connection);
             let pods = [connection.client, connection.server]
-                .map(|it| evaluator.pod_at(&connection.network, it));
+                .map(|address| evaluator.pod_at(&connection.network, address));
             for (side, pod) in Side::ALL.into_iter().zip(pods).filter(|_| pods[0] != pods[1]) {
                 let Some(pod) = pod else { continue };
-                let network = Some(&connection.network).filter(|it| *it != DEFAULT_NETWORK);
+                let network =
+                    Some(&connection.network).filter(|network| *network != DEFAULT_NETWORK);
                 let port = format!(
                     "{}{}_{}",
-                    network.map_or(String::new(), |it| format!("{it}_")),
+                    network.map_or(String::new(), |network| format!("{network}_")),
                     pod.namespace,
                     pod.name
                 );
@@ -57,9 +58,11 @@ fn each_side_has_the_verdict_of_the_evaluator() {
                 let passed = verdict
                     .steps()
                     .first()
-                    .is_some_and(|it| matches!(it.outcome, Outcome::Pass(_)));
-                let by_tenancy =
-                    verdict.decided_by().iter().any(|it| matches!(it.rule, RuleName::Tenancy(_)));
+                    .is_some_and(|step| matches!(step.outcome, Outcome::Pass(_)));
+                let by_tenancy = verdict
+                    .decided_by()
+                    .iter()
+                    .any(|rule| matches!(rule.rule, RuleName::Tenancy(_)));
                 tally.note_if(passed, &format!("{mode}: passed, then {}", verdict.is_allowed()));
                 tally.note_if(by_tenancy, &format!("{mode}: tenancy, {}", verdict.is_allowed()));
             }
@@ -69,7 +72,9 @@ fn each_side_has_the_verdict_of_the_evaluator() {
     for mode in ["tiers", "flat"] {
         let situations =
             ["passed, then true", "passed, then false", "tenancy, true", "tenancy, false"];
-        situations.into_iter().for_each(|it| tally.require(15, &[&format!("{mode}: {it}")]));
+        for situation in situations {
+            tally.require(15, &[&format!("{mode}: {situation}")]);
+        }
     }
 }
 
@@ -78,7 +83,8 @@ fn a_hairpin_has_the_verdict_of_the_evaluator() {
     let tally = for_all(100, |case, tally| {
         let evaluator = Evaluator::new(&case.cluster);
         let planner = Planner::new(case.cluster.clone(), settings(&mut case.rng()))?;
-        for sample in case.connections(20).iter().filter(|it| it.network == DEFAULT_NETWORK) {
+        for sample in case.connections(20).iter().filter(|sample| sample.network == DEFAULT_NETWORK)
+        {
             let Some(pod) = evaluator.pod_at(DEFAULT_NETWORK, sample.server) else { continue };
             // A Service has no other protocols.
             let Service::Port(..) = sample.service else { continue };

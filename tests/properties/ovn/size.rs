@@ -9,7 +9,7 @@ use super::acls::Packet;
 
 /// One rule with `count` selectors, `count` blocks and `count` named ports, which both pods have.
 fn planner(side: Side, count: u16) -> Planner {
-    let list = |item: &dyn Fn(u16) -> String| Vec::from_iter((0..count).map(item)).join(", ");
+    let list = |entry: &dyn Fn(u16) -> String| Vec::from_iter((0..count).map(entry)).join(", ");
     let ports = list(&|at| format!("{{name: p{at}, containerPort: {}}}", 1000 + at));
     let pod = |name, host| {
         format!(

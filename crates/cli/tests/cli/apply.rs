@@ -166,8 +166,9 @@ fn each_fault_of_the_switch_says_what_to_do() {
 fn killed_in_a_bundle_it_leaves_the_old_table() {
     let (host, scratch) = (Host::new(), Scratch::new());
     host.run(APPLY).exits(0);
-    let pods = (0..5000)
-        .map(|n| pod(&format!("p{n}"), "node-2", &[&format!("10.9.{}.{}", n / 250, n % 250)]));
+    let pods = (0..5000).map(|number| {
+        pod(&format!("p{number}"), "node-2", &[&format!("10.9.{}.{}", number / 250, number % 250)])
+    });
     let apply = format!("{APPLY} -f {}", scratch.file("pods.json", lines(pods)));
     let socket = |name| host.switch.directory().join(name);
     let (relay, bridge) = (UnixListener::bind(socket("relay")).unwrap(), socket("br0.mgmt"));

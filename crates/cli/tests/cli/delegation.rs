@@ -7,12 +7,14 @@ const SUSPENDED: &str = "-f ../delegation/suspension.yaml --now 2026-01-31T14:59
 
 #[test]
 fn each_recipe_holds_and_is_needed_for_that() {
-    let files =
-        fs::read_dir(format!("{EXAMPLE}/../recipes")).unwrap().map(|it| it.unwrap().file_name());
-    let names =
-        Vec::from_iter(files.filter_map(|it| Some(it.to_str()?.strip_suffix(".yaml")?.to_owned())));
+    let files = fs::read_dir(format!("{EXAMPLE}/../recipes"))
+        .unwrap()
+        .map(|entry| entry.unwrap().file_name());
+    let names = Vec::from_iter(
+        files.filter_map(|file| Some(file.to_str()?.strip_suffix(".yaml")?.to_owned())),
+    );
     assert_eq!(names.len(), 7);
-    for name in names.iter().filter(|it| *it != "cluster") {
+    for name in names.iter().filter(|name| *name != "cluster") {
         let cluster = "-f ../recipes/cluster.yaml --pod-cidr 10.244.0.0/16";
         run(&format!("test {cluster} -f ../recipes/{name}.yaml ../recipes/{name}.expect"))
             .succeeds();

@@ -26,7 +26,7 @@ fn a_snippet_comes_from_a_file_in_any_encoding() {
 
 #[test]
 fn a_long_line_is_shown_in_a_window() {
-    let mut items = Vec::from_iter((0..2000).map(|n| pod(&format!("p{n}"), "nœud", &[])));
+    let mut items = Vec::from_iter((0..2000).map(|number| pod(&format!("p{number}"), "nœud", &[])));
     items[1000] = pod("bad", "nœud", &["10.0.0.256"]);
     let list = json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string();
     let run = feed("check -f -", &list).refuses("Pod shop/bad: status.podIPs[0].ip");
@@ -38,7 +38,7 @@ fn a_long_line_is_shown_in_a_window() {
 
 #[test]
 fn thousands_of_errors_are_all_listed_and_few_have_snippets() {
-    let pods = lines((0..3000).map(|n| pod(&format!("p{n}"), "n1", &["bad"])));
+    let pods = lines((0..3000).map(|number| pod(&format!("p{number}"), "n1", &["bad"])));
     let run = feed("check -f manifests -f -", pods).refuses("3000 errors");
     assert_eq!(run.err.matches("is not an IP address").count(), 3000);
     assert_eq!(run.err.matches(",-[<stdin>").count(), 20);
@@ -54,7 +54,9 @@ fn control_characters_never_reach_the_terminal() {
     let run = run(&format!("check -f {path} -f lost\u{7}")).refuses("a\\u{1b}[2J.yaml");
     let run = run.reports("# \\u{202e}\\u{1b}[2J").reports("lost\\u{7}");
     assert!(
-        run.err.chars().all(|c| c == '\n' || c == ' ' || c.is_ascii_graphic()),
+        run.err
+            .chars()
+            .all(|character| character == '\n' || character == ' ' || character.is_ascii_graphic()),
         "{:?}",
         run.err
     );

@@ -45,18 +45,18 @@ fn in_browser(page: &str, script: &str) -> Value {
     chromium.arg("--no-sandbox").arg(format!("--user-data-dir={}", scratch.0.path().display()));
     chromium.arg(format!("file://{}", scratch.file("page.html", page.replace("</body>", &driver))));
     let dom = Run::from(
-        Netns::default().enter(|| chromium.output()).expect("scripts/test installs chromium"),
+        Netns::default().enter(|| chromium.output()).expect("scripts/test --all installs chromium"),
     );
     let result = dom
         .out
         .split("<body data-result=\"")
         .nth(1)
-        .and_then(|it| it.split('"').next())
+        .and_then(|rest| rest.split('"').next())
         .unwrap_or_else(|| panic!("{}", dom.err));
     let mut parts = result.split('%');
     let first = parts.next().unwrap().bytes();
-    let rest = parts.flat_map(|it| {
-        [u8::from_str_radix(&it[..2], 16).unwrap()].into_iter().chain(it[2..].bytes())
+    let rest = parts.flat_map(|escape| {
+        [u8::from_str_radix(&escape[..2], 16).unwrap()].into_iter().chain(escape[2..].bytes())
     });
     serde_json::from_slice(&Vec::from_iter(first.chain(rest))).unwrap()
 }
@@ -67,7 +67,10 @@ fn graphviz_reads_the_dot_and_names_stay_text() {
     let dot = scratch
         .file("graph.dot", feed("graph -f - --by workload --format dot", hostile()).exits(0).out);
     let svg = Run::from(Command::new("dot").args(["-Tsvg", &dot]).output().unwrap()).succeeds().out;
-    assert_eq!([r#"class="node""#, r#"class="edge""#].map(|it| svg.matches(it).count()), [2, 2]);
+    assert_eq!(
+        [r#"class="node""#, r#"class="edge""#].map(|class| svg.matches(class).count()),
+        [2, 2]
+    );
     assert!(svg.contains("&amp;lt;</text>") && svg.contains(">tcp/80<"), "{svg}");
     run("graph -f manifests --by tenant")
         .succeeds()
@@ -75,10 +78,34 @@ fn graphviz_reads_the_dot_and_names_stay_text() {
         .prints("label = \"udp/53\"");
 }
 
+/// The data that a page embeds, up to where a browser takes its script element to end.
+fn embedded_data(page: &str) -> Value {
+    let (_, rest) = page.split_once(r#"<script id="data" type="application/json">"#).unwrap();
+    serde_json::from_str(rest.split_once("</script").unwrap().0).unwrap()
+}
+
 #[test]
+fn the_page_holds_its_rules_and_loads_nothing_else() {
+    let page = run("graph -f manifests --by workload --format html").succeeds().out;
+    assert!(!["http:", "https:", "src=", "url("].iter().any(|link| page.contains(link)));
+    let data = embedded_data(&page).to_string();
+    for text in ["shop/web", "NetworkPolicy shop/db, ingress rule 0", "manifests/policy.yaml:41"] {
+        assert!(data.contains(text), "no {text:?} in {data}");
+    }
+}
+
+#[test]
+fn no_name_ends_the_pages_data_early() {
+    let page = feed("graph -f - --by workload --format html", hostile()).exits(0).out;
+    assert!(!page.contains("<img"));
+    assert!(embedded_data(&page).to_string().contains("</script><img src=x"));
+}
+
+#[test]
+#[ignore = "needs Chromium; scripts/test --all runs it"]
 fn the_page_filters_and_explains_a_cell() {
     let page = run("graph -f manifests --by workload --format html").succeeds().out;
-    assert!(!["http:", "https:", "src=", "url("].iter().any(|it| page.contains(it)));
+
     let script = r#"return [type("clients", "tenant=red"), type("servers", "shop/db"), click(2, 0),
         type("port", "22"), type("port", "tcp/5432"), type("clients", "blog"), click(0, 0)];"#;
     let texts = in_browser(&page, script);
@@ -100,6 +127,7 @@ fn the_page_filters_and_explains_a_cell() {
 }
 
 #[test]
+#[ignore = "needs Chromium; scripts/test --all runs it"]
 fn names_stay_text_in_the_page() {
     let page = feed("graph -f - --by workload --format html", hostile()).exits(0).out;
     let found = in_browser(&page, "return [click(1, 0), document.images.length, document.title];");
@@ -108,11 +136,12 @@ fn names_stay_text_in_the_page() {
 }
 
 #[test]
+#[ignore = "needs Chromium; scripts/test --all runs it"]
 fn the_pages_own_walk_of_the_rules_agrees_with_each_cell() {
     let script = "const count = data.ends.length, wrong = [];
         cells.forEach((cell, at) => {
           const { list } = verdicts(Math.floor(at / count), at % count);
-          const open = list.filter((it) => it.allowed).map((it) => it.services).reduce(or, []);
+          const open = list.filter((verdict) => verdict.allowed).map((verdict) => verdict.services).reduce(or, []);
           if (`${open}` !== `${data.services[data.kinds[cell]?.[0]] ?? []}`) wrong.push(at);
         });
         return [wrong, cells.length > 30];";

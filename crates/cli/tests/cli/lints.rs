@@ -130,7 +130,7 @@ fn an_example_shows_what_its_finding_says() {
         let finding = &feed(&format!("{CHECK} -o json"), &input).json()["findings"][0];
         let Some(example) = finding["example"].as_object() else { continue };
         let words =
-            ["client", "server", "service"].map(|it| example[it].as_str().unwrap()).join(" ");
+            ["client", "server", "service"].map(|field| example[field].as_str().unwrap()).join(" ");
         let decisive = match code {
             "no-dns" => "isolated by\n                 NetworkPolicy shop/default-deny",
             "shadowed-rule" if input.contains("Hard") => {

@@ -58,7 +58,8 @@ struct Run {
 
 impl From<Output> for Run {
     fn from(output: Output) -> Self {
-        let [out, err] = [output.stdout, output.stderr].map(|b| String::from_utf8(b).unwrap());
+        let [out, err] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         Self { status: output.status.code(), out, err }
     }
 }
@@ -160,8 +161,8 @@ fn lines(values: impl IntoIterator<Item = Value>) -> String {
 
 /// More tenant definitions than there are comparisons in any layout.
 fn too_many_definitions() -> impl Iterator<Item = Value> {
-    (0..9).map(|n| {
-        let spec = json!({"labels": [format!("key-{n}")], "tenancyType": "Soft"});
-        own("TenantDefinition", &format!("by-{n}"), spec)
+    (0..9).map(|number| {
+        let spec = json!({"labels": [format!("key-{number}")], "tenancyType": "Soft"});
+        own("TenantDefinition", &format!("by-{number}"), spec)
     })
 }

@@ -33,10 +33,10 @@ fn the_log_is_as_the_manual_shows_it() {
 fn the_log_as_json_has_a_line_for_each_denial() {
     let printed = log(" -o json");
     let denials =
-        Vec::from_iter(printed.lines().map(|it| serde_json::from_str::<Value>(it).unwrap()));
+        Vec::from_iter(printed.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()));
     let summary = |denial: &Value| {
         let (rule, [client, server]) =
-            (&denial["rule"], ["clientPod", "serverPod"].map(|it| &denial[it]));
+            (&denial["rule"], ["clientPod", "serverPod"].map(|field| &denial[field]));
         json!([
             client["namespace"],
             server["name"],
@@ -74,9 +74,10 @@ fn stats_count_by_policy_and_rule_and_survive_another_apply() {
 
     let stats = host.run(&format!("stats {NODE} -f {other} -o json")).succeeds().json();
     let mut policies = stats["policies"].as_array().unwrap().iter();
-    let db = policies.find(|it| it["policy"]["name"] == "db").unwrap();
+    let db = policies.find(|policy| policy["policy"]["name"] == "db").unwrap();
     let rules = db["rules"].as_array().unwrap().iter();
-    let rules = Value::from_iter(rules.map(|it| json!([it["rule"]["rule"], it["packets"]])));
+    let rules =
+        Value::from_iter(rules.map(|counted| json!([counted["rule"]["rule"], counted["packets"]])));
     assert_eq!(rules, json!([["rule 0", 1], ["isolation", 2]]));
     assert_eq!((&db["packets"], &db["bytes"]), (&json!(3), &json!(3 * 54)));
 
@@ -100,15 +101,17 @@ fn an_audit_is_counted_and_logged_and_a_flood_spends_only_its_tenants_meter() {
     BufReader::new(child.stderr.take().unwrap()).lines().next().unwrap().unwrap();
 
     assert!(host.connects(WEB, DB, 5432));
-    (1..=60).for_each(|port| assert!(!host.connects(BLOG, DB, port)));
+    for port in 1..=60 {
+        assert!(!host.connects(BLOG, DB, port));
+    }
     assert!(!host.connects(WEB, DB, 22));
     let lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
-    let lines = Vec::from_iter(lines.take_while(|it| !it.contains("ingress isolation")));
+    let lines = Vec::from_iter(lines.take_while(|line| !line.contains("ingress isolation")));
     child.kill().and_then(|()| child.wait()).unwrap();
     let (audits, denials): (Vec<_>, Vec<_>) =
-        lines.iter().partition(|it| it.contains(" would deny shop/web"));
-    assert!(audits.iter().all(|it| {
-        it.ends_with("by DenyPolicy shop/trial, ingress rule 0 \"all\" (namespace shop)")
+        lines.iter().partition(|line| line.contains(" would deny shop/web"));
+    assert!(audits.iter().all(|line| {
+        line.ends_with("by DenyPolicy shop/trial, ingress rule 0 \"all\" (namespace shop)")
     }));
     assert!(audits.len() == 2 && (1..60).contains(&denials.len()), "{lines:#?}");
 

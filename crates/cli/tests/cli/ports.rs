@@ -90,7 +90,11 @@ fn a_listed_port_carries_an_attachments_addresses_and_yields_to_its_port() {
     let objects = lines([portless, attachment("web", 30)]);
     let run =
         feed("compile -f manifests -f - --node node-1 --ports ports.json", objects).succeeds();
-    assert!(run.flows().iter().any(|f| f.contains("in_port=11,") && f.contains("=10.244.1.66,")));
+    assert!(
+        run.flows()
+            .iter()
+            .any(|flow| flow.contains("in_port=11,") && flow.contains("=10.244.1.66,"))
+    );
     assert!(!run.prints("# port 30: Pod shop/web").out.contains("in_port=10,"));
 }
 

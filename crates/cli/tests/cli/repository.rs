@@ -55,7 +55,13 @@ fn running_pods_take_the_place_of_stand_ins_and_go_by_their_controller() {
         .succeeds()
         .json();
     assert_eq!(
-        Vec::from_iter(report["connections"].as_array().unwrap().iter().map(|it| &it["client"])),
+        Vec::from_iter(
+            report["connections"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|connection| &connection["client"])
+        ),
         ["10.0.0.9"]
     );
 }

@@ -64,7 +64,7 @@ fn admin_policy(spec: Value) -> Value {
 }
 
 /// Changes of every sort, to objects that the example does not have.
-fn story() -> Vec<Value> {
+fn sample_events() -> Vec<Value> {
     let gateway = own("NodeGateway", "node-1", json!({"addresses": ["10.244.1.2"]}));
     let open = policy("open", json!({"podSelector": {}, "ingress": [{"ports": [{"port": 80}]}]}));
     let extra =
@@ -100,12 +100,12 @@ fn after_each_event_the_deltas_add_up_to_a_fresh_compile() {
         &format!("--ports {ports}"),
         &format!("--stage-only --layout layout.json --ports {ports}"),
     ] {
-        let tables = tables(&feed(&format!("{STREAM} {flags}"), lines(story())).exits(0));
-        assert_eq!(tables.len(), story().len() + 1);
+        let tables = tables(&feed(&format!("{STREAM} {flags}"), lines(sample_events())).exits(0));
+        assert_eq!(tables.len(), sample_events().len() + 1);
         let compile = format!("compile -f manifests -f - --node node-1 {flags}");
         assert_eq!(tables[0], feed(&compile, "[]").exits(0).flows());
         let mut objects = BTreeMap::new();
-        for (event, table) in story().into_iter().zip(&tables[1..]) {
+        for (event, table) in sample_events().into_iter().zip(&tables[1..]) {
             let object = event["object"].clone();
             let key = (object["kind"].to_string(), object["metadata"]["name"].to_string());
             match event["type"] == "DELETED" {
@@ -122,7 +122,7 @@ fn after_each_event_the_deltas_add_up_to_a_fresh_compile() {
 
 #[test]
 fn a_real_switch_takes_each_line_as_a_bundle() {
-    let run = feed(STREAM, lines(story())).exits(0);
+    let run = feed(STREAM, lines(sample_events())).exits(0);
     let (scratch, mut switch) = (Scratch::new(), Switch::new(1..=6));
     switch.load("");
     for (Delta { add, delete }, table) in deltas(&run).zip(tables(&run)) {
@@ -160,10 +160,11 @@ fn each_event_is_answered_before_the_next_is_sent() {
 
 #[test]
 fn white_space_between_events_changes_nothing() {
-    let spaced: String = story().iter().map(|event| format!("\r\n \t{event:#}\r\n")).collect();
-    let plain = feed(STREAM, lines(story())).exits(0);
+    let spaced: String =
+        sample_events().iter().map(|event| format!("\r\n \t{event:#}\r\n")).collect();
+    let plain = feed(STREAM, lines(sample_events())).exits(0);
     assert_eq!(feed(STREAM, format!("\u{feff}{spaced}")).exits(0).out, plain.out);
-    assert_eq!(feed(STREAM, lines(story()).replace('\n', "")).exits(0).out, plain.out);
+    assert_eq!(feed(STREAM, lines(sample_events()).replace('\n', "")).exits(0).out, plain.out);
 }
 
 #[test]
@@ -211,7 +212,7 @@ fn a_bad_event_stops_the_stream_unless_keeping_going() {
         (event("CHANGED", json!({})), "unknown value \"CHANGED\"", false),
         (event("ERROR", json!({"message": "too old"})), "the watch failed: too old", false),
     ] {
-        let events = lines([story().remove(0), bad, story().pop().unwrap()]);
+        let events = lines([sample_events().remove(0), bad, sample_events().pop().unwrap()]);
         assert_eq!(feed(STREAM, &events).exits(2).reports(report).out.lines().count(), 2);
         let going = feed(&format!("{STREAM} --keep-going"), &events).exits(0).reports(report);
         assert_eq!(going.out.lines().count(), 4);
@@ -258,7 +259,7 @@ fn a_pod_without_a_port_is_reported_once() {
 
 #[test]
 fn broken_framing_is_fatal_even_when_keeping_going() {
-    let good = story().remove(0);
+    let good = sample_events().remove(0);
     for (broken, line) in [("{\"type\": \"ADDED\"", 3), ("hello", 2), ("[]", 2), ("{]", 2)] {
         let run = feed(&format!("{STREAM} --keep-going"), format!("{good}\n{broken}\n{good}\n"));
         let run = run.exits(2).reports("error[framing]").reports(&format!("<stdin>:{line}:"));

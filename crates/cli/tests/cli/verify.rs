@@ -66,7 +66,7 @@ fn a_bridge_is_verified_until_someone_adds_a_flow_and_the_printed_line_traces_th
     let line = found
         .out
         .lines()
-        .find_map(|it| it.strip_prefix("  trace:  ovs-appctl "))
+        .find_map(|line| line.strip_prefix("  trace:  ovs-appctl "))
         .unwrap()
         .replace('\'', "");
     let words = Vec::from_iter(line.split(' '));
@@ -79,8 +79,11 @@ fn a_bridge_is_verified_until_someone_adds_a_flow_and_the_printed_line_traces_th
 #[test]
 fn a_cookie_leads_to_its_rule() {
     let dump = run("compile -f manifests --node node-1").out;
-    let flow =
-        dump.lines().skip_while(|it| !it.contains("shop/db, ingress isolation")).nth(1).unwrap();
+    let flow = dump
+        .lines()
+        .skip_while(|line| !line.contains("shop/db, ingress isolation"))
+        .nth(1)
+        .unwrap();
     for text in [flow, &flow[7..25]] {
         run(&format!("explain -f manifests {text}"))
             .succeeds()
@@ -95,8 +98,11 @@ fn a_cookie_leads_to_its_rule() {
 #[test]
 fn no_way_in_and_no_rewrite_goes_unseen() {
     let dump = run("compile -f manifests --node node-1").out;
-    let isolation =
-        dump.lines().skip_while(|it| !it.contains("shop/db, ingress isolation")).nth(1).unwrap();
+    let isolation = dump
+        .lines()
+        .skip_while(|line| !line.contains("shop/db, ingress isolation"))
+        .nth(1)
+        .unwrap();
     let isolation = format!("0x{}", &isolation[17..25]);
     let forged =
         "push:nw_src[],set_field:10.244.1.7->nw_src,ct(commit,zone=ct_zone[]),pop:nw_src[]";

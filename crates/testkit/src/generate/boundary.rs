@@ -5,7 +5,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use tenantflow_evaluate::{Connection, Evaluator, Outcome, Service, SideVerdict};
 use tenantflow_model::{
-    Cidr, Cluster, ClusterPeer, DEFAULT_NETWORK, Family, NetworkPeer, PortMatch, Protocol, Side,
+    Cidr, Cluster, ClusterPeer, DEFAULT_NETWORK, Family, NetworkPeer, NetworkRule, Object, Policy,
+    PortMatch, Protocol, Side,
 };
 
 use super::Random;
@@ -30,14 +31,17 @@ impl<'a> Boundaries<'a> {
     /// The boundaries of `cluster`, for the connections that have a pod of `node` at one end.
     pub fn new(cluster: &'a Cluster, node: &str) -> Self {
         let status = cluster.pods().map(|pod| (DEFAULT_NETWORK, &pod.addresses));
-        let attached = cluster.attachments().map(|it| (it.network.as_str(), &it.addresses));
+        let attached = cluster
+            .attachments()
+            .map(|attachment| (attachment.network.as_str(), &attachment.addresses));
         let claimed: BTreeSet<(&str, IpAddr)> = status
             .chain(attached)
             .flat_map(|(network, addresses)| addresses.iter().map(move |&ip| (network, ip)))
             .collect();
 
         let evaluator = Evaluator::new(cluster);
-        let (mut local, mut pods) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+        let mut local = Vec::new();
+        let mut pods = BTreeMap::<_, Vec<_>>::new();
         for &(network, address) in &claimed {
             let Some(pod) = evaluator.pod_at(network, address) else { continue };
             pods.entry((network.to_owned(), Family::of(address))).or_default().push(address);
@@ -46,7 +50,7 @@ impl<'a> Boundaries<'a> {
             }
         }
 
-        let (cidrs, ports) = named_in_rules(cluster);
+        let NamedInRules { cidrs, ports } = NamedInRules::of(cluster);
         let mut all: BTreeSet<IpAddr> = claimed.iter().map(|&(_, address)| address).collect();
         all.extend(cluster.nodes().flat_map(|node| &node.addresses));
         all.extend(cluster.gateways().flat_map(|gateway| &gateway.addresses));
@@ -90,13 +94,14 @@ impl<'a> Boundaries<'a> {
         self.ports.iter().copied().chain([GRE]).collect()
     }
 
-    /// What tells one way through `side` from another.
+    /// A text that is equal for connections which `side` decides by the same rules.
     fn path(&self, connection: &Connection, side: Side) -> String {
         match self.evaluator.evaluate(connection).side(side) {
             SideVerdict::Exempt(why) => why.to_string(),
-            judged => {
+            judged @ SideVerdict::Judged { .. } => {
                 let rules = Vec::from_iter(judged.decided_by().iter().map(ToString::to_string));
-                let passed = judged.steps().iter().any(|it| matches!(it.outcome, Outcome::Pass(_)));
+                let passed =
+                    judged.steps().iter().any(|step| matches!(step.outcome, Outcome::Pass(_)));
                 format!("{side} {passed} {}", rules.concat())
             }
         }
@@ -130,60 +135,101 @@ pub(super) fn outsider(family: Family) -> IpAddr {
     }
 }
 
-fn named_in_rules(cluster: &Cluster) -> (Vec<Cidr>, Vec<&PortMatch>) {
-    let (mut cidrs, mut ports) = (Vec::new(), Vec::new());
-    for side in Side::ALL {
-        let admitting = cluster.network_policies().filter_map(|policy| policy.rules(side));
-        for rule in admitting.chain(cluster.deny_policies().map(|it| it.rules(side))).flatten() {
-            ports.extend(rule.ports.listed());
-            for peer in rule.peers.listed() {
-                if let NetworkPeer::IpBlock(block) = peer {
-                    cidrs.extend(block.except.iter().chain([&block.cidr]));
-                }
-            }
-        }
-        for rule in cluster.cluster_policies().flat_map(|policy| policy.rules(side)) {
-            ports.extend(rule.ports.listed());
-            for peer in &rule.peers {
-                if let ClusterPeer::Networks(networks) = peer {
-                    cidrs.extend(networks);
-                }
-            }
-        }
-    }
-    (cidrs, ports)
+/// The prefixes and the ports that a cluster's rules name.
+#[derive(Default)]
+struct NamedInRules {
+    cidrs: Vec<Cidr>,
+    ports: Vec<PortMatch>,
 }
 
-fn port_edges(cluster: &Cluster, matches: &[&PortMatch]) -> Vec<Service> {
-    let mut services = BTreeSet::new();
-    let mut add = |protocol, first: u16, last: u16| {
-        let ports = [first.saturating_sub(1), first, last, last.saturating_add(1)];
-        services.extend(ports.map(|port| Service::Port(protocol, port)));
-    };
-    for wanted in matches {
-        if let PortMatch::Range(protocol, range) = wanted {
-            add(*protocol, range.first(), range.last());
+impl NamedInRules {
+    fn of(cluster: &Cluster) -> Self {
+        let mut named = Self::default();
+        for policy in cluster.objects().filter_map(Object::as_policy) {
+            for side in Side::ALL {
+                named.add_policy(cluster, policy, side);
+            }
+        }
+        named
+    }
+
+    fn add_policy(&mut self, cluster: &Cluster, policy: Policy, side: Side) {
+        match policy {
+            Policy::Network(policy) => self.add_rules(policy.rules(side).unwrap_or_default()),
+            Policy::Deny(policy) => self.add_rules(policy.rules(side)),
+            Policy::Cluster(policy) => {
+                for rule in policy.rules(side) {
+                    self.ports.extend_from_slice(rule.ports.listed());
+                    self.cidrs.extend(rule.peers.iter().flat_map(prefixes));
+                }
+            }
+            Policy::Target(target) => {
+                for route in target
+                    .rules
+                    .iter()
+                    .filter_map(|rule| rule.port_route(cluster, &target.namespace))
+                {
+                    let single = |&port: &u16| PortMatch::Range(route.protocol(), port.into());
+                    self.ports.extend(route.ports.iter().map(single));
+                }
+            }
+            Policy::Tenancy(_) | Policy::Default(_) => {}
         }
     }
-    for rule in cluster.traffic_targets().flat_map(|it| it.rules.iter().map(move |rule| (rule, it)))
-    {
-        if let Some(route) = rule.0.port_route(cluster, &rule.1.namespace) {
-            route.ports.iter().for_each(|&port| add(route.protocol(), port, port));
+
+    fn add_rules(&mut self, rules: &[NetworkRule]) {
+        for rule in rules {
+            self.ports.extend_from_slice(rule.ports.listed());
+            for peer in rule.peers.listed() {
+                match peer {
+                    NetworkPeer::IpBlock(block) => {
+                        self.cidrs.extend(block.except.iter().chain([&block.cidr]))
+                    }
+                    NetworkPeer::Pods { .. } => {}
+                }
+            }
+        }
+    }
+}
+
+/// The other peers stand for addresses that objects hold, and all of those are boundaries anyway.
+fn prefixes(peer: &ClusterPeer) -> &[Cidr] {
+    match peer {
+        ClusterPeer::Networks(networks) => networks,
+        ClusterPeer::Pods { .. }
+        | ClusterPeer::RelatedNamespaces { .. }
+        | ClusterPeer::Tenant(_)
+        | ClusterPeer::Nodes(_)
+        | ClusterPeer::DomainNames(_) => &[],
+    }
+}
+
+fn port_edges(cluster: &Cluster, matches: &[PortMatch]) -> Vec<Service> {
+    let mut services = BTreeSet::new();
+    for wanted in matches {
+        match wanted {
+            PortMatch::Range(protocol, range) => {
+                let (first, last) = (range.first(), range.last());
+                let ports = [first.saturating_sub(1), first, last, last.saturating_add(1)];
+                services.extend(ports.map(|port| Service::Port(*protocol, port)));
+            }
+            // A name stands for ports that pods declare, which are all added below.
+            PortMatch::Named(..) => {}
         }
     }
     let declared = cluster.pods().flat_map(|pod| &pod.ports);
-    services.extend(declared.map(|it| Service::Port(it.protocol, it.port)));
+    services.extend(declared.map(|port| Service::Port(port.protocol, port.port)));
     services.extend(Protocol::ALL.map(|protocol| Service::Port(protocol, 80)));
     services.into_iter().collect()
 }
 
 fn edges(cidr: Cidr) -> impl Iterator<Item = IpAddr> {
     let step = |address, by: i8| match address {
-        IpAddr::V4(it) => {
-            it.to_bits().checked_add_signed(by.into()).map(|n| Ipv4Addr::from(n).into())
+        IpAddr::V4(address) => {
+            address.to_bits().checked_add_signed(by.into()).map(|bits| Ipv4Addr::from(bits).into())
         }
-        IpAddr::V6(it) => {
-            it.to_bits().checked_add_signed(by.into()).map(|n| Ipv6Addr::from(n).into())
+        IpAddr::V6(address) => {
+            address.to_bits().checked_add_signed(by.into()).map(|bits| Ipv6Addr::from(bits).into())
         }
     };
     let (first, last) = (cidr.first(), cidr.last());

@@ -45,8 +45,16 @@ fn comparisons(cluster: &Cluster) -> usize {
     for side in Side::ALL {
         let rules = cluster.cluster_policies().flat_map(|policy| policy.rules(side));
         for peer in rules.flat_map(|rule| &rule.peers) {
-            if let ClusterPeer::RelatedNamespaces { labels, .. } = peer {
-                key_sets.insert(BTreeSet::from_iter(labels));
+            match peer {
+                ClusterPeer::RelatedNamespaces { labels, .. } => {
+                    _ = key_sets.insert(BTreeSet::from_iter(labels))
+                }
+                // A tenant's comparison is counted with its definition, and the others need none.
+                ClusterPeer::Tenant(_)
+                | ClusterPeer::Pods { .. }
+                | ClusterPeer::Nodes(_)
+                | ClusterPeer::Networks(_)
+                | ClusterPeer::DomainNames(_) => {}
             }
         }
         let entries = cluster

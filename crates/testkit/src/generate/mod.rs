@@ -19,12 +19,12 @@ use proptest::prelude::{Strategy, any, prop_oneof};
 use tenantflow_model::{Cluster, Object};
 
 pub use boundary::Boundaries;
-pub use check::{Mismatch, check};
+pub use check::{Mismatch, check, unscheduled};
 pub use config::{HOST_PORT, UPLINK, compile, config};
 pub use delegation::{deny_policy, time, traffic_target};
 pub use inventory::pod_cidrs;
 pub use layout::layout;
-pub use mutation::{MUTATIONS, mutate};
+pub use mutation::{Mutation, mutate};
 pub use policy::{cluster_policy, network_policy, policy, tenant_definition};
 pub use random::Random;
 pub use values::{NODES, SECONDARY_NETWORKS};
@@ -113,7 +113,7 @@ fn environment(rng: &mut Random) -> Cluster {
 }
 
 fn suspend_some(rng: &mut Random, mut cluster: Cluster) -> Cluster {
-    let policies = cluster.objects().filter(|it| it.kind().is_delegated() && rng.one_in(8));
+    let policies = cluster.objects().filter(|object| object.kind().is_delegated() && rng.one_in(8));
     for key in Vec::from_iter(policies.map(Object::key)) {
         cluster.insert(delegation::suspension_of(rng, |_| key));
     }

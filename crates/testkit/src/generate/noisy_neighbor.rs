@@ -83,8 +83,8 @@ fn pod(index: usize, node: &str, sizes: Sizes, ports_differ: bool) -> Pod {
 struct Style {
     sizes: Sizes,
     side: Side,
-    subject: Family,
-    peer: Family,
+    subject: MakeRequirement,
+    peer: MakeRequirement,
     reaches_beyond: bool,
     names_ports: bool,
     /// Whether a rule's peers differ in one requirement alone.
@@ -92,9 +92,9 @@ struct Style {
 }
 
 /// Makes the requirement with some number.
-type Family = fn(usize) -> (String, Operator);
+type MakeRequirement = fn(usize) -> (String, Operator);
 
-const FAMILIES: [Family; 8] = [
+const REQUIREMENTS: [MakeRequirement; 8] = [
     |_| ("app".into(), Operator::In(vec![NAME.into()])),
     |number| ("id".into(), Operator::In(vec![number.to_string()])),
     |number| (format!("key-{number}"), Operator::In(vec!["x".into()])),
@@ -110,16 +110,16 @@ impl Style {
         Self {
             sizes,
             side: rng.pick(&Side::ALL),
-            subject: rng.pick(&FAMILIES),
-            peer: rng.pick(&FAMILIES),
+            subject: rng.pick(&REQUIREMENTS),
+            peer: rng.pick(&REQUIREMENTS),
             reaches_beyond: rng.one_in(2),
             names_ports: rng.one_in(2),
             peers_are_alike: rng.one_in(2),
         }
     }
 
-    fn selector(&self, family: Family, first: usize) -> Selector {
-        let requirements = (first..first + self.sizes.requirements).map(family);
+    fn selector(&self, make: MakeRequirement, first: usize) -> Selector {
+        let requirements = (first..first + self.sizes.requirements).map(make);
         requirements.map(|(key, operator)| Requirement { key, operator }).collect()
     }
 

@@ -8,8 +8,9 @@ use tenantflow_model::{
     Priority, Relation, Subject, TenancyType, TenantDefinition, TenantRule, Unlabeled,
 };
 
+use super::delegation;
+use super::random::{Random, draw_variant};
 use super::values::{self, NAMESPACE_LABELS, NAMESPACES, NODE_LABELS, POD_LABELS, selector};
-use super::{Random, delegation};
 
 const DEFINITIONS: [&str; 4] = ["default", "default", "by-org", "other"];
 /// Kinds share these, so that some ties go as far as the kind.
@@ -47,33 +48,37 @@ pub(super) fn network_rule(rng: &mut Random) -> NetworkRule {
 }
 
 pub(super) fn mode(rng: &mut Random, audit_one_in: usize) -> Mode {
-    if rng.one_in(audit_one_in) { Mode::Audit } else { Mode::Enforce }
+    draw_variant!(rng; audit_one_in - 1 => Mode::Enforce, 1 => Mode::Audit)
 }
 
 fn network_peer(rng: &mut Random) -> NetworkPeer {
-    if rng.one_in(3) {
-        let cidr = values::cidr(rng);
-        return NetworkPeer::IpBlock(IpBlock { cidr, except: values::cidrs_inside(rng, cidr) });
-    }
-    let namespaces = (!rng.one_in(3)).then(|| selector(rng, NAMESPACE_LABELS));
-    NetworkPeer::Pods { namespaces, pods: selector(rng, POD_LABELS) }
+    draw_variant!(rng;
+        2, NetworkPeer::Pods { .. } => NetworkPeer::Pods {
+            namespaces: (!rng.one_in(3)).then(|| selector(rng, NAMESPACE_LABELS)),
+            pods: selector(rng, POD_LABELS),
+        };
+        1, NetworkPeer::IpBlock(_) => {
+            let cidr = values::cidr(rng);
+            NetworkPeer::IpBlock(IpBlock { cidr, except: values::cidrs_inside(rng, cidr) })
+        };
+    )
 }
 
 /// An AdminNetworkPolicy, a BaselineAdminNetworkPolicy or a ClusterNetworkPolicy.
 pub fn cluster_policy(rng: &mut Random) -> ClusterPolicy {
-    let (name, placement) = match rng.below(7) {
-        0..2 => (rng.pick(&NAMES), Placement::Admin(priority(rng))),
-        2..6 => (rng.pick(&NAMES), Placement::Cluster(tier(rng), priority(rng))),
-        _ => ("default", Placement::BaselineAdmin),
-    };
-    let subject = if rng.one_in(10) {
-        Subject::TenantNamespaces(rng.pick(&DEFINITIONS).to_owned())
-    } else {
-        Subject::Pods {
+    let (name, placement) = draw_variant!(rng;
+        2, (_, Placement::Admin(_)) => (rng.pick(&NAMES), Placement::Admin(priority(rng)));
+        4, (_, Placement::Cluster(..)) =>
+            (rng.pick(&NAMES), Placement::Cluster(tier(rng), priority(rng)));
+        1, (_, Placement::BaselineAdmin) => ("default", Placement::BaselineAdmin);
+    );
+    let subject = draw_variant!(rng;
+        9, Subject::Pods { .. } => Subject::Pods {
             namespaces: selector(rng, NAMESPACE_LABELS),
             pods: selector(rng, POD_LABELS),
-        }
-    };
+        };
+        1, Subject::TenantNamespaces(_) => Subject::TenantNamespaces(rng.pick(&DEFINITIONS).into());
+    );
     let mut policy = ClusterPolicy::new(name, placement, subject);
     policy.ingress = rng.several(0, 4, cluster_rule);
     policy.egress = rng.several(0, 4, cluster_rule);
@@ -83,7 +88,8 @@ pub fn cluster_policy(rng: &mut Random) -> ClusterPolicy {
 }
 
 fn cluster_rule(rng: &mut Random) -> ClusterRule {
-    let (action, least) = (action(rng), usize::from(!rng.one_in(16)));
+    let action = action(rng);
+    let least = usize::from(!rng.one_in(16));
     let peers = rng.several(least, 2, cluster_peer);
     let mut rule = ClusterRule::new(action, peers, values::one_of(rng, 2, values::port_match));
     rule.name = rng.one_in(2).then(|| rng.pick(&NAMES).to_owned());
@@ -93,29 +99,35 @@ fn cluster_rule(rng: &mut Random) -> ClusterRule {
 
 fn cluster_peer(rng: &mut Random) -> ClusterPeer {
     let domains = ["example.com", "*.example.com", "*.B.example.com", "WWW.example.com.", "*.org"];
-    match rng.below(16) {
-        0..8 => ClusterPeer::Pods {
+    draw_variant!(rng;
+        8, ClusterPeer::Pods { .. } => ClusterPeer::Pods {
             namespaces: selector(rng, NAMESPACE_LABELS),
             pods: selector(rng, POD_LABELS),
-        },
-        8..12 => ClusterPeer::Networks(rng.several(1, 3, values::cidr)),
-        12 => ClusterPeer::Nodes(selector(rng, NODE_LABELS)),
-        13 => ClusterPeer::DomainNames(rng.several(1, 2, |rng| rng.pick(&domains).to_owned())),
-        14 => ClusterPeer::Tenant(relation(rng)),
-        _ => ClusterPeer::RelatedNamespaces {
+        };
+        4, ClusterPeer::Networks(_) => ClusterPeer::Networks(rng.several(1, 3, values::cidr));
+        1, ClusterPeer::Nodes(_) => ClusterPeer::Nodes(selector(rng, NODE_LABELS));
+        1, ClusterPeer::DomainNames(_) =>
+            ClusterPeer::DomainNames(rng.several(1, 2, |rng| rng.pick(&domains).to_owned()));
+        1, ClusterPeer::Tenant(_) => ClusterPeer::Tenant(relation(rng));
+        1, ClusterPeer::RelatedNamespaces { .. } => ClusterPeer::RelatedNamespaces {
             relation: relation(rng),
             labels: values::tenant_keys(rng),
             pods: selector(rng, POD_LABELS),
-        },
-    }
+        };
+    )
 }
 
 /// A TenantDefinition.
 pub fn tenant_definition(rng: &mut Random) -> TenantDefinition {
     let mut definition = TenantDefinition::new(rng.pick(&DEFINITIONS), values::tenant_keys(rng));
-    definition.unlabeled =
-        rng.pick(&[Unlabeled::SharedTenant, Unlabeled::OwnTenant, Unlabeled::NoTenant]);
-    definition.tenancy_type = rng.pick(&[None, Some(TenancyType::Soft), Some(TenancyType::Hard)]);
+    definition.unlabeled = draw_variant!(rng;
+        1 => Unlabeled::SharedTenant, 1 => Unlabeled::OwnTenant, 1 => Unlabeled::NoTenant
+    );
+    definition.tenancy_type = draw_variant!(rng;
+        1, None => None;
+        1, Some(TenancyType::Soft) => Some(TenancyType::Soft);
+        1, Some(TenancyType::Hard) => Some(TenancyType::Hard);
+    );
     definition.mode = mode(rng, 6);
     let most = rng.pick(&[0, 3]);
     definition.rules = rng.several(0, most, |rng| {
@@ -132,8 +144,10 @@ fn default_policy(rng: &mut Random) -> DefaultPolicy {
     use DefaultScope::{Default, WithinPodNetwork, WithinTenant, WithinUserNamespace};
     let entries = |rng: &mut Random| {
         let entry = |rng: &mut Random| {
-            let scope = rng.pick(&[Default, WithinPodNetwork, WithinTenant, WithinUserNamespace]);
-            (scope, rng.pick(&[DefaultAllow, DefaultAllow, DefaultDeny, DefaultDeny, Allow, Deny]))
+            let scope = draw_variant!(rng;
+                1 => Default, 1 => WithinPodNetwork, 1 => WithinTenant, 1 => WithinUserNamespace
+            );
+            (scope, draw_variant!(rng; 2 => DefaultAllow, 2 => DefaultDeny, 1 => Allow, 1 => Deny))
         };
         BTreeMap::from_iter(rng.several(0, 3, entry))
     };
@@ -149,15 +163,15 @@ fn default_policy(rng: &mut Random) -> DefaultPolicy {
 }
 
 fn action(rng: &mut Random) -> Action {
-    rng.pick(&[Action::Accept, Action::Deny, Action::Pass])
+    draw_variant!(rng; 1 => Action::Accept, 1 => Action::Deny, 1 => Action::Pass)
 }
 
 fn relation(rng: &mut Random) -> Relation {
-    rng.pick(&[Relation::Same, Relation::NotSame])
+    draw_variant!(rng; 1 => Relation::Same, 1 => Relation::NotSame)
 }
 
 fn tier(rng: &mut Random) -> PlatformTier {
-    rng.pick(&[PlatformTier::Admin, PlatformTier::Baseline])
+    draw_variant!(rng; 1 => PlatformTier::Admin, 1 => PlatformTier::Baseline)
 }
 
 fn priority(rng: &mut Random) -> Priority {

@@ -61,3 +61,34 @@ impl<'a> Random<'a> {
         (0..least + self.below(most - least + 1)).map(|_| draw(self)).collect()
     }
 }
+
+/// Draws one variant of an enum, each with its weight.
+///
+/// The patterns must cover the enum, and each arm must make a value that matches its own pattern.
+/// So a new peer, port or action does not compile until it has an arm that generates it.
+macro_rules! draw_variant {
+    ($rng:expr; $($weight:expr => $variant:path),+ $(,)?) => {
+        draw_variant!($rng; $($weight, $variant => $variant;)+)
+    };
+    ($rng:expr; $($weight:expr, $pattern:pat => $draw:expr;)+) => {{
+        let choice = $rng.below([$($weight),+].iter().sum());
+        let mut end = 0;
+        let value = 'drawn: {
+            $(
+                end += $weight;
+                if choice < end {
+                    let value = $draw;
+                    assert!(matches!(value, $pattern), "an arm makes another variant");
+                    break 'drawn value;
+                }
+            )+
+            unreachable!("the choice is below the sum of the weights")
+        };
+        #[allow(unreachable_patterns, reason = "a variant may have several arms")]
+        match value {
+            $($pattern)|+ => value,
+        }
+    }};
+}
+
+pub(super) use draw_variant;

@@ -7,7 +7,7 @@ use tenantflow_model::{
     Selector,
 };
 
-use super::Random;
+use super::random::{Random, draw_variant};
 
 /// The nodes of generated clusters.
 pub const NODES: [&str; 3] = ["node-1", "node-2", "node-3"];
@@ -102,12 +102,12 @@ pub(super) fn selector(rng: &mut Random, vocabulary: &Vocabulary) -> Selector {
     let requirement = |_| {
         let (key, values) = rng.pick(vocabulary);
         let values = rng.several(1, 2, |rng| rng.pick(values).to_owned());
-        let operator = match rng.below(7) {
-            0..3 => Operator::In(values),
-            3..5 => Operator::NotIn(values),
-            5 => Operator::Exists,
-            _ => Operator::DoesNotExist,
-        };
+        let operator = draw_variant!(rng;
+            3, Operator::In(_) => Operator::In(values);
+            2, Operator::NotIn(_) => Operator::NotIn(values);
+            1, Operator::Exists => Operator::Exists;
+            1, Operator::DoesNotExist => Operator::DoesNotExist;
+        );
         Requirement { key: key.to_owned(), operator }
     };
     (0..count).map(requirement).collect()
@@ -130,7 +130,7 @@ pub(super) fn tenant_keys(rng: &mut Random) -> Vec<String> {
 }
 
 pub(super) fn protocol(rng: &mut Random) -> Protocol {
-    rng.pick(&[Protocol::Tcp, Protocol::Tcp, Protocol::Tcp, Protocol::Udp, Protocol::Sctp])
+    draw_variant!(rng; 3 => Protocol::Tcp, 1 => Protocol::Udp, 1 => Protocol::Sctp)
 }
 
 /// Anything, or a list that is now and then empty.
@@ -148,15 +148,13 @@ pub(super) fn one_of<T>(
 
 pub(super) fn port_match(rng: &mut Random) -> PortMatch {
     let protocol = protocol(rng);
-    match rng.below(8) {
-        0..3 => PortMatch::Range(protocol, rng.pick(&PORTS).into()),
-        3..5 => {
-            let ranges = [(80, 81), (53, 443), (81, 8079), (1, 65535), (1024, 65534), (64, 127)];
-            let (first, last) = rng.pick(&ranges);
-            PortMatch::Range(protocol, PortRange::new(first, last).expect("the ends are in order"))
-        }
-        5 => PortMatch::Range(protocol, PortRange::ALL),
-        6 => PortMatch::Named(Some(protocol), rng.pick(&PORT_NAMES).to_owned()),
-        _ => PortMatch::Named(None, rng.pick(&PORT_NAMES).to_owned()),
-    }
+    let range = |(first, last)| PortRange::new(first, last).expect("the ends are in order");
+    let ranges = [(80, 81), (53, 443), (81, 8079), (1, 65535), (1024, 65534), (64, 127)];
+    draw_variant!(rng;
+        3, PortMatch::Range(..) => PortMatch::Range(protocol, rng.pick(&PORTS).into());
+        2, PortMatch::Range(..) => PortMatch::Range(protocol, range(rng.pick(&ranges)));
+        1, PortMatch::Range(..) => PortMatch::Range(protocol, PortRange::ALL);
+        1, PortMatch::Named(..) => PortMatch::Named(Some(protocol), rng.pick(&PORT_NAMES).into());
+        1, PortMatch::Named(..) => PortMatch::Named(None, rng.pick(&PORT_NAMES).into());
+    )
 }

@@ -42,7 +42,9 @@ impl Chassis {
             ("ovn-encap-ip", &address(index)),
         ];
         let settings = settings.map(|(key, value)| format!("external_ids:{key}={value:?}"));
-        switch.vsctl(["set", "Open_vSwitch", "."].into_iter().chain(settings.iter().map(|s| &**s)));
+        switch.vsctl(
+            ["set", "Open_vSwitch", "."].into_iter().chain(settings.iter().map(String::as_str)),
+        );
         let controller = Controller::start(&mut switch);
 
         // With no chassis, every change would count as installed at once.
@@ -107,8 +109,8 @@ impl Drop for Controller {
         // These fail only if it is gone already.
         let _ = self.child.kill();
         let _ = self.child.wait();
-        let logs =
-            ["controller.log", "northd.log"].map(|it| fs::read_to_string(self.directory.join(it)));
+        let logs = ["controller.log", "northd.log"]
+            .map(|file| fs::read_to_string(self.directory.join(file)));
         let lines = logs.iter().flatten().flat_map(|log| log.lines());
         let faults = Vec::from_iter(lines.filter(|line| is_fault(line))).join("\n");
         if !thread::panicking() {
@@ -123,6 +125,7 @@ impl Drop for Controller {
 fn is_fault(line: &str) -> bool {
     let mut parts = line.split('|').skip(2);
     let modules = ["lflow", "expr", "actions", "lex", "ofctrl", "northd", "ovn_util", "lb"];
-    let is_parser = parts.next().is_some_and(|it| modules.contains(&it) || it.starts_with("en_"));
+    let is_parser =
+        parts.next().is_some_and(|module| modules.contains(&module) || module.starts_with("en_"));
     is_parser && matches!(parts.next(), Some("WARN" | "ERR" | "EMER"))
 }

@@ -40,14 +40,18 @@ impl Ovn {
         Self { chassis, northbound: Northbound::connect(&remote), remote, south }
     }
 
-    /// The same with a chassis for each switch. Each has a second bridge, for tunnels and for
+    /// Starts OVN with a chassis for each switch. Each has a second bridge, for tunnels and for
     /// [`PHYSICAL_NETWORK`], with the port [`WIRE`].
     pub fn wired(switches: impl IntoIterator<Item = Switch>) -> Self {
         let mut switches = switches.into_iter();
         let mut ovn = Self::new(switches.next().expect("OVN needs a chassis"));
-        ovn.chassis.extend(switches.zip(1..).map(|(it, at)| Chassis::start(it, at, &ovn.south)));
+        for (switch, index) in switches.zip(1..) {
+            ovn.chassis.push(Chassis::start(switch, index, &ovn.south));
+        }
         let count = ovn.chassis.len();
-        ovn.chassis.iter_mut().enumerate().for_each(|(at, it)| it.wire(at, count));
+        for (index, chassis) in ovn.chassis.iter_mut().enumerate() {
+            chassis.wire(index, count);
+        }
         ovn
     }
 
@@ -75,7 +79,7 @@ impl Ovn {
     /// a space within one.
     pub fn nbctl(&mut self, arguments: &str) -> String {
         let options = [format!("--db={}", self.remote), "--timeout=300".to_owned()];
-        let arguments = arguments.split_whitespace().map(|it| it.replace('~', " "));
+        let arguments = arguments.split_whitespace().map(|argument| argument.replace('~', " "));
         self.switch()
             .sandbox()
             .run("ovn-nbctl", options.into_iter().chain(arguments))
@@ -93,7 +97,7 @@ impl Ovn {
         self.bind_at(0, ports);
     }
 
-    /// The same on any switch.
+    /// Like [`bind`](Self::bind), on the switch of any chassis.
     pub fn bind_at(&mut self, chassis: usize, ports: &[(u16, String)]) {
         let (mut commands, mut waits) = (Vec::new(), String::new());
         for (ofport, name) in ports {
@@ -113,8 +117,8 @@ impl Ovn {
         self.switch_at(chassis).receive(ofport, std::slice::from_ref(frame));
         let mut left = Vec::new();
         loop {
-            let sent = self.chassis.iter_mut().enumerate().flat_map(|(at, it)| {
-                it.switch.sent().into_iter().map(move |(port, frame)| (at, port, frame))
+            let sent = self.chassis.iter_mut().enumerate().flat_map(|(at, chassis)| {
+                chassis.switch.sent().into_iter().map(move |(port, frame)| (at, port, frame))
             });
             let sent = Vec::from_iter(sent);
             if sent.is_empty() {
@@ -131,7 +135,9 @@ impl Ovn {
 
     /// Waits until every datapath's cache agrees with the flows.
     pub fn revalidate(&mut self) {
-        self.chassis.iter_mut().for_each(|it| it.switch.revalidate());
+        for chassis in &mut self.chassis {
+            chassis.switch.revalidate();
+        }
     }
 
     /// Ends OVN. The first switch keeps the flows that it has.

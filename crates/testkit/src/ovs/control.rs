@@ -23,9 +23,9 @@ impl Control {
         self.0.get_mut().write_all(request.as_bytes()).map_err(|error| error.to_string())?;
         let reply = Deserializer::from_reader(&mut self.0).into_iter::<Value>().next();
         let reply = reply.ok_or("the daemon hung up")?.map_err(|error| error.to_string())?;
-        match &reply["error"] {
-            Value::Null => Ok(reply["result"].as_str().unwrap_or_default().to_owned()),
-            error => Err(error.to_string()),
+        if !reply["error"].is_null() {
+            return Err(reply["error"].to_string());
         }
+        Ok(reply["result"].as_str().unwrap_or_default().to_owned())
     }
 }

@@ -101,7 +101,7 @@ impl Sandbox {
         control
     }
 
-    /// Stops a daemon in its tracks. Its sockets stay open, and nothing answers on them.
+    /// Pauses a daemon. Its sockets stay open, and nothing answers on them.
     pub fn pause(&mut self, name: &str) {
         self.daemon(name).pause();
     }
@@ -119,12 +119,12 @@ impl Sandbox {
         self.serve(name)
     }
 
-    /// The same for a cluster with these members. The first starts as its leader.
+    /// Serves an empty database from a Raft cluster with these members. The first starts as its leader.
     pub fn start_cluster(&mut self, names: &[&str], database: &str, schema: &str) -> Vec<String> {
         let schema = schema_path(schema).display().to_string();
         let members = names.iter().map(|&name| {
-            let (file, [own, first]) =
-                (format!("{name}.db"), [name, names[0]].map(|it| format!("unix:{it}.raft")));
+            let file = format!("{name}.db");
+            let [own, first] = [name, names[0]].map(|member| format!("unix:{member}.raft"));
             match own == first {
                 true => self.run("ovsdb-tool", ["create-cluster", &file, &schema, &own]),
                 false => self.run("ovsdb-tool", ["join-cluster", &file, database, &own, &first]),

@@ -42,7 +42,7 @@ impl Switch {
         Self::start(ofports, "dummy")
     }
 
-    /// The same, but a thread of its own forwards frames, also while flows are being changed. So a
+    /// Starts a switch in which a PMD thread forwards frames, even while flows are being changed. A
     /// frame may leave a little after [`receive`](Self::receive) returns.
     pub fn threaded(ofports: impl IntoIterator<Item = u16>) -> Self {
         Self::start(ofports, "dummy-pmd")
@@ -65,8 +65,7 @@ impl Switch {
              other_config:n-handler-threads=1 other_config:n-revalidator-threads=1 \
              -- add-br {BRIDGE} -- set Bridge {BRIDGE} datapath_type=dummy fail_mode=secure"
         );
-        switch.vsctl(setup.split(' '));
-        switch.add_ports(ofports);
+        switch.add_ports_after(&setup, BRIDGE, ofports);
         switch
     }
 
@@ -75,11 +74,21 @@ impl Switch {
         self.add_ports_to(BRIDGE, ofports);
     }
 
-    /// The same for another bridge. No two bridges may have one number.
+    /// Adds ports to another bridge. No two bridges may have a port of the same number.
     pub fn add_ports_to(&mut self, bridge: &str, ofports: impl IntoIterator<Item = u16>) {
+        self.add_ports_after("", bridge, ofports);
+    }
+
+    /// Runs the commands `first` and adds the ports, with one start of `ovs-vsctl`.
+    fn add_ports_after(
+        &mut self,
+        first: &str,
+        bridge: &str,
+        ofports: impl IntoIterator<Item = u16>,
+    ) {
         let new = ofports.into_iter().filter(|port| !self.ports.contains_key(port));
         let new: BTreeMap<u16, String> = new.map(|port| (port, format!("p{port}.pcap"))).collect();
-        if new.is_empty() {
+        if first.is_empty() && new.is_empty() {
             return;
         }
         let port_type = self.port_type;
@@ -89,7 +98,7 @@ impl Switch {
                  ofport_request={port} options:tx_pcap={capture} "
             )
         });
-        self.vsctl(commands.collect::<String>().split_whitespace());
+        self.vsctl(format!("{first} {}", String::from_iter(commands)).split_whitespace());
         for (port, capture) in new {
             self.ports.insert(port, Capture::open(&self.sandbox.directory().join(capture)));
         }
@@ -240,7 +249,8 @@ impl Switch {
 
     fn received(&mut self) -> usize {
         let statistics = self.appctl("dpif-netdev/pmd-stats-show", &[]);
-        let counts = statistics.lines().filter_map(|l| l.trim().strip_prefix("packets received: "));
+        let counts =
+            statistics.lines().filter_map(|line| line.trim().strip_prefix("packets received: "));
         counts.map(|count| count.parse::<usize>().expect("the datapath counts packets")).sum()
     }
 

@@ -121,7 +121,7 @@ mod tests {
         let mut cluster = small(Shape::Tenants).cluster();
         let addresses: BTreeSet<_> = cluster.pods().map(|pod| pod.addresses[0]).collect();
         let tenants: BTreeSet<_> =
-            cluster.namespaces().filter_map(|ns| ns.labels.get("tenant")).collect();
+            cluster.namespaces().filter_map(|namespace| namespace.labels.get("tenant")).collect();
         assert_eq!((cluster.pods().count(), addresses.len()), (1000, 1000));
         assert_eq!((cluster.nodes().count(), cluster.namespaces().count()), (10, 43));
         assert_eq!(tenants.len(), 10);
@@ -134,7 +134,8 @@ mod tests {
     fn each_shape_has_its_policies() {
         let counts = Shape::ALL.map(|shape| {
             let cluster = small(shape).cluster();
-            let rules = cluster.cluster_policies().map(|p| p.ingress.len() + p.egress.len());
+            let rules =
+                cluster.cluster_policies().map(|policy| policy.ingress.len() + policy.egress.len());
             (cluster.tenant_definitions().count(), cluster.network_policies().count(), rules.sum())
         });
         assert_eq!(counts, [(1, 0, 2), (0, 280, 0), (0, 0, 501), (1, 280, 503), (0, 0, 200_200)]);

@@ -35,9 +35,11 @@ impl Neighbor {
 /// # Panics
 /// If there is none.
 pub fn local_namespace<'a>(cluster: &'a Cluster, node: &str) -> &'a str {
-    let mut local = cluster.pods().filter(|it| it.node.as_deref() == Some(node));
+    let mut local = cluster.pods().filter(|pod| pod.node.as_deref() == Some(node));
     let is_tenants = |name: &str| {
-        cluster.namespaces().any(|it| it.name == name && it.labels.get("tenant").is_some())
+        cluster
+            .namespaces()
+            .any(|namespace| namespace.name == name && namespace.labels.get("tenant").is_some())
     };
-    &local.find(|it| is_tenants(&it.namespace)).expect("workloads have one").namespace
+    &local.find(|pod| is_tenants(&pod.namespace)).expect("workloads have one").namespace
 }

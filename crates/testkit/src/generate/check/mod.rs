@@ -6,41 +6,14 @@ mod stage;
 mod standalone;
 mod zones;
 
-use std::fmt;
-
-use tenantflow_analyze::Trace;
 use tenantflow_compile::{Compiler, Config, Pipeline};
 use tenantflow_evaluate::Connection;
 
 use self::oracle::Oracle;
-use self::probe::Probe;
+pub use self::oracle::unscheduled;
+pub use self::probe::Mismatch;
 use self::stage::Stage;
 use self::standalone::Standalone;
-
-/// A packet that the flows treat otherwise than policy says, and the flows that it hit.
-pub struct Mismatch(String);
-
-impl Mismatch {
-    fn new(probe: &Probe, trace: &Trace, cause: impl fmt::Display) -> Self {
-        let Probe { connection, tracking, packet, .. } = probe;
-        Self(format!("{cause}\nconnection: {connection}\npacket: {tracking:?} {packet}\n{trace}"))
-    }
-}
-
-impl fmt::Display for Mismatch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-/// As it displays, so that `unwrap` prints a readable trace.
-impl fmt::Debug for Mismatch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Mismatch {}
 
 /// Runs each connection's packets through the flows that `compiler` made for `config`: its first,
 /// a later one, a reply, a first fragment, ICMP errors both ways, and an invalid one.
@@ -52,15 +25,22 @@ pub fn check(
     config: &Config,
     connections: &[Connection],
 ) -> Result<Vec<Option<bool>>, Mismatch> {
-    let unscheduled = oracle::unscheduled(compiler.cluster());
+    let unscheduled = unscheduled(compiler.cluster());
     let oracle = Oracle::new(compiler.cluster(), &unscheduled, &config.node);
-    let reaches = |connection: &&Connection| !oracle.stays_in_pod(connection);
-    let each = connections.iter().map(|connection| Some(connection).filter(reaches));
-    if let Pipeline::Standalone { uplink, host, .. } = config.pipeline {
-        let mut pipeline = Standalone::new(compiler, &oracle, uplink, host);
-        each.map(|it| it.map_or(Ok(None), |connection| pipeline.check(connection))).collect()
-    } else {
-        let stage = Stage::new(compiler, &oracle, &config.layout);
-        each.map(|it| it.map_or(Ok(None), |connection| stage.check(connection))).collect()
+    let each_connection = |check: &mut dyn FnMut(&Connection) -> Result<_, _>| {
+        let outcomes = connections.iter().map(|connection| {
+            if oracle.stays_in_pod(connection) { Ok(None) } else { check(connection) }
+        });
+        outcomes.collect()
+    };
+    match config.pipeline {
+        Pipeline::Standalone { uplink, host, .. } => {
+            let mut pipeline = Standalone::new(compiler, &oracle, uplink, host);
+            each_connection(&mut |connection| pipeline.check(connection))
+        }
+        Pipeline::StageOnly => {
+            let stage = Stage::new(compiler, &oracle, &config.layout);
+            each_connection(&mut |connection| stage.check(connection))
+        }
     }
 }

@@ -8,7 +8,7 @@ use tenantflow_model::{Cluster, DEFAULT_NETWORK, Pod, RuleOrigin, Side};
 use super::probe::end;
 
 /// `cluster` with its pods on no node, so that no client has a node's exemption.
-pub(super) fn unscheduled(cluster: &Cluster) -> Cluster {
+pub fn unscheduled(cluster: &Cluster) -> Cluster {
     let mut copy = cluster.clone();
     copy.extend(cluster.pods().cloned().map(|mut pod| {
         pod.node = None;

@@ -1,13 +1,12 @@
 //! The packets of a connection.
 
+use std::fmt;
 use std::net::IpAddr;
 
 use tenantflow_analyze::{Interpreter, Packet, Trace, Tracking};
 use tenantflow_compile::flow::Field;
 use tenantflow_evaluate::{Connection, Service};
 use tenantflow_model::{Family, Protocol, Side};
-
-use super::Mismatch;
 
 /// Inside some generated ranges and outside others, so that judging the wrong port shows.
 pub(super) const CLIENT_PORT: u16 = 8000;
@@ -39,7 +38,11 @@ impl<'a> Probe<'a> {
         ];
         if matches!(connection.service, Service::Port(Protocol::Udp, _)) {
             let whole = [Self::first(connection), probes[1].clone()];
-            probes.extend(whole.map(|it| it.changed(|it| it.with(Field::IpFrag, Field::FRAGMENT))));
+            probes.extend(
+                whole.map(|probe| {
+                    probe.changed(|packet| packet.with(Field::IpFrag, Field::FRAGMENT))
+                }),
+            );
         }
         probes
     }
@@ -66,7 +69,7 @@ impl<'a> Probe<'a> {
             (Service::Other(1), Side::Ingress) => (8, 0),
             (Service::Other(58), Side::Ingress) => (128, 0),
             (Service::Other(58), Side::Egress) => (129, 0),
-            (Service::Other(_), _) => (0, 0),
+            (Service::Other(_), Side::Egress | Side::Ingress) => (0, 0),
         };
         let packet = ip(source, end(connection, receiver), connection.service).with_ports(from, to);
         Self { connection, receiver, source, packet, tracking }
@@ -112,3 +115,28 @@ fn opposite(side: Side) -> Side {
 fn ip(source: IpAddr, destination: IpAddr, service: Service) -> Packet {
     Packet::ip(source, destination, service.protocol_number()).expect("a connection has one family")
 }
+
+/// A packet that the flows treat otherwise than policy says, and the flows that it hit.
+pub struct Mismatch(String);
+
+impl Mismatch {
+    pub(super) fn new(probe: &Probe, trace: &Trace, cause: impl fmt::Display) -> Self {
+        let Probe { connection, tracking, packet, .. } = probe;
+        Self(format!("{cause}\nconnection: {connection}\npacket: {tracking:?} {packet}\n{trace}"))
+    }
+}
+
+impl fmt::Display for Mismatch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// As it displays, so that `unwrap` prints a readable trace.
+impl fmt::Debug for Mismatch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Mismatch {}

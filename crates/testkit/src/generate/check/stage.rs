@@ -8,9 +8,8 @@ use tenantflow_compile::{Compiler, Conntrack, Layout, Passage, Passages};
 use tenantflow_evaluate::{Connection, Service};
 use tenantflow_model::{DEFAULT_NETWORK, Protocol, RuleOrigin, Side};
 
-use super::Mismatch;
 use super::oracle::{Expected, Oracle};
-use super::probe::{CLIENT_PORT, Probe};
+use super::probe::{CLIENT_PORT, Mismatch, Probe};
 use super::zones::Zones;
 
 /// The zone of a host that runs conntrack itself.
@@ -20,31 +19,31 @@ pub(super) struct Stage<'a> {
     compiler: &'a Compiler,
     oracle: &'a Oracle<'a>,
     layout: &'a Layout,
-    /// In order, each with the flows as far as its exits.
-    passages: Vec<(Passage, Interpreter<'a>)>,
+    /// The entry points in order, each with an interpreter that stops at its exits.
+    entry_points: Vec<(Passage, Interpreter<'a>)>,
     zones: RefCell<Zones>,
 }
 
 impl<'a> Stage<'a> {
     pub(super) fn new(compiler: &'a Compiler, oracle: &'a Oracle, layout: &'a Layout) -> Self {
-        let passages = match layout.passages {
+        let entry_points = match layout.passages {
             Passages::Both(both) => vec![both],
             Passages::PerSide { egress, ingress } => vec![egress, ingress],
-            other => panic!("the check does not know {other:?}"),
         };
-        let with_flows = |passage: Passage| {
-            let exits = layout.deny.into_iter().chain([passage.accept]);
-            (passage, Interpreter::new(compiler.flows()).with_exits(exits))
+        let with_flows = |entry_point: Passage| {
+            let exits = layout.deny.into_iter().chain([entry_point.accept]);
+            (entry_point, Interpreter::new(compiler.flows()).with_exits(exits))
         };
-        let passages = passages.into_iter().map(with_flows).collect();
-        Self { compiler, oracle, layout, passages, zones: RefCell::default() }
+        let entry_points = entry_points.into_iter().map(with_flows).collect();
+        Self { compiler, oracle, layout, entry_points, zones: RefCell::default() }
     }
 
     pub(super) fn check(&self, connection: &Connection) -> Result<Option<bool>, Mismatch> {
         let network = match &self.layout.networks {
-            Some(it) => {
-                it.ids.get(&connection.network).map(|&id| Some(Term::new(it.field, id.into())))
-            }
+            Some(networks) => networks
+                .ids
+                .get(&connection.network)
+                .map(|&id| Some(Term::new(networks.field, id.into()))),
             None => (connection.network == DEFAULT_NETWORK).then_some(None),
         };
         let Some(network) = network else { return Ok(None) };
@@ -88,15 +87,15 @@ impl<'a> Stage<'a> {
         if host_tracks {
             probe.packet = probe.packet.tracked(&probe.tracking);
         }
-        let each = 2 / self.passages.len();
-        let sides = Side::ALL.chunks(each).zip(Side::ALL.rchunks(each));
-        for ((passage, flows), (forth, back)) in self.passages.iter().zip(sides) {
-            let mut trace = probe.run(flows, passage.entry)?;
+        let sides_per_entry = 2 / self.entry_points.len();
+        let sides = Side::ALL.chunks(sides_per_entry).zip(Side::ALL.rchunks(sides_per_entry));
+        for ((entry_point, flows), (forth, back)) in self.entry_points.iter().zip(sides) {
+            let mut trace = probe.run(flows, entry_point.entry)?;
             let mut denials =
                 [expected.denials(forth, false), reversed.denials(back, false)].concat();
             denials.retain(|_| !host_tracks);
             let accepted = denials.is_empty() && !host_tracks;
-            let exit = if accepted { Some(passage.accept) } else { self.layout.deny };
+            let exit = if accepted { Some(entry_point.accept) } else { self.layout.deny };
             let mut findings = self.check_exit(&probe.packet, &trace, exit, &denials);
             if !trace.commits.is_empty() {
                 findings = Err("it is in mid-stream, but committed".to_owned());
@@ -123,7 +122,7 @@ impl<'a> Stage<'a> {
         network.into_iter().chain(mark).fold(packet.with(Field::InPort, 77), Packet::with_term)
     }
 
-    /// Returns whether the last passage accepts the packet.
+    /// Returns whether the last entry point accepts the packet.
     fn send(
         &self,
         mut probe: Probe,
@@ -134,18 +133,18 @@ impl<'a> Stage<'a> {
         let allowed = valid && expected.denials(&Side::ALL, exempting).is_empty();
         let ends = [probe.sender(), probe.receiver];
         let mut committed = false;
-        for ((passage, flows), sides) in
-            self.passages.iter().zip(ends.chunks(2 / self.passages.len()))
+        for ((entry_point, flows), sides) in
+            self.entry_points.iter().zip(ends.chunks(2 / self.entry_points.len()))
         {
             if self.layout.conntrack == Conntrack::Host {
                 probe.packet =
                     probe.packet.tracked(&probe.tracking).with(Field::CtZone, HOST_ZONE.into());
             }
-            let mut trace = probe.run(flows, passage.entry)?;
+            let mut trace = probe.run(flows, entry_point.entry)?;
             let denials = expected.denials(sides, exempting);
             let accepted = valid && denials.is_empty();
-            let exit = if accepted { Some(passage.accept) } else { self.layout.deny };
-            // To commit a known connection again opens nothing, whatever the next passage says.
+            let exit = if accepted { Some(entry_point.accept) } else { self.layout.deny };
+            // To commit a known connection again opens nothing, whatever the next entry point says.
             let may_commit = accepted && (allowed || probe.tracking != Tracking::New);
             let findings = self
                 .check_exit(&probe.packet, &trace, exit, if valid { &denials } else { &[] })
@@ -154,9 +153,9 @@ impl<'a> Stage<'a> {
             if !accepted {
                 return Ok(false);
             }
-            // A host need not send a packet through the passage of an end that is not local.
+            // A host need not send a packet to the entry point of an end that is not local.
             committed |=
-                !trace.commits.is_empty() && sides.iter().any(|it| expected.local.contains(it));
+                !trace.commits.is_empty() && sides.iter().any(|side| expected.local.contains(side));
             probe.packet = trace.exits.remove(0).packet;
         }
         let tracks = self.layout.conntrack != Conntrack::Host;
@@ -188,7 +187,8 @@ impl<'a> Stage<'a> {
         }
 
         let mut owned = self.layout.owned.iter().copied();
-        let mut restored = owned.clone().fold(entered.clone(), |it, register| it.with(register, 0));
+        let mut restored =
+            owned.clone().fold(entered.clone(), |packet, register| packet.with(register, 0));
         if let Some(lowest) = owned.next().filter(|_| !denials.is_empty()) {
             let cookie = packet.get(lowest);
             let named = self.compiler.rule(cookie as u64);
@@ -202,7 +202,7 @@ impl<'a> Stage<'a> {
             // To commit, the stage may track the packet again.
             Conntrack::Host if trace.tracked.is_empty() => packet.clone(),
             // The stage's own tracking overwrites the `ct_*` fields.
-            _ => packet.clone().tracked(&Tracking::Invalid),
+            Conntrack::Host | Conntrack::Stage(_) => packet.clone().tracked(&Tracking::Invalid),
         };
         if comparable(packet) != comparable(&restored) {
             return Err(format!("it leaves as {packet}, not as {restored}"));
@@ -219,11 +219,11 @@ impl<'a> Stage<'a> {
         let (zone, is_the_hosts) = match self.layout.conntrack {
             Conntrack::Stage(Zone::Fixed(zone)) => (zone, false),
             Conntrack::Stage(Zone::Field(subfield)) => (probe.packet.get(subfield) as u16, false),
-            _ => (HOST_ZONE, true),
+            Conntrack::Host => (HOST_ZONE, true),
         };
         let tracked = &trace.tracked;
-        let strays = is_the_hosts && tracked.iter().any(|&other| other != zone);
-        if strays || !is_the_hosts && tracked.is_empty() {
+        let is_in_another_zone = is_the_hosts && tracked.iter().any(|&other| other != zone);
+        if is_in_another_zone || !is_the_hosts && tracked.is_empty() {
             return Err(format!("it is tracked in {tracked:?}, and its host gives it zone {zone}"));
         }
         self.zones.borrow_mut().check(probe, trace, Some(zone))?;

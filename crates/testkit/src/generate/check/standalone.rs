@@ -8,9 +8,8 @@ use tenantflow_compile::flow::{Field, Term};
 use tenantflow_evaluate::Connection;
 use tenantflow_model::{Attachment, Cluster, DEFAULT_NETWORK, Family, Mac, Side};
 
-use super::Mismatch;
 use super::oracle::{Expected, Oracle};
-use super::probe::{Probe, end};
+use super::probe::{Mismatch, Probe, end};
 use super::zones::Zones;
 use crate::generate::boundary::outsider;
 
@@ -27,7 +26,7 @@ pub(super) struct Standalone<'a> {
 
 /// Where an address is, seen from the switch.
 #[derive(Clone, Copy, PartialEq)]
-struct Place {
+struct Location {
     port: u16,
     /// A local pod's.
     mac: Option<Mac>,
@@ -58,9 +57,9 @@ impl<'a> Standalone<'a> {
 
     fn send(&mut self, probe: Probe, expected: &Expected) -> Result<Option<bool>, Mismatch> {
         let network = &probe.connection.network;
-        let Some(from) = self.place(network, probe.source) else { return Ok(None) };
+        let Some(from) = self.locate(network, probe.source) else { return Ok(None) };
         // Only a pod gets back what it sends.
-        let to = self.place(network, probe.destination());
+        let to = self.locate(network, probe.destination());
         let to = to.filter(|to| to.port != from.port || to.mac.is_some());
         let (probe, trace) = self.run(probe, from)?;
         let fail = |cause: String| Err(Mismatch::new(&probe, &trace, cause));
@@ -103,7 +102,9 @@ impl<'a> Standalone<'a> {
                 && pod.is_some()
                 && !ends.contains(&pod)
         });
-        let Some((source, from)) = third.and_then(|it| Some((it, self.place(network, it)?))) else {
+        let Some((source, from)) =
+            third.and_then(|address| Some((address, self.locate(network, address)?)))
+        else {
             return Ok(());
         };
         for &receiver in &expected.local {
@@ -115,7 +116,11 @@ impl<'a> Standalone<'a> {
         Ok(())
     }
 
-    fn run<'p>(&self, probe: Probe<'p>, from: Place) -> Result<(Probe<'p>, Trace<'a>), Mismatch> {
+    fn run<'p>(
+        &self,
+        probe: Probe<'p>,
+        from: Location,
+    ) -> Result<(Probe<'p>, Trace<'a>), Mismatch> {
         let probe = probe.changed(|packet| {
             packet
                 .with(Field::InPort, from.port.into())
@@ -126,17 +131,19 @@ impl<'a> Standalone<'a> {
         Ok((probe, trace))
     }
 
-    fn place(&self, network: &str, address: IpAddr) -> Option<Place> {
+    fn locate(&self, network: &str, address: IpAddr) -> Option<Location> {
         let Some(pod) = self.oracle.local_pod(network, address) else {
             let port = if self.oracle.is_node(network, address) { self.host } else { self.uplink };
-            return (network == DEFAULT_NETWORK).then_some(Place { port, mac: None });
+            return (network == DEFAULT_NETWORK).then_some(Location { port, mac: None });
         };
-        let is_pods = |it: &&Attachment| {
-            it.pod == pod.name && it.namespace == pod.namespace && it.network == network
+        let is_pods = |attachment: &&Attachment| {
+            attachment.pod == pod.name
+                && attachment.namespace == pod.namespace
+                && attachment.network == network
         };
         let attachments: Vec<_> = self.cluster.attachments().filter(is_pods).collect();
-        let listing = attachments.iter().find(|it| it.addresses.contains(&address));
+        let listing = attachments.iter().find(|attachment| attachment.addresses.contains(&address));
         let port = listing.or(attachments.first())?.port?;
-        Some(Place { port: port.ofport, mac: Some(port.mac) })
+        Some(Location { port: port.ofport, mac: Some(port.mac) })
     }
 }
