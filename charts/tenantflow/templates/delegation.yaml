@@ -3,18 +3,11 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: tenantflow-tenant}
 rules:
-- apiGroups: [networking.k8s.io]
-  resources: [networkpolicies]
+{{- range .Files.Get "files/kinds.json" | fromJsonArray }}{{ if has .role (list "NamespacePolicy" "Route") }}
+- apiGroups: [{{ .group }}]
+  resources: [{{ .plural }}]
   verbs: [get, list, watch, create, update, patch, delete, deletecollection]
-- apiGroups: [tenantflow.dev]
-  resources: [denypolicies]
-  verbs: [get, list, watch, create, update, patch, delete, deletecollection]
-- apiGroups: [access.smi-spec.io]
-  resources: [traffictargets]
-  verbs: [get, list, watch, create, update, patch, delete, deletecollection]
-- apiGroups: [specs.smi-spec.io]
-  resources: [tcproutes, udproutes, httproutegroups]
-  verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+{{- end }}{{ end }}
 # The agents tell of faults, budgets and suspensions in these.
 - apiGroups: ["", events.k8s.io]
   resources: [events]

@@ -36,17 +36,15 @@ fn locate(cluster: &Cluster, evaluator: &Evaluator, network: &str, address: IpAd
 /// A switch for each network, with every port that one of the clusters has.
 fn start(clusters: &[Cluster]) -> Ovn {
     let mut ports = BTreeMap::new();
-    for attachment in clusters.iter().flat_map(Cluster::attachments) {
-        let further = if attachment.name.ends_with("-0") {
-            String::new()
-        } else {
-            format!("_{}", attachment.name)
-        };
-        let (name, port) = (
-            format!("{}_{}{further}", attachment.namespace, attachment.pod),
-            attachment.port.unwrap(),
+    for Attachment { namespace, pod, name, network, port, .. } in
+        clusters.iter().flat_map(|cluster| cluster.attachments())
+    {
+        let further = if name.ends_with("-0") { String::new() } else { format!("_{name}") };
+        let port = port.unwrap();
+        ports.insert(
+            port.ofport,
+            (format!("{namespace}_{pod}{further}"), network.as_str(), port.mac),
         );
-        ports.insert(port.ofport, (name, attachment.network.as_str(), port.mac));
     }
     let mut commands = String::new();
     for network in SECONDARY_NETWORKS.into_iter().chain([DEFAULT_NETWORK]) {
