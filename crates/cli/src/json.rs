@@ -9,6 +9,7 @@ pub fn object_json(key: &ObjectKey) -> Value {
     json!({"kind": key.kind.name(), "namespace": key.namespace, "name": key.name})
 }
 
+#[expect(clippy::wildcard_enum_match_arm, reason = "`End` is not exhaustive")]
 pub fn end_json(end: &End) -> Value {
     let (kind, namespace, name) = match end {
         End::Tenant(tenant) => ("tenant", None, Some(tenant.to_string())),
@@ -16,7 +17,7 @@ pub fn end_json(end: &End) -> Value {
         End::Workload(namespace, name) => ("workload", Some(namespace), Some(name.clone())),
         End::Range(cidr) => ("range", None, Some(cidr.to_string())),
         End::Nodes => ("nodes", None, None),
-        End::Outside => ("outside", None, None),
+        _ => ("outside", None, None),
     };
     json!({"kind": kind, "namespace": namespace, "name": name})
 }

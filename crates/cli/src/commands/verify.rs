@@ -140,14 +140,12 @@ out,
     proof.skipped.iter().try_for_each(|name| writeln!(out, "  not covered: the network {name:?}"))
 }
 
+#[expect(clippy::wildcard_enum_match_arm, reason = "`Tracking` is not exhaustive")]
 fn packet_kind(difference: &Difference) -> &'static str {
     match difference.tracking {
         Tracking::New => "first",
         Tracking::Reply => "reply",
-        Tracking::Established
-        | Tracking::RelatedToServer(_)
-        | Tracking::RelatedToClient(_)
-        | Tracking::Invalid => "later",
+        _ => "later",
     }
 }
 
@@ -171,6 +169,7 @@ fn write_difference(out: &mut Out, difference: &Difference, bridge: &str) -> io:
     writeln!(out, "  trace:  ovs-appctl {}", Escaped(Vec::from_iter(quoted).join(" ")))
 }
 
+#[expect(clippy::wildcard_enum_match_arm, reason = "`Fault` is not exhaustive")]
 fn difference_json(difference: &Difference, bridge: &str) -> Value {
     let fault = match difference.fault {
         Fault::Allowed => "allowed",
@@ -178,7 +177,7 @@ fn difference_json(difference: &Difference, bridge: &str) -> Value {
         Fault::Misdelivered => "misdelivered",
         Fault::Committed => "committed",
         Fault::Untracked => "untracked",
-        Fault::Astray => "astray",
+        _ => "astray",
     };
     json!({
         "fault": fault,
