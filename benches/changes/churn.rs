@@ -1,4 +1,6 @@
-//! A million changes that bring ever new names, labels and selectors, and return to the start.
+//! This benchmark makes a million changes that bring ever new names, labels and selectors, and that
+//! return to the start. It shows whether a live compiler leaks memory, and it checks that the table
+//! ends as it began.
 
 use criterion::Criterion;
 use tenantflow::compile::{Change, Compiler};

@@ -1,4 +1,6 @@
-//! The changes that are measured. Each kind comes in many seeded instances.
+//! This module makes the changes that are measured. Each kind comes in many seeded instances, and
+//! each instance has a batch that undoes it, so that every measurement starts from the same
+//! cluster.
 
 use std::net::IpAddr;
 

@@ -1,4 +1,4 @@
-//! What a change costs the live compiler, and what the hard shapes cost it.
+//! This benchmark measures what a change costs the live compiler, and what the hard shapes cost it.
 //!
 //! Criterion reports mean times. The targets are medians and flow counts, so each change is also
 //! recorded by itself, and the Markdown tables at the end come from those records.

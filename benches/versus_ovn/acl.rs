@@ -1,6 +1,7 @@
-//! A workload's policy in the form that ovn-kubernetes gives it, with a database for each node: a
-//! port group for each subject, an address set for each distinct selector, and an ACL for each rule
-//! and protocol.
+//! This module writes a workload's policy as ovn-kubernetes would, with a database for each node.
+//! That is a port group for each subject, an address set for each distinct selector, and an ACL for
+//! each rule and protocol. It panics on policy that it cannot write, so the baseline never has less
+//! to do by accident.
 //!
 //! Three things favour OVN. Policies with no local subject are left out, selectors are evaluated
 //! before the clock starts, and all rules are in one tier, where Pass accepts.

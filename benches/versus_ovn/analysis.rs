@@ -1,4 +1,5 @@
-//! The times of `verify` and of the reports, as whole processes.
+//! This module times `verify`, `check`, `diff` and `graph`. Each runs as a whole process, so its
+//! time and peak memory include reading the input.
 
 use std::fs;
 use std::process::{Command, Stdio};

@@ -1,4 +1,5 @@
-//! OVN on a workload: one logical switch, with the node's pods and a way out.
+//! This module measures OVN on a workload, as the baseline for our figures. OVN gets one logical
+//! switch, with the node's pods and an uplink.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;

@@ -1,4 +1,4 @@
-//! What a connection's first packet costs ovs-vswitchd in upcalls.
+//! This module measures what a connection's first packet costs ovs-vswitchd in upcalls.
 //!
 //! A PMD thread forwards the packets and counts its busy cycles. Megaflows are off, so each pass of
 //! each packet is an upcall. The same packets then go through again, with conntrack emptied and their

@@ -1,4 +1,5 @@
-//! Holds the table of `largest` against the evaluator, with real packets.
+//! This module checks the flows of the workload `largest` against the evaluator, with real packets.
+//! OVN cannot load that workload, so there is no baseline to compare with.
 
 use fastrand::Rng;
 use tenantflow::model::evaluate::{Connection, Evaluator, Service};

@@ -1,4 +1,5 @@
-//! What the figures were measured on.
+//! This module prints the hardware and the versions that the figures were measured on. They are
+//! read from the machine, so they cannot be out of date.
 
 use std::{env, fs, thread};
 

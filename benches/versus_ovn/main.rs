@@ -1,6 +1,5 @@
-//! tenantflow beside OVN, on one machine and the same workloads. `scripts/bench` runs it.
-//!
-//! Markdown goes to standard output, and progress to standard error.
+//! This benchmark measures tenantflow beside OVN, on one machine and the same workloads.
+//! `scripts/bench` runs it. Markdown goes to standard output, and progress to standard error.
 
 mod acl;
 mod analysis;

@@ -1,4 +1,5 @@
-//! Tables, and the numbers in them.
+//! These helpers print Markdown tables and the numbers in them. A measured number has about three
+//! significant digits.
 
 /// Stands for what was not measured.
 pub const ABSENT: &str = "–";

@@ -1,4 +1,5 @@
-//! What is measured the same way on both sides.
+//! These helpers count flows and read the memory of daemons. Both tenantflow and OVN are measured
+//! with them, so that their figures can be compared.
 
 use std::fs;
 use std::time::Duration;

@@ -1,4 +1,5 @@
-//! tenantflow on a workload: the command, and its table in a switch.
+//! This module measures tenantflow on a workload. It times the real command for compiling and
+//! installing, and the library for adding a pod.
 
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};

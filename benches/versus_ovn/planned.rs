@@ -1,4 +1,5 @@
-//! Our plan in OVN, for one node's zone, beside the baseline's ACLs in the same OVN.
+//! This module measures our own backend for OVN, for one node's zone. The baseline's ACLs run in
+//! the same version of OVN, so the difference comes from the ACLs alone.
 
 use std::thread;
 use std::time::{Duration, Instant};

@@ -1,4 +1,5 @@
-//! The measurements, as tables.
+//! This module collects the measurements and prints them as tables. What was not measured shows as
+//! a dash.
 
 use tenantflow_testkit::workload::Shape;
 

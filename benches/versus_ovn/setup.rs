@@ -1,4 +1,5 @@
-//! A workload as the measured node sees it.
+//! A [`Setup`] is a workload as the measured node sees it: the cluster, the local pods and their
+//! ports. Both tenantflow and OVN get the same one.
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;

@@ -1,4 +1,5 @@
-//! The project's targets, and whether this run meets them. What it did not measure has no row.
+//! This module holds the results against the project's targets. A target that this run did not
+//! measure has no row.
 
 use tenantflow_testkit::workload::Shape;
 

@@ -1,4 +1,5 @@
-//! Seeded connections that have a local pod at one end or both.
+//! This module draws the connections whose first packets are measured. Each has a local pod at one
+//! end or both, and a seed makes them the same in every run.
 
 use std::iter;
 use std::net::IpAddr;

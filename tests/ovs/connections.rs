@@ -1,4 +1,6 @@
-//! Connections follow the policy that is in force now.
+//! These tests check that connections follow the policy that is in force, not the one under which
+//! they opened. The `check_` functions take any pipeline, so `entry_points` runs them on the stage
+//! alone too.
 
 use tenantflow::compile::{Compiler, Config, Layout, PodZones};
 use tenantflow::model::evaluate::Service;

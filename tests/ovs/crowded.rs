@@ -1,4 +1,5 @@
-//! The pipeline of the `crowded_pipeline` example.
+//! These tests run the pipeline of the `crowded_pipeline` example. They check that policy sees the
+//! real addresses through its NAT, and that the host's registers survive.
 
 #[path = "../../examples/crowded_pipeline/cluster.rs"]
 mod cluster;

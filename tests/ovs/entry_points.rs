@@ -1,4 +1,5 @@
-//! The stage alone, in small host pipelines that use each kind of passage and of conntrack.
+//! These tests run the stage alone, inside small host pipelines. The hosts differ in the entry
+//! points that they use and in who runs conntrack, and each must pass the same checks.
 
 use tenantflow::compile::flow::{Field, Term};
 use tenantflow::compile::{Config, Conntrack, Layout, Passage, Passages};

@@ -1,4 +1,5 @@
-//! A datagram in fragments arrives whole or not at all.
+//! These tests send datagrams in fragments, in order and in reverse. A datagram must arrive whole
+//! or not at all.
 
 use tenantflow_testkit::ovs::Frame;
 

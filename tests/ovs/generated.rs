@@ -1,5 +1,5 @@
-//! The switch, the interpreter and the evaluator agree on generated clusters. The property tests
-//! trust the interpreter; this is what checks it.
+//! These tests check that the switch, the interpreter and the evaluator agree on generated
+//! clusters. The property tests trust the interpreter, and this is what checks it.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;

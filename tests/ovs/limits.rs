@@ -1,4 +1,5 @@
-//! Policies that outgrow a single OpenFlow message or table.
+//! These tests load policies that outgrow a single OpenFlow message or table. The compiler must
+//! split them, and the verdicts must stay the same.
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};

@@ -1,4 +1,5 @@
-//! The switch holds exactly the flows that the compiler printed.
+//! These tests check that the switch holds exactly the flows that the compiler printed. That must
+//! also hold after each delta, and for names that try to inject a flow.
 
 use tenantflow::compile::Change;
 use tenantflow::model::OneOf::Any;

@@ -1,4 +1,5 @@
-//! Compiled flows on a real Open vSwitch, with real frames, in both IP families.
+//! These tests load compiled flows into a real Open vSwitch, and send real frames in both IP
+//! families. Each test has a private switch.
 
 mod backend;
 mod connections;

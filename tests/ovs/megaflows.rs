@@ -1,4 +1,5 @@
-//! The datapath caches verdicts, not connections.
+//! These tests count the megaflows in the datapath's cache. Connections that have the same verdict
+//! must share them, so the cache must not grow with the connections.
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};

@@ -1,4 +1,5 @@
-//! A secondary network that uses the default network's addresses.
+//! These tests add a secondary network that uses the default network's addresses. No verdict,
+//! connection or frame may cross from one to the other.
 
 use tenantflow::model::{Family, Object, Pod};
 use tenantflow_testkit::ovs::{Frame, IcmpError};

@@ -1,5 +1,5 @@
-//! Who may claim which address. These tests have no policy unless they say so, so that only port
-//! security can drop a frame.
+//! These tests check who may claim which address. They have no policy unless they say so, so that
+//! only port security can drop a frame.
 
 use std::net::IpAddr;
 

@@ -1,4 +1,5 @@
-//! The provider stage in the standalone pipeline, on a flat network. `crates/node` tests the rest.
+//! These tests run the provider stage in the standalone pipeline, on a flat network. `crates/node`
+//! tests the rest.
 
 use serde_json::json;
 use tenantflow::backend::{Applied, Backend, Bridge, Options, Remote};

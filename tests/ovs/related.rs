@@ -1,4 +1,5 @@
-//! ICMP errors follow the verdict on the connection that they are about.
+//! These tests send ICMP errors about connections. An error must follow the verdict on its
+//! connection, and a third pod must neither send nor get one.
 
 use tenantflow::model::Family;
 use tenantflow_testkit::ovs::{Frame, IcmpError};

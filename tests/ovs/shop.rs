@@ -1,4 +1,5 @@
-//! The small dual-stack cluster that most tests use.
+//! This is the small dual-stack cluster that most tests use. It has local pods, a remote pod, two
+//! nodes and an outsider, so that the node judges each side alone and both together.
 
 use tenantflow::model::OneOf::{Any, Only};
 use tenantflow::model::{

@@ -1,4 +1,6 @@
-//! A compiler wired to a switch, and the frames of one connection.
+//! A [`Testbed`] is a switch that holds a compiler's flows, and a [`TestConnection`] makes the
+//! frames of one connection. A frame must arrive once, unchanged and at the right port, or nowhere.
+//! Anything else fails the test.
 
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicU16, Ordering};

@@ -1,4 +1,5 @@
-//! A host's translations leave the connection tracker whole.
+//! This test checks the action with which a host commits a connection without translating it. The
+//! packet must not change, and no conntrack key may outlive a flush.
 
 use tenantflow::compile::flow::{Action, Nat, Zone};
 use tenantflow_testkit::ovs::{Frame, Switch};

@@ -1,4 +1,5 @@
-//! A real switch bears `verify` out, on mutated tables.
+//! These tests check `verify` against a real switch, on mutated tables. The switch must confirm
+//! each counterexample, and must contradict no proof.
 
 use std::collections::BTreeMap;
 

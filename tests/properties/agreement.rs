@@ -1,4 +1,5 @@
-//! Flows and evaluator give the same verdicts.
+//! The flows and the evaluator must give the same verdicts. The test also counts which tiers, kinds
+//! and layouts it met, and fails if one was rare.
 
 use tenantflow::compile::flow::Action;
 use tenantflow::compile::{Compiler, Config, Conntrack, Layout, Passages, Pipeline};

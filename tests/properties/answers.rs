@@ -1,4 +1,5 @@
-//! A DNS answer for one namespace counts for that namespace's pods alone.
+//! A DNS answer for one namespace must count for that namespace's pods alone. This test narrows
+//! generated answers to a few namespaces, and checks the flows against the evaluator.
 
 use tenantflow::compile::{Change, Compiler, Config, Layout};
 use tenantflow::model::{Cluster, DnsAnswer};

@@ -1,4 +1,5 @@
-//! Audits change no verdict, and the flows count and log the ones that the evaluator names.
+//! An audit must change no verdict. The flows must count and log exactly the audited denials that
+//! the evaluator names.
 
 use proptest::{prop_assert, prop_assert_eq};
 use tenantflow::analyze::{Interpreter, Packet, Tracking};

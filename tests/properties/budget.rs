@@ -1,4 +1,5 @@
-//! A budget bounds what a namespace takes of a node. Work is counted, never timed.
+//! A budget must bound what a namespace takes of a node. These tests count work and never time it,
+//! so a slow machine cannot fail them.
 
 use tenantflow::compile::flow::{Action, Flow};
 use tenantflow::compile::{Change, Compiler, Config, Layout};

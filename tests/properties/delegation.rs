@@ -1,4 +1,5 @@
-//! A namespace can hurt only itself.
+//! A namespace must be able to hurt only itself. These tests add, break and suspend its policies,
+//! and check that no other namespace's side changes.
 
 use proptest::{prop_assert, prop_assert_eq};
 use tenantflow::compile::flow::Delta;

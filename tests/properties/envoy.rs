@@ -1,4 +1,5 @@
-//! The RBAC filter is valid by Envoy's protobuf types, and means what the evaluator says.
+//! The RBAC filter must be valid by Envoy's protobuf types. A small model of Envoy then runs
+//! requests through it, and must agree with the evaluator.
 
 use std::path::PathBuf;
 use std::process::Command;

@@ -1,4 +1,5 @@
-//! An expired DNS answer counts for marked connections, and for no others.
+//! An expired DNS answer must count for marked connections, and for no others. This test expires
+//! generated answers, and compares the verdicts with and without the mark.
 
 use tenantflow::analyze::{Interpreter, Packet, Tracking};
 use tenantflow::compile::flow::Field;

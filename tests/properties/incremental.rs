@@ -1,4 +1,5 @@
-//! A live compiler stays equal to a fresh one.
+//! A live compiler must stay equal to a fresh one, whatever changes it has seen. Its deltas must be
+//! minimal, and a refused change must leave no trace.
 
 use proptest::{prop_assert, prop_assert_eq};
 use tenantflow::compile::flow::{Delta, FlowTable};

@@ -1,6 +1,6 @@
-//! Seeded properties of the compiled flows, on small clusters in which rules collide.
-//!
-//! `TENANTFLOW_CASES=100` runs a hundred times as many cases, and `TENANTFLOW_SEED=7` other ones.
+//! These tests check seeded properties of the compiled flows, on small clusters in which rules
+//! collide. `TENANTFLOW_CASES=100` runs a hundred times as many cases, and `TENANTFLOW_SEED=7` runs
+//! other ones.
 
 mod agreement;
 mod answers;

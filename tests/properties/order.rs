@@ -1,4 +1,5 @@
-//! The order in which objects arrive changes no byte.
+//! The order in which objects arrive must change no byte of the output. These tests shuffle both
+//! the changes and the manifests.
 
 use proptest::prop_assert_eq;
 use tenantflow::compile::{Change, Compiler};

@@ -1,4 +1,5 @@
-//! What priorities, Pass and Hard tenancy promise, seen in the flows' own verdicts.
+//! These tests check what priorities, Pass and Hard tenancy promise. They compare the flows' own
+//! verdicts before and after a change, so they would catch a mistake that the evaluator shares.
 
 use std::collections::BTreeSet;
 

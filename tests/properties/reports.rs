@@ -1,4 +1,5 @@
-//! `graph`, `diff` and the lints' examples, against the evaluator on every pair of boundary addresses.
+//! These tests check `graph`, `diff` and the lints against brute force. That asks the evaluator
+//! about every pair of boundary addresses.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;

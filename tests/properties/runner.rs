@@ -1,4 +1,5 @@
-//! Runs a property, and makes sure that the situations which it is about did occur.
+//! This module runs a property on generated cases, and shrinks the first that fails. A property
+//! also counts the situations that it met, so that it cannot pass without having tested them.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;

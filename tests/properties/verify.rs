@@ -1,4 +1,5 @@
-//! `verify` accepts what the compiler makes, and no table that decides a connection otherwise.
+//! `verify` must accept every table that the compiler makes. It must accept no mutated table that
+//! decides a connection otherwise.
 
 use proptest::{prop_assert, prop_assert_eq};
 use tenantflow::analyze::verify::{self, Error, Fault};

@@ -1,4 +1,4 @@
-//! Holds the standalone pipeline against cases, with frames through veths and a switch for each node.
+//! This program checks the standalone pipeline against cases, with veths and a switch for each node.
 //!
 //! Each argument is a case: a folder with `cluster.yaml`, and steps such as `01.yaml`, each with its
 //! verdicts in `01.expect`. `OVS_DATAPATH` chooses the datapath.

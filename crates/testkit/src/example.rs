@@ -1,4 +1,5 @@
-//! The cluster of `examples/provider-network`, and edits of it.
+//! This module loads the cluster of `examples/provider-network`, and lets tests edit it. An edit
+//! goes through the manifest reader, so the result is what a user's file would give.
 
 use serde_json::{Value, json};
 use tenantflow_model::provider::allocate;

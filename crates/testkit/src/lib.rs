@@ -1,4 +1,5 @@
-//! Open vSwitch sandboxes and cluster generators for tests and benchmarks.
+//! This crate serves the project's tests and benchmarks, and is not published. It has private
+//! instances of Open vSwitch and OVN, generators of clusters, and the benchmark workloads.
 
 pub mod example;
 pub mod generate;

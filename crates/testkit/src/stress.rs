@@ -1,4 +1,4 @@
-//! Clusters that press on the encoding's weak points. Each has the pods of a
+//! These clusters press on the weak points of the encoding. Each has the pods of a
 //! [workload](crate::workload), and policy that grows with one number.
 
 use std::net::Ipv4Addr;

@@ -1,4 +1,5 @@
-//! A database of three members that loses its leader.
+//! These tests use a replicated northbound database whose members die, stall or lag. The backend
+//! must converge on the plan, with no row lost or doubled.
 
 use std::collections::BTreeSet;
 use std::time::Instant;

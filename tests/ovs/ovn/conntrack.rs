@@ -1,4 +1,5 @@
-//! Where conntrack's word on a packet's direction is wrong.
+//! These tests cover the cases in which conntrack is wrong about a packet's direction, as after it
+//! has lost an entry. A denied connection must not pass as the reply to an allowed one.
 
 use tenantflow::model::Protocol;
 use tenantflow::model::evaluate::Service;

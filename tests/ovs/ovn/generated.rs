@@ -1,4 +1,5 @@
-//! OVN and the evaluator agree on generated clusters.
+//! This test checks that OVN and the evaluator agree on generated clusters. One OVN serves all the
+//! clusters, so each plan also has to replace the one before.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;

@@ -1,4 +1,5 @@
-//! Our ACLs beside an integrator's.
+//! These tests put our ACLs beside an integrator's. Theirs must keep their place in the order, and
+//! no row of theirs may be changed.
 
 use tenantflow::backend::ovn::Error;
 use tenantflow::compile::ovn::Plan;

@@ -1,4 +1,5 @@
-//! A pod's connection to itself by way of a load balancer.
+//! This test connects a pod to itself through a load balancer. Both sides' policy must judge that
+//! connection, and isolation alone must not deny it.
 
 use tenantflow::model::{Kind, ObjectKey};
 use tenantflow_testkit::ovs::{Frame, Segment};

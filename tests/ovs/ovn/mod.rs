@@ -1,4 +1,5 @@
-//! The plan in a real OVN, with real frames.
+//! These tests put the plan into a real OVN, and send real frames. This file has their small
+//! cluster, and the testbed that connects a planner to OVN.
 
 mod cluster;
 mod conntrack;

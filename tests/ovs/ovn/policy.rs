@@ -1,4 +1,5 @@
-//! What policy has to get right beyond a new connection's verdict.
+//! These tests cover what policy must get right in OVN beyond a new connection's verdict. That
+//! includes revocation, fragments, load balancers, logging and cost.
 
 use std::time::Instant;
 

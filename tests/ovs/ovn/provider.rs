@@ -1,4 +1,6 @@
-//! `examples/provider-network` on two chassis, with the provider's gateway on their wire.
+//! These tests run `examples/provider-network` on two chassis, and play the provider's gateway on
+//! the wire between them. Each connection must arrive with the addresses that the evaluator
+//! predicts, or nowhere.
 
 use std::net::IpAddr;
 use std::time::Instant;

@@ -1,4 +1,5 @@
-//! What the backend writes, and what it does unasked. These need only the database.
+//! These tests check the rows that the backend writes, and its repairs. They need only the
+//! database.
 
 use std::fs;
 use std::time::Instant;

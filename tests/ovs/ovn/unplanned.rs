@@ -1,4 +1,5 @@
-//! Logical ports whose pod is not planned.
+//! These tests create logical ports whose pod is not in the plan. Such a port must be closed from
+//! its creation, and the integrator's own ports must stay open.
 
 use tenantflow::compile::ovn::Plan;
 use tenantflow::model::Gateway;

@@ -1,4 +1,5 @@
-//! Reads a plan as OVN does, from the text of its matches. `tests/ovs/ovn` has OVN itself do so.
+//! This module evaluates a plan as OVN does, from the text of its matches. It panics on a match
+//! that it does not know. `tests/ovs/ovn` has the real OVN do the same.
 
 use std::collections::BTreeSet;
 use std::iter::Peekable;

@@ -1,4 +1,5 @@
-//! The plan for OVN is the policy, with tiers and without.
+//! The plan for OVN must give the evaluator's verdicts, with ACL tiers and without. Its deltas must
+//! add up to a fresh plan.
 
 mod acls;
 mod size;

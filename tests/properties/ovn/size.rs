@@ -1,4 +1,5 @@
-//! What one rule may cost the plan.
+//! This test measures what one wide rule costs the plan. The cost must grow with the sum of its
+//! peers and named ports, not with their product.
 
 use tenantflow::compile::ovn::{Datum, Planner, Settings};
 use tenantflow::model::evaluate::{Connection, Service};

@@ -1,4 +1,5 @@
-//! `tenantflow apply`, on a real switch.
+//! These tests run `tenantflow apply` on a real switch. They check the flows that it installs, and
+//! that a failure leaves the old ones.
 
 use std::io::{self, BufRead, BufReader, Read};
 use std::net::Shutdown;

@@ -1,4 +1,5 @@
-//! `apply --ovn-nb`, on a real northbound database.
+//! These tests run `apply --ovn-nb` on a real northbound database. They need no ovn-northd, because
+//! they look only at rows and diagnostics.
 
 use tenantflow_testkit::ovn::SCHEMA;
 use tenantflow_testkit::ovs::Sandbox;

@@ -1,4 +1,5 @@
-//! The example's first node, as a real switch.
+//! A [`Host`] is the example's first node, as a real switch. Commands that run through it find only
+//! that switch's sockets.
 
 use tenantflow_testkit::ovs::{BRIDGE, Endpoint, Frame, Segment, Switch};
 

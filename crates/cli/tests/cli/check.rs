@@ -1,4 +1,5 @@
-//! `check`.
+//! These tests run `check` on good and bad input. They check its diagnostics, its exit status and
+//! its JSON.
 
 use super::*;
 

@@ -1,4 +1,5 @@
-//! `compile`, and the flags that all commands share.
+//! These tests run `compile`. They also cover the flags that all commands share, such as `-f` and
+//! `--keep-going`.
 
 use tenantflow_testkit::ovs::Switch;
 

@@ -1,4 +1,5 @@
-//! What tenants own, and the recipes.
+//! These tests cover the policies that tenants own, their budgets and their suspensions. They also
+//! run every recipe in `examples/recipes`.
 
 use super::*;
 

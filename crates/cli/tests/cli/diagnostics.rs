@@ -1,4 +1,5 @@
-//! How diagnostics look.
+//! These tests check how diagnostics look. A snippet must underline the right text, and no input
+//! may send control characters to the terminal.
 
 use super::*;
 

@@ -1,4 +1,6 @@
-//! `graph`: DOT in Graphviz, and the page in Chromium.
+//! These tests run `graph`, and give its DOT to Graphviz and its page to Chromium. The ones that
+//! need the browser are ignored by default. The page's data and its escaping are also checked
+//! without one.
 
 use tenantflow_testkit::lab::Netns;
 use tenantflow_testkit::workload::{Shape, Workload};

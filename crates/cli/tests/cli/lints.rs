@@ -1,4 +1,5 @@
-//! Each lint has an input that raises it, and a near one that does not.
+//! These tests cover the lints of `check`. Each lint has an input that raises it, and a similar one
+//! that does not.
 
 use super::*;
 

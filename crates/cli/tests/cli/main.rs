@@ -1,4 +1,5 @@
-//! Runs the binary as a user does, in `examples/two-tenants`.
+//! These tests run the binary as a user does, in `examples/two-tenants`. This file has the helpers
+//! that start it, check its output and make small manifests.
 
 mod apply;
 mod apply_ovn;

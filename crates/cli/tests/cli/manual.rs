@@ -1,4 +1,4 @@
-//! Completions and manual pages.
+//! These tests cover the shell completions and the manual pages. A real bash runs the completions.
 
 use super::*;
 

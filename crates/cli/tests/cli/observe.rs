@@ -1,4 +1,5 @@
-//! `tenantflow stats` and `tenantflow log`, on a real switch.
+//! These tests run `stats` and `log` on a real switch. They send frames, and check that each is
+//! counted or logged under the rule that decided it.
 
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;

@@ -1,4 +1,5 @@
-//! Readers that leave, and disks that are full.
+//! These tests close the command's pipes and fill its disk. A closed pipe must keep the exit
+//! status, and a full disk must be an error.
 
 use std::io::{self, PipeWriter};
 use std::process::Stdio;

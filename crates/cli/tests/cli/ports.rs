@@ -1,4 +1,5 @@
-//! The ports file and automatic numbering.
+//! These tests cover the ports file and the automatic numbering of ports. Each fault in the file
+//! must name its line, field and cause.
 
 use super::*;
 

@@ -1,4 +1,5 @@
-//! `allocate`, `routes`, `check --standard`, and paths in `explain`.
+//! These tests run the commands about provider networks on their example. Those are `allocate`,
+//! `routes`, `check --standard`, and `explain` for a path through a router.
 
 use std::fs;
 

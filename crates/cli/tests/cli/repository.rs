@@ -1,4 +1,5 @@
-//! Manifests with no running pod, Services, and `diff`.
+//! These tests use manifests as a Git repository has them, with workloads and Services but no
+//! running pod. They also cover `diff`.
 
 use super::*;
 

@@ -1,4 +1,5 @@
-//! `stream`.
+//! These tests feed watch events to `stream`. After each event, the deltas so far must add up to a
+//! fresh compile.
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader};

@@ -1,4 +1,5 @@
-//! `explain` and `test`.
+//! These tests run `explain` and `test`. They check the verdicts, and that each names its deciding
+//! rule and where that was written.
 
 use super::*;
 

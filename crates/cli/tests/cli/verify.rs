@@ -1,4 +1,5 @@
-//! `verify`, on a fresh compile, a dump and a bridge.
+//! These tests run `verify` on a fresh compile, a dump and a bridge. They also tamper with flows,
+//! which it must notice.
 
 use super::bridge::{APPLY, Host, NODE};
 use super::*;

@@ -1,4 +1,6 @@
-//! The connections at and beside the edges of a cluster's prefixes and port ranges.
+//! This module picks the connections that are worth testing in a cluster. A verdict can change only
+//! at the edge of a prefix or a port range, or at an address that an object holds. So it draws from
+//! those values and their neighbours.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};

@@ -1,4 +1,5 @@
-//! Configurations, and compiling a generated cluster for one.
+//! This module generates compiler configurations, and compiles a generated cluster for one. A
+//! compile may fail only for a limit that the documentation allows, and any other failure panics.
 
 use std::collections::BTreeSet;
 

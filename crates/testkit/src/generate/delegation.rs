@@ -1,4 +1,6 @@
-//! What namespaces own beside NetworkPolicy, and what the platform holds over them.
+//! This module generates the delegated objects: DenyPolicies, TrafficTargets and their routes,
+//! suspensions and budgets. They use the same few names, so a reference often resolves and
+//! sometimes does not.
 
 use std::time::{Duration, SystemTime};
 

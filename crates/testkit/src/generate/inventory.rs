@@ -1,4 +1,5 @@
-//! Namespaces, nodes, pods, and what an integrator supplies.
+//! This module generates namespaces, nodes and pods, and the attachments and DNS answers that an
+//! integrator supplies. It includes the awkward cases, such as two pods that claim one address.
 
 use std::net::IpAddr;
 use std::time::{Duration, SystemTime};

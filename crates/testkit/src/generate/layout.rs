@@ -1,4 +1,5 @@
-//! Layouts, from the default to the most cramped.
+//! This module generates layouts for the policy stage, from the default one to the one with the
+//! fewest registers. Every layout that it makes is valid.
 
 use tenantflow_compile::flow::{Field, Meter, Register, Subfield, Term, Zone};
 use tenantflow_compile::{Conntrack, Layout, Networks, Passage, Passages};

@@ -1,6 +1,6 @@
-//! Small, dense clusters in which rules collide, and the check of their flows against the evaluator.
-//!
-//! Every generator draws from [`Random`], so the same code serves a seed, proptest and a fuzzer.
+//! This module generates small, dense clusters in which rules collide, and checks their flows
+//! against the evaluator. Every generator draws from [`Random`], so the same code serves a seed,
+//! proptest and a fuzzer.
 
 mod boundary;
 mod check;

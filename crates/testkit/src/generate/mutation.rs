@@ -1,4 +1,5 @@
-//! x
+//! This module puts one small fault into a flow table. Tests use it to show that `verify` notices a
+//! wrong table. The result always differs from the original, though not always in a verdict.
 
 use tenantflow_compile::flow::{Action, Flow, FlowTable, Match, Term};
 

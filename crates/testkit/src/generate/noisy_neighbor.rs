@@ -1,4 +1,4 @@
-//! A namespace that sets out to cost a node as much as it can.
+//! This module generates a namespace that tries to cost a node as much as it can, to test budgets.
 //!
 //! Costs that get out of hand are products: of pods and selectors, of peers and ports, and so on.
 //! So each namespace is large in two or three of its dimensions, and the rest is drawn at random.

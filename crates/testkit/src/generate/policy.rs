@@ -1,4 +1,5 @@
-//! Policies of every kind, a few of them unreadable.
+//! This module generates policies of every kind, a few of them unreadable. It draws each enum with
+//! `draw_variant!`, so a new peer, subject or action does not compile until it is generated.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,5 @@
-//! The source of a generator's choices.
+//! Every generator takes its choices from a [`Random`]. The same seed or the same bytes give the
+//! same choices in every build, so a failure can be repeated.
 
 /// Makes choices from a seed, or from a fuzzer's bytes. The lowest choice is the plainest.
 #[derive(Debug, Clone)]

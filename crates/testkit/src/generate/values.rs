@@ -1,4 +1,5 @@
-//! The few names, labels, prefixes and ports from which all objects are made, so that they collide.
+//! All generated objects are made from the few names, labels, prefixes and ports in this module.
+//! There are so few that selectors, prefixes and ranges often overlap.
 
 use std::net::IpAddr;
 

@@ -1,4 +1,5 @@
-//! A switch and its ovn-controller.
+//! A chassis is a switch and its ovn-controller. OVN only logs a row that it cannot parse, so
+//! dropping a chassis panics if the logs have such a complaint.
 
 use std::fs::{self, File};
 use std::path::PathBuf;

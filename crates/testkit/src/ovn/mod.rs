@@ -1,6 +1,5 @@
-//! A private OVN, each of whose chassis is a private [`Switch`].
-//!
-//! Programs are found as in [`crate::ovs`], and here too everything panics when it fails.
+//! This module runs a private OVN, each of whose chassis is a private [`Switch`]. Programs are
+//! found as in [`crate::ovs`], and here too everything panics when it fails.
 
 mod chassis;
 mod northbound;

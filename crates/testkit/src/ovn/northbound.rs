@@ -1,4 +1,5 @@
-//! A blocking client of the northbound database.
+//! This is a small blocking client of the northbound database. It shares no code with the backend,
+//! so tests can use it to check that.
 
 use std::io::{BufReader, Write};
 use std::os::unix::net::UnixStream;

@@ -1,4 +1,5 @@
-//! The file in which a dummy port records what it sends.
+//! A dummy port records each frame that it sends in a pcap file. This module reads that file while
+//! it grows, and returns each whole frame once.
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};

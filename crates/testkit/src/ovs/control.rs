@@ -1,4 +1,5 @@
-//! A daemon's control socket, as `ovs-appctl` uses it.
+//! This module speaks to a daemon's control socket, as `ovs-appctl` does. It keeps the connection
+//! open, so a command starts no process.
 
 use std::io::{BufReader, Write};
 use std::os::unix::net::UnixStream;

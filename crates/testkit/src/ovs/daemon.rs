@@ -1,4 +1,5 @@
-//! A child process that a test may crash, stall and bring back.
+//! A daemon is a child process that a test may kill, pause and restart. It remembers whether the
+//! test killed it, so that a crash can be told apart.
 
 use std::process::{Child, Command, ExitStatus};
 

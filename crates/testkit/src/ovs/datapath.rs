@@ -1,4 +1,5 @@
-//! The datapath on which tests with real sockets run.
+//! Tests with real sockets can run on the userspace datapath or on the kernel's. The variable
+//! `OVS_DATAPATH` chooses, and an unknown value panics.
 
 /// Where Open vSwitch forwards packets.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -1,9 +1,8 @@
-//! A private Open vSwitch, and frames to send through it.
+//! This module runs a private Open vSwitch, and makes frames to send through it. Everything here
+//! serves tests, so it panics when it fails, and says why.
 //!
 //! Programs come from `PATH` and `/usr/sbin`. `OVS_ROOT` selects another version, unpacked in a
 //! folder with its programs in `wrappers` and its schemas in `usr/share`.
-//!
-//! Everything here panics when it fails, and says why: it serves tests.
 
 mod capture;
 mod control;

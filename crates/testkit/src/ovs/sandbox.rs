@@ -1,4 +1,5 @@
-//! Daemons and tools that share a private run directory.
+//! A sandbox is a private run directory, with the daemons and tools that use it. Its programs never
+//! see the machine's own Open vSwitch, and none outlives it.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};

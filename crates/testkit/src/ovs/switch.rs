@@ -1,4 +1,5 @@
-//! One bridge on the dummy datapath: the real classifier and conntrack, with no privileges.
+//! A switch is one bridge on the dummy datapath. That has the real classifier and conntrack, and
+//! needs no privileges.
 
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};

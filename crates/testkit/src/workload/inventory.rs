@@ -1,4 +1,5 @@
-//! The nodes, namespaces and pods that all shapes share.
+//! This module builds the nodes, namespaces and pods that all shapes share. Pods are spread over
+//! the nodes at random, by the workload's seed.
 
 use std::net::{IpAddr, Ipv4Addr};
 

@@ -1,7 +1,8 @@
-//! The benchmark clusters.
+//! This module builds the benchmark clusters.
 //!
 //! Every shape has 100 pods a node (`node-0`, `node-1`, ...), IPv4 addresses in 10.0.0.0/8 and 25
-//! pods a namespace: five apps of five replicas. Three system apps take the place of the first three.
+//! pods a namespace: five apps of five replicas. Three system apps take the place of the first
+//! three.
 
 mod inventory;
 mod neighbor;

@@ -1,4 +1,5 @@
-//! What one tenant may do to a node that it shares.
+//! This module builds the worst policies that one tenant can bring to a shared node. Tests add them
+//! to a workload, and check that other tenants do not suffer.
 
 use tenantflow_model::{
     Cluster, NetworkPeer, NetworkPolicy, NetworkRule, OneOf, PortMatch, Protocol, Selector, Side,

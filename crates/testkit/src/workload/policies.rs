@@ -1,4 +1,5 @@
-//! The policies of each shape.
+//! This module builds the policies of each shape. They select by the labels that the inventory
+//! gives its namespaces and pods.
 
 use fastrand::Rng;
 use tenantflow_model::OneOf::{Any, Only};

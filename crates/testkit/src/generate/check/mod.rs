@@ -1,4 +1,5 @@
-//! Holds compiled flows against the evaluator. The property tests and the fuzzer share this.
+//! This module runs packets through compiled flows, and compares what happens with the evaluator's
+//! verdict. The property tests and the fuzzer share it.
 
 mod oracle;
 mod probe;

@@ -1,4 +1,5 @@
-//! What the evaluator expects of one node.
+//! The oracle says what one node must do with a connection. It asks the evaluator, and keeps only
+//! the sides whose pods are on that node. It never looks at the flows.
 
 use std::net::IpAddr;
 

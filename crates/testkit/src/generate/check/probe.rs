@@ -1,4 +1,5 @@
-//! The packets of a connection.
+//! A probe is one packet of a connection, together with the state that conntrack would report for
+//! it. A [`Mismatch`] describes a probe that the flows treated wrongly.
 
 use std::fmt;
 use std::net::IpAddr;

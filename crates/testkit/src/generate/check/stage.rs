@@ -1,4 +1,6 @@
-//! The stage alone: the right exit, the right rule there, and the host's fields untouched.
+//! This module checks the policy stage alone, as a host pipeline would use it. Each packet must
+//! reach the right exit, a denial must name the right rule, and the host's fields must be
+//! untouched.
 
 use std::cell::RefCell;
 

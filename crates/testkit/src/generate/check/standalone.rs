@@ -1,4 +1,5 @@
-//! The standalone pipeline: the right port or none, and no commit of what is denied.
+//! This module checks the standalone pipeline from port to port. An allowed packet must leave by
+//! the right port alone. A denied one must leave by none, and must not be committed to conntrack.
 
 use std::net::IpAddr;
 

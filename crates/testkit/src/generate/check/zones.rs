@@ -1,4 +1,5 @@
-//! The flows may choose conntrack zones, if each connection keeps to one and no networks share one.
+//! This module checks the conntrack zones that the flows choose. A connection must keep to one
+//! zone, and no two networks may share one.
 
 use std::collections::BTreeMap;
 

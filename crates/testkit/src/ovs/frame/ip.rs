@@ -1,4 +1,4 @@
-//! IP packets: transports, ICMP and fragments.
+//! This module builds IP packets in both families. It has TCP, UDP, SCTP, ICMP and fragments.
 
 use std::net::IpAddr;
 

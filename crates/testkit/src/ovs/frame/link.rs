@@ -1,4 +1,5 @@
-//! ARP and IPv6 neighbour discovery.
+//! This module builds ARP and IPv6 neighbour discovery messages. It can also answer a request as a
+//! host would.
 
 use std::net::{IpAddr, Ipv6Addr};
 

@@ -1,4 +1,5 @@
-//! Ethernet frames with valid checksums.
+//! This module builds the Ethernet frames that tests send. Their checksums are valid, because
+//! conntrack would otherwise call them invalid.
 
 mod ip;
 mod link;
