@@ -1,4 +1,6 @@
-//! A million changes that bring ever new names, labels and selectors, and return to the start.
+//! This benchmark makes a million changes that bring ever new names, labels and selectors, and that
+//! return to the start. It shows whether a live compiler leaks memory, and it checks that the table
+//! ends as it began.
 
 use criterion::Criterion;
 use tenantflow::compile::{Change, Compiler};
@@ -59,7 +61,8 @@ pub fn run(criterion: &mut Criterion) -> Option<String> {
     if warm_up == 0 {
         return None;
     }
-    let (before, mut changes) = (resident_mib(), 0);
+    let before = resident_mib();
+    let mut changes = 0;
     while changes < CHANGES {
         changes += next();
     }

@@ -1,4 +1,5 @@
-//! The times of `verify` and of the reports, as whole processes.
+//! This module times `verify`, `check`, `diff` and `graph`. Each runs as a whole process, so its
+//! time and peak memory include reading the input.
 
 use std::fs;
 use std::process::{Command, Stdio};
@@ -30,7 +31,7 @@ pub fn print(shapes: impl Iterator<Item = Shape>, pods: usize) {
                 .status()
                 .expect("cannot run GNU time");
             let seconds = start.elapsed().as_secs_f64();
-            assert!(status.code().is_some_and(|it| it <= worst), "{arguments}: {status}");
+            assert!(status.code().is_some_and(|code| code <= worst), "{arguments}: {status}");
             let usage =
                 fs::read_to_string(directory.path().join("usage")).expect("cannot read a result");
             format!(

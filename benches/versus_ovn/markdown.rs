@@ -1,4 +1,5 @@
-//! Tables, and the numbers in them.
+//! These helpers print Markdown tables and the numbers in them. A measured number has about three
+//! significant digits.
 
 /// Stands for what was not measured.
 pub const ABSENT: &str = "–";
@@ -7,7 +8,9 @@ pub const ABSENT: &str = "–";
 pub fn table<const N: usize>(title: &str, header: [&str; N], rows: &[[String; N]]) {
     if !rows.is_empty() {
         println!("### {title}\n\n| {} |\n|{}", header.join(" | "), "---|".repeat(N));
-        rows.iter().for_each(|row| println!("| {} |", row.join(" | ")));
+        for row in rows {
+            println!("| {} |", row.join(" | "));
+        }
         println!();
     }
 }

@@ -1,4 +1,5 @@
-//! A datagram in fragments arrives whole or not at all.
+//! These tests send datagrams in fragments, in order and in reverse. A datagram must arrive whole
+//! or not at all.
 
 use tenantflow_testkit::ovs::Frame;
 
@@ -20,7 +21,8 @@ impl Sender {
             fragments.reverse();
         }
         let switch = &mut self.testbed.switch;
-        let sent: Vec<_> = fragments.iter().flat_map(|it| switch.send(from.ofport, it)).collect();
+        let sent: Vec<_> =
+            fragments.iter().flat_map(|fragment| switch.send(from.ofport, fragment)).collect();
         let whole = sent.len() == fragments.len()
             && fragments.into_iter().all(|fragment| sent.contains(&(to.ofport, fragment)));
         assert!(whole || sent.is_empty(), "of a datagram from {from:?} to {to:?}: {sent:#?}");
@@ -31,8 +33,11 @@ impl Sender {
 pub fn check_verdicts(pipeline: Pipeline) {
     for style in PolicyStyle::ALL {
         let mut sender = Sender { testbed: pipeline(style.initial()), datagrams: 0 };
-        let conns =
-            |port| shop::pairs().map(|(a, b)| TestConnection::udp(a, b, port)).collect::<Vec<_>>();
+        let conns = |port| {
+            shop::pairs()
+                .map(|(client, server)| TestConnection::udp(client, server, port))
+                .collect::<Vec<_>>()
+        };
         let [open, revoked, closed] = [OPEN, REVOKED, CLOSED].map(conns);
         for conn in closed {
             assert!(!sender.delivers(conn.directions()[0]), "{style:?}: {conn:?}");

@@ -1,4 +1,5 @@
-//! The order in which objects arrive changes no byte.
+//! The order in which objects arrive must change no byte of the output. These tests shuffle both
+//! the changes and the manifests.
 
 use proptest::prop_assert_eq;
 use tenantflow::compile::{Change, Compiler};
@@ -46,7 +47,7 @@ fn the_order_of_manifests_changes_no_byte() {
                 reader.read(&object.key().to_string(), &serde_json::to_vec(object).unwrap());
             }
             generate::compile(&reader.finish().cluster, &case.config)
-                .map(|it| it.dump().to_string())
+                .map(|compiler| compiler.dump().to_string())
         };
         let sorted = dump(case.cluster.objects().collect());
         tally.note_if(sorted.is_some(), "compared");

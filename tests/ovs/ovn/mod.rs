@@ -1,4 +1,5 @@
-//! The plan in a real OVN, with real frames.
+//! These tests put the plan into a real OVN, and send real frames. This file has their small
+//! cluster, and the testbed that connects a planner to OVN.
 
 mod cluster;
 mod conntrack;
@@ -38,7 +39,11 @@ fn objects(manifests: &str) -> Vec<Object> {
     let mut reader = Reader::default();
     reader.read("test", manifests.as_bytes());
     let manifests = reader.finish();
-    assert!(!manifests.diagnostics.iter().any(|it| it.is_error()), "{:?}", manifests.diagnostics);
+    assert!(
+        !manifests.diagnostics.iter().any(|diagnostic| diagnostic.is_error()),
+        "{:?}",
+        manifests.diagnostics
+    );
     manifests.cluster.objects().cloned().collect()
 }
 

@@ -1,4 +1,5 @@
-//! What one rule may cost the plan.
+//! This test measures what one wide rule costs the plan. The cost must grow with the sum of its
+//! peers and named ports, not with their product.
 
 use tenantflow::compile::ovn::{Datum, Planner, Settings};
 use tenantflow::model::evaluate::{Connection, Service};
@@ -9,7 +10,7 @@ use super::acls::Packet;
 
 /// One rule with `count` selectors, `count` blocks and `count` named ports, which both pods have.
 fn planner(side: Side, count: u16) -> Planner {
-    let list = |item: &dyn Fn(u16) -> String| Vec::from_iter((0..count).map(item)).join(", ");
+    let list = |entry: &dyn Fn(u16) -> String| Vec::from_iter((0..count).map(entry)).join(", ");
     let ports = list(&|at| format!("{{name: p{at}, containerPort: {}}}", 1000 + at));
     let pod = |name, host| {
         format!(

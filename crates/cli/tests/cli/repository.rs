@@ -1,4 +1,5 @@
-//! Manifests with no running pod, Services, and `diff`.
+//! These tests use manifests as a Git repository has them, with workloads and Services but no
+//! running pod. They also cover `diff`.
 
 use super::*;
 
@@ -55,7 +56,13 @@ fn running_pods_take_the_place_of_stand_ins_and_go_by_their_controller() {
         .succeeds()
         .json();
     assert_eq!(
-        Vec::from_iter(report["connections"].as_array().unwrap().iter().map(|it| &it["client"])),
+        Vec::from_iter(
+            report["connections"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|connection| &connection["client"])
+        ),
         ["10.0.0.9"]
     );
 }

@@ -1,4 +1,5 @@
-//! What one tenant may do to a node that it shares.
+//! This module builds the worst policies that one tenant can bring to a shared node. Tests add them
+//! to a workload, and check that other tenants do not suffer.
 
 use tenantflow_model::{
     Cluster, NetworkPeer, NetworkPolicy, NetworkRule, OneOf, PortMatch, Protocol, Selector, Side,
@@ -35,9 +36,11 @@ impl Neighbor {
 /// # Panics
 /// If there is none.
 pub fn local_namespace<'a>(cluster: &'a Cluster, node: &str) -> &'a str {
-    let mut local = cluster.pods().filter(|it| it.node.as_deref() == Some(node));
+    let mut local = cluster.pods().filter(|pod| pod.node.as_deref() == Some(node));
     let is_tenants = |name: &str| {
-        cluster.namespaces().any(|it| it.name == name && it.labels.get("tenant").is_some())
+        cluster
+            .namespaces()
+            .any(|namespace| namespace.name == name && namespace.labels.get("tenant").is_some())
     };
-    &local.find(|it| is_tenants(&it.namespace)).expect("workloads have one").namespace
+    &local.find(|pod| is_tenants(&pod.namespace)).expect("workloads have one").namespace
 }

@@ -1,4 +1,5 @@
-//! What the evaluator expects of one node.
+//! The oracle says what one node must do with a connection. It asks the evaluator, and keeps only
+//! the sides whose pods are on that node. It never looks at the flows.
 
 use std::net::IpAddr;
 
@@ -8,7 +9,7 @@ use tenantflow_model::{Cluster, DEFAULT_NETWORK, Pod, RuleOrigin, Side};
 use super::probe::end;
 
 /// `cluster` with its pods on no node, so that no client has a node's exemption.
-pub(super) fn unscheduled(cluster: &Cluster) -> Cluster {
+pub fn unscheduled(cluster: &Cluster) -> Cluster {
     let mut copy = cluster.clone();
     copy.extend(cluster.pods().cloned().map(|mut pod| {
         pod.node = None;
