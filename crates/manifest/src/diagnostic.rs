@@ -1,4 +1,5 @@
-//! Errors and warnings about input, and where in it they are.
+//! A [`Diagnostic`] is an error or a warning about the input. It has a stable code, and names the
+//! object, the field and the place at fault as far as those are known.
 
 use std::fmt;
 use std::sync::Arc;

@@ -1,5 +1,5 @@
-//! Finds and loads the files of manifests. It refuses what is too large or is no text before it
-//! fills memory, and it never waits on a pipe that it finds in a folder.
+//! This module finds and loads the files of manifests. It refuses what is too large or is not text
+//! before that fills memory, and it never waits on a pipe that it finds in a folder.
 
 use std::collections::HashSet;
 use std::fmt::Display;
@@ -28,12 +28,12 @@ pub fn under(folder: &Path) -> impl Iterator<Item = Result<PathBuf, Diagnostic>>
         // Opening a pipe would wait for a writer.
         Ok(entry) => Some(Err(cannot_read(entry.path().display(), "it is not a regular file"))),
         Err(error) => {
-            let at = error.path().unwrap_or(folder);
-            let dangling = at.is_symlink() && !at.exists();
-            let needed = at == folder || !is_hidden(at) && (is_manifest(at) || !dangling);
+            let path = error.path().unwrap_or(folder);
+            let dangling = path.is_symlink() && !path.exists();
+            let needed = path == folder || !is_hidden(path) && (is_manifest(path) || !dangling);
             // An error without a cause is a loop, whose folder is being read.
             let cause = error.io_error().filter(|_| needed)?;
-            Some(Err(cannot_read(at.display(), cause)))
+            Some(Err(cannot_read(path.display(), cause)))
         }
     })
 }

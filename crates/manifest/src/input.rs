@@ -1,4 +1,8 @@
-//! One file's text, and the lines and columns of its byte offsets.
+//! An [`Input`] is the text of one file. It turns a byte offset into a line and a column in constant
+//! time, so parsers need to record only offsets.
+//!
+//! Decoding never fails. Bytes that are not text become U+FFFD, and a value that holds one is
+//! refused when it is read, so the rest of the file still counts.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -8,16 +12,21 @@ use crate::{Diagnostic, Position};
 /// Bytes between checkpoints, so that finding a position costs the same on any length of line.
 const STRIDE: usize = 128;
 
+/// The decoded text of one file or one line of a stream.
 pub struct Input<'a> {
     name: Arc<str>,
+    /// The text, without a byte-order mark.
     pub text: Cow<'a, str>,
     /// Some bytes were not text, so U+FFFD is not what the user wrote.
-    pub damaged: bool,
+    pub(crate) damaged: bool,
+    /// The bytes start as UTF-16 does without its byte-order mark, so none of the text is usable.
+    pub is_unmarked_utf16: bool,
     /// The line and column at each multiple of [`STRIDE`].
     checkpoints: Vec<(u32, u32)>,
 }
 
 impl<'a> Input<'a> {
+    /// Decodes `bytes`, which start at line `first_line` of the file `name`.
     pub fn new(name: &str, first_line: u32, bytes: &'a [u8]) -> Self {
         let (text, damaged) = decode(bytes);
         let mut checkpoints = Vec::with_capacity(text.len() / STRIDE + 1);
@@ -27,9 +36,11 @@ impl<'a> Input<'a> {
             place = advance(place, stretch);
             checkpoints.push(place);
         }
-        Self { name: name.into(), text, damaged, checkpoints }
+        let is_unmarked_utf16 = matches!(bytes, [0, 1..=127, ..] | [1..=127, 0, ..]);
+        Self { name: name.into(), text, damaged, is_unmarked_utf16, checkpoints }
     }
 
+    /// The line and column of a byte offset into the text.
     pub fn position(&self, offset: usize) -> Position {
         let offset = offset.min(self.text.len());
         let rest = &self.text.as_bytes()[offset - offset % STRIDE..offset];
@@ -37,12 +48,11 @@ impl<'a> Input<'a> {
         Position { file: self.name.clone(), line, column }
     }
 
+    /// The error for the first bytes that were not text, if there are any.
     pub fn encoding_error(&self) -> Option<Diagnostic> {
         let offset = self.damaged.then(|| self.text.find('\u{fffd}'))??;
-        let error = Diagnostic::error(
-            "encoding",
-            "this is not UTF-8 text, or UTF-16 with a byte-order mark",
-        );
+        let message = "this is not UTF-8 text, or UTF-16 with a byte-order mark";
+        let error = Diagnostic::error("encoding", message);
         Some(Diagnostic { position: Some(self.position(offset)), ..error })
     }
 }
@@ -66,16 +76,19 @@ fn decode(bytes: &[u8]) -> (Cow<'_, str>, bool) {
     }
 }
 
-/// Moves over at most [`STRIDE`] bytes, so the counts fit in a byte and vectorize well.
+/// Moves a line and a column over at most [`STRIDE`] bytes.
 fn advance((line, column): (u32, u32), bytes: &[u8]) -> (u32, u32) {
-    let characters = |bytes: &[u8]| {
-        u32::from(bytes.iter().fold(0u8, |n, &byte| n.wrapping_add(u8::from(byte & 0xc0 != 0x80))))
-    };
-    match bytes.iter().fold(0u8, |n, &byte| n.wrapping_add(u8::from(byte == b'\n'))) {
-        0 => (line, column.saturating_add(characters(bytes))),
+    let starts_character = |byte| byte & 0xc0 != 0x80;
+    match count(bytes, |byte| byte == b'\n') {
+        0 => (line, column.saturating_add(count(bytes, starts_character))),
         breaks => {
             let last = bytes.rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
-            (line.saturating_add(breaks.into()), 1 + characters(last))
+            (line.saturating_add(breaks), 1 + count(last, starts_character))
         }
     }
+}
+
+/// Counts among at most [`STRIDE`] bytes. The sum fits in a byte, which vectorizes well.
+fn count(bytes: &[u8], is_counted: impl Fn(u8) -> bool) -> u32 {
+    bytes.iter().fold(0u8, |sum, &byte| sum.wrapping_add(is_counted(byte).into())).into()
 }

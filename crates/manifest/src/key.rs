@@ -1,4 +1,5 @@
-//! The kind, namespace and name that identify an object.
+//! An [`ObjectKey`] is the kind, namespace and name that identify an object. Keys sort by those
+//! three in turn, so the objects of one kind and one namespace lie together in a sorted map.
 
 use std::fmt;
 

@@ -1,4 +1,4 @@
-//! The table of kinds: what manifests call each, where it lives, and what part it plays.
+//! The table of kinds says what manifests call each kind, where it lives, and what part it plays.
 //!
 //! A kind is declared here once. The reader's dispatch, the agent's watches, the CRDs' names and the
 //! chart's RBAC rules all follow from its row.
@@ -31,14 +31,6 @@ enum Scope {
     Namespaced,
 }
 
-struct Row {
-    api_version: &'static str,
-    name: &'static str,
-    plural: &'static str,
-    scope: Scope,
-    role: Role,
-}
-
 macro_rules! kinds {
     ($($kind:ident: $api_version:expr, $name:literal, $plural:literal, $scope:ident, $role:ident;)*) => {
         /// The kind of an object. Each variant has the name that manifests use.
@@ -51,16 +43,29 @@ macro_rules! kinds {
             /// Every kind, in order.
             pub const ALL: [Self; [$($name),*].len()] = [$(Self::$kind),*];
 
-            const fn row(self) -> &'static Row {
-                match self {
-                    $(Self::$kind => &Row {
-                        api_version: $api_version,
-                        name: $name,
-                        plural: $plural,
-                        scope: Scope::$scope,
-                        role: Role::$role,
-                    },)*
-                }
+            /// The `kind` of a manifest.
+            pub const fn name(self) -> &'static str {
+                match self { $(Self::$kind => $name,)* }
+            }
+
+            /// The `apiVersion` of a manifest.
+            pub const fn api_version(self) -> &'static str {
+                match self { $(Self::$kind => $api_version,)* }
+            }
+
+            /// The name of the resource in an API server's paths and in RBAC rules.
+            pub const fn plural(self) -> &'static str {
+                match self { $(Self::$kind => $plural,)* }
+            }
+
+            /// The part that it plays.
+            pub const fn role(self) -> Role {
+                match self { $(Self::$kind => Role::$role,)* }
+            }
+
+            /// Whether its objects are in a namespace.
+            pub fn is_namespaced(self) -> bool {
+                Scope::Namespaced == match self { $(Self::$kind => Scope::$scope,)* }
             }
         }
     };
@@ -102,39 +107,14 @@ kinds! {
 }
 
 impl Kind {
-    /// The `kind` of a manifest.
-    pub const fn name(self) -> &'static str {
-        self.row().name
-    }
-
-    /// The `apiVersion` of a manifest.
-    pub const fn api_version(self) -> &'static str {
-        self.row().api_version
-    }
-
     /// The API group, which is empty for the core kinds.
     pub fn group(self) -> &'static str {
         self.api_version().split_once('/').map_or("", |(group, _)| group)
     }
 
-    /// The name of the resource in an API server's paths and in RBAC rules.
-    pub const fn plural(self) -> &'static str {
-        self.row().plural
-    }
-
-    /// The part that it plays.
-    pub const fn role(self) -> Role {
-        self.row().role
-    }
-
     /// The kinds that play `role`, in order.
     pub fn with_role(role: Role) -> impl Iterator<Item = Self> + Clone {
         Self::ALL.into_iter().filter(move |kind| kind.role() == role)
-    }
-
-    /// Whether its objects are in a namespace.
-    pub fn is_namespaced(self) -> bool {
-        self.row().scope == Scope::Namespaced
     }
 
     /// Whether a CRD defines it, so that an API server may lack it.
@@ -151,9 +131,8 @@ impl Kind {
     pub const fn is_policy(self) -> bool {
         match self.role() {
             Role::ClusterPolicy | Role::NamespacePolicy => true,
-            Role::Inventory | Role::Supplied | Role::Route | Role::Delegation | Role::Provider => {
-                false
-            }
+            Role::Inventory | Role::Supplied | Role::Route => false,
+            Role::Delegation | Role::Provider => false,
         }
     }
 }

@@ -1,4 +1,5 @@
-//! What all Kubernetes manifests have in common: a kind, a name, and text in which a fault has a place.
+//! This crate reads what all Kubernetes manifests have in common: a kind, a name, and text in which
+//! each fault has a place.
 //!
 //! Text takes three steps to become an object:
 //!

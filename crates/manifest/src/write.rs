@@ -1,4 +1,5 @@
-//! Helpers for the writers of the kinds, which produce manifests as JSON values.
+//! The writers of the kinds share these helpers to produce manifests as JSON values. Each helper
+//! writes the form that the reader accepts.
 
 use std::fmt::Debug;
 use std::time::{SystemTime, UNIX_EPOCH};

@@ -1,4 +1,4 @@
-//! A cluster: its objects, and the time at which they are judged. That is all that decides a verdict.
+//! A [`Cluster`] is a set of objects and the time at which they are judged. Nothing else decides a verdict.
 //!
 //! The objects themselves are an [`Objects`], whose methods a [`Cluster`] has too. That type is in a crate
 //! of its own because provider networks are resolved on it, and [`Cluster::validate`] reports their faults.
@@ -6,7 +6,7 @@
 use std::ops::{Deref, DerefMut};
 use std::time::SystemTime;
 
-use tenantflow_objects::{ClusterPolicy, ClusterRule, Object, Objects, Policy, Subject};
+use crate::{ClusterPolicy, ClusterRule, Kind, Object, Objects, Pod, Policy, Subject};
 
 /// The objects of a cluster, at most one for each key, and the time.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -30,9 +30,8 @@ impl Cluster {
     /// TenantDefinition, and for a TrafficTarget outside its destination's namespace.
     pub fn is_left_out(&self, object: &Object) -> bool {
         let lacks_tenants = |policy: &ClusterPolicy| {
-            let compares =
-                policy.ingress.iter().chain(&policy.egress).any(ClusterRule::compares_tenants);
-            (compares || needs_tenants(&policy.subject))
+            let mut rules = policy.ingress.iter().chain(&policy.egress);
+            (rules.any(ClusterRule::compares_tenants) || needs_tenants(&policy.subject))
                 && self.tenant_definition_for(policy).is_none()
         };
         object.as_policy().is_some_and(Policy::is_left_out)
@@ -50,6 +49,11 @@ impl Cluster {
     pub fn is_unreadable_policy(&self, policy: &ClusterPolicy) -> bool {
         policy.unreadable
             || needs_tenants(&policy.subject) && self.tenant_definition_for(policy).is_none()
+    }
+
+    /// The pods of one namespace.
+    pub(crate) fn pods_in(&self, namespace: &str) -> impl Iterator<Item = &Pod> + use<'_> {
+        self.objects_in(Kind::Pod, namespace).filter_map(Object::downcast)
     }
 }
 

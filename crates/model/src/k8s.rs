@@ -1,4 +1,5 @@
-//! Conversions from `k8s-openapi` objects, with the same checks as manifests get.
+//! This module converts `k8s-openapi` objects into the model. They pass through the same reader as
+//! manifests, so they get the same checks and fail closed in the same way.
 //!
 //! ```
 //! use k8s_openapi::api::core::v1::Namespace;

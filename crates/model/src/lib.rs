@@ -1,4 +1,5 @@
-//! A Kubernetes cluster and its network policy, as typed values. This crate builds no flows.
+//! This crate holds a Kubernetes cluster and its network policy as typed values. It reads and
+//! validates them, and prices each namespace's policies against its budget. It builds no flows.
 //!
 //! Build a [`Cluster`] in code, or [`read`] one from manifests.
 //!
@@ -10,18 +11,17 @@
 //! assert_eq!(cluster.validate()[0].code, "undefined-namespace");
 //! ```
 
+mod budget;
 mod cluster;
-mod delegation;
 #[cfg(feature = "k8s-openapi")]
 pub mod k8s;
 mod ports;
 pub mod read;
+mod suspension;
 mod validate;
 
+pub use budget::{Account, BudgetStatus, Budgets, Charge, MAX_SERVER_SELECTORS, REPEATED_LISTS};
 pub use cluster::Cluster;
-pub use delegation::{
-    Account, BudgetStatus, Budgets, Charge, MAX_SERVER_SELECTORS, REPEATED_LISTS,
-};
 pub use ports::{Ports, Rewiring, Wiring};
 pub use read::ClusterService;
 pub use tenantflow_objects::*;

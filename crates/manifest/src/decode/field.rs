@@ -1,4 +1,5 @@
-//! A value being decoded, which can report its own faults.
+//! A [`Field`] is one value of a manifest that is being decoded. It knows its path and its place, so
+//! it can report its own faults.
 //!
 //! A method that returns `None` has recorded an error. Decoders go on after one, to find them all,
 //! and ask [`Field::contain`] whether the part that they built can be trusted.
@@ -8,37 +9,39 @@ use std::fmt::Write;
 use std::iter;
 
 use super::spelling::quote;
-use crate::Input;
-use crate::limits::Findings;
+use crate::limits::CappedDiagnostics;
 use crate::tree::{Id, Node, Tree, Value};
-use crate::{Diagnostic, ObjectKey, Source};
+use crate::{Diagnostic, Input, ObjectKey, Source};
 
 /// The state of decoding one manifest.
 pub struct Context<'t> {
     tree: &'t Tree<'t>,
     root: Id,
     input: Option<&'t Input<'t>>,
-    findings: RefCell<Findings>,
+    diagnostics: RefCell<CappedDiagnostics>,
     faulty: Cell<bool>,
 }
 
 impl<'t> Context<'t> {
+    /// Starts on the manifest at `root`. Without an `input`, diagnostics have no position.
     pub fn new(tree: &'t Tree<'t>, root: Id, input: Option<&'t Input<'t>>) -> Self {
-        Self { tree, root, input, findings: RefCell::default(), faulty: Cell::new(false) }
+        Self { tree, root, input, diagnostics: RefCell::default(), faulty: Cell::new(false) }
     }
 
+    /// The manifest as a whole.
     pub fn root(&self) -> Field<'_> {
         Field { context: self, id: self.root }
     }
 
     /// Takes the diagnostics, in the order of the text.
     pub fn finish(&self) -> Vec<Diagnostic> {
-        let mut diagnostics = self.findings.take().list;
-        diagnostics.sort_by(|a, b| a.position.cmp(&b.position));
+        let mut diagnostics = self.diagnostics.take().list;
+        diagnostics.sort_by(|left, right| left.position.cmp(&right.position));
         diagnostics
     }
 }
 
+/// One value of a manifest.
 #[derive(Clone, Copy)]
 pub struct Field<'t> {
     context: &'t Context<'t>,
@@ -46,20 +49,24 @@ pub struct Field<'t> {
 }
 
 impl<'t> Field<'t> {
+    /// Its index in the tree.
     pub fn id(self) -> Id {
         self.id
     }
 
+    /// Its node in the tree.
     #[inline]
     pub fn node(self) -> &'t Node<'t> {
         self.context.tree.node(self.id)
     }
 
+    /// Its key, which is empty outside a mapping.
     #[inline]
     pub fn key(self) -> &'t str {
         &self.node().key
     }
 
+    /// Whether this is null.
     #[inline]
     pub fn is_null(self) -> bool {
         matches!(self.node().value, Value::Null)
@@ -88,6 +95,7 @@ impl<'t> Field<'t> {
         self.context.input.is_some_and(|input| input.damaged) && text.contains('\u{fffd}')
     }
 
+    /// The items of a list or the entries of a mapping. A scalar has none. Reports nothing.
     #[inline]
     pub fn children(self) -> impl Iterator<Item = Self> + Clone {
         self.context.tree.children(self.id).map(move |id| Self { id, ..self })
@@ -99,21 +107,23 @@ impl<'t> Field<'t> {
         self.children().find(|entry| entry.key() == key)
     }
 
+    /// The place of its key, or in a list that of the value.
     #[inline]
     pub fn source(self) -> Source {
         Source(self.context.input.map(|input| input.position(self.node().key_offset)))
     }
 
-    fn path(self) -> String {
+    /// The way from the root to this value, such as `spec.ingress[0].from`.
+    pub fn path(self) -> String {
         let Context { tree, root, .. } = *self.context;
         let upwards = iter::successors(Some(self.id), |&id| tree.node(id).parent);
         let steps: Vec<Id> = upwards.take_while(|&id| id != root).collect();
         let mut path = String::new();
         for node in steps.into_iter().rev().map(|id| tree.node(id)) {
-            let in_list = node.parent.is_some_and(|id| matches!(tree.node(id).value, Value::List));
-            let is_word = (1..64).contains(&node.key.len())
+            let in_list = node.parent.is_some_and(|id| tree.node(id).value == Value::List);
+            let is_simple = (1..64).contains(&node.key.len())
                 && node.key.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
-            let _ = match (in_list, is_word) {
+            let _ = match (in_list, is_simple) {
                 (true, _) => write!(path, "[{}]", node.index),
                 (_, false) => write!(path, "[{}]", quote(&node.key)),
                 _ if path.is_empty() => write!(path, "{}", node.key),
@@ -125,29 +135,33 @@ impl<'t> Field<'t> {
 
     /// Reports at the value if that is a scalar, else at its key.
     pub fn report(self, diagnostic: Diagnostic) {
-        match self.node().value {
-            Value::Null | Value::List | Value::Mapping => self.report_key(diagnostic),
-            _ => self.report_at(self.node().offset, diagnostic),
-        }
+        let node = self.node();
+        let at_key = matches!(node.value, Value::Null | Value::List | Value::Mapping);
+        self.report_at(if at_key { node.key_offset } else { node.offset }, diagnostic);
     }
 
+    /// Reports at the key.
     pub fn report_key(self, diagnostic: Diagnostic) {
         self.report_at(self.node().key_offset, diagnostic);
     }
 
-    fn report_at(self, offset: usize, diagnostic: Diagnostic) {
+    /// Reports a fault of this field at a byte offset into the input.
+    pub fn report_at(self, offset: usize, diagnostic: Diagnostic) {
         if diagnostic.is_error() {
             self.fail();
         }
         let position = self.context.input.map(|input| input.position(offset));
         let field = Some(self.path()).filter(|path| !path.is_empty());
-        self.context.findings.borrow_mut().push(Diagnostic { position, field, ..diagnostic });
+        let located = Diagnostic { position, field, ..diagnostic };
+        self.context.diagnostics.borrow_mut().extend([located]);
     }
 
+    /// [Reports](Self::report) an error.
     pub fn error(self, code: &'static str, message: impl Into<String>) {
         self.report(Diagnostic::error(code, message));
     }
 
+    /// [Reports](Self::report) a warning.
     pub fn warn(self, code: &'static str, message: impl Into<String>) {
         self.report(Diagnostic::warning(code, message));
     }
@@ -163,12 +177,13 @@ impl<'t> Field<'t> {
         result.map_or_else(|error| self.invalid(error), Some)
     }
 
+    /// Reports that this is not the `expected` type of value, such as "a list".
     pub fn mistyped<T>(self, expected: &str) -> Option<T> {
         let found = match &self.node().value {
             Value::Null => "nothing".to_owned(),
             Value::Text(text) => format!("the string {}", quote(text)),
             Value::Plain(text) => quote(text),
-            Value::Parsed(text) => text.clone(),
+            Value::Parsed(text) => text.to_string(),
             Value::Tagged => "a value with an unknown tag".to_owned(),
             Value::List => "a list".to_owned(),
             Value::Mapping => "a mapping".to_owned(),
@@ -177,9 +192,9 @@ impl<'t> Field<'t> {
         None
     }
 
-    /// Names the object in all that has been reported.
+    /// Names the object at fault in every diagnostic so far.
     pub fn attribute(self, key: impl Fn() -> ObjectKey) {
-        for diagnostic in &mut self.context.findings.borrow_mut().list {
+        for diagnostic in &mut self.context.diagnostics.borrow_mut().list {
             diagnostic.object = Some(key());
         }
     }
@@ -189,13 +204,14 @@ impl<'t> Field<'t> {
         self.context.faulty.set(true);
     }
 
-    /// Whether there has been an error that nothing contained.
+    /// Whether there has been an error outside [`contain`](Self::contain).
     #[inline]
     pub fn is_faulty(self) -> bool {
         self.context.faulty.get()
     }
 
-    /// Runs `decode` and says whether it met an error, which then counts for nothing outside.
+    /// Runs `decode` and says whether it met an error. The error is still reported, but it does not
+    /// make the rest of the manifest [faulty](Self::is_faulty), so one bad rule can fail closed alone.
     pub fn contain<T>(self, decode: impl FnOnce(Self) -> T) -> (T, bool) {
         let outside = self.context.faulty.replace(false);
         let value = decode(self);
@@ -211,14 +227,18 @@ impl<'t> Field<'t> {
         value.filter(|_| !faulty)
     }
 
+    /// The items, if this is a list. A truncated list counts as an error.
     pub fn list(self) -> Option<impl Iterator<Item = Self> + Clone> {
-        if !self.is_list() {
-            return self.mistyped("a list");
-        }
+        self.check_container(Value::List, "a list").map(|()| self.children())
+    }
+
+    /// Checks that this is a list or a mapping, as `expected`. A truncated one can still be read, but
+    /// counts as an error.
+    pub(super) fn check_container(self, expected: Value<'_>, name: &str) -> Option<()> {
         if self.node().truncated {
             self.fail();
         }
-        Some(self.children())
+        if self.node().value == expected { Some(()) } else { self.mistyped(name) }
     }
 
     /// Those items of a list that `decode` can read, with no spare capacity.

@@ -1,4 +1,5 @@
-//! Manifests that hold other manifests: `List`, and typed lists such as `PodList`.
+//! This module recognizes the manifests that hold other manifests: `List`, and typed lists such as
+//! `PodList`. A typo for `items` is an error, and its items are still read.
 
 use tenantflow_net::Cidr;
 
@@ -25,7 +26,7 @@ impl<'t> List<'t> {
         }
         let list = root.mapping()?;
         if list.get("items").is_none() {
-            list.meant_as("items").for_each(|slip| slip.misspells("items", Diagnostic::error));
+            list.meant_as("items").for_each(|typo| typo.misspells("items", Diagnostic::error));
         }
         Some(Self {
             items: list.meant_as("items").filter_map(Field::list).flatten().collect(),

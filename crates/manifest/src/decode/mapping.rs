@@ -1,19 +1,16 @@
-//! Mappings: their keys, and slips in those.
+//! This module reads the entries of a mapping, and reports keys that are missing, unknown or
+//! repeated. It recognizes a typo for a known key, so that a misspelt field is never silently skipped.
 
 use std::collections::HashSet;
 
 use super::{Field, spelling};
 use crate::Diagnostic;
+use crate::tree::Value;
 
 impl<'t> Field<'t> {
     /// A mapping that may have any keys.
     pub fn mapping(self) -> Option<Fields<'t>> {
-        if !self.is_mapping() {
-            return self.mistyped("a mapping");
-        }
-        if self.node().truncated {
-            self.fail();
-        }
+        self.check_container(Value::Mapping, "a mapping")?;
         // A bit for each key shows at a glance that most mappings repeat none.
         let mut seen = 0u128;
         let may_repeat = self.children().any(|entry| {
@@ -30,7 +27,7 @@ impl<'t> Field<'t> {
         Some(self.fields())
     }
 
-    /// The same for a mapping whose faults have been reported.
+    /// The entries, with no checks. Use it where [`mapping`](Self::mapping) has already run.
     pub fn fields(self) -> Fields<'t> {
         Fields { field: self, known: &[] }
     }
@@ -38,11 +35,9 @@ impl<'t> Field<'t> {
     fn report_repeats(self) {
         let mut seen = HashSet::new();
         for entry in self.children().filter(|entry| !seen.insert(entry.key())) {
-            let mut error = Diagnostic::error("duplicate-key", "this key appears twice");
-            if entry.key() == "kind" {
-                error = error.with_help("is a `---` missing between two objects?");
-            }
-            entry.report_key(error);
+            let error = Diagnostic::error("duplicate-key", "this key appears twice");
+            let help = (entry.key() == "kind").then_some("is a `---` missing between two objects?");
+            entry.report_key(Diagnostic { help: help.map(str::to_owned), ..error });
         }
     }
 
@@ -56,7 +51,7 @@ impl<'t> Field<'t> {
         Some(Fields { field: self, known })
     }
 
-    /// Reports that this entry's key is a slip for `key`.
+    /// Reports that this entry's key is a typo for `key`.
     pub fn misspells(self, key: &str, new: fn(&'static str, &'static str) -> Diagnostic) {
         let help = format!("did you mean `{key}`?");
         self.report_key(new("unknown-field", "unknown field").with_help(help));
@@ -66,6 +61,7 @@ impl<'t> Field<'t> {
 /// The entries of a mapping. As in Kubernetes, a null is the same as no entry.
 #[derive(Clone, Copy)]
 pub struct Fields<'t> {
+    /// The mapping itself.
     pub field: Field<'t>,
     /// The keys allowed, or none if any is.
     known: &'static [&'static str],
@@ -78,25 +74,27 @@ impl<'t> Fields<'t> {
         self.field.child(key)
     }
 
+    /// The entry, unless it is null.
     #[inline]
     pub fn get(self, key: &str) -> Option<Field<'t>> {
         self.entry(key).filter(|entry| !entry.is_null())
     }
 
+    /// Whether the key appears more than once.
     #[inline]
     pub fn repeats(self, key: &str) -> bool {
         self.field.children().filter(|entry| entry.key() == key).nth(1).is_some()
     }
 
-    /// The entries that have `key` or a slip for it, so that a typo loses no Deny rule.
+    /// The entries that have `key` or a typo for it, so that a typo loses no Deny rule.
     pub fn meant_as(self, key: &'static str) -> impl Iterator<Item = Field<'t>> {
         self.field.children().filter(move |entry| {
-            let is_slip = || match self.known {
+            let is_typo = || match self.known {
                 [] => spelling::is_near(entry.key(), key),
                 known if known.contains(&entry.key()) => false,
                 known => spelling::nearest(entry.key(), known.iter().copied()) == Some(key),
             };
-            !entry.is_null() && (entry.key() == key || is_slip())
+            !entry.is_null() && (entry.key() == key || is_typo())
         })
     }
 
@@ -106,7 +104,7 @@ impl<'t> Fields<'t> {
         if entry.is_none() {
             match self.meant_as(key).next() {
                 None => self.field.error("missing-field", format!("`{key}` is missing")),
-                Some(slip) if self.known.is_empty() => slip.misspells(key, Diagnostic::error),
+                Some(typo) if self.known.is_empty() => typo.misspells(key, Diagnostic::error),
                 Some(_) => {}
             }
         }
@@ -135,23 +133,23 @@ impl<'t> Fields<'t> {
 
     /// Warns of those `known` fields of `parent` that are here, because they lost their indentation.
     pub fn warn_of_unindented(self, parent: &str, known: &[&str]) {
-        for stray in self.field.children().filter(|entry| known.contains(&entry.key())) {
+        for entry in self.field.children().filter(|entry| known.contains(&entry.key())) {
             let warning = Diagnostic::warning("unknown-field", "this field is skipped");
-            stray.report_key(warning.with_help(format!("does it belong under `{parent}`?")));
+            entry.report_key(warning.with_help(format!("does it belong under `{parent}`?")));
         }
     }
 
-    /// Like [`get`](Self::get), with a warning if a slip for `key` stands in its place.
+    /// Like [`get`](Self::get), with a warning if a typo for `key` stands in its place.
     #[inline]
     pub fn expect(self, key: &'static str) -> Option<Field<'t>> {
         let entry = self.get(key);
         if entry.is_none() {
-            self.meant_as(key).for_each(|slip| slip.misspells(key, Diagnostic::warning));
+            self.meant_as(key).for_each(|typo| typo.misspells(key, Diagnostic::warning));
         }
         entry
     }
 
-    /// The one entry of a record that is a union.
+    /// The one entry of a record whose keys exclude each other, such as a peer.
     pub fn only(self) -> Option<Field<'t>> {
         let is_known = |entry: &Field<'_>| self.known.contains(&entry.key());
         let mut set = self.field.children().filter(|entry| is_known(entry) && !entry.is_null());
@@ -170,6 +168,7 @@ impl<'t> Fields<'t> {
     }
 }
 
+/// The error for two keys that must not appear together.
 pub fn excludes(one: &str, other: &str) -> Diagnostic {
     Diagnostic::error("exclusive-fields", format!("`{one}` cannot stand beside `{other}`"))
 }

@@ -1,19 +1,26 @@
-//! An object's identity.
+//! This module finds out which object a manifest is: its kind, namespace and name. A policy or a pod
+//! without a usable name gets one from its content, so that it fails closed instead of vanishing.
 
 use std::hash::{Hash, Hasher};
 
 use xxhash_rust::xxh3::Xxh3;
 
 use super::spelling::quote;
-use super::{Field, Fields, ItemType, type_meta};
+use super::type_meta::{nearest, resolve};
+use super::{Field, Fields, ItemType};
 use crate::{Kind, ObjectKey, Source};
 
+/// The identity of the object that a manifest describes.
 pub struct Metadata<'t> {
+    /// The kind, or the one that a typo stands for.
     pub kind: Kind,
     /// `None` for a cluster-scoped object.
     scope: Option<&'t str>,
+    /// The name.
     pub name: String,
+    /// Where the manifest starts.
     pub source: Source,
+    /// The entries of `metadata`, if that is a mapping.
     pub fields: Option<Fields<'t>>,
 }
 
@@ -22,15 +29,13 @@ impl<'t> Metadata<'t> {
     /// and if there is no telling which namespace the object is in, or which node it is.
     pub fn read(root: Field<'t>, items: &ItemType) -> Option<Self> {
         let has = |key| root.child(key).is_some();
-        let is_mapping = root.is_mapping();
-        let is_empty = (is_mapping || root.is_null()) && root.children().next().is_none();
+        let is_empty = (root.is_mapping() || root.is_null()) && root.children().next().is_none();
         if is_empty || *items == ItemType::Data && !(has("kind") && has("apiVersion")) {
             return None;
         }
-        if !is_mapping {
+        if !root.is_mapping() {
             // Another product's kind may end in `List` and hold anything.
-            let is_data =
-                matches!(items, ItemType::Typed(_, kind) if type_meta::nearest(kind).is_none());
+            let is_data = matches!(items, ItemType::Typed(_, kind) if nearest(kind).is_none());
             return if is_data { None } else { root.mistyped("a Kubernetes object") };
         }
         Self::require(root.mapping()?, items)
@@ -38,7 +43,7 @@ impl<'t> Metadata<'t> {
 
     /// Like [`read`](Self::read), for a mapping that must be an object.
     pub fn require(manifest: Fields<'t>, items: &ItemType) -> Option<Self> {
-        Self::named_by("name", manifest, type_meta::resolve(manifest, items)?)
+        Self::named_by("name", manifest, resolve(manifest, items)?)
     }
 
     /// Reads the metadata of a manifest of `kind`, whose name is under `key`.
@@ -64,21 +69,21 @@ impl<'t> Metadata<'t> {
         Some(Self { kind, scope, name, source: manifest.field.source(), fields })
     }
 
+    /// The object's key.
     pub fn key(&self) -> ObjectKey {
         let namespace = self.scope.map(str::to_owned);
         ObjectKey { kind: self.kind, namespace, name: self.name.clone() }
     }
 
+    /// The namespace, which is empty for a cluster-scoped object.
     pub fn namespace(&self) -> String {
         self.scope.unwrap_or_default().to_owned()
     }
 
     /// The annotations, whose other entries may be anything.
     pub fn annotations(&self) -> impl Iterator<Item = Field<'t>> + use<'t> {
-        self.fields
-            .and_then(|fields| fields.get("annotations"))
-            .into_iter()
-            .flat_map(Field::children)
+        let annotations = self.fields.and_then(|fields| fields.get("annotations"));
+        annotations.into_iter().flat_map(Field::children)
     }
 }
 
@@ -98,7 +103,9 @@ fn name(field: Field<'_>, kind: Kind) -> Option<&str> {
 fn digest(manifest: Field<'_>) -> u64 {
     fn feed(field: Field<'_>, hasher: &mut Xxh3) {
         (field.key(), &field.node().value, field.children().count()).hash(hasher);
-        field.children().for_each(|child| feed(child, hasher));
+        for child in field.children() {
+            feed(child, hasher);
+        }
     }
     let mut hasher = Xxh3::new();
     feed(manifest, &mut hasher);

@@ -1,4 +1,4 @@
-//! Reads typed values from a manifest's tree.
+//! This module reads typed values from a manifest's tree.
 //!
 //! A decoder goes on after a fault, so that one run reports them all. A method that returns `None`
 //! has already reported why.

@@ -1,4 +1,5 @@
-//! Strings, numbers and the values that are written as strings.
+//! This module reads strings, numbers, and the values that are written as strings, such as addresses
+//! and times. It reads an unquoted scalar as kubectl does, and warns where that may surprise.
 
 use std::net::IpAddr;
 use std::str::FromStr;
@@ -27,6 +28,11 @@ impl<'t> Field<'t> {
         Some(text)
     }
 
+    /// The text, if this is a quoted string or one of JSON. Reports nothing.
+    pub fn peek_string(self) -> Option<&'t str> {
+        self.peek().filter(|_| self.plain().is_none())
+    }
+
     /// A name: a string that is neither empty nor very long.
     pub fn name(self) -> Option<&'t str> {
         match self.text()? {
@@ -50,21 +56,21 @@ impl<'t> Field<'t> {
     }
 
     fn plain(self) -> Option<&'t str> {
-        match &self.node().value {
-            Value::Plain(text) => Some(text),
-            Value::Parsed(text) => Some(text),
-            _ => None,
-        }
+        let (Value::Plain(text) | Value::Parsed(text)) = &self.node().value else { return None };
+        Some(text)
     }
 
+    /// Whether kubectl would read this as a number. Reports nothing.
     pub fn is_number(self) -> bool {
         self.plain().and_then(number).is_some()
     }
 
+    /// A boolean, in any spelling that kubectl reads.
     pub fn boolean(self) -> Option<bool> {
         self.plain().and_then(boolean).or_else(|| self.mistyped("true or false"))
     }
 
+    /// A whole number, in any spelling that kubectl reads.
     pub fn integer(self) -> Option<i64> {
         let whole = self.plain().and_then(number).filter(|(value, _)| value.fract() == 0.0);
         let Some((value, octal)) = whole else { return self.mistyped("a whole number") };
@@ -84,14 +90,13 @@ impl<'t> Field<'t> {
     /// The value that goes with one of these words.
     pub fn choice<T: Copy>(self, choices: &[(&str, T)]) -> Option<T> {
         let Some(text) = self.peek() else { return self.mistyped("a string") };
-        let found = choices.iter().find(|(word, _)| *word == text);
-        if found.is_none() {
-            let words: Vec<&str> = choices.iter().map(|&(word, _)| word).collect();
-            let error =
-                Diagnostic::error("unknown-value", format!("unknown value {}", quote(text)));
-            self.report(error.with_help(spelling::advice(text, &words)));
+        if let Some(&(_, value)) = choices.iter().find(|(word, _)| *word == text) {
+            return Some(value);
         }
-        found.map(|&(_, value)| value)
+        let words: Vec<&str> = choices.iter().map(|&(word, _)| word).collect();
+        let error = Diagnostic::error("unknown-value", format!("unknown value {}", quote(text)));
+        self.report(error.with_help(spelling::advice(text, &words)));
+        None
     }
 
     /// The name of one of these kinds.
@@ -99,6 +104,7 @@ impl<'t> Field<'t> {
         self.choice(&Vec::from_iter(kinds.into_iter().map(|kind| (kind.name(), kind))))
     }
 
+    /// `TCP`, `UDP` or `SCTP`. Another case is accepted with a warning.
     pub fn protocol(self) -> Option<Protocol> {
         const NAMES: [(&str, Protocol); 3] =
             [("TCP", Protocol::Tcp), ("UDP", Protocol::Udp), ("SCTP", Protocol::Sctp)];
@@ -117,14 +123,20 @@ impl<'t> Field<'t> {
         self.ok(self.text()?.parse())
     }
 
+    /// An IP address.
     pub fn address(self) -> Option<IpAddr> {
-        let text = self.text()?;
+        self.parse_address(self.text()?)
+    }
+
+    /// Like [`address`](Self::address), for a caller that has already read this field's `text`.
+    pub fn parse_address(self, text: &str) -> Option<IpAddr> {
         match text.parse() {
             Ok(address) => self.unmapped(address),
             Err(_) => self.invalid(format!("{} is not an IP address", quote(text))),
         }
     }
 
+    /// An address with a prefix length.
     pub fn cidr(self) -> Option<Cidr> {
         let cidr: Cidr = self.parsed()?;
         self.unmapped(cidr.first()).map(|_| cidr)
@@ -138,6 +150,7 @@ impl<'t> Field<'t> {
         Some(address)
     }
 
+    /// A time in RFC 3339 form.
     pub fn time(self) -> Option<SystemTime> {
         let text = self.text()?;
         let time = text.parse::<jiff::Timestamp>().and_then(SystemTime::try_from).ok();
@@ -149,12 +162,10 @@ impl<'t> Field<'t> {
 /// A boolean of YAML 1.1, which kubectl reads.
 fn boolean(text: &str) -> Option<bool> {
     match text {
-        "true" | "True" | "TRUE" | "yes" | "Yes" | "YES" | "y" | "Y" | "on" | "On" | "ON" => {
-            Some(true)
-        }
-        "false" | "False" | "FALSE" | "no" | "No" | "NO" | "n" | "N" | "off" | "Off" | "OFF" => {
-            Some(false)
-        }
+        "true" | "True" | "TRUE" | "on" | "On" | "ON" => Some(true),
+        "yes" | "Yes" | "YES" | "y" | "Y" => Some(true),
+        "false" | "False" | "FALSE" | "off" | "Off" | "OFF" => Some(false),
+        "no" | "No" | "NO" | "n" | "N" => Some(false),
         _ => None,
     }
 }

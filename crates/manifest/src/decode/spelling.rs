@@ -1,16 +1,18 @@
-//! Near spellings, and users' text in messages.
+//! This module finds the known word that a typo stands for, and quotes users' text for messages.
+//! Decoding acts on [`nearest`], so that is strict. Only [`advice`] guesses more freely.
 
-/// The candidate that `word` is most likely a slip for, or is. Case does not count.
+/// The candidate that `word` is most likely a typo for, or is. Case does not count.
 pub fn nearest<'c>(word: &str, candidates: impl IntoIterator<Item = &'c str>) -> Option<&'c str> {
     let scored = candidates.into_iter().filter_map(|known| Some((distance(word, known)?, known)));
     scored.min_by_key(|&(distance, _)| distance).map(|(_, known)| known)
 }
 
+/// Whether `word` is `known`, or a typo for it.
 pub fn is_near(word: &str, known: &str) -> bool {
     distance(word, known).is_some()
 }
 
-/// The edit distance, if it is small for so long a word: `Job` is no slip for `Pod`.
+/// The edit distance, if it is small for so long a word: `Job` is no typo for `Pod`.
 fn distance(word: &str, known: &str) -> Option<usize> {
     let allowed = match known.len() {
         ..=3 => 0,
@@ -30,7 +32,7 @@ pub fn advice(word: &str, known: &[&str]) -> String {
     let likeness = |known: &&str| strsim::jaro(&word.to_lowercase(), &known.to_lowercase());
     let alike = || {
         let alike = known.iter().filter(|known| word.len() < 64 && likeness(known) > 0.85);
-        alike.max_by(|a, b| likeness(a).total_cmp(&likeness(b))).copied()
+        alike.max_by(|left, right| likeness(left).total_cmp(&likeness(right))).copied()
     };
     match nearest(word, known.iter().copied()).or_else(alike) {
         Some(near) => format!("did you mean `{near}`?"),
@@ -38,7 +40,7 @@ pub fn advice(word: &str, known: &[&str]) -> String {
     }
 }
 
-/// `a`, `b` or `c`.
+/// The words as a phrase: "`a`, `b` or `c`".
 pub fn alternatives(words: &[&str]) -> String {
     match words {
         [] => String::new(),

@@ -1,4 +1,8 @@
-//! What `apiVersion` and `kind` mean, slips included.
+//! This module decides from `apiVersion` and `kind` which [`Kind`] a manifest is.
+//!
+//! Manifests of other products are skipped, so a typo in either field could make a policy vanish.
+//! To prevent that, a near miss is an error and is decoded as the kind that was meant, and an unknown
+//! kind in one of the policy groups is an error too.
 
 use std::sync::Arc;
 
@@ -8,14 +12,14 @@ use crate::limits::NAME_BYTES;
 use crate::{Diagnostic, Kind, Role};
 
 const SMI_SPECS: &str = Kind::TcpRoute.api_version();
-const OURS: &str = "tenantflow.dev";
-const UPSTREAM: &str = "policy.networking.k8s.io";
-const SMI: &str = "access.smi-spec.io";
+/// The groups in which every kind is a policy or bears on one, so that none may be skipped.
+const RESERVED: [&str; 3] = ["tenantflow.dev", "policy.networking.k8s.io", "access.smi-spec.io"];
 const NETWORKING: &str = "networking.k8s.io";
 const OTHER_NETWORKING_KINDS: [&str; 5] =
     ["Ingress", "IngressClass", "IPAddress", "ServiceCIDR", "ClusterCIDR"];
 
-/// The kinds for which a misspelt name is taken. The Gateway API has kinds with the routes' names too.
+/// The kinds that a typo may stand for. Routes are not among them, because the Gateway API has
+/// kinds of the same names.
 fn guessable() -> impl Iterator<Item = Kind> + Clone {
     Kind::ALL.into_iter().filter(|kind| kind.role() != Role::Route)
 }
@@ -32,7 +36,8 @@ pub enum ItemType {
 }
 
 impl ItemType {
-    pub fn of_list(api_version: Option<&str>, kind: Option<&str>) -> Self {
+    /// The type of the items of a manifest with this `apiVersion` and `kind`.
+    pub(crate) fn of_list(api_version: Option<&str>, kind: Option<&str>) -> Self {
         // Every item looks at these again.
         let short = |text: &str| text[..text.floor_char_boundary(NAME_BYTES)].into();
         match kind.map(|kind| kind.strip_suffix("List")) {
@@ -43,12 +48,12 @@ impl ItemType {
     }
 }
 
-/// The kind to decode a manifest as, or `None` to skip it. A slip is an error, and gives the kind
+/// The kind to decode a manifest as, or `None` to skip it. A typo is an error, and gives the kind
 /// that was meant, so that the object fails closed instead of vanishing.
 pub fn resolve(manifest: Fields<'_>, items: &ItemType) -> Option<Kind> {
     let (list_version, list_kind) = match items {
         ItemType::Typed(api_version, kind) => (Some(&**api_version), Some(&**kind)),
-        _ => (None, None),
+        ItemType::Own | ItemType::Data => (None, None),
     };
     let (kind_field, kind) = header(manifest, "kind", list_kind);
     let kind = kind?;
@@ -57,9 +62,8 @@ pub fn resolve(manifest: Fields<'_>, items: &ItemType) -> Option<Kind> {
         _ => header(manifest, "apiVersion", list_version),
     };
     let exact = guessable().find(|known| known.name() == kind);
-    if let Some(known) = exact.filter(|known| api_version.is_none_or(|v| v == known.api_version()))
-    {
-        return Some(known);
+    if exact.is_some_and(|known| api_version.is_none_or(|given| given == known.api_version())) {
+        return exact;
     }
 
     let route = Kind::with_role(Role::Route).find(|known| known.name() == kind);
@@ -67,19 +71,19 @@ pub fn resolve(manifest: Fields<'_>, items: &ItemType) -> Option<Kind> {
         return route;
     }
 
+    let quoted = quote(kind);
+    let unknown_kind = || Diagnostic::error("unknown-kind", format!("unknown kind {quoted}"));
     let group = group(api_version.unwrap_or_default());
-    let reserved = [OURS, UPSTREAM, SMI].iter().any(|known| spelling::is_near(group, known))
+    let reserved = RESERVED.iter().any(|known| spelling::is_near(group, known))
         || group.starts_with("tenantflow.");
     if let Some(known) = nearest(kind).filter(|&known| reserved || may_mean(group, known)) {
         if exact.is_none() {
-            let error = Diagnostic::error("unknown-kind", format!("unknown kind {}", quote(kind)));
-            kind_field.report(error.with_help(format!("did you mean `{known}`?")));
+            kind_field.report(unknown_kind().with_help(format!("did you mean `{known}`?")));
         }
         if let Some(wrong) = api_version.filter(|&given| given != known.api_version()) {
-            let error =
-                Diagnostic::error("unknown-version", format!("no {known} is in {}", quote(wrong)));
-            version_field
-                .report(error.with_help(format!("did you mean `{}`?", known.api_version())));
+            let message = format!("no {known} is in {}", quote(wrong));
+            let help = format!("did you mean `{}`?", known.api_version());
+            version_field.report(Diagnostic::error("unknown-version", message).with_help(help));
         }
         return Some(known);
     }
@@ -87,31 +91,30 @@ pub fn resolve(manifest: Fields<'_>, items: &ItemType) -> Option<Kind> {
     if reserved || !kind.is_ascii() {
         let same_group = guessable().filter(|known| known.group() == group);
         let names: Vec<&str> = same_group.map(Kind::name).collect();
-        let error = Diagnostic::error("unknown-kind", format!("unknown kind {}", quote(kind)));
         let help = match route {
             Some(route) => Some(format!("a {route} is in `{SMI_SPECS}`")),
             None => (!names.is_empty()).then(|| spelling::advice(kind, &names)),
         };
-        kind_field.report(Diagnostic { help, ..error });
+        kind_field.report(Diagnostic { help, ..unknown_kind() });
     } else if group == NETWORKING && !OTHER_NETWORKING_KINDS.contains(&kind) {
-        let message = format!("{NETWORKING} has no kind {}, so this is skipped", quote(kind));
+        let message = format!("{NETWORKING} has no kind {quoted}, so this is skipped");
         kind_field.warn("unknown-kind", message);
     } else if group == Kind::TcpRoute.group() {
-        let known =
-            spelling::alternatives(&Vec::from_iter(Kind::with_role(Role::Route).map(Kind::name)));
-        kind_field
-            .warn("unknown-kind", format!("this is skipped, as it is no {known} in `{SMI_SPECS}`"));
+        let routes = Vec::from_iter(Kind::with_role(Role::Route).map(Kind::name));
+        let known = spelling::alternatives(&routes);
+        let message = format!("this is skipped, as it is no {known} in `{SMI_SPECS}`");
+        kind_field.warn("unknown-kind", message);
     } else if is_network_policy(group, kind) || exact.is_some_and(Kind::is_policy) {
-        let (kind, group) = (quote(kind), quote(group));
-        let message = format!("{kind} of {group} is another product's policy, and is skipped");
+        let group = quote(group);
+        let message = format!("{quoted} of {group} is another product's policy, and is skipped");
         kind_field.warn("foreign-policy", message);
     }
     None
 }
 
-/// The kind that `word` is, or is a slip for: also as a plural, or with marks around it.
+/// The kind that `word` is, or is a typo for: also as a plural, or with marks around it.
 pub fn nearest(word: &str) -> Option<Kind> {
-    let word = word.trim_matches(|c: char| !c.is_alphanumeric());
+    let word = word.trim_matches(|letter: char| !letter.is_alphanumeric());
     // OpenShift has this kind, also with no group.
     if word == "Route" {
         return None;
@@ -120,9 +123,8 @@ pub fn nearest(word: &str) -> Option<Kind> {
         Some(stem) => &format!("{stem}y"),
         None => word.strip_suffix('s').unwrap_or(word),
     };
-    let near = [word, singular]
-        .into_iter()
-        .find_map(|word| spelling::nearest(word, guessable().map(Kind::name)));
+    let nearest_name = |word| spelling::nearest(word, guessable().map(Kind::name));
+    let near = nearest_name(word).or_else(|| nearest_name(singular));
     guessable().find(|known| Some(known.name()) == near)
 }
 
@@ -132,13 +134,14 @@ fn header<'t>(
     key: &'static str,
     inherited: Option<&'t str>,
 ) -> (Field<'t>, Option<&'t str>) {
-    match (manifest.get(key).filter(|field| field.peek() != Some("")), inherited) {
+    match (manifest.filled(key), inherited) {
         (Some(field), _) => (field, field.text()),
         (None, Some(_)) => (manifest.field, inherited),
         (None, None) => {
             manifest.require(key).and_then(Field::name);
-            let slip = manifest.meant_as(key).next();
-            (slip.unwrap_or(manifest.field), slip.and_then(Field::peek).filter(|s| !s.is_empty()))
+            let typo = manifest.meant_as(key).next();
+            let text = typo.and_then(Field::peek).filter(|text| !text.is_empty());
+            (typo.unwrap_or(manifest.field), text)
         }
     }
 }
@@ -151,7 +154,7 @@ fn group(api_version: &str) -> &str {
     }
 }
 
-/// Whether `known` in `group` is a slip, and not another product's kind of the same name.
+/// Whether `known` in `group` is a typo, and not another product's kind of the same name.
 fn may_mean(group: &str, known: Kind) -> bool {
     let home = known.group();
     // A custom resource's group has a dot.

@@ -1,13 +1,14 @@
-//! Feeds the builder from any self-describing serde format.
+//! This module feeds the [`Builder`] from any self-describing serde format. For JSON text it also
+//! works out each value's offset, and keeps each number as it was typed.
 
 use std::borrow::Cow;
 use std::fmt;
 
+use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::builder::{Break, Builder};
-use super::json::Cursor;
+use super::builder::{Builder, ParseError, ParseResult};
 use crate::Diagnostic;
 use crate::tree::Value;
 
@@ -16,7 +17,7 @@ pub fn deserialize<'de, D: Deserializer<'de>>(
     deserializer: D,
     builder: &mut Builder<'de, '_>,
 ) -> Result<(), D::Error> {
-    Feeder::new(builder, None).deserialize(deserializer)
+    SerdeAdapter { builder, cursor: None, stopped: None }.deserialize(deserializer)
 }
 
 /// Makes one serde error of the errors among `diagnostics`, if there are any.
@@ -26,20 +27,17 @@ pub fn refuse_errors<E: de::Error>(diagnostics: &[Diagnostic]) -> Result<(), E> 
     if errors.is_empty() { Ok(()) } else { Err(E::custom(errors.join("; "))) }
 }
 
-pub(super) struct Feeder<'b, 'de, 'c> {
-    builder: &'b mut Builder<'de, 'c>,
+/// A serde visitor that passes each value on to a [`Builder`].
+pub(super) struct SerdeAdapter<'b, 'de, 'c> {
+    pub builder: &'b mut Builder<'de, 'c>,
     /// Present when the format is JSON text that we hold.
-    cursor: Option<Cursor<'de>>,
+    pub cursor: Option<Cursor<'de>>,
     /// Why the builder stopped, which a serde error cannot carry.
-    pub stopped: Option<Break>,
+    pub stopped: Option<ParseError>,
 }
 
-impl<'b, 'de, 'c> Feeder<'b, 'de, 'c> {
-    pub fn new(builder: &'b mut Builder<'de, 'c>, cursor: Option<Cursor<'de>>) -> Self {
-        Self { builder, cursor, stopped: None }
-    }
-
-    fn check<E: de::Error>(&mut self, result: Result<(), Break>) -> Result<(), E> {
+impl<'b, 'de, 'c> SerdeAdapter<'b, 'de, 'c> {
+    fn check<E: de::Error>(&mut self, result: ParseResult) -> Result<(), E> {
         result.map_err(|reason| E::custom(&self.stopped.insert(reason).error))
     }
 
@@ -59,7 +57,7 @@ impl<'b, 'de, 'c> Feeder<'b, 'de, 'c> {
     fn literal<E: de::Error>(&mut self, parsed: impl ToString) -> Result<(), E> {
         match self.cursor.as_mut().map(Cursor::token) {
             Some((offset, typed)) => self.scalar(Value::Plain(typed.into()), offset),
-            None => self.scalar(Value::Parsed(parsed.to_string()), 0),
+            None => self.scalar(Value::Parsed(parsed.to_string().into()), 0),
         }
     }
 
@@ -80,7 +78,7 @@ impl<'b, 'de, 'c> Feeder<'b, 'de, 'c> {
     }
 }
 
-impl<'de> DeserializeSeed<'de> for &mut Feeder<'_, 'de, '_> {
+impl<'de> DeserializeSeed<'de> for &mut SerdeAdapter<'_, 'de, '_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
@@ -96,7 +94,7 @@ macro_rules! literals {
     )*};
 }
 
-impl<'de> Visitor<'de> for &mut Feeder<'_, 'de, '_> {
+impl<'de> Visitor<'de> for &mut SerdeAdapter<'_, 'de, '_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -123,11 +121,11 @@ impl<'de> Visitor<'de> for &mut Feeder<'_, 'de, '_> {
     }
 
     fn visit_some<D: Deserializer<'de>>(self, inner: D) -> Result<(), D::Error> {
-        self.deserialize(inner)
+        inner.deserialize_any(self)
     }
 
     fn visit_newtype_struct<D: Deserializer<'de>>(self, inner: D) -> Result<(), D::Error> {
-        self.deserialize(inner)
+        inner.deserialize_any(self)
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
@@ -139,7 +137,7 @@ impl<'de> Visitor<'de> for &mut Feeder<'_, 'de, '_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut mapping: A) -> Result<(), A::Error> {
         self.open(Value::Mapping)?;
-        while let Some(key) = mapping.next_key_seed(Key)? {
+        while let Some(Key(key)) = mapping.next_key()? {
             let offset = self.locate(&key);
             if self.builder.key(key, offset) {
                 mapping.next_value_seed(&mut *self)?;
@@ -157,28 +155,58 @@ impl<'de> Visitor<'de> for &mut Feeder<'_, 'de, '_> {
 }
 
 /// A key, borrowed where the format allows.
-struct Key;
+#[derive(Deserialize)]
+#[serde(transparent)]
+struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
 
-impl<'de> DeserializeSeed<'de> for Key {
-    type Value = Cow<'de, str>;
-
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
-        deserializer.deserialize_str(self)
-    }
+/// Follows `serde_json` through JSON text, because serde gives no offsets.
+pub(super) struct Cursor<'a> {
+    pub text: &'a str,
+    pub offset: usize,
 }
 
-impl<'de> Visitor<'de> for Key {
-    type Value = Cow<'de, str>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a string as a key")
+impl<'a> Cursor<'a> {
+    /// Moves past `part`, a slice of the text.
+    #[inline]
+    fn pass(&mut self, part: &str) {
+        self.offset = part.as_ptr().addr().wrapping_sub(self.text.as_ptr().addr()) + part.len();
     }
 
-    fn visit_borrowed_str<E: de::Error>(self, key: &'de str) -> Result<Self::Value, E> {
-        Ok(key.into())
+    /// Moves past a string, given the slice between its quotes, and returns its offset.
+    #[inline]
+    fn string(&mut self, content: &str) -> usize {
+        self.pass(content);
+        self.offset += 1;
+        self.offset.saturating_sub(content.len() + 2)
     }
 
-    fn visit_str<E: de::Error>(self, key: &str) -> Result<Self::Value, E> {
-        Ok(key.to_owned().into())
+    /// Moves past the opening bracket that the parser has just read, and returns its offset.
+    #[inline]
+    fn bracket(&mut self) -> usize {
+        let rest = self.text.as_bytes().get(self.offset..).unwrap_or_default();
+        self.offset += rest.iter().take_while(|byte| !matches!(byte, b'{' | b'[')).count() + 1;
+        self.offset - 1
+    }
+
+    /// Moves past the scalar that the parser has just read.
+    fn token(&mut self) -> (usize, &'a str) {
+        let between = |byte: &u8| matches!(byte, 0..=b' ' | b',' | b':' | b']' | b'}');
+        let rest = self.text.as_bytes().get(self.offset..).unwrap_or_default();
+        let gap = rest.iter().take_while(|byte| between(byte)).count();
+        let length = match &rest[gap..] {
+            [b'"', content @ ..] => {
+                let mut end = 0;
+                while let Some(&byte) = content.get(end).filter(|&&byte| byte != b'"') {
+                    end += if byte == b'\\' { 2 } else { 1 };
+                }
+                end + 2
+            }
+            [b't' | b'n', ..] => 4,
+            [b'f', ..] => 5,
+            number => number.iter().take_while(|byte| b"0123456789+-.eE".contains(byte)).count(),
+        };
+        let start = self.offset + gap;
+        self.offset = start + length;
+        (start, self.text.get(start..self.offset).unwrap_or_default())
     }
 }

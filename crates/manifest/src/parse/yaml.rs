@@ -1,4 +1,6 @@
-//! YAML text: documents, anchors, aliases and merge keys.
+//! This module parses YAML text: its documents, anchors, aliases and merge keys. An error costs only
+//! the rest of its own document. Aliases are paid for from a budget before they are expanded, so a
+//! small file cannot fill memory.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -6,7 +8,7 @@ use std::ops::Range;
 
 use granit_parser::{ErrorKind, Event, Parser, ScalarKind, ScanError, Span, Tag};
 
-use super::builder::{Break, Builder};
+use super::builder::{Builder, ParseError, ParseResult};
 use super::line_ends::LineEnds;
 use crate::limits;
 use crate::tree::Value;
@@ -14,6 +16,7 @@ use crate::tree::Value;
 /// What a value costs the alias budget, beside its text.
 const VALUE_BYTES: usize = 16;
 
+/// How a scalar was written, which decides what it can mean.
 #[derive(Clone, Copy, PartialEq)]
 enum Style {
     Plain,
@@ -21,16 +24,18 @@ enum Style {
     Tagged,
 }
 
+/// An event of the parser, in a form that can be kept and replayed for an alias.
 #[derive(Clone)]
 enum Token<'a> {
     Scalar(Cow<'a, str>, Style),
-    List,
-    Mapping,
+    /// The start of a list or a mapping.
+    Start(Value<'a>),
     End,
     Alias(usize),
 }
 
 /// Reads every document. After an error it goes on at the next.
+#[expect(clippy::wildcard_enum_match_arm, reason = "the parser's other events hold no value")]
 pub fn parse<'a>(text: &'a str, builder: &mut Builder<'a, '_>) {
     let mut parser = Parser::new_from_str(text);
     let mut document = Document::default();
@@ -43,17 +48,16 @@ pub fn parse<'a>(text: &'a str, builder: &mut Builder<'a, '_>) {
         });
         let result = next.and_then(|(event, span)| {
             match check_line_ends(&mut line_ends, &event, span) {
-                // Between documents there is none to give up.
-                Err(reason) if document.merges.is_empty() => builder.cut(reason),
+                // Outside any list or mapping nothing is lost, so report it and read on.
+                Err(reason) if document.merges.is_empty() => builder.abort(reason),
                 checked => checked?,
             }
             let (token, anchor) = match event {
                 Event::Scalar { value, style, anchor_id, tag, .. } => {
-                    let plain = style.kind() == ScalarKind::Plain;
-                    (Token::Scalar(value, style_of(plain, tag.as_deref())), anchor_id)
+                    (Token::Scalar(value, style_of(style.kind(), tag.as_deref())), anchor_id)
                 }
-                Event::SequenceStart { anchor_id, .. } => (Token::List, anchor_id),
-                Event::MappingStart { anchor_id, .. } => (Token::Mapping, anchor_id),
+                Event::SequenceStart { anchor_id, .. } => (Token::Start(Value::List), anchor_id),
+                Event::MappingStart { anchor_id, .. } => (Token::Start(Value::Mapping), anchor_id),
                 Event::SequenceEnd { .. } | Event::MappingEnd { .. } => (Token::End, 0),
                 Event::Alias { anchor_id, .. } => (Token::Alias(anchor_id), 0),
                 Event::DocumentStart { .. } => {
@@ -67,7 +71,7 @@ pub fn parse<'a>(text: &'a str, builder: &mut Builder<'a, '_>) {
             document.feed(token, offset, builder)
         });
         if let Err(reason) = result {
-            builder.cut(reason);
+            builder.abort(reason);
             document = Document::default();
             if !matches!(parser.proceed_next_document(), Ok(true)) {
                 break;
@@ -76,30 +80,32 @@ pub fn parse<'a>(text: &'a str, builder: &mut Builder<'a, '_>) {
     }
 }
 
-/// Within quotes no line end changes what is a key or a value.
-fn check_line_ends(ends: &mut LineEnds<'_>, event: &Event<'_>, span: Span) -> Result<(), Break> {
-    let [start, end] = [span.start, span.end].map(|it| it.byte_offset().unwrap_or_default());
+/// Refuses an ambiguous line end before or in `event`. Inside quotes one is harmless, because it
+/// cannot change what is a key or a value.
+fn check_line_ends(ends: &mut LineEnds<'_>, event: &Event<'_>, span: Span) -> ParseResult {
+    let [start, end] =
+        [span.start, span.end].map(|marker| marker.byte_offset().unwrap_or_default());
     let is_quoted = matches!(event, Event::Scalar { style, .. }
         if matches!(style.kind(), ScalarKind::SingleQuoted | ScalarKind::DoubleQuoted));
     let (before, within) = (ends.pass(start), ends.pass(end));
     if is_quoted { before } else { before.and(within) }
 }
 
-fn style_of(plain: bool, tag: Option<&Tag>) -> Style {
+fn style_of(kind: ScalarKind, tag: Option<&Tag>) -> Style {
     match tag.map(Tag::core_suffix) {
-        None if plain => Style::Plain,
+        None if kind == ScalarKind::Plain => Style::Plain,
         None | Some(Some("str")) => Style::Text,
         Some(Some("int" | "float" | "bool" | "null")) => Style::Plain,
         Some(_) => Style::Tagged,
     }
 }
 
-fn syntax_error(error: &ScanError) -> Break {
+fn syntax_error(error: &ScanError) -> ParseError {
     let offset = error.marker().byte_offset().unwrap_or_default();
-    match error.kind() {
-        ErrorKind::RecursionLimitExceeded => Break::too_deep(offset),
-        _ => Break::new("syntax", format!("invalid YAML: {}", error.info()), offset),
+    if let ErrorKind::RecursionLimitExceeded = error.kind() {
+        return ParseError::too_deep(offset);
     }
+    ParseError::new("syntax", format!("invalid YAML: {}", error.info()), offset)
 }
 
 /// The tokens of anchored values. They outlive the tree, which holds one list item at a time.
@@ -130,21 +136,22 @@ impl<'a> Anchors<'a> {
         anchor: usize,
         offset: usize,
         budget: &mut usize,
-    ) -> Result<(), Break> {
+    ) -> ParseResult {
         if anchor != 0 {
             let (depth, first_token) = (self.depth, self.tokens.len());
             self.open.push(OpenAnchor { id: anchor, depth, first_token, size_before: self.size });
         }
         match token {
             Token::Scalar(text, _) => self.size += VALUE_BYTES + text.len(),
-            Token::List | Token::Mapping => {
+            Token::Start(_) => {
                 self.size += VALUE_BYTES;
                 self.depth += 1;
             }
             Token::End => self.depth = self.depth.saturating_sub(1),
             Token::Alias(id) => {
-                let cycle = || Break::new("syntax", "this alias is inside its own anchor", offset);
-                let bomb = || Break::new("limit", "aliases expand to too much text", offset);
+                let cycle =
+                    || ParseError::new("syntax", "this alias is inside its own anchor", offset);
+                let bomb = || ParseError::new("limit", "aliases expand to too much text", offset);
                 let &(_, size) = self.finished.get(id).ok_or_else(cycle)?;
                 *budget = budget.checked_sub(size).ok_or_else(bomb)?;
                 self.size += size;
@@ -161,6 +168,7 @@ impl<'a> Anchors<'a> {
     }
 }
 
+/// The state of one YAML document.
 #[derive(Default)]
 struct Document<'a> {
     anchors: Anchors<'a>,
@@ -176,10 +184,10 @@ impl<'a> Document<'a> {
         token: Token<'a>,
         offset: usize,
         builder: &mut Builder<'a, '_>,
-    ) -> Result<(), Break> {
+    ) -> ParseResult {
         if let Some(depth) = self.skipping {
             let depth = match token {
-                Token::List | Token::Mapping => depth + 1,
+                Token::Start(_) => depth + 1,
                 Token::End => depth.saturating_sub(1),
                 Token::Scalar(..) | Token::Alias(_) => depth,
             };
@@ -216,13 +224,12 @@ impl<'a> Document<'a> {
                 };
                 builder.scalar(value, offset)?;
             }
-            Token::List | Token::Mapping if builder.awaits_key() => {
-                let mut reason = Break::new("syntax", "a key must be a string", offset);
+            Token::Start(_) if builder.awaits_key() => {
+                let mut reason = ParseError::new("syntax", "a key must be a string", offset);
                 reason.error.help = Some("if this is a template, render it first".to_owned());
                 return Err(reason);
             }
-            Token::List | Token::Mapping => {
-                let value = if matches!(token, Token::List) { Value::List } else { Value::Mapping };
+            Token::Start(value) => {
                 builder.open(value, offset)?;
                 self.merges.push(None);
             }

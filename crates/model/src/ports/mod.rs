@@ -1,4 +1,5 @@
-//! The ports of one node's switch: listed in a file, or numbered automatically.
+//! This module says which port of one node's switch leads to which pod. The ports are listed in a
+//! file or numbered automatically, and [`Wiring`] turns them into attachments in the cluster.
 
 mod file;
 mod numbers;

@@ -1,4 +1,5 @@
-//! Port numbers and MAC addresses for pods that have none.
+//! This module gives port numbers and MAC addresses to pods that have none. It never gives out a
+//! number that is in use, and a MAC address depends only on the pod and its network.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -9,20 +10,24 @@ use crate::{Mac, Pod, SwitchPort};
 
 /// How many users each port number has.
 #[derive(Debug, Default)]
-pub(super) struct Numbers {
+pub(super) struct PortNumbers {
     users: HashMap<u16, usize>,
     /// Every number from 1 to this one is in use.
     full: u16,
 }
 
-impl Numbers {
-    pub fn hold(&mut self, ofport: u16) {
-        *self.users.entry(ofport).or_default() += 1;
+impl PortNumbers {
+    pub fn hold(&mut self, ofports: impl IntoIterator<Item = u16>) {
+        for ofport in ofports {
+            *self.users.entry(ofport).or_default() += 1;
+        }
     }
 
-    pub fn release(&mut self, ofport: u16) {
-        self.users.entry(ofport).and_modify(|users| *users -= 1);
-        self.full = self.full.min(ofport.saturating_sub(1));
+    pub fn release(&mut self, ofports: impl IntoIterator<Item = u16>) {
+        for ofport in ofports {
+            self.users.entry(ofport).and_modify(|users| *users -= 1);
+            self.full = self.full.min(ofport.saturating_sub(1));
+        }
     }
 
     /// Holds the lowest free number, if there is one.
@@ -30,7 +35,7 @@ impl Numbers {
         let is_free = |ofport: &u16| self.users.get(ofport).is_none_or(|&users| users == 0);
         let free = (self.full + 1..=SwitchPort::MAX_OFPORT).find(is_free);
         self.full = free.unwrap_or(SwitchPort::MAX_OFPORT);
-        free.inspect(|&ofport| self.hold(ofport))
+        free.inspect(|&ofport| self.hold([ofport]))
     }
 }
 

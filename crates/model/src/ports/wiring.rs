@@ -1,11 +1,13 @@
-//! Keeps a cluster's attachments in step with a node's ports.
+//! [`Wiring`] keeps a cluster's attachments in step with the ports of one node. A pod's port comes
+//! from a PodAttachment, or else from the ports file or from automatic numbering. A pod keeps its
+//! automatic number while it runs, so a change to one pod never moves the flows of another.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::net::IpAddr;
 
 use super::Ports;
-use super::numbers::{self, Numbers};
+use super::numbers::{self, PortNumbers};
 use crate::read::WatchChange;
 use crate::{
     Attachment, Cluster, DEFAULT_NETWORK, Diagnostic, Gateway, Kind, Object, ObjectKey, Pod,
@@ -22,7 +24,7 @@ pub struct Wiring {
     automatic: bool,
     gateways: Vec<IpAddr>,
     pods: BTreeMap<ObjectKey, Interfaces>,
-    numbers: Numbers,
+    numbers: PortNumbers,
 }
 
 /// What a change to the cluster comes to, once ports are counted.
@@ -59,15 +61,16 @@ impl Wiring {
         let Ports { uplink_and_host, gateways, pods: mut listed, automatic } = ports;
         let (pods, numbers) = Default::default();
         let mut wiring = Self { node: node.to_owned(), automatic, gateways, pods, numbers };
-        for ofport in uplink_and_host.into_iter().flat_map(<[u16; 2]>::from) {
-            wiring.numbers.hold(ofport);
-        }
-        let warnings = listed.iter().filter_map(|entry| stray(entry, node, cluster)).collect();
+        wiring.numbers.hold(uplink_and_host.into_iter().flat_map(<[u16; 2]>::from));
+        let warnings =
+            listed.iter().filter_map(|entry| unused_port(entry, node, cluster)).collect();
         listed.sort_by_key(|entry| !entry.addresses.is_empty());
         for entry in listed {
             wiring.pods.entry(entry.pod_key()).or_default().listed.push(entry);
         }
-        cluster.attachments().for_each(|attachment| wiring.supply(attachment));
+        for attachment in cluster.attachments() {
+            wiring.supply(attachment);
+        }
         for pod in cluster.pods().filter(|pod| runs_on(pod, node)) {
             wiring.pods.entry(pod.key()).or_default();
         }
@@ -81,7 +84,7 @@ impl Wiring {
             wiring.rewire(&key, cluster.pod(&key), &mut rewiring);
         }
         if !wiring.gateways.is_empty() {
-            let own = cluster.gateways().find(|gateway| gateway.node == node).cloned();
+            let own = cluster.gateways().find(|gateway| gateway.node == node);
             rewiring.changes.push(wiring.gateway(own));
         }
         for change in rewiring.changes {
@@ -100,31 +103,26 @@ impl Wiring {
             WatchChange::Put(object) => (object.key(), Some(object)),
             WatchChange::Delete(key) => (key.clone(), None),
         };
-        match key.kind {
-            Kind::Pod => {
-                rewiring.local = cluster.pod(&key).is_some_and(|old| runs_on(old, &self.node));
-                self.rewire(&key, new.and_then(as_pod), &mut rewiring);
+        let is_own_gateway = key.kind == Kind::NodeGateway && key.name == self.node;
+        if key.kind == Kind::Pod {
+            rewiring.local = cluster.pod(&key).is_some_and(|old| runs_on(old, &self.node));
+            self.rewire(&key, new.and_then(Object::downcast), &mut rewiring);
+        } else if key.kind == Kind::PodAttachment {
+            let mut pods = BTreeSet::new();
+            if let Some(old) = cluster.find::<Attachment>(&key) {
+                self.pods.entry(old.pod_key()).or_default().supplied.remove(&old.name);
+                pods.insert(old.pod_key());
             }
-            Kind::PodAttachment => {
-                let mut pods = BTreeSet::new();
-                if let Some(Object::Attachment(old)) = cluster.get(&key) {
-                    self.pods.entry(old.pod_key()).or_default().supplied.remove(&old.name);
-                    pods.insert(old.pod_key());
-                }
-                if let Some(Object::Attachment(new)) = new {
-                    self.supply(new);
-                    pods.insert(new.pod_key());
-                }
-                pods.iter().for_each(|pod| self.rewire(pod, cluster.pod(pod), &mut rewiring));
+            if let Some(new) = new.and_then(Object::downcast::<Attachment>) {
+                self.supply(new);
+                pods.insert(new.pod_key());
             }
-            Kind::NodeGateway if key.name == self.node && !self.gateways.is_empty() => {
-                let own = match change {
-                    WatchChange::Put(Object::Gateway(own)) => Some(own),
-                    _ => None,
-                };
-                return Rewiring { changes: vec![self.gateway(own)], ..rewiring };
+            for pod in &pods {
+                self.rewire(pod, cluster.pod(pod), &mut rewiring);
             }
-            _ => {}
+        } else if is_own_gateway && !self.gateways.is_empty() {
+            rewiring.changes.push(self.gateway(new.and_then(Object::downcast)));
+            return rewiring;
         }
         rewiring.changes.insert(0, change);
         rewiring
@@ -140,8 +138,9 @@ impl Wiring {
         supplied.insert(attachment.name.clone(), attachment.clone());
     }
 
-    fn gateway(&self, own: Option<Gateway>) -> WatchChange {
-        let mut gateway = own.unwrap_or_else(|| Gateway::new(&self.node, []));
+    /// The cluster's `own` NodeGateway of this node, with the addresses from the ports file added.
+    fn gateway(&self, own: Option<&Gateway>) -> WatchChange {
+        let mut gateway = own.cloned().unwrap_or_else(|| Gateway::new(&self.node, []));
         gateway.addresses.extend(&self.gateways);
         WatchChange::Put(gateway.into())
     }
@@ -154,15 +153,14 @@ impl Wiring {
         interfaces.reserve(pod, &self.node, &mut self.numbers);
         let mut derived = interfaces.listed();
         if self.automatic {
-            interfaces.number(local, &mut self.numbers, &mut rewiring.numbered);
+            rewiring.numbered.extend(interfaces.number(local, &mut self.numbers));
             derived.extend(interfaces.numbered.values().cloned());
         }
 
         // The tilde sorts last, so the pod's status addresses go to a supplied port first.
         let name = |index| format!("~{}/{index}", key.name);
         for index in derived.len()..mem::replace(&mut interfaces.derived, derived.len()) {
-            let (kind, namespace) = (Kind::PodAttachment, key.namespace.clone());
-            let gone = ObjectKey { kind, namespace, name: name(index) };
+            let gone = ObjectKey { kind: Kind::PodAttachment, name: name(index), ..key.clone() };
             rewiring.changes.push(WatchChange::Delete(gone));
         }
         for (index, mut attachment) in derived.into_iter().enumerate() {
@@ -177,11 +175,12 @@ impl Wiring {
 
 impl Interfaces {
     /// Holds the supplied port numbers, unless they are known to be of no use on this node.
-    fn reserve(&mut self, pod: Option<&Pod>, node: &str, numbers: &mut Numbers) {
-        self.reserved.drain(..).for_each(|ofport| numbers.release(ofport));
+    fn reserve(&mut self, pod: Option<&Pod>, node: &str, numbers: &mut PortNumbers) {
+        numbers.release(self.reserved.drain(..));
         if pod.is_none_or(|pod| runs_on(pod, node)) {
-            self.reserved.extend(self.supplied.values().filter_map(|a| Some(a.port?.ofport)));
-            self.reserved.iter().for_each(|&ofport| numbers.hold(ofport));
+            let ports = self.supplied.values().filter_map(|attachment| attachment.port);
+            self.reserved.extend(ports.map(|port| port.ofport));
+            numbers.hold(self.reserved.iter().copied());
         }
     }
 
@@ -201,33 +200,34 @@ impl Interfaces {
 
     /// The attachments that the ports file stands for.
     fn listed(&self) -> Vec<Attachment> {
-        let (mut attachments, mut networks) = (self.listed.clone(), BTreeSet::new());
-        let listed = |address: &IpAddr, network: &str| {
-            self.listed.iter().any(|e| e.network == network && e.addresses.contains(address))
-        };
+        let mut attachments = self.listed.clone();
+        let mut networks = BTreeSet::new();
         for Attachment { network, port, addresses, .. } in &mut attachments {
             if networks.insert(network.clone()) {
                 *port = self.supplied_port(network).or(*port);
-                addresses.extend(self.loose_addresses(network).filter(|ip| !listed(ip, network)));
+                let entries = self.listed.iter().filter(|entry| entry.network == *network);
+                let listed = BTreeSet::from_iter(entries.flat_map(|entry| &entry.addresses));
+                addresses.extend(self.loose_addresses(network).filter(|ip| !listed.contains(ip)));
             }
         }
         attachments
     }
 
     /// Gives a local pod a port on each network where it has none, and takes back any others.
-    fn number(&mut self, local: Option<&Pod>, numbers: &mut Numbers, news: &mut Vec<Attachment>) {
+    /// Returns the attachments whose port or MAC address is new.
+    fn number(&mut self, local: Option<&Pod>, numbers: &mut PortNumbers) -> Vec<Attachment> {
+        let mut announced = Vec::new();
         let mut old = mem::take(&mut self.numbered);
         let supplied = self.supplied.values().map(|attachment| attachment.network.clone());
         let others = BTreeSet::from_iter(supplied.filter(|network| network != DEFAULT_NETWORK));
         for network in [DEFAULT_NETWORK.to_owned()].into_iter().chain(others) {
-            let Some(pod) = local.filter(|_| self.supplied_port(&network).is_none()) else {
-                continue;
-            };
+            let has_port = self.supplied_port(&network).is_some();
+            let Some(pod) = local.filter(|_| !has_port) else { continue };
             let addresses = Vec::from_iter(self.loose_addresses(&network));
             let status = if network == DEFAULT_NETWORK { &pod.addresses[..] } else { &[] };
             let all = [status, &addresses].concat();
-            let (before, mac) =
-                (old.remove(&network).and_then(|old| old.port), numbers::mac(pod, &network, &all));
+            let before = old.remove(&network).and_then(|old| old.port);
+            let mac = numbers::mac(pod, &network, &all);
             // A pod gets its number with its first address, and keeps it between addresses.
             let port = match before {
                 _ if all.is_empty() => before,
@@ -240,15 +240,16 @@ impl Interfaces {
             let mut attachment = Attachment::new(&pod.namespace, &pod.name);
             (attachment.network, attachment.addresses, attachment.port) =
                 (network, addresses, port);
-            news.extend((port != before).then(|| attachment.clone()));
+            announced.extend((port != before).then(|| attachment.clone()));
             self.numbered.insert(attachment.network.clone(), attachment);
         }
-        old.into_values().filter_map(|old| old.port).for_each(|port| numbers.release(port.ofport));
+        numbers.release(old.into_values().filter_map(|old| Some(old.port?.ofport)));
+        announced
     }
 }
 
 /// The warning for a listed port that no pod on `node` is behind.
-fn stray(entry: &Attachment, node: &str, cluster: &Cluster) -> Option<Diagnostic> {
+fn unused_port(entry: &Attachment, node: &str, cluster: &Cluster) -> Option<Diagnostic> {
     let key = entry.pod_key();
     let cause = match cluster.pod(&key) {
         None => "there is no such pod".to_owned(),
@@ -266,11 +267,4 @@ fn stray(entry: &Attachment, node: &str, cluster: &Cluster) -> Option<Diagnostic
 
 fn runs_on(pod: &Pod, node: &str) -> bool {
     pod.node.as_deref() == Some(node) && pod.is_live()
-}
-
-fn as_pod(object: &Object) -> Option<&Pod> {
-    match object {
-        Object::Pod(pod) => Some(pod),
-        _ => None,
-    }
 }

@@ -1,12 +1,15 @@
-//! Gathers the objects and diagnostics of one pass over one file.
+//! The [`Collector`] takes the manifests of one file from the parser, decodes each, and gathers the
+//! objects and diagnostics. A manifest that a syntax error cut short is still decoded, so that it
+//! fails closed, and only the syntax error is reported for it.
 
 use tenantflow_manifest::Input;
 use tenantflow_manifest::decode::{self, Context, Field, ItemType};
-use tenantflow_manifest::limits::Findings;
-use tenantflow_manifest::parse::{Break, Sink};
+use tenantflow_manifest::limits::CappedDiagnostics;
+use tenantflow_manifest::parse::{Builder, ParseError, Sink};
 use tenantflow_manifest::tree::{Id, Tree};
 
-use super::extras::{self, Extra};
+use super::reports::{self, ClusterService};
+use super::workloads::Workload;
 use crate::{Cidr, Diagnostic, Object, ObjectKey};
 
 /// A list whose items are read before its end, and so perhaps before its `kind`.
@@ -16,50 +19,45 @@ struct List {
     relied_on: bool,
 }
 
-/// What only reports read. No fault in it may keep policy from a switch.
-#[derive(Default)]
-pub(super) struct Extras {
-    pub list: Vec<Extra>,
+/// All that has been decoded.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Decoded {
+    #[expect(clippy::vec_box, reason = "each is freed as it moves into the cluster")]
+    pub objects: Vec<Box<Object>>,
+    pub pod_cidrs: Vec<Cidr>,
     pub ignored: Vec<(ObjectKey, String)>,
-    pub diagnostics: Vec<Diagnostic>,
-}
-
-impl std::fmt::Debug for Extras {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Extras").finish_non_exhaustive()
-    }
+    pub services: Vec<ClusterService>,
+    pub workloads: Vec<Workload>,
+    /// The faults of Services and workloads. Only reports show them, as no verdict depends on those.
+    pub report_diagnostics: Vec<Diagnostic>,
 }
 
 #[derive(Default)]
 pub(super) struct Collector<'i> {
     input: Option<&'i Input<'i>>,
-    // Boxed, so that each is freed as it moves into the cluster.
-    #[expect(clippy::vec_box)]
-    pub objects: Vec<Box<Object>>,
-    pub pod_cidrs: Vec<Cidr>,
-    pub findings: Findings,
-    pub extras: Extras,
-    /// The offset at which a document first broke off.
-    pub first_break: Option<usize>,
+    pub decoded: Decoded,
+    pub diagnostics: CappedDiagnostics,
+    /// The offset at which the parser first gave up on a document.
+    pub first_abort: Option<usize>,
     /// Whether there was any document but empty ones.
     pub has_document: bool,
     /// Some items were read under a wrong guess of their list's `kind`.
     pub misread: bool,
     lists: Vec<List>,
     lists_opened: usize,
-    /// The error of a break, until it is known which object that is in.
-    breaking: Option<Diagnostic>,
+    /// The error that aborts the current document, until it is known which object that is in.
+    aborting: Option<Diagnostic>,
 }
 
 impl<'i> Collector<'i> {
     /// Runs `parse` over `input`, twice if the first pass found a list's type too late. That costs
     /// less than keeping the items.
-    pub fn run(input: &'i Input<'i>, mut parse: impl FnMut(&mut Self)) -> Self {
+    pub fn run(input: &'i Input<'i>, parse: fn(&'i str, &mut Builder<'i, '_>)) -> Self {
         let mut collector = Self { input: Some(input), ..Self::default() };
-        parse(&mut collector);
+        parse(&input.text, &mut Builder::streaming(&mut collector));
         if collector.misread {
             collector = Self { input: Some(input), lists: collector.lists, ..Self::default() };
-            parse(&mut collector);
+            parse(&input.text, &mut Builder::streaming(&mut collector));
         }
         collector
     }
@@ -70,7 +68,7 @@ impl<'i> Collector<'i> {
         self.has_document |= tree.children(id).next().is_some();
         let mut object = None;
         if let Some(list) = decode::List::read(root) {
-            self.pod_cidrs.extend(list.pod_cidrs);
+            self.decoded.pod_cidrs.extend(list.pod_cidrs);
             // Only items that came by a merge key are still in the tree.
             for item in list.items.into_iter().map(Field::id) {
                 self.decode(tree, item, &list.item_type);
@@ -79,21 +77,21 @@ impl<'i> Collector<'i> {
             object = Object::read(root, items);
         }
         let diagnostics = context.finish();
-        match &mut self.breaking {
-            // Whatever else seems wrong with half an object follows from the break.
-            Some(error) => {
-                error.object = error.object.take().or_else(|| object.as_ref().map(Object::key));
-            }
-            None => diagnostics.into_iter().for_each(|found| self.findings.push(found)),
+        if let Some(error) = &mut self.aborting {
+            // Whatever else seems wrong with half an object follows from the same error.
+            error.object = error.object.take().or_else(|| object.as_ref().map(Object::key));
+        } else {
+            self.diagnostics.extend(diagnostics);
         }
         if let Some(object) = &object {
-            let codes = extras::ignored(root).into_iter().flat_map(|it| it.split(','));
-            self.extras.ignored.extend(codes.map(|code| (object.key(), code.trim().to_owned())));
-        } else if self.breaking.is_none() {
-            self.extras.list.extend(extras::extra(root, items));
-            self.extras.diagnostics.extend(context.finish());
+            let codes = reports::ignored_codes(root).map(|code| (object.key(), code.to_owned()));
+            self.decoded.ignored.extend(codes);
+        } else if self.aborting.is_none() {
+            self.decoded.services.extend(reports::service(root, items));
+            self.decoded.workloads.extend(reports::workload(root, items));
+            self.decoded.report_diagnostics.extend(context.finish());
         }
-        self.objects.extend(object.map(Box::new));
+        self.decoded.objects.extend(object.map(Box::new));
     }
 }
 
@@ -114,16 +112,13 @@ impl Sink for Collector<'_> {
         list.items = items;
     }
 
-    fn cut(&mut self, Break { error, offset }: Break) {
-        self.first_break.get_or_insert(offset);
-        let position = self.input.map(|input| input.position(offset));
-        self.breaking = Some(Diagnostic { position, ..*error });
+    fn abort(&mut self, error: ParseError) {
+        self.first_abort.get_or_insert(error.offset);
+        self.aborting = Some(error.locate(self.input));
     }
 
     fn resume(&mut self) {
-        if let Some(error) = self.breaking.take() {
-            self.findings.push(error);
-        }
+        self.diagnostics.extend(self.aborting.take());
     }
 
     /// Decodes a document, or an item of the list with this number.

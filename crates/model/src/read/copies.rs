@@ -1,15 +1,12 @@
-//! One object out of several copies, whatever their order.
+//! This module makes one object out of several copies with the same key. Copies that differ are an
+//! error, and the result then fails closed for all of them. Their order never changes the result.
 
 use crate::{Diagnostic, Object};
 
 /// The object itself if the copies agree, and otherwise a form that fails closed for each of them.
-pub(super) fn reconcile(
-    last: Object,
-    mut copies: Vec<Object>,
-    diagnostics: &mut Vec<Diagnostic>,
-) -> Object {
-    copies.push(last);
-    copies.sort_by(|a, b| a.source().0.cmp(&b.source().0));
+/// There must be at least one copy.
+pub(super) fn reconcile(mut copies: Vec<Object>, diagnostics: &mut Vec<Diagnostic>) -> Object {
+    copies.sort_by(|left, right| left.source().0.cmp(&right.source().0));
     let first = &copies[0];
     let other = first.source().0.as_ref().map_or(String::new(), |place| format!(" at {place}"));
     let reported = diagnostics.len();

@@ -1,4 +1,4 @@
-//! Reads Kubernetes manifests into a [`Cluster`].
+//! This module reads Kubernetes manifests into a [`Cluster`].
 //!
 //! Reading never fails as a whole. Every fault becomes a [`Diagnostic`], and what could not be
 //! understood stays in the cluster in a form that fails closed.
@@ -24,7 +24,7 @@
 
 mod collect;
 mod copies;
-mod extras;
+mod reports;
 mod serde_formats;
 mod watch;
 mod workloads;
@@ -34,11 +34,10 @@ use std::io::Read;
 use std::path::Path;
 use std::time::SystemTime;
 
-use collect::{Collector, Extras};
-pub use extras::ClusterService;
-use extras::Extra;
+use collect::{Collector, Decoded};
+pub use reports::ClusterService;
 pub use tenantflow_manifest::decode_text;
-use tenantflow_manifest::parse::{Builder, json, yaml};
+use tenantflow_manifest::parse::{json, yaml};
 use tenantflow_manifest::{Input, files, limits};
 pub use watch::{WatchChange, WatchEvent, watch_event};
 
@@ -54,9 +53,9 @@ pub struct Manifests {
     pub diagnostics: Vec<Diagnostic>,
     /// The Services, after [`Reader::finish_for_reports`].
     pub services: Vec<ClusterService>,
-    /// The pods that it added.
+    /// The pods that [`Reader::finish_for_reports`] added for workloads.
     pub stand_ins: Vec<ObjectKey>,
-    /// Whether it found no running pod, and so gave each Pod an address too.
+    /// Whether [`Reader::finish_for_reports`] found no running pod, and so gave each Pod an address too.
     pub is_repository: bool,
     /// The codes in each object's annotation `tenantflow.dev/ignore`, which silence lints.
     pub ignored: Vec<(ObjectKey, String)>,
@@ -65,20 +64,17 @@ pub struct Manifests {
 impl Manifests {
     /// Whether any diagnostic is an error.
     pub fn has_errors(&self) -> bool {
-        self.diagnostics.iter().any(Diagnostic::is_error)
+        self.manifests.diagnostics.iter().any(Diagnostic::is_error)
     }
 }
 
 /// Gathers the manifests of any number of files. Their order does not change the cluster.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Reader {
     size_limit: u64,
-    #[expect(clippy::vec_box, reason = "each is freed as it moves into the cluster")]
-    objects: Vec<Box<Object>>,
-    pod_cidrs: Vec<Cidr>,
-    now: Option<SystemTime>,
-    diagnostics: Vec<Diagnostic>,
-    extras: Extras,
+    decoded: Decoded,
+    /// The result so far, which has only the time and the diagnostics.
+    manifests: Manifests,
 }
 
 /// What becomes of text that holds no document.
@@ -98,8 +94,7 @@ impl Default for Reader {
 impl Reader {
     /// A reader that refuses a file or stream of more than `bytes`. The default is 8 GiB.
     pub fn with_size_limit(bytes: u64) -> Self {
-        let (objects, pod_cidrs, now, diagnostics, extras) = Default::default();
-        Self { size_limit: bytes, objects, pod_cidrs, now, diagnostics, extras }
+        Self { size_limit: bytes, decoded: Decoded::default(), manifests: Manifests::default() }
     }
 
     /// Reads YAML or JSON. Diagnostics call it `name`.
@@ -107,7 +102,7 @@ impl Reader {
     /// Text that holds no document is an error, as that is what a failed export leaves. An empty
     /// `List` is fine.
     pub fn read(&mut self, name: &str, bytes: &[u8]) {
-        self.read_text(name, Ok(bytes), Empty::Refused);
+        self.read_text(name, bytes, Empty::Refused);
     }
 
     /// Reads a file, or the `.yaml`, `.yml` and `.json` files under a folder, in name order.
@@ -121,61 +116,62 @@ impl Reader {
         for found in files::under(path) {
             match found {
                 Ok(file) => self.read_file(&file, Empty::Skipped),
-                Err(error) => self.diagnostics.push(error),
+                Err(error) => self.manifests.diagnostics.push(error),
             }
         }
     }
 
     /// Reads `stream` to its end, or to the size limit. Diagnostics call it `name`.
     pub fn read_stream(&mut self, name: &str, stream: impl Read) {
-        self.read_text(name, files::load_stream(name, stream, self.size_limit), Empty::Refused);
+        match files::load_stream(name, stream, self.size_limit) {
+            Ok(bytes) => self.read(name, &bytes),
+            Err(error) => self.manifests.diagnostics.push(*error),
+        }
     }
 
     fn read_file(&mut self, path: &Path, empty: Empty) {
-        self.read_text(&path.to_string_lossy(), files::load_file(path, self.size_limit), empty);
+        match files::load_file(path, self.size_limit) {
+            Ok(bytes) => self.read_text(&path.to_string_lossy(), &bytes, empty),
+            Err(error) => self.manifests.diagnostics.push(*error),
+        }
     }
 
-    fn read_text(
-        &mut self,
-        name: &str,
-        loaded: Result<impl AsRef<[u8]>, Box<Diagnostic>>,
-        empty: Empty,
-    ) {
-        let bytes = match &loaded {
-            Ok(bytes) => bytes.as_ref(),
-            Err(error) => return self.diagnostics.push((**error).clone()),
-        };
+    fn read_text(&mut self, name: &str, bytes: &[u8], empty: Empty) {
         if let Err(error) = files::check_size(name, bytes.len() as u64, self.size_limit) {
-            return self.diagnostics.push(*error);
+            return self.manifests.diagnostics.push(*error);
         }
         let input = Input::new(name, 1, bytes);
-        self.diagnostics.extend(input.encoding_error());
+        self.manifests.diagnostics.extend(input.encoding_error());
+        if input.is_unmarked_utf16 {
+            return;
+        }
         let found = parse(&input);
-        if empty == Empty::Refused && !found.has_document && found.findings.list.is_empty() {
+        if empty == Empty::Refused && !found.has_document && found.diagnostics.list.is_empty() {
             let error = Diagnostic::error("empty-file", format!("{name} holds no document"));
             let help = "if an export wrote it, that failed; to give no objects, use an empty List";
-            self.diagnostics.push(error.with_help(help));
+            self.manifests.diagnostics.push(error.with_help(help));
         }
-        self.take(found);
+        self.absorb(found);
     }
 
-    /// Adds to the cluster's [pod ranges](Cluster::pod_cidrs), before the objects are held against them.
+    /// Adds to the cluster's [pod ranges](crate::Objects::pod_cidrs), before the objects are held against them.
     pub fn add_pod_cidrs(&mut self, cidrs: impl IntoIterator<Item = Cidr>) {
-        self.pod_cidrs.extend(cidrs);
+        self.decoded.pod_cidrs.extend(cidrs);
     }
 
     /// Sets the cluster's [time](Cluster::now), likewise.
     pub fn set_now(&mut self, now: SystemTime) {
-        self.now = Some(now);
+        self.manifests.cluster.set_now(now);
     }
 
-    fn take(&mut self, mut found: Collector<'_>) {
-        self.objects.append(&mut found.objects);
-        self.pod_cidrs.append(&mut found.pod_cidrs);
-        self.diagnostics.append(&mut found.findings.list);
-        self.extras.list.append(&mut found.extras.list);
-        self.extras.ignored.append(&mut found.extras.ignored);
-        self.extras.diagnostics.append(&mut found.extras.diagnostics);
+    fn absorb(&mut self, Collector { mut decoded, diagnostics, .. }: Collector<'_>) {
+        self.manifests.diagnostics.extend(diagnostics.list);
+        self.decoded.objects.append(&mut decoded.objects);
+        self.decoded.pod_cidrs.append(&mut decoded.pod_cidrs);
+        self.decoded.ignored.append(&mut decoded.ignored);
+        self.decoded.services.append(&mut decoded.services);
+        self.decoded.workloads.append(&mut decoded.workloads);
+        self.decoded.report_diagnostics.append(&mut decoded.report_diagnostics);
     }
 
     /// Puts the objects together, and adds what [`Cluster::validate`] finds.
@@ -190,71 +186,58 @@ impl Reader {
     }
 
     fn assemble(self, for_reports: bool) -> Manifests {
-        let Self { objects, pod_cidrs, now, mut diagnostics, extras, .. } = self;
-        let mut cluster = Cluster::default();
-        cluster.set_pod_cidrs(pod_cidrs);
-        cluster.set_now(now);
+        let Self { decoded, mut manifests, .. } = self;
+        manifests.ignored = decoded.ignored;
+        let Manifests { cluster, diagnostics, .. } = &mut manifests;
+        cluster.set_pod_cidrs(decoded.pod_cidrs);
         let mut repeated: BTreeMap<ObjectKey, Vec<Object>> = BTreeMap::new();
         let mut quarantines = Vec::new();
-        for object in objects {
+        for object in decoded.objects {
             quarantines.extend(Quarantine::of(&object));
             if let Some(earlier) = cluster.insert(*object) {
                 repeated.entry(earlier.key()).or_default().push(earlier);
             }
         }
-        for (key, earlier) in repeated {
-            if let Some(last) = cluster.remove(&key) {
-                let object = copies::reconcile(last, earlier, &mut diagnostics);
-                quarantines.extend(Quarantine::of(&object));
-                cluster.insert(object);
-            }
+        for (key, mut copies) in repeated {
+            copies.extend(cluster.remove(&key));
+            let object = copies::reconcile(copies, diagnostics);
+            quarantines.extend(Quarantine::of(&object));
+            cluster.insert(object);
         }
-        let (mut services, mut workloads, mut stand_ins, mut is_live) =
-            (Vec::new(), Vec::new(), Vec::new(), true);
         if for_reports {
-            diagnostics.extend(extras.diagnostics);
-            for extra in extras.list {
-                match extra {
-                    Extra::Service(service) => services.push(service),
-                    Extra::Workload(workload) => {
-                        quarantines.extend(Quarantine::of(&workload.template.clone().into()));
-                        workloads.push(workload);
-                    }
-                }
+            diagnostics.extend(decoded.report_diagnostics);
+            for workload in &decoded.workloads {
+                quarantines.extend(Quarantine::of(&workload.template.clone().into()));
             }
-            (stand_ins, is_live) = workloads::stand_in(&mut cluster, workloads, &mut diagnostics);
+            manifests.services = decoded.services;
+            manifests.is_repository = workloads::is_repository(cluster);
+            manifests.stand_ins = workloads::add_stand_ins(cluster, decoded.workloads, diagnostics);
         }
         quarantines.sort();
         quarantines.dedup();
         cluster.extend(quarantines.into_iter().map(Quarantine::policy));
         diagnostics.extend(cluster.validate());
-        Manifests {
-            cluster,
-            diagnostics,
-            services,
-            stand_ins,
-            is_repository: !is_live,
-            ignored: extras.ignored,
-        }
+        manifests
     }
 }
 
 /// Reads the text as JSON where it is that, for speed, and otherwise as YAML.
+///
+/// Text that starts with a bracket but fails as JSON is tried as YAML too, and the parser that gets
+/// further wins. That fall-back is what reads flow-style YAML, and JSON with a trailing comma. Valid
+/// JSON and block-style YAML never reach it.
 fn parse<'i>(input: &'i Input<'i>) -> Collector<'i> {
-    let text = &*input.text;
-    let as_yaml =
-        || Collector::run(input, |found| yaml::parse(text, &mut Builder::streaming(found)));
-    if !json::may_be(text) {
-        return as_yaml();
+    if !json::may_be(&input.text) {
+        return Collector::run(input, yaml::parse);
     }
-    let json = Collector::run(input, |found| json::parse(text, &mut Builder::streaming(found)));
+    let json = Collector::run(input, json::parse);
     // What is JSON right up to its end is JSON, even if it ends too soon.
-    if json.first_break.is_none_or(|offset| offset == text.len()) {
+    if json.first_abort.is_none_or(|offset| offset == input.text.len()) {
         return json;
     }
-    let yaml = as_yaml();
+    let yaml = Collector::run(input, yaml::parse);
     let progress = |found: &Collector<'_>| {
-        (found.first_break.is_none(), found.objects.len(), found.first_break)
+        (found.first_abort.is_none(), found.decoded.objects.len(), found.first_abort)
     };
     if progress(&yaml) > progress(&json) { yaml } else { json }
 }

@@ -1,4 +1,5 @@
-//! A cluster in any serde format, as a `List` of manifests.
+//! This module writes and reads a [`Cluster`] in any serde format, as a `List` of manifests. Serde has
+//! no place for diagnostics, so here any error refuses the whole input.
 
 use serde::de::{self, Deserialize, Deserializer};
 use serde::ser::{Serialize, SerializeMap, Serializer};
@@ -34,7 +35,7 @@ impl<'de> Deserialize<'de> for Cluster {
             return Err(de::Error::custom(message));
         }
         let mut reader = Reader::default();
-        reader.take(found);
+        reader.absorb(found);
         let manifests = reader.finish();
         refuse_errors(&manifests.diagnostics)?;
         Ok(manifests.cluster)

@@ -1,8 +1,9 @@
-//! Kubernetes watch events.
+//! This module reads the events of a Kubernetes watch, one line of JSON at a time. An object gets the
+//! same checks as in a file, and a malformed event asks for no change at all.
 
 use tenantflow_manifest::Input;
 use tenantflow_manifest::decode::{Context, Field, ItemType, List, Metadata};
-use tenantflow_manifest::parse::{Break, Builder, json};
+use tenantflow_manifest::parse::{Builder, json};
 
 use crate::{Diagnostic, Object, ObjectKey, Quarantine};
 
@@ -37,14 +38,12 @@ pub fn watch_event(name: &str, line: u32, bytes: &[u8]) -> WatchEvent {
         return refuse(error);
     }
     let text = input.text.trim_end();
-    let Some(start) = json::next_value(text, 0) else { return WatchEvent::default() };
+    if text.is_empty() {
+        return WatchEvent::default();
+    }
     let mut builder = Builder::event();
-    let parsed = json::value(text, start, &mut builder).and_then(|end| {
-        let extra = |offset| Err(Break::new("syntax", "there is more after the event", offset));
-        json::next_value(text, end).map_or(Ok(()), extra)
-    });
-    if let Err(Break { error, offset }) = parsed {
-        return refuse(Diagnostic { position: Some(input.position(offset)), ..*error });
+    if let Err(error) = json::parse_one(text, "event", &mut builder) {
+        return refuse(error.locate(Some(&input)));
     }
 
     let mut event = WatchEvent::default();
@@ -55,13 +54,13 @@ pub fn watch_event(name: &str, line: u32, bytes: &[u8]) -> WatchEvent {
         return event;
     };
     let context = Context::new(&builder.tree, object.id(), Some(&input));
-    if request == Type::Deleted {
-        let metadata =
-            context.root().whole(|root| Metadata::require(root.mapping()?, &ItemType::Own));
+    let root = context.root();
+    if request == EventType::Deleted {
+        let metadata = root.whole(|root| Metadata::require(root.mapping()?, &ItemType::Own));
         event.changes.extend(metadata.map(|metadata| WatchChange::Delete(metadata.key())));
-    } else if List::read(context.root()).is_some() {
-        context.root().error("wrong-type", "an event holds one object, not a list");
-    } else if let Some(object) = Object::read(context.root(), &ItemType::Own) {
+    } else if List::read(root).is_some() {
+        root.error("wrong-type", "an event holds one object, not a list");
+    } else if let Some(object) = Object::read(root, &ItemType::Own) {
         event.diagnostics.extend(object.validate());
         let policy = Quarantine::of(&object).map(Quarantine::policy);
         event.changes.extend(policy.into_iter().chain([object]).map(WatchChange::Put));
@@ -71,27 +70,27 @@ pub fn watch_event(name: &str, line: u32, bytes: &[u8]) -> WatchEvent {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Type {
+enum EventType {
     Put,
     Deleted,
     Bookmark,
     Error,
 }
 
-const TYPES: &[(&str, Type)] = &[
-    ("ADDED", Type::Put),
-    ("MODIFIED", Type::Put),
-    ("DELETED", Type::Deleted),
-    ("BOOKMARK", Type::Bookmark),
-    ("ERROR", Type::Error),
+const TYPES: &[(&str, EventType)] = &[
+    ("ADDED", EventType::Put),
+    ("MODIFIED", EventType::Put),
+    ("DELETED", EventType::Deleted),
+    ("BOOKMARK", EventType::Bookmark),
+    ("ERROR", EventType::Error),
 ];
 
 /// The event's type and object, if it asks for a change.
-fn request(root: Field<'_>) -> Option<(Type, Field<'_>)> {
+fn request(root: Field<'_>) -> Option<(EventType, Field<'_>)> {
     let event = root.mapping()?;
     match event.require("type")?.choice(TYPES)? {
-        Type::Bookmark => None,
-        Type::Error => {
+        EventType::Bookmark => None,
+        EventType::Error => {
             let status = event.get("object").and_then(Field::mapping);
             let cause = status.and_then(|status| status.get("message")?.text());
             let cause = cause.unwrap_or("no reason given").escape_debug();

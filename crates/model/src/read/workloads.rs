@@ -1,93 +1,118 @@
-//! Pods that stand in for workloads that are not running.
+//! A repository of manifests has workloads but no running pods, so a report on it would have nothing
+//! to judge. This module adds stand-ins: pods made from the workloads' templates, with free addresses
+//! from the pod ranges. The order of the files changes neither their names nor their addresses.
 
 use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, Ipv4Addr};
 
-use crate::{Cidr, Cluster, ClusterPeer, Diagnostic, Family, NetworkPeer, ObjectKey, Pod, Side};
+use crate::{
+    Cidr, Cluster, ClusterPeer, Diagnostic, Family, NetworkPeer, Object, ObjectKey, Pod, Side,
+};
 
 /// Where stand-ins are if the cluster has no pod range.
 const USUAL_RANGE: (Ipv4Addr, u8) = (Ipv4Addr::new(10, 244, 0, 0), 16);
 /// The most pods of a StatefulSet, which policy can tell apart by their labels.
 const MOST_ORDINALS: i64 = 64;
 
+/// The kinds that run pods. Each has the name that manifests use, and workloads are sorted by it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum WorkloadKind {
+    CronJob,
+    DaemonSet,
+    Deployment,
+    Job,
+    StatefulSet,
+}
+
+#[derive(Debug, Clone)]
 pub(super) struct Workload {
-    pub kind: String,
+    pub kind: WorkloadKind,
     pub replicas: i64,
     pub first_ordinal: i64,
-    /// With the workload's name and namespace.
+    /// The pod template, with the workload's name and namespace.
     pub template: Pod,
 }
 
 impl Workload {
     fn pods(&self) -> impl Iterator<Item = Pod> {
-        let (kind, name) = (self.kind.as_str(), &self.template.name);
+        let name = &self.template.name;
         // Two are enough to show what replicas may do with each other.
-        let count = self.replicas.clamp(1, if kind == "StatefulSet" { MOST_ORDINALS } else { 2 });
-        (0..count).map(move |index| {
+        let most = if self.kind == WorkloadKind::StatefulSet { MOST_ORDINALS } else { 2 };
+        (0..self.replicas.clamp(1, most)).map(move |index| {
             let ordinal = self.first_ordinal.saturating_add(index);
             let mut pod = self.template.clone();
-            (pod.name, pod.controller) = (format!("{name}-{ordinal}"), Some(name.as_str().into()));
-            if kind == "StatefulSet" {
-                pod.labels.insert("statefulset.kubernetes.io/pod-name", &pod.name);
-                pod.labels.insert("apps.kubernetes.io/pod-index", ordinal.to_string());
-            } else if kind == "Job" {
-                ["job-name", "batch.kubernetes.io/job-name"]
-                    .into_iter()
-                    .for_each(|key| pod.labels.insert(key, name));
+            pod.name = format!("{name}-{ordinal}");
+            pod.controller = Some(name.as_str().into());
+            match self.kind {
+                WorkloadKind::StatefulSet => {
+                    pod.labels.insert("statefulset.kubernetes.io/pod-name", &pod.name);
+                    pod.labels.insert("apps.kubernetes.io/pod-index", ordinal.to_string());
+                }
+                WorkloadKind::Job => {
+                    pod.labels.insert("job-name", name);
+                    pod.labels.insert("batch.kubernetes.io/job-name", name);
+                }
+                WorkloadKind::CronJob | WorkloadKind::DaemonSet | WorkloadKind::Deployment => {}
             }
             pod
         })
     }
+
+    /// Whether `pod` was made from the template as it is now, and not from an earlier version.
+    fn runs_as(&self, pod: &Pod) -> bool {
+        let template = &self.template;
+        pod.controller.as_deref().is_none_or(|controller| controller == template.name)
+            && template.labels.iter().all(|(key, value)| pod.labels.get(key) == Some(value))
+            && template.ports.iter().all(|port| pod.ports.contains(port))
+            && pod.account() == template.account()
+    }
 }
 
-/// Adds the stand-ins. Returns them, and whether the cluster had any running pod of its own.
-pub(super) fn stand_in(
+/// Whether no pod has an address, so that the manifests are not from a running cluster.
+pub(super) fn is_repository(cluster: &Cluster) -> bool {
+    pod_addresses(cluster).next().is_none()
+}
+
+fn pod_addresses(cluster: &Cluster) -> impl Iterator<Item = &IpAddr> {
+    let attached = cluster.attachments().flat_map(|attachment| &attachment.addresses);
+    cluster.pods().flat_map(|pod| &pod.addresses).chain(attached)
+}
+
+/// Adds stand-ins for the workloads that have no running pod, and returns their keys. In a
+/// repository, the cluster's own Pods get addresses too.
+pub(super) fn add_stand_ins(
     cluster: &mut Cluster,
     mut workloads: Vec<Workload>,
     diagnostics: &mut Vec<Diagnostic>,
-) -> (Vec<ObjectKey>, bool) {
-    let attached = cluster.attachments().flat_map(|it| &it.addresses);
-    let mut taken = HashSet::<IpAddr>::from_iter(
-        cluster.pods().flat_map(|it| &it.addresses).chain(attached).copied(),
-    );
-    let is_live = !taken.is_empty();
+) -> Vec<ObjectKey> {
     let mut running = HashMap::<_, Vec<_>>::new();
-    cluster
-        .pods()
-        .filter(|it| !it.addresses.is_empty() && !it.finished)
-        .for_each(|it| running.entry(&it.namespace).or_default().push(it));
-    workloads.retain(|Workload { template, .. }| {
-        // After an edit of the template, the pods that run are not those that it stands for.
-        let is_its = |pod: &&Pod| {
-            pod.controller.as_deref().is_none_or(|it| it == template.name)
-                && template.labels.iter().all(|(key, value)| pod.labels.get(key) == Some(value))
-                && template.ports.iter().all(|it| pod.ports.contains(it))
-                && pod.account() == template.account()
-        };
-        !running.get(&template.namespace).is_some_and(|pods| pods.iter().any(is_its))
+    for pod in cluster.pods().filter(|pod| !pod.addresses.is_empty() && !pod.finished) {
+        running.entry(&pod.namespace).or_default().push(pod);
+    }
+    workloads.retain(|workload| {
+        let mut pods = running.get(&workload.template.namespace).into_iter().flatten();
+        !pods.any(|pod| workload.runs_as(pod))
     });
     // The order of files must not decide names or addresses.
-    workloads.sort_by_cached_key(|it| {
-        (
-            it.kind.clone(),
-            it.replicas,
-            crate::Object::from(it.template.clone()).to_manifest().to_string(),
-        )
+    workloads.sort_by_cached_key(|Workload { kind, replicas, template, .. }| {
+        (*kind, *replicas, Object::from(template.clone()).to_manifest().to_string())
     });
-    workloads.dedup_by(|a, b| (&a.kind, &a.template) == (&b.kind, &b.template));
+    workloads.dedup_by(|next, kept| next.kind == kept.kind && next.template == kept.template);
     let mut seen = HashSet::new();
     for Workload { kind, replicas, template, .. } in &workloads {
-        let message = if !seen.insert((kind, &template.namespace, &template.name)) {
-            format!("another {kind} of this name differs, so both get stand-ins")
-        } else if kind == "StatefulSet" && *replicas > MOST_ORDINALS {
+        let message = if !seen.insert((kind, template.key())) {
+            format!("another {kind:?} of this name differs, so both get stand-ins")
+        } else if *kind == WorkloadKind::StatefulSet && *replicas > MOST_ORDINALS {
             format!("only the first {MOST_ORDINALS} pods of this StatefulSet get stand-ins")
         } else {
             continue;
         };
-        diagnostics
-            .push(Diagnostic::warning("stand-in", message).about(template.key(), &template.source));
+        let warning = Diagnostic::warning("stand-in", message);
+        diagnostics.push(warning.about(template.key(), &template.source));
     }
-    let mut pods = Vec::from_iter(cluster.pods().filter(|it| !is_live && !it.finished).cloned());
+    let is_repository = is_repository(cluster);
+    let mut pods =
+        Vec::from_iter(cluster.pods().filter(|pod| is_repository && !pod.finished).cloned());
     let mut added = Vec::new();
     for mut pod in workloads.iter().flat_map(Workload::pods) {
         while cluster.get(&pod.key()).is_some() {
@@ -97,66 +122,62 @@ pub(super) fn stand_in(
         cluster.insert(pod.clone());
         pods.push(pod);
     }
+    pods.retain(|pod| !pod.host_network);
+    assign_addresses(cluster, &mut pods, diagnostics);
+    cluster.extend(pods);
+    added
+}
 
-    taken.extend(
-        cluster
-            .nodes()
-            .flat_map(|it| &it.addresses)
-            .chain(cluster.gateways().flat_map(|it| &it.addresses)),
-    );
+/// Gives each of `pods` a free address of each IP version that the pod ranges have.
+fn assign_addresses(cluster: &Cluster, pods: &mut [Pod], diagnostics: &mut Vec<Diagnostic>) {
+    let mut taken = HashSet::<&IpAddr>::from_iter(pod_addresses(cluster));
+    taken.extend(cluster.nodes().flat_map(|node| &node.addresses));
+    taken.extend(cluster.gateways().flat_map(|gateway| &gateway.addresses));
     let mut ranges = cluster.given_pod_cidrs().to_vec();
-    ranges.extend(
-        Cidr::new(USUAL_RANGE.0.into(), USUAL_RANGE.1)
-            .ok()
-            .filter(|_| cluster.given_pod_cidrs().is_empty()),
-    );
-    pods.retain(|it| !it.host_network);
-    if !pods.is_empty() && ranges.iter().all(|it| it.family() == Family::V4) && names_ipv6(cluster)
-    {
-        let warning = Diagnostic::warning(
-            "stand-in",
-            "rules name IPv6 addresses, but stand-ins have none, so those rules are not judged",
-        );
-        diagnostics.push(warning.with_help("give a pod range of each IP version"));
+    if ranges.is_empty() {
+        ranges.extend(Cidr::new(USUAL_RANGE.0.into(), USUAL_RANGE.1));
     }
-    for family in
-        Family::ALL.into_iter().filter(|&family| ranges.iter().any(|it| it.family() == family))
-    {
-        let all = ranges.iter().filter(|it| it.family() == family).flat_map(|&it| hosts(it));
-        let mut free = all.filter(|it| !taken.contains(it));
-        for pod in &mut pods {
+    let ranges_of = |family| ranges.iter().filter(move |range| range.family() == family);
+    let has_range = |family: &Family| ranges_of(*family).next().is_some();
+    if !pods.is_empty() && !has_range(&Family::V6) && names_ipv6(cluster) {
+        let message =
+            "rules name IPv6 addresses, but stand-ins have none, so those rules are not judged";
+        let help = "give a pod range of each IP version";
+        diagnostics.push(Diagnostic::warning("stand-in", message).with_help(help));
+    }
+    for family in Family::ALL.into_iter().filter(has_range) {
+        // The first two addresses of a range are the network's and the gateway's.
+        let hosts = ranges_of(family).flat_map(|range| (2..).map_while(|index| range.nth(index)));
+        let mut free = hosts.filter(|address| !taken.contains(address));
+        for pod in &mut *pods {
             let Some(address) = free.next() else {
-                let error = Diagnostic::error(
-                    "no-address",
-                    "the pod ranges have no address left for a stand-in",
-                );
+                let message = "the pod ranges have no address left for a stand-in";
+                let error = Diagnostic::error("no-address", message);
                 diagnostics.push(error.about(pod.key(), &pod.source));
                 break;
             };
             pod.addresses.push(address);
         }
     }
-    cluster.extend(pods);
-    (added, is_live)
 }
 
+/// Whether any rule has an IPv6 range among its peers.
 fn names_ipv6(cluster: &Cluster) -> bool {
-    let is_ipv6 = |it: &Cidr| it.family() == Family::V6;
+    let is_ipv6 = |cidr: &Cidr| cidr.family() == Family::V6;
+    let network_peer = |peer: &NetworkPeer| match peer {
+        NetworkPeer::IpBlock(block) => is_ipv6(&block.cidr),
+        NetworkPeer::Pods { .. } => false,
+    };
+    let cluster_peer = |peer: &ClusterPeer| match peer {
+        ClusterPeer::Networks(cidrs) => cidrs.iter().any(is_ipv6),
+        ClusterPeer::Pods { .. } | ClusterPeer::RelatedNamespaces { .. } => false,
+        ClusterPeer::Tenant(_) | ClusterPeer::Nodes(_) | ClusterPeer::DomainNames(_) => false,
+    };
     Side::ALL.into_iter().any(|side| {
-        let own = cluster
-            .network_policies()
-            .filter_map(|it| it.rules(side))
-            .chain(cluster.deny_policies().map(|it| it.rules(side)));
-        let mut own = own.flatten().flat_map(|it| it.peers.listed());
-        let mut platforms =
-            cluster.cluster_policies().flat_map(|it| it.rules(side)).flat_map(|it| &it.peers);
-        own.any(|it| matches!(it, NetworkPeer::IpBlock(block) if is_ipv6(&block.cidr)))
-            || platforms
-                .any(|it| matches!(it, ClusterPeer::Networks(cidrs) if cidrs.iter().any(is_ipv6)))
+        let policies = cluster.objects().filter_map(Object::as_policy);
+        let mut network_rules = policies.flat_map(|policy| policy.network_rules(side));
+        let mut cluster_rules = cluster.cluster_policies().flat_map(|policy| policy.rules(side));
+        network_rules.any(|rule| rule.peers.listed().iter().any(network_peer))
+            || cluster_rules.any(|rule| rule.peers.iter().any(cluster_peer))
     })
-}
-
-/// From the third address on, as the first two are the network's and the gateway's.
-fn hosts(range: Cidr) -> impl Iterator<Item = IpAddr> {
-    (2..).map_while(move |index| range.nth(index))
 }

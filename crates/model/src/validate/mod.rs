@@ -1,14 +1,15 @@
-//! Faults that need no manifest to see, most of them between objects.
+//! This module finds the faults that can be seen in the objects themselves, most of them between
+//! objects. It needs no manifest, so a cluster that is built in code gets the same checks.
 
-mod delegation;
+mod references;
 
 use std::collections::HashSet;
 use std::net::IpAddr;
 
 use crate::provider::Topology;
 use crate::{
-    Cluster, ClusterPeer, ClusterPolicy, DEFAULT_NETWORK, Diagnostic, Kind, Mode, Object,
-    ObjectKey, Pod, Side, Source, Subject,
+    Cluster, ClusterPolicy, DEFAULT_NETWORK, Diagnostic, Kind, Object, ObjectKey, Pod, Role, Side,
+    Source, Subject, TenantDefinition,
 };
 
 impl Cluster {
@@ -16,11 +17,12 @@ impl Cluster {
     ///
     /// Parts that are marked `unreadable` are passed over: the reader has said what is wrong there.
     pub fn validate(&self) -> Vec<Diagnostic> {
-        let mut found = Vec::new();
-        found.extend(self.objects().flat_map(Object::validate));
+        let mut found = Vec::from_iter(self.objects().flat_map(Object::validate));
         tenant_references(self, &mut found);
         undefined_namespaces(self, &mut found);
-        self.objects().for_each(|each| self.validate_references(each, &mut found));
+        for object in self.objects() {
+            self.validate_references(object, &mut found);
+        }
         found.extend(self.accounts().iter().filter_map(|account| account.diagnostic(self)));
         let topology = Topology::new(self);
         addresses(self, &topology, &mut found);
@@ -37,44 +39,41 @@ impl Cluster {
     }
 }
 
-/// Decides as [`Cluster::tenant_definition_for`] does, without a search for each policy.
+/// Reports the cluster policies that lack their TenantDefinition. It decides as
+/// [`tenant_definition_for`](crate::Objects::tenant_definition_for) does, without a search for each policy.
 fn tenant_references(cluster: &Cluster, found: &mut Vec<Diagnostic>) {
     let present = cluster.present_definitions();
     let names: HashSet<&str> = present.map(|definition| definition.name.as_str()).collect();
     let default = cluster.default_tenant_definition();
-    let has_default = default.is_some();
-    if let Some(trial) = default.filter(|it| {
-        it.mode == Mode::Audit && cluster.tenant_definitions().any(|it| it.mode == Mode::Enforce)
-    }) {
+    let enforces = |definition: &TenantDefinition| definition.mode.enforces();
+    if let Some(trial) = default.filter(|default| !enforces(default))
+        && cluster.tenant_definitions().any(enforces)
+    {
         let message = "this only audits, yet by its name it gives `tenant` peers and grants their tenants, ahead of one that enforces";
-        let warning =
-            Diagnostic::warning("audit-is-default", message).with_help("give a trial another name");
-        found.push(
-            warning
-                .about(ObjectKey::new(crate::Kind::TenantDefinition, &trial.name), &trial.source),
-        );
+        let warning = Diagnostic::warning("audit-is-default", message);
+        let key = ObjectKey::new(Kind::TenantDefinition, &trial.name);
+        found.push(warning.with_help("give a trial another name").about(key, &trial.source));
     }
     let error = |policy: &ClusterPolicy, source: &Source, message: String| {
         let key = ObjectKey::new(policy.placement.kind(), &policy.name);
         Diagnostic::error("undefined-tenancy", message).about(key, source)
     };
     for policy in cluster.cluster_policies() {
-        if let Subject::TenantNamespaces(name) = &policy.subject {
-            if !names.contains(name.as_str()) {
+        match &policy.subject {
+            Subject::TenantNamespaces(name) if names.contains(name.as_str()) => continue,
+            Subject::TenantNamespaces(name) => {
                 let message = format!("there is no TenantDefinition named {name:?}");
                 let error = error(policy, &policy.source, message);
                 found.push(error.in_field("spec.subject.tenantNamespaces"));
+                continue;
             }
-            continue;
-        }
-        // The subject of an unreadable policy may have named a definition.
-        if has_default || policy.unreadable {
-            continue;
+            // The subject of an unreadable policy may have named a definition.
+            Subject::Pods { .. } if default.is_some() || policy.unreadable => continue,
+            Subject::Pods { .. } => {}
         }
         for side in Side::ALL {
             for (index, rule) in policy.rules(side).iter().enumerate() {
-                let is_tenant = |peer: &ClusterPeer| matches!(peer, ClusterPeer::Tenant(_));
-                if rule.unreadable || !rule.peers.iter().any(is_tenant) {
+                if rule.unreadable || !rule.compares_tenants() {
                     continue;
                 }
                 let (lack, help) = match names.len() {
@@ -89,18 +88,14 @@ fn tenant_references(cluster: &Cluster, found: &mut Vec<Diagnostic>) {
     }
 }
 
-/// One warning for each namespace, at the first object in it.
+/// Warns once of each namespace that has pods or policies but no Namespace, at the first object in it.
 fn undefined_namespaces(cluster: &Cluster, found: &mut Vec<Diagnostic>) {
-    let mut known: HashSet<&str> = cluster.namespaces().map(|n| n.name.as_str()).collect();
+    let mut known: HashSet<&str> = cluster.namespaces().map(|known| known.name.as_str()).collect();
+    // Objects come grouped by namespace, so this spares most of them a lookup.
     let mut previous = None;
-    for object in cluster.objects() {
-        let namespace = match object {
-            Object::Pod(pod) => &pod.namespace,
-            Object::NetworkPolicy(policy) => &policy.namespace,
-            Object::DenyPolicy(policy) => &policy.namespace,
-            Object::TrafficTarget(target) => &target.namespace,
-            _ => continue,
-        };
+    let kinds = [Role::Inventory, Role::NamespacePolicy].into_iter().flat_map(Kind::with_role);
+    for object in kinds.flat_map(|kind| cluster.of_kind(kind)) {
+        let Some(namespace) = object.namespace() else { continue };
         if previous.replace(namespace) != Some(namespace) && known.insert(namespace) {
             let message = format!(
                 "the namespace {namespace:?} is not defined, so its name is its only label and it \
@@ -112,7 +107,7 @@ fn undefined_namespaces(cluster: &Cluster, found: &mut Vec<Diagnostic>) {
     }
 }
 
-/// Attachments without a pod, and addresses that two live pods claim.
+/// Warns of attachments without a pod, and of addresses that two live pods claim on one network.
 fn addresses(cluster: &Cluster, topology: &Topology, found: &mut Vec<Diagnostic>) {
     let mut claims: Vec<(IpAddr, &str, &Pod)> = Vec::new();
     for pod in cluster.pods().filter(|pod| pod.is_live()) {
@@ -121,10 +116,8 @@ fn addresses(cluster: &Cluster, topology: &Topology, found: &mut Vec<Diagnostic>
     for attachment in cluster.attachments() {
         let key = attachment.pod_key();
         if let Some(pod) = cluster.pod(&key) {
-            let addresses = attachment
-                .addresses
-                .iter()
-                .filter(|_| pod.is_live() && !topology.governs(attachment));
+            let counts = pod.is_live() && !topology.governs(attachment);
+            let addresses = attachment.addresses.iter().filter(|_| counts);
             claims.extend(addresses.map(|&address| (address, attachment.network.as_str(), pod)));
         } else {
             let message = format!("there is no {key}, so this attachment counts for nothing");
@@ -134,12 +127,12 @@ fn addresses(cluster: &Cluster, topology: &Topology, found: &mut Vec<Diagnostic>
         }
     }
 
-    claims.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| a.1.cmp(b.1)));
-    for rivals in claims.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
+    claims.sort_unstable_by_key(|&(address, network, _)| (address, network));
+    for rivals in claims.chunk_by(|left, right| (left.0, left.1) == (right.0, right.1)) {
         let &[(address, network, _), _, ..] = rivals else { continue };
         let mut pods: Vec<&Pod> = rivals.iter().map(|&(.., pod)| pod).collect();
         pods.sort_by_cached_key(|pod| pod.claim());
-        pods.dedup_by(|a, b| std::ptr::eq(*a, *b));
+        pods.dedup_by(|next, kept| std::ptr::eq(*next, *kept));
         let Some((winner, losers)) = pods.split_last() else { continue };
         let on =
             if network == DEFAULT_NETWORK { String::new() } else { format!(" on {network:?}") };

@@ -46,7 +46,7 @@ fn a_network_policy_fails_closed_for_its_rule_its_pods_or_its_namespace() {
 }
 
 #[test]
-fn a_slip_around_the_spec_does_not_make_a_policy_vanish() {
+fn a_typo_around_the_spec_does_not_make_a_policy_vanish() {
     let good = manifest("NetworkPolicy", &format!("{WEB}, ingress: [{{}}]"));
     for (right, wrong, code) in [
         ("NetworkPolicy", "NetworkPolicyy", "unknown-kind"),
@@ -241,8 +241,9 @@ fn copies_that_disagree_fail_closed_in_any_order() {
     let cluster = reconciled([&open_web, &closed_web, &all]);
     assert_eq!(network_policy(&cluster).pod_selector, Selector::all());
 
-    let [a, b] = ["1", "2"]
-        .map(|n| admin(&format!("egress: [{{action: Deny, to: [networks: [{n}.0.0.0/8]]}}]")));
+    let [a, b] = ["1", "2"].map(|octet| {
+        admin(&format!("egress: [{{action: Deny, to: [networks: [{octet}.0.0.0/8]]}}]"))
+    });
     let cluster = reconciled([&a, &b, &admin("")]);
     assert_eq!(
         (cluster_policy(&cluster).unreadable, cluster_policy(&cluster).egress.len()),

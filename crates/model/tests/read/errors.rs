@@ -1,4 +1,4 @@
-//! What is an error or a warning, and what it says.
+//! These tests fix what is an error and what is a warning, and what each says.
 
 use crate::{admin, codes, manifest, messages, pod, read};
 
@@ -43,7 +43,7 @@ fn json_columns_count_characters_on_a_long_line() {
         r#"{{"kind": "NetworkPolicy", "x": ["\"{{", -1.5e3, true, null, {{}}], "apiVersion": "networking.k8s.io/v1", "metadata": {{"annotations": {{"a": "{filler}"}}, "name": "a"}}, "spec": {{"ingress": [{{}}, [], {{"ports": [{{"port": 99999}}]}}]}}}}"#
     );
     let found = read(format!("\n\n{line}"));
-    let places = found.diagnostics.iter().map(|d| d.position.as_ref().unwrap());
+    let places = found.diagnostics.iter().map(|error| error.position.as_ref().unwrap());
     let column = |text| line[..line.find(text).unwrap()].chars().count() as u32 + 1;
     assert_eq!(
         places.map(|place| (place.line, place.column)).collect::<Vec<_>>(),
@@ -62,7 +62,10 @@ fn syntax_errors_name_their_place_and_reading_goes_on() {
         (format!("name: {{{{ .Values.name }}}}\n---\n{good}"), &[1]),
     ] {
         let found = read(&text);
-        let places = found.diagnostics.iter().map(|d| (d.code, d.position.as_ref().unwrap().line));
+        let places = found
+            .diagnostics
+            .iter()
+            .map(|error| (error.code, error.position.as_ref().unwrap().line));
         let expected: Vec<_> = lines.iter().map(|&line| ("syntax", line)).collect();
         assert_eq!(places.collect::<Vec<_>>(), expected, "{text}");
         assert_eq!(found.cluster.nodes().count(), 1, "{text}");
@@ -185,7 +188,7 @@ fn users_text_stays_on_one_line() {
 }
 
 #[test]
-fn no_slip_that_loses_a_policy_or_a_pod_is_silent() {
+fn no_typo_that_loses_a_policy_or_a_pod_is_silent() {
     let head =
         |version, kind| format!("{{apiVersion: {version}, kind: '{kind}', metadata: {{name: a}}");
     let (policy, pod) = (head("networking.k8s.io/v1", "NetworkPolicy"), head("v1", "Pod"));

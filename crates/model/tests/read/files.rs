@@ -1,4 +1,4 @@
-//! Files and folders.
+//! These tests fix which files of a folder are read, and in which order.
 
 use std::fs;
 use std::path::Path;

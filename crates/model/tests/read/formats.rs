@@ -1,4 +1,5 @@
-//! Input as people have it.
+//! These tests read input in the forms that people have it in: any encoding, YAML or JSON, lists and
+//! streams. The form must not change what is read.
 
 use tenantflow_model::read::decode_text;
 use tenantflow_model::{NetworkRule, OneOf, PortMatch, Protocol};
@@ -14,20 +15,34 @@ fn namespace(name: &str) -> String {
     format!(r#"{{"apiVersion": "v1", "kind": "Namespace", "metadata": {{"name": "{name}"}}}}"#)
 }
 
+/// The text in UTF-16, in both byte orders.
+pub fn utf16(text: &str) -> [Vec<u8>; 2] {
+    [u16::to_le_bytes, u16::to_be_bytes].map(|order| text.encode_utf16().flat_map(order).collect())
+}
+
 #[test]
 fn encodings_and_line_ends_change_nothing() {
     let expected = clean(EVERY_KIND);
     let json = serde_json::to_string_pretty(&expected).unwrap();
     for text in [format!("# é 🙂\n{EVERY_KIND}"), json] {
         for text in [text.replace('\n', "\r\n"), text] {
-            for marked in [text.clone(), format!("\u{feff}{text}")] {
-                let little = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
-                let big = marked.encode_utf16().flat_map(u16::to_be_bytes).collect();
-                for bytes in [marked.into_bytes(), little, big] {
-                    assert_eq!(clean(&bytes), expected);
-                    assert_eq!(decode_text(&bytes), text);
-                }
+            let marked = format!("\u{feff}{text}");
+            let [little, big] = utf16(&marked);
+            for bytes in [text.clone().into_bytes(), marked.into_bytes(), little, big] {
+                assert_eq!(clean(&bytes), expected);
+                assert_eq!(decode_text(&bytes), text);
             }
+        }
+    }
+}
+
+#[test]
+fn utf16_without_a_byte_order_mark_is_refused_whole() {
+    for text in [EVERY_KIND.to_owned(), serde_json::to_string(&clean(EVERY_KIND)).unwrap()] {
+        for bytes in utf16(&text) {
+            let found = read(bytes);
+            assert_eq!(codes(&found.diagnostics), ["encoding"]);
+            assert_eq!(found.cluster.objects().len(), 0);
         }
     }
 }
@@ -45,7 +60,10 @@ fn a_line_end_that_only_kubectl_sees_hides_nothing() {
         ] {
             let found = read(format!("{text}\n---\n{}", namespace("next")));
             let messages = messages(&found.diagnostics);
-            assert!(messages.iter().any(|it| it.contains(name)), "{text:?}: {messages:?}");
+            assert!(
+                messages.iter().any(|message| message.contains(name)),
+                "{text:?}: {messages:?}"
+            );
             assert_eq!(found.cluster.objects().count(), objects, "{text:?}");
         }
         assert!(!read(format!("# all{end}kind: Pod")).diagnostics.is_empty());
@@ -59,9 +77,13 @@ fn bytes_that_are_not_text_cost_only_the_value_that_holds_them() {
     let text =
         manifest("NetworkPolicy", "ingress: [{}, {from: [{podSelector: {matchLabels: {a: ?b}}}]}]");
     for bad in [0xe9, 0] {
-        let bytes: Vec<u8> = text.bytes().map(|b| if b == b'?' { bad } else { b }).collect();
+        let bytes: Vec<u8> =
+            text.bytes().map(|byte| if byte == b'?' { bad } else { byte }).collect();
         let found = read(bytes);
-        assert_eq!(messages(&found.diagnostics), ["in:5:62: this is not UTF-8 or UTF-16 text"]);
+        assert_eq!(
+            messages(&found.diagnostics),
+            ["in:5:62: this is not UTF-8 text, or UTF-16 with a byte-order mark"]
+        );
         let rules = network_policy(&found.cluster).ingress.as_ref().unwrap();
         assert_eq!((&rules[0].peers, &rules[1].peers), (&OneOf::Any, &OneOf::Only(vec![])));
     }

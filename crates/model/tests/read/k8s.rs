@@ -1,4 +1,4 @@
-//! Conversions from `k8s-openapi`.
+//! These tests show that a `k8s-openapi` object converts to what its manifest reads as.
 
 use k8s_openapi::api::core::v1::{Namespace, Node, Pod};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
@@ -9,6 +9,7 @@ use tenantflow_model::{Kind, Object};
 use crate::{EVERY_KIND, clean, codes};
 
 #[test]
+#[expect(clippy::wildcard_enum_match_arm, reason = "`k8s-openapi` has only these four kinds")]
 fn typed_objects_convert_as_their_manifests_read() {
     let mut converted = 0;
     for object in clean(EVERY_KIND).objects() {

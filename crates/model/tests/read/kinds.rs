@@ -201,7 +201,7 @@ fn what_policy_needs_of_annotations_and_of_a_pods_spec_is_kept() {
         let text = pod("name: a, annotations: {tenantflow.dev/l7-proxy: envoy}", "10.0.0.1");
         let cluster = clean(format!("{text}spec: {{{key}: api}}"));
         assert_eq!(
-            cluster.pods().map(|it| (it.account(), it.has_proxy)).next(),
+            cluster.pods().map(|pod| (pod.account(), pod.has_proxy)).next(),
             Some(("api", true))
         );
     }

@@ -48,7 +48,9 @@ fn nesting_is_bounded() {
     }
     assert_eq!(codes(&read(format!("a:\n{}", "- ".repeat(100_000))).diagnostics), ["limit"]);
     let mut chain = "a0: &a0 []\n".to_owned();
-    (1..200).for_each(|n| writeln!(chain, "a{n}: &a{n} [*a{}]", n - 1).unwrap());
+    for level in 1..200 {
+        writeln!(chain, "a{level}: &a{level} [*a{}]", level - 1).unwrap();
+    }
     assert_eq!(codes(&read(chain).diagnostics), ["limit"]);
 }
 
@@ -78,7 +80,7 @@ fn the_limit_on_values_is_for_one_object_and_not_for_a_list() {
 
 #[test]
 fn a_repeat_is_found_in_a_huge_mapping() {
-    let labels: String = (0..50_000).map(|n| format!("k{n}: v, ")).collect();
+    let labels: String = (0..50_000).map(|index| format!("k{index}: v, ")).collect();
     let found = read(pod(&format!("name: a, labels: {{{labels} k7: w}}"), "10.0.0.1"));
     assert_eq!(codes(&found.diagnostics), ["duplicate-key"]);
 }

@@ -1,4 +1,4 @@
-//! Reading, validating and writing manifests.
+//! These tests read, validate and write manifests through the public API.
 
 mod containment;
 mod errors;
@@ -9,6 +9,7 @@ mod k8s;
 mod kinds;
 mod limits;
 mod mutation;
+mod ports;
 mod round_trip;
 mod validation;
 mod watch;

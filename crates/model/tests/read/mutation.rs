@@ -44,17 +44,17 @@ const PIECES: &[&str] = &[
     "\\ud800",
 ];
 
-fn mutate(original: &[u8], dice: &mut Random) -> Vec<u8> {
+fn mutate(original: &[u8], rng: &mut Random) -> Vec<u8> {
     let mut bytes = original.to_vec();
-    for _ in 0..=dice.below(4) {
-        let at = dice.below(bytes.len() + 1);
-        let span = at..bytes.len().min(at + dice.below(24));
-        let (replaced, with) = match dice.below(16) {
+    for _ in 0..=rng.below(4) {
+        let at = rng.below(bytes.len() + 1);
+        let span = at..bytes.len().min(at + rng.below(24));
+        let (replaced, with) = match rng.below(16) {
             0 => (at..bytes.len(), Vec::new()),
-            1..3 => (at..at, vec![dice.below(256) as u8]),
+            1..3 => (at..at, vec![rng.below(256) as u8]),
             3..6 => (span, Vec::new()),
             6..8 => (at..at, bytes[span].to_vec()),
-            _ => (at..at, dice.pick(PIECES).into()),
+            _ => (at..at, rng.pick(PIECES).into()),
         };
         bytes.splice(replaced, with);
     }
@@ -68,10 +68,10 @@ fn is_unreadable(cluster: &Cluster) -> bool {
 #[test]
 fn mutated_manifests() {
     let json = serde_json::to_string(&clean(EVERY_KIND)).unwrap();
-    let dice = &mut Random::seeded(1);
+    let rng = &mut Random::seeded(1);
     let mut contained = 0;
     for original in [EVERY_KIND, &json].repeat(400) {
-        let bytes = mutate(original.as_bytes(), dice);
+        let bytes = mutate(original.as_bytes(), rng);
         let (found, text) = (read(&bytes), decode_text(&bytes));
         if is_unreadable(&found.cluster) {
             assert!(found.has_errors(), "{text}");
@@ -87,11 +87,11 @@ fn mutated_manifests() {
 
 #[test]
 fn mutated_events_and_serde_input() {
-    let dice = &mut Random::seeded(2);
+    let rng = &mut Random::seeded(2);
     for object in clean(EVERY_KIND).objects() {
         let json = serde_json::to_vec(object).unwrap();
         for _ in 0..300 {
-            let bytes = mutate(&json, dice);
+            let bytes = mutate(&json, rng);
             let found = watch_event(
                 "-",
                 1,

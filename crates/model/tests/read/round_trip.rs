@@ -1,4 +1,4 @@
-//! Serde, both ways.
+//! These tests write objects through serde and read them back. That never opens a connection.
 
 use serde_json::json;
 use tenantflow_evaluate::Evaluator;
@@ -61,7 +61,8 @@ fn writing_never_opens_a_connection_and_closes_one_only_with_an_error() {
         after.cluster.set_now(before.now());
         let (old, new) = (Evaluator::new(&before), Evaluator::new(&after.cluster));
         for connection in Boundaries::new(&before, NODES[0]).sample(&mut Random::seeded(seed), 40) {
-            let [old, new] = [&old, &new].map(|each| each.evaluate(&connection).is_allowed());
+            let [old, new] =
+                [&old, &new].map(|evaluator| evaluator.evaluate(&connection).is_allowed());
             assert!(old == new || old && after.has_errors(), "seed {seed}: {connection:?}");
         }
         exact += usize::from(!after.has_errors());

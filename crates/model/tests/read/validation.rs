@@ -1,4 +1,4 @@
-//! Faults between objects.
+//! These tests cover the faults that lie between objects.
 
 use tenantflow_model::{Cluster, NetworkPolicy, Pod, Selector, TenantDefinition};
 

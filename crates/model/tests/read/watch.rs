@@ -1,4 +1,4 @@
-//! Watch events.
+//! These tests fix which changes and diagnostics each kind of watch event gives.
 
 use tenantflow_model::Object;
 use tenantflow_model::read::WatchChange::{Delete, Put};

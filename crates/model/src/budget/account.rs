@@ -1,12 +1,15 @@
-//! A namespace's policies, held against its budget.
+//! An [`Account`] holds the policies of one namespace against its budget. It follows changes to
+//! policies and pods one at a time, and then has the same totals as an account that is made afresh.
+//! Policies that audit get only what the enforcing ones leave, so they never change a verdict.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Budgets;
 use super::cost::Cost;
+use super::limits::Budgets;
+use super::policy::PricedPolicy;
 use super::surcharge::{self, Surcharge};
-use crate::{Cluster, Diagnostic, Kind, Mode, ObjectKey, Pod, Source};
+use crate::{Cluster, Diagnostic, Kind, Mode, Object, ObjectKey, Pod, Role, Source};
 
 /// What one policy costs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -50,15 +53,25 @@ pub struct Account {
 }
 
 impl Account {
-    /// That of `namespace`, before its tenant's budget is [shared](Budgets::share).
+    /// The account of `namespace`, before its tenant's budget is [shared](Budgets::share).
     #[doc(hidden)]
     pub fn new(cluster: &Cluster, budgets: &Budgets, namespace: &str) -> Self {
-        let (limit, (costs, totals, surcharges)) = (budgets.of(namespace), Default::default());
-        let pods = surcharge::live_pods(cluster, namespace).map(surcharge::weight).sum();
-        let name = namespace.to_owned();
-        let mut account =
-            Self { namespace: name, budget: limit, limit, costs, totals, pods, surcharges };
-        cluster.policies_in(namespace).for_each(|policy| account.follow(cluster, policy.key()));
+        let limit = budgets.of(namespace);
+        let live_pods = cluster.pods_in(namespace).filter(|pod| pod.is_live());
+        let pods = live_pods.map(surcharge::weight).sum();
+        let (costs, totals, surcharges) = Default::default();
+        let mut account = Self {
+            namespace: namespace.into(),
+            budget: limit,
+            limit,
+            costs,
+            totals,
+            pods,
+            surcharges,
+        };
+        for policy in cluster.policies_in(namespace) {
+            account.follow(cluster, policy.key());
+        }
         account.reprice(cluster);
         account
     }
@@ -69,9 +82,11 @@ impl Account {
         if let Some((old, mode)) = self.costs.remove(&key) {
             self.totals[mode as usize].combine(old, u64::wrapping_sub);
         }
-        let policy = cluster.get(&key).filter(|it| !cluster.is_left_out(it));
-        if let Some(policy) = policy.filter(|_| !cluster.is_suspended(&key)) {
-            let (cost, mode) = (Cost::of(policy, cluster), policy.mode());
+        let counts = |policy: &&Object| !cluster.is_left_out(policy) && !cluster.is_suspended(&key);
+        if let Some(policy) = cluster.get(&key).filter(counts)
+            && let Some(priced) = PricedPolicy::of(policy)
+        {
+            let (cost, mode) = (Cost::of(priced, cluster), policy.mode());
             self.totals[mode as usize].combine(cost, u64::wrapping_add);
             self.costs.insert(key, (cost, mode));
         }
@@ -96,24 +111,21 @@ impl Account {
     pub fn reprice(&mut self, cluster: &Cluster) {
         let mut sum = Cost::default();
         for last in [Mode::Enforce, Mode::Audit] {
-            let (added, surcharge) =
-                (self.totals[last as usize], &mut self.surcharges[last as usize]);
+            let added = self.totals[last as usize];
+            let surcharge = &mut self.surcharges[last as usize];
             sum.combine(added, u64::wrapping_add);
-            // What is over its limit as it is written is not looked into, as that is the work to bound.
+            // Policies that are over the limit by their text alone get no surcharge, because working
+            // one out is the very work that the limit bounds.
             if added == Cost::default()
                 || sum.flows > self.limit
                 || surcharge::is_negligible(sum.tests, self.pods)
             {
                 *surcharge = None;
             } else if surcharge.as_ref().is_none_or(|surcharge| surcharge.own_pods.is_stale()) {
-                let counted =
-                    self.costs.iter().filter(|(_, (_, mode))| *mode as usize <= last as usize);
-                let policies = counted.filter_map(|(key, _)| cluster.get(key));
-                *surcharge = Some(Box::new(Surcharge::new(
-                    policies,
-                    (cluster, &self.namespace),
-                    self.limit,
-                )));
+                let counted = self.costs.iter().filter(|(_, (_, mode))| *mode as u8 <= last as u8);
+                let policies = counted.filter_map(|(key, _)| PricedPolicy::of(cluster.get(key)?));
+                let fresh = Surcharge::new(policies, cluster, &self.namespace, self.limit);
+                *surcharge = Some(Box::new(fresh));
             }
         }
     }
@@ -123,18 +135,17 @@ impl Account {
         self.costs.iter().map(|(key, &(Cost { flows, .. }, mode))| (key, Charge { flows, mode }))
     }
 
-    /// What the selectors of those in one mode cost beyond that, as they overlap and match pods.
+    /// What the selectors of the policies in one mode cost beyond their [charges](Self::charges), as
+    /// they overlap and match pods.
     pub fn surcharge(&self, mode: Mode) -> u64 {
-        let [enforced, all] = [Mode::Enforce, Mode::Audit].map(|mode| {
-            self.surcharges[mode as usize].as_ref().map_or(0, |surcharge| surcharge.flows())
-        });
+        let flows = |mode| self.surcharges[mode as usize].as_deref().map_or(0, Surcharge::flows);
         match mode {
-            Mode::Enforce => enforced,
-            Mode::Audit => all.saturating_sub(enforced),
+            Mode::Enforce => flows(Mode::Enforce),
+            Mode::Audit => flows(Mode::Audit).saturating_sub(flows(Mode::Enforce)),
         }
     }
 
-    /// What those in one mode cost together.
+    /// What the policies in one mode cost together.
     pub fn total(&self, mode: Mode) -> u64 {
         self.totals[mode as usize].flows + self.surcharge(mode)
     }
@@ -145,7 +156,7 @@ impl Account {
         self.totals.iter().map(|total| total.expressions).sum()
     }
 
-    /// Whether they fit. Audits get only what is left, so that they change no verdict.
+    /// Whether the policies fit. Audits get only what is left, so that they change no verdict.
     pub fn status(&self) -> BudgetStatus {
         match self.budget.checked_sub(self.total(Mode::Enforce)) {
             None => BudgetStatus::Over,
@@ -157,7 +168,7 @@ impl Account {
     /// Whether this policy counts, if only to isolate.
     pub fn counts(&self, key: &ObjectKey) -> bool {
         let has_room = self.status() == BudgetStatus::Within;
-        self.costs.get(key).is_some_and(|&(_, mode)| mode == Mode::Enforce || has_room)
+        self.costs.get(key).is_some_and(|&(_, mode)| mode.enforces() || has_room)
     }
 
     /// The policy to cut, if any must be: the costliest, and of those the first.
@@ -168,19 +179,20 @@ impl Account {
             BudgetStatus::NoRoomToAudit => Mode::Audit,
             BudgetStatus::Over => Mode::Enforce,
         };
-        self.charges().filter(|it| it.1.mode == mode).min_by_key(|it| Reverse(it.1.flows))
+        let in_mode = self.charges().filter(|(_, charge)| charge.mode == mode);
+        in_mode.min_by_key(|(_, charge)| Reverse(charge.flows))
     }
 
     /// Says which policy to cut, if any must be.
     pub fn diagnostic(&self, cluster: &Cluster) -> Option<Diagnostic> {
         let (key, Charge { flows, mode }) = self.costliest()?;
-        let (Self { namespace, budget, .. }, enforced) = (self, self.total(Mode::Enforce));
-        let found = if mode == Mode::Enforce {
-            let room = match self.budget < self.limit {
-                true => {
-                    format!("its tenant's other namespaces leave {budget} of the tenant's budget")
-                }
-                false => format!("its budget is {budget}"),
+        let Self { namespace, budget, .. } = self;
+        let enforced = self.total(Mode::Enforce);
+        let found = if mode.enforces() {
+            let room = if self.budget < self.limit {
+                format!("its tenant's other namespaces leave {budget} of the tenant's budget")
+            } else {
+                format!("its budget is {budget}")
             };
             let message = format!(
                 "the policies of namespace {namespace:?} cost {enforced} flows and {room}, \
@@ -202,7 +214,7 @@ impl Account {
             _ => format!("cut this one, the costliest at {flows}"),
         };
         let help = format!("{remedy}, or have the platform raise the {}", Kind::FlowBudget);
-        let source = cluster.get(key).map_or(&Source(None), |it| it.source());
+        let source = cluster.get(key).map_or(&Source(None), Object::source);
         Some(found.about(key.clone(), source).with_help(help))
     }
 }
@@ -210,10 +222,8 @@ impl Account {
 impl Cluster {
     /// The account of each namespace that has policies, by name.
     pub fn accounts(&self) -> Vec<Account> {
-        let namespaces = self.network_policies().map(|it| &it.namespace);
-        let namespaces = namespaces.chain(self.deny_policies().map(|it| &it.namespace));
-        let namespaces =
-            BTreeSet::from_iter(namespaces.chain(self.traffic_targets().map(|it| &it.namespace)));
+        let policies = Kind::with_role(Role::NamespacePolicy).flat_map(|kind| self.of_kind(kind));
+        let namespaces = BTreeSet::from_iter(policies.filter_map(Object::namespace));
         let budgets = if namespaces.is_empty() { Budgets::default() } else { Budgets::new(self) };
         let mut accounts = BTreeMap::new();
         for &namespace in &namespaces {
@@ -222,7 +232,8 @@ impl Cluster {
                 accounts.extend(shared.map(|account| (account.namespace.clone(), account)));
             }
         }
-        accounts.into_values().filter(|account| namespaces.contains(&account.namespace)).collect()
+        accounts.retain(|namespace, _| namespaces.contains(namespace.as_str()));
+        accounts.into_values().collect()
     }
 
     /// The account of one namespace.
@@ -234,8 +245,8 @@ impl Cluster {
     }
 
     fn accounts_sharing(&self, budgets: &Budgets, namespace: &str) -> Vec<Account> {
-        let each = budgets.sharing(namespace).map(|member| Account::new(self, budgets, member));
-        let mut accounts = Vec::from_iter(each);
+        let fresh = budgets.sharing(namespace).map(|member| Account::new(self, budgets, member));
+        let mut accounts = Vec::from_iter(fresh);
         budgets.share(&mut accounts);
         accounts
     }

@@ -1,4 +1,5 @@
-//! What a namespace's selectors cost on its own pods.
+//! This module prices a namespace's selectors on its own pods, and keeps the price current as
+//! pods come and go.
 //!
 //! A selector that gets no register bits takes a flow for each class of pods that it matches, in
 //! each rule that lists it, and a named port one for each number that those classes give it. Whether
@@ -7,8 +8,9 @@
 
 use std::collections::HashMap;
 
-use super::selectors::{Entry, Index, Scope, Term};
-use crate::{Labels, NAME_LABEL, Pod, Requirement};
+use super::index::Index;
+use super::selectors::{Scope, SelectorTally, Term};
+use crate::{Cluster, NAME_LABEL, Pod, Requirement};
 
 /// How many tests of a pod against a selector cost as much time and memory as one flow.
 const TESTS_PER_FLOW: u64 = 64;
@@ -17,8 +19,8 @@ const DISCOUNT: u64 = 4;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct OwnPods {
-    /// Those that select this namespace, less what they ask of it.
-    entries: Vec<Entry>,
+    /// The selectors that reach this namespace, without their requirements on the namespace.
+    entries: Vec<SelectorTally>,
     index: Index,
     tests: u64,
     /// Past so many tests the price is too high whatever matches, so no more are made.
@@ -28,8 +30,9 @@ pub(super) struct OwnPods {
 }
 
 impl OwnPods {
-    /// With no pod yet. Work stops where the price passes `most`.
-    pub fn new(entries: &[Entry], namespace: &str, labels: Option<&Labels>, most: u64) -> Self {
+    /// Prices `entries` on the namespace's pods. Work stops where the price passes `most`.
+    pub fn new(entries: &[SelectorTally], cluster: &Cluster, namespace: &str, most: u64) -> Self {
+        let labels = cluster.namespace(namespace).map(|namespace| &namespace.labels);
         let holds = |wanted: &Requirement| match wanted.key.as_str() {
             NAME_LABEL => wanted.holds(Some(namespace)),
             key => wanted.holds(labels.and_then(|labels| labels.get(key))),
@@ -42,9 +45,16 @@ impl OwnPods {
             entry.terms.retain(|(scope, _)| *scope != Scope::Namespace);
         }
         let most_tests = most.saturating_add(1).saturating_mul(TESTS_PER_FLOW);
-        Self { index: Index::new(&entries), entries, tests: 0, most_tests, flows: Some(0) }
+        let index = Index::new(&entries);
+        let mut own_pods = Self { index, entries, tests: 0, most_tests, flows: Some(0) };
+        // A pod counts before it has an address, because nodes learn of addresses at different times.
+        for pod in cluster.pods_in(namespace).filter(|pod| pod.is_live()) {
+            own_pods.follow(pod, true);
+        }
+        own_pods
     }
 
+    /// The price in flows. Once counting has stopped, the tests alone put it past the limit.
     pub fn price(&self) -> u64 {
         self.tests / TESTS_PER_FLOW + self.flows.unwrap_or(0) / DISCOUNT
     }
@@ -60,15 +70,15 @@ impl OwnPods {
         let labels = pod.labels.iter().map(|(key, value)| (Scope::Pod, key, value));
         let buckets = self.index.candidates(labels.chain([(Scope::Account, "", pod.account())]));
         self.tests = count(self.tests, buckets.iter().map(|bucket| bucket.tests).sum());
-        let candidates =
-            buckets.iter().flat_map(|bucket| &bucket.entries).map(|&at| &self.entries[at]);
+        let positions = buckets.iter().flat_map(|bucket| &bucket.entries);
+        let candidates = positions.map(|&position| &self.entries[position]);
         let known = self.flows.filter(|_| self.tests <= self.most_tests);
         self.flows = known.map(|total| count(total, flows(pod, candidates)));
     }
 }
 
 /// The flows that the pod takes with a class of its own.
-fn flows<'a>(pod: &Pod, candidates: impl Iterator<Item = &'a Entry>) -> u64 {
+fn flows<'a>(pod: &Pod, candidates: impl Iterator<Item = &'a SelectorTally>) -> u64 {
     let holds = |(scope, wanted): &Term| match scope {
         Scope::Account => wanted.holds(Some(pod.account())),
         Scope::Pod | Scope::Namespace => wanted.holds(pod.labels.get(&wanted.key)),
@@ -77,11 +87,9 @@ fn flows<'a>(pod: &Pod, candidates: impl Iterator<Item = &'a Entry>) -> u64 {
     for port in &pod.ports {
         *numbers.entry(&port.name).or_default() += 1;
     }
-    let of_entry = |entry: &Entry| {
-        let ports = entry
-            .ports
-            .iter()
-            .filter_map(|((name, _), times)| Some(times * numbers.get(name.as_str())?));
+    let of_entry = |entry: &SelectorTally| {
+        let count = |name: &str| numbers.get(name).unwrap_or(&0);
+        let ports = entry.ports.iter().map(|((name, _), times)| times * count(name));
         entry.listed.iter().sum::<u64>() + ports.sum::<u64>()
     };
     candidates.filter(|entry| entry.terms.iter().all(holds)).map(of_entry).sum()

@@ -1,8 +1,11 @@
-//! FlowBudget, and what it allows each namespace.
+//! This module says what the FlowBudget allows each namespace. The namespaces of one tenant share
+//! a budget too, unless a namespace has a limit of its own. The sharing depends only on their prices
+//! and names, and never on the order of changes.
 
 use std::collections::{BTreeSet, HashMap};
 
-use crate::{Account, BudgetStatus, Cluster, FlowBudget, Mode, Tenant, TenantDefinition};
+use super::account::{Account, BudgetStatus};
+use crate::{Cluster, FlowBudget, Mode, Tenant, TenantDefinition};
 
 /// The budgets of namespaces, and which namespaces share that of a tenant.
 #[derive(Debug, Clone, Default)]
@@ -15,13 +18,16 @@ pub struct Budgets {
 }
 
 impl Budgets {
-    /// Those of `cluster`.
+    /// The budgets that `cluster` sets. Only an enforcing, readable TenantDefinition groups namespaces.
     pub fn new(cluster: &Cluster) -> Self {
         let limits = cluster.flow_budgets().next().cloned().unwrap_or_default();
-        let enforced = || cluster.tenant_definitions().filter(|it| it.mode == Mode::Enforce);
-        let definition = TenantDefinition::default_among(enforced).filter(|it| it.is_readable());
-        let mut budgets = Self { limits, definition: definition.cloned(), ..Self::default() };
-        cluster.namespaces().for_each(|namespace| budgets.follow(cluster, &namespace.name));
+        let enforced = || cluster.tenant_definitions().filter(|tenancy| tenancy.mode.enforces());
+        let definition = TenantDefinition::default_among(enforced);
+        let definition = definition.filter(|definition| definition.is_readable()).cloned();
+        let mut budgets = Self { limits, definition, ..Self::default() };
+        for namespace in cluster.namespaces() {
+            budgets.follow(cluster, &namespace.name);
+        }
         budgets
     }
 
@@ -35,8 +41,8 @@ impl Budgets {
         let counts = cluster.namespace(namespace).is_some()
             && !self.limits.namespaces.contains_key(namespace);
         let definition = self.definition.as_ref().filter(|_| counts);
-        let tenant = definition.and_then(|it| Tenant::under(it, cluster, namespace));
-        if let Some(tenant) = tenant.filter(|it| !it.is_unlabeled()) {
+        let tenant = definition.and_then(|tenancy| Tenant::under(tenancy, cluster, namespace));
+        if let Some(tenant) = tenant.filter(|tenant| !tenant.is_unlabeled()) {
             self.members.entry(tenant.clone()).or_default().insert(namespace.to_owned());
             self.tenants.insert(namespace.to_owned(), tenant);
         }
@@ -51,11 +57,8 @@ impl Budgets {
     /// The namespaces that share a tenant's budget with this one, itself among them, in order.
     pub fn sharing<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a str> {
         let members = self.tenants.get(namespace).map(|tenant| &self.members[tenant]);
-        members
-            .into_iter()
-            .flatten()
-            .map(String::as_str)
-            .chain(members.is_none().then_some(namespace))
+        let alone = members.is_none().then_some(namespace);
+        members.into_iter().flatten().map(String::as_str).chain(alone)
     }
 
     /// Sets the budget of each account of the namespaces that are [sharing](Self::sharing) one.
@@ -69,14 +72,12 @@ impl Budgets {
             account.budget = self.of(&account.namespace);
         }
         for mode in [Mode::Enforce, Mode::Audit] {
-            accounts
-                .sort_by(|a, b| (a.total(mode), &a.namespace).cmp(&(b.total(mode), &b.namespace)));
+            accounts.sort_by_cached_key(|account| (account.total(mode), account.namespace.clone()));
             for account in accounts.iter_mut() {
                 let enforced = match (mode, account.status()) {
-                    (_, BudgetStatus::Over) | (Mode::Audit, BudgetStatus::NoRoomToAudit) => {
-                        continue;
-                    }
-                    (Mode::Enforce, _) => 0,
+                    (Mode::Enforce, BudgetStatus::Over) => continue,
+                    (Mode::Enforce, BudgetStatus::Within | BudgetStatus::NoRoomToAudit) => 0,
+                    (Mode::Audit, BudgetStatus::Over | BudgetStatus::NoRoomToAudit) => continue,
                     (Mode::Audit, BudgetStatus::Within) => account.total(Mode::Enforce),
                 };
                 match left.checked_sub(account.total(mode)) {
@@ -90,8 +91,7 @@ impl Budgets {
     /// The budget that this namespace shares with the others of its tenant, or the largest number.
     pub fn of_tenant(&self, namespace: &str) -> u64 {
         let FlowBudget { per_tenant, tenants, .. } = &self.limits;
-        self.tenants
-            .get(namespace)
-            .map_or(u64::MAX, |tenant| *tenants.get(tenant).unwrap_or(per_tenant))
+        let tenant = self.tenants.get(namespace);
+        tenant.map_or(u64::MAX, |tenant| *tenants.get(tenant).unwrap_or(per_tenant))
     }
 }

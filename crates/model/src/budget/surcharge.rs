@@ -1,8 +1,12 @@
-//! What some policies of a namespace cost together, beyond the sum of their own prices.
+//! The surcharge is what the policies of a namespace cost together, beyond the sum of their own
+//! prices. It covers the work of matching their selectors against pods: the namespace's actual pods,
+//! and the worst pod that another namespace could have. Ordinary namespaces pay none.
 
+use super::index::Index;
 use super::own_pods::OwnPods;
-use super::selectors::{Entry, Index};
-use crate::{Cluster, Kind, Object, Pod};
+use super::policy::PricedPolicy;
+use super::selectors::SelectorTally;
+use crate::{Cluster, Pod};
 
 /// So much is not charged, which spares ordinary namespaces a price that moves with their pods.
 const ALLOWANCE: u64 = 4096;
@@ -20,17 +24,6 @@ pub(super) fn weight(pod: &Pod) -> u64 {
     1 + pod.ports.len() as u64
 }
 
-/// The pods of a namespace that hold an address or may come to. Nodes differ on which do already.
-pub(super) fn live_pods<'a>(
-    cluster: &'a Cluster,
-    namespace: &str,
-) -> impl Iterator<Item = &'a Pod> {
-    cluster.objects_in(Kind::Pod, namespace).filter_map(|object| match object {
-        Object::Pod(pod) if pod.is_live() => Some(pod),
-        _ => None,
-    })
-}
-
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Surcharge {
     pub own_pods: OwnPods,
@@ -38,17 +31,15 @@ pub(super) struct Surcharge {
 }
 
 impl Surcharge {
-    /// That of `policies`. Past `most`, it is only some amount that is more than that.
+    /// The surcharge of `policies`. Past `most` it is not exact, but it is more than `most`.
     pub fn new<'a>(
-        policies: impl Iterator<Item = &'a Object>,
-        (cluster, namespace): (&Cluster, &str),
+        policies: impl Iterator<Item = PricedPolicy<'a>>,
+        cluster: &Cluster,
+        namespace: &str,
         most: u64,
     ) -> Self {
-        let entries = Entry::all(policies, namespace);
-        let labels = cluster.namespace(namespace).map(|namespace| &namespace.labels);
-        let mut own_pods =
-            OwnPods::new(&entries, namespace, labels, most.saturating_add(ALLOWANCE));
-        live_pods(cluster, namespace).for_each(|pod| own_pods.follow(pod, true));
+        let entries = SelectorTally::all(policies, namespace);
+        let own_pods = OwnPods::new(&entries, cluster, namespace, most.saturating_add(ALLOWANCE));
         Self { own_pods, other_pods: on_other_pods(entries) }
     }
 
@@ -62,7 +53,7 @@ impl Surcharge {
 /// Those pods must not bear on the price, or one tenant could push another over its budget. So it
 /// goes by the worst pod that there could be. Every pod of the cluster may be like that one, so its
 /// tests and flows are squared, which keeps them near the root of the budget.
-fn on_other_pods(mut entries: Vec<Entry>) -> u64 {
+fn on_other_pods(mut entries: Vec<SelectorTally>) -> u64 {
     entries.retain(|entry| entry.reaches_beyond);
     let index = Index::new(&entries);
     let (tests, flows) = (index.most(|bucket| bucket.tests), index.most(|bucket| bucket.flows));
