@@ -38,7 +38,7 @@ pub use origin::{Owner, RuleName, RuleOrigin};
 pub use pattern::Pattern;
 pub use port_match::PortMatch;
 pub use quarantine::Quarantine;
-pub use range::{AddressRange, candidates};
+pub use range::AddressRange;
 pub use rule::{Action, IpBlock, OneOf, PlatformTier, Priority, Relation, Side, Tier};
 pub use store::Objects;
 pub use tenant::Tenant;

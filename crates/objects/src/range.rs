@@ -1,10 +1,11 @@
-//! Ranges of addresses, and the order in which an allocator looks for a free one.
+//! An address range is what a subnet's allocation pool holds. It is never empty, and both of its ends
+//! are of one family.
 
 use std::fmt;
 use std::net::IpAddr;
 
 use ipnet::{IpSubnets, Ipv4Subnets, Ipv6Subnets};
-use tenantflow_net::{Cidr, Family, ValueError, address_bits};
+use tenantflow_net::{Cidr, Family, ValueError};
 
 /// Consecutive addresses, both ends included.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -46,30 +47,6 @@ impl AddressRange {
         };
         subnets.filter_map(|subnet| Cidr::new(subnet.addr(), subnet.prefix_len()).ok()).collect()
     }
-
-    /// How many prefixes of `length` bits it holds, if it starts at one. It counts to 2^64 at most.
-    fn count(self, length: u8) -> u128 {
-        let span = (address_bits(self.last) - address_bits(self.first))
-            .checked_shr(self.host_bits(length));
-        span.unwrap_or(0).min(u64::MAX.into()) + 1
-    }
-
-    /// The range without its lowest address, unless that is its only one.
-    pub fn without_first(self) -> Option<Self> {
-        let second =
-            (self.first != self.last).then(|| self.nth(Family::of(self.first).bits(), 1))??;
-        Some(Self { first: second.first(), ..self })
-    }
-
-    fn host_bits(self, length: u8) -> u32 {
-        Family::of(self.first).bits().saturating_sub(length).into()
-    }
-
-    fn nth(self, length: u8, index: u128) -> Option<Cidr> {
-        let bits =
-            address_bits(self.first) + index.checked_shl(self.host_bits(length)).unwrap_or(0);
-        Cidr::new(Family::of(self.first).address(bits), length).ok()
-    }
 }
 
 impl From<Cidr> for AddressRange {
@@ -82,22 +59,4 @@ impl fmt::Display for AddressRange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}-{}", self.first, self.last)
     }
-}
-
-/// The prefixes of `length` bits in `ranges`, in a circle from a place that `seed` picks. So one that
-/// is freed is seldom the next to be given out, while a node may not have heard of that yet.
-pub fn candidates(ranges: &[AddressRange], length: u8, seed: u64) -> impl Iterator<Item = Cidr> {
-    // Far more than a network has allocations, and few enough to keep addresses short.
-    let total = ranges.iter().map(|range| range.count(length)).sum::<u128>().min(1 << 16);
-    (0..total).filter_map(move |step| {
-        let mut index = (u128::from(seed) + step) % total;
-        let holds = |range: &&AddressRange| match index.checked_sub(range.count(length)) {
-            Some(rest) => {
-                index = rest;
-                false
-            }
-            None => true,
-        };
-        ranges.iter().find(holds)?.nth(length, index)
-    })
 }

@@ -1,149 +1,139 @@
-//! Floating addresses, and the pods that they lead to.
+//! Gives each FloatingIP an address on the network of its tenant's router, and finds the pods that it
+//! leads to.
+//!
+//! A pod's replies can take only one way out. So in each family a pod has either one floating address
+//! to itself, or any number that forward ports to it by way of the router.
 
 use std::collections::{BTreeSet, HashMap};
+use std::net::IpAddr;
 
-use crate::ledger::Fault;
-use crate::permit::tenant_of;
-use crate::resolve::{Resolver, Want};
-use crate::{FloatingIp, FloatingPort, Mapping, Publication};
 use tenantflow_objects::{
-    Attachment, DEFAULT_NETWORK, Diagnostic, Family, Kind, Object, ObjectKey,
+    DEFAULT_NETWORK, Diagnostic, Family, FloatingIp, Forwarding, Kind, ObjectKey, Protocol,
+    Publication, Tenant,
 };
 
-fn key(floating: &FloatingIp) -> ObjectKey {
+use crate::access::tenant_of;
+use crate::catalog::Network;
+use crate::fault::{Fault, error, fail, unavailable};
+use crate::ipam::Holder;
+use crate::pool::first_of;
+use crate::resolver::{AddressRequest, Resolver};
+use crate::topology::{FloatingPort, Mapping};
+
+/// The first floating address that leads to each pod in each family.
+type Published<'a> = HashMap<(ObjectKey, Family), &'a FloatingIp>;
+
+/// The addresses on the pod network that PodAttachments give each pod.
+type Attached = HashMap<ObjectKey, Vec<IpAddr>>;
+
+/// A pod, and the ports that lead to it, as in [`Mapping::ports`].
+type Backend = (ObjectKey, Option<(Protocol, u16, u16)>);
+
+fn key_of(floating: &FloatingIp) -> ObjectKey {
     ObjectKey::namespaced(Kind::FloatingIp, &floating.namespace, &floating.name)
 }
 
-/// The first floating address that leads to each pod in each family, and whether it forwards ports.
-type Published = HashMap<(ObjectKey, Family), (ObjectKey, bool)>;
+fn forwards(floating: &FloatingIp) -> bool {
+    matches!(floating.publication, Publication::Forwardings(_))
+}
 
-/// The attachments to the pod network, by namespace and pod.
-type Supplied<'a> = HashMap<(&'a str, &'a str), Vec<&'a Attachment>>;
-
-impl Resolver<'_> {
-    pub(crate) fn settle_floating_ips(&mut self) {
-        let mut all = Vec::from_iter(self.cluster.floating_ips().filter(|it| !it.unreadable));
-        all.sort_by_cached_key(|it| {
-            self.ledgers.values().all(|ledger| ledger.get(&(key(it), String::new())).is_none())
+impl<'a> Resolver<'a> {
+    /// Of two floating addresses that clash, the one that has an allocation stays.
+    pub fn allocate_floating_ips(&mut self) {
+        let mut all = Vec::from_iter(self.cluster.floating_ips().filter(|ip| !ip.unreadable));
+        all.sort_by_cached_key(|floating| {
+            self.ipams.values().all(|ipam| ipam.get(&Holder::new(key_of(floating))).is_none())
         });
-        let (mut published, mut supplied) = (Published::new(), Supplied::new());
+        let mut attached = Attached::new();
         for attachment in self.cluster.attachments().take_while(|_| !all.is_empty()) {
             if attachment.network == DEFAULT_NETWORK && !self.topology.governs(attachment) {
-                supplied
-                    .entry((&attachment.namespace, &attachment.pod))
-                    .or_default()
-                    .push(attachment);
+                attached.entry(attachment.pod_key()).or_default().extend(&attachment.addresses);
             }
         }
+        let mut published = Published::new();
         for floating in all {
-            if let Err(fault) = self.settle_floating_ip(floating, &mut published, &supplied) {
-                self.report(*fault, key(floating), &floating.source);
+            if let Err(fault) = self.allocate_floating_ip(floating, &mut published, &attached) {
+                self.report(*fault, &key_of(floating), &floating.source);
             }
         }
     }
 
-    fn settle_floating_ip(
+    fn allocate_floating_ip(
         &mut self,
-        floating: &FloatingIp,
-        published: &mut Published,
-        supplied: &Supplied<'_>,
+        floating: &'a FloatingIp,
+        published: &mut Published<'a>,
+        attached: &Attached,
     ) -> Result<(), Fault> {
-        let tenant = tenant_of(self.cluster, &floating.namespace)?;
-        let Some(&(_, offer)) = self.routers.get(&tenant) else {
-            let own = self.cluster.routers().find(|it| it.tenant.as_ref() == Some(&tenant));
-            return Err(Box::new(match own {
-                Some(router) => {
-                    crate::offer::lacking(self.cluster, &ObjectKey::new(Kind::Router, &router.name))
-                }
-                None => Diagnostic::error("undefined-reference", format!("{tenant} has no Router")),
-            }));
-        };
-        let holder = (key(floating), String::new());
-        let held = self.ledger(offer).get(&holder).and_then(|it| it.addresses.first().copied());
+        let cluster = self.cluster;
+        let tenant = tenant_of(cluster, &floating.namespace)?;
+        let network = self.network_of_router(&tenant)?;
+        let holder = Holder::new(key_of(floating));
+        let held = self.held(network, &holder).and_then(|held| held.addresses.first().copied());
         let family = floating.address.or(held).map_or(Family::V4, Family::of);
-        let targets = targets(floating)?;
-        let forwards = matches!(floating.publication, Publication::Forwardings(_));
-        // A pod's replies take one way out: by its own floating address, or by the router.
-        for (pod, _) in &targets {
-            if let Some((other, _)) =
-                published.get(&(pod.clone(), family)).filter(|it| !(forwards && it.1))
-            {
-                return Err(Diagnostic::error(
-                    "conflict",
-                    format!("{other} already leads to {pod}"),
-                )
-                .into());
+
+        let backends = backends(floating)?;
+        for (pod, _) in &backends {
+            let other = published.get(&(pod.clone(), family));
+            if let Some(other) = other.filter(|other| !(forwards(floating) && forwards(other))) {
+                return fail("conflict", format!("{} already leads to {pod}", key_of(other)));
             }
         }
-        for (pod, _) in &targets {
-            published.entry((pod.clone(), family)).or_insert((key(floating), forwards));
+        for (pod, _) in &backends {
+            published.entry((pod.clone(), family)).or_insert(floating);
         }
 
-        let want = Want::on(offer, family, true, floating.address);
-        let allocation =
-            self.settle(offer, &holder, &tenant, &[want], offer.spec.floating_ip_quota)?;
-        let mut mappings = Vec::new();
-        for (pod, ports) in targets {
-            let Some(Object::Pod(found)) = self.cluster.get(&pod) else {
-                self.report(
-                    Diagnostic::warning("undefined-pod", format!("there is no {pod}")),
-                    key(floating),
-                    &floating.source,
-                );
-                continue;
-            };
-            let attachments = supplied
-                .get(&(found.namespace.as_str(), found.name.as_str()))
-                .into_iter()
-                .flatten();
-            let mut addresses =
-                attachments.flat_map(|it| &it.addresses).chain(&found.addresses).copied();
-            let address =
-                addresses.find(|&it| Family::of(it) == family).filter(|_| found.is_live());
-            mappings.extend(address.zip(found.node.clone()).map(|(address, node)| Mapping {
-                ports,
-                pod,
-                node,
-                address,
-            }));
-        }
-        if let Some((segment, &address)) = self.segment(offer).zip(allocation.addresses.first()) {
-            segment.floating.push(FloatingPort {
-                key: key(floating),
-                tenant,
-                mac: allocation.mac,
-                address,
-                forwards,
-                mappings,
-            });
+        let request =
+            AddressRequest { pool: network.pool(family, true), address: floating.address };
+        let quota = network.spec.floating_ip_quota;
+        let (allocation, segment) = self.allocate(network, &holder, &tenant, &[request], quota)?;
+        let mapping = |(key, ports): &Backend| {
+            let pod = cluster.pod(key).filter(|pod| pod.is_live())?;
+            let supplied = attached.get(key).and_then(|addresses| first_of(family, addresses));
+            let address = supplied.or(first_of(family, &pod.addresses))?;
+            Some(Mapping { ports: *ports, pod: key.clone(), node: pod.node.clone()?, address })
+        };
+        segment.floating.push(FloatingPort {
+            key: allocation.holder,
+            tenant,
+            mac: allocation.mac,
+            // The one request has given it one address.
+            address: allocation.addresses[0],
+            forwards: forwards(floating),
+            mappings: backends.iter().filter_map(mapping).collect(),
+        });
+        for (pod, _) in backends.iter().filter(|(pod, _)| cluster.pod(pod).is_none()) {
+            let warning = Diagnostic::warning("undefined-pod", format!("there is no {pod}"));
+            self.report(warning, &holder.object, &floating.source);
         }
         Ok(())
     }
+
+    fn network_of_router(&self, tenant: &Tenant) -> Result<&'a Network<'a>, Fault> {
+        if let Some(&(_, network)) = self.routers.get(tenant) {
+            return Ok(network);
+        }
+        match self.cluster.routers().find(|router| router.tenant.as_ref() == Some(tenant)) {
+            Some(own) => Err(unavailable(self.cluster, &ObjectKey::new(Kind::Router, &own.name))),
+            None => fail("undefined-reference", format!("{tenant} has no Router")),
+        }
+    }
 }
 
-type Target = (ObjectKey, Option<(tenantflow_objects::Protocol, u16, u16)>);
-
-fn targets(floating: &FloatingIp) -> Result<Vec<Target>, Fault> {
-    let pod = |name: &str| ObjectKey::namespaced(Kind::Pod, &floating.namespace, name);
+fn backends(floating: &FloatingIp) -> Result<Vec<Backend>, Fault> {
+    let pod_key = |name: &str| ObjectKey::namespaced(Kind::Pod, &floating.namespace, name);
     let forwardings = match &floating.publication {
-        Publication::Pod(name) => return Ok(vec![(pod(name), None)]),
+        Publication::Pod(name) => return Ok(vec![(pod_key(name), None)]),
         Publication::Forwardings(forwardings) => forwardings,
     };
     let mut seen = BTreeSet::new();
-    let target = |it: &crate::Forwarding| {
-        if it.external_port == 0
-            || it.internal_port == 0
-            || !seen.insert((it.protocol, it.external_port))
-        {
-            let message = format!(
-                "{}/{} is forwarded twice, or to or from port 0",
-                it.protocol, it.external_port
-            );
-            return Err(Diagnostic::error("invalid-value", message)
-                .in_field("spec.portForwardings")
-                .into());
+    let backend = |forwarding: &Forwarding| {
+        let Forwarding { protocol, external_port, internal_port, .. } = *forwarding;
+        if external_port == 0 || internal_port == 0 || !seen.insert((protocol, external_port)) {
+            let message =
+                format!("{protocol}/{external_port} is forwarded twice, or to or from port 0");
+            return Err(error("invalid-value", message).in_field("spec.portForwardings").into());
         }
-        Ok((pod(&it.pod), Some((it.protocol, it.external_port, it.internal_port))))
+        Ok((pod_key(&forwarding.pod), Some((protocol, external_port, internal_port))))
     };
-    forwardings.iter().map(target).collect()
+    forwardings.iter().map(backend).collect()
 }

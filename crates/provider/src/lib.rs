@@ -1,7 +1,8 @@
-//! Provider networks: physical networks that the platform lends to tenants, in Neutron's words.
+//! A provider network is a physical network that the platform lends to tenants, as in OpenStack's
+//! Neutron. This crate allocates its addresses and works out its topology, and builds no flows.
 //!
-//! Tenants ask with objects, [`allocate`] gives them addresses, and a [`Topology`] is what holds once
-//! those are recorded in the cluster.
+//! Tenants ask for routers, floating addresses and attachments with objects. [`allocate()`] gives
+//! them addresses, and a [`Topology`] is what is in force once the cluster's records hold those.
 //!
 //! ```
 //! use tenantflow_model::provider::{self, Topology};
@@ -36,20 +37,24 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod access;
+mod allocate;
+mod catalog;
+mod fault;
 mod floating;
-mod ledger;
-mod offer;
-mod permit;
+mod ipam;
+mod pool;
 mod port;
-mod resolve;
+mod records;
+mod resolver;
 mod router;
 pub mod scs;
 mod selection;
+mod subnet;
 mod topology;
 
-pub use permit::refusals;
-pub use resolve::{Allocated, allocate, auto_allocate};
-use tenantflow_objects::Tenant;
+pub use access::refusals;
+pub use allocate::{Allocated, allocate, auto_allocate};
 pub use tenantflow_objects::{
     AddressRange, Allocation, AllocationRecord, AttachmentDefinition, AttachmentTarget, Fabric,
     FloatingIp, Forwarding, Grant, Grantee, NETWORKS_ANNOTATION, Peer, PoolPrefix, PrefixRequest,

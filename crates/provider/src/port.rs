@@ -1,215 +1,201 @@
-//! Pods' attachments: the addresses of those that are permitted.
+//! Gives addresses to the further interfaces of pods, and to the address pairs of their definitions.
+//!
+//! A port gets all the addresses that it asks for or none. Address pairs belong to the tenant of
+//! their definition's namespace, and only that tenant's pods may use them.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
 
-use crate::ledger::{Fault, Supply};
-use crate::offer::{Offer, pool_key};
-use crate::permit::{Permit, annotated, check_grant, permit, target, tenant_of};
-use crate::resolve::{Resolver, Want, pending};
+use tenantflow_objects::{
+    AddressRange, AttachmentDefinition, Family, Kind, ObjectKey, Objects, Pod, PoolPrefix,
+    SubnetPool, Tenant,
+};
+
+use crate::access::{Target, authorize, in_annotation, target_of, tenant_of};
+use crate::catalog::Network;
+use crate::fault::{Fault, error, fail, pending};
+use crate::ipam::Holder;
+use crate::pool::{AddressPool, first_of, pool_key};
+use crate::resolver::{AddressRequest, Resolver};
 use crate::selection::{self, Selection};
-use crate::{AddressRange, AttachmentDefinition, PodPort, SubnetPool, Tenant};
-use tenantflow_objects::{Diagnostic, Family, Kind, ObjectKey, Objects, Pod};
+use crate::topology::PodPort;
 
-pub(crate) type Selections<'a> = Vec<(&'a Pod, Result<Vec<Selection>, String>)>;
+/// A pod, and the entries of its annotation or why that cannot be read.
+pub type PodSelections<'a> = (&'a Pod, Result<Vec<Selection>, String>);
 
-pub(crate) fn selections(cluster: &Objects) -> Selections<'_> {
+/// The address pairs that are in force, by definition and by the tenant that may use them.
+pub type AddressPairs = HashMap<(ObjectKey, Tenant), Vec<IpAddr>>;
+
+pub fn pod_selections(cluster: &Objects) -> Vec<PodSelections<'_>> {
+    // Without provider networks, the annotation is only other plugins' business.
+    if cluster.provider_networks().next().is_none() {
+        return Vec::new();
+    }
     let asking = cluster.pods().filter(|pod| pod.networks.is_some() && pod.is_live());
     asking.map(|pod| (pod, selection::parse(pod))).collect()
 }
 
-/// The address pairs that are in force, by definition.
-type Pairs = HashMap<ObjectKey, (Tenant, Vec<IpAddr>)>;
-
 impl<'a> Resolver<'a> {
-    pub(crate) fn settle_ports(&mut self, pods: Selections<'_>) {
-        let mut pairs = Pairs::new();
-        for definition in self.cluster.attachment_definitions().filter(|it| !it.unreadable) {
-            let key = ObjectKey::namespaced(
-                Kind::NetworkAttachmentDefinition,
-                &definition.namespace,
-                &definition.name,
-            );
-            match self.settle_pairs(&key, definition) {
-                Ok(found) => pairs.extend(found.map(|found| (key, found))),
-                Err(fault) => self.report(*fault, key, &definition.source),
+    pub fn allocate_address_pairs(&mut self) -> AddressPairs {
+        let mut pairs = AddressPairs::new();
+        for definition in self.cluster.attachment_definitions().filter(|spec| !spec.unreadable) {
+            let AttachmentDefinition { namespace, name, source, .. } = definition;
+            let key = ObjectKey::namespaced(Kind::NetworkAttachmentDefinition, namespace, name);
+            if let Err(fault) = self.allocate_pairs_of(definition, &key, &mut pairs) {
+                self.report(*fault, &key, source);
             }
         }
-        for (pod, selections) in pods {
-            let refuse = |this: &mut Self, interface: &str, fault: Diagnostic| {
-                if fault.is_error() {
-                    this.topology
-                        .refusals
-                        .insert((pod.key(), interface.to_owned()), fault.message.clone());
-                }
-                this.report(annotated(fault), pod.key(), &pod.source);
-            };
-            match selections {
-                Err(cause) => refuse(self, "", Diagnostic::error("invalid-value", cause)),
-                Ok(selections) => selections.iter().for_each(|selection| {
-                    if let Err(fault) = self.settle_port(pod, selection, &pairs) {
-                        refuse(self, &selection.interface, *fault);
-                    }
-                }),
-            }
-        }
+        pairs
     }
 
-    /// They are allocated to the tenant of the definition's own namespace.
-    fn settle_pairs(
+    fn allocate_pairs_of(
         &mut self,
-        key: &ObjectKey,
         definition: &AttachmentDefinition,
-    ) -> Result<Option<(Tenant, Vec<IpAddr>)>, Fault> {
-        let found = target(self.cluster, self.offers, definition)?;
-        let Some((offer, pool)) = found.filter(|_| !definition.address_pairs.is_empty()) else {
-            return Ok(None);
-        };
+        key: &ObjectKey,
+        pairs: &mut AddressPairs,
+    ) -> Result<(), Fault> {
+        let mut addresses = definition.address_pairs.clone();
+        let target = target_of(self.catalog, definition)?.filter(|_| !addresses.is_empty());
+        let Some(Target { network, pool }) = target else { return Ok(()) };
         if pool.is_some() {
-            return Err(Diagnostic::error(
-                "invalid-value",
-                "address pairs are only for a providerNetwork",
-            )
-            .into());
+            return fail("invalid-value", "address pairs are only for a providerNetwork");
         }
         let tenant = tenant_of(self.cluster, &definition.namespace)?;
-        check_grant(offer, &tenant, false)?;
-        let wants = Vec::from_iter(
-            definition
-                .address_pairs
-                .iter()
-                .map(|&it| Want::on(offer, Family::of(it), false, Some(it))),
-        );
-        let holder = (key.clone(), String::new());
-        match self.settle(offer, &holder, &tenant, &wants, offer.spec.port_quota) {
-            Ok(allocation) => Ok(Some((tenant, allocation.addresses))),
-            // A new pair that is not to be had, or not yet, must not cut the others off.
-            Err(fault) => {
-                self.report(*fault, key.clone(), &definition.source);
-                let recorded = self.recorded(offer, &holder).filter(|it| it.tenant == tenant);
-                let held = wants.iter().filter_map(|want| {
-                    want.address.filter(|it| {
-                        want.supply.has((*it).into())
-                            && recorded.is_some_and(|old| old.addresses.contains(it))
-                    })
-                });
-                Ok(Some((tenant, held.collect())))
+        network.check_grant(&tenant, false)?;
+        let pool_of = |address| network.pool(Family::of(address), false);
+        let request =
+            |&address: &IpAddr| AddressRequest { pool: pool_of(address), address: Some(address) };
+        let requests = Vec::from_iter(addresses.iter().map(request));
+        let holder = Holder::new(key.clone());
+
+        // A new pair that cannot be had, or not yet, must not cut off those that are recorded.
+        let recorded = self.recorded(network, &holder, &tenant);
+        addresses.retain(|address| recorded.is_some_and(|held| held.addresses.contains(address)));
+        addresses.retain(|&address| pool_of(address).check_contains(address.into()).is_ok());
+        let in_force = pairs.entry((key.clone(), tenant.clone())).or_insert(addresses);
+
+        let quota = network.spec.port_quota;
+        let (allocation, _) = self.allocate(network, &holder, &tenant, &requests, quota)?;
+        *in_force = allocation.addresses;
+        Ok(())
+    }
+
+    pub fn allocate_ports(&mut self, pods: Vec<PodSelections<'_>>, pairs: &AddressPairs) {
+        for (pod, selections) in pods {
+            if let Err(cause) = &selections {
+                self.refuse(pod, "", error("invalid-value", cause));
+            }
+            for selection in selections.iter().flatten() {
+                if let Err(fault) = self.allocate_port(pod, selection, pairs) {
+                    self.refuse(pod, &selection.interface, fault);
+                }
             }
         }
     }
 
-    fn settle_port(
+    /// Reports a fault of one interface, or of all if its name is empty.
+    fn refuse(&mut self, pod: &Pod, interface: &str, fault: Fault) {
+        if fault.is_error() {
+            self.topology.refusals.insert((pod.key(), interface.to_owned()), fault.message.clone());
+        }
+        self.topology.diagnostics.push(in_annotation(*fault, pod));
+    }
+
+    fn allocate_port(
         &mut self,
         pod: &Pod,
         selection: &Selection,
-        pairs: &Pairs,
+        pairs: &AddressPairs,
     ) -> Result<(), Fault> {
-        let Some(Permit { offer, pool, tenant }) =
-            permit(self.cluster, self.offers, pod, selection)?
-        else {
+        let Some((target, tenant)) = authorize(self.catalog, pod, selection)? else {
             return Ok(());
         };
-        let holder = (pod.key(), selection.interface.clone());
-        let prefixes = pool.map(|pool| self.prefixes_of(offer, pool, &tenant)).transpose()?;
-        let is_new = self.ledger(offer).get(&holder).is_none();
-        let want = |family, address: Option<IpAddr>| match (pool, &prefixes) {
-            (Some(pool), Some(prefixes)) => {
-                let ranges = prefixes
-                    .iter()
-                    .copied()
-                    .filter(|it: &AddressRange| Family::of(it.first()) == family)
-                    .collect();
-                Want {
-                    supply: Supply {
-                        owner: pool_key(&pool.name),
-                        ranges,
-                        length: Family::bits(family),
-                    },
-                    family,
-                    address,
-                }
-            }
-            // A new pod that takes any address gets one that has a gateway, if some do.
-            _ => Want::on(
-                offer,
-                family,
-                address.is_none() && is_new && !offer.ranges(family, true).is_empty(),
-                address,
-            ),
-        };
-        // A running pod cannot take an address of a family that the network has gained since.
-        let held = self.ledger(offer).get(&holder).map(|it| it.addresses.clone());
-        let has =
-            |addresses: &[IpAddr], family| addresses.iter().any(|&it| Family::of(it) == family);
-        let others = Family::ALL
-            .into_iter()
-            .filter(|&it| !has(&selection.addresses, it))
-            .map(|it| want(it, None));
-        let others = others.filter(|it| {
-            held.as_ref().map_or(!it.supply.ranges.is_empty(), |held| has(held, it.family))
-        });
-        let wants = Vec::from_iter(
-            selection.addresses.iter().map(|&it| want(Family::of(it), Some(it))).chain(others),
-        );
-        if wants.is_empty() || wants.len() > 16 {
-            let message = format!(
-                "a port on {} has from 1 to 16 addresses, not {}",
-                offer.key(),
-                wants.len()
-            );
-            return Err(Diagnostic::error("out-of-range", message).into());
+        let network = target.network;
+        let holder = Holder { object: pod.key(), interface: selection.interface.clone() };
+        let requests = self.port_requests(target, &holder, &tenant, &selection.addresses)?;
+        let count = requests.len();
+        if !(1..=16).contains(&count) {
+            let message =
+                format!("a port on {} has from 1 to 16 addresses, not {count}", network.key);
+            return fail("out-of-range", message);
         }
-        let allocation = self.settle(offer, &holder, &tenant, &wants, offer.spec.port_quota)?;
+        let quota = network.spec.port_quota;
+        let (allocation, segment) = self.allocate(network, &holder, &tenant, &requests, quota)?;
+        let addresses = allocation.addresses;
 
-        let pairs = pairs
-            .get(&selection.definition)
-            .filter(|it| it.0 == tenant)
-            .into_iter()
-            .flat_map(|it| &it.1);
-        let pairs =
-            pairs.copied().filter(|&it| has(&allocation.addresses, Family::of(it))).collect();
-        let Some(segment) = self.segment(offer) else { return Ok(()) };
-        let prefixes = segment.router_of(&tenant).into_iter().flat_map(|it| &it.prefixes);
-        if pool.is_some()
-            && !allocation
-                .addresses
-                .iter()
-                .all(|&it| prefixes.clone().any(|prefix| prefix.cidr.contains(it)))
+        // A routed address is in force only once its router's prefix is.
+        let is_routed = target.pool.is_some();
+        let router = segment.router_of(&tenant);
+        if is_routed && !router.is_some_and(|router| addresses.iter().all(|&ip| router.routes(ip)))
         {
-            return Err(pending().into());
+            return Err(pending());
         }
+        let pairs =
+            pairs.get(&(selection.definition.clone(), tenant.clone())).into_iter().flatten();
+        let pairs = pairs.copied().filter(|&pair| first_of(Family::of(pair), &addresses).is_some());
         segment.ports.push(PodPort {
-            pod: holder.0,
-            interface: holder.1,
+            pod: holder.object,
+            interface: holder.interface,
             node: pod.node.clone(),
             tenant,
             mac: allocation.mac,
-            addresses: allocation.addresses,
-            pairs,
-            is_routed: pool.is_some(),
+            pairs: pairs.collect(),
+            addresses,
+            is_routed,
         });
         Ok(())
     }
 
-    /// The addresses of the tenant's prefixes from a pool, but for each one's first.
-    fn prefixes_of(
-        &mut self,
-        offer: &Offer<'a>,
+    /// A request for each `named` address, and one for any address in each other family.
+    fn port_requests(
+        &self,
+        Target { network, pool }: Target<'a>,
+        holder: &Holder,
+        tenant: &Tenant,
+        named: &[IpAddr],
+    ) -> Result<Vec<AddressRequest>, Fault> {
+        let routed = pool.map(|pool| self.routed_ranges(network, pool, tenant)).transpose()?;
+        let held = self.held(network, holder);
+        let request = |family, address: Option<IpAddr>| {
+            // A new pod that takes any address gets one that has a gateway, if some do.
+            let needs_gateway = address.is_none() && held.is_none() && network.has_gateway(family);
+            let pool = match pool.zip(routed.clone()) {
+                Some((pool, ranges)) => {
+                    AddressPool::of_addresses(pool_key(&pool.name), family, ranges)
+                }
+                None => network.pool(family, needs_gateway),
+            };
+            AddressRequest { pool, address }
+        };
+        // A running pod cannot take an address of a family that the network has gained since.
+        let is_wanted = |AddressRequest { pool, .. }: &AddressRequest| match held {
+            Some(held) => first_of(pool.family, &held.addresses).is_some(),
+            None => !pool.ranges.is_empty(),
+        };
+        let families = Family::ALL.into_iter().filter(|&family| first_of(family, named).is_none());
+        let unnamed = families.map(|family| request(family, None)).filter(is_wanted);
+        Ok(named.iter().map(|&ip| request(Family::of(ip), Some(ip))).chain(unnamed).collect())
+    }
+
+    /// The addresses in the prefixes that the tenant's router has from `pool`, but for the first of each.
+    fn routed_ranges(
+        &self,
+        network: &Network<'a>,
         pool: &SubnetPool,
         tenant: &Tenant,
     ) -> Result<Vec<AddressRange>, Fault> {
-        let router = self.routers.get(tenant).map(|it| (it.0.clone(), String::new()));
-        let allocation = router.and_then(|router| self.ledger(offer).get(&router));
-        let prefixes =
-            allocation.into_iter().flat_map(|it| &it.prefixes).filter(|it| it.pool == pool.name);
+        let router = self.routers.get(tenant).and_then(|(holder, _)| self.held(network, holder));
+        let prefixes = router.into_iter().flat_map(|router| &router.prefixes);
+        let hosts = |PoolPrefix { cidr, .. }: &PoolPrefix| {
+            AddressRange::new(cidr.nth(1)?, cidr.last()).ok()
+        };
         let ranges =
-            Vec::from_iter(prefixes.filter_map(|it| AddressRange::from(it.cidr).without_first()));
-        let message =
-            || format!("{tenant} has no Router with a prefix of {}", pool_key(&pool.name));
+            Vec::from_iter(prefixes.filter(|held| held.pool == pool.name).filter_map(hosts));
         if ranges.is_empty() {
-            Err(Diagnostic::error("undefined-reference", message()).into())
-        } else {
-            Ok(ranges)
+            let message =
+                format!("{tenant} has no Router with a prefix of {}", pool_key(&pool.name));
+            return fail("undefined-reference", message);
         }
+        Ok(ranges)
     }
 }

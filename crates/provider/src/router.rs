@@ -1,293 +1,250 @@
-//! Routers: their networks, gateway addresses, prefixes and nodes.
+//! Gives each tenant's router its external network, gateway addresses, prefixes and gateway node.
+//!
+//! A router works with whatever part of its request can be met, and reports the rest. It keeps what
+//! it already has, so a new default or a lower quota moves nothing.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use crate::ledger::{Fault, Holder, Supply, holder_of};
-use crate::offer::{Offer, pool_key};
-use crate::permit::check_grant;
-use crate::resolve::{Resolver, Want, pending};
-use crate::{Allocation, PoolPrefix, PrefixRequest, Router, RouterPort, Tenant};
-use tenantflow_objects::{Cidr, Diagnostic, Family, Kind, Node, Object, ObjectKey};
+use tenantflow_objects::{
+    Allocation, Cidr, Diagnostic, Family, Kind, Node, ObjectKey, PoolPrefix, PrefixRequest, Router,
+    Tenant,
+};
 
-fn holder(router: &Router) -> Holder {
-    (ObjectKey::new(Kind::Router, &router.name), String::new())
+use crate::catalog::Network;
+use crate::fault::{Fault, error, fail, pending};
+use crate::ipam::Holder;
+use crate::pool::{AddressPool, first_of, pool_key};
+use crate::resolver::{AddressRequest, Resolver};
+use crate::topology::RouterPort;
+
+fn holder_of(router: &Router) -> Holder {
+    Holder::new(ObjectKey::new(Kind::Router, &router.name))
 }
 
 impl<'a> Resolver<'a> {
-    /// Of a tenant's two routers, the one that is in use stays.
-    pub(crate) fn settle_routers(&mut self, mut routers: Vec<&Router>) {
+    /// A tenant has one router. Of two, the one that has an allocation stays.
+    pub fn allocate_routers(&mut self, new_router: Option<&Router>) {
+        let mut routers = Vec::from_iter(self.cluster.routers().chain(new_router));
         routers.sort_by_cached_key(|router| {
-            let mut held = self.ledgers.values().filter_map(|it| it.get(&holder(router)));
-            !held.any(|it| Some(&it.tenant) == router.tenant.as_ref())
+            let mut held = self.ipams.values().filter_map(|ipam| ipam.get(&holder_of(router)));
+            !held.any(|allocation| Some(&allocation.tenant) == router.tenant.as_ref())
         });
-        for router in routers.into_iter().filter(|it| !it.unreadable) {
+        for router in routers.into_iter().filter(|router| !router.unreadable) {
             let Some(tenant) = &router.tenant else { continue };
             let mut faults = Vec::new();
-            let outcome = self.network_of(router, tenant).and_then(|offer| {
-                self.routers.insert(tenant.clone(), (holder(router).0, offer));
-                self.settle_router(router, tenant, offer, &mut faults)
-            });
+            let outcome = self.allocate_router(router, tenant, &mut faults);
             for fault in faults.into_iter().chain(outcome.err()) {
-                self.report(*fault, holder(router).0, &router.source);
+                self.report(*fault, &holder_of(router).object, &router.source);
             }
         }
     }
 
-    /// Frees the addresses that pods still hold in a prefix which is another tenant's by now.
-    pub(crate) fn evict_strangers(&mut self) {
-        for ledger in self.ledgers.values_mut() {
-            let prefixes = ledger
-                .allocations()
-                .flat_map(|it| it.prefixes.iter().map(move |prefix| (prefix.cidr, &it.tenant)));
-            let prefixes = BTreeMap::from_iter(prefixes);
-            let owner = |&address: &IpAddr| {
-                prefixes
-                    .range(..=Cidr::from(address))
-                    .next_back()
-                    .filter(|it| it.0.contains(address))
-                    .map(|it| *it.1)
+    /// Frees the addresses that pods still hold in a prefix which has gone to another tenant.
+    pub fn release_reassigned_addresses(&mut self) {
+        for ipam in self.ipams.values_mut() {
+            let mut owners = BTreeMap::new();
+            for Allocation { prefixes, tenant, .. } in ipam.allocations() {
+                owners.extend(prefixes.iter().map(|prefix| (prefix.cidr, tenant)));
+            }
+            let owner_of = |&address: &IpAddr| {
+                let (prefix, &owner) = owners.range(..=Cidr::from(address)).next_back()?;
+                prefix.contains(address).then_some(owner)
             };
-            let is_stranger = |it: &&Allocation| {
-                let own = || Tenant::of(self.cluster, it.holder.namespace.as_ref()?);
-                it.addresses
-                    .iter()
-                    .filter_map(owner)
-                    .any(|owner| *owner != it.tenant && own().is_some_and(|own| own != *owner))
+            // A pod whose namespace has moved to the prefix's new tenant keeps its address.
+            let is_reassigned = |held: &&Allocation| {
+                let current = || Tenant::of(self.cluster, held.holder.namespace.as_ref()?);
+                let mut owners = held.addresses.iter().filter_map(owner_of);
+                owners.any(|owner| {
+                    *owner != held.tenant && current().is_some_and(|own| own != *owner)
+                })
             };
-            for holder in Vec::from_iter(ledger.allocations().filter(is_stranger).map(holder_of)) {
-                ledger.remove(&holder);
+            for holder in Vec::from_iter(ipam.allocations().filter(is_reassigned).map(Holder::of)) {
+                ipam.release(&holder);
             }
         }
     }
 
-    fn network_of(&self, router: &Router, tenant: &Tenant) -> Result<&'a Offer<'a>, Fault> {
-        if !self.cluster.readable_tenant_definition().is_some_and(|it| tenant.fits(it)) {
-            let message = format!(
-                "{tenant} is no tenant of the TenantDefinition named `default`, or the only one"
-            );
-            return Err(Diagnostic::error("undefined-tenancy", message).into());
-        }
-        if let Some((other, _)) = self.routers.get(tenant) {
-            return Err(
-                Diagnostic::error("conflict", format!("{tenant} already has {other}")).into()
-            );
-        }
-        let held =
-            self.ledgers.iter().find(|(_, it)| it.get(&holder(router)).is_some()).map(|it| *it.0);
-        if let Some(name) = router.network.as_deref().or(held) {
-            let offer = self.offers.network(name, self.cluster)?;
-            return check_grant(offer, tenant, true).map(|()| offer);
-        }
-        let defaults = || self.offers.networks.values().filter(|it| it.spec.is_default);
-        let mut granted = defaults().filter(|it| it.spec.is_external_for(tenant));
-        let (code, message) = match (granted.next(), granted.next(), defaults().next()) {
-            (Some(only), None, _) => return Ok(only),
-            (Some(one), Some(other), _) => {
-                ("conflict", format!("{} and {} are both the default", one.key(), other.key()))
-            }
-            (None, _, Some(offer)) => {
-                ("no-grant", format!("{} has no External grant for {tenant}", offer.key()))
-            }
-            (None, _, None) => {
-                ("undefined-reference", "no ProviderNetwork is the default".to_owned())
-            }
-        };
-        Err(Diagnostic::error(code, message).into())
-    }
-
-    /// A router works with what it can get. `faults` gains the rest.
-    fn settle_router(
+    /// Adds to `faults` the parts of the request that cannot be met.
+    fn allocate_router(
         &mut self,
         router: &Router,
         tenant: &Tenant,
-        offer: &'a Offer<'a>,
         faults: &mut Vec<Fault>,
     ) -> Result<(), Fault> {
-        let holder = holder(router);
-        let old = self.ledger(offer).draft(&holder, tenant);
-        let mut draft = Allocation { addresses: Vec::new(), prefixes: Vec::new(), ..old.clone() };
+        let network = self.external_network(router, tenant)?;
+        let holder = holder_of(router);
+        self.routers.insert(tenant.clone(), (holder.clone(), network));
+        let old = self.ipam(network).draft(&holder, tenant);
+
+        let mut valid = Allocation { addresses: Vec::new(), prefixes: Vec::new(), ..old.clone() };
         for family in Family::ALL {
-            let address =
-                router.gateway_addresses.iter().copied().find(|&it| Family::of(it) == family);
-            let want = Want::on(offer, family, true, address);
-            if address.is_some() || !want.supply.ranges.is_empty() {
-                let found = self.address(offer, &want, &old.addresses, &draft);
-                draft.addresses.extend(found.map_err(|fault| faults.push(fault)));
+            let address = first_of(family, &router.gateway_addresses);
+            if address.is_some() || network.has_gateway(family) {
+                let request = AddressRequest { pool: network.pool(family, true), address };
+                let picked = self.pick_address(network, &request, &old.addresses, &valid);
+                valid.addresses.extend(picked.map_err(|fault| faults.push(fault)));
             }
         }
-        if draft.addresses.is_empty() {
-            let lack = || {
-                Diagnostic::error(
-                    "exhausted",
-                    format!("{} has no subnet with a gateway", offer.key()),
-                )
-                .into()
-            };
-            return Err(faults.pop().unwrap_or_else(lack));
+        if valid.addresses.is_empty() {
+            let message = format!("{} has no subnet with a gateway", network.key);
+            return Err(faults.pop().unwrap_or(error("exhausted", message)));
         }
-        let mut requests =
-            router.subnets.clone().unwrap_or_else(|| self.default_requests(offer, &old, faults));
+        let defaults = || self.default_prefix_requests(network, &old, faults);
+        let mut requests = router.subnets.clone().unwrap_or_else(defaults);
         requests.sort_by_key(|request| request.cidr.is_none());
         for request in requests {
-            let found = self.prefix(offer, &request, &old, &draft);
-            draft.prefixes.extend(found.map_err(|fault| faults.push(fault)));
+            let picked = self.pick_prefix(network, &request, &old, &valid);
+            valid.prefixes.extend(picked.map_err(|fault| faults.push(fault)));
         }
-        draft.node = self.gateway_node(offer, old.node.clone(), faults);
+        valid.node = self.pick_gateway_node(network, old.node.clone(), faults);
 
-        // What is not in force stays held, unless the router has all that it asks for instead.
-        let (valid, is_whole) = (draft.clone(), !faults.iter().any(|it| it.is_error()));
-        let is_replaced = |it| valid.addresses.iter().any(|&new| Family::of(new) == Family::of(it));
-        draft.addresses.extend(old.addresses.iter().filter(|&&it| !is_replaced(it)));
-        draft.prefixes.extend(
-            old.prefixes.iter().filter(|it| !is_whole && !valid.prefixes.contains(it)).cloned(),
-        );
-        draft.addresses.sort();
-        draft.prefixes.sort_by_key(|it| it.cidr);
-        self.ledger(offer).check_room(&draft, &offer.key())?;
-        let recorded = self.recorded(offer, &holder).filter(|it| it.tenant == *tenant);
-        let outcome = if recorded == Some(&draft) { Ok(()) } else { Err(pending().into()) };
-        self.commit(offer, draft);
-
-        if let Some((recorded, segment)) = recorded.zip(self.segment(offer)) {
-            let addresses = Vec::from_iter(
-                valid.addresses.into_iter().filter(|it| recorded.addresses.contains(it)),
-            );
-            let has_next_hop = |prefix: &PoolPrefix| {
-                addresses.iter().any(|&it| Family::of(it) == prefix.cidr.family())
-            };
-            let prefixes = valid
-                .prefixes
-                .into_iter()
-                .filter(|it| recorded.prefixes.contains(it) && has_next_hop(it))
-                .collect();
-            let (name, node, mac) = (router.name.clone(), recorded.node.clone(), recorded.mac);
-            segment.routers.push(RouterPort {
-                name,
-                tenant: tenant.clone(),
-                node,
-                mac,
-                addresses,
-                prefixes,
-            });
+        let next = next_allocation(&valid, old, faults.iter().any(|fault| fault.is_error()));
+        self.commit(network, &next)?;
+        let recorded = self.recorded(network, &holder, tenant);
+        if let Some((recorded, segment)) = recorded.zip(self.segment(network)) {
+            segment.routers.push(router_port(valid, recorded));
         }
-        outcome
+        if recorded == Some(&next) { Ok(()) } else { Err(pending()) }
     }
 
-    /// For each family, what the router has, or else a prefix of the default pool.
-    fn default_requests(
+    /// The network that the router names, or else the one that it is on, or else its tenant's default.
+    fn external_network(&self, router: &Router, tenant: &Tenant) -> Result<&'a Network<'a>, Fault> {
+        let definition = self.cluster.readable_tenant_definition();
+        if !definition.is_some_and(|definition| tenant.fits(definition)) {
+            let which = "the TenantDefinition named `default`, or the only one";
+            return fail("undefined-tenancy", format!("{tenant} is no tenant of {which}"));
+        }
+        if let Some((other, _)) = self.routers.get(tenant) {
+            return fail("conflict", format!("{tenant} already has {}", other.object));
+        }
+        let holder = holder_of(router);
+        let current = self.ipams.iter().find_map(|(&name, ipam)| ipam.get(&holder).map(|_| name));
+        let mut defaults = self.catalog.networks.values().filter(|network| network.spec.is_default);
+        let mut granted = defaults.clone().filter(|network| network.spec.is_external_for(tenant));
+        let network = match (router.network.as_deref().or(current), granted.next(), granted.next())
+        {
+            (Some(name), ..) => self.catalog.network(name)?,
+            (None, Some(one), Some(other)) => return Err(two_defaults(&one.key, &other.key)),
+            (None, only, _) => {
+                let no_default =
+                    || error("undefined-reference", "no ProviderNetwork is the default");
+                only.or(defaults.next()).ok_or_else(no_default)?
+            }
+        };
+        network.check_grant(tenant, true).map(|()| network)
+    }
+
+    /// Asks for the prefixes that the router has, and for one from the default pool of each family
+    /// in which it has none.
+    fn default_prefix_requests(
         &self,
-        offer: &Offer<'_>,
+        network: &Network<'_>,
         old: &Allocation,
         faults: &mut Vec<Fault>,
     ) -> Vec<PrefixRequest> {
-        let mut requests =
-            Vec::from_iter(old.prefixes.iter().map(|it| PrefixRequest::new(&it.pool)));
-        for family in Family::ALL
-            .into_iter()
-            .filter(|&it| old.prefixes.iter().all(|old| old.cidr.family() != it))
-        {
-            let pools = self
-                .offers
-                .pools
-                .values()
-                .filter(|it| it.is_default && it.network == offer.spec.name);
-            let mut names = pools.filter(|it| it.family() == family).map(|it| &it.name);
-            match (names.next(), names.next()) {
-                (Some(one), Some(other)) => {
-                    let message =
-                        format!("{} and {} are both the default", pool_key(one), pool_key(other));
-                    faults.push(Diagnostic::error("conflict", message).into());
-                }
-                (only, _) => requests.extend(only.map(PrefixRequest::new)),
+        let mut names = Vec::from_iter(old.prefixes.iter().map(|prefix| &prefix.pool));
+        let lacks = |&family: &Family| old.prefixes.iter().all(|held| held.cidr.family() != family);
+        for family in Family::ALL.into_iter().filter(lacks) {
+            let pools =
+                self.catalog.pools.values().filter(|pool| pool.network == network.spec.name);
+            let defaults = pools.filter(|pool| pool.is_default && pool.family() == family);
+            match Vec::from_iter(defaults.map(|pool| &pool.name))[..] {
+                [one, other, ..] => faults.push(two_defaults(&pool_key(one), &pool_key(other))),
+                ref at_most_one => names.extend(at_most_one),
             }
         }
-        requests
+        names.into_iter().map(PrefixRequest::new).collect()
     }
 
-    fn prefix(
+    /// Picks an `old` prefix that meets the request and is not in `draft` yet, or else a new one.
+    fn pick_prefix(
         &mut self,
-        offer: &Offer<'a>,
+        network: &Network<'a>,
         request: &PrefixRequest,
         old: &Allocation,
         draft: &Allocation,
     ) -> Result<PoolPrefix, Fault> {
-        let (pool, owner) =
-            (self.offers.pool(&request.pool, self.cluster)?, pool_key(&request.pool));
-        let error = |code, message| Err(Diagnostic::error(code, message).into());
-        if pool.network != offer.spec.name {
-            return error("conflict", format!("{owner} is not routed over {}", offer.key()));
+        let spec = self.catalog.pool(&request.pool)?;
+        let pool = AddressPool::of_prefixes(spec);
+        let AddressPool { owner, length, .. } = &pool;
+        if spec.network != network.spec.name {
+            return fail("conflict", format!("{owner} is not routed over {}", network.key));
         }
-        let of_pool = |it: &&PoolPrefix| it.pool == pool.name;
-        let mut held =
-            old.prefixes.iter().filter(of_pool).filter(|it| !draft.prefixes.contains(it));
-        let held = held.find(|it| request.cidr.is_none_or(|cidr| cidr == it.cidr));
-        let supply = Supply {
-            owner,
-            ranges: pool.prefixes.iter().map(|&it| it.into()).collect(),
-            length: pool.length(),
-        };
-        if let Some(held) = held {
-            return supply.check(held.cidr).map(|()| held.clone());
+        let is_of_pool = |prefix: &&PoolPrefix| prefix.pool == spec.name;
+        let mut unused =
+            old.prefixes.iter().filter(is_of_pool).filter(|held| !draft.prefixes.contains(held));
+        if let Some(held) = unused.find(|held| request.cidr.is_none_or(|cidr| cidr == held.cidr)) {
+            return pool.check_contains(held.cidr).map(|()| held.clone());
         }
-        if draft.prefixes.iter().filter(of_pool).count() >= pool.quota.into() {
-            return error(
-                "over-quota",
-                format!(
-                    "{} would be over the quota of {}, which is {}",
-                    draft.tenant, supply.owner, pool.quota
-                ),
-            );
+        if draft.prefixes.iter().filter(is_of_pool).count() >= spec.quota.into() {
+            let message = format!("{} would be over the quota of {owner}", draft.tenant);
+            return fail("over-quota", format!("{message}, which is {}", spec.quota));
         }
-        let ledger = self.ledgers.entry(&offer.spec.name).or_default();
-        // What it holds but has not claimed yet must not come up as free.
-        let all =
-            Allocation { prefixes: [&old.prefixes[..], &draft.prefixes].concat(), ..draft.clone() };
-        let cidr = match request.cidr {
-            None => ledger.find(&supply, &all, &self.wished)?,
-            Some(cidr)
-                if cidr.length() != supply.length
-                    || all.prefixes.iter().any(|it| it.cidr.overlaps(cidr)) =>
-            {
-                return error(
-                    "out-of-range",
-                    format!("{cidr} is not a further /{} of {}", supply.length, supply.owner),
-                );
-            }
-            Some(cidr) => {
-                supply.check(cidr).and(ledger.check_free(cidr, &holder_of(draft))).map(|()| cidr)?
-            }
-        };
-        Ok(PoolPrefix { pool: pool.name.clone(), cidr })
+        let ipam = self.ipams.entry(&network.spec.name).or_default();
+        // An old prefix that a later request will pick must not come up as free.
+        let mut own = draft.clone();
+        own.prefixes.extend_from_slice(&old.prefixes);
+        let cidr = request.cidr.map_or_else(|| ipam.find_free(&pool, &own, &self.requested), Ok)?;
+        if cidr.length() != *length || own.prefixes.iter().any(|held| held.cidr.overlaps(cidr)) {
+            return fail("out-of-range", format!("{cidr} is not a further /{length} of {owner}"));
+        }
+        pool.check_contains(cidr)?;
+        ipam.check_free(cidr, &Holder::of(draft))?;
+        Ok(PoolPrefix { pool: spec.name.clone(), cidr })
     }
 
-    /// A router stays where it is while that node serves, or no other does. Otherwise it goes to the
-    /// one with the fewest.
-    fn gateway_node(
+    /// A router stays on its node while that can serve, or while no other can. Otherwise it goes to
+    /// the node that has the fewest routers.
+    fn pick_gateway_node(
         &mut self,
-        offer: &Offer<'a>,
+        network: &Network<'a>,
         old: Option<String>,
         faults: &mut Vec<Fault>,
     ) -> Option<String> {
-        let cluster = self.cluster;
-        let serves = |node: &Node| {
-            node.ready && offer.spec.gateway_nodes.selects(|key| node.labels.get(key))
-        };
-        let present = old.as_ref().and_then(|name| cluster.get(&ObjectKey::new(Kind::Node, name)));
-        if matches!(present, Some(Object::Node(node)) if serves(node)) {
+        let selector = &network.spec.gateway_nodes;
+        let can_serve = |node: &&Node| node.ready && selector.selects(|key| node.labels.get(key));
+        if old.as_ref().and_then(|name| self.cluster.node(name)).filter(can_serve).is_some() {
             return old;
         }
-        let mut load =
-            BTreeMap::from_iter(cluster.nodes().filter(|it| serves(it)).map(|it| (&it.name, 0)));
-        for node in self.ledger(offer).allocations().filter_map(|it| it.node.as_ref()) {
-            load.get_mut(node).into_iter().for_each(|routers| *routers += 1);
+        let mut load = BTreeMap::<_, usize>::new();
+        let nodes = self.cluster.nodes().filter(can_serve);
+        for node in self.ipam(network).allocations().filter_map(|held| held.node.as_ref()) {
+            *load.entry(node).or_default() += 1;
         }
-        let best =
-            load.into_iter().min_by_key(|&(_, routers)| routers).map(|(name, _)| name.clone());
+        let best = nodes.min_by_key(|node| load.get(&node.name));
         if best.is_none() {
-            let message = format!("none of the gatewayNodes of {} is ready", offer.key());
+            let message = format!("none of the gatewayNodes of {} is ready", network.key);
             faults.push(Diagnostic::warning("no-gateway-node", message).into());
         }
-        best.or(old)
+        best.map(|node| node.name.clone()).or(old)
     }
+}
+
+fn two_defaults(one: &ObjectKey, other: &ObjectKey) -> Fault {
+    error("conflict", format!("{one} and {other} are both the default"))
+}
+
+/// What to record for a router: the `valid` part of its request, each old address that this does not
+/// replace, and its old prefixes too until the request has no error.
+fn next_allocation(valid: &Allocation, mut old: Allocation, has_error: bool) -> Allocation {
+    old.addresses.retain(|&address| first_of(Family::of(address), &valid.addresses).is_none());
+    old.prefixes.retain(|prefix| has_error && !valid.prefixes.contains(prefix));
+    let mut next = valid.clone();
+    next.addresses.extend(old.addresses);
+    next.addresses.sort();
+    next.prefixes.extend(old.prefixes);
+    next.prefixes.sort_by_key(|prefix| prefix.cidr);
+    next
+}
+
+/// What is in force of a router is both `valid` and `recorded`. A prefix also needs a gateway address
+/// of its family, as its next hop.
+fn router_port(valid: Allocation, recorded: &Allocation) -> RouterPort {
+    let Allocation { holder, tenant, mut addresses, mut prefixes, .. } = valid;
+    addresses.retain(|address| recorded.addresses.contains(address));
+    prefixes.retain(|prefix| recorded.prefixes.contains(prefix));
+    prefixes.retain(|prefix| first_of(prefix.cidr.family(), &addresses).is_some());
+    let node = recorded.node.clone();
+    RouterPort { name: holder.name, tenant, node, mac: recorded.mac, addresses, prefixes }
 }

@@ -1,32 +1,23 @@
-//! The Sovereign Cloud Stack's Provider Network Standard, scs-0126, checked for each tenant.
+//! Checks a cluster against scs-0126, the Sovereign Cloud Stack's Provider Network Standard.
+//!
+//! Every requirement is judged for every tenant, since grants may differ between them. A tenant that
+//! has no router or floating address yet passes only if there is room for all such tenants at once.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
-use crate::{Grantee, ProviderNetwork, Segment, SubnetPool, Topology, allocate};
-use tenantflow_objects::{Cidr, Family, Kind, Objects, Tenant};
+use tenantflow_objects::{
+    Cidr, Family, Grantee, Kind, Objects, ProviderNetwork, Subnet, SubnetPool, Tenant,
+};
+
+use crate::allocate::allocate;
+use crate::topology::{Route, Segment, Topology, cidrs};
 
 /// IANA's special-purpose ranges that are not reachable from everywhere.
-const NOT_PUBLIC: [&str; 19] = [
-    "0.0.0.0/8",
-    "10.0.0.0/8",
-    "100.64.0.0/10",
-    "127.0.0.0/8",
-    "169.254.0.0/16",
-    "172.16.0.0/12",
-    "192.0.0.0/24",
-    "192.0.2.0/24",
-    "192.168.0.0/16",
-    "198.18.0.0/15",
-    "198.51.100.0/24",
-    "203.0.113.0/24",
-    "224.0.0.0/3",
-    "::/3",
-    "4000::/2",
-    "8000::/1",
-    "2001::/23",
-    "2001:db8::/32",
-    "3fff::/20",
-];
+const NOT_PUBLIC: &str = "
+    0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24
+    192.0.2.0/24 192.168.0.0/16 198.18.0.0/15 198.51.100.0/24 203.0.113.0/24 224.0.0.0/3
+    ::/3 4000::/2 8000::/1 2001::/23 2001:db8::/32 3fff::/20";
 
 /// How one tenant fares against one requirement.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -45,273 +36,238 @@ pub struct Finding {
 /// Whether a requirement is met.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Outcome {
-    /// It is.
+    /// The requirement is met.
     Met,
-    /// It is not, for this reason.
+    /// The requirement is not met, for this reason.
     Unmet(String),
     /// It does not apply, or cannot be judged until another is met.
     Skipped,
 }
 
-/// Every requirement for every tenant. A public cloud must also give out public addresses.
+/// Judges every requirement for every tenant. A public cloud must also give out public addresses.
 pub fn check(cluster: &Objects, is_public: bool) -> Vec<Finding> {
-    // What waits for its allocation will have it, and so takes room.
-    let mut settled = cluster.clone();
-    settled.extend(allocate(cluster).records);
-    let (topology, tenants) = (Topology::new(&settled), Tenant::all(cluster));
-    let cloud = Cloud { cluster, topology: &topology, tenants: &tenants };
-    let findings = tenants.iter().flat_map(|tenant| {
-        cloud.requirements(tenant, is_public).map(|(requirement, is_mandatory, outcome)| {
-            let outcome = outcome
-                .map_or(Outcome::Skipped, |it| it.map_or_else(Outcome::Unmet, |()| Outcome::Met));
-            Finding { tenant: tenant.clone(), requirement, is_mandatory, outcome }
-        })
-    });
-    findings.collect()
+    // What waits for its allocation will get it, and so takes room.
+    let mut allocated = cluster.clone();
+    allocated.extend(allocate(cluster).records);
+    let topology = Topology::new(&allocated);
+    let cloud = Cloud { cluster, topology, tenants: Tenant::all(cluster) };
+    cloud.tenants.iter().flat_map(|tenant| cloud.findings(tenant, is_public)).collect()
 }
 
+/// The error says why a requirement is not met.
 type Check = Result<(), String>;
 
-fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Check {
-    holds.then_some(()).ok_or_else(otherwise)
+fn require(holds: bool, otherwise: String) -> Check {
+    if holds { Ok(()) } else { Err(otherwise) }
 }
 
-/// The one default among some objects.
+/// The one among `defaults`, each of which comes with its name.
 fn only<'a, T>(defaults: impl Iterator<Item = (&'a String, T)>, what: &str) -> Result<T, String> {
-    let (names, mut all): (Vec<_>, Vec<_>) = defaults.unzip();
-    match (all.pop(), all.is_empty()) {
-        (Some(only), true) => Ok(only),
-        (None, _) => Err(format!("no {what} that it may use is the default")),
-        _ => Err(format!("each {what} of {names:?} is the default")),
-    }
+    let (names, mut defaults): (Vec<_>, Vec<_>) = defaults.unzip();
+    require(names.len() <= 1, format!("each {what} of {names:?} is the default"))?;
+    defaults.pop().ok_or(format!("no {what} that it may use is the default"))
 }
 
-/// How many prefixes of `length` bits are in one. It counts to 2^64 at most.
+/// How many prefixes of `length` bits are in `prefix`. It counts to 2^64 at most.
 fn count(prefix: Cidr, length: u8) -> u128 {
     length.checked_sub(prefix.length()).map_or(0, |bits| 1 << bits.min(64))
 }
 
 struct Cloud<'a> {
     cluster: &'a Objects,
-    topology: &'a Topology,
-    tenants: &'a BTreeSet<Tenant>,
+    topology: Topology,
+    tenants: BTreeSet<Tenant>,
 }
 
-impl<'a> Cloud<'a> {
-    /// The networks in service to which the tenant has any access.
-    fn networks(
-        &self,
-        tenant: &Tenant,
-    ) -> impl Iterator<Item = (&'a ProviderNetwork, &'a Segment)> {
-        let granted = self
-            .cluster
-            .provider_networks()
-            .filter(|it| it.is_external_for(tenant) || it.is_shared_with(tenant));
-        granted.filter_map(|spec| {
-            Some((spec, self.topology.segments.iter().find(|it| it.network == spec.name)?))
-        })
-    }
-
-    fn pools(&self, tenant: &Tenant, family: Family) -> impl Iterator<Item = &'a SubnetPool> {
-        let is_faulty = |pool: &SubnetPool| {
-            let mut errors = self
-                .topology
-                .diagnostics
-                .iter()
-                .filter(|it| it.is_error())
-                .flat_map(|it| &it.object);
-            pool.unreadable || errors.any(|it| it.kind == Kind::SubnetPool && it.name == pool.name)
-        };
-        let is_granted = |pool: &SubnetPool| {
-            self.networks(tenant)
-                .any(|(it, _)| it.name == pool.network && it.is_external_for(tenant))
-        };
-        self.cluster
-            .subnet_pools()
-            .filter(move |it| it.family() == family && is_granted(it) && !is_faulty(it))
-    }
-
-    fn requirements(
-        &self,
-        tenant: &Tenant,
-        is_public: bool,
-    ) -> [(&'static str, bool, Option<Check>); 11] {
-        let default = only(
-            self.networks(tenant).filter(|it| it.0.is_default).map(|it| (&it.0.name, it)),
-            "ProviderNetwork",
-        );
-        let standard = default.as_ref().ok().copied();
-        let shared = standard.filter(|it| it.0.is_shared_with(tenant));
-        let [ipv4_pool, ipv6_pool] = Family::ALL.map(|family| {
-            let pool = only(
-                self.pools(tenant, family).filter(|it| it.is_default).map(|it| (&it.name, it)),
-                "SubnetPool of this family",
-            )?;
-            let is_routed = standard.is_none_or(|it| it.0.name == pool.network);
-            require(is_routed, || {
-                format!("SubnetPool {:?} is not routed over the default network", pool.name)
-            })
-            .map(|()| pool)
-        });
+impl Cloud<'_> {
+    fn findings(&self, tenant: &Tenant, is_public: bool) -> [Finding; 11] {
+        let defaults = self.networks(tenant).filter(|network| network.spec.is_default);
+        let one_default =
+            only(defaults.map(|network| (&network.spec.name, network)), "ProviderNetwork");
+        let default = one_default.clone().ok();
+        let shared = default.filter(|network| network.spec.is_shared_with(tenant));
+        let [ipv4_pool, ipv6_pool] =
+            Family::ALL.map(|family| self.default_pool(tenant, family, default));
         let has_ipv4_pool = self.pools(tenant, Family::V4).next().is_some();
-        let has_ipv4 = has_ipv4_pool || standard.is_some_and(|it| room(it.1, Family::V4) > 0);
-        let lacks = |network: &ProviderNetwork, what: &str| {
-            format!("ProviderNetwork {:?} {what}", network.name)
+        let has_ipv4 = has_ipv4_pool || default.is_some_and(|network| network.size(Family::V4) > 0);
+
+        let is_external = |network: Network<'_>| {
+            network.require(network.spec.is_external_for(tenant), "has no External grant for it")
         };
-        let hands_out = |(network, segment): (&ProviderNetwork, &Segment)| {
-            let has_room = Family::ALL.into_iter().any(|it| room(segment, it) > 0);
-            require(has_room && network.port_quota > 0, || {
-                lacks(network, "has no portQuota, or no pool in a subnet with a gateway")
-            })
+        let offers_ipv4 =
+            |network: Network<'_>| network.require(has_ipv4, "gives out no IPv4 address");
+        let floating_ip = |network| self.check_floating_ip(tenant, network);
+        let public = |network| self.check_public(tenant, network);
+        let only_default = self.networks(tenant).try_for_each(Network::check_not_for_all);
+
+        let must = |requirement, check: Option<Check>| {
+            let judge = |check: Check| check.map_or_else(Outcome::Unmet, |()| Outcome::Met);
+            let outcome = check.map_or(Outcome::Skipped, judge);
+            Finding { tenant: tenant.clone(), requirement, is_mandatory: true, outcome }
         };
-        let is_for_all = |it: &&ProviderNetwork| {
-            !it.is_default && it.grants.iter().any(|it| it.to == Grantee::Everyone)
-        };
-        let other = self.networks(tenant).map(|it| it.0).find(is_for_all);
+        let should =
+            |requirement, check| Finding { is_mandatory: false, ..must(requirement, check) };
         [
-            ("one-default-network", true, Some(default.clone().map(drop))),
-            (
-                "default-is-external",
-                true,
-                standard.map(|(it, _)| {
-                    require(it.is_external_for(tenant), || {
-                        lacks(it, "has no External grant for it")
-                    })
-                }),
-            ),
-            (
-                "shared-port-security",
-                true,
-                shared
-                    .map(|(it, _)| require(it.port_security, || lacks(it, "has portSecurity off"))),
-            ),
-            ("shared-addresses", true, shared.map(hands_out)),
-            ("one-default-ipv6-pool", true, Some(ipv6_pool.clone().map(drop))),
-            ("ipv6-prefix", true, ipv6_pool.ok().map(|pool| self.has_prefix(tenant, pool))),
-            (
-                "floating-ip",
-                true,
-                standard.filter(|_| has_ipv4).map(|it| self.has_floating_ip(tenant, it)),
-            ),
-            ("one-default-ipv4-pool", true, has_ipv4_pool.then(|| ipv4_pool.map(drop))),
-            (
-                "public-addresses",
-                true,
-                standard.filter(|_| is_public).map(|it| self.are_public(tenant, it.1)),
-            ),
-            (
-                "ipv4-offered",
-                false,
-                standard
-                    .map(|(it, _)| require(has_ipv4, || lacks(it, "gives out no IPv4 address"))),
-            ),
-            (
-                "only-default-network",
-                false,
-                Some(other.map_or(Ok(()), |it| Err(lacks(it, "is also granted to `*`")))),
-            ),
+            must("one-default-network", Some(one_default.map(drop))),
+            must("default-is-external", default.map(is_external)),
+            must("shared-port-security", shared.map(Network::check_port_security)),
+            must("shared-addresses", shared.map(Network::check_port_addresses)),
+            must("one-default-ipv6-pool", Some(ipv6_pool.clone().map(drop))),
+            must("ipv6-prefix", ipv6_pool.ok().map(|pool| self.check_prefix(tenant, pool))),
+            must("floating-ip", default.filter(|_| has_ipv4).map(floating_ip)),
+            must("one-default-ipv4-pool", has_ipv4_pool.then(|| ipv4_pool.map(drop))),
+            must("public-addresses", default.filter(|_| is_public).map(public)),
+            should("ipv4-offered", default.map(offers_ipv4)),
+            should("only-default-network", Some(only_default)),
         ]
     }
 
-    /// Each tenant that has no prefix yet must be able to get one, and a gateway address to route it to.
-    fn has_prefix(&self, tenant: &Tenant, pool: &SubnetPool) -> Check {
-        let name = &pool.name;
-        let routes = self.topology.routes().into_iter().filter(|it| it.prefix.pool == *name);
-        let routes = Vec::from_iter(routes);
-        let has_one = |tenant: &Tenant| {
-            routes.iter().any(|it| it.tenant == *tenant && it.prefix.cidr.length() <= 64)
-        };
-        if has_one(tenant) {
-            return Ok(());
-        }
-        require(pool.length() <= 64 && pool.quota > 0, || {
-            format!("SubnetPool {name:?} has a quota of {} /{}", pool.quota, pool.length())
-        })?;
-        let Some((network, segment)) = self.networks(tenant).find(|it| it.0.name == pool.network)
-        else {
-            return Ok(());
-        };
-        let waiting = Vec::from_iter(
-            self.tenants.iter().filter(|it| network.is_external_for(it) && !has_one(it)),
-        );
-        let all: u128 = pool.prefixes.iter().map(|&it| count(it, pool.length())).sum();
-        let free = all.saturating_sub(
-            routes.iter().map(|it| count(it.prefix.cidr, pool.length()).max(1)).sum(),
-        );
-        require(free >= waiting.len() as u128, || {
-            format!("SubnetPool {name:?} has {free} prefixes left for {} tenants", waiting.len())
-        })?;
-        has_addresses(
-            segment,
-            Family::V6,
-            waiting.into_iter().map(|it| lacks_gateway(segment, it, Family::V6)).sum(),
-        )
-    }
-
-    fn has_floating_ip(
-        &self,
-        tenant: &Tenant,
-        (network, segment): (&ProviderNetwork, &Segment),
-    ) -> Check {
-        let has_one = |tenant: &Tenant| {
-            segment.floating.iter().any(|it| it.tenant == *tenant && it.address.is_ipv4())
-        };
-        if has_one(tenant) {
-            return Ok(());
-        }
-        require(network.floating_ip_quota > 0, || {
-            format!("ProviderNetwork {:?} has a floatingIPQuota of 0", network.name)
-        })?;
-        let waiting = self.tenants.iter().filter(|it| network.is_external_for(it) && !has_one(it));
-        has_addresses(
-            segment,
-            Family::V4,
-            waiting.map(|it| 1 + lacks_gateway(segment, it, Family::V4)).sum(),
-        )
-    }
-
-    fn are_public(&self, tenant: &Tenant, segment: &Segment) -> Check {
-        let pools = Family::ALL
-            .into_iter()
-            .flat_map(|it| self.pools(tenant, it))
-            .filter(|it| it.network == segment.network);
-        let subnets = segment.subnets.iter().filter(|it| it.gateway.is_some()).map(|it| it.cidr);
-        let special = Vec::from_iter(NOT_PUBLIC.iter().filter_map(|it| it.parse::<Cidr>().ok()));
-        subnets.chain(pools.flat_map(|it| it.prefixes.iter().copied())).try_for_each(|cidr| {
-            let within = special.iter().find(|it| it.overlaps(cidr));
-            within.map_or(Ok(()), |it| Err(format!("{cidr} meets {it}, which is not public")))
+    /// The networks in service to which the tenant has any access.
+    fn networks(&self, tenant: &Tenant) -> impl Iterator<Item = Network<'_>> {
+        self.cluster.provider_networks().filter_map(move |spec| {
+            let segment =
+                self.topology.segments.iter().find(|segment| segment.network == spec.name)?;
+            let is_granted = spec.is_external_for(tenant) || spec.is_shared_with(tenant);
+            is_granted.then_some(Network { spec, segment })
         })
     }
+
+    /// The network over which `pool` is routed, if the tenant's router may use it.
+    fn network_of(&self, pool: &SubnetPool, tenant: &Tenant) -> Option<Network<'_>> {
+        let network = self.networks(tenant).find(|network| network.spec.name == pool.network);
+        network.filter(|network| network.spec.is_external_for(tenant))
+    }
+
+    /// The pools in service that the tenant may use.
+    fn pools(&self, tenant: &Tenant, family: Family) -> impl Iterator<Item = &SubnetPool> {
+        self.cluster.subnet_pools().filter(move |pool| {
+            let mut faulty = self.topology.names_with_errors(Kind::SubnetPool);
+            let is_usable = pool.family() == family && self.network_of(pool, tenant).is_some();
+            is_usable && !pool.unreadable && !faulty.any(|name| *name == pool.name)
+        })
+    }
+
+    fn default_pool(
+        &self,
+        tenant: &Tenant,
+        family: Family,
+        default: Option<Network<'_>>,
+    ) -> Result<&SubnetPool, String> {
+        let defaults = self.pools(tenant, family).filter(|pool| pool.is_default);
+        let pool = only(defaults.map(|pool| (&pool.name, pool)), "SubnetPool of this family")?;
+        let message = format!("SubnetPool {:?} is not routed over the default network", pool.name);
+        require(default.is_none_or(|network| network.spec.name == pool.network), message)?;
+        Ok(pool)
+    }
+
+    /// Each tenant that has no prefix yet must be able to get one, and a gateway address to route it to.
+    fn check_prefix(&self, tenant: &Tenant, pool: &SubnetPool) -> Check {
+        let SubnetPool { name, quota, .. } = pool;
+        let length = pool.length();
+        let mut routes = self.topology.routes();
+        routes.retain(|route| route.prefix.pool == *name);
+        let has_one = |tenant: &Tenant| {
+            routes.iter().any(|route| route.tenant == *tenant && route.prefix.cidr.length() <= 64)
+        };
+        if has_one(tenant) {
+            return Ok(());
+        }
+        let message = format!("SubnetPool {name:?} has a quota of {quota} /{length}");
+        require(length <= 64 && *quota > 0, message)?;
+        let network =
+            self.network_of(pool, tenant).expect("the pool is one that the tenant may use");
+        let waiting = self.waiting(network, has_one);
+        let total: u128 = pool.prefixes.iter().map(|&prefix| count(prefix, length)).sum();
+        let size = |route: &Route| count(route.prefix.cidr, length).max(1);
+        let free = total.saturating_sub(routes.iter().map(size).sum());
+        let needed = waiting.len();
+        let message = format!("SubnetPool {name:?} has {free} prefixes left for {needed} tenants");
+        require(free >= needed as u128, message)?;
+        network.check_room(Family::V6, 0, &waiting)
+    }
+
+    /// Each tenant that has no floating IPv4 address yet must be able to get one.
+    fn check_floating_ip(&self, tenant: &Tenant, network: Network<'_>) -> Check {
+        let has_one = |tenant: &Tenant| {
+            network.segment.floating.iter().any(|ip| ip.tenant == *tenant && ip.address.is_ipv4())
+        };
+        if has_one(tenant) {
+            return Ok(());
+        }
+        network.require(network.spec.floating_ip_quota > 0, "has a floatingIPQuota of 0")?;
+        let waiting = self.waiting(network, has_one);
+        network.check_room(Family::V4, waiting.len(), &waiting)
+    }
+
+    /// The tenants that may route over `network`, and still lack what `has_one` looks for.
+    fn waiting(&self, network: Network<'_>, has_one: impl Fn(&Tenant) -> bool) -> Vec<&Tenant> {
+        let granted = self.tenants.iter().filter(|tenant| network.spec.is_external_for(tenant));
+        granted.filter(|tenant| !has_one(tenant)).collect()
+    }
+
+    fn check_public(&self, tenant: &Tenant, network: Network<'_>) -> Check {
+        let pools = Family::ALL.into_iter().flat_map(|family| self.pools(tenant, family));
+        let pools = pools.filter(|pool| pool.network == network.spec.name);
+        let subnets = network.external_subnets().map(|subnet| &subnet.cidr);
+        for &cidr in subnets.chain(pools.flat_map(|pool| &pool.prefixes)) {
+            if let Some(special) = cidrs(NOT_PUBLIC).find(|special| special.overlaps(cidr)) {
+                return Err(format!("{cidr} meets {special}, which is not public"));
+            }
+        }
+        Ok(())
+    }
 }
 
-/// How many external addresses a network's pools have.
-fn room(segment: &Segment, family: Family) -> u128 {
-    let subnets =
-        segment.subnets.iter().filter(|it| it.cidr.family() == family && it.gateway.is_some());
-    let prefixes = subnets.flat_map(|it| &it.allocation_pools).flat_map(|it| it.prefixes());
-    prefixes.map(|it| count(it, family.bits())).sum()
+/// A network in service.
+#[derive(Clone, Copy)]
+struct Network<'a> {
+    spec: &'a ProviderNetwork,
+    segment: &'a Segment,
 }
 
-fn lacks_gateway(segment: &Segment, tenant: &Tenant, family: Family) -> u128 {
-    segment.router_of(tenant).and_then(|it| it.address(family)).is_none().into()
-}
+impl<'a> Network<'a> {
+    fn require(self, holds: bool, otherwise: &str) -> Check {
+        require(holds, format!("ProviderNetwork {:?} {otherwise}", self.spec.name))
+    }
 
-fn has_addresses(segment: &Segment, family: Family, needed: u128) -> Check {
-    let pods = segment.ports.iter().flat_map(|it| it.addresses.iter().chain(&it.pairs));
-    let held = segment
-        .routers
-        .iter()
-        .flat_map(|it| &it.addresses)
-        .chain(segment.floating.iter().map(|it| &it.address));
-    let is_external = |it: &&std::net::IpAddr| {
-        Family::of(**it) == family && segment.subnet_of(**it).is_some_and(|it| it.gateway.is_some())
-    };
-    let free = room(segment, family)
-        .saturating_sub(BTreeSet::from_iter(held.chain(pods).filter(is_external)).len() as u128);
-    let network = &segment.network;
-    require(free >= needed, || {
-        format!(
-            "ProviderNetwork {network:?} has {free} addresses left, where its tenants need {needed}"
-        )
-    })
+    fn external_subnets(self) -> impl Iterator<Item = &'a Subnet> {
+        self.segment.subnets.iter().filter(|subnet| subnet.gateway.is_some())
+    }
+
+    /// How many addresses of `family` the allocation pools of its external subnets hold.
+    fn size(self, family: Family) -> u128 {
+        let subnets = self.external_subnets().filter(|subnet| subnet.cidr.family() == family);
+        subnets.flat_map(Subnet::pool_prefixes).map(|prefix| count(prefix, family.bits())).sum()
+    }
+
+    fn check_port_security(self) -> Check {
+        self.require(self.spec.port_security, "has portSecurity off")
+    }
+
+    fn check_port_addresses(self) -> Check {
+        let has_addresses = Family::ALL.into_iter().any(|family| self.size(family) > 0);
+        let otherwise = "has no portQuota, or no pool in a subnet with a gateway";
+        self.require(has_addresses && self.spec.port_quota > 0, otherwise)
+    }
+
+    /// Only the default network should be granted to every tenant.
+    fn check_not_for_all(self) -> Check {
+        let is_for_all = self.spec.grants.iter().any(|grant| grant.to == Grantee::Everyone);
+        self.require(self.spec.is_default || !is_for_all, "is also granted to `*`")
+    }
+
+    /// Checks that there are free addresses for so many `floating` ones, and for the router of each
+    /// of the `tenants` that has no gateway address in `family`.
+    fn check_room(self, family: Family, floating: usize, tenants: &[&Tenant]) -> Check {
+        let segment = self.segment;
+        let gateways =
+            tenants.iter().filter_map(|tenant| segment.router_of(tenant)?.address(family));
+        let needed = floating + tenants.len() - gateways.count();
+        let is_external =
+            |&ip: &IpAddr| Family::of(ip) == family && segment.gateway_for(ip).is_some();
+        let used = BTreeSet::from_iter(segment.used_addresses().filter(is_external));
+        let free = self.size(family).saturating_sub(used.len() as u128);
+        let otherwise = format!("has {free} addresses left, where its tenants need {needed}");
+        self.require(free >= needed as u128, &otherwise)
+    }
 }

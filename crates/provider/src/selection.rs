@@ -1,30 +1,30 @@
-//! The annotation by which a pod asks for further networks, read as Multus reads it.
+//! Parses the annotation by which a pod asks for further networks. It takes both of Multus' forms, a
+//! comma-separated list and JSON. It refuses whatever Multus might read in another way than we do.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use serde_json::{Map, Value};
-
 use tenantflow_objects::{Kind, ObjectKey, Pod};
 
-/// Every node reads each pod's again when anything changes, so it must be short.
-const LONGEST: usize = 8192;
-const MOST_NETWORKS: usize = 32;
+/// Every node parses each pod's annotation again when anything changes, so it must be short.
+const MAX_BYTES: usize = 8192;
+const MAX_NETWORKS: usize = 32;
 
-/// One entry of it.
+/// One entry of the annotation, which Multus calls a network selection element.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Selection {
+pub struct Selection {
     pub definition: ObjectKey,
     pub interface: String,
     pub addresses: Vec<IpAddr>,
     pub has_mac: bool,
 }
 
-pub(crate) fn parse(pod: &Pod) -> Result<Vec<Selection>, String> {
+pub fn parse(pod: &Pod) -> Result<Vec<Selection>, String> {
     let text = pod.networks.as_deref().unwrap_or_default();
     let too_much =
-        || format!("it has over {MOST_NETWORKS} networks or {LONGEST} bytes, which is the limit");
-    if text.len() > LONGEST {
+        || format!("it has over {MAX_NETWORKS} networks or {MAX_BYTES} bytes, which is the limit");
+    if text.len() > MAX_BYTES {
         return Err(too_much());
     }
     let mut selections: Vec<_> = if text.trim().is_empty() {
@@ -32,11 +32,11 @@ pub(crate) fn parse(pod: &Pod) -> Result<Vec<Selection>, String> {
     } else if text.contains(['[', '{', '"']) {
         let entries: Vec<Map<String, Value>> = serde_json::from_str(text)
             .map_err(|cause| format!("it is not a JSON list of networks: {cause}"))?;
-        entries.iter().map(|entry| long(entry, pod)).collect::<Result<_, _>>()?
+        entries.iter().map(|entry| parse_json(entry, pod)).collect::<Result<_, _>>()?
     } else {
-        text.split(',').map(|entry| short(entry, pod)).collect::<Result<_, _>>()?
+        text.split(',').map(|entry| parse_short(entry, pod)).collect::<Result<_, _>>()?
     };
-    if selections.len() > MOST_NETWORKS {
+    if selections.len() > MAX_NETWORKS {
         return Err(too_much());
     }
     let mut interfaces = BTreeSet::new();
@@ -52,30 +52,30 @@ pub(crate) fn parse(pod: &Pod) -> Result<Vec<Selection>, String> {
 }
 
 /// `NAMESPACE/NAME@INTERFACE`, of which only the name is needed.
-fn short(entry: &str, pod: &Pod) -> Result<Selection, String> {
+fn parse_short(entry: &str, pod: &Pod) -> Result<Selection, String> {
     let (namespace, rest) = entry.split_once('/').unwrap_or(("", entry));
     let (name, interface) = rest.split_once('@').unwrap_or((rest, ""));
     select([namespace, name, interface].map(str::trim), pod)
 }
 
-fn long(entry: &Map<String, Value>, pod: &Pod) -> Result<Selection, String> {
+fn parse_json(entry: &Map<String, Value>, pod: &Pod) -> Result<Selection, String> {
     // Go's decoder ignores the case of keys.
     let get = |key: &str| {
-        let mut values =
-            entry.iter().filter(|it| it.0.eq_ignore_ascii_case(key) && !it.1.is_null());
+        let found = entry.iter().filter(|(name, _)| name.eq_ignore_ascii_case(key));
+        let mut values = found.map(|(_, value)| value).filter(|value| !value.is_null());
         match (values.next(), values.next()) {
-            (only, None) => Ok(only.map(|it| it.1)),
+            (only, None) => Ok(only),
             _ => Err(format!("`{key}` appears twice")),
         }
     };
     let text =
         |key| get(key)?.map_or(Some(""), Value::as_str).ok_or(format!("`{key}` is not a string"));
-    let interface =
-        Some(text("interface")?).filter(|it| !it.is_empty()).unwrap_or(text("interfaceRequest")?);
+    let interface = Some(text("interface")?).filter(|name| !name.is_empty());
+    let interface = interface.unwrap_or(text("interfaceRequest")?);
     let mut selection = select([text("namespace")?, text("name")?, interface], pod)?;
     selection.has_mac = !text("mac")?.is_empty();
     if let Some(list) = get("ips")? {
-        let address = |it: &Value| it.as_str()?.split('/').next()?.parse().ok();
+        let address = |ip: &Value| ip.as_str()?.split('/').next()?.parse().ok();
         let addresses = list.as_array().and_then(|list| list.iter().map(address).collect());
         selection.addresses = addresses.ok_or("`ips` is not a list of addresses")?;
     }
@@ -86,9 +86,8 @@ fn select([namespace, name, interface]: [&str; 3], pod: &Pod) -> Result<Selectio
     if name.is_empty() || name.contains(['/', '@']) {
         return Err(format!("{name:?} is not the name of a NetworkAttachmentDefinition"));
     }
-    if interface.len() > 15
-        || interface.contains(|it: char| !it.is_ascii_graphic() || "/@".contains(it))
-    {
+    let is_allowed = |letter: char| letter.is_ascii_graphic() && !"/@".contains(letter);
+    if interface.len() > 15 || !interface.chars().all(is_allowed) {
         return Err(format!("{interface:?} is not the name of an interface"));
     }
     let namespace = if namespace.is_empty() { &pod.namespace } else { namespace };
@@ -107,11 +106,16 @@ mod tests {
     fn read(text: &str) -> Result<Vec<String>, String> {
         let mut pod = Pod::new("shop", "web");
         pod.networks = Some(text.into());
-        let show = |it: Selection| {
-            let ObjectKey { namespace, name, .. } = it.definition;
-            format!("{}/{name}@{}{:?}", namespace.unwrap(), it.interface, it.addresses)
+        let show = |selection: Selection| {
+            let ObjectKey { namespace, name, .. } = selection.definition;
+            format!(
+                "{}/{name}@{}{:?}",
+                namespace.unwrap(),
+                selection.interface,
+                selection.addresses
+            )
         };
-        parse(&pod).map(|all| all.into_iter().map(show).collect())
+        parse(&pod).map(|selections| selections.into_iter().map(show).collect())
     }
 
     #[test]

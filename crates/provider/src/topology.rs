@@ -1,15 +1,25 @@
-//! What is in force on the provider networks.
+//! The topology says what is in force on the provider networks: which routers, floating addresses and
+//! ports exist, and with which addresses. It is plain data, which the compiler, the evaluator and the
+//! node agent all read. Everything in it is granted, valid and recorded.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use crate::offer::Offer;
-use crate::resolve::Resolver;
-use crate::{Fabric, PoolPrefix, Subnet, Tenant};
 use tenantflow_objects::{
-    Action, Attachment, Cidr, DEFAULT_NETWORK, Diagnostic, Family, Kind, Mac, Mode, ObjectKey,
-    Objects, Protocol, Relation,
+    Attachment, Cidr, DEFAULT_NETWORK, Diagnostic, Fabric, Family, Kind, Mac, ObjectKey,
+    PoolPrefix, Protocol, ProviderNetwork, Subnet, Tenant,
 };
+
+use crate::pool::first_of;
+
+/// No router carries "this network", loopback, link-local, multicast or broadcast addresses.
+const UNROUTABLE: &str =
+    "0.0.0.0/8 127.0.0.0/8 169.254.0.0/16 224.0.0.0/3 ::/127 fe80::/10 ff00::/8";
+
+/// Parses a constant list of prefixes.
+pub fn cidrs(list: &'static str) -> impl Iterator<Item = Cidr> {
+    list.split_whitespace().map(|cidr| cidr.parse().expect("the constants hold valid prefixes"))
+}
 
 /// The routers, floating addresses and attachments that are granted, valid and allocated.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -20,23 +30,24 @@ pub struct Topology {
     /// The prefixes of all pools in service.
     pub pools: Vec<Cidr>,
     /// The tenants whose Router has an error and is not in force. Their pods do not reach the outside.
-    pub stranded: BTreeSet<Tenant>,
+    pub cut_off_tenants: BTreeSet<Tenant>,
     /// Whether tenancy denies other tenants. Routers then carry nothing between two tenants' pods.
     pub is_separated: bool,
     /// Why anything else is not in force.
     pub diagnostics: Vec<Diagnostic>,
+    /// The names of all ProviderNetworks, in service or not.
     pub(crate) networks: BTreeSet<String>,
-    /// By pod and interface, which is empty for all of them.
+    /// The messages of ports' errors, by pod and interface. An empty name stands for all interfaces.
     pub(crate) refusals: BTreeMap<(ObjectKey, String), String>,
 }
 
-/// One provider network. Its settings are those of [`ProviderNetwork`](crate::ProviderNetwork).
+/// One provider network. Its settings are those of its [`ProviderNetwork`].
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 #[allow(missing_docs)]
 pub struct Segment {
     pub network: String,
-    /// That of its [`AllocationRecord`](crate::AllocationRecord).
+    /// The id in its [`AllocationRecord`](crate::AllocationRecord).
     pub id: u16,
     pub physical_network: String,
     pub vlan: Option<u16>,
@@ -62,7 +73,7 @@ pub struct RouterPort {
     pub mac: Mac,
     /// Its gateway address in each family.
     pub addresses: Vec<IpAddr>,
-    /// What it routes without NAT.
+    /// The prefixes that it routes without NAT.
     pub prefixes: Vec<PoolPrefix>,
 }
 
@@ -79,7 +90,7 @@ impl RouterPort {
 
     /// Its gateway address in one family.
     pub fn address(&self, family: Family) -> Option<IpAddr> {
-        self.addresses.iter().copied().find(|&it| Family::of(it) == family)
+        first_of(family, &self.addresses)
     }
 }
 
@@ -97,7 +108,7 @@ pub struct FloatingPort {
     pub address: IpAddr,
     /// Whether it forwards ports, on the gateway node. Otherwise it is on its pod's node.
     pub forwards: bool,
-    /// Where it leads, of the pods that run.
+    /// The running pods that it leads to.
     pub mappings: Vec<Mapping>,
 }
 
@@ -143,7 +154,7 @@ pub struct PodPort {
     pub mac: Mac,
     /// Its own addresses.
     pub addresses: Vec<IpAddr>,
-    /// Those that it may share with other pods of its tenant.
+    /// The address pairs, which it may share with other pods of its tenant.
     pub pairs: Vec<IpAddr>,
     /// Whether it is on the pod network, with addresses of its router's prefixes.
     pub is_routed: bool,
@@ -164,8 +175,7 @@ pub struct Route {
 }
 
 impl Segment {
-    pub(crate) fn new(offer: &Offer<'_>, id: u16) -> Self {
-        let (spec, (routers, floating, ports)) = (offer.spec, Default::default());
+    pub(crate) fn new(spec: &ProviderNetwork, subnets: &[&Subnet], id: u16) -> Self {
         Self {
             network: spec.name.clone(),
             id,
@@ -173,10 +183,10 @@ impl Segment {
             vlan: spec.vlan,
             mtu: spec.mtu,
             port_security: spec.port_security,
-            subnets: offer.subnets.iter().map(|&it| it.clone()).collect(),
-            routers,
-            floating,
-            ports,
+            subnets: subnets.iter().copied().cloned().collect(),
+            routers: Vec::new(),
+            floating: Vec::new(),
+            ports: Vec::new(),
         }
     }
 
@@ -205,7 +215,7 @@ impl Segment {
     /// The addresses that its subnets give out.
     #[doc(hidden)]
     pub fn pool_prefixes(&self) -> impl Iterator<Item = Cidr> {
-        self.subnets.iter().flat_map(|it| &it.allocation_pools).flat_map(|it| it.prefixes())
+        self.subnets.iter().flat_map(Subnet::pool_prefixes)
     }
 
     /// A tenant's router, if it is on this network.
@@ -215,42 +225,17 @@ impl Segment {
 }
 
 impl Topology {
-    /// That of a cluster. Only what its records hold counts.
-    pub fn new(cluster: &Objects) -> Self {
-        Resolver::run(cluster, None, |resolver| resolver.topology)
-    }
-
-    pub(crate) fn conclude(&mut self, cluster: &Objects) {
-        let errors = self.diagnostics.iter().filter(|it| it.is_error()).flat_map(|it| &it.object);
-        let faulty =
-            BTreeSet::from_iter(errors.filter(|it| it.kind == Kind::Router).map(|it| &it.name));
-        let tenants = cluster
-            .routers()
-            .filter(|it| it.unreadable || faulty.contains(&it.name))
-            .flat_map(|it| &it.tenant);
-        self.stranded = tenants.filter(|it| self.router_of(it).is_none()).cloned().collect();
-        self.is_separated = cluster.readable_tenant_definition().is_some_and(|it| {
-            let denies = it
-                .rules
-                .iter()
-                .any(|rule| (rule.tenant, rule.action) == (Relation::NotSame, Action::Deny));
-            it.mode == Mode::Enforce && (it.tenancy_type.is_some() || denies)
-        });
+    /// The names of the objects of one kind that have an error here.
+    pub(crate) fn names_with_errors(&self, kind: Kind) -> impl Iterator<Item = &String> {
+        let errors = self.diagnostics.iter().filter(|diagnostic| diagnostic.is_error());
+        let keys = errors.flat_map(|error| &error.object);
+        keys.filter(move |key| key.kind == kind).map(|key| &key.name)
     }
 
     /// What no router carries: this network, loopback, link-local, multicast and broadcast.
     #[doc(hidden)]
     pub fn unroutable() -> impl Iterator<Item = Cidr> {
-        let ranges = [
-            "0.0.0.0/8",
-            "127.0.0.0/8",
-            "169.254.0.0/16",
-            "224.0.0.0/3",
-            "::/127",
-            "fe80::/10",
-            "ff00::/8",
-        ];
-        ranges.into_iter().filter_map(|it| it.parse().ok())
+        cidrs(UNROUTABLE)
     }
 
     /// The ranges that no router carries, apart from those of pods and nodes: what `fabrics` list,
@@ -272,55 +257,47 @@ impl Topology {
 
     /// All further interfaces of pods, each with its network.
     pub fn ports(&self) -> impl Iterator<Item = (&Segment, &PodPort)> {
-        self.segments
-            .iter()
-            .flat_map(|segment| segment.ports.iter().map(move |port| (segment, port)))
+        let segments = self.segments.iter();
+        segments.flat_map(|segment| segment.ports.iter().map(move |port| (segment, port)))
     }
 
     /// Why a pod cannot have an interface that it asks for. One that only waits has no refusal.
     pub fn refusal(&self, pod: &ObjectKey, interface: &str) -> Option<&str> {
-        [interface, ""]
-            .into_iter()
-            .find_map(|it| self.refusals.get(&(pod.clone(), it.to_owned())))
-            .map(String::as_str)
+        let refusal_of = |name: &str| self.refusals.get(&(pod.clone(), name.to_owned()));
+        refusal_of(interface).or_else(|| refusal_of("")).map(String::as_str)
     }
 
     /// The tenants' prefixes, in order.
     pub fn routes(&self) -> Vec<Route> {
         let mut routes = Vec::new();
-        for (segment, router) in
-            self.segments.iter().flat_map(|it| it.routers.iter().map(move |router| (it, router)))
-        {
-            routes.extend(router.prefixes.iter().filter_map(|prefix| {
-                let (network, tenant) = (segment.network.clone(), router.tenant.clone());
-                Some(Route {
-                    network,
-                    prefix: prefix.clone(),
-                    next_hop: router.address(prefix.cidr.family())?,
-                    tenant,
-                })
-            }));
+        for Segment { network, routers, .. } in &self.segments {
+            for router in routers {
+                routes.extend(router.prefixes.iter().cloned().filter_map(|prefix| {
+                    let next_hop = router.address(prefix.cidr.family())?;
+                    let tenant = router.tenant.clone();
+                    Some(Route { network: network.clone(), prefix, next_hop, tenant })
+                }));
+            }
         }
         routes.sort_by_key(|route| route.prefix.cidr);
         routes
     }
 
-    /// Whether a supplied attachment is on a provider network or has an address of a pool. Such a one
-    /// gives no pod an address. It only tells the port of the [`PodPort`] that has its addresses.
+    /// Whether a supplied attachment is on a provider network or has an address of a pool. Such an
+    /// attachment gives its pod no address. It only supplies the switch port of the matching [`PodPort`].
     #[doc(hidden)]
     pub fn governs(&self, attachment: &Attachment) -> bool {
+        let is_pooled = |&address: &IpAddr| self.pools.iter().any(|pool| pool.contains(address));
         match attachment.network.as_str() {
-            DEFAULT_NETWORK => attachment
-                .addresses
-                .iter()
-                .any(|&it| self.pools.iter().any(|pool| pool.contains(it))),
+            DEFAULT_NETWORK => attachment.addresses.iter().any(is_pooled),
             network => self.networks.contains(network),
         }
     }
 }
 
 impl PodPort {
-    /// What it is to policy, with no switch port. No Kubernetes object can have that name.
+    /// The attachment by which policy knows this interface. It has no switch port, and a name that no
+    /// Kubernetes object can have.
     pub fn attachment(&self, segment: &Segment) -> Attachment {
         let namespace = self.pod.namespace.clone().unwrap_or_default();
         let mut attachment = Attachment::new(namespace, &self.pod.name);

@@ -97,7 +97,12 @@ impl Subnet {
         Self { cidr, gateway, allocation_pools: pools.into() }
     }
 
-    /// Whether an address is in its pools.
+    /// The addresses in its allocation pools, as prefixes.
+    pub fn pool_prefixes(&self) -> impl Iterator<Item = Cidr> {
+        self.allocation_pools.iter().flat_map(|pool| pool.prefixes())
+    }
+
+    /// Whether `address` is in one of its allocation pools.
     pub fn gives_out(&self, address: IpAddr) -> bool {
         self.allocation_pools.iter().any(|pool| pool.contains(address))
     }
