@@ -7,6 +7,7 @@ use std::io::Write;
 use std::net::{SocketAddr, TcpStream};
 use std::path::PathBuf;
 use std::process::{Command, Output, Stdio};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -16,6 +17,8 @@ use crate::ovs::{Sandbox, succeed};
 const SERVER: &str = "apiserver";
 const STORE: &str = "etcd";
 const ADMIN_TOKEN: &str = "admin-token";
+/// Each probe of a starting server is a run of kubectl, which takes CPU from that server.
+const PROBE_INTERVAL: Duration = Duration::from_millis(250);
 
 /// The control plane, in the namespace that joins the nodes. That is also the outside world.
 #[derive(Debug)]
@@ -25,11 +28,16 @@ pub struct ApiServer {
     pub netns: Netns,
 }
 
-fn locate(program: &str) -> PathBuf {
+/// A command for a program on `PATH`.
+fn program(name: &str) -> Command {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let found =
-        std::env::split_paths(&path).map(|folder| folder.join(program)).find(|file| file.is_file());
-    found.unwrap_or_else(|| panic!("{program} is not on PATH; scripts/test installs it"))
+        std::env::split_paths(&path).map(|folder| folder.join(name)).find(|file| file.is_file());
+    let found = found.unwrap_or_else(|| panic!("{name} is not on PATH; scripts/test installs it"));
+    let mut command = Command::new(found);
+    // Go's programs otherwise spend much of their short lives here in collecting garbage.
+    command.env("GOGC", "400");
+    command
 }
 
 impl ApiServer {
@@ -37,8 +45,8 @@ impl ApiServer {
     pub(super) fn start(netns: Netns) -> Self {
         let mut sandbox = Sandbox::default();
         let directory = sandbox.directory().to_owned();
-        let command = |program, arguments: &str| {
-            let mut command = Command::new(locate(program));
+        let command = |name, arguments: &str| {
+            let mut command = program(name);
             command.current_dir(&directory).args(arguments.split_whitespace());
             command
         };
@@ -66,6 +74,7 @@ impl ApiServer {
 
     pub(super) fn await_ready(&mut self) {
         until("the API server is ready", || {
+            std::thread::sleep(PROBE_INTERVAL);
             self.sandbox.assert_running();
             self.try_kubectl("get --raw /readyz --request-timeout=5s", "").status.success()
         });
@@ -91,7 +100,7 @@ impl ApiServer {
     /// Starts `kubectl proxy`, and returns where in the hub it takes plain HTTP as this user.
     pub fn proxy(&mut self, user: &str) -> SocketAddr {
         let address = SocketAddr::from(([127, 0, 0, 1], 8001));
-        let mut command = Command::new(locate("kubectl"));
+        let mut command = program("kubectl");
         command.args(["proxy", "--accept-hosts=.*"]).env("KUBECONFIG", self.kubeconfig(user));
         self.netns.enter(|| {
             self.sandbox.spawn("proxy", command);
@@ -110,7 +119,7 @@ impl ApiServer {
 
     /// Runs kubectl as `admin`, with arguments that hold no spaces.
     pub fn try_kubectl(&self, arguments: &str, input: &str) -> Output {
-        let mut command = Command::new(locate("kubectl"));
+        let mut command = program("kubectl");
         command.args(arguments.split(' ')).env("KUBECONFIG", self.kubeconfig("admin"));
         command.env("KUBECACHEDIR", self.sandbox.directory().join("cache"));
         self.netns.enter(|| feed(&mut command, input))
@@ -132,11 +141,23 @@ impl ApiServer {
         self.kubectl("apply -f -", &manifests.to_string());
     }
 
+    /// Applies several objects in one run of kubectl. For a `List`, it would download the server's
+    /// whole OpenAPI document, whereas the server itself validates these.
+    pub fn apply_all(&self, objects: impl IntoIterator<Item = Value>) {
+        self.apply(String::from_iter(objects.into_iter().map(|object| format!("{object}\n"))));
+    }
+
     /// Applies CRDs, and returns once their kinds are served.
-    pub fn define(&self, definitions: impl ToString) {
-        self.apply(definitions);
-        let established = "wait --for=condition=Established crd --all --timeout=5s";
-        until("the CRDs are served", || self.try_kubectl(established, "").status.success());
+    fn define(&self, definitions: impl IntoIterator<Item = Value>) {
+        self.apply_all(definitions);
+        // `kubectl wait` would ask for each in turn.
+        let query = r#"get crd -o jsonpath={.items[*].status.conditions[?(@.type=="Established")].status};{.items[*].kind}"#;
+        until("the CRDs are served", || {
+            let output = self.try_kubectl(query, "");
+            let text = String::from_utf8_lossy(&output.stdout);
+            let count = |word| text.matches(word).count();
+            output.status.success() && count("True") == count("CustomResourceDefinition")
+        });
     }
 
     /// Defines the kinds of `policy.networking.k8s.io` and of SMI. Unlike upstream's CRDs, these take any `spec`.
@@ -180,7 +201,7 @@ impl ApiServer {
                 },
             })
         });
-        self.define(json!({"apiVersion": "v1", "kind": "List", "items": definitions}));
+        self.define(definitions);
     }
 
     /// Ends the server as a crash would. etcd stays.

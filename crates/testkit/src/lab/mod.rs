@@ -173,7 +173,7 @@ impl Lab {
                 "endpoints": Value::from_iter(endpoints.map(|address| json!({"addresses": [address]}))),
             }));
         }
-        self.api.apply(json!({"apiVersion": "v1", "kind": "List", "items": items}));
+        self.api.apply_all(items);
     }
 
     /// Applies namespaces, each with its label `tenant`.
@@ -181,15 +181,14 @@ impl Lab {
         let items = namespaces.iter().map(|(name, tenant)| {
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": {"tenant": tenant}}})
         });
-        self.api
-            .apply(json!({"apiVersion": "v1", "kind": "List", "items": Value::from_iter(items)}));
+        self.api.apply_all(items);
     }
 
     /// Defines tenantflow's kinds and the cluster policies.
     pub fn define_kinds(&self) {
-        self.api.apply(
-            std::fs::read_to_string(format!("{DEPLOY}/crds.json")).expect("cannot read crds.json"),
-        );
+        let text = std::fs::read(format!("{DEPLOY}/crds.json")).expect("cannot read crds.json");
+        let list: Value = serde_json::from_slice(&text).expect("crds.json is no JSON");
+        self.api.apply_all(list["items"].as_array().expect("crds.json is no List").clone());
         self.api.define_cluster_policies();
     }
 }
