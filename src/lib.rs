@@ -27,6 +27,7 @@
 //! |---|---|
 //! | `backend` | The module `backend`, which installs flows in Open vSwitch and ACLs in OVN. It needs tokio. |
 //! | `tls` | That, also over TLS |
+//! | `crd` | The module `model::crd`, which has the CustomResourceDefinitions |
 //! | `k8s-openapi` | Conversions from the objects of `k8s-openapi` 0.29 |
 //!
 //! What this documentation does not show is for tenantflow's own crates, and may change in any release.

@@ -144,7 +144,8 @@ fn what_a_node_lacks_is_said() {
     assert_eq!(codes(&fabric(json!({"gateways": []})), stage()), ["no-gateway"; 2]);
     assert_eq!(codes(&|cluster| cluster.set_pod_cidrs([]), stage()), ["no-pod-cidr"]);
     assert!(
-        codes(&|_| {}, Config::stage("node-1", Layout::default())).contains(&"no-provider-stage")
+        codes(&|_| {}, Config::stage("node-1", Layout::default()))
+            .contains(&tenantflow::model::Code::NoProviderStage)
     );
 }
 

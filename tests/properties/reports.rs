@@ -185,7 +185,7 @@ fn no_rule_that_decides_is_called_shadowed_or_empty() {
         manifests.cluster = case.cluster.clone();
         let findings = lint::findings(&manifests, Lint::ALL);
         for finding in &findings {
-            tally.note(finding.lint.code());
+            tally.note(finding.lint.code().as_str());
         }
         let evaluator = Evaluator::new(&case.cluster);
         for verdict in case.connections(100).iter().map(|connection| evaluator.evaluate(connection))
@@ -211,5 +211,5 @@ fn no_rule_that_decides_is_called_shadowed_or_empty() {
         }
         Ok(())
     });
-    tally.require(3, &Vec::from_iter(Lint::ALL.iter().map(|lint| lint.code())));
+    tally.require(3, &Vec::from_iter(Lint::ALL.iter().map(|lint| lint.code().as_str())));
 }

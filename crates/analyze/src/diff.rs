@@ -57,7 +57,6 @@ pub struct Cause {
 
 /// What decides a side. It displays on one line.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum Decider {
     /// This rule.
     Rule(Arc<RuleOrigin>),

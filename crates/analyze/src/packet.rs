@@ -39,7 +39,6 @@ pub(crate) fn slot(field: Field) -> usize {
 
 /// What the connection tracker says of a packet.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Tracking {
     /// It opens a connection.
     New,

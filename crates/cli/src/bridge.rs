@@ -7,7 +7,7 @@ use std::fmt::Display;
 use tenantflow::backend::ovsdb::{self, Client, Vswitch};
 use tenantflow::backend::{ConnectError, Error, Options, Remote, TlsFiles};
 use tenantflow::compile::{Compiler, Config};
-use tenantflow::model::{Cluster, Diagnostic, Ports};
+use tenantflow::model::{Cluster, Code, Diagnostic, Ports};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::Refusal;
@@ -20,7 +20,7 @@ pub fn runtime(reporter: &mut Reporter) -> Result<Runtime, Refusal> {
 }
 
 pub fn diagnostic(error: impl Display) -> Diagnostic {
-    Diagnostic::error("backend", error.to_string())
+    Diagnostic::error(Code::Backend, error.to_string())
 }
 
 impl Target {
@@ -106,7 +106,7 @@ pub fn discover(
                 None => format!("{flag}: bridge {name} has no interface {port:?}"),
             };
             let help = format!("`ovs-vsctl list-ifaces {name}` lists them; a bond is not one");
-            reporter.refuse(Diagnostic::error("unknown-port", message).with_help(help))
+            reporter.refuse(Diagnostic::error(Code::UnknownPort, message).with_help(help))
         })
     });
     let (uplink, host) = (uplink?, host?);

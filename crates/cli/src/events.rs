@@ -9,7 +9,7 @@ use std::io::{self, BufRead, Read};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use tenantflow::model::read::{WatchEvent, watch_event};
-use tenantflow::model::{Diagnostic, Position};
+use tenantflow::model::{Code, Diagnostic, Position};
 
 use crate::diagnostics::{json_cause, json_position};
 use crate::input::{STDIN, Tee};
@@ -93,9 +93,10 @@ impl<R: BufRead> Iterator for Events<R> {
                 error.position = Some(Position::new(STDIN, self.line, 1));
                 (self.stream.fill_buf().unwrap_or_default().to_vec(), Some(error))
             }
-            Err(cause) => {
-                (Vec::new(), Some(Diagnostic::error("io", format!("cannot read {STDIN}: {cause}"))))
-            }
+            Err(cause) => (
+                Vec::new(),
+                Some(Diagnostic::error(Code::Io, format!("cannot read {STDIN}: {cause}"))),
+            ),
         };
         let line = self.line;
         self.line = line.saturating_add(bytes.iter().filter(|&&byte| byte == b'\n').count() as u32);
@@ -105,6 +106,6 @@ impl<R: BufRead> Iterator for Events<R> {
 }
 
 fn framing(message: String) -> Diagnostic {
-    Diagnostic::error("framing", message)
+    Diagnostic::error(Code::Framing, message)
         .with_help("send JSON objects such as {\"type\": \"ADDED\", \"object\": {...}}")
 }

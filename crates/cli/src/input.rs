@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use tenantflow::model::read::{Manifests, Reader};
-use tenantflow::model::{Cluster, Diagnostic};
+use tenantflow::model::{Cluster, Code, Diagnostic};
 
 use crate::Refusal;
 use crate::args::Input;
@@ -91,7 +91,7 @@ fn read(
     let contained = input.reading.keep_going && !manifests.diagnostics.iter().any(is_unread);
     reporter.admit(std::mem::take(&mut manifests.diagnostics), contained)?;
     if manifests.cluster.objects().len() == 0 {
-        let error = Diagnostic::error("no-objects", "the input has no objects");
+        let error = Diagnostic::error(Code::NoObjects, "the input has no objects");
         let help = "give namespaces, pods, nodes or policies, in .yaml, .yml or .json files";
         return Err(reporter.refuse(error.with_help(help)));
     }
@@ -118,7 +118,7 @@ pub fn file(path: &Path, reporter: &mut Reporter) -> Result<(String, Vec<u8>), R
         Ok(_) => format!("it is larger than the limit of {SMALL_FILE} bytes"),
         Err(error) => error.to_string(),
     };
-    Err(reporter.refuse(Diagnostic::error("io", format!("cannot read {name}: {cause}"))))
+    Err(reporter.refuse(Diagnostic::error(Code::Io, format!("cannot read {name}: {cause}"))))
 }
 
 fn name(path: &Path) -> String {

@@ -9,7 +9,6 @@ pub fn object_json(key: &ObjectKey) -> Value {
     json!({"kind": key.kind.name(), "namespace": key.namespace, "name": key.name})
 }
 
-#[expect(clippy::wildcard_enum_match_arm, reason = "`End` is not exhaustive")]
 pub fn end_json(end: &End) -> Value {
     let (kind, namespace, name) = match end {
         End::Tenant(tenant) => ("tenant", None, Some(tenant.to_string())),
@@ -17,15 +16,15 @@ pub fn end_json(end: &End) -> Value {
         End::Workload(namespace, name) => ("workload", Some(namespace), Some(name.clone())),
         End::Range(cidr) => ("range", None, Some(cidr.to_string())),
         End::Nodes => ("nodes", None, None),
-        _ => ("outside", None, None),
+        End::Outside => ("outside", None, None),
     };
     json!({"kind": kind, "namespace": namespace, "name": name})
 }
 
 pub fn services_json(services: &Services) -> Value {
     let ports = services.ranges().map(|(protocol, range)| {
- json!({"protocol": protocol.name(), "first": range.first(), "last": range.last()})
-});
+        json!({"protocol": protocol.name(), "first": range.first(), "last": range.last()})
+    });
     json!({"ports": Value::from_iter(ports), "portless": services.has_portless()})
 }
 

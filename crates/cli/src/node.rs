@@ -7,7 +7,7 @@ use std::path::Path;
 use tenantflow::compile::flow::{Delta, FlowTable};
 use tenantflow::compile::{Compiler, Config, Layout};
 use tenantflow::model::read::decode_text;
-use tenantflow::model::{Diagnostic, Ports, Wiring};
+use tenantflow::model::{Code, Diagnostic, Ports, Wiring};
 
 use crate::Refusal;
 use crate::args::NodeFlags;
@@ -116,7 +116,7 @@ fn ports(path: &Path, stage_only: bool, reporter: &mut Reporter) -> Result<Ports
     let (name, bytes) = input::file(path, reporter)?;
     let ports = Ports::read(&name, &bytes).map_err(|errors| reporter.refuse_all(errors))?;
     if !stage_only && ports.uplink_and_host().is_none() {
-        let error = Diagnostic::error("bad-ports", format!("{name} lacks `uplink` and `host`"));
+        let error = Diagnostic::error(Code::BadPorts, format!("{name} lacks `uplink` and `host`"));
         return Err(reporter.refuse(error.with_help("only --stage-only does without them")));
     }
     Ok(ports)
@@ -128,7 +128,7 @@ fn layout(path: &Path, reporter: &mut Reporter) -> Result<Layout, Refusal> {
     serde_json::from_str(&text).map_err(|cause| {
         let position = json_position(&name, 1, &text, &cause);
         let file = if position.is_none() { format!("{name}: ") } else { String::new() };
-        let mut error = Diagnostic::error("bad-layout", file + &json_cause(&cause));
+        let mut error = Diagnostic::error(Code::BadLayout, file + &json_cause(&cause));
         error.position = position;
         reporter.refuse(error)
     })

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use tenantflow::model::{Cluster, Diagnostic};
+use tenantflow::model::{Cluster, Code, Diagnostic};
 
 pub fn choose(cluster: &Cluster, wanted: Option<&str>) -> Result<String, Box<Diagnostic>> {
     let of_pods = || cluster.pods().filter_map(|pod| pod.node.as_deref());
@@ -18,7 +18,7 @@ pub fn choose(cluster: &Cluster, wanted: Option<&str>) -> Result<String, Box<Dia
             return Ok((*only).to_owned());
         }
         let error =
-            Diagnostic::error("no-node", "--node is needed unless all pods are on one node");
+            Diagnostic::error(Code::NoNode, "--node is needed unless all pods are on one node");
         return Err(error.with_help(listing(&nodes)).into());
     };
     if all().any(|node| node == wanted) {
@@ -34,7 +34,7 @@ pub fn choose(cluster: &Cluster, wanted: Option<&str>) -> Result<String, Box<Dia
         None => listing(&nodes),
     };
     let message = format!("no Node is named {wanted:?}, and no pod is on a node of that name");
-    Err(Diagnostic::error("unknown-node", message).with_help(help).into())
+    Err(Diagnostic::error(Code::UnknownNode, message).with_help(help).into())
 }
 
 fn listing(nodes: &BTreeSet<&str>) -> String {

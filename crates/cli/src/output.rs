@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use serde_json::Value;
 use tenantflow::compile::flow::{Delta, Flow};
-use tenantflow::model::Diagnostic;
+use tenantflow::model::{Code, Diagnostic};
 
 use crate::Refusal;
 use crate::diagnostics::Reporter;
@@ -34,7 +34,7 @@ pub fn print(
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(Pipe::Closed),
         Err(error) => {
             let message = format!("cannot write to standard output: {error}");
-            Err(reporter.refuse(Diagnostic::error("io", message)))
+            Err(reporter.refuse(Diagnostic::error(Code::Io, message)))
         }
     }
 }

@@ -23,7 +23,7 @@ pub fn log(diagnostics: &[Diagnostic]) -> Value {
         let mut placeless = found.clone();
         placeless.position = None;
         json!({
-            "ruleId": found.code,
+            "ruleId": found.code.as_str(),
             "level": match found.severity {
                 Severity::Error => "error",
                 Severity::Finding => "warning",
@@ -34,7 +34,7 @@ pub fn log(diagnostics: &[Diagnostic]) -> Value {
             "locations": Value::from_iter(found.position.iter().map(location)),
         })
     };
-    let codes = BTreeSet::from_iter(diagnostics.iter().map(|diagnostic| diagnostic.code));
+    let codes = BTreeSet::from_iter(diagnostics.iter().map(|diagnostic| diagnostic.code.as_str()));
     let rules = codes.into_iter().map(|code| json!({"id": code}));
     let driver = json!({"name": "tenantflow", "version": env!("CARGO_PKG_VERSION"), "rules": Value::from_iter(rules)});
     let run = json!({"tool": {"driver": driver}, "columnKind": "unicodeCodePoints", "results": Value::from_iter(diagnostics.iter().map(result))});

@@ -6,13 +6,12 @@
 use std::collections::BTreeSet;
 use std::time::SystemTime;
 
-use tenantflow_model::{Cidr, Cluster, Diagnostic, Kind, Object, ObjectKey};
+use tenantflow_model::{Cidr, Cluster, Code, Diagnostic, Kind, Object, ObjectKey};
 
 use crate::error::Limit;
 
 /// One change to the cluster.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 // Most changes are puts, and none is kept, so a box would only cost an allocation.
 #[allow(clippy::large_enum_variant)]
 pub enum Change {
@@ -20,7 +19,7 @@ pub enum Change {
     Put(Object),
     /// Removes an object, if it is there.
     Remove(ObjectKey),
-    /// Gives the [pod ranges](Cluster::pod_cidrs). With none, the Nodes' count.
+    /// Gives the [pod ranges](Cluster::set_pod_cidrs). With none, the Nodes' `podCIDRs` are used.
     PodCidrs(Vec<Cidr>),
     /// Sets [`Cluster::now`].
     Now(Option<SystemTime>),
@@ -93,7 +92,7 @@ impl<T: Target> Batch<'_, T> {
             self.apply_within_limits(later, refused);
             return;
         }
-        let mut refusal = Diagnostic::error("limit", format!("the change is refused: {limit}"));
+        let mut refusal = Diagnostic::error(Code::Limit, format!("the change is refused: {limit}"));
         match changes.pop() {
             Some(Change::Put(object)) => refusal = refusal.about(object.key(), object.source()),
             Some(Change::Remove(key)) => refusal.object = Some(key),
@@ -110,7 +109,7 @@ impl<T: Target> Batch<'_, T> {
             return None;
         }
         let message = "this version cannot be understood, so the earlier one stays";
-        Some(Diagnostic::error("refused", message).about(object.key(), object.source()))
+        Some(Diagnostic::error(Code::Refused, message).about(object.key(), object.source()))
     }
 
     /// Makes a change, and returns the one that undoes it.

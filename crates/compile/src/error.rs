@@ -3,7 +3,6 @@
 
 /// Why there is no flow table or plan.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum CompileError {
     /// The layout or the pipeline's ports cannot work.
     #[error("bad layout: {0}")]

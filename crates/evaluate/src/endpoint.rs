@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use tenantflow_model::{DEFAULT_NETWORK, Diagnostic, Family, Kind, Object, ObjectKey, Pod};
+use tenantflow_model::{Code, DEFAULT_NETWORK, Diagnostic, Family, Kind, Object, ObjectKey, Pod};
 
 use crate::{Connection, Evaluator, Service};
 
@@ -55,11 +55,11 @@ pub enum EndpointError {
 impl From<EndpointError> for Diagnostic {
     fn from(error: EndpointError) -> Self {
         let (code, near) = match &error {
-            EndpointError::Malformed { near, .. } => ("bad-endpoint", near.as_ref()),
-            EndpointError::UnknownPod { near, .. } => ("unknown-pod", near.as_ref()),
-            EndpointError::NoAddress(_) => ("no-address", None),
-            EndpointError::NoCommonFamily(..) => ("no-common-family", None),
-            EndpointError::Service(..) => ("no-endpoint", None),
+            EndpointError::Malformed { near, .. } => (Code::BadEndpoint, near.as_ref()),
+            EndpointError::UnknownPod { near, .. } => (Code::UnknownPod, near.as_ref()),
+            EndpointError::NoAddress(_) => (Code::NoAddress, None),
+            EndpointError::NoCommonFamily(..) => (Code::NoCommonFamily, None),
+            EndpointError::Service(..) => (Code::NoEndpoint, None),
         };
         let help = near.map(|near| format!("did you mean {near:?}?"));
         Self { help, ..Self::error(code, error.to_string()) }

@@ -10,7 +10,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use tenantflow_model::{Diagnostic, Position};
+use tenantflow_model::{Code, Diagnostic, Position};
 
 use crate::{Evaluator, Path, Service};
 
@@ -75,7 +75,7 @@ pub fn parse(file: &str, text: &str) -> (Vec<Expectation>, Vec<Diagnostic>) {
             line.trim_end().chars().enumerate().find(|&(_, character)| ends_line(character))
         {
             let message = format!("a line ends with U+{:04X} alone", u32::from(end));
-            let error = Diagnostic::error("bad-expectation", message);
+            let error = Diagnostic::error(Code::BadExpectation, message);
             let position = Position::new(file.clone(), ordinal(index), ordinal(column));
             errors.push(Diagnostic {
                 position: Some(position),
@@ -95,7 +95,7 @@ pub fn parse(file: &str, text: &str) -> (Vec<Expectation>, Vec<Diagnostic>) {
 }
 
 fn parse_line(words: &[(u32, &str)], position: Position) -> Result<Expectation, Vec<Diagnostic>> {
-    let error = |message: String| Diagnostic::error("bad-expectation", message);
+    let error = |message: String| Diagnostic::error(Code::BadExpectation, message);
     let &[verdict, client, server, service] = words else {
         let error = error(format!("a line has 4 words, and this one has {}", words.len()))
             .with_help("write allow or deny, the client, the server and a service such as tcp/80");

@@ -118,7 +118,7 @@ impl Evaluator<'_> {
             tenant,
         ) {
             (Some(rest), _) => rest,
-            (None, Some(tenant)) if self.topology.stranded.contains(&tenant) => {
+            (None, Some(tenant)) if self.topology.cut_off_tenants.contains(&tenant) => {
                 dropped(format_args!("the Router of {tenant} is out of service"))
             }
             (None, _) if in_use.any(|subnet| subnet.gives_out(connection.server)) => {

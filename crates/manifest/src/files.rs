@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
 
-use crate::Diagnostic;
+use crate::{Code, Diagnostic};
 
 /// The `.yaml`, `.yml` and `.json` files under a folder, in name order, and what cannot be read there.
 ///
@@ -55,11 +55,11 @@ pub fn load_stream(name: &str, stream: impl Read, limit: u64) -> Result<Vec<u8>,
 /// Refuses input that is larger than `limit`.
 pub fn check_size(name: &str, size: u64, limit: u64) -> Result<(), Box<Diagnostic>> {
     let message = || format!("{name} is larger than the limit of {limit} bytes");
-    if size > limit { Err(Diagnostic::error("limit", message()).into()) } else { Ok(()) }
+    if size > limit { Err(Diagnostic::error(Code::Limit, message()).into()) } else { Ok(()) }
 }
 
 fn cannot_read(name: impl Display, cause: impl Display) -> Diagnostic {
-    Diagnostic::error("io", format!("cannot read {name}: {cause}"))
+    Diagnostic::error(Code::Io, format!("cannot read {name}: {cause}"))
 }
 
 fn load(mut stream: impl Read, expected: u64) -> io::Result<Vec<u8>> {

@@ -7,7 +7,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use crate::{Diagnostic, Position};
+use crate::{Code, Diagnostic, Position};
 
 /// Bytes between checkpoints, so that finding a position costs the same on any length of line.
 const STRIDE: usize = 128;
@@ -52,7 +52,7 @@ impl<'a> Input<'a> {
     pub fn encoding_error(&self) -> Option<Diagnostic> {
         let offset = self.damaged.then(|| self.text.find('\u{fffd}'))??;
         let message = "this is not UTF-8 text, or UTF-16 with a byte-order mark";
-        let error = Diagnostic::error("encoding", message);
+        let error = Diagnostic::error(Code::Encoding, message);
         Some(Diagnostic { position: Some(self.position(offset)), ..error })
     }
 }

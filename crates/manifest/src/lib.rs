@@ -12,6 +12,7 @@
 //! This crate knows each [`Kind`] by name only. The fields of a kind are in `tenantflow-objects`.
 //! No input makes it panic, and all input is held to the [`limits`].
 
+mod code;
 pub mod decode;
 mod diagnostic;
 pub mod files;
@@ -23,6 +24,7 @@ pub mod parse;
 pub mod tree;
 pub mod write;
 
+pub use code::Code;
 pub use diagnostic::{Diagnostic, Position, Severity, Source};
 pub use input::{Input, decode_text};
 pub use key::ObjectKey;

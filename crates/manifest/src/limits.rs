@@ -1,7 +1,7 @@
 //! These limits bound the memory and time that any input can take. Each is far above what a dump of
 //! 150,000 pods needs.
 
-use crate::Diagnostic;
+use crate::{Code, Diagnostic};
 
 /// Bytes in one file or stream.
 pub const INPUT_BYTES: u64 = 8 << 30;
@@ -46,7 +46,7 @@ impl CappedDiagnostics {
             } else if *count == DIAGNOSTICS + 1 {
                 let message =
                     format!("there are over {DIAGNOSTICS} {noun}; the rest are not listed");
-                self.list.push(Diagnostic { code: "limit", message, help: None, ..diagnostic });
+                self.list.push(Diagnostic { code: Code::Limit, message, help: None, ..diagnostic });
             }
         }
     }

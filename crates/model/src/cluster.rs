@@ -6,7 +6,7 @@
 use std::ops::{Deref, DerefMut};
 use std::time::SystemTime;
 
-use crate::{ClusterPolicy, ClusterRule, Kind, Object, Objects, Pod, Policy, Subject};
+use crate::{Cidr, ClusterPolicy, ClusterRule, Kind, Object, Objects, Pod, Policy, Subject};
 
 /// The objects of a cluster, at most one for each key, and the time.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -24,6 +24,11 @@ impl Cluster {
     /// Sets that time. Without one, a suspension that has an end counts as ended.
     pub fn set_now(&mut self, now: impl Into<Option<SystemTime>>) {
         self.now = now.into();
+    }
+
+    /// Gives the [pod ranges](Objects::pod_cidrs). With none, the Nodes' `podCIDRs` are used.
+    pub fn set_pod_cidrs(&mut self, cidrs: impl IntoIterator<Item = Cidr>) {
+        self.objects.set_pod_cidrs(cidrs);
     }
 
     /// Whether a policy has no rules at all. That is so if it only audits and has an error or lacks its

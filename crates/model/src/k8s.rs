@@ -17,7 +17,7 @@
 use k8s_openapi::api::core::v1::{Namespace, Node, Pod};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 
-use crate::{Diagnostic, Object, Quarantine};
+use crate::{Code, Diagnostic, Object, Quarantine};
 
 /// A `k8s-openapi` object in the model.
 #[derive(Debug, Clone)]
@@ -45,7 +45,8 @@ conversions!(Namespace, Node, Pod, NetworkPolicy);
 impl Converted {
     fn new(manifest: serde_json::Result<serde_json::Value>) -> Self {
         let read = manifest.and_then(|manifest| Object::read_from(&manifest));
-        let failed = |error| Diagnostic::error("invalid-value", format!("cannot convert: {error}"));
+        let failed =
+            |error| Diagnostic::error(Code::InvalidValue, format!("cannot convert: {error}"));
         let (object, diagnostics) = read.unwrap_or_else(|error| (None, vec![failed(error)]));
         let policy = object.as_ref().and_then(Quarantine::of).map(Quarantine::policy);
         Self { objects: policy.into_iter().chain(object).collect(), diagnostics }

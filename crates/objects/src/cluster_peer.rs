@@ -1,6 +1,7 @@
 //! The peers of cluster policies. The reader takes today's shape and that of network-policy-api v0.1.1.
 
 use serde_json::{Value, json};
+use tenantflow_manifest::Code;
 use tenantflow_manifest::decode::spelling::quote;
 use tenantflow_manifest::decode::{Field, Fields, excludes, spelling};
 use tenantflow_manifest::write::{strings, variant};
@@ -75,10 +76,11 @@ impl ClusterPeer {
             "nodes" => read_selector(only).map(Self::Nodes),
             "networks" => Some(Self::Networks(read_nonempty(only, Field::cidr))),
             _ => {
-                if let Action::Deny | Action::Pass = action {
-                    let message = "`domainNames` is for rules that accept: a client can reach a name's \
+                let message = "`domainNames` is for rules that accept: a client can reach a name's \
                                addresses without asking for them";
-                    only.warn("nonstandard", message);
+                match action {
+                    Action::Accept => {}
+                    Action::Deny | Action::Pass => only.warn(Code::Nonstandard, message),
                 }
                 Some(Self::DomainNames(read_nonempty(only, domain_name)))
             }
@@ -121,7 +123,7 @@ pub(crate) fn read_nonempty<'t, T>(
     entry: impl FnMut(Field<'t>) -> Option<T>,
 ) -> Vec<T> {
     if list.is_list() && list.children().next().is_none() {
-        list.error("invalid-value", "this list needs at least one entry");
+        list.error(Code::InvalidValue, "this list needs at least one entry");
     }
     list.each(entry)
 }
@@ -129,7 +131,7 @@ pub(crate) fn read_nonempty<'t, T>(
 /// One of the two selectors of a `pods` entry.
 pub(crate) fn selector_or_all(pods: Fields<'_>, key: &'static str) -> Option<Selector> {
     if pods.meant_as(key).next().is_none() {
-        pods.field.warn("nonstandard", format!("without `{key}`, this selects all"));
+        pods.field.warn(Code::Nonstandard, format!("without `{key}`, this selects all"));
     }
     pods.get(key).map_or(Some(Selector::all()), read_selector)
 }

@@ -4,7 +4,7 @@
 use serde_json::{Value, json};
 use tenantflow_manifest::decode::{Field, Fields, excludes};
 use tenantflow_manifest::write::{sparse, variant};
-use tenantflow_manifest::{Kind, Source};
+use tenantflow_manifest::{Code, Kind, Source};
 
 use crate::cluster_peer::read_nonempty;
 use crate::port_match::{
@@ -80,7 +80,7 @@ impl ClusterRule {
         {
             let message =
                 "a named port matches pods only, so an API server refuses it beside addresses";
-            field.warn("nonstandard", message);
+            field.warn(Code::Nonstandard, message);
         }
         Self { source: field.source(), ..rule }
     }
@@ -121,7 +121,10 @@ fn read_ports(rule: Fields<'_>, kind: Kind) -> OneOf<PortMatch> {
         }
     };
     if let Some(empty) = protocols.or(rule.get("ports")).filter(|_| ports == OneOf::Any) {
-        empty.warn("nonstandard", "an empty list matches every port, but an API server refuses it");
+        empty.warn(
+            Code::Nonstandard,
+            "an empty list matches every port, but an API server refuses it",
+        );
     }
     ports
 }

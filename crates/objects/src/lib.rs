@@ -43,7 +43,7 @@ pub use rule::{Action, IpBlock, OneOf, PlatformTier, Priority, Relation, Side, T
 pub use store::Objects;
 pub use tenant::Tenant;
 pub use tenantflow_manifest::{
-    Diagnostic, Kind, NETWORKS_ANNOTATION, ObjectKey, Position, Role, Severity, Source,
+    Code, Diagnostic, Kind, NETWORKS_ANNOTATION, ObjectKey, Position, Role, Severity, Source,
 };
 pub use tenantflow_net::*;
 #[doc(hidden)]

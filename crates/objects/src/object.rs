@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tenantflow_manifest::decode::{Context, Field, ItemType, List, Metadata};
 use tenantflow_manifest::parse::Builder;
 use tenantflow_manifest::write::variant;
-use tenantflow_manifest::{Diagnostic, Kind, ObjectKey, parse};
+use tenantflow_manifest::{Code, Diagnostic, Kind, ObjectKey, parse};
 
 use crate::{MODE_ANNOTATION, Mode, Object, Policy};
 
@@ -52,7 +52,7 @@ impl Object {
             let message = "this kind does not read this annotation; only a DenyPolicy and a TenantDefinition have `spec.mode`";
             for annotation in metadata.annotations().filter(|entry| entry.key() == MODE_ANNOTATION)
             {
-                annotation.warn("no-effect", message);
+                annotation.warn(Code::NoEffect, message);
             }
         }
         let object = Self::read_kind(root.fields(), metadata)?;

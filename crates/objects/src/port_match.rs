@@ -2,6 +2,7 @@
 //! AdminNetworkPolicy's `ports` and ClusterNetworkPolicy's `protocols`.
 
 use serde_json::{Value, json};
+use tenantflow_manifest::Code;
 use tenantflow_manifest::decode::spelling::quote;
 use tenantflow_manifest::decode::{Field, Fields};
 use tenantflow_manifest::write::{protocol, sparse};
@@ -77,7 +78,7 @@ pub(crate) fn read_cluster_protocol(field: Field<'_>) -> Option<PortMatch> {
     };
     let attributes = only.record(&["destinationPort"])?;
     if only.children().next().is_none() {
-        only.warn("nonstandard", "this matches every port, but an API server refuses it");
+        only.warn(Code::Nonstandard, "this matches every port, but an API server refuses it");
         return Some(PortMatch::Range(protocol, PortRange::ALL));
     }
     let port = attributes.only()?.record(&["number", "range"])?.only()?;

@@ -4,8 +4,8 @@
 
 use std::fmt;
 
-use tenantflow_manifest::Kind;
 use tenantflow_manifest::decode::{Field, Fields};
+use tenantflow_manifest::{Code, Kind};
 use tenantflow_net::{Cidr, ValueError};
 
 /// The side of a connection that a rule decides.
@@ -197,7 +197,7 @@ pub(crate) fn read_action(rule: Fields<'_>, kind: Kind) -> Action {
     let says_allow = matches!(kind, Kind::AdminNetworkPolicy | Kind::BaselineAdminNetworkPolicy);
     let (accept, synonym) = if says_allow { ("Allow", "Accept") } else { ("Accept", "Allow") };
     if field.peek() == Some(synonym) {
-        field.warn("nonstandard", format!("in a {kind} this action is spelt `{accept}`"));
+        field.warn(Code::Nonstandard, format!("in a {kind} this action is spelt `{accept}`"));
         return Action::Accept;
     }
     let actions = [(accept, Action::Accept), ("Deny", Action::Deny), ("Pass", Action::Pass)];

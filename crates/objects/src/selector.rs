@@ -2,10 +2,10 @@
 //! one would select too much.
 
 use serde_json::{Map, Value, json};
-use tenantflow_manifest::Diagnostic;
 use tenantflow_manifest::decode::spelling::quote;
 use tenantflow_manifest::decode::{Field, Metadata};
 use tenantflow_manifest::write::sparse;
+use tenantflow_manifest::{Code, Diagnostic};
 
 use crate::{Labels, Operator, Requirement, Selector};
 
@@ -24,7 +24,7 @@ fn label(entry: Field<'_>) -> Option<(&str, &str)> {
 
 fn value(field: Field<'_>) -> Option<&str> {
     if field.is_null() {
-        field.warn("nonstandard", "this label has no value, which is read as the empty string");
+        field.warn(Code::Nonstandard, "this label has no value, which is read as the empty string");
         return Some("");
     }
     field.text()
@@ -43,7 +43,7 @@ fn key(field: Field<'_>) -> Option<String> {
 fn checked(field: Field<'_>, text: &str, marks: &[u8]) -> String {
     if !text.bytes().all(|byte| byte.is_ascii_alphanumeric() || marks.contains(&byte)) {
         let message = format!("{} is compared as text, but no valid label has it", quote(text));
-        field.warn("nonstandard", message);
+        field.warn(Code::Nonstandard, message);
     }
     text.to_owned()
 }
@@ -89,9 +89,9 @@ fn expression(field: Field<'_>) -> Option<Requirement> {
         Operator::Exists | Operator::DoesNotExist => false,
     };
     match (needs_values, has_values) {
-        (true, false) => field.error("missing-field", "this operator needs at least one value"),
+        (true, false) => field.error(Code::MissingField, "this operator needs at least one value"),
         (false, true) => {
-            let error = Diagnostic::error("exclusive-fields", "this operator takes no values");
+            let error = Diagnostic::error(Code::ExclusiveFields, "this operator takes no values");
             field.report(error.with_help("use `In` or `NotIn` to compare values"));
         }
         (true, true) | (false, false) => {}

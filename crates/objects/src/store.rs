@@ -127,7 +127,7 @@ impl Objects {
         &self.pod_cidrs
     }
 
-    /// Gives the pod ranges. With none, the Nodes' count.
+    /// Gives the pod ranges. With none, the Nodes' `podCIDRs` are used.
     pub fn set_pod_cidrs(&mut self, cidrs: impl IntoIterator<Item = Cidr>) {
         self.pod_cidrs = outermost(cidrs);
     }

@@ -5,7 +5,7 @@
 //! they cannot disagree.
 
 use tenantflow_objects::{
-    AttachmentDefinition, AttachmentTarget, Diagnostic, Kind, NETWORKS_ANNOTATION, ObjectKey,
+    AttachmentDefinition, AttachmentTarget, Code, Diagnostic, Kind, NETWORKS_ANNOTATION, ObjectKey,
     Objects, Pod, SubnetPool, Tenant,
 };
 
@@ -22,7 +22,7 @@ pub fn refusals(cluster: &Objects, pod: &Pod) -> Vec<Diagnostic> {
     let refusal = |selection| authorize(&catalog, pod, &selection).err();
     let faults = match selection::parse(pod) {
         Ok(selections) => selections.into_iter().filter_map(refusal).collect(),
-        Err(cause) => vec![error("invalid-value", cause)],
+        Err(cause) => vec![error(Code::InvalidValue, cause)],
     };
     faults
         .into_iter()
@@ -69,7 +69,9 @@ pub fn authorize<'a>(
     let key = &selection.definition;
     let Some(definition) = catalog.cluster.find::<AttachmentDefinition>(key) else {
         // It may be another plugin's, and left out of the input.
-        return Err(Diagnostic::warning("undefined-reference", format!("there is no {key}")).into());
+        return Err(
+            Diagnostic::warning(Code::UndefinedReference, format!("there is no {key}")).into()
+        );
     };
     if definition.unreadable {
         return Err(unavailable(catalog.cluster, key));
@@ -79,7 +81,7 @@ pub fn authorize<'a>(
     let is_global = network.spec.global_namespaces.contains(&definition.namespace);
     if definition.namespace != pod.namespace && !is_global {
         let fault =
-            error("isolation", format!("{key} is of another namespace, which is not global"));
+            error(Code::Isolation, format!("{key} is of another namespace, which is not global"));
         return Err(fault
             .with_help("the ProviderNetwork lists those in `globalNamespaces`")
             .into());
@@ -89,12 +91,12 @@ pub fn authorize<'a>(
     if selection.has_mac {
         let message =
             format!("{} gives each port its MAC, so `mac` cannot be asked for", network.key);
-        return fail("invalid-value", message);
+        return fail(Code::InvalidValue, message);
     }
     Ok(Some((target, tenant)))
 }
 
 pub fn tenant_of(cluster: &Objects, namespace: &str) -> Result<Tenant, Fault> {
     let message = || format!("{} belongs to no tenant", ObjectKey::new(Kind::Namespace, namespace));
-    Tenant::of(cluster, namespace).ok_or_else(|| error("no-grant", message()))
+    Tenant::of(cluster, namespace).ok_or_else(|| error(Code::NoGrant, message()))
 }

@@ -4,12 +4,11 @@
 use std::collections::BTreeSet;
 
 use tenantflow_objects::{
-    Action, AllocationRecord, Cidr, Diagnostic, Kind, ObjectKey, Objects, Relation, Router, Tenant,
-    TenantDefinition, TenantRule,
+    Action, AllocationRecord, Cidr, Code, Diagnostic, Kind, ObjectKey, Objects, Relation, Router,
+    Tenant, TenantDefinition, TenantRule,
 };
 
 use crate::catalog::Catalog;
-use crate::fault::pending;
 use crate::port::{PodSelections, pod_selections};
 use crate::resolver::Resolver;
 use crate::topology::{Segment, Topology};
@@ -49,7 +48,7 @@ fn allocate_with(cluster: &Objects, router: Option<Router>) -> Allocated {
     let records = resolver.next_records();
     let mut diagnostics = resolver.topology.diagnostics;
     // The new records hold whatever was waiting for one.
-    diagnostics.retain(|diagnostic| diagnostic.code != pending().code);
+    diagnostics.retain(|diagnostic| diagnostic.code != Code::Unallocated);
     Allocated { records, router, diagnostics }
 }
 

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use tenantflow_objects::{
-    Allocation, AllocationRecord, Cidr, DEFAULT_NETWORK, Diagnostic, Family, Grantee, Kind,
+    Allocation, AllocationRecord, Cidr, Code, DEFAULT_NETWORK, Diagnostic, Family, Grantee, Kind,
     ObjectKey, Objects, ProviderNetwork, Subnet, SubnetPool, Tenant,
 };
 
@@ -46,7 +46,7 @@ impl Network<'_> {
         if is_granted {
             return Ok(());
         }
-        fail("no-grant", format!("{} has no {access} grant for {tenant}", self.key))
+        fail(Code::NoGrant, format!("{} has no {access} grant for {tenant}", self.key))
     }
 }
 
@@ -112,10 +112,10 @@ impl<'a> Catalog<'a> {
         segments: &BTreeMap<String, ObjectKey>,
     ) -> Result<(), Fault> {
         if spec.name == DEFAULT_NETWORK {
-            return fail("invalid-value", "`default` is the name of the pod network");
+            return fail(Code::InvalidValue, "`default` is the name of the pod network");
         }
         if spec.vlan.is_some_and(|vlan| !(1..=4094).contains(&vlan)) {
-            return fail("invalid-value", "a VLAN is from 1 to 4094");
+            return fail(Code::InvalidValue, "a VLAN is from 1 to 4094");
         }
         if self.record(&spec.name).is_some_and(|record| record.unreadable) {
             return Err(unavailable(self.cluster, &record_key(&spec.name)));
@@ -123,7 +123,7 @@ impl<'a> Catalog<'a> {
         let Some((segment, other)) = segments.get_key_value(&segment_name(spec)) else {
             return Ok(());
         };
-        fail("segment-conflict", format!("{other} already has the segment {segment:?}"))
+        fail(Code::SegmentConflict, format!("{other} already has the segment {segment:?}"))
     }
 
     fn add_pools(&mut self) {
@@ -147,21 +147,21 @@ impl<'a> Catalog<'a> {
         let length = pool.length();
         if pool.prefixes.is_empty() || length >= pool.family().bits() {
             let message = format!("it has no prefixes of {length} bits with room for a pod");
-            return fail("invalid-value", message);
+            return fail(Code::InvalidValue, message);
         }
         if !network.has_gateway(pool.family()) {
             let message = format!("{} has no subnet of this family with a gateway", network.key);
-            return fail("invalid-value", message);
+            return fail(Code::InvalidValue, message);
         }
         let mut taken = self.ranges_in_use(network, pool);
         for &prefix in &pool.prefixes {
             if prefix.family() != pool.family() || prefix.length() > length {
                 let message =
                     format!("{prefix} holds no prefix of the pool's family and length, {length}");
-                return fail("invalid-value", message);
+                return fail(Code::InvalidValue, message);
             }
             if let Some((other, owner)) = taken.iter().find(|(other, _)| other.overlaps(prefix)) {
-                return fail("overlap", format!("{prefix} overlaps {other} of {owner}"));
+                return fail(Code::Overlap, format!("{prefix} overlaps {other} of {owner}"));
             }
             taken.push((prefix, pool_key(&pool.name).to_string()));
         }
@@ -207,7 +207,7 @@ pub fn segment_name(network: &ProviderNetwork) -> String {
 /// Finds the grants that can hold for no namespace. They leave the network in service.
 fn grant_faults(network: &ProviderNetwork, cluster: &Objects) -> Vec<Diagnostic> {
     let Some(definition) = cluster.readable_tenant_definition() else {
-        let error = Diagnostic::error("undefined-tenancy", "grants need a TenantDefinition");
+        let error = Diagnostic::error(Code::UndefinedTenancy, "grants need a TenantDefinition");
         return vec![error.with_help("add one, or of several, name one `default`")];
     };
     let key = ObjectKey::new(Kind::TenantDefinition, &definition.name);
@@ -216,7 +216,8 @@ fn grant_faults(network: &ProviderNetwork, cluster: &Objects) -> Vec<Diagnostic>
         Grantee::Tenant(tenant) if !tenant.fits(definition) => {
             let message = format!("{tenant} is no tenant of {key}, whose labels are {labels:?}");
             Some(
-                Diagnostic::warning("no-effect", message).in_field(format!("spec.grants[{index}]")),
+                Diagnostic::warning(Code::NoEffect, message)
+                    .in_field(format!("spec.grants[{index}]")),
             )
         }
         Grantee::Tenant(_) | Grantee::Everyone => None,

@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::net::IpAddr;
 
 use tenantflow_objects::{
-    DEFAULT_NETWORK, Diagnostic, Family, FloatingIp, Forwarding, Kind, ObjectKey, Protocol,
+    Code, DEFAULT_NETWORK, Diagnostic, Family, FloatingIp, Forwarding, Kind, ObjectKey, Protocol,
     Publication, Tenant,
 };
 
@@ -75,7 +75,7 @@ impl<'a> Resolver<'a> {
         for (pod, _) in &backends {
             let other = published.get(&(pod.clone(), family));
             if let Some(other) = other.filter(|other| !(forwards(floating) && forwards(other))) {
-                return fail("conflict", format!("{} already leads to {pod}", key_of(other)));
+                return fail(Code::Conflict, format!("{} already leads to {pod}", key_of(other)));
             }
         }
         for (pod, _) in &backends {
@@ -102,7 +102,7 @@ impl<'a> Resolver<'a> {
             mappings: backends.iter().filter_map(mapping).collect(),
         });
         for (pod, _) in backends.iter().filter(|(pod, _)| cluster.pod(pod).is_none()) {
-            let warning = Diagnostic::warning("undefined-pod", format!("there is no {pod}"));
+            let warning = Diagnostic::warning(Code::UndefinedPod, format!("there is no {pod}"));
             self.report(warning, &holder.object, &floating.source);
         }
         Ok(())
@@ -114,7 +114,7 @@ impl<'a> Resolver<'a> {
         }
         match self.cluster.routers().find(|router| router.tenant.as_ref() == Some(tenant)) {
             Some(own) => Err(unavailable(self.cluster, &ObjectKey::new(Kind::Router, &own.name))),
-            None => fail("undefined-reference", format!("{tenant} has no Router")),
+            None => fail(Code::UndefinedReference, format!("{tenant} has no Router")),
         }
     }
 }
@@ -131,7 +131,7 @@ fn backends(floating: &FloatingIp) -> Result<Vec<Backend>, Fault> {
         if external_port == 0 || internal_port == 0 || !seen.insert((protocol, external_port)) {
             let message =
                 format!("{protocol}/{external_port} is forwarded twice, or to or from port 0");
-            return Err(error("invalid-value", message).in_field("spec.portForwardings").into());
+            return Err(error(Code::InvalidValue, message).in_field("spec.portForwardings").into());
         }
         Ok((pod_key(&forwarding.pod), Some((protocol, external_port, internal_port))))
     };

@@ -5,7 +5,9 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use tenantflow_objects::{AddressRange, Allocation, Cidr, Family, Kind, Mac, ObjectKey, Tenant};
+use tenantflow_objects::{
+    AddressRange, Allocation, Cidr, Code, Family, Kind, Mac, ObjectKey, Tenant,
+};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::fault::{Fault, fail};
@@ -67,7 +69,7 @@ impl Ipam {
             && let Some(other) = self.allocations().find(clashes)
         {
             let message = format!("the record has its MAC or itself already, as {}", other.holder);
-            return fail("address-conflict", message);
+            return fail(Code::AddressConflict, message);
         }
         self.insert(allocation.clone());
         Ok(())
@@ -135,7 +137,7 @@ impl Ipam {
             return Ok(());
         }
         let message = format!("the record of {network} has {limit} bytes");
-        fail("limit", format!("{message}, which is the limit for a {kind}"))
+        fail(Code::Limit, format!("{message}, which is the limit for a {kind}"))
     }
 
     /// Checks that the tenant stays within `limit`. A quota that is lowered takes nothing away.
@@ -153,7 +155,7 @@ impl Ipam {
         }
         let Quota { tenant, name } = quota;
         fail(
-            "over-quota",
+            Code::OverQuota,
             format!("{tenant} would be over the {name} of {network}, which is {limit}"),
         )
     }
@@ -161,7 +163,7 @@ impl Ipam {
     /// Checks that no one but `holder` has any part of `cidr`.
     pub fn check_free(&self, cidr: Cidr, holder: &Holder) -> Result<(), Fault> {
         let Some(other) = self.other_holder(cidr, holder) else { return Ok(()) };
-        fail("address-conflict", format!("{} already has {}", other.object, show(cidr)))
+        fail(Code::AddressConflict, format!("{} already has {}", other.object, show(cidr)))
     }
 
     fn other_holder(&self, cidr: Cidr, holder: &Holder) -> Option<&Holder> {
@@ -195,7 +197,7 @@ impl Ipam {
         }
         self.exhausted.insert(pool.ranges.clone());
         let version = if pool.family == Family::V6 { 6 } else { 4 };
-        fail("exhausted", format!("{} has nothing left in IPv{version}", pool.owner))
+        fail(Code::Exhausted, format!("{} has nothing left in IPv{version}", pool.owner))
     }
 }
 

@@ -6,7 +6,9 @@
 
 use std::net::IpAddr;
 
-use tenantflow_objects::{AddressRange, Cidr, Family, Kind, ObjectKey, SubnetPool, address_bits};
+use tenantflow_objects::{
+    AddressRange, Cidr, Code, Family, Kind, ObjectKey, SubnetPool, address_bits,
+};
 
 use crate::fault::{Fault, fail};
 
@@ -41,7 +43,7 @@ impl AddressPool {
         if self.ranges.iter().any(holds) {
             return Ok(());
         }
-        fail("out-of-range", format!("{} is not in what {} gives out", show(cidr), self.owner))
+        fail(Code::OutOfRange, format!("{} is not in what {} gives out", show(cidr), self.owner))
     }
 
     /// What the pool gives out, in a circle that starts at a place which `seed` picks.

@@ -7,8 +7,8 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 
 use tenantflow_objects::{
-    AddressRange, AttachmentDefinition, Family, Kind, ObjectKey, Objects, Pod, PoolPrefix,
-    SubnetPool, Tenant,
+    AddressRange, AttachmentDefinition, Code, Diagnostic, Family, Kind, ObjectKey, Objects, Pod,
+    PoolPrefix, SubnetPool, Tenant,
 };
 
 use crate::access::{Target, authorize, in_annotation, target_of, tenant_of};
@@ -58,7 +58,7 @@ impl<'a> Resolver<'a> {
         let target = target_of(self.catalog, definition)?.filter(|_| !addresses.is_empty());
         let Some(Target { network, pool }) = target else { return Ok(()) };
         if pool.is_some() {
-            return fail("invalid-value", "address pairs are only for a providerNetwork");
+            return fail(Code::InvalidValue, "address pairs are only for a providerNetwork");
         }
         let tenant = tenant_of(self.cluster, &definition.namespace)?;
         network.check_grant(&tenant, false)?;
@@ -83,22 +83,22 @@ impl<'a> Resolver<'a> {
     pub fn allocate_ports(&mut self, pods: Vec<PodSelections<'_>>, pairs: &AddressPairs) {
         for (pod, selections) in pods {
             if let Err(cause) = &selections {
-                self.refuse(pod, "", error("invalid-value", cause));
+                self.refuse(pod, "", *error(Code::InvalidValue, cause));
             }
             for selection in selections.iter().flatten() {
                 if let Err(fault) = self.allocate_port(pod, selection, pairs) {
-                    self.refuse(pod, &selection.interface, fault);
+                    self.refuse(pod, &selection.interface, *fault);
                 }
             }
         }
     }
 
     /// Reports a fault of one interface, or of all if its name is empty.
-    fn refuse(&mut self, pod: &Pod, interface: &str, fault: Fault) {
+    fn refuse(&mut self, pod: &Pod, interface: &str, fault: Diagnostic) {
         if fault.is_error() {
             self.topology.refusals.insert((pod.key(), interface.to_owned()), fault.message.clone());
         }
-        self.topology.diagnostics.push(in_annotation(*fault, pod));
+        self.topology.diagnostics.push(in_annotation(fault, pod));
     }
 
     fn allocate_port(
@@ -117,7 +117,7 @@ impl<'a> Resolver<'a> {
         if !(1..=16).contains(&count) {
             let message =
                 format!("a port on {} has from 1 to 16 addresses, not {count}", network.key);
-            return fail("out-of-range", message);
+            return fail(Code::OutOfRange, message);
         }
         let quota = network.spec.port_quota;
         let (allocation, segment) = self.allocate(network, &holder, &tenant, &requests, quota)?;
@@ -194,7 +194,7 @@ impl<'a> Resolver<'a> {
         if ranges.is_empty() {
             let message =
                 format!("{tenant} has no Router with a prefix of {}", pool_key(&pool.name));
-            return fail("undefined-reference", message);
+            return fail(Code::UndefinedReference, message);
         }
         Ok(ranges)
     }

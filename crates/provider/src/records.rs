@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use tenantflow_objects::{
-    Allocation, AllocationRecord, AttachmentDefinition, Diagnostic, Object, Objects, Source,
+    Allocation, AllocationRecord, AttachmentDefinition, Code, Diagnostic, Object, Objects, Source,
 };
 
 use crate::catalog::{network_key, record_key, segment_name};
@@ -21,7 +21,7 @@ impl Resolver<'_> {
             let network = record.network.as_str();
             if let Some((other, id)) = self.ids.iter().find(|&(_, &id)| id == record.id) {
                 let message = format!("{} also has the id {id}", record_key(other));
-                let error = Diagnostic::error("segment-conflict", message);
+                let error = Diagnostic::error(Code::SegmentConflict, message);
                 self.report(error, &record_key(network), &record.source);
             } else {
                 self.ids.insert(network, record.id);
@@ -58,7 +58,7 @@ impl Resolver<'_> {
             let Some(id) = self.ids.get(name).copied().or_else(|| free_ids.next()) else {
                 let message = format!("there are {max_id} provider networks, which is the limit");
                 self.report(
-                    Diagnostic::error("limit", message),
+                    Diagnostic::error(Code::Limit, message),
                     &network_key(name),
                     &Source::default(),
                 );

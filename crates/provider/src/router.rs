@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use tenantflow_objects::{
-    Allocation, Cidr, Diagnostic, Family, Kind, Node, ObjectKey, PoolPrefix, PrefixRequest, Router,
-    Tenant,
+    Allocation, Cidr, Code, Diagnostic, Family, Kind, Node, ObjectKey, PoolPrefix, PrefixRequest,
+    Router, Tenant,
 };
 
 use crate::catalog::Network;
@@ -88,7 +88,7 @@ impl<'a> Resolver<'a> {
         }
         if valid.addresses.is_empty() {
             let message = format!("{} has no subnet with a gateway", network.key);
-            return Err(faults.pop().unwrap_or(error("exhausted", message)));
+            return Err(faults.pop().unwrap_or(error(Code::Exhausted, message)));
         }
         let defaults = || self.default_prefix_requests(network, &old, faults);
         let mut requests = router.subnets.clone().unwrap_or_else(defaults);
@@ -113,10 +113,10 @@ impl<'a> Resolver<'a> {
         let definition = self.cluster.readable_tenant_definition();
         if !definition.is_some_and(|definition| tenant.fits(definition)) {
             let which = "the TenantDefinition named `default`, or the only one";
-            return fail("undefined-tenancy", format!("{tenant} is no tenant of {which}"));
+            return fail(Code::UndefinedTenancy, format!("{tenant} is no tenant of {which}"));
         }
         if let Some((other, _)) = self.routers.get(tenant) {
-            return fail("conflict", format!("{tenant} already has {}", other.object));
+            return fail(Code::Conflict, format!("{tenant} already has {}", other.object));
         }
         let holder = holder_of(router);
         let current = self.ipams.iter().find_map(|(&name, ipam)| ipam.get(&holder).map(|_| name));
@@ -128,7 +128,7 @@ impl<'a> Resolver<'a> {
             (None, Some(one), Some(other)) => return Err(two_defaults(&one.key, &other.key)),
             (None, only, _) => {
                 let no_default =
-                    || error("undefined-reference", "no ProviderNetwork is the default");
+                    || error(Code::UndefinedReference, "no ProviderNetwork is the default");
                 only.or(defaults.next()).ok_or_else(no_default)?
             }
         };
@@ -169,7 +169,7 @@ impl<'a> Resolver<'a> {
         let pool = AddressPool::of_prefixes(spec);
         let AddressPool { owner, length, .. } = &pool;
         if spec.network != network.spec.name {
-            return fail("conflict", format!("{owner} is not routed over {}", network.key));
+            return fail(Code::Conflict, format!("{owner} is not routed over {}", network.key));
         }
         let is_of_pool = |prefix: &&PoolPrefix| prefix.pool == spec.name;
         let mut unused =
@@ -179,7 +179,7 @@ impl<'a> Resolver<'a> {
         }
         if draft.prefixes.iter().filter(is_of_pool).count() >= spec.quota.into() {
             let message = format!("{} would be over the quota of {owner}", draft.tenant);
-            return fail("over-quota", format!("{message}, which is {}", spec.quota));
+            return fail(Code::OverQuota, format!("{message}, which is {}", spec.quota));
         }
         let ipam = self.ipams.entry(&network.spec.name).or_default();
         // An old prefix that a later request will pick must not come up as free.
@@ -187,7 +187,7 @@ impl<'a> Resolver<'a> {
         own.prefixes.extend_from_slice(&old.prefixes);
         let cidr = request.cidr.map_or_else(|| ipam.find_free(&pool, &own, &self.requested), Ok)?;
         if cidr.length() != *length || own.prefixes.iter().any(|held| held.cidr.overlaps(cidr)) {
-            return fail("out-of-range", format!("{cidr} is not a further /{length} of {owner}"));
+            return fail(Code::OutOfRange, format!("{cidr} is not a further /{length} of {owner}"));
         }
         pool.check_contains(cidr)?;
         ipam.check_free(cidr, &Holder::of(draft))?;
@@ -215,14 +215,14 @@ impl<'a> Resolver<'a> {
         let best = nodes.min_by_key(|node| load.get(&node.name));
         if best.is_none() {
             let message = format!("none of the gatewayNodes of {} is ready", network.key);
-            faults.push(Diagnostic::warning("no-gateway-node", message).into());
+            faults.push(Diagnostic::warning(Code::NoGatewayNode, message).into());
         }
         best.map(|node| node.name.clone()).or(old)
     }
 }
 
 fn two_defaults(one: &ObjectKey, other: &ObjectKey) -> Fault {
-    error("conflict", format!("{one} and {other} are both the default"))
+    error(Code::Conflict, format!("{one} and {other} are both the default"))
 }
 
 /// What to record for a router: the `valid` part of its request, each old address that this does not

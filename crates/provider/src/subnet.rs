@@ -6,7 +6,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use tenantflow_objects::{AddressRange, Allocation, Diagnostic, Family, ProviderNetwork, Subnet};
+use tenantflow_objects::{
+    AddressRange, Allocation, Code, Diagnostic, Family, ProviderNetwork, Subnet,
+};
 
 use crate::fault::{Fault, fail};
 
@@ -35,12 +37,15 @@ pub fn valid_subnets<'a>(
 fn check_subnet(subnet: &Subnet, valid: &[(usize, &Subnet)]) -> Result<(), Fault> {
     let Subnet { cidr, gateway, allocation_pools: pools, .. } = subnet;
     if let Some((index, other)) = valid.iter().find(|(_, other)| other.cidr.overlaps(*cidr)) {
-        return fail("overlap", format!("{cidr} overlaps {} of spec.subnets[{index}]", other.cidr));
+        return fail(
+            Code::Overlap,
+            format!("{cidr} overlaps {} of spec.subnets[{index}]", other.cidr),
+        );
     }
     let is_ipv6 = cidr.family() == Family::V6;
     let is_link_local = matches!(gateway, Some(IpAddr::V6(ip)) if ip.is_unicast_link_local());
     if let Some(gateway) = gateway.filter(|&ip| !(cidr.contains(ip) || is_ipv6 && is_link_local)) {
-        return fail("out-of-range", format!("the gateway {gateway} is not in {cidr}"));
+        return fail(Code::OutOfRange, format!("the gateway {gateway} is not in {cidr}"));
     }
     // A point-to-point subnet has no network or broadcast address (RFC 3021 and RFC 6164).
     let has_own = cidr.length() + 1 < cidr.family().bits();
@@ -48,16 +53,16 @@ fn check_subnet(subnet: &Subnet, valid: &[(usize, &Subnet)]) -> Result<(), Fault
     let reserved = [has_own.then(|| cidr.first()), broadcast, *gateway];
     for (index, pool) in pools.iter().enumerate() {
         if !cidr.contains(pool.first()) || !cidr.contains(pool.last()) {
-            return fail("out-of-range", format!("the pool {pool} is not in {cidr}"));
+            return fail(Code::OutOfRange, format!("the pool {pool} is not in {cidr}"));
         }
         let overlaps =
             |other: &&AddressRange| other.contains(pool.first()) || pool.contains(other.first());
         if let Some(other) = pools[..index].iter().find(overlaps) {
-            return fail("out-of-range", format!("the pool {pool} overlaps {other}"));
+            return fail(Code::OutOfRange, format!("the pool {pool} overlaps {other}"));
         }
         if let Some(address) = reserved.into_iter().flatten().find(|&ip| pool.contains(ip)) {
             let why = "which is the gateway's or the subnet's own";
-            return fail("out-of-range", format!("the pool {pool} holds {address}, {why}"));
+            return fail(Code::OutOfRange, format!("the pool {pool} holds {address}, {why}"));
         }
     }
     Ok(())

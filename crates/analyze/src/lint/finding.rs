@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use tenantflow_evaluate::Service;
-use tenantflow_model::{Diagnostic, ObjectKey, RuleOrigin, Severity, Source};
+use tenantflow_model::{Code, Diagnostic, ObjectKey, RuleOrigin, Severity, Source};
 
 /// A kind of finding. It displays as its code.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,23 +44,23 @@ impl Lint {
     ];
 
     /// Its stable name.
-    pub fn code(self) -> &'static str {
+    pub fn code(self) -> Code {
         match self {
-            Self::Shadowed => "shadowed-rule",
-            Self::MatchesNothing => "matches-nothing",
-            Self::PriorityTie => "priority-tie",
-            Self::OpensTenancy => "opens-tenancy",
-            Self::SameTenantAccepted => "same-tenant-accepted",
-            Self::NoTenant => "no-tenant",
-            Self::NoDns => "no-dns",
-            Self::UnresolvedPort => "unresolved-port",
+            Self::Shadowed => Code::ShadowedRule,
+            Self::MatchesNothing => Code::MatchesNothing,
+            Self::PriorityTie => Code::PriorityTie,
+            Self::OpensTenancy => Code::OpensTenancy,
+            Self::SameTenantAccepted => Code::SameTenantAccepted,
+            Self::NoTenant => Code::NoTenant,
+            Self::NoDns => Code::NoDns,
+            Self::UnresolvedPort => Code::UnresolvedPort,
         }
     }
 }
 
 impl fmt::Display for Lint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.code())
+        self.code().fmt(f)
     }
 }
 

@@ -74,8 +74,10 @@ pub fn findings(manifests: &Manifests, lints: &[Lint]) -> Vec<Finding> {
 
     let mut findings = Vec::new();
     for ((lint, object, _), finding) in found.0 {
-        let is_silenced =
-            manifests.ignored.iter().any(|(key, code)| *key == object && code == lint.code());
+        let is_silenced = manifests
+            .ignored
+            .iter()
+            .any(|(key, code)| *key == object && lint.code() == code.as_str());
         findings.extend((lints.contains(&lint) && !is_silenced).then_some(finding));
     }
     findings.sort_by(|left, right| left.diagnostic.position.cmp(&right.diagnostic.position));

@@ -14,7 +14,6 @@ use super::{Referenced, Regions};
 
 /// What a report names as one end of connections. It displays on one line.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
 pub enum End {
     /// A tenant's pods.
     Tenant(Tenant),

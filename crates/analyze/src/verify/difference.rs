@@ -16,7 +16,6 @@ use crate::{Interpreter, Packet, RunError, Tracking};
 
 /// What the flows do wrong with a packet.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Fault {
     /// Policy denies it, and they let it through.
     Allowed,

@@ -5,7 +5,7 @@
 
 use tenantflow_compile::Config;
 use tenantflow_compile::flow::{Flow, FlowError, FlowTable, FlowText};
-use tenantflow_model::{Diagnostic, Position};
+use tenantflow_model::{Code, Diagnostic, Position};
 
 use super::scope::Scope;
 
@@ -24,7 +24,7 @@ pub fn read_dump(name: &str, text: &str, config: &Config) -> Result<FlowTable, V
             Ok(Some(flow)) => drop(flows.replace(flow)),
             Ok(None) => {}
             Err(cause) => {
-                let mut error = Diagnostic::error("bad-flow", cause.to_string());
+                let mut error = Diagnostic::error(Code::BadFlow, cause.to_string());
                 error.position = Some(Position::new(name, line, 1));
                 errors.push(error);
             }

@@ -11,7 +11,7 @@ use tenantflow::analyze::lint::Lint;
 use tenantflow::model::Cidr;
 
 pub fn lint_codes() -> PossibleValuesParser {
-    PossibleValuesParser::new(Lint::ALL.iter().map(|lint| lint.code()).chain(["all"]))
+    PossibleValuesParser::new(Lint::ALL.iter().map(|lint| lint.code().as_str()).chain(["all"]))
 }
 
 pub fn bridge(name: &str) -> Result<String, &'static str> {

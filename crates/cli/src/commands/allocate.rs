@@ -9,7 +9,7 @@ use std::path::Path;
 use serde_json::json;
 use tenantflow::model::provider::Topology;
 use tenantflow::model::read::Reader;
-use tenantflow::model::{Cluster, Diagnostic, Object, provider};
+use tenantflow::model::{Cluster, Code, Diagnostic, Object, provider};
 
 use crate::args::{Allocate, Input};
 use crate::diagnostics::Reporter;
@@ -22,7 +22,8 @@ pub fn run(args: &Allocate, reporter: &mut Reporter) -> Result<Answer, Refusal> 
         args.input.paths.iter().chain(earlier.filter(|_| routers.is_some())).cloned().collect();
     let mut result = routers.unwrap_or_default();
     let input = Input { paths, ..args.input.clone() };
-    let mut cluster = input::cluster_but(&input, reporter, |found| found.code == "unallocated")?;
+    let mut cluster =
+        input::cluster_but(&input, reporter, |found| found.code == Code::Unallocated)?;
 
     let holders = |cluster: &Cluster| {
         let all = cluster.allocation_records().flat_map(|record| &record.allocations);
@@ -46,7 +47,8 @@ pub fn run(args: &Allocate, reporter: &mut Reporter) -> Result<Answer, Refusal> 
     for (holder, _) in before.difference(&holders(&result)) {
         // A manifest that was left out, or could not be read, looks just like a deleted one.
         if !args.prune || !is_read_whole {
-            let error = Diagnostic::error("usage", format!("{holder} would lose its addresses"));
+            let error =
+                Diagnostic::error(Code::Usage, format!("{holder} would lose its addresses"));
             let help = "if it has gone, give --prune, and input that can all be read";
             return Err(reporter.refuse(error.with_help(help)));
         }
@@ -56,7 +58,7 @@ pub fn run(args: &Allocate, reporter: &mut Reporter) -> Result<Answer, Refusal> 
     match &args.write {
         Some(path) => replace(path, &text).map_err(|cause| {
             let message = format!("cannot write {}: {cause}", path.display());
-            reporter.refuse(Diagnostic::error("io", message))
+            reporter.refuse(Diagnostic::error(Code::Io, message))
         })?,
         None => _ = output::print(reporter, |out| out.write_all(text.as_bytes()))?,
     }
@@ -78,7 +80,7 @@ fn routers_in(path: &Path, reporter: &mut Reporter) -> Result<Option<Cluster>, R
     let ours = cluster.routers().count() + cluster.allocation_records().count();
     if list["items"].as_array().map(Vec::len) != Some(ours) {
         let message = format!("{name} holds more than `allocate` wrote, which would be lost");
-        let error = Diagnostic::error("usage", message);
+        let error = Diagnostic::error(Code::Usage, message);
         return Err(reporter.refuse(error.with_help("give --write a file of its own")));
     }
     Ok(Some(cluster.routers().cloned().collect()))

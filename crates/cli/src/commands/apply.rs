@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use serde_json::json;
 use tenantflow::backend::{Applied, Backend, Bridge, Difference, Status};
 use tenantflow::compile::Compiler;
-use tenantflow::model::Diagnostic;
+use tenantflow::model::{Code, Diagnostic};
 
 use crate::args::{Apply, Format};
 use crate::diagnostics::{self, Reporter};
@@ -63,13 +63,13 @@ async fn apply(args: &Apply, reporter: &mut Reporter) -> Result<Answer, Refusal>
         let message =
             "the flows are installed, but the datapath's cache may still follow the old ones";
         let help = "ovs-vswitchd's revalidators are slow, or it has more than one datapath";
-        reporter.report([Diagnostic::warning("cache", message).with_help(help)]);
+        reporter.report([Diagnostic::warning(Code::Cache, message).with_help(help)]);
     }
     if matches!(outcome, Ok(Outcome::Done(Applied { unlimited: true, .. }))) {
         let message = "the flows are installed, but conntrack has no limits for tenants and no \
                        settings for fragments, as ovs-vswitchd's control socket is out of reach";
         let help = "run `apply` on the switch's host, or forward that socket and give --control";
-        reporter.report([Diagnostic::warning("conntrack", message).with_help(help)]);
+        reporter.report([Diagnostic::warning(Code::Conntrack, message).with_help(help)]);
     }
     match outcome {
         Ok(outcome) => output::print(reporter, |out| outcome.write(out, args, compiler))?,
@@ -129,7 +129,7 @@ fn sides(plan: &Difference) -> [Vec<(u64, String)>; 2] {
     let old = plan.delete.iter().chain(plan.replace.iter().map(|(old, _)| old));
     let new = plan.replace.iter().map(|(_, new)| new).chain(&plan.add);
     [
-        old.map(|flow| (flow.cookie(), flow.to_string())).collect(),
+        old.map(|flow| (flow.cookie, flow.to_string())).collect(),
         new.map(|flow| (flow.cookie(), flow.to_string())).collect(),
     ]
 }

@@ -8,7 +8,7 @@ use tenantflow::backend::ovn::{Description, Edit, Error, Northbound, Options, Ve
 use tenantflow::backend::{Applied, Backend};
 use tenantflow::compile::flow::Meter;
 use tenantflow::compile::ovn::{Planner, Settings};
-use tenantflow::model::{Cluster, Diagnostic};
+use tenantflow::model::{Cluster, Code, Diagnostic};
 
 use crate::args::{Apply, Format};
 use crate::diagnostics::{self, Reporter};
@@ -105,7 +105,7 @@ fn hazards(args: &Apply, database: &Description) -> Vec<Diagnostic> {
     if !database.has_tiers && args.ovn.tiers.as_ref().is_some_and(|tiers| *tiers.end() > 0) {
         let message =
             "this version of OVN has no tiers, so priorities alone order our ACLs and yours";
-        found.push(Diagnostic::warning("no-tiers", message));
+        found.push(Diagnostic::warning(Code::NoTiers, message));
     }
     found
 }

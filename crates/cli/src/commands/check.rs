@@ -9,7 +9,7 @@ use tenantflow::analyze::lint::{self, Lint};
 use tenantflow::analyze::scs::{self, Finding};
 use tenantflow::compile::Compiler;
 use tenantflow::model::{
-    Account, BudgetStatus, Cluster, Diagnostic, Kind, ObjectKey, Severity, Suspension,
+    Account, BudgetStatus, Cluster, Code, Diagnostic, Kind, ObjectKey, Severity, Suspension,
 };
 
 use crate::args::{Check, CheckFormat as Format, NodeFlags};
@@ -97,7 +97,7 @@ fn validate(args: &Check, survey: &mut Survey, reporter: &mut Reporter) -> Resul
         if reporter.errors == 0 {
             let mut lints = Lint::ALL.to_vec();
             lints.retain(|lint| {
-                !args.ignore.iter().any(|code| code == "all" || code == lint.code())
+                !args.ignore.iter().any(|code| code == "all" || lint.code() == code.as_str())
             });
             survey.lints = Progress::during("linting", || lint::findings(&manifests, &lints));
         }
@@ -131,7 +131,7 @@ fn tenancy_without_pod_cidrs(cluster: &Cluster) -> impl Iterator<Item = Diagnost
     exposed.map(|definition| {
         let message = "with no pod range, tenancy takes a pod that a node has not heard of yet for \
                        the outside world";
-        Diagnostic::warning("no-pod-cidr", message)
+        Diagnostic::warning(Code::NoPodCidr, message)
             .about(ObjectKey::new(Kind::TenantDefinition, &definition.name), &definition.source)
             .with_help("give the Nodes with their podCIDRs, or the ranges with --pod-cidr")
     })

@@ -5,7 +5,7 @@ use std::io::Write;
 
 use serde_json::json;
 use tenantflow::compile::{Compiler, Config, Layout};
-use tenantflow::model::Diagnostic;
+use tenantflow::model::{Code, Diagnostic};
 
 use crate::args::{Explain, Format};
 use crate::diagnostics::{self, Reporter};
@@ -24,7 +24,7 @@ fn parse(text: &str) -> Option<u64> {
 pub fn run(args: &Explain, reporter: &mut Reporter) -> Result<Answer, Refusal> {
     let Some(cookie) = parse(&args.from) else {
         let message = format!("{:?} is not a cookie such as 0x7466000012345678", args.from);
-        let error = Diagnostic::error("usage", message);
+        let error = Diagnostic::error(Code::Usage, message);
         return Err(reporter.refuse(error.with_help("for a connection, give FROM TO PROTO/PORT")));
     };
     let mut cluster = std::mem::take(&mut input::for_report(&args.input, reporter)?.cluster);

@@ -33,7 +33,6 @@ pub fn run(args: &Diff, reporter: &mut Reporter) -> Result<Answer, Refusal> {
     Ok(changes.is_empty().into())
 }
 
-#[expect(clippy::wildcard_enum_match_arm, reason = "`Decider` is not exhaustive")]
 fn write(out: &mut Out, changes: &[Change]) -> io::Result<()> {
     for change in changes {
         writeln!(out, "{change}")?;
@@ -46,7 +45,7 @@ fn write(out: &mut Out, changes: &[Change]) -> io::Result<()> {
                 let cause = match decider {
                     Decider::Rule(rule) => format!("{word} by {decider}{}", verdict::place(rule)),
                     Decider::Default => format!("{word}, as no {side} rule matches"),
-                    _ => "not there".to_owned(),
+                    Decider::Absent => "not there".to_owned(),
                 };
                 writeln!(out, "    {when} {cause}")?;
             }
@@ -56,16 +55,20 @@ fn write(out: &mut Out, changes: &[Change]) -> io::Result<()> {
     writeln!(out, "{} opened, {} closed", count(opening, "path"), changes.len() - opening)
 }
 
-#[expect(clippy::wildcard_enum_match_arm, reason = "`Decider` is not exhaustive")]
 fn change_json(change: &Change) -> Value {
     let decider = |decider: &Decider| match decider {
         Decider::Rule(rule) => json!({"by": "rule", "rule": verdict::rule_json(rule)}),
         Decider::Default => json!({"by": "default", "rule": null}),
-        _ => json!({"by": "absence", "rule": null}),
+        Decider::Absent => json!({"by": "absence", "rule": null}),
     };
     let causes = change.causes.iter().map(|Cause { side, services, old, new, .. }| {
-json!({"side": side.to_string(), "services": services_json(services), "old": decider(old), "new": decider(new)})
-});
+        json!({
+            "side": side.to_string(),
+            "services": services_json(services),
+            "old": decider(old),
+            "new": decider(new),
+        })
+    });
     json!({
         "change": if change.opens { "opens" } else { "closes" },
         "client": end_json(&change.client),

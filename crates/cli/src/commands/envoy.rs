@@ -4,7 +4,7 @@
 use serde_json::json;
 use tenantflow::compile::envoy::Filter;
 use tenantflow::model::evaluate::{EndpointError, Evaluator};
-use tenantflow::model::{Diagnostic, Kind, Object, ObjectKey, PROXY_ANNOTATION};
+use tenantflow::model::{Code, Diagnostic, Kind, Object, ObjectKey, PROXY_ANNOTATION};
 
 use crate::args::Envoy;
 use crate::diagnostics::{self, Reporter};
@@ -20,7 +20,7 @@ pub fn run(args: &Envoy, reporter: &mut Reporter) -> Result<Answer, Refusal> {
         return Err(reporter.refuse(error.into()));
     };
     let Some(filter) = Filter::new(&cluster, pod, &args.trust_domain) else {
-        let error = Diagnostic::error("no-proxy", "it has no proxy").about(key, &pod.source);
+        let error = Diagnostic::error(Code::NoProxy, "it has no proxy").about(key, &pod.source);
         let help = format!("annotate it `{PROXY_ANNOTATION}: envoy`");
         return Err(reporter.refuse(error.with_help(help)));
     };

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use tenantflow::backend::{Bridge, Denial, Error};
 use tenantflow::compile::Compiler;
-use tenantflow::model::{DEFAULT_NETWORK, Diagnostic, Mode, ObjectKey};
+use tenantflow::model::{Code, DEFAULT_NETWORK, Diagnostic, Mode, ObjectKey};
 
 use super::stats::mismatch;
 use crate::args::{Format, Log};
@@ -35,7 +35,7 @@ async fn follow(args: &Log, node: &Node, reporter: &mut Reporter) -> Result<Answ
     reporter.report(mismatch(node, &counters));
     if !counters.iter().any(|counter| counter.logged) {
         let warning =
-            Diagnostic::warning("not-logging", "no rule on the bridge logs what it denies");
+            Diagnostic::warning(Code::NotLogging, "no rule on the bridge logs what it denies");
         reporter.report([warning.with_help("apply with --log-denials")]);
     }
     reporter.note(format_args!("listening for denials on {}", args.target.bridge()));
@@ -53,7 +53,7 @@ async fn follow(args: &Log, node: &Node, reporter: &mut Reporter) -> Result<Answ
             // The loss of the connection was reported, so each failed attempt to get it back is not.
             Err(Error::Connect(_)) => {}
             Err(error) => {
-                let warning = Diagnostic::warning("backend", error.to_string());
+                let warning = Diagnostic::warning(Code::Backend, error.to_string());
                 let help = "trying again; denials until then are not shown";
                 reporter.report([warning.with_help(help)]);
             }

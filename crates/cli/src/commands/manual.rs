@@ -8,7 +8,7 @@ use std::path::Path;
 use clap::CommandFactory;
 use clap_complete::Shell;
 use clap_mangen::Man;
-use tenantflow::model::Diagnostic;
+use tenantflow::model::{Code, Diagnostic};
 
 use crate::args::Arguments;
 use crate::diagnostics::Reporter;
@@ -30,6 +30,6 @@ pub fn man(folder: Option<&Path>, reporter: &mut Reporter) -> Result<Answer, Ref
         fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(command, folder));
     written.map(|()| Answer::Yes).map_err(|error| {
         let message = format!("cannot write to {}: {error}", folder.display());
-        reporter.refuse(Diagnostic::error("io", message))
+        reporter.refuse(Diagnostic::error(Code::Io, message))
     })
 }

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 use tenantflow::backend::{Bridge, Counter};
-use tenantflow::model::{Diagnostic, ObjectKey, RuleOrigin};
+use tenantflow::model::{Code, Diagnostic, ObjectKey, RuleOrigin};
 
 use crate::args::{Format, Stats};
 use crate::diagnostics::Reporter;
@@ -64,7 +64,7 @@ pub fn mismatch(node: &Node, counters: &[Counter]) -> Option<Diagnostic> {
     let message =
         format!("the bridge has {unknown} that the input lacks, and lacks {missing} of the input");
     let help = "give the manifests, --node and --layout that were applied";
-    Some(Diagnostic::warning("other-input", message).with_help(help))
+    Some(Diagnostic::warning(Code::OtherInput, message).with_help(help))
 }
 
 fn totals(rules: &[(Option<RuleOrigin>, Counter)]) -> (u64, u64) {

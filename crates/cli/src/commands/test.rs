@@ -5,10 +5,10 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use serde_json::{Value, json};
-use tenantflow::model::Diagnostic;
 use tenantflow::model::evaluate::expect::{self, Expectation};
 use tenantflow::model::evaluate::{self, Evaluator};
 use tenantflow::model::read::decode_text;
+use tenantflow::model::{Code, Diagnostic};
 
 use crate::args::{Format, Test};
 use crate::diagnostics::Reporter;
@@ -62,7 +62,7 @@ fn read(path: &Path, lines: &mut Vec<Expectation>, reporter: &mut Reporter) -> R
     let (name, bytes) = input::file(path, reporter)?;
     let (good, mut errors) = expect::parse(&name, &decode_text(&bytes));
     if good.is_empty() && errors.is_empty() {
-        let error = Diagnostic::error("no-expectations", format!("{name} expects nothing"));
+        let error = Diagnostic::error(Code::NoExpectations, format!("{name} expects nothing"));
         errors.push(error.with_help("write lines such as `allow shop/web shop/db tcp/5432`"));
     }
     lines.extend(good);

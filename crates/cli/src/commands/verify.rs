@@ -11,7 +11,7 @@ use tenantflow::backend::{self, Bridge};
 use tenantflow::compile::flow::FlowTable;
 use tenantflow::compile::{Config, Pipeline};
 use tenantflow::model::read::decode_text;
-use tenantflow::model::{Cluster, Diagnostic};
+use tenantflow::model::{Cluster, Code, Diagnostic};
 
 use crate::args::{Format, NodeFlags, Verify};
 use crate::diagnostics::Reporter;
@@ -64,7 +64,7 @@ async fn live(args: &Verify, reporter: &mut Reporter) -> Result<Answer, Refusal>
     let flows = match Bridge::new(target.options(&config)).flows(wanted).await {
         Ok(flows) => flows,
         Err(error @ backend::Error::Unreadable(_)) => {
-            return Err(reporter.refuse(Diagnostic::error("bad-flow", error.to_string())));
+            return Err(reporter.refuse(Diagnostic::error(Code::BadFlow, error.to_string())));
         }
         Err(error) => return Err(target.fail(error, None, reporter).await),
     };
@@ -77,7 +77,7 @@ async fn live(args: &Verify, reporter: &mut Reporter) -> Result<Answer, Refusal>
             let message =
                 "the bridge's flows do not show which ports are its uplink and its host port";
             let help = "give --uplink and --host-port, or --stage-only";
-            return Err(reporter.refuse(Diagnostic::error("usage", message).with_help(help)));
+            return Err(reporter.refuse(Diagnostic::error(Code::Usage, message).with_help(help)));
         };
         let described = target.describe(reporter).await?;
         let ports = bridge::discover([&uplink, &host], &described, &sources.cluster, reporter)?;
@@ -97,7 +97,9 @@ fn conclude(
     let outcome = match Progress::during("verifying", || verify::verify(cluster, config, flows)) {
         Ok(proof) => Ok(proof),
         Err(Error::Differs(difference)) => Err(difference),
-        Err(error) => return Err(reporter.refuse(Diagnostic::error("bad-flow", error.to_string()))),
+        Err(error) => {
+            return Err(reporter.refuse(Diagnostic::error(Code::BadFlow, error.to_string())));
+        }
     };
 
     let bridge = Some(args.target.bridge()).filter(|name| !name.is_empty()).unwrap_or("BRIDGE");
@@ -140,12 +142,14 @@ out,
     proof.skipped.iter().try_for_each(|name| writeln!(out, "  not covered: the network {name:?}"))
 }
 
-#[expect(clippy::wildcard_enum_match_arm, reason = "`Tracking` is not exhaustive")]
 fn packet_kind(difference: &Difference) -> &'static str {
     match difference.tracking {
         Tracking::New => "first",
         Tracking::Reply => "reply",
-        _ => "later",
+        Tracking::Established
+        | Tracking::RelatedToServer(_)
+        | Tracking::RelatedToClient(_)
+        | Tracking::Invalid => "later",
     }
 }
 
@@ -169,7 +173,6 @@ fn write_difference(out: &mut Out, difference: &Difference, bridge: &str) -> io:
     writeln!(out, "  trace:  ovs-appctl {}", Escaped(Vec::from_iter(quoted).join(" ")))
 }
 
-#[expect(clippy::wildcard_enum_match_arm, reason = "`Fault` is not exhaustive")]
 fn difference_json(difference: &Difference, bridge: &str) -> Value {
     let fault = match difference.fault {
         Fault::Allowed => "allowed",
@@ -177,7 +180,7 @@ fn difference_json(difference: &Difference, bridge: &str) -> Value {
         Fault::Misdelivered => "misdelivered",
         Fault::Committed => "committed",
         Fault::Untracked => "untracked",
-        _ => "astray",
+        Fault::Unexecutable => "astray",
     };
     json!({
         "fault": fault,

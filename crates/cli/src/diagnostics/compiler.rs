@@ -4,13 +4,14 @@
 use std::time::SystemTime;
 
 use tenantflow::compile::CompileError;
-use tenantflow::model::Diagnostic;
+use tenantflow::model::{Code, Diagnostic};
 
 use crate::text::time;
 
 /// Leaves out what the reader of the manifests has found too.
 pub fn unreported(mut diagnostics: Vec<Diagnostic>) -> Vec<Diagnostic> {
-    diagnostics.retain(|diagnostic| !diagnostic.code.ends_with("over-budget"));
+    diagnostics
+        .retain(|diagnostic| ![Code::OverBudget, Code::AuditOverBudget].contains(&diagnostic.code));
     diagnostics
 }
 
@@ -18,15 +19,14 @@ pub fn unreported(mut diagnostics: Vec<Diagnostic>) -> Vec<Diagnostic> {
 pub fn expiry(next_change: Option<SystemTime>) -> Option<Diagnostic> {
     let end = time(next_change?);
     let message = format!("a suspension ends at {end}, and what is applied stays as it is");
-    Some(Diagnostic::warning("expires", message).with_help("apply again then"))
+    Some(Diagnostic::warning(Code::Expires, message).with_help("apply again then"))
 }
 
 pub fn failure(error: &CompileError) -> Diagnostic {
-    #[expect(clippy::wildcard_enum_match_arm, reason = "the error type is open to new causes")]
     let code = match error {
-        CompileError::Limit(_) => "limit",
-        CompileError::Settings(_) => "usage",
-        _ => "bad-layout",
+        CompileError::Limit(_) => Code::Limit,
+        CompileError::Settings(_) | CompileError::TrustDomain(_) => Code::Usage,
+        CompileError::Layout(_) => Code::BadLayout,
     };
     Diagnostic::error(code, error.to_string())
 }

@@ -14,7 +14,7 @@ use std::{env, fs};
 
 use miette::{GraphicalReportHandler, GraphicalTheme};
 use serde_json::{Value, json};
-use tenantflow::model::{Diagnostic, Position, Severity};
+use tenantflow::model::{Code, Diagnostic, Position, Severity};
 
 use crate::Refusal;
 use crate::json::{object_json, position_json};
@@ -96,7 +96,7 @@ impl Reporter {
 
     /// Reports bad usage that needs no help text.
     pub fn usage(&mut self, message: impl Into<String>) -> Refusal {
-        self.refuse(Diagnostic::error("usage", message))
+        self.refuse(Diagnostic::error(Code::Usage, message))
     }
 
     /// Reports a failure of the backend.
@@ -138,7 +138,7 @@ impl Reporter {
 pub fn json(found: &Diagnostic) -> Value {
     json!({
         "severity": severity(found),
-        "code": found.code,
+        "code": found.code.as_str(),
         "message": found.message,
         "help": found.help,
         "object": found.object.as_ref().map(object_json),

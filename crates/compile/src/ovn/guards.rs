@@ -89,7 +89,6 @@ pub(super) fn add(index: &ClusterIndex, rows: &mut Rows) -> Name {
 
 /// A pod must not pass for the one that has taken its address. Returns the group of closed ports.
 fn cut_off(index: &ClusterIndex, rows: &mut Rows) -> Name {
-    let settings = rows.settings;
     let meaning = "pods that are gone, hold no address or share a port";
     let unheld =
         rows.ports.by_name.iter().filter(|(_, port)| port.member.is_none()).map(|(name, _)| name);

@@ -7,7 +7,7 @@ use std::fmt;
 use std::time::SystemTime;
 
 use tenantflow_model::provider::Topology;
-use tenantflow_model::{Cluster, Diagnostic, Kind, Object, Role, Side};
+use tenantflow_model::{Cluster, Code, Diagnostic, Kind, Object, Role, Side};
 
 use super::acls::Acls;
 use super::index::ClusterIndex;
@@ -161,7 +161,8 @@ fn policies(
     }
     policies.retain(|policy| {
         let Some(cause) = why_not_audited(policy, settings) else { return true };
-        let warning = Diagnostic::warning("not-audited", format!("{cause}, so this is left out"));
+        let warning =
+            Diagnostic::warning(Code::NotAudited, format!("{cause}, so this is left out"));
         let warning = warning.with_help("explain a connection to see what it would deny");
         diagnostics.push(warning.about(policy.key.clone(), &Default::default()));
         false

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 use tenantflow_model::provider::Topology;
-use tenantflow_model::{DEFAULT_NETWORK, Diagnostic, Kind, ObjectKey, Pod};
+use tenantflow_model::{Code, DEFAULT_NETWORK, Diagnostic, Kind, ObjectKey, Pod};
 
 use super::Settings;
 use super::index::ClusterIndex;
@@ -100,7 +100,9 @@ impl Ports {
     fn add(&mut self, name: String, port: Port, pod: &Pod) -> Option<Diagnostic> {
         if name.contains('\0') {
             let message = format!("the database cannot hold the name of its logical port {name:?}");
-            return Some(Diagnostic::error("invalid-value", message).about(port.pod, &pod.source));
+            return Some(
+                Diagnostic::error(Code::InvalidValue, message).about(port.pod, &pod.source),
+            );
         }
         let Some(rival) = self.by_name.get_mut(&name) else {
             self.by_name.insert(name, port);
@@ -114,7 +116,7 @@ impl Ports {
         (rival.member, rival.is_ours) = (None, false);
         let message =
             format!("its logical port {name:?} is also one of {}, so it is cut off", rival.pod);
-        let error = Diagnostic::error("port-conflict", message).about(port.pod, &pod.source);
+        let error = Diagnostic::error(Code::PortConflict, message).about(port.pod, &pod.source);
         Some(error.with_help("choose a pattern for the ports' names that tells them apart"))
     }
 
@@ -133,7 +135,7 @@ impl Ports {
             self.by_name.iter().filter(|(_, port)| port.member.is_some() && !port.is_ours);
         let missing = expected.filter(|&(name, _)| !existing.contains(name)).map(|(name, port)| {
             let message = format!("there is no logical port {name:?}, so no ACL governs it");
-            Diagnostic::warning("pod-without-port", message)
+            Diagnostic::warning(Code::PodWithoutPort, message)
                 .about(port.pod.clone(), &Default::default())
         });
         let unknown = existing.iter().filter(|name| !self.by_name.contains_key(*name));
@@ -143,14 +145,15 @@ impl Ports {
             );
             let help = "it is closed if it once was a pod's, or has a pod's kind of name and an \
                         address in the pod ranges";
-            Diagnostic::warning("port-without-pod", message).with_help(help)
+            Diagnostic::warning(Code::PortWithoutPod, message).with_help(help)
         });
         let taken =
             self.by_name.iter().filter(|&(name, port)| port.is_ours && existing.contains(name));
         let taken = taken.map(|(name, port)| {
             let message =
                 format!("another owner has a logical port {name:?}, so it is not attached");
-            Diagnostic::error("port-conflict", message).about(port.pod.clone(), &Default::default())
+            Diagnostic::error(Code::PortConflict, message)
+                .about(port.pod.clone(), &Default::default())
         });
         missing.chain(unknown).chain(taken).collect()
     }

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use tenantflow_model::{Diagnostic, Pod, Side};
+use tenantflow_model::{Code, Diagnostic, Pod, Side};
 
 use super::expression::{End, Match, Name};
 use super::guards::NodeRows;
@@ -49,7 +49,7 @@ pub(super) fn add(nodes: &[NodeRows], index: &ClusterIndex, rows: &mut Rows) {
         let help = "unset default_acl_drop, and give your ACLs that drop a priority above 1";
         return rows
             .diagnostics
-            .push(Diagnostic::warning("new-ports-open", message).with_help(help));
+            .push(Diagnostic::warning(Code::NewPortsOpen, message).with_help(help));
     }
 
     let (position, verdict) = floor(settings);

@@ -11,7 +11,7 @@ use std::iter;
 use super::spelling::quote;
 use crate::limits::CappedDiagnostics;
 use crate::tree::{Id, Node, Tree, Value};
-use crate::{Diagnostic, Input, ObjectKey, Source};
+use crate::{Code, Diagnostic, Input, ObjectKey, Source};
 
 /// The state of decoding one manifest.
 pub struct Context<'t> {
@@ -157,18 +157,18 @@ impl<'t> Field<'t> {
     }
 
     /// [Reports](Self::report) an error.
-    pub fn error(self, code: &'static str, message: impl Into<String>) {
+    pub fn error(self, code: Code, message: impl Into<String>) {
         self.report(Diagnostic::error(code, message));
     }
 
     /// [Reports](Self::report) a warning.
-    pub fn warn(self, code: &'static str, message: impl Into<String>) {
+    pub fn warn(self, code: Code, message: impl Into<String>) {
         self.report(Diagnostic::warning(code, message));
     }
 
     /// Reports a value of the right type that cannot be used.
     pub fn invalid<T>(self, message: impl ToString) -> Option<T> {
-        self.error("invalid-value", message.to_string());
+        self.error(Code::InvalidValue, message.to_string());
         None
     }
 
@@ -188,7 +188,7 @@ impl<'t> Field<'t> {
             Value::List => "a list".to_owned(),
             Value::Mapping => "a mapping".to_owned(),
         };
-        self.error("wrong-type", format!("expected {expected}, found {found}"));
+        self.error(Code::WrongType, format!("expected {expected}, found {found}"));
         None
     }
 

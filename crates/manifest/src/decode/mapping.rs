@@ -4,8 +4,8 @@
 use std::collections::HashSet;
 
 use super::{Field, spelling};
-use crate::Diagnostic;
 use crate::tree::Value;
+use crate::{Code, Diagnostic};
 
 impl<'t> Field<'t> {
     /// A mapping that may have any keys.
@@ -35,7 +35,7 @@ impl<'t> Field<'t> {
     fn report_repeats(self) {
         let mut seen = HashSet::new();
         for entry in self.children().filter(|entry| !seen.insert(entry.key())) {
-            let error = Diagnostic::error("duplicate-key", "this key appears twice");
+            let error = Diagnostic::error(Code::DuplicateKey, "this key appears twice");
             let help = (entry.key() == "kind").then_some("is a `---` missing between two objects?");
             entry.report_key(Diagnostic { help: help.map(str::to_owned), ..error });
         }
@@ -45,16 +45,16 @@ impl<'t> Field<'t> {
     pub fn record(self, known: &'static [&'static str]) -> Option<Fields<'t>> {
         self.mapping()?;
         for entry in self.children().filter(|entry| !known.contains(&entry.key())) {
-            let error = Diagnostic::error("unknown-field", "unknown field");
+            let error = Diagnostic::error(Code::UnknownField, "unknown field");
             entry.report_key(error.with_help(spelling::advice(entry.key(), known)));
         }
         Some(Fields { field: self, known })
     }
 
     /// Reports that this entry's key is a typo for `key`.
-    pub fn misspells(self, key: &str, new: fn(&'static str, &'static str) -> Diagnostic) {
+    pub fn misspells(self, key: &str, new: fn(Code, &'static str) -> Diagnostic) {
         let help = format!("did you mean `{key}`?");
-        self.report_key(new("unknown-field", "unknown field").with_help(help));
+        self.report_key(new(Code::UnknownField, "unknown field").with_help(help));
     }
 }
 
@@ -103,7 +103,7 @@ impl<'t> Fields<'t> {
         let entry = self.get(key);
         if entry.is_none() {
             match self.meant_as(key).next() {
-                None => self.field.error("missing-field", format!("`{key}` is missing")),
+                None => self.field.error(Code::MissingField, format!("`{key}` is missing")),
                 Some(typo) if self.known.is_empty() => typo.misspells(key, Diagnostic::error),
                 Some(_) => {}
             }
@@ -134,7 +134,7 @@ impl<'t> Fields<'t> {
     /// Warns of those `known` fields of `parent` that are here, because they lost their indentation.
     pub fn warn_of_unindented(self, parent: &str, known: &[&str]) {
         for entry in self.field.children().filter(|entry| known.contains(&entry.key())) {
-            let warning = Diagnostic::warning("unknown-field", "this field is skipped");
+            let warning = Diagnostic::warning(Code::UnknownField, "this field is skipped");
             entry.report_key(warning.with_help(format!("does it belong under `{parent}`?")));
         }
     }
@@ -160,7 +160,7 @@ impl<'t> Fields<'t> {
             }
             (None, _) if self.field.children().all(|entry| is_known(&entry)) => {
                 let message = format!("expected one of {}", spelling::alternatives(self.known));
-                self.field.error("missing-field", message);
+                self.field.error(Code::MissingField, message);
             }
             _ => self.field.fail(),
         }
@@ -170,5 +170,5 @@ impl<'t> Fields<'t> {
 
 /// The error for two keys that must not appear together.
 pub fn excludes(one: &str, other: &str) -> Diagnostic {
-    Diagnostic::error("exclusive-fields", format!("`{one}` cannot stand beside `{other}`"))
+    Diagnostic::error(Code::ExclusiveFields, format!("`{one}` cannot stand beside `{other}`"))
 }

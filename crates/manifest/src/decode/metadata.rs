@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::Xxh3;
 use super::spelling::quote;
 use super::type_meta::{nearest, resolve};
 use super::{Field, Fields, ItemType};
-use crate::{Kind, ObjectKey, Source};
+use crate::{Code, Kind, ObjectKey, Source};
 
 /// The identity of the object that a manifest describes.
 pub struct Metadata<'t> {
@@ -94,7 +94,7 @@ fn name(field: Field<'_>, kind: Kind) -> Option<&str> {
     let stored = !matches!(kind, Kind::DnsAnswer | Kind::PodAttachment);
     if stored && !name.bytes().all(valid) {
         let rule = "a name has lower-case letters, digits, `-` and `.`";
-        field.warn("nonstandard", format!("an API server refuses {}: {rule}", quote(name)));
+        field.warn(Code::Nonstandard, format!("an API server refuses {}: {rule}", quote(name)));
     }
     Some(name)
 }

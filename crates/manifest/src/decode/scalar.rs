@@ -11,7 +11,7 @@ use super::Field;
 use super::spelling::{self, quote};
 use crate::limits::NAME_BYTES;
 use crate::tree::Value;
-use crate::{Diagnostic, Kind};
+use crate::{Code, Diagnostic, Kind};
 
 impl<'t> Field<'t> {
     /// A string. What kubectl would take for a number or a boolean is the text as typed.
@@ -23,7 +23,7 @@ impl<'t> Field<'t> {
         }
         if self.is_number() || self.plain().and_then(boolean).is_some() {
             let message = format!("{} is read as text, but an API server refuses it", quote(text));
-            self.report(Diagnostic::warning("unquoted-text", message).with_help("quote it"));
+            self.report(Diagnostic::warning(Code::UnquotedText, message).with_help("quote it"));
         }
         Some(text)
     }
@@ -38,7 +38,7 @@ impl<'t> Field<'t> {
         match self.text()? {
             "" => self.invalid("this is empty"),
             text if text.len() > NAME_BYTES => {
-                self.error("limit", format!("a name has at most {NAME_BYTES} bytes"));
+                self.error(Code::Limit, format!("a name has at most {NAME_BYTES} bytes"));
                 None
             }
             text => Some(text),
@@ -75,7 +75,7 @@ impl<'t> Field<'t> {
         let whole = self.plain().and_then(number).filter(|(value, _)| value.fract() == 0.0);
         let Some((value, octal)) = whole else { return self.mistyped("a whole number") };
         if octal && value >= 8.0 {
-            self.warn("octal-number", format!("the leading zero makes this octal, so {value}"));
+            self.warn(Code::OctalNumber, format!("the leading zero makes this octal, so {value}"));
         }
         Some(value as i64)
     }
@@ -94,7 +94,7 @@ impl<'t> Field<'t> {
             return Some(value);
         }
         let words: Vec<&str> = choices.iter().map(|&(word, _)| word).collect();
-        let error = Diagnostic::error("unknown-value", format!("unknown value {}", quote(text)));
+        let error = Diagnostic::error(Code::UnknownValue, format!("unknown value {}", quote(text)));
         self.report(error.with_help(spelling::advice(text, &words)));
         None
     }
@@ -111,7 +111,10 @@ impl<'t> Field<'t> {
         let text = self.peek().unwrap_or_default();
         match NAMES.iter().find(|(name, _)| name.eq_ignore_ascii_case(text)) {
             Some(&(name, protocol)) if name != text => {
-                self.warn("nonstandard", format!("an API server wants `{name}`, in upper case"));
+                self.warn(
+                    Code::Nonstandard,
+                    format!("an API server wants `{name}`, in upper case"),
+                );
                 Some(protocol)
             }
             _ => self.choice(&NAMES),

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::spelling::{self, quote};
 use super::{Field, Fields};
 use crate::limits::NAME_BYTES;
-use crate::{Diagnostic, Kind, Role};
+use crate::{Code, Diagnostic, Kind, Role};
 
 const SMI_SPECS: &str = Kind::TcpRoute.api_version();
 /// The groups in which every kind is a policy or bears on one, so that none may be skipped.
@@ -72,7 +72,7 @@ pub fn resolve(manifest: Fields<'_>, items: &ItemType) -> Option<Kind> {
     }
 
     let quoted = quote(kind);
-    let unknown_kind = || Diagnostic::error("unknown-kind", format!("unknown kind {quoted}"));
+    let unknown_kind = || Diagnostic::error(Code::UnknownKind, format!("unknown kind {quoted}"));
     let group = group(api_version.unwrap_or_default());
     let reserved = RESERVED.iter().any(|known| spelling::is_near(group, known))
         || group.starts_with("tenantflow.");
@@ -83,7 +83,7 @@ pub fn resolve(manifest: Fields<'_>, items: &ItemType) -> Option<Kind> {
         if let Some(wrong) = api_version.filter(|&given| given != known.api_version()) {
             let message = format!("no {known} is in {}", quote(wrong));
             let help = format!("did you mean `{}`?", known.api_version());
-            version_field.report(Diagnostic::error("unknown-version", message).with_help(help));
+            version_field.report(Diagnostic::error(Code::UnknownVersion, message).with_help(help));
         }
         return Some(known);
     }
@@ -98,16 +98,16 @@ pub fn resolve(manifest: Fields<'_>, items: &ItemType) -> Option<Kind> {
         kind_field.report(Diagnostic { help, ..unknown_kind() });
     } else if group == NETWORKING && !OTHER_NETWORKING_KINDS.contains(&kind) {
         let message = format!("{NETWORKING} has no kind {quoted}, so this is skipped");
-        kind_field.warn("unknown-kind", message);
+        kind_field.warn(Code::UnknownKind, message);
     } else if group == Kind::TcpRoute.group() {
         let routes = Vec::from_iter(Kind::with_role(Role::Route).map(Kind::name));
         let known = spelling::alternatives(&routes);
         let message = format!("this is skipped, as it is no {known} in `{SMI_SPECS}`");
-        kind_field.warn("unknown-kind", message);
+        kind_field.warn(Code::UnknownKind, message);
     } else if is_network_policy(group, kind) || exact.is_some_and(Kind::is_policy) {
         let group = quote(group);
         let message = format!("{quoted} of {group} is another product's policy, and is skipped");
-        kind_field.warn("foreign-policy", message);
+        kind_field.warn(Code::ForeignPolicy, message);
     }
     None
 }

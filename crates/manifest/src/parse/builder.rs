@@ -8,7 +8,7 @@ use std::borrow::Cow;
 
 use crate::decode::ItemType;
 use crate::tree::{Id, Node, Tree, Value};
-use crate::{Diagnostic, Input, NETWORKS_ANNOTATION, limits};
+use crate::{Code, Diagnostic, Input, NETWORKS_ANNOTATION, limits};
 
 /// Takes the manifests of a stream of documents, one at a time.
 pub trait Sink {
@@ -41,12 +41,12 @@ impl ParseError {
         Diagnostic { position: input.map(|input| input.position(self.offset)), ..*self.error }
     }
 
-    pub(super) fn new(code: &'static str, message: impl Into<String>, offset: usize) -> Self {
+    pub(super) fn new(code: Code, message: impl Into<String>, offset: usize) -> Self {
         Self { error: Box::new(Diagnostic::error(code, message)), offset }
     }
 
     pub(super) fn too_deep(offset: usize) -> Self {
-        Self::new("limit", format!("values are nested over {} deep", limits::DEPTH), offset)
+        Self::new(Code::Limit, format!("values are nested over {} deep", limits::DEPTH), offset)
     }
 }
 
@@ -198,7 +198,7 @@ impl<'a, 'c> Builder<'a, 'c> {
         if self.open.last().is_none_or(|open| self.tree.merge(open.id)) {
             return Ok(());
         }
-        Err(ParseError::new("syntax", "`<<` takes a mapping, or a list of mappings", offset))
+        Err(ParseError::new(Code::Syntax, "`<<` takes a mapping, or a list of mappings", offset))
     }
 
     /// Ends the innermost list or mapping.
@@ -237,7 +237,7 @@ impl<'a, 'c> Builder<'a, 'c> {
         let id = self.tree.nodes.len() as Id;
         if id >= most {
             let message = format!("one object has over {most} values");
-            return Err(ParseError::new("limit", message, offset));
+            return Err(ParseError::new(Code::Limit, message, offset));
         }
         let keyed = self.key.is_some();
         let (key, key_offset) = self.key.take().unwrap_or((Cow::Borrowed(""), offset));

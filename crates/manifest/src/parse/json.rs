@@ -5,6 +5,7 @@ use serde::de::DeserializeSeed;
 
 use super::builder::{Builder, ParseError, ParseResult};
 use super::visitor::{Cursor, SerdeAdapter};
+use crate::Code;
 
 const SPACE: [char; 4] = [' ', '\t', '\r', '\n'];
 
@@ -35,7 +36,7 @@ pub fn parse<'a>(text: &'a str, builder: &mut Builder<'a, '_>) {
 /// Reads text that must hold exactly one value. Messages call that value `what`.
 pub fn parse_one<'a>(text: &'a str, what: &str, builder: &mut Builder<'a, '_>) -> ParseResult {
     let Some(extra) = next_value(text, value(text, 0, builder)?) else { return Ok(()) };
-    Err(ParseError::new("syntax", format!("there is more after the {what}"), extra))
+    Err(ParseError::new(Code::Syntax, format!("there is more after the {what}"), extra))
 }
 
 /// Reads the value at `start`, and returns the offset of its end.
@@ -53,6 +54,6 @@ fn value<'a>(text: &'a str, start: usize, builder: &mut Builder<'a, '_>) -> Pars
     let offset = if error.is_eof() { text.len() } else { start + within };
     let message = error.to_string();
     let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
-    let syntax_error = ParseError::new("syntax", format!("invalid JSON: {cause}"), offset);
+    let syntax_error = ParseError::new(Code::Syntax, format!("invalid JSON: {cause}"), offset);
     Err(adapter.stopped.unwrap_or(syntax_error))
 }

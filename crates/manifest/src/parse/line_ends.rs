@@ -2,6 +2,7 @@
 //! is a comment to our parser could then be a rule to kubectl, so outside quotes they are errors.
 
 use super::builder::{ParseError, ParseResult};
+use crate::Code;
 
 const AMBIGUOUS: [char; 3] = ['\u{85}', '\u{2028}', '\u{2029}'];
 
@@ -22,7 +23,7 @@ impl<'a> LineEnds<'a> {
         self.next = self.text.get(end..).and_then(|rest| Some(end + rest.find(AMBIGUOUS)?));
         let found = self.text[offset..].chars().next().map_or(0, u32::from);
         let message = format!("U+{found:04X} ends a line for kubectl, but not in YAML 1.2");
-        let mut reason = ParseError::new("syntax", message, offset);
+        let mut reason = ParseError::new(Code::Syntax, message, offset);
         reason.error.help = Some("save it with LF or CRLF, or put the text in quotes".to_owned());
         Err(reason)
     }

@@ -10,8 +10,8 @@ use granit_parser::{ErrorKind, Event, Parser, ScalarKind, ScanError, Span, Tag};
 
 use super::builder::{Builder, ParseError, ParseResult};
 use super::line_ends::LineEnds;
-use crate::limits;
 use crate::tree::Value;
+use crate::{Code, limits};
 
 /// What a value costs the alias budget, beside its text.
 const VALUE_BYTES: usize = 16;
@@ -105,7 +105,7 @@ fn syntax_error(error: &ScanError) -> ParseError {
     if let ErrorKind::RecursionLimitExceeded = error.kind() {
         return ParseError::too_deep(offset);
     }
-    ParseError::new("syntax", format!("invalid YAML: {}", error.info()), offset)
+    ParseError::new(Code::Syntax, format!("invalid YAML: {}", error.info()), offset)
 }
 
 /// The tokens of anchored values. They outlive the tree, which holds one list item at a time.
@@ -150,8 +150,9 @@ impl<'a> Anchors<'a> {
             Token::End => self.depth = self.depth.saturating_sub(1),
             Token::Alias(id) => {
                 let cycle =
-                    || ParseError::new("syntax", "this alias is inside its own anchor", offset);
-                let bomb = || ParseError::new("limit", "aliases expand to too much text", offset);
+                    || ParseError::new(Code::Syntax, "this alias is inside its own anchor", offset);
+                let bomb =
+                    || ParseError::new(Code::Limit, "aliases expand to too much text", offset);
                 let &(_, size) = self.finished.get(id).ok_or_else(cycle)?;
                 *budget = budget.checked_sub(size).ok_or_else(bomb)?;
                 self.size += size;
@@ -225,7 +226,7 @@ impl<'a> Document<'a> {
                 builder.scalar(value, offset)?;
             }
             Token::Start(_) if builder.awaits_key() => {
-                let mut reason = ParseError::new("syntax", "a key must be a string", offset);
+                let mut reason = ParseError::new(Code::Syntax, "a key must be a string", offset);
                 reason.error.help = Some("if this is a template, render it first".to_owned());
                 return Err(reason);
             }

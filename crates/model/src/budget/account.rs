@@ -9,7 +9,7 @@ use super::cost::Cost;
 use super::limits::Budgets;
 use super::policy::PricedPolicy;
 use super::surcharge::{self, Surcharge};
-use crate::{Cluster, Diagnostic, Kind, Mode, Object, ObjectKey, Pod, Role, Source};
+use crate::{Cluster, Code, Diagnostic, Kind, Mode, Object, ObjectKey, Pod, Role, Source};
 
 /// What one policy costs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -198,14 +198,14 @@ impl Account {
                 "the policies of namespace {namespace:?} cost {enforced} flows and {room}, \
                  so they admit nothing and isolate their pods"
             );
-            Diagnostic::error("over-budget", message)
+            Diagnostic::error(Code::OverBudget, message)
         } else {
             let (audited, left) = (self.total(Mode::Audit), budget - enforced);
             let message = format!(
                 "the Audit policies of namespace {namespace:?} cost {audited} flows and {left} \
                  are left of its budget, so they are left out"
             );
-            Diagnostic::warning("audit-over-budget", message)
+            Diagnostic::warning(Code::AuditOverBudget, message)
         };
         let remedy = match self.surcharge(mode) {
             surcharge if surcharge > flows => format!(

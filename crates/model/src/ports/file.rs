@@ -10,14 +10,14 @@ use tenantflow_manifest::decode::{Context, Field, Fields, spelling};
 use tenantflow_manifest::parse::{Builder, json};
 
 use super::Ports;
-use crate::{Attachment, Diagnostic, Mac, SwitchPort};
+use crate::{Attachment, Code, Diagnostic, Mac, SwitchPort};
 
 /// The field that took each port number.
 type Taken<'t> = HashMap<u16, Field<'t>>;
 
 pub(super) fn read(name: &str, bytes: &[u8]) -> Result<Ports, Vec<Diagnostic>> {
     let input = Input::new(name, 1, bytes);
-    let bad_ports = |error| Diagnostic { code: "bad-ports", ..error };
+    let bad_ports = |error| Diagnostic { code: Code::BadPorts, ..error };
     let tree = parse(&input).map_err(|error| vec![bad_ports(*error)])?.tree;
     let context = Context::new(&tree, 0, Some(&input));
     let ports = context.root().whole(ports);
@@ -30,7 +30,7 @@ fn parse<'i>(input: &'i Input<'i>) -> Result<Builder<'i, 'i>, Box<Diagnostic>> {
     }
     let start = json::next_value(&input.text, 0).unwrap_or(input.text.len());
     if !input.text[start..].starts_with('{') {
-        let error = Diagnostic::error("bad-ports", "expected a JSON object");
+        let error = Diagnostic::error(Code::BadPorts, "expected a JSON object");
         return Err(Diagnostic { position: Some(input.position(start)), ..error }.into());
     }
     let mut builder = Builder::default();
@@ -43,7 +43,7 @@ fn ports(root: Field<'_>) -> Option<Ports> {
     let mut taken = Taken::new();
     let [uplink, host] = ["uplink", "host"].map(|key| Some(ofport(file.get(key)?, &mut taken)));
     if uplink.is_some() != host.is_some() {
-        root.error("bad-ports", "`uplink` and `host` go together, and one is missing");
+        root.error(Code::BadPorts, "`uplink` and `host` go together, and one is missing");
     }
     let gateways = list(file.get("gateways"), address);
     // An entry without addresses gets the pod's own, so a pod can have only one on each network.
@@ -129,7 +129,7 @@ fn record<'t>(field: Field<'t>, known: &[&str]) -> Option<Fields<'t>> {
         key if known.contains(&key) => format!("duplicate field `{key}`"),
         key => format!("unknown field `{key}`, expected {}", spelling::alternatives(known)),
     };
-    field.report_at(bad.node().key_offset, Diagnostic::error("bad-ports", message));
+    field.report_at(bad.node().key_offset, Diagnostic::error(Code::BadPorts, message));
     None
 }
 
@@ -143,6 +143,6 @@ fn list<'t, T>(field: Option<Field<'t>>, decode: impl FnMut(Field<'t>) -> Option
 
 /// Reports at the value itself, where a manifest's decoder would report a list or a mapping at its key.
 fn refuse<T>(field: Field<'_>, cause: impl Into<String>) -> Option<T> {
-    field.report_at(field.node().offset, Diagnostic::error("bad-ports", cause));
+    field.report_at(field.node().offset, Diagnostic::error(Code::BadPorts, cause));
     None
 }

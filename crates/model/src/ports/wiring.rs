@@ -10,7 +10,7 @@ use super::Ports;
 use super::numbers::{self, PortNumbers};
 use crate::read::WatchChange;
 use crate::{
-    Attachment, Cluster, DEFAULT_NETWORK, Diagnostic, Gateway, Kind, Object, ObjectKey, Pod,
+    Attachment, Cluster, Code, DEFAULT_NETWORK, Diagnostic, Gateway, Kind, Object, ObjectKey, Pod,
     SwitchPort,
 };
 
@@ -262,7 +262,7 @@ fn unused_port(entry: &Attachment, node: &str, cluster: &Cluster) -> Option<Diag
         Some(port) => format!("{cause}, so port {} gets nothing in or out", port.ofport),
         None => format!("{cause}, so these addresses count for nothing"),
     };
-    Some(Diagnostic::warning("port-without-pod", message).about(key, &entry.source))
+    Some(Diagnostic::warning(Code::PortWithoutPod, message).about(key, &entry.source))
 }
 
 fn runs_on(pod: &Pod, node: &str) -> bool {

@@ -1,7 +1,7 @@
 //! This module makes one object out of several copies with the same key. Copies that differ are an
 //! error, and the result then fails closed for all of them. Their order never changes the result.
 
-use crate::{Diagnostic, Object};
+use crate::{Code, Diagnostic, Object};
 
 /// The object itself if the copies agree, and otherwise a form that fails closed for each of them.
 /// There must be at least one copy.
@@ -11,7 +11,7 @@ pub(super) fn reconcile(mut copies: Vec<Object>, diagnostics: &mut Vec<Diagnosti
     let other = first.source().0.as_ref().map_or(String::new(), |place| format!(" at {place}"));
     let reported = diagnostics.len();
     for copy in copies.iter().filter(|&copy| copy != first) {
-        let error = Diagnostic::error("conflict", format!("this differs from the copy{other}"));
+        let error = Diagnostic::error(Code::Conflict, format!("this differs from the copy{other}"));
         diagnostics.push(error.about(copy.key(), copy.source()));
     }
     if diagnostics.len() == reported {

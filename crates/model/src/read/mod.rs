@@ -41,7 +41,7 @@ use tenantflow_manifest::parse::{json, yaml};
 use tenantflow_manifest::{Input, files, limits};
 pub use watch::{WatchChange, WatchEvent, watch_event};
 
-use crate::{Cidr, Cluster, Diagnostic, Object, ObjectKey, Quarantine};
+use crate::{Cidr, Cluster, Code, Diagnostic, Object, ObjectKey, Quarantine};
 
 /// What was read.
 #[derive(Debug, Clone, Default)]
@@ -64,7 +64,7 @@ pub struct Manifests {
 impl Manifests {
     /// Whether any diagnostic is an error.
     pub fn has_errors(&self) -> bool {
-        self.manifests.diagnostics.iter().any(Diagnostic::is_error)
+        self.diagnostics.iter().any(Diagnostic::is_error)
     }
 }
 
@@ -147,7 +147,7 @@ impl Reader {
         }
         let found = parse(&input);
         if empty == Empty::Refused && !found.has_document && found.diagnostics.list.is_empty() {
-            let error = Diagnostic::error("empty-file", format!("{name} holds no document"));
+            let error = Diagnostic::error(Code::EmptyFile, format!("{name} holds no document"));
             let help = "if an export wrote it, that failed; to give no objects, use an empty List";
             self.manifests.diagnostics.push(error.with_help(help));
         }
@@ -188,7 +188,8 @@ impl Reader {
     fn assemble(self, for_reports: bool) -> Manifests {
         let Self { decoded, mut manifests, .. } = self;
         manifests.ignored = decoded.ignored;
-        let Manifests { cluster, diagnostics, .. } = &mut manifests;
+        let cluster = &mut manifests.cluster;
+        let diagnostics = &mut manifests.diagnostics;
         cluster.set_pod_cidrs(decoded.pod_cidrs);
         let mut repeated: BTreeMap<ObjectKey, Vec<Object>> = BTreeMap::new();
         let mut quarantines = Vec::new();

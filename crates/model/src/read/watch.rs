@@ -5,7 +5,7 @@ use tenantflow_manifest::Input;
 use tenantflow_manifest::decode::{Context, Field, ItemType, List, Metadata};
 use tenantflow_manifest::parse::{Builder, json};
 
-use crate::{Diagnostic, Object, ObjectKey, Quarantine};
+use crate::{Code, Diagnostic, Object, ObjectKey, Quarantine};
 
 /// One change to a cluster.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -59,7 +59,7 @@ pub fn watch_event(name: &str, line: u32, bytes: &[u8]) -> WatchEvent {
         let metadata = root.whole(|root| Metadata::require(root.mapping()?, &ItemType::Own));
         event.changes.extend(metadata.map(|metadata| WatchChange::Delete(metadata.key())));
     } else if List::read(root).is_some() {
-        root.error("wrong-type", "an event holds one object, not a list");
+        root.error(Code::WrongType, "an event holds one object, not a list");
     } else if let Some(object) = Object::read(root, &ItemType::Own) {
         event.diagnostics.extend(object.validate());
         let policy = Quarantine::of(&object).map(Quarantine::policy);
@@ -94,9 +94,11 @@ fn request(root: Field<'_>) -> Option<(EventType, Field<'_>)> {
             let status = event.get("object").and_then(Field::mapping);
             let cause = status.and_then(|status| status.get("message")?.text());
             let cause = cause.unwrap_or("no reason given").escape_debug();
-            root.error("watch-error", format!("the watch failed: {cause}"));
+            root.error(Code::WatchError, format!("the watch failed: {cause}"));
             None
         }
-        change => Some((change, event.require("object")?.mapping()?.field)),
+        change @ (EventType::Put | EventType::Deleted) => {
+            Some((change, event.require("object")?.mapping()?.field))
+        }
     }
 }

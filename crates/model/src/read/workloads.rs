@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, Ipv4Addr};
 
 use crate::{
-    Cidr, Cluster, ClusterPeer, Diagnostic, Family, NetworkPeer, Object, ObjectKey, Pod, Side,
+    Cidr, Cluster, ClusterPeer, Code, Diagnostic, Family, NetworkPeer, Object, ObjectKey, Pod, Side,
 };
 
 /// Where stand-ins are if the cluster has no pod range.
@@ -107,7 +107,7 @@ pub(super) fn add_stand_ins(
         } else {
             continue;
         };
-        let warning = Diagnostic::warning("stand-in", message);
+        let warning = Diagnostic::warning(Code::StandIn, message);
         diagnostics.push(warning.about(template.key(), &template.source));
     }
     let is_repository = is_repository(cluster);
@@ -143,7 +143,7 @@ fn assign_addresses(cluster: &Cluster, pods: &mut [Pod], diagnostics: &mut Vec<D
         let message =
             "rules name IPv6 addresses, but stand-ins have none, so those rules are not judged";
         let help = "give a pod range of each IP version";
-        diagnostics.push(Diagnostic::warning("stand-in", message).with_help(help));
+        diagnostics.push(Diagnostic::warning(Code::StandIn, message).with_help(help));
     }
     for family in Family::ALL.into_iter().filter(has_range) {
         // The first two addresses of a range are the network's and the gateway's.
@@ -152,7 +152,7 @@ fn assign_addresses(cluster: &Cluster, pods: &mut [Pod], diagnostics: &mut Vec<D
         for pod in &mut *pods {
             let Some(address) = free.next() else {
                 let message = "the pod ranges have no address left for a stand-in";
-                let error = Diagnostic::error("no-address", message);
+                let error = Diagnostic::error(Code::NoAddress, message);
                 diagnostics.push(error.about(pod.key(), &pod.source));
                 break;
             };

@@ -8,8 +8,8 @@ use std::net::IpAddr;
 
 use crate::provider::Topology;
 use crate::{
-    Cluster, ClusterPolicy, DEFAULT_NETWORK, Diagnostic, Kind, Object, ObjectKey, Pod, Role, Side,
-    Source, Subject, TenantDefinition,
+    Cluster, ClusterPolicy, Code, DEFAULT_NETWORK, Diagnostic, Kind, Object, ObjectKey, Pod, Role,
+    Side, Source, Subject, TenantDefinition,
 };
 
 impl Cluster {
@@ -50,13 +50,13 @@ fn tenant_references(cluster: &Cluster, found: &mut Vec<Diagnostic>) {
         && cluster.tenant_definitions().any(enforces)
     {
         let message = "this only audits, yet by its name it gives `tenant` peers and grants their tenants, ahead of one that enforces";
-        let warning = Diagnostic::warning("audit-is-default", message);
+        let warning = Diagnostic::warning(Code::AuditIsDefault, message);
         let key = ObjectKey::new(Kind::TenantDefinition, &trial.name);
         found.push(warning.with_help("give a trial another name").about(key, &trial.source));
     }
     let error = |policy: &ClusterPolicy, source: &Source, message: String| {
         let key = ObjectKey::new(policy.placement.kind(), &policy.name);
-        Diagnostic::error("undefined-tenancy", message).about(key, source)
+        Diagnostic::error(Code::UndefinedTenancy, message).about(key, source)
     };
     for policy in cluster.cluster_policies() {
         match &policy.subject {
@@ -101,7 +101,7 @@ fn undefined_namespaces(cluster: &Cluster, found: &mut Vec<Diagnostic>) {
                 "the namespace {namespace:?} is not defined, so its name is its only label and it \
                  is a tenant of its own"
             );
-            let warning = Diagnostic::warning("undefined-namespace", message);
+            let warning = Diagnostic::warning(Code::UndefinedNamespace, message);
             found.push(warning.about(object.key(), object.source()));
         }
     }
@@ -122,7 +122,7 @@ fn addresses(cluster: &Cluster, topology: &Topology, found: &mut Vec<Diagnostic>
         } else {
             let message = format!("there is no {key}, so this attachment counts for nothing");
             let key = ObjectKey { kind: Kind::PodAttachment, name: attachment.name.clone(), ..key };
-            let warning = Diagnostic::warning("undefined-pod", message);
+            let warning = Diagnostic::warning(Code::UndefinedPod, message);
             found.push(warning.about(key, &attachment.source).in_field("spec.pod"));
         }
     }
@@ -138,7 +138,7 @@ fn addresses(cluster: &Cluster, topology: &Topology, found: &mut Vec<Diagnostic>
             if network == DEFAULT_NETWORK { String::new() } else { format!(" on {network:?}") };
         for loser in losers {
             let message = format!("{} also has {address}{on}, and holds it", winner.key());
-            let warning = Diagnostic::warning("shared-address", message);
+            let warning = Diagnostic::warning(Code::SharedAddress, message);
             found.push(warning.about(loser.key(), &loser.source));
         }
     }

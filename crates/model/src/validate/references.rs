@@ -5,8 +5,8 @@
 use tenantflow_manifest::write::timestamp;
 
 use crate::{
-    Cluster, Diagnostic, FlowBudget, HttpRouteGroup, Kind, Object, ObjectKey, PROXY_ANNOTATION,
-    Pod, PortRoute, Source, Suspension, TargetRule, Tenant, TrafficTarget,
+    Cluster, Code, Diagnostic, FlowBudget, HttpRouteGroup, Kind, Object, ObjectKey,
+    PROXY_ANNOTATION, Pod, PortRoute, Source, Suspension, TargetRule, Tenant, TrafficTarget,
 };
 
 /// Takes a warning, and the place of the part of the object that it is about.
@@ -36,15 +36,15 @@ fn check_suspension(suspension: &Suspension, cluster: &Cluster, report: Report<'
             Some(_) => format!("the suspension of {target} ended at {}", timestamp(until)),
             None => "no time is given, so this counts as ended".to_owned(),
         };
-        report(Diagnostic::warning("suspension-ended", message).in_field("spec.until"), source);
+        report(Diagnostic::warning(Code::SuspensionEnded, message).in_field("spec.until"), source);
     } else if !target.kind.is_delegated() || cluster.get(target).is_none() {
         let message = format!("no namespace owns a {target}, so this has no effect");
-        report(Diagnostic::warning("undefined-target", message).in_field("spec.target"), source);
+        report(Diagnostic::warning(Code::UndefinedTarget, message).in_field("spec.target"), source);
     }
 }
 
 fn check_budget(budget: &FlowBudget, cluster: &Cluster, report: Report<'_>) {
-    let mut warn = |message| report(Diagnostic::warning("no-effect", message), &budget.source);
+    let mut warn = |message| report(Diagnostic::warning(Code::NoEffect, message), &budget.source);
     for name in budget.namespaces.keys().filter(|name| cluster.namespace(name).is_none()) {
         warn(format!("there is no namespace {name:?}"));
     }
@@ -62,12 +62,12 @@ fn check_target(target: &TrafficTarget, cluster: &Cluster, report: Report<'_>) {
         let other = &destination.namespace;
         let message =
             format!("its destination is in the namespace {other:?}, so it has no effect here");
-        let warning = Diagnostic::warning("foreign-destination", message);
+        let warning = Diagnostic::warning(Code::ForeignDestination, message);
         return report(warning.in_field("spec.destination"), &target.source);
     }
     for (index, rule) in target.rules.iter().enumerate() {
         if let Some(message) = missing_route(rule, &target.namespace, cluster) {
-            let warning = Diagnostic::warning("undefined-route", message);
+            let warning = Diagnostic::warning(Code::UndefinedRoute, message);
             report(warning.in_field(format!("spec.rules[{index}]")), &rule.source);
         }
     }
@@ -79,7 +79,7 @@ fn check_target(target: &TrafficTarget, cluster: &Cluster, report: Report<'_>) {
         let message =
             format!("{pod} has no proxy to hold it to HTTP rules, so this admits no TCP to it");
         let help = format!("give it one, and the annotation `{PROXY_ANNOTATION}: envoy`");
-        report(Diagnostic::warning("no-proxy", message).with_help(help), &target.source);
+        report(Diagnostic::warning(Code::NoProxy, message).with_help(help), &target.source);
     }
 }
 

@@ -65,7 +65,7 @@ fn syntax_errors_name_their_place_and_reading_goes_on() {
         let places = found
             .diagnostics
             .iter()
-            .map(|error| (error.code, error.position.as_ref().unwrap().line));
+            .map(|error| (error.code.as_str(), error.position.as_ref().unwrap().line));
         let expected: Vec<_> = lines.iter().map(|&line| ("syntax", line)).collect();
         assert_eq!(places.collect::<Vec<_>>(), expected, "{text}");
         assert_eq!(found.cluster.nodes().count(), 1, "{text}");

@@ -92,7 +92,10 @@ fn names_and_diagnostics_are_bounded() {
         ["limit"]
     );
     let found = read(format!("[{}0]", "0,".repeat(100_100)));
-    assert_eq!((found.diagnostics.len(), found.diagnostics[100_000].code), (100_001, "limit"));
+    assert_eq!(
+        (found.diagnostics.len(), found.diagnostics[100_000].code.as_str()),
+        (100_001, "limit")
+    );
 }
 
 #[test]

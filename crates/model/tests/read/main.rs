@@ -38,7 +38,7 @@ fn clean(text: impl AsRef<[u8]>) -> Cluster {
 }
 
 fn codes(diagnostics: &[Diagnostic]) -> Vec<&'static str> {
-    diagnostics.iter().map(|diagnostic| diagnostic.code).collect()
+    diagnostics.iter().map(|diagnostic| diagnostic.code.as_str()).collect()
 }
 
 fn messages(diagnostics: &[Diagnostic]) -> Vec<String> {

@@ -7,7 +7,7 @@ use k8s_openapi::api::events::v1::Event;
 use kube::api::{ApiResource, DynamicObject, Patch, PatchParams, PostParams};
 use kube::{Api, Client};
 use serde_json::{Value, json};
-use tenantflow::model::{Diagnostic, ObjectKey};
+use tenantflow::model::{Code, Diagnostic, ObjectKey};
 use tokio::sync::mpsc;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -64,7 +64,7 @@ impl Reporter {
     /// The object's resource, in the version in which it was read.
     async fn served(&self, report: &Report) -> ApiResource {
         let resource = Resource::Model(report.key.kind);
-        if report.faults.iter().any(|fault| fault.code == "unknown-version")
+        if report.faults.iter().any(|fault| fault.code == Code::UnknownVersion)
             && let Ok((Definition::Served(api), _)) = definition::find(&self.client, resource).await
         {
             return api;
@@ -159,7 +159,7 @@ impl Report {
 
     pub fn reason_and_message(&self) -> (String, String) {
         let worst = self.faults.iter().rev().max_by_key(|fault| fault.severity);
-        let code = worst.map_or("accepted", |fault| fault.code);
+        let code = worst.map_or("accepted", |fault| fault.code.as_str());
         let capitalized = |word: &str| word[..1].to_uppercase() + &word[1..];
         let texts = self.faults.iter().cloned().map(|mut fault| {
             fault.object = None;

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use serde_json::{Value, json};
 use tenantflow_manifest::decode::{Field, Fields, Metadata, Spec, spelling};
 use tenantflow_manifest::write::sparse;
-use tenantflow_manifest::{Kind, Source};
+use tenantflow_manifest::{Code, Kind, Source};
 
 use crate::resource::Resource;
 
@@ -110,8 +110,10 @@ fn read_config(field: Field<'_>) -> Option<(AttachmentTarget, Vec<IpAddr>)> {
             return field.invalid(format!("this is not JSON: {cause}"));
         }
         Err(cause) => {
-            field
-                .warn("nonstandard", format!("this is not JSON, so no plugin can use it: {cause}"));
+            field.warn(
+                Code::Nonstandard,
+                format!("this is not JSON, so no plugin can use it: {cause}"),
+            );
             return None;
         }
     };
@@ -120,7 +122,7 @@ fn read_config(field: Field<'_>) -> Option<(AttachmentTarget, Vec<IpAddr>)> {
         let versions = VERSIONS.join(", ");
         let message =
             format!("{PLUGIN} will refuse it, as its cniVersion is not one of {versions}");
-        field.warn("nonstandard", message);
+        field.warn(Code::Nonstandard, message);
     }
     Some(read)
 }

@@ -4,7 +4,7 @@
 use serde_json::{Value, json};
 use tenantflow_manifest::decode::{Field, Fields, Metadata, Spec};
 use tenantflow_manifest::write::{sparse, variant};
-use tenantflow_manifest::{Kind, Source};
+use tenantflow_manifest::{Code, Kind, Source};
 
 use crate::cluster_peer::{selector_or_all, write_pods};
 use crate::resource::Resource;
@@ -129,7 +129,7 @@ impl Resource for ClusterPolicy {
             if let Some(name) =
                 Spec(metadata.fields).get("name").filter(|_| metadata.name != "default")
             {
-                name.error("invalid-value", format!("the one {kind} is named `default`"));
+                name.error(Code::InvalidValue, format!("the one {kind} is named `default`"));
             }
         } else if kind == Kind::AdminNetworkPolicy {
             spec = Spec::read(manifest, &["priority", "subject", "ingress", "egress"]);

@@ -7,7 +7,7 @@ use std::fmt;
 use serde_json::{Value, json};
 use tenantflow_manifest::decode::{Field, Fields, Metadata, Spec};
 use tenantflow_manifest::write::{sparse, variant};
-use tenantflow_manifest::{Diagnostic, Kind, Source};
+use tenantflow_manifest::{Code, Diagnostic, Kind, Source};
 
 use crate::resource::Resource;
 use crate::selector::{read_label_keys, read_selector, write_selector};
@@ -179,7 +179,7 @@ impl Resource for DefaultPolicy {
         }
         if self.name != "default" {
             let message = "the one ClusterDefaultPolicy is named `default`";
-            report(Diagnostic::error("invalid-value", message).in_field("metadata.name"));
+            report(Diagnostic::error(Code::InvalidValue, message).in_field("metadata.name"));
         }
         let needs = [
             (DefaultScope::WithinUserNamespace, "userNamespaces", self.user_namespaces.is_some()),
@@ -189,7 +189,7 @@ impl Resource for DefaultPolicy {
             for (scope, needed, present) in needs {
                 if !present && self.entries(side).contains_key(&scope) {
                     let error = Diagnostic::error(
-                        "missing-field",
+                        Code::MissingField,
                         format!("this entry needs `spec.{needed}`"),
                     );
                     report(error.in_field(format!("spec.{side}.{scope}")));

@@ -4,7 +4,7 @@
 use serde_json::{Value, json};
 use tenantflow_manifest::decode::{Fields, Metadata, Spec};
 use tenantflow_manifest::write::{sparse, variant};
-use tenantflow_manifest::{Kind, Source};
+use tenantflow_manifest::{Code, Kind, Source};
 
 use crate::network_rule::read_pod_selector;
 use crate::resource::Resource;
@@ -88,7 +88,7 @@ impl Resource for DenyPolicy {
         let egress = rules("egress", &["to", "ports", "name"]);
         let unreadable = manifest.field.is_faulty();
         if !unreadable && ingress.is_empty() && egress.is_empty() {
-            manifest.field.warn("no-effect", "a DenyPolicy with no rules denies nothing");
+            manifest.field.warn(Code::NoEffect, "a DenyPolicy with no rules denies nothing");
         }
         let policy = Self::new(metadata.namespace(), metadata.name, pods);
         let (ingress, egress) = if unreadable { Default::default() } else { (ingress, egress) };

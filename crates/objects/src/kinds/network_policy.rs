@@ -4,7 +4,7 @@
 use serde_json::{Value, json};
 use tenantflow_manifest::decode::{Fields, Metadata, Spec};
 use tenantflow_manifest::write::{sparse, variant};
-use tenantflow_manifest::{Kind, Source};
+use tenantflow_manifest::{Code, Kind, Source};
 
 use crate::network_rule::read_pod_selector;
 use crate::resource::Resource;
@@ -81,7 +81,7 @@ impl Resource for NetworkPolicy {
         let mut policy = Self::new(metadata.namespace(), metadata.name, Selector::all());
         (policy.mode, policy.source) = (mode, metadata.source);
         if manifest.meant_as("spec").next().is_none() && !has_contents(manifest) {
-            manifest.field.warn("nonstandard", "without a `spec`, this denies all ingress");
+            manifest.field.warn(Code::Nonstandard, "without a `spec`, this denies all ingress");
             policy.ingress = Some(Vec::new());
         } else {
             let spec = Spec::read(manifest, &["podSelector", "policyTypes", "ingress", "egress"]);
@@ -150,7 +150,10 @@ fn read_rules(spec: Spec<'_>, side: Side, types: &[Side], mode: Mode) -> Option<
     if let Some(list) =
         spec.get(key).filter(|list| !isolates && !rules.is_empty() && !list.is_faulty())
     {
-        list.warn("no-effect", "these rules have no effect, as `policyTypes` leaves this side out");
+        list.warn(
+            Code::NoEffect,
+            "these rules have no effect, as `policyTypes` leaves this side out",
+        );
     }
     isolates.then_some(rules)
 }

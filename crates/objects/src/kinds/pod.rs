@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tenantflow_manifest::decode::{Field, Fields, Metadata};
 use tenantflow_manifest::limits::PORTS_OF_A_NAME;
 use tenantflow_manifest::write::{protocol, sparse, timestamp};
-use tenantflow_manifest::{Kind, NETWORKS_ANNOTATION, ObjectKey, Source};
+use tenantflow_manifest::{Code, Kind, NETWORKS_ANNOTATION, ObjectKey, Source};
 use tenantflow_net::Protocol;
 
 use crate::Labels;
@@ -309,7 +309,7 @@ fn limit_ports_of_one_name(ports: &mut Vec<ContainerPort>, spec: Fields<'_>) {
     });
     if let Some((name, _)) = seen.iter().find(|(_, numbers)| numbers.len() > PORTS_OF_A_NAME) {
         let message = format!("over {PORTS_OF_A_NAME} different ports have the name {name:?}");
-        spec.field.error("limit", message);
+        spec.field.error(Code::Limit, message);
     }
 }
 

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use tenantflow_manifest::decode::spelling::quote;
 use tenantflow_manifest::decode::{Field, Fields, Metadata, Spec};
 use tenantflow_manifest::write::sparse;
-use tenantflow_manifest::{Kind, Source};
+use tenantflow_manifest::{Code, Kind, Source};
 use tenantflow_net::Protocol;
 
 use crate::Pattern;
@@ -198,7 +198,10 @@ fn method(field: Field<'_>) -> Option<String> {
         return field.invalid(format!("{} is not an HTTP method", quote(method)));
     }
     if method.contains(|letter: char| letter.is_ascii_lowercase()) {
-        field.warn("nonstandard", "methods are compared as written, and clients send upper case");
+        field.warn(
+            Code::Nonstandard,
+            "methods are compared as written, and clients send upper case",
+        );
     }
     Some(method.to_owned())
 }

@@ -4,7 +4,7 @@
 use serde_json::{Value, json};
 use tenantflow_manifest::decode::{Field, Fields, Metadata, Spec};
 use tenantflow_manifest::write::{sparse, variant};
-use tenantflow_manifest::{Diagnostic, Kind, Source};
+use tenantflow_manifest::{Code, Diagnostic, Kind, Source};
 
 use crate::resource::Resource;
 use crate::rule::{read_action, read_priority, read_relation, read_tier};
@@ -185,7 +185,7 @@ impl Resource for TenantDefinition {
 
     fn check(&self, report: &mut dyn FnMut(Diagnostic)) {
         if !self.unreadable && self.labels.is_empty() {
-            let error = Diagnostic::error("missing-field", "tenants need at least one label");
+            let error = Diagnostic::error(Code::MissingField, "tenants need at least one label");
             report(error.in_field("spec.labels"));
         }
     }

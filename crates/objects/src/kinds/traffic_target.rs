@@ -4,7 +4,7 @@
 use serde_json::{Value, json};
 use tenantflow_manifest::decode::{Field, Fields, Metadata, Spec};
 use tenantflow_manifest::write::sparse;
-use tenantflow_manifest::{Kind, Role, Source};
+use tenantflow_manifest::{Code, Kind, Role, Source};
 
 use crate::resource::Resource;
 
@@ -114,7 +114,9 @@ impl Resource for TrafficTarget {
             // Its HTTP half may be what was lost, so a proxy must shut too. No route has this name.
             rules = vec![TargetRule::new(Kind::HttpRouteGroup, "")];
         } else if rules.is_empty() && !sources.is_empty() {
-            manifest.field.warn("no-effect", "with no `rules`, this admits its sources on no port");
+            manifest
+                .field
+                .warn(Code::NoEffect, "with no `rules`, this admits its sources on no port");
         }
         let destination = destination.filter(|_| !manifest.repeats("spec"));
         let Metadata { name, source, .. } = metadata;

@@ -5,7 +5,7 @@
 
 use serde_json::Value;
 use tenantflow_compile::ovn::Table;
-use tenantflow_model::Diagnostic;
+use tenantflow_model::{Code, Diagnostic};
 
 use crate::ovsdb::datum;
 
@@ -58,27 +58,27 @@ impl Hazard {
     pub fn warning(self) -> Diagnostic {
         let (code, message, help) = match self {
             Self::DefaultDrop => (
-                "default-drop",
+                Code::DefaultDrop,
                 "NB_Global has default_acl_drop, so OVN drops what no policy decides",
                 "unset it, or allow the pods' IP and ARP in ACLs that come after ours",
             ),
             Self::Translation => (
-                "ct-translation",
+                Code::CtTranslation,
                 "NB_Global has acl_ct_translation, so rules may see a Service's port, not the pod's",
                 "unset it",
             ),
             Self::DnsRecords => (
-                "dns-bypass",
+                Code::DnsBypass,
                 "a logical switch has DNS records, so UDP from port 53 may bypass ingress policy",
                 "remove them, unless this OVN has the fix for CVE-2025-0650",
             ),
             Self::Stateless => (
-                "stateless-acl",
+                Code::StatelessAcl,
                 "an ACL has allow-stateless, so at any priority what it matches is not tracked",
                 "keep it off the pods' traffic, whose replies policy would take for new connections",
             ),
             Self::Persistent => (
-                "persistent-acl",
+                Code::PersistentAcl,
                 "an ACL has persist-established, so policy cannot cut what it has allowed",
                 "keep it off the pods' traffic",
             ),

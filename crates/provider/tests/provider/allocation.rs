@@ -107,7 +107,7 @@ fn a_router_leaves_a_node_that_goes_and_does_not_come_back() {
         json!({"spec": {"gatewayNodes": {"matchLabels": {"edge": "yes"}}}}),
     );
     assert_eq!(
-        (nodes(&mut cluster), allocate(&cluster).diagnostics[0].code),
+        (nodes(&mut cluster), allocate(&cluster).diagnostics[0].code.as_str()),
         (vec!["node-1".into(); 2], "no-gateway-node")
     );
     edit(&mut cluster, Kind::Node, "node-3", json!({"metadata": {"labels": {"edge": "yes"}}}));

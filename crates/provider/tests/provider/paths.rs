@@ -16,7 +16,6 @@ fn path(cluster: &Cluster, line: &str) -> String {
         }
         Hop::Carried { by, node, into, .. } => format!("{by} on {node}: {into}"),
         Hop::Dropped(reason) => reason.clone(),
-        _ => unreachable!(),
     };
     Vec::from_iter(paths.iter().map(|path| Vec::from_iter(path.hops.iter().map(hop)).join("; ")))
         .join(" | ")

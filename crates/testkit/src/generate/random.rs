@@ -79,7 +79,9 @@ macro_rules! draw_variant {
                 end += $weight;
                 if choice < end {
                     let value = $draw;
-                    assert!(matches!(value, $pattern), "an arm makes another variant");
+                    #[allow(clippy::redundant_pattern_matching, reason = "any pattern may come")]
+                    let is_expected = matches!(value, $pattern);
+                    assert!(is_expected, "an arm makes another variant");
                     break 'drawn value;
                 }
             )+

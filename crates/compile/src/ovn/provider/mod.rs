@@ -9,12 +9,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tenantflow_model::provider::Topology;
 use tenantflow_model::{
-    Cidr, DEFAULT_NETWORK, Diagnostic, Family, Kind, ObjectKey, Side, Source, Tenant,
+    Cidr, Code, DEFAULT_NETWORK, Diagnostic, Family, Kind, ObjectKey, Side, Source, Tenant,
 };
 
 use super::expression::{End, Match, Name};
 use super::index::ClusterIndex;
-use super::rows::{Rows, Verdict};
+use super::rows::Rows;
 use crate::error::Limit;
 use crate::rules::select::PodId;
 
@@ -33,7 +33,7 @@ struct Reach {
 pub(super) fn add(index: &ClusterIndex, topology: &Topology, rows: &mut Rows) -> Result<(), Limit> {
     let _span = tracing::debug_span!("add_provider").entered();
 
-    if topology.segments.is_empty() && topology.stranded.is_empty() {
+    if topology.segments.is_empty() && topology.cut_off_tenants.is_empty() {
         return Ok(());
     }
     let settings = rows.settings;
@@ -47,7 +47,7 @@ pub(super) fn add(index: &ClusterIndex, topology: &Topology, rows: &mut Rows) ->
 
     let is_linked =
         |&range: &Cidr| range.contains(settings.link_cidr) || settings.link_cidr.contains(range);
-    let mut stranded = BTreeSet::from_iter(&topology.stranded);
+    let mut cut_off = BTreeSet::from_iter(&topology.cut_off_tenants);
     for segment in &topology.segments {
         let switch = switch::add(segment, topology.is_separated, rows);
         for port in &segment.routers {
@@ -69,7 +69,7 @@ pub(super) fn add(index: &ClusterIndex, topology: &Topology, rows: &mut Rows) ->
                     router.add((hub, &switch), &held, (index, topology), rows);
                 }
                 Err(cause) => {
-                    stranded.insert(&port.tenant);
+                    cut_off.insert(&port.tenant);
                     let message = format!("{cause}, so its tenant does not reach the outside");
                     rows.diagnostics
                         .push(unsupported(ObjectKey::new(Kind::Router, &port.name), message));
@@ -85,8 +85,8 @@ pub(super) fn add(index: &ClusterIndex, topology: &Topology, rows: &mut Rows) ->
         Vec::from_iter(meant.flat_map(|&pod| ports.of(pod, DEFAULT_NETWORK)))
     };
     let meaning = "pods whose Router is out of service";
-    let is_stranded = |tenant: &Tenant| stranded.contains(tenant);
-    let group = rows.group(meaning, ports_of(&|tenant| tenant.is_some_and(is_stranded)));
+    let is_cut_off = |tenant: &Tenant| cut_off.contains(tenant);
+    let group = rows.group(meaning, ports_of(&|tenant| tenant.is_some_and(is_cut_off)));
     let outward = Match::address(End::Destination, std::slice::from_ref(&reach.external));
     rows.forbid(&group, Side::Egress, meaning, outward);
 
@@ -107,7 +107,7 @@ pub(super) fn add(index: &ClusterIndex, topology: &Topology, rows: &mut Rows) ->
 }
 
 fn unsupported(object: ObjectKey, message: impl Into<String>) -> Diagnostic {
-    Diagnostic::error("ovn-unsupported", message).about(object, &Source::default())
+    Diagnostic::error(Code::OvnUnsupported, message).about(object, &Source::default())
 }
 
 fn reach(index: &ClusterIndex, topology: &Topology, rows: &mut Rows) -> Reach {

@@ -14,7 +14,7 @@ use crate::ovn::index::ClusterIndex;
 use crate::ovn::ports::primary_name;
 use crate::ovn::rows::{Rows, Verdict};
 use crate::ovn::settings::fill;
-use crate::ovn::{Key, Row, Table, guards};
+use crate::ovn::{Key, Row, Table};
 use crate::util::prefix::{outermost, subtract};
 
 /// The links' IPv6 addresses are in this /64, a unique local one.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use tenantflow_model::provider::{PodPort, Segment};
-use tenantflow_model::{Diagnostic, Kind, ObjectKey, Side, Tenant};
+use tenantflow_model::{Kind, ObjectKey, Side, Tenant};
 
 use super::unsupported;
 use crate::ovn::expression::{End, Match};

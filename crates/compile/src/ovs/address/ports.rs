@@ -5,7 +5,7 @@
 use std::net::IpAddr;
 
 use foldhash::{HashMap, HashSet};
-use tenantflow_model::{Diagnostic, ObjectKey, Source, SwitchPort};
+use tenantflow_model::{Code, Diagnostic, ObjectKey, Source, SwitchPort};
 
 use super::{NetworkIds, coarse_range};
 use crate::error::Limit;
@@ -97,7 +97,7 @@ impl Ports {
             let diagnostic = match held.port {
                 _ if plan.standalone.is_none() && plan.layout.network(network).is_none() => {
                     let message = format!("the layout has no id for its network {network:?}");
-                    Diagnostic::error("unknown-network", message)
+                    Diagnostic::error(Code::UnknownNetwork, message)
                         .with_help("list the network in the layout; until then no flow covers it")
                 }
                 _ if plan.standalone.is_none() => return None,
@@ -105,17 +105,17 @@ impl Ports {
                 Err(Fault::NoPort) => {
                     let message =
                         format!("it has no port on network {network:?}, so it is cut off");
-                    Diagnostic::warning("pod-without-port", message)
+                    Diagnostic::warning(Code::PodWithoutPort, message)
                 }
                 Err(Fault::Reserved(ofport)) => {
                     let message = format!("port {ofport} cannot be a pod's, so the pod is cut off");
                     let help = "use a number from 1 to 65279 other than the uplink's and host's";
-                    Diagnostic::error("port-conflict", message).with_help(help)
+                    Diagnostic::error(Code::PortConflict, message).with_help(help)
                 }
                 Err(Fault::Shared(ofport)) => {
                     let message =
                         format!("port {ofport} has several attachments, so all are cut off");
-                    Diagnostic::error("port-conflict", message)
+                    Diagnostic::error(Code::PortConflict, message)
                 }
             };
             Some(diagnostic.about(owners.key_of(held.pod), &Source::default()))

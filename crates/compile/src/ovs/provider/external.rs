@@ -40,11 +40,11 @@ impl Builder<'_> {
         let inbound = [Action::Resubmit(self.layout.inbound)];
         self.add(Table::Foreign, 0, Match::any(), &[&self.enter(&self.on_pod_network()), &inbound]);
 
-        for &(address, is_stranded) in &view.routerless {
-            let next = (!is_stranded).then(|| self.goto(Table::Routerless));
+        for &(address, is_cut_off) in &view.routerless {
+            let next = (!is_cut_off).then(|| self.goto(Table::Routerless));
             self.add(Table::Route, 100, Match::source(address), &[next.as_slice()]);
         }
-        if view.routerless.iter().any(|&(_, is_stranded)| !is_stranded) {
+        if view.routerless.iter().any(|&(_, is_cut_off)| !is_cut_off) {
             for pool in view.links.iter().flat_map(|link| link.segment.pool_prefixes()) {
                 self.drop(Table::Routerless, 100, Match::destination(pool));
             }

@@ -18,7 +18,7 @@ use std::net::IpAddr;
 use foldhash::HashSet;
 use tenantflow_model::provider::{FloatingIp, PodPort, Publication, Topology};
 use tenantflow_model::{
-    Attachment, Cluster, DEFAULT_NETWORK, Diagnostic, Kind, Object, ObjectKey, Role,
+    Attachment, Cluster, Code, DEFAULT_NETWORK, Diagnostic, Kind, Object, ObjectKey, Role,
 };
 
 pub(crate) use table::Table;
@@ -107,7 +107,7 @@ impl Provider {
         let Some(layout) = &plan.layout.provider else {
             self.diagnostics = Vec::from_iter(cluster.provider_networks().next().map(|network| {
                 let message = "the layout has no `provider`, so no flow serves this";
-                let warning = Diagnostic::warning("no-provider-stage", message);
+                let warning = Diagnostic::warning(Code::NoProviderStage, message);
                 warning.about(ObjectKey::new(Kind::ProviderNetwork, &network.name), &network.source)
             }));
             return;

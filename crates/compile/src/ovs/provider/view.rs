@@ -9,8 +9,8 @@ use tenantflow_model::provider::{
     Fabric, FloatingPort, Mapping, Peer, PodPort, RouterPort, Segment, Topology,
 };
 use tenantflow_model::{
-    Attachment, Cidr, Cluster, DEFAULT_NETWORK, Diagnostic, Family, Kind, Mac, ObjectKey, Source,
-    SwitchPort, Tenant,
+    Attachment, Cidr, Cluster, Code, DEFAULT_NETWORK, Diagnostic, Family, Kind, Mac, ObjectKey,
+    Source, SwitchPort, Tenant,
 };
 
 use crate::ProviderLayout;
@@ -127,7 +127,7 @@ impl<'a> NodeView<'a> {
         let fabric = cluster.fabrics().find(|fabric| fabric.node == node);
         let mut view =
             Self { node, fabric, is_separated: topology.is_separated, ..Self::default() };
-        if topology.segments.is_empty() && topology.stranded.is_empty() {
+        if topology.segments.is_empty() && topology.cut_off_tenants.is_empty() {
             return view;
         }
         let held = owners.local_addresses(DEFAULT_NETWORK);
@@ -138,8 +138,9 @@ impl<'a> NodeView<'a> {
             let router = tenant.as_ref().and_then(|tenant| topology.router_of(tenant));
             let gateway = router.and_then(|(_, router)| router.address(Family::of(*address)));
             if gateway.is_none() && !cluster.pod_cidrs().is_empty() {
-                let is_stranded = tenant.iter().any(|tenant| topology.stranded.contains(tenant));
-                view.routerless.push((*address, is_stranded));
+                let is_cut_off =
+                    tenant.iter().any(|tenant| topology.cut_off_tenants.contains(tenant));
+                view.routerless.push((*address, is_cut_off));
             }
             if let Some(tenant) = tenant {
                 pods.entry(tenant).or_default().push(*address);
@@ -166,14 +167,14 @@ impl<'a> NodeView<'a> {
                 let Some(SwitchPort { ofport, mac }) = port_of(&port.attachment(segment)) else {
                     let fault =
                         format!("it has no port on network {network:?}, so it is cut off there");
-                    view.warn("pod-without-port", fault, port.pod.clone());
+                    view.warn(Code::PodWithoutPort, fault, port.pod.clone());
                     continue;
                 };
                 if link.ports.len() >= MOST_PORTS || !claim(ofport) {
                     let fault = format!(
                         "port {ofport} has another use, or is past the {MOST_PORTS} of {network:?}"
                     );
-                    view.warn("port-conflict", fault, port.pod.clone());
+                    view.warn(Code::PortConflict, fault, port.pod.clone());
                     continue;
                 }
                 link.ports.push((ofport, port));
@@ -182,7 +183,7 @@ impl<'a> NodeView<'a> {
                     let fault = format!(
                         "its port on network {network:?} must have the allocated MAC, {mac}"
                     );
-                    view.warn("wrong-mac", fault, port.pod.clone());
+                    view.warn(Code::WrongMac, fault, port.pod.clone());
                 }
             }
             for (pod, address, _) in owners.local_addresses(network) {
@@ -196,7 +197,7 @@ impl<'a> NodeView<'a> {
         view
     }
 
-    fn warn(&mut self, code: &'static str, message: String, about: ObjectKey) {
+    fn warn(&mut self, code: Code, message: String, about: ObjectKey) {
         self.diagnostics.push(Diagnostic::warning(code, message).about(about, &Source::default()));
     }
 
@@ -243,7 +244,7 @@ impl<'a> NodeView<'a> {
         // Without the ranges, a pod that this node has not heard of would pass for the outside.
         if cluster.pod_cidrs().is_empty() && !segment.routers.is_empty() {
             let error =
-                Diagnostic::error("no-pod-cidr", "its routers need the cluster's pod ranges");
+                Diagnostic::error(Code::NoPodCidr, "its routers need the cluster's pod ranges");
             let error = error.with_help("give them as the pod CIDRs");
             return self.diagnostics.push(error.about(key, &Source::default()));
         }
@@ -255,7 +256,7 @@ impl<'a> NodeView<'a> {
                 let message = format!(
                     "node {node:?} has no tunnel to its gateway node, so pods there are cut off"
                 );
-                self.warn("no-tunnel", message, ObjectKey::new(Kind::Router, &router.name));
+                self.warn(Code::NoTunnel, message, ObjectKey::new(Kind::Router, &router.name));
             }
             if !local.is_empty() || link.runs(router, node) {
                 link.routers.push((router, local));
@@ -282,12 +283,12 @@ impl<'a> NodeView<'a> {
         if needs_uplink && link.uplink.is_none() {
             let physical = &segment.physical_network;
             let message = format!("the NodeFabric of {node:?} has no free port for {physical:?}");
-            self.warn("no-uplink", message, key.clone());
+            self.warn(Code::NoUplink, message, key.clone());
         }
         for gateway in link.gateways(node) {
             if self.mac_of(link, gateway).is_none() {
                 let message = format!("node {node:?} has not found the gateway {gateway}");
-                self.warn("no-gateway", message, key.clone());
+                self.warn(Code::NoGateway, message, key.clone());
             }
         }
     }

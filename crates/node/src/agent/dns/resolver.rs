@@ -2,7 +2,7 @@
 //!
 //! Such a rule matches nothing until the resolver's Service has an address, which would otherwise go unnoticed.
 
-use tenantflow::model::{Cluster, ClusterPeer, Diagnostic, Object};
+use tenantflow::model::{Cluster, ClusterPeer, Code, Diagnostic, Object};
 
 use crate::agent::settings::Resolver;
 use crate::api::Name;
@@ -24,7 +24,7 @@ pub fn missing_resolvers(
         "domainNames learns no address from the resolver {}: there is no such Service with a ClusterIP",
         missing.join(" or ")
     );
-    let warning = Diagnostic::warning("no-resolver", message)
+    let warning = Diagnostic::warning(Code::NoResolver, message)
         .with_help("name the Service of the cluster's DNS in the agents' --resolver");
     let policies = cluster.cluster_policies().filter(|policy| {
         let mut peers = policy.egress.iter().flat_map(|rule| &rule.peers);

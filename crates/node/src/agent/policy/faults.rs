@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use serde_json::Value;
 
 use tenantflow::compile::Compiler;
-use tenantflow::model::{Cluster, Diagnostic, Kind, ObjectKey, Role};
+use tenantflow::model::{Cluster, Code, Diagnostic, Kind, ObjectKey, Role};
 
 use crate::api::{CONDITION, Manifest, Report, without_position};
 
@@ -64,7 +64,7 @@ impl Faults {
     pub fn refuse(&mut self, offered: &[ObjectKey], refusals: Vec<Diagnostic>) {
         for key in offered {
             if let Some(state) = self.states.get_mut(key) {
-                state.found.retain(|fault| !["limit", "refused"].contains(&fault.code));
+                state.found.retain(|fault| ![Code::Limit, Code::Refused].contains(&fault.code));
                 self.changed.insert(key.clone());
             }
         }
@@ -135,7 +135,7 @@ impl Faults {
         let mut found = cluster.validate_tenancy();
         found.extend(self.delegated.iter().cloned());
         found.extend(self.refusal.clone().map(|(policy, cause)| {
-            Diagnostic::error("backend", cause).about(policy, &Default::default())
+            Diagnostic::error(Code::Backend, cause).about(policy, &Default::default())
         }));
         self.changed.extend(std::mem::take(&mut self.external).into_keys());
         for fault in found {
@@ -150,10 +150,10 @@ impl Faults {
 fn delegated(compiler: &Compiler) -> Vec<Diagnostic> {
     let cluster = compiler.cluster();
     let mut found = compiler.diagnostics();
-    found.retain(|fault| ["over-budget", "audit-over-budget"].contains(&fault.code));
+    found.retain(|fault| [Code::OverBudget, Code::AuditOverBudget].contains(&fault.code));
     let own_key = |name: &str| ObjectKey::new(Kind::PolicySuspension, name);
     for suspension in cluster.suspensions_in_force() {
-        let notice = Diagnostic::warning("suspended", suspension.to_string());
+        let notice = Diagnostic::warning(Code::Suspended, suspension.to_string());
         let told = [suspension.target.clone(), own_key(&suspension.name)];
         found.extend(told.map(|key| notice.clone().about(key, &Default::default())));
     }

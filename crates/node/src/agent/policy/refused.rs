@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use tenantflow::compile::{Change, Compiler, Update};
-use tenantflow::model::ObjectKey;
+use tenantflow::model::{Code, ObjectKey};
 
 const PAUSE: Duration = Duration::from_secs(10);
 
@@ -21,7 +21,7 @@ fn key(change: &Change) -> Option<ObjectKey> {
     match change {
         Change::Put(object) => Some(object.key()),
         Change::Remove(key) => Some(key.clone()),
-        Change::PodCidrs(_) | Change::Now(_) | _ => None,
+        Change::PodCidrs(_) | Change::Now(_) => None,
     }
 }
 
@@ -39,7 +39,7 @@ impl Refused {
             self.tried = Some(Instant::now());
         }
         let update = compiler.apply(again.values().chain(&new).cloned());
-        for refusal in update.refused.iter().filter(|refusal| refusal.code == "limit") {
+        for refusal in update.refused.iter().filter(|refusal| refusal.code == Code::Limit) {
             let change = again.values().chain(&new).rfind(|change| key(change) == refusal.object);
             self.changes.extend(refusal.object.clone().zip(change.cloned()));
         }

@@ -9,7 +9,7 @@ use std::path::Path;
 use tenantflow::backend::{Neighbor, ovsdb};
 use tenantflow::compile::{Change, Compiler};
 use tenantflow::model::provider::{Fabric, Peer};
-use tenantflow::model::{Cidr, Diagnostic, Family, Mac};
+use tenantflow::model::{Cidr, Code, Diagnostic, Family, Mac};
 
 use crate::agent::host::VirtualIp;
 use crate::agent::settings::Settings;
@@ -86,7 +86,7 @@ impl Provider {
         let known = std::mem::replace(&mut self.reported, compiler.diagnostics());
         for fault in self.reported.iter().filter(|fault| !known.contains(fault)) {
             // Every attachment is without a port for a moment.
-            if fault.code != "pod-without-port" {
+            if fault.code != Code::PodWithoutPort {
                 tracing::warn!("{fault}");
             }
         }

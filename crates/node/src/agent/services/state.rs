@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::mem::take;
 use std::net::IpAddr;
 
-use tenantflow::model::{Budgets, Cidr, Cluster, Diagnostic, Family, Kind, ObjectKey};
+use tenantflow::model::{Budgets, Cidr, Cluster, Code, Diagnostic, Family, Kind, ObjectKey};
 
 use super::budget::{self, Price};
 use super::claims::{Claim, Claims, HostPorts, Listener, Locality, Service, Target};
@@ -331,5 +331,5 @@ fn over_budget(namespace: &str, budget: usize, effect: &str) -> Report {
         "the Services and host ports of {namespace} need more than their {budget} flows, so {effect}"
     );
     let key = ObjectKey::namespaced(Kind::Namespace, namespace, namespace);
-    Report::of(key, "", Diagnostic::warning("services-over-budget", message))
+    Report::of(key, "", Diagnostic::warning(Code::ServicesOverBudget, message))
 }

@@ -9,7 +9,7 @@ use std::net::IpAddr;
 use std::ops::Bound;
 
 use tenantflow::compile::Change;
-use tenantflow::model::{Cidr, Diagnostic, Family, Gateway, Kind, Node, ObjectKey};
+use tenantflow::model::{Cidr, Code, Diagnostic, Family, Gateway, Kind, Node, ObjectKey};
 
 use crate::agent::host::Routing;
 use crate::api::Report;
@@ -188,7 +188,7 @@ impl Nodes {
         for (name, refusal) in &refusals {
             if self.refusals.get(name) != Some(refusal) {
                 let key = ObjectKey::new(Kind::Node, name);
-                let fault = Diagnostic::error("pod-cidr", refusal);
+                let fault = Diagnostic::error(Code::PodCidr, refusal);
                 self.reports.push(Report::of(key, &self.listed[name].uid, fault));
             }
         }

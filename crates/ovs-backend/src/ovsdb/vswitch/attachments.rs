@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use tenantflow_model::{Attachment, Cluster, Diagnostic, Pod, SwitchPort};
+use tenantflow_model::{Attachment, Cluster, Code, Diagnostic, Pod, SwitchPort};
 
 use super::{Bridge, Interface};
 
@@ -70,7 +70,7 @@ impl Bridge {
                         let message = format!(
                             "interface {name:?} with iface-id {id:?} gets nothing in or out: {cause}"
                         );
-                        warnings.push(Diagnostic::warning("port-without-pod", message));
+                        warnings.push(Diagnostic::warning(Code::PortWithoutPod, message));
                     }
                 }
             }
