@@ -5,17 +5,23 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: tenantflow-tenant}
 rules:
-- apiGroups: [networking.k8s.io]
-  resources: [networkpolicies]
-  verbs: [get, list, watch, create, update, patch, delete, deletecollection]
 - apiGroups: [tenantflow.dev]
   resources: [denypolicies]
+  verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+- apiGroups: [networking.k8s.io]
+  resources: [networkpolicies]
   verbs: [get, list, watch, create, update, patch, delete, deletecollection]
 - apiGroups: [access.smi-spec.io]
   resources: [traffictargets]
   verbs: [get, list, watch, create, update, patch, delete, deletecollection]
 - apiGroups: [specs.smi-spec.io]
-  resources: [tcproutes, udproutes, httproutegroups]
+  resources: [tcproutes]
+  verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+- apiGroups: [specs.smi-spec.io]
+  resources: [udproutes]
+  verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+- apiGroups: [specs.smi-spec.io]
+  resources: [httproutegroups]
   verbs: [get, list, watch, create, update, patch, delete, deletecollection]
 # The agents tell of faults, budgets and suspensions in these.
 - apiGroups: ["", events.k8s.io]

@@ -13,66 +13,61 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: tenantflow-agent}
 rules:
-- apiGroups: [""]
-  resources: [namespaces, nodes, pods, services]
-  verbs: [list, watch]
-- apiGroups: [discovery.k8s.io]
-  resources: [endpointslices]
-  verbs: [list, watch]
-- apiGroups: [networking.k8s.io]
-  resources: [networkpolicies, servicecidrs]
-  verbs: [list, watch]
-- apiGroups: [policy.networking.k8s.io]
-  resources: [adminnetworkpolicies, baselineadminnetworkpolicies, clusternetworkpolicies]
-  verbs: [list, watch]
-- apiGroups: [tenantflow.dev]
-  resources: [tenantdefinitions, clusterdefaultpolicies, providernetworks, subnetpools, routers, floatingips, allocationrecords]
-  verbs: [list, watch]
-- apiGroups: [tenantflow.dev]
-  resources: [denypolicies, policysuspensions, flowbudgets]
-  verbs: [list, watch]
-- apiGroups: [access.smi-spec.io]
-  resources: [traffictargets]
-  verbs: [list, watch]
-- apiGroups: [specs.smi-spec.io]
-  resources: [tcproutes, udproutes, httproutegroups]
-  verbs: [list, watch]
-- apiGroups: [k8s.cni.cncf.io]
-  resources: [network-attachment-definitions]
-  verbs: [list, watch]
+- {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+- {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+- {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+- {apiGroups: ["tenantflow.dev"], resources: [tenantdefinitions], verbs: [list, watch]}
+- {apiGroups: ["policy.networking.k8s.io"], resources: [adminnetworkpolicies], verbs: [list, watch]}
+- {apiGroups: ["policy.networking.k8s.io"], resources: [baselineadminnetworkpolicies], verbs: [list, watch]}
+- {apiGroups: ["tenantflow.dev"], resources: [clusterdefaultpolicies], verbs: [list, watch]}
+- {apiGroups: ["policy.networking.k8s.io"], resources: [clusternetworkpolicies], verbs: [list, watch]}
+- {apiGroups: ["tenantflow.dev"], resources: [denypolicies], verbs: [list, watch]}
+- {apiGroups: ["networking.k8s.io"], resources: [networkpolicies], verbs: [list, watch]}
+- {apiGroups: ["access.smi-spec.io"], resources: [traffictargets], verbs: [list, watch]}
+- {apiGroups: ["specs.smi-spec.io"], resources: [tcproutes], verbs: [list, watch]}
+- {apiGroups: ["specs.smi-spec.io"], resources: [udproutes], verbs: [list, watch]}
+- {apiGroups: ["specs.smi-spec.io"], resources: [httproutegroups], verbs: [list, watch]}
+- {apiGroups: ["tenantflow.dev"], resources: [policysuspensions], verbs: [list, watch]}
+- {apiGroups: ["tenantflow.dev"], resources: [flowbudgets], verbs: [list, watch]}
+- {apiGroups: ["tenantflow.dev"], resources: [providernetworks], verbs: [list, watch]}
+- {apiGroups: ["tenantflow.dev"], resources: [subnetpools], verbs: [list, watch]}
+- {apiGroups: ["tenantflow.dev"], resources: [routers], verbs: [list, watch]}
+- {apiGroups: ["tenantflow.dev"], resources: [floatingips], verbs: [list, watch]}
+- {apiGroups: ["k8s.cni.cncf.io"], resources: [network-attachment-definitions], verbs: [list, watch]}
+- {apiGroups: ["tenantflow.dev"], resources: [allocationrecords], verbs: [list, watch]}
+- {apiGroups: [""], resources: [services], verbs: [list, watch]}
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+- {apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [list, watch]}
 # To tell an absent CRD from a server that is starting, and to notice when it comes.
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
   resourceNames:
+  - tenantdefinitions.tenantflow.dev
   - adminnetworkpolicies.policy.networking.k8s.io
   - baselineadminnetworkpolicies.policy.networking.k8s.io
-  - clusternetworkpolicies.policy.networking.k8s.io
-  - tenantdefinitions.tenantflow.dev
   - clusterdefaultpolicies.tenantflow.dev
+  - clusternetworkpolicies.policy.networking.k8s.io
   - denypolicies.tenantflow.dev
-  - policysuspensions.tenantflow.dev
-  - flowbudgets.tenantflow.dev
   - traffictargets.access.smi-spec.io
   - tcproutes.specs.smi-spec.io
   - udproutes.specs.smi-spec.io
   - httproutegroups.specs.smi-spec.io
+  - policysuspensions.tenantflow.dev
+  - flowbudgets.tenantflow.dev
   - providernetworks.tenantflow.dev
   - subnetpools.tenantflow.dev
   - routers.tenantflow.dev
   - floatingips.tenantflow.dev
-  - allocationrecords.tenantflow.dev
   - network-attachment-definitions.k8s.cni.cncf.io
+  - allocationrecords.tenantflow.dev
   verbs: [list, watch]
 # To report faults.
-- apiGroups: [events.k8s.io]
-  resources: [events]
-  verbs: [create]
-- apiGroups: [policy.networking.k8s.io]
-  resources: [adminnetworkpolicies/status, baselineadminnetworkpolicies/status, clusternetworkpolicies/status]
-  verbs: [patch]
-- apiGroups: [tenantflow.dev]
-  resources: [tenantdefinitions/status, clusterdefaultpolicies/status]
-  verbs: [patch]
+- {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+- {apiGroups: [tenantflow.dev], resources: [tenantdefinitions/status], verbs: [patch]}
+- {apiGroups: [policy.networking.k8s.io], resources: [adminnetworkpolicies/status], verbs: [patch]}
+- {apiGroups: [policy.networking.k8s.io], resources: [baselineadminnetworkpolicies/status], verbs: [patch]}
+- {apiGroups: [tenantflow.dev], resources: [clusterdefaultpolicies/status], verbs: [patch]}
+- {apiGroups: [policy.networking.k8s.io], resources: [clusternetworkpolicies/status], verbs: [patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
