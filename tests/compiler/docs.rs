@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use regex_lite::Regex;
 use tenantflow::compile::{Compiler, Config, Layout};
+use tenantflow::model::Code;
 use tenantflow::model::read::Reader;
 
 use crate::{NODE, shop};
@@ -44,14 +44,7 @@ fn text_below(path: &Path) -> String {
 #[test]
 fn the_manual_has_the_code_of_every_diagnostic() {
     let manual = text_below(&Path::new(ROOT).join("docs"));
-    let source = ["model", "compile", "analyze", "ovs-backend", "cli", "node"]
-        .map(|name| text_below(Path::new(&format!("{ROOT}/crates/{name}/src"))))
-        .concat();
-    let made = Regex::new(r#"(?:error|warning|warn)\(\s*"([a-z-]+)","#).unwrap();
-    let codes = Vec::from_iter(made.captures_iter(&source).map(|found| found[1].to_owned()));
-    assert!(codes.len() > 50);
-    assert_eq!(
-        Vec::from_iter(codes.iter().filter(|code| !manual.contains(&format!("`{code}`")))),
-        [""; 0]
-    );
+    let mut missing = Code::ALL.to_vec();
+    missing.retain(|code| !manual.contains(&format!("`{code}`")));
+    assert!(missing.is_empty(), "{missing:?}");
 }

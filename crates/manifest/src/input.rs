@@ -19,8 +19,6 @@ pub struct Input<'a> {
     pub text: Cow<'a, str>,
     /// Some bytes were not text, so U+FFFD is not what the user wrote.
     pub(crate) damaged: bool,
-    /// The bytes start as UTF-16 does without its byte-order mark, so none of the text is usable.
-    pub is_unmarked_utf16: bool,
     /// The line and column at each multiple of [`STRIDE`].
     checkpoints: Vec<(u32, u32)>,
 }
@@ -36,8 +34,7 @@ impl<'a> Input<'a> {
             place = advance(place, stretch);
             checkpoints.push(place);
         }
-        let is_unmarked_utf16 = matches!(bytes, [0, 1..=127, ..] | [1..=127, 0, ..]);
-        Self { name: name.into(), text, damaged, is_unmarked_utf16, checkpoints }
+        Self { name: name.into(), text, damaged, checkpoints }
     }
 
     /// The line and column of a byte offset into the text.

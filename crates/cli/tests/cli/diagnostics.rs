@@ -15,7 +15,8 @@ fn underlined(run: &Run) -> String {
 fn a_snippet_comes_from_a_file_in_any_encoding() {
     let text =
         example("manifests/policy.yaml").replace("[tenant]", "[tenant] # é\r\n  mode: Audti");
-    let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let utf16: Vec<u8> =
+        format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let scratch = Scratch::new();
     for bytes in [text.as_bytes(), &utf16] {
         let path = scratch.file("policy.yaml", "");

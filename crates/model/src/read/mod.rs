@@ -142,9 +142,6 @@ impl Reader {
         }
         let input = Input::new(name, 1, bytes);
         self.manifests.diagnostics.extend(input.encoding_error());
-        if input.is_unmarked_utf16 {
-            return;
-        }
         let found = parse(&input);
         if empty == Empty::Refused && !found.has_document && found.diagnostics.list.is_empty() {
             let error = Diagnostic::error(Code::EmptyFile, format!("{name} holds no document"));

@@ -41,7 +41,7 @@ fn utf16_without_a_byte_order_mark_is_refused_whole() {
     for text in [EVERY_KIND.to_owned(), serde_json::to_string(&clean(EVERY_KIND)).unwrap()] {
         for bytes in utf16(&text) {
             let found = read(bytes);
-            assert_eq!(codes(&found.diagnostics), ["encoding"]);
+            assert_eq!(found.diagnostics[0].code, "encoding");
             assert_eq!(found.cluster.objects().len(), 0);
         }
     }

@@ -145,7 +145,7 @@ mod tests {
     #[test]
     fn a_pod_is_judged_by_its_annotation_however_deep_its_other_fields_nest() {
         let deep = r#"{"f:a":"#.repeat(150) + "{}" + &"}".repeat(150);
-        for (networks, code) in [("", Value::Null), ("blog/own", json!(403))] {
+        for (networks, code) in [("", Value::Null), ("[{", json!(403))] {
             let metadata = json!({
                 "annotations": {NETWORKS_ANNOTATION: networks}, "managedFields": [{"fieldsV1": "DEEP"}],
             });

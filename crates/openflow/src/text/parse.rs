@@ -121,6 +121,7 @@ impl FromStr for Subfield {
         let bad = || FlowError::Invalid(format!("{text:?} is not a subfield such as reg3[0..15]"));
         let (name, range) = text.split_once('[').unwrap_or((text, "]"));
         let field = name.parse::<Field>()?;
+        let range = range.strip_suffix(']').ok_or_else(bad)?;
         if range.is_empty() {
             return Ok(field.into());
         }

@@ -11,9 +11,10 @@ mod place;
 mod target;
 mod tenancy;
 
-use tenantflow_model::{self as model, Account, BudgetStatus, Cluster, Object};
+use tenantflow_model::{self as model, Account, BudgetStatus, Cluster, Object, Side};
 
 use crate::rules::rule::Policy;
+use crate::rules::select::Conditions;
 use crate::rules::symbol::Symbols;
 
 /// The things besides a policy itself that its rules can depend on.
@@ -70,10 +71,37 @@ pub(crate) fn lower_account(
     let policies = counting.filter_map(|(key, _)| cluster.get(key));
     match account.status() {
         BudgetStatus::Over => {
-            Vec::from_iter(over_budget::lower(account, policies, cluster, symbols))
+            let governed = Vec::from_iter(policies.filter_map(|policy| governed(policy, symbols)));
+            Vec::from_iter(over_budget::lower(account, &governed, cluster, symbols))
         }
         BudgetStatus::Within | BudgetStatus::NoRoomToAudit => {
             policies.filter_map(|policy| lower(policy, cluster, symbols)).collect()
         }
     }
+}
+
+/// The pods and sides of a policy whose namespace is over budget. Its rules are not lowered,
+/// as they are what costs too much.
+fn governed(policy: &Object, symbols: &mut Symbols) -> Option<(Conditions, Vec<Side>)> {
+    let sides = |governs: &dyn Fn(Side) -> bool| {
+        Side::ALL.into_iter().filter(|&side| governs(side)).collect()
+    };
+    Some(match policy.as_policy()? {
+        model::Policy::Network(policy) => (
+            Conditions::in_namespace(&policy.namespace, &policy.pod_selector, symbols),
+            sides(&|side| policy.unreadable || policy.rules(side).is_some()),
+        ),
+        model::Policy::Deny(policy) => (
+            Conditions::in_namespace(&policy.namespace, &policy.pod_selector, symbols),
+            sides(&|side| policy.unreadable || !policy.rules(side).is_empty()),
+        ),
+        model::Policy::Target(policy) => (
+            target::subject(policy, symbols),
+            sides(&|side| !policy.is_readable() || side == Side::Ingress),
+        ),
+        // The platform's policies have no budget.
+        model::Policy::Cluster(_) | model::Policy::Tenancy(_) | model::Policy::Default(_) => {
+            return None;
+        }
+    })
 }
