@@ -8,15 +8,16 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: tenantflow-controller}
 rules:
-- apiGroups: [""]
-  resources: [namespaces, nodes, pods]
-  verbs: [list, watch]
-- apiGroups: [tenantflow.dev]
-  resources: [tenantdefinitions, providernetworks, subnetpools, routers, floatingips]
-  verbs: [list, watch]
-- apiGroups: [k8s.cni.cncf.io]
-  resources: [network-attachment-definitions]
-  verbs: [list, watch]
+- {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+- {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+- {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+- {apiGroups: ["tenantflow.dev"], resources: [tenantdefinitions], verbs: [list, watch]}
+- {apiGroups: ["tenantflow.dev"], resources: [providernetworks], verbs: [list, watch]}
+- {apiGroups: ["tenantflow.dev"], resources: [subnetpools], verbs: [list, watch]}
+- {apiGroups: ["tenantflow.dev"], resources: [routers], verbs: [list, watch]}
+- {apiGroups: ["tenantflow.dev"], resources: [floatingips], verbs: [list, watch]}
+- {apiGroups: ["k8s.cni.cncf.io"], resources: [network-attachment-definitions], verbs: [list, watch]}
+- {apiGroups: ["tenantflow.dev"], resources: [allocationrecords], verbs: [list, watch]}
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
   resourceNames:
@@ -25,12 +26,12 @@ rules:
   - subnetpools.tenantflow.dev
   - routers.tenantflow.dev
   - floatingips.tenantflow.dev
-  - allocationrecords.tenantflow.dev
   - network-attachment-definitions.k8s.cni.cncf.io
+  - allocationrecords.tenantflow.dev
   verbs: [list, watch]
 - apiGroups: [tenantflow.dev]
   resources: [allocationrecords]
-  verbs: [list, watch, create, update, delete]
+  verbs: [create, update, delete]
 - apiGroups: [tenantflow.dev]
   resources: [providernetworks/status, subnetpools/status, routers/status, floatingips/status]
   verbs: [patch]

@@ -7,29 +7,22 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: tenantflow-controller}
 rules:
-- apiGroups: [""]
-  resources: [namespaces, nodes, pods]
-  verbs: [list, watch]
-- apiGroups: [tenantflow.dev]
-  resources: [tenantdefinitions, providernetworks, subnetpools, routers, floatingips]
-  verbs: [list, watch]
-- apiGroups: [k8s.cni.cncf.io]
-  resources: [network-attachment-definitions]
-  verbs: [list, watch]
+{{- $kinds := list }}
+{{- range .Files.Get "files/kinds.json" | fromJsonArray }}
+{{- if or (has .role (list "Inventory" "Provider")) (eq .plural "tenantdefinitions") }}
+{{- $kinds = append $kinds . }}
+- {apiGroups: [{{ quote .group }}], resources: [{{ .plural }}], verbs: [list, watch]}
+{{- end }}{{ end }}
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
   resourceNames:
-  - tenantdefinitions.tenantflow.dev
-  - providernetworks.tenantflow.dev
-  - subnetpools.tenantflow.dev
-  - routers.tenantflow.dev
-  - floatingips.tenantflow.dev
-  - allocationrecords.tenantflow.dev
-  - network-attachment-definitions.k8s.cni.cncf.io
+  {{- range $kinds }}{{ if .custom }}
+  - {{ .plural }}.{{ .group }}
+  {{- end }}{{ end }}
   verbs: [list, watch]
 - apiGroups: [tenantflow.dev]
   resources: [allocationrecords]
-  verbs: [list, watch, create, update, delete]
+  verbs: [create, update, delete]
 - apiGroups: [tenantflow.dev]
   resources: [providernetworks/status, subnetpools/status, routers/status, floatingips/status]
   verbs: [patch]

@@ -18,7 +18,12 @@ fn uri(path: &str) -> String {
 }
 
 pub fn log(diagnostics: &[Diagnostic]) -> Value {
-    let location = |Position { file, line, column, .. }: &Position| json!({"physicalLocation": {"artifactLocation": {"uri": uri(file)}, "region": {"startLine": line, "startColumn": column}}});
+    let location = |Position { file, line, column, .. }: &Position| {
+        json!({"physicalLocation": {
+            "artifactLocation": {"uri": uri(file)},
+            "region": {"startLine": line, "startColumn": column},
+        }})
+    };
     let result = |found: &Diagnostic| {
         let mut placeless = found.clone();
         placeless.position = None;
@@ -37,6 +42,8 @@ pub fn log(diagnostics: &[Diagnostic]) -> Value {
     let codes = BTreeSet::from_iter(diagnostics.iter().map(|diagnostic| diagnostic.code.as_str()));
     let rules = codes.into_iter().map(|code| json!({"id": code}));
     let driver = json!({"name": "tenantflow", "version": env!("CARGO_PKG_VERSION"), "rules": Value::from_iter(rules)});
-    let run = json!({"tool": {"driver": driver}, "columnKind": "unicodeCodePoints", "results": Value::from_iter(diagnostics.iter().map(result))});
+    let results = Value::from_iter(diagnostics.iter().map(result));
+    let run =
+        json!({"tool": {"driver": driver}, "columnKind": "unicodeCodePoints", "results": results});
     json!({"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]})
 }

@@ -70,10 +70,8 @@ impl<'a> Evaluator<'a> {
 
     /// Tests whether a namespaced policy has a say on this side of a pod of its namespace.
     pub(crate) fn governs(&self, policy: &'a Object, side: Side) -> impl Fn(&'a Pod) -> bool {
-        let groups = policies::rules_of(self.cluster, policy, side);
-        move |pod| {
-            groups.iter().any(|group| group.subjects.include(pod, self.inventory.namespace(pod)))
-        }
+        let subjects = policies::subjects_of(self.cluster, policy, side);
+        move |pod| subjects.iter().any(|pods| pods.include(pod, self.inventory.namespace(pod)))
     }
 }
 

@@ -8,6 +8,7 @@ use tenantflow_model::{
 };
 
 use crate::policies::{policies_in_force, policy_over_budget, source_accounts};
+use crate::rule::runs_as_any;
 use crate::{Connection, Evaluator, Outcome, Service};
 
 /// An HTTP request.
@@ -87,9 +88,7 @@ impl Evaluator<'_> {
             };
             let is_admitted = policy_over_budget(self.cluster, account).is_none()
                 && self.has_port(target, port)
-                && client.is_some_and(|pod| {
-                    source_accounts(target).contains(&(&pod.namespace, pod.account()))
-                });
+                && client.is_some_and(|pod| runs_as_any(source_accounts(target), pod));
             for (index, rule) in target.rules.iter().enumerate().filter(|_| is_admitted) {
                 let admits = if target.names(Kind::HttpRouteGroup) {
                     let routes = rule.http_matches(self.cluster, &target.namespace);

@@ -12,7 +12,7 @@ use tenantflow_model::{
 
 use crate::Evaluator;
 use crate::inventory::Holder;
-use crate::rule::{Peers, Rule, selects_namespace, selects_pod};
+use crate::rule::{Peers, Rule, runs_as_any, selects_namespace, selects_pod};
 use crate::tenancy::Tenancy;
 
 /// The other end of a connection: an address, and what holds it.
@@ -64,7 +64,7 @@ impl<'a> Evaluator<'a> {
                 listed.iter().any(|wanted| self.is_network_peer(wanted, subject, peer))
             }
             Peers::ServiceAccounts(accounts) => {
-                peer.pod().is_some_and(|pod| accounts.contains(&(&pod.namespace, pod.account())))
+                peer.pod().is_some_and(|pod| runs_as_any(accounts, pod))
             }
         }
     }

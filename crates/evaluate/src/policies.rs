@@ -8,8 +8,9 @@ use std::borrow::Cow;
 use tenantflow_model::{
     Account, Action, BudgetStatus, Cluster, ClusterPeer, ClusterPolicy, DefaultAction,
     DefaultPolicy, DefaultScope, Kind, Mode, NetworkRule, Object, OneOf, Placement, PlatformTier,
-    Policy, PortMatch, PortRange, Priority, Protocol, Relation, RuleName, RuleOrigin, Side, Source,
-    Subject, TargetRule, TenancyType, TenantDefinition, TrafficTarget, Unlabeled,
+    Policy, PortMatch, PortRange, Priority, Protocol, Relation, RuleName, RuleOrigin,
+    ServiceAccount, Side, Source, Subject, TargetRule, TenancyType, TenantDefinition,
+    TrafficTarget, Unlabeled,
 };
 
 use crate::rule::{Peers, Rule, Subjects};
@@ -33,12 +34,13 @@ pub(crate) fn namespace_rules<'a>(
     side: Side,
 ) -> Vec<RuleGroup<'a>> {
     let policies = policies_in_force(cluster, account);
-    let groups = policies.flat_map(|policy| rules_of(cluster, policy, side));
-    let Some(costliest) = policy_over_budget(cluster, account) else { return groups.collect() };
+    let Some(costliest) = policy_over_budget(cluster, account) else {
+        return policies.flat_map(|policy| rules_of(cluster, policy, side)).collect();
+    };
     // Over its budget, a namespace admits nothing to the pods that its policies select.
     let mut list = RuleList { cluster, object: costliest, side, groups: Vec::new() };
-    for group in groups {
-        let isolation = list.start(Section::Isolation, None, group.subjects);
+    for subjects in policies.flat_map(|policy| subjects_of(cluster, policy, side)) {
+        let isolation = list.start(Section::Isolation, None, subjects);
         isolation.deny_all(RuleName::OverBudget, costliest.source());
     }
     list.groups
@@ -63,12 +65,29 @@ pub(crate) fn policy_over_budget<'a>(
     }
 }
 
-/// The rules that one object has for one side. A namespaced policy that has no say there has no group.
-pub(crate) fn rules_of<'a>(
+/// The pods on whose side a namespaced policy has a say. This takes time linear in the policy's text,
+/// whatever its rules cost.
+pub(crate) fn subjects_of<'a>(
     cluster: &'a Cluster,
     object: &'a Object,
     side: Side,
-) -> Vec<RuleGroup<'a>> {
+) -> Vec<Subjects<'a>> {
+    match object.downcast() {
+        // Each of its rules would get its own copy of a route's ports.
+        Some(target) => Vec::from_iter(target_subjects(target, side, false)),
+        None => rules_of(cluster, object, side).iter().map(|group| group.subjects).collect(),
+    }
+}
+
+/// Only a TrafficTarget that cannot be understood has a say on egress.
+fn target_subjects(target: &TrafficTarget, side: Side, needs_proxy: bool) -> Option<Subjects<'_>> {
+    let name = target.destination.as_ref().map(|account| account.name.as_str());
+    (side == Side::Ingress || !target.is_readable())
+        .then_some(Subjects::ServiceAccount { name, needs_proxy })
+}
+
+/// The rules that one object has for one side. A namespaced policy that has no say there has no group.
+fn rules_of<'a>(cluster: &'a Cluster, object: &'a Object, side: Side) -> Vec<RuleGroup<'a>> {
     let mut list = RuleList { cluster, object, side, groups: Vec::new() };
     let (deny, allow, isolation) = match object.mode() {
         Mode::Enforce => (Section::Deny, Section::Allow, Section::Isolation),
@@ -128,10 +147,9 @@ pub(crate) fn cluster_subjects<'a>(
     })
 }
 
-/// The accounts that a TrafficTarget admits, each a namespace and a name.
-pub(crate) fn source_accounts(target: &TrafficTarget) -> Vec<(&str, &str)> {
-    let sources = target.sources.iter().filter(|_| target.is_readable());
-    sources.map(|account| (&*account.namespace, &*account.name)).collect()
+/// The accounts that a TrafficTarget admits.
+pub(crate) fn source_accounts(target: &TrafficTarget) -> &[ServiceAccount] {
+    if target.is_readable() { &target.sources } else { &[] }
 }
 
 const ANY_PORT: Cow<'_, OneOf<PortMatch>> = Cow::Owned(OneOf::Any);
@@ -233,36 +251,36 @@ impl<'a> RuleList<'a> {
     }
 
     fn traffic_target(&mut self, target: &'a TrafficTarget) {
-        // Only one that cannot be understood isolates for egress too.
-        if self.side == Side::Egress && target.is_readable() {
-            return;
-        }
+        let subjects = [false, true].map(|proxy| target_subjects(target, self.side, proxy));
+        let [Some(any_pod), Some(with_proxy)] = subjects else { return };
         let cluster = self.cluster;
-        let name = target.destination.as_ref().map(|account| account.name.as_str());
-        let subjects = |needs_proxy| Subjects::ServiceAccount { name, needs_proxy };
         let has_http =
             |rule: &TargetRule| !rule.http_matches(cluster, &target.namespace).is_empty();
+        let names_tcp = target.names(Kind::TcpRoute);
+        let names_http = target.names(Kind::HttpRouteGroup);
+        let has_any_http = target.rules.iter().any(has_http);
         for (index, rule) in target.rules.iter().enumerate() {
             let (protocol, ports) = match rule.port_route(cluster, &target.namespace) {
                 Some(route) => (route.protocol(), &route.ports[..]),
-                None if !target.names(Kind::TcpRoute) && has_http(rule) => (Protocol::Tcp, &[][..]),
+                None if !names_tcp && has_http(rule) => (Protocol::Tcp, &[][..]),
                 None => continue,
             };
             // Flows cannot see HTTP, so its ports open only where a proxy has HTTP rules to apply.
-            let needs_proxy = protocol == Protocol::Tcp && target.names(Kind::HttpRouteGroup);
-            if needs_proxy && !target.rules.iter().any(has_http) {
+            let needs_proxy = protocol == Protocol::Tcp && names_http;
+            if needs_proxy && !has_any_http {
                 continue;
             }
             let every_port = ports.is_empty().then_some(PortRange::ALL);
             let ranges = ports.iter().map(|&port| port.into()).chain(every_port);
             let ports =
                 OneOf::Only(ranges.map(|range| PortMatch::Range(protocol, range)).collect());
-            let group = self.start(Section::Allow, None, subjects(needs_proxy));
+            let subjects = if needs_proxy { with_proxy } else { any_pod };
+            let group = self.start(Section::Allow, None, subjects);
             let name = RuleName::Listed { index, name: Some(rule.name.clone()) };
             let peers = Peers::ServiceAccounts(source_accounts(target));
             group.add(name, &rule.source, Action::Accept, peers, Cow::Owned(ports));
         }
-        let group = self.start(Section::Isolation, None, subjects(false));
+        let group = self.start(Section::Isolation, None, any_pod);
         group.deny_all(RuleName::Isolation, &target.source);
     }
 

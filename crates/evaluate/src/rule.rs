@@ -7,7 +7,7 @@ use std::borrow::Cow;
 
 use tenantflow_model::{
     Action, ClusterPeer, Mode, NetworkPeer, OneOf, Pod, PortMatch, Priority, Relation, RuleName,
-    RuleOrigin, Selector,
+    RuleOrigin, Selector, ServiceAccount,
 };
 
 use crate::inventory::NamespaceView;
@@ -73,8 +73,8 @@ pub(crate) enum Peers<'a> {
     Cluster(&'a [ClusterPeer], Option<Tenancy<'a>>),
     /// The peers of a namespaced policy's rule.
     Network(&'a [NetworkPeer]),
-    /// The pods that run as one of these accounts, each a namespace and a name.
-    ServiceAccounts(Vec<(&'a str, &'a str)>),
+    /// The pods that run as one of these accounts.
+    ServiceAccounts(&'a [ServiceAccount]),
 }
 
 impl Peers<'_> {
@@ -126,6 +126,12 @@ impl<'a> Subjects<'a> {
             }
         }
     }
+}
+
+pub(crate) fn runs_as_any(accounts: &[ServiceAccount], pod: &Pod) -> bool {
+    accounts
+        .iter()
+        .any(|account| account.namespace == pod.namespace && account.name == pod.account())
 }
 
 pub(crate) fn selects_pod(selector: &Selector, pod: &Pod) -> bool {

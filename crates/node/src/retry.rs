@@ -40,7 +40,7 @@ pub fn jitter(pause: Duration) -> Duration {
 /// The pauses between requests to the API server.
 pub struct Backoff {
     usual: ExponentialBackoff,
-    /// Advances only on "429 Too Many Requests". A server that has just restarted answers so for a
+    /// Advances on each "429 Too Many Requests" in a row. A server that has just restarted answers so for a
     /// moment, and the outage before that must not count towards the longer limit.
     overloaded: ExponentialBackoff,
 }
@@ -57,6 +57,9 @@ impl Backoff {
     /// Sleeps for the next pause. `refusal` is the server's answer, if it gave one.
     pub async fn pause(&mut self, refusal: Option<&kube::core::Status>) {
         let overloaded = refusal.filter(|status| status.code == 429);
+        if overloaded.is_none() {
+            self.overloaded = Self::default().overloaded;
+        }
         let doubled = self.usual.next().max(overloaded.and_then(|_| self.overloaded.next()));
         // An error within a watch has no Retry-After header, and gives the time here instead.
         let details = refusal.and_then(|status| status.details.as_ref());

@@ -75,7 +75,7 @@ impl ClusterPeer {
             "tenant" => read_relation(only).map(Self::Tenant),
             "nodes" => read_selector(only).map(Self::Nodes),
             "networks" => Some(Self::Networks(read_nonempty(only, Field::cidr))),
-            _ => {
+            "domainNames" => {
                 let message = "`domainNames` is for rules that accept: a client can reach a name's \
                                addresses without asking for them";
                 match action {
@@ -84,6 +84,7 @@ impl ClusterPeer {
                 }
                 Some(Self::DomainNames(read_nonempty(only, domain_name)))
             }
+            _ => only.unsupported(),
         }
     }
 
@@ -166,7 +167,10 @@ fn early_shape(field: Field<'_>, pods: Option<Selector>) -> Option<ClusterPeer> 
     let relation = match only.key() {
         "sameLabels" => Relation::Same,
         "notSameLabels" => Relation::NotSame,
-        _ => return Some(ClusterPeer::Pods { namespaces: read_selector(only)?, pods: pods? }),
+        "namespaceSelector" => {
+            return Some(ClusterPeer::Pods { namespaces: read_selector(only)?, pods: pods? });
+        }
+        _ => return only.unsupported(),
     };
     Some(ClusterPeer::RelatedNamespaces { relation, labels: read_label_keys(only), pods: pods? })
 }

@@ -62,10 +62,11 @@ pub(crate) fn read_admin_port(field: Field<'_>) -> Option<PortMatch> {
             let entry = only.record(&["protocol", "port"])?;
             (entry, entry.require("port").and_then(Field::port).map(PortRange::from))
         }
-        _ => {
+        "portRange" => {
             let entry = only.record(&["protocol", "start", "end"])?;
             (entry, range(entry.require("start"), entry.require("end")))
         }
+        _ => return only.unsupported(),
     };
     Some(PortMatch::Range(read_protocol(entry)?, range?))
 }

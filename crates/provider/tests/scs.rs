@@ -10,7 +10,10 @@ use tenantflow_testkit::example::{edit, key, provider_network};
 
 fn unmet(cluster: &Cluster, is_public: bool) -> BTreeSet<&'static str> {
     let findings = check(cluster, is_public).into_iter();
-    findings.filter(|it| matches!(it.outcome, Outcome::Unmet(_))).map(|it| it.requirement).collect()
+    findings
+        .filter(|finding| matches!(finding.outcome, Outcome::Unmet(_)))
+        .map(|finding| finding.requirement)
+        .collect()
 }
 
 /// The platform's part of the example, with nothing allocated yet.
@@ -22,7 +25,11 @@ fn platform() -> Cluster {
         Kind::ProviderNetwork,
         Kind::SubnetPool,
     ];
-    provider_network().objects().filter(|it| kinds.contains(&it.key().kind)).cloned().collect()
+    provider_network()
+        .objects()
+        .filter(|object| kinds.contains(&object.key().kind))
+        .cloned()
+        .collect()
 }
 
 #[track_caller]
@@ -62,9 +69,13 @@ fn there_is_one_default_network_and_it_is_external() {
         "wiki",
         json!({"metadata": {"labels": {"tenant": "green"}}}),
     );
-    let failing =
-        check(&cluster, false).into_iter().filter(|it| matches!(it.outcome, Outcome::Unmet(_)));
-    assert_eq!(Vec::from_iter(failing.map(|it| it.tenant.to_string())), ["tenant=green"; 2]);
+    let failing = check(&cluster, false)
+        .into_iter()
+        .filter(|finding| matches!(finding.outcome, Outcome::Unmet(_)));
+    assert_eq!(
+        Vec::from_iter(failing.map(|finding| finding.tenant.to_string())),
+        ["tenant=green"; 2]
+    );
 }
 
 #[test]

@@ -25,7 +25,14 @@ pub fn run(args: &Graph, reporter: &mut Reporter) -> Result<Answer, Refusal> {
         GraphFormat::Dot => out.write_all(graph.dot().as_bytes()),
         GraphFormat::Html => out.write_all(graph.html().as_bytes()),
         GraphFormat::Json => {
-            let edge = |Edge { client, server, any, every, .. }| json!({"client": end_json(client), "server": end_json(server), "any": services_json(any), "every": services_json(every)});
+            let edge = |Edge { client, server, any, every, .. }| {
+                json!({
+                    "client": end_json(client),
+                    "server": end_json(server),
+                    "any": services_json(any),
+                    "every": services_json(every),
+                })
+            };
             let ends = json!({"ends": Value::from_iter(graph.ends().iter().map(end_json))});
             output::write_list(out, ends, "edges", graph.edges().map(edge))
         }

@@ -108,7 +108,13 @@ fn conclude(
         (Format::Text, Err(difference)) => write_difference(out, difference, bridge),
         (Format::Json, _) => {
             let covered = outcome.as_ref().ok().map(|proof| {
-                json!({"local": proof.local, "known": proof.known, "ranges": proof.ranges, "wholeBridge": proof.is_whole_bridge, "skippedNetworks": proof.skipped})
+                json!({
+                    "local": proof.local,
+                    "known": proof.known,
+                    "ranges": proof.ranges,
+                    "wholeBridge": proof.is_whole_bridge,
+                    "skippedNetworks": proof.skipped,
+                })
             });
             let difference = outcome.as_ref().err().map(|found| difference_json(found, bridge));
             let report = json!({"verified": outcome.is_ok(), "flows": flows.len(), "covered": covered, "difference": difference});

@@ -24,7 +24,7 @@ const LONGEST_LOG_NAME: usize = 63;
 impl Log {
     pub fn of(rule: &AclRule, index: &ClusterIndex, settings: &Settings) -> Option<Self> {
         let audits = rule.origin.audit.is_some();
-        (settings.log_rate.is_some() && (audits || rule.verdict == Verdict::Drop)).then(|| {
+        (settings.log_rate.is_some() && (audits || rule.verdict.denies())).then(|| {
             let namespace = rule.origin.policy.namespace.as_ref();
             let payer = namespace
                 .map_or("the platform".to_owned(), |name| tenant::payer(index.cluster, name));
@@ -131,7 +131,7 @@ fn origin(rule: &AclRule) -> String {
         None if rule.origin.audit.is_some() => format!("would deny {}", whole(&rule.origin)),
         None => whole(&rule.origin),
         Some(pass) if *pass != rule.origin => format!("{}, after {pass}", whole(&rule.origin)),
-        Some(pass) if rule.verdict == Verdict::Drop => {
+        Some(pass) if rule.verdict.denies() => {
             format!("isolation (the pod's namespace), after {pass}")
         }
         Some(pass) => format!("the default, after {pass}"),

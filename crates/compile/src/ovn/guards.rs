@@ -28,13 +28,13 @@ use crate::util::prefix::subtract;
 impl Rows<'_> {
     /// An ACL that no rule overrides. One that drops goes before one that allows.
     pub fn first<'a>(&self, side: Side, verdict: Verdict, origin: &'a str) -> Acl<'a> {
-        let priority = self.settings.priorities.end() - u16::from(verdict != Verdict::Drop);
+        let priority = self.settings.priorities.end() - u16::from(!verdict.denies());
         Acl::new(side, Position { tier: *self.settings.tiers.start(), priority }, verdict, origin)
     }
 
     /// An ACL for what no rule matches. One that allows goes before one that drops.
     pub fn last<'a>(&self, side: Side, verdict: Verdict, origin: &'a str) -> Acl<'a> {
-        let priority = self.settings.priorities.start() + u16::from(verdict != Verdict::Drop);
+        let priority = self.settings.priorities.start() + u16::from(!verdict.denies());
         Acl::new(side, Position { tier: *self.settings.tiers.end(), priority }, verdict, origin)
     }
 

@@ -51,11 +51,11 @@ pub(super) fn add(order: &RuleOrder, network: &str, index: &ClusterIndex, rows: 
 }
 
 fn is_isolation(rule: &AclRule) -> bool {
-    rule.origin.tier == Tier::Namespace && rule.verdict == Verdict::Drop
+    rule.origin.tier == Tier::Namespace && rule.verdict.denies()
 }
 
 fn denies(rule: &AclRule) -> bool {
-    rule.verdict == Verdict::Drop && !is_isolation(rule) && regions(rule).next().is_some()
+    rule.verdict.denies() && !is_isolation(rule) && regions(rule).next().is_some()
 }
 
 /// A pod is never NotSame to itself. It is Same if it is in both of a region's sets.

@@ -31,7 +31,7 @@ pub(super) fn add(
 
         // If the segment is a server's, the pod's other side is the one to judge it.
         let others = rules.iter().map(|(_, rule)| rule).filter(|rule| rule.origin.side != side);
-        let denying = others.filter(|rule| rule.verdict == Verdict::Drop);
+        let denying = others.filter(|rule| rule.verdict.denies());
         let subjects = denying.flat_map(|rule| &rule.regions).map(|region| &region.subjects);
         let mut is_governed = vec![false; index.members.len()];
         for subjects in HashSet::from_iter(subjects) {

@@ -251,7 +251,7 @@ fn opposite(region: &Region) -> Region {
 /// shares a rank, and so its flows, unless the log has to name the first rule that denies.
 fn rank(rules: &mut [AclRule], mut next: usize, logs: bool, pass_ranks: usize) -> usize {
     let shares = |one: &AclRule, next: &AclRule| {
-        one.verdict == next.verdict && !(logs && one.verdict == Verdict::Drop)
+        one.verdict == next.verdict && !(logs && one.verdict.denies())
     };
     for run in rules.chunk_by_mut(shares) {
         for rule in &mut *run {

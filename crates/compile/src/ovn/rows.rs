@@ -14,10 +14,19 @@ use crate::util::digest::Digest;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Verdict {
     Allow,
-    /// The same, but that it does not turn conntrack on for a switch that has it off.
+    /// Like `Allow`, but it leaves conntrack off on a switch that has it off.
     AllowUntracked,
     Drop,
     Pass,
+}
+
+impl Verdict {
+    pub fn denies(self) -> bool {
+        match self {
+            Self::Drop => true,
+            Self::Allow | Self::AllowUntracked | Self::Pass => false,
+        }
+    }
 }
 
 /// An ACL's tier and priority.

@@ -8,12 +8,14 @@
 //! comes from a pod's port.
 //!
 //! ```
+//! use tenantflow_compile::flow::Field;
 //! use tenantflow_compile::port_security::Sender;
 //! use tenantflow_model::{Mac, SwitchPort};
 //!
 //! let pod = Sender::new(SwitchPort { ofport: 7, mac: Mac([0x0a, 0x58, 10, 0, 0, 5]) });
-//! let own = pod.ip([10, 0, 0, 5].into()).to_string();
-//! assert!(own.contains("in_port=7") && own.contains("nw_src=10.0.0.5"));
+//! let own = pod.ip([10, 0, 0, 5].into());
+//! assert_eq!(own.reported(Field::InPort), 7);
+//! assert_ne!(own, pod.ip([10, 0, 0, 6].into()));
 //! ```
 
 use std::net::{IpAddr, Ipv6Addr};

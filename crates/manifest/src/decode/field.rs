@@ -172,6 +172,12 @@ impl<'t> Field<'t> {
         None
     }
 
+    /// Reports a field that its record lists but no reader takes, so that it fails closed.
+    pub fn unsupported<T>(self) -> Option<T> {
+        self.error(Code::UnknownField, "this field is not supported");
+        None
+    }
+
     /// The value, or `None` after reporting the error as [`invalid`](Self::invalid).
     pub fn ok<T>(self, result: Result<T, impl ToString>) -> Option<T> {
         result.map_or_else(|error| self.invalid(error), Some)

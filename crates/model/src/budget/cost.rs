@@ -1,5 +1,5 @@
-//! This module prices one policy by itself, from its text and the routes that pair names. No pod bears
-//! on that price. Working pair out takes time about linear in the text, so a policy that is too costly
+//! This module prices one policy by itself, from its text and the routes that it names. No pod bears
+//! on that price. Working it out takes time about linear in the text, so a policy that is too costly
 //! to compile is still cheap to refuse.
 
 use std::net::IpAddr;
@@ -84,7 +84,7 @@ fn rule(rule: &NetworkRule) -> u64 {
     });
     let ports = rule.ports.listed().iter().map(|port| match port {
         PortMatch::Range(_, range) => masks(*range),
-        // A named port is charged to the selectors on whose pods pair is resolved.
+        // A named port is charged to the selectors on whose pods it is resolved.
         PortMatch::Named(..) => 0,
     });
     RULE + peers.chain(ports).sum::<u64>()
@@ -108,7 +108,7 @@ fn prefixes(IpBlock { cidr, except }: &IpBlock) -> u64 {
 /// How many value/mask pairs cover the range.
 fn masks(range: PortRange) -> u64 {
     let (first, end) = (u32::from(range.first()), u32::from(range.last()) + 1);
-    // The roundest port in the range. Masks grow up to pair, and shrink after pair.
+    // The roundest port in the range. Masks grow up to it, and shrink after it.
     let peak = end & u32::MAX << (first ^ end).ilog2();
     u64::from((peak - first).count_ones() + (end - peak).count_ones())
 }

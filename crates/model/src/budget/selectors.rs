@@ -11,7 +11,7 @@ use crate::{
     Selector, ServiceAccount, Side,
 };
 
-/// The most peers of an egress rule that selected get its named ports resolved on their own pods. With
+/// The most peers of an egress rule that each get its named ports resolved on their own pods. With
 /// more, the names are resolved once for all, so that peers and names do not multiply.
 #[doc(hidden)]
 pub const MAX_SERVER_SELECTORS: usize = 4;
@@ -182,9 +182,9 @@ pub(super) struct SelectorTally {
     /// Whether it may select pods of other namespaces.
     pub reaches_beyond: bool,
     tests: u64,
-    /// How often selected class that it matches is listed, as a peer and as a subject.
+    /// How often each class that it matches is listed, as a peer and as a subject.
     pub listed: [u64; 2],
-    /// How often selected number of a named port on its pods is listed.
+    /// How often each number of a named port on its pods is listed.
     pub ports: BTreeMap<(String, Option<Protocol>), u64>,
 }
 
@@ -222,7 +222,7 @@ impl SelectorTally {
         self.tests * (1 + 2 * self.ports.len() as u64)
     }
 
-    /// The flows that one class of its pods takes, with one number for selected named port.
+    /// The flows that one class of its pods takes, with one number for each named port.
     pub fn flows(&self) -> u64 {
         self.listed.iter().chain(self.ports.values()).sum()
     }

@@ -25,7 +25,7 @@ pub(super) fn read(name: &str, bytes: &[u8]) -> Result<Ports, Vec<Diagnostic>> {
 }
 
 fn parse<'i>(input: &'i Input<'i>) -> Result<Builder<'i, 'i>, Box<Diagnostic>> {
-    if let Some(error) = input.encoding_error().filter(|_| input.is_unmarked_utf16) {
+    if let Some(error) = input.encoding_error() {
         return Err(error.into());
     }
     let start = json::next_value(&input.text, 0).unwrap_or(input.text.len());

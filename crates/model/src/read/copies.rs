@@ -24,5 +24,10 @@ pub(super) fn reconcile(mut copies: Vec<Object>, diagnostics: &mut Vec<Diagnosti
     for copy in copies {
         object.merge_conflicting(copy);
     }
+    // Only now, because sorting after each copy would be quadratic.
+    if let Object::Pod(pod) = &mut object {
+        pod.addresses.sort();
+        pod.addresses.dedup();
+    }
     object
 }

@@ -46,7 +46,7 @@ fn nulls_and_long_names_are_accepted() {
 #[test]
 fn bytes_that_are_not_text_never_drop_an_address_in_silence() {
     let found = faults(b"{\"gateways\": [\"10.0.0.\xff\"]}");
-    assert_eq!(found, ["in:1:15: gateways[0]: \"10.0.0.\u{fffd}\" is not an IP address"]);
+    assert_eq!(found, ["in:1:23: this is not UTF-8 text, or UTF-16 with a byte-order mark"]);
     for bytes in utf16("{}") {
         assert!(faults(bytes)[0].ends_with("UTF-16 with a byte-order mark"));
     }

@@ -92,7 +92,7 @@ impl Progress {
         });
     }
 
-    /// The watch is whole, and has nothing more up to this version.
+    /// Records that the watch has delivered every change up to this version.
     pub fn advance(&self, to: &Metadata) {
         self.delivered.send_modify(|delivered| {
             delivered.is_whole = true;

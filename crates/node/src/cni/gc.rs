@@ -1,6 +1,7 @@
 //! Frees the ports and addresses of sandboxes that went without a DEL.
 //!
-//! Only those of this CNI network are touched. Both ways in go on past an error, and return the first.
+//! Only those of this CNI network are touched. An error does not stop the rest from being freed,
+//! and the first error is returned.
 
 use std::collections::BTreeSet;
 

@@ -213,6 +213,7 @@ fn read_subject(field: Field<'_>) -> Option<Subject> {
             let pods = selector_or_all(both, "podSelector");
             Some(Subject::Pods { namespaces: namespaces?, pods: pods? })
         }
-        _ => Some(Subject::TenantNamespaces(only.name()?.to_owned())),
+        "tenantNamespaces" => Some(Subject::TenantNamespaces(only.name()?.to_owned())),
+        _ => only.unsupported(),
     }
 }

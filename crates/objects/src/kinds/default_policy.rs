@@ -56,7 +56,7 @@ pub enum DefaultAction {
 pub struct DefaultPolicy {
     /// The name, which must be `default`.
     pub name: String,
-    /// The labels that define tenants for `withinTenant`, as under [`Unlabeled::NoTenant`].
+    /// The labels that define tenants for `withinTenant`, as under [`NoTenant`](crate::Unlabeled::NoTenant).
     pub tenancy_labels: Vec<String>,
     /// The namespaces that it governs, or `None` for all.
     pub user_namespaces: Option<Selector>,
@@ -222,7 +222,10 @@ pub(super) mod schema {
     use crate::crd::schema::*;
 
     pub fn crd() -> Crd {
-        Crd::new::<ClusterDefaultPolicySpec>("What becomes of the connections that no other policy decides. The one is named `default`.").columns(&[("Accepted", "string", ".status.conditions[0].status")]).status::<Status>()
+        let about = "What becomes of the connections that no other policy decides. The one is named `default`.";
+        Crd::new::<ClusterDefaultPolicySpec>(about)
+            .columns(&[("Accepted", "string", ".status.conditions[0].status")])
+            .status::<Status>()
     }
 
     schemas! {

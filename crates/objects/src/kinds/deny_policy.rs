@@ -125,7 +125,8 @@ pub(super) mod schema {
     use crate::crd::schema::*;
 
     pub fn crd() -> Crd {
-        Crd::new::<DenyPolicySpec>("Denies some connections of a namespace's own pods, whatever its NetworkPolicies admit.").columns(&[("Mode", "string", ".spec.mode")])
+        let about = "Denies some connections of a namespace's own pods, whatever its NetworkPolicies admit.";
+        Crd::new::<DenyPolicySpec>(about).columns(&[("Mode", "string", ".spec.mode")])
     }
 
     schemas! {

@@ -46,7 +46,7 @@ pub struct Pod {
     pub labels: Labels,
     /// The node, once the pod is scheduled.
     pub node: Option<String>,
-    /// The addresses in its status. An [`Attachment`] adds others.
+    /// The addresses in its status. An [`Attachment`](crate::Attachment) adds others.
     pub addresses: Vec<IpAddr>,
     /// The named ports of its containers and sidecars.
     pub ports: Vec<ContainerPort>,
@@ -193,8 +193,6 @@ impl Resource for Pod {
             self.node = self.node.take().or(copy.node);
             self.terminating &= copy.terminating;
         }
-        self.addresses.sort();
-        self.addresses.dedup();
     }
 }
 

@@ -19,7 +19,7 @@ use crate::{AddressRange, Selector, Tenant};
 pub struct ProviderNetwork {
     /// The name, which is also that of its attachments' network.
     pub name: String,
-    /// The name of the uplink, which each node's [`Fabric`](crate::provider::Fabric) gives a port.
+    /// The name of the uplink, which each node's [`Fabric`](crate::Fabric) gives a port.
     pub physical_network: String,
     /// The VLAN, from 1 to 4094, or `None` for a flat network.
     pub vlan: Option<u16>,

@@ -33,7 +33,7 @@ pub struct Router {
 }
 
 impl Router {
-    /// One that takes all from the defaults.
+    /// A router that has the default network, and a prefix from each default pool.
     pub fn new(name: impl Into<String>, tenant: Tenant) -> Self {
         let (network, gateway_addresses, subnets, unreadable, source) = Default::default();
         Self {
@@ -130,7 +130,15 @@ pub(super) mod schema {
     use crate::crd::schema::*;
 
     pub fn crd() -> Crd {
-        Crd::new::<RouterSpec>("One tenant's way to an external network. With only `tenant`, all comes from the defaults.").columns(&[("Tenant", "string", ".spec.tenant"), ("Addresses", "string", ".status.externalIPs"), ("Node", "string", ".status.node"), ("Accepted", "string", ".status.conditions[0].status")]).status::<RouterStatus>()
+        let about = "One tenant's way to an external network. With only `tenant`, all comes from the defaults.";
+        Crd::new::<RouterSpec>(about)
+            .columns(&[
+                ("Tenant", "string", ".spec.tenant"),
+                ("Addresses", "string", ".status.externalIPs"),
+                ("Node", "string", ".status.node"),
+                ("Accepted", "string", ".status.conditions[0].status"),
+            ])
+            .status::<RouterStatus>()
     }
 
     schemas! {

@@ -9,7 +9,7 @@ use tenantflow_manifest::{Code, Kind, Role, Source};
 use crate::resource::Resource;
 
 /// The identity that a pod runs as.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ServiceAccount {
     /// The namespace.
     pub namespace: String,

@@ -74,7 +74,7 @@ impl Denial {
             addresses.reverse();
             ports.reverse();
         }
-        let (cookie, mode) = layout.logged_by(fields);
+        let (cookie, mode) = layout.logged_by(fields)?;
         Some(Self {
             cookie,
             mode,

@@ -38,12 +38,15 @@ fn one_call_gives_a_tenant_its_router_addresses_and_prefix() {
         (&*segment.network, router.addresses.len(), router.prefixes[0].cidr.length()),
         ("public", 2, 64)
     );
-    assert!(router.node.is_some() && before.iter().all(|it| held(&cluster).contains(it)));
+    assert!(
+        router.node.is_some()
+            && before.iter().all(|allocation| held(&cluster).contains(allocation))
+    );
     assert_eq!(
         topology
             .routes()
             .iter()
-            .filter(|it| it.tenant == green && it.next_hop == router.addresses[1])
+            .filter(|route| route.tenant == green && route.next_hop == router.addresses[1])
             .count(),
         1
     );
@@ -88,7 +91,7 @@ fn a_router_leaves_a_node_that_goes_and_does_not_come_back() {
     let mut cluster = provider_network();
     let nodes = |cluster: &mut Cluster| {
         settle(cluster);
-        Vec::from_iter(held(cluster).into_iter().filter_map(|it| it.node))
+        Vec::from_iter(held(cluster).into_iter().filter_map(|allocation| allocation.node))
     };
     let ready = |status| json!({"status": {"conditions": [{"type": "Ready", "status": status}]}});
     assert_eq!(nodes(&mut cluster), ["node-2", "node-1"]);
@@ -122,7 +125,7 @@ fn an_address_that_is_asked_for_by_name_is_left_for_the_asker() {
     }
     cluster.remove(&key(Kind::AllocationRecord, "public"));
     let pools = [("10", "11"), ("50", "51")].map(
-        |it| json!({"start": format!("203.0.113.{}", it.0), "end": format!("203.0.113.{}", it.1)}),
+        |range| json!({"start": format!("203.0.113.{}", range.0), "end": format!("203.0.113.{}", range.1)}),
     );
     let mut subnets =
         json!(cluster.get(&key(Kind::ProviderNetwork, "public")))["spec"]["subnets"].take();
@@ -140,35 +143,40 @@ fn under_any_changes_no_address_has_two_holders_or_moves() {
             churn(&mut cluster, &mut dice);
             settle(&mut cluster);
             let after = held(&cluster);
-            for allocation in
-                before.iter().filter(|it| old.get(&it.holder) == cluster.get(&it.holder))
+            for allocation in before
+                .iter()
+                .filter(|allocation| old.get(&allocation.holder) == cluster.get(&allocation.holder))
             {
-                let now = after.iter().find(|it| {
-                    (&it.holder, &it.interface) == (&allocation.holder, &allocation.interface)
+                let now = after.iter().find(|other| {
+                    (&other.holder, &other.interface) == (&allocation.holder, &allocation.interface)
                 });
                 // One that could not have what it asked for may get that once it is free.
                 let was_refused = allocate(&old)
                     .diagnostics
                     .iter()
-                    .any(|it| it.object.as_ref() == Some(&allocation.holder));
-                let is_same = now.is_some_and(|it| {
-                    (&it.addresses, &it.prefixes, it.mac)
+                    .any(|fault| fault.object.as_ref() == Some(&allocation.holder));
+                let is_same = now.is_some_and(|now| {
+                    (&now.addresses, &now.prefixes, now.mac)
                         == (&allocation.addresses, &allocation.prefixes, allocation.mac)
                 });
                 // A routed address goes with its prefix's tenant.
-                let own =
-                    allocation.holder.namespace.as_ref().and_then(|it| Tenant::of(&cluster, it));
+                let own = allocation
+                    .holder
+                    .namespace
+                    .as_ref()
+                    .and_then(|name| Tenant::of(&cluster, name));
                 let is_routed = allocation
                     .addresses
                     .iter()
-                    .any(|it| it.to_string().starts_with("2001:db8:100:"));
+                    .any(|address| address.to_string().starts_with("2001:db8:100:"));
                 let has_left = is_routed && own.as_ref() != Some(&allocation.tenant);
                 assert!(
                     is_same || was_refused || has_left,
                     "seed {seed}: {allocation:?} is now {now:?}"
                 );
             }
-            let addresses = Vec::from_iter(after.iter().flat_map(|it| &it.addresses));
+            let addresses =
+                Vec::from_iter(after.iter().flat_map(|allocation| &allocation.addresses));
             assert_eq!(BTreeSet::from_iter(&addresses).len(), addresses.len(), "seed {seed}");
 
             // What one pass frees, the next may give out.
@@ -179,7 +187,7 @@ fn under_any_changes_no_address_has_two_holders_or_moves() {
                 "seed {seed}"
             );
             assert!(
-                Topology::new(&cluster).diagnostics.iter().all(|it| it.code != "unallocated"),
+                Topology::new(&cluster).diagnostics.iter().all(|fault| fault.code != "unallocated"),
                 "seed {seed}"
             );
         }
@@ -199,10 +207,12 @@ fn pods_leave_room_in_the_record_for_a_router() {
         ask(&mut cluster, &format!("shop/{number:x<250}"), &["default/routed"; 32].join(","));
     }
     settle(&mut cluster);
-    assert!(allocate(&cluster).diagnostics.iter().any(|it| it.code == "limit"));
+    assert!(allocate(&cluster).diagnostics.iter().any(|fault| fault.code == "limit"));
     assert!(json!(cluster.get(&key(Kind::AllocationRecord, "public"))).to_string().len() < 900_000);
     let allocated = auto_allocate(&cluster, &"tenant=green".parse().unwrap());
-    assert!(allocated.records[0].allocations.iter().any(|it| it.holder.name == "green"));
+    assert!(
+        allocated.records[0].allocations.iter().any(|allocation| allocation.holder.name == "green")
+    );
 }
 
 #[test]
@@ -213,8 +223,8 @@ fn what_is_no_longer_a_pods_to_have_is_freed() {
         Vec::from_iter(
             held(cluster)
                 .into_iter()
-                .filter(|it| it.holder.kind == Kind::Pod)
-                .map(|it| it.holder.name),
+                .filter(|allocation| allocation.holder.kind == Kind::Pod)
+                .map(|allocation| allocation.holder.name),
         )
     };
     edit(

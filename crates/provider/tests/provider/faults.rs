@@ -11,23 +11,29 @@ use super::*;
 fn gives(change: impl FnOnce(&mut Cluster), expected: &[&str]) {
     let mut cluster = provider_network();
     let of_red = |cluster: &Cluster| {
-        let segment =
-            Topology::new(cluster).segments.into_iter().find(|it| it.network == "public").unwrap();
+        let segment = Topology::new(cluster)
+            .segments
+            .into_iter()
+            .find(|segment| segment.network == "public")
+            .unwrap();
         let is_red = |tenant: &dyn ToString| tenant.to_string() == "tenant=red";
-        let routers = Vec::from_iter(segment.routers.into_iter().filter(|it| is_red(&it.tenant)));
-        let floating = Vec::from_iter(segment.floating.into_iter().filter(|it| is_red(&it.tenant)));
+        let routers =
+            Vec::from_iter(segment.routers.into_iter().filter(|port| is_red(&port.tenant)));
+        let floating =
+            Vec::from_iter(segment.floating.into_iter().filter(|port| is_red(&port.tenant)));
         (
             routers,
             floating,
-            Vec::from_iter(segment.ports.into_iter().filter(|it| is_red(&it.tenant))),
+            Vec::from_iter(segment.ports.into_iter().filter(|port| is_red(&port.tenant))),
         )
     };
     let before = of_red(&cluster);
     change(&mut cluster);
     for _ in 0..2 {
-        let errors = cluster.validate().into_iter().filter(|it| it.is_error());
-        let errors =
-            Vec::from_iter(errors.map(|it| format!("{}: {}", it.object.unwrap(), it.message)));
+        let errors = cluster.validate().into_iter().filter(|fault| fault.is_error());
+        let errors = Vec::from_iter(
+            errors.map(|fault| format!("{}: {}", fault.object.unwrap(), fault.message)),
+        );
         assert_eq!(errors, expected);
         assert_eq!(of_red(&cluster), before);
         settle(&mut cluster);
@@ -44,12 +50,12 @@ fn subnets(cluster: &Cluster) -> Vec<serde_json::Value> {
 #[test]
 fn what_the_platform_adds_displaces_nothing_in_use() {
     let add_subnet = |subnet| {
-        move |it: &mut Cluster| {
+        move |cluster: &mut Cluster| {
             edit(
-                it,
+                cluster,
                 Kind::ProviderNetwork,
                 "public",
-                json!({"spec": {"subnets": ([subnets(it), vec![subnet]].concat())}}),
+                json!({"spec": {"subnets": ([subnets(cluster), vec![subnet]].concat())}}),
             )
         }
     };
@@ -71,41 +77,46 @@ fn what_the_platform_adds_displaces_nothing_in_use() {
 
     let first = json!({"cidr": "203.0.113.0/25", "allocationPools": []});
     gives(
-        |it| {
+        |cluster| {
             edit(
-                it,
+                cluster,
                 Kind::ProviderNetwork,
                 "public",
-                json!({"spec": {"subnets": ([vec![first], subnets(it)].concat())}}),
+                json!({"spec": {"subnets": ([vec![first], subnets(cluster)].concat())}}),
             )
         },
         &["ProviderNetwork public: 203.0.113.0/25 overlaps 203.0.113.0/24 of spec.subnets[1]"],
     );
     let grants = ["tenant=red", "green", "tenant=blue"]
-        .map(|it| json!({"tenant": it, "access": ["External", "Shared"]}));
-    gives(|it| edit(it, Kind::ProviderNetwork, "public", json!({"spec": {"grants": grants}})), &[]);
+        .map(|tenant| json!({"tenant": tenant, "access": ["External", "Shared"]}));
+    gives(
+        |cluster| {
+            edit(cluster, Kind::ProviderNetwork, "public", json!({"spec": {"grants": grants}}))
+        },
+        &[],
+    );
 
     let vlan = |id| json!({"spec": {"networkType": "vlan", "physicalNetwork": "physnet1", "segmentationID": id, "subnets": []}});
     let claimed =
         r#"ProviderNetwork earlier: ProviderNetwork public already has the segment "physnet1/100""#;
-    gives(|it| edit(it, Kind::ProviderNetwork, "earlier", vlan(100)), &[claimed]);
+    gives(|cluster| edit(cluster, Kind::ProviderNetwork, "earlier", vlan(100)), &[claimed]);
     gives(
-        |it| {
-            [7, 100]
-                .into_iter()
-                .for_each(|id| (edit(it, Kind::ProviderNetwork, "earlier", vlan(id)), settle(it)).1)
+        |cluster| {
+            [7, 100].into_iter().for_each(|id| {
+                (edit(cluster, Kind::ProviderNetwork, "earlier", vlan(id)), settle(cluster)).1
+            })
         },
         &[claimed],
     );
     gives(
-        |it| edit(it, Kind::ProviderNetwork, "default", vlan(7)),
+        |cluster| edit(cluster, Kind::ProviderNetwork, "default", vlan(7)),
         &["ProviderNetwork default: `default` is the name of the pod network"],
     );
 
     let pool = |prefix| {
-        move |it: &mut Cluster| {
+        move |cluster: &mut Cluster| {
             edit(
-                it,
+                cluster,
                 Kind::SubnetPool,
                 "earlier",
                 json!({"spec": {"network": "public", "prefixes": [prefix]}}),
@@ -131,8 +142,13 @@ fn what_the_platform_adds_displaces_nothing_in_use() {
 #[test]
 fn a_tenant_gets_no_address_that_is_taken_or_out_of_range() {
     let floating = |address| {
-        move |it: &mut Cluster| {
-            edit(it, Kind::FloatingIp, "blog/a", json!({"spec": {"floatingIPAddress": address}}))
+        move |cluster: &mut Cluster| {
+            edit(
+                cluster,
+                Kind::FloatingIp,
+                "blog/a",
+                json!({"spec": {"floatingIPAddress": address}}),
+            )
         }
     };
     gives(
@@ -143,8 +159,9 @@ fn a_tenant_gets_no_address_that_is_taken_or_out_of_range() {
         floating("203.0.113.1"),
         &["FloatingIP blog/a: 203.0.113.1 is not in what ProviderNetwork public gives out"],
     );
-    let router =
-        |spec| move |it: &mut Cluster| edit(it, Kind::Router, "blue", json!({"spec": spec}));
+    let router = |spec| {
+        move |cluster: &mut Cluster| edit(cluster, Kind::Router, "blue", json!({"spec": spec}))
+    };
     gives(
         router(json!({"externalIPs": ["203.0.113.10"]})),
         &["Router blue: Router red already has 203.0.113.10"],
@@ -160,9 +177,9 @@ fn a_tenant_gets_no_address_that_is_taken_or_out_of_range() {
     );
 
     let asking = |definition, address| {
-        move |it: &mut Cluster| {
+        move |cluster: &mut Cluster| {
             ask(
-                it,
+                cluster,
                 "blog/web",
                 &json!([{"namespace": "default", "name": definition, "ips": [address]}])
                     .to_string(),
@@ -179,20 +196,20 @@ fn a_tenant_gets_no_address_that_is_taken_or_out_of_range() {
     );
     let pair = json!({"providerNetwork": "public", "allowedAddressPairs": [{"ipAddress": "203.0.113.60"}]});
     gives(
-        |it| define(it, "blog/own", pair),
+        |cluster| define(cluster, "blog/own", pair),
         &["NetworkAttachmentDefinition blog/own: Pod shop/edge already has 203.0.113.60"],
     );
     gives(
-        |it| edit(it, Kind::FloatingIp, "shop/again", json!({"spec": {"pod": "db"}})),
+        |cluster| edit(cluster, Kind::FloatingIp, "shop/again", json!({"spec": {"pod": "db"}})),
         &["FloatingIP shop/again: FloatingIP shop/ports already leads to Pod shop/db"],
     );
 }
 
 #[test]
 fn pools_and_quotas_run_out() {
-    let floating = |it: &mut Cluster| {
+    let floating = |cluster: &mut Cluster| {
         ["a", "b", "c", "d"].into_iter().for_each(|name| {
-            edit(it, Kind::FloatingIp, &format!("blog/{name}"), json!({"spec": {"pod": name}}))
+            edit(cluster, Kind::FloatingIp, &format!("blog/{name}"), json!({"spec": {"pod": name}}))
         })
     };
     gives(
@@ -202,10 +219,10 @@ fn pools_and_quotas_run_out() {
         ],
     );
     gives(
-        |it| {
+        |cluster| {
             (
-                edit(it, Kind::ProviderNetwork, "public", json!({"spec": {"portQuota": 1}})),
-                ask(it, "blog/web", "default/public,default/public"),
+                edit(cluster, Kind::ProviderNetwork, "public", json!({"spec": {"portQuota": 1}})),
+                ask(cluster, "blog/web", "default/public,default/public"),
             )
                 .1
         },
@@ -215,10 +232,10 @@ fn pools_and_quotas_run_out() {
     );
     let many = json!([{"namespace": "default", "name": "public", "ips": ["203.0.113.70", "203.0.113.71"]}]).to_string();
     gives(
-        |it| {
+        |cluster| {
             (
-                edit(it, Kind::ProviderNetwork, "public", json!({"spec": {"portQuota": 1}})),
-                ask(it, "blog/web", &many),
+                edit(cluster, Kind::ProviderNetwork, "public", json!({"spec": {"portQuota": 1}})),
+                ask(cluster, "blog/web", &many),
             )
                 .1
         },
@@ -228,28 +245,29 @@ fn pools_and_quotas_run_out() {
     );
     let twice = |pool| json!({"spec": {"subnets": [{"subnetPool": pool}, {"subnetPool": pool}]}});
     gives(
-        |it| edit(it, Kind::Router, "blue", twice("public-ipv6")),
+        |cluster| edit(cluster, Kind::Router, "blue", twice("public-ipv6")),
         &["Router blue: tenant=blue would be over the quota of SubnetPool public-ipv6, which is 1"],
     );
     let small = json!({"spec": {"network": "public", "prefixes": ["192.0.2.0/28"], "quota": 2}});
     gives(
-        |it| {
+        |cluster| {
             (
-                edit(it, Kind::SubnetPool, "small", small),
-                edit(it, Kind::Router, "blue", twice("small")),
+                edit(cluster, Kind::SubnetPool, "small", small),
+                edit(cluster, Kind::Router, "blue", twice("small")),
             )
                 .1
         },
         &["Router blue: SubnetPool small has nothing left in IPv4"],
     );
     gives(
-        |it| {
-            let taken = held(it).into_iter().flat_map(|it| it.addresses).filter(|it| it.is_ipv4());
-            let mut subnets = subnets(it);
+        |cluster| {
+            let taken =
+                held(cluster).into_iter().flat_map(|held| held.addresses).filter(|ip| ip.is_ipv4());
+            let mut subnets = subnets(cluster);
             subnets[0]["allocationPools"] =
-                taken.map(|it| json!({"start": it, "end": it})).collect();
-            edit(it, Kind::ProviderNetwork, "public", json!({"spec": {"subnets": subnets}}));
-            edit(it, Kind::FloatingIp, "blog/a", json!({"spec": {"pod": "web"}}));
+                taken.map(|ip| json!({"start": ip, "end": ip})).collect();
+            edit(cluster, Kind::ProviderNetwork, "public", json!({"spec": {"subnets": subnets}}));
+            edit(cluster, Kind::FloatingIp, "blog/a", json!({"spec": {"pod": "web"}}));
         },
         &["FloatingIP blog/a: ProviderNetwork public has nothing left in IPv4"],
     );
@@ -260,7 +278,7 @@ fn a_pod_needs_a_grant_and_a_definition_of_its_own_or_a_global_namespace() {
     let only_red =
         json!({"spec": {"grants": [{"tenant": "tenant=red", "access": ["External", "Shared"]}]}});
     gives(
-        |it| edit(it, Kind::ProviderNetwork, "public", only_red),
+        |cluster| edit(cluster, Kind::ProviderNetwork, "public", only_red),
         &[
             "Router blue: ProviderNetwork public has no External grant for tenant=blue",
             "Pod blog/web: ProviderNetwork public has no Shared grant for tenant=blue",
@@ -270,18 +288,21 @@ fn a_pod_needs_a_grant_and_a_definition_of_its_own_or_a_global_namespace() {
         "NetworkAttachmentDefinition shop/own is of another namespace, which is not global";
     let own = || json!({"providerNetwork": "public"});
     gives(
-        |it| (define(it, "shop/own", own()), ask(it, "blog/web", "shop/own")).1,
+        |cluster| (define(cluster, "shop/own", own()), ask(cluster, "blog/web", "shop/own")).1,
         &[&format!("Pod blog/web: {foreign}")],
     );
-    gives(|it| (define(it, "blog/own", own()), ask(it, "blog/web", "own@eth1")).1, &[]);
     gives(
-        |it| ask(it, "blog/web", "a/b/c"),
+        |cluster| (define(cluster, "blog/own", own()), ask(cluster, "blog/web", "own@eth1")).1,
+        &[],
+    );
+    gives(
+        |cluster| ask(cluster, "blog/web", "a/b/c"),
         &[r#"Pod blog/web: "b/c" is not the name of a NetworkAttachmentDefinition"#],
     );
     gives(
-        |it| {
+        |cluster| {
             ask(
-                it,
+                cluster,
                 "blog/web",
                 r#"[{"namespace": "default", "name": "public", "mac": "02:00:00:00:00:01"}]"#,
             )
@@ -295,7 +316,7 @@ fn a_pod_needs_a_grant_and_a_definition_of_its_own_or_a_global_namespace() {
     define(&mut cluster, "shop/own", own());
     pod.networks = Some("not-yet, default/public, shop/own".into());
     assert_eq!(
-        Vec::from_iter(refusals(&cluster, &pod).into_iter().map(|it| it.message)),
+        Vec::from_iter(refusals(&cluster, &pod).into_iter().map(|fault| fault.message)),
         [foreign]
     );
 }
@@ -303,7 +324,8 @@ fn a_pod_needs_a_grant_and_a_definition_of_its_own_or_a_global_namespace() {
 #[test]
 fn an_allocation_counts_only_for_its_tenant_and_outlasts_a_fault() {
     let mut cluster = provider_network();
-    let (before, in_force) = (held(&cluster), |it: &Cluster| Topology::new(it).ports().count());
+    let (before, in_force) =
+        (held(&cluster), |cluster: &Cluster| Topology::new(cluster).ports().count());
     edit(&mut cluster, Kind::Namespace, "blog", json!({"metadata": {"labels": {"tenant": "red"}}}));
     assert_eq!(in_force(&cluster), 2);
     for (kind, name) in [
@@ -363,10 +385,10 @@ fn a_definition_of_ours_is_read_strictly() {
         define(&mut cluster, "default/public", config.clone());
         let definition = cluster.get(&key(Kind::NetworkAttachmentDefinition, "default/public"));
         assert!(
-            matches!(definition, Some(Object::AttachmentDefinition(it)) if it.unreadable),
+            matches!(definition, Some(Object::AttachmentDefinition(cluster)) if cluster.unreadable),
             "{config}"
         );
-        assert!(Topology::new(&cluster).ports().all(|it| it.1.is_routed));
+        assert!(Topology::new(&cluster).ports().all(|port| port.1.is_routed));
     }
 }
 
@@ -382,6 +404,9 @@ fn a_cni_version_that_the_plugin_would_refuse_is_a_warning() {
         let mut reader = Reader::default();
         reader.read("in", definition.to_string().as_bytes());
         let found = reader.finish().diagnostics;
-        assert_eq!(found.iter().filter(|it| it.message.contains("cniVersion")).count(), warnings);
+        assert_eq!(
+            found.iter().filter(|fault| fault.message.contains("cniVersion")).count(),
+            warnings
+        );
     }
 }

@@ -10,7 +10,7 @@ use tenantflow_model::{Cluster, Kind};
 use tenantflow_testkit::example::{churn, edit, key, provider_network, settle};
 
 fn held(cluster: &Cluster) -> Vec<Allocation> {
-    cluster.allocation_records().flat_map(|it| it.allocations.clone()).collect()
+    cluster.allocation_records().flat_map(|record| record.allocations.clone()).collect()
 }
 
 fn ask(cluster: &mut Cluster, pod: &str, networks: &str) {

@@ -140,11 +140,12 @@ impl Layout {
 
     /// The cookie and the mode of the rule that had a packet logged, from the packet's registers.
     #[doc(hidden)]
-    pub fn logged_by(&self, fields: &Match) -> (u64, Mode) {
+    pub fn logged_by(&self, fields: &Match) -> Option<(u64, Mode)> {
         let mut owned = self.owned.iter().map(|&register| fields.reported(register.into()) as u64);
-        let [rule, control] = [(); 2].map(|()| owned.next().unwrap_or(0));
+        let rule = owned.next()?;
+        let control = owned.next()?;
         let audits = control >> control::DRY_RUN.0 & 1 == 1;
-        (self.cookie | rule, if audits { Mode::Audit } else { Mode::Enforce })
+        Some((self.cookie | rule, if audits { Mode::Audit } else { Mode::Enforce }))
     }
 
     #[doc(hidden)]

@@ -145,12 +145,7 @@ async fn list(
     inbox: &Inbox,
 ) -> std::io::Result<()> {
     let at = SystemTime::now();
-    // A dump takes one zone or all. Only a provider network's listing is confined to one.
-    let mut arguments = Vec::new();
-    if let (Some(&Listing::Translated(network)), 1) = (due.first(), due.len()) {
-        arguments.push(format!("zone={}", provider_layout().nat_zone(network)));
-    }
-    let text = call(options, "dump-conntrack", &arguments).await?;
+    let text = call(options, "dump-conntrack", &[]).await?;
     for listing in std::mem::take(due) {
         let input = match listing {
             Listing::Tracked => Input::Tracked(dump::tracked(&text)),

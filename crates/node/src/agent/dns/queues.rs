@@ -17,7 +17,7 @@ use crate::agent::pipeline::packet::{Packet, Reassembly};
 
 /// The most bytes in a tenant's queue.
 const QUEUE: usize = 4 << 20;
-/// A tenant's part of a batch key with the packet that takes it to this many records and packets.
+/// A batch stops taking a tenant's packets once it has this many of its records and packets.
 const TURN: usize = 1024;
 /// How long copies wait, so that more share a batch. No pod waits for them, and each batch wakes the event loop.
 const COPY_DELAY: Duration = Duration::from_millis(250);

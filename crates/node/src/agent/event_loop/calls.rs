@@ -111,7 +111,8 @@ impl EventLoop {
         self.check(port, addresses)
     }
 
-    /// A pod that runs needs no API server, so before the first table there is nothing to hold against it.
+    /// CHECK succeeds until the first table is installed, so that running pods survive an outage of the
+    /// API server.
     fn check(&self, port: &str, addresses: &[IpAddr]) -> Result<(), String> {
         if self.installed.pipeline.is_none() {
             return Ok(());

@@ -100,7 +100,8 @@ impl Pipeline {
         let from_pod = Match::from(Origin::Pod.term());
         let by_host = Term::masked(Field::CtMark, 1 << BY_HOST, 1 << BY_HOST);
         flows.add(Table::Route, 120, from_pod.clone().with(by_host), to_host);
-        // This is no reply to the host, so its zone has nothing to undo. A router may take it yet.
+        // This packet is no reply to the host, so it needs no reverse NAT and gets zone 0.
+        // A provider network's router may still take it.
         flows.add(Table::Route, 10, from_pod, deliver(self.host, host::MAC, 0, Table::Outside));
         flows.add(Table::Route, 0, Match::any(), to_host);
     }

@@ -30,7 +30,7 @@ pub enum Table {
     Route,
     /// Reads the port of UDP that is for no pod.
     Outside,
-    /// Drops it if that is the tunnel's.
+    /// Drops the packet if it goes to the tunnel's UDP port.
     TunnelPort,
     /// The stage has the tables from here to the next.
     Policy = 10,
@@ -52,7 +52,7 @@ pub enum Table {
     Mark,
     /// After `UndoDnat`, notes in conntrack that a connection came from the host.
     FromHost,
-    /// The provider stage takes what is for a router, and has the tables after the next.
+    /// The provider stage's entry for what a router may carry. That stage owns the tables after `Output`.
     Provider = 60,
     Output,
     /// After `Balance`, finds the Service of an address and port, and picks an endpoint.

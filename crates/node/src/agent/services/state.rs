@@ -72,7 +72,7 @@ pub struct Services {
     pub(super) changed_owners: BTreeSet<OwnerKey>,
     pub(super) changed_listeners: BTreeSet<Listener>,
     pub(super) has_changed_ranges: bool,
-    /// Whether conntrack may now hold connections that lead to the wrong locality.
+    /// Whether conntrack may now hold connections that lead to an endpoint that has gone.
     pub has_lost_endpoints: bool,
 }
 
