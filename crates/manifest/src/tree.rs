@@ -1,8 +1,8 @@
 //! A [`Tree`] holds the values of one manifest, each with its place in the input. Its nodes lie in
 //! one vector in the order of the text, so dropping a finished list item only shortens that vector.
 
+use foldhash::HashSet;
 use std::borrow::Cow;
-use std::collections::HashSet;
 use std::iter;
 
 /// An index into a [`Tree`].

@@ -1,7 +1,7 @@
 //! This module reads the entries of a mapping, and reports keys that are missing, unknown or
 //! repeated. It recognizes a typo for a known key, so that a misspelt field is never silently skipped.
 
-use std::collections::HashSet;
+use foldhash::HashSet;
 
 use super::{Field, spelling};
 use crate::tree::Value;
@@ -33,7 +33,7 @@ impl<'t> Field<'t> {
     }
 
     fn report_repeats(self) {
-        let mut seen = HashSet::new();
+        let mut seen = HashSet::default();
         for entry in self.children().filter(|entry| !seen.insert(entry.key())) {
             let error = Diagnostic::error(Code::DuplicateKey, "this key appears twice");
             let help = (entry.key() == "kind").then_some("is a `---` missing between two objects?");

@@ -3,7 +3,7 @@
 //! Each selector is indexed under one label that every pod it matches must have. So the buckets of a
 //! pod's labels hold every selector that matches it, and their sizes bound the work for that pod.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use super::selectors::{Scope, SelectorTally};
 use crate::{Operator, Requirement};
@@ -44,7 +44,7 @@ fn wanted_values(requirement: &Requirement) -> Vec<Option<&str>> {
 
 impl Index {
     pub fn new(entries: &[SelectorTally]) -> Self {
-        let mut demand = HashMap::<_, usize>::new();
+        let mut demand = HashMap::<_, usize>::default();
         for (scope, wanted) in entries.iter().flat_map(|entry| &entry.terms) {
             for value in wanted_values(wanted) {
                 *demand.entry((*scope, &wanted.key, value)).or_default() += 1;

@@ -6,7 +6,7 @@
 //! it gets bits depends on the node, and other namespaces' selectors can give each pod a class of its
 //! own. So the price is that of the worst case.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use super::index::Index;
 use super::selectors::{Scope, SelectorTally, Term};
@@ -83,7 +83,7 @@ fn flows<'a>(pod: &Pod, candidates: impl Iterator<Item = &'a SelectorTally>) -> 
         Scope::Account => wanted.holds(Some(pod.account())),
         Scope::Pod | Scope::Namespace => wanted.holds(pod.labels.get(&wanted.key)),
     };
-    let mut numbers = HashMap::<&str, u64>::new();
+    let mut numbers = HashMap::<&str, u64>::default();
     for port in &pod.ports {
         *numbers.entry(&port.name).or_default() += 1;
     }

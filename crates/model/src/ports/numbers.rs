@@ -1,10 +1,11 @@
 //! This module gives port numbers and MAC addresses to pods that have none. It never gives out a
 //! number that is in use, and a MAC address depends only on the pod and its network.
 
-use std::collections::HashMap;
 use std::net::IpAddr;
 
 use xxhash_rust::xxh3::xxh3_64;
+
+use foldhash::HashMap;
 
 use crate::{Mac, Pod, SwitchPort};
 

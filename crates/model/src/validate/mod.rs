@@ -3,8 +3,9 @@
 
 mod references;
 
-use std::collections::HashSet;
 use std::net::IpAddr;
+
+use foldhash::HashSet;
 
 use crate::provider::Topology;
 use crate::{

@@ -24,7 +24,7 @@ impl fmt::Display for Flow {
 impl fmt::Display for FlowKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "table={},priority={}", self.table, self.priority)?;
-        self.matches.terms().iter().try_for_each(|term| write!(f, ",{term}"))
+        self.matches.terms().iter().try_for_each(|term| f.write_str(",").and_then(|()| term.fmt(f)))
     }
 }
 
@@ -42,7 +42,11 @@ impl fmt::Display for Term {
                     write!(f, "{}{name}", if self.value >> bit & 1 == 1 { '+' } else { '-' })
                 })
             }
-            _ => write!(f, "{}={}", self.field, value(*self)),
+            _ => {
+                self.field.fmt(f)?;
+                f.write_str("=")?;
+                value(*self).fmt(f)
+            }
         }
     }
 }
