@@ -34,15 +34,10 @@
 
 pub use tenantflow_analyze as analyze;
 pub use tenantflow_compile as compile;
+pub use tenantflow_model as model;
 pub use tenantflow_openflow as openflow;
 #[cfg(feature = "backend")]
 pub use tenantflow_ovs_backend as backend;
-
-/// A cluster and its policy as typed values, and the verdicts that they give.
-pub mod model {
-    pub use tenantflow_evaluate as evaluate;
-    pub use tenantflow_model::*;
-}
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/guides/integration.md")]

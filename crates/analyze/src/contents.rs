@@ -3,7 +3,7 @@
 //! This is the only module of the crate that takes each kind of policy apart, so a new kind fails to
 //! compile here until it says which selectors and rules it has.
 
-use tenantflow_model::{ClusterRule, NetworkRule, Object, Policy, Selector, Side, Subject};
+use tenantflow_cluster::{ClusterRule, NetworkRule, Object, Policy, Selector, Side, Subject};
 
 /// What one object has for one side. All is empty for an object that is no policy.
 #[derive(Default)]

@@ -4,7 +4,7 @@
 //!
 //! ```
 //! use tenantflow_analyze::diff;
-//! use tenantflow_model::{Cluster, NetworkPolicy, Pod, Selector, Side};
+//! use tenantflow_cluster::{Cluster, NetworkPolicy, Pod, Selector, Side};
 //!
 //! let old = Cluster::from_iter([Pod::new("shop", "db").running("node-1", ["10.0.0.2".parse()?])]);
 //! let mut new = old.clone();
@@ -18,8 +18,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use indexmap::IndexSet;
+use tenantflow_cluster::{Cluster, RuleOrigin, Side};
 use tenantflow_evaluate::Evaluator;
-use tenantflow_model::{Cluster, RuleOrigin, Side};
 
 use crate::reach::{self, AddressSpace, Decisions, Endpoints};
 use crate::services::{Id, NONE, ServiceSets};

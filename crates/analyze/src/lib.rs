@@ -22,6 +22,6 @@ pub use packet::Packet;
 pub use packet::Tracking;
 pub use reach::End;
 pub use services::Services;
-pub use tenantflow_model::provider::scs;
+pub use tenantflow_cluster::provider::scs;
 #[doc(hidden)]
 pub use trace::{Exit, Hit, Output, RunError, Trace};

@@ -7,9 +7,9 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::LazyLock;
 
+use tenantflow_cluster::{Family, Protocol, address_bits};
 use tenantflow_compile::flow::{CtState, Field, Subfield, Term};
 use tenantflow_evaluate::{Connection, Service};
-use tenantflow_model::{Family, Protocol, address_bits};
 
 static FIELDS: LazyLock<Vec<Field>> = LazyLock::new(|| Field::all().collect());
 

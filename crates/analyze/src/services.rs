@@ -6,8 +6,8 @@
 use std::fmt;
 use std::ops::{BitAnd, BitOr, Range, Sub};
 
+use tenantflow_cluster::{Family, PortRange, Protocol};
 use tenantflow_evaluate::Service;
-use tenantflow_model::{Family, PortRange, Protocol};
 
 /// The ports of each protocol lie on one line. The point after them is all other protocols, which no
 /// rule tells apart.

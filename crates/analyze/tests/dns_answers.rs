@@ -4,11 +4,11 @@ use std::net::IpAddr;
 
 use tenantflow_analyze::graph::{Graph, Level};
 use tenantflow_analyze::{End, verify};
-use tenantflow_compile::{Compiler, Config, Layout};
-use tenantflow_model::{
+use tenantflow_cluster::{
     Action, Cidr, Cluster, ClusterPeer, ClusterPolicy, ClusterRule, DnsAnswer, Family, OneOf,
     Placement, Pod, Priority, Selector, Subject,
 };
+use tenantflow_compile::{Compiler, Config, Layout};
 
 const ANSWER: [u8; 4] = [192, 0, 2, 1];
 

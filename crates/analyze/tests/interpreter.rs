@@ -2,11 +2,11 @@
 
 use Action::{Commit, Output, Pop, Push, Resubmit, Track};
 use tenantflow_analyze::{Interpreter, Packet, RunError, Tracking};
+use tenantflow_cluster::{Cidr, Family};
 use tenantflow_compile::flow::{
     Action, CtState, Field, Flow, FlowTable, Match, Register, Subfield, Term, Zone,
 };
 use tenantflow_evaluate::Connection;
-use tenantflow_model::{Cidr, Family};
 
 const A: Register = Register::ALL[0];
 const B: Register = Register::ALL[1];

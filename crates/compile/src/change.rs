@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::time::SystemTime;
 
-use tenantflow_model::{Cidr, Cluster, Code, Diagnostic, Kind, Object, ObjectKey};
+use tenantflow_cluster::{Cidr, Cluster, Code, Diagnostic, Kind, Object, ObjectKey};
 
 use crate::error::Limit;
 

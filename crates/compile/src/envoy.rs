@@ -4,7 +4,7 @@
 //!
 //! ```
 //! use tenantflow_compile::envoy::{Filter, TrustDomain};
-//! use tenantflow_model::{Cluster, Pod};
+//! use tenantflow_cluster::{Cluster, Pod};
 //!
 //! let mut pod = Pod::new("shop", "web");
 //! assert!(Filter::new(&Cluster::default(), &pod, &TrustDomain::default()).is_none());
@@ -19,7 +19,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use serde_json::{Map, Value, json};
-use tenantflow_model::{Cluster, HttpMatch, Kind, Object, Pod, ServiceAccount, TrafficTarget};
+use tenantflow_cluster::{Cluster, HttpMatch, Kind, Object, Pod, ServiceAccount, TrafficTarget};
 
 use crate::CompileError;
 use crate::rules::accounts::is_over;

@@ -7,7 +7,7 @@
 //!
 //! ```
 //! use tenantflow_compile::{Compiler, Config, Layout, Passage, Passages};
-//! use tenantflow_model::Cluster;
+//! use tenantflow_cluster::Cluster;
 //!
 //! // The policy stage, between tables 30 and 70 of your own pipeline.
 //! let mut layout = Layout::default();

@@ -2,9 +2,9 @@
 
 use std::sync::{Arc, Mutex};
 
+use tenantflow_cluster::{Cluster, Pod};
 use tenantflow_compile::ovn::{Planner, Settings};
 use tenantflow_compile::{Compiler, Config};
-use tenantflow_model::{Cluster, Pod};
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Metadata, Subscriber};
 

@@ -5,7 +5,7 @@
 use std::fmt;
 use std::net::IpAddr;
 
-use tenantflow_model::{DEFAULT_NETWORK, Service};
+use tenantflow_cluster::{DEFAULT_NETWORK, Service};
 
 /// A connection, with its real addresses: after destination NAT and before source NAT.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]

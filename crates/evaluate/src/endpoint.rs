@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use tenantflow_model::{Code, DEFAULT_NETWORK, Diagnostic, Family, Kind, Object, ObjectKey, Pod};
+use tenantflow_cluster::{Code, DEFAULT_NETWORK, Diagnostic, Family, Kind, Object, ObjectKey, Pod};
 
 use crate::{Connection, Evaluator, Service};
 

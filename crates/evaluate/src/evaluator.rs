@@ -5,8 +5,8 @@
 use std::collections::HashMap;
 use std::net::IpAddr;
 
-use tenantflow_model::provider::Topology;
-use tenantflow_model::{
+use tenantflow_cluster::provider::Topology;
+use tenantflow_cluster::{
     Account, Cluster, ClusterService, Kind, Object, ObjectKey, Pod, Side, Suspension,
     TenantDefinition,
 };

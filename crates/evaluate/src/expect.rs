@@ -10,7 +10,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use tenantflow_model::{Code, Diagnostic, Position};
+use tenantflow_cluster::{Code, Diagnostic, Position};
 
 use crate::{Evaluator, Path, Service};
 

@@ -2,7 +2,7 @@
 //!
 //! This module says what that proxy does with a request. It never changes the verdict on the connection.
 
-use tenantflow_model::{
+use tenantflow_cluster::{
     HttpMatch, Kind, Object, Protocol, RuleName, RuleOrigin, Side, Source, TargetRule, Tier,
     TrafficTarget,
 };

@@ -6,8 +6,8 @@
 use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 
-use tenantflow_model::provider::Topology;
-use tenantflow_model::{Cidr, Cluster, DEFAULT_NETWORK, Labels, NAME_LABEL, Node, Object, Pod};
+use tenantflow_cluster::provider::Topology;
+use tenantflow_cluster::{Cidr, Cluster, DEFAULT_NETWORK, Labels, NAME_LABEL, Node, Object, Pod};
 
 /// What policy takes an address for.
 #[derive(Debug, Clone, Copy)]

@@ -5,7 +5,7 @@
 //!
 //! ```
 //! use tenantflow_evaluate::Evaluator;
-//! use tenantflow_model::{Cluster, NetworkPolicy, Pod, Selector, Side};
+//! use tenantflow_cluster::{Cluster, NetworkPolicy, Pod, Selector, Side};
 //!
 //! let mut cluster = Cluster::default();
 //! cluster.insert(Pod::new("shop", "db").running("node-1", ["10.0.0.2".parse()?]));
@@ -62,5 +62,5 @@ pub use matching::{Peer, port_ranges};
 pub use path::{Hop, Path};
 #[doc(hidden)]
 pub use rule::{PeerKey, Rule};
-pub use tenantflow_model::Service;
+pub use tenantflow_cluster::Service;
 pub use verdict::{Exemption, Outcome, SideVerdict, Step, Verdict};

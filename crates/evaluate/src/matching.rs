@@ -5,7 +5,7 @@
 
 use std::net::IpAddr;
 
-use tenantflow_model::{
+use tenantflow_cluster::{
     Cidr, ClusterPeer, NAME_LABEL, NetworkPeer, OneOf, Operator, Pod, PortMatch, PortRange,
     Protocol, Relation, Requirement, Selector, Service,
 };

@@ -6,8 +6,8 @@
 use std::fmt;
 use std::net::IpAddr;
 
-use tenantflow_model::provider::{FloatingPort, PodPort, RouterPort, Segment, Topology};
-use tenantflow_model::{DEFAULT_NETWORK, Family, Kind, ObjectKey, Pod, Tenant};
+use tenantflow_cluster::provider::{FloatingPort, PodPort, RouterPort, Segment, Topology};
+use tenantflow_cluster::{DEFAULT_NETWORK, Family, Kind, ObjectKey, Pod, Tenant};
 
 use crate::inventory::Holder;
 use crate::{Connection, EndpointError, Evaluator, Service, Verdict};

@@ -5,7 +5,7 @@
 
 use std::borrow::Cow;
 
-use tenantflow_model::{
+use tenantflow_cluster::{
     Account, Action, BudgetStatus, Cluster, ClusterPeer, ClusterPolicy, DefaultAction,
     DefaultPolicy, DefaultScope, Kind, Mode, NetworkRule, Object, OneOf, Placement, PlatformTier,
     Policy, PortMatch, PortRange, Priority, Protocol, Relation, RuleName, RuleOrigin,

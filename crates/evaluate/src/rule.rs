@@ -5,7 +5,7 @@
 
 use std::borrow::Cow;
 
-use tenantflow_model::{
+use tenantflow_cluster::{
     Action, ClusterPeer, Mode, NetworkPeer, OneOf, Pod, PortMatch, Priority, Relation, RuleName,
     RuleOrigin, Selector, ServiceAccount,
 };

@@ -3,7 +3,7 @@
 //! Policy judges real addresses, so the Service stands for a connection to each of its pods, on the
 //! target port.
 
-use tenantflow_model::{ClusterService, DEFAULT_NETWORK, Family, PortMatch, Selector};
+use tenantflow_cluster::{ClusterService, DEFAULT_NETWORK, Family, PortMatch, Selector};
 
 use crate::rule::selects_pod;
 use crate::{Connection, EndpointError, Evaluator, Service};

@@ -3,7 +3,7 @@
 //! Only pods have tenants, so any other address is neither Same nor NotSame. Whatever is not known, such as
 //! an undefined namespace or an unknown pod, is never taken for the subject's own tenant.
 
-use tenantflow_model::{Pod, Relation, TenantDefinition, Unlabeled};
+use tenantflow_cluster::{Pod, Relation, TenantDefinition, Unlabeled};
 
 use crate::inventory::{Holder, Inventory, NamespaceView};
 

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use tenantflow_model::{Object, Pod, Priority, Side, Tier};
+use tenantflow_cluster::{Object, Pod, Priority, Side, Tier};
 
 use crate::inventory::NamespaceView;
 use crate::rule::{Rule, Subjects};

@@ -5,7 +5,7 @@
 use std::fmt;
 use std::slice;
 
-use tenantflow_model::{ObjectKey, RuleOrigin, Side, Tier};
+use tenantflow_cluster::{ObjectKey, RuleOrigin, Side, Tier};
 
 /// What both sides make of a connection.
 #[derive(Debug, Clone, PartialEq, Eq)]

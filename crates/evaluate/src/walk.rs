@@ -4,7 +4,7 @@
 //! skips the rest of the tier. A side that no rule decides accepts. Rules that audit never change a
 //! verdict: the walk only notes what they would have done.
 
-use tenantflow_model::{Action, Mode, Pod, Service, Side, Tier};
+use tenantflow_cluster::{Action, Mode, Pod, Service, Side, Tier};
 
 use crate::inventory::Holder;
 use crate::tiers::TIERS;

@@ -1,28 +1,7 @@
-//! This crate holds a Kubernetes cluster and its network policy as typed values. It reads and
-//! validates them, and prices each namespace's policies against its budget. It builds no flows.
+//! A Kubernetes cluster and its network policy as typed values, and the verdicts that they give.
 //!
-//! Build a [`Cluster`] in code, or [`read`] one from manifests.
-//!
-//! ```
-//! use tenantflow_model::{Cluster, NetworkPolicy, Selector, Side};
-//!
-//! let mut cluster = Cluster::default();
-//! cluster.insert(NetworkPolicy::new("shop", "shut", Selector::all()).isolating(Side::Ingress, []));
-//! assert_eq!(cluster.validate()[0].code, "undefined-namespace");
-//! ```
+//! Build a [`Cluster`] in code, or [`read`] one from manifests, and ask [`evaluate`] about a connection.
+//! The two are separate crates, so that the compiler can use the cluster and cannot use the evaluator.
 
-mod budget;
-mod cluster;
-#[cfg(feature = "k8s-openapi")]
-pub mod k8s;
-mod ports;
-pub mod read;
-mod suspension;
-mod validate;
-
-pub use budget::{Account, BudgetStatus, Budgets, Charge, MAX_SERVER_SELECTORS, REPEATED_LISTS};
-pub use cluster::Cluster;
-pub use ports::{Ports, Rewiring, Wiring};
-pub use read::ClusterService;
-pub use tenantflow_objects::*;
-pub use tenantflow_provider as provider;
+pub use tenantflow_cluster::*;
+pub use tenantflow_evaluate as evaluate;

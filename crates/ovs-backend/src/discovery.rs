@@ -8,8 +8,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use etherparse::{ArpEthIpv4Packet, ArpOperation, EtherType, Ethernet2Header};
 use etherparse::{NetSlice, PacketBuilder, SlicedPacket, TransportSlice};
+use tenantflow_cluster::Mac;
 use tenantflow_compile::Presence;
-use tenantflow_model::Mac;
 
 const LISTENER_REPORT: u8 = 131;
 const SOLICITATION: u8 = 135;

@@ -5,8 +5,8 @@
 //! them addresses, and a [`Topology`] is what is in force once the cluster's records hold those.
 //!
 //! ```
-//! use tenantflow_model::provider::{self, Topology};
-//! use tenantflow_model::read::Reader;
+//! use tenantflow_cluster::provider::{self, Topology};
+//! use tenantflow_cluster::read::Reader;
 //!
 //! let mut reader = Reader::default();
 //! reader.read("platform.yaml", b"

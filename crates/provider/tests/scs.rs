@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
-use tenantflow_model::read::Reader;
-use tenantflow_model::{Cluster, Kind};
+use tenantflow_cluster::read::Reader;
+use tenantflow_cluster::{Cluster, Kind};
 use tenantflow_provider::scs::{Outcome, check};
 use tenantflow_testkit::example::{edit, key, provider_network};
 

@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, thread};
 
+use tenantflow_cluster::read::Reader;
+use tenantflow_cluster::{Cluster, DEFAULT_NETWORK, Mac, Protocol};
 use tenantflow_compile::{Compiler, Config};
 use tenantflow_evaluate::{Connection, Evaluator, Service, expect};
-use tenantflow_model::read::Reader;
-use tenantflow_model::{Cluster, DEFAULT_NETWORK, Mac, Protocol};
 use tenantflow_testkit::lab::{Netns, Tap, start_switch, until};
 use tenantflow_testkit::ovs::{
     BRIDGE, Control, Datapath, Endpoint, Frame, Sandbox, Segment, VSWITCHD,

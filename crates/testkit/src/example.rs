@@ -2,9 +2,9 @@
 //! goes through the manifest reader, so the result is what a user's file would give.
 
 use serde_json::{Value, json};
-use tenantflow_model::provider::allocate;
-use tenantflow_model::read::Reader;
-use tenantflow_model::{Cluster, Kind, ObjectKey};
+use tenantflow_cluster::provider::allocate;
+use tenantflow_cluster::read::Reader;
+use tenantflow_cluster::{Cluster, Kind, ObjectKey};
 
 /// The folder of its manifests.
 pub const PROVIDER_NETWORK: &str =

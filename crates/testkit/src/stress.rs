@@ -4,8 +4,8 @@
 use std::net::Ipv4Addr;
 
 use fastrand::Rng;
-use tenantflow_model::OneOf::{Any, Only};
-use tenantflow_model::{
+use tenantflow_cluster::OneOf::{Any, Only};
+use tenantflow_cluster::{
     Action, Cidr, Cluster, ClusterPeer, ClusterPolicy, ClusterRule, NetworkPeer, NetworkPolicy,
     NetworkRule, OneOf, Placement, Pod, PortMatch, PortRange, Priority, Protocol, Selector, Side,
     Subject,

@@ -5,7 +5,7 @@
 use fixedbitset::FixedBitSet;
 use indexmap::IndexSet;
 use serde_json::{Value, json};
-use tenantflow_model::{Action, Cluster, DEFAULT_NETWORK, Family, RuleOrigin, Side, Tenant};
+use tenantflow_cluster::{Action, Cluster, DEFAULT_NETWORK, Family, RuleOrigin, Side, Tenant};
 
 use super::Graph;
 use crate::reach::{AddressSpace, SideRules};

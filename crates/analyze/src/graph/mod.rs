@@ -4,7 +4,7 @@
 //!
 //! ```
 //! use tenantflow_analyze::graph::{Graph, Level};
-//! use tenantflow_model::{Cluster, Pod};
+//! use tenantflow_cluster::{Cluster, Pod};
 //!
 //! let cluster = Cluster::from_iter([Pod::new("shop", "db").running("node-1", ["10.0.0.2".parse()?])]);
 //! let graph = Graph::new(&cluster, Level::Namespace);
@@ -18,8 +18,8 @@ mod html;
 
 use std::collections::BTreeSet;
 
+use tenantflow_cluster::{Cluster, Side, Tenant};
 use tenantflow_evaluate::Evaluator;
-use tenantflow_model::{Cluster, Side, Tenant};
 
 use self::html::PageData;
 use crate::reach::{self, Endpoints};
@@ -34,7 +34,7 @@ pub enum Level {
     Tenant,
     /// Namespaces.
     Namespace,
-    /// [Workloads](tenantflow_model::Pod::workload).
+    /// [Workloads](tenantflow_cluster::Pod::workload).
     Workload,
 }
 

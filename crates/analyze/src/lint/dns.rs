@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use fixedbitset::FixedBitSet;
-use tenantflow_model::{
+use tenantflow_cluster::{
     Cidr, Cluster, ContainerPort, DEFAULT_NETWORK, Family, Kind, Labels, Namespace, ObjectKey, Pod,
     Protocol, Side,
 };

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use tenantflow_model::{
+use tenantflow_cluster::{
     Cluster, ClusterPeer, Mode, NetworkPeer, Object, OneOf, Operator, RuleName, RuleOrigin,
     Selector, Side,
 };

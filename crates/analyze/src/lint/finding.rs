@@ -5,8 +5,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use tenantflow_cluster::{Code, Diagnostic, ObjectKey, RuleOrigin, Severity, Source};
 use tenantflow_evaluate::Service;
-use tenantflow_model::{Code, Diagnostic, ObjectKey, RuleOrigin, Severity, Source};
 
 /// A kind of finding. It displays as its code.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -4,7 +4,7 @@
 //!
 //! ```
 //! use tenantflow_analyze::lint::{self, Lint};
-//! use tenantflow_model::read::Reader;
+//! use tenantflow_cluster::read::Reader;
 //!
 //! let mut reader = Reader::default();
 //! reader.read("shop.yaml", b"
@@ -23,9 +23,9 @@ mod tenancy;
 mod ties;
 mod usage;
 
+use tenantflow_cluster::Side;
+use tenantflow_cluster::read::Manifests;
 use tenantflow_evaluate::Evaluator;
-use tenantflow_model::Side;
-use tenantflow_model::read::Manifests;
 
 pub use finding::{Example, Finding, Lint};
 

@@ -1,7 +1,7 @@
 //! Most lints look at one side of one class of pods at a time, which is their subject.
 
 use fixedbitset::FixedBitSet;
-use tenantflow_model::{Pod, Side};
+use tenantflow_cluster::{Pod, Side};
 
 use super::Example;
 use crate::reach::{AddressSpace, Class, Endpoints, SideRules};

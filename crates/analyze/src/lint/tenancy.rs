@@ -6,10 +6,10 @@
 use std::mem;
 
 use fixedbitset::FixedBitSet;
-use tenantflow_evaluate::Evaluator;
-use tenantflow_model::{
+use tenantflow_cluster::{
     Action, Cluster, Kind, Mode, ObjectKey, Pod, Relation, RuleName, TenancyType, Tier,
 };
+use tenantflow_evaluate::Evaluator;
 
 use super::{Findings, Lint, Subject};
 use crate::reach::{Decisions, Endpoints};

@@ -2,8 +2,8 @@
 //!
 //! Each finding comes with a connection that both rules match.
 
+use tenantflow_cluster::Kind;
 use tenantflow_evaluate::Rule;
-use tenantflow_model::Kind;
 
 use super::{Findings, Lint, Subject};
 use crate::reach::{SideRules, Term};

@@ -7,12 +7,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fixedbitset::FixedBitSet;
 use indexmap::IndexMap;
-use tenantflow_evaluate::{Evaluator, Rule, port_ranges};
-use tenantflow_model::read::Manifests;
-use tenantflow_model::{
+use tenantflow_cluster::read::Manifests;
+use tenantflow_cluster::{
     BudgetStatus, Cluster, Kind, NAME_LABEL, NetworkPeer, Object, OneOf, Operator, PortMatch,
     Requirement, RuleName, RuleOrigin, Side,
 };
+use tenantflow_evaluate::{Evaluator, Rule, port_ranges};
 
 use super::empty::{NO_PEER, NO_SUBJECT, has_moving_peers, is_enforced, listed_peers};
 use super::{Example, Findings, Lint, Subject};

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::IpAddr;
 
+use tenantflow_cluster::{Cidr, Cluster, DEFAULT_NETWORK, Family, Pod, Tenant};
 use tenantflow_evaluate::Evaluator;
-use tenantflow_model::{Cidr, Cluster, DEFAULT_NETWORK, Family, Pod, Tenant};
 
 use super::{Referenced, Regions};
 

@@ -9,8 +9,8 @@ use std::rc::Rc;
 use std::{iter, mem};
 
 use fixedbitset::FixedBitSet;
+use tenantflow_cluster::{Action, Tier};
 use tenantflow_evaluate::Rule;
-use tenantflow_model::{Action, Tier};
 
 use crate::Services;
 use crate::services::{Id, NONE, Operation, ServiceSets};

@@ -7,8 +7,8 @@ use std::rc::Rc;
 
 use fixedbitset::FixedBitSet;
 use foldhash::HashMap;
+use tenantflow_cluster::{Mode, OneOf, Pod, PortMatch, Side};
 use tenantflow_evaluate::{Evaluator, Peer, PeerKey, Rule, port_ranges};
-use tenantflow_model::{Mode, OneOf, Pod, PortMatch, Side};
 
 use super::{Decisions, SideRules, Term};
 use crate::Services;

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use tenantflow_model::{Cidr, Cluster, ClusterPeer, NetworkPeer, Operator, Selector, Side};
+use tenantflow_cluster::{Cidr, Cluster, ClusterPeer, NetworkPeer, Operator, Selector, Side};
 
 use crate::contents::Contents;
 

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use tenantflow_model::{Cidr, Family, address_bits};
+use tenantflow_cluster::{Cidr, Family, address_bits};
 
 /// A prefix, less the prefixes inside it.
 pub(crate) struct Region {

@@ -4,10 +4,10 @@
 
 use std::fmt;
 
+use tenantflow_cluster::{Protocol, RuleOrigin, Side};
 use tenantflow_compile::flow::{Field, Flow, FlowTable, rule_number};
 use tenantflow_compile::{Conntrack, Passage};
 use tenantflow_evaluate::{Connection, Service};
-use tenantflow_model::{Protocol, RuleOrigin, Side};
 
 use super::scope::Scope;
 

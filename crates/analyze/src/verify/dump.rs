@@ -3,9 +3,9 @@
 //! Every flow in a table that is verified is either read whole or reported, so that no proof rests
 //! on a flow that was skipped. Flows in other tables belong to the host pipeline, and may hold anything.
 
+use tenantflow_cluster::{Code, Diagnostic, Position};
 use tenantflow_compile::Config;
 use tenantflow_compile::flow::{Flow, FlowError, FlowTable, FlowText};
-use tenantflow_model::{Code, Diagnostic, Position};
 
 use super::scope::Scope;
 

@@ -34,7 +34,7 @@
 //! ```
 //! use tenantflow_analyze::verify::{self, Error};
 //! use tenantflow_compile::{Compiler, Config, Layout};
-//! use tenantflow_model::{Cluster, NetworkPolicy, Pod, Selector, Side};
+//! use tenantflow_cluster::{Cluster, NetworkPolicy, Pod, Selector, Side};
 //!
 //! let mut cluster = Cluster::from_iter([Pod::new("shop", "db").running("node-1", ["10.0.0.2".parse()?])]);
 //! let config = Config::stage("node-1", Layout::default());
@@ -62,10 +62,10 @@ use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::iter;
 
+use tenantflow_cluster::{Cluster, Side};
 use tenantflow_compile::Config;
 use tenantflow_compile::flow::{Flow, FlowTable};
 use tenantflow_evaluate::Evaluator;
-use tenantflow_model::{Cluster, Side};
 
 pub use difference::{Difference, Fault};
 pub use dump::read_dump;

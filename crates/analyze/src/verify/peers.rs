@@ -8,8 +8,8 @@ use std::ops::Range;
 
 use fixedbitset::FixedBitSet;
 use foldhash::HashMap;
+use tenantflow_cluster::{Cidr, Family, address_bits};
 use tenantflow_compile::flow::{Field, Term};
-use tenantflow_model::{Cidr, Family, address_bits};
 
 use super::diagram::{Set, Variable};
 use super::executor::Executor;

@@ -4,9 +4,9 @@
 
 use std::collections::BTreeSet;
 
+use tenantflow_cluster::DEFAULT_NETWORK;
 use tenantflow_compile::flow::{Field, Flow, FlowTable, Term, Zone};
 use tenantflow_compile::{Config, Conntrack, Layout, Networks, Passage, Passages, Pipeline};
-use tenantflow_model::DEFAULT_NETWORK;
 
 /// The part of a bridge that is verified.
 pub(super) struct Scope {

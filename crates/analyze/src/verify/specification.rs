@@ -7,10 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::rc::Rc;
 
-use tenantflow_evaluate::{Connection, Evaluator};
-use tenantflow_model::{
+use tenantflow_cluster::{
     Attachment, Cidr, Cluster, DEFAULT_NETWORK, Family, Mac, Pod, RuleOrigin, Side, SwitchPort,
 };
+use tenantflow_evaluate::{Connection, Evaluator};
 
 use super::scope::Scope;
 use crate::reach::{Decisions, Endpoints, Referenced, Regions, SideRules};

@@ -6,9 +6,9 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
+use tenantflow_cluster::DEFAULT_NETWORK;
 use tenantflow_compile::Conntrack;
 use tenantflow_compile::flow::Zone;
-use tenantflow_model::DEFAULT_NETWORK;
 
 use super::scope::Scope;
 

@@ -3,7 +3,7 @@
 //! fragmenting a packet does not get it past that rule.
 
 use foldhash::HashMap;
-use tenantflow_model::{DEFAULT_NETWORK, RuleOrigin, Tier};
+use tenantflow_cluster::{DEFAULT_NETWORK, RuleOrigin, Tier};
 
 use super::Settings;
 use super::describe::describe;

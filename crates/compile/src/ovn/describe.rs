@@ -1,7 +1,7 @@
 //! Describes a set in words. Rows are named after these descriptions, so two different sets must
 //! never read the same, and a change of wording renames rows in every user's database.
 
-use tenantflow_model::{Cidr, NAME_LABEL, Operator};
+use tenantflow_cluster::{Cidr, NAME_LABEL, Operator};
 
 use super::index::ClusterIndex;
 use super::region::Set;

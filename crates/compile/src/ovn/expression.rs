@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use tenantflow_model::{Family, PortRange, Protocol, Side};
+use tenantflow_cluster::{Family, PortRange, Protocol, Side};
 
 use crate::util::prefix::port_masks;
 

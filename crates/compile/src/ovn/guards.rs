@@ -17,7 +17,7 @@
 //! use. So our last tier always has an ACL, which matches nothing.
 
 use foldhash::HashMap;
-use tenantflow_model::{Cidr, DEFAULT_NETWORK, Family, Side};
+use tenantflow_cluster::{Cidr, DEFAULT_NETWORK, Family, Side};
 
 use super::expression::{End, Match, Name};
 use super::index::ClusterIndex;

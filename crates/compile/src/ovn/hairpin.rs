@@ -10,7 +10,7 @@ use std::net::IpAddr;
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use tenantflow_model::{Cidr, Family, OneOf, PortRange, Protocol, Side, Tier};
+use tenantflow_cluster::{Cidr, Family, OneOf, PortRange, Protocol, Side, Tier};
 
 use super::describe::describe;
 use super::expression::{End, Match, Name};

@@ -6,8 +6,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use tenantflow_model::provider::Topology;
-use tenantflow_model::{Cidr, Cluster, DEFAULT_NETWORK, Pod, Side};
+use tenantflow_cluster::provider::Topology;
+use tenantflow_cluster::{Cidr, Cluster, DEFAULT_NETWORK, Pod, Side};
 
 use super::region::Set;
 use super::tenancy::{Membership, Partition, PartitionId};

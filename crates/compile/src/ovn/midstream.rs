@@ -7,7 +7,7 @@
 //! client's next one restores the entry the right way round for the rules that may come.
 
 use foldhash::HashSet;
-use tenantflow_model::Side;
+use tenantflow_cluster::Side;
 
 use super::expression::{Match, Name};
 use super::index::ClusterIndex;

@@ -6,7 +6,7 @@
 //!
 //! ```
 //! use tenantflow_compile::ovn::{Planner, Settings, Table};
-//! use tenantflow_model::{Cluster, NetworkPolicy, Pod, Selector, Side};
+//! use tenantflow_cluster::{Cluster, NetworkPolicy, Pod, Selector, Side};
 //!
 //! let mut cluster = Cluster::default();
 //! cluster.insert(NetworkPolicy::new("shop", "shut", Selector::all()).isolating(Side::Ingress, []));

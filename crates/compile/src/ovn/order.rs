@@ -15,7 +15,7 @@
 
 use std::rc::Rc;
 
-use tenantflow_model::{Action, RuleName, RuleOrigin, Side, Tier};
+use tenantflow_cluster::{Action, RuleName, RuleOrigin, Side, Tier};
 
 use super::Settings;
 use super::index::ClusterIndex;

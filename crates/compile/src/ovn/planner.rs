@@ -6,8 +6,8 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::time::SystemTime;
 
-use tenantflow_model::provider::Topology;
-use tenantflow_model::{Cluster, Code, Diagnostic, Kind, Object, Role, Side};
+use tenantflow_cluster::provider::Topology;
+use tenantflow_cluster::{Cluster, Code, Diagnostic, Kind, Object, Role, Side};
 
 use super::acls::Acls;
 use super::index::ClusterIndex;

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use tenantflow_model::Cidr;
+use tenantflow_cluster::Cidr;
 
 use super::settings::fits;
 use crate::util::prefix::covers;

@@ -4,8 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
-use tenantflow_model::provider::Topology;
-use tenantflow_model::{Code, DEFAULT_NETWORK, Diagnostic, Kind, ObjectKey, Pod};
+use tenantflow_cluster::provider::Topology;
+use tenantflow_cluster::{Code, DEFAULT_NETWORK, Diagnostic, Kind, ObjectKey, Pod};
 
 use super::Settings;
 use super::index::ClusterIndex;

@@ -4,7 +4,7 @@
 use std::fmt::Display;
 
 use foldhash::HashMap;
-use tenantflow_model::{Cidr, Diagnostic, Family, Side};
+use tenantflow_cluster::{Cidr, Diagnostic, Family, Side};
 
 use super::expression::{Match, Name};
 use super::ports::Ports;

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 use std::ops::RangeInclusive;
 
-use tenantflow_model::{Cidr, Family};
+use tenantflow_cluster::{Cidr, Family};
 
 use crate::CompileError;
 

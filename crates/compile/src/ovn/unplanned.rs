@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use tenantflow_model::{Code, Diagnostic, Pod, Side};
+use tenantflow_cluster::{Code, Diagnostic, Pod, Side};
 
 use super::expression::{End, Match, Name};
 use super::guards::NodeRows;

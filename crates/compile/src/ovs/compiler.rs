@@ -7,8 +7,8 @@ use std::fmt;
 use std::net::IpAddr;
 use std::time::SystemTime;
 
-use tenantflow_model::provider::Topology;
-use tenantflow_model::{Cluster, Diagnostic, ObjectKey, RuleOrigin};
+use tenantflow_cluster::provider::Topology;
+use tenantflow_cluster::{Cluster, Diagnostic, ObjectKey, RuleOrigin};
 
 use crate::change::{self, Change, Target};
 use crate::flow::{Delta, FlowTable, Match};

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use tenantflow_model::DEFAULT_NETWORK;
+use tenantflow_cluster::DEFAULT_NETWORK;
 
 use crate::flow::Flow;
 use crate::ovs::address::Ports;

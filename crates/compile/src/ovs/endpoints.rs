@@ -2,7 +2,7 @@
 //! selectors' members in step, and marks each address whose identity may have changed. It emits no
 //! flow: the passes do that, once for a whole batch.
 
-use tenantflow_model::{Attachment, Cluster, Object, Pod};
+use tenantflow_cluster::{Attachment, Cluster, Object, Pod};
 
 use crate::ovs::encode::ChangedTenants;
 use crate::ovs::registry::Registry;

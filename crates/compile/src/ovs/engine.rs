@@ -8,7 +8,7 @@
 //! Every id, bit and priority is a function of the current objects, never of their history. So the
 //! table after any changes is that of a fresh compile, and undoing a change undoes its flows.
 
-use tenantflow_model::{Cluster, Object};
+use tenantflow_cluster::{Cluster, Object};
 
 use crate::change::Target;
 use crate::error::Limit;

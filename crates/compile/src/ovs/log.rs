@@ -4,7 +4,7 @@
 //! tenant's flood cannot use up another's log rate. Audits have meters of their own, so that they
 //! never displace a denial.
 
-use tenantflow_model::{Cluster, Family};
+use tenantflow_cluster::{Cluster, Family};
 
 use crate::Layout;
 use crate::flow::{Action, CtState, Field, Flow, Match, Meter, Term};

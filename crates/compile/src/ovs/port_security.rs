@@ -10,7 +10,7 @@
 //! ```
 //! use tenantflow_compile::flow::Field;
 //! use tenantflow_compile::port_security::Sender;
-//! use tenantflow_model::{Mac, SwitchPort};
+//! use tenantflow_cluster::{Mac, SwitchPort};
 //!
 //! let pod = Sender::new(SwitchPort { ofport: 7, mac: Mac([0x0a, 0x58, 10, 0, 0, 5]) });
 //! let own = pod.ip([10, 0, 0, 5].into());
@@ -20,7 +20,7 @@
 
 use std::net::{IpAddr, Ipv6Addr};
 
-use tenantflow_model::{Cidr, Family, Mac, SwitchPort};
+use tenantflow_cluster::{Cidr, Family, Mac, SwitchPort};
 
 use crate::flow::{Field, Match, Term};
 

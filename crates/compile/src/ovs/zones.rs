@@ -11,7 +11,7 @@
 
 use std::net::IpAddr;
 
-use tenantflow_model::{Cluster, DEFAULT_NETWORK, Family};
+use tenantflow_cluster::{Cluster, DEFAULT_NETWORK, Family};
 
 use crate::flow::{Action, Field, Flow, Match, Zone};
 use crate::ovs::address::NetworkIds;
@@ -52,7 +52,7 @@ pub enum ZoneOwner {
 
 /// Each local pod address with its namespace, in order.
 pub(crate) fn list(owners: &AddressOwners, layout: &Layout) -> Vec<(PodZone, String)> {
-    let place = |(pod, address, _): (tenantflow_model::ObjectKey, _, _)| {
+    let place = |(pod, address, _): (tenantflow_cluster::ObjectKey, _, _)| {
         let namespace = pod.namespace.expect("a pod has a namespace");
         // A tenant must not fill the zone of a DNS server that is on its node.
         let class = if namespace.starts_with("kube-") { 0 } else { PodZones::PER_FAMILY };

@@ -6,7 +6,7 @@
 //! priced or lowered again.
 
 use foldhash::{HashMap, HashSet};
-use tenantflow_model::{
+use tenantflow_cluster::{
     Account, BudgetStatus, Budgets, Cluster, Diagnostic, Kind, Mode, Object, ObjectKey, Role,
 };
 

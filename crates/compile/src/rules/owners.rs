@@ -11,7 +11,7 @@ use std::time::SystemTime;
 
 use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
-use tenantflow_model::{Attachment, DEFAULT_NETWORK, Kind, ObjectKey, Pod, SwitchPort};
+use tenantflow_cluster::{Attachment, DEFAULT_NETWORK, Kind, ObjectKey, Pod, SwitchPort};
 
 use crate::rules::select::PodId;
 use crate::rules::symbol::{Symbol, Symbols};

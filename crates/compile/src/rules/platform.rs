@@ -3,7 +3,7 @@
 //! lowers exactly the policies that a change can affect.
 
 use foldhash::{HashMap, HashSet};
-use tenantflow_model::{Cluster, Kind, Object, ObjectKey, Role};
+use tenantflow_cluster::{Cluster, Kind, Object, ObjectKey, Role};
 
 use crate::rules::lower::{Inputs, lower};
 use crate::rules::rule::PolicyChange;

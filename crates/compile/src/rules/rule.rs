@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use tenantflow_model::{
+use tenantflow_cluster::{
     Action, IpBlock, ObjectKey, OneOf, PortMatch, Protocol, RuleName, RuleOrigin, Side, Source,
     Tier,
 };

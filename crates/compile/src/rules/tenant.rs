@@ -3,7 +3,7 @@
 //! two ends.
 
 use smallvec::SmallVec;
-use tenantflow_model::{self as model, Cluster};
+use tenantflow_cluster::{self as model, Cluster};
 
 use crate::rules::select::{Key, NamespaceLabels};
 use crate::rules::symbol::Symbol;

@@ -1,8 +1,8 @@
 //! Arithmetic on prefixes of addresses and of ports. Every list of prefixes that it returns is
 //! sorted and disjoint, so lists can be searched and compared directly.
 
-pub(crate) use tenantflow_model::outermost;
-use tenantflow_model::{Cidr, PortRange};
+pub(crate) use tenantflow_cluster::outermost;
+use tenantflow_cluster::{Cidr, PortRange};
 
 /// Whether one of some sorted and disjoint prefixes holds all of `inner`.
 pub(crate) fn covers(prefixes: &[Cidr], inner: Cidr) -> bool {

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
+use tenantflow_cluster::{Attachment, DEFAULT_NETWORK, Gateway, NetworkPeer};
 use tenantflow_evaluate::Connection;
-use tenantflow_model::{Attachment, DEFAULT_NETWORK, Gateway, NetworkPeer};
 
 use super::*;
 

@@ -1,6 +1,6 @@
 //! The examples of docs/reference/policy.md do what it says.
 
-use tenantflow_model::read::Reader;
+use tenantflow_cluster::read::Reader;
 
 use super::*;
 

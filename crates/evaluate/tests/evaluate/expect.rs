@@ -1,7 +1,7 @@
 //! Services, endpoints and `.expect` files.
 
+use tenantflow_cluster::{Attachment, Diagnostic, IpBlock, NetworkPeer};
 use tenantflow_evaluate::{Service, expect};
-use tenantflow_model::{Attachment, Diagnostic, IpBlock, NetworkPeer};
 
 use super::*;
 

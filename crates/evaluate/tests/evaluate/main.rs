@@ -10,12 +10,12 @@ mod unreadable;
 
 use std::net::IpAddr;
 
-use tenantflow_evaluate::{Evaluator, Outcome, SideVerdict, Verdict};
-use tenantflow_model::{
+use tenantflow_cluster::{
     Action, Cidr, Cluster, ClusterPeer, ClusterPolicy, ClusterRule, Namespace, NetworkPolicy,
     NetworkRule, Node, Object, OneOf, Placement, PlatformTier, Pod, Priority, Selector, Side,
     Subject, TenantDefinition,
 };
+use tenantflow_evaluate::{Evaluator, Outcome, SideVerdict, Verdict};
 
 const OUTSIDE: &str = "192.0.2.7";
 

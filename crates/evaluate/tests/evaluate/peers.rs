@@ -1,7 +1,7 @@
 //! Peers and ports.
 
 use Protocol::{Sctp, Tcp, Udp};
-use tenantflow_model::{
+use tenantflow_cluster::{
     ContainerPort, DnsAnswer, Gateway, IpBlock, NAME_LABEL, NetworkPeer, Operator, PortMatch,
     PortRange, Protocol, Relation, Requirement,
 };

@@ -5,7 +5,7 @@ use PlatformTier::{Admin, Baseline};
 use Relation::{NotSame, Same};
 use TenancyType::{Hard, Soft};
 use Unlabeled::{NoTenant, OwnTenant, SharedTenant};
-use tenantflow_model::{
+use tenantflow_cluster::{
     DefaultAction, DefaultPolicy, DefaultScope, Mode, Relation, TenancyType, TenantRule, Unlabeled,
 };
 

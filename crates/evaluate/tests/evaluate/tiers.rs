@@ -2,7 +2,7 @@
 
 use Action::{Accept, Deny, Pass};
 use PlatformTier::{Admin, Baseline};
-use tenantflow_model::{Kind, Relation, TenantRule, Tier};
+use tenantflow_cluster::{Kind, Relation, TenantRule, Tier};
 
 use super::*;
 

@@ -2,7 +2,7 @@
 
 use Action::{Accept, Deny, Pass};
 use PlatformTier::{Admin, Baseline};
-use tenantflow_model::{DefaultAction, DefaultScope, Mode, Relation, TenantRule};
+use tenantflow_cluster::{DefaultAction, DefaultScope, Mode, Relation, TenantRule};
 
 use super::tenancy::defaults;
 use super::*;
@@ -83,7 +83,7 @@ fn an_unreadable_default_policy_keeps_only_what_denies() {
         (Default, DefaultAction::DefaultAllow),
     ]);
     policy.user_namespaces = None;
-    let seen = |policy: &tenantflow_model::DefaultPolicy, client| {
+    let seen = |policy: &tenantflow_cluster::DefaultPolicy, client| {
         ingress(&cluster([policy.clone().into(), blanket("a", Admin, 0, Accept)]), client)
     };
     assert_eq!(seen(&policy, "red/web"), "Admin deny default withinTenant");

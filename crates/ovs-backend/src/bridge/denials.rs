@@ -7,8 +7,8 @@
 use std::net::IpAddr;
 
 use etherparse::{LaxNetSlice, LaxSlicedPacket};
+use tenantflow_cluster::{Mode, ObjectKey, Protocol, Service};
 use tenantflow_compile::{Compiler, Layout};
-use tenantflow_model::{Mode, ObjectKey, Protocol, Service};
 use tenantflow_openflow::wire::PacketIn;
 use tenantflow_openflow::{CtState, Field, Match};
 

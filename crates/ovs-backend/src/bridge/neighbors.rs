@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use tenantflow_cluster::Mac;
 use tenantflow_compile::Presence;
-use tenantflow_model::Mac;
 use tenantflow_openflow::Field;
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 

@@ -4,8 +4,8 @@
 //! through, and the others only lose allowed traffic.
 
 use serde_json::Value;
+use tenantflow_cluster::{Code, Diagnostic};
 use tenantflow_compile::ovn::Table;
-use tenantflow_model::{Code, Diagnostic};
 
 use crate::ovsdb::datum;
 

@@ -6,7 +6,7 @@
 //!
 //! ```no_run
 //! use tenantflow_compile::ovn::{Planner, Settings};
-//! use tenantflow_model::Cluster;
+//! use tenantflow_cluster::Cluster;
 //! use tenantflow_ovs_backend::Backend;
 //! use tenantflow_ovs_backend::ovn::{Northbound, Options};
 //!

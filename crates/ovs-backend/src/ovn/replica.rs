@@ -7,8 +7,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value, json};
+use tenantflow_cluster::Diagnostic;
 use tenantflow_compile::ovn::{Datum, Key, Settings, Table};
-use tenantflow_model::Diagnostic;
 
 use super::hazard::{DNS_RECORDS, Hazard};
 use super::wire;

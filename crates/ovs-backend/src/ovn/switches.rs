@@ -7,8 +7,8 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::net::IpAddr;
 
+use tenantflow_cluster::Cidr;
 use tenantflow_compile::ovn::{Datum, Key, Plan, PodPorts, Role, Table};
-use tenantflow_model::Cidr;
 
 use super::hazard::Hazard;
 use super::replica::{OWNER, Replica, Stored};

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use tenantflow_model::Tenant;
-use tenantflow_model::read::Reader;
+use tenantflow_cluster::Tenant;
+use tenantflow_cluster::read::Reader;
 
 use super::*;
 

@@ -1,8 +1,8 @@
 //! Each fault names both objects, and affects only its own tenant.
 
-use tenantflow_model::provider::refusals;
-use tenantflow_model::read::Reader;
-use tenantflow_model::{Object, Pod};
+use tenantflow_cluster::provider::refusals;
+use tenantflow_cluster::read::Reader;
+use tenantflow_cluster::{Object, Pod};
 
 use super::*;
 

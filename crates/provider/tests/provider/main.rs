@@ -5,8 +5,8 @@ mod faults;
 mod paths;
 
 use serde_json::json;
-use tenantflow_model::provider::{Allocation, Topology, allocate, auto_allocate};
-use tenantflow_model::{Cluster, Kind};
+use tenantflow_cluster::provider::{Allocation, Topology, allocate, auto_allocate};
+use tenantflow_cluster::{Cluster, Kind};
 use tenantflow_testkit::example::{churn, edit, key, provider_network, settle};
 
 fn held(cluster: &Cluster) -> Vec<Allocation> {

@@ -5,11 +5,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use tenantflow_evaluate::{Connection, Evaluator, Outcome, Service, SideVerdict};
-use tenantflow_model::{
+use tenantflow_cluster::{
     Cidr, Cluster, ClusterPeer, DEFAULT_NETWORK, Family, NetworkPeer, NetworkRule, Object, Policy,
     PortMatch, Protocol, Side,
 };
+use tenantflow_evaluate::{Connection, Evaluator, Outcome, Service, SideVerdict};
 
 use super::Random;
 

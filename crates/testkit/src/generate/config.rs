@@ -3,8 +3,8 @@
 
 use std::collections::BTreeSet;
 
+use tenantflow_cluster::{Cluster, ClusterPeer, DefaultScope, Side};
 use tenantflow_compile::{CompileError, Compiler, Config, Layout};
-use tenantflow_model::{Cluster, ClusterPeer, DefaultScope, Side};
 
 use super::{NODES, Random, layout};
 

@@ -4,7 +4,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use tenantflow_model::{
+use tenantflow_cluster::{
     DenyPolicy, FlowBudget, HttpMatch, HttpRouteGroup, Kind, Object, ObjectKey, PortRoute,
     ServiceAccount, Suspension, TargetRule, TrafficTarget,
 };

@@ -4,7 +4,7 @@
 use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
-use tenantflow_model::{
+use tenantflow_cluster::{
     Attachment, Cidr, ContainerPort, DEFAULT_NETWORK, DnsAnswer, Family, Gateway, Mac, Namespace,
     Node, Object, Pod, SwitchPort,
 };

@@ -1,9 +1,9 @@
 //! This module generates layouts for the policy stage, from the default one to the one with the
 //! fewest registers. Every layout that it makes is valid.
 
+use tenantflow_cluster::DEFAULT_NETWORK;
 use tenantflow_compile::flow::{Field, Meter, Register, Subfield, Term, Zone};
 use tenantflow_compile::{Conntrack, Layout, Networks, Passage, Passages};
-use tenantflow_model::DEFAULT_NETWORK;
 
 use super::{Random, SECONDARY_NETWORKS};
 

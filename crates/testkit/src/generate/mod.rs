@@ -16,7 +16,7 @@ mod values;
 
 use proptest::collection::vec;
 use proptest::prelude::{Strategy, any, prop_oneof};
-use tenantflow_model::{Cluster, Object};
+use tenantflow_cluster::{Cluster, Object};
 
 pub use boundary::Boundaries;
 pub use check::{Mismatch, check, unscheduled};

@@ -3,7 +3,7 @@
 //! Costs that get out of hand are products: of pods and selectors, of peers and ports, and so on.
 //! So each namespace is large in two or three of its dimensions, and the rest is drawn at random.
 
-use tenantflow_model::{
+use tenantflow_cluster::{
     Cluster, ContainerPort, DenyPolicy, Kind, Labels, Namespace, NetworkPeer, NetworkPolicy,
     NetworkRule, Object, OneOf, Operator, Pod, PortMatch, PortRoute, Protocol, Requirement,
     Selector, ServiceAccount, Side, TargetRule, TrafficTarget,

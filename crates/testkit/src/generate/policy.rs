@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use tenantflow_model::{
+use tenantflow_cluster::{
     Action, ClusterPeer, ClusterPolicy, ClusterRule, DefaultAction, DefaultPolicy, DefaultScope,
     IpBlock, Mode, NetworkPeer, NetworkPolicy, NetworkRule, Object, Placement, PlatformTier,
     Priority, Relation, Subject, TenancyType, TenantDefinition, TenantRule, Unlabeled,

@@ -3,7 +3,7 @@
 
 use std::net::IpAddr;
 
-use tenantflow_model::{
+use tenantflow_cluster::{
     Cidr, Family, Labels, NAME_LABEL, OneOf, Operator, PortMatch, PortRange, Protocol, Requirement,
     Selector,
 };

@@ -148,7 +148,7 @@ impl Ovn {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
-    use tenantflow_model::Mac;
+    use tenantflow_cluster::Mac;
 
     use super::*;
     use crate::ovs::{Endpoint, Frame};

@@ -296,7 +296,7 @@ fn is_fault(line: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use tenantflow_model::Mac;
+    use tenantflow_cluster::Mac;
 
     use super::*;
     use crate::ovs::{Endpoint, IcmpError, Segment};

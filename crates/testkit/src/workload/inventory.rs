@@ -4,7 +4,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use fastrand::Rng;
-use tenantflow_model::{
+use tenantflow_cluster::{
     Cluster, ContainerPort, Labels, NAME_LABEL, Namespace, Node, Pod, Protocol,
 };
 

@@ -11,7 +11,7 @@ mod policies;
 pub use neighbor::{Neighbor, local_namespace};
 
 use fastrand::Rng;
-use tenantflow_model::{Attachment, Cluster, Mac, SwitchPort};
+use tenantflow_cluster::{Attachment, Cluster, Mac, SwitchPort};
 
 /// The uplink's port number, which [`attach`] leaves free.
 pub const UPLINK: u16 = 1;

@@ -1,7 +1,7 @@
 //! This module builds the worst policies that one tenant can bring to a shared node. Tests add them
 //! to a workload, and check that other tenants do not suffer.
 
-use tenantflow_model::{
+use tenantflow_cluster::{
     Cluster, NetworkPeer, NetworkPolicy, NetworkRule, OneOf, PortMatch, Protocol, Selector, Side,
 };
 

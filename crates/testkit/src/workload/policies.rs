@@ -2,9 +2,9 @@
 //! gives its namespaces and pods.
 
 use fastrand::Rng;
-use tenantflow_model::OneOf::{Any, Only};
-use tenantflow_model::Side::{Egress, Ingress};
-use tenantflow_model::{
+use tenantflow_cluster::OneOf::{Any, Only};
+use tenantflow_cluster::Side::{Egress, Ingress};
+use tenantflow_cluster::{
     Action, Cidr, ClusterPeer, ClusterPolicy, ClusterRule, IpBlock, NAME_LABEL, NetworkPeer,
     NetworkPolicy, NetworkRule, Object, OneOf, Operator, Placement, PortMatch, PortRange, Priority,
     Protocol, Requirement, Selector, Subject, TenancyType, TenantDefinition,

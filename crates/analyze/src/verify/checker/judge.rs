@@ -3,9 +3,9 @@
 //! Each check computes the set of the packets that break one requirement, and passes only if that is empty.
 //! Otherwise the most ordinary of them becomes the counterexample.
 
+use tenantflow_cluster::{Side, address_bits};
 use tenantflow_compile::flow::Field;
 use tenantflow_compile::{Conntrack, Passage};
-use tenantflow_model::{Side, address_bits};
 
 use super::Checker;
 use super::packets::SentPackets;

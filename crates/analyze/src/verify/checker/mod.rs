@@ -9,8 +9,8 @@ mod packets;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use tenantflow_cluster::{Family, Protocol, Service, Side};
 use tenantflow_compile::flow::{Field, Register, Term};
-use tenantflow_model::{Family, Protocol, Service, Side};
 
 use self::packets::Transport;
 use super::diagram::Set;

@@ -3,8 +3,8 @@
 //! A field is a variable unless the connection fixes it, so the set has every packet that the proof covers.
 //! What the proof leaves out, such as neighbour discovery, is taken out here.
 
+use tenantflow_cluster::{Family, Protocol, Service, Side, address_bits};
 use tenantflow_compile::flow::{Field, Term};
-use tenantflow_model::{Family, Protocol, Service, Side, address_bits};
 
 use super::Checker;
 use crate::Tracking;

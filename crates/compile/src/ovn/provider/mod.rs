@@ -7,8 +7,8 @@ mod switch;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tenantflow_model::provider::Topology;
-use tenantflow_model::{
+use tenantflow_cluster::provider::Topology;
+use tenantflow_cluster::{
     Cidr, Code, DEFAULT_NETWORK, Diagnostic, Family, Kind, ObjectKey, Side, Source, Tenant,
 };
 
@@ -21,7 +21,7 @@ use crate::rules::select::PodId;
 use crate::util::prefix::{outermost, subtract};
 use crate::util::slots::Slots;
 use router::Router;
-use tenantflow_model::provider::Segment;
+use tenantflow_cluster::provider::Segment;
 
 /// The addresses that are the cluster's own, which no router carries, and all others.
 struct Reach {

@@ -5,8 +5,8 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use tenantflow_model::provider::{FloatingPort, RouterPort, Segment, Topology};
-use tenantflow_model::{Cidr, Diagnostic, Family, Kind, Mac, ObjectKey, Severity, Side};
+use tenantflow_cluster::provider::{FloatingPort, RouterPort, Segment, Topology};
+use tenantflow_cluster::{Cidr, Diagnostic, Family, Kind, Mac, ObjectKey, Severity, Side};
 
 use super::{Reach, unsupported};
 use crate::ovn::expression::{End, Match, Name};

@@ -4,8 +4,8 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use tenantflow_model::provider::{PodPort, Segment};
-use tenantflow_model::{Kind, ObjectKey, Side, Tenant};
+use tenantflow_cluster::provider::{PodPort, Segment};
+use tenantflow_cluster::{Kind, ObjectKey, Side, Tenant};
 
 use super::unsupported;
 use crate::ovn::expression::{End, Match};

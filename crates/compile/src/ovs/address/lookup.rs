@@ -8,7 +8,7 @@
 use std::net::IpAddr;
 
 use foldhash::{HashMap, HashSet};
-use tenantflow_model::{Cidr, Family};
+use tenantflow_cluster::{Cidr, Family};
 
 use super::{NetworkIds, coarse_range};
 use crate::flow::{Action, Field, Flow, Match, Subfield, Term};

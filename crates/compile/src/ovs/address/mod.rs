@@ -7,7 +7,7 @@ mod ports;
 
 use std::net::IpAddr;
 
-use tenantflow_model::Cidr;
+use tenantflow_cluster::Cidr;
 
 use crate::rules::symbol::Symbol;
 pub(crate) use lookup::Lookups;

@@ -5,7 +5,7 @@
 use std::net::IpAddr;
 
 use foldhash::{HashMap, HashSet};
-use tenantflow_model::{Code, Diagnostic, ObjectKey, Source, SwitchPort};
+use tenantflow_cluster::{Code, Diagnostic, ObjectKey, Source, SwitchPort};
 
 use super::{NetworkIds, coarse_range};
 use crate::error::Limit;

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use tenantflow_model::{self as model, MAX_SERVER_SELECTORS, OneOf, PortMatch, Side};
+use tenantflow_cluster::{self as model, MAX_SERVER_SELECTORS, OneOf, PortMatch, Side};
 
 use super::named::{NamedPortId, NamedPorts};
 use crate::ovs::registry::Registry;

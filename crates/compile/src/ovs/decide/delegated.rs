@@ -14,7 +14,7 @@
 
 use std::ops::Range;
 
-use tenantflow_model::Side;
+use tenantflow_cluster::Side;
 
 use super::order::Position;
 use crate::ovs::pipeline::HAIRPIN_PRIORITY;

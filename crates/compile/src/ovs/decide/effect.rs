@@ -2,7 +2,7 @@
 //! action becomes OpenFlow actions. A rule that audits only counts and logs, and never changes the
 //! verdict.
 
-use tenantflow_model::{self as model, Side, Tier};
+use tenantflow_cluster::{self as model, Side, Tier};
 
 use crate::flow::Action;
 use crate::ovs::pipeline::{Chain, Plan, Table, accept_side, control};

@@ -2,7 +2,7 @@
 //! rule when it meets one match of each list. An empty list matches nothing, and "anyone" is a list
 //! of one match that asks for nothing.
 
-use tenantflow_model::{Cidr, OneOf, PortMatch, Protocol, Side, Tier};
+use tenantflow_cluster::{Cidr, OneOf, PortMatch, Protocol, Side, Tier};
 
 use super::active::{Active, List, Users};
 

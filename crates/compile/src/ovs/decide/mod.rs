@@ -22,7 +22,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use slab::Slab;
-use tenantflow_model::{ObjectKey, RuleOrigin};
+use tenantflow_cluster::{ObjectKey, RuleOrigin};
 
 pub(crate) use matches::Encoding;
 

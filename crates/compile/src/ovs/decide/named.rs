@@ -4,7 +4,7 @@
 
 use foldhash::{HashMap, HashSet};
 use slab::Slab;
-use tenantflow_model::Protocol;
+use tenantflow_cluster::Protocol;
 
 use super::active::RuleId;
 use crate::ovs::registry::Registry;

@@ -11,7 +11,7 @@
 use std::cmp::Reverse;
 
 use foldhash::{HashMap, HashSet};
-use tenantflow_model::{REPEATED_LISTS, Side, Tier};
+use tenantflow_cluster::{REPEATED_LISTS, Side, Tier};
 
 use super::active::{Active, List};
 use super::matches::Lists;

@@ -8,7 +8,7 @@
 use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
-use tenantflow_model::REPEATED_LISTS;
+use tenantflow_cluster::REPEATED_LISTS;
 
 use super::identity::{FieldBits, FreeBits, Pattern};
 use crate::rules::select::{Condition, Key, Rank, Selector, SelectorId};

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use tenantflow_model::Side;
+use tenantflow_cluster::Side;
 
 use super::identity::{FieldBits, FreeBits, Identity};
 use crate::error::Limit;

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use tenantflow_model::DEFAULT_NETWORK;
+use tenantflow_cluster::DEFAULT_NETWORK;
 
 use super::{Conntrack, Layout, Networks, Passage, Passages, ProviderLayout};
 use crate::flow::{Field, Flow, Match, Meter, Zone};

@@ -9,7 +9,7 @@ mod provider;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tenantflow_model::{DEFAULT_NETWORK, Mode};
+use tenantflow_cluster::{DEFAULT_NETWORK, Mode};
 
 pub use entry::{Passage, Passages};
 pub use pod_zones::PodZones;

@@ -4,7 +4,7 @@
 use std::net::IpAddr;
 use std::ops::Range;
 
-use tenantflow_model::DEFAULT_NETWORK;
+use tenantflow_cluster::DEFAULT_NETWORK;
 
 use super::{Conntrack, Layout, Networks, ProviderLayout};
 use crate::flow::Zone;

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use tenantflow_model::provider::AllocationRecord;
+use tenantflow_cluster::provider::AllocationRecord;
 
 use super::Passage;
 use crate::flow::{Field, Subfield};

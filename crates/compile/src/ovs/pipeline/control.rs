@@ -2,7 +2,7 @@
 //! knows about the connection as a whole: its server port, whether its ends share a tenant, and the
 //! verdict. Some bits have several uses, which never overlap in time.
 
-use tenantflow_model::{Protocol, Side};
+use tenantflow_cluster::{Protocol, Side};
 
 pub(crate) type Bits = (u8, u8);
 

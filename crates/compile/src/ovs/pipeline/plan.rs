@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use tenantflow_model::{Side, SwitchPort};
+use tenantflow_cluster::{Side, SwitchPort};
 
 use super::control::Bits;
 use super::{Chain, Table};

@@ -8,7 +8,7 @@
 
 use std::net::IpAddr;
 
-use tenantflow_model::{Cidr, Family, SwitchPort};
+use tenantflow_cluster::{Cidr, Family, SwitchPort};
 
 use super::plan::Standalone;
 use super::{Plan, Table};

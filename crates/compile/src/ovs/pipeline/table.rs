@@ -3,7 +3,7 @@
 
 use std::fmt;
 
-use tenantflow_model::{Side, Tier};
+use tenantflow_cluster::{Side, Tier};
 
 /// The tables of one tier of one side. The Deny tier has the top of the Namespace tier's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -4,8 +4,8 @@
 
 use std::net::IpAddr;
 
-use tenantflow_model::provider::{Peer, PodPort};
-use tenantflow_model::{DEFAULT_NETWORK, Family, Mac, SwitchPort};
+use tenantflow_cluster::provider::{Peer, PodPort};
+use tenantflow_cluster::{DEFAULT_NETWORK, Family, Mac, SwitchPort};
 
 use super::Table;
 use super::view::{Link, NodeView};

@@ -7,8 +7,8 @@
 
 use std::net::IpAddr;
 
-use tenantflow_model::provider::{FloatingPort, Mapping, RouterPort};
-use tenantflow_model::{Family, Mac};
+use tenantflow_cluster::provider::{FloatingPort, Mapping, RouterPort};
+use tenantflow_cluster::{Family, Mac};
 
 use super::Table;
 use super::builder::{Builder, from_mac, from_peer, to_mac, tunnel};

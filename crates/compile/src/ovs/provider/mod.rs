@@ -16,8 +16,8 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use foldhash::HashSet;
-use tenantflow_model::provider::{FloatingIp, PodPort, Publication, Topology};
-use tenantflow_model::{
+use tenantflow_cluster::provider::{FloatingIp, PodPort, Publication, Topology};
+use tenantflow_cluster::{
     Attachment, Cluster, Code, DEFAULT_NETWORK, Diagnostic, Kind, Object, ObjectKey, Role,
 };
 

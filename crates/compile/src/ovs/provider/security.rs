@@ -8,8 +8,8 @@
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use tenantflow_model::provider::PodPort;
-use tenantflow_model::{Family, Protocol, SwitchPort};
+use tenantflow_cluster::provider::PodPort;
+use tenantflow_cluster::{Family, Protocol, SwitchPort};
 
 use super::Table;
 use super::builder::{Builder, Flag, from_mac, primary_addresses};

@@ -5,7 +5,7 @@
 
 use std::net::IpAddr;
 
-use tenantflow_model::{Family, Mac};
+use tenantflow_cluster::{Family, Mac};
 
 use super::Table;
 use super::builder::{Builder, Flag, first_of, primary_addresses, to_mac};

@@ -5,10 +5,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use tenantflow_model::provider::{
+use tenantflow_cluster::provider::{
     Fabric, FloatingPort, Mapping, Peer, PodPort, RouterPort, Segment, Topology,
 };
-use tenantflow_model::{
+use tenantflow_cluster::{
     Attachment, Cidr, Cluster, Code, DEFAULT_NETWORK, Diagnostic, Family, Kind, Mac, ObjectKey,
     Source, SwitchPort, Tenant,
 };

@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use tenantflow_model::{
+use tenantflow_cluster::{
     Action, Cluster, ClusterPeer, ClusterPolicy, OneOf, Placement, PlatformTier, RuleName,
     Selector, Side, Subject,
 };

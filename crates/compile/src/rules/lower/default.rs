@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use tenantflow_model::{
+use tenantflow_cluster::{
     Action, DefaultAction, DefaultPolicy, DefaultScope, OneOf, PlatformTier, Relation, RuleName,
     Selector, Side,
 };

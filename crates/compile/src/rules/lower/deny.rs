@@ -1,7 +1,7 @@
 //! Lowers DenyPolicy. Each rule becomes a Deny in the Deny tier, and an unreadable policy denies
 //! everything on both sides of its pods.
 
-use tenantflow_model::{Action, DenyPolicy, RuleName, Side, Tier};
+use tenantflow_cluster::{Action, DenyPolicy, RuleName, Side, Tier};
 
 use super::network;
 use super::place::own_rule;

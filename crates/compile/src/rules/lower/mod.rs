@@ -11,7 +11,7 @@ mod place;
 mod target;
 mod tenancy;
 
-use tenantflow_model::{self as model, Account, BudgetStatus, Cluster, Object, Side};
+use tenantflow_cluster::{self as model, Account, BudgetStatus, Cluster, Object, Side};
 
 use crate::rules::rule::Policy;
 use crate::rules::select::Conditions;

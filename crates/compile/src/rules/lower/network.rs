@@ -2,7 +2,7 @@
 //! Deny below all of the namespace's Accepts. An unreadable policy isolates both sides and accepts
 //! nothing.
 
-use tenantflow_model::{Action, NetworkPeer, NetworkPolicy, NetworkRule, OneOf, RuleName, Side};
+use tenantflow_cluster::{Action, NetworkPeer, NetworkPolicy, NetworkRule, OneOf, RuleName, Side};
 
 use super::place::own_rule;
 use crate::rules::rule::{Lowered, Peer, Rule};

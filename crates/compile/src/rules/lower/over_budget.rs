@@ -2,7 +2,7 @@
 //! one Deny for each side, which covers every pod that they govern. So going over budget never
 //! opens traffic.
 
-use tenantflow_model::{Account, Action, Cluster, RuleName, Selector, Side};
+use tenantflow_cluster::{Account, Action, Cluster, RuleName, Selector, Side};
 
 use super::place::own_rule;
 use crate::rules::rule::{Policy, Rule};

@@ -1,7 +1,7 @@
 //! Says where each sort of rule stands in the order of evaluation: its tier, and its level within
 //! the tier. All kinds build their rules from here, so this is the one definition of that order.
 
-use tenantflow_model::{Action, OneOf, PlatformTier, Priority, RuleName, Side, Source, Tier};
+use tenantflow_cluster::{Action, OneOf, PlatformTier, Priority, RuleName, Side, Source, Tier};
 
 use crate::rules::rule::{LAST_LEVEL, Level, Peer, Rule};
 

@@ -2,7 +2,7 @@
 //! the destination's ingress. A route with HTTP rules accepts only for pods that have a proxy to
 //! enforce them.
 
-use tenantflow_model::{
+use tenantflow_cluster::{
     Action, Cluster, Kind, OneOf, PortMatch, PortRange, Protocol, RuleName, Selector,
     ServiceAccount, Side, TargetRule, TrafficTarget,
 };

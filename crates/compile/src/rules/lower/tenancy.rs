@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use tenantflow_model::{
+use tenantflow_cluster::{
     Action, Cluster, DefaultAction, DefaultPolicy, DefaultScope, OneOf, Relation, RuleName, Side,
     TenancyType, TenantDefinition, Unlabeled,
 };

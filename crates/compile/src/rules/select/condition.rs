@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use tenantflow_model::{self as model, NAME_LABEL, Operator, Protocol};
+use tenantflow_cluster::{self as model, NAME_LABEL, Operator, Protocol};
 
 use crate::rules::symbol::{Symbol, Symbols};
 use crate::util::digest::Digest;

@@ -5,7 +5,7 @@
 use std::net::IpAddr;
 
 use foldhash::HashMap;
-use tenantflow_model::{Cluster, DnsAnswer, Node, Object, Operator};
+use tenantflow_cluster::{Cluster, DnsAnswer, Node, Object, Operator};
 
 use super::condition::canonical_domain;
 use super::{Condition, SelectorId};

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use tenantflow_model::{Attachment, Cluster, Code, Diagnostic, Pod, SwitchPort};
+use tenantflow_cluster::{Attachment, Cluster, Code, Diagnostic, Pod, SwitchPort};
 
 use super::{Bridge, Interface};
 
@@ -91,7 +91,7 @@ fn attach(interface: &Interface, pods: &[&Pod], rival: Option<&str>) -> Result<A
     if let Some(rival) = rival {
         return Err(format!("the pod is behind {rival:?}"));
     }
-    let is_unicast = |mac: &tenantflow_model::Mac| mac.0[0] & 1 == 0 && mac.0 != [0; 6];
+    let is_unicast = |mac: &tenantflow_cluster::Mac| mac.0[0] & 1 == 0 && mac.0 != [0; 6];
     let mac = interface.attached_mac.filter(is_unicast);
     let mac = mac.ok_or("its external_ids:attached-mac is not a unicast MAC address")?;
     let mut attachment = Attachment::new(&pod.namespace, &pod.name);

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
-use tenantflow_model::Mac;
+use tenantflow_cluster::Mac;
 
 use crate::ovsdb::datum;
 

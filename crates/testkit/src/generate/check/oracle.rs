@@ -3,8 +3,8 @@
 
 use std::net::IpAddr;
 
+use tenantflow_cluster::{Cluster, DEFAULT_NETWORK, Pod, RuleOrigin, Side};
 use tenantflow_evaluate::{Connection, Evaluator, Exemption, SideVerdict, Verdict};
-use tenantflow_model::{Cluster, DEFAULT_NETWORK, Pod, RuleOrigin, Side};
 
 use super::probe::end;
 

@@ -5,9 +5,9 @@ use std::fmt;
 use std::net::IpAddr;
 
 use tenantflow_analyze::{Interpreter, Packet, Trace, Tracking};
+use tenantflow_cluster::{Family, Protocol, Side};
 use tenantflow_compile::flow::Field;
 use tenantflow_evaluate::{Connection, Service};
-use tenantflow_model::{Family, Protocol, Side};
 
 /// Inside some generated ranges and outside others, so that judging the wrong port shows.
 pub(super) const CLIENT_PORT: u16 = 8000;

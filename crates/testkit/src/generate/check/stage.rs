@@ -5,10 +5,10 @@
 use std::cell::RefCell;
 
 use tenantflow_analyze::{Exit, Interpreter, Packet, Trace, Tracking};
+use tenantflow_cluster::{DEFAULT_NETWORK, Protocol, RuleOrigin, Side};
 use tenantflow_compile::flow::{Field, Register, Term, Zone};
 use tenantflow_compile::{Compiler, Conntrack, Layout, Passage, Passages};
 use tenantflow_evaluate::{Connection, Service};
-use tenantflow_model::{DEFAULT_NETWORK, Protocol, RuleOrigin, Side};
 
 use super::oracle::{Expected, Oracle};
 use super::probe::{CLIENT_PORT, Mismatch, Probe};

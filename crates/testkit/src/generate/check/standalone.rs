@@ -4,10 +4,10 @@
 use std::net::IpAddr;
 
 use tenantflow_analyze::{Interpreter, Trace, Tracking};
+use tenantflow_cluster::{Attachment, Cluster, DEFAULT_NETWORK, Family, Mac, Side};
 use tenantflow_compile::Compiler;
 use tenantflow_compile::flow::{Field, Term};
 use tenantflow_evaluate::Connection;
-use tenantflow_model::{Attachment, Cluster, DEFAULT_NETWORK, Family, Mac, Side};
 
 use super::oracle::{Expected, Oracle};
 use super::probe::{Mismatch, Probe, end};

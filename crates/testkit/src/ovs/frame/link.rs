@@ -7,7 +7,7 @@ use etherparse::{
     ArpHardwareId, ArpOperation, ArpPacket, EtherType, NetSlice, PacketBuilder, SlicedPacket,
     TransportSlice,
 };
-use tenantflow_model::Mac;
+use tenantflow_cluster::Mac;
 
 use super::{Endpoint, Frame};
 

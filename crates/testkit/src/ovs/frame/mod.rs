@@ -8,7 +8,7 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
 use etherparse::{LaxNetSlice, LaxSlicedPacket};
-use tenantflow_model::{Mac, Protocol};
+use tenantflow_cluster::{Mac, Protocol};
 
 pub use ip::{IcmpError, Segment};
 

@@ -6,7 +6,7 @@
 //! connection keeps its server's port in `ct_label`, and a local pod's error is judged as a packet
 //! from that pod to that port.
 
-use tenantflow_model::{Family, Protocol};
+use tenantflow_cluster::{Family, Protocol};
 
 use super::{Builder, Packets, state, unfragmented};
 use crate::Conntrack;

@@ -4,7 +4,7 @@
 //! connection with either end as the client. It is never committed, since that would fix a guess as
 //! the connection's direction.
 
-use tenantflow_model::{Family, Protocol};
+use tenantflow_cluster::{Family, Protocol};
 
 use super::{Builder, push, state, unfragmented, valid};
 use crate::Conntrack;

@@ -16,7 +16,7 @@ mod verdict;
 
 use std::collections::BTreeSet;
 
-use tenantflow_model::{Family, Protocol, Side};
+use tenantflow_cluster::{Family, Protocol, Side};
 
 use super::{Chain, Plan, Table, control};
 use crate::flow::{Action, CtState, Field, Flow, Match, Register, Subfield, Term, Zone};

@@ -5,7 +5,7 @@
 //! that have the ports folded into them. A packet is a reply only if the first entry exists and
 //! the second says so. Other trackers never report the port 0, so none of this runs for them.
 
-use tenantflow_model::{Family, Protocol};
+use tenantflow_cluster::{Family, Protocol};
 
 use super::{Builder, fragment, pop, push, state, unfragmented, valid};
 use crate::flow::{Action, CtState, Field, Match, Subfield};

@@ -2,7 +2,7 @@
 //! Only a packet that has the accepted bit is ever committed or sent to the exit for accepted
 //! packets.
 
-use tenantflow_model::{Family, Protocol, Side};
+use tenantflow_cluster::{Family, Protocol, Side};
 
 use super::portless::fold_ports;
 use super::{Builder, accept_side, fragment, state};

@@ -16,7 +16,7 @@ use crate::{Attachment, Diagnostic};
 /// The default lists no port and numbers none.
 ///
 /// ```
-/// use tenantflow_model::{Cluster, Pod, Ports, Wiring};
+/// use tenantflow_cluster::{Cluster, Pod, Ports, Wiring};
 ///
 /// let web = Pod::new("shop", "web").running("node-1", ["10.244.1.5".parse()?]);
 /// let mut cluster = Cluster::from_iter([web]);

@@ -3,8 +3,8 @@
 use k8s_openapi::api::core::v1::{Namespace, Node, Pod};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use serde_json::{from_value, json, to_value};
-use tenantflow_model::k8s::Converted;
-use tenantflow_model::{Kind, Object};
+use tenantflow_cluster::k8s::Converted;
+use tenantflow_cluster::{Kind, Object};
 
 use crate::{EVERY_KIND, clean, codes};
 

@@ -1,8 +1,8 @@
 //! These tests read input in the forms that people have it in: any encoding, YAML or JSON, lists and
 //! streams. The form must not change what is read.
 
-use tenantflow_model::read::decode_text;
-use tenantflow_model::{NetworkRule, OneOf, PortMatch, Protocol};
+use tenantflow_cluster::read::decode_text;
+use tenantflow_cluster::{NetworkRule, OneOf, PortMatch, Protocol};
 
 use crate::{EVERY_KIND, clean, codes, manifest, messages, network_policy, pod, read};
 
@@ -204,7 +204,7 @@ fn objects_and_rules_know_their_place() {
     let cluster = clean(EVERY_KIND);
     let policy = network_policy(&cluster);
     let line_of = |text| EVERY_KIND[..EVERY_KIND.find(text).unwrap()].matches('\n').count() + 1;
-    let place = |source: &tenantflow_model::Source| source.0.as_ref().unwrap().to_string();
+    let place = |source: &tenantflow_cluster::Source| source.0.as_ref().unwrap().to_string();
     assert_eq!(place(&policy.source), format!("in:{}:1", line_of("apiVersion: networking")));
     let rule = &policy.ingress.as_ref().unwrap()[0];
     assert_eq!(place(&rule.source), format!("in:{}:5", line_of("- from:")));

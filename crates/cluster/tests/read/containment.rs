@@ -1,10 +1,10 @@
 //! What cannot be understood fails closed, and no wider than it must.
 
-use tenantflow_evaluate::Evaluator;
-use tenantflow_model::read::Reader;
-use tenantflow_model::{
+use tenantflow_cluster::read::Reader;
+use tenantflow_cluster::{
     Cluster, DefaultAction, DefaultScope, Mode, PlatformTier, Priority, Selector,
 };
+use tenantflow_evaluate::Evaluator;
 
 use crate::{admin, cluster_policy, codes, manifest, messages, network_policy, pod, read};
 

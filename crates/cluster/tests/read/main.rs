@@ -14,8 +14,8 @@ mod round_trip;
 mod validation;
 mod watch;
 
-use tenantflow_model::read::{Manifests, Reader};
-use tenantflow_model::{Cluster, ClusterPolicy, Diagnostic, NetworkPolicy};
+use tenantflow_cluster::read::{Manifests, Reader};
+use tenantflow_cluster::{Cluster, ClusterPolicy, Diagnostic, NetworkPolicy};
 
 const EVERY_KIND: &str = include_str!("every-kind.yaml");
 const DEFAULT_NAMESPACE: &str = "{apiVersion: v1, kind: Namespace, metadata: {name: default}}";

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use tenantflow_model::Protocol::{Sctp, Tcp, Udp};
-use tenantflow_model::*;
+use tenantflow_cluster::Protocol::{Sctp, Tcp, Udp};
+use tenantflow_cluster::*;
 
 use crate::{EVERY_KIND, clean, cluster_policy, manifest, network_policy, pod};
 
@@ -194,7 +194,7 @@ fn what_policy_needs_of_annotations_and_of_a_pods_spec_is_kept() {
     for text in [manifest("NetworkPolicy", "podSelector: {}"), super::admin("")] {
         assert_eq!(
             clean(annotated(text)).objects().next().unwrap().mode(),
-            tenantflow_model::Mode::Audit
+            tenantflow_cluster::Mode::Audit
         );
     }
     for key in ["serviceAccountName", "serviceAccount"] {

@@ -1,7 +1,7 @@
 //! No input panics, and nothing fails closed in silence.
 
-use tenantflow_model::read::{decode_text, watch_event};
-use tenantflow_model::{Cluster, Object};
+use tenantflow_cluster::read::{decode_text, watch_event};
+use tenantflow_cluster::{Cluster, Object};
 use tenantflow_testkit::generate::Random;
 
 use crate::{EVERY_KIND, clean, read};

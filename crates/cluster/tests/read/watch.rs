@@ -1,8 +1,8 @@
 //! These tests fix which changes and diagnostics each kind of watch event gives.
 
-use tenantflow_model::Object;
-use tenantflow_model::read::WatchChange::{Delete, Put};
-use tenantflow_model::read::{WatchEvent, watch_event};
+use tenantflow_cluster::Object;
+use tenantflow_cluster::read::WatchChange::{Delete, Put};
+use tenantflow_cluster::read::{WatchEvent, watch_event};
 
 use crate::{EVERY_KIND, clean, codes, messages};
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use tenantflow_model::read::{Manifests, Reader};
+use tenantflow_cluster::read::{Manifests, Reader};
 
 use crate::codes;
 

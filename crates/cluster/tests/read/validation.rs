@@ -1,6 +1,6 @@
 //! These tests cover the faults that lie between objects.
 
-use tenantflow_model::{Cluster, NetworkPolicy, Pod, Selector, TenantDefinition};
+use tenantflow_cluster::{Cluster, NetworkPolicy, Pod, Selector, TenantDefinition};
 
 use crate::{admin, clean, codes, manifest, messages, pod, read};
 

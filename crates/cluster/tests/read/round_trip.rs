@@ -1,8 +1,8 @@
 //! These tests write objects through serde and read them back. That never opens a connection.
 
 use serde_json::json;
+use tenantflow_cluster::{Cluster, Object};
 use tenantflow_evaluate::Evaluator;
-use tenantflow_model::{Cluster, Object};
 use tenantflow_testkit::generate::{self, Boundaries, NODES, Random};
 
 use crate::{EVERY_KIND, admin, clean, manifest, read};

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::io::{self, Read};
 
-use tenantflow_model::read::Reader;
+use tenantflow_cluster::read::Reader;
 
 use crate::{DEFAULT_NAMESPACE, clean, codes, pod, read};
 

@@ -4,7 +4,7 @@
 //! understood stays in the cluster in a form that fails closed.
 //!
 //! ```
-//! use tenantflow_model::read::Reader;
+//! use tenantflow_cluster::read::Reader;
 //!
 //! let mut reader = Reader::default();
 //! reader.read("web.yaml", b"

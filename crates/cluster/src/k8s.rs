@@ -3,8 +3,8 @@
 //!
 //! ```
 //! use k8s_openapi::api::core::v1::Namespace;
-//! use tenantflow_model::Cluster;
-//! use tenantflow_model::k8s::Converted;
+//! use tenantflow_cluster::Cluster;
+//! use tenantflow_cluster::k8s::Converted;
 //!
 //! let mut namespace = Namespace::default();
 //! namespace.metadata.name = Some("shop".to_owned());

@@ -1,6 +1,6 @@
 //! These tests hold the ports file to strict JSON, although it shares its parser with manifests.
 
-use tenantflow_model::Ports;
+use tenantflow_cluster::Ports;
 
 use crate::formats::utf16;
 use crate::{codes, messages};
