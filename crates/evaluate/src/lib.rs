@@ -35,7 +35,7 @@
 //! | Admin | The platform's rules may decide. Tenancy's deny does not match, as it is for other tenants. |
 //! | Deny | A DenyPolicy of the pod's namespace may deny. |
 //! | Namespace | If a NetworkPolicy isolates the pod, a rule must accept the packet, or it is denied. |
-//! | Baseline | Tenancy's accept of the same tenant comes first, and accepts. |
+//! | Baseline | Tenancy's accept of the same tenant comes first, and accepts, unless a ClusterDefaultPolicy denies by default there. |
 
 mod connection;
 mod endpoint;

@@ -183,7 +183,7 @@ impl<'a> RuleList<'a> {
         }
 
         let accept_same = (Section::SameTenantAccept, Relation::Same, Action::Accept);
-        let soft_deny = (Section::SoftTenancyDeny, Relation::NotSame, Action::Deny);
+        let soft_deny = (Section::BaselineTenancyDeny, Relation::NotSame, Action::Deny);
         let hard_deny = (Section::HardTenancyDeny, Relation::NotSame, Action::Deny);
         let mut implied = match tenancy_type {
             None => return,

@@ -46,7 +46,7 @@ pub(crate) enum Section {
     /// Baseline: BaselineAdminNetworkPolicy.
     BaselineAdmin,
     /// Baseline: Soft and Hard tenancy deny other tenants.
-    SoftTenancyDeny,
+    BaselineTenancyDeny,
     /// Baseline: ClusterDefaultPolicy.
     BaselineDefaults,
 }
@@ -58,7 +58,7 @@ impl Section {
             Unreadable | AdminByPriority | HardTenancyDeny | AdminDefaults => Tier::Admin,
             AuditedDeny | Deny => Tier::Deny,
             Allow | AuditedAllow | Isolation | AuditedIsolation => Tier::Namespace,
-            SameTenantAccept | BaselineByPriority | BaselineAdmin | SoftTenancyDeny
+            SameTenantAccept | BaselineByPriority | BaselineAdmin | BaselineTenancyDeny
             | BaselineDefaults => Tier::Baseline,
         }
     }

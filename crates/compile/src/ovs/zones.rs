@@ -86,7 +86,7 @@ pub(crate) fn flows(
     let choosing = Match::ip(Family::V4).exact(plan.rule, NO_RULE);
     let mut flows = vec![plan.flow(Table::Log, PRIORITY, choosing.clone(), track(own))];
     for direction in 0..directions {
-        let choose = [Action::set(plan.rule, NO_RULE), plan.goto(Table::Log)];
+        let choose = [Action::set(plan.rule, NO_RULE), plan.resubmit(Table::Log)];
         let actions = Vec::from_iter(mark(direction).into_iter().chain(choose));
         flows.push(plan.flow(Table::Entry(direction), PRIORITY, Match::ip(Family::V4), actions));
     }

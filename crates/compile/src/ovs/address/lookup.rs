@@ -302,7 +302,7 @@ fn range_flows(range: Cidr, plan: &Plan) -> [Flow; 2] {
             from: Subfield::trusted(field, low, 32),
             to: register.into(),
         });
-        let actions: Vec<_> = copy.chain([plan.goto(Table::Lookup)]).collect();
+        let actions: Vec<_> = copy.chain([plan.resubmit(Table::Lookup)]).collect();
         plan.flow(table, 100, Match::ip(family).with(Term::prefix(field, range)), actions)
     })
 }

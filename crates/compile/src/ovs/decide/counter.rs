@@ -44,7 +44,7 @@ fn key(number: u32, plan: &Plan) -> FlowKey {
 
 /// Counts the packet, and then does `next`. After a denial, the rule's number stays in its register.
 pub(super) fn count_then(next: Next, number: u32, plan: &Plan) -> Vec<Action> {
-    let [name, count] = [Action::set(plan.rule, number.into()), plan.goto(Table::Count)];
+    let [name, count] = [Action::set(plan.rule, number.into()), plan.resubmit(Table::Count)];
     // The register is part of the server's identity, which later rules read.
     let [save, restore] = [Action::Push, Action::Pop].map(|action| action(plan.rule.into()));
     match next {
@@ -52,7 +52,7 @@ pub(super) fn count_then(next: Next, number: u32, plan: &Plan) -> Vec<Action> {
         // The verdict table counts it or accepts it, so that hairpins cost no flow for each policy.
         Next::Isolate(side) => {
             let call = Action::set(plan.control(control::ISOLATED), control::isolated(side));
-            vec![name, call, plan.goto(Table::Verdict)]
+            vec![name, call, plan.resubmit(Table::Verdict)]
         }
         Next::Run(actions) => [vec![save, name, count, restore], actions].concat(),
     }

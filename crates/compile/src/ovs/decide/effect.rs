@@ -48,7 +48,9 @@ impl Effect {
         match (action, next_tier) {
             _ if isolates => Next::Isolate(chain.side),
             (model::Action::Deny, _) => Next::Deny,
-            (model::Action::Pass, Some(next)) => Next::Run(vec![plan.goto(Table::Rules(next, 0))]),
+            (model::Action::Pass, Some(next)) => {
+                Next::Run(vec![plan.resubmit(Table::Rules(next, 0))])
+            }
             (model::Action::Accept, _) | (model::Action::Pass, None) => {
                 Next::Run(vec![accept_side(chain.side, plan)])
             }
@@ -62,9 +64,9 @@ impl Effect {
             model::Action::Accept | model::Action::Pass => Vec::new(),
             model::Action::Deny if plan.layout.log.is_none() => Vec::new(),
             model::Action::Deny if self.audits => {
-                vec![dry_run(1), plan.goto(Table::Log), dry_run(0)]
+                vec![dry_run(1), plan.resubmit(Table::Log), dry_run(0)]
             }
-            model::Action::Deny => vec![plan.goto(Table::Log)],
+            model::Action::Deny => vec![plan.resubmit(Table::Log)],
         }
     }
 }

@@ -150,7 +150,12 @@ impl Lookup<'_> {
             let set =
                 set.iter().fold(Match::any(), |all, bits| all.and(&bits.matching(plan.peer(side))));
             let actions = set.terms().iter().map(|&term| Action::SetField(term));
-            plan.flow(table, priority, matches, Vec::from_iter(actions.chain([plan.goto(table)])))
+            plan.flow(
+                table,
+                priority,
+                matches,
+                Vec::from_iter(actions.chain([plan.resubmit(table)])),
+            )
         };
         let next = bits.step(index + 1);
         let flag = bits.flag(index);

@@ -66,7 +66,7 @@ fn identity_bits() -> String {
     let first = bits(&[
         (of(Pattern::LOCAL), "The address is a local pod's"),
         (of(Pattern::HOST), "It is this node's"),
-        (of(Pattern::POD), "It is any pod's"),
+        (of(Pattern::POD), "It is a pod's. This is set only while a selector needs it."),
         (of(Pattern::HAIRPIN), "In the client's identity: the packet is a hairpin"),
         ((flags, class.0 - flags), "Flags"),
         (class, "The class"),

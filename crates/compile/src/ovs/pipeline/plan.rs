@@ -113,7 +113,7 @@ impl Plan {
         chain.tables(self.chain_length)
     }
 
-    pub fn goto(&self, table: Table) -> Action {
+    pub fn resubmit(&self, table: Table) -> Action {
         Action::Resubmit(self.number(table))
     }
 

@@ -74,7 +74,7 @@ impl Builder<'_> {
 
     /// Puts the packet on a network and goes on.
     fn enter(&self, network: u32, next: Table) -> [Action; 2] {
-        [Action::set(Field::Metadata, network.into()), self.plan.goto(next)]
+        [Action::set(Field::Metadata, network.into()), self.plan.resubmit(next)]
     }
 
     fn fixed(&mut self) {
@@ -83,7 +83,7 @@ impl Builder<'_> {
         let network = zone.into();
         let stage = self.enter(network, Table::Entry(0));
         let guard = self.enter(network, Table::UplinkGuard);
-        let go_on = [plan.goto(Table::Entry(0))];
+        let go_on = [plan.resubmit(Table::Entry(0))];
 
         self.add(Table::PortSecurity, 300, port_security::tagged(), &[]);
         let link_local_source = Match::ip(Family::V6).with(any_link_local(Field::Ipv6Src));
@@ -108,7 +108,7 @@ impl Builder<'_> {
         for matches in
             [Match::arp(), Match::neighbor_discovery(SOLICITATION), to_link_local.clone()]
         {
-            self.add(Table::Deliver, 100, matches, &[plan.goto(Table::Local)]);
+            self.add(Table::Deliver, 100, matches, &[plan.resubmit(Table::Local)]);
         }
         // The host's link-local address is not known, so it may be behind either port.
         let answers = Match::neighbor_discovery(ADVERTISEMENT).and(&to_link_local);
@@ -133,7 +133,7 @@ impl Builder<'_> {
         } else {
             // Advertisements are IP packets, so the flow above has checked their source.
             for packets in Sender::after_mac_check(port).announcements(address) {
-                self.add(Table::NeighborGuard, 200, packets, &[self.plan.goto(stage)]);
+                self.add(Table::NeighborGuard, 200, packets, &[self.plan.resubmit(stage)]);
             }
         }
     }
@@ -142,7 +142,7 @@ impl Builder<'_> {
         let guard = self.enter(network, Table::NeighborGuard);
         self.add(Table::PortSecurity, 100, Sender::new(port).probes(), &guard);
         let solicitations = Sender::after_mac_check(port).sending(soliciting_as(port.mac));
-        self.add(Table::NeighborGuard, 200, solicitations, &[self.plan.goto(Table::Entry(0))]);
+        self.add(Table::NeighborGuard, 200, solicitations, &[self.plan.resubmit(Table::Entry(0))]);
     }
 
     fn local(&mut self, network: u32, address: IpAddr, target: Target) {
@@ -173,6 +173,11 @@ impl Builder<'_> {
         let from_uplink = Match::source(range).and(&Match::in_port(self.bridge.uplink));
         let guard = self.enter(self.bridge.zone.into(), Table::UplinkGuard);
         self.add(Table::PortSecurity, 150, from_uplink, &guard);
-        self.add(Table::Deliver, 50, Match::destination(range), &[self.plan.goto(Table::Local)]);
+        self.add(
+            Table::Deliver,
+            50,
+            Match::destination(range),
+            &[self.plan.resubmit(Table::Local)],
+        );
     }
 }

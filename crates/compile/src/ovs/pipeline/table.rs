@@ -102,7 +102,7 @@ impl Table {
             Self::Rules(..) => "decides by the first rule that matches",
             Self::Verdict => "commits what was accepted, clears the registers and leaves the stage",
             Self::Log => {
-                "logs a denial through its tenant's meter, and picks IPv4's zone for the entry"
+                "goes by the local pod's address, to meter a denial's log and to pick the pod's conntrack zone"
             }
             Self::Count => "counts the packets that each rule decides",
             Self::Deliver => "sends what is for no local address to the uplink",

@@ -109,15 +109,15 @@ impl Builder<'_> {
 
     /// A flow that only goes on to another table.
     pub fn pass(&mut self, table: Table, priority: u16, matches: Match, next: Table) {
-        self.add(table, priority, matches, &[&[self.goto(next)]]);
+        self.add(table, priority, matches, &[&[self.resubmit(next)]]);
     }
 
-    pub fn goto(&self, table: Table) -> Action {
-        self.plan.goto(pipeline::Table::Provider(table))
+    pub fn resubmit(&self, table: Table) -> Action {
+        self.plan.resubmit(pipeline::Table::Provider(table))
     }
 
     pub fn judge(&self) -> Action {
-        self.plan.goto(pipeline::Table::Entry(0))
+        self.plan.resubmit(pipeline::Table::Entry(0))
     }
 
     pub fn scratch(&self, offset: u8, bits: u8) -> Subfield {
@@ -173,7 +173,7 @@ impl Builder<'_> {
                 Some(vlan) => (400, Match::in_port(uplink).with(tag(vlan))),
                 None => (200, Match::in_port(uplink)),
             };
-            let next = [self.goto(Table::Uplink)];
+            let next = [self.resubmit(Table::Uplink)];
             self.add(Table::Ingress, priority, frames, &[&link.tag(false), &enter, &next]);
         }
         for &(ofport, port) in &link.ports {
@@ -182,7 +182,7 @@ impl Builder<'_> {
                 true => (sender.sending(Match::any()), Table::Server),
                 false => (Match::in_port(ofport), Table::Source),
             };
-            self.add(Table::Ingress, 200, frames, &[&enter, &[self.goto(next)]]);
+            self.add(Table::Ingress, 200, frames, &[&enter, &[self.resubmit(next)]]);
         }
     }
 }

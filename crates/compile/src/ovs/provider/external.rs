@@ -41,7 +41,7 @@ impl Builder<'_> {
         self.add(Table::Foreign, 0, Match::any(), &[&self.enter(&self.on_pod_network()), &inbound]);
 
         for &(address, is_cut_off) in &view.routerless {
-            let next = (!is_cut_off).then(|| self.goto(Table::Routerless));
+            let next = (!is_cut_off).then(|| self.resubmit(Table::Routerless));
             self.add(Table::Route, 100, Match::source(address), &[next.as_slice()]);
         }
         if view.routerless.iter().any(|&(_, is_cut_off)| !is_cut_off) {
@@ -118,12 +118,12 @@ impl Builder<'_> {
     /// Lets an address that the switch has send, by its subnet's gateway.
     fn send_from(&mut self, link: &Link<'_>, router: &RouterPort, address: IpAddr, mac: Mac) {
         let [carried, ours] = [router.mac, mac].map(|mac| self.on(link).with(from_mac(mac)));
-        let send = [send_as(mac), self.goto(Table::NextHop)];
+        let send = [send_as(mac), self.resubmit(Table::NextHop)];
         self.add(Table::Sent, 100, Match::source(address).and(&carried), &[&send]);
         if let Some(gateway) =
             link.gateway_for(address).and_then(|gateway| self.view.mac_of(link, gateway))
         {
-            let send = [Action::SetField(to_mac(gateway)), self.goto(Table::Wire)];
+            let send = [Action::SetField(to_mac(gateway)), self.resubmit(Table::Wire)];
             self.add(Table::NextHop, 100, Match::ip(Family::of(address)).and(&ours), &[&send]);
         }
     }
@@ -135,12 +135,17 @@ impl Builder<'_> {
         let enter = [&self.enter(&network)[..], &own].concat();
         let sent = network.clone().with(from_mac(router.mac));
         for &pod in pods.iter().filter(|&&pod| router.address(Family::of(pod)).is_some()) {
-            self.add(Table::Route, 100, Match::source(pod), &[&enter, &[self.goto(Table::Routed)]]);
+            self.add(
+                Table::Route,
+                100,
+                Match::source(pod),
+                &[&enter, &[self.resubmit(Table::Routed)]],
+            );
         }
         if let Some(port) = self.view.tunnel() {
             let forwarded = Match::in_port(port).with(link.key(false)).with(to_mac(router.mac));
-            self.add(Table::Ingress, 200, forwarded, &[&enter, &[self.goto(Table::Peer)]]);
-            let forward = [Action::SetField(link.key(true)), self.goto(Table::Forward)];
+            self.add(Table::Ingress, 200, forwarded, &[&enter, &[self.resubmit(Table::Peer)]]);
+            let forward = [Action::SetField(link.key(true)), self.resubmit(Table::Forward)];
             self.add(Table::Received, 100, sent.clone(), &[&forward]);
         }
         self.pass(Table::Routed, 0, Match::any(), Table::Snat);
@@ -154,10 +159,10 @@ impl Builder<'_> {
         }
         for prefix in router.prefixes.iter().map(|prefix| prefix.cidr) {
             // The conntrack state that the packet has is that of the policy zone.
-            let outward = [Action::Untrack, self.goto(Table::ApartOut)];
+            let outward = [Action::Untrack, self.resubmit(Table::ApartOut)];
             self.add(Table::Routed, 100, Match::source(prefix).and(&sent), &[&outward]);
             self.pass(Table::Sent, 100, Match::source(prefix).and(&sent), Table::NextHop);
-            let inward = [send_as(router.mac), self.goto(Table::ApartIn)];
+            let inward = [send_as(router.mac), self.resubmit(Table::ApartIn)];
             self.add(Table::Dnat, 100, Match::destination(prefix).and(&received), &[&inward]);
         }
         // The reply of a floating address's pod would not come back this way to a routed address.
@@ -181,7 +186,7 @@ impl Builder<'_> {
             let returned = Match::in_port(port).with(link.key(true)).with(from_peer(peer));
             let returned = returned.with(from_mac(router.mac));
             let enter = self.enter(&self.on(link));
-            self.add(Table::Ingress, 200, returned, &[&enter, &[self.goto(Table::Received)]]);
+            self.add(Table::Ingress, 200, returned, &[&enter, &[self.resubmit(Table::Received)]]);
         }
         for &pod in pods.iter().filter(|&&pod| router.address(Family::of(pod)).is_some()) {
             self.add(Table::Route, 100, Match::source(pod), &[&forward]);
@@ -242,9 +247,12 @@ impl Builder<'_> {
         // A later flow replaces an earlier one. Without `ct_clear`, NAT would take a packet for one of
         // the switch's own addresses for the same connection.
         for (addresses, next) in [
-            (Vec::from_iter(all), vec![self.goto(Table::Wire)]),
-            (link.attached().collect(), vec![self.goto(Table::Destination)]),
-            (link.owned(self.view.node).collect(), vec![Action::Untrack, self.goto(Table::Dnat)]),
+            (Vec::from_iter(all), vec![self.resubmit(Table::Wire)]),
+            (link.attached().collect(), vec![self.resubmit(Table::Destination)]),
+            (
+                link.owned(self.view.node).collect(),
+                vec![Action::Untrack, self.resubmit(Table::Dnat)],
+            ),
         ] {
             for (address, mac) in addresses {
                 let packets = Match::destination(address).and(&self.on(link));

@@ -30,7 +30,7 @@ impl Builder<'_> {
     pub(super) fn secure_all(&mut self) {
         // No match sees a first fragment's ports or ICMP type, but a copy of them does.
         let first_fragment = Term::new(Field::IpFrag, Field::FRAGMENT);
-        let check_copy = [self.goto(Table::Fragment)];
+        let check_copy = [self.resubmit(Table::Fragment)];
         let halves = [self.scratch(0, 16), self.scratch(16, 16)];
         for (family, numbers) in DHCP {
             let udp = Match::protocol(family, Protocol::Udp.number());
@@ -58,12 +58,12 @@ impl Builder<'_> {
         }
         self.drop(Table::Server, 300, port_security::malformed(SOLICITATION));
         self.pass(Table::Server, 0, Match::any(), Table::Source);
-        let clear_copy = [Action::set(self.layout.scratch, 0), self.goto(Table::Source)];
+        let clear_copy = [Action::set(self.layout.scratch, 0), self.resubmit(Table::Source)];
         self.add(Table::Fragment, 0, Match::any(), &[&clear_copy]);
     }
 
     pub(super) fn secure(&mut self, link: &Link<'_>) {
-        let from_pod = [self.set_flag(Flag::FromPod, true), self.goto(Table::Destination)];
+        let from_pod = [self.set_flag(Flag::FromPod, true), self.resubmit(Table::Destination)];
         let is_open = !link.segment.port_security;
         for &(ofport, port) in &link.ports {
             let sender = Sender::after_mac_check(SwitchPort { ofport, mac: port.mac });

@@ -53,14 +53,14 @@ impl Builder<'_> {
     fn receive(&mut self, link: &Link<'_>, owned: &[(IpAddr, Mac)]) {
         let network = self.on(link);
         for gateway in link.gateways(self.view.node) {
-            let copy = [Action::Controller(Presence::CONTROLLER), self.goto(Table::Guard)];
+            let copy = [Action::Controller(Presence::CONTROLLER), self.resubmit(Table::Guard)];
             self.add(Table::Uplink, 400, announcing(gateway).and(&network), &[&copy]);
         }
         // A pod that took an address or a route from the provider's router could not use it.
         for kind in NEIGHBOR_DISCOVERY {
             let passes =
                 !link.segment.port_security || [SOLICITATION, ADVERTISEMENT].contains(&kind);
-            let next = passes.then(|| self.goto(Table::Guard));
+            let next = passes.then(|| self.resubmit(Table::Guard));
             self.add(Table::Uplink, 300, Match::icmpv6(kind).and(&network), &[next.as_slice()]);
         }
         for &(address, mac) in owned {
@@ -125,7 +125,7 @@ impl Builder<'_> {
             self.add(Table::Resolve, 200, frames, &[&[Action::Output(ofport)]]);
         }
         let flood = Vec::from_iter(link.ports.iter().map(|&(ofport, _)| Action::Output(ofport)));
-        let wire = [self.goto(Table::Wire)];
+        let wire = [self.resubmit(Table::Wire)];
         self.add(Table::Resolve, 150, network.clone().with(multicast()), &[&flood, &wire]);
         if let Some(uplink) = link.uplink.filter(|_| !link.segment.port_security) {
             self.add(Table::Resolve, 120, Match::in_port(uplink).and(&network), &[&flood]);
@@ -188,7 +188,7 @@ impl Builder<'_> {
         if link.ports.is_empty() {
             return;
         }
-        let unmask = self.goto(Table::Unmask);
+        let unmask = self.resubmit(Table::Unmask);
         let with_flag = |is_set| self.on(link).with(self.flag(Flag::MaskedDestination, is_set));
         let [plain, masked] = [false, true].map(with_flag);
         for &(ofport, port) in &link.ports {
@@ -202,8 +202,8 @@ impl Builder<'_> {
         }
         for &(_, mac) in owned {
             let frames = plain.clone().with(to_mac(mac));
-            self.add(Table::Deliver, 200, frames, &[&[unmask, self.goto(Table::Dnat)]]);
+            self.add(Table::Deliver, 200, frames, &[&[unmask, self.resubmit(Table::Dnat)]]);
         }
-        self.add(Table::Deliver, 100, plain, &[&[unmask, self.goto(Table::Wire)]]);
+        self.add(Table::Deliver, 100, plain, &[&[unmask, self.resubmit(Table::Wire)]]);
     }
 }

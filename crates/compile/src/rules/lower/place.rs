@@ -11,10 +11,10 @@ pub(super) enum Place {
     /// What is left of an unreadable policy.
     Unreadable,
     Prioritized(PlatformTier, Priority),
-    HardDeny,
+    HardTenancyDeny,
     SameTenantAccept,
     BaselineAdmin,
-    TenancyDeny,
+    BaselineTenancyDeny,
     ClusterDefault(PlatformTier),
 }
 
@@ -25,8 +25,8 @@ impl Place {
             Self::SameTenantAccept => (Tier::Baseline, 0),
             Self::Prioritized(tier, priority) => (tier.into(), 1 + priority.get()),
             Self::BaselineAdmin => (Tier::Baseline, LAST_LEVEL - 2),
-            Self::HardDeny => (Tier::Admin, LAST_LEVEL - 1),
-            Self::TenancyDeny => (Tier::Baseline, LAST_LEVEL - 1),
+            Self::HardTenancyDeny => (Tier::Admin, LAST_LEVEL - 1),
+            Self::BaselineTenancyDeny => (Tier::Baseline, LAST_LEVEL - 1),
             Self::ClusterDefault(tier) => (tier.into(), LAST_LEVEL),
         }
     }

@@ -49,7 +49,7 @@ pub(super) fn peer(comparison: &Arc<Comparison>, relation: Relation, pods: Condi
 }
 
 /// Whether the policy denies by default within a tenant, which tenancy's Accept would void.
-fn closes_tenants(policy: &DefaultPolicy, side: Side) -> bool {
+fn denies_within_tenants(policy: &DefaultPolicy, side: Side) -> bool {
     let within = policy.entries(side).range(..=DefaultScope::WithinTenant);
     policy.is_readable()
         && within.into_iter().any(|(_, value)| match value {
@@ -69,25 +69,23 @@ pub(super) fn lower(
     } else {
         (Some(TenancyType::Hard), &[][..])
     };
-    let implied = [
-        (Place::SameTenantAccept, Action::Accept, Relation::Same),
-        (Place::TenancyDeny, Action::Deny, Relation::NotSame),
-        (Place::HardDeny, Action::Deny, Relation::NotSame),
-    ];
-    let implied = match tenancy {
-        None => &implied[..0],
-        Some(TenancyType::Soft) => &implied[..2],
-        Some(TenancyType::Hard) => &implied[..],
+    let accept_same = (Place::SameTenantAccept, Action::Accept, Relation::Same);
+    let baseline_deny = (Place::BaselineTenancyDeny, Action::Deny, Relation::NotSame);
+    let hard_deny = (Place::HardTenancyDeny, Action::Deny, Relation::NotSame);
+    let denials: &[_] = match tenancy {
+        None => &[],
+        Some(TenancyType::Soft) => &[baseline_deny],
+        Some(TenancyType::Hard) => &[baseline_deny, hard_deny],
     };
     let comparison = comparison(definition, symbols);
     let peers = |relation| OneOf::Only(vec![peer(&comparison, relation, Conditions::every_pod())]);
 
     let mut rules = Vec::new();
     for side in Side::ALL {
-        let is_closed = cluster.default_policies().any(|policy| closes_tenants(policy, side));
-        // The Accept is the first of them.
-        let kept = implied.iter().skip(is_closed.into());
-        rules.extend(kept.map(|&(place, action, relation)| {
+        let is_closed =
+            cluster.default_policies().any(|policy| denies_within_tenants(policy, side));
+        let accept = (tenancy.is_some() && !is_closed).then_some(&accept_same);
+        rules.extend(accept.into_iter().chain(denials).map(|&(place, action, relation)| {
             let name = RuleName::Tenancy(relation);
             place.rule(side, (action, peers(relation)), name, &definition.source)
         }));

@@ -36,9 +36,9 @@ impl Builder<'_> {
         }
         let retracked = self.has(control::RETRACKED, 1);
         let found = ip.and(&retracked).with(valid()).with(state(CtState::NEW, false));
-        self.add(Table::Reorient, 510, found, &[&[plan.goto(Table::Admit)]]);
+        self.add(Table::Reorient, 510, found, &[&[plan.resubmit(Table::Admit)]]);
 
-        let both_ways = [plan.goto(Table::Orient), plan.goto(Table::Reorient)];
+        let both_ways = [plan.resubmit(Table::Orient), plan.resubmit(Table::Reorient)];
         let actions = [&push(&plan.borrowed)[..], &both_ways, &self.finish()];
         self.add(Table::Reorient, 510, new.clone().and(&retracked), &actions);
 
@@ -51,7 +51,7 @@ impl Builder<'_> {
         let other = if self.is_per_side() { 1 - direction } else { direction };
         let judge = [
             self.set(control::DIRECTION, other as u128),
-            plan.goto(Table::Orient),
+            plan.resubmit(Table::Orient),
             self.set(control::DIRECTION, direction as u128),
             self.set(control::PROVISIONAL, 1),
         ];

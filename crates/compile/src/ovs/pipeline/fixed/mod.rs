@@ -82,7 +82,7 @@ impl Inputs {
 /// Ends a side's tiers in favour of the packet.
 pub(crate) fn accept_side(side: Side, plan: &Plan) -> Action {
     match side {
-        Side::Egress => plan.goto(Table::Dispatch(Side::Ingress)),
+        Side::Egress => plan.resubmit(Table::Dispatch(Side::Ingress)),
         Side::Ingress => Action::set(plan.control(control::ACCEPTED), 1),
     }
 }
@@ -165,7 +165,7 @@ impl Builder<'_> {
 
     /// Gives the borrowed registers back, and acts on the verdict.
     fn finish(&self) -> Vec<Action> {
-        [pop(&self.plan.borrowed), vec![self.plan.goto(Table::Verdict)]].concat()
+        [pop(&self.plan.borrowed), vec![self.plan.resubmit(Table::Verdict)]].concat()
     }
 
     fn has(&self, bits: control::Bits, value: u128) -> Match {
@@ -212,7 +212,7 @@ impl Builder<'_> {
         }
         let track = match plan.layout.conntrack {
             Conntrack::Stage(zone) => Action::Track { zone, table: plan.number(Table::Admit) },
-            Conntrack::Host => plan.goto(Table::Admit),
+            Conntrack::Host => plan.resubmit(Table::Admit),
         };
         let mark = Vec::from_iter(self.is_per_side().then(|| self.reset_control(direction, 0)));
         for family in Family::ALL {
@@ -225,7 +225,7 @@ impl Builder<'_> {
         let tracked = Match::ip(family).with(valid()).and(&self.in_direction(direction));
         let save = push(&plan.borrowed);
         let finish = self.finish();
-        let orient = [plan.goto(Table::Orient)];
+        let orient = [plan.resubmit(Table::Orient)];
         self.add(Table::Admit, 100, tracked.clone(), &[&save, &orient, &finish]);
 
         for reply in [false, true] {
@@ -255,8 +255,8 @@ impl Builder<'_> {
                 &[Action::Move { from: plan.server[0].into(), to: plan.client[0].into() }],
                 &[Action::Push(destination.into())],
                 &copy_tracked(Field::tracked_ends(family)[usize::from(reply)], destination),
-                &[plan.goto(Table::SameAddress), Action::Pop(destination.into())],
-                &[plan.goto(Table::Reorient)],
+                &[plan.resubmit(Table::SameAddress), Action::Pop(destination.into())],
+                &[plan.resubmit(Table::Reorient)],
             ];
             let errors = oriented.and(&Match::icmp(family)).with(state(CtState::RELATED, true));
             self.add(Table::Admit, 200, errors, &[&save, &check_sender.concat(), &finish]);
@@ -265,7 +265,7 @@ impl Builder<'_> {
 
     /// Loads the identity of the packet's source or destination into the server's registers.
     fn look_up(&self, end: Table) -> Vec<Action> {
-        [clear(self.plan.server.iter().copied()), vec![self.plan.goto(end)]].concat()
+        [clear(self.plan.server.iter().copied()), vec![self.plan.resubmit(end)]].concat()
     }
 
     /// At the egress entry, the commit is left to the ingress entry if the server is local.
@@ -328,10 +328,13 @@ impl Builder<'_> {
         actions.push(self.reset_control(packets.direction, protocol << control::PROTOCOL.0));
         for &step in &self.inputs.steps {
             actions.extend((step != 0).then(|| self.set(control::STEP, step.into())));
-            actions.push(plan.goto(Table::Compare));
+            actions.push(plan.resubmit(Table::Compare));
         }
         actions.extend(load_port);
-        actions.extend([plan.goto(Table::SameAddress), plan.goto(Table::Dispatch(Side::Egress))]);
+        actions.extend([
+            plan.resubmit(Table::SameAddress),
+            plan.resubmit(Table::Dispatch(Side::Egress)),
+        ]);
         actions.extend(self.defer_commit(packets));
         actions.extend(plan.layout.host_origin.map(|_| Action::Move {
             from: Subfield::trusted(plan.client[0], Pattern::HOST_BIT, 1),
@@ -381,7 +384,7 @@ impl Builder<'_> {
                     self.add(table, HAIRPIN_PRIORITY, hairpin, &[&[next]]);
                 }
                 if occupied {
-                    next = plan.goto(table);
+                    next = plan.resubmit(table);
                 }
             }
             let reopen = (side == Side::Ingress).then(|| self.set(control::AUDIT, 0));

@@ -41,21 +41,21 @@ impl Builder<'_> {
         let portless = portless.exact(Field::CtTpDst, 0);
 
         // In the admit table, a match on `ct_nw_proto` would keep every megaflow from being offloaded.
-        let ask = [self.reset_control(direction, 0), plan.goto(Table::Reorient)];
+        let ask = [self.reset_control(direction, 0), plan.resubmit(Table::Reorient)];
         self.add(Table::Admit, 150, tracked.clone(), &[&ask]);
-        let ordinary = [&push(&plan.borrowed)[..], &[plan.goto(Table::Orient)], &self.finish()];
+        let ordinary = [&push(&plan.borrowed)[..], &[plan.resubmit(Table::Orient)], &self.finish()];
         self.add(Table::Reorient, 410, tracked, &ordinary);
 
         // The host sets its mark under the real addresses, and the commit copies it from there.
         let mark = plan.layout.answer_mark.map(|bit| Subfield::trusted(Field::CtMark, bit, 1));
         let save_mark = Vec::from_iter(mark.map(Action::Push));
         let mut judge = push(&plan.borrowed);
-        judge.push(plan.goto(Table::Orient));
+        judge.push(plan.resubmit(Table::Orient));
         let (from, to) = (plan.control(control::ACCEPTED), plan.control(control::PORTLESS));
         judge.push(Action::Move { from, to });
         judge.extend(pop(&plan.borrowed));
         judge.extend(mark.map(|_| Action::Pop(plan.control(control::ANSWERED))));
-        judge.push(plan.goto(Table::Verdict));
+        judge.push(plan.resubmit(Table::Verdict));
 
         let whole = portless.clone().with(unfragmented());
         let first = whole.clone().with(state(CtState::NEW, true));

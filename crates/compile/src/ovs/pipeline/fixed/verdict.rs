@@ -32,7 +32,7 @@ impl Builder<'_> {
             let isolated = self.has(control::ISOLATED, control::isolated(side));
             let hairpin = isolated.clone().and(&Pattern::HAIRPIN.matching(&plan.client));
             self.add(Table::Verdict, 510, hairpin, &[&answer, &[restore, accept_side(side, plan)]]);
-            self.add(Table::Verdict, 500, isolated, &[&answer, &[plan.goto(Table::Count)]]);
+            self.add(Table::Verdict, 500, isolated, &[&answer, &[plan.resubmit(Table::Count)]]);
         }
     }
 
@@ -47,7 +47,7 @@ impl Builder<'_> {
         let from_node = self.has(control::FROM_NODE, 1).with(new);
         if let Some(origin) = layout.host_origin {
             // What still has the bit after this, the host has only forwarded.
-            let again = [self.set(control::FROM_NODE, 0), plan.goto(Table::Verdict)];
+            let again = [self.set(control::FROM_NODE, 0), plan.resubmit(Table::Verdict)];
             self.add(Table::Verdict, 400, accepted.clone().and(&from_node).with(origin), &[&again]);
         }
         let forwarded = layout.host_origin.map(|_| (from_node, Some(layout.forwarded_mark())));
