@@ -1,7 +1,10 @@
 # Prometheus reaches every pod's port named `metrics`, and no namespace can shut it out.
 apiVersion: policy.networking.k8s.io/v1alpha2
 kind: ClusterNetworkPolicy
-metadata: {name: monitoring}
+metadata:
+  name: monitoring
+  # A named port needs the experimental CRDs of network-policy-api.
+  annotations: {tenantflow.dev/ignore: experimental-field}
 spec:
   tier: Admin
   priority: 20

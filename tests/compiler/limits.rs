@@ -5,6 +5,7 @@ use tenantflow::compile::{Change, CompileError, Compiler, Config, Layout};
 use tenantflow::model::{
     Attachment, Cluster, Mac, Object, Pod, SwitchPort, TenancyType, TenantDefinition,
 };
+use tenantflow_testkit::generate;
 
 use crate::{NODE, admin, compile, config, deny, shop};
 
@@ -106,5 +107,15 @@ fn a_layout_that_cannot_work_says_why() {
             panic!("{layout} is taken");
         };
         assert!(error.contains(cause), "{layout}: {error}");
+    }
+}
+
+#[test]
+fn a_layout_reads_back_as_it_was_written() {
+    for seed in 0..200 {
+        let mut layout = generate::config(&mut generate::Random::seeded(seed)).layout;
+        layout.provider = (seed % 2 == 0).then(Default::default);
+        let text = serde_json::to_string(&layout).unwrap();
+        assert_eq!(serde_json::from_str::<Layout>(&text).unwrap(), layout, "{text}");
     }
 }

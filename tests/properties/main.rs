@@ -13,6 +13,7 @@ mod incremental;
 mod order;
 mod ovn;
 mod priority;
+mod replicas;
 mod reports;
 mod runner;
 mod verify;

@@ -211,5 +211,7 @@ fn no_rule_that_decides_is_called_shadowed_or_empty() {
         }
         Ok(())
     });
-    tally.require(3, &Vec::from_iter(Lint::ALL.iter().map(|lint| lint.code().as_str())));
+    // Generated clusters have no Services.
+    let expected = Lint::ALL.iter().filter(|&&lint| lint != Lint::ClusterIp);
+    tally.require(3, &Vec::from_iter(expected.map(|lint| lint.code().as_str())));
 }

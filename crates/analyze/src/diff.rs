@@ -23,7 +23,7 @@ use tenantflow_evaluate::Evaluator;
 
 use crate::reach::{self, AddressSpace, Decisions, Endpoints};
 use crate::services::{Id, NONE, ServiceSets};
-use crate::{End, Services};
+use crate::{DomainNames, End, Services};
 
 /// What opens, or what closes, from one end to another.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -85,8 +85,11 @@ impl fmt::Display for Change {
 
 /// The changes from `old` to `new`: those that open first, then by client and server.
 pub fn changes(old: &Cluster, new: &Cluster) -> Vec<Change> {
+    let names = DomainNames::in_rules(&[old, new]);
+    let [old, new] = [old, new].map(|cluster| names.resolved(cluster));
+    let [old, new] = [&*old, &*new];
     let evaluators = [old, new].map(Evaluator::new);
-    let spaces = reach::address_spaces(&[(old, &evaluators[OLD]), (new, &evaluators[NEW])]);
+    let spaces = reach::address_spaces(&[(old, &evaluators[OLD]), (new, &evaluators[NEW])], &names);
     let ends = spaces.iter().flat_map(|space| &space.classes).map(|class| &class.end);
     let mut found =
         Comparison { ends: Vec::from_iter(BTreeSet::from_iter(ends)), ..Comparison::default() };
@@ -148,10 +151,11 @@ impl Comparison<'_> {
                 Side::Ingress => [peer, subject],
             };
             let mut flipped = Vec::new();
-            for peer in
-                (0..classes.len()).filter(|&peer| classes[subject].can_connect(&classes[peer]))
-            {
+            for peer in 0..classes.len() {
                 let [client, server] = client_and_server(peer);
+                if !classes[client].is_client_of(&classes[server]) {
+                    continue;
+                }
                 for (closes, allowing, denying) in [(false, NEW, OLD), (true, OLD, NEW)] {
                     if !exists(allowing, client) || !exists(allowing, server) {
                         continue;

@@ -6,6 +6,7 @@
 mod classifier;
 mod contents;
 pub mod diff;
+mod domain_names;
 pub mod graph;
 mod interpreter;
 pub mod lint;
@@ -16,6 +17,7 @@ mod trace;
 pub mod verify;
 
 #[doc(hidden)]
+pub use domain_names::DomainNames;
 pub use interpreter::Interpreter;
 pub use packet::Packet;
 #[doc(hidden)]

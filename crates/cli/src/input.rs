@@ -11,9 +11,9 @@ use std::time::SystemTime;
 use tenantflow::model::read::{Manifests, Reader};
 use tenantflow::model::{Cluster, Code, Diagnostic};
 
-use crate::Refusal;
 use crate::args::Input;
 use crate::diagnostics::Reporter;
+use crate::{Refusal, kustomize};
 
 /// What diagnostics call standard input.
 pub const STDIN: &str = "<stdin>";
@@ -57,6 +57,11 @@ pub fn cluster_but(
     read(input, Reader::finish, reporter, expected).map(|manifests| Kept::new(manifests.cluster))
 }
 
+/// Like [`cluster`], with all else that was read.
+pub fn manifests(input: &Input, reporter: &mut Reporter) -> Result<Kept<Manifests>, Refusal> {
+    read(input, Reader::finish, reporter, |_| false).map(ManuallyDrop::new)
+}
+
 /// Reads the manifests for a report, in which a workload stands for the pods that it would start.
 pub fn for_report(input: &Input, reporter: &mut Reporter) -> Result<Kept<Manifests>, Refusal> {
     read(input, Reader::finish_for_reports, reporter, |_| false).map(ManuallyDrop::new)
@@ -72,6 +77,13 @@ fn read(
     let mut reader = Reader::default();
     reader.add_pod_cidrs(input.reading.pod_cidrs.iter().copied());
     reader.set_now(now(input));
+    reader.set_default_namespace(&input.reading.namespace);
+    for folder in &input.kustomize {
+        let built = kustomize::build(folder).map_err(|error| reporter.refuse(*error))?;
+        let name = format!("<kustomize {}>", folder.display());
+        reader.read(&name, &built);
+        reporter.remember(&name, 1, built);
+    }
     for path in &input.paths {
         // What cannot be read again is copied, for the snippets of diagnostics.
         let once = is_stdin(path) || path.exists() && !path.is_file() && !path.is_dir();

@@ -15,6 +15,7 @@ pub fn end_json(end: &End) -> Value {
         End::Namespace(name) => ("namespace", None, Some(name.clone())),
         End::Workload(namespace, name) => ("workload", Some(namespace), Some(name.clone())),
         End::Range(cidr) => ("range", None, Some(cidr.to_string())),
+        End::DomainName(name) => ("domainName", None, Some(name.clone())),
         End::Nodes => ("nodes", None, None),
         End::Outside => ("outside", None, None),
     };

@@ -2,11 +2,12 @@
 //! the ports and the layout, gives the node's pods their ports, and compiles. Every command about
 //! flows goes through it, so the same flags always mean the same flows.
 
+use std::mem::take;
 use std::path::Path;
 
 use tenantflow::compile::flow::{Delta, FlowTable};
 use tenantflow::compile::{Compiler, Config, Layout};
-use tenantflow::model::read::decode_text;
+use tenantflow::model::read::{Manifests, Snapshot, decode_text};
 use tenantflow::model::{Code, Diagnostic, Ports, Wiring};
 
 use crate::Refusal;
@@ -23,6 +24,8 @@ pub struct Sources<'a> {
     layout: Layout,
     /// The standalone pipeline's uplink and host ports, or `None` for the stage alone.
     standalone: Option<(u16, u16)>,
+    /// The agents' snapshots among the manifests.
+    snapshots: Vec<Snapshot>,
 }
 
 /// One node's flows, and what keeps them current.
@@ -35,31 +38,65 @@ pub struct Node {
 impl<'a> Sources<'a> {
     /// Reports the faults of every file before it stops for any.
     pub fn read(flags: &'a NodeFlags, reporter: &mut Reporter) -> Result<Self, Refusal> {
-        Self::read_with(flags, reporter, |reporter| input::cluster(&flags.input, reporter))
+        Self::read_with(flags, reporter, |reporter| input::manifests(&flags.input, reporter))
     }
 
     /// Like [`Self::read`], but `manifests` reads the cluster.
     pub fn read_with(
         flags: &'a NodeFlags,
         reporter: &mut Reporter,
-        manifests: impl FnOnce(&mut Reporter) -> Result<Kept, Refusal>,
+        manifests: impl FnOnce(&mut Reporter) -> Result<Kept<Manifests>, Refusal>,
     ) -> Result<Self, Refusal> {
         let switch = &flags.switch;
         input::share_stdin(flags.files(), reporter)?;
-        let cluster = manifests(reporter);
+        let manifests = manifests(reporter);
         let ports = match &switch.ports {
             Some(path) => ports(path, switch.stage_only, reporter),
             None if switch.stage_only => Ok(Ports::default()),
             None => Ok(Ports::automatic()),
         };
         let layout = switch.layout.as_ref().map(|path| layout(path, reporter)).transpose();
-        let (cluster, ports, mut layout) = (cluster?, ports?, layout?.unwrap_or_default());
-        if let Some(rate) = switch.log_denials {
-            let meter = layout.log.get_or_insert_default();
-            meter.rate = rate.unwrap_or(meter.rate);
+        let mut manifests = manifests?;
+        let ports = ports?;
+        let mut sources = Self {
+            flags,
+            cluster: Kept::new(take(&mut manifests.cluster)),
+            standalone: ports.uplink_and_host().filter(|_| !switch.stage_only),
+            ports,
+            layout: layout?.unwrap_or_default(),
+            snapshots: take(&mut manifests.snapshots),
+        };
+        if switch.stage_only {
+            sources.follow_snapshot(reporter)?;
         }
-        let standalone = ports.uplink_and_host().filter(|_| !switch.stage_only);
-        Ok(Self { flags, cluster, ports, layout, standalone })
+        Ok(sources)
+    }
+
+    /// The snapshot of the node that `--node` names, or else the only snapshot.
+    fn snapshot(&self) -> Option<&Snapshot> {
+        match (&self.flags.switch.node, &self.snapshots[..]) {
+            (Some(node), all) => all.iter().find(|snapshot| snapshot.node == *node),
+            (None, [only]) => Some(only),
+            (None, _) => None,
+        }
+    }
+
+    /// If the input is an agent's snapshot, and no flag describes the switch otherwise, makes this the
+    /// agent's policy stage. Returns whether the result is a stage alone.
+    pub fn follow_snapshot(&mut self, reporter: &mut Reporter) -> Result<bool, Refusal> {
+        let switch = &self.flags.switch;
+        let Some(snapshot) = self.snapshot().filter(|_| switch.ports.is_none()) else {
+            return Ok(switch.stage_only);
+        };
+        if let (None, Some(text)) = (&switch.layout, &snapshot.layout) {
+            self.layout = serde_json::from_str(text).map_err(|cause| {
+                let message = format!("the snapshot's layout cannot be read: {cause}");
+                let help = "use a tenantflow that is at least as new as the agent";
+                reporter.refuse(Diagnostic::error(Code::BadLayout, message).with_help(help))
+            })?;
+        }
+        self.set_ports(Ports::default());
+        Ok(true)
     }
 
     /// Takes the standalone pipeline's ports from elsewhere than a file.
@@ -74,15 +111,20 @@ impl<'a> Sources<'a> {
             None => Config::stage(node, Layout::default()),
         };
         config.layout = self.layout.clone();
+        if let Some(rate) = self.flags.switch.log_denials {
+            let meter = config.layout.log.get_or_insert_default();
+            meter.rate = rate.unwrap_or(meter.rate);
+        }
         if self.standalone.is_some() && self.cluster.provider_networks().next().is_some() {
             config.layout.provider.get_or_insert_default();
         }
         config
     }
 
-    /// Gives the pods of the node that `--node` names, or else of the only one, their ports.
+    /// Gives the pods of the node that `--node` names, or else of the snapshot or the only node, their ports.
     pub fn wire(mut self, reporter: &mut Reporter) -> Result<(Kept, Config, Wiring), Refusal> {
-        let wanted = self.flags.switch.node.as_deref();
+        let of_snapshot = self.snapshot().map(|snapshot| snapshot.node.as_str());
+        let wanted = self.flags.switch.node.as_deref().or(of_snapshot);
         let node = choose(&self.cluster, wanted).map_err(|error| reporter.refuse(*error))?;
         let config = self.config(&node);
         let (wiring, warnings) = Wiring::new(self.ports, &node, &mut self.cluster);
@@ -106,10 +148,32 @@ impl Node {
         Sources::read(flags, reporter)?.compile(reporter)
     }
 
+    /// The node as its bridge has it, which for a snapshot is as the agent made it.
+    pub fn on_bridge(flags: &NodeFlags, reporter: &mut Reporter) -> Result<Self, Refusal> {
+        let mut sources = Sources::read(flags, reporter)?;
+        sources.follow_snapshot(reporter)?;
+        sources.compile(reporter)
+    }
+
     /// The whole table, in the order in which a switch loads it fastest.
     pub fn table(&self) -> Delta {
         FlowTable::default().delta_to(self.compiler.flows())
     }
+}
+
+/// Refuses flows that another layout made, because any answer about them would be wrong.
+pub fn check_layout(
+    config: &Config,
+    flows: &FlowTable,
+    reporter: &mut Reporter,
+) -> Result<(), Refusal> {
+    if !config.layout.is_contradicted_by(flows) {
+        return Ok(());
+    }
+    let message = "the flows keep a rule's number in another register than this layout does";
+    let help =
+        "give the --layout that made them, or for an agent's bridge a snapshot from that agent";
+    Err(reporter.refuse(Diagnostic::error(Code::BadLayout, message).with_help(help)))
 }
 
 fn ports(path: &Path, stage_only: bool, reporter: &mut Reporter) -> Result<Ports, Refusal> {

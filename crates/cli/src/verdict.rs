@@ -53,7 +53,11 @@ pub fn write(out: &mut Out, paths: &[Path], evaluator: &Evaluator) -> io::Result
         }
         writeln!(out)?;
         for path in paths.iter().filter(is_alike) {
-            writeln!(out, "  {}: {}", path.connection, word(path.is_allowed()))?;
+            write!(out, "  {}: {}", path.connection, word(path.is_allowed()))?;
+            match path.count - 1 {
+                0 => writeln!(out)?,
+                more => writeln!(out, ", like {more} more between pods that policy treats alike")?,
+            }
         }
         for hop in &path.hops {
             match hop {
@@ -142,6 +146,7 @@ pub fn json(paths: &[Path], evaluator: &Evaluator) -> Value {
         let egress = verdicts.clone().next().map_or(&outside, |first| &first.egress);
         let ingress = verdicts.next_back().map_or(&outside, |last| &last.ingress);
         let mut entry = connection_json(&path.connection);
+        entry["count"] = path.count.into();
         entry["allowed"] = path.is_allowed().into();
         entry["egress"] = side_json(Side::Egress, egress, evaluator);
         entry["ingress"] = side_json(Side::Ingress, ingress, evaluator);

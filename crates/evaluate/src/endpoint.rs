@@ -3,11 +3,12 @@
 //! This module turns two such names into connections. It gives at least one connection or an error, so
 //! a mistyped name never passes for a verdict.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use tenantflow_cluster::{Code, DEFAULT_NETWORK, Diagnostic, Family, Kind, Object, ObjectKey, Pod};
 
+use crate::pairs::{Pairs, is_same_pod};
 use crate::{Connection, Evaluator, Service};
 
 /// An address on a network.
@@ -66,6 +67,30 @@ impl From<EndpointError> for Diagnostic {
     }
 }
 
+/// The connections from `clients` to `servers`, in each network and family that both have.
+pub(crate) fn pair_up(
+    clients: &[NetworkAddress],
+    servers: &[NetworkAddress],
+    service: Service,
+) -> Vec<Pairs> {
+    let mut spaces = BTreeMap::<_, [Vec<IpAddr>; 2]>::new();
+    for (index, ends) in [clients, servers].into_iter().enumerate() {
+        for NetworkAddress { network, address } in ends {
+            spaces.entry((network, Family::of(*address))).or_default()[index].push(*address);
+        }
+    }
+    spaces.retain(|_, ends| ends.iter().all(|addresses| !addresses.is_empty()));
+    let pairs = spaces.into_iter().map(|((network, family), [clients, servers])| Pairs {
+        network: network.clone(),
+        clients,
+        servers,
+        service: service.in_family(family),
+        through_service: false,
+        skips_own_pod: false,
+    });
+    pairs.collect()
+}
+
 impl<'a> Evaluator<'a> {
     /// The addresses that `endpoint` stands for, in order.
     ///
@@ -110,8 +135,15 @@ impl<'a> Evaluator<'a> {
     pub fn unresolved(&self, client: &str, server: &str) -> [Option<EndpointError>; 2] {
         [
             self.resolve(client).err(),
-            self.resolve(server).err().filter(|_| self.service(server).is_none()),
+            self.resolve_server(server).err().filter(|_| self.service(server).is_none()),
         ]
+    }
+
+    /// Like [`resolve`](Self::resolve), but a server may also be a [domain name](Self::with_domain_names).
+    fn resolve_server(&self, server: &str) -> Result<Vec<NetworkAddress>, EndpointError> {
+        let Some(addresses) = self.domain_names.get(server) else { return self.resolve(server) };
+        let on_default = |&address| NetworkAddress { network: DEFAULT_NETWORK.to_owned(), address };
+        Ok(addresses.iter().map(on_default).collect())
     }
 
     /// The connections from `client` to `server`, in each family and network that both have: at
@@ -122,45 +154,46 @@ impl<'a> Evaluator<'a> {
         server: &str,
         service: Service,
     ) -> Result<Vec<Connection>, EndpointError> {
+        let pairs = self.pairs(client, server, service)?;
+        Ok(pairs.iter().flat_map(|pairs| self.all_connections(pairs)).collect())
+    }
+
+    /// Those connections, without listing each.
+    pub(crate) fn pairs(
+        &self,
+        client: &str,
+        server: &str,
+        service: Service,
+    ) -> Result<Vec<Pairs>, EndpointError> {
         match self.service(server) {
             Some(named) => self.through(client, server, named, service),
             None => self.direct(client, server, service),
         }
     }
 
-    pub(crate) fn direct(
+    fn direct(
         &self,
         client: &str,
         server: &str,
         service: Service,
-    ) -> Result<Vec<Connection>, EndpointError> {
+    ) -> Result<Vec<Pairs>, EndpointError> {
         let mut clients = self.resolve(client)?;
-        let mut servers = self.resolve(server)?;
+        let mut servers = self.resolve_server(server)?;
         self.bring_on_link(client, &mut clients, &servers);
         self.bring_on_link(server, &mut servers, &clients);
-        let mut connections = Vec::new();
-        for from in &clients {
-            let family = Family::of(from.address);
-            for to in &servers {
-                if to.network == from.network && Family::of(to.address) == family {
-                    let service = service.in_family(family);
-                    connections
-                        .push(Connection::new(from.address, to.address, service).on(&to.network));
-                }
-            }
-        }
-        // A workload's connections to itself are those between its pods.
-        let stays = |connection: &Connection| {
-            let holder = |address| self.pod_at(&connection.network, address);
-            holder(connection.client).is_some_and(|pod| Some(pod) == holder(connection.server))
-        };
-        if client == server && !connections.iter().all(stays) {
-            connections.retain(|connection| !stays(connection));
-        }
-        if connections.is_empty() {
+        let mut all = pair_up(&clients, &servers, service);
+        if all.is_empty() {
             return Err(EndpointError::NoCommonFamily(client.to_owned(), server.to_owned()));
         }
-        Ok(connections)
+        // A workload's connections to itself are those between its pods.
+        let is_one_pod = |pairs: &Pairs| {
+            let pod = |&address| self.pod_at(&pairs.network, address);
+            pairs.servers.iter().all(|server| is_same_pod(pod(&pairs.clients[0]), pod(server)))
+        };
+        if client == server && !all.iter().all(is_one_pod) {
+            all.iter_mut().for_each(|pairs| pairs.skips_own_pod = true);
+        }
+        Ok(all)
     }
 
     /// A bare address is on the other end's provider network, if that has its subnet.

@@ -2,7 +2,7 @@
 //!
 //! It is built once, in time linear in the cluster's size, and never changes afterwards.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 
 use tenantflow_cluster::provider::Topology;
@@ -27,6 +27,7 @@ pub struct Evaluator<'a> {
     /// What each namespace's policies cost, which decides whether they are in force.
     pub(crate) accounts: HashMap<String, Account>,
     pub(crate) services: &'a [ClusterService],
+    pub(crate) domain_names: BTreeMap<String, Vec<IpAddr>>,
 }
 
 impl<'a> Evaluator<'a> {
@@ -44,13 +45,27 @@ impl<'a> Evaluator<'a> {
                 tiers.insert(Some(name), policies::namespace_rules(cluster, account, side));
             }
         }
-        Self { cluster, topology, inventory, tiers, accounts, services: &[] }
+        Self {
+            cluster,
+            topology,
+            inventory,
+            tiers,
+            accounts,
+            services: &[],
+            domain_names: BTreeMap::new(),
+        }
     }
 
     /// Lets a server be named by one of these Services.
     #[must_use]
     pub fn with_services(self, services: &'a [ClusterService]) -> Self {
         Self { services, ..self }
+    }
+
+    /// Lets a server be named by one of these domain names, which stands for its addresses.
+    #[must_use]
+    pub fn with_domain_names(self, domain_names: BTreeMap<String, Vec<IpAddr>>) -> Self {
+        Self { domain_names, ..self }
     }
 
     /// The pod that holds `address` on `network`: of several that claim it, the one that wins.

@@ -54,6 +54,8 @@ pub(crate) struct Inventory<'a> {
     pods: HashMap<&'a str, HashMap<IpAddr, &'a Pod>>,
     /// The names of the nodes that have an address, as their own or as a gateway.
     nodes: HashMap<IpAddr, HashSet<&'a str>>,
+    /// The domain names that have an address, each with the one namespace for which that counts, if any.
+    answers: HashMap<IpAddr, Vec<(&'a str, Option<&'a str>)>>,
     pod_cidrs: &'a [Cidr],
 }
 
@@ -93,7 +95,27 @@ impl<'a> Inventory<'a> {
                 inventory.nodes.entry(address).or_default().insert(node);
             }
         }
+        for answer in cluster.dns_answers() {
+            let own = answer.namespaces.iter().map(|(name, own)| (Some(&**name), &own.addresses));
+            for (namespace, addresses) in own.chain([(None, &answer.addresses)]) {
+                for &address in addresses {
+                    inventory.answers.entry(address).or_default().push((&answer.name, namespace));
+                }
+            }
+        }
         inventory
+    }
+
+    /// The domain names that have `address`, for the pods of `namespace`.
+    pub(crate) fn domain_names(
+        &self,
+        address: IpAddr,
+        namespace: &str,
+    ) -> impl Iterator<Item = &'a str> {
+        let answers = self.answers.get(&address).into_iter().flatten();
+        answers
+            .filter(move |(_, only)| only.is_none_or(|only| only == namespace))
+            .map(|&(name, _)| name)
     }
 
     /// The networks and addresses that `pod` claims, perhaps with repeats.

@@ -44,6 +44,7 @@ pub mod expect;
 mod http;
 mod inventory;
 mod matching;
+mod pairs;
 mod path;
 mod policies;
 mod rule;

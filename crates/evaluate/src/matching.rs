@@ -92,12 +92,10 @@ impl<'a> Evaluator<'a> {
                     && selector.selects(|key| node.labels.get(key))
             }),
             ClusterPeer::Networks(cidrs) => peer.is_in(cidrs),
-            ClusterPeer::DomainNames(patterns) => self.cluster.dns_answers().any(|answer| {
-                let own = answer.namespaces.get(&subject.namespace);
-                (answer.addresses.contains(&peer.address)
-                    || own.is_some_and(|own| own.addresses.contains(&peer.address)))
-                    && patterns.iter().any(|pattern| matches_domain(pattern, &answer.name))
-            }),
+            ClusterPeer::DomainNames(patterns) => {
+                let mut names = self.inventory.domain_names(peer.address, &subject.namespace);
+                names.any(|name| patterns.iter().any(|pattern| matches_domain(pattern, name)))
+            }
         }
     }
 

@@ -18,6 +18,8 @@ use crate::{Connection, EndpointError, Evaluator, Service, Verdict};
 pub struct Path {
     /// The connection, as its client opens it.
     pub connection: Connection,
+    /// How many connections it stands for: itself, and those between other pods that policy treats alike.
+    pub count: usize,
     /// The steps, from the client on. Away from provider networks there is one, the verdict.
     pub hops: Vec<Hop>,
 }
@@ -61,8 +63,8 @@ fn unheld(address: IpAddr) -> Vec<Hop> {
 }
 
 impl Evaluator<'_> {
-    /// The paths of [`connections`](Self::connections). An address that provider networks have stands
-    /// for it on each of them, unless the client's router or attachment is on one.
+    /// The paths of [`connections`](Self::connections), with one for all that are alike. An address
+    /// that provider networks have stands for it on each of them, unless the client's router or attachment is on one.
     pub fn paths(
         &self,
         client: &str,
@@ -70,9 +72,10 @@ impl Evaluator<'_> {
         service: Service,
     ) -> Result<Vec<Path>, EndpointError> {
         let mut paths = Vec::new();
-        for connection in self.connections(client, server, service)? {
+        let pairs = self.pairs(client, server, service)?;
+        for (connection, count) in pairs.iter().flat_map(|pairs| self.distinct_connections(pairs)) {
             let ways = self.follow(&connection).into_iter();
-            paths.extend(ways.map(|hops| Path { connection: connection.clone(), hops }));
+            paths.extend(ways.map(|hops| Path { connection: connection.clone(), count, hops }));
         }
         Ok(paths)
     }

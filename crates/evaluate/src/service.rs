@@ -3,10 +3,14 @@
 //! Policy judges real addresses, so the Service stands for a connection to each of its pods, on the
 //! target port.
 
-use tenantflow_cluster::{ClusterService, DEFAULT_NETWORK, Family, PortMatch, Selector};
+use std::collections::{BTreeMap, BTreeSet};
 
+use tenantflow_cluster::{ClusterService, DEFAULT_NETWORK, Family, Pod, PortMatch, Selector};
+
+use crate::endpoint::pair_up;
+use crate::pairs::Pairs;
 use crate::rule::selects_pod;
-use crate::{Connection, EndpointError, Evaluator, Service};
+use crate::{EndpointError, Evaluator, NetworkAddress, Service};
 
 impl<'a> Evaluator<'a> {
     /// The Service that `text` names: as `service/NAMESPACE/NAME`, by its domain name or address, or
@@ -33,7 +37,7 @@ impl<'a> Evaluator<'a> {
         text: &str,
         service: &ClusterService,
         asked: Service,
-    ) -> Result<Vec<Connection>, EndpointError> {
+    ) -> Result<Vec<Pairs>, EndpointError> {
         let fails = |cause: String| {
             EndpointError::Service(format!("{}/{}", service.namespace, service.name), cause)
         };
@@ -42,14 +46,23 @@ impl<'a> Evaluator<'a> {
             return Err(fails(format!("does not have {asked}, only [{}]", offered.join(", "))));
         };
         let selector = service.selector.as_ref().filter(|selector| **selector != Selector::all());
-        let selector = selector
-            .ok_or_else(|| fails("has no selector; name its endpoint instead".to_owned()))?;
         let family = text.parse().ok().map(Family::of);
-        let mut connections = Vec::new();
-        for pod in self
-            .pods_in(&service.namespace)
-            .filter(|pod| !pod.finished && selects_pod(selector, pod))
-        {
+        let mut by_port = BTreeMap::<_, BTreeSet<_>>::new();
+        let mut add = |port, address| {
+            if family.is_none_or(|only| only == Family::of(address)) {
+                let server = NetworkAddress { network: DEFAULT_NETWORK.to_owned(), address };
+                by_port.entry(port).or_default().insert(server);
+            }
+        };
+        // A repository has selectors and no slices, and an agent's snapshot has the reverse.
+        if selector.is_none() {
+            let cause = "has no selector and no ready endpoint; name its endpoint instead";
+            let endpoints = service.endpoints.get(&asked).ok_or_else(|| fails(cause.to_owned()))?;
+            endpoints.iter().for_each(|&(address, port)| add(port, address));
+        }
+        let is_selected =
+            |pod: &&Pod| !pod.finished && selector.is_some_and(|pods| selects_pod(pods, pod));
+        for pod in self.pods_in(&service.namespace).filter(is_selected) {
             let port = match target {
                 PortMatch::Range(protocol, range) => Some(Service::Port(*protocol, range.first())),
                 PortMatch::Named(protocol, name) => {
@@ -60,19 +73,22 @@ impl<'a> Evaluator<'a> {
                     declared.map(|port| Service::Port(port.protocol, port.port))
                 }
             };
-            let server = format!("{}/{}", pod.namespace, pod.name);
-            connections.extend(
-                port.and_then(|port| self.direct(client, &server, port).ok()).into_iter().flatten(),
-            );
+            let Some(port) = port else { continue };
+            for (network, address) in self.inventory.addresses(pod) {
+                if network == DEFAULT_NETWORK {
+                    add(port, address);
+                }
+            }
         }
-        connections.retain(|connection| {
-            connection.network == DEFAULT_NETWORK
-                && family.is_none_or(|only| only == Family::of(connection.server))
-        });
-        if connections.is_empty() {
-            self.resolve(client)?;
+        let clients = self.resolve(client)?;
+        let mut all = Vec::new();
+        for (port, servers) in by_port {
+            let pairs = pair_up(&clients, &Vec::from_iter(servers), port).into_iter();
+            all.extend(pairs.map(|pairs| Pairs { through_service: true, ..pairs }));
+        }
+        if all.is_empty() {
             return Err(fails(format!("leads from there to no running pod for {asked}")));
         }
-        Ok(connections.into_iter().map(Connection::through_service).collect())
+        Ok(all)
     }
 }

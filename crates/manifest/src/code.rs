@@ -24,6 +24,8 @@ pub enum Code {
     Io,
     /// A file holds no document.
     EmptyFile,
+    /// Kustomize or Helm must turn these files into manifests first, or failed to.
+    NotRendered,
     /// The bytes are not text.
     Encoding,
     /// The YAML or JSON is invalid.
@@ -234,6 +236,12 @@ pub enum Code {
     NoDns,
     /// A named port resolves nowhere.
     UnresolvedPort,
+    /// A rule names a Service by its ClusterIP.
+    ClusterIp,
+    /// An API server would refuse the policy.
+    ApiLimit,
+    /// The standard CRDs lack a field that the policy uses.
+    ExperimentalField,
 }
 
 impl Code {

@@ -9,6 +9,9 @@ use std::sync::Arc;
 
 use crate::{Code, Diagnostic, Position};
 
+/// The namespace of an object that gives none, unless the user chooses another.
+pub const DEFAULT_NAMESPACE: &str = "default";
+
 /// Bytes between checkpoints, so that finding a position costs the same on any length of line.
 const STRIDE: usize = 128;
 
@@ -19,6 +22,8 @@ pub struct Input<'a> {
     pub text: Cow<'a, str>,
     /// Some bytes were not text, so U+FFFD is not what the user wrote.
     pub(crate) damaged: bool,
+    /// The namespace of the objects that give none.
+    pub default_namespace: &'a str,
     /// The line and column at each multiple of [`STRIDE`].
     checkpoints: Vec<(u32, u32)>,
 }
@@ -34,7 +39,7 @@ impl<'a> Input<'a> {
             place = advance(place, stretch);
             checkpoints.push(place);
         }
-        Self { name: name.into(), text, damaged, checkpoints }
+        Self { name: name.into(), text, damaged, default_namespace: DEFAULT_NAMESPACE, checkpoints }
     }
 
     /// The line and column of a byte offset into the text.

@@ -26,7 +26,7 @@ pub mod write;
 
 pub use code::Code;
 pub use diagnostic::{Diagnostic, Position, Severity, Source};
-pub use input::{Input, decode_text};
+pub use input::{DEFAULT_NAMESPACE, Input, decode_text};
 pub use key::ObjectKey;
 pub use kind::{Kind, Role};
 

@@ -29,7 +29,7 @@ impl Graph {
         };
         let end = |_, (_, end): (_, &&End)| match end {
             End::Tenant(_) | End::Namespace(_) | End::Workload(..) => label(end) + "shape = box ",
-            End::Nodes | End::Range(_) | End::Outside => label(end),
+            End::Nodes | End::Range(_) | End::DomainName(_) | End::Outside => label(end),
         };
         let config = [Config::EdgeNoLabel, Config::NodeNoLabel];
         format!("{:?}", Dot::with_attr_getters(&graph, &config, &edge, &end))

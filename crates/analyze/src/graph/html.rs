@@ -84,11 +84,21 @@ impl Graph {
         let terms =
             Vec::from_iter(terms.iter().map(|&(rule, peers, id)| [rule, peers, services(id)]));
         let rules = rules.iter().map(|(rule, action)| {
-            let place = rule.source.0.as_ref().map(|position| format!("{}:{}", position.file, position.line));
+            let place = rule.source.0.as_ref().map(|at| format!("{}:{}", at.file, at.line));
             // The page's script applies each of these, and needs a case for a new one.
-let action = match action { Action::Accept => "Accept", Action::Deny => "Deny", Action::Pass => "Pass", };
-json!({"name": rule.to_string(), "owner": rule.owner().to_string(), "place": place, "tier": rule.tier.to_string(), "action": action})
-});
+            let action = match action {
+                Action::Accept => "Accept",
+                Action::Deny => "Deny",
+                Action::Pass => "Pass",
+            };
+            json!({
+                "name": rule.to_string(),
+                "owner": rule.owner().to_string(),
+                "place": place,
+                "tier": rule.tier.to_string(),
+                "action": action,
+            })
+        });
         let ends = self.ends.iter().map(|end| json!({"name": end.to_string(), "tenant": ""}));
         let mut ends = Vec::from_iter(ends);
         for (end, tenant) in tenants {

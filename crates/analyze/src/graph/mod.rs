@@ -24,7 +24,7 @@ use tenantflow_evaluate::Evaluator;
 use self::html::PageData;
 use crate::reach::{self, Endpoints};
 use crate::services::{Id, NONE, ServiceSets};
-use crate::{End, Services};
+use crate::{DomainNames, End, Services};
 
 /// What pods are grouped by.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -66,8 +66,10 @@ pub struct Graph {
 impl Graph {
     /// The graph of `cluster`. Its time and memory grow with the square of the number of workloads.
     pub fn new(cluster: &Cluster, level: Level) -> Self {
+        let names = DomainNames::in_rules(&[cluster]);
+        let cluster = &*names.resolved(cluster);
         let evaluator = Evaluator::new(cluster);
-        let spaces = reach::address_spaces(&[(cluster, &evaluator)]);
+        let spaces = reach::address_spaces(&[(cluster, &evaluator)], &names);
         let group = |end: &End| {
             let End::Workload(namespace, _) = end else { return end.clone() };
             let own = End::Namespace(namespace.clone());
@@ -95,7 +97,7 @@ impl Graph {
             });
             for (client, class) in classes.iter().enumerate() {
                 for server in
-                    (0..classes.len()).filter(|&server| class.can_connect(&classes[server]))
+                    (0..classes.len()).filter(|&server| class.is_client_of(&classes[server]))
                 {
                     let allowed = sets.and(egress[client][server], ingress[server][client]);
                     let cell = &mut cells[end_of[client] * ends.len() + end_of[server]];
@@ -107,7 +109,7 @@ impl Graph {
         Self { ends, cells, sets, page }
     }
 
-    /// The groups of pods, the nodes, and the ranges that policy names, in order.
+    /// The groups of pods, the nodes, and the ranges and domain names that policy names, in order.
     pub fn ends(&self) -> &[End] {
         &self.ends
     }

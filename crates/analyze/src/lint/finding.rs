@@ -28,6 +28,12 @@ pub enum Lint {
     NoDns,
     /// A named port resolves nowhere.
     UnresolvedPort,
+    /// A rule names a Service by its ClusterIP.
+    ClusterIp,
+    /// An API server would refuse the policy.
+    ApiLimit,
+    /// The standard CRDs lack a field. Other CRDs may be installed, so this is only a warning.
+    ExperimentalField,
 }
 
 impl Lint {
@@ -41,6 +47,9 @@ impl Lint {
         Self::NoTenant,
         Self::NoDns,
         Self::UnresolvedPort,
+        Self::ClusterIp,
+        Self::ApiLimit,
+        Self::ExperimentalField,
     ];
 
     /// Its stable name.
@@ -54,6 +63,9 @@ impl Lint {
             Self::NoTenant => Code::NoTenant,
             Self::NoDns => Code::NoDns,
             Self::UnresolvedPort => Code::UnresolvedPort,
+            Self::ClusterIp => Code::ClusterIp,
+            Self::ApiLimit => Code::ApiLimit,
+            Self::ExperimentalField => Code::ExperimentalField,
         }
     }
 }
@@ -126,7 +138,9 @@ impl Findings {
         self.0.entry((lint, object.clone(), message)).or_insert_with_key(|(.., message)| {
             let warning = Diagnostic::warning(lint.code(), message).about(object.clone(), source);
             let help = example.as_ref().map(|example| format!("for example, {example}"));
-            let diagnostic = Diagnostic { severity: Severity::Finding, help, ..warning };
+            let severity =
+                if lint == Lint::ExperimentalField { Severity::Warning } else { Severity::Finding };
+            let diagnostic = Diagnostic { severity, help, ..warning };
             Finding { lint, diagnostic, example }
         });
     }

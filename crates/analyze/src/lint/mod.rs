@@ -15,6 +15,8 @@
 //! assert_eq!(lint::findings(&reader.finish_for_reports(), Lint::ALL)[0].lint, Lint::NoDns);
 //! ```
 
+mod api_server;
+mod cluster_ip;
 mod dns;
 mod empty;
 mod finding;
@@ -23,14 +25,15 @@ mod tenancy;
 mod ties;
 mod usage;
 
-use tenantflow_cluster::Side;
 use tenantflow_cluster::read::Manifests;
+use tenantflow_cluster::{ObjectKey, Side};
 use tenantflow_evaluate::Evaluator;
 
 pub use finding::{Example, Finding, Lint};
 
 use self::finding::Findings;
 use self::subject::Subject;
+use crate::DomainNames;
 use crate::reach::{self, Endpoints};
 use crate::services::ServiceSets;
 
@@ -42,9 +45,17 @@ pub fn findings(manifests: &Manifests, lints: &[Lint]) -> Vec<Finding> {
     let evaluator = Evaluator::new(&cluster);
     let mut usage = usage::Usage::default();
     let sets = &mut ServiceSets::default();
-    tenancy::outsiders(&manifests.cluster, &evaluator, &mut found);
-    let needs_pods = lints.iter().any(|&lint| lint != Lint::NoTenant);
-    let spaces = needs_pods.then(|| reach::address_spaces(&[(&cluster, &evaluator)]));
+    let is_silenced = |lint: Lint, object: &ObjectKey| {
+        manifests.ignored.iter().any(|(key, code)| key == object && lint.code() == code.as_str())
+    };
+    let is_exempt = |namespace: &ObjectKey| is_silenced(Lint::NoTenant, namespace);
+    tenancy::outsiders(&manifests.cluster, &evaluator, is_exempt, &mut found);
+    api_server::check(&manifests.cluster, &mut found);
+    cluster_ip::check(manifests, &mut found);
+    let of_objects = [Lint::NoTenant, Lint::ClusterIp, Lint::ApiLimit, Lint::ExperimentalField];
+    let needs_pods = lints.iter().any(|lint| !of_objects.contains(lint));
+    let spaces = needs_pods
+        .then(|| reach::address_spaces(&[(&cluster, &evaluator)], &DomainNames::default()));
     for space in spaces.iter().flatten() {
         let addresses = space.classes.iter().map(|class| class.addresses[0]);
         let endpoints = &mut Endpoints::new(&evaluator, space.network, addresses);
@@ -74,11 +85,7 @@ pub fn findings(manifests: &Manifests, lints: &[Lint]) -> Vec<Finding> {
 
     let mut findings = Vec::new();
     for ((lint, object, _), finding) in found.0 {
-        let is_silenced = manifests
-            .ignored
-            .iter()
-            .any(|(key, code)| *key == object && lint.code() == code.as_str());
-        findings.extend((lints.contains(&lint) && !is_silenced).then_some(finding));
+        findings.extend((lints.contains(&lint) && !is_silenced(lint, &object)).then_some(finding));
     }
     findings.sort_by(|left, right| left.diagnostic.position.cmp(&right.diagnostic.position));
     findings

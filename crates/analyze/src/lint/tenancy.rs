@@ -7,39 +7,51 @@ use std::mem;
 
 use fixedbitset::FixedBitSet;
 use tenantflow_cluster::{
-    Action, Cluster, Kind, Mode, ObjectKey, Pod, Relation, RuleName, TenancyType, Tier,
+    Action, Cluster, Kind, Mode, Namespace, ObjectKey, Pod, Relation, RuleName, TenancyType, Tier,
 };
 use tenantflow_evaluate::Evaluator;
 
 use super::{Findings, Lint, Subject};
 use crate::reach::{Decisions, Endpoints};
 
-/// Reports the namespaces that no enforced definition governs.
-pub(super) fn outsiders(cluster: &Cluster, evaluator: &Evaluator, found: &mut Findings) {
+/// How many further namespaces the finding `no-tenant` names.
+const MOST_NAMED: usize = 20;
+
+/// Reports the namespaces that no enforced definition governs, in one finding at the first of them.
+pub(super) fn outsiders(
+    cluster: &Cluster,
+    evaluator: &Evaluator,
+    is_exempt: impl Fn(&ObjectKey) -> bool,
+    found: &mut Findings,
+) {
     let enforced =
         Vec::from_iter(cluster.tenant_definitions().filter(|definition| match definition.mode {
             Mode::Enforce => definition.tenancy_type.is_some() || !definition.rules.is_empty(),
             Mode::Audit => false,
         }));
     let Some(first) = enforced.first() else { return };
-    for namespace in cluster.namespaces() {
+    let key = |namespace: &Namespace| ObjectKey::new(Kind::Namespace, &namespace.name);
+    let outsiders = Vec::from_iter(cluster.namespaces().filter(|namespace| {
         let name = namespace.name.as_str();
         // Every cluster has these.
         let is_system = name.starts_with("kube-")
             || name == "default" && cluster.objects_in(Kind::Pod, name).next().is_none();
-        if !is_system
+        !is_system
             && !enforced.iter().any(|definition| evaluator.is_tenant_namespace(definition, name))
-        {
-            let missing = Vec::from_iter(
-                first.labels.iter().filter(|key| namespace.labels.get(key).is_none()),
-            );
-            let message = format!(
-                "it lacks the labels {missing:?}, so it is outside every tenant and tenancy does not govern its pods"
-            );
-            let key = ObjectKey::new(Kind::Namespace, name);
-            found.add(Lint::NoTenant, &key, &namespace.source, &message);
-        }
+            && !is_exempt(&key(namespace))
+    }));
+    let [namespace, others @ ..] = &outsiders[..] else { return };
+    let missing =
+        Vec::from_iter(first.labels.iter().filter(|key| namespace.labels.get(key).is_none()));
+    let mut message = format!(
+        "it lacks the labels {missing:?}, so it is outside every tenant and tenancy does not govern its pods"
+    );
+    if !others.is_empty() {
+        let names = Vec::from_iter(others.iter().take(MOST_NAMED).map(|other| &other.name));
+        let among = if others.len() > MOST_NAMED { ", beginning with" } else { ":" };
+        message += &format!(". The same holds for {} more{among} {names:?}", others.len());
     }
+    found.add(Lint::NoTenant, &key(namespace), &namespace.source, &message);
 }
 
 /// Each Hard definition's name, and the endpoints of its tenants. The platform's own namespaces are not

@@ -9,13 +9,14 @@ use fixedbitset::FixedBitSet;
 use indexmap::IndexMap;
 use tenantflow_cluster::read::Manifests;
 use tenantflow_cluster::{
-    BudgetStatus, Cluster, Kind, NAME_LABEL, NetworkPeer, Object, OneOf, Operator, PortMatch,
-    Requirement, RuleName, RuleOrigin, Side,
+    BudgetStatus, Cluster, ClusterPeer, Kind, NAME_LABEL, NetworkPeer, Object, OneOf, Operator,
+    PortMatch, Requirement, RuleName, RuleOrigin, Selector, Side,
 };
 use tenantflow_evaluate::{Evaluator, Rule, port_ranges};
 
 use super::empty::{NO_PEER, NO_SUBJECT, has_moving_peers, is_enforced, listed_peers};
 use super::{Example, Findings, Lint, Subject};
+use crate::contents::Contents;
 use crate::reach::Decisions;
 use crate::services::NONE;
 
@@ -109,7 +110,11 @@ impl<'a> Usage<'a> {
                     );
                     found.add_rule(Lint::Shadowed, rule, &cause, Some(example));
                 }
-            } else if !record.has_peer && is_complete && !has_moving_peers(rule, cluster) {
+            } else if !record.has_peer
+                && is_complete
+                && !has_moving_peers(rule, cluster)
+                && !has_operators_peers(rule, manifests)
+            {
                 found.add_rule(Lint::MatchesNothing, rule, NO_PEER, None);
             }
             for (name, resolves) in record.ports {
@@ -172,10 +177,46 @@ pub(super) fn policies_without_pods<'a>(
         if is_enforced(policy)
             && policy.kind() != Kind::TrafficTarget
             && !evaluator.governs_any(policy)
+            && !Contents::of(policy, Side::Ingress).pods.is_some_and(|pods| {
+                is_for_operator(pods, policy.key().namespace.as_deref(), manifests)
+            })
         {
             found.add(Lint::MatchesNothing, &policy.key(), policy.source(), NO_SUBJECT);
         }
     }
+}
+
+/// Whether `pods` seems to select what an operator makes from a custom resource, in this namespace or in any.
+fn is_for_operator(pods: &Selector, namespace: Option<&str>, manifests: &Manifests) -> bool {
+    manifests.custom_resources.iter().any(|resource| {
+        namespace.is_none_or(|namespace| namespace == resource.namespace)
+            && resource.is_named_by(pods)
+    })
+}
+
+/// Whether one of a rule's peers is such a selector.
+fn has_operators_peers(rule: &RuleOrigin, manifests: &Manifests) -> bool {
+    let RuleName::Listed { index, .. } = rule.rule else { return false };
+    let Some(policy) = manifests.cluster.get(&rule.policy) else { return false };
+    let Contents { network_rules, cluster_rules, .. } = Contents::of(policy, rule.side);
+    let mut network_peers =
+        network_rules.get(index).into_iter().flat_map(|rule| rule.peers.listed());
+    let mut cluster_peers = cluster_rules.get(index).into_iter().flat_map(|rule| &rule.peers);
+    network_peers.any(|peer| match peer {
+        NetworkPeer::Pods { namespaces, pods } => {
+            let own = rule.policy.namespace.as_deref().filter(|_| namespaces.is_none());
+            is_for_operator(pods, own, manifests)
+        }
+        NetworkPeer::IpBlock(_) => false,
+    }) || cluster_peers.any(|peer| match peer {
+        ClusterPeer::Pods { pods, .. } | ClusterPeer::RelatedNamespaces { pods, .. } => {
+            is_for_operator(pods, None, manifests)
+        }
+        ClusterPeer::Tenant(_)
+        | ClusterPeer::Nodes(_)
+        | ClusterPeer::Networks(_)
+        | ClusterPeer::DomainNames(_) => false,
+    })
 }
 
 /// Whether all a rule's peers are pods of its own namespace, or of others that it names and that have pods.

@@ -11,6 +11,7 @@ use tenantflow_cluster::{Cidr, Cluster, DEFAULT_NETWORK, Family, Pod, Tenant};
 use tenantflow_evaluate::Evaluator;
 
 use super::{Referenced, Regions};
+use crate::DomainNames;
 
 /// What a report names as one end of connections. It displays on one line.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -26,6 +27,9 @@ pub enum End {
     /// The addresses in a prefix, but for those of pods, of nodes and of longer prefixes that the
     /// cluster names.
     Range(Cidr),
+    /// A name or pattern in a `domainNames` peer, at an address that no prefix of the cluster has.
+    /// It is only ever a server.
+    DomainName(String),
     /// All other addresses.
     Outside,
 }
@@ -34,7 +38,7 @@ impl fmt::Display for End {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Tenant(tenant) => tenant.fmt(f),
-            Self::Namespace(name) => name.escape_debug().fmt(f),
+            Self::Namespace(name) | Self::DomainName(name) => name.escape_debug().fmt(f),
             Self::Workload(namespace, name) => {
                 write!(f, "{}/{}", namespace.escape_debug(), name.escape_debug())
             }
@@ -56,6 +60,11 @@ pub(crate) struct Class<'a> {
 }
 
 impl Class<'_> {
+    /// Whether policy has a say in connections that this opens to `server`.
+    pub fn is_client_of(&self, server: &Self) -> bool {
+        !matches!(self.end, End::DomainName(_)) && self.can_connect(server)
+    }
+
     /// Whether policy has a say between the two: one is pods, and they are not the same one.
     pub fn can_connect(&self, other: &Self) -> bool {
         match (self.pod, other.pod) {
@@ -76,9 +85,10 @@ pub(crate) struct AddressSpace<'a> {
 
 type Held<'a> = (IpAddr, &'a Pod);
 
-/// The address spaces in which any of the clusters has pods.
+/// The address spaces in which any of the clusters has pods. The clusters must have the answers of `names`.
 pub(crate) fn address_spaces<'a>(
     clusters: &[(&'a Cluster, &Evaluator<'a>)],
+    names: &DomainNames,
 ) -> Vec<AddressSpace<'a>> {
     let mut referenced = Referenced::default();
     let mut spaces = BTreeMap::<_, Vec<Vec<Held>>>::new();
@@ -90,8 +100,12 @@ pub(crate) fn address_spaces<'a>(
             held[index].push((address, pod));
         }
     }
+    let names = names.addresses().iter();
+    let names = BTreeMap::from_iter(
+        names.flat_map(|(name, addresses)| addresses.iter().map(move |&address| (address, name))),
+    );
     let space = |((network, family), held): (_, Vec<_>)| {
-        let classes = classes(network, family, &held, &referenced);
+        let classes = classes(network, family, &held, &referenced, &names);
         AddressSpace { network, family, classes }
     };
     spaces.into_iter().map(space).collect()
@@ -103,6 +117,7 @@ fn classes<'a>(
     family: Family,
     held: &[Vec<Held<'a>>],
     referenced: &Referenced<'a>,
+    names: &BTreeMap<IpAddr, &String>,
 ) -> Vec<Class<'a>> {
     let Referenced { labels, cidrs, nodes, answers } = referenced;
     let singles = nodes.iter().chain(answers).map(|&address| Cidr::from(address));
@@ -129,6 +144,7 @@ fn classes<'a>(
         let address = region.example(&taken)?;
         let end = match region.cidr {
             _ if network == DEFAULT_NETWORK && nodes.contains(&address) => End::Nodes,
+            _ if let Some(&name) = names.get(&address) => End::DomainName(name.clone()),
             cidr if cidr.length() == 0 => End::Outside,
             cidr => End::Range(cidr),
         };

@@ -9,20 +9,31 @@ use clap::{Args, ValueEnum};
 use tenantflow::backend::Remote;
 use tenantflow::model::Cidr;
 
-use super::values::{bridge, cidr, seconds, time};
+use super::values::{bridge, cidr, namespace, seconds, time};
 
 // The flags of every command that reads a cluster.
 #[derive(Args, Clone)]
 pub struct Input {
     /// Manifests in YAML or JSON: a file, a folder, or - for standard input (repeats)
-    #[arg(short = 'f', long = "filename", value_name = "PATH", required = true)]
+    #[arg(
+        short = 'f',
+        long = "filename",
+        value_name = "PATH",
+        required_unless_present = "kustomize"
+    )]
     pub paths: Vec<PathBuf>,
+    /// A folder for Kustomize to build, with kubectl or kustomize (repeats)
+    #[arg(short = 'k', long, value_name = "DIR")]
+    pub kustomize: Vec<PathBuf>,
     #[command(flatten)]
     pub reading: Reading,
 }
 
 #[derive(Args, Clone)]
 pub struct Reading {
+    /// The namespace of the manifests that give none
+    #[arg(short = 'n', long, value_name = "NAME", default_value = "default", value_parser = namespace)]
+    pub namespace: String,
     /// A range in which an address that nothing holds is an unknown pod (repeats)
     #[arg(long = "pod-cidr", value_name = "CIDR", value_delimiter = ',', value_parser = cidr)]
     pub pod_cidrs: Vec<Cidr>,

@@ -88,7 +88,7 @@ pub struct Explain {
     pub input: Input,
     /// The client: namespace/pod, namespace/workload or an IP address. Or, alone, a flow's cookie
     pub from: String,
-    /// The server: likewise, or service/NAMESPACE/NAME
+    /// The server: likewise, or service/NAMESPACE/NAME, or a domain name
     #[arg(requires = "service")]
     pub to: Option<String>,
     /// tcp/PORT, udp/PORT, sctp/PORT, icmp or ip/PROTOCOL-NUMBER
@@ -213,14 +213,23 @@ pub struct Verify {
 #[derive(Args)]
 pub struct Diff {
     /// The manifests before the change: a file, a folder, or - (repeats)
-    #[arg(long, value_name = "PATH", required = true)]
+    #[arg(long, value_name = "PATH", required_unless_present = "old_kustomize")]
     pub old: Vec<PathBuf>,
-    /// The manifests after it (repeats)
-    #[arg(long, value_name = "PATH", required = true)]
+    /// A folder for Kustomize to build them from (repeats)
+    #[arg(long, value_name = "DIR")]
+    pub old_kustomize: Vec<PathBuf>,
+    /// The manifests after the change (repeats)
+    #[arg(long, value_name = "PATH", required_unless_present = "new_kustomize")]
     pub new: Vec<PathBuf>,
+    /// A folder for Kustomize to build them from (repeats)
+    #[arg(long, value_name = "DIR")]
+    pub new_kustomize: Vec<PathBuf>,
     /// Manifests that belong to both (repeats)
     #[arg(short = 'f', long = "filename", value_name = "PATH")]
     pub paths: Vec<PathBuf>,
+    /// A folder for Kustomize to build, whose result belongs to both (repeats)
+    #[arg(short = 'k', long, value_name = "DIR")]
+    pub kustomize: Vec<PathBuf>,
     #[command(flatten)]
     pub reading: Reading,
     #[command(flatten)]

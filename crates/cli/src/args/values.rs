@@ -14,6 +14,14 @@ pub fn lint_codes() -> PossibleValuesParser {
     PossibleValuesParser::new(Lint::ALL.iter().map(|lint| lint.code().as_str()).chain(["all"]))
 }
 
+pub fn namespace(name: &str) -> Result<String, &'static str> {
+    let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
+    let is_name = (1..=63).contains(&name.len()) && name.bytes().all(is_allowed);
+    is_name
+        .then(|| name.to_owned())
+        .ok_or("a namespace has 1 to 63 lower-case letters, digits and `-`")
+}
+
 pub fn bridge(name: &str) -> Result<String, &'static str> {
     let is_name = !name.is_empty() && !name.contains('/');
     is_name.then(|| name.to_owned()).ok_or("a bridge has a plain name; --openflow takes a socket")

@@ -78,8 +78,9 @@ pub fn run(args: &Check, reporter: &mut Reporter) -> Result<Answer, Refusal> {
 fn finding_json(finding: &lint::Finding) -> Value {
     let mut entry = diagnostics::json(&finding.diagnostic);
     let example = finding.example.as_ref().map(|example| {
-json!({"client": example.client, "server": example.server, "service": example.service.to_string()})
-});
+        let service = example.service.to_string();
+        json!({"client": example.client, "server": example.server, "service": service})
+    });
     entry["example"] = example.into();
     entry
 }
@@ -91,7 +92,7 @@ fn validate(args: &Check, survey: &mut Survey, reporter: &mut Reporter) -> Resul
     let mut tolerant = input.clone();
     tolerant.reading.keep_going = true;
     let sources = Sources::read_with(&args.flags, reporter, |reporter| {
-        let mut manifests = input::for_report(&tolerant, reporter)?;
+        let manifests = input::for_report(&tolerant, reporter)?;
         survey.objects = manifests.cluster.objects().len() - manifests.stand_ins.len();
         // A broken object has been replaced by one that denies, which would raise false findings.
         if reporter.errors == 0 {
@@ -101,9 +102,10 @@ fn validate(args: &Check, survey: &mut Survey, reporter: &mut Reporter) -> Resul
             });
             survey.lints = Progress::during("linting", || lint::findings(&manifests, &lints));
         }
-        Ok(Kept::new(std::mem::take(&mut manifests.cluster)))
+        Ok(manifests)
     })?;
     reporter.report(survey.lints.iter().map(|finding| finding.diagnostic.clone()));
+    survey.lints.retain(|finding| finding.diagnostic.severity == Severity::Finding);
     let cluster = &sources.cluster;
     survey.accounts = cluster.accounts();
     survey.suspensions.extend(cluster.suspensions_in_force().cloned());

@@ -18,8 +18,12 @@ pub fn run(args: &Diff, reporter: &mut Reporter) -> Result<Answer, Refusal> {
     let mut reading = args.reading.clone();
     // Both sides are judged at one time, so that no suspension can end between them.
     reading.now.get_or_insert_with(std::time::SystemTime::now);
-    let inputs = [&args.old, &args.new]
-        .map(|own| Input { paths: [&args.paths[..], own].concat(), reading: reading.clone() });
+    let sides = [(&args.old, &args.old_kustomize), (&args.new, &args.new_kustomize)];
+    let inputs = sides.map(|(paths, kustomize)| Input {
+        paths: [&args.paths[..], paths].concat(),
+        kustomize: [&args.kustomize[..], kustomize].concat(),
+        reading: reading.clone(),
+    });
     input::share_stdin(inputs.iter().flat_map(|side| &side.paths), reporter)?;
     let [old, new] = inputs.map(|side| input::for_report(&side, reporter));
     let (old, new) = (old?, new?);

@@ -12,7 +12,7 @@ use crate::args::{Explain, Format};
 use crate::diagnostics::Reporter;
 use crate::output::{self, Out};
 use crate::text::Escaped;
-use crate::{Answer, Refusal, input, verdict};
+use crate::{Answer, Refusal, domain_names, input, verdict};
 
 pub fn run(args: &Explain, reporter: &mut Reporter) -> Result<Answer, Refusal> {
     let (Some(to), Some(service)) = (&args.to, args.service) else {
@@ -24,7 +24,11 @@ pub fn run(args: &Explain, reporter: &mut Reporter) -> Result<Answer, Refusal> {
         return Err(reporter.usage(format!("an HTTP request needs TCP, not {service}")));
     }
     let manifests = input::for_report(&args.input, reporter)?;
-    let evaluator = Evaluator::new(&manifests.cluster).with_services(&manifests.services);
+    let names = domain_names::of_servers(&manifests, &[[from, to]]);
+    let cluster = names.resolved(&manifests.cluster);
+    let evaluator = Evaluator::new(&cluster)
+        .with_services(&manifests.services)
+        .with_domain_names(names.addresses().clone());
     let unresolved = evaluator.unresolved(from, to).into_iter().flatten();
     reporter.admit(unresolved.map(Into::into).collect(), false)?;
     let mut paths =
@@ -44,6 +48,12 @@ pub fn run(args: &Explain, reporter: &mut Reporter) -> Result<Answer, Refusal> {
                 _ => "PARTLY DENIED",
             };
             writeln!(out, "{headline}: {} -> {} {service}", Escaped(from), Escaped(to))?;
+            if !names.addresses().is_empty() {
+                writeln!(
+                    out,
+                    "  This is as if DNS had just answered the client, with a made-up address if none is known."
+                )?;
+            }
             verdict::write(out, &paths, &evaluator)?;
             request.iter().try_for_each(|request| write_answers(out, request, &answers))
         }

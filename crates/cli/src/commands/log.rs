@@ -15,23 +15,28 @@ use super::stats::mismatch;
 use crate::args::{Format, Log};
 use crate::diagnostics::Reporter;
 use crate::json::object_json;
-use crate::node::Node;
+use crate::node::{Node, check_layout};
 use crate::output::{self, Out, Pipe};
 use crate::verdict::rule_json;
 use crate::{Answer, Refusal, bridge};
 
 pub fn run(args: &Log, reporter: &mut Reporter) -> Result<Answer, Refusal> {
-    let node = Node::load(&args.flags, reporter)?;
+    let node = Node::on_bridge(&args.flags, reporter)?;
     bridge::runtime(reporter)?.block_on(follow(args, &node, reporter))
 }
 
 async fn follow(args: &Log, node: &Node, reporter: &mut Reporter) -> Result<Answer, Refusal> {
     let bridge = Bridge::new(args.target.options(&node.config));
-    let opened = async { Ok((bridge.counters().await?, bridge.denials().await?)) };
-    let (counters, mut denials) = match opened.await {
+    let counter_table = node.config.layout.counter_table();
+    let opened = async {
+        let flows = bridge.flows(|table| Some(table) == counter_table).await?;
+        Ok((flows, bridge.counters().await?, bridge.denials().await?))
+    };
+    let (flows, counters, mut denials) = match opened.await {
         Ok(opened) => opened,
         Err(error) => return Err(args.target.fail(error, Some(&node.compiler), reporter).await),
     };
+    check_layout(&node.config, &flows, reporter)?;
     reporter.report(mismatch(node, &counters));
     if !counters.iter().any(|counter| counter.logged) {
         let warning =

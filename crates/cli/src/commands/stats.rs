@@ -21,7 +21,7 @@ use crate::{Answer, Refusal, bridge};
 type Policies = BTreeMap<Option<ObjectKey>, Vec<(Option<RuleOrigin>, Counter)>>;
 
 pub fn run(args: &Stats, reporter: &mut Reporter) -> Result<Answer, Refusal> {
-    let node = Node::load(&args.flags, reporter)?;
+    let node = Node::on_bridge(&args.flags, reporter)?;
     let counters = bridge::runtime(reporter)?.block_on(async {
         match Bridge::new(args.target.options(&node.config)).counters().await {
             Ok(counters) => Ok(counters),

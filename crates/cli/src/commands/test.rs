@@ -15,7 +15,7 @@ use crate::diagnostics::Reporter;
 use crate::json::position_json;
 use crate::output::{self, Out};
 use crate::text::Escaped;
-use crate::{Answer, Refusal, input, verdict};
+use crate::{Answer, Refusal, domain_names, input, verdict};
 
 /// A line that does not hold, and the connections that get the other verdict.
 type Failure = (Expectation, Vec<evaluate::Path>);
@@ -29,13 +29,21 @@ pub fn run(args: &Test, reporter: &mut Reporter) -> Result<Answer, Refusal> {
         files = read(path, &mut expectations, reporter).and(files);
     }
     let manifests = manifests?;
+    let ends = Vec::from_iter(expectations.iter().map(|line| [&*line.client, &*line.server]));
+    let names = domain_names::of_servers(&manifests, &ends);
+    let cluster = names.resolved(&manifests.cluster);
     let evaluator = Evaluator::new(&manifests.cluster).with_services(&manifests.services);
+    // The answers that are assumed for names must not count for the lines that give addresses.
+    let by_name = (!names.addresses().is_empty())
+        .then(|| Evaluator::new(&cluster).with_domain_names(names.addresses().clone()));
 
     let mut passed = 0;
     let mut failures = Vec::new();
     let mut errors = Vec::new();
     for expectation in expectations {
-        match expectation.check(&evaluator) {
+        let by_name =
+            by_name.as_ref().filter(|_| names.addresses().contains_key(&expectation.server));
+        match expectation.check(by_name.unwrap_or(&evaluator)) {
             Ok(misses) if misses.is_empty() => passed += 1,
             Ok(misses) => failures.push((expectation, misses)),
             Err(found) => errors.extend(found),

@@ -10,13 +10,13 @@ use tenantflow::analyze::verify::{self, Difference, Error, Fault, Proof};
 use tenantflow::backend::{self, Bridge};
 use tenantflow::compile::flow::FlowTable;
 use tenantflow::compile::{Config, Pipeline};
-use tenantflow::model::read::decode_text;
+use tenantflow::model::read::{Manifests, decode_text};
 use tenantflow::model::{Cluster, Code, Diagnostic};
 
 use crate::args::{Format, NodeFlags, Verify};
 use crate::diagnostics::Reporter;
 use crate::input::{self, Kept};
-use crate::node::Sources;
+use crate::node::{Sources, check_layout};
 use crate::output::{self, Out};
 use crate::progress::Progress;
 use crate::text::{Escaped, count};
@@ -42,7 +42,7 @@ pub fn run(args: &Verify, reporter: &mut Reporter) -> Result<Answer, Refusal> {
 
 /// Reads the cluster as `compile` does. If it has no running pod, its workloads get stand-in pods,
 /// which are all on the node.
-fn on_one_node(flags: &NodeFlags, reporter: &mut Reporter) -> Result<Kept, Refusal> {
+fn on_one_node(flags: &NodeFlags, reporter: &mut Reporter) -> Result<Kept<Manifests>, Refusal> {
     let mut manifests = Kept::into_inner(input::for_report(&flags.input, reporter)?);
     if manifests.is_repository {
         input::move_pods_to(flags.switch.node.as_deref().unwrap_or("node"), &mut manifests.cluster);
@@ -51,14 +51,15 @@ fn on_one_node(flags: &NodeFlags, reporter: &mut Reporter) -> Result<Kept, Refus
             manifests.cluster.remove(key);
         }
     }
-    Ok(Kept::new(manifests.cluster))
+    Ok(Kept::new(manifests))
 }
 
 async fn live(args: &Verify, reporter: &mut Reporter) -> Result<Answer, Refusal> {
     let Verify { flags, target, .. } = args;
     let mut sources = Sources::read(flags, reporter)?;
+    let is_stage = args.uplink.is_none() && sources.follow_snapshot(reporter)?;
+    let has_ports = flags.switch.ports.is_some() || is_stage;
     let config = sources.config("");
-    let has_ports = flags.switch.ports.is_some() || flags.switch.stage_only;
     // Port security may be outside what is verified, and tells which port is the uplink.
     let wanted = |table| verify::reads_table(&config, table) || !has_ports;
     let flows = match Bridge::new(target.options(&config)).flows(wanted).await {
@@ -94,6 +95,7 @@ fn conclude(
     flows: &FlowTable,
     reporter: &mut Reporter,
 ) -> Result<Answer, Refusal> {
+    check_layout(config, flows, reporter)?;
     let outcome = match Progress::during("verifying", || verify::verify(cluster, config, flows)) {
         Ok(proof) => Ok(proof),
         Err(Error::Differs(difference)) => Err(difference),

@@ -87,6 +87,12 @@ fn cases() -> Vec<(&'static str, String, [&'static str; 2])> {
             ["tennant", "tenant"],
         ),
         (
+            "cluster-ip",
+            "{apiVersion: v1, kind: Service, metadata: {name: api}, spec: {clusterIP: 10.96.0.1}}\n".to_owned()
+                + &shop("podSelector: {}, egress: [{to: [ipBlock: {cidr: 10.96.0.0/12}]}, {ports: [{protocol: UDP, port: 53}]}]"),
+            ["10.96.0.0/12", "10.0.0.0/8"],
+        ),
+        (
             "no-dns",
             example("../recipes/default-deny.yaml").replace("UDP, port: 53", "UDP, port: 35"),
             ["35", "53"],
@@ -207,4 +213,56 @@ fn a_policy_that_only_audits_is_not_linted() {
     feed(CHECK, shop(never)).exits(1);
     let audit = "namespace: shop, annotations: {tenantflow.dev/mode: Audit}";
     feed(CHECK, shop(never).replace("namespace: shop", audit)).exits(0);
+}
+
+#[test]
+fn each_limit_of_an_api_server_is_a_finding_just_past_it() {
+    let list = |count: u16, item: &dyn Fn(u16) -> Value| Value::from_iter((1..=count).map(item));
+    let port = |number| json!({"tcp": {"destinationPort": {"number": number}}});
+    let cidr = |number| json!(format!("192.0.2.{number}/32"));
+    let rule = |to, ports| json!({"action": "Deny", "to": to, "protocols": ports});
+    let to = |cidrs| json!([{"networks": cidrs}]);
+    let cases: [(u16, &dyn Fn(u16) -> Value); 5] = [
+        (25, &|count| list(count, &|number| rule(to(list(1, &cidr)), json!([port(number)])))),
+        (25, &|count| {
+            json!([rule(list(count, &|number| json!({"networks": [cidr(number)]})), Value::Null)])
+        }),
+        (25, &|count| json!([rule(to(list(1, &cidr)), list(count, &port))])),
+        (25, &|count| json!([rule(to(list(count, &cidr)), Value::Null)])),
+        (
+            100,
+            &|count| json!([{"name": "é".repeat(count.into()), "action": "Deny", "to": to(list(1, &cidr))}]),
+        ),
+    ];
+    for (most, egress) in cases {
+        let policy = |count| {
+            let spec = json!({"tier": "Admin", "priority": 1, "subject": {"namespaces": {}}, "egress": egress(count)});
+            json!({"apiVersion": "policy.networking.k8s.io/v1alpha2", "kind": "ClusterNetworkPolicy", "metadata": {"name": "a"}, "spec": spec}).to_string()
+        };
+        feed(CHECK, policy(most)).succeeds();
+        feed(CHECK, policy(most + 1))
+            .exits(1)
+            .reports("finding[api-limit]")
+            .reports(&format!("at most {most}"));
+    }
+}
+
+#[test]
+fn a_field_of_the_experimental_crds_is_a_warning_that_can_be_silenced() {
+    let input =
+        admin("a", 1, "{action: Deny, from: [namespaces: {}], ports: [namedPort: metrics]}");
+    feed(CHECK, &input)
+        .exits(0)
+        .reports("warning[experimental-field]")
+        .prints("1 warning, 0 findings");
+    feed(&format!("{CHECK} --ignore experimental-field"), &input).succeeds();
+}
+
+#[test]
+fn namespaces_outside_every_tenant_are_one_finding() {
+    let namespaces = ["a", "b", "c"].map(|name| {
+        format!("---\n{{apiVersion: v1, kind: Namespace, metadata: {{name: {name}}}}}\n")
+    });
+    let input = example("../recipes/hard-tenancy.yaml") + &namespaces.concat();
+    feed(CHECK, input).exits(1).prints(" 1 finding").reports(r#"2 more: ["b", "c"]"#);
 }

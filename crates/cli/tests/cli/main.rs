@@ -9,6 +9,8 @@ mod compile;
 mod delegation;
 mod diagnostics;
 mod docs;
+mod domain_names;
+mod folders;
 mod graph;
 mod lints;
 mod manual;

@@ -122,3 +122,22 @@ fn an_audit_is_counted_and_logged_and_a_flood_spends_only_its_tenants_meter() {
         .prints(" 2             108    ingress rule 0 \"all\": would deny")
         .prints(" 1              54    ingress isolation");
 }
+
+#[test]
+fn a_snapshot_gives_the_node_and_layout_and_another_layout_is_refused() {
+    let host = Host::new();
+    let scratch = Scratch::new();
+    let layout = json!({"owned": ["xxreg1", "xxreg2"]}).to_string();
+    let file = scratch.file("layout.json", &layout);
+    host.run(&format!("apply {NODE} --stage-only --layout {file} --log-denials")).exits(0);
+    for command in ["log --limit 0", "verify --stage-only"] {
+        host.run(&format!("{command} {NODE}")).refuses("error[bad-layout]");
+    }
+
+    let annotations = json!({"tenantflow.dev/node": "node-1", "tenantflow.dev/layout": layout});
+    let list = json!({"apiVersion": "v1", "kind": "List", "metadata": {"annotations": annotations}, "items": []});
+    let input = format!("-f manifests -f {} --bridge br0", scratch.file("snapshot.json", list));
+    host.run(&format!("log --limit 0 {input}")).exits(0).reports("listening");
+    host.run(&format!("verify {input}")).succeeds().prints("VERIFIED");
+    host.run(&format!("stats {input}")).succeeds().prints("NetworkPolicy shop/db");
+}

@@ -156,3 +156,99 @@ fn a_key_that_a_workload_repeats_is_reported_once() {
     let run = feed(&format!("check {SHOP} -f -"), twice).exits(2);
     assert_eq!(run.err.matches("this key appears twice").count(), 1, "{}", run.err);
 }
+
+#[test]
+fn other_kinds_with_a_pod_template_are_workloads_too() {
+    let explain = format!("explain {SHOP} -f - shop/new shop/db tcp/5432");
+    for (version, kind) in [
+        ("apps/v1", "ReplicaSet"),
+        ("v1", "ReplicationController"),
+        ("argoproj.io/v1alpha1", "Rollout"),
+    ] {
+        let manifest = workload(kind, "").replace("apps/v1", version);
+        feed(&explain, &manifest).succeeds();
+        let owned = manifest.replace("name: new", "name: new, ownerReferences: [{name: web}]");
+        feed(&explain, owned).refuses("unknown-pod");
+    }
+    let odd = workload("Thing", "replicas: auto,").replace("apps/v1", "example.com/v1");
+    feed(&format!("graph {SHOP} -f -"), odd).exits(0).reports("warning[wrong-type]");
+}
+
+#[test]
+fn a_host_network_pod_with_an_address_hides_no_stand_in() {
+    let mut pod = pod("static", "node-1", &["192.0.2.1"]);
+    pod["spec"]["hostNetwork"] = true.into();
+    feed(&format!("verify {SHOP} -f -"), pod.to_string()).exits(0).prints("between 3 local pod");
+}
+
+#[test]
+fn a_selector_that_names_a_custom_resource_may_be_for_its_operators_pods() {
+    let resource = |namespace| {
+        let metadata = json!({"namespace": namespace, "name": "main"});
+        json!({"apiVersion": "kafka.strimzi.io/v1beta2", "kind": "Kafka", "metadata": metadata})
+    };
+    for (namespace, labels, status) in [
+        ("shop", json!({"strimzi.io/pool": "brokers"}), 0),
+        ("shop", json!({"app": "main-broker"}), 0),
+        ("shop", json!({"app": "kafka"}), 0),
+        ("shop", json!({"app": "wbe"}), 1),
+        ("blog", json!({"app": "main-broker"}), 1),
+    ] {
+        let selector = json!({"matchLabels": labels});
+        let as_peer = json!({"podSelector": {"matchLabels": {"app": "db"}}, "ingress": [{"from": [{"podSelector": selector}]}]});
+        for spec in [json!({"podSelector": selector}), as_peer] {
+            let input = lines([resource(namespace), policy("kafka", spec)]);
+            feed(&format!("check {SHOP} -f -"), input).exits(status);
+        }
+    }
+}
+
+#[test]
+fn a_custom_resource_that_is_named_after_a_workload_excuses_no_typo() {
+    let metadata = json!({"namespace": "shop", "name": "web"});
+    let certificate =
+        json!({"apiVersion": "cert-manager.io/v1", "kind": "Certificate", "metadata": metadata});
+    let typo = policy("typo", json!({"podSelector": {"matchLabels": {"app": "web-frontned"}}}));
+    feed(&format!("check {SHOP} -f -"), lines([certificate, typo])).exits(1);
+}
+
+#[test]
+fn replicas_that_policy_treats_alike_are_judged_and_shown_once() {
+    let replicas =
+        (0..200).map(|index| pod(&format!("web-{index}"), "node-1", &[&format!("10.0.0.{index}")]));
+    let from = json!([{"ipBlock": {"cidr": "10.0.0.0/24", "except": ["10.0.0.7/32"]}}]);
+    let input = lines(
+        replicas.chain([policy("all", json!({"podSelector": {}, "ingress": [{"from": from}]}))]),
+    );
+    let explain = "explain -f - shop/web shop/web tcp/80";
+    let text =
+        feed(explain, &input).exits(1).prints("10.0.0.7 -> 10.0.0.0 tcp/80: denied, like 198 more");
+    assert!(text.out.lines().count() < 40, "{}", text.out);
+    let report = feed(&format!("{explain} -o json"), &input).json();
+    let counts = report["connections"].as_array().unwrap().iter().map(|entry| &entry["count"]);
+    assert_eq!(Vec::from_iter(counts), [199, 199 * 199]);
+}
+
+#[test]
+fn a_service_without_a_selector_leads_to_the_ready_endpoints_of_its_slices() {
+    let service = json!({
+        "apiVersion": "v1", "kind": "Service", "metadata": {"namespace": "shop", "name": "own"},
+        "spec": {"clusterIP": "10.96.0.9", "ports": [{"name": "a", "port": 80}, {"name": "b", "port": 81}]},
+    });
+    for (first_is_ready, server) in [(true, "192.0.2.1"), (false, "192.0.2.2")] {
+        let slice = json!({
+            "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice",
+            "metadata": {"namespace": "shop", "name": "x", "labels": {"kubernetes.io/service-name": "own"}},
+            "ports": [{"name": "b", "port": 8081}, {"name": "a", "port": 8080}],
+            "endpoints": [
+                {"addresses": ["192.0.2.1"], "conditions": {"ready": first_is_ready}},
+                {"addresses": ["192.0.2.2"], "conditions": {"ready": false, "terminating": true}},
+            ],
+        });
+        let explain = format!("explain {SHOP} -f - shop/web 10.96.0.9 tcp/80 -o json");
+        let report = feed(&explain, lines([service.clone(), slice])).succeeds().json();
+        let found = report["connections"].as_array().unwrap().iter();
+        let found = found.map(|entry| json!([entry["server"], entry["service"]]));
+        assert_eq!(Value::from_iter(found), json!([[server, "tcp/8080"]]));
+    }
+}

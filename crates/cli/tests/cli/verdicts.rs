@@ -49,6 +49,7 @@ fn explain_as_json() {
         "position": {"file": "manifests/policy.yaml", "line": 32, "column": 1},
     });
     let connection = json!({
+        "count": 1,
         "network": "default",
         "request": null, "via": [], "client": "192.0.2.7", "server": "10.244.1.6", "service": "udp/53",
         "allowed": false,

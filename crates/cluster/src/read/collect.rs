@@ -8,9 +8,13 @@ use tenantflow_manifest::limits::CappedDiagnostics;
 use tenantflow_manifest::parse::{Builder, ParseError, Sink};
 use tenantflow_manifest::tree::{Id, Tree};
 
-use super::reports::{self, ClusterService};
+use super::custom::CustomResource;
+use super::reports;
+use super::repository;
+use super::services::{self, ClusterService, Endpoint};
+use super::snapshot::Snapshot;
 use super::workloads::Workload;
-use crate::{Cidr, Diagnostic, Object, ObjectKey};
+use crate::{Cidr, Diagnostic, Object, ObjectKey, Severity};
 
 /// A list whose items are read before its end, and so perhaps before its `kind`.
 struct List {
@@ -27,6 +31,9 @@ pub(super) struct Decoded {
     pub pod_cidrs: Vec<Cidr>,
     pub ignored: Vec<(ObjectKey, String)>,
     pub services: Vec<ClusterService>,
+    pub endpoints: Vec<Endpoint>,
+    pub snapshots: Vec<Snapshot>,
+    pub custom_resources: Vec<CustomResource>,
     pub workloads: Vec<Workload>,
     /// The faults of Services and workloads. Only reports show them, as no verdict depends on those.
     pub report_diagnostics: Vec<Diagnostic>,
@@ -41,6 +48,10 @@ pub(super) struct Collector<'i> {
     pub first_abort: Option<usize>,
     /// Whether there was any document but empty ones.
     pub has_document: bool,
+    /// Whether anything may be meant as a Kubernetes object, so that this is no file of another tool.
+    pub resembles_object: bool,
+    /// If nothing is, a warning about a policy that is deeper inside.
+    pub nested_policy: Option<Diagnostic>,
     /// Some items were read under a wrong guess of their list's `kind`.
     pub misread: bool,
     lists: Vec<List>,
@@ -66,9 +77,14 @@ impl<'i> Collector<'i> {
         let context = Context::new(tree, id, self.input);
         let root = context.root();
         self.has_document |= tree.children(id).next().is_some();
+        self.resembles_object = self.resembles_object || repository::resembles_object(root);
+        if !self.resembles_object && self.nested_policy.is_none() {
+            self.nested_policy = repository::nested_policy(root);
+        }
         let mut object = None;
         if let Some(list) = decode::List::read(root) {
             self.decoded.pod_cidrs.extend(list.pod_cidrs);
+            self.decoded.snapshots.extend(Snapshot::read(root));
             // Only items that came by a merge key are still in the tree.
             for item in list.items.into_iter().map(Field::id) {
                 self.decode(tree, item, &list.item_type);
@@ -87,9 +103,18 @@ impl<'i> Collector<'i> {
             let codes = reports::ignored_codes(root).map(|code| (object.key(), code.to_owned()));
             self.decoded.ignored.extend(codes);
         } else if self.aborting.is_none() {
-            self.decoded.services.extend(reports::service(root, items));
-            self.decoded.workloads.extend(reports::workload(root, items));
-            self.decoded.report_diagnostics.extend(context.finish());
+            self.decoded.services.extend(services::service(root, items));
+            self.decoded.endpoints.extend(services::endpoints(root, items).into_iter().flatten());
+            let mut workload = reports::workload(root, items);
+            let mut faults = context.finish();
+            if let Some(resource) = reports::custom_resource(root, items) {
+                self.decoded.custom_resources.push(resource);
+                // Its template only looks like a pod's, so what does not fit is not known to be wrong.
+                workload.take_if(|_| faults.iter().any(Diagnostic::is_error));
+                faults.iter_mut().for_each(|fault| fault.severity = Severity::Warning);
+            }
+            self.decoded.workloads.extend(workload);
+            self.decoded.report_diagnostics.extend(faults);
         }
         self.decoded.objects.extend(object.map(Box::new));
     }
@@ -123,6 +148,8 @@ impl Sink for Collector<'_> {
 
     /// Decodes a document, or an item of the list with this number.
     fn manifest(&mut self, tree: &Tree<'_>, id: Id, list: Option<usize>) {
+        // No tool keeps its settings in a bare word, but a damaged manifest may parse as one.
+        self.resembles_object |= list.is_none() && tree.text(id).is_some();
         let mut items = ItemType::Own;
         if let Some(list) = list.map(|number| &mut self.lists[number]) {
             let has = |key| {

@@ -24,8 +24,13 @@
 
 mod collect;
 mod copies;
+mod custom;
+mod kustomization;
 mod reports;
+mod repository;
 mod serde_formats;
+mod services;
+mod snapshot;
 mod watch;
 mod workloads;
 
@@ -35,10 +40,13 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use collect::{Collector, Decoded};
-pub use reports::ClusterService;
+pub use custom::CustomResource;
+use kustomization::Kustomizations;
+pub use services::ClusterService;
+pub use snapshot::Snapshot;
 pub use tenantflow_manifest::decode_text;
 use tenantflow_manifest::parse::{json, yaml};
-use tenantflow_manifest::{Input, files, limits};
+use tenantflow_manifest::{DEFAULT_NAMESPACE, Input, files, limits};
 pub use watch::{WatchChange, WatchEvent, watch_event};
 
 use crate::{Cidr, Cluster, Code, Diagnostic, Object, ObjectKey, Quarantine};
@@ -51,8 +59,12 @@ pub struct Manifests {
     pub cluster: Cluster,
     /// The faults of each file in turn, then those of the cluster as a whole.
     pub diagnostics: Vec<Diagnostic>,
+    /// One entry for each agent's snapshot in the input.
+    pub snapshots: Vec<Snapshot>,
     /// The Services, after [`Reader::finish_for_reports`].
     pub services: Vec<ClusterService>,
+    /// The objects of other products' kinds that are not named after a workload, after [`Reader::finish_for_reports`].
+    pub custom_resources: Vec<CustomResource>,
     /// The pods that [`Reader::finish_for_reports`] added for workloads.
     pub stand_ins: Vec<ObjectKey>,
     /// Whether [`Reader::finish_for_reports`] found no running pod, and so gave each Pod an address too.
@@ -72,17 +84,21 @@ impl Manifests {
 #[derive(Debug, Clone)]
 pub struct Reader {
     size_limit: u64,
+    default_namespace: String,
     decoded: Decoded,
     /// The result so far, which has only the time and the diagnostics.
     manifests: Manifests,
 }
 
-/// What becomes of text that holds no document.
-#[derive(Clone, Copy, PartialEq)]
-enum Empty {
-    Refused,
-    /// For the files of a folder, which no one has named.
-    Skipped,
+/// How some text came to be read.
+#[derive(PartialEq)]
+enum Origin {
+    /// The user named it, so it must hold manifests.
+    Named,
+    /// It is in a folder, which may also hold empty files and those of other tools.
+    InFolder,
+    /// The same, but Kustomize would leave it out. So it is this error if it has objects.
+    Omitted(Box<Diagnostic>),
 }
 
 impl Default for Reader {
@@ -94,7 +110,12 @@ impl Default for Reader {
 impl Reader {
     /// A reader that refuses a file or stream of more than `bytes`. The default is 8 GiB.
     pub fn with_size_limit(bytes: u64) -> Self {
-        Self { size_limit: bytes, decoded: Decoded::default(), manifests: Manifests::default() }
+        Self {
+            size_limit: bytes,
+            default_namespace: DEFAULT_NAMESPACE.to_owned(),
+            decoded: Decoded::default(),
+            manifests: Manifests::default(),
+        }
     }
 
     /// Reads YAML or JSON. Diagnostics call it `name`.
@@ -102,20 +123,36 @@ impl Reader {
     /// Text that holds no document is an error, as that is what a failed export leaves. An empty
     /// `List` is fine.
     pub fn read(&mut self, name: &str, bytes: &[u8]) {
-        self.read_text(name, bytes, Empty::Refused);
+        self.read_text(name, bytes, Origin::Named);
     }
 
     /// Reads a file, or the `.yaml`, `.yml` and `.json` files under a folder, in name order.
     ///
     /// Hidden entries are skipped. Symbolic links are followed, and each folder is read once. A file
-    /// that holds no document is an error if `path` names it, and is skipped in a folder.
+    /// that holds no Kubernetes object is an error if `path` names it, and is skipped in a folder.
+    /// Helm's templates are an error, and so is a folder whose files Kustomize would change.
     pub fn read_path(&mut self, path: &Path) {
-        if !path.is_dir() {
-            return self.read_file(path, Empty::Refused);
+        let diagnostics = &mut self.manifests.diagnostics;
+        if let Some(found) = kustomization::check_named(path) {
+            let is_refused = found.is_error();
+            diagnostics.push(found);
+            if is_refused {
+                return;
+            }
         }
-        for found in files::under(path) {
+        if !path.is_dir() {
+            return self.read_file(path, Origin::Named);
+        }
+        let found = Vec::from_iter(files::under(path));
+        let readable = Vec::from_iter(found.iter().flatten().cloned());
+        let kustomizations = Kustomizations::new(path, &readable, diagnostics);
+        for found in found {
             match found {
-                Ok(file) => self.read_file(&file, Empty::Skipped),
+                Ok(file) if kustomizations.refuses(&file) => {}
+                Ok(file) => {
+                    let omission = kustomizations.omission(&file).map(Box::new);
+                    self.read_file(&file, omission.map_or(Origin::InFolder, Origin::Omitted));
+                }
                 Err(error) => self.manifests.diagnostics.push(error),
             }
         }
@@ -129,21 +166,38 @@ impl Reader {
         }
     }
 
-    fn read_file(&mut self, path: &Path, empty: Empty) {
-        match files::load_file(path, self.size_limit) {
-            Ok(bytes) => self.read_text(&path.to_string_lossy(), &bytes, empty),
-            Err(error) => self.manifests.diagnostics.push(*error),
+    fn read_file(&mut self, path: &Path, origin: Origin) {
+        let bytes = match files::load_file(path, self.size_limit) {
+            Ok(bytes) => bytes,
+            Err(error) => return self.manifests.diagnostics.push(*error),
+        };
+        match repository::chart_of(path, &bytes).map(|chart| repository::needs_helm(&chart)) {
+            Some(error) if self.manifests.diagnostics.contains(&error) => {}
+            Some(error) => self.manifests.diagnostics.push(error),
+            None => self.read_text(&path.to_string_lossy(), &bytes, origin),
         }
     }
 
-    fn read_text(&mut self, name: &str, bytes: &[u8], empty: Empty) {
+    fn read_text(&mut self, name: &str, bytes: &[u8], origin: Origin) {
         if let Err(error) = files::check_size(name, bytes.len() as u64, self.size_limit) {
             return self.manifests.diagnostics.push(*error);
         }
-        let input = Input::new(name, 1, bytes);
+        let namespace = self.default_namespace.clone();
+        let mut input = Input::new(name, 1, bytes);
+        input.default_namespace = &namespace;
         self.manifests.diagnostics.extend(input.encoding_error());
         let found = parse(&input);
-        if empty == Empty::Refused && !found.has_document && found.diagnostics.list.is_empty() {
+        let may_have_object = found.resembles_object
+            || found.first_abort.is_some() && repository::mentions_object(&input.text);
+        if origin != Origin::Named && !may_have_object {
+            return self.manifests.diagnostics.extend(found.nested_policy);
+        }
+        if let Origin::Omitted(error) = &origin
+            && !(found.decoded.objects.is_empty() && found.decoded.workloads.is_empty())
+        {
+            return self.manifests.diagnostics.push((**error).clone());
+        }
+        if origin == Origin::Named && !found.has_document && found.diagnostics.list.is_empty() {
             let error = Diagnostic::error(Code::EmptyFile, format!("{name} holds no document"));
             let help = "if an export wrote it, that failed; to give no objects, use an empty List";
             self.manifests.diagnostics.push(error.with_help(help));
@@ -154,6 +208,11 @@ impl Reader {
     /// Adds to the cluster's [pod ranges](crate::Objects::pod_cidrs), before the objects are held against them.
     pub fn add_pod_cidrs(&mut self, cidrs: impl IntoIterator<Item = Cidr>) {
         self.decoded.pod_cidrs.extend(cidrs);
+    }
+
+    /// Sets the namespace of the objects that give none, for what is read from now on.
+    pub fn set_default_namespace(&mut self, namespace: impl Into<String>) {
+        self.default_namespace = namespace.into();
     }
 
     /// Sets the cluster's [time](Cluster::now), likewise.
@@ -167,6 +226,9 @@ impl Reader {
         self.decoded.pod_cidrs.append(&mut decoded.pod_cidrs);
         self.decoded.ignored.append(&mut decoded.ignored);
         self.decoded.services.append(&mut decoded.services);
+        self.decoded.custom_resources.append(&mut decoded.custom_resources);
+        self.decoded.endpoints.append(&mut decoded.endpoints);
+        self.manifests.snapshots.append(&mut decoded.snapshots);
         self.decoded.workloads.append(&mut decoded.workloads);
         self.decoded.report_diagnostics.append(&mut decoded.report_diagnostics);
     }
@@ -176,8 +238,8 @@ impl Reader {
         self.assemble(false)
     }
 
-    /// The same, with Services, and with pods that stand in for each Deployment, StatefulSet, DaemonSet,
-    /// Job and CronJob that has none running. Their addresses are made up, so never install flows for them.
+    /// The same, with Services, and with pods that stand in for each Deployment or other
+    /// workload that has none running. Their addresses are made up, so never install flows for them.
     pub fn finish_for_reports(self) -> Manifests {
         self.assemble(true)
     }
@@ -208,8 +270,10 @@ impl Reader {
                 quarantines.extend(Quarantine::of(&workload.template.clone().into()));
             }
             manifests.services = decoded.services;
+            services::attach(&mut manifests.services, &decoded.endpoints);
             manifests.is_repository = workloads::is_repository(cluster);
             manifests.stand_ins = workloads::add_stand_ins(cluster, decoded.workloads, diagnostics);
+            manifests.custom_resources = custom::without_pods(decoded.custom_resources, cluster);
         }
         quarantines.sort();
         quarantines.dedup();

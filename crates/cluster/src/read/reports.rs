@@ -1,30 +1,13 @@
-//! This module reads what only reports need: workloads, Services, and the lints that an object
+//! This module reads what only reports need: workloads, custom resources, and the lints that an object
 //! silences. None of it bears on a verdict, so its faults never keep policy from a switch.
-
-use std::net::IpAddr;
 
 use tenantflow_manifest::decode::{Field, ItemType, Metadata};
 
+use super::custom::CustomResource;
 use super::workloads::{Workload, WorkloadKind};
-use crate::{Kind, PortMatch, Selector, Service, read_labels, read_pod, read_protocol};
+use crate::{Kind, read_pod};
 
 const IGNORE_ANNOTATION: &str = "tenantflow.dev/ignore";
-
-/// A Service. It bears on no verdict, and serves only to name a server.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct ClusterService {
-    /// The namespace.
-    pub namespace: String,
-    /// The name.
-    pub name: String,
-    /// The labels of its pods, unless it lists its endpoints itself.
-    pub selector: Option<Selector>,
-    /// Its cluster IPs.
-    pub addresses: Vec<IpAddr>,
-    /// Its ports, each with its target port.
-    pub ports: Vec<(Service, PortMatch)>,
-}
 
 /// The codes of the lints that a manifest silences.
 pub(super) fn ignored_codes(root: Field<'_>) -> impl Iterator<Item = &str> {
@@ -35,6 +18,7 @@ pub(super) fn ignored_codes(root: Field<'_>) -> impl Iterator<Item = &str> {
 /// Decodes the manifest if it is a workload.
 pub(super) fn workload(root: Field<'_>, items: &ItemType) -> Option<Workload> {
     const POD: &[&str] = &["spec", "template"];
+    const CONTAINERS: &[&str] = &["spec", "template", "spec", "containers"];
     const JOB_POD: &[&str] = &["spec", "jobTemplate", "spec", "template"];
     // Each kind, the way to its pod template, and how many pods it has if it does not say.
     let (kind, path, usual_replicas) = match type_of(root, items)? {
@@ -43,6 +27,15 @@ pub(super) fn workload(root: Field<'_>, items: &ItemType) -> Option<Workload> {
         ("apps/v1", "StatefulSet") => (WorkloadKind::StatefulSet, POD, 1),
         ("batch/v1", "CronJob") => (WorkloadKind::CronJob, JOB_POD, 1),
         ("batch/v1", "Job") => (WorkloadKind::Job, POD, 1),
+        // In a dump, the owner of each of these stands for its pods, and old revisions have none.
+        _ if descend(root, &["metadata", "ownerReferences"]).is_some_and(Field::is_list) => {
+            return None;
+        }
+        ("apps/v1", "ReplicaSet") => (WorkloadKind::ReplicaSet, POD, 1),
+        ("v1", "ReplicationController") => (WorkloadKind::ReplicationController, POD, 1),
+        (version, _) if custom_group(version).is_some() && descend(root, CONTAINERS).is_some() => {
+            (WorkloadKind::Custom, POD, 1)
+        }
         _ => return None,
     };
     let mut metadata = metadata(root)?;
@@ -55,39 +48,26 @@ pub(super) fn workload(root: Field<'_>, items: &ItemType) -> Option<Workload> {
     Some(Workload { kind, replicas, first_ordinal, template: read_pod(pod, metadata) })
 }
 
-/// Decodes the manifest if it is a Service.
-pub(super) fn service(root: Field<'_>, items: &ItemType) -> Option<ClusterService> {
-    let ("v1", "Service") = type_of(root, items)? else { return None };
-    let metadata = metadata(root)?;
-    let spec = root.fields().require("spec")?.mapping()?;
-    let listed = spec.get("clusterIPs").into_iter().flat_map(Field::children);
-    let addresses = listed.chain(spec.get("clusterIP"));
-    Some(ClusterService {
-        namespace: metadata.namespace(),
-        name: metadata.name,
-        selector: spec.get("selector").map(read_labels).map(Selector::matching),
-        addresses: addresses.filter_map(|field| field.peek()?.parse().ok()).collect(),
-        ports: spec.each("ports", service_port),
+/// The identity of the manifest, if its kind is another product's. It reports nothing.
+pub(super) fn custom_resource(root: Field<'_>, items: &ItemType) -> Option<CustomResource> {
+    let (version, kind) = type_of(root, items)?;
+    let text = |key| descend(root, &["metadata", key])?.peek().filter(|text| !text.is_empty());
+    Some(CustomResource {
+        group: custom_group(version)?.to_owned(),
+        kind: kind.to_owned(),
+        namespace: text("namespace").unwrap_or(root.default_namespace()).to_owned(),
+        name: text("name").or(text("generateName")).unwrap_or(kind).to_owned(),
     })
 }
 
-fn service_port(field: Field<'_>) -> Option<(Service, PortMatch)> {
-    let entry = field.mapping()?;
-    let protocol = read_protocol(entry)?;
-    let number = entry.require("port")?.port()?;
-    let target = match entry.get("targetPort") {
-        Some(name) if !name.is_number() => PortMatch::Named(Some(protocol), name.text()?.into()),
-        // Go writes 0 for none.
-        given => {
-            let given = given.filter(|field| field.integer() != Some(0)).and_then(Field::port);
-            PortMatch::Range(protocol, given.unwrap_or(number).into())
-        }
-    };
-    Some((Service::Port(protocol, number), target))
+/// The group of an `apiVersion`, unless that is one of Kubernetes' own.
+fn custom_group(version: &str) -> Option<&str> {
+    let (group, _) = version.split_once('/')?;
+    (group.contains('.') && !group.ends_with(".k8s.io")).then_some(group)
 }
 
 /// The manifest's `apiVersion` and `kind`, or else those that its list gives it.
-fn type_of<'t>(root: Field<'t>, items: &'t ItemType) -> Option<(&'t str, &'t str)> {
+pub(super) fn type_of<'t>(root: Field<'t>, items: &'t ItemType) -> Option<(&'t str, &'t str)> {
     match (["apiVersion", "kind"].map(|key| root.child(key)?.peek()), items) {
         ([Some(version), Some(kind)], _) => Some((version, kind)),
         (_, ItemType::Typed(version, kind)) => Some((version, kind)),
@@ -96,7 +76,7 @@ fn type_of<'t>(root: Field<'t>, items: &'t ItemType) -> Option<(&'t str, &'t str
 }
 
 /// Reads the names as a Pod's. A `generateName` serves where there is no `name`.
-fn metadata(root: Field<'_>) -> Option<Metadata<'_>> {
+pub(super) fn metadata(root: Field<'_>) -> Option<Metadata<'_>> {
     let has = |key| descend(root, &["metadata", key]).is_some();
     let key = if has("generateName") && !has("name") { "generateName" } else { "name" };
     let mut metadata = Metadata::named_by(key, root.fields(), Kind::Pod)?;
@@ -104,6 +84,6 @@ fn metadata(root: Field<'_>) -> Option<Metadata<'_>> {
     Some(metadata)
 }
 
-fn descend<'t>(root: Field<'t>, path: &[&str]) -> Option<Field<'t>> {
+pub(super) fn descend<'t>(root: Field<'t>, path: &[&str]) -> Option<Field<'t>> {
     path.iter().try_fold(root, |field, key| field.child(key))
 }

@@ -21,7 +21,11 @@ pub(super) enum WorkloadKind {
     DaemonSet,
     Deployment,
     Job,
+    ReplicaSet,
+    ReplicationController,
     StatefulSet,
+    /// Another product's kind that has a pod template, such as Argo's Rollout.
+    Custom,
 }
 
 #[derive(Debug, Clone)]
@@ -52,7 +56,12 @@ impl Workload {
                     pod.labels.insert("job-name", name);
                     pod.labels.insert("batch.kubernetes.io/job-name", name);
                 }
-                WorkloadKind::CronJob | WorkloadKind::DaemonSet | WorkloadKind::Deployment => {}
+                WorkloadKind::CronJob
+                | WorkloadKind::DaemonSet
+                | WorkloadKind::Deployment
+                | WorkloadKind::ReplicaSet
+                | WorkloadKind::ReplicationController
+                | WorkloadKind::Custom => {}
             }
             pod
         })
@@ -65,12 +74,14 @@ impl Workload {
             && template.labels.iter().all(|(key, value)| pod.labels.get(key) == Some(value))
             && template.ports.iter().all(|port| pod.ports.contains(port))
             && pod.account() == template.account()
+            && pod.host_network == template.host_network
     }
 }
 
-/// Whether no pod has an address, so that the manifests are not from a running cluster.
+/// Whether no pod that policy governs has an address, so that the manifests are not from a running cluster.
 pub(super) fn is_repository(cluster: &Cluster) -> bool {
-    pod_addresses(cluster).next().is_none()
+    cluster.pods().all(|pod| pod.host_network || pod.addresses.is_empty())
+        && cluster.attachments().all(|attachment| attachment.addresses.is_empty())
 }
 
 fn pod_addresses(cluster: &Cluster) -> impl Iterator<Item = &IpAddr> {

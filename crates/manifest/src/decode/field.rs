@@ -11,7 +11,7 @@ use std::iter;
 use super::spelling::quote;
 use crate::limits::CappedDiagnostics;
 use crate::tree::{Id, Node, Tree, Value};
-use crate::{Code, Diagnostic, Input, ObjectKey, Source};
+use crate::{Code, DEFAULT_NAMESPACE, Diagnostic, Input, ObjectKey, Source};
 
 /// The state of decoding one manifest.
 pub struct Context<'t> {
@@ -87,6 +87,11 @@ impl<'t> Field<'t> {
     #[inline]
     pub fn peek(self) -> Option<&'t str> {
         self.context.tree.text(self.id)
+    }
+
+    /// The namespace of an object that gives none.
+    pub fn default_namespace(self) -> &'t str {
+        self.context.input.map_or(DEFAULT_NAMESPACE, |input| input.default_namespace)
     }
 
     /// Whether `text` holds a stand-in for bytes that were not text.

@@ -58,7 +58,7 @@ impl<'t> Metadata<'t> {
                 Some(field) => name(field, Kind::Namespace)?,
                 // The namespace may be in the part that was lost.
                 None if field.unwrap_or(manifest.field).node().truncated => return None,
-                None => "default",
+                None => manifest.field.default_namespace(),
             });
         }
         let name = match given {

@@ -18,3 +18,4 @@ pub use mapping::{Fields, excludes};
 pub use metadata::Metadata;
 pub use spec::Spec;
 pub use type_meta::ItemType;
+pub use type_meta::nearest;

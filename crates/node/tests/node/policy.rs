@@ -2,6 +2,9 @@
 //!
 //! Policy must hold on one node, across nodes, through a Service, and from a new pod's first packet.
 
+use tenantflow::analyze::verify;
+use tenantflow::compile::{Compiler, Config};
+use tenantflow::model::RuleName;
 use tenantflow::model::evaluate::Evaluator;
 use tenantflow::model::read::Reader;
 
@@ -64,9 +67,9 @@ fn each_kind_of_policy_holds_on_and_across_nodes_and_through_a_service() {
     // The snapshot gives the verdicts that the node enforces.
     let mut reader = Reader::default();
     reader.read("snapshot", &lab.nodes[0].agent("snapshot").output().unwrap().stdout);
-    let snapshot = reader.finish();
+    let snapshot = reader.finish_for_reports();
     assert_eq!((&snapshot.diagnostics[..], snapshot.cluster.pod_cidrs().len()), (&[][..], 4));
-    let evaluator = Evaluator::new(&snapshot.cluster);
+    let evaluator = Evaluator::new(&snapshot.cluster).with_services(&snapshot.services);
     for (client, allowed) in
         [("blog/web-1", true), ("blog/web-2", true), ("shop/web-2", false), ("10.244.1.1", true)]
     {
@@ -78,7 +81,26 @@ fn each_kind_of_policy_holds_on_and_across_nodes_and_through_a_service() {
                 .all(|connection| evaluator.evaluate(connection).is_allowed() == allowed),
             "{client}"
         );
+        let paths = evaluator.paths(client, &service[0].to_string(), "tcp/8080".parse().unwrap());
+        let ends =
+            paths.unwrap().into_iter().map(|path| (path.connection.server, path.is_allowed()));
+        assert_eq!(Vec::from_iter(ends), [(db.addresses[0], allowed)], "{client}");
     }
+
+    // It also has all that is needed to prove the bridge's flows, and to find one that has changed.
+    let [agent] = &snapshot.snapshots[..] else { panic!("{:?}", snapshot.snapshots) };
+    let layout = serde_json::from_str(agent.layout.as_ref().unwrap()).unwrap();
+    let config = Config::stage(&agent.node, layout);
+    let dump = lab.nodes[0].ovs("ovs-ofctl -O OpenFlow15 dump-flows br-tenantflow");
+    let mut flows = verify::read_dump("dump", &dump, &config).unwrap();
+    verify::verify(&snapshot.cluster, &config, &flows).unwrap();
+    let compiler = Compiler::new(snapshot.cluster.clone(), config.clone()).unwrap();
+    let isolation = flows.iter().find(|flow| {
+        let rule = compiler.rule(flow.cookie());
+        rule.is_some_and(|rule| rule.rule == RuleName::Isolation)
+    });
+    flows.remove(&isolation.unwrap().key().clone());
+    assert!(verify::verify(&snapshot.cluster, &config, &flows).is_err());
 
     lab.api.kubectl("delete networkpolicy db -n shop", "");
     lab.api.kubectl("label namespace blog tenant=red --overwrite", "");

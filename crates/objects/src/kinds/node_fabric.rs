@@ -109,11 +109,11 @@ impl Resource for Fabric {
             .iter()
             .map(|(name, port)| json!({"physicalNetwork": name, "ofport": port}));
         let peers = self.peers.iter().map(|(node, Peer { local, remote, pod_cidrs })| {
-    json!({"node": node, "local": local, "remote": remote, "podCIDRs": strings(pod_cidrs)})
-});
+            json!({"node": node, "local": local, "remote": remote, "podCIDRs": strings(pod_cidrs)})
+        });
         let gateways = self.gateways.iter().map(|((network, address), mac)| {
-    json!({"network": network, "address": address, "mac": mac.to_string()})
-});
+            json!({"network": network, "address": address, "mac": mac.to_string()})
+        });
         json!({"spec": sparse(json!({
             "uplinks": Value::from_iter(uplinks),
             "tunnel": self.tunnel,

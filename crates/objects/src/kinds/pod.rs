@@ -252,7 +252,9 @@ fn controller<'t>(metadata: Fields<'t>, labels: &Labels) -> Option<&'t str> {
     let owner = metadata.get("ownerReferences")?.children().next()?;
     let [kind, name] = ["kind", "name"].map(|key| owner.child(key)?.peek());
     let is_generated = |suffix: &str| match kind {
-        Some("ReplicaSet") => labels.get("pod-template-hash") == Some(suffix),
+        Some("ReplicaSet") => ["pod-template-hash", "rollouts-pod-template-hash"]
+            .into_iter()
+            .any(|key| labels.get(key) == Some(suffix)),
         // A CronJob names each Job after the minute for which it was due.
         Some("Job") => suffix.len() >= 8 && suffix.bytes().all(|byte| byte.is_ascii_digit()),
         _ => false,

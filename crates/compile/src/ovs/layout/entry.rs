@@ -2,7 +2,7 @@
 //! its own egress and ingress checks gives the stage one for each direction.
 
 /// An entry point of the stage, and the exit that goes with it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct Passage {
     /// The table to which the host sends packets. The stage fills it.

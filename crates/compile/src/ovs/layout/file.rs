@@ -1,14 +1,14 @@
-//! Reads the layout file, whose fields and numbers are written as in `ovs-ofctl`. A field that is
+//! Reads and writes the layout file, whose fields and numbers are written as in `ovs-ofctl`. A field that is
 //! left out gets its default, and an unknown field is an error.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Conntrack, Layout, Networks, Passage, Passages, PodZones, ProviderLayout};
 use crate::flow::{Field, Meter, Register, Subfield, Term, Zone};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct LayoutFile {
     tables: Option<Vec<Scalar>>,
@@ -30,7 +30,7 @@ pub(super) struct LayoutFile {
     provider: Option<ProviderFile>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 struct ProviderFile {
     ingress: Option<Passage>,
@@ -41,35 +41,35 @@ struct ProviderFile {
     scratch: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 struct LogFile {
     meter: Option<u32>,
     rate: Option<u32>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Serialize)]
 #[serde(untagged, expecting = "expected a number from 0 to 65535, or a string")]
 enum Scalar {
     Number(u16),
     Text(String),
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Serialize)]
 #[serde(untagged, expecting = "expected a zone from 1 to 57344, or false")]
 enum PodZonesFile {
     From(u16),
     Wanted(bool),
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 enum Runner {
     Stage,
     Host,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 struct NetworksFile {
     field: String,
@@ -133,6 +133,60 @@ impl TryFrom<LayoutFile> for Layout {
                 Meter::new(meter.unwrap_or(default.id), rate.unwrap_or(default.rate))
             }),
         })
+    }
+}
+
+impl From<Layout> for LayoutFile {
+    fn from(layout: Layout) -> Self {
+        let tables = |tables: BTreeSet<u8>| {
+            Some(tables.into_iter().map(|table| Scalar::Number(table.into())).collect())
+        };
+        let names = |set: BTreeSet<Register>| Some(set.iter().map(Register::to_string).collect());
+        let (both, egress, ingress) = match layout.passages {
+            Passages::Both(both) => (Some(both), None, None),
+            Passages::PerSide { egress, ingress } => (None, Some(egress), Some(ingress)),
+        };
+        let (conntrack, zone) = match layout.conntrack {
+            Conntrack::Host => (Runner::Host, None),
+            Conntrack::Stage(Zone::Fixed(zone)) => (Runner::Stage, Some(Scalar::Number(zone))),
+            Conntrack::Stage(Zone::Field(field)) => {
+                (Runner::Stage, Some(Scalar::Text(field.to_string())))
+            }
+        };
+        Self {
+            tables: tables(layout.tables),
+            entry: both.map(|both| both.entry),
+            accept: both.map(|both| both.accept),
+            egress,
+            ingress,
+            deny: layout.deny,
+            owned: names(layout.owned),
+            borrowed: names(layout.borrowed),
+            cookie: Some(format!("{:#x}/{:#x}", layout.cookie, layout.cookie_mask)),
+            host_origin: layout
+                .host_origin
+                .map(|Term { field, value, mask, .. }| format!("{field}={value:#x}/{mask:#x}")),
+            conntrack: Some(conntrack),
+            zone,
+            pod_zones: match layout.pod_zones {
+                PodZones::Auto => None,
+                PodZones::From(first) => Some(PodZonesFile::From(first)),
+                PodZones::Off => Some(PodZonesFile::Wanted(false)),
+            },
+            networks: layout
+                .networks
+                .map(|Networks { field, ids }| NetworksFile { field: field.to_string(), ids }),
+            log: layout.log.map(|meter| LogFile { meter: Some(meter.id), rate: Some(meter.rate) }),
+            answer_mark: layout.answer_mark,
+            provider: layout.provider.map(|provider| ProviderFile {
+                ingress: Some(provider.ingress),
+                egress: Some(provider.egress),
+                inbound: Some(provider.inbound),
+                tables: tables(provider.tables),
+                zones: Some(provider.zones),
+                scratch: Some(provider.scratch.to_string()),
+            }),
+        }
     }
 }
 

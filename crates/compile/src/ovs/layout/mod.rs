@@ -16,7 +16,7 @@ pub use pod_zones::PodZones;
 pub(crate) use pod_zones::has_standalone_network_among;
 pub use provider::ProviderLayout;
 
-use crate::flow::{Field, Match, Meter, Register, Subfield, Term, Zone};
+use crate::flow::{Field, FlowTable, Match, Meter, Register, Subfield, Term, Zone};
 
 use crate::ovs::pipeline::control;
 
@@ -46,8 +46,8 @@ pub struct Networks {
 /// The tables, registers and conventions with which the policy stage is a guest in a pipeline.
 ///
 /// It deserializes from the layout file, in which every field is optional.
-#[derive(Debug, Clone, PartialEq, Eq, serde::Deserialize)]
-#[serde(try_from = "file::LayoutFile")]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
+#[serde(try_from = "file::LayoutFile", into = "file::LayoutFile")]
 #[non_exhaustive]
 pub struct Layout {
     /// The stage's inner tables: at least [`Layout::MIN_TABLES`]. More hold more ordered rules.
@@ -136,6 +136,23 @@ impl Layout {
     /// The table that has one flow for each rule, with its cookie, to count what the rule decides.
     pub fn counter_table(&self) -> Option<u8> {
         self.tables.last().copied()
+    }
+
+    /// Whether the rules' counters among `flows` show that another layout made them. Their registers
+    /// would then be misread.
+    #[doc(hidden)]
+    pub fn is_contradicted_by(&self, flows: &FlowTable) -> bool {
+        let counters = flows.unordered().filter(|flow| {
+            Some(flow.key().table()) == self.counter_table()
+                && flow.cookie() & self.cookie_mask == self.cookie
+                && flow.cookie() != self.cookie
+        });
+        let mut fields = counters
+            .flat_map(|flow| flow.key().matches().terms())
+            .map(|term| term.field)
+            .peekable();
+        let rule = self.owned.first().map(|&register| Field::Reg(register));
+        fields.peek().is_some() && !fields.any(|field| Some(field) == rule)
     }
 
     /// The cookie and the mode of the rule that had a packet logged, from the packet's registers.

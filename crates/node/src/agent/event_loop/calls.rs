@@ -10,10 +10,10 @@ use std::net::IpAddr;
 use serde::Serialize;
 use serde_json::{Value, json};
 use tenantflow::backend::ovsdb;
-use tenantflow::model::{Cluster, Kind, ObjectKey};
+use tenantflow::model::{Cluster, Kind, ObjectKey, read};
 
 use super::EventLoop;
-use crate::agent::provider;
+use crate::agent::{pipeline, provider};
 use crate::protocol::{Assignment, Network, Request};
 
 /// How long a refused attachment waits, as its grant may be on its way by another watch.
@@ -74,8 +74,10 @@ impl EventLoop {
         if !self.watched.is_listed() {
             self.watched.check_current()?;
         }
+        let layout = json!(pipeline::config(&self.settings).layout);
         let metadata = json!({"annotations": {
-            "tenantflow.dev/node": self.settings.node,
+            read::Snapshot::NODE_ANNOTATION: self.settings.node,
+            read::Snapshot::LAYOUT_ANNOTATION: layout.to_string(),
             "tenantflow.dev/time": jiff::Timestamp::now().to_string(),
             "tenantflow.dev/stale": self.watched.check_current().err(),
         }});
