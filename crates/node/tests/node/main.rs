@@ -80,8 +80,19 @@ fn closes(from: &Pod, to: &[IpAddr], port: u16) {
     });
 }
 
+/// Binds a socket, once its port is free. A socket that a test has just closed stays open for a moment
+/// if another test is starting a program, because that process has a copy until it calls exec.
+fn bind<S: Send>(netns: &Netns, bind: impl Fn() -> std::io::Result<S> + Sync) -> S {
+    let mut socket = None;
+    until("the port is free", || match netns.enter(&bind) {
+        Err(error) if error.kind() == std::io::ErrorKind::AddrInUse => false,
+        bound => socket.replace(bound.unwrap()).is_none(),
+    });
+    socket.unwrap()
+}
+
 fn udp(netns: &Netns, port: u16) -> UdpSocket {
-    let socket = netns.enter(|| UdpSocket::bind(("::", port))).unwrap();
+    let socket = bind(netns, || UdpSocket::bind(("::", port)));
     socket.set_read_timeout(Some(SILENCE)).unwrap();
     socket
 }
@@ -97,7 +108,7 @@ fn receive(socket: &UdpSocket) -> Option<String> {
 /// A socket that takes datagrams only from `to`, and hears of ICMP errors.
 fn connected(netns: &Netns, port: u16, to: SocketAddr) -> UdpSocket {
     let any = if to.is_ipv4() { "0.0.0.0" } else { "::" };
-    let socket = netns.enter(|| UdpSocket::bind((any, port))).unwrap();
+    let socket = bind(netns, || UdpSocket::bind((any, port)));
     socket.set_read_timeout(Some(SILENCE * 5)).unwrap();
     socket.connect(to).unwrap();
     socket

@@ -88,7 +88,7 @@ impl Failures {
     /// Only the server sends much, so only errors about its replies can tell it the path's MTU.
     fn download(&mut self, client: &Netns, to: SocketAddr, server: &Netns) {
         forget_paths(server);
-        let listener = server.enter(|| TcpListener::bind(("::", SPARE))).unwrap();
+        let listener = bind(server, || TcpListener::bind(("::", SPARE)));
         let mut stream = client.enter(|| TcpStream::connect_timeout(&to, PATIENCE)).unwrap();
         thread::spawn(move || listener.accept()?.0.write_all(&[0; 100_000]));
         stream.set_read_timeout(Some(SILENCE * 20)).unwrap();
