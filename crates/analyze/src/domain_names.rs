@@ -9,7 +9,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use tenantflow_cluster::{Cidr, Cluster, ClusterPeer, DnsAnswer, Family, Kind, ObjectKey};
+use tenantflow_cluster::{Cluster, ClusterPeer, DnsAnswer, Family, Kind, ObjectKey};
 
 use crate::reach::{Referenced, Regions};
 
@@ -35,7 +35,7 @@ impl DomainNames {
         taken.extend(referenced.nodes.iter().chain(&referenced.answers));
         for family in Family::ALL {
             let mut regions = Regions::new(family, referenced.cidrs.iter().copied()).0;
-            regions.sort_by_key(|region| Cidr::length(region.cidr));
+            regions.sort_by_key(|region| region.cidr.length());
             for name in &names {
                 let free = regions.iter().find_map(|region| region.example(&taken));
                 taken.extend(free);
@@ -78,15 +78,7 @@ impl DomainNames {
     pub fn patterns(clusters: &[&Cluster]) -> BTreeSet<String> {
         let policies = clusters.iter().flat_map(|cluster| cluster.cluster_policies());
         let peers = policies.flat_map(|policy| &policy.egress).flat_map(|rule| &rule.peers);
-        let patterns = peers.flat_map(|peer| match peer {
-            ClusterPeer::DomainNames(patterns) => &patterns[..],
-            ClusterPeer::Pods { .. }
-            | ClusterPeer::RelatedNamespaces { .. }
-            | ClusterPeer::Tenant(_)
-            | ClusterPeer::Nodes(_)
-            | ClusterPeer::Networks(_) => &[],
-        });
-        patterns.map(|name| Self::normalize(name)).collect()
+        peers.flat_map(ClusterPeer::domain_names).map(|name| Self::normalize(name)).collect()
     }
 
     /// Each name's addresses.

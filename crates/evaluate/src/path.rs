@@ -7,7 +7,7 @@ use std::fmt;
 use std::net::IpAddr;
 
 use tenantflow_cluster::provider::{FloatingPort, PodPort, RouterPort, Segment, Topology};
-use tenantflow_cluster::{DEFAULT_NETWORK, Family, Kind, ObjectKey, Pod, Tenant};
+use tenantflow_cluster::{DEFAULT_NETWORK, Family, ObjectKey, Pod, Tenant};
 
 use crate::inventory::Holder;
 use crate::{Connection, EndpointError, Evaluator, Service, Verdict};
@@ -167,11 +167,10 @@ impl Evaluator<'_> {
                 let gateway = router.address(Family::of(connection.client))?;
                 let mut floating =
                     self.topology.segments.iter().flat_map(|segment| &segment.floating);
-                let is_routed =
-                    router.prefixes.iter().any(|prefix| prefix.cidr.contains(connection.client))
-                        && floating.all(|floating| floating.address != connection.server);
+                let is_routed = router.routes(connection.client)
+                    && floating.all(|floating| floating.address != connection.server);
                 let source = if is_routed { connection.client } else { gateway };
-                (ObjectKey::new(Kind::Router, &router.name), &router.node, source)
+                (router.key(), &router.node, source)
             }
         };
         let Some(node) = node.clone() else {
@@ -195,10 +194,7 @@ impl Evaluator<'_> {
         if self.pod_at(&segment.network, server).is_some() {
             return Some(self.judged(&connection.clone().on(&segment.network)));
         }
-        let key_of = |router: &RouterPort| ObjectKey::new(Kind::Router, &router.name);
-        let routes = |router: &&RouterPort| {
-            router.prefixes.iter().any(|prefix| prefix.cidr.contains(server))
-        };
+        let routes = |router: &&RouterPort| router.routes(server);
         let (by, node, into) = if let Some(floating) =
             segment.floating.iter().find(|floating| floating.address == server)
         {
@@ -223,11 +219,11 @@ impl Evaluator<'_> {
             if self.pod_at(DEFAULT_NETWORK, server).is_none() {
                 return Some(dropped(format_args!("no pod of {} has {server}", router.tenant)));
             }
-            (key_of(router), router.node.clone(), Connection::new(client, server, service))
+            (router.key(), router.node.clone(), Connection::new(client, server, service))
         } else {
             let router =
                 segment.routers.iter().find(|router| router.addresses.contains(&server))?;
-            let by = key_of(router);
+            let by = router.key();
             return Some(dropped(format_args!("{by} takes only replies at {server}")));
         };
         Some(match node {

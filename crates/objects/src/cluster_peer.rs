@@ -55,6 +55,24 @@ impl ClusterPeer {
         }
     }
 
+    /// The prefixes that it lists, if it is a `networks` peer.
+    pub fn networks(&self) -> &[Cidr] {
+        match self {
+            Self::Networks(cidrs) => cidrs,
+            Self::Pods { .. } | Self::RelatedNamespaces { .. } | Self::Tenant(_) => &[],
+            Self::Nodes(_) | Self::DomainNames(_) => &[],
+        }
+    }
+
+    /// The names and patterns that it lists, if it is a `domainNames` peer.
+    pub fn domain_names(&self) -> &[String] {
+        match self {
+            Self::DomainNames(names) => names,
+            Self::Pods { .. } | Self::RelatedNamespaces { .. } | Self::Tenant(_) => &[],
+            Self::Nodes(_) | Self::Networks(_) => &[],
+        }
+    }
+
     pub(crate) fn compares_tenants(&self) -> bool {
         match self {
             Self::Tenant(_) => true,

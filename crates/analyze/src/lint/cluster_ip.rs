@@ -20,11 +20,12 @@ pub(super) fn check(manifests: &Manifests, found: &mut Findings) {
         // Whoever names one of these means all private addresses, whatever is among them.
         let is_private_block =
             ["172.16.0.0/12", "192.168.0.0/16"].iter().any(|block| block.parse() == Ok(cidr));
-        let mut services = manifests
+        if cidr.length() < shortest || is_private_block {
+            return None;
+        }
+        let service = manifests
             .services
             .iter()
-            .take_while(|_| cidr.length() >= shortest && !is_private_block);
-        let service = services
             .find(|service| service.addresses.iter().any(|&address| cidr.contains(address)))?;
         let pods = cluster.pods().flat_map(|pod| &pod.addresses);
         let mut real = pods.chain(cluster.nodes().flat_map(|node| &node.addresses));
@@ -53,15 +54,7 @@ pub(super) fn check(manifests: &Manifests, found: &mut Findings) {
             }
         }
         for (index, rule) in cluster_rules.iter().enumerate() {
-            let cidrs = rule.peers.iter().flat_map(|peer| match peer {
-                ClusterPeer::Networks(cidrs) => &cidrs[..],
-                ClusterPeer::Pods { .. }
-                | ClusterPeer::RelatedNamespaces { .. }
-                | ClusterPeer::Tenant(_)
-                | ClusterPeer::Nodes(_)
-                | ClusterPeer::DomainNames(_) => &[],
-            });
-            for &cidr in cidrs {
+            for &cidr in rule.peers.iter().flat_map(ClusterPeer::networks) {
                 report(index, &rule.name, &rule.source, cidr);
             }
         }

@@ -179,11 +179,7 @@ fn names_ipv6(cluster: &Cluster) -> bool {
         NetworkPeer::IpBlock(block) => is_ipv6(&block.cidr),
         NetworkPeer::Pods { .. } => false,
     };
-    let cluster_peer = |peer: &ClusterPeer| match peer {
-        ClusterPeer::Networks(cidrs) => cidrs.iter().any(is_ipv6),
-        ClusterPeer::Pods { .. } | ClusterPeer::RelatedNamespaces { .. } => false,
-        ClusterPeer::Tenant(_) | ClusterPeer::Nodes(_) | ClusterPeer::DomainNames(_) => false,
-    };
+    let cluster_peer = |peer: &ClusterPeer| peer.networks().iter().any(is_ipv6);
     Side::ALL.into_iter().any(|side| {
         let policies = cluster.objects().filter_map(Object::as_policy);
         let mut network_rules = policies.flat_map(|policy| policy.network_rules(side));
