@@ -17,7 +17,7 @@ nodeSelector:
 agent:
   # Whether pods reach the outside by their node's address.
   masquerade: true
-  # More flags for `tenantflow-agent run`, such as --tunnel=vxlan. Not --bridge or --state-dir, which the plugin must share.
+  # More flags for `tenantflow-agent run`, such as --tunnel=vxlan. Not --api-port, --bridge or --state-dir, which others must share.
   extraArgs: []
   resources:
     requests: {cpu: 50m, memory: 128Mi}
@@ -37,10 +37,17 @@ openvswitch:
   resources:
     requests: {cpu: 100m, memory: 256Mi}
 
-# For provider networks.
+# It writes the policies' status, leads `kubectl tenantflow` to the agents, and runs provider networks.
 controller:
-  enabled: false
-  replicas: 2
+  enabled: true
+  # Each needs a node of its own. Give 2 where there are that many nodes.
+  replicas: 1
   resources:
     requests: {cpu: 20m, memory: 64Mi}
     limits: {memory: 2Gi}
+
+# A ServiceMonitor and alert rules for the Prometheus Operator, and a dashboard for Grafana.
+monitoring:
+  enabled: false
+  # Labels for those objects, such as the one by which your Prometheus selects them.
+  labels: {}

@@ -12,6 +12,17 @@ rules:
 - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
 - {apiGroups: ["tenantflow.dev"], resources: [tenantdefinitions], verbs: [list, watch]}
+- {apiGroups: ["tenantflow.dev"], resources: [tenantdefinitions/status], verbs: [patch]}
+- {apiGroups: ["policy.networking.k8s.io"], resources: [adminnetworkpolicies], verbs: [list, watch]}
+- {apiGroups: ["policy.networking.k8s.io"], resources: [adminnetworkpolicies/status], verbs: [patch]}
+- {apiGroups: ["policy.networking.k8s.io"], resources: [baselineadminnetworkpolicies], verbs: [list, watch]}
+- {apiGroups: ["policy.networking.k8s.io"], resources: [baselineadminnetworkpolicies/status], verbs: [patch]}
+- {apiGroups: ["tenantflow.dev"], resources: [clusterdefaultpolicies], verbs: [list, watch]}
+- {apiGroups: ["tenantflow.dev"], resources: [clusterdefaultpolicies/status], verbs: [patch]}
+- {apiGroups: ["policy.networking.k8s.io"], resources: [clusternetworkpolicies], verbs: [list, watch]}
+- {apiGroups: ["policy.networking.k8s.io"], resources: [clusternetworkpolicies/status], verbs: [patch]}
+- {apiGroups: ["tenantflow.dev"], resources: [denypolicies], verbs: [list, watch]}
+- {apiGroups: ["tenantflow.dev"], resources: [denypolicies/status], verbs: [patch]}
 - {apiGroups: ["tenantflow.dev"], resources: [providernetworks], verbs: [list, watch]}
 - {apiGroups: ["tenantflow.dev"], resources: [subnetpools], verbs: [list, watch]}
 - {apiGroups: ["tenantflow.dev"], resources: [routers], verbs: [list, watch]}
@@ -22,6 +33,11 @@ rules:
   resources: [customresourcedefinitions]
   resourceNames:
   - tenantdefinitions.tenantflow.dev
+  - adminnetworkpolicies.policy.networking.k8s.io
+  - baselineadminnetworkpolicies.policy.networking.k8s.io
+  - clusterdefaultpolicies.tenantflow.dev
+  - clusternetworkpolicies.policy.networking.k8s.io
+  - denypolicies.tenantflow.dev
   - providernetworks.tenantflow.dev
   - subnetpools.tenantflow.dev
   - routers.tenantflow.dev
@@ -42,6 +58,30 @@ rules:
   resources: [validatingwebhookconfigurations]
   resourceNames: [tenantflow-attachments]
   verbs: [create, patch, delete]
+# To serve the API agents.tenantflow.dev, and to check its callers' rights.
+- apiGroups: [apiregistration.k8s.io]
+  resources: [apiservices]
+  resourceNames: [v1alpha1.agents.tenantflow.dev]
+  verbs: [create, patch, delete]
+- {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: [tenantflow-controller], verbs: [get]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [extension-apiserver-authentication], verbs: [get]}
+- {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+---
+# Everyone may ask. The controller answers only about namespaces whose pods and NetworkPolicies the caller may list.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: tenantflow-ask-agents}
+rules:
+- apiGroups: [agents.tenantflow.dev]
+  resources: [counters, denials, explanations, rollouts]
+  verbs: [list, watch]
+---
+# For `tenantflow verify --cluster`. A snapshot has every tenant's pods and policies.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: tenantflow-verify}
+rules:
+- {apiGroups: [agents.tenantflow.dev], resources: [snapshots], verbs: [list]}
 ---
 # Whoever may edit a namespace may ask for floating addresses there.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -62,13 +102,20 @@ subjects:
 - {kind: ServiceAccount, name: tenantflow-controller, namespace: "tenantflow-system"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: tenantflow-ask-agents}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: tenantflow-ask-agents}
+subjects:
+- {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: tenantflow-controller, namespace: "tenantflow-system"}
 rules:
 # RBAC cannot limit these creations to a name.
 - {apiGroups: [""], resources: [secrets], verbs: [create]}
-- {apiGroups: [""], resources: [secrets], resourceNames: [tenantflow-controller], verbs: [get, update]}
-- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {apiGroups: [""], resources: [secrets], resourceNames: [tenantflow-controller, tenantflow-agent], verbs: [get, update]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, list, watch]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [tenantflow-controller], verbs: [get, update]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -83,13 +130,18 @@ kind: Service
 metadata: {name: tenantflow-controller, namespace: "tenantflow-system"}
 spec:
   selector: {app: tenantflow-controller}
-  ports: [{port: 443, targetPort: 9747}]
+  ports:
+  - {name: webhook, port: 443, targetPort: 9747}
+  - {name: api, port: 9749}
 ---
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: tenantflow-controller, namespace: "tenantflow-system"}
 spec:
   replicas: 2
+  # A new pod may need the host ports of the old one.
+  strategy:
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   selector:
     matchLabels: {app: tenantflow-controller}
   template:
@@ -100,25 +152,30 @@ spec:
       priorityClassName: system-cluster-critical
       nodeSelector:
         kubernetes.io/os: linux
-      # It is what moves routers off a node that has gone, so it must not go with that node.
-      topologySpreadConstraints:
-      - maxSkew: 1
-        topologyKey: kubernetes.io/hostname
-        whenUnsatisfiable: ScheduleAnyway
-        labelSelector:
-          matchLabels: {app: tenantflow-controller}
+      # It must reach the agents when the pod network is broken, and no policy may cut it off.
+      hostNetwork: true
+      tolerations:
+      - {operator: Exists, key: node-role.kubernetes.io/control-plane}
+      - {operator: Exists, key: node.kubernetes.io/unreachable, effect: NoExecute, tolerationSeconds: 30}
       containers:
       - name: controller
         image: tenantflow:0.1.0
         imagePullPolicy: IfNotPresent
         command: [tenantflow-controller]
+        # These keep two replicas off one node.
+        ports: [{containerPort: 9747}, {containerPort: 9749}]
+        envFrom:
+        - configMapRef: {name: tenantflow}
         env:
-        - name: POD_NAMESPACE
+        - name: NODE_NAME
           valueFrom:
-            fieldRef: {fieldPath: metadata.namespace}
+            fieldRef: {fieldPath: spec.nodeName}
         - name: POD_NAME
           valueFrom:
             fieldRef: {fieldPath: metadata.name}
+        - name: POD_NAMESPACE
+          valueFrom:
+            fieldRef: {fieldPath: metadata.namespace}
         resources:
           limits:
             memory: 2Gi

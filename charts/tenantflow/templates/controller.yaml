@@ -9,9 +9,12 @@ metadata: {name: tenantflow-controller}
 rules:
 {{- $kinds := list }}
 {{- range .Files.Get "files/kinds.json" | fromJsonArray }}
-{{- if or (has .role (list "Inventory" "Provider")) (eq .plural "tenantdefinitions") }}
+{{- if or (has .role (list "Inventory" "Provider" "ClusterPolicy")) (and (eq .role "NamespacePolicy") (eq .group "tenantflow.dev")) }}
 {{- $kinds = append $kinds . }}
 - {apiGroups: [{{ quote .group }}], resources: [{{ .plural }}], verbs: [list, watch]}
+{{- if hasSuffix "Policy" .role }}
+- {apiGroups: [{{ quote .group }}], resources: [{{ .plural }}/status], verbs: [patch]}
+{{- end }}
 {{- end }}{{ end }}
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
@@ -33,6 +36,14 @@ rules:
   resources: [validatingwebhookconfigurations]
   resourceNames: [tenantflow-attachments]
   verbs: [create, patch, delete]
+# To serve the API agents.tenantflow.dev, and to check its callers' rights.
+- apiGroups: [apiregistration.k8s.io]
+  resources: [apiservices]
+  resourceNames: [v1alpha1.agents.tenantflow.dev]
+  verbs: [create, patch, delete]
+- {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: [tenantflow-controller], verbs: [get]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [extension-apiserver-authentication], verbs: [get]}
+- {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -47,8 +58,8 @@ metadata: {name: tenantflow-controller, namespace: {{ quote .Release.Namespace }
 rules:
 # RBAC cannot limit these creations to a name.
 - {apiGroups: [""], resources: [secrets], verbs: [create]}
-- {apiGroups: [""], resources: [secrets], resourceNames: [tenantflow-controller], verbs: [get, update]}
-- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {apiGroups: [""], resources: [secrets], resourceNames: [tenantflow-controller, tenantflow-agent], verbs: [get, update]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, list, watch]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [tenantflow-controller], verbs: [get, update]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -57,6 +68,29 @@ metadata: {name: tenantflow-controller, namespace: {{ quote .Release.Namespace }
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: tenantflow-controller}
 subjects:
 - {kind: ServiceAccount, name: tenantflow-controller, namespace: {{ quote .Release.Namespace }}}
+---
+# Everyone may ask. The controller answers only about namespaces whose pods and NetworkPolicies the caller may list.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: tenantflow-ask-agents}
+rules:
+- apiGroups: [agents.tenantflow.dev]
+  resources: [counters, denials, explanations, rollouts]
+  verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: tenantflow-ask-agents}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: tenantflow-ask-agents}
+subjects:
+- {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
+---
+# For `tenantflow verify --cluster`. A snapshot has every tenant's pods and policies.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: tenantflow-verify}
+rules:
+- {apiGroups: [agents.tenantflow.dev], resources: [snapshots], verbs: [list]}
 ---
 # Whoever may edit a namespace may ask for floating addresses there.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -74,13 +108,18 @@ kind: Service
 metadata: {name: tenantflow-controller, namespace: {{ quote .Release.Namespace }}}
 spec:
   selector: {app: tenantflow-controller}
-  ports: [{port: 443, targetPort: 9747}]
+  ports:
+  - {name: webhook, port: 443, targetPort: 9747}
+  - {name: api, port: 9749}
 ---
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: tenantflow-controller, namespace: {{ quote .Release.Namespace }}}
 spec:
   replicas: {{ .Values.controller.replicas }}
+  # A new pod may need the host ports of the old one.
+  strategy:
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   selector:
     matchLabels: {app: tenantflow-controller}
   template:
@@ -90,24 +129,18 @@ spec:
       serviceAccountName: tenantflow-controller
       priorityClassName: system-cluster-critical
       {{- include "tenantflow.placement" . | nindent 6 }}
-      # It is what moves routers off a node that has gone, so it must not go with that node.
-      topologySpreadConstraints:
-      - maxSkew: 1
-        topologyKey: kubernetes.io/hostname
-        whenUnsatisfiable: ScheduleAnyway
-        labelSelector:
-          matchLabels: {app: tenantflow-controller}
+      # It must reach the agents when the pod network is broken, and no policy may cut it off.
+      hostNetwork: true
+      tolerations:
+      - {operator: Exists, key: node-role.kubernetes.io/control-plane}
+      - {operator: Exists, key: node.kubernetes.io/unreachable, effect: NoExecute, tolerationSeconds: 30}
       containers:
       - name: controller
         {{- include "tenantflow.image" . | nindent 8 }}
         command: [tenantflow-controller]
-        env:
-        - name: POD_NAMESPACE
-          valueFrom:
-            fieldRef: {fieldPath: metadata.namespace}
-        - name: POD_NAME
-          valueFrom:
-            fieldRef: {fieldPath: metadata.name}
+        # These keep two replicas off one node.
+        ports: [{containerPort: 9747}, {containerPort: 9749}]
+        {{- include "tenantflow.environment" . | nindent 8 }}
         resources: {{- toYaml .Values.controller.resources | nindent 10 }}
         securityContext:
           runAsUser: 65534

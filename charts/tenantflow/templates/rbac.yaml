@@ -41,6 +41,8 @@ rules:
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   verbs: [list, watch, create]
+# The certificate by which the controller and an agent know each other.
+- {apiGroups: [""], resources: [secrets], resourceNames: [tenantflow-agent], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -65,6 +65,10 @@ rules:
   resources: [validatingwebhookconfigurations]
   resourceNames: [tenantflow-attachments]
   verbs: [delete]
+- apiGroups: [apiregistration.k8s.io]
+  resources: [apiservices]
+  resourceNames: [v1alpha1.agents.tenantflow.dev]
+  verbs: [delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -81,7 +85,7 @@ metadata:
   {{- include "tenantflow.uninstallMetadata" . | nindent 2 }}
 rules:
 - {apiGroups: [""], resources: [pods], verbs: [list]}
-- {apiGroups: [""], resources: [secrets], resourceNames: [tenantflow-controller], verbs: [delete]}
+- {apiGroups: [""], resources: [secrets], resourceNames: [tenantflow-controller, tenantflow-agent], verbs: [delete]}
 - {apiGroups: [apps], resources: [deployments], resourceNames: [tenantflow-controller], verbs: [delete]}
 - {apiGroups: [apps], resources: [daemonsets], verbs: [create]}
 - {apiGroups: [apps], resources: [daemonsets], resourceNames: [tenantflow-agent, tenantflow-uninstall], verbs: [get, delete]}

@@ -6,10 +6,10 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 use tenantflow::model::{Account, BudgetStatus, Mode};
+use tenantflow_report::json::object_json;
+use tenantflow_report::text::Escaped;
 
-use crate::json::object_json;
 use crate::output::Out;
-use crate::text::Escaped;
 
 /// How many namespaces are shown unless all are asked for, and how many policies of each.
 const SHOWN: usize = 3;

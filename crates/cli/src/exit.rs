@@ -19,6 +19,6 @@ impl From<bool> for Answer {
 pub enum Refusal {
     /// The usage or the input is bad.
     Input,
-    /// The switch or the database failed, or refused.
+    /// The switch, the database or the cluster failed, or refused.
     Backend,
 }

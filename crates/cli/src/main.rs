@@ -2,31 +2,27 @@
 //! decision about policy to the library.
 //!
 //! Results go to standard output and diagnostics to standard error. The exit status is 0 when the
-//! answer is yes, 1 when it is no, 2 for bad usage or input, and 3 when the switch or OVN fails.
+//! answer is yes, 1 when it is no, 2 for bad usage or input, and 3 when the switch, OVN or the
+//! cluster fails.
 
 mod args;
 mod bridge;
 mod commands;
 mod costs;
 mod diagnostics;
-mod domain_names;
 mod events;
 mod exit;
 mod input;
-mod json;
 mod kustomize;
+mod live;
 mod node;
 mod node_name;
 mod output;
 mod progress;
 mod sarif;
 mod standard;
-mod text;
-mod verdict;
 
 use std::process::ExitCode;
-
-use clap::Parser;
 
 use args::{Arguments, Command};
 use diagnostics::Reporter;
@@ -34,7 +30,7 @@ use exit::{Answer, Refusal};
 
 fn main() -> ExitCode {
     let reporter = &mut Reporter::new();
-    let result = match &Arguments::parse().command {
+    let result = match &Arguments::of_process().command {
         Command::Compile(args) => commands::compile::run(args, reporter),
         Command::Explain(args) => commands::explain::run(args, reporter),
         Command::Verify(args) => commands::verify::run(args, reporter),
@@ -50,6 +46,7 @@ fn main() -> ExitCode {
         Command::Apply(args) => commands::apply_ovn::run(args, reporter),
         Command::Stats(args) => commands::stats::run(args, reporter),
         Command::Log(args) => commands::log::run(args, reporter),
+        Command::Wait(args) => commands::wait::run(args, reporter),
         Command::Completions { shell } => commands::manual::completions(*shell, reporter),
         Command::Man { folder } => commands::manual::man(folder.as_deref(), reporter),
     };

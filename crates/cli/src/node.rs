@@ -15,6 +15,7 @@ use crate::args::NodeFlags;
 use crate::diagnostics::{Reporter, failure, json_cause, json_position, unreported};
 use crate::input::{self, Kept};
 use crate::node_name::choose;
+use crate::progress::Progress;
 
 /// Everything that the flags name, read and found good.
 pub struct Sources<'a> {
@@ -88,12 +89,10 @@ impl<'a> Sources<'a> {
         let Some(snapshot) = self.snapshot().filter(|_| switch.ports.is_none()) else {
             return Ok(switch.stage_only);
         };
-        if let (None, Some(text)) = (&switch.layout, &snapshot.layout) {
-            self.layout = serde_json::from_str(text).map_err(|cause| {
-                let message = format!("the snapshot's layout cannot be read: {cause}");
-                let help = "use a tenantflow that is at least as new as the agent";
-                reporter.refuse(Diagnostic::error(Code::BadLayout, message).with_help(help))
-            })?;
+        if switch.layout.is_none()
+            && let Some(layout) = layout_of(snapshot, reporter)?
+        {
+            self.layout = layout;
         }
         self.set_ports(Ports::default());
         Ok(true)
@@ -136,7 +135,9 @@ impl<'a> Sources<'a> {
     pub fn compile(self, reporter: &mut Reporter) -> Result<Node, Refusal> {
         let keep_going = self.flags.input.reading.keep_going;
         let (cluster, config, wiring) = self.wire(reporter)?;
-        let compiler = Compiler::new(Kept::into_inner(cluster), config.clone());
+        let compiler = Progress::during("compiling", || {
+            Compiler::new(Kept::into_inner(cluster), config.clone())
+        });
         let compiler = Kept::new(compiler.map_err(|error| reporter.refuse(failure(&error)))?);
         reporter.admit(unreported(compiler.diagnostics()), keep_going)?;
         Ok(Node { compiler, config, wiring })
@@ -159,6 +160,15 @@ impl Node {
     pub fn table(&self) -> Delta {
         FlowTable::default().delta_to(self.compiler.flows())
     }
+}
+
+/// The layout of the agent that wrote a snapshot, if it says.
+pub fn layout_of(snapshot: &Snapshot, reporter: &mut Reporter) -> Result<Option<Layout>, Refusal> {
+    snapshot.layout.as_deref().map(serde_json::from_str).transpose().map_err(|cause| {
+        let message = format!("the snapshot's layout cannot be read: {cause}");
+        let help = "use a tenantflow that is at least as new as the agent";
+        reporter.refuse(Diagnostic::error(Code::BadLayout, message).with_help(help))
+    })
 }
 
 /// Refuses flows that another layout made, because any answer about them would be wrong.

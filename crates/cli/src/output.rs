@@ -9,10 +9,10 @@ use std::time::SystemTime;
 use serde_json::Value;
 use tenantflow::compile::flow::{Delta, Flow};
 use tenantflow::model::{Code, Diagnostic};
+use tenantflow_report::text::time;
 
 use crate::Refusal;
 use crate::diagnostics::Reporter;
-use crate::text::time;
 
 pub type Out = BufWriter<StdoutLock<'static>>;
 

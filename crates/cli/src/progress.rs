@@ -1,7 +1,9 @@
 //! A background thread says on standard error what the command is busy with. It first speaks after
-//! a second, so quick work prints nothing.
+//! a second, so quick work prints nothing. Only `apply`, which changes a switch, also reports to a
+//! file or a pipe.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -10,6 +12,9 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// How often a line that has not changed is said again.
 const REPEAT: Duration = Duration::from_secs(5);
 
+/// Whether a thread is reporting. Work within its work is not reported a second time.
+static IS_REPORTING: AtomicBool = AtomicBool::new(false);
+
 type Describe = Box<dyn Fn() -> String + Send>;
 
 /// A thread that reports until this is dropped.
@@ -17,6 +22,9 @@ pub struct Progress(Option<(Sender<Describe>, JoinHandle<()>)>);
 
 impl Progress {
     pub fn start(doing: &'static str) -> Self {
+        if IS_REPORTING.swap(true, Relaxed) {
+            return Self(None);
+        }
         let (sender, phases) = mpsc::channel::<Describe>();
         let report = move || {
             let start = Instant::now();
@@ -43,9 +51,9 @@ impl Progress {
         Self(thread::Builder::new().spawn(report).ok().map(|thread| (sender, thread)))
     }
 
-    /// Does `work`, and reports on it for as long as that takes.
+    /// Does `work`, and reports on it to a terminal for as long as that takes.
     pub fn during<T>(doing: &'static str, work: impl FnOnce() -> T) -> T {
-        let _progress = Self::start(doing);
+        let _progress = io::stderr().is_terminal().then(|| Self::start(doing));
         work()
     }
 
@@ -62,6 +70,7 @@ impl Drop for Progress {
         if let Some((sender, thread)) = self.0.take() {
             drop(sender);
             let _ = thread.join();
+            IS_REPORTING.store(false, Relaxed);
         }
     }
 }

@@ -5,9 +5,9 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 use tenantflow::analyze::scs::{Finding, Outcome};
+use tenantflow_report::text::count;
 
 use crate::output::Out;
-use crate::text::count;
 
 fn unmet(findings: &[Finding], is_mandatory: bool) -> usize {
     let of_level = findings.iter().filter(|finding| finding.is_mandatory == is_mandatory);

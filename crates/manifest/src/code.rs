@@ -219,6 +219,14 @@ pub enum Code {
     /// An `.expect` file expects nothing.
     NoExpectations,
 
+    // A live cluster
+    /// kubectl could not get an answer from the cluster.
+    Cluster,
+    /// The caller may not read what was asked for.
+    Forbidden,
+    /// A node's agent does not answer, or is not following the cluster.
+    Agent,
+
     // Lints
     /// Earlier rules take all that a rule matches.
     ShadowedRule,

@@ -42,12 +42,12 @@ impl<'a> Input<'a> {
         Self { name: name.into(), text, damaged, default_namespace: DEFAULT_NAMESPACE, checkpoints }
     }
 
-    /// The line and column of a byte offset into the text.
-    pub fn position(&self, offset: usize) -> Position {
+    /// The line and column of a byte offset into the text. Text with an empty name has no positions.
+    pub fn position(&self, offset: usize) -> Option<Position> {
         let offset = offset.min(self.text.len());
         let rest = &self.text.as_bytes()[offset - offset % STRIDE..offset];
         let (line, column) = advance(self.checkpoints[offset / STRIDE], rest);
-        Position { file: self.name.clone(), line, column }
+        (!self.name.is_empty()).then(|| Position { file: self.name.clone(), line, column })
     }
 
     /// The error for the first bytes that were not text, if there are any.
@@ -55,7 +55,7 @@ impl<'a> Input<'a> {
         let offset = self.damaged.then(|| self.text.find('\u{fffd}'))??;
         let message = "this is not UTF-8 text, or UTF-16 with a byte-order mark";
         let error = Diagnostic::error(Code::Encoding, message);
-        Some(Diagnostic { position: Some(self.position(offset)), ..error })
+        Some(Diagnostic { position: self.position(offset), ..error })
     }
 }
 

@@ -12,11 +12,15 @@ const TOUR: &str = r#"
   call shop/web shop/db              a connection to port 80; `call shop/web shop/db 5432` for another
   call blog/web 10.96.0.20 8080      through the Service, to shop/db
   kubectl apply -f examples/two-tenants/manifests/policy.yaml
+  kubectl wait tenantdefinition/default --for condition=tenantflow.dev/InForce
   call blog/web shop/db              now denied: blog is another tenant
   call shop/web shop/db 5432         allowed by the NetworkPolicy
   inside shop/web ip route           any command, in a pod or a node
   inside node-1 ovs-ofctl -O OpenFlow15 dump-flows br-tenantflow
-  snapshot node-1 | tenantflow explain -f - blog/web shop/db tcp/80
+  kubectl tenantflow explain blog/web shop/db tcp/80
+  kubectl tenantflow stats --as alice    alice may read only the namespace shop
+  kubectl tenantflow verify
+  snapshot node-1                    all that a node's agent knows
   exit                               takes it all down
 "#;
 
@@ -31,6 +35,8 @@ fn main() -> std::io::Result<()> {
     let pods = [(0, "shop/web"), (1, "shop/db"), (1, "blog/web")]
         .map(|(node, name)| (name, lab.run(node, name)));
     lab.expose(20, &pods[1].1.addresses);
+    lab.api.add_reader("alice", "shop");
+    let _controller = lab.run_controller();
 
     let enter = |name: &str, netns: &Netns, setting: String| {
         format!("{name}) shift; {setting} exec nsenter --net={} \"$@\";;\n", netns.path().display())
@@ -58,6 +64,10 @@ fn main() -> std::io::Result<()> {
     let call = r#"inside "$1" timeout 2 bash -c 'exec 3<>"/dev/tcp/$0/$1"; echo >&3; read -r name client <&3
   echo "$name answered, and saw the client $client"' "$to" "${3:-80}" || { echo "no answer"; exit 1; }"#;
     let tools = tempfile::tempdir()?;
+    std::os::unix::fs::symlink(
+        programs.join("tenantflow"),
+        tools.path().join("kubectl-tenantflow"),
+    )?;
     script(tools.path(), "inside", format!("case $1 in\n{places}{unknown}"))?;
     script(tools.path(), "snapshot", format!("case $1 in\n{states}{unknown}"))?;
     script(tools.path(), "call", format!("case $2 in\n{addresses}*) to=$2;;\nesac\n{call}"))?;

@@ -4,54 +4,130 @@
 //! ever by sending half a request. When the server is dropped its connections close too, so that no
 //! one goes on reading an agent that has handed its node over.
 
+use std::collections::VecDeque;
+use std::convert::Infallible;
 use std::io::ErrorKind;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use axum::Router;
+use axum::body::Body;
 use axum::http::StatusCode;
+use axum::{Extension, Router};
 use backon::Retryable;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
-use tokio::task::JoinSet;
+use tokio::sync::mpsc;
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
-use tower::ServiceExt;
+use tokio_rustls::rustls::pki_types::CertificateDer;
+use tower::{Layer, ServiceExt};
 
 use crate::retry::{RETRY, every, until_ok};
 
 /// How long a client may take over a TLS handshake or a request's body.
 pub const PATIENCE: Duration = Duration::from_secs(10);
+/// How long a stream of lines may be silent.
+pub const HEARTBEAT: Duration = Duration::from_secs(10);
+/// The most unfinished handshakes. Any pod can start them, and they must not use up our files.
+const HANDSHAKES: usize = 128;
 
-/// Waits up to two seconds for an address that is in use, as an exiting process may still hold it.
-pub async fn bind(address: SocketAddr) -> Result<TcpListener> {
-    let binding = (|| TcpListener::bind(address)).retry(every(RETRY / 20).with_max_times(40));
-    let bound = binding.when(|error| error.kind() == ErrorKind::AddrInUse).await;
-    bound.with_context(|| format!("cannot listen on {address}"))
+/// The certificate that a request's client has shown, if the server asks for one.
+#[derive(Clone)]
+pub struct ClientCertificate(pub Option<CertificateDer<'static>>);
+
+/// A port at every address of the host. The second is for a kernel without IPv6.
+pub fn any_address(port: u16) -> [SocketAddr; 2] {
+    [(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()]
 }
 
-pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, routes: Router) {
+/// Listens on the first of `addresses` that works. Waits up to two seconds for one that is in use, as
+/// an exiting process may still hold it.
+pub async fn bind(addresses: &[SocketAddr]) -> Result<TcpListener> {
+    let binding = (|| TcpListener::bind(addresses)).retry(every(RETRY / 20).with_max_times(40));
+    let bound = binding.when(|error| error.kind() == ErrorKind::AddrInUse).await;
+    bound.with_context(|| format!("cannot listen on {}", addresses[0]))
+}
+
+/// Waits for as long as the port is taken, since a program's other work does not need it.
+pub async fn bind_patiently(port: u16) -> TcpListener {
+    loop {
+        match bind(&any_address(port)).await {
+            Ok(listener) => return listener,
+            Err(error) => tracing::warn!("{error:#}"),
+        }
+        tokio::time::sleep(PATIENCE).await;
+    }
+}
+
+pub async fn serve(listener: TcpListener, routes: Router) {
     let mut connections = JoinSet::new();
     loop {
         let (stream, _) = until_ok("accept a connection", RETRY, || listener.accept()).await;
         while connections.try_join_next().is_some() {}
-        let tls = tls.clone();
-        let routes = routes.clone();
-        connections.spawn(async move {
-            let Some(tls) = tls else { return serve_connection(stream, routes).await };
-            if let Ok(Ok(stream)) = tokio::time::timeout(PATIENCE, tls.accept(stream)).await {
-                serve_connection(stream, routes).await;
-            }
-        });
+        connections.spawn(serve_connection(stream, routes.clone(), ClientCertificate(None)));
     }
 }
 
-async fn serve_connection(stream: impl AsyncRead + AsyncWrite + Unpin, routes: Router) {
+/// `acceptor` is asked for each connection, so that certificates can change. If it gives `None`, the
+/// connection is closed.
+pub async fn serve_tls<F>(listener: TcpListener, acceptor: impl Fn() -> F, routes: Router)
+where
+    F: Future<Output = Option<TlsAcceptor>> + Send + 'static,
+{
+    let mut handshakes = JoinSet::new();
+    let mut oldest_first = VecDeque::<AbortHandle>::new();
+    let mut connections = JoinSet::new();
+    loop {
+        tokio::select! {
+            (stream, _) = until_ok("accept a connection", RETRY, || listener.accept()) => {
+                oldest_first.retain(|handshake| !handshake.is_finished());
+                if oldest_first.len() >= HANDSHAKES && let Some(oldest) = oldest_first.pop_front() {
+                    oldest.abort();
+                }
+                let _ = stream.set_nodelay(true);
+                let acceptor = acceptor();
+                let handshake = async { acceptor.await?.accept(stream).await.ok() };
+                oldest_first.push_back(handshakes.spawn(timeout(PATIENCE, handshake)));
+            }
+            Some(handshake) = handshakes.join_next() => if let Ok(Ok(Some(stream))) = handshake {
+                let shown = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+                let client = ClientCertificate(shown.cloned());
+                connections.spawn(serve_connection(stream, routes.clone(), client));
+            },
+            Some(_) = connections.join_next() => {}
+        }
+    }
+}
+
+async fn serve_connection(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    routes: Router,
+    client: ClientCertificate,
+) {
+    let routes = Extension(client).layer(routes);
     let service = hyper::service::service_fn(|request| routes.clone().oneshot(request));
     let mut server = http1::Builder::new();
     let _ = server.timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service).await;
+}
+
+/// A body with the lines that `produce` sends, which runs until the client leaves. An empty line comes
+/// first and after each silence, so that both ends notice a dead connection.
+pub fn lines<F>(produce: impl FnOnce(mpsc::Sender<String>) -> F) -> Body
+where
+    F: Future<Output = ()> + Send + 'static,
+{
+    let (sender, receiver) = mpsc::channel(256);
+    let _ = sender.try_send(String::new());
+    let mut producer = JoinSet::new();
+    producer.spawn(produce(sender));
+    Body::from_stream(futures_util::stream::unfold((receiver, producer), async |mut state| {
+        let line = timeout(HEARTBEAT, state.0.recv()).await.unwrap_or(Some(String::new()))?;
+        Some((Ok::<_, Infallible>(line + "\n"), state))
+    }))
 }
 
 /// The page of a health check: "ok", or status 503 with the reason.

@@ -1,11 +1,11 @@
-//! Writes to standard error, which may be full, closed or unread.
+//! Writes to standard error and standard output, which may be full, closed or unread.
 //!
 //! None of those stops a program or makes it panic: lines that cannot be written are lost.
 
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
@@ -18,14 +18,15 @@ pub fn say(line: impl Display) {
     let _ = writeln!(io::stderr(), "{line}");
 }
 
-/// The log of a daemon. A thread of its own writes it.
-pub struct Log {
-    /// `None` ends the thread.
-    lines: SyncSender<Option<Vec<u8>>>,
+/// Writes lines on a thread of its own.
+pub struct Writer {
+    lines: Lines,
     /// Disconnects when the thread has ended.
-    ended: Receiver<()>,
+    ended: Mutex<Receiver<()>>,
 }
 
+/// `None` ends the thread.
+#[derive(Clone)]
 struct Lines(SyncSender<Option<Vec<u8>>>);
 
 impl Write for &Lines {
@@ -39,26 +40,38 @@ impl Write for &Lines {
     }
 }
 
-impl Log {
-    pub fn start(level: tracing::Level) -> Self {
+impl Writer {
+    pub fn start(mut output: impl Write + Send + 'static) -> Self {
         let (lines, to_write) = mpsc::sync_channel::<Option<Vec<u8>>>(BACKLOG);
         let (end, ended) = mpsc::channel();
         thread::spawn(move || {
             while let Ok(Some(line)) = to_write.recv() {
-                let _ = io::stderr().write_all(&line);
+                let _ = output.write_all(&line);
             }
             drop(end);
         });
-        let writer = Arc::new(Lines(lines.clone()));
-        tracing_subscriber::fmt().with_max_level(level).with_writer(writer).init();
-        Self { lines, ended }
+        Self { lines: Lines(lines), ended: ended.into() }
+    }
+
+    /// Makes standard error the log of a daemon.
+    pub fn start_log(level: tracing::Level) -> Self {
+        let log = Self::start(io::stderr());
+        tracing_subscriber::fmt()
+            .with_max_level(level)
+            .with_writer(Arc::new(log.lines.clone()))
+            .init();
+        log
+    }
+
+    pub fn write(&self, line: Vec<u8>) {
+        let _ = self.lines.0.try_send(Some(line));
     }
 }
 
 /// Gives the last lines a moment to be written.
-impl Drop for Log {
+impl Drop for Writer {
     fn drop(&mut self) {
-        let _ = self.lines.try_send(None);
-        let _ = self.ended.recv_timeout(LAST_WAIT);
+        let _ = self.lines.0.try_send(None);
+        let _ = self.ended.lock().map(|ended| ended.recv_timeout(LAST_WAIT));
     }
 }

@@ -9,7 +9,7 @@ use anyhow::Result;
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::log::{self, Log};
+use crate::log::{self, Writer};
 
 pub fn runtime() -> io::Result<Runtime> {
     Builder::new_current_thread().enable_all().build()
@@ -17,7 +17,7 @@ pub fn runtime() -> io::Result<Runtime> {
 
 /// Runs a command to its end, with its log on standard error.
 pub fn run(level: tracing::Level, command: impl Future<Output = Result<()>>) -> Result<()> {
-    let _log = Log::start(level);
+    let _log = Writer::start_log(level);
     runtime()?.block_on(command)
 }
 

@@ -19,21 +19,56 @@ pub struct Input {
         short = 'f',
         long = "filename",
         value_name = "PATH",
-        required_unless_present = "kustomize"
+        required_unless_present_any = ["kustomize", "live"]
     )]
     pub paths: Vec<PathBuf>,
     /// A folder for Kustomize to build, with kubectl or kustomize (repeats)
     #[arg(short = 'k', long, value_name = "DIR")]
     pub kustomize: Vec<PathBuf>,
     #[command(flatten)]
+    pub live: Live,
+    #[command(flatten)]
     pub reading: Reading,
+}
+
+impl Input {
+    /// Whether it is a live cluster and nothing besides, which is what the agents know.
+    pub fn is_cluster_as_it_is(&self) -> bool {
+        let Reading { pod_cidrs, now, .. } = &self.reading;
+        let has_files = !self.paths.is_empty() || !self.kustomize.is_empty();
+        self.live.is_used() && !has_files && pod_cidrs.is_empty() && now.is_none()
+    }
+}
+
+// The flags that choose a live cluster.
+#[derive(Args, Clone)]
+#[group(id = "live")]
+pub struct Live {
+    /// Use the cluster of the current kubeconfig, through kubectl. Any manifests count as applied to it
+    #[arg(long)]
+    cluster: bool,
+    /// The kubeconfig's context to use; implies --cluster
+    #[arg(long, value_name = "NAME")]
+    pub context: Option<String>,
+    /// The kubeconfig to use; implies --cluster
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The user to impersonate; implies --cluster
+    #[arg(long = "as", value_name = "USER")]
+    pub user: Option<String>,
+}
+
+impl Live {
+    pub fn is_used(&self) -> bool {
+        self.cluster || self.context.is_some() || self.kubeconfig.is_some() || self.user.is_some()
+    }
 }
 
 #[derive(Args, Clone)]
 pub struct Reading {
-    /// The namespace of the manifests that give none
-    #[arg(short = 'n', long, value_name = "NAME", default_value = "default", value_parser = namespace)]
-    pub namespace: String,
+    /// The namespace of the manifests that give none [default: default]. For the agents' stats and log, the only one to show
+    #[arg(short = 'n', long, value_name = "NAME", value_parser = namespace)]
+    pub namespace: Option<String>,
     /// A range in which an address that nothing holds is an unknown pod (repeats)
     #[arg(long = "pod-cidr", value_name = "CIDR", value_delimiter = ',', value_parser = cidr)]
     pub pod_cidrs: Vec<Cidr>,

@@ -2,6 +2,7 @@
 //! spellings. The doc comments are the text of `--help` and of the manual pages.
 
 mod flags;
+mod plugin;
 mod values;
 
 use std::num::NonZeroU32;
@@ -16,11 +17,11 @@ use tenantflow::compile::envoy::TrustDomain;
 use tenantflow::model::evaluate::Service;
 use tenantflow::model::{Cidr, Tenant};
 
-pub use flags::{Format, Input, NodeFlags, Reading, Report, Target};
-use values::{cidr, header, lint_codes, range, request_path, seconds};
+pub use flags::{Format, Input, Live, NodeFlags, Reading, Report, Target};
+use values::{cidr, header, lint_codes, namespace, range, request_path, seconds};
 
 const EXIT_STATUS: &str = "Exit status: 0 done or holds; 1 the answer is no; 2 bad usage or input; \
-                           3 the switch or OVN failed. Warnings leave it 0.";
+                           3 the switch, OVN or the cluster failed. Warnings leave it 0.";
 
 /// Compiles Kubernetes network policy and tenancy into Open vSwitch flows
 #[derive(Parser)]
@@ -58,10 +59,12 @@ pub enum Command {
     ///
     /// Give either --bridge, with --uplink and --host-port or with --stage-only, or --ovn-nb.
     Apply(Box<Apply>),
-    /// Show the packets and bytes that each policy and rule on a bridge has decided
+    /// Show the packets and bytes that each policy and rule has decided, on a bridge or a cluster
     Stats(Stats),
-    /// Print the connections that a bridge denies or would deny, as they come
+    /// Print the connections that a bridge or a cluster denies or would deny, as they come
     Log(Log),
+    /// Wait until policies are in force on every node of a cluster
+    Wait(Wait),
     /// Print a script that completes these commands in a shell
     Completions {
         /// The shell that is to read it
@@ -212,8 +215,8 @@ pub struct Verify {
 
 #[derive(Args)]
 pub struct Diff {
-    /// The manifests before the change: a file, a folder, or - (repeats)
-    #[arg(long, value_name = "PATH", required_unless_present = "old_kustomize")]
+    /// The manifests before the change: a file, a folder, or -. With --cluster, what only they have is deleted (repeats)
+    #[arg(long, value_name = "PATH", required_unless_present_any = ["old_kustomize", "live"])]
     pub old: Vec<PathBuf>,
     /// A folder for Kustomize to build them from (repeats)
     #[arg(long, value_name = "DIR")]
@@ -230,6 +233,8 @@ pub struct Diff {
     /// A folder for Kustomize to build, whose result belongs to both (repeats)
     #[arg(short = 'k', long, value_name = "DIR")]
     pub kustomize: Vec<PathBuf>,
+    #[command(flatten)]
+    pub live: Live,
     #[command(flatten)]
     pub reading: Reading,
     #[command(flatten)]
@@ -347,6 +352,7 @@ pub struct Ovn {
 }
 
 #[derive(Args)]
+#[command(mut_arg("bridge", |flag| flag.required(false).required_unless_present("live")))]
 pub struct Stats {
     #[command(flatten)]
     pub flags: NodeFlags,
@@ -357,6 +363,7 @@ pub struct Stats {
 }
 
 #[derive(Args)]
+#[command(mut_arg("bridge", |flag| flag.required(false).required_unless_present("live")))]
 pub struct Log {
     #[command(flatten)]
     pub flags: NodeFlags,
@@ -367,4 +374,19 @@ pub struct Log {
     pub limit: Option<u64>,
     #[command(flatten)]
     pub report: Report,
+}
+
+#[derive(Args)]
+pub struct Wait {
+    /// As `kubectl get` takes them: networkpolicy/db, or networkpolicies for all in the namespace
+    #[arg(value_name = "POLICY", required = true)]
+    pub policies: Vec<String>,
+    /// Their namespace [default: that of the kubeconfig's context]
+    #[arg(short = 'n', long, value_name = "NAME", value_parser = namespace)]
+    pub namespace: Option<String>,
+    /// How long to wait
+    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = seconds)]
+    pub timeout: Duration,
+    #[command(flatten)]
+    pub live: Live,
 }

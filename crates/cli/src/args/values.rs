@@ -44,6 +44,8 @@ pub fn range<T: FromStr>(text: &str) -> Result<RangeInclusive<T>, &'static str> 
 }
 
 pub fn seconds(text: &str) -> Result<Duration, &'static str> {
+    // kubectl's users are used to the unit.
+    let text = text.strip_suffix('s').unwrap_or(text);
     let seconds = text.parse().ok().filter(|seconds| (0.001..=86_400.0).contains(seconds));
     seconds.map(Duration::from_secs_f64).ok_or("expected seconds, from 0.001 to 86400")
 }

@@ -7,13 +7,13 @@ use serde_json::json;
 use tenantflow::backend::{Applied, Backend, Bridge, Difference, Status};
 use tenantflow::compile::Compiler;
 use tenantflow::model::{Code, Diagnostic};
+use tenantflow_report::text::{Escaped, count};
 
 use crate::args::{Apply, Format};
 use crate::diagnostics::{self, Reporter};
 use crate::node::Sources;
 use crate::output::{self, Out};
 use crate::progress::Progress;
-use crate::text::{Escaped, count};
 use crate::{Answer, Refusal, bridge};
 
 pub fn run(args: &Apply, reporter: &mut Reporter) -> Result<Answer, Refusal> {

@@ -9,13 +9,13 @@ use tenantflow::backend::{Applied, Backend};
 use tenantflow::compile::flow::Meter;
 use tenantflow::compile::ovn::{Planner, Settings};
 use tenantflow::model::{Cluster, Code, Diagnostic};
+use tenantflow_report::text::{Escaped, count};
 
 use crate::args::{Apply, Format};
 use crate::diagnostics::{self, Reporter};
 use crate::input::{self, Kept};
 use crate::output::{self, Out};
 use crate::progress::Progress;
-use crate::text::{Escaped, count};
 use crate::{Answer, Refusal, bridge, node_name};
 
 pub fn run(args: &Apply, reporter: &mut Reporter) -> Result<Answer, Refusal> {

@@ -11,14 +11,15 @@ use tenantflow::compile::Compiler;
 use tenantflow::model::{
     Account, BudgetStatus, Cluster, Code, Diagnostic, Kind, ObjectKey, Severity, Suspension,
 };
+use tenantflow_report::text::count;
+use tenantflow_report::verdict;
 
 use crate::args::{Check, CheckFormat as Format, NodeFlags};
 use crate::diagnostics::{self, Reporter};
 use crate::input::{self, Kept};
 use crate::node::Sources;
 use crate::progress::Progress;
-use crate::text::count;
-use crate::{Answer, Refusal, costs, output, sarif, standard, verdict};
+use crate::{Answer, Refusal, costs, output, sarif, standard};
 
 /// What is known of the cluster, as far as it could be read.
 #[derive(Default)]
@@ -72,7 +73,7 @@ pub fn run(args: &Check, reporter: &mut Reporter) -> Result<Answer, Refusal> {
         }
     })?;
     let holds = lints.is_empty() && findings.is_none_or(standard::conforms);
-    if valid { Ok(holds.into()) } else { Err(Refusal::Input) }
+    if valid { Ok(holds.into()) } else { Err(outcome.err().unwrap_or(Refusal::Input)) }
 }
 
 fn finding_json(finding: &lint::Finding) -> Value {

@@ -6,11 +6,13 @@ use std::io::Write;
 use serde_json::json;
 use tenantflow::compile::{Compiler, Config, Layout};
 use tenantflow::model::{Code, Diagnostic};
+use tenantflow_report::json::rule_json;
+use tenantflow_report::verdict;
 
 use crate::args::{Explain, Format};
 use crate::diagnostics::{self, Reporter};
 
-use crate::{Answer, Refusal, input, node_name, output, verdict};
+use crate::{Answer, Refusal, input, node_name, output};
 
 const EVERY_NODE: &str = "(all)";
 
@@ -41,7 +43,7 @@ pub fn run(args: &Explain, reporter: &mut Reporter) -> Result<Answer, Refusal> {
     let rule = compiler.rule(u64::from(cookie as u32));
     output::print(reporter, |out| match (args.report.format, &rule) {
         (Format::Json, _) => {
-            let rule = rule.as_ref().map(verdict::rule_json);
+            let rule = rule.as_ref().map(rule_json);
             output::write_json(out, &json!({"cookie": format!("{cookie:#x}"), "rule": rule}))
         }
         (_, Some(rule)) => {

@@ -5,27 +5,42 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 use tenantflow::analyze::diff::{self, Cause, Change, Decider};
+use tenantflow_report::json::{end_json, rule_json, services_json};
+use tenantflow_report::text::count;
+use tenantflow_report::verdict;
 
 use crate::args::{Diff, Format, Input};
 use crate::diagnostics::Reporter;
-use crate::json::{end_json, services_json};
+use crate::input::{Kept, Purpose};
 use crate::output::{self, Out};
 use crate::progress::Progress;
-use crate::text::count;
-use crate::{Answer, Refusal, input, verdict};
+use crate::{Answer, Refusal, input};
 
 pub fn run(args: &Diff, reporter: &mut Reporter) -> Result<Answer, Refusal> {
     let mut reading = args.reading.clone();
     // Both sides are judged at one time, so that no suspension can end between them.
     reading.now.get_or_insert_with(std::time::SystemTime::now);
-    let sides = [(&args.old, &args.old_kustomize), (&args.new, &args.new_kustomize)];
-    let inputs = sides.map(|(paths, kustomize)| Input {
-        paths: [&args.paths[..], paths].concat(),
-        kustomize: [&args.kustomize[..], kustomize].concat(),
-        reading: reading.clone(),
+    let shared = Input {
+        paths: args.paths.clone(),
+        kustomize: args.kustomize.clone(),
+        live: args.live.clone(),
+        reading,
+    };
+    input::share_stdin(args.paths.iter().chain(&args.old).chain(&args.new), reporter)?;
+    let mut old = input::start(&shared, Purpose::Report, reporter)?;
+    let mut new = old.clone();
+    if args.live.is_used() {
+        // The cluster is the state before. The old manifests only tell what the merge deletes.
+        let mut previous = input::reader(&shared);
+        input::add(&mut previous, &args.old_kustomize, &args.old, reporter)?;
+        input::admit(&shared, new.prune(previous), reporter)?;
+    } else {
+        input::add(&mut old, &args.old_kustomize, &args.old, reporter)?;
+    }
+    input::add(&mut new, &args.new_kustomize, &args.new, reporter)?;
+    let [old, new] = [old, new].map(|side| {
+        input::finish(&shared, side, Purpose::Report, reporter, |_| false).map(Kept::new)
     });
-    input::share_stdin(inputs.iter().flat_map(|side| &side.paths), reporter)?;
-    let [old, new] = inputs.map(|side| input::for_report(&side, reporter));
     let (old, new) = (old?, new?);
     let changes = Progress::during("comparing", || diff::changes(&old.cluster, &new.cluster));
     output::print(reporter, |out| match args.report.format {
@@ -61,7 +76,7 @@ fn write(out: &mut Out, changes: &[Change]) -> io::Result<()> {
 
 fn change_json(change: &Change) -> Value {
     let decider = |decider: &Decider| match decider {
-        Decider::Rule(rule) => json!({"by": "rule", "rule": verdict::rule_json(rule)}),
+        Decider::Rule(rule) => json!({"by": "rule", "rule": rule_json(rule)}),
         Decider::Default => json!({"by": "default", "rule": null}),
         Decider::Absent => json!({"by": "absence", "rule": null}),
     };

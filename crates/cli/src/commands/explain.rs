@@ -1,96 +1,137 @@
-//! `tenantflow explain` says whether a connection is allowed, and which rules decide it. The ends
-//! may stand for several connections, one for each IP family or endpoint. The answer is yes only if
-//! all of them are allowed.
+//! `tenantflow explain` says whether a connection is allowed, and which rules decide it. On a live
+//! cluster an agent answers, and the command adds how many packets the denying rules have dropped.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use serde_json::json;
-use tenantflow::model::Protocol;
-use tenantflow::model::evaluate::{Evaluator, Hop, Outcome, Path, Request, Service};
+use serde_json::{Value, json};
+use tenantflow::model::evaluate::Service;
+use tenantflow::model::{Code, Diagnostic, Protocol};
+use tenantflow_report::api::{Counters, Explained, Filter, Query};
+use tenantflow_report::explain::{Explanation, Question};
+use tenantflow_report::text::count;
+use tenantflow_report::{Readable, Rule};
 
-use crate::args::{Explain, Format};
+use crate::args::{Explain, Format, Live};
 use crate::diagnostics::Reporter;
+use crate::live::agents;
 use crate::output::{self, Out};
-use crate::text::Escaped;
-use crate::{Answer, Refusal, domain_names, input, verdict};
+use crate::progress::Progress;
+use crate::{Answer, Refusal, input};
+
+/// A namespace, a rule, and the packets that it has denied there.
+type Count<'a> = (&'a str, &'a Rule, u64);
 
 pub fn run(args: &Explain, reporter: &mut Reporter) -> Result<Answer, Refusal> {
     let (Some(to), Some(service)) = (&args.to, args.service) else {
         return super::cookie::run(args, reporter);
     };
-    let from = &args.from;
-    let request = request(args);
-    if request.is_some() && !matches!(service, Service::Port(Protocol::Tcp, _)) {
+    let question = Question {
+        from: args.from.clone(),
+        to: to.clone(),
+        service: service.to_string(),
+        method: args.method.clone(),
+        path: args.path.clone(),
+        headers: args.headers.clone(),
+    };
+    if question.request().is_some() && !matches!(service, Service::Port(Protocol::Tcp, _)) {
         return Err(reporter.usage(format!("an HTTP request needs TCP, not {service}")));
     }
+    if args.input.is_cluster_as_it_is()
+        && let Some(explanation) = ask_agent(&args.input.live, &question, reporter)?
+    {
+        let counts = counts(&args.input.live, &explanation, reporter);
+        return print(args, &explanation, Some(&counts), reporter);
+    }
     let manifests = input::for_report(&args.input, reporter)?;
-    let names = domain_names::of_servers(&manifests, &[[from, to]]);
-    let cluster = names.resolved(&manifests.cluster);
-    let evaluator = Evaluator::new(&cluster)
-        .with_services(&manifests.services)
-        .with_domain_names(names.addresses().clone());
-    let unresolved = evaluator.unresolved(from, to).into_iter().flatten();
-    reporter.admit(unresolved.map(Into::into).collect(), false)?;
-    let mut paths =
-        evaluator.paths(from, to, service).map_err(|error| reporter.refuse(error.into()))?;
-    paths.sort_by_key(Path::is_allowed);
-    let answers =
-        Vec::from_iter(paths.iter().map(|path| at_proxy(path, request.as_ref()?, &evaluator)));
-    let is_denied = |(path, answer): &(&Path, &Option<Outcome>)| {
-        !path.is_allowed() || answer.as_ref().is_some_and(Outcome::denies)
-    };
-    let denied = paths.iter().zip(&answers).filter(is_denied).count();
+    let explanation = Progress::during("judging", || question.answer(&manifests, &Readable::All));
+    let explanation = explanation.map_err(|errors| reporter.refuse_all(errors))?;
+    print(args, &explanation, None, reporter)
+}
+
+/// Returns `None` if no agent can be asked, as in a cluster that has another network plugin.
+fn ask_agent(
+    live: &Live,
+    question: &Question,
+    reporter: &mut Reporter,
+) -> Result<Option<Explanation>, Refusal> {
+    match agents::ask(live, &Query::Explanation(question.clone())) {
+        Ok(Explained { node, stale, outcome }) => {
+            reporter.report(stale.map(|reason| agents::staleness(&node, &reason)));
+            outcome
+                .map(Some)
+                .map_err(|errors| reporter.refuse_all(errors.into_iter().map(Into::into)))
+        }
+        Err(failure) if failure.is("NotFound") => Ok(None),
+        // Without the chart's roles, the API server refuses even an API that it does not have.
+        Err(failure) if failure.is("ServiceUnavailable") || failure.is("Forbidden") => {
+            let message = format!("no agent can be asked: {}", failure.diagnostic().message);
+            let help = "judging the API server's objects instead";
+            reporter.report([Diagnostic::warning(Code::Agent, message).with_help(help)]);
+            Ok(None)
+        }
+        Err(failure) => Err(failure.report(reporter)),
+    }
+}
+
+/// The verdict stands without a count, so a failure here is only a warning.
+fn counts<'a>(
+    live: &Live,
+    explanation: &'a Explanation,
+    reporter: &mut Reporter,
+) -> Vec<Count<'a>> {
+    let mut by_namespace = BTreeMap::<_, Vec<_>>::new();
+    for (namespace, rule) in &explanation.denying {
+        by_namespace.entry(namespace).or_default().push(rule);
+    }
+    let mut counts = Vec::new();
+    for (namespace, rules) in by_namespace {
+        let filter = Filter { namespace: Some(namespace.clone()), node: None };
+        match agents::ask(live, &Query::Counters(filter)) {
+            Ok(Counters { counters, silent }) => {
+                reporter.report(silent.iter().map(agents::silence));
+                counts.extend(rules.into_iter().map(|rule| {
+                    let own = counters.iter().filter(|counter| counter.rule.as_ref() == Some(rule));
+                    (namespace.as_str(), rule, own.map(|counter| counter.packets).sum())
+                }));
+            }
+            Err(failure) => {
+                let message = format!("cannot read the counters: {}", failure.diagnostic().message);
+                reporter.report([Diagnostic::warning(Code::Agent, message)]);
+            }
+        }
+    }
+    counts
+}
+
+fn print(
+    args: &Explain,
+    explanation: &Explanation,
+    counts: Option<&[Count]>,
+    reporter: &mut Reporter,
+) -> Result<Answer, Refusal> {
     output::print(reporter, |out| match args.report.format {
         Format::Text => {
-            let headline = match denied {
-                0 => "ALLOWED",
-                _ if denied == paths.len() => "DENIED",
-                _ => "PARTLY DENIED",
-            };
-            writeln!(out, "{headline}: {} -> {} {service}", Escaped(from), Escaped(to))?;
-            if !names.addresses().is_empty() {
-                writeln!(
-                    out,
-                    "  This is as if DNS had just answered the client, with a made-up address if none is known."
-                )?;
-            }
-            verdict::write(out, &paths, &evaluator)?;
-            request.iter().try_for_each(|request| write_answers(out, request, &answers))
+            out.write_all(explanation.text.as_bytes())?;
+            write_counts(out, counts.unwrap_or_default())
         }
         Format::Json => {
-            let mut connections = verdict::json(&paths, &evaluator);
-            for (at, answer) in answers.iter().enumerate() {
-                connections[at]["request"] = answer.as_ref().map(verdict::outcome_json).into();
-            }
-            output::write_json(out, &json!({"allowed": denied == 0, "connections": connections}))
+            let entry = |(namespace, rule, packets): &Count| json!({"namespace": namespace, "rule": rule, "packets": packets});
+            let mut report = explanation.json.clone();
+            report["counts"] =
+                counts.map(|counts| Value::from_iter(counts.iter().map(entry))).into();
+            output::write_json(out, &report)
         }
     })?;
-    Ok((denied == 0).into())
+    Ok(explanation.is_allowed.into())
 }
 
-fn request(Explain { method, path, headers, .. }: &Explain) -> Option<Request> {
-    let mut request =
-        Request::new(method.as_deref().unwrap_or("GET"), path.as_deref().unwrap_or("/"));
-    request.headers.clone_from(headers);
-    (method.is_some() || path.is_some() || !headers.is_empty()).then_some(request)
-}
-
-/// What the server's proxy does, if the connection gets there.
-fn at_proxy(path: &Path, request: &Request, evaluator: &Evaluator) -> Option<Outcome> {
-    let Some(Hop::Judged(connection, _)) = path.hops.last() else { return None };
-    path.is_allowed().then(|| evaluator.request(connection, request))
-}
-
-fn write_answers(out: &mut Out, request: &Request, answers: &[Option<Outcome>]) -> io::Result<()> {
-    let mut answers = Vec::from_iter(answers.iter().flatten());
-    answers.dedup();
-    for answer in answers {
-        let (method, path) = (Escaped(&request.method), Escaped(&request.path));
-        writeln!(out, "\n  {method} {path}: {}", verdict::word(!answer.denies()))?;
-        if *answer == Outcome::NoMatch {
-            writeln!(out, "      {:<11}none has HTTP rules for this port", "Proxy")?;
-        } else {
-            verdict::write_outcome(out, "Proxy", answer)?;
+fn write_counts(out: &mut Out, counts: &[Count]) -> io::Result<()> {
+    for counts in counts.chunk_by(|one, next| one.0 == next.0) {
+        writeln!(out, "\n  Counted so far for namespace {}:", counts[0].0.escape_debug())?;
+        for &(_, rule, packets) in counts {
+            let verb = if rule.audit.is_some() { "audited" } else { "denied" };
+            writeln!(out, "    {} {verb} by {rule}", count(packets as usize, "packet"))?;
         }
     }
     Ok(())

@@ -5,10 +5,10 @@ use std::io::Write;
 
 use serde_json::{Value, json};
 use tenantflow::analyze::graph::{self, Edge};
+use tenantflow_report::json::{end_json, services_json};
 
 use crate::args::{Graph, GraphFormat, Level};
 use crate::diagnostics::Reporter;
-use crate::json::{end_json, services_json};
 use crate::progress::Progress;
 use crate::{Answer, Refusal, input, output};
 

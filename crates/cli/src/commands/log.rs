@@ -1,31 +1,88 @@
-//! `tenantflow log` prints the connections that a bridge denies, or would deny under an audit, as
-//! they come. It names their pods and rules from the manifests. It reconnects when the switch goes
-//! away.
+//! `tenantflow log` prints the connections that are denied, or would be under an audit, as they come.
+//! It listens to the agents or to one bridge, and connects again when they go away. For one bridge it
+//! names the pods and rules from the manifests.
 
-use std::io::{self, Write};
-use std::net::{IpAddr, SocketAddr};
+use std::io::Write;
+use std::thread;
+use std::time::{Duration, SystemTime};
 
-use jiff::Timestamp;
 use serde_json::json;
-use tenantflow::backend::{Bridge, Denial, Error};
-use tenantflow::compile::Compiler;
-use tenantflow::model::{Code, DEFAULT_NETWORK, Diagnostic, Mode, ObjectKey};
+use tenantflow::backend::{Bridge, Error};
+use tenantflow::model::{Code, Diagnostic, Severity};
+use tenantflow_report::Denial;
+use tenantflow_report::api::{LogLine, Query};
+use tenantflow_report::text::count;
 
 use super::stats::mismatch;
 use crate::args::{Format, Log};
 use crate::diagnostics::Reporter;
-use crate::json::object_json;
+use crate::live::agents;
+use crate::live::kubectl::{Failure, Lines, parse};
 use crate::node::{Node, check_layout};
-use crate::output::{self, Out, Pipe};
-use crate::verdict::rule_json;
+use crate::output::{self, Pipe};
 use crate::{Answer, Refusal, bridge};
 
+const RETRY: Duration = Duration::from_secs(2);
+
 pub fn run(args: &Log, reporter: &mut Reporter) -> Result<Answer, Refusal> {
+    if agents::are_meant(&args.flags, &args.target, reporter)? {
+        return follow_agents(args, reporter);
+    }
     let node = Node::on_bridge(&args.flags, reporter)?;
-    bridge::runtime(reporter)?.block_on(follow(args, &node, reporter))
+    bridge::runtime(reporter)?.block_on(follow_bridge(args, &node, reporter))
 }
 
-async fn follow(args: &Log, node: &Node, reporter: &mut Reporter) -> Result<Answer, Refusal> {
+fn follow_agents(args: &Log, reporter: &mut Reporter) -> Result<Answer, Refusal> {
+    // A stream starts with an empty line, which shows that the request was taken.
+    let open = |url: &str| {
+        let mut lines = args.flags.input.live.stream(url)?;
+        lines.next().map(|_| lines)
+    };
+    let (mut lines, url) = agents::in_scope(&args.flags, reporter, |filter| {
+        let url = Query::Denials(filter).url();
+        Ok((open(&url)?, url))
+    })?;
+    let mut left = args.limit.unwrap_or(u64::MAX);
+    while left > 0 {
+        match next(&mut lines) {
+            Ok(LogLine::Denial(denial)) if print(args, &denial, reporter)? == Pipe::Closed => break,
+            Ok(LogLine::Denial(_)) => left -= 1,
+            Ok(LogLine::Listening(nodes)) => {
+                reporter.note(format_args!("listening for denials on {}", count(nodes, "node")));
+            }
+            Ok(LogLine::Lost(node)) => warn_of_gap(agents::silence(&node), reporter),
+            Err(failure) => {
+                warn_of_gap(failure.diagnostic(), reporter);
+                lines = loop {
+                    thread::sleep(RETRY);
+                    match open(&url) {
+                        Ok(lines) => break lines,
+                        Err(failure) if failure.is("Forbidden") => {
+                            return Err(failure.report(reporter));
+                        }
+                        Err(_) => {}
+                    }
+                };
+            }
+        }
+    }
+    Ok(Answer::Yes)
+}
+
+fn next(lines: &mut Lines) -> Result<LogLine, Failure> {
+    loop {
+        let line = lines.next()?;
+        if !line.is_empty() {
+            return parse(line.as_bytes());
+        }
+    }
+}
+
+async fn follow_bridge(
+    args: &Log,
+    node: &Node,
+    reporter: &mut Reporter,
+) -> Result<Answer, Refusal> {
     let bridge = Bridge::new(args.target.options(&node.config));
     let counter_table = node.config.layout.counter_table();
     let opened = async {
@@ -49,8 +106,9 @@ async fn follow(args: &Log, node: &Node, reporter: &mut Reporter) -> Result<Answ
     while left > 0 {
         match denials.next().await {
             Ok(denial) => {
-                let write = |out: &mut Out| write(out, args.report.format, &denial, &node.compiler);
-                if output::print(reporter, write)? == Pipe::Closed {
+                let denial =
+                    Denial::new(&denial, SystemTime::now(), &node.config.node, &node.compiler);
+                if print(args, &denial, reporter)? == Pipe::Closed {
                     break;
                 }
                 left -= 1;
@@ -58,57 +116,21 @@ async fn follow(args: &Log, node: &Node, reporter: &mut Reporter) -> Result<Answ
             // The loss of the connection was reported, so each failed attempt to get it back is not.
             Err(Error::Connect(_)) => {}
             Err(error) => {
-                let warning = Diagnostic::warning(Code::Backend, error.to_string());
-                let help = "trying again; denials until then are not shown";
-                reporter.report([warning.with_help(help)]);
+                warn_of_gap(Diagnostic::warning(Code::Backend, error.to_string()), reporter)
             }
         }
     }
     Ok(Answer::Yes)
 }
 
-fn write(out: &mut Out, format: Format, denial: &Denial, compiler: &Compiler) -> io::Result<()> {
-    let Denial { cookie, mode, client, client_port, server, service, established, .. } = *denial;
-    let time = format!("{:.3}", Timestamp::now());
-    let rule = compiler.rule(cookie);
-    let network = denial.network(compiler);
-    let [client_pod, server_pod] = denial.pods(compiler);
-    if format == Format::Json {
-        let line = json!({
-            "time": time,
-            "network": network,
-            "client": client,
-            "clientPort": client_port,
-            "clientPod": client_pod.as_ref().map(object_json),
-            "server": server,
-            "serverPod": server_pod.as_ref().map(object_json),
-            "service": service.to_string(),
-            "established": established,
-            "audit": mode == Mode::Audit,
-            "cookie": format!("{cookie:#x}"),
-            "rule": rule.as_ref().map(rule_json),
-        });
-        return writeln!(out, "{line}");
-    }
-    let (client, server) = (end(client_pod, client, client_port), end(server_pod, server, None));
-    let what = match mode {
-        Mode::Audit => "would deny",
-        Mode::Enforce if established => "cut",
-        Mode::Enforce => "denied",
-    };
-    write!(out, "{time} {what} {client} -> {server} {service}")?;
-    if let Some(network) = network.filter(|&network| network != DEFAULT_NETWORK) {
-        write!(out, " on network {network:?}")?;
-    }
-    match rule {
-        Some(rule) => writeln!(out, " by {rule} ({})", rule.owner()),
-        None => writeln!(out, " by a rule that is not in the input (cookie {cookie:#x})"),
-    }
+fn warn_of_gap(cause: Diagnostic, reporter: &mut Reporter) {
+    let help = "trying again; denials until then are not shown";
+    reporter.report([Diagnostic { severity: Severity::Warning, ..cause.with_help(help) }]);
 }
 
-fn end(pod: Option<ObjectKey>, address: IpAddr, port: Option<u16>) -> String {
-    let address =
-        port.map_or(address.to_string(), |port| SocketAddr::new(address, port).to_string());
-    let Some(ObjectKey { namespace, name, .. }) = pod else { return address };
-    format!("{}/{} ({address})", namespace.unwrap_or_default().escape_debug(), name.escape_debug())
+fn print(args: &Log, denial: &Denial, reporter: &mut Reporter) -> Result<Pipe, Refusal> {
+    output::print(reporter, |out| match args.report.format {
+        Format::Text => writeln!(out, "{denial}"),
+        Format::Json => writeln!(out, "{}", json!(denial)),
+    })
 }

@@ -18,3 +18,5 @@ pub mod stats;
 pub mod stream;
 pub mod test;
 pub mod verify;
+pub mod verify_agents;
+pub mod wait;

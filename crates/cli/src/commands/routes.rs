@@ -5,10 +5,10 @@ use std::io::Write;
 
 use serde_json::{Value, json};
 use tenantflow::model::provider::{Route, Topology};
+use tenantflow_report::text::Escaped;
 
 use crate::args::{Format, Routes};
 use crate::diagnostics::Reporter;
-use crate::text::Escaped;
 use crate::{Answer, Refusal, input, output};
 
 pub fn run(args: &Routes, reporter: &mut Reporter) -> Result<Answer, Refusal> {

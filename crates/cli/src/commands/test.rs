@@ -9,13 +9,16 @@ use tenantflow::model::evaluate::expect::{self, Expectation};
 use tenantflow::model::evaluate::{self, Evaluator};
 use tenantflow::model::read::decode_text;
 use tenantflow::model::{Code, Diagnostic};
+use tenantflow_report::json::position_json;
+use tenantflow_report::text::Escaped;
+use tenantflow_report::verdict::{self, Verdicts};
+use tenantflow_report::{Readable, domain_names};
 
 use crate::args::{Format, Test};
 use crate::diagnostics::Reporter;
-use crate::json::position_json;
 use crate::output::{self, Out};
-use crate::text::Escaped;
-use crate::{Answer, Refusal, domain_names, input, verdict};
+use crate::progress::Progress;
+use crate::{Answer, Refusal, input};
 
 /// A line that does not hold, and the connections that get the other verdict.
 type Failure = (Expectation, Vec<evaluate::Path>);
@@ -37,27 +40,31 @@ pub fn run(args: &Test, reporter: &mut Reporter) -> Result<Answer, Refusal> {
     let by_name = (!names.addresses().is_empty())
         .then(|| Evaluator::new(&cluster).with_domain_names(names.addresses().clone()));
 
+    let verdicts = Verdicts { evaluator: &evaluator, readable: &Readable::All };
+
     let mut passed = 0;
     let mut failures = Vec::new();
     let mut errors = Vec::new();
-    for expectation in expectations {
-        let by_name =
-            by_name.as_ref().filter(|_| names.addresses().contains_key(&expectation.server));
-        match expectation.check(by_name.unwrap_or(&evaluator)) {
-            Ok(misses) if misses.is_empty() => passed += 1,
-            Ok(misses) => failures.push((expectation, misses)),
-            Err(found) => errors.extend(found),
+    Progress::during("judging", || {
+        for expectation in expectations {
+            let by_name =
+                by_name.as_ref().filter(|_| names.addresses().contains_key(&expectation.server));
+            match expectation.check(by_name.unwrap_or(&evaluator)) {
+                Ok(misses) if misses.is_empty() => passed += 1,
+                Ok(misses) => failures.push((expectation, misses)),
+                Err(found) => errors.extend(found),
+            }
         }
-    }
+    });
     reporter.admit(errors, false).and(files)?;
     output::print(reporter, |out| match args.report.format {
         Format::Text => {
-            write(out, &failures, &evaluator)?;
+            write(out, &failures, &verdicts)?;
             writeln!(out, "{passed} passed, {} failed", failures.len())
         }
         Format::Json => {
             let misses: Value =
-                failures.iter().map(|failure| failure_json(failure, &evaluator)).collect();
+                failures.iter().map(|failure| failure_json(failure, &verdicts)).collect();
             let report = json!({"passed": passed, "failed": failures.len(), "misses": misses});
             output::write_json(out, &report)
         }
@@ -77,24 +84,23 @@ fn read(path: &Path, lines: &mut Vec<Expectation>, reporter: &mut Reporter) -> R
     reporter.admit(errors, false)
 }
 
-fn write(out: &mut Out, failures: &[Failure], evaluator: &Evaluator) -> io::Result<()> {
+fn write(out: &mut Out, failures: &[Failure], verdicts: &Verdicts) -> io::Result<()> {
     for (expectation, paths) in failures {
         let (file, line) = (Escaped(&expectation.position.file), expectation.position.line);
         let found = verdict::word(!expectation.allow);
         writeln!(out, "MISS {file}:{line}: expected `{expectation}`, but it is {found}")?;
-        verdict::write(out, paths, evaluator)?;
-        writeln!(out)?;
+        writeln!(out, "{}", verdicts.text(paths))?;
     }
     Ok(())
 }
 
-fn failure_json((expectation, paths): &Failure, evaluator: &Evaluator) -> Value {
+fn failure_json((expectation, paths): &Failure, verdicts: &Verdicts) -> Value {
     json!({
         "position": position_json(&expectation.position),
         "expected": if expectation.allow { "allow" } else { "deny" },
         "client": expectation.client,
         "server": expectation.server,
         "service": expectation.service.to_string(),
-        "connections": verdict::json(paths, evaluator),
+        "connections": verdicts.json(paths),
     })
 }

@@ -12,19 +12,24 @@ use tenantflow::compile::flow::FlowTable;
 use tenantflow::compile::{Config, Pipeline};
 use tenantflow::model::read::{Manifests, decode_text};
 use tenantflow::model::{Cluster, Code, Diagnostic};
+use tenantflow_report::json::rule_json;
+use tenantflow_report::text::{Escaped, count};
+use tenantflow_report::verdict;
 
 use crate::args::{Format, NodeFlags, Verify};
 use crate::diagnostics::Reporter;
 use crate::input::{self, Kept};
+use crate::live::agents;
 use crate::node::{Sources, check_layout};
 use crate::output::{self, Out};
 use crate::progress::Progress;
-use crate::text::{Escaped, count};
-use crate::{Answer, Refusal, bridge, verdict};
+use crate::{Answer, Refusal, bridge};
 
 pub fn run(args: &Verify, reporter: &mut Reporter) -> Result<Answer, Refusal> {
     let flags = &args.flags;
-    if let Some(path) = &args.flows {
+    if args.flows.is_none() && agents::are_meant(flags, &args.target, reporter)? {
+        super::verify_agents::run(args, reporter)
+    } else if let Some(path) = &args.flows {
         input::share_stdin(flags.files().chain([path]), reporter)?;
         let (cluster, config, _) = Sources::read(flags, reporter)?.wire(reporter)?;
         let (name, bytes) = input::file(path, reporter)?;
@@ -36,7 +41,7 @@ pub fn run(args: &Verify, reporter: &mut Reporter) -> Result<Answer, Refusal> {
         let node = sources.compile(reporter)?;
         conclude(args, node.compiler.cluster(), &node.config, node.compiler.flows(), reporter)
     } else {
-        bridge::runtime(reporter)?.block_on(live(args, reporter))
+        bridge::runtime(reporter)?.block_on(on_bridge(args, reporter))
     }
 }
 
@@ -54,7 +59,7 @@ fn on_one_node(flags: &NodeFlags, reporter: &mut Reporter) -> Result<Kept<Manife
     Ok(Kept::new(manifests))
 }
 
-async fn live(args: &Verify, reporter: &mut Reporter) -> Result<Answer, Refusal> {
+async fn on_bridge(args: &Verify, reporter: &mut Reporter) -> Result<Answer, Refusal> {
     let Verify { flags, target, .. } = args;
     let mut sources = Sources::read(flags, reporter)?;
     let is_stage = args.uplink.is_none() && sources.follow_snapshot(reporter)?;
@@ -96,34 +101,62 @@ fn conclude(
     reporter: &mut Reporter,
 ) -> Result<Answer, Refusal> {
     check_layout(config, flows, reporter)?;
-    let outcome = match Progress::during("verifying", || verify::verify(cluster, config, flows)) {
-        Ok(proof) => Ok(proof),
-        Err(Error::Differs(difference)) => Err(difference),
-        Err(error) => {
-            return Err(reporter.refuse(Diagnostic::error(Code::BadFlow, error.to_string())));
-        }
-    };
-
+    let finding = Finding::new(cluster, config, flows).map_err(|error| reporter.refuse(*error))?;
     let bridge = Some(args.target.bridge()).filter(|name| !name.is_empty()).unwrap_or("BRIDGE");
-    output::print(reporter, |out| match (args.report.format, &outcome) {
-        (Format::Text, Ok(proof)) => write_proof(out, proof, config, flows.len()),
-        (Format::Text, Err(difference)) => write_difference(out, difference, bridge),
-        (Format::Json, _) => {
-            let covered = outcome.as_ref().ok().map(|proof| {
-                json!({
-                    "local": proof.local,
-                    "known": proof.known,
-                    "ranges": proof.ranges,
-                    "wholeBridge": proof.is_whole_bridge,
-                    "skippedNetworks": proof.skipped,
-                })
-            });
-            let difference = outcome.as_ref().err().map(|found| difference_json(found, bridge));
-            let report = json!({"verified": outcome.is_ok(), "flows": flows.len(), "covered": covered, "difference": difference});
-            output::write_json(out, &report)
-        }
+    output::print(reporter, |out| match args.report.format {
+        Format::Text => finding.write(out, bridge),
+        Format::Json => output::write_json(out, &finding.json(bridge)),
     })?;
-    Ok(outcome.is_ok().into())
+    Ok(finding.holds().into())
+}
+
+/// The proof for one node's flows, or the packet on which they differ from the policy.
+pub struct Finding {
+    outcome: Result<Proof, Box<Difference>>,
+    config: Config,
+    flows: usize,
+}
+
+impl Finding {
+    pub fn new(
+        cluster: &Cluster,
+        config: &Config,
+        flows: &FlowTable,
+    ) -> Result<Self, Box<Diagnostic>> {
+        let outcome = match Progress::during("verifying", || verify::verify(cluster, config, flows))
+        {
+            Ok(proof) => Ok(proof),
+            Err(Error::Differs(difference)) => Err(difference),
+            Err(error) => return Err(Diagnostic::error(Code::BadFlow, error.to_string()).into()),
+        };
+        Ok(Self { outcome, config: config.clone(), flows: flows.len() })
+    }
+
+    pub fn holds(&self) -> bool {
+        self.outcome.is_ok()
+    }
+
+    /// `bridge` is for the command that traces the packet.
+    pub fn write(&self, out: &mut Out, bridge: &str) -> io::Result<()> {
+        match &self.outcome {
+            Ok(proof) => write_proof(out, proof, &self.config, self.flows),
+            Err(difference) => write_difference(out, difference, bridge),
+        }
+    }
+
+    pub fn json(&self, bridge: &str) -> Value {
+        let covered = self.outcome.as_ref().ok().map(|proof| {
+            json!({
+                "local": proof.local,
+                "known": proof.known,
+                "ranges": proof.ranges,
+                "wholeBridge": proof.is_whole_bridge,
+                "skippedNetworks": proof.skipped,
+            })
+        });
+        let difference = self.outcome.as_ref().err().map(|found| difference_json(found, bridge));
+        json!({"verified": self.holds(), "flows": self.flows, "covered": covered, "difference": difference})
+    }
 }
 
 fn write_proof(out: &mut Out, proof: &Proof, config: &Config, flows: usize) -> io::Result<()> {
@@ -194,7 +227,7 @@ fn difference_json(difference: &Difference, bridge: &str) -> Value {
         "fault": fault,
         "connection": verdict::connection_json(&difference.connection),
         "packet": packet_kind(difference),
-        "rules": Value::from_iter(difference.rules.iter().map(verdict::rule_json)),
+        "rules": Value::from_iter(difference.rules.iter().map(rule_json)),
         "flow": difference.flow.as_ref().map(ToString::to_string),
         "tie": difference.tie.as_ref().map(ToString::to_string),
         "trace": difference.trace(bridge),

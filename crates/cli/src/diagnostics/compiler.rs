@@ -5,8 +5,7 @@ use std::time::SystemTime;
 
 use tenantflow::compile::CompileError;
 use tenantflow::model::{Code, Diagnostic};
-
-use crate::text::time;
+use tenantflow_report::text::time;
 
 /// Leaves out what the reader of the manifests has found too.
 pub fn unreported(mut diagnostics: Vec<Diagnostic>) -> Vec<Diagnostic> {

@@ -15,10 +15,10 @@ use std::{env, fs};
 use miette::{GraphicalReportHandler, GraphicalTheme};
 use serde_json::{Value, json};
 use tenantflow::model::{Code, Diagnostic, Position, Severity};
+use tenantflow_report::json::{object_json, position_json};
+use tenantflow_report::text::{Escaped, count};
 
 use crate::Refusal;
-use crate::json::{object_json, position_json};
-use crate::text::{Escaped, count};
 pub use compiler::{expiry, failure, unreported};
 pub use json::{json_cause, json_position};
 use snippet::{Snippet, severity};

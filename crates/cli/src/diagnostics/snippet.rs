@@ -6,9 +6,9 @@ use std::fmt::{self, Display};
 use miette::Severity::{Error, Warning};
 use miette::{LabeledSpan, MietteError, MietteSpanContents, SourceCode, SourceSpan, SpanContents};
 use tenantflow::model::{Diagnostic, Severity};
+use tenantflow_report::text::Escaped;
 
 use super::source::Window;
-use crate::text::Escaped;
 
 pub fn severity(diagnostic: &Diagnostic) -> &'static str {
     match diagnostic.severity {

@@ -7,8 +7,7 @@ use std::ops::Range;
 
 use tenantflow::model::Position;
 use tenantflow::model::read::decode_text;
-
-use crate::text::Escaped;
+use tenantflow_report::text::Escaped;
 
 /// Characters between checkpoints.
 const STRIDE: usize = 1024;

@@ -148,7 +148,7 @@ fn the_ports_file_on_the_page_is_good() {
 fn the_page_has_every_flag() {
     for command in [
         "compile", "explain", "test", "check", "allocate", "routes", "envoy", "verify", "diff",
-        "graph", "stream", "apply", "stats", "log",
+        "graph", "stream", "apply", "stats", "log", "wait",
     ] {
         let help = run(&format!("{command} --help")).succeeds().out;
         let flags = help

@@ -1,7 +1,7 @@
 //! These tests close the command's pipes and fill its disk. A closed pipe must keep the exit
-//! status, and a full disk must be an error.
+//! status, and a full disk must be an error. One gives it a terminal.
 
-use std::io::{self, PipeWriter};
+use std::io::{self, BufRead, BufReader, PipeWriter};
 use std::process::Stdio;
 
 use super::*;
@@ -52,4 +52,21 @@ fn a_full_disk_is_an_error() {
     let full = fs::File::options().write(true).open("/dev/full").unwrap();
     let output = command("compile -f manifests --node node-1").stdout(full).output().unwrap();
     Run::from(output).refuses("cannot write to standard output");
+}
+
+/// `script` gives the command a terminal. The input is a pipe that stays empty until progress has shown.
+#[test]
+fn a_long_command_shows_progress_on_a_terminal() {
+    let scratch = Scratch::new();
+    let pipe = scratch.0.path().join("pipe");
+    assert!(Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+    let line = format!("'{BINARY}' check -f {}", pipe.display());
+    let mut terminal = Command::new("script");
+    terminal.args(["--quiet", "--return", "--command", &line, "/dev/null"]);
+    let mut terminal = terminal.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(terminal.stdout.take().unwrap()).lines().map(Result::unwrap);
+    assert!(lines.any(|line| line.contains("s] reading the manifests")));
+    fs::write(&pipe, example("manifests/cluster.yaml")).unwrap();
+    assert!(lines.any(|line| line.starts_with("valid:")));
+    assert!(terminal.wait().unwrap().success());
 }

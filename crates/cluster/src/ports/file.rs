@@ -31,7 +31,7 @@ fn parse<'i>(input: &'i Input<'i>) -> Result<Builder<'i, 'i>, Box<Diagnostic>> {
     let start = json::next_value(&input.text, 0).unwrap_or(input.text.len());
     if !input.text[start..].starts_with('{') {
         let error = Diagnostic::error(Code::BadPorts, "expected a JSON object");
-        return Err(Diagnostic { position: Some(input.position(start)), ..error }.into());
+        return Err(Diagnostic { position: input.position(start), ..error }.into());
     }
     let mut builder = Builder::default();
     let parsed = json::parse_one(&input.text, "object", &mut builder);

@@ -8,13 +8,14 @@ use tenantflow_manifest::limits::CappedDiagnostics;
 use tenantflow_manifest::parse::{Builder, ParseError, Sink};
 use tenantflow_manifest::tree::{Id, Tree};
 
+use super::apply;
 use super::custom::CustomResource;
 use super::reports;
 use super::repository;
 use super::services::{self, ClusterService, Endpoint};
 use super::snapshot::Snapshot;
 use super::workloads::Workload;
-use crate::{Cidr, Diagnostic, Object, ObjectKey, Severity};
+use crate::{Cidr, Diagnostic, Kind, Labels, Object, ObjectKey, Severity};
 
 /// A list whose items are read before its end, and so perhaps before its `kind`.
 struct List {
@@ -37,6 +38,23 @@ pub(super) struct Decoded {
     pub workloads: Vec<Workload>,
     /// The faults of Services and workloads. Only reports show them, as no verdict depends on those.
     pub report_diagnostics: Vec<Diagnostic>,
+    /// The labels that kubectl last applied to each Namespace.
+    pub last_applied: Vec<(ObjectKey, Labels)>,
+}
+
+impl Decoded {
+    pub fn append(&mut self, mut other: Self) {
+        self.objects.append(&mut other.objects);
+        self.pod_cidrs.append(&mut other.pod_cidrs);
+        self.ignored.append(&mut other.ignored);
+        self.services.append(&mut other.services);
+        self.endpoints.append(&mut other.endpoints);
+        self.snapshots.append(&mut other.snapshots);
+        self.custom_resources.append(&mut other.custom_resources);
+        self.workloads.append(&mut other.workloads);
+        self.report_diagnostics.append(&mut other.report_diagnostics);
+        self.last_applied.append(&mut other.last_applied);
+    }
 }
 
 #[derive(Default)]
@@ -102,6 +120,10 @@ impl<'i> Collector<'i> {
         if let Some(object) = &object {
             let codes = reports::ignored_codes(root).map(|code| (object.key(), code.to_owned()));
             self.decoded.ignored.extend(codes);
+            if object.kind() == Kind::Namespace {
+                let labels = apply::last_applied_labels(root);
+                self.decoded.last_applied.extend(labels.map(|labels| (object.key(), labels)));
+            }
         } else if self.aborting.is_none() {
             self.decoded.services.extend(services::service(root, items));
             self.decoded.endpoints.extend(services::endpoints(root, items).into_iter().flatten());

@@ -22,6 +22,7 @@
 //! assert!(manifests.cluster.network_policies().all(|policy| policy.unreadable));
 //! ```
 
+mod apply;
 mod collect;
 mod copies;
 mod custom;
@@ -39,6 +40,7 @@ use std::io::Read;
 use std::path::Path;
 use std::time::SystemTime;
 
+use apply::Stored;
 use collect::{Collector, Decoded};
 pub use custom::CustomResource;
 use kustomization::Kustomizations;
@@ -86,6 +88,7 @@ pub struct Reader {
     size_limit: u64,
     default_namespace: String,
     decoded: Decoded,
+    stored: Stored,
     /// The result so far, which has only the time and the diagnostics.
     manifests: Manifests,
 }
@@ -114,6 +117,7 @@ impl Reader {
             size_limit: bytes,
             default_namespace: DEFAULT_NAMESPACE.to_owned(),
             decoded: Decoded::default(),
+            stored: Stored::default(),
             manifests: Manifests::default(),
         }
     }
@@ -124,6 +128,23 @@ impl Reader {
     /// `List` is fine.
     pub fn read(&mut self, name: &str, bytes: &[u8]) {
         self.read_text(name, bytes, Origin::Named);
+    }
+
+    /// Reads a list of objects that an API server holds. They get no positions.
+    ///
+    /// Whatever the other methods read is then applied to these objects, as `kubectl apply` would do it.
+    pub fn read_stored(&mut self, bytes: &[u8]) {
+        let input = Input::new("", 1, bytes);
+        let Collector { decoded, diagnostics, .. } = parse(&input);
+        self.stored.decoded.append(decoded);
+        self.stored.diagnostics.extend(diagnostics.list);
+    }
+
+    /// Deletes each [stored](Self::read_stored) object and label that `previous` has read and this reader
+    /// has not, as a deployment does that prunes. Returns the faults of what `previous` has read.
+    pub fn prune(&mut self, previous: Self) -> Vec<Diagnostic> {
+        self.stored.previous.append(previous.decoded);
+        previous.manifests.diagnostics
     }
 
     /// Reads a file, or the `.yaml`, `.yml` and `.json` files under a folder, in name order.
@@ -220,17 +241,9 @@ impl Reader {
         self.manifests.cluster.set_now(now);
     }
 
-    fn absorb(&mut self, Collector { mut decoded, diagnostics, .. }: Collector<'_>) {
+    fn absorb(&mut self, Collector { decoded, diagnostics, .. }: Collector<'_>) {
         self.manifests.diagnostics.extend(diagnostics.list);
-        self.decoded.objects.append(&mut decoded.objects);
-        self.decoded.pod_cidrs.append(&mut decoded.pod_cidrs);
-        self.decoded.ignored.append(&mut decoded.ignored);
-        self.decoded.services.append(&mut decoded.services);
-        self.decoded.custom_resources.append(&mut decoded.custom_resources);
-        self.decoded.endpoints.append(&mut decoded.endpoints);
-        self.manifests.snapshots.append(&mut decoded.snapshots);
-        self.decoded.workloads.append(&mut decoded.workloads);
-        self.decoded.report_diagnostics.append(&mut decoded.report_diagnostics);
+        self.decoded.append(decoded);
     }
 
     /// Puts the objects together, and adds what [`Cluster::validate`] finds.
@@ -245,7 +258,9 @@ impl Reader {
     }
 
     fn assemble(self, for_reports: bool) -> Manifests {
-        let Self { decoded, mut manifests, .. } = self;
+        let Self { mut decoded, stored, mut manifests, .. } = self;
+        let new_pods = stored.merge_into(&mut decoded, &mut manifests.diagnostics);
+        manifests.snapshots = decoded.snapshots;
         manifests.ignored = decoded.ignored;
         let cluster = &mut manifests.cluster;
         let diagnostics = &mut manifests.diagnostics;
@@ -272,7 +287,8 @@ impl Reader {
             manifests.services = decoded.services;
             services::attach(&mut manifests.services, &decoded.endpoints);
             manifests.is_repository = workloads::is_repository(cluster);
-            manifests.stand_ins = workloads::add_stand_ins(cluster, decoded.workloads, diagnostics);
+            manifests.stand_ins =
+                workloads::add_stand_ins(cluster, decoded.workloads, &new_pods, diagnostics);
             manifests.custom_resources = custom::without_pods(decoded.custom_resources, cluster);
         }
         quarantines.sort();

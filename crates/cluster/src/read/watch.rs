@@ -31,6 +31,7 @@ pub struct WatchEvent {
 ///
 /// An object with an error comes in the form that fails closed. A deletion needs only `apiVersion`,
 /// `kind` and the names, and is dropped if those have an error. A blank line asks for nothing.
+/// If `name` is empty, objects and diagnostics get no position.
 pub fn watch_event(name: &str, line: u32, bytes: &[u8]) -> WatchEvent {
     let input = Input::new(name, line, bytes);
     let refuse = |error| WatchEvent { changes: Vec::new(), diagnostics: vec![error] };

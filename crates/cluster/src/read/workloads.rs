@@ -2,7 +2,7 @@
 //! to judge. This module adds stand-ins: pods made from the workloads' templates, with free addresses
 //! from the pod ranges. The order of the files changes neither their names nor their addresses.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::net::{IpAddr, Ipv4Addr};
 
 use crate::{
@@ -90,10 +90,11 @@ fn pod_addresses(cluster: &Cluster) -> impl Iterator<Item = &IpAddr> {
 }
 
 /// Adds stand-ins for the workloads that have no running pod, and returns their keys. In a
-/// repository, the cluster's own Pods get addresses too.
+/// repository, the cluster's own Pods get addresses too. Elsewhere only the `new_pods` do.
 pub(super) fn add_stand_ins(
     cluster: &mut Cluster,
     mut workloads: Vec<Workload>,
+    new_pods: &[ObjectKey],
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Vec<ObjectKey> {
     let mut running = HashMap::<_, Vec<_>>::new();
@@ -122,8 +123,14 @@ pub(super) fn add_stand_ins(
         diagnostics.push(warning.about(template.key(), &template.source));
     }
     let is_repository = is_repository(cluster);
-    let mut pods =
-        Vec::from_iter(cluster.pods().filter(|pod| is_repository && !pod.finished).cloned());
+    let mut pods = match is_repository {
+        true => Vec::from_iter(cluster.pods().filter(|pod| !pod.finished).cloned()),
+        false => BTreeSet::from_iter(new_pods)
+            .iter()
+            .filter_map(|key| cluster.pod(key))
+            .cloned()
+            .collect(),
+    };
     let mut added = Vec::new();
     for mut pod in workloads.iter().flat_map(Workload::pods) {
         while cluster.get(&pod.key()).is_some() {

@@ -1,5 +1,6 @@
 //! These tests read, validate and write manifests through the public API.
 
+mod apply;
 mod containment;
 mod errors;
 mod files;

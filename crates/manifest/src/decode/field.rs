@@ -115,7 +115,7 @@ impl<'t> Field<'t> {
     /// The place of its key, or in a list that of the value.
     #[inline]
     pub fn source(self) -> Source {
-        Source(self.context.input.map(|input| input.position(self.node().key_offset)))
+        Source(self.context.input.and_then(|input| input.position(self.node().key_offset)))
     }
 
     /// The way from the root to this value, such as `spec.ingress[0].from`.
@@ -155,7 +155,7 @@ impl<'t> Field<'t> {
         if diagnostic.is_error() {
             self.fail();
         }
-        let position = self.context.input.map(|input| input.position(offset));
+        let position = self.context.input.and_then(|input| input.position(offset));
         let field = Some(self.path()).filter(|path| !path.is_empty());
         let located = Diagnostic { position, field, ..diagnostic };
         self.context.diagnostics.borrow_mut().extend([located]);

@@ -38,7 +38,7 @@ pub type ParseResult<T = ()> = Result<T, ParseError>;
 impl ParseError {
     /// The fault with its position, if the text is at hand.
     pub fn locate(self, input: Option<&Input<'_>>) -> Diagnostic {
-        Diagnostic { position: input.map(|input| input.position(self.offset)), ..*self.error }
+        Diagnostic { position: input.and_then(|input| input.position(self.offset)), ..*self.error }
     }
 
     pub(super) fn new(code: Code, message: impl Into<String>, offset: usize) -> Self {

@@ -9,16 +9,17 @@ use std::time::{Duration, Instant};
 
 use axum::http::{StatusCode, header::CONTENT_TYPE};
 use axum::{Router, extract::State, routing::any};
+use prometheus_client::encoding::prometheus_text;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::metrics::{counter::Counter, gauge::Gauge};
 use prometheus_client::registry::{Metric, Registry};
 use tokio::sync::watch;
 
+use super::denials;
 use crate::http::verdict;
 
 /// The event loop goes round each second. Only a commit of very many flows holds it for long.
 const STUCK: Duration = Duration::from_secs(300);
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub struct Health {
     /// When the event loop last went round, and whether it was ready then.
@@ -35,6 +36,7 @@ pub struct Health {
     pub flow_changes: Counter,
     pub update_errors: Counter,
     pub update_seconds: Histogram,
+    pub denials: denials::Metrics,
 }
 
 fn register<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
@@ -45,6 +47,14 @@ fn register<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, 
 impl Default for Health {
     fn default() -> Self {
         let mut registry = Registry::with_prefix("tenantflow");
+        let denials = denials::Metrics::default();
+        registry.register(
+            "denied_packets",
+            "Packets that a rule has denied",
+            denials.denied.clone(),
+        );
+        let help = "First packets of connections that an audit rule would have denied";
+        registry.register("audited_packets", help, denials.audited.clone());
         let mut gauge = |name, help| register(&mut registry, name, help, Gauge::default());
         let counter = |all: &mut _, name, help| register(all, name, help, Counter::default());
         let seconds = Histogram::new(exponential_buckets(0.000_25, 4.0, 9));
@@ -61,6 +71,7 @@ impl Default for Health {
             flow_changes: counter(&mut registry, "flow_changes", "Flows written or deleted"),
             update_errors: counter(&mut registry, "update_errors", "Updates that failed"),
             update_seconds: register(&mut registry, "update_seconds", seconds_help, seconds),
+            denials,
             registry,
         }
     }
@@ -103,8 +114,8 @@ pub fn routes(health: Arc<Health>) -> Router {
     let metrics = async |health: State<Arc<Health>>| {
         let mut text = String::new();
         // Writing to a string cannot fail.
-        let _ = prometheus_client::encoding::text::encode(&mut text, &health.registry);
-        ([(CONTENT_TYPE, OPEN_METRICS)], text)
+        let _ = prometheus_text::encode(&mut text, &health.registry);
+        ([(CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text)
     };
     Router::new()
         .route("/healthz", any(async |health: State<Arc<Health>>| verdict(health.liveness())))

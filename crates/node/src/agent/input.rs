@@ -10,10 +10,17 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::conntrack::dump::{Open, Tracked, Translation};
 use super::dns::Reply;
+use super::event_loop::{Dump, EventLoop};
 use crate::api::{Event, Resource};
 use crate::protocol::Request;
 
 pub type Inbox = mpsc::Sender<Input>;
+
+/// Why the event loop gives no answer.
+pub const ENDING: &str = "the agent is ending";
+
+/// Reads the event loop's state.
+pub type Inspection = Box<dyn FnOnce(&EventLoop) + Send>;
 
 pub enum Input {
     Cluster(Resource, Event),
@@ -34,6 +41,10 @@ pub enum Input {
     /// What conntrack translates on the provider network with this id.
     Translated(u16, BTreeSet<Translation>),
     Call(Request, Caller),
+    /// It runs once this batch is in force.
+    Inspect(Inspection),
+    /// Asks for the loop's state together with the bridge's flows.
+    Dump(oneshot::Sender<Result<Dump, String>>),
     /// The loop stops once this batch is in force.
     Stop,
 }
@@ -42,6 +53,16 @@ impl From<(Resource, Event)> for Input {
     fn from((resource, event): (Resource, Event)) -> Self {
         Self::Cluster(resource, event)
     }
+}
+
+/// Has the event loop run `read`, which must be quick, and returns its result.
+pub async fn inspect<T: Send + 'static>(
+    inbox: &Inbox,
+    read: impl FnOnce(&EventLoop) -> T + Send + 'static,
+) -> Result<T, String> {
+    let (reply, answer) = oneshot::channel();
+    let _ = inbox.send(Input::Inspect(Box::new(|state| drop(reply.send(read(state)))))).await;
+    answer.await.map_err(|_| ENDING.to_owned())
 }
 
 /// The way back to a caller on the agent's socket.

@@ -11,9 +11,11 @@
 //! | `pipeline` | The tables, the registers, and the flows that all features share |
 //! | `host`, `conntrack` | The host's devices and routes, and the switch's connections |
 //! | `health`, `probe`, `socket` | What the kubelet, Prometheus and the plugin ask |
+//! | `queries`, `denials` | What the controller asks for the `tenantflow` command, and the log of denied packets |
 //! | `install` | Puts the plugin on a node, and takes everything away again |
 
 mod conntrack;
+mod denials;
 mod dns;
 mod event_loop;
 mod handover;
@@ -26,6 +28,7 @@ mod pods;
 mod policy;
 mod probe;
 mod provider;
+mod queries;
 mod serve;
 mod services;
 mod settings;

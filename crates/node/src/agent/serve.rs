@@ -15,11 +15,13 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 use super::conntrack::Conntrack;
+use super::denials::DenialLog;
 use super::dns::{self, Relay};
 use super::event_loop::{BATCH, EventLoop, Outputs};
 use super::handover::{self, Holder, Lock};
 use super::health::{self, Health};
 use super::input::{Inbox, Input};
+use super::queries::Queries;
 use super::settings::{NAME, Settings};
 use super::{host, pipeline, pods, probe, provider, socket, tunnels};
 use crate::api::{self, Reporter, Resource, Watcher};
@@ -80,6 +82,7 @@ impl Agent<'_> {
         let (reports, to_report) = mpsc::unbounded_channel();
         let (unregistered, to_register) = watch::channel(None);
         let (presences, to_announce) = watch::channel(Default::default());
+        let (in_force, announced) = watch::channel(Default::default());
 
         let config = pipeline::config(settings);
         let mut options = Options::new(Remote::management(&settings.bridge), &config);
@@ -94,8 +97,8 @@ impl Agent<'_> {
         let _ = inbox.send(Input::ApiServer(api::addresses(&kubeconfig).await)).await;
         let barrier = Arc::new(api::Barrier::new(client.clone()));
         for resource in Resource::all() {
-            let mut watcher = Watcher::new(client.clone(), resource, inbox.clone());
-            watcher.namespace = (resource == Resource::Lease).then(|| settings.namespace.clone());
+            let mut watcher = Watcher::new(client.clone(), resource, inbox.clone())
+                .for_agents_in(&settings.namespace);
             barrier.track(&mut watcher);
             tasks.spawn(watcher.run());
         }
@@ -104,8 +107,16 @@ impl Agent<'_> {
         tasks.spawn(watch_backend(&bridge, inbox.clone()));
         let conntrack = Conntrack::new(options.clone(), inbox.clone());
         let (sandboxes, reconciler) = pods::Sandboxes::new(state, vswitch.clone());
-        let outputs =
-            Outputs { bridge, conntrack, routes, unregistered, presences, reports, sandboxes };
+        let outputs = Outputs {
+            bridge,
+            conntrack,
+            routes,
+            unregistered,
+            presences,
+            reports,
+            sandboxes,
+            in_force,
+        };
         let mut event_loop = EventLoop::new(settings, config, state, outputs, health.clone())?;
 
         let has_predecessor = holder.is_some();
@@ -124,15 +135,32 @@ impl Agent<'_> {
         tasks.spawn(tunnels::register(client.clone(), settings.clone(), to_register));
         tasks.spawn(pipeline::respond(Bridge::new(options.clone())));
         let instance = settings.node.clone();
-        tasks.spawn(Reporter { client, manager: NAME, instance }.run(to_report));
+        tasks.spawn(Reporter { client: client.clone(), manager: NAME, instance }.run(to_report));
         tasks.spawn(host::reconcile(settings.clone(), vswitch, wanted_routes, inbox.clone()));
         tasks.spawn(reconciler);
         tasks.spawn(pods::restore_shaping(state.to_owned()));
-        tasks.spawn(provider::serve_neighbors(Bridge::new(options), to_announce, inbox.clone()));
+        tasks.spawn(provider::serve_neighbors(
+            Bridge::new(options.clone()),
+            to_announce,
+            inbox.clone(),
+        ));
         let calls = socket::bind(&state_dir::AGENT_SOCKET.path(state))?;
         tasks.spawn(socket::serve(calls, barrier, inbox.clone()));
         let pages = health::routes(health.clone());
-        tasks.spawn(http::serve(http::bind(settings.listen).await?, None, pages));
+        tasks.spawn(http::serve(http::bind(&[settings.listen]).await?, pages));
+        let denials = Arc::new(DenialLog::new(&settings.node, health.denials.clone()));
+        if settings.log_denials > 0 {
+            tasks.spawn(denials.clone().run(Bridge::new(options.clone()), inbox.clone()));
+        }
+        let queries = Queries {
+            settings: settings.clone(),
+            inbox: inbox.clone(),
+            bridge: Bridge::new(options),
+            denials,
+            in_force: announced,
+            tenants_turn: Arc::default(),
+        };
+        tasks.spawn(queries.serve(client, health.clone()));
 
         let (successor, relayed) = {
             let mut running = std::pin::pin!(event_loop.run(&mut inputs));

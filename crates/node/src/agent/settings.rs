@@ -68,9 +68,12 @@ pub struct Settings {
     /// Where to serve /healthz, /readyz and /metrics
     #[arg(long, value_name = "ADDRESS:PORT", default_value = "127.0.0.1:9746")]
     pub listen: SocketAddr,
-    /// Have the flows log denied packets for `tenantflow log`, at most RATE a second
-    #[arg(long, value_name = "RATE", value_parser = clap::value_parser!(u32).range(1..))]
-    pub log_denials: Option<u32>,
+    /// The port on which the controller and Prometheus reach the agent, with its certificate
+    #[arg(long, value_name = "PORT", default_value_t = crate::agent_api::PORT)]
+    pub api_port: u16,
+    /// How many denied packets a second to log and count for each tenant, or 0 for none
+    #[arg(long, value_name = "RATE", default_value_t = 100)]
+    pub log_denials: u32,
     /// The least severe messages to log: error, warn, info, debug or trace
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     pub log_level: tracing::Level,

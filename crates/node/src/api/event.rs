@@ -4,8 +4,10 @@
 //! wants it reads its own fields, because any tenant can nest a value deeper than a parser goes.
 
 use std::collections::HashSet;
+use std::net::IpAddr;
 
 use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::NodeAddress;
 use kube::api::ApiResource;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -95,6 +97,17 @@ impl Manifest {
         serde_json::from_str(self.status.as_ref()?.get()).ok()
     }
 
+    /// A Node's InternalIPs. The model keeps its addresses, but not their types.
+    pub fn internal_ips(&self) -> Vec<IpAddr> {
+        #[derive(Default, Deserialize)]
+        struct Status {
+            addresses: Vec<NodeAddress>,
+        }
+        let Status { addresses } = self.status().unwrap_or_default();
+        let internal = addresses.iter().filter(|entry| entry.type_ == "InternalIP");
+        internal.filter_map(|entry| entry.address.parse().ok()).collect()
+    }
+
     /// Returns the object in the model's form, which fails closed if it has faults.
     pub fn read(&self, kind: Kind) -> WatchEvent {
         let line = format!(r#"{{"type":"MODIFIED","object":{}}}"#, self.json);
@@ -113,7 +126,7 @@ impl Metadata {
     }
 
     /// Kubernetes orders the versions of one resource as numbers.
-    pub(super) fn revision(&self) -> u64 {
+    pub fn revision(&self) -> u64 {
         self.resource_version.parse().unwrap_or(0)
     }
 }

@@ -19,7 +19,7 @@ pub use barrier::Barrier;
 pub use client::{addresses, connect};
 pub use error::tolerate;
 pub use event::{Event, Manifest, Name, key};
-pub use report::{CONDITION, Report, Reporter, without_position};
+pub use report::{CONDITION, Report, Reporter, reason_of};
 pub use resource::Resource;
 pub use watch::Watcher;
 pub use watched::Watched;

@@ -133,10 +133,13 @@ async fn persist<T, F: Future<Output = kube::Result<T>>>(key: &ObjectKey, reques
     }
 }
 
-/// A position in a watch event means nothing to the object's owner.
-pub fn without_position(mut diagnostic: Diagnostic) -> Diagnostic {
-    diagnostic.position = None;
-    diagnostic
+/// A diagnostic's code as the reason of an event or a condition, as in `UnknownField`.
+pub fn reason_of(code: &str) -> String {
+    let capitalized = |word: &str| {
+        let (first, rest) = word.split_at_checked(1).unwrap_or_default();
+        first.to_uppercase() + rest
+    };
+    code.split('-').map(capitalized).collect()
 }
 
 impl Report {
@@ -160,13 +163,12 @@ impl Report {
     pub fn reason_and_message(&self) -> (String, String) {
         let worst = self.faults.iter().rev().max_by_key(|fault| fault.severity);
         let code = worst.map_or("accepted", |fault| fault.code.as_str());
-        let capitalized = |word: &str| word[..1].to_uppercase() + &word[1..];
         let texts = self.faults.iter().cloned().map(|mut fault| {
             fault.object = None;
             fault.to_string()
         });
         let mut message = Vec::from_iter(texts).join("; ");
         message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
-        (code.split('-').map(capitalized).collect(), message)
+        (reason_of(code), message)
     }
 }

@@ -44,7 +44,9 @@ pub struct Watcher<T> {
     /// The resource in the version that is asked for.
     api: ApiResource,
     /// The one namespace to watch, if not all.
-    pub namespace: Option<String>,
+    namespace: Option<String>,
+    /// A field selector for the objects to watch, if not all.
+    fields: Option<String>,
     inbox: mpsc::Sender<T>,
     /// Is kept for a resource that new pods wait for.
     pub(super) progress: Option<Arc<Progress>>,
@@ -107,6 +109,7 @@ impl<T: From<(Resource, Event)>> Watcher<T> {
             resource,
             api: resource.api(),
             namespace: None,
+            fields: None,
             inbox,
             progress: None,
             version: None,
@@ -115,6 +118,16 @@ impl<T: From<(Resource, Event)>> Watcher<T> {
             has_pings: false,
             backoff: Backoff::default(),
         }
+    }
+
+    /// Keeps a watch of Leases to those by which the agents of this namespace register.
+    pub fn for_agents_in(mut self, namespace: &str) -> Self {
+        if self.resource == Resource::Lease {
+            self.namespace = Some(namespace.to_owned());
+            // The controller renews its own every few seconds, of which no node needs to hear.
+            self.fields = Some("metadata.name!=tenantflow-controller".to_owned());
+        }
+        self
     }
 
     pub async fn run(mut self) {
@@ -195,7 +208,9 @@ impl<T: From<(Resource, Event)>> Watcher<T> {
             (Some(_), Some((before, hash))) => (before, Some(hash)),
             _ => (self.list().await?, None),
         };
-        let mut stream = self.open(self.requests(), WatchParams::default(), &version).await?;
+        let parameters =
+            WatchParams { field_selector: self.fields.clone(), ..WatchParams::default() };
+        let mut stream = self.open(self.requests(), parameters, &version).await?;
         if let Some(hash) = repeated {
             let first = timeout(REPLAY, stream.next()).await.unwrap_or(Ok(None))?;
             let first = first.filter(|line| xxh3_64(line.as_bytes()) == hash);
@@ -260,6 +275,7 @@ impl<T: From<(Resource, Event)>> Watcher<T> {
         self.version = None;
         self.track(Progress::break_off);
         let mut parameters = ListParams::default().limit(PAGE);
+        parameters.field_selector.clone_from(&self.fields);
         let mut revisions = Vec::new();
         let list = loop {
             let Page::<Box<RawValue>> { metadata: mut list, items } =

@@ -11,6 +11,8 @@ use super::{Event, Name, Resource};
 struct State {
     names: HashSet<Name>,
     is_listed: bool,
+    /// The highest `resourceVersion` among the objects that have come since the last list began.
+    revision: u64,
     /// Why changes are not arriving.
     trouble: Option<String>,
 }
@@ -26,9 +28,12 @@ impl Watched {
     pub fn take(&mut self, resource: Resource, event: &Event) -> Vec<Name> {
         let state = self.0.entry(resource).or_default();
         match event {
-            Event::Put(manifest) => drop(state.names.insert(manifest.metadata.name())),
+            Event::Put(manifest) => {
+                state.names.insert(manifest.metadata.name());
+                state.revision = state.revision.max(manifest.metadata.revision());
+            }
             Event::Delete(name) => return Vec::from_iter(state.names.take(name)),
-            Event::Listing => state.is_listed = false,
+            Event::Listing => (state.is_listed, state.revision) = (false, 0),
             Event::Listed(names) => {
                 state.is_listed = true;
                 return state.names.extract_if(|name| !names.contains(name)).collect();
@@ -44,6 +49,16 @@ impl Watched {
         for state in self.0.values_mut() {
             state.is_listed = false;
         }
+    }
+
+    /// Once a resource is listed, each of its objects has come as it was at this `resourceVersion`, or later.
+    pub fn revision(&self, resource: Resource) -> u64 {
+        self.0.get(&resource).map_or(0, |state| state.revision)
+    }
+
+    /// Whether one resource is listed, and its changes are arriving.
+    pub fn is_current(&self, resource: Resource) -> bool {
+        self.0.get(&resource).is_some_and(|state| state.is_listed && state.trouble.is_none())
     }
 
     /// Whether every resource has been listed, and no list is under way.

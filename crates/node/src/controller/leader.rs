@@ -18,7 +18,7 @@ use super::lease::Term;
 use super::state::State;
 use super::status;
 use super::webhook::Registration;
-use crate::api::{Report, Reporter, Resource, without_position};
+use crate::api::{Report, Reporter, Resource};
 
 /// How often the webhook's configuration is checked, in case someone has changed it.
 const INSPECTION: Duration = Duration::from_secs(10);
@@ -90,7 +90,8 @@ impl Leader {
     }
 
     async fn register(&mut self, state: &State) -> Result<()> {
-        let definitions = state.cluster.attachment_definitions();
+        let definitions =
+            state.cluster.attachment_definitions().filter(|_| state.has_provider_networks());
         let namespaces = definitions.map(|definition| definition.namespace.clone()).collect();
         let last = self.registered.as_ref();
         if last.is_none_or(|(old, at)| *old != namespaces || at.elapsed() >= INSPECTION) {
@@ -126,14 +127,15 @@ impl Leader {
         let reported = std::mem::take(&mut self.reported);
         let mut writes = 0;
         let mut is_whole = true;
-        for (key, stored) in &state.stored {
+        let is_judged = |key: &ObjectKey| key.kind != Kind::Pod || state.has_provider_networks();
+        for (key, stored) in state.stored.iter().filter(|(key, _)| is_judged(key)) {
             let refusals = refusals_of.remove(&Some(key.clone())).into_iter().flatten();
             let faults = stored.faults.iter().cloned().chain(refusals);
             let report = Report {
                 key: key.clone(),
                 uid: stored.uid.clone(),
                 generation: stored.generation,
-                faults: faults.map(without_position).collect(),
+                faults: faults.collect(),
                 accepted: None,
             };
             if let Some(status) = status::wanted(&report, &topology, &stored.status)

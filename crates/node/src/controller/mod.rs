@@ -1,11 +1,14 @@
-//! `tenantflow-controller`, which allocates addresses on provider networks.
+//! `tenantflow-controller`, which speaks for all nodes, and allocates addresses on provider networks.
 //!
-//! Every replica watches the cluster and serves the admission webhook. The one that holds the Lease also
-//! allocates, writes statuses, and keeps the webhook's configuration.
+//! Every replica watches the cluster, listens to the `agents`, and serves the `api` and the `webhook`. The
+//! one that holds the Lease also allocates, writes statuses, and tells the API server of those two.
 
-mod certificate;
+mod agents;
+mod api;
+mod in_force;
 mod leader;
 mod lease;
+mod rollout;
 mod settings;
 mod state;
 mod status;
@@ -18,13 +21,15 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::Parser;
 use kube::Client;
-
-use tokio::sync::{RwLock, mpsc};
+use tokio::sync::{RwLock, mpsc, watch};
 use tokio::task::JoinSet;
 
-use crate::api::{self, Event, Reporter, Resource, Watcher};
-use crate::http;
+use crate::api::{Event, Reporter, Resource, Watcher, connect};
+use crate::certificate::Certificate;
 use crate::process::{self, Signals};
+use crate::{agent_api, http};
+use agents::Agents;
+use api::Api;
 use leader::Leader;
 use lease::Election;
 use settings::{NAME, Settings};
@@ -39,12 +44,18 @@ pub fn main() -> ExitCode {
 }
 
 async fn run(settings: Settings) -> Result<()> {
-    let (client, _) = api::connect().await?;
-    let certificate = certificate::obtain(&client, &settings).await;
-    let certificate = certificate.context("cannot get the webhook's certificate")?;
+    let (client, _) = connect().await?;
+    let secrets = kube::Api::namespaced(client.clone(), &settings.namespace);
+    let certificate = Certificate::obtain(&secrets, NAME, &settings.hosts()).await;
+    let certificate = certificate.context("cannot get the controller's certificate")?;
+    let for_agents =
+        Certificate::obtain(&secrets, agent_api::SECRET, &[agent_api::SECRET.to_owned()]).await;
+    let for_agents = for_agents.context("cannot get the agents' certificate")?;
     let state = Arc::new(RwLock::new(State::default()));
-    let listener = http::bind(settings.listen).await?;
-    let tls = certificate.acceptor()?;
+    let listener = http::bind(&settings.listen()).await?;
+    let tls = certificate.acceptor(None)?;
+    let agents = Arc::new(Agents::new(&for_agents, settings.agent_port, state.clone())?);
+    let (heard, nodes) = watch::channel(rollout::Nodes::default());
 
     let (reports, to_report) = mpsc::unbounded_channel();
     let reporter =
@@ -52,24 +63,34 @@ async fn run(settings: Settings) -> Result<()> {
     let mut election = Election::new(&client, &settings, &reporter.instance);
     let registration = webhook::Registration::new(&settings, &certificate);
     let leader = Leader::new(reporter.clone(), registration, reports, election.term.clone());
+    let api = Arc::new(Api::new(client.clone(), certificate, agents.clone(), nodes.clone()));
+    let term = election.term.clone();
     let mut signals = Signals::new()?;
     tokio::select! {
-        () = http::serve(listener, Some(tls), webhook::routes(state.clone())) => {}
+        () = http::serve_tls(listener, || std::future::ready(Some(tls.clone())), webhook::routes(state.clone())) => {}
+        () = api.clone().serve(settings.api_port) => {}
+        () = api::register(api, &settings, term.clone()) => {}
+        () = rollout::follow(agents, heard) => {}
+        () = in_force::keep(reporter.clone(), term, &state, nodes) => {}
         () = election.contend() => {}
         () = reporter.run(to_report) => {}
-        () = follow(&client, &state, leader) => {}
+        () = follow(&client, &settings.namespace, &state, leader) => {}
         _ = signals.next() => {}
     }
     election.release().await;
     Ok(())
 }
 
-async fn follow(client: &Client, state: &RwLock<State>, mut leader: Leader) {
+async fn follow(client: &Client, namespace: &str, state: &RwLock<State>, mut leader: Leader) {
     loop {
         let (inbox, mut events) = mpsc::channel::<(Resource, Event)>(BATCH);
         let mut watches = JoinSet::new();
         for resource in state::resources() {
-            watches.spawn(Watcher::new(client.clone(), resource, inbox.clone()).run());
+            watches.spawn(
+                Watcher::new(client.clone(), resource, inbox.clone())
+                    .for_agents_in(namespace)
+                    .run(),
+            );
         }
         state.write().await.watched.expect_lists();
         let mut ticks = tokio::time::interval(Duration::from_millis(250));

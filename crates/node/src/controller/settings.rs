@@ -10,7 +10,7 @@ use hyper::Uri;
 /// The name of the program, and of its Lease, Secret and Service.
 pub const NAME: &str = "tenantflow-controller";
 
-/// Allocates on provider networks, and serves the webhook for attachment isolation
+/// Reports how far each policy is in force, leads the tenantflow command to the agents, and allocates on provider networks
 #[derive(Parser)]
 #[command(name = NAME, version)]
 pub struct Settings {
@@ -20,12 +20,18 @@ pub struct Settings {
     /// This replica's name
     #[arg(long, env = "POD_NAME", value_name = "NAME", default_value = NAME)]
     name: String,
-    /// Where to serve the webhook, /healthz and /readyz, over TLS
-    #[arg(long, value_name = "ADDRESS:PORT", default_value = "0.0.0.0:9747")]
-    pub listen: SocketAddr,
+    /// Where to serve the webhook, /healthz and /readyz, over TLS [default: port 9747 of every address]
+    #[arg(long, value_name = "ADDRESS:PORT")]
+    listen: Option<SocketAddr>,
     /// Where the API server reaches that, if not by the Service
     #[arg(long, value_name = "URL", value_parser = url)]
     pub webhook_url: Option<Uri>,
+    /// The port of the API for the tenantflow command, here and in the Service
+    #[arg(long, value_name = "PORT", default_value_t = 9749)]
+    pub api_port: u16,
+    /// The agents' --api-port
+    #[arg(long, value_name = "PORT", default_value_t = crate::agent_api::PORT)]
+    pub agent_port: u16,
     /// How long a leader that has gone silent keeps the lease
     #[arg(long, value_name = "SECONDS", default_value_t = 15, value_parser = clap::value_parser!(u32).range(1..=3600))]
     pub lease_seconds: u32,
@@ -46,11 +52,15 @@ impl Settings {
         format!("{}_{:x}", self.name, jiff::Timestamp::now().as_nanosecond())
     }
 
-    /// The name that the webhook's certificate must have.
-    pub fn host(&self) -> String {
-        match self.webhook_url.as_ref().and_then(Uri::host) {
-            Some(host) => host.trim_matches(['[', ']']).to_owned(),
-            None => format!("{NAME}.{}.svc", self.namespace),
-        }
+    /// The addresses to try for the webhook.
+    pub fn listen(&self) -> Vec<SocketAddr> {
+        self.listen.map_or(crate::http::any_address(9747).into(), |address| vec![address])
+    }
+
+    /// The names that the controller's certificate must have.
+    pub fn hosts(&self) -> Vec<String> {
+        let host = self.webhook_url.as_ref().and_then(Uri::host);
+        let host = host.map(|host| host.trim_matches(['[', ']']).to_owned());
+        host.into_iter().chain([format!("{NAME}.{}.svc", self.namespace)]).collect()
     }
 }

@@ -1,20 +1,22 @@
 //! What the controller knows of the cluster.
 //!
-//! It keeps only what allocation reads, so pods lose their labels and ports, and a change of those starts no
+//! It keeps only what allocation reads and where the agents are, so pods lose their labels and ports, and a change of those starts no
 //! round of allocation. An object that turns unreadable keeps its last readable version, as in the agents.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use serde_json::Value;
 use tenantflow::model::read::WatchChange;
-use tenantflow::model::{Cluster, Diagnostic, Kind, Object, ObjectKey, Role};
+use tenantflow::model::{Cluster, Diagnostic, Kind, Object, ObjectKey, Pod, Role};
+use tenantflow_report::api::Filter;
 
-use crate::api::{self, Event, Resource, Watched};
+use crate::api::{self, Event, Manifest, Name, Resource, Watched};
 
-/// The resources that allocation depends on.
+/// The resources that allocation depends on, and the agents' Leases.
 pub fn resources() -> impl Iterator<Item = Resource> {
     let kinds = Kind::with_role(Role::Inventory).chain([Kind::TenantDefinition]);
-    kinds.chain(Kind::with_role(Role::Provider)).map(Resource::Model)
+    kinds.chain(Kind::with_role(Role::Provider)).map(Resource::Model).chain([Resource::Lease])
 }
 
 /// What the API server has of an object, beyond the model.
@@ -35,6 +37,10 @@ pub struct State {
     pub cluster: Cluster,
     /// For the kinds of provider networks, and for pods that ask for one.
     pub stored: BTreeMap<ObjectKey, Stored>,
+    /// The nodes whose agents have registered.
+    leases: BTreeSet<String>,
+    /// The first InternalIP of each node.
+    addresses: BTreeMap<String, Option<IpAddr>>,
 }
 
 impl Default for State {
@@ -44,6 +50,8 @@ impl Default for State {
             is_whole: false,
             cluster: Cluster::default(),
             stored: BTreeMap::new(),
+            leases: BTreeSet::new(),
+            addresses: BTreeMap::new(),
         }
     }
 }
@@ -54,15 +62,69 @@ impl State {
         self.stored.get(key).map(|stored| stored.version.clone())
     }
 
+    /// Without one, the attachments in the cluster are all other plugins' affair.
+    pub fn has_provider_networks(&self) -> bool {
+        self.cluster.provider_networks().next().is_some()
+    }
+
+    /// Whether [`agents`](Self::agents) has every node that it should.
+    pub fn knows_agents(&self) -> bool {
+        [Resource::Lease, Resource::Model(Kind::Node)]
+            .into_iter()
+            .all(|resource| self.watched.is_current(resource))
+    }
+
+    /// The nodes that have an agent, with their addresses. For a namespace, those that have one of its pods.
+    pub fn agents(&self, Filter { namespace, node }: &Filter) -> BTreeMap<String, Option<IpAddr>> {
+        let mut names = match namespace {
+            Some(namespace) => {
+                let pods = self
+                    .cluster
+                    .objects_in(Kind::Pod, namespace)
+                    .filter_map(Object::downcast::<Pod>);
+                BTreeSet::from_iter(
+                    pods.filter(|pod| pod.is_live()).filter_map(|pod| pod.node.as_ref()),
+                )
+            }
+            None => self.leases.iter().collect(),
+        };
+        names.retain(|&name| {
+            self.leases.contains(name) && node.as_ref().is_none_or(|only| only == name)
+        });
+        names
+            .into_iter()
+            .filter_map(|name| Some((name.clone(), *self.addresses.get(name)?)))
+            .collect()
+    }
+
+    fn note_agent(&mut self, resource: Resource, event: &Event, gone: &[Name]) {
+        let put = if let Event::Put(manifest) = event { Some(manifest) } else { None };
+        let name = |manifest: &Manifest| String::from(manifest.metadata.name().1);
+        if resource == Resource::Lease {
+            for (_, name) in gone {
+                self.leases.remove(&**name);
+            }
+            self.leases.extend(put.map(name));
+        } else if resource == Resource::Model(Kind::Node) {
+            for (_, name) in gone {
+                self.addresses.remove(&**name);
+            }
+            self.addresses
+                .extend(put.map(|node| (name(node), node.internal_ips().first().copied())));
+        }
+    }
+
     /// Takes a watch's event, and returns whether it changes anything.
     pub fn take(&mut self, resource: Resource, event: Event) -> bool {
+        let gone = self.watched.take(resource, &event);
+        self.is_whole |= self.watched.is_listed();
+        self.note_agent(resource, &event, &gone);
         let Resource::Model(kind) = resource else { return false };
         let mut has_changed = false;
-        for key in self.watched.take(resource, &event).iter().map(|name| api::key(kind, name)) {
+        for key in gone.iter().map(|name| api::key(kind, name)) {
             self.stored.remove(&key);
             has_changed |= self.cluster.remove(&key).is_some();
         }
-        self.is_whole |= self.watched.is_listed();
         let Event::Put(manifest) = event else { return has_changed };
         let key = api::key(kind, &manifest.metadata.name());
         let read = manifest.read(kind);

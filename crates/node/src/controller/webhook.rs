@@ -21,10 +21,10 @@ use tenantflow::model::provider::{self, NETWORKS_ANNOTATION};
 use tenantflow::model::{Cluster, NAME_LABEL, Pod};
 use tokio::sync::RwLock;
 
-use super::certificate::Certificate;
 use super::settings::{NAME, Settings};
 use super::state::State;
 use crate::api::tolerate;
+use crate::certificate::Certificate;
 use crate::http::{self, PATIENCE};
 
 const CONFIGURATION: &str = "tenantflow-attachments";

@@ -11,6 +11,7 @@ mod faults;
 mod guards;
 mod handover;
 mod host;
+mod live;
 mod paths;
 mod policy;
 mod provider;

@@ -41,6 +41,8 @@ END
   openssl req "${key[@]}" -subj /CN=authority -keyout ca.key -out ca.crt 2>/dev/null
   openssl req "${key[@]}" -subj /CN=server -keyout tls.key -out tls.crt -CA ca.crt -CAkey ca.key \
     -addext basicConstraints=CA:FALSE -addext "subjectAltName=IP:${hub[0]},IP:10.96.0.1" 2>/dev/null
+  openssl req "${key[@]}" -subj /CN=front-proxy -keyout proxy.key -out proxy.crt -CA ca.crt -CAkey ca.key \
+    -addext basicConstraints=CA:FALSE 2>/dev/null
   echo admin-token,admin,1,system:masters >tokens.csv
   export KUBECONFIG=$work/kubeconfig KUBECACHEDIR=$work/cache HELM_CACHE_HOME=$work/cache
   {
@@ -53,7 +55,9 @@ END
   daemon kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address "${hub[0]}" \
     --tls-cert-file tls.crt --tls-private-key-file tls.key --token-auth-file tokens.csv --authorization-mode RBAC \
     --service-account-issuer test --service-account-key-file tls.crt --service-account-signing-key-file tls.key \
-    --service-cluster-ip-range 10.96.0.0/24,fd96::/112 --allow-privileged --kubelet-preferred-address-types InternalIP
+    --service-cluster-ip-range 10.96.0.0/24,fd96::/112 --allow-privileged --kubelet-preferred-address-types InternalIP \
+    --proxy-client-cert-file proxy.crt --proxy-client-key-file proxy.key --requestheader-client-ca-file ca.crt \
+    --requestheader-username-headers X-Remote-User --requestheader-group-headers X-Remote-Group --enable-aggregator-routing
   eventually kubectl get --raw /readyz
   daemon kube-controller-manager --kubeconfig kubeconfig --leader-elect=false --secure-port 0 --root-ca-file ca.crt \
     --allocate-node-cidrs --cluster-cidr 10.244.0.0/16,fd00:244::/56 --node-monitor-grace-period 10m \

@@ -8,6 +8,12 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 use tenantflow_manifest::Kind;
 
+/// The columns that show a policy's two conditions.
+pub const ACCEPTED: (&str, &str, &str) =
+    ("Accepted", "string", r#".status.conditions[?(@.type=="tenantflow.dev/Accepted")].status"#);
+pub const IN_FORCE: (&str, &str, &str) =
+    ("In-Force", "string", r#".status.conditions[?(@.type=="tenantflow.dev/InForce")].status"#);
+
 /// One version of a CRD, without the names that the table of kinds gives it.
 pub struct Crd(Value);
 

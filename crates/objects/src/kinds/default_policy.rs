@@ -224,7 +224,7 @@ pub(super) mod schema {
     pub fn crd() -> Crd {
         let about = "What becomes of the connections that no other policy decides. The one is named `default`.";
         Crd::new::<ClusterDefaultPolicySpec>(about)
-            .columns(&[("Accepted", "string", ".status.conditions[0].status")])
+            .columns(&[ACCEPTED, IN_FORCE])
             .status::<Status>()
     }
 

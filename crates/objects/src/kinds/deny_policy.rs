@@ -126,7 +126,9 @@ pub(super) mod schema {
 
     pub fn crd() -> Crd {
         let about = "Denies some connections of a namespace's own pods, whatever its NetworkPolicies admit.";
-        Crd::new::<DenyPolicySpec>(about).columns(&[("Mode", "string", ".spec.mode")])
+        Crd::new::<DenyPolicySpec>(about)
+            .columns(&[("Mode", "string", ".spec.mode"), IN_FORCE])
+            .status::<Status>()
     }
 
     schemas! {

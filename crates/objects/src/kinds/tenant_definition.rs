@@ -217,7 +217,8 @@ pub(super) mod schema {
         .columns(&[
             ("Labels", "string", ".spec.labels"),
             ("Type", "string", ".spec.tenancyType"),
-            ("Accepted", "string", ".status.conditions[0].status"),
+            ACCEPTED,
+            IN_FORCE,
         ])
         .status::<Status>()
     }

@@ -5,7 +5,7 @@
 use std::fs;
 use std::io::Write;
 use std::net::{SocketAddr, TcpStream};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 use std::time::Duration;
 
@@ -51,6 +51,19 @@ impl ApiServer {
             command
         };
         succeed(&mut command("openssl", "genrsa -out accounts.key 2048"));
+        // The API server shows the first certificate to aggregated APIs, which must refuse the other.
+        let front_proxy = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj";
+        succeed(&mut command(
+            "openssl",
+            &format!("{front_proxy} /CN=authority -keyout proxy-ca.key -out proxy-ca.crt"),
+        ));
+        for name in ["front-proxy", "other"] {
+            let signed = "-CA proxy-ca.crt -CAkey proxy-ca.key -addext basicConstraints=CA:FALSE";
+            succeed(&mut command(
+                "openssl",
+                &format!("{front_proxy} /CN={name} -keyout {name}.key -out {name}.crt {signed}"),
+            ));
+        }
         let tokens = format!("{ADMIN_TOKEN},admin,1,system:masters\n");
         fs::write(directory.join("tokens.csv"), tokens).expect("cannot write a file");
         let etcd = "--data-dir etcd --unsafe-no-fsync --listen-client-urls http://127.0.0.1:2379 \
@@ -60,7 +73,11 @@ impl ApiServer {
              --endpoint-reconciler-type=none --service-cluster-ip-range={SERVICE_RANGES} \
              --service-account-key-file=accounts.key --service-account-signing-key-file=accounts.key \
              --service-account-issuer=lab --token-auth-file=tokens.csv --authorization-mode=RBAC \
-             --disable-admission-plugins=ServiceAccount --allow-privileged",
+             --disable-admission-plugins=ServiceAccount --allow-privileged \
+             --proxy-client-cert-file=front-proxy.crt --proxy-client-key-file=front-proxy.key \
+             --requestheader-client-ca-file=proxy-ca.crt --requestheader-allowed-names=front-proxy \
+             --requestheader-username-headers=X-Remote-User --requestheader-group-headers=X-Remote-Group \
+             --requestheader-extra-headers-prefix=X-Remote-Extra-",
             HUB[0]
         );
         netns.enter(|| {
@@ -83,6 +100,41 @@ impl ApiServer {
     /// The file with which a user reaches it. `admin` may do anything.
     pub fn kubeconfig(&self, user: &str) -> PathBuf {
         self.sandbox.directory().join(format!("{user}.kubeconfig"))
+    }
+
+    /// The folder of its files, among them the certificates `front-proxy.crt` and `other.crt`.
+    pub fn directory(&self) -> &Path {
+        self.sandbox.directory()
+    }
+
+    /// Gives a user the token of a new service account, which may read one namespace's pods and policies.
+    pub fn add_reader(&self, user: &str, namespace: &str) {
+        let metadata = json!({"namespace": namespace, "name": user});
+        let rbac = "rbac.authorization.k8s.io";
+        let rules = [("", "pods"), ("networking.k8s.io", "networkpolicies")].map(|(group, resource)| {
+            json!({"apiGroups": [group], "resources": [resource], "verbs": ["get", "list"]})
+        });
+        self.apply_all([
+            json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}),
+            json!({"apiVersion": format!("{rbac}/v1"), "kind": "Role", "metadata": metadata, "rules": rules}),
+            json!({
+                "apiVersion": format!("{rbac}/v1"), "kind": "RoleBinding", "metadata": metadata,
+                "roleRef": {"apiGroup": rbac, "kind": "Role", "name": user},
+                "subjects": [{"kind": "ServiceAccount", "namespace": namespace, "name": user}, {"kind": "User", "name": user}],
+            }),
+        ]);
+        self.write_kubeconfig(
+            user,
+            self.kubectl(&format!("create token {user} -n {namespace} --duration=24h"), "").trim(),
+        );
+        let file = self.kubeconfig(user);
+        self.kubectl(
+            &format!(
+                "config set-context lab --namespace={namespace} --kubeconfig={}",
+                file.display()
+            ),
+            "",
+        );
     }
 
     pub(super) fn write_kubeconfig(&self, user: &str, token: &str) {

@@ -9,6 +9,7 @@
 //! It needs root, if only that of a user namespace. Everything here panics when it fails.
 
 mod api;
+mod controller;
 mod netns;
 mod node;
 mod pod;
@@ -22,6 +23,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 pub use api::ApiServer;
+pub use controller::CONTROLLER;
 pub use netns::Netns;
 pub use node::{AGENT, Node, start_switch};
 pub use pod::{Connection, PORTS, Pod, SILENCE, serve, serve_on};

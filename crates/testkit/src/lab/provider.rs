@@ -1,4 +1,4 @@
-//! Adds a provider's side of the network to the lab, and runs the controller.
+//! Adds a provider's side of the network to the lab.
 //! Each node's uplink leads to a VLAN switch, as it would in a data centre.
 //!
 //! ```text
@@ -7,11 +7,9 @@
 //! node-2 eth1 ──┘
 //! ```
 
-use std::process::Command;
-
 use serde_json::{Value, json};
 
-use super::{AGENT, DEPLOY, HUB, Lab, Netns, Pod, node, serve};
+use super::{AGENT, Lab, Netns, Pod, node, serve};
 use crate::ovs::{Datapath, Sandbox};
 
 /// What the agents need to reach a [`Provider`].
@@ -95,24 +93,7 @@ impl Lab {
             },
         }));
         self.define_kinds();
-        self.api.kubectl(&format!("apply -f {DEPLOY}/provider"), "");
-        let token = self
-            .api
-            .kubectl("create token tenantflow-controller -n tenantflow-system --duration=24h", "");
-        self.api.write_kubeconfig("controller", token.trim());
-    }
-
-    /// Starts a replica of the controller, as the daemon `name`. The webhook is that on port 9747.
-    pub fn start_controller(&self, name: &str, port: u16) -> Sandbox {
-        let mut sandbox = Sandbox::default();
-        let mut command = Command::new(self.nodes[0].programs.join("tenantflow-controller"));
-        let flags = format!(
-            "--name {name} --lease-seconds 6 --listen {0}:{port} --webhook-url https://{0}:9747/validate",
-            HUB[0]
-        );
-        command.args(flags.split(' ')).env("KUBECONFIG", self.api.kubeconfig("controller"));
-        self.api.netns.enter(|| sandbox.spawn(name, command));
-        sandbox
+        self.admit_controller("provider");
     }
 
     /// Does Multus' part for one entry of a pod's annotation. Returns the plugin's result or error.

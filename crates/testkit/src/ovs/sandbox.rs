@@ -68,13 +68,19 @@ impl Sandbox {
     /// Starts any program as a daemon under `name`, and does not wait for it.
     pub fn spawn(&mut self, name: &str, mut command: Command) {
         let log = File::create(self.file(name, "log")).expect("cannot create a log");
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);
+        let output = File::create(self.file(name, "out")).expect("cannot create a log");
+        command.stdin(Stdio::null()).stdout(output).stderr(log);
         self.daemons.push(Daemon::start(name, command));
     }
 
     /// Kills such a daemon if it runs, and starts it as before.
     pub fn respawn(&mut self, name: &str) {
         self.daemon(name).restart();
+    }
+
+    /// What such a daemon has written to its standard output.
+    pub fn output(&self, name: &str) -> String {
+        std::fs::read_to_string(self.file(name, "out")).expect("cannot read a daemon's output")
     }
 
     /// A daemon's process id.

@@ -7,29 +7,17 @@ use std::collections::BTreeSet;
 use std::mem::take;
 use std::net::IpAddr;
 
-use serde::Serialize;
-use serde_json::{Value, json};
 use tenantflow::backend::ovsdb;
-use tenantflow::model::{Cluster, Kind, ObjectKey, read};
+use tenantflow::model::{Kind, ObjectKey};
 
 use super::EventLoop;
-use crate::agent::{pipeline, provider};
+use crate::agent::provider;
 use crate::protocol::{Assignment, Network, Request};
 
 /// How long a refused attachment waits, as its grant may be on its way by another watch.
 const GRANT_SECONDS: u32 = 3;
 /// How long a node may be unready before it turns pods away, as it is while it lists a new CRD.
 const RELIST_SECONDS: u32 = 3;
-
-/// A manifest that `tenantflow -f` reads.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Snapshot<'a> {
-    api_version: &'static str,
-    kind: &'static str,
-    metadata: Value,
-    items: (&'a Cluster, Value),
-}
 
 impl EventLoop {
     pub(super) fn answer_calls(&mut self) {
@@ -67,24 +55,6 @@ impl EventLoop {
                 }
             }
         }
-    }
-
-    /// A snapshot may be out of date, and then says so. It never has only a part of the cluster.
-    fn snapshot(&self) -> Result<Snapshot<'_>, String> {
-        if !self.watched.is_listed() {
-            self.watched.check_current()?;
-        }
-        let layout = json!(pipeline::config(&self.settings).layout);
-        let metadata = json!({"annotations": {
-            read::Snapshot::NODE_ANNOTATION: self.settings.node,
-            read::Snapshot::LAYOUT_ANNOTATION: layout.to_string(),
-            "tenantflow.dev/time": jiff::Timestamp::now().to_string(),
-            "tenantflow.dev/stale": self.watched.check_current().err(),
-        }});
-        let services =
-            json!({"apiVersion": "v1", "kind": "List", "items": self.services.manifests()});
-        let items = (self.compiler.cluster(), services);
-        Ok(Snapshot { api_version: "v1", kind: "List", metadata, items })
     }
 
     fn network(&self) -> Result<Network, String> {

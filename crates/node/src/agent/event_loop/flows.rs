@@ -102,10 +102,7 @@ impl EventLoop {
         self.installed.pipeline = Some(pipeline);
 
         let outcome = if !replace(&mut self.installed.is_synced, true) {
-            let mut own = Delta::default();
-            own.add.extend(self.installed.parts.0.values().flat_map(FlowTable::unordered).cloned());
-            let mut table = self.compiler.flows().clone();
-            table.apply(&own);
+            let table = self.table();
             self.outputs.bridge.sync(&table).await
         } else if delta.is_empty() {
             return;
@@ -117,9 +114,21 @@ impl EventLoop {
             self.health.update_errors.inc();
             return;
         };
+        if applied.lagging {
+            self.announcement.await_cache();
+        }
         self.health.flow_changes.inc_by((applied.written + applied.deleted) as u64);
         self.health.update_seconds.observe(start.elapsed().as_secs_f64());
         tracing::debug!(applied.written, applied.deleted, "the flows are in force");
+    }
+
+    /// All flows that the bridge is to have.
+    pub(super) fn table(&self) -> FlowTable {
+        let mut own = Delta::default();
+        own.add.extend(self.installed.parts.0.values().flat_map(FlowTable::unordered).cloned());
+        let mut table = self.compiler.flows().clone();
+        table.apply(&own);
+        table
     }
 
     /// Brings the Services up to date, and gives the host its routes.

@@ -6,6 +6,8 @@
 
 mod calls;
 mod flows;
+mod in_force;
+mod snapshot;
 mod standby;
 mod watch;
 
@@ -27,16 +29,19 @@ use super::conntrack::{Conntrack, Listing};
 use super::dns::{self, Answers};
 use super::health::Health;
 use super::host::Routing;
-use super::input::{Caller, Input};
+use super::input::{Caller, Input, Inspection};
 use super::pods::{Pods, Sandboxes};
 use super::policy::{Faults, Refused};
 use super::provider::{self, Presences, Provider, Translations};
 use super::services::Services;
 use super::settings::Settings;
 use super::tunnels::Nodes;
+use crate::agent_api::InForce;
 use crate::api::{Report, Resource, Watched};
 use crate::protocol::Request;
 use flows::Installed;
+use in_force::Announcement;
+pub use snapshot::Dump;
 
 /// The most inputs in one bundle.
 pub const BATCH: usize = 256;
@@ -51,6 +56,7 @@ pub struct Outputs {
     pub presences: Sender<Presences>,
     pub reports: mpsc::UnboundedSender<Report>,
     pub sandboxes: Sandboxes,
+    pub in_force: Sender<InForce>,
 }
 
 /// What waits until a batch is in force.
@@ -60,6 +66,8 @@ struct Deferred {
     freed_addresses: Vec<IpAddr>,
     /// Those that may lead to an endpoint that has gone.
     connections: Vec<Connection>,
+    inspections: Vec<Inspection>,
+    dumps: Vec<oneshot::Sender<Result<Dump, String>>>,
     stops: bool,
 }
 
@@ -85,6 +93,7 @@ pub struct EventLoop {
     /// The pods' MTU, once the host is set up.
     host: Result<u32, String>,
     installed: Installed,
+    announcement: Announcement,
     /// The calls that have no answer yet, and since when.
     calls: Vec<(Request, Caller, Instant)>,
 }
@@ -115,6 +124,7 @@ impl EventLoop {
             ports: None,
             host: Err("the bridge is not set up yet".to_owned()),
             installed: Installed::default(),
+            announcement: Announcement::default(),
             calls: Vec::new(),
         })
     }
@@ -127,6 +137,7 @@ impl EventLoop {
             tokio::select! {
                 _ = inputs.recv_many(&mut batch, BATCH) => {}
                 _ = seconds.tick() => self.each_second(),
+                () = self.announcement.due() => {}
             }
             let start = Instant::now();
             let (delta, deferred) = self.take_batch(batch);
@@ -135,6 +146,11 @@ impl EventLoop {
             self.flush_connections(deferred.freed_addresses, deferred.connections);
             self.publish();
             self.answer_calls();
+            self.announce();
+            deferred.inspections.into_iter().for_each(|inspect| inspect(self));
+            for reply in deferred.dumps {
+                let _ = reply.send(self.dump().await);
+            }
             if deferred.stops {
                 return;
             }
@@ -161,6 +177,8 @@ impl EventLoop {
             Input::ApiServer(addresses) => self.api_server = addresses,
             Input::Backend => {}
             Input::Gateway(neighbor) => self.provider.learn(neighbor),
+            Input::Inspect(inspection) => deferred.inspections.push(inspection),
+            Input::Dump(reply) => deferred.dumps.push(reply),
             Input::Stop => deferred.stops = true,
             Input::Answers(replies, held) => {
                 let replies = replies.iter();
@@ -260,6 +278,10 @@ impl EventLoop {
         self.watched.check_current()?;
         self.pipeline()?;
         self.host.clone()?;
+        self.backend_readiness()
+    }
+
+    fn backend_readiness(&self) -> Result<(), String> {
         #[expect(
             clippy::wildcard_enum_match_arm,
             reason = "every other status is a step on the way"
@@ -278,6 +300,7 @@ impl EventLoop {
         // Before all is listed, a policy may only seem to lack what it refers to.
         if self.watched.is_listed() {
             self.report_faults();
+            self.announce_faults();
         }
         if self.installed.is_synced {
             self.provider.report(&self.compiler);

@@ -10,12 +10,15 @@ use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Node, Pod, Secret};
+use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
 use kube::api::{DeleteParams, ListParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 use serde::de::DeserializeOwned;
+use tenantflow_report::api::{GROUP, VERSION};
 use tokio::time::timeout;
 
 use crate::agent::settings::NAME as AGENT;
+use crate::agent_api;
 use crate::api::{self, tolerate};
 use crate::retry::{RETRY, every};
 
@@ -30,7 +33,7 @@ const WEBHOOK: &str = "tenantflow-attachments";
 pub async fn uninstall(namespace: &str, cleaner: &str) -> Result<()> {
     let cleaner = serde_json::from_str(cleaner).context("the argument is no DaemonSet")?;
     let cluster = Cluster { client: api::connect().await?.0, namespace };
-    // The controller's pods need the plugin to end, so they go first.
+    // The controller would make its APIService and its Secrets again, so it goes first.
     step("remove the controller", || cluster.remove_controller()).await;
     step("end the agents", || cluster.end_agents()).await;
     step("clean the nodes", || cluster.clean_nodes(&cleaner)).await;
@@ -67,7 +70,9 @@ impl Cluster<'_> {
         delete(self.api::<Deployment>(), CONTROLLER).await?;
         self.await_pods(CONTROLLER, |_| false).await?;
         delete(Api::<ValidatingWebhookConfiguration>::all(self.client.clone()), WEBHOOK).await?;
+        delete(Api::<APIService>::all(self.client.clone()), &format!("{VERSION}.{GROUP}")).await?;
         delete(self.api::<Secret>(), CONTROLLER).await?;
+        delete(self.api::<Secret>(), agent_api::SECRET).await?;
         delete(self.api::<Lease>(), CONTROLLER).await
     }
 

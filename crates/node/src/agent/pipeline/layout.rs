@@ -178,6 +178,7 @@ pub fn config(settings: &Settings) -> Config {
     layout.provider = Some(provider_layout());
     layout.host_origin = Some(Origin::Host.term());
     layout.answer_mark = Some(ANSWER_MARK);
-    layout.log = settings.log_denials.map(|rate| Meter::new(Meter::default().id, rate));
+    layout.log =
+        (settings.log_denials > 0).then(|| Meter::new(Meter::default().id, settings.log_denials));
     Config::stage(&settings.node, layout)
 }

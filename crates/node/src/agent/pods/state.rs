@@ -42,6 +42,11 @@ impl Pods {
         Some(&routed.find(|sandbox| sandbox.addresses.contains(address))?.namespace)
     }
 
+    /// The namespace of each port.
+    pub fn namespaces(&self) -> impl Iterator<Item = &str> {
+        self.sandboxes.values().map(|(sandbox, _)| sandbox.namespace.as_str())
+    }
+
     /// The changes that give the compiler an attachment for each port whose pod is on this node, and
     /// for no other.
     pub fn attachments(&self, compiler: &Compiler) -> Vec<Change> {

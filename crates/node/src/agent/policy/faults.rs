@@ -8,9 +8,10 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use serde_json::Value;
 
 use tenantflow::compile::Compiler;
-use tenantflow::model::{Cluster, Code, Diagnostic, Kind, ObjectKey, Role};
+use tenantflow::model::{Cluster, Code, Diagnostic, Kind, Mode, Object, ObjectKey, Role};
+use tenantflow_report::ObjectName;
 
-use crate::api::{CONDITION, Manifest, Report, without_position};
+use crate::api::{CONDITION, Manifest, Report};
 
 #[derive(Default)]
 struct State {
@@ -56,7 +57,7 @@ impl Faults {
             state.reported = None;
         }
         state.shown = has_condition(&key).then(|| shown(manifest)).flatten();
-        state.found = found.into_iter().map(without_position).collect();
+        state.found = found;
         self.changed.insert(key);
     }
 
@@ -71,10 +72,10 @@ impl Faults {
         for refusal in refusals {
             match refusal.object.clone().and_then(|key| Some((self.states.get_mut(&key)?, key))) {
                 Some((state, key)) => {
-                    state.found.push(without_position(refusal));
+                    state.found.push(refusal);
                     self.changed.insert(key);
                 }
-                None => tracing::warn!("{}", without_position(refusal)),
+                None => tracing::warn!("{refusal}"),
             }
         }
     }
@@ -88,6 +89,33 @@ impl Faults {
     pub fn count(&self) -> usize {
         let reported = self.states.values().filter_map(|state| state.reported.as_ref());
         reported.filter(|faults| !faults.is_empty()).count()
+    }
+
+    /// The policies that are not enforced as they are written, as of the last reports. Each has its fault's code.
+    pub fn out_of_force(&self, cluster: &Cluster) -> Vec<(ObjectName, String)> {
+        let mut codes = BTreeMap::new();
+        for (key, state) in self.states.iter().filter(|(key, _)| key.kind.is_policy()) {
+            for fault in state.reported.iter().flatten() {
+                // A budget's fault names only the costliest policy, but holds for the whole namespace.
+                let is_budget = [Code::OverBudget, Code::AuditOverBudget].contains(&fault.code);
+                let others = key
+                    .namespace
+                    .iter()
+                    .filter(|_| is_budget)
+                    .flat_map(|namespace| cluster.policies_in(namespace));
+                let others = others
+                    .filter(|other| fault.code == Code::OverBudget || other.mode() == Mode::Audit);
+                let itself =
+                    (fault.is_error() || fault.code == Code::Suspended).then(|| key.clone());
+                for key in itself.into_iter().chain(others.map(Object::key)) {
+                    codes
+                        .entry(key)
+                        .and_modify(|code| *code = fault.code.min(*code))
+                        .or_insert(fault.code);
+                }
+            }
+        }
+        codes.iter().map(|(key, code)| (key.into(), code.to_string())).collect()
     }
 
     /// `refusal` is the policy whose flow the switch refuses now, and why.
@@ -141,7 +169,7 @@ impl Faults {
         for fault in found {
             let Some(key) = fault.object.clone() else { continue };
             self.changed.insert(key.clone());
-            self.external.entry(key).or_default().push(without_position(fault));
+            self.external.entry(key).or_default().push(fault);
         }
     }
 }

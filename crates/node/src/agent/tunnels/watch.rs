@@ -5,23 +5,14 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use k8s_openapi::api::core::v1::NodeAddress;
 use tenantflow::model::Node;
 
 use super::state::{Listed, Nodes};
 use crate::api::Manifest;
 
-/// The model keeps a Node's addresses, but not their types.
-#[derive(Default, serde::Deserialize)]
-struct Status {
-    addresses: Vec<NodeAddress>,
-}
-
 impl Nodes {
     pub fn put(&mut self, node: Node, manifest: &Manifest) {
-        let Status { addresses } = manifest.status().unwrap_or_default();
-        let internal = addresses.iter().filter(|entry| entry.type_ == "InternalIP");
-        let internal = internal.filter_map(|entry| entry.address.parse().ok()).collect();
+        let internal = manifest.internal_ips();
         let name = node.name.clone();
         let created = manifest.metadata.creation_timestamp.clone();
         let listed = Listed { node, internal, created, uid: manifest.metadata.uid.clone() };

@@ -1,17 +1,16 @@
 //! This module prints the evaluator's verdicts, as text and as JSON. For each side of a connection
 //! it shows the tiers that were walked, and the deciding rule with its owner, file and line.
 
-use std::fmt::Display;
-use std::io::{self, Write};
+use std::fmt::{self, Display, Write};
 
 use serde_json::{Value, json};
 use tenantflow::model::evaluate::{
     Connection, Evaluator, Exemption, Hop, Outcome, Path, SideVerdict, Step, Verdict,
 };
-use tenantflow::model::{Action, Owner, Position, RuleName, RuleOrigin, Side, Suspension};
+use tenantflow::model::{Position, RuleName, RuleOrigin, Side, Suspension};
 
-use crate::json::{object_json, position_json};
-use crate::output::Out;
+use crate::Readable;
+use crate::json::{object_json, rule_json};
 use crate::text::{Escaped, time};
 
 const OVER_BUDGET: &str = "its namespace's budget, which is spent: cut";
@@ -26,14 +25,6 @@ pub fn place(rule: &RuleOrigin) -> String {
     rule.source.0.iter().map(at).collect()
 }
 
-pub fn verb(action: Action) -> &'static str {
-    match action {
-        Action::Accept => "accept",
-        Action::Deny => "deny",
-        Action::Pass => "pass",
-    }
-}
-
 /// The verdict of a path that has no hop but the connection itself.
 fn direct(path: &Path) -> Option<&Verdict> {
     match &path.hops[..] {
@@ -42,45 +33,94 @@ fn direct(path: &Path) -> Option<&Verdict> {
     }
 }
 
-/// Writes each distinct verdict once, under the connections that have it, and each longer path.
-pub fn write(out: &mut Out, paths: &[Path], evaluator: &Evaluator) -> io::Result<()> {
-    for (index, path) in paths.iter().enumerate() {
-        let verdict = direct(path);
-        let is_alike =
-            |other: &&Path| *other == path || verdict.is_some() && direct(other) == verdict;
-        if paths[..index].iter().any(|earlier| is_alike(&earlier)) {
-            continue;
-        }
-        writeln!(out)?;
-        for path in paths.iter().filter(is_alike) {
-            write!(out, "  {}: {}", path.connection, word(path.is_allowed()))?;
-            match path.count - 1 {
-                0 => writeln!(out)?,
-                more => writeln!(out, ", like {more} more between pods that policy treats alike")?,
-            }
-        }
-        for hop in &path.hops {
-            match hop {
-                Hop::Judged(_, verdict) => {
-                    write_side(out, Side::Egress, &verdict.egress, evaluator)?;
-                    write_side(out, Side::Ingress, &verdict.ingress, evaluator)?;
-                }
-                Hop::Carried { by, node, into, .. } => {
-                    writeln!(out, "  by {by} on {}, as {into}", Escaped(node))?
-                }
-                Hop::Dropped(reason) => writeln!(out, "  dropped: {reason}")?,
-            }
-        }
+/// Prints the paths that an evaluator gave, for a caller with some rights.
+pub struct Verdicts<'a> {
+    pub evaluator: &'a Evaluator<'a>,
+    pub readable: &'a Readable,
+}
+
+impl Verdicts<'_> {
+    pub fn text(&self, paths: &[Path]) -> String {
+        let mut text = String::new();
+        // Writing to a string cannot fail.
+        let _ = self.write(&mut text, paths);
+        text
     }
-    Ok(())
+
+    /// Writes each distinct verdict once, under the connections that have it, and each longer path.
+    fn write(&self, out: &mut String, paths: &[Path]) -> fmt::Result {
+        for (index, path) in paths.iter().enumerate() {
+            let verdict = direct(path);
+            let is_alike =
+                |other: &&Path| *other == path || verdict.is_some() && direct(other) == verdict;
+            if paths[..index].iter().any(|earlier| is_alike(&earlier)) {
+                continue;
+            }
+            writeln!(out)?;
+            for path in paths.iter().filter(is_alike) {
+                write!(out, "  {}: {}", path.connection, word(path.is_allowed()))?;
+                match path.count - 1 {
+                    0 => writeln!(out)?,
+                    more => {
+                        writeln!(out, ", like {more} more between pods that policy treats alike")?
+                    }
+                }
+            }
+            for hop in &path.hops {
+                match hop {
+                    Hop::Judged(connection, verdict) => {
+                        for side in Side::ALL {
+                            match self.readable.hides(connection, side, self.evaluator) {
+                                true => writeln!(
+                                    out,
+                                    "    {side}: in a namespace that you may not read"
+                                )?,
+                                false => write_side(out, side, verdict.side(side), self.evaluator)?,
+                            }
+                        }
+                    }
+                    Hop::Carried { by, node, into, .. } => {
+                        writeln!(out, "  by {by} on {}, as {into}", Escaped(node))?
+                    }
+                    Hop::Dropped(reason) => writeln!(out, "  dropped: {reason}")?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// `egress` is that of a path's first verdict, and `ingress` that of its last.
+    pub fn json(&self, paths: &[Path]) -> Value {
+        let describe = |path: &Path| {
+            let mut judged = path.hops.iter().filter_map(|hop| match hop {
+                Hop::Judged(connection, verdict) => Some((connection, verdict)),
+                Hop::Carried { .. } | Hop::Dropped(_) => None,
+            });
+            let side = |side, judged: Option<(&Connection, &Verdict)>| match judged {
+                Some((connection, _)) if self.readable.hides(connection, side, self.evaluator) => {
+                    Value::Null
+                }
+                Some((_, verdict)) => side_json(side, verdict.side(side), self.evaluator),
+                None => side_json(side, &SideVerdict::Exempt(Exemption::NotAPod), self.evaluator),
+            };
+            let mut entry = connection_json(&path.connection);
+            entry["count"] = path.count.into();
+            entry["allowed"] = path.is_allowed().into();
+            entry["egress"] = side(Side::Egress, judged.clone().next());
+            entry["ingress"] = side(Side::Ingress, judged.next_back());
+            entry["via"] = path.hops.iter().filter_map(hop_json).collect();
+            entry
+        };
+        paths.iter().map(describe).collect()
+    }
 }
 
 fn write_side(
-    out: &mut Out,
+    out: &mut String,
     side: Side,
     verdict: &SideVerdict,
     evaluator: &Evaluator,
-) -> io::Result<()> {
+) -> fmt::Result {
     let (pod, steps) = match verdict {
         SideVerdict::Exempt(why) => return writeln!(out, "    {side}: allowed, as {why}"),
         SideVerdict::Judged { pod, steps, .. } => (pod, steps),
@@ -100,7 +140,11 @@ fn write_side(
     Ok(())
 }
 
-pub fn write_outcome(out: &mut Out, stage: impl Display, outcome: &Outcome) -> io::Result<()> {
+pub(crate) fn write_outcome(
+    out: &mut String,
+    stage: impl Display,
+    outcome: &Outcome,
+) -> fmt::Result {
     let audits = outcome.rules().iter().any(|rule| rule.audit.is_some());
     let action = match (outcome, audits) {
         (Outcome::NoMatch, _) => "no rule matches",
@@ -133,27 +177,6 @@ pub fn write_outcome(out: &mut Out, stage: impl Display, outcome: &Outcome) -> i
         write!(out, "\n{:19}owner: {}{}", "", rule.owner(), place(rule))?;
     }
     writeln!(out)
-}
-
-/// `egress` is that of a path's first verdict, and `ingress` that of its last.
-pub fn json(paths: &[Path], evaluator: &Evaluator) -> Value {
-    let describe = |path: &Path| {
-        let mut verdicts = path.hops.iter().filter_map(|hop| match hop {
-            Hop::Judged(_, verdict) => Some(verdict),
-            Hop::Carried { .. } | Hop::Dropped(_) => None,
-        });
-        let outside = SideVerdict::Exempt(Exemption::NotAPod);
-        let egress = verdicts.clone().next().map_or(&outside, |first| &first.egress);
-        let ingress = verdicts.next_back().map_or(&outside, |last| &last.ingress);
-        let mut entry = connection_json(&path.connection);
-        entry["count"] = path.count.into();
-        entry["allowed"] = path.is_allowed().into();
-        entry["egress"] = side_json(Side::Egress, egress, evaluator);
-        entry["ingress"] = side_json(Side::Ingress, ingress, evaluator);
-        entry["via"] = path.hops.iter().filter_map(hop_json).collect();
-        entry
-    };
-    paths.iter().map(describe).collect()
 }
 
 pub fn connection_json(Connection { network, client, server, service, .. }: &Connection) -> Value {
@@ -197,7 +220,7 @@ fn step_json(step: &Step) -> Value {
     entry
 }
 
-pub fn outcome_json(outcome: &Outcome) -> Value {
+pub(crate) fn outcome_json(outcome: &Outcome) -> Value {
     let word = match outcome {
         Outcome::NoMatch => "no-match",
         Outcome::Pass(_) => "pass",
@@ -216,25 +239,5 @@ pub fn suspension_json(suspension: &Suspension) -> Value {
         "reason": suspension.reason,
         "since": suspension.since.map(time),
         "until": suspension.until.map(time),
-    })
-}
-
-/// The index and the name of a rule that its policy lists. An implied rule has neither.
-pub fn listed(rule: &RuleName) -> Option<(usize, Option<&str>)> {
-    if let RuleName::Listed { index, name } = rule { Some((*index, name.as_deref())) } else { None }
-}
-
-pub fn rule_json(origin: &RuleOrigin) -> Value {
-    let (index, name) = listed(&origin.rule).unzip();
-    json!({
-        "policy": object_json(&origin.policy),
-        "side": origin.side.to_string(),
-        "tier": origin.tier.to_string(),
-        "rule": origin.rule.to_string(),
-        "index": index,
-        "name": name.flatten(),
-        "audit": origin.audit.map(verb),
-        "owner": if origin.owner() == Owner::Platform { "platform" } else { "namespace" },
-        "position": origin.source.0.as_ref().map(position_json),
     })
 }

@@ -3,10 +3,12 @@
 
 use serde_json::{Value, json};
 use tenantflow::analyze::{End, Services};
-use tenantflow::model::{ObjectKey, Position};
+use tenantflow::model::{ObjectKey, Position, RuleOrigin};
+
+use crate::rule::{ObjectName, Place, Rule};
 
 pub fn object_json(key: &ObjectKey) -> Value {
-    json!({"kind": key.kind.name(), "namespace": key.namespace, "name": key.name})
+    json!(ObjectName::from(key))
 }
 
 pub fn end_json(end: &End) -> Value {
@@ -30,5 +32,9 @@ pub fn services_json(services: &Services) -> Value {
 }
 
 pub fn position_json(position: &Position) -> Value {
-    json!({"file": &*position.file, "line": position.line, "column": position.column})
+    json!(Place::from(position))
+}
+
+pub fn rule_json(origin: &RuleOrigin) -> Value {
+    json!(Rule::from(origin))
 }

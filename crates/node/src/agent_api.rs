@@ -1,0 +1,26 @@
+//! What the controller and the agents agree on, so that the controller can ask each agent.
+//!
+//! An agent answers the queries of `tenantflow_report::api`, and streams its [`InForce`]. Both ends show
+//! the certificate of one Secret, which the controller makes.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use tenantflow_report::ObjectName;
+
+/// The name of that Secret, and the host that its certificate names.
+pub const SECRET: &str = "tenantflow-agent";
+pub const PORT: u16 = 9748;
+/// Gives an [`InForce`] on each line.
+pub const IN_FORCE_PATH: &str = "/in-force";
+
+/// Which versions of the policies a node enforces.
+///
+/// A watch brings a kind's changes in order, so one number for each kind tells of all its policies.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct InForce {
+    /// The `resourceVersion` up to which each kind is in force. It is empty while the node is not ready.
+    pub revisions: BTreeMap<String, u64>,
+    /// The policies that the node has but does not enforce as written, each with the code of its fault.
+    pub faults: Vec<(ObjectName, String)>,
+}
