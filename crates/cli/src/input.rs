@@ -91,7 +91,8 @@ pub fn reader(input: &Input) -> Reader {
     let mut reader = Reader::default();
     reader.add_pod_cidrs(input.reading.pod_cidrs.iter().copied());
     reader.set_now(now(input));
-    if let Some(namespace) = &input.reading.namespace {
+    let of_context = || input.live.is_used().then(|| input.live.namespace()).flatten();
+    if let Some(namespace) = input.reading.namespace.clone().or_else(of_context) {
         reader.set_default_namespace(namespace);
     }
     reader

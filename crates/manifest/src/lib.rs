@@ -30,5 +30,7 @@ pub use input::{DEFAULT_NAMESPACE, Input, decode_text};
 pub use key::ObjectKey;
 pub use kind::{Kind, Role};
 
+/// The annotation in which `kubectl apply` keeps the manifest that it applied.
+pub const LAST_APPLIED_ANNOTATION: &str = "kubectl.kubernetes.io/last-applied-configuration";
 /// The annotation with which a pod asks Multus for further networks.
 pub const NETWORKS_ANNOTATION: &str = "k8s.v1.cni.cncf.io/networks";

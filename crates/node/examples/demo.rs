@@ -18,7 +18,8 @@ const TOUR: &str = r#"
   inside shop/web ip route           any command, in a pod or a node
   inside node-1 ovs-ofctl -O OpenFlow15 dump-flows br-tenantflow
   kubectl tenantflow explain blog/web shop/db tcp/80
-  kubectl tenantflow stats --as alice    alice may read only the namespace shop
+  kubectl tenantflow stats -n shop --as alice
+                                     alice may read only the namespace shop
   kubectl tenantflow verify
   snapshot node-1                    all that a node's agent knows
   exit                               takes it all down
@@ -32,8 +33,9 @@ fn main() -> std::io::Result<()> {
     let lab = Lab::start(programs, "", false);
     lab.define_kinds();
     lab.add_namespaces(&[("shop", "red"), ("blog", "blue")]);
+    let containers = serde_json::json!([{"name": "main", "image": "none", "ports": [{"name": "postgres", "containerPort": 5432}]}]);
     let pods = [(0, "shop/web"), (1, "shop/db"), (1, "blog/web")]
-        .map(|(node, name)| (name, lab.run(node, name)));
+        .map(|(node, name)| (name, lab.run_with(node, name, containers.clone())));
     lab.expose(20, &pods[1].1.addresses);
     lab.api.add_reader("alice", "shop");
     let _controller = lab.run_controller();

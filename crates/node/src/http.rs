@@ -32,8 +32,9 @@ use crate::retry::{RETRY, every, until_ok};
 pub const PATIENCE: Duration = Duration::from_secs(10);
 /// How long a stream of lines may be silent.
 pub const HEARTBEAT: Duration = Duration::from_secs(10);
-/// The most unfinished handshakes. Any pod can start them, and they must not use up our files.
-const HANDSHAKES: usize = 128;
+/// The most unfinished handshakes, and the most connections of clients without a certificate. Any pod can
+/// open them, and they must use up neither our files nor our memory.
+const STRANGERS: usize = 64;
 
 /// The certificate that a request's client has shown, if the server asks for one.
 #[derive(Clone)]
@@ -73,32 +74,48 @@ pub async fn serve(listener: TcpListener, routes: Router) {
 }
 
 /// `acceptor` is asked for each connection, so that certificates can change. If it gives `None`, the
-/// connection is closed.
+/// connection is closed. Of too many clients that have shown no certificate, the oldest is dropped.
 pub async fn serve_tls<F>(listener: TcpListener, acceptor: impl Fn() -> F, routes: Router)
 where
     F: Future<Output = Option<TlsAcceptor>> + Send + 'static,
 {
     let mut handshakes = JoinSet::new();
-    let mut oldest_first = VecDeque::<AbortHandle>::new();
+    let [mut shaking, mut anonymous] = <[Strangers; 2]>::default();
     let mut connections = JoinSet::new();
     loop {
         tokio::select! {
             (stream, _) = until_ok("accept a connection", RETRY, || listener.accept()) => {
-                oldest_first.retain(|handshake| !handshake.is_finished());
-                if oldest_first.len() >= HANDSHAKES && let Some(oldest) = oldest_first.pop_front() {
-                    oldest.abort();
-                }
                 let _ = stream.set_nodelay(true);
                 let acceptor = acceptor();
                 let handshake = async { acceptor.await?.accept(stream).await.ok() };
-                oldest_first.push_back(handshakes.spawn(timeout(PATIENCE, handshake)));
+                shaking.admit(handshakes.spawn(timeout(PATIENCE, handshake)));
             }
             Some(handshake) = handshakes.join_next() => if let Ok(Ok(Some(stream))) = handshake {
                 let shown = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
                 let client = ClientCertificate(shown.cloned());
-                connections.spawn(serve_connection(stream, routes.clone(), client));
+                let is_anonymous = client.0.is_none();
+                let connection = connections.spawn(serve_connection(stream, routes.clone(), client));
+                if is_anonymous {
+                    anonymous.admit(connection);
+                }
             },
             Some(_) = connections.join_next() => {}
+        }
+    }
+}
+
+/// Tasks for clients that nobody knows, oldest first.
+#[derive(Default)]
+struct Strangers(VecDeque<AbortHandle>);
+
+impl Strangers {
+    fn admit(&mut self, task: AbortHandle) {
+        self.0.retain(|task| !task.is_finished());
+        self.0.push_back(task);
+        if self.0.len() > STRANGERS
+            && let Some(oldest) = self.0.pop_front()
+        {
+            oldest.abort();
         }
     }
 }

@@ -79,9 +79,7 @@ impl Question {
             return Err(unresolved);
         }
         let all = evaluator.paths(from, to, service).map_err(|error| vec![refusal(error)])?;
-        let total = all.len();
-        let visible = all.into_iter().filter_map(|path| readable.visible_part(path, evaluator));
-        let mut paths = Vec::from_iter(visible);
+        let (mut paths, is_whole) = readable.filter(all, evaluator);
         paths.sort_by_key(Path::is_allowed);
 
         let request = self.request();
@@ -91,7 +89,7 @@ impl Question {
             !path.is_allowed() || answer.as_ref().is_some_and(Outcome::denies)
         };
         let denied = paths.iter().zip(&answers).filter(is_denied).count();
-        if denied == 0 && paths.len() < total {
+        if denied == 0 && !is_whole {
             let message = "no rule that you may read denies this connection, \
                            and the rest is decided outside your namespaces";
             let help = "ask the owner of the other end, or the platform";
@@ -101,7 +99,7 @@ impl Question {
         let verdicts = Verdicts { evaluator, readable };
         let headline = match denied {
             0 => "ALLOWED",
-            _ if denied == total => "DENIED",
+            _ if is_whole && denied == paths.len() => "DENIED",
             _ => "PARTLY DENIED",
         };
         let mut text = format!("{headline}: {} -> {} {service}\n", Escaped(from), Escaped(to));
@@ -109,7 +107,7 @@ impl Question {
             text += "  This is as if DNS had just answered the client, \
                      with a made-up address if none is known.\n";
         }
-        if paths.len() < total {
+        if !is_whole {
             text += "  The other connections are decided outside your namespaces.\n";
         }
         text += &verdicts.text(&paths);
@@ -193,4 +191,60 @@ fn write_answers(out: &mut String, request: &Request, answers: &[Option<Outcome>
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use tenantflow::model::{
+        DnsAnswer, NetworkPeer, NetworkPolicy, NetworkRule, OneOf, Pod, Selector,
+    };
+
+    use super::*;
+
+    #[test]
+    fn what_a_tenant_sees_does_not_depend_on_another_namespaces_rules_or_dns_answers() {
+        let mut manifests = Manifests::default();
+        for (host, probe) in [(1, "a"), (2, "b")] {
+            let pod = Pod::new("shop", format!("web-{probe}"))
+                .with_labels([("app", "web"), ("probe", probe)]);
+            manifests.cluster.insert(pod.running("n", [[10, 0, 0, host].into()]));
+        }
+        manifests.cluster.insert(Pod::new("blog", "db").running("n", [[10, 0, 0, 9].into()]));
+        manifests.cluster.insert(
+            NetworkPolicy::new("shop", "shut", Selector::all()).isolating(Side::Egress, []),
+        );
+        let readable = Readable::Only(["shop".to_owned()].into());
+        let explain = |manifests: &Manifests| {
+            let mut manifests = manifests.clone();
+            readable.forget_answers(&mut manifests.cluster);
+            ["10.0.0.9", "example.com"].map(|to| {
+                let (method, path, headers) = Default::default();
+                let question = Question {
+                    from: "shop/web".into(),
+                    to: to.into(),
+                    service: "tcp/80".into(),
+                    method,
+                    path,
+                    headers,
+                };
+                let Explanation { text, json, .. } =
+                    question.answer(&manifests, &readable).unwrap();
+                (text, json)
+            })
+        };
+        let before = explain(&manifests);
+
+        let peer = NetworkPeer::Pods {
+            namespaces: Some(Selector::all()),
+            pods: Selector::matching([("probe", "b")]),
+        };
+        let rule = NetworkRule::new(OneOf::Only(vec![peer]), OneOf::Any);
+        manifests.cluster.insert(
+            NetworkPolicy::new("blog", "db", Selector::all()).isolating(Side::Ingress, [rule]),
+        );
+        let mut answer = DnsAnswer::new("example.com", []);
+        answer.namespaces.entry("blog".into()).or_default().addresses.push([192, 0, 2, 7].into());
+        manifests.cluster.insert(answer);
+        assert_eq!(explain(&manifests), before);
+    }
 }

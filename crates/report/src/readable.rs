@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
-use tenantflow::model::Side;
-use tenantflow::model::evaluate::{Connection, Evaluator, Hop, Path};
+use tenantflow::model::evaluate::{Connection, Evaluator, Exemption, Hop, Path, SideVerdict};
+use tenantflow::model::{Cluster, Family, Side};
 
 /// The namespaces whose pods and policies a caller may read.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,11 +38,46 @@ impl Readable {
         self.has_pod(&connection.network, address, evaluator) == Some(false)
     }
 
-    /// The path as far as the first denial that may be seen. `None` if what is hidden decides it.
-    pub(crate) fn visible_part(&self, mut path: Path, evaluator: &Evaluator) -> Option<Path> {
+    /// Removes the DNS answers that only other namespaces were given.
+    pub fn forget_answers(&self, cluster: &mut Cluster) {
+        let mut answers = Vec::from_iter(cluster.dns_answers().cloned());
+        answers.iter_mut().for_each(|answer| answer.namespaces.retain(|name, _| self.has(name)));
+        cluster.extend(answers);
+    }
+
+    /// What may be seen of some paths, and whether that is all of them.
+    pub(crate) fn filter(&self, mut paths: Vec<Path>, evaluator: &Evaluator) -> (Vec<Path>, bool) {
         if *self == Self::All {
-            return Some(path);
+            return (paths, true);
         }
+        // The hidden side's rules also split the ends into classes, which would show what those rules
+        // select. So of the paths with a hidden side that look alike, only the lowest stays.
+        paths.sort_by_key(|path| (path.connection.client, path.connection.server));
+        let (mut visible, mut shown) = (Vec::new(), Vec::new());
+        let mut is_whole = true;
+        for path in paths {
+            let Some((path, is_partial)) = self.visible_part(path, evaluator) else {
+                is_whole = false;
+                continue;
+            };
+            if is_partial && let Some(Hop::Judged(connection, verdict)) = path.hops.last() {
+                let look = (
+                    Family::of(connection.client),
+                    Side::ALL.map(|side| verdict.side(side).steps().to_vec()),
+                );
+                if shown.contains(&look) {
+                    continue;
+                }
+                shown.push(look);
+            }
+            visible.push(path);
+        }
+        (visible, is_whole)
+    }
+
+    /// The path as far as the first denial that may be seen, and whether a side of that is hidden. `None`
+    /// if what is hidden decides the path.
+    fn visible_part(&self, mut path: Path, evaluator: &Evaluator) -> Option<(Path, bool)> {
         let is_own = |network, address| self.has_pod(network, address, evaluator) == Some(true);
         let opened = &path.connection;
         for (index, hop) in path.hops.iter().enumerate() {
@@ -52,10 +87,20 @@ impl Readable {
                     let is_partial = Side::ALL.into_iter().any(hides);
                     let denies = |side| !hides(side) && !verdict.side(side).is_allowed();
                     if Side::ALL.into_iter().any(denies) {
-                        path.hops.truncate(index + 1);
+                        let mut verdict = verdict.clone();
+                        for (side, own) in [
+                            (Side::Egress, &mut verdict.egress),
+                            (Side::Ingress, &mut verdict.ingress),
+                        ] {
+                            if hides(side) {
+                                *own = SideVerdict::Exempt(Exemption::NotAPod);
+                            }
+                        }
+                        let last = Hop::Judged(connection.clone(), verdict);
+                        path.hops.splice(index.., [last]);
                         // The count would tell how many pods the other namespace has.
                         path.count = if is_partial { 1 } else { path.count };
-                        return Some(path);
+                        return Some((path, is_partial));
                     } else if is_partial {
                         return None;
                     }
@@ -71,6 +116,6 @@ impl Readable {
                 Hop::Dropped(_) => return None,
             }
         }
-        Some(path)
+        Some((path, false))
     }
 }

@@ -66,7 +66,7 @@ impl Live {
 
 #[derive(Args, Clone)]
 pub struct Reading {
-    /// The namespace of the manifests that give none [default: default]. For the agents' stats and log, the only one to show
+    /// The namespace of the manifests that give none [default: with --cluster that of the context, else default]. For the agents' stats and log, the only one to show
     #[arg(short = 'n', long, value_name = "NAME", value_parser = namespace)]
     pub namespace: Option<String>,
     /// A range in which an address that nothing holds is an unknown pod (repeats)

@@ -356,6 +356,9 @@ pub struct Ovn {
 pub struct Stats {
     #[command(flatten)]
     pub flags: NodeFlags,
+    /// On a cluster, show all namespaces or fail [default: all if you may read them, else that of the context]
+    #[arg(short = 'A', long, conflicts_with_all = ["namespace", "bridge"])]
+    pub all_namespaces: bool,
     #[command(flatten)]
     pub target: Target,
     #[command(flatten)]
@@ -367,6 +370,9 @@ pub struct Stats {
 pub struct Log {
     #[command(flatten)]
     pub flags: NodeFlags,
+    /// On a cluster, show all namespaces or fail [default: all if you may read them, else that of the context]
+    #[arg(short = 'A', long, conflicts_with_all = ["namespace", "bridge"])]
+    pub all_namespaces: bool,
     #[command(flatten)]
     pub target: Target,
     /// End after this many lines

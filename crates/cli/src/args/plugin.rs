@@ -2,6 +2,7 @@
 //! it then uses the current cluster unless it is given something else to read.
 
 use std::ffi::OsString;
+use std::io::{self, Write};
 use std::path::Path;
 
 use clap::error::ErrorKind;
@@ -20,6 +21,12 @@ impl Arguments {
         let parse = |words: &[OsString]| {
             let matches =
                 Self::command().bin_name("kubectl tenantflow").try_get_matches_from(words)?;
+            let flags = matches.subcommand().map(|(_, flags)| flags);
+            let has = |id| flags.is_some_and(|flags| flags.try_contains_id(id).unwrap_or(false));
+            if ["paths", "kustomize", "old", "old_kustomize"].into_iter().any(has) && !has("live") {
+                let note = "reading only these manifests; with --cluster they would count as applied to the cluster";
+                let _ = writeln!(io::stderr(), "{note}");
+            }
             Self::from_arg_matches(&matches)
         };
         let outcome = parse(&words).or_else(|error| {

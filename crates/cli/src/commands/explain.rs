@@ -26,9 +26,13 @@ pub fn run(args: &Explain, reporter: &mut Reporter) -> Result<Answer, Refusal> {
     let (Some(to), Some(service)) = (&args.to, args.service) else {
         return super::cookie::run(args, reporter);
     };
+    let qualified = |end: &String| match &args.input.reading.namespace {
+        Some(namespace) if !end.contains(['/', '.', ':']) => format!("{namespace}/{end}"),
+        _ => end.clone(),
+    };
     let question = Question {
-        from: args.from.clone(),
-        to: to.clone(),
+        from: qualified(&args.from),
+        to: qualified(to),
         service: service.to_string(),
         method: args.method.clone(),
         path: args.path.clone(),

@@ -38,10 +38,11 @@ fn follow_agents(args: &Log, reporter: &mut Reporter) -> Result<Answer, Refusal>
         let mut lines = args.flags.input.live.stream(url)?;
         lines.next().map(|_| lines)
     };
-    let (mut lines, url) = agents::in_scope(&args.flags, reporter, |filter| {
-        let url = Query::Denials(filter).url();
-        Ok((open(&url)?, url))
-    })?;
+    let (mut lines, url) =
+        agents::in_scope(&args.flags, args.all_namespaces, reporter, |filter| {
+            let url = Query::Denials(filter).url();
+            Ok((open(&url)?, url))
+        })?;
     let mut left = args.limit.unwrap_or(u64::MAX);
     while left > 0 {
         match next(&mut lines) {

@@ -15,9 +15,9 @@ use crate::node::Node;
 use crate::{Answer, Refusal, bridge, output};
 
 pub fn run(args: &Stats, reporter: &mut Reporter) -> Result<Answer, Refusal> {
-    let Stats { flags, target, report } = args;
+    let Stats { flags, target, report, .. } = args;
     let Counters { counters, silent } = match agents::are_meant(flags, target, reporter)? {
-        true => agents::in_scope(flags, reporter, |filter| {
+        true => agents::in_scope(flags, args.all_namespaces, reporter, |filter| {
             agents::ask(&flags.input.live, &Query::Counters(filter))
         })?,
         false => Counters { counters: of_bridge(args, reporter)?, silent: Vec::new() },

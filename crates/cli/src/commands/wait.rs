@@ -2,7 +2,8 @@
 //! for any kind of policy what `kubectl wait` does for those that have a status.
 
 use std::io::Write;
-use std::time::Instant;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -49,8 +50,15 @@ pub fn run(args: &Wait, reporter: &mut Reporter) -> Result<Answer, Refusal> {
         };
         let query = Query::Rollout { policy: policy.clone(), revision };
         let rollout = loop {
-            let rollout: Rollout = agents::ask(&args.live, &query)
-                .map_err(|failure| agents::fail(&failure, reporter))?;
+            let rollout: Rollout = match agents::ask(&args.live, &query) {
+                Ok(rollout) => rollout,
+                // The controller may be restarting.
+                Err(failure) if failure.is("ServiceUnavailable") && Instant::now() < deadline => {
+                    thread::sleep(Duration::from_millis(500));
+                    continue;
+                }
+                Err(failure) => return Err(agents::fail(&failure, reporter)),
+            };
             if rollout.is_complete() || rollout.fault.is_some() || Instant::now() >= deadline {
                 break rollout;
             }

@@ -48,6 +48,7 @@ pub fn are_meant(
 /// that of the kubeconfig's context if the caller may not read them all.
 pub fn in_scope<T>(
     flags: &NodeFlags,
+    insists_on_all: bool,
     reporter: &mut Reporter,
     request: impl Fn(Filter) -> Result<T, Failure>,
 ) -> Result<T, Refusal> {
@@ -55,6 +56,7 @@ pub fn in_scope<T>(
     let given = &flags.input.reading.namespace;
     let mut outcome = request(filter(given.clone()));
     if given.is_none()
+        && !insists_on_all
         && outcome.as_ref().is_err_and(|failure| failure.is("Forbidden"))
         && let Some(own) = flags.input.live.namespace()
     {

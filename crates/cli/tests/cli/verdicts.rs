@@ -64,7 +64,7 @@ fn explain_as_json() {
             ],
         },
     });
-    assert_eq!(report, json!({"allowed": false, "connections": [connection]}));
+    assert_eq!(report, json!({"allowed": false, "connections": [connection], "counts": null}));
 }
 
 #[test]

@@ -6,6 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use tenantflow_manifest::LAST_APPLIED_ANNOTATION;
 use tenantflow_manifest::decode::Field;
 
 use super::collect::Decoded;
@@ -24,7 +25,7 @@ pub(super) struct Stored {
 
 /// The labels that kubectl last applied to a stored object, which it removes if a manifest drops them.
 pub(super) fn last_applied_labels(root: Field<'_>) -> Option<Labels> {
-    let path = ["metadata", "annotations", "kubectl.kubernetes.io/last-applied-configuration"];
+    let path = ["metadata", "annotations", LAST_APPLIED_ANNOTATION];
     let manifest: serde_json::Value = serde_json::from_str(descend(root, &path)?.peek()?).ok()?;
     let labels = manifest["metadata"]["labels"].as_object()?.iter();
     Some(labels.filter_map(|(key, value)| Some((key, value.as_str()?))).collect())
@@ -135,10 +136,9 @@ fn roll_out(
     }
     let mut successors = BTreeMap::from_iter(previous.iter().map(|old| (identity(old), None)));
     successors.extend(applied.iter().map(|new| (identity(new), Some(&new.template))));
-    let mut changes = BTreeMap::new();
-    for old in stored.extract_if(.., |old| successors.contains_key(&identity(old))) {
-        let new = successors[&identity(&old)];
-        changes.insert(old.template.key(), (old.template, new));
+    let mut namesakes = BTreeMap::<_, Vec<_>>::new();
+    for old in stored.iter() {
+        namesakes.entry(old.template.key()).or_default().push(old);
     }
     objects.retain(|_, object| {
         let Object::Pod(pod) = &mut **object else { return true };
@@ -146,7 +146,23 @@ fn roll_out(
             .controller
             .as_deref()
             .map(|name| ObjectKey::namespaced(Kind::Pod, &pod.namespace, name));
-        let Some((old, new)) = owner.and_then(|owner| changes.get(&owner)) else { return true };
+        // A pod knows only its owner's name, which a Deployment and a CronJob may share.
+        let fit = |workload: &&&Workload| {
+            let labels = workload.template.labels.iter();
+            let shared = labels.filter(|&(key, value)| pod.labels.get(key) == Some(value)).count();
+            let is_of_job = pod.labels.get("batch.kubernetes.io/job-name").is_some();
+            (
+                is_of_job == (workload.kind == WorkloadKind::CronJob),
+                shared == workload.template.labels.iter().len(),
+                shared,
+            )
+        };
+        let owner = owner.and_then(|owner| namesakes.get(&owner)?.iter().max_by_key(fit));
+        let Some((old, new)) =
+            owner.and_then(|old| Some((&old.template, successors.get(&identity(old))?)))
+        else {
+            return true;
+        };
         // The stand-ins of a workload that moves on or off the host's network need other addresses.
         let Some(new) = new.filter(|new| new.host_network == old.host_network) else {
             return false;
@@ -157,9 +173,16 @@ fn roll_out(
             pod.ports.retain(|port| !old.ports.contains(port));
             pod.ports.extend(new.ports.iter().cloned());
         }
+        if new.has_proxy != old.has_proxy {
+            pod.has_proxy = new.has_proxy;
+        }
+        if new.networks != old.networks {
+            pod.networks.clone_from(&new.networks);
+        }
         pod.service_account.clone_from(&new.service_account);
         true
     });
+    stored.retain(|old| !successors.contains_key(&identity(old)));
 }
 
 /// Removes the `stored` Services that are replaced or deleted.

@@ -151,7 +151,10 @@ fn assign_addresses(cluster: &Cluster, pods: &mut [Pod], diagnostics: &mut Vec<D
     let mut taken = HashSet::<&IpAddr>::from_iter(pod_addresses(cluster));
     taken.extend(cluster.nodes().flat_map(|node| &node.addresses));
     taken.extend(cluster.gateways().flat_map(|gateway| &gateway.addresses));
-    let mut ranges = cluster.given_pod_cidrs().to_vec();
+    // Beside running pods, a stand-in must be in the ranges that their policies name.
+    let known =
+        if is_repository(cluster) { cluster.given_pod_cidrs() } else { cluster.pod_cidrs() };
+    let mut ranges = known.to_vec();
     if ranges.is_empty() {
         ranges.extend(Cidr::new(USUAL_RANGE.0.into(), USUAL_RANGE.1));
     }

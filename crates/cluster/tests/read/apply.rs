@@ -112,3 +112,21 @@ fn a_stored_fault_goes_with_its_object() {
     assert_eq!(codes(&merge(&broken, &[], &[]).diagnostics), ["unknown-field"]);
     assert_eq!(merge(&broken, &[], &stored()[4..]).diagnostics, []);
 }
+
+#[test]
+fn a_cron_job_of_the_same_name_has_pods_of_its_own_in_the_clusters_range() {
+    let job = json!({"spec": deployment(json!({"app": "nightly"}))["spec"]});
+    let cron_job = json!({
+        "apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"namespace": "shop", "name": "web"},
+        "spec": {"jobTemplate": job},
+    });
+    let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "n"}, "spec": {"podCIDR": "10.0.0.0/24"}});
+    let stored = [stored(), vec![node, cron_job]].concat();
+    let before = merge(&stored, &[], &[]);
+    assert_eq!(pod_named(&before, "web-0").unwrap().addresses[0].to_string(), "10.0.0.3");
+    assert_eq!(merge(&stored, &[], &stored).cluster, before.cluster);
+    assert_eq!(
+        pod_named(&merge(&stored, &stored[6..], &[]), "web-5d9-x"),
+        pod_named(&before, "web-5d9-x")
+    );
+}

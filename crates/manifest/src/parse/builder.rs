@@ -8,7 +8,7 @@ use std::borrow::Cow;
 
 use crate::decode::ItemType;
 use crate::tree::{Id, Node, Tree, Value};
-use crate::{Code, Diagnostic, Input, NETWORKS_ANNOTATION, limits};
+use crate::{Code, Diagnostic, Input, LAST_APPLIED_ANNOTATION, NETWORKS_ANNOTATION, limits};
 
 /// Takes the manifests of a stream of documents, one at a time.
 pub trait Sink {
@@ -144,7 +144,7 @@ impl<'a, 'c> Builder<'a, 'c> {
             (Streamed | Manifest, "spec") if is_pod() => Some(PodSpec),
             (Streamed | Manifest, "data" | "binaryData") | (Metadata, "managedFields") => None,
             (Metadata, "annotations") => Some(Annotations),
-            (Annotations, NETWORKS_ANNOTATION) => Some(Other),
+            (Annotations, NETWORKS_ANNOTATION | LAST_APPLIED_ANNOTATION) => Some(Other),
             (Annotations, _) => key.starts_with("tenant").then_some(Other),
             (PodSpec, "containers" | "initContainers") => Some(Containers),
             // The prefixes keep typos for `podIP` and `nodeName`, so that those can be reported.

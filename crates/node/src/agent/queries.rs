@@ -104,7 +104,9 @@ impl Queries {
         let snapshot = inspect(&self.inbox, EventLoop::snapshot).await??;
         let explained = spawn_blocking(move || {
             let (node, stale) = (snapshot.node.clone(), snapshot.stale.clone());
-            let outcome = question.answer(&snapshot.into_manifests(), &readable);
+            let mut manifests = snapshot.into_manifests();
+            readable.forget_answers(&mut manifests.cluster);
+            let outcome = question.answer(&manifests, &readable);
             let outcome = outcome.map_err(|errors| errors.into_iter().map(Into::into).collect());
             Explained { node, stale, outcome }
         });

@@ -25,7 +25,7 @@ pub struct Report {
     pub uid: String,
     pub generation: i64,
     pub faults: Vec<Diagnostic>,
-    /// What to set the condition to, if it must change.
+    /// What to set the condition to. Without this, the faults become an event.
     pub accepted: Option<bool>,
 }
 
@@ -42,10 +42,10 @@ pub struct Reporter {
 impl Reporter {
     pub async fn run(self, mut reports: mpsc::UnboundedReceiver<Report>) {
         while let Some(report) = reports.recv().await {
-            for fault in &report.faults {
-                tracing::warn!("{fault}");
-            }
-            if !report.faults.is_empty() {
+            if report.accepted.is_none() && !report.faults.is_empty() {
+                for fault in &report.faults {
+                    tracing::warn!("{fault}");
+                }
                 let Report { key, uid, generation, .. } = &report;
                 let (reason, note) = report.reason_and_message();
                 let hash = xxh3_64(format!("{uid} {generation} {note}").as_bytes());

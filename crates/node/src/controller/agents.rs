@@ -12,6 +12,7 @@ use futures_util::{AsyncBufReadExt, TryStreamExt};
 use http_body_util::{BodyExt, Empty};
 use hyper::body::Incoming;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
+use hyper_timeout::TimeoutConnector;
 use hyper_util::client::legacy::{Client, connect::HttpConnector};
 use hyper_util::rt::TokioExecutor;
 use tenantflow_report::api::Filter;
@@ -25,14 +26,14 @@ use crate::certificate::Certificate;
 use crate::http::HEARTBEAT;
 use crate::retry::{RETRY, jitter};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Less than the minute after which the API server ends the caller's request.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(45);
 /// How often a stream looks for nodes that have come or gone.
 const SURVEY: Duration = Duration::from_millis(250);
 
 pub struct Agents {
-    http: Client<HttpsConnector<HttpConnector>, Empty<Bytes>>,
+    http: Client<TimeoutConnector<HttpsConnector<HttpConnector>>, Empty<Bytes>>,
     port: u16,
     pub state: Arc<RwLock<State>>,
 }
@@ -52,14 +53,14 @@ impl Agents {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
-        tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
         let tls =
             HttpsConnectorBuilder::new().with_tls_config(certificate.client_config()?).https_only();
         let tls = tls.with_server_name_resolver(FixedServerNameResolver::new(SECRET.try_into()?));
+        // The kernel accepts a connection even for an agent that hangs, so the handshake is timed too.
+        let mut timed = TimeoutConnector::new(tls.enable_http1().wrap_connector(tcp));
+        timed.set_connect_timeout(Some(CONNECT_TIMEOUT));
         // A kept connection to a node that has died would hold a query up until its timeout.
-        let http = Client::builder(TokioExecutor::new())
-            .pool_max_idle_per_host(0)
-            .build(tls.enable_http1().wrap_connector(tcp));
+        let http = Client::builder(TokioExecutor::new()).pool_max_idle_per_host(0).build(timed);
         Ok(Self { http, port, state })
     }
 

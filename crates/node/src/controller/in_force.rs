@@ -3,13 +3,17 @@
 //! A generation usually costs one write, however many nodes there are. The condition then stays when nodes
 //! come, go or restart, because a node takes no pod before it has all policy. It turns false again only
 //! for a fault. A rollout that is stuck shows its progress at intervals that double.
+//!
+//! An annotation can turn an audit into enforcement without a new generation, and `kubectl wait` would take the
+//! old condition for the answer. So the condition of a policy that only audits is never true.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde_json::{Value, json};
-use tenantflow::model::{Kind, ObjectKey, Role};
+use tenantflow::model::read::WatchChange;
+use tenantflow::model::{Kind, Object, ObjectKey, Role};
 use tenantflow_report::ObjectName;
 use tokio::sync::{RwLock, mpsc, watch};
 use tokio::task::JoinSet;
@@ -46,6 +50,10 @@ struct Generation {
     name: ObjectName,
     uid: String,
     number: i64,
+    /// What it says, which its annotations can change within a generation.
+    object: Option<Object>,
+    /// Whether they have, so that a true condition is out of date.
+    is_changed: bool,
     /// The earliest `resourceVersion` at which it was seen.
     revision: u64,
     /// Our condition, if it is about this generation.
@@ -66,9 +74,17 @@ impl Generation {
             found["type"] == CONDITION && found["observedGeneration"] == metadata.generation
         };
         let shown = conditions.find(is_ours).cloned().unwrap_or_default();
+        let object = manifest.read(key.kind).changes.into_iter().find_map(|change| match change {
+            WatchChange::Put(object) => Some(object),
+            WatchChange::Delete(_) => None,
+        });
         match earlier.filter(|old| *old.uid == *metadata.uid && old.number == metadata.generation) {
-            Some(old) => Self { shown, revision: old.revision.min(metadata.revision()), ..old },
-            None => Self {
+            Some(old) if old.object == object => {
+                Self { shown, revision: old.revision.min(metadata.revision()), ..old }
+            }
+            earlier => Self {
+                object,
+                is_changed: earlier.is_some(),
                 name: key.into(),
                 uid: metadata.uid.to_string(),
                 number: metadata.generation,
@@ -84,19 +100,29 @@ impl Generation {
     /// The condition to write now, if any. `is_faulty` says whether some node has a fault in the policy.
     fn next_condition(&mut self, nodes: &Nodes, is_faulty: bool, now: Instant) -> Option<Value> {
         let was_in_force = self.shown["status"] == "True";
-        if was_in_force && !is_faulty || now < self.not_before {
+        let audits = self.object.as_ref().is_some_and(|object| !object.mode().enforces());
+        let is_settled = match audits {
+            true => self.shown["reason"] == "Audit",
+            false => was_in_force,
+        } && !self.is_changed;
+        if is_settled && !is_faulty || now < self.not_before {
             return None;
         }
         let rollout = nodes.rollout(&self.name, self.revision);
         let (status, reason) = match &rollout.fault {
             Some(code) => ("False", reason_of(code)),
-            None if was_in_force => return None,
+            None if is_settled => return None,
+            None if rollout.is_complete() && audits => ("False", "Audit".to_owned()),
             None if rollout.is_complete() => ("True", "InForce".to_owned()),
             None => ("False", "Pending".to_owned()),
         };
         let message = rollout.describe(self.number);
-        if status == "False" {
-            if self.shown["message"] == message || now < self.due && !was_in_force {
+        self.is_changed &= !rollout.is_complete();
+        if self.shown["reason"] == reason && self.shown["message"] == message {
+            return None;
+        }
+        if !rollout.is_complete() {
+            if now < self.due && !was_in_force {
                 return None;
             }
             self.pause = LONGEST_PAUSE.min(2 * self.pause);

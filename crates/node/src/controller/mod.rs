@@ -51,7 +51,7 @@ async fn run(settings: Settings) -> Result<()> {
     let for_agents =
         Certificate::obtain(&secrets, agent_api::SECRET, &[agent_api::SECRET.to_owned()]).await;
     let for_agents = for_agents.context("cannot get the agents' certificate")?;
-    let state = Arc::new(RwLock::new(State::default()));
+    let state = Arc::new(RwLock::new(State::new(&settings.namespace)));
     let listener = http::bind(&settings.listen()).await?;
     let tls = certificate.acceptor(None)?;
     let agents = Arc::new(Agents::new(&for_agents, settings.agent_port, state.clone())?);

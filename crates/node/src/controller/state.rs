@@ -13,6 +13,9 @@ use tenantflow_report::api::Filter;
 
 use crate::api::{self, Event, Manifest, Name, Resource, Watched};
 
+/// The name of the agents' DaemonSet.
+const AGENT: &str = "tenantflow-agent";
+
 /// The resources that allocation depends on, and the agents' Leases.
 pub fn resources() -> impl Iterator<Item = Resource> {
     let kinds = Kind::with_role(Role::Inventory).chain([Kind::TenantDefinition]);
@@ -39,12 +42,16 @@ pub struct State {
     pub stored: BTreeMap<ObjectKey, Stored>,
     /// The nodes whose agents have registered.
     leases: BTreeSet<String>,
+    /// The node of each agent's pod. That agent may be starting, or be too old to register.
+    agent_pods: BTreeMap<Name, String>,
+    /// The namespace of those pods.
+    namespace: String,
     /// The first InternalIP of each node.
     addresses: BTreeMap<String, Option<IpAddr>>,
 }
 
-impl Default for State {
-    fn default() -> Self {
+impl State {
+    pub fn new(namespace: &str) -> Self {
         Self {
             watched: Watched::new(resources()),
             is_whole: false,
@@ -52,11 +59,11 @@ impl Default for State {
             stored: BTreeMap::new(),
             leases: BTreeSet::new(),
             addresses: BTreeMap::new(),
+            agent_pods: BTreeMap::new(),
+            namespace: namespace.to_owned(),
         }
     }
-}
 
-impl State {
     /// The `resourceVersion` of a stored object.
     pub fn version(&self, key: &ObjectKey) -> Option<String> {
         self.stored.get(key).map(|stored| stored.version.clone())
@@ -69,13 +76,14 @@ impl State {
 
     /// Whether [`agents`](Self::agents) has every node that it should.
     pub fn knows_agents(&self) -> bool {
-        [Resource::Lease, Resource::Model(Kind::Node)]
+        [Resource::Lease, Resource::Model(Kind::Node), Resource::Model(Kind::Pod)]
             .into_iter()
             .all(|resource| self.watched.is_current(resource))
     }
 
     /// The nodes that have an agent, with their addresses. For a namespace, those that have one of its pods.
     pub fn agents(&self, Filter { namespace, node }: &Filter) -> BTreeMap<String, Option<IpAddr>> {
+        let with_agent = BTreeSet::from_iter(self.leases.iter().chain(self.agent_pods.values()));
         let mut names = match namespace {
             Some(namespace) => {
                 let pods = self
@@ -86,10 +94,10 @@ impl State {
                     pods.filter(|pod| pod.is_live()).filter_map(|pod| pod.node.as_ref()),
                 )
             }
-            None => self.leases.iter().collect(),
+            None => with_agent.clone(),
         };
         names.retain(|&name| {
-            self.leases.contains(name) && node.as_ref().is_none_or(|only| only == name)
+            with_agent.contains(name) && node.as_ref().is_none_or(|only| only == name)
         });
         names
             .into_iter()
@@ -121,6 +129,9 @@ impl State {
         self.note_agent(resource, &event, &gone);
         let Resource::Model(kind) = resource else { return false };
         let mut has_changed = false;
+        for name in gone.iter().filter(|_| kind == Kind::Pod) {
+            self.agent_pods.remove(name);
+        }
         for key in gone.iter().map(|name| api::key(kind, name)) {
             self.stored.remove(&key);
             has_changed |= self.cluster.remove(&key).is_some();
@@ -135,6 +146,10 @@ impl State {
             if let Object::Pod(pod) = &mut object {
                 (pod.labels, pod.ports) = Default::default();
                 is_stored = pod.networks.is_some();
+                if pod.namespace == self.namespace && pod.controller.as_deref() == Some(AGENT) {
+                    self.agent_pods
+                        .extend(pod.node.clone().map(|node| (manifest.metadata.name(), node)));
+                }
             }
             // The agents go on with the earlier version, so its routes must stay and its routers move.
             // A record is the exception: to allocate from its earlier version would overwrite this one.

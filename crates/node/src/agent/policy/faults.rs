@@ -2,8 +2,12 @@
 //!
 //! An object's own faults are found when it is read. Others come from other objects or from the switch, and are
 //! worked out again when those change. An agent reports the same faults of one generation only once.
+//!
+//! Every node would write the same condition. So each waits for a random time that grows with the cluster, and
+//! writes only if the condition is still missing then. That makes one or two writes, however many nodes there are.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
@@ -12,6 +16,9 @@ use tenantflow::model::{Cluster, Code, Diagnostic, Kind, Mode, Object, ObjectKey
 use tenantflow_report::ObjectName;
 
 use crate::api::{CONDITION, Manifest, Report};
+
+/// The mean time between two nodes' turns to write a condition.
+const TURN: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 struct State {
@@ -35,6 +42,8 @@ pub struct Faults {
     /// What the namespaces' policies had against them at the last report.
     delegated: Vec<Diagnostic>,
     changed: HashSet<ObjectKey>,
+    /// The conditions to write unless another node does, and when.
+    unwritten: HashMap<ObjectKey, (bool, Instant)>,
 }
 
 /// The platform's policies have conditions from the agents. The controller sets those of other kinds.
@@ -55,8 +64,14 @@ impl Faults {
             state.uid = metadata.uid.clone();
             state.generation = metadata.generation;
             state.reported = None;
+            self.unwritten.remove(&key);
         }
+        let earlier = state.shown;
         state.shown = has_condition(&key).then(|| shown(manifest)).flatten();
+        // Another node's refusal stands.
+        if earlier.is_none() && state.shown == Some(false) {
+            self.unwritten.remove(&key);
+        }
         state.found = found;
         self.changed.insert(key);
     }
@@ -81,6 +96,7 @@ impl Faults {
     }
 
     pub fn forget(&mut self, key: &ObjectKey) {
+        self.unwritten.remove(key);
         if self.states.remove(key).is_some() {
             self.changed.insert(key.clone());
         }
@@ -133,6 +149,10 @@ impl Faults {
             self.delegated = delegated;
             self.review(compiler.cluster());
         }
+        self.reports_at(Instant::now(), compiler.cluster().nodes().count())
+    }
+
+    fn reports_at(&mut self, now: Instant, nodes: usize) -> Vec<Report> {
         let mut reports = Vec::new();
         for key in self.changed.drain() {
             let Some(state) = self.states.get_mut(&key) else { continue };
@@ -148,12 +168,24 @@ impl Faults {
             let had_refused = earlier.is_some_and(|faults| faults.iter().any(Diagnostic::is_error));
             let is_news =
                 state.shown.is_none_or(|shown| shown != accepted && (!accepted || had_refused));
-            let accepted = (is_news && has_condition(&key)).then_some(accepted);
-            if accepted.is_some() || !faults.is_empty() {
-                let uid = state.uid.to_string();
-                let generation = state.generation;
-                reports.push(Report { key, uid, generation, faults, accepted });
+            self.unwritten.remove(&key);
+            if is_news && has_condition(&key) {
+                let turn = TURN.mul_f64(fastrand::f64() * nodes as f64);
+                self.unwritten.insert(key.clone(), (accepted, now + turn));
             }
+            if !faults.is_empty() {
+                let (uid, generation) = (state.uid.to_string(), state.generation);
+                reports.push(Report { key, uid, generation, faults, accepted: None });
+            }
+        }
+        for (key, (accepted, _)) in self.unwritten.extract_if(|_, (_, due)| *due <= now) {
+            let Some(state) = self.states.get(&key).filter(|state| state.shown != Some(accepted))
+            else {
+                continue;
+            };
+            let faults = state.reported.clone().unwrap_or_default();
+            let (uid, generation) = (state.uid.to_string(), state.generation);
+            reports.push(Report { key, uid, generation, faults, accepted: Some(accepted) });
         }
         reports
     }
@@ -203,4 +235,36 @@ fn shown(manifest: &Manifest) -> Option<bool> {
             && condition["observedGeneration"] == manifest.metadata.generation
     });
     Some(ours?["status"] == "True")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_condition_costs_a_few_writes_however_many_nodes_there_are() {
+        fastrand::seed(1);
+        let key = ObjectKey::new(Kind::AdminNetworkPolicy, "gate");
+        let manifest = |conditions: Value| {
+            let object = json!({"metadata": {"uid": "1", "generation": 1}, "status": {"conditions": conditions}});
+            Manifest::parse(&object.to_string()).unwrap()
+        };
+        let written =
+            manifest(json!([{"type": CONDITION, "status": "True", "observedGeneration": 1}]));
+        let mut nodes = Vec::from_iter((0..1000).map(|_| Faults::default()));
+        nodes.iter_mut().for_each(|node| node.read(key.clone(), &manifest(json!([])), Vec::new()));
+        let start = Instant::now();
+        let mut writes = 0;
+        // A write reaches the other nodes only after a whole second.
+        for second in (0..5).chain([1000]) {
+            let now = start + Duration::from_secs(second);
+            writes += nodes.iter_mut().map(|node| node.reports_at(now, 1000).len()).sum::<usize>();
+            if writes > 0 {
+                nodes.iter_mut().for_each(|node| node.read(key.clone(), &written, Vec::new()));
+            }
+        }
+        assert!((1..=12).contains(&writes), "{writes}");
+    }
 }

@@ -87,7 +87,7 @@ impl Api {
         Ok(value.to_string().into())
     }
 
-    /// The agents that `filter` picks. A node that it names must have one.
+    /// The agents that `filter` picks. The node and the namespace that it names must exist.
     async fn find(&self, filter: &Filter) -> Result<BTreeMap<String, Option<IpAddr>>, Status> {
         let state = self.agents.state.read().await;
         if let Some(node) = &filter.node
@@ -97,6 +97,11 @@ impl Api {
                 StatusCode::BAD_REQUEST,
                 format!("no node named {node:?} has an agent"),
             ));
+        }
+        if let Some(name) = &filter.namespace
+            && state.cluster.namespace(name).is_none()
+        {
+            return Err(Status(StatusCode::BAD_REQUEST, format!("there is no namespace {name:?}")));
         }
         Ok(state.agents(filter))
     }

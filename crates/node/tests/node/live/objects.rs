@@ -40,6 +40,12 @@ fn commands_read_the_cluster_and_diff_shows_what_a_merge_would_change() {
         .says("closes shop/web -> shop/db")
         .says("new.json:1");
     run(&lab, "admin", &format!("explain --cluster -f {new} shop/web shop/db tcp/80")).exits(1);
+    let mut bare = policy("api");
+    bare["metadata"] = json!({"name": "db"});
+    lab.api.kubectl("config set-context lab --namespace=shop", "");
+    run(&lab, "admin", &format!("diff --new {}", file("bare.json", &[bare])))
+        .exits(1)
+        .says("closes shop/web -> shop/db");
     let nothing = file("nothing.json", &[]);
     run(&lab, "admin", &format!("diff --cluster --old {old} --new {nothing}"))
         .exits(1)

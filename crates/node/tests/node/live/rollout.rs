@@ -100,6 +100,19 @@ fn the_next_packet_after_kubectl_wait_obeys_the_policy_on_both_nodes() {
     lab.nodes[1].sandbox.resume(AGENT);
     lab.api.kubectl(&format!("{WAIT} 120s"), "");
 
+    // An agent that has not registered, as one of the first release never does, has confirmed nothing.
+    let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "tenantflow-agent", "uid": "1"});
+    let spec = json!({"nodeName": "node-3", "hostNetwork": true, "containers": [{"name": "agent", "image": "none"}]});
+    let mut agent = object("v1", "Pod", "tenantflow-system/old", spec);
+    agent["metadata"]["ownerReferences"] = json!([owner]);
+    lab.api.apply_all([object("v1", "Node", "node-3", json!({})), agent]);
+    until("that node counts", || {
+        run(&lab, "admin", "wait denypolicy/gate -n shop --timeout 1")
+            .out
+            .contains("2 of 3 nodes, and not on node-3")
+    });
+    lab.api.kubectl("delete node node-3", "");
+
     let target = json!({"kind": "DenyPolicy", "namespace": "shop", "name": "gate"});
     lab.api.apply(own(
         "PolicySuspension",
@@ -109,6 +122,25 @@ fn the_next_packet_after_kubectl_wait_obeys_the_policy_on_both_nodes() {
     await_condition(&lab, "False Suspended");
     lab.api.kubectl("delete policysuspension outage", "");
     await_condition(&lab, "True InForce");
+
+    // From audit to enforcement is no new generation.
+    let mut trial = admin_policy("trial", json!({"priority": 2, "subject": {"namespaces": {}}}));
+    trial["metadata"]["annotations"] = json!({"tenantflow.dev/mode": "Audit"});
+    lab.api.apply(trial);
+    let wait = "wait adminnetworkpolicy/trial --timeout";
+    let is_audited =
+        r#"jsonpath={.status.conditions[?(@.type=="tenantflow.dev/InForce")].reason}=Audit"#;
+    lab.api.kubectl(&format!("{wait} 120s --for {is_audited}"), "");
+    lab.nodes[1].sandbox.pause(AGENT);
+    lab.api.kubectl("annotate adminnetworkpolicy/trial tenantflow.dev/mode-", "");
+    assert!(
+        !lab.api
+            .try_kubectl(&format!("{wait} 1s --for condition=tenantflow.dev/InForce"), "")
+            .status
+            .success()
+    );
+    lab.nodes[1].sandbox.resume(AGENT);
+    lab.api.kubectl(&format!("{wait} 120s --for condition=tenantflow.dev/InForce"), "");
 
     // What fails closed is not in force as it was written.
     let rule = json!({"action": "Deny", "from": [{"namespaces": {}}], "prots": []});

@@ -101,6 +101,9 @@ fn a_tenant_sees_its_own_denials_and_nothing_of_another_tenant() {
     }
     run(&lab, "admin", "stats --as nobody").exits(2).says("user \"nobody\" may not list pods");
     run(&lab, "admin", "stats --node node-9").exits(2).says("no node named \"node-9\"");
+    run(&lab, "admin", "log -n shpo").exits(2).says("there is no namespace \"shpo\"");
+    run(&lab, "alice", "stats -A").exits(2).says("error[forbidden]");
+    run(&lab, "alice", "explain -n shop web db udp/80").exits(1).says("shop/web -> shop/db");
     run(&lab, "admin", "stats").exits(0).says("wiki/private");
     run(&lab, "admin", "explain shop/web wiki/hidden udp/80")
         .exits(1)
