@@ -2,6 +2,7 @@
 //! add up to a fresh plan.
 
 mod acls;
+mod pods;
 mod size;
 
 use proptest::{prop_assert, prop_assert_eq};
@@ -150,6 +151,7 @@ fn a_pod_changes_only_sets_and_groups() {
                 );
                 tally.note(key.table.name());
             }
+            delta.mutate.iter().for_each(|mutation| tally.note(mutation.key.table.name()));
         }
         Ok(())
     });

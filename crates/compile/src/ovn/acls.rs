@@ -10,6 +10,7 @@ use super::describe::describe;
 use super::expression::{End, Match, Name};
 
 use super::index::ClusterIndex;
+use super::members::Use;
 use super::order::AclRule;
 
 use super::region::{Region, Set};
@@ -100,16 +101,26 @@ impl<'a, 'w> Acls<'a, 'w> {
         if tests.is_empty() { vec![Match::Ip] } else { tests }
     }
 
-    /// The pod network has each group even while it is empty, so that a pod's coming changes no
-    /// ACL. Few policies govern a pod of any one other network.
+    /// Without a zone, the pod network has each group even while it is empty, so that a pod's coming
+    /// changes no ACL. But few policies govern a pod of any one zone, or of any one other network.
     fn group(&mut self, subjects: &Set, rows: &mut Rows) -> Option<Name> {
         let Self { index, network, groups, .. } = self;
         let add = |subjects: &Set| {
             let members =
                 index.pods(subjects).into_iter().flat_map(|pod| rows.ports.of(pod, network));
             let members = Vec::from_iter(members);
-            let is_needed = *network == DEFAULT_NETWORK || !members.is_empty();
-            is_needed.then(|| rows.group(&describe(subjects, network, index), members))
+            let count = members.len();
+            let is_optional = *network != DEFAULT_NETWORK || rows.settings.zone.is_some();
+            let group = (!is_optional || count > 0)
+                .then(|| rows.group(&describe(subjects, network, index), members));
+            let usage = match group.clone() {
+                Some(group) if !is_optional => Use::Group(group),
+                group => Use::OptionalGroup(group, count),
+            };
+            rows.uses
+                .of_sets
+                .extend((*network == DEFAULT_NETWORK).then(|| (subjects.clone(), usage)));
+            group
         };
         groups.entry(subjects.clone()).or_insert_with_key(add).clone()
     }
@@ -119,7 +130,12 @@ impl<'a, 'w> Acls<'a, 'w> {
         let add = |set: &Set| {
             let has_pods = set.pods.is_some() || !set.unions.is_empty();
             let network = if has_pods { *network } else { DEFAULT_NETWORK };
-            rows.addresses(&describe(set, network, index), &index.addresses(set, network))
+            let name =
+                rows.addresses(&describe(set, network, index), &index.addresses(set, network));
+            if has_pods && network == DEFAULT_NETWORK {
+                rows.uses.of_sets.push((set.clone(), Use::Addresses(name.clone())));
+            }
+            name
         };
         sets.entry(set.clone()).or_insert_with_key(add).clone()
     }

@@ -13,8 +13,12 @@ use crate::rules::tenant::Tenant;
 pub(super) fn describe(set: &Set, network: &str, index: &ClusterIndex) -> String {
     let conditions = set.pods.iter().flat_map(|pods| pods.iter()).chain(&set.listed);
     let mut terms = Vec::from_iter(conditions.map(condition));
-    terms.extend(set.tenants.iter().map(|&(id, member)| membership(&index.partitions[id], member)));
-    terms.extend(set.unions.iter().map(|&id| format!("among {:016x}", index.unions[id].digest)));
+    terms.extend(
+        set.tenants.iter().map(|&(id, member)| membership(&index.lookups.partitions[id], member)),
+    );
+    terms.extend(
+        set.unions.iter().map(|&id| format!("among {:016x}", index.lookups.unions[id].digest)),
+    );
     terms.extend(set.isolated.map(|side| format!("isolated for {side}")));
     terms.extend(set.with_expired.then(|| "expired answers too".to_owned()));
     if let Some(prefixes) = &set.prefixes {

@@ -24,8 +24,8 @@ impl Name {
     }
 
     /// An address set holds one family.
-    pub fn of_family(&self, family: Family) -> Self {
-        self.and(if family == Family::V4 { "v4" } else { "v6" })
+    pub fn id_of_family(&self, family: Family) -> String {
+        [self.0.as_str(), if family == Family::V4 { "_v4" } else { "_v6" }].concat()
     }
 }
 
@@ -132,7 +132,10 @@ impl fmt::Display for Match {
             Self::Address(end, family, sets) => {
                 let ip = if *family == Family::V4 { "ip4" } else { "ip6" };
                 write!(f, "{ip}.{} == ", if matches!(end, End::Source) { "src" } else { "dst" })?;
-                one_of(f, sets.iter().map(|set| format!("${}", set.of_family(*family))).collect())
+                one_of(
+                    f,
+                    sets.iter().map(|set| format!("${}", set.id_of_family(*family))).collect(),
+                )
             }
             Self::Service(protocol, ports) if ports.contains(&PortRange::ALL) => protocol.fmt(f),
             Self::Service(protocol, ports) => {

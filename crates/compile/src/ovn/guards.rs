@@ -52,6 +52,8 @@ pub(super) fn add(index: &ClusterIndex, rows: &mut Rows) -> Name {
 
     let settings = rows.settings;
     let all = rows.group("all pods", rows.ports.by_name.keys());
+    rows.uses.guards.all.push(all.clone());
+    rows.uses.guards.closed.push(closed.clone());
     // A pod that is deleted by force runs on, and no rule would govern its port.
     rows.catch_leaving_ports(&all, &closed);
     // This also has OVN track connections while there is no policy, so that none breaks when it comes.
@@ -65,6 +67,7 @@ pub(super) fn add(index: &ClusterIndex, rows: &mut Rows) -> Name {
         let is_meant = |port: &Port| port.member.is_some_and(|pod| has_family(pod, &port.network));
         let having = rows.ports.by_name.iter().filter(|(_, port)| is_meant(port));
         let group = rows.group(meaning, having.map(|(name, _)| name));
+        rows.uses.guards.by_family.push((family, group.clone()));
         for side in Side::ALL {
             let acl = rows.first(side, Verdict::Allow, "a datagram's later fragments");
             rows.acl(&group, &acl, [Match::LaterFragment(family)]);
@@ -90,8 +93,7 @@ pub(super) fn add(index: &ClusterIndex, rows: &mut Rows) -> Name {
 /// A pod must not pass for the one that has taken its address. Returns the group of closed ports.
 fn cut_off(index: &ClusterIndex, rows: &mut Rows) -> Name {
     let meaning = "pods that are gone, hold no address or share a port";
-    let unheld =
-        rows.ports.by_name.iter().filter(|(_, port)| port.member.is_none()).map(|(name, _)| name);
+    let unheld = rows.ports.by_name.iter().filter(|(_, port)| !port.is_open).map(|(name, _)| name);
     let group = rows.group(meaning, unheld);
     for side in Side::ALL {
         rows.forbid(&group, side, meaning, Match::Ip);
@@ -117,6 +119,7 @@ fn protect_nodes(index: &ClusterIndex, rows: &mut Rows) {
     let pods = 0..index.members.len();
     let own = pods.clone().flat_map(|pod| rows.ports.of(pod, DEFAULT_NETWORK));
     let group = rows.group("pods that hold an address on the pod network", own);
+    rows.uses.guards.open.push(group.clone());
     let nodes = index.nodes().into_values().flatten();
     let nodes = subtract(nodes, index.held(pods, DEFAULT_NETWORK));
     let nodes = Match::address(End::Source, &[rows.addresses("all nodes", &nodes)]);
@@ -151,6 +154,7 @@ pub(super) fn exempt_nodes(index: &ClusterIndex, rows: &mut Rows) -> Vec<NodeRow
         let set = rows.addresses(&meaning, &addresses);
         let own = Match::address(End::Source, std::slice::from_ref(&set));
         rows.acl(&group, &rows.first(Side::Ingress, Verdict::Allow, &meaning), [own]);
+        rows.uses.guards.by_node.insert(node.to_owned(), group.clone());
         nodes.push(NodeRows { group, addresses, set });
     }
     nodes

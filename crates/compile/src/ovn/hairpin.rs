@@ -3,24 +3,93 @@
 //! OVN runs no egress ACL on a hairpin, and ingress ACLs see the Service's address as its source.
 //! So both sides are judged here, with the pod at both ends. Each rule that denies becomes an
 //! ingress ACL that drops what earlier rules have not let by, and a guard allows the rest.
+//!
+//! Each address is taken through the rules by itself, so the rows are all those that some address needs.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::net::IpAddr;
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use tenantflow_cluster::{Cidr, Family, OneOf, PortRange, Protocol, Side, Tier};
+use tenantflow_cluster::{Cidr, DEFAULT_NETWORK, Family, OneOf, Side, Tier};
 
 use super::describe::describe;
 use super::expression::{End, Match, Name};
 use super::index::ClusterIndex;
+use super::lookups::{Candidate, Lookups};
+use super::members::Use;
 use super::order::{AclRule, RuleOrder};
 use super::ports::Ports;
 use super::region::{Region, Set};
 use super::rows::{Acl, Log, Rows, Verdict};
+use super::services::Services;
 use crate::rules::select::PodId;
 use crate::util::prefix::covers;
+
+/// Addresses of one family that are spared the same share an ACL.
+pub(super) type Class = (Family, Services);
+
+/// One region of a rule.
+struct Step {
+    tier: Tier,
+    effect: Effect,
+    services: Services,
+    subjects: Set,
+    /// Each with the only addresses that count for it, if it names any.
+    peers: Vec<(Set, Option<Vec<Cidr>>)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Effect {
+    Accept,
+    Pass,
+    Deny,
+}
+
+/// The steps of one side on the pod network, kept for the pods that come later.
+#[derive(Default)]
+pub(super) struct Steps {
+    steps: Vec<Step>,
+    /// How many addresses of a class a step denies, and their group if anything is left to deny.
+    denied: HashMap<(usize, Class), (usize, Option<Name>)>,
+}
+
+impl Steps {
+    pub fn counts(&self) -> impl Iterator<Item = (usize, Class, usize)> {
+        self.denied.iter().map(|((step, class), (count, _))| (*step, class.clone(), *count))
+    }
+
+    pub fn group(&self, step: usize, class: &Class) -> Option<&Name> {
+        self.denied.get(&(step, class.clone()))?.1.as_ref()
+    }
+
+    /// The steps that deny an address's hairpins, each with the address's class there.
+    pub fn denials(
+        &self,
+        pod: &Candidate,
+        address: IpAddr,
+        lookups: &Lookups,
+    ) -> Vec<(usize, Class)> {
+        let has = |set, within| {
+            lookups.has_pod(set, pod) && lookups.has_address(set, within, pod, address)
+        };
+        let mut judged = Judged::default();
+        let mut denials = Vec::new();
+        for (number, step) in self.steps.iter().enumerate() {
+            if !judged.is_undecided() {
+                break;
+            }
+            if has(&step.subjects, None)
+                && step.peers.iter().any(|(set, within)| has(set, within.as_deref()))
+            {
+                denials.extend(
+                    judged.meet(step).map(|spared| (number, (Family::of(address), spared))),
+                );
+            }
+        }
+        denials
+    }
+}
 
 /// Adds the ACLs for one side of the hairpins on one network.
 pub(super) fn add(order: &RuleOrder, network: &str, index: &ClusterIndex, rows: &mut Rows) {
@@ -31,23 +100,23 @@ pub(super) fn add(order: &RuleOrder, network: &str, index: &ClusterIndex, rows: 
     let Some(last) = rules.iter().rposition(|rule| denies(rule)) else { return };
 
     let mut hairpins = Hairpins::new(network, index, rows.ports);
+    let mut kept = Steps::default();
     for tier in rules[..=last].chunk_by(|one, next| one.origin.tier == next.origin.tier) {
         // The same pods are spared the same ports until the next rule that accepts or passes.
-        let mut place = format!("at the start of the {} tier", tier[0].origin.tier);
-        for rule in tier {
-            if denies(rule) {
-                for region in regions(rule) {
-                    hairpins.deny(rule, region, &place, rows);
+        let mut after = None;
+        for &rule in tier {
+            for region in regions(rule) {
+                let step = Step::new(rule, region, index);
+                for (class, pods) in hairpins.take(&step) {
+                    let group = hairpins.deny(rule, region, after, (&class, &pods), rows);
+                    kept.denied.insert((kept.steps.len(), class), (pods.len(), group));
                 }
-            } else {
-                for region in regions(rule) {
-                    hairpins.spare(rule, region);
-                }
-                place = format!("after {}", rule.origin);
+                kept.steps.push(step);
             }
+            after = if denies(rule) { after } else { Some(rule) };
         }
-        hairpins.forget_passes();
     }
+    rows.uses.hairpins.extend((network == DEFAULT_NETWORK).then_some(kept));
 }
 
 fn is_isolation(rule: &AclRule) -> bool {
@@ -63,20 +132,63 @@ fn regions(rule: &AclRule) -> impl Iterator<Item = &Region> {
     rule.regions.iter().filter(|region| region.relations.iter().all(|&(_, same)| same))
 }
 
-/// An address of a pod in the zone, and how the rules so far have judged its hairpins.
-struct Endpoint {
-    pod: PodId,
-    address: IpAddr,
+impl Step {
+    fn new(rule: &AclRule, region: &Region, index: &ClusterIndex) -> Self {
+        let effect = match rule.verdict {
+            Verdict::Drop if !is_isolation(rule) => Effect::Deny,
+            Verdict::Pass => Effect::Pass,
+            Verdict::Allow | Verdict::AllowUntracked | Verdict::Drop => Effect::Accept,
+        };
+        Self {
+            tier: rule.origin.tier,
+            effect,
+            services: Services::of(region),
+            subjects: region.subjects.clone(),
+            peers: region.peers.iter().map(|set| (set.clone(), index.prefixes(set))).collect(),
+        }
+    }
+}
+
+/// How the rules so far have judged an address's hairpins.
+#[derive(Default)]
+struct Judged {
+    /// That of the last step that matched.
+    tier: Option<Tier>,
     accepted: Services,
-    /// What is accepted, or has passed the current tier.
+    /// What is accepted, or has passed that tier.
     spared: Services,
     is_wholly_denied: bool,
 }
 
-impl Endpoint {
+impl Judged {
     fn is_undecided(&self) -> bool {
         !self.is_wholly_denied && !self.accepted.is_all()
     }
+
+    /// Takes a step that matches. If that denies, returns what it must spare.
+    fn meet(&mut self, step: &Step) -> Option<Services> {
+        if self.tier.replace(step.tier) != Some(step.tier) {
+            self.spared.clone_from(&self.accepted);
+        }
+        match step.effect {
+            Effect::Deny => {
+                self.is_wholly_denied = step.services.is_all() && self.spared.is_empty();
+                return Some(self.spared.clone());
+            }
+            // What has passed is out of this rule's reach.
+            Effect::Accept => self.accepted.add(&step.services.without(&self.spared)),
+            Effect::Pass => {}
+        }
+        self.spared.add(&step.services);
+        None
+    }
+}
+
+/// An address of a pod in the zone.
+struct Endpoint {
+    pod: PodId,
+    address: IpAddr,
+    judged: Judged,
 }
 
 struct Hairpins<'a, 'w> {
@@ -96,9 +208,10 @@ impl<'a, 'w> Hairpins<'a, 'w> {
         let pods = 0..index.members.len();
         let has_port = Vec::from_iter(pods.clone().map(|pod| ports.of(pod, network).count() > 0));
         let endpoints = pods.filter(|&pod| has_port[pod]).flat_map(|pod| {
-            index.claims(pod, network, true).map(move |address| {
-                let (accepted, spared) = Default::default();
-                Endpoint { pod, address, accepted, spared, is_wholly_denied: false }
+            index.claims(pod, network, true).map(move |address| Endpoint {
+                pod,
+                address,
+                judged: Judged::default(),
             })
         });
         let endpoints = endpoints.collect();
@@ -124,94 +237,71 @@ impl<'a, 'w> Hairpins<'a, 'w> {
         members
     }
 
-    /// The undecided endpoints that are at both ends of the region.
-    fn matching(&mut self, region: &Region) -> Vec<usize> {
-        let mut left = self.members(&region.subjects).to_vec();
-        left.retain(|&at| self.endpoints[at].is_undecided());
-        let mut found = Vec::new();
-        for peers in &region.peers {
+    /// Takes the undecided endpoints that are at both ends of a step through it. Returns the pods of those
+    /// that it denies, by class.
+    fn take(&mut self, step: &Step) -> BTreeMap<Class, Vec<PodId>> {
+        let mut left = self.members(&step.subjects).to_vec();
+        left.retain(|&at| self.endpoints[at].judged.is_undecided());
+        let mut classes = BTreeMap::<_, Vec<_>>::new();
+        for (peers, _) in &step.peers {
             if left.is_empty() {
                 break;
             }
             let peers = self.members(peers);
-            found.extend(left.extract_if(.., |at| peers.binary_search(at).is_ok()));
-        }
-        found
-    }
-
-    fn spare(&mut self, rule: &AclRule, region: &Region) {
-        let services = Services::of(region);
-        for at in self.matching(region) {
-            let Endpoint { accepted, spared, .. } = &mut self.endpoints[at];
-            match rule.verdict {
-                Verdict::Pass => {}
-                // What has passed is out of this rule's reach. The only drop here is an isolation.
-                Verdict::Allow | Verdict::AllowUntracked | Verdict::Drop => {
-                    accepted.add(&services.without(spared))
+            for at in left.extract_if(.., |at| peers.binary_search(at).is_ok()) {
+                let Endpoint { pod, address, judged } = &mut self.endpoints[at];
+                if let Some(spared) = judged.meet(step) {
+                    classes.entry((Family::of(*address), spared)).or_default().push(*pod);
                 }
             }
-            spared.add(&services);
         }
+        classes
     }
 
-    fn forget_passes(&mut self) {
-        for endpoint in &mut self.endpoints {
-            endpoint.spared.clone_from(&endpoint.accepted);
+    /// Adds the ACLs that deny some pods' hairpins, and returns their group. `after` is the tier's last rule
+    /// that accepts or passes.
+    fn deny(
+        &mut self,
+        rule: &AclRule,
+        region: &Region,
+        after: Option<&AclRule>,
+        (&(family, ref spared), pods): (&Class, &[PodId]),
+        rows: &mut Rows,
+    ) -> Option<Name> {
+        let denied = Services::of(region).without(spared);
+        let ports = denied.ports();
+        if ports.is_empty() {
+            return None;
         }
-    }
-
-    fn deny(&mut self, rule: &AclRule, region: &Region, place: &str, rows: &mut Rows) {
-        let matching = self.matching(region);
-        if matching.is_empty() {
-            return;
-        }
-        let services = Services::of(region);
-        let subjects = self.members(&region.subjects);
-        let peers = self.peers(region, rows);
         let origin = format!("a hairpin under {} ({})", rule.origin, rule.origin.owner());
         let log = Log::of(rule, self.index, rows.settings);
-        let acl = rows.first(Side::Ingress, Verdict::Drop, &origin);
-        let acl = Acl { log: log.as_ref(), ..acl };
+        let acl = Acl { log: log.as_ref(), ..rows.first(Side::Ingress, Verdict::Drop, &origin) };
 
-        // Endpoints of one family that are spared the same share an ACL.
-        let class =
-            |at: usize| (Family::of(self.endpoints[at].address), &self.endpoints[at].spared);
-        let mut classes = BTreeMap::from_iter(matching.iter().map(|&at| (class(at), Vec::new())));
-        for &at in subjects.iter() {
-            if let Some(pods) = classes.get_mut(&class(at)) {
-                pods.push(self.endpoints[at].pod);
-            }
-        }
         let subjects = describe(&region.subjects, self.network, self.index);
-        for ((family, spared), pods) in classes {
-            let denied = services.without(spared);
-            let ports = denied.ports();
-            if ports.is_empty() {
-                continue;
-            }
-            let side = rule.origin.side;
-            let meaning = format!(
-                "{subjects}, whose {family:?} hairpins are spared ({spared}) on {side} {place}"
-            );
-            let names = pods.into_iter().flat_map(|pod| self.ports.of(pod, self.network));
-            let group = rows.group(&meaning, names);
-            let among = |sets| Match::Address(End::Destination, family, sets);
-            let hairpin = [Match::Hairpin, peers.clone().map_or(Match::Family(family), among)];
-            if denied.is_all() {
-                rows.acl(&group, &acl, hairpin);
-                continue;
-            }
-            let hidden = Vec::from_iter(ports.keys().copied().map(Match::HiddenPort));
-            let shown = [Match::NoLaterFragment, Match::services(ports)];
-            rows.acl(&group, &acl, hairpin.iter().cloned().chain(shown));
-            if region.services != OneOf::Any {
-                rows.acl(&group, &acl, hairpin.into_iter().chain([Match::Any(hidden)]));
-            }
+        let side = rule.origin.side;
+        let place = match after {
+            Some(earlier) => format!("after {}", earlier.origin),
+            None => format!("at the start of the {} tier", rule.origin.tier),
+        };
+        let meaning = format!(
+            "{subjects}, whose {family:?} hairpins are spared ({spared}) on {side} {place}"
+        );
+        let group = rows
+            .extend_group(&meaning, pods.iter().flat_map(|&pod| self.ports.of(pod, self.network)));
+        let among = |sets| Match::Address(End::Destination, family, sets);
+        let hairpin =
+            [Match::Hairpin, self.peers(region, rows).map_or(Match::Family(family), among)];
+        if denied.is_all() {
+            rows.acl(&group, &acl, hairpin);
+            return Some(group);
         }
-        for at in matching {
-            let endpoint = &mut self.endpoints[at];
-            endpoint.is_wholly_denied = services.is_all() && endpoint.spared.0.is_empty();
+        let hidden = Vec::from_iter(ports.keys().copied().map(Match::HiddenPort));
+        let shown = [Match::NoLaterFragment, Match::services(ports)];
+        rows.acl(&group, &acl, hairpin.iter().cloned().chain(shown));
+        if region.services != OneOf::Any {
+            rows.acl(&group, &acl, hairpin.into_iter().chain([Match::Any(hidden)]));
         }
+        Some(group)
     }
 
     /// The sets of the zone's addresses among a region's peers, unless those are anyone.
@@ -221,12 +311,15 @@ impl<'a, 'w> Hairpins<'a, 'w> {
         }
         let mut names = Vec::new();
         for set in &region.peers {
-            let members = self.members(set);
-            if !members.is_empty() && !self.address_sets.contains_key(set) {
+            if !self.address_sets.contains_key(set) {
+                let members = self.members(set);
                 let addresses = members.iter().map(|&at| Cidr::from(self.endpoints[at].address));
                 let meaning =
                     format!("for hairpins, the zone's {}", describe(set, self.network, self.index));
                 let name = rows.addresses(&meaning, &Vec::from_iter(addresses));
+                if self.network == DEFAULT_NETWORK {
+                    rows.uses.of_sets.push((set.clone(), Use::ZoneAddresses(name.clone())));
+                }
                 self.address_sets.insert(set.clone(), name);
             }
             names.extend(self.address_sets.get(set).cloned());
@@ -234,83 +327,5 @@ impl<'a, 'w> Hairpins<'a, 'w> {
         names.sort();
         names.dedup();
         Some(names)
-    }
-}
-
-/// Sorted, disjoint and half-open ranges of numbers, each a protocol's and then a port.
-#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Services(Vec<(u32, u32)>);
-
-impl Services {
-    const ALL: (u32, u32) = (0, 1 << 24);
-
-    fn of(region: &Region) -> Self {
-        let OneOf::Only(services) = &region.services else { return Self(vec![Self::ALL]) };
-        Self::merged(services.iter().map(|&(protocol, ports)| Self::range(protocol, ports)))
-    }
-
-    fn range(protocol: Protocol, ports: PortRange) -> (u32, u32) {
-        let base = u32::from(protocol.number()) << 16;
-        (base + u32::from(ports.first()), base + u32::from(ports.last()) + 1)
-    }
-
-    fn merged(ranges: impl IntoIterator<Item = (u32, u32)>) -> Self {
-        let mut ranges = Vec::from_iter(ranges);
-        ranges.sort_unstable();
-        ranges.dedup_by(|next, kept| {
-            let touches = next.0 <= kept.1;
-            if touches {
-                kept.1 = kept.1.max(next.1);
-            }
-            touches
-        });
-        Self(ranges)
-    }
-
-    fn is_all(&self) -> bool {
-        self.0 == [Self::ALL]
-    }
-
-    fn add(&mut self, other: &Self) {
-        *self = Self::merged(self.0.iter().chain(&other.0).copied());
-    }
-
-    fn without(&self, holes: &Self) -> Self {
-        let mut kept = Vec::new();
-        for &(mut start, end) in &self.0 {
-            let later = &holes.0[holes.0.partition_point(|hole| hole.1 <= start)..];
-            for hole in later.iter().take_while(|hole| hole.0 < end) {
-                kept.extend((start < hole.0).then_some((start, hole.0)));
-                start = hole.1;
-            }
-            kept.extend((start < end).then_some((start, end)));
-        }
-        Self(kept)
-    }
-
-    /// The ports of the protocols that a Service can have.
-    fn ports(&self) -> BTreeMap<Protocol, Vec<PortRange>> {
-        let mut ports = BTreeMap::<_, Vec<_>>::new();
-        for protocol in Protocol::ALL {
-            let (base, limit) = Self::range(protocol, PortRange::ALL);
-            for &(start, end) in self.0.iter().filter(|range| range.0 < limit && range.1 > base) {
-                let (first, last) = (start.max(base) - base, end.min(limit) - 1 - base);
-                let range = PortRange::new(first as u16, last as u16);
-                ports.entry(protocol).or_default().extend(range);
-            }
-        }
-        ports
-    }
-}
-
-impl fmt::Display for Services {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut texts = Vec::new();
-        for (protocol, ranges) in self.ports() {
-            for ports in ranges {
-                texts.push(format!("{protocol}/{}-{}", ports.first(), ports.last()));
-            }
-        }
-        f.write_str(&texts.join(", "))
     }
 }

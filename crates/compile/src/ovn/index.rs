@@ -9,6 +9,7 @@ use foldhash::HashMap;
 use tenantflow_cluster::provider::Topology;
 use tenantflow_cluster::{Cidr, Cluster, DEFAULT_NETWORK, Pod, Side};
 
+use super::lookups::{Lookups, Union, UnionId};
 use super::region::Set;
 use super::tenancy::{Membership, Partition, PartitionId};
 use crate::rules::owners::AddressOwners;
@@ -29,75 +30,68 @@ pub(super) struct Member<'a> {
     isolated: [bool; 2],
 }
 
-pub(super) type UnionId = usize;
-
-/// Several sets as one, whose pods are found once.
-pub(super) struct Union {
-    /// What tells it from the others in a row's name.
-    pub digest: u64,
-    sets: Vec<Set>,
-    /// The pods that the sets select, sorted.
+/// The pods of a [`Union`].
+struct UnionPods {
+    /// Those that its sets select, sorted.
     selected: Vec<PodId>,
-    /// What the other sets have.
-    prefixes: Vec<Cidr>,
-    /// The pods that are selected, or have an address in those prefixes, sorted.
+    /// Those that are selected, or have an address in its prefixes, sorted.
     pods: Vec<PodId>,
 }
 
 pub(super) struct ClusterIndex<'a> {
     pub cluster: &'a Cluster,
-    pub symbols: Symbols,
+    pub symbols: &'a mut Symbols,
     pub members: Vec<Member<'a>>,
     owners: AddressOwners,
-    /// Those that are defined, or that a pod or policy is in, each with its pods.
-    namespaces: Vec<(NamespaceLabels, Vec<PodId>)>,
-    by_name: HashMap<Symbol, usize>,
-    pub partitions: Vec<Partition>,
-    pub unions: Vec<Union>,
+    pub lookups: Lookups,
+    /// The pods of each of its namespaces, and of each of its unions.
+    in_namespace: Vec<Vec<PodId>>,
+    in_union: Vec<UnionPods>,
     union_by_digest: HashMap<u64, UnionId>,
     /// The pods on which a port's name has a value.
     by_port: HashMap<(Key, Symbol), Vec<PodId>>,
+    /// How many pods of a set have each value of a named port, for those that were asked about.
+    pub port_values: HashMap<(Set, Key), BTreeMap<Symbol, usize>>,
+    /// The sets whose pods are isolated.
+    pub isolating: Vec<(Set, Side)>,
 }
 
 impl<'a> ClusterIndex<'a> {
-    pub fn new(cluster: &'a Cluster, topology: &Topology) -> Self {
+    pub fn new(cluster: &'a Cluster, topology: &Topology, symbols: &'a mut Symbols) -> Self {
         let _span = tracing::debug_span!("index_cluster").entered();
-        let mut symbols = Symbols::default();
-        let mut owners = AddressOwners::new(&mut symbols);
+        let mut owners = AddressOwners::new(symbols);
         for attachment in cluster.attachments().filter(|attachment| !topology.governs(attachment)) {
-            owners.set_attachment(attachment, true, &mut symbols);
+            owners.set_attachment(attachment, true, symbols);
         }
         for (segment, port) in topology.ports() {
-            owners.set_attachment(&port.attachment(segment), true, &mut symbols);
+            owners.set_attachment(&port.attachment(segment), true, symbols);
         }
-        let defined = cluster
-            .namespaces()
-            .map(|namespace| (NamespaceLabels::of(namespace, &mut symbols), Vec::new()));
-        let namespaces = Vec::from_iter(defined);
-        let by_name =
-            namespaces.iter().zip(0..).map(|((labels, _), at)| (labels.name.clone(), at)).collect();
-        let (members, partitions, unions, union_by_digest, by_port) = Default::default();
+        let mut lookups = Lookups::default();
+        for namespace in cluster.namespaces() {
+            lookups.add_namespace(NamespaceLabels::of(namespace, symbols));
+        }
         let mut index = Self {
             cluster,
             symbols,
-            members,
+            members: Vec::new(),
             owners,
-            namespaces,
-            by_name,
-            partitions,
-            unions,
-            union_by_digest,
-            by_port,
+            in_namespace: vec![Vec::new(); lookups.namespaces.len()],
+            lookups,
+            in_union: Vec::new(),
+            union_by_digest: HashMap::default(),
+            by_port: HashMap::default(),
+            port_values: HashMap::default(),
+            isolating: Vec::new(),
         };
         for pod in cluster.pods() {
             let namespace = index.namespace(&pod.namespace);
-            index.owners.add_pod(pod, false, &mut index.symbols, |_, symbols| {
+            index.owners.add_pod(pod, false, index.symbols, |_, symbols| {
                 let labels = LabelSet::of_pod(pod, symbols);
                 for port in labels.iter().filter(|(key, _)| matches!(key, Key::Port(_))) {
                     index.by_port.entry(port.clone()).or_default().push(index.members.len());
                 }
                 index.members.push(Member { pod, namespace, labels, isolated: [false; 2] });
-                index.namespaces[namespace].1.push(index.members.len() - 1);
+                index.in_namespace[namespace].push(index.members.len() - 1);
                 index.members.len() - 1
             });
         }
@@ -106,18 +100,21 @@ impl<'a> ClusterIndex<'a> {
 
     /// Enters a namespace if it is not defined. All must be in before the first [`Self::partition_by`].
     pub fn namespace(&mut self, name: &str) -> usize {
-        *self.by_name.entry(self.symbols.intern(name)).or_insert_with_key(|name| {
-            self.namespaces.push((NamespaceLabels::undefined(name.clone()), Vec::new()));
-            self.namespaces.len() - 1
+        let name = self.symbols.intern(name);
+        let known = self.lookups.namespace(&name).map(|(number, _)| number);
+        known.unwrap_or_else(|| {
+            self.in_namespace.push(Vec::new());
+            self.lookups.add_namespace(NamespaceLabels::undefined(name))
         })
     }
 
     pub fn partition_by(&mut self, comparison: &Arc<Comparison>) -> PartitionId {
-        let known = self.partitions.iter().position(|known| known.comparison == *comparison);
+        let known =
+            self.lookups.partitions.iter().position(|known| known.comparison == *comparison);
         known.unwrap_or_else(|| {
-            let namespaces = self.namespaces.iter().map(|(labels, _)| labels);
-            self.partitions.push(Partition::new(comparison.clone(), namespaces));
-            self.partitions.len() - 1
+            let namespaces = self.lookups.namespaces.iter().map(Arc::as_ref);
+            self.lookups.partitions.push(Partition::new(comparison.clone(), namespaces));
+            self.lookups.partitions.len() - 1
         })
     }
 
@@ -126,7 +123,7 @@ impl<'a> ClusterIndex<'a> {
         let mut digest = sets.keys().fold(Digest::default(), |digest, text| digest.text(text));
         let sets = Vec::from_iter(sets.into_values().cloned());
         while let Some(&id) = self.union_by_digest.get(&digest.finish()) {
-            if self.unions[id].sets == sets {
+            if self.lookups.unions[id].sets == sets {
                 return id;
             }
             digest = digest.number(1);
@@ -144,15 +141,17 @@ impl<'a> ClusterIndex<'a> {
         }
         let digest = digest.finish();
         let [selected, pods] = [selected, pods].map(Vec::from_iter);
-        self.union_by_digest.insert(digest, self.unions.len());
-        self.unions.push(Union { digest, sets, selected, prefixes, pods });
-        self.unions.len() - 1
+        self.union_by_digest.insert(digest, self.in_union.len());
+        self.lookups.unions.push(Union { digest, sets, prefixes });
+        self.in_union.push(UnionPods { selected, pods });
+        self.in_union.len() - 1
     }
 
     /// Whether each of the set's unions has this address of a pod.
     pub fn unions_have(&self, set: &Set, pod: PodId, address: IpAddr) -> bool {
-        set.unions.iter().map(|&id| &self.unions[id]).all(|union| {
-            union.selected.binary_search(&pod).is_ok() || covers(&union.prefixes, address.into())
+        set.unions.iter().all(|&id| {
+            self.in_union[id].selected.binary_search(&pod).is_ok()
+                || covers(&self.lookups.unions[id].prefixes, address.into())
         })
     }
 
@@ -160,34 +159,30 @@ impl<'a> ClusterIndex<'a> {
         for pod in self.pods(pods) {
             self.members[pod].isolated[side as usize] = true;
         }
+        self.isolating.push((pods.clone(), side));
     }
 
     /// The namespaces in which the set may have pods.
     pub fn namespaces<'s>(&'s self, set: &'s Set) -> impl Iterator<Item = usize> + 's {
         let of_tenant = set.tenants.iter().find_map(|&(partition, membership)| match membership {
-            Membership::Of(tenant) => Some(&self.partitions[partition].tenants[tenant].1[..]),
+            Membership::Of(tenant) => {
+                Some(&self.lookups.partitions[partition].tenants[tenant].1[..])
+            }
             Membership::Has(_) | Membership::Lacks(_) => None,
         });
         let named = set.pods.as_ref().and_then(Conditions::namespace);
-        let named = named.map(|name| self.by_name.get(name).map_or(&[][..], std::slice::from_ref));
+        let named =
+            named.map(|name| self.lookups.by_name.get(name).map_or(&[][..], std::slice::from_ref));
         let narrowed = named.or(of_tenant);
-        let all = 0..narrowed.map_or(self.namespaces.len(), |_| 0);
+        let all = 0..narrowed.map_or(self.in_namespace.len(), |_| 0);
         let candidates = narrowed.into_iter().flatten().copied().chain(all);
-        candidates.filter(move |&at| self.admits(set, at))
-    }
-
-    /// Whether a namespace meets the set's terms about namespaces.
-    fn admits(&self, set: &Set, namespace: usize) -> bool {
-        let conditions = set.pods.iter().flat_map(Conditions::iter);
-        let mut conditions = conditions.filter(|condition| condition.is_of_namespace());
-        conditions.all(|condition| condition.holds(&self.namespaces[namespace].0, None))
-            && set.tenants.iter().all(|&(id, member)| self.partitions[id].holds(member, namespace))
+        candidates.filter(move |&at| self.lookups.admits(set, at))
     }
 
     /// Whether the set has anything, or would with other pods.
     pub fn may_have(&self, set: &Set) -> bool {
         set.pods.as_ref().is_none_or(|conditions| {
-            has_unknown_pods(set)
+            set.has_unknown_pods()
                 || !conditions.is_contradictory() && self.namespaces(set).next().is_some()
         })
     }
@@ -201,10 +196,10 @@ impl<'a> ClusterIndex<'a> {
     pub fn pods_where(&self, set: &Set, test: impl Fn(PodId) -> bool) -> Vec<PodId> {
         let conditions = set.pods.iter().flat_map(Conditions::iter);
         let own = Vec::from_iter(conditions.filter(|condition| !condition.is_of_namespace()));
-        let unions = || set.unions.iter().map(|&id| &self.unions[id].pods[..]);
+        let unions = || set.unions.iter().map(|&id| &self.in_union[id].pods[..]);
         let meets = |&pod: &PodId| {
             let Member { namespace, labels, isolated, .. } = &self.members[pod];
-            let namespace = &self.namespaces[*namespace].0;
+            let namespace = &self.lookups.namespaces[*namespace];
             test(pod)
                 && set.isolated.is_none_or(|side| isolated[side as usize])
                 && own.iter().all(|condition| condition.holds(namespace, Some(labels)))
@@ -215,11 +210,12 @@ impl<'a> ClusterIndex<'a> {
             let Condition::Equals(key @ Key::Port(_), value) = condition else { return None };
             Some(self.by_port.get(&(key.clone(), value.clone())).map_or(&[][..], Vec::as_slice))
         });
-        let in_namespaces = || self.namespaces(set).flat_map(|at| &self.namespaces[at].1);
+        let in_namespaces = || self.namespaces(set).flat_map(|at| &self.in_namespace[at]);
         match having_port.chain(unions()).min_by_key(|pods| pods.len()) {
             Some(few) if !is_confined(set) || in_namespaces().nth(few.len()).is_some() => {
-                let admitted =
-                    few.iter().filter(|&&pod| self.admits(set, self.members[pod].namespace));
+                let admitted = few
+                    .iter()
+                    .filter(|&&pod| self.lookups.admits(set, self.members[pod].namespace));
                 admitted.copied().filter(meets).collect()
             }
             _ => in_namespaces().copied().filter(meets).collect(),
@@ -227,9 +223,18 @@ impl<'a> ClusterIndex<'a> {
     }
 
     /// What a key's values are among those pods.
-    pub fn values(&self, set: &Set, key: &Key) -> BTreeSet<Symbol> {
-        let pods = self.pods(set).into_iter();
-        pods.filter_map(|pod| self.members[pod].labels.get(key)).cloned().collect()
+    pub fn values(&mut self, set: &Set, key: &Key) -> Vec<Symbol> {
+        let asked = (set.clone(), key.clone());
+        if !self.port_values.contains_key(&asked) {
+            let mut counts = BTreeMap::new();
+            for value in
+                self.pods(set).into_iter().filter_map(|pod| self.members[pod].labels.get(key))
+            {
+                *counts.entry(value.clone()).or_default() += 1;
+            }
+            self.port_values.insert(asked.clone(), counts);
+        }
+        self.port_values[&asked].keys().cloned().collect()
     }
 
     /// A pod's addresses on a network: those that it holds, or those that it has lost to another.
@@ -258,7 +263,7 @@ impl<'a> ClusterIndex<'a> {
 
     /// The addresses of a set that is not anyone.
     pub fn addresses(&self, set: &Set, network: &str) -> Vec<Cidr> {
-        let has_only_known_pods = set.pods.is_some() && !has_unknown_pods(set);
+        let has_only_known_pods = set.pods.is_some() && !set.has_unknown_pods();
         let pods = set.pods.as_ref().map(|_| {
             let held = self.pods(set).into_iter().flat_map(|pod| {
                 self.claims(pod, network, true).filter(move |&own| self.unions_have(set, pod, own))
@@ -274,7 +279,7 @@ impl<'a> ClusterIndex<'a> {
             outermost(subtract(ranges.iter().copied(), others).into_iter().chain(held))
         });
         let unions = set.unions.iter().filter(|_| !has_only_known_pods).map(|&id| {
-            let sets = self.unions[id].sets.iter();
+            let sets = self.lookups.unions[id].sets.iter();
             outermost(BTreeSet::from_iter(sets.flat_map(|set| self.addresses(set, network))))
         });
         let all = pods.into_iter().chain(unions).chain(self.prefixes(set));
@@ -295,10 +300,4 @@ impl<'a> ClusterIndex<'a> {
 
 fn is_confined(set: &Set) -> bool {
     set.pods.as_ref().is_some_and(Conditions::is_confined)
-}
-
-fn has_unknown_pods(set: &Set) -> bool {
-    set.pods.as_ref().is_some_and(Conditions::is_empty)
-        && set.isolated.is_none()
-        && set.tenants.iter().all(|(_, member)| matches!(member, Membership::Lacks(_)))
 }

@@ -11,6 +11,7 @@ use tenantflow_cluster::Side;
 
 use super::expression::{Match, Name};
 use super::index::ClusterIndex;
+use super::members::Use;
 use super::order::AclRule;
 use super::ports::Port;
 use super::rows::{Position, Rows, Verdict};
@@ -34,7 +35,8 @@ pub(super) fn add(
         let denying = others.filter(|rule| rule.verdict.denies());
         let subjects = denying.flat_map(|rule| &rule.regions).map(|region| &region.subjects);
         let mut is_governed = vec![false; index.members.len()];
-        for subjects in HashSet::from_iter(subjects) {
+        let subjects = HashSet::from_iter(subjects);
+        for subjects in &subjects {
             for pod in index.pods_where(subjects, |pod| !is_governed[pod]) {
                 is_governed[pod] = true;
             }
@@ -43,6 +45,9 @@ pub(super) fn add(
         let governed = rows.ports.by_name.iter().filter(|(_, port)| has_governed(port));
         let meaning = format!("pods for which a rule may deny the reverse of their {side}");
         let group = rows.group(&meaning, governed.map(|(name, _)| name));
+        rows.uses
+            .of_sets
+            .extend(subjects.into_iter().map(|set| (set.clone(), Use::Group(group.clone()))));
         let origin = "a segment of either end, of a connection that conntrack has lost";
         rows.forbid(&group, side, origin, Match::MidStream);
     }

@@ -12,8 +12,10 @@
 //! cluster.insert(NetworkPolicy::new("shop", "shut", Selector::all()).isolating(Side::Ingress, []));
 //! let mut planner = Planner::new(cluster, Settings::default())?;
 //!
-//! let update = planner.apply([Pod::new("shop", "db").running("node-1", ["10.0.0.2".parse()?])]);
-//! assert!(update.delta.put.iter().all(|(key, _)| key.table == Table::PortGroup));
+//! let first = planner.apply([Pod::new("shop", "db-0").running("node-1", ["10.0.0.2".parse()?])]);
+//! assert!(first.delta.put.iter().any(|(key, _)| key.table == Table::PortGroup));
+//! let second = planner.apply([Pod::new("shop", "db-1").running("node-1", ["10.0.0.3".parse()?])]);
+//! assert!(second.delta.put.is_empty() && !second.delta.mutate.is_empty());
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
@@ -23,6 +25,8 @@ mod expression;
 mod guards;
 mod hairpin;
 mod index;
+mod lookups;
+mod members;
 mod midstream;
 mod order;
 mod plan;
@@ -32,11 +36,12 @@ mod ports;
 mod provider;
 mod region;
 mod rows;
+mod services;
 mod settings;
 mod tenancy;
 mod unplanned;
 
-pub use plan::{Datum, Delta, Key, Plan, Role, Row, Table};
+pub use plan::{Datum, Delta, Key, Member, Mutation, Plan, Role, Row, Table};
 pub use planner::{Planner, Update};
 pub use pod_ports::PodPorts;
 pub use settings::Settings;

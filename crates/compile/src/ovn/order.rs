@@ -56,7 +56,7 @@ pub(super) struct RuleOrder {
 
 impl RuleOrder {
     /// `policies` are in the order that breaks ties.
-    pub fn new(side: Side, policies: &[Policy], index: &mut ClusterIndex) -> Self {
+    pub fn new(side: Side, policies: &[&Policy], index: &mut ClusterIndex) -> Self {
         let _span = tracing::debug_span!("order_rules", %side).entered();
         let rules =
             policies.iter().flat_map(|policy| policy.rules.iter().map(move |rule| (policy, rule)));

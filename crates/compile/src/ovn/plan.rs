@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::sync::Arc;
+use std::net::IpAddr;
 
 use super::PodPorts;
 
@@ -125,7 +125,7 @@ impl fmt::Display for Key {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Role {
     /// The port group is to have the ports in the pod ranges whose pod is not planned.
-    Unplanned(Arc<PodPorts>),
+    Unplanned(Box<PodPorts>),
     /// The port group is to have the ports that wait for no pod, of the switches that may get pods.
     Exempt,
     /// The ACL is to be on each of those switches too.
@@ -180,6 +180,38 @@ impl Row {
     /// The value of a column, unless it is the one in [`Table::columns`].
     pub fn get(&self, column: &str) -> Option<&Datum> {
         self.columns.iter().find(|(name, _)| *name == column).map(|(_, datum)| datum)
+    }
+
+    /// Whether an address set has this address or prefix, as it is written there.
+    pub fn has_address(&self, text: &str) -> bool {
+        matches!(self.get("addresses"), Some(Datum::Set(addresses)) if addresses.contains(text))
+    }
+
+    pub(super) fn mutate(&mut self, member: &Member, is_added: bool) {
+        let pod_ports = match &mut self.role {
+            Some(Role::Unplanned(pod_ports)) => Some(pod_ports),
+            Some(Role::Exempt | Role::OnSwitches) | None => None,
+        };
+        let (column, text) = match member {
+            Member::Address(text) => ("addresses", text),
+            Member::Port(name) => ("ports", name),
+            Member::Planned(name) => {
+                return pod_ports.map_or((), |ports| ports.set_planned(name, is_added));
+            }
+            Member::Elsewhere(name, address) => {
+                return pod_ports
+                    .map_or((), |ports| ports.count_elsewhere(name, *address, is_added));
+            }
+        };
+        if let Some((_, Datum::Set(members) | Datum::Ports(members))) =
+            self.columns.iter_mut().find(|(name, _)| *name == column)
+        {
+            if is_added {
+                members.insert(text.clone())
+            } else {
+                members.remove(text)
+            };
+        }
     }
 
     pub(super) fn with(mut self, column: &'static str, datum: Datum) -> Self {
@@ -239,12 +271,55 @@ pub struct Delta {
     pub put: Vec<(Key, Row)>,
     /// Those that go.
     pub delete: Vec<Key>,
+    /// The members that rows then gain and lose, in this order.
+    pub mutate: Vec<Mutation>,
+}
+
+/// One member that a row gains or loses.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Mutation {
+    /// The row.
+    pub key: Key,
+    /// The member.
+    pub member: Member,
+    /// Whether the row gains it.
+    pub is_added: bool,
+}
+
+/// What a pod adds to a row.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Member {
+    /// An address or a prefix, in an address set.
+    Address(String),
+    /// The name of a logical port, in a port group.
+    Port(String),
+    /// The name of the port of a pod in the zone, in a row's [`PodPorts`].
+    Planned(String),
+    /// There too, the name and an address of a pod in another zone.
+    Elsewhere(String, IpAddr),
 }
 
 impl Delta {
     /// Whether nothing changes.
     pub fn is_empty(&self) -> bool {
-        self.put.is_empty() && self.delete.is_empty()
+        self.put.is_empty() && self.delete.is_empty() && self.mutate.is_empty()
+    }
+
+    /// Makes this the one delta that has the effect of itself and then of `later`.
+    pub fn append(&mut self, mut later: Self) {
+        if self.is_empty() {
+            *self = later;
+            return;
+        }
+        let replaced =
+            BTreeSet::from_iter(later.put.iter().map(|(key, _)| key).chain(&later.delete));
+        self.put.retain(|(key, _)| !replaced.contains(key));
+        self.delete.retain(|key| !replaced.contains(key));
+        self.mutate.retain(|mutation| !replaced.contains(&mutation.key));
+        self.put.append(&mut later.put);
+        self.delete.append(&mut later.delete);
+        self.mutate.append(&mut later.mutate);
     }
 }
 
@@ -265,6 +340,7 @@ impl Plan {
         Delta {
             put: put.map(|(key, row)| (key.clone(), row.clone())).collect(),
             delete: self.0.keys().filter(|key| other.get(key).is_none()).cloned().collect(),
+            mutate: Vec::new(),
         }
     }
 
@@ -274,5 +350,12 @@ impl Plan {
             self.0.remove(key);
         }
         self.0.extend(delta.put.iter().cloned());
+        delta.mutate.iter().for_each(|mutation| self.mutate(mutation));
+    }
+
+    pub(super) fn mutate(&mut self, Mutation { key, member, is_added }: &Mutation) {
+        if let Some(row) = self.0.get_mut(key) {
+            row.mutate(member, *is_added);
+        }
     }
 }

@@ -9,6 +9,7 @@ use tenantflow_cluster::{Code, DEFAULT_NETWORK, Diagnostic, Kind, ObjectKey, Pod
 
 use super::Settings;
 use super::index::ClusterIndex;
+use super::members::has_addresses;
 use super::settings::fill;
 use crate::rules::select::PodId;
 
@@ -17,7 +18,9 @@ use crate::rules::select::PodId;
 pub(super) struct Port {
     pub pod: ObjectKey,
     pub network: String,
-    /// The pod, unless it is cut off there: it holds no address, or another has the same port.
+    /// Otherwise the pod is cut off there: it holds no address, or another has the same port.
+    pub is_open: bool,
+    /// The pod of an open port, in the index from which the ports were made.
     pub member: Option<PodId>,
     /// Whether the plan has the port's row. Otherwise it is the integrator's.
     pub is_ours: bool,
@@ -27,6 +30,8 @@ pub(super) struct Port {
 pub(super) struct Ports {
     pub by_name: BTreeMap<String, Port>,
     by_member: HashMap<PodId, Vec<String>>,
+    /// The names that two pods would have.
+    shared: BTreeSet<String>,
 }
 
 pub(super) fn primary_name(settings: &Settings, namespace: &str, pod: &str) -> String {
@@ -73,7 +78,7 @@ impl Ports {
         let mut members = index.members.iter().map(|member| member.pod).zip(0..).peekable();
         for pod in index.cluster.pods() {
             let member = members.next_if(|&(next, _)| std::ptr::eq(next, pod)).map(|(_, id)| id);
-            if pod.host_network || !settings.has_node(pod.node.as_deref()) {
+            if !settings.has_port_for(pod) {
                 continue;
             }
             let key = ObjectKey::namespaced(Kind::Pod, &pod.namespace, &pod.name);
@@ -85,7 +90,13 @@ impl Ports {
                 (primary_name(settings, &pod.namespace, &pod.name), DEFAULT_NETWORK, false);
             for (name, network, is_ours) in [primary].into_iter().chain(further) {
                 let member = member.filter(|&id| index.claims(id, network, true).next().is_some());
-                let port = Port { pod: key.clone(), network: network.to_owned(), member, is_ours };
+                let port = Port {
+                    pod: key.clone(),
+                    network: network.to_owned(),
+                    is_open: member.is_some(),
+                    member,
+                    is_ours,
+                };
                 faults.extend(ports.add(name, port, pod));
             }
         }
@@ -113,11 +124,49 @@ impl Ports {
         {
             return None;
         }
-        (rival.member, rival.is_ours) = (None, false);
+        (rival.is_open, rival.member, rival.is_ours) = (false, None, false);
+        self.shared.insert(name.clone());
         let message =
             format!("its logical port {name:?} is also one of {}, so it is cut off", rival.pod);
         let error = Diagnostic::error(Code::PortConflict, message).about(port.pod, &pod.source);
         Some(error.with_help("choose a pattern for the ports' names that tells them apart"))
+    }
+
+    /// Takes pods without attachments, each as it was and as it is. If a name is shared or cannot be had, it
+    /// changes nothing and returns `None`.
+    pub fn follow<'a>(
+        &mut self,
+        pods: impl Iterator<Item = [Option<&'a Pod>; 2]>,
+        settings: &Settings,
+    ) -> Option<()> {
+        let mut changes = BTreeMap::new();
+        for versions in pods {
+            let [old, new] = versions.map(|pod| pod.filter(|pod| settings.has_port_for(pod)));
+            let Some(pod) = new.or(old) else { continue };
+            let name = primary_name(settings, &pod.namespace, &pod.name);
+            let is_taken =
+                old.is_none() && self.by_name.contains_key(&name) || self.shared.contains(&name);
+            let port = new.map(|pod| {
+                let network = DEFAULT_NETWORK.to_owned();
+                Port {
+                    pod: pod.key(),
+                    network,
+                    is_open: has_addresses(pod),
+                    member: None,
+                    is_ours: false,
+                }
+            });
+            if is_taken || name.contains('\0') || changes.insert(name, port).is_some() {
+                return None;
+            }
+        }
+        for (name, port) in changes {
+            match port {
+                Some(port) => self.by_name.insert(name, port),
+                None => self.by_name.remove(&name),
+            };
+        }
+        Some(())
     }
 
     pub fn of(&self, pod: PodId, network: &str) -> impl Iterator<Item = &str> {
@@ -131,8 +180,7 @@ impl Ports {
 
     /// Finds each pod without a port, each port without a pod, and each that is in the way of ours.
     pub fn check(&self, existing: &BTreeSet<String>) -> Vec<Diagnostic> {
-        let expected =
-            self.by_name.iter().filter(|(_, port)| port.member.is_some() && !port.is_ours);
+        let expected = self.by_name.iter().filter(|(_, port)| port.is_open && !port.is_ours);
         let missing = expected.filter(|&(name, _)| !existing.contains(name)).map(|(name, port)| {
             let message = format!("there is no logical port {name:?}, so no ACL governs it");
             Diagnostic::warning(Code::PodWithoutPort, message)

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use tenantflow_cluster::{Cidr, DEFAULT_NETWORK, OneOf, PortMatch, PortRange, Protocol, Side};
 
 use super::describe::describe;
-use super::index::{ClusterIndex, UnionId};
+use super::index::ClusterIndex;
+use super::lookups::UnionId;
 use super::tenancy::{Membership, PartitionId};
 use crate::rules::rule::{Peer, Policy, Rule};
 use crate::rules::select::{Condition, Conditions, Key};
@@ -43,6 +44,13 @@ impl Set {
 
     pub fn tenants(tenants: Vec<(PartitionId, Membership)>) -> Self {
         Self { tenants, ..Self::pods(Conditions::every_pod()) }
+    }
+
+    /// Whether it has the addresses of the pod ranges that nothing holds.
+    pub fn has_unknown_pods(&self) -> bool {
+        self.pods.as_ref().is_some_and(Conditions::is_empty)
+            && self.isolated.is_none()
+            && self.tenants.iter().all(|(_, member)| matches!(member, Membership::Lacks(_)))
     }
 
     pub fn has_domains(&self) -> bool {
@@ -256,8 +264,8 @@ impl Region {
         let mut regions = vec![Self { relations: Vec::new(), ..self.clone() }];
         for &(partition, same) in &self.relations {
             let split = |region: &Self| {
-                let pairs =
-                    index.partitions[partition].pairs(same, index.namespaces(&region.subjects));
+                let pairs = index.lookups.partitions[partition]
+                    .pairs(same, index.namespaces(&region.subjects));
                 let sides = pairs.into_iter().map(|pair| {
                     let [subjects, peers] =
                         pair.map(|member| Set::tenants(vec![(partition, member)]));

@@ -7,8 +7,9 @@ use foldhash::HashMap;
 use tenantflow_cluster::{Cidr, Diagnostic, Family, Side};
 
 use super::expression::{Match, Name};
+use super::members::Uses;
 use super::ports::Ports;
-use super::{Datum, Key, Plan, Role, Row, Settings, Table};
+use super::{Datum, Key, Member, Plan, Role, Row, Settings, Table};
 use crate::util::digest::Digest;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -65,13 +66,21 @@ pub(super) struct Rows<'a> {
     /// What the plan leaves out, and why.
     pub diagnostics: Vec<Diagnostic>,
     pub plan: Plan,
+    pub uses: Uses,
     /// What each name that is in use stands for.
     meanings: HashMap<Name, String>,
 }
 
 impl<'a> Rows<'a> {
     pub fn new(settings: &'a Settings, ports: &'a Ports, diagnostics: Vec<Diagnostic>) -> Self {
-        Self { settings, ports, diagnostics, plan: Plan::default(), meanings: HashMap::default() }
+        Self {
+            settings,
+            ports,
+            diagnostics,
+            plan: Plan::default(),
+            uses: Uses::default(),
+            meanings: HashMap::default(),
+        }
     }
 
     /// A name that stays the same as long as its meaning does, and that no other meaning has.
@@ -132,6 +141,22 @@ impl<'a> Rows<'a> {
         Key { table: Table::PortGroup, id: group.to_string() }
     }
 
+    pub fn key_of_addresses(sets: &Name, family: Family) -> Key {
+        Key { table: Table::AddressSet, id: sets.id_of_family(family) }
+    }
+
+    /// Adds ports to a group, which may have some already.
+    pub fn extend_group(
+        &mut self,
+        meaning: &str,
+        ports: impl IntoIterator<Item: Into<String>>,
+    ) -> Name {
+        let name = self.group(meaning, [""; 0]);
+        let row = self.row(&Self::key_of(&name));
+        ports.into_iter().for_each(|port| row.mutate(&Member::Port(port.into()), true));
+        name
+    }
+
     /// See [`Row::takes_ports_leaving`].
     pub fn catch_leaving_ports(&mut self, group: &Name, catcher: &Name) {
         self.row(&Self::key_of(catcher)).take_ports_leaving(group);
@@ -141,13 +166,13 @@ impl<'a> Rows<'a> {
     pub fn addresses(&mut self, meaning: &str, prefixes: &[Cidr]) -> Name {
         let name = self.name("addresses", meaning);
         for family in Family::ALL {
-            let addresses =
-                prefixes.iter().filter(|prefix| prefix.family() == family).map(|prefix| {
-                    let is_host = prefix.length() == family.bits();
-                    if is_host { prefix.first().to_string() } else { prefix.to_string() }
-                });
+            let addresses = prefixes
+                .iter()
+                .copied()
+                .filter(|prefix| prefix.family() == family)
+                .map(prefix_text);
             let row = Row::new(meaning).set("addresses", addresses);
-            self.named(Table::AddressSet, name.of_family(family), row);
+            self.named(Table::AddressSet, name.id_of_family(family), row);
         }
         name
     }
@@ -203,4 +228,10 @@ impl<'a> Rows<'a> {
         self.child(&meter, Table::MeterBand, "", band.integer("burst_size", rate));
         name
     }
+}
+
+/// A prefix as an address set has it.
+pub(super) fn prefix_text(prefix: Cidr) -> String {
+    let is_host = prefix.length() == prefix.family().bits();
+    if is_host { prefix.first().to_string() } else { prefix.to_string() }
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 use std::ops::RangeInclusive;
 
-use tenantflow_cluster::{Cidr, Family};
+use tenantflow_cluster::{Cidr, Family, Pod};
 
 use crate::CompileError;
 
@@ -99,6 +99,16 @@ impl Settings {
         check_pattern(&self.port_name, &["namespace", "pod"], 1..2)?;
         check_pattern(&self.attachment_name, &["namespace", "pod", "network", "attachment"], 0..0)?;
         check_pattern(&self.chassis_name, &["node"], 0..1)
+    }
+
+    /// Whether the pod may have a logical port in the zone.
+    pub(super) fn has_port_for(&self, pod: &Pod) -> bool {
+        !pod.host_network && self.has_node(pod.node.as_deref())
+    }
+
+    /// Whether the pod is on a node of another zone.
+    pub(super) fn is_elsewhere(&self, pod: &Pod) -> bool {
+        pod.node.is_some() && !self.has_node(pod.node.as_deref())
     }
 
     pub(super) fn has_node(&self, node: Option<&str>) -> bool {

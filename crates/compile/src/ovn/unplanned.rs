@@ -4,9 +4,7 @@
 //! cannot ask for the ports outside a group. So the switch drops what any port sends from the pod
 //! ranges or gets for them, and the ports that are known are exempt at the next priority.
 
-use std::sync::Arc;
-
-use tenantflow_cluster::{Code, Diagnostic, Pod, Side};
+use tenantflow_cluster::{Code, Diagnostic, Side};
 
 use super::expression::{End, Match, Name};
 use super::guards::NodeRows;
@@ -25,21 +23,22 @@ pub(super) fn add(nodes: &[NodeRows], index: &ClusterIndex, rows: &mut Rows) {
     if ranges.is_empty() {
         return;
     }
-    let is_elsewhere = |pod: &&Pod| pod.node.is_some() && !settings.has_node(pod.node.as_deref());
-    let elsewhere = index.cluster.pods().filter(is_elsewhere);
-    let elsewhere = elsewhere
-        .map(|pod| (primary_name(settings, &pod.namespace, &pod.name), pod.addresses.clone()));
     let own =
         rows.ports.by_name.iter().filter(|(_, port)| !port.is_ours).map(|(name, _)| name.clone());
-    let pod_ports = PodPorts {
+    let mut pod_ports = PodPorts {
         ranges: ranges.clone(),
         nodes: outermost(index.nodes().into_values().flatten()),
         patterns: [settings.port_name.clone(), settings.attachment_name.clone()],
         planned: own.collect(),
-        elsewhere: elsewhere.collect(),
+        elsewhere: Default::default(),
     };
+    for pod in index.cluster.pods().filter(|pod| settings.is_elsewhere(pod)) {
+        let name = primary_name(settings, &pod.namespace, &pod.name);
+        pod.addresses.iter().for_each(|&address| pod_ports.count_elsewhere(&name, address, true));
+    }
     let meaning = "ports in the pod ranges whose pod is not planned";
-    let unplanned = rows.group_in_role(meaning, Role::Unplanned(Arc::new(pod_ports)));
+    let unplanned = rows.group_in_role(meaning, Role::Unplanned(Box::new(pod_ports)));
+    rows.uses.guards.unplanned = Some(unplanned.clone());
     for side in Side::ALL {
         rows.forbid(&unplanned, side, meaning, Match::Ip);
     }

@@ -103,7 +103,9 @@ impl Target for Engine {
         // 2. Policies become rules. Those that govern a local pod register their selectors.
         let Registry { symbols, selectors, .. } = registry;
         let mut policies = platform.lower(cluster, symbols);
-        policies.extend(accounts.lower(local_changed, &selectors.inventory, cluster, symbols));
+        let local =
+            || selectors.inventory.local_namespaces().map(|labels| labels.name.as_str()).collect();
+        policies.extend(accounts.lower(local_changed.then(local), cluster, symbols));
         rules.activate(policies, registry);
 
         // 3. Tenant comparisons get bits of the identity, and selectors get what they leave.

@@ -12,7 +12,6 @@ use tenantflow_cluster::{
 
 use crate::rules::lower::{lower, lower_account};
 use crate::rules::rule::PolicyChange;
-use crate::rules::select::Inventory;
 use crate::rules::symbol::Symbols;
 use crate::rules::tenant::payer;
 
@@ -98,9 +97,7 @@ impl Accounts {
 
     /// Sets which namespaces have a local pod. Returns the removal of the policies of those that
     /// have lost their last.
-    fn govern(&mut self, inventory: &Inventory, cluster: &Cluster) -> Vec<PolicyChange> {
-        let mut local =
-            HashSet::from_iter(inventory.local_namespaces().map(|labels| labels.name.as_str()));
+    fn govern(&mut self, mut local: HashSet<&str>, cluster: &Cluster) -> Vec<PolicyChange> {
         let mut changes = Vec::new();
         for (_, gone) in self.governed.extract_if(|name, _| !local.remove(name.as_str())) {
             changes.extend(gone.lowered.into_iter().map(PolicyChange::Remove));
@@ -116,16 +113,15 @@ impl Accounts {
     }
 
     /// Prices what has changed, and lowers the governed namespaces' policies as their budgets allow.
+    /// `governed` has those namespaces, if they may have changed.
     pub fn lower(
         &mut self,
-        local_pods_changed: bool,
-        inventory: &Inventory,
+        governed: Option<HashSet<&str>>,
         cluster: &Cluster,
         symbols: &mut Symbols,
     ) -> Vec<PolicyChange> {
         let _span = tracing::debug_span!("lower_namespaces").entered();
-        let mut changes =
-            if local_pods_changed { self.govern(inventory, cluster) } else { Vec::new() };
+        let mut changes = governed.map_or(Vec::new(), |names| self.govern(names, cluster));
         let mut stale = std::mem::take(&mut self.stale);
         let mut changed = self.reprice(&stale, cluster);
         if std::mem::take(&mut self.regroup) {

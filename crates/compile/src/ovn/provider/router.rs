@@ -85,7 +85,7 @@ impl Router<'_> {
                 let mut nat = nat.text("logical_ip", range);
                 // What is published is outside traffic for every client, so none keeps a pod's address.
                 if routed.contains(&range) {
-                    let id = floating.of_family(family).to_string();
+                    let id = floating.id_of_family(family);
                     nat.refer(Table::Nat, Key { table: Table::AddressSet, id });
                 }
                 rows.child(&router, Table::Nat, range, nat);

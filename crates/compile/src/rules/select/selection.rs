@@ -6,6 +6,7 @@
 
 use foldhash::{HashMap, HashSet};
 use slab::Slab;
+use smallvec::SmallVec;
 
 use super::{Condition, Conditions, Inventory, Key, PodId, PodState};
 use crate::rules::symbol::Symbol;
@@ -178,6 +179,16 @@ impl Selection {
 
     /// Matches a pod that is new, or that has [left](Self::leave).
     pub fn join(&mut self, pod: &mut PodState) {
+        for id in self.matching(pod) {
+            pod.matched.push(id);
+            if self.entries[id].count(pod, true) {
+                self.changed.insert(id);
+            }
+        }
+    }
+
+    /// The selectors that match a pod. It does not become their member.
+    pub fn matching(&mut self, pod: &PodState) -> SmallVec<[SelectorId; 6]> {
         let labels = pod.labels.iter().chain(pod.namespace.labels.iter());
         let labels = labels.flat_map(|(key, value)| {
             [Some((key.clone(), Some(value.clone()))), Some((key.clone(), None))]
@@ -186,21 +197,16 @@ impl Selection {
         let anchors = labels
             .chain([None])
             .flat_map(|label| [(Some(namespace.clone()), label.clone()), (None, label)]);
-        let mut matched = std::mem::take(&mut pod.matched);
+        let mut matched = SmallVec::new();
         for anchor in anchors {
             let indexes = &self.anchored[..=usize::from(pod.local)];
             for &id in indexes.iter().filter_map(|index| index.get(&anchor)).flatten() {
-                let entry = &mut self.entries[id];
-                self.tests += entry.selector.conditions.iter().len() as u64;
-                if pod.meets(&entry.selector.conditions) {
-                    matched.push(id);
-                    if entry.count(pod, true) {
-                        self.changed.insert(id);
-                    }
-                }
+                let conditions = &self.entries[id].selector.conditions;
+                self.tests += conditions.iter().len() as u64;
+                matched.extend(pod.meets(conditions).then_some(id));
             }
         }
-        pod.matched = matched;
+        matched
     }
 
     pub fn leave(&mut self, pod: &mut PodState) {
