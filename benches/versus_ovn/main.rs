@@ -40,7 +40,7 @@ struct Options {
     /// The cluster's pods
     #[arg(long, default_value_t = targets::PODS, value_parser = at_least(200))]
     pods: usize,
-    /// The pods for the part `scale`
+    /// The pods for the part `scale`, and for the second time that `plan` takes
     #[arg(long, default_value_t = targets::MANY_PODS, value_parser = at_least(200))]
     many_pods: usize,
     /// How often to repeat each compile, and each round of first packets
@@ -112,8 +112,10 @@ fn main() -> ExitCode {
         analysis::print(shapes.clone(), options.pods);
     }
     if options.has(Part::Plan) && !options.no_ovn {
-        let baseline = |shape| results.comparison(shape)?.ovn.as_ref();
-        planned::print(shapes.map(|shape| (shape, baseline(shape))), options.pods);
+        let sizes = [options.pods, options.many_pods];
+        let known = |shape| results.comparison(shape)?.ovn.as_ref();
+        results.plans = shapes.map(|shape| planned::compare(shape, known(shape), sizes)).collect();
+        planned::print(&results.plans, sizes);
     }
     targets::print(&results);
     machine::print(!options.no_ovn);

@@ -1,8 +1,9 @@
 //! This module measures our own backend for OVN, for one node's zone. The baseline's ACLs run in
-//! the same version of OVN, so the difference comes from the ACLs alone.
+//! the same version of OVN, and both clocks stop by ovn-controller's report, so the difference comes
+//! from planning and from the ACLs.
 
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use tenantflow::compile::ovn::{Planner, Settings};
 use tenantflow_ovs_backend::Backend;
@@ -18,48 +19,106 @@ use crate::setup::{NODE, Setup};
 
 const TIMEOUT: Duration = Duration::from_secs(1800);
 
-/// Measures the baseline too, where it is not given.
-pub fn print<'a>(shapes: impl Iterator<Item = (Shape, Option<&'a Baseline>)>, pods: usize) {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.expect("cannot start a runtime");
-    let mut rows = Vec::new();
-    for (shape, known) in shapes {
-        eprintln!("{}: our plan in OVN", shape.name());
-        let setup = Setup::new(shape, pods);
-        let cells = |baseline: &Baseline| {
-            let Baseline { installation: theirs, memory: peak } = baseline;
-            [
-                count(theirs.flows),
-                time(theirs.time),
-                time(theirs.pod_time),
-                ABSENT.into(),
-                memory(*peak),
-            ]
-        };
-        let theirs = known.map_or_else(|| cells(&baseline::measure(&setup).0), cells);
-        for (acls, [flows, cold, pod, planning, memory]) in
-            [("Baseline", theirs), ("Our plan", runtime.block_on(measure(&setup)))]
-        {
-            rows.push([name(shape), acls.to_owned(), flows, cold, pod, planning, memory]);
+/// One set of ACLs in OVN. Times are in seconds, and memory is in MiB.
+pub struct Costs {
+    pub flows: f64,
+    pub cold_start: f64,
+    pub pod_time: f64,
+    memory: f64,
+}
+
+impl From<&Baseline> for Costs {
+    fn from(Baseline { installation, memory }: &Baseline) -> Self {
+        Self {
+            flows: installation.flows,
+            cold_start: installation.time,
+            pod_time: installation.pod_time,
+            memory: *memory,
         }
     }
+}
+
+pub struct Planned {
+    pub shape: Shape,
+    pub baseline: Costs,
+    pub ours: Costs,
+    /// The part of our cold start that is planning.
+    cold_planning: f64,
+    /// The median time to plan a remote pod, with the usual number of pods and with many.
+    pub planning: [f64; 2],
+}
+
+/// Measures the baseline too, if it is not `known`.
+pub fn compare(shape: Shape, known: Option<&Baseline>, [pods, many_pods]: [usize; 2]) -> Planned {
+    eprintln!("{}: our plan in OVN", shape.name());
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let setup = Setup::new(shape, pods);
+    let baseline = known.map_or_else(|| Costs::from(&baseline::measure(&setup).0), Costs::from);
+    let (ours, cold_planning) = runtime.expect("cannot start a runtime").block_on(install(&setup));
+    let planning = [planning(&setup), planning(&Setup::new(shape, many_pods))];
+    Planned { shape, baseline, ours, cold_planning, planning }
+}
+
+pub fn print(all: &[Planned], [pods, many_pods]: [usize; 2]) {
+    let mut rows = Vec::new();
+    for planned in all {
+        let [few, many] = planned.planning.map(time);
+        let ours = [time(planned.cold_planning), few, many];
+        for (acls, costs, [cold, few, many]) in [
+            ("Baseline", &planned.baseline, [ABSENT; 3].map(String::from)),
+            ("Our plan", &planned.ours, ours),
+        ] {
+            let Costs { flows, cold_start, pod_time, memory: peak } = *costs;
+            rows.push([
+                name(planned.shape),
+                acls.into(),
+                count(flows),
+                time(cold_start),
+                cold,
+                time(pod_time),
+                few,
+                many,
+                memory(peak),
+            ]);
+        }
+    }
+    let with_many = format!("The same at {} pods", count(many_pods as f64));
     let header = [
         "Workload",
         "ACLs",
         "Flows",
         "Cold start",
-        "Remote pod in force",
         "Of which planning",
+        "Remote pod in force",
+        "Planning that pod",
+        &with_many,
         "OVN's memory",
     ];
     table(&format!("The backend for OVN, {} pods", count(pods as f64)), header, &rows);
 }
 
-async fn measure(setup: &Setup) -> [String; 5] {
-    let mut ovn = Ovn::new(setup.switch());
+fn zone() -> Settings {
     let mut settings = Settings::default();
-    baseline::plug_in(&mut ovn, setup);
     settings.zone = Some([NODE.to_owned()].into());
+    settings
+}
+
+fn planning(setup: &Setup) -> f64 {
+    let mut planner = Planner::new(setup.cluster.clone(), zone()).expect("the workload fits");
+    median(setup.replicas().map(|(_, replica)| {
+        let start = Instant::now();
+        let update = planner.apply([replica]);
+        let elapsed = start.elapsed();
+        assert!(!update.delta.is_empty());
+        elapsed.as_secs_f64()
+    }))
+}
+
+/// Also returns how long the first plan took.
+async fn install(setup: &Setup) -> (Costs, f64) {
+    let mut ovn = Ovn::new(setup.switch());
+    let mut settings = zone();
+    baseline::plug_in(&mut ovn, setup);
     let mut options = Options::new([ovn.remote().parse().expect("it is a remote")], &settings);
     (options.timeout, options.wait) = (TIMEOUT, Some(TIMEOUT));
     let mut northbound = Northbound::new(options);
@@ -67,25 +126,37 @@ async fn measure(setup: &Setup) -> [String; 5] {
     thread::sleep(SETTLE_TIME);
 
     let cluster = setup.cluster.clone();
-    let start = Instant::now();
+    let start = SystemTime::now();
     let mut planner = Planner::new(cluster, settings).expect("the workload fits");
+    let planning = seconds(start, SystemTime::now());
     assert!(!northbound.sync(planner.plan()).await.expect("the database takes it").lagging);
-    let (cold, flows) = (start.elapsed().as_secs_f64(), flow_count(ovn.switch()));
+    let cold_start = seconds(start, ovn.northbound().installed_at());
+    let flows = flow_count(ovn.switch());
 
-    let (mut whole, mut planning) = (Vec::new(), Vec::new());
+    let mut pod_times = Vec::new();
     for (_, replica) in setup.replicas() {
         tokio::time::sleep(SETTLE_TIME).await;
-        let start = Instant::now();
-        let update = planner.apply([replica]);
-        planning.push(start.elapsed().as_secs_f64());
-        assert!(!northbound.update(&update.delta).await.expect("the database takes it").lagging);
-        whole.push(start.elapsed().as_secs_f64());
+        let start = SystemTime::now();
+        let delta = planner.apply([replica]).delta;
+        let applied = northbound.update(&delta).await.expect("the database takes it");
+        assert!(!applied.lagging);
+        // A pod that is in no address set takes no transaction.
+        let end =
+            if applied.written == 0 { SystemTime::now() } else { ovn.northbound().installed_at() };
+        pod_times.push(seconds(start, end));
     }
-    [
-        count(flows),
-        time(cold),
-        time(median(whole)),
-        time(median(planning)),
-        memory(baseline::memory(&mut ovn)),
-    ]
+    (
+        Costs {
+            flows,
+            cold_start,
+            pod_time: median(pod_times),
+            memory: baseline::memory(&mut ovn),
+        },
+        planning,
+    )
+}
+
+/// ovn-controller reports whole milliseconds, so its time may seem to be before the start.
+fn seconds(start: SystemTime, end: SystemTime) -> f64 {
+    end.duration_since(start).unwrap_or_default().as_secs_f64()
 }

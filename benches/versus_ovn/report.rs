@@ -9,6 +9,7 @@ use crate::largest::Check;
 use crate::markdown::{ABSENT, count, memory, number, table, time};
 use crate::measure::Installation;
 use crate::ours::Compilation;
+use crate::planned::Planned;
 use crate::traffic::Mix;
 
 #[derive(Default)]
@@ -16,6 +17,7 @@ pub struct Results {
     pub pods: usize,
     pub compilations: Vec<Compilation>,
     pub comparisons: Vec<Comparison>,
+    pub plans: Vec<Planned>,
 }
 
 /// One shape in a switch. Packets' costs are in the order of [`Mix::ALL`].

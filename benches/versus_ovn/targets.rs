@@ -4,6 +4,7 @@
 use tenantflow_testkit::workload::Shape;
 
 use crate::markdown::{count, memory, table, time};
+use crate::planned::Planned;
 use crate::report::{Comparison, Results, name};
 use crate::traffic::Mix;
 
@@ -43,6 +44,9 @@ pub fn print(results: &Results) {
         first_packet(&mut rows, comparison);
     }
     largest(&mut rows, results);
+    for planned in &results.plans {
+        plan(&mut rows, planned);
+    }
     table("Targets", ["Target", "Limit", "Measured", "Result"], &rows.0);
 }
 
@@ -111,4 +115,18 @@ fn largest(rows: &mut Rows, results: &Results) {
         let met = check.wrong == 0 && check.unreached == 0;
         rows.add("`largest` loads and decides rightly", "no wrong packet".into(), measured, met);
     }
+}
+
+fn plan(rows: &mut Rows, Planned { shape, baseline, ours, planning: [few, many], .. }: &Planned) {
+    let on = |target: &str| format!("Our plan for {} in OVN: {target}", name(*shape));
+    rows.at_most(&on("planning a remote pod"), time, 100e-6, *few);
+    rows.at_most(&on("twice that with many pods"), time, 2.0 * few, *many);
+    rows.at_most(
+        &on("in force in 1.5 times the baseline's time"),
+        time,
+        1.5 * baseline.pod_time,
+        ours.pod_time,
+    );
+    rows.at_most(&on("1.1 times its cold start"), time, 1.1 * baseline.cold_start, ours.cold_start);
+    rows.at_most(&on("1.1 times its flows"), count, 1.1 * baseline.flows, ours.flows);
 }

@@ -51,6 +51,11 @@ pub trait Backend {
         &mut self,
         delta: &Self::Delta,
     ) -> impl Future<Output = Result<Applied, Self::Error>> + Send;
+
+    /// Why the state is not in force now, if the backend has found that out between calls.
+    fn fault(&self) -> Option<String> {
+        None
+    }
 }
 
 /// How much a backend had to do.

@@ -184,6 +184,16 @@ impl Backend for Bridge {
     async fn update(&mut self, delta: &Delta) -> Result<Applied, Error> {
         change(&self.options, &self.calls, Command::Update(delta.clone())).await
     }
+
+    fn fault(&self) -> Option<String> {
+        match &*self.status.borrow() {
+            Status::InForce => None,
+            Status::Failed(error) => Some(error.to_string()),
+            Status::Idle | Status::Reading | Status::Sending { .. } => {
+                Some("the flows are being installed".to_owned())
+            }
+        }
+    }
 }
 
 impl Drop for Bridge {

@@ -384,7 +384,7 @@ impl<'a> Comparison<'a> {
     }
 }
 
-fn at(uuid: &str) -> Value {
+pub(super) fn at(uuid: &str) -> Value {
     json!(["_uuid", "==", wire::reference(uuid)])
 }
 

@@ -5,9 +5,10 @@
 
 use serde_json::Value;
 use tenantflow_cluster::{Code, Diagnostic};
-use tenantflow_compile::ovn::Table;
+use tenantflow_compile::ovn::{Datum, Table};
 
-use crate::ovsdb::datum;
+use super::replica::Stored;
+use super::wire;
 
 /// The column of a logical switch that no plan governs, but that is a hazard.
 pub(super) const DNS_RECORDS: &str = "dns_records";
@@ -24,26 +25,30 @@ pub(super) enum Hazard {
     Persistent,
 }
 
-fn is_set(row: &Value, option: &str) -> bool {
-    datum::map(&row["options"]).get(option).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+fn is_true(option: Option<&str>) -> bool {
+    option.is_some_and(|value| value.eq_ignore_ascii_case("true"))
 }
 
 impl Hazard {
-    pub fn of_global(row: &Value) -> impl Iterator<Item = Self> {
-        let options =
+    pub fn of_global(options: &Datum) -> impl Iterator<Item = Self> {
+        let hazards =
             [("default_acl_drop", Self::DefaultDrop), ("acl_ct_translation", Self::Translation)];
-        options.into_iter().filter_map(|(option, hazard)| is_set(row, option).then_some(hazard))
+        hazards
+            .into_iter()
+            .filter_map(|(option, hazard)| is_true(wire::value(options, option)).then_some(hazard))
     }
 
-    pub fn of_row(table: Table, row: &Value, schema: &Value) -> Option<Self> {
-        if table == Table::Switch && !datum::set(&row[DNS_RECORDS]).is_empty() {
+    pub fn of_row(row: &Stored, schema: &Value) -> Option<Self> {
+        if wire::members(&row.dns_records).is_some_and(|records| !records.is_empty()) {
             let version = schema["version"].as_str().unwrap_or_default().split('.');
             let version = version.map_while(|number| number.parse::<u32>().ok());
             version.lt(FIXED_SCHEMA).then_some(Self::DnsRecords)
-        } else if table == Table::Acl && row["action"] == "allow-stateless" {
+        } else if row.table != Table::Acl {
+            None
+        } else if row.text("action") == Some("allow-stateless") {
             Some(Self::Stateless)
         } else {
-            (table == Table::Acl && is_set(row, "persist-established")).then_some(Self::Persistent)
+            is_true(row.value("options", "persist-established")).then_some(Self::Persistent)
         }
     }
 

@@ -22,6 +22,7 @@
 mod difference;
 mod error;
 mod hazard;
+mod in_step;
 mod options;
 mod reconciler;
 mod replica;
@@ -31,7 +32,7 @@ mod switches;
 mod wire;
 
 use tenantflow_compile::ovn::{Delta, Plan};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::AbortHandle;
 
 pub use difference::{Edit, Verb};
@@ -50,12 +51,13 @@ use reconciler::{Reconciler, Reply, Request};
 pub struct Northbound {
     options: Options,
     reconciler: Option<(mpsc::UnboundedSender<Request>, AbortHandle)>,
+    fault: watch::Sender<Option<String>>,
 }
 
 impl Northbound {
     /// It does not connect yet.
     pub fn new(options: Options) -> Self {
-        Self { options, reconciler: None }
+        Self { options, reconciler: None, fault: watch::Sender::default() }
     }
 
     /// Reads the database.
@@ -75,7 +77,8 @@ impl Northbound {
     ) -> impl Future<Output = Result<T, Error>> {
         let (requests, _) = self.reconciler.get_or_insert_with(|| {
             let (requests, queue) = mpsc::unbounded_channel();
-            let task = tokio::spawn(Reconciler::new(self.options.clone()).run(queue));
+            let task =
+                tokio::spawn(Reconciler::new(self.options.clone(), self.fault.clone()).run(queue));
             (requests, task.abort_handle())
         });
         let (reply, answer) = oneshot::channel();
@@ -96,6 +99,10 @@ impl Backend for Northbound {
 
     async fn update(&mut self, delta: &Delta) -> Result<Applied, Error> {
         self.ask(|reply| Request::Update(delta.clone(), reply)).await
+    }
+
+    fn fault(&self) -> Option<String> {
+        self.fault.borrow().clone()
     }
 }
 

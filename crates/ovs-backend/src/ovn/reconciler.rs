@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use tenantflow_compile::ovn::{Delta, Plan};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::session::Session;
@@ -31,12 +31,14 @@ pub(super) struct Reconciler {
     /// When to hold the database against the plan unasked.
     due: Option<Instant>,
     backoff: Backoff,
+    /// Why the last call or repair has failed, if it has.
+    fault: watch::Sender<Option<String>>,
 }
 
 impl Reconciler {
-    pub fn new(options: Options) -> Self {
+    pub fn new(options: Options, fault: watch::Sender<Option<String>>) -> Self {
         let (session, wanted, due, backoff) = Default::default();
-        Self { options, session, has_connected: false, wanted, due, backoff }
+        Self { options, session, has_connected: false, wanted, due, backoff, fault }
     }
 
     pub async fn run(mut self, mut requests: mpsc::UnboundedReceiver<Request>) {
@@ -79,18 +81,34 @@ impl Reconciler {
             }
             Request::Sync(plan, reply) => {
                 self.wanted = Some(plan);
-                drop(reply.send(self.converge(true).await));
+                self.session.iter_mut().for_each(Session::expect_another_plan);
+                drop(reply.send(self.converge(None).await));
             }
             Request::Update(delta, reply) => {
-                if let Some(plan) = &mut self.wanted {
-                    plan.apply(&delta);
-                }
-                drop(reply.send(self.converge(!delta.is_empty()).await));
+                let mutated = self.update(&delta).await;
+                drop(reply.send(self.converge(mutated).await));
             }
         }
         // The call may have failed, or taken in updates that it did not act on.
         self.backoff = Backoff::default();
         self.schedule();
+    }
+
+    /// Changes the wanted plan. Returns what was written, if the database has that plan already.
+    async fn update(&mut self, delta: &Delta) -> Option<Applied> {
+        let plan = self.wanted.as_mut().filter(|_| !delta.is_empty())?;
+        let is_in_step = self.session.as_mut().is_some_and(|session| session.is_in_step(plan));
+        plan.apply(delta);
+        let session = self.session.as_mut()?;
+        let will_wait = self.options.wait.is_some();
+        let outcome =
+            if is_in_step { session.mutate(delta, plan, will_wait).await } else { Ok(None) };
+        if let Ok(Some(applied)) = outcome {
+            return Some(applied);
+        }
+        session.expect_another_plan();
+        self.session.take_if(|_| outcome.is_err_and(|error| error.is_lost_server()));
+        None
     }
 
     fn schedule(&mut self) {
@@ -102,7 +120,10 @@ impl Reconciler {
     /// Repairs come the more rarely the longer they keep being needed.
     async fn repair(&mut self) {
         self.due = None;
-        match self.reconcile().await {
+        let outcome = self.reconcile().await;
+        let fault = outcome.as_ref().err().map(Error::to_string);
+        self.fault.send_replace(fault.or_else(|| Some(self.check_bypasses().err()?.to_string())));
+        match outcome {
             Ok(applied) if applied == Applied::default() => {
                 self.backoff = Backoff::default();
                 return;
@@ -138,18 +159,23 @@ impl Reconciler {
         Ok(difference::compare(plan, replica)?.edits)
     }
 
-    /// Puts the wanted plan in force for a caller.
-    async fn converge(&mut self, has_changed: bool) -> Result<Applied, Error> {
-        if let Some(session) = self.session.as_mut().filter(|_| has_changed) {
-            session.require_confirmation();
-        }
-        let mut applied = self.retry(async |this| this.reconcile().await).await?;
-        let bypasses = match (&self.session, &self.wanted) {
+    fn check_bypasses(&self) -> Result<(), Error> {
+        match (&self.session, &self.wanted) {
             (Some(session), Some(plan)) if !self.options.accepts_bypasses => {
                 session.check_bypasses(plan)
             }
             _ => Ok(()),
+        }
+    }
+
+    /// Puts the wanted plan in force for a caller, unless `mutated` says that the database has it.
+    async fn converge(&mut self, mutated: Option<Applied>) -> Result<Applied, Error> {
+        let mut applied = match mutated {
+            Some(applied) => applied,
+            None => self.retry(async |this| this.reconcile().await).await?,
         };
+        let bypasses = self.check_bypasses();
+        self.fault.send_replace(bypasses.as_ref().err().map(Error::to_string));
         if let Some(limit) = self.options.wait {
             let mut number = None;
             let wait = self

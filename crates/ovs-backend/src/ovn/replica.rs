@@ -12,7 +12,7 @@ use tenantflow_compile::ovn::{Datum, Key, Settings, Table};
 
 use super::hazard::{DNS_RECORDS, Hazard};
 use super::wire;
-use crate::ovsdb::Update;
+use crate::ovsdb::{RowChange, Update, datum};
 
 /// The keys in `external_ids` that make a row ours.
 pub(super) const OWNER: &str = "tenantflow-owner";
@@ -53,11 +53,12 @@ pub(super) struct Stored {
     pub table: Table,
     /// In the order of [`Table::columns`].
     pub columns: Vec<Datum>,
+    pub dns_records: Datum,
     pub hazard: Option<Hazard>,
 }
 
 impl Stored {
-    fn get(&self, column: &str) -> Option<&Datum> {
+    pub fn get(&self, column: &str) -> Option<&Datum> {
         self.columns.get(self.table.columns().iter().position(|(name, _)| *name == column)?)
     }
 
@@ -80,8 +81,7 @@ impl Stored {
     }
 
     pub fn value(&self, column: &str, key: &str) -> Option<&str> {
-        let Datum::Map(map) = self.get(column)? else { return None };
-        map.get(key).map(String::as_str)
+        wire::value(self.get(column)?, key)
     }
 
     pub fn external_id(&self, key: &str) -> Option<&str> {
@@ -94,12 +94,36 @@ pub(super) struct Replica {
     schema: Value,
     /// By UUID.
     pub rows: BTreeMap<String, Stored>,
-    pub global: Value,
+    /// Those of `NB_Global`.
+    pub options: Datum,
+    /// Its `nb_cfg` and `hv_cfg`, once ovn-northd has made that row.
+    progress: Option<[i64; 2]>,
+    /// What has changed since someone last took this.
+    pub changed: Changed,
+}
+
+/// The changes to a replica, as far as it takes to tell that they were a few of our own.
+#[derive(Default)]
+pub(super) struct Changed {
+    /// The members that address sets have gained or lost, each with the UUID of its set.
+    pub addresses: Vec<(String, String)>,
+    /// The UUIDs of address sets whose `external_ids` have changed.
+    pub external_ids: Vec<String>,
+    /// Whether anything else has.
+    pub other: bool,
 }
 
 impl Replica {
     pub fn new(owner: &str, schema: Value) -> Self {
-        Self { owner: owner.to_owned(), schema, rows: BTreeMap::new(), global: Value::Null }
+        let (rows, progress, changed) = Default::default();
+        Self {
+            owner: owner.to_owned(),
+            schema,
+            rows,
+            options: Datum::Map(BTreeMap::new()),
+            progress,
+            changed,
+        }
     }
 
     pub fn has_column(&self, table: Table, column: &str) -> bool {
@@ -117,24 +141,79 @@ impl Replica {
         requests.into()
     }
 
-    /// Returns whether a table of the plan has changed.
+    /// Returns whether the update may bear on a plan.
     pub fn apply(&mut self, update: Update) -> bool {
-        let mut changed = false;
+        let mut bears = false;
         for row in update.rows {
-            let Some(&table) = Table::ALL.iter().find(|table| table.name() == row.table) else {
-                self.global = row.new.unwrap_or_default();
-                continue;
-            };
-            changed = true;
-            let Some(new) = row.new else {
-                self.rows.remove(&row.uuid);
-                continue;
-            };
-            let columns = table.columns().iter().map(|(name, like)| wire::read(&new[name], like));
-            let hazard = Hazard::of_row(table, &new, &self.schema);
-            self.rows.insert(row.uuid, Stored { table, columns: columns.collect(), hazard });
+            match Table::ALL.iter().find(|table| table.name() == row.table) {
+                Some(&table) => {
+                    self.note(table, &row);
+                    self.apply_row(table, row);
+                    bears = true;
+                }
+                None => bears |= self.apply_global(row),
+            }
         }
-        changed
+        bears
+    }
+
+    fn note(&mut self, table: Table, row: &RowChange) {
+        let columns = row.difference.as_ref().and_then(Value::as_object);
+        let Some(columns) = columns.filter(|_| table == Table::AddressSet && !self.changed.other)
+        else {
+            self.changed.other = true;
+            return;
+        };
+        for (column, difference) in columns {
+            match column.as_str() {
+                "addresses" => self
+                    .changed
+                    .addresses
+                    .extend(datum::strings(difference).map(|text| (row.uuid.clone(), text))),
+                "external_ids" => self.changed.external_ids.push(row.uuid.clone()),
+                _ => self.changed.other = true,
+            }
+        }
+    }
+
+    fn apply_row(&mut self, table: Table, RowChange { uuid, new, difference, .. }: RowChange) {
+        let mut stored = match (new, difference, self.rows.remove(&uuid)) {
+            (Some(new), ..) => {
+                let columns =
+                    table.columns().iter().map(|(name, like)| wire::read(&new[name], like));
+                let dns_records = wire::read(&new[DNS_RECORDS], &Datum::Ports(BTreeSet::new()));
+                Stored { table, columns: columns.collect(), dns_records, hazard: None }
+            }
+            (None, Some(differences), Some(mut stored)) => {
+                let columns =
+                    table.columns().iter().map(|&(name, _)| name).zip(&mut stored.columns);
+                for (name, datum) in columns.chain([(DNS_RECORDS, &mut stored.dns_records)]) {
+                    let Some(difference) = differences.get(name) else { continue };
+                    let most = &self.schema["tables"][table.name()]["columns"][name]["type"]["max"];
+                    wire::patch(datum, difference, !most.is_null() && *most != 1);
+                }
+                stored
+            }
+            (None, ..) => return,
+        };
+        stored.hazard = Hazard::of_row(&stored, &self.schema);
+        self.rows.insert(uuid, stored);
+    }
+
+    /// Returns whether the options have changed.
+    fn apply_global(&mut self, row: RowChange) -> bool {
+        if row.difference.is_none() {
+            self.options = Datum::Map(BTreeMap::new());
+            self.progress = row.new.is_some().then_some([0; 2]);
+        }
+        let columns = row.new.or(row.difference).unwrap_or_default();
+        for (number, name) in self.progress.iter_mut().flatten().zip(["nb_cfg", "hv_cfg"]) {
+            *number = columns[name].as_i64().unwrap_or(*number);
+        }
+        let options = columns.get("options");
+        options.inspect(|options| wire::patch(&mut self.options, options, true));
+        self.changed.other |= options.is_some();
+        options.is_some()
     }
 
     /// A row's key, if it is ours.
@@ -144,8 +223,8 @@ impl Replica {
     }
 
     /// The last change that was numbered, and the last that every chassis has.
-    pub fn progress(&self) -> Option<(i64, i64)> {
-        self.global["nb_cfg"].as_i64().zip(self.global["hv_cfg"].as_i64())
+    pub fn progress(&self) -> Option<[i64; 2]> {
+        self.progress
     }
 
     /// The rows of a table that no tenantflow owns, with their UUIDs.
@@ -158,7 +237,7 @@ impl Replica {
         let workloads = self.integrators(Table::SwitchPort).filter(|(_, port)| port.is_workload());
         let ports = workloads.filter_map(|(_, port)| port.text("name"));
         let hazards = self.rows.values().filter_map(|row| row.hazard);
-        let hazards = BTreeSet::from_iter(hazards.chain(Hazard::of_global(&self.global)));
+        let hazards = BTreeSet::from_iter(hazards.chain(Hazard::of_global(&self.options)));
         let drops_at_lowest_priority = self.integrators(Table::Acl).any(|(_, acl)| {
             matches!(acl.get("priority"), Some(Datum::Integer(0 | 1)))
                 && matches!(acl.text("action"), Some("drop" | "reject"))

@@ -22,21 +22,35 @@ const NUMBERED: &str = "tenantflow-numbered";
 pub(super) struct State<'a> {
     owner: &'a str,
     name: String,
+    pub uuid: Option<&'a String>,
     row: Option<&'a Stored>,
 }
 
 /// Fails if our rows are not for this version to change.
 pub(super) fn read(replica: &Replica) -> Result<State<'_>, Error> {
-    let name = format!("{}_{STATE}", replica.owner);
-    let mut sets = replica.rows.values().filter(|row| row.table == Table::AddressSet);
-    let row = sets.find(|set| set.text("name") == Some(&name));
+    let name = name(replica);
+    let mut sets = replica.rows.iter().filter(|(_, row)| row.table == Table::AddressSet);
+    at(
+        replica,
+        sets.find(|(_, set)| set.text("name") == Some(&name)).map(|(uuid, _)| uuid.as_str()),
+    )
+}
+
+fn name(replica: &Replica) -> String {
+    format!("{}_{STATE}", replica.owner)
+}
+
+/// As [`read`], for a caller that knows the row's UUID, or that there is no row.
+pub(super) fn at<'a>(replica: &'a Replica, uuid: Option<&str>) -> Result<State<'a>, Error> {
+    let name = name(replica);
+    let (uuid, row) = uuid.and_then(|uuid| replica.rows.get_key_value(uuid)).unzip();
     if let Some(row) = row {
         replica.key(row).ok_or(Error::Taken(Key { table: row.table, id: name.clone() }))?;
         if let Some(format) = row.external_id(FORMAT.0).filter(|&format| format != FORMAT.1) {
             return Err(Error::Format(format.to_owned()));
         }
     }
-    Ok(State { owner: &replica.owner, name, row })
+    Ok(State { owner: &replica.owner, name, uuid, row })
 }
 
 impl State<'_> {
@@ -54,7 +68,7 @@ impl State<'_> {
     /// one. One whose outcome was unknown, and which a stalled server commits late, would otherwise
     /// double rows or undo newer changes.
     pub fn fence(&self, keeps_row: bool, numbered: bool) -> [Value; 2] {
-        let Self { owner, name, row } = self;
+        let Self { owner, name, row, .. } = self;
         let table = Table::AddressSet.name();
         let next = self.generation().map_or(1, |last| last.wrapping_add(1)).to_string();
         let numbered = numbered.to_string();

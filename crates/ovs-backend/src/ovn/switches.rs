@@ -117,7 +117,7 @@ pub(super) fn bypasses(plan: &Plan, replica: &Replica) -> BTreeSet<Hazard> {
     let Some(Datum::Ports(names)) = all_pods.and_then(|group| group.get("ports")) else {
         return BTreeSet::new();
     };
-    let global = Hazard::of_global(&replica.global);
+    let global = Hazard::of_global(&replica.options);
     let mut found = BTreeSet::from_iter(global.filter(|hazard| hazard.is_bypass()));
     if !replica.rows.values().any(|row| bypass_in(row).is_some()) {
         return found;

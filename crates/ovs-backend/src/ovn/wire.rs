@@ -28,6 +28,31 @@ pub(super) fn read(value: &Value, like: &Datum) -> Datum {
     }
 }
 
+/// Applies a column's difference from `monitor_cond` (ovsdb-server(7), section 4.1.14). It toggles the members of a
+/// column that may have several, and replaces any other value.
+pub(super) fn patch(datum: &mut Datum, difference: &Value, has_several: bool) {
+    match (read(difference, datum), datum) {
+        (Datum::Map(toggled), Datum::Map(map)) => {
+            for (key, value) in toggled {
+                if map.remove(&key).as_ref() != Some(&value) {
+                    map.insert(key, value);
+                }
+            }
+        }
+        (
+            Datum::Set(toggled) | Datum::Rows(_, toggled) | Datum::Ports(toggled),
+            Datum::Set(members) | Datum::Rows(_, members) | Datum::Ports(members),
+        ) if has_several => {
+            for member in toggled {
+                if !members.remove(&member) {
+                    members.insert(member);
+                }
+            }
+        }
+        (new, datum) => *datum = new,
+    }
+}
+
 /// Writes a value whose references are UUIDs, or begin with [`NEW`].
 pub(super) fn write(datum: &Datum) -> Value {
     match datum {
@@ -53,4 +78,10 @@ pub(super) fn members(datum: &Datum) -> Option<&BTreeSet<String>> {
         return None;
     };
     Some(members)
+}
+
+/// What a value that is a map has for a key.
+pub(super) fn value<'a>(datum: &'a Datum, key: &str) -> Option<&'a str> {
+    let Datum::Map(map) = datum else { return None };
+    map.get(key).map(String::as_str)
 }

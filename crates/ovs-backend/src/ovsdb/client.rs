@@ -75,7 +75,17 @@ impl Client {
     /// `requests` is a `<monitor-requests>` object, such as `{"Port": {"columns": ["name"]}}`.
     /// This fails if the first attempt does. From then on, the monitor reconnects by itself.
     pub async fn monitor(&self, database: &str, requests: Value) -> Result<Monitor, Error> {
-        Monitor::start(self.clone(), database, requests).await
+        Monitor::start(self.clone(), "monitor", database, requests).await
+    }
+
+    /// The same by `monitor_cond`, for which a new member of a large set costs no more than that member. A new
+    /// row lacks the columns that are empty.
+    pub(crate) async fn monitor_cond(
+        &self,
+        database: &str,
+        requests: Value,
+    ) -> Result<Monitor, Error> {
+        Monitor::start(self.clone(), "monitor_cond", database, requests).await
     }
 
     #[tracing::instrument(name = "transaction", level = "debug", skip(self, limit, operations))]

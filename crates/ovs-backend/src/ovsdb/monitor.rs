@@ -20,6 +20,7 @@ const QUEUE: usize = 64;
 /// The contents of some tables, and then their changes. Dropping it closes its connection.
 pub struct Monitor {
     client: Client,
+    method: &'static str,
     params: [Value; 3],
     backoff: Backoff,
     state: State,
@@ -59,17 +60,20 @@ pub struct RowChange {
     pub old: Option<Value>,
     /// All its monitored columns, or `None` if it is gone.
     pub new: Option<Value>,
+    /// From `monitor_cond`, in place of those two: how the columns that changed differ.
+    pub(crate) difference: Option<Value>,
 }
 
 impl Monitor {
     pub(super) async fn start(
         client: Client,
+        method: &'static str,
         database: &str,
         requests: Value,
     ) -> Result<Self, Error> {
         let params = [database.into(), Value::Null, requests];
-        let state = State::Following(subscribe(&client, &params).await?.into());
-        Ok(Self { client, params, backoff: Backoff::default(), state })
+        let state = State::Following(subscribe(&client, method, &params).await?.into());
+        Ok(Self { client, method, params, backoff: Backoff::default(), state })
     }
 
     /// Waits for the next update. The first is a snapshot.
@@ -131,12 +135,12 @@ impl Monitor {
 
     fn reconnect_after_a_delay(&mut self) {
         let client = self.client.clone();
-        let params = self.params.clone();
+        let (method, params) = (self.method, self.params.clone());
         let delay = self.backoff.next();
         tracing::debug!(remote = %client.remote, ?delay, "a monitor will reconnect");
         self.state = State::Reconnecting(Box::pin(async move {
             sleep(delay).await;
-            subscribe(&client, &params).await
+            subscribe(&client, method, &params).await
         }));
     }
 }
@@ -160,26 +164,27 @@ impl fmt::Debug for Monitor {
 }
 
 /// With a connection to itself, a monitor can hold up the server's updates without holding up calls.
-async fn subscribe(client: &Client, params: &[Value]) -> Result<Subscription, Error> {
+async fn subscribe(client: &Client, method: &str, params: &[Value]) -> Result<Subscription, Error> {
     let (remote, limit) = (&client.remote, client.timeout);
     let attempt = async {
         let (sender, updates) = mpsc::channel(QUEUE);
         let connection = Connection::open(remote, limit, Some(sender)).await?;
-        let snapshot = connection.call("monitor", params).await.map_err(|failure| failure.error)?;
+        let snapshot = connection.call(method, params).await.map_err(|failure| failure.error)?;
         Ok(Subscription { connection, snapshot: Some(snapshot), updates })
     };
     timeout(limit, attempt).await.map_err(|_| Error::Timeout { remote: remote.clone(), limit })?
 }
 
-/// Flattens a `<table-updates>` object.
+/// Flattens a `<table-updates>` or `<table-updates2>` object.
 fn rows(tables: Value) -> Option<Vec<RowChange>> {
     let object = |value| if let Value::Object(members) = value { Some(members) } else { None };
     let mut changes = Vec::new();
     for (table, rows) in object(tables)? {
         for (uuid, row) in object(rows)? {
             let mut row = object(row)?;
-            let [old, new] = ["old", "new"].map(|side| row.remove(side));
-            changes.push(RowChange { table: table.clone(), uuid, old, new });
+            let new = ["new", "initial", "insert"].into_iter().find_map(|key| row.remove(key));
+            let [old, difference] = ["old", "modify"].map(|key| row.remove(key));
+            changes.push(RowChange { table: table.clone(), uuid, old, new, difference });
         }
     }
     Some(changes)

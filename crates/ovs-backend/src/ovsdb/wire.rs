@@ -45,7 +45,9 @@ pub fn inbound(message: &[u8]) -> serde_json::Result<Inbound> {
         (Some("echo"), Some(id)) => {
             Inbound::Answer(format!(r#"{{"id":{id},"result":{params},"error":null}}"#))
         }
-        (Some("update"), _) => Inbound::Update(serde_json::from_str::<(IgnoredAny, _)>(params)?.1),
+        (Some("update" | "update2"), _) => {
+            Inbound::Update(serde_json::from_str::<(IgnoredAny, _)>(params)?.1)
+        }
         (Some(_), _) | (None, Some(r#""probe""#)) => Inbound::Other,
         (None, Some(id)) => Inbound::Reply(reply(serde_json::from_str(id)?, result, error)),
         (None, None) => return Err(serde_json::Error::custom("a message has no method and no id")),

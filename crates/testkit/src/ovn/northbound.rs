@@ -36,19 +36,26 @@ impl Northbound {
     /// Returns the time from sending them until ovn-controller saw the flows installed, by its own
     /// report, which is in whole milliseconds.
     pub fn realize(&mut self, mut operations: Vec<Value>) -> Duration {
-        let read = json!({"op": "select", "table": "NB_Global", "where": []});
-        let last = self.transact(vec![read.clone()])[0]["rows"][0]["nb_cfg"].as_u64();
-        let sequence = 1 + last.expect("NB_Global numbers the changes");
+        let sequence = 1 + self.global("nb_cfg");
         let row = json!({"nb_cfg": sequence});
         operations.push(json!({"op": "update", "table": "NB_Global", "where": [], "row": row}));
         let request = request(operations);
         let start = SystemTime::now();
         self.exchange(&request);
 
-        let results = self.transact(vec![wait_for("hv_cfg", sequence), read]);
-        let stamp = results[1]["rows"][0]["hv_cfg_timestamp"].as_u64();
-        let end = UNIX_EPOCH + Duration::from_millis(stamp.expect("NB_Global has a timestamp"));
-        end.duration_since(start).unwrap_or_default()
+        self.transact(vec![wait_for("hv_cfg", sequence)]);
+        self.installed_at().duration_since(start).unwrap_or_default()
+    }
+
+    /// When ovn-controller saw the flows of the last numbered change installed.
+    pub fn installed_at(&mut self) -> SystemTime {
+        let stamp = self.global("hv_cfg_timestamp");
+        UNIX_EPOCH + Duration::from_millis(stamp)
+    }
+
+    fn global(&mut self, column: &str) -> u64 {
+        let read = json!({"op": "select", "table": "NB_Global", "where": []});
+        self.transact(vec![read])[0]["rows"][0][column].as_u64().expect("NB_Global has that number")
     }
 
     fn exchange(&mut self, request: &str) -> Vec<Value> {
