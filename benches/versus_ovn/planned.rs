@@ -109,7 +109,7 @@ fn planning(setup: &Setup) -> f64 {
         let start = Instant::now();
         let update = planner.apply([replica]);
         let elapsed = start.elapsed();
-        assert!(!update.delta.is_empty());
+        assert_eq!(update.refused, []);
         elapsed.as_secs_f64()
     }))
 }

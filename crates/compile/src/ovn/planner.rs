@@ -263,10 +263,7 @@ impl Outcome {
         // 4. Write the rules as ACLs.
         for network in ports.networks() {
             let _span = tracing::debug_span!("add_acls", network).entered();
-            let mut acls = Acls::new(&index, network);
-            for (position, rule) in &rules {
-                acls.add(*position, rule, &mut rows);
-            }
+            Acls::new(&index, network).add(&rules, &mut rows);
         }
         let Rows { plan, diagnostics, uses, .. } = rows;
         let members = Members::new(index, uses, settings);

@@ -169,7 +169,7 @@ impl Ports {
         Some(())
     }
 
-    pub fn of(&self, pod: PodId, network: &str) -> impl Iterator<Item = &str> {
+    pub fn of<'a>(&'a self, pod: PodId, network: &str) -> impl Iterator<Item = &'a str> {
         let names = self.by_member.get(&pod).into_iter().flatten();
         names.filter(move |&name| self.by_name[name].network == network).map(String::as_str)
     }

@@ -12,7 +12,7 @@ use super::ports::Ports;
 use super::{Datum, Key, Member, Plan, Role, Row, Settings, Table};
 use crate::util::digest::Digest;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Verdict {
     Allow,
     /// Like `Allow`, but it leaves conntrack off on a switch that has it off.
