@@ -110,7 +110,7 @@ fn a_pod_may_have_a_zone_and_a_meter_if_both_directions_use_the_zone() {
     let address = Cidr::from(SERVER.addresses[0]);
     let track = [Action::Meter(meter), Action::Track { zone: Zone::Fixed(9), table: 11 }];
     let mut flows = compiler.flows().clone();
-    flows.insert(Flow::new(10, 500, Match::source(address), track).unwrap()).unwrap();
+    flows.insert(Flow::new(10, 500, Match::source(address), track.clone()).unwrap()).unwrap();
     let outcome = verify::verify(compiler.cluster(), &config, &flows);
     assert!(matches!(outcome, Err(Error::Differs(found)) if found.fault == Fault::Untracked));
 

@@ -82,7 +82,7 @@ impl<'a> Interpreter<'a> {
 /// A flow's actions, but for the one that names its rule by loading the cookie's low 32 bits.
 fn effects(flow: &Flow) -> impl Iterator<Item = Action> {
     let rule = u128::from(rule_number(flow));
-    flow.actions().iter().copied().map(move |mut action| {
+    flow.actions().iter().cloned().map(move |mut action| {
         if let Action::SetField(term @ Term { field: Field::Reg(_), .. }) = &mut action
             && rule != 0
             && term.value == rule
@@ -125,8 +125,8 @@ impl<'a> Run<'_, 'a> {
             let flow = hit.flow;
             self.trace.hits.push(hit);
             pass.resubmits += 1;
-            for (index, &action) in flow.actions().iter().enumerate() {
-                let Action::Resubmit(to) = action else {
+            for (index, action) in flow.actions().iter().enumerate() {
+                let &Action::Resubmit(to) = action else {
                     self.act(pass, flow, action)?;
                     continue;
                 };
@@ -147,9 +147,9 @@ impl<'a> Run<'_, 'a> {
     }
 
     #[expect(clippy::wildcard_enum_match_arm, reason = "any other action is an error")]
-    fn act(&mut self, pass: &mut Pass, flow: &'a Flow, action: Action) -> Result<(), RunError> {
+    fn act(&mut self, pass: &mut Pass, flow: &'a Flow, action: &Action) -> Result<(), RunError> {
         let packet = &mut pass.packet;
-        match action {
+        match *action {
             Action::Output(port) if packet.get(Field::InPort) == port.into() => {}
             Action::Output(port) => {
                 self.trace.outputs.push(Output { port, packet: packet.clone() })

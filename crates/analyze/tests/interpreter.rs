@@ -156,7 +156,7 @@ fn resubmits_nest_64_deep_unless_they_go_forward() {
 fn a_pass_has_4096_resubmits() {
     let calls = |extra: usize| {
         let first = [vec![Resubmit(1); 64], vec![Resubmit(2); extra], vec![Output(1)]].concat();
-        ports(&table([always(0, &first), always(1, &[Resubmit(2); 63]), always(2, &[])]), udp())
+        ports(&table([always(0, &first), always(1, &vec![Resubmit(2); 63]), always(2, &[])]), udp())
     };
     assert_eq!(calls(0), Ok(vec![1]));
     assert!(matches!(calls(1), Err(RunError::Limit { limit: 4096, .. })));

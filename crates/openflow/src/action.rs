@@ -1,12 +1,12 @@
 //! The actions of a flow, as ovs-actions(7) has them.
 //!
-//! [`Action`] has only the forms that tenantflow's pipelines use. It is a closed enum, and the
+//! [`Action`] has the forms that policy and the pipelines around it use. It is a closed enum, and the
 //! checks, the printer and the encoder each match all of it, so a new action does not compile until
 //! each of them handles it.
 
 use std::net::IpAddr;
 
-use crate::{Family, Field, Register, Subfield, Term};
+use crate::{Field, Learn, Subfield, Term};
 
 /// A conntrack zone.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -61,29 +61,8 @@ pub enum Nat {
     DestinationAddress(IpAddr),
 }
 
-/// What [`Action::Learn`] adds: a flow that matches some of the packet's fields, and loads another
-/// with the value that it has now.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Learn {
-    /// The flow's table. No [`FlowTable`](super::FlowTable) has such flows, so tell the backend that it is
-    /// one of its `learned_tables`.
-    pub table: u8,
-    /// Its cookie.
-    pub cookie: u64,
-    /// No flow is added while the table has so many with that cookie. It is at least 1.
-    pub limit: u32,
-    /// How many seconds the flow stays after it was last learnt. It is at least 1.
-    pub hard_timeout: u16,
-    /// The IP version that it matches.
-    pub family: Family,
-    /// The other fields that it matches, first in the array.
-    pub matches: [Option<Field>; 7],
-    /// The register that it loads.
-    pub load: Register,
-}
-
 /// One action.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Action {
     /// Sends the packet out of a port, unless it came in by that port.
     Output(u16),
@@ -151,7 +130,11 @@ pub enum Action {
         to: Subfield,
     },
     /// Adds a flow, or renews it.
-    Learn(Learn),
+    Learn(Box<Learn>),
+    /// Lowers the TTL or the hop limit by one. If that would leave none, the switch skips the flow's later actions.
+    DecTtl,
+    /// Runs the [`Group`](crate::Group) with this id.
+    Group(u32),
     /// Sends a copy of the packet to the OpenFlow connections that have this controller id.
     Controller(u16),
     /// Makes the flow's match one alternative of one clause of a conjunctive match.
@@ -174,6 +157,12 @@ pub enum Action {
     /// The switch refuses the flow unless it has the meter. A `note` after the `meter` holds the
     /// rate, so that the flows alone say which meters they need.
     Meter(Meter),
+}
+
+impl From<Learn> for Action {
+    fn from(learn: Learn) -> Self {
+        Self::Learn(learn.into())
+    }
 }
 
 impl Action {

@@ -9,6 +9,7 @@ use std::fmt;
 use crate::field::Needs;
 use crate::text::fragment_name;
 use crate::{Action, CtState, Family, Field, Flow, FlowError, Match, Meter, Nat, Term, Zone};
+use crate::{Bucket, Group, GroupType, Learn, LearnSource, LearnSpec};
 
 type Checked = Result<(), FlowError>;
 
@@ -32,7 +33,75 @@ pub(crate) fn check_flow(flow: &Flow) -> Checked {
         return invalid("a meter must be its flow's first action");
     }
     check_match(&flow.key.matches)?;
-    actions.iter().try_for_each(|&action| check_action(action, &flow.key.matches))
+    actions.iter().try_for_each(|action| check_action(action, &flow.key.matches))
+}
+
+pub(crate) fn check_group(group: &Group) -> Checked {
+    if group.id() > Group::MAX_ID {
+        return invalid(format!("group {} is over {}", group.id(), Group::MAX_ID));
+    }
+    if group.group_type() == GroupType::Indirect && group.buckets().len() != 1 {
+        return invalid("an indirect group has one bucket");
+    }
+    if group.group_type() != GroupType::Select
+        && group.buckets().iter().any(|bucket| bucket.weight != 1)
+    {
+        return invalid("only a select group has weights");
+    }
+    group.buckets().iter().try_for_each(check_bucket)
+}
+
+fn check_bucket(Bucket { actions, .. }: &Bucket) -> Checked {
+    let rest = actions.strip_prefix(&[Action::DecTtl]).unwrap_or(actions);
+    let writes = rest
+        .iter()
+        .take_while(|action| matches!(action, Action::SetField(_) | Action::Move { .. }))
+        .count();
+    let goes_on = matches!(
+        rest[writes..],
+        [Action::Output(_) | Action::Resubmit(_) | Action::Track { .. } | Action::Translate { .. }]
+    );
+    if !goes_on && !actions.is_empty() {
+        return invalid(
+            "a bucket has any dec_ttl, then set_field and move, and last one output, resubmit or ct with a table",
+        );
+    }
+    // A bucket has no match. The switch skips an action whose field a packet lacks.
+    actions.iter().try_for_each(|action| match check_action(action, &Match::any()) {
+        Err(FlowError::Prerequisite { .. }) => Ok(()),
+        outcome => outcome,
+    })
+}
+
+/// `matches` is that of the flow that learns.
+fn check_learn(learn: &Learn, matches: &Match) -> Checked {
+    let mut learnt = Match::any();
+    for &spec in &learn.specs {
+        let (to, from) = match spec {
+            LearnSpec::Match(to, from) => (to, from),
+            LearnSpec::Load(to, from) if to.field().spec().writable => (to, from),
+            LearnSpec::Load(to, _) => return invalid(format!("learn: {to} is read-only")),
+            LearnSpec::Output(port) => {
+                check_field(port.field(), matches)?;
+                continue;
+            }
+        };
+        check_field(to.field(), &learnt)?;
+        match from {
+            LearnSource::Field(from) if from.bits() == to.bits() => {
+                check_field(from.field(), matches)?
+            }
+            LearnSource::Value(value) if Term::new(to, value).fits() => {
+                if matches!(spec, LearnSpec::Match(..)) {
+                    learnt = learnt.exact(to, value);
+                }
+            }
+            LearnSource::Field(_) | LearnSource::Value(_) => {
+                return invalid(format!("learn: the value does not fit {to}"));
+            }
+        }
+    }
+    check_match(&learnt)
 }
 
 fn check_match(matches: &Match) -> Checked {
@@ -104,7 +173,7 @@ fn check_needs(needs: Needs, matches: &Match, what: impl fmt::Display) -> Checke
     if met { Ok(()) } else { Err(FlowError::Prerequisite { what: what.to_string(), needs }) }
 }
 
-fn check_action(action: Action, matches: &Match) -> Checked {
+fn check_action(action: &Action, matches: &Match) -> Checked {
     let require = |holds: bool, cause: &str| {
         if holds { Ok(()) } else { invalid(format!("{action}: {cause}")) }
     };
@@ -119,7 +188,7 @@ fn check_action(action: Action, matches: &Match) -> Checked {
         }
         check_needs(Needs::Ip, matches, "ct")
     };
-    match action {
+    match *action {
         Action::Output(port) => require(port != 0, "there is no port 0"),
         Action::Resubmit(next) => table(next),
         Action::SetField(term) => {
@@ -158,14 +227,9 @@ fn check_action(action: Action, matches: &Match) -> Checked {
             let fits = choices != 0 && u32::from(choices) <= 1 << bits && to.bits() <= 64;
             require(fits && to.offset() < 64, "the choices do not fit").and(write(to.field()))
         }
-        Action::Learn(learn) => {
-            require(learn.limit != 0 && learn.hard_timeout != 0, "its flows have no bound")?;
-            require(learn.matches.is_sorted_by_key(Option::is_none), "its fields have a gap")?;
-            for field in learn.matches.into_iter().flatten() {
-                read(field).and(check_field(field, &Match::ip(learn.family)))?;
-            }
-            table(learn.table)
-        }
+        Action::Learn(ref learn) => table(learn.table).and(check_learn(learn, matches)),
+        Action::DecTtl => check_needs(Needs::Ip, matches, "dec_ttl"),
+        Action::Group(id) => require(id <= Group::MAX_ID, "there is no such group"),
         Action::Controller(_) | Action::Untrack => Ok(()),
         Action::Conjunction { clause, clauses, .. } => require(
             (2..=64).contains(&clauses) && (1..=clauses).contains(&clause),

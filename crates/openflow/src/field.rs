@@ -164,6 +164,11 @@ fields! {
     TunIpv4Dst: "tun_dst"     32   Ipv4    Nothing        true     true  nxm(1, 32);
     TunIpv6Src: "tun_ipv6_src" 128 Ipv6    Nothing        true     true  nxm(1, 109);
     TunIpv6Dst: "tun_ipv6_dst" 128 Ipv6    Nothing        true     true  nxm(1, 110);
+    TunGbpId:   "tun_gbp_id"  16   Hex     Nothing        true     true  nxm(1, 38);
+    TunMetadata0: "tun_metadata0" 32 Hex   Nothing        true     true  nxm(1, 40);
+    TunMetadata1: "tun_metadata1" 32 Hex   Nothing        true     true  nxm(1, 41);
+    TunMetadata2: "tun_metadata2" 32 Hex   Nothing        true     true  nxm(1, 42);
+    TunMetadata3: "tun_metadata3" 32 Hex   Nothing        true     true  nxm(1, 43);
     EthSrc:     "eth_src"     48   Mac     Nothing        true     true  nxm(0, 2) oxm(4);
     EthDst:     "eth_dst"     48   Mac     Nothing        true     true  nxm(0, 1) oxm(3);
     VlanTci:    "vlan_tci"    16   Hex     Nothing        true     true  nxm(0, 4);
@@ -211,6 +216,10 @@ impl Field {
     pub const FRAGMENT: u128 = 1;
     /// The bit of [`Field::IpFrag`] that every fragment but the first has.
     pub const LATER_FRAGMENT: u128 = 2;
+
+    /// The fields that hold Geneve options of four bytes. Each needs a [`TunnelOption`] on the bridge.
+    pub const TUN_METADATA: [Self; 4] =
+        [Self::TunMetadata0, Self::TunMetadata1, Self::TunMetadata2, Self::TunMetadata3];
 
     /// The SYN bit of [`Field::TcpFlags`].
     pub const SYN: u128 = 0x02;
@@ -274,6 +283,17 @@ impl From<Register> for Field {
     fn from(register: Register) -> Self {
         Self::Reg(register)
     }
+}
+
+/// Says which Geneve option one of [`Field::TUN_METADATA`] holds. It displays as `ovs-ofctl add-tlv-map` reads it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TunnelOption {
+    /// The field's number.
+    pub index: u8,
+    /// The option's class.
+    pub class: u16,
+    /// Its type.
+    pub option_type: u8,
 }
 
 /// Consecutive bits of a field, written `reg3[0..15]`, `reg3[7]` or, for all of them, `reg3`.

@@ -1,4 +1,4 @@
-//! One flow: a table, a priority, a match, a cookie and some actions.
+//! One flow: a table, a priority, a match, a cookie, timeouts and some actions.
 //!
 //! [`Flow::new`] refuses what Open vSwitch would refuse or would silently change. A flow that
 //! exists can therefore be installed, and the switch reports it back as the same flow.
@@ -11,6 +11,8 @@ use crate::{Action, FlowError, FlowKey, Match, Meter};
 pub struct Flow {
     pub(crate) key: FlowKey,
     cookie: u64,
+    /// The idle one and the hard one.
+    timeouts: [u16; 2],
     actions: Box<[Action]>,
 }
 
@@ -27,15 +29,19 @@ impl Flow {
         matches: Match,
         actions: impl Into<Box<[Action]>>,
     ) -> Result<Self, FlowError> {
-        let flow =
-            Self { key: FlowKey { table, priority, matches }, cookie: 0, actions: actions.into() };
+        let flow = Self {
+            key: FlowKey { table, priority, matches },
+            cookie: 0,
+            timeouts: [0; 2],
+            actions: actions.into(),
+        };
         check_flow(&flow).map(|()| flow)
     }
 
     /// A flow that only debug builds check, for a generator whose flows have fixed shapes.
     #[doc(hidden)]
     pub fn trusted(key: FlowKey, cookie: u64, actions: impl Into<Box<[Action]>>) -> Self {
-        let flow = Self { key, cookie, actions: actions.into() };
+        let flow = Self { key, cookie, timeouts: [0; 2], actions: actions.into() };
         debug_assert_eq!(check_flow(&flow), Ok(()), "{flow}");
         flow
     }
@@ -44,6 +50,33 @@ impl Flow {
     #[must_use]
     pub fn with_cookie(self, cookie: u64) -> Self {
         Self { cookie, ..self }
+    }
+
+    /// Has the switch delete the flow after so many seconds without a packet, or with 0 never.
+    #[must_use]
+    pub fn with_idle_timeout(self, seconds: u16) -> Self {
+        Self { timeouts: [seconds, self.hard_timeout()], ..self }
+    }
+
+    /// Has the switch delete the flow so many seconds after it was added, or with 0 never.
+    #[must_use]
+    pub fn with_hard_timeout(self, seconds: u16) -> Self {
+        Self { timeouts: [self.idle_timeout(), seconds], ..self }
+    }
+
+    /// Its idle timeout in seconds, or 0.
+    pub fn idle_timeout(&self) -> u16 {
+        self.timeouts[0]
+    }
+
+    /// Its hard timeout in seconds, or 0.
+    pub fn hard_timeout(&self) -> u16 {
+        self.timeouts[1]
+    }
+
+    /// Whether it has either.
+    pub fn has_timeout(&self) -> bool {
+        self.timeouts != [0; 2]
     }
 
     /// The table number, priority and match.
@@ -64,6 +97,13 @@ impl Flow {
     /// The actions, in order.
     pub fn actions(&self) -> &[Action] {
         &self.actions
+    }
+
+    /// The ids of the groups that it runs.
+    pub fn groups(&self) -> impl Iterator<Item = u32> {
+        self.actions
+            .iter()
+            .filter_map(|action| if let Action::Group(id) = *action { Some(id) } else { None })
     }
 
     /// The meters that the bridge must have before it gets this flow.
@@ -94,7 +134,7 @@ mod tests {
     #[test]
     fn an_action_needs_its_protocol() {
         let copy = [Action::Move { from: Field::Ipv4Src.into(), to: Register::ALL[0].into() }];
-        assert!(Flow::new(0, 1, Match::ip(Family::V6), copy).is_err());
+        assert!(Flow::new(0, 1, Match::ip(Family::V6), copy.clone()).is_err());
         assert!(Flow::new(0, 1, Match::ip(Family::V4), copy).is_ok());
     }
 

@@ -62,7 +62,7 @@ pub trait Backend {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Applied {
-    /// The flows or rows that it added or replaced.
+    /// The flows, groups or rows that it added or replaced.
     pub written: usize,
     /// Those that it deleted.
     pub deleted: usize,
@@ -78,5 +78,14 @@ impl Applied {
     /// The two counts.
     pub const fn new(written: usize, deleted: usize) -> Self {
         Self { written, deleted, lagging: false, unlimited: false }
+    }
+}
+
+impl From<&tenantflow_openflow::Delta> for Applied {
+    fn from(delta: &tenantflow_openflow::Delta) -> Self {
+        Self::new(
+            delta.add.len() + delta.add_groups.len(),
+            delta.delete.len() + delta.delete_groups.len(),
+        )
     }
 }

@@ -3,10 +3,11 @@
 //! Running the scripts in order brings a bridge to the last table given, and touches no flow with
 //! another cookie. After a failed write, the next script replaces all of our flows.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use tenantflow_compile::Layout;
-use tenantflow_openflow::{Delta, FlowTable};
+use tenantflow_openflow::{Delta, FlowTable, Group};
 
 use crate::{Applied, Backend};
 
@@ -20,13 +21,20 @@ pub struct Text<W> {
     flows: FlowTable,
     /// Whether the last script was written whole. If not, the next starts from nothing.
     in_step: bool,
+    /// With scripts for `ovs-ofctl bundle`, the ids of the groups that the bridge may have.
+    groups: Option<BTreeSet<u32>>,
 }
 
 impl<W: Write> Text<W> {
     /// Scripts that touch only the flows with the layout's cookie.
     pub fn new(out: W, layout: &Layout) -> Self {
         let cookie = (layout.cookie, layout.cookie_mask);
-        Self { out, cookie, flows: FlowTable::default(), in_step: false }
+        Self { out, cookie, flows: FlowTable::default(), in_step: false, groups: None }
+    }
+
+    /// The same for `ovs-ofctl -O OpenFlow15 bundle BRIDGE -`, whose scripts can change groups too.
+    pub fn with_groups(out: W, layout: &Layout) -> Self {
+        Self { groups: Some(BTreeSet::new()), ..Self::new(out, layout) }
     }
 
     /// The writer.
@@ -37,21 +45,45 @@ impl<W: Write> Text<W> {
     fn write(&mut self, delta: Option<&Delta>) -> io::Result<Applied> {
         let in_step = std::mem::take(&mut self.in_step);
         let ours = format!("cookie={:#x}/{:#x}", self.cookie.0, self.cookie.1);
-        let whole;
+        if self.groups.is_none() && self.flows.groups().len() > 0 {
+            return Err(io::Error::other(
+                "`ovs-ofctl add-flows` takes no group; use `Text::with_groups`",
+            ));
+        }
+        let flow = if self.groups.is_some() { "flow " } else { "" };
+        let mut whole;
         let delta = match delta.filter(|_| in_step) {
             Some(delta) => delta,
             None => {
-                writeln!(self.out, "delete {ours}")?;
+                writeln!(self.out, "{flow}delete {ours}")?;
                 whole = FlowTable::default().delta_to(&self.flows);
+                whole.delete_groups.extend(
+                    self.groups.iter().flatten().filter(|&&id| self.flows.group(id).is_none()),
+                );
                 &whole
             }
         };
-        delta.delete.iter().try_for_each(|key| writeln!(self.out, "delete_strict {ours},{key}"))?;
-        delta.add.iter().try_for_each(|flow| writeln!(self.out, "add {flow}"))?;
+        self.groups.iter_mut().for_each(|ids| ids.extend(delta.add_groups.iter().map(Group::id)));
+        delta
+            .add_groups
+            .iter()
+            .try_for_each(|group| writeln!(self.out, "group add_or_mod {group}"))?;
+        delta
+            .delete
+            .iter()
+            .try_for_each(|key| writeln!(self.out, "{flow}delete_strict {ours},{key}"))?;
+        delta.add.iter().try_for_each(|added| writeln!(self.out, "{flow}add {added}"))?;
+        delta
+            .delete_groups
+            .iter()
+            .try_for_each(|id| writeln!(self.out, "group delete group_id={id}"))?;
         writeln!(self.out)?;
         self.out.flush()?;
         self.in_step = true;
-        Ok(Applied::new(delta.add.len(), delta.delete.len()))
+        for id in &delta.delete_groups {
+            self.groups.as_mut().map(|ids| ids.remove(id));
+        }
+        Ok(delta.into())
     }
 }
 

@@ -1,11 +1,13 @@
 //! The backends, against the real daemons. `ovs-ofctl` judges what they installed.
 
 mod faults;
+mod groups;
 mod observing;
 mod owners;
 mod preparing;
 mod reconciling;
 mod repair;
+mod routing;
 mod sharing;
 mod text;
 mod traffic;

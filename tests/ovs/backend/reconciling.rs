@@ -2,7 +2,7 @@
 
 use tenantflow::compile::Layout;
 use tenantflow::compile::flow::{
-    Action, CtState, Delta, Field, Flow, FlowTable, Learn, Match, Meter, Nat, Register, Term, Zone,
+    Action, CtState, Delta, Field, Flow, FlowTable, Match, Meter, Nat, Term, TunnelOption, Zone,
 };
 use tenantflow_testkit::generate::{self, Random};
 
@@ -98,23 +98,6 @@ async fn a_hosts_actions_and_fields_mean_the_same_as_text() {
                 Action::Multipath { choices: 65_535, to },
                 Action::Controller(5),
                 Action::Label { zone, from: to, to: "ct_label[100..115]".parse().unwrap() },
-                Action::Learn(Learn {
-                    table: 9,
-                    cookie: 1 << 63,
-                    limit: 5,
-                    hard_timeout: 65_535,
-                    family: Family::of(address),
-                    matches: [
-                        Some(Field::source(Family::of(address))),
-                        Some(to.field()),
-                        None,
-                        None,
-                        None,
-                        None,
-                        None,
-                    ],
-                    load: Register::ALL[2],
-                }),
                 Action::SetField(Term::prefix(tunnel[1], address)),
                 Action::Output(Action::IN_PORT),
             ]);
@@ -156,7 +139,13 @@ async fn every_field_that_a_flow_may_match_is_read_back() {
             flows.insert(flow.with_cookie(config.layout.cookie)).unwrap();
         }
     }
-    let mut bridge = Bridge::new(options(&switch, &config));
+    let mut options = options(&switch, &config);
+    options.tunnel_options.extend((0..4).map(|index| TunnelOption {
+        index,
+        class: 0xffff,
+        option_type: index,
+    }));
+    let mut bridge = Bridge::new(options);
     bridge.sync(&flows).await.unwrap();
     let difference = bridge.difference(&flows).await.unwrap();
     assert_eq!(Vec::from_iter(difference.add.iter().map(Flow::to_string)), [""; 0]);

@@ -8,6 +8,7 @@ use tenantflow_compile::Config;
 use tenantflow_compile::flow::{Flow, FlowError, FlowTable, FlowText};
 
 use super::scope::Scope;
+use super::{Error, is_supported};
 
 /// The flows in the tables that [`verify`](super::verify) reads under `config`. Diagnostics call the
 /// text `name`.
@@ -35,5 +36,10 @@ pub fn read_dump(name: &str, text: &str, config: &Config) -> Result<FlowTable, V
 
 fn read_line(line: &str, scope: &Scope) -> Result<Option<Flow>, FlowError> {
     let flow = FlowText::from_dump_line(line)?.filter(|flow| scope.has_table(flow.table()));
-    flow.map(|flow| flow.parse()).transpose()
+    match flow.map(|flow| flow.parse()).transpose()? {
+        Some(flow) if !is_supported(&flow) => {
+            Err(FlowError::Invalid(Error::Unsupported(flow.into()).to_string()))
+        }
+        flow => Ok(flow),
+    }
 }

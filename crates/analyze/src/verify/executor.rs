@@ -199,11 +199,11 @@ impl<'m> Executor<'m> {
                         actions => (actions, None),
                     };
                     let mut paths = vec![(state.clone(), (packets, flows + 1))];
-                    for &action in actions {
-                        if let Action::Resubmit(to) = action {
+                    for action in actions {
+                        if let Action::Resubmit(to) = *action {
                             let after = self.call(context, to, paths, (deeper(to), nesting + 1))?;
                             paths = Vec::from_iter(after);
-                        } else if let Action::Output(port) = action {
+                        } else if let Action::Output(port) = *action {
                             paths = self.output(port, paths);
                         } else {
                             for (state, (packets, _)) in &mut paths {
@@ -339,13 +339,13 @@ impl<'m> Executor<'m> {
     #[expect(clippy::wildcard_enum_match_arm, reason = "any other action fails the proof")]
     fn act(
         &mut self,
-        action: Action,
+        action: &Action,
         state: &mut State,
         joined: Option<Value>,
         tracking: &Tracking,
     ) -> Option<()> {
         let fields = &mut state.fields;
-        match action {
+        match *action {
             Action::Move { from, to } if from == ANY_RULE.into() => {
                 self.write(fields, to, Value::RULE)
             }
@@ -376,7 +376,7 @@ impl<'m> Executor<'m> {
             }
             Action::Mark { zone, bit } => {
                 self.set(fields, Term::masked(Field::CtMark, 1 << bit, 1 << bit));
-                return self.act(Action::Commit { zone }, state, joined, tracking);
+                return self.act(&Action::Commit { zone }, state, joined, tracking);
             }
             Action::Untrack => self.untrack(fields),
             _ => return None,

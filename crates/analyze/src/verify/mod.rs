@@ -64,7 +64,7 @@ use std::iter;
 
 use tenantflow_cluster::{Cluster, Side};
 use tenantflow_compile::Config;
-use tenantflow_compile::flow::{Flow, FlowTable};
+use tenantflow_compile::flow::{Action, Flow, FlowTable};
 use tenantflow_evaluate::Evaluator;
 
 pub use difference::{Difference, Fault};
@@ -110,6 +110,18 @@ pub enum Error {
         "a flow is in two clauses of one conjunction, or disagrees with another on their number: {0}"
     )]
     Undefined(Box<Flow>),
+    /// This flow has a timeout, or an action that is no part of policy.
+    #[error("a flow has a timeout or an action that cannot be followed: {0}")]
+    Unsupported(Box<Flow>),
+}
+
+/// A proof would hold only until a flow times out or learns, and does not reach into a group.
+fn is_supported(flow: &Flow) -> bool {
+    !flow.has_timeout()
+        && !flow
+            .actions()
+            .iter()
+            .any(|action| matches!(action, Action::Learn(_) | Action::Group(_)))
 }
 
 /// Proves that `flows` do with every connection what the evaluator says, or finds a packet with which
@@ -121,6 +133,11 @@ pub fn verify(cluster: &Cluster, config: &Config, flows: &FlowTable) -> Result<P
         table::irregular_clause(flows).filter(|flow| scope.has_table(flow.key().table()))
     {
         return Err(Error::Undefined(flow.clone().into()));
+    }
+    let unsupported =
+        flows.unordered().filter(|flow| scope.has_table(flow.key().table()) && !is_supported(flow));
+    if let Some(flow) = unsupported.min_by_key(|flow| flow.key()) {
+        return Err(Error::Unsupported(flow.clone().into()));
     }
     // Most pipelines never look at a rule's number, and then a thousand rules that deny are one path.
     // If one does look, the check is repeated, and goes on, with the numbers in place.

@@ -99,7 +99,7 @@ impl<'f> Table<'f> {
                 other => other,
             };
             let actions = flow.actions().iter().filter(|action| !is_clause && !is_idle(action));
-            let (behaviour, _) = behaviours.insert_full(actions.copied().map(anonymize).collect());
+            let (behaviour, _) = behaviours.insert_full(actions.cloned().map(anonymize).collect());
             let wanted = flow.key().matches();
             let terms = wanted.terms().iter().filter(|term| term.field != Field::ConjId);
             let terms = Vec::from_iter(terms.map(|term| (slot(term.field), term.value, term.mask)));

@@ -104,7 +104,9 @@ pub(crate) fn flows(
         for (priority, matches, owner) in ends {
             let matches = matches.and(&network);
             let actions = |mark: Option<Action>| {
-                Vec::from_iter(mark.into_iter().chain(owner).chain(track(Zone::Fixed(*zone))))
+                Vec::from_iter(
+                    mark.into_iter().chain(owner.clone()).chain(track(Zone::Fixed(*zone))),
+                )
             };
             if address.is_ipv4() {
                 flows.push(plan.flow(Table::Log, priority, matches.and(&choosing), actions(None)));
@@ -127,8 +129,8 @@ impl Layout {
     pub fn limited_zone(&self, flow: &Flow) -> Option<(u16, ZoneOwner)> {
         let matches = flow.key().matches();
         for action in flow.actions() {
-            if let (Action::Translate { zone: Zone::Fixed(zone), .. }, Some(provider)) =
-                (*action, &self.provider)
+            if let (&Action::Translate { zone: Zone::Fixed(zone), .. }, Some(provider)) =
+                (action, &self.provider)
                 && provider.has_zone(zone.into())
                 && zone > provider.zones
             {

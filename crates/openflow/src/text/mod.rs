@@ -3,11 +3,15 @@
 //! This file has the names that the printer and the parser share, so that the two cannot disagree.
 
 mod parse;
+mod parse_action;
 mod print;
 
 pub use parse::FlowText;
 
-use crate::Term;
+use crate::{GroupType, Term};
+
+const GROUP_TYPES: [(&str, GroupType); 3] =
+    [("all", GroupType::All), ("select", GroupType::Select), ("indirect", GroupType::Indirect)];
 
 /// The flags of `ct_state`, from the lowest bit up.
 const CT_STATES: [&str; 8] = ["new", "est", "rel", "rpl", "inv", "trk", "snat", "dnat"];

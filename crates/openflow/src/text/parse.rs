@@ -1,4 +1,4 @@
-//! Parses flows as this crate and `ovs-ofctl dump-flows` print them.
+//! Parses flows and groups as this crate and `ovs-ofctl` print them.
 //!
 //! It knows the other names that `ovs-ofctl` has for our fields and actions, such as `tp_dst` and
 //! `load`. Whatever it does not understand is an error and is never skipped, because a flow that
@@ -9,16 +9,17 @@ use std::str::FromStr;
 
 use tenantflow_net::address_bits;
 
-use super::{CT_STATES, FRAGMENTS};
+use super::parse_action::actions;
+use super::{CT_STATES, FRAGMENTS, GROUP_TYPES};
 use crate::{
-    Action, Family, Field, Flow, FlowError, Mac, Match, Meter, Protocol, Subfield, Term, Zone,
+    Action, Bucket, Family, Field, Flow, FlowError, Group, Mac, Match, Protocol, Subfield, Term,
 };
 
-type Parsed<T> = Result<T, String>;
+pub(super) type Parsed<T> = Result<T, String>;
 
-/// The keys before `actions=` that are no part of the match: the flow's place and cookie, and what
+/// The keys before `actions=` that are no part of the match: the flow's place, cookie and timeouts, and what
 /// a dump says of it that has no bearing on packets.
-const NOT_FIELDS: &str = "table priority cookie duration n_packets n_bytes idle_age hard_age \
+const NOT_FIELDS: &str = "table priority cookie idle_timeout hard_timeout duration n_packets n_bytes idle_age hard_age \
     importance send_flow_rem reset_counts check_overlap no_packet_counts no_byte_counts";
 
 /// The names of the reserved ports, from [`Action::IN_PORT`] up.
@@ -63,16 +64,15 @@ impl<'a> FlowText<'a> {
         self.table
     }
 
-    /// Reads the rest of the flow.
-    ///
-    /// It refuses a time-out, and any field or action that [`Flow`] lacks. It also refuses
-    /// [`Action::Translate`], [`Action::Multipath`], [`Action::Learn`] and [`Action::Controller`],
-    /// which can be printed and encoded but not parsed.
+    /// Reads the rest of the flow. It refuses any field or action that [`Flow`] lacks.
     pub fn parse(&self) -> Result<Flow, FlowError> {
         let matches = self.matches().map_err(FlowError::Invalid)?;
         let actions = actions(self.actions, &matches).map_err(FlowError::Invalid)?;
         let priority = self.number("priority", 0x8000).map_err(FlowError::Invalid)?;
         let flow = Flow::new(self.table, priority, matches, actions)?;
+        let [idle, hard] = ["idle_timeout", "hard_timeout"]
+            .map(|key| self.number(key, 0).map_err(FlowError::Invalid));
+        let flow = flow.with_idle_timeout(idle?).with_hard_timeout(hard?);
         Ok(flow.with_cookie(self.number("cookie", 0).map_err(FlowError::Invalid)?))
     }
 
@@ -105,6 +105,40 @@ impl FromStr for Flow {
     }
 }
 
+impl FromStr for Group {
+    type Err = FlowError;
+
+    fn from_str(text: &str) -> Result<Self, FlowError> {
+        let mut parts = text.split(",bucket=");
+        let head = Vec::from_iter(parts.next().into_iter().flat_map(split).map(key_and_value));
+        let unknown = || {
+            FlowError::Invalid(format!("{text:?} is no group of the type all, select or indirect"))
+        };
+        let [("group_id", id), ("type", name)] = head[..] else { return Err(unknown()) };
+        let (_, group_type) =
+            GROUP_TYPES.into_iter().find(|(known, _)| *known == name).ok_or_else(unknown)?;
+        let buckets: Parsed<Vec<_>> = parts.map(bucket).collect();
+        Self::new(
+            number(id).map_err(FlowError::Invalid)?,
+            group_type,
+            buckets.map_err(FlowError::Invalid)?,
+        )
+    }
+}
+
+fn bucket(text: &str) -> Parsed<Bucket> {
+    let (head, rest) = text
+        .split_once("actions=")
+        .ok_or_else(|| format!("the bucket {text:?} has no `actions=`"))?;
+    split(head).try_fold(Bucket::new(actions(rest, &Match::any())?), |bucket, word| {
+        match word.split_once([':', '=']) {
+            Some(("bucket_id", _)) => Ok(bucket),
+            Some(("weight", weight)) => Ok(bucket.with_weight(number(weight)?)),
+            _ => Err(format!("a bucket's {word:?} cannot be followed")),
+        }
+    })
+}
+
 impl FromStr for Field {
     type Err = FlowError;
 
@@ -133,7 +167,7 @@ impl FromStr for Subfield {
 }
 
 /// Splits at the commas outside parentheses.
-fn split(text: &str) -> impl Iterator<Item = &str> {
+pub(super) fn split(text: &str) -> impl Iterator<Item = &str> {
     let mut depth = 0_isize;
     let parts = text.split(move |character| {
         depth += isize::from(character == '(') - isize::from(character == ')');
@@ -142,28 +176,19 @@ fn split(text: &str) -> impl Iterator<Item = &str> {
     parts.map(str::trim).filter(|part| !part.is_empty())
 }
 
-fn number<T: TryFrom<u128>>(text: &str) -> Parsed<T> {
+pub(super) fn number<T: TryFrom<u128>>(text: &str) -> Parsed<T> {
     let parsed =
         text.strip_prefix("0x").map_or_else(|| text.parse(), |hex| u128::from_str_radix(hex, 16));
     let fitting = parsed.ok().and_then(|wide| wide.try_into().ok());
     fitting.ok_or_else(|| format!("{text:?} is not a number that fits there"))
 }
 
-/// A number whose bytes are written as `00.00.00.64`.
-fn dotted(text: &str) -> Parsed<u32> {
-    number(&format!("0x{}", text.replace('.', "")))
-}
-
 /// A word with no `=` has an empty value.
-fn key_and_value(word: &str) -> (&str, &str) {
+pub(super) fn key_and_value(word: &str) -> (&str, &str) {
     word.split_once('=').unwrap_or((word, ""))
 }
 
-fn zone(text: &str, matches: &Match) -> Parsed<Zone> {
-    number(text).map(Zone::Fixed).or_else(|_| subfield(text, matches).map(Zone::Field))
-}
-
-fn port(text: &str) -> Parsed<u16> {
+pub(super) fn port(text: &str) -> Parsed<u16> {
     let reserved = RESERVED_PORTS.iter().position(|name| name.eq_ignore_ascii_case(text));
     let port = reserved.map(|index| Action::IN_PORT + index as u16).or(number(text).ok());
     port.ok_or_else(|| format!("{text:?} is not a port's number; dump with --no-names"))
@@ -183,7 +208,7 @@ fn protocol(word: &str) -> Parsed<Match> {
 }
 
 /// A field by any of its names. What `tp_dst` or `icmp_type` means depends on the match so far.
-fn field(name: &str, matches: &Match) -> Parsed<Field> {
+pub(super) fn field(name: &str, matches: &Match) -> Parsed<Field> {
     let bare = ["NXM_NX_", "NXM_OF_", "OXM_OF_"].iter().find_map(|class| name.strip_prefix(class));
     let plain = bare.unwrap_or(name).to_ascii_lowercase();
     let ip_proto = matches.term(Field::IpProto).and_then(|term| u8::try_from(term.value).ok());
@@ -199,7 +224,7 @@ fn field(name: &str, matches: &Match) -> Parsed<Field> {
     usual.parse().map_err(|_| format!("the field {name:?} cannot be followed"))
 }
 
-fn term(field: Field, text: &str) -> Parsed<Term> {
+pub(super) fn term(field: Field, text: &str) -> Parsed<Term> {
     let scalar = |text: &str| match (text.parse::<IpAddr>(), text.parse::<Mac>()) {
         (Ok(address), _) => Ok(address_bits(address)),
         (_, Ok(mac)) => Ok(Term::mac(Field::EthSrc, mac).value),
@@ -239,164 +264,16 @@ fn flags(text: &str, names: &[&str]) -> Parsed<(u128, u128)> {
     })
 }
 
-fn subfield(text: &str, matches: &Match) -> Parsed<Subfield> {
+pub(super) fn subfield(text: &str, matches: &Match) -> Parsed<Subfield> {
     let (name, range) = text.split_at(text.find('[').unwrap_or(text.len()));
     format!("{}{range}", field(name, matches)?)
         .parse()
         .map_err(|error: FlowError| error.to_string())
 }
 
-fn actions(text: &str, matches: &Match) -> Parsed<Vec<Action>> {
-    let mut words = split(text);
-    let mut actions = Vec::new();
-    while let Some(word) = words.next() {
-        if let Some(id) = word.strip_prefix("meter:") {
-            let note = words.next().and_then(|note| note.strip_prefix("note:"));
-            let rate = note.and_then(|bytes| bytes.strip_suffix(".00.00"));
-            let rate = rate.ok_or_else(|| format!("{word:?} has no note of its rate after it"))?;
-            let rate = dotted(rate)?;
-            actions.push(Action::Meter(Meter::new(number(id)?, rate)));
-        } else if word != "drop" && !word.starts_with("note:") {
-            actions.push(action(word, matches)?);
-        }
-    }
-    Ok(actions)
-}
-
-/// A commit with an `exec(...)` that sets one bit of `ct_mark`, or copies into `ct_label`.
-fn commit_with(text: &str, zone: Zone, matches: &Match) -> Option<Action> {
-    let nested =
-        text.strip_prefix("exec(")?.strip_suffix(')').filter(|inner| !inner.contains('('))?;
-    Action::commit_with(zone, action(nested, matches).ok()?)
-}
-
-fn action(text: &str, matches: &Match) -> Parsed<Action> {
-    let unknown = || format!("the action {text:?} cannot be followed");
-    let (name, rest) = text.split_once([':', '(']).unwrap_or((text, ""));
-    let arguments = rest.strip_suffix(')').unwrap_or(rest);
-    let arrow = || rest.split_once("->").ok_or_else(unknown);
-    let options = Vec::from_iter(split(arguments).map(key_and_value));
-    let option = |key| options.iter().find(|(name, _)| *name == key).map(|&(_, value)| value);
-    Ok(match name {
-        "output" => Action::Output(port(rest)?),
-        "resubmit" => Action::Resubmit(number(arguments.strip_prefix(',').ok_or_else(unknown)?)?),
-        "goto_table" => Action::Resubmit(number(rest)?),
-        "set_field" => Action::SetField(term(field(arrow()?.1, matches)?, arrow()?.0)?),
-        "load" => Action::set(subfield(arrow()?.1, matches)?, number(arrow()?.0)?),
-        "mod_dl_src" | "mod_dl_dst" | "mod_nw_src" | "mod_nw_dst" | "mod_tp_src" | "mod_tp_dst" => {
-            Action::SetField(term(field(&name[4..], matches)?, rest)?)
-        }
-        "move" => Action::Move {
-            from: subfield(arrow()?.0, matches)?,
-            to: subfield(arrow()?.1, matches)?,
-        },
-        "push" => Action::Push(subfield(rest, matches)?),
-        "pop" => Action::Pop(subfield(rest, matches)?),
-        "ct_clear" => Action::Untrack,
-        "ct" => {
-            let is_other = |(name, _): &&(&str, &str)| !["commit", "table", "zone"].contains(name);
-            let exec = match Vec::from_iter(options.iter().filter(is_other))[..] {
-                [] => None,
-                [&(exec, "")] => Some(exec),
-                _ => return Err(unknown()),
-            };
-            let zone = zone(option("zone").unwrap_or("0"), matches)?;
-            match (option("commit"), option("table"), exec) {
-                (Some(_), None, None) => Action::Commit { zone },
-                (Some(_), None, Some(exec)) => {
-                    commit_with(exec, zone, matches).ok_or_else(unknown)?
-                }
-                (None, Some(table), None) => Action::Track { zone, table: number(table)? },
-                _ => return Err(unknown()),
-            }
-        }
-        "conjunction" => {
-            let parts = Vec::from_iter(arguments.split([',', '/']));
-            let [id, clause, clauses] = parts[..] else { return Err(unknown()) };
-            let (id, clause, clauses) = (number(id)?, number(clause)?, number(clauses)?);
-            Action::Conjunction { id, clause, clauses }
-        }
-        "controller"
-            if option("id").map(number) == Some(Ok(Action::LOG_CONTROLLER))
-                && option("pause").is_none() =>
-        {
-            let (rate, id) = option("userdata").zip(option("meter_id")).ok_or_else(unknown)?;
-            Action::Log(Meter::new(number(id)?, dotted(rate)?))
-        }
-        _ => Action::Output(port(text).map_err(|_| unknown())?),
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Learn, Nat, Register};
-
-    /// The parser matches names, so the compiler cannot tell it of a new action. This match can:
-    /// decide here whether the action is parsed, and add a sample of it below.
-    fn is_parsed(action: Action) -> bool {
-        match action {
-            Action::Output(_)
-            | Action::Resubmit(_)
-            | Action::SetField(_)
-            | Action::Move { .. }
-            | Action::Push(_)
-            | Action::Pop(_)
-            | Action::Track { .. }
-            | Action::Commit { .. }
-            | Action::Mark { .. }
-            | Action::Label { .. }
-            | Action::Untrack
-            | Action::Conjunction { .. }
-            | Action::Log(_)
-            | Action::Meter(_) => true,
-            Action::Translate { .. }
-            | Action::Multipath { .. }
-            | Action::Learn(_)
-            | Action::Controller(_) => false,
-        }
-    }
-
-    #[test]
-    fn each_action_is_parsed_as_it_was_printed_or_is_refused() {
-        let [from, to, label] =
-            ["reg1[0..15]", "reg2[4..19]", "ct_label[100..115]"].map(|text| text.parse().unwrap());
-        let zone = Zone::Field(from);
-        let learn = Learn {
-            table: 9,
-            cookie: 1,
-            limit: 5,
-            hard_timeout: 60,
-            family: Family::V4,
-            matches: [None; 7],
-            load: Register::ALL[2],
-        };
-        for action in [
-            Action::Output(Action::IN_PORT),
-            Action::Resubmit(3),
-            Action::set(to, 5),
-            Action::Move { from, to },
-            Action::Push(from),
-            Action::Pop(to),
-            Action::Track { zone, table: 3 },
-            Action::Commit { zone: Zone::Fixed(7) },
-            Action::Mark { zone, bit: 31 },
-            Action::Label { zone, from, to: label },
-            Action::Untrack,
-            Action::Conjunction { id: 9, clause: 1, clauses: 2 },
-            Action::Log(Meter::new(1, 70_000)),
-            Action::Meter(Meter::new(1, 70_000)),
-            Action::Translate { zone, table: 3, nat: Nat::Known },
-            Action::Translate { zone, table: 3, nat: Nat::Commit },
-            Action::Multipath { choices: 4, to },
-            Action::Learn(learn),
-            Action::Controller(5),
-        ] {
-            let flow = Flow::new(1, 2, Match::ip(Family::V4), [action]).unwrap().with_cookie(7);
-            let parsed = flow.to_string().parse::<Flow>();
-            assert_eq!(parsed.ok(), is_parsed(action).then_some(flow), "{action}");
-        }
-    }
 
     #[test]
     fn a_dump_has_lines_without_flows_and_flows_that_need_not_be_read() {

@@ -6,18 +6,86 @@
 use std::fmt;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use super::{CT_STATES, fragment_name};
+use super::{CT_STATES, GROUP_TYPES, fragment_name};
 use crate::field::Format;
 use crate::{Action, Field, Flow, FlowKey, Learn, Mac, Meter, Nat, Register, Subfield, Term, Zone};
+use crate::{Group, GroupType, LearnSource, LearnSpec, TunnelOption};
 
 impl fmt::Display for Flow {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "cookie={:#x},{},actions=", self.cookie(), self.key)?;
-        let Some((first, rest)) = self.actions().split_first() else {
-            return f.write_str("drop");
-        };
-        first.fmt(f)?;
-        rest.iter().try_for_each(|action| write!(f, ",{action}"))
+        write!(f, "cookie={:#x},", self.cookie())?;
+        write_timeouts(f, [self.idle_timeout(), self.hard_timeout()])?;
+        write!(f, "{},", self.key)?;
+        write_actions(f, self.actions())
+    }
+}
+
+fn write_timeouts(f: &mut fmt::Formatter<'_>, seconds: [u16; 2]) -> fmt::Result {
+    let mut timeouts =
+        ["idle", "hard"].into_iter().zip(seconds).filter(|&(_, seconds)| seconds != 0);
+    timeouts.try_for_each(|(name, seconds)| write!(f, "{name}_timeout={seconds},"))
+}
+
+fn write_actions(f: &mut fmt::Formatter<'_>, actions: &[Action]) -> fmt::Result {
+    let Some((first, rest)) = actions.split_first() else { return f.write_str("actions=drop") };
+    write!(f, "actions={first}")?;
+    rest.iter().try_for_each(|action| write!(f, ",{action}"))
+}
+
+impl fmt::Display for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = GROUP_TYPES
+            .iter()
+            .find(|(_, known)| *known == self.group_type())
+            .map_or("?", |(name, _)| name);
+        write!(f, "group_id={},type={name}", self.id())?;
+        self.buckets().iter().try_for_each(|bucket| {
+            f.write_str(",bucket=")?;
+            if self.group_type() == GroupType::Select {
+                write!(f, "weight:{},", bucket.weight)?;
+            }
+            write_actions(f, &bucket.actions)
+        })
+    }
+}
+
+impl fmt::Display for TunnelOption {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { index, class, option_type } = self;
+        write!(f, "{{class={class:#x},type={option_type:#x},len=4}}->tun_metadata{index}")
+    }
+}
+
+impl fmt::Display for Learn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut parts = vec![format!("table={}", self.table)];
+        let numbers = [
+            ("idle_timeout", self.idle_timeout.into()),
+            ("hard_timeout", self.hard_timeout.into()),
+            ("limit", self.limit),
+        ];
+        parts.extend(
+            numbers
+                .iter()
+                .filter(|(_, number)| *number != 0)
+                .map(|(name, number)| format!("{name}={number}")),
+        );
+        parts.extend(
+            (self.priority != Self::PRIORITY).then(|| format!("priority={}", self.priority)),
+        );
+        parts.extend((self.cookie != 0).then(|| format!("cookie={:#x}", self.cookie)));
+        parts.extend(self.delete_learned.then(|| "delete_learned".to_owned()));
+        parts.extend(self.specs.iter().map(|&spec| match spec {
+            LearnSpec::Match(to, LearnSource::Field(from)) => format!("{to}={from}"),
+            LearnSpec::Match(to, LearnSource::Value(number)) if to == to.field().into() => {
+                format!("{}={}", to.field(), value(Term::new(to, number)))
+            }
+            LearnSpec::Match(to, LearnSource::Value(number)) => format!("{to}={number:#x}"),
+            LearnSpec::Load(to, LearnSource::Field(from)) => format!("load:{from}->{to}"),
+            LearnSpec::Load(to, LearnSource::Value(number)) => format!("load:{number:#x}->{to}"),
+            LearnSpec::Output(port) => format!("output:{port}"),
+        }));
+        write!(f, "learn({})", parts.join(","))
     }
 }
 
@@ -154,12 +222,9 @@ impl fmt::Display for Action {
             Self::Multipath { choices, to } => {
                 write!(f, "multipath(symmetric_l3l4+udp,0,hrw,{choices},0,{to})")
             }
-            Self::Learn(learn @ Learn { table, cookie, limit, hard_timeout, load, .. }) => {
-                write!(f, "learn(table={table},hard_timeout={hard_timeout},cookie={cookie:#x},")?;
-                write!(f, "limit={limit},eth_type={:#x},", Field::eth_type(learn.family))?;
-                learn.matches.iter().flatten().try_for_each(|field| write!(f, "{field}[],"))?;
-                write!(f, "load:{load}[]->{load}[])")
-            }
+            Self::Learn(ref learn) => learn.fmt(f),
+            Self::DecTtl => f.write_str("dec_ttl"),
+            Self::Group(id) => write!(f, "group:{id}"),
             Self::Untrack => f.write_str("ct_clear"),
             Self::Controller(id) => write!(f, "controller(id={id})"),
             Self::Conjunction { id, clause, clauses } => {

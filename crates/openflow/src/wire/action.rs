@@ -10,6 +10,8 @@ use super::{NICIRA, conntrack, learn, oxm};
 use crate::{Action, Field, Meter, Subfield, Term};
 
 const OUTPUT: u16 = 0;
+const GROUP: u16 = 22;
+const DEC_TTL: u16 = 24;
 const SET_FIELD: u16 = 25;
 const COPY_FIELD: u16 = 28;
 const METER: u16 = 29;
@@ -40,13 +42,13 @@ const RESERVED: u16 = 0xff00;
 pub(super) const NORMAL: u16 = 0xfffa;
 
 pub(super) fn put_all(out: &mut Vec<u8>, actions: &[Action]) {
-    for &action in actions {
+    for action in actions {
         put(out, action);
     }
 }
 
-fn put(out: &mut Vec<u8>, action: Action) {
-    match action {
+fn put(out: &mut Vec<u8>, action: &Action) {
+    match *action {
         Action::Output(port) => put_padded(out, OUTPUT, |out| {
             out.put_u32(u32::from(port) | if port < RESERVED { 0 } else { 0xffff_0000 });
             out.put_u64(0);
@@ -82,7 +84,9 @@ fn put(out: &mut Vec<u8>, action: Action) {
             );
             out.put_u32(oxm::header(to.field()));
         }),
-        Action::Learn(flow) => put_nicira(out, learn::SUBTYPE, |out| learn::put(out, flow)),
+        Action::Learn(ref flow) => learn::put(out, flow),
+        Action::DecTtl => put_padded(out, DEC_TTL, |_| {}),
+        Action::Group(id) => put_padded(out, GROUP, |out| out.put_u32(id)),
         Action::Untrack => put_nicira(out, CT_CLEAR, |_| {}),
         Action::Controller(id) => put_nicira(out, PLAIN_CONTROLLER, |out| {
             put_u16s(out, &[u16::MAX, id]);
@@ -163,6 +167,8 @@ pub(super) fn decode_one(kind: u16, mut body: &[u8]) -> Result<Option<Action>> {
             let fits = port < RESERVED.into() || port >= 0xffff_0000 | u32::from(RESERVED);
             fits.then_some(Action::Output(port as u16))
         }
+        DEC_TTL => Some(Action::DecTtl),
+        GROUP => Some(Action::Group(body.try_get_u32()?)),
         SET_FIELD => oxm::take_term(&mut body)?.map(Action::SetField),
         COPY_FIELD => {
             let (bits, from, to) = (body.try_get_u16()?, body.try_get_u16()?, body.try_get_u16()?);
@@ -192,7 +198,7 @@ fn decode_nicira(subtype: u16, mut body: &[u8]) -> Result<Option<Action>> {
             Some(Action::Conjunction { id: body.try_get_u32()?, clause, clauses })
         }
         conntrack::SUBTYPE => conntrack::decode(body)?,
-        learn::SUBTYPE => learn::decode(body)?.map(Action::Learn),
+        learn::UNLIMITED | learn::LIMITED => learn::decode(subtype, body)?.map(Action::from),
         MULTIPATH => {
             let mut numbers = [0; 9];
             for number in &mut numbers {
@@ -230,6 +236,6 @@ fn decode_log(mut body: &[u8]) -> Result<Option<Action>> {
     Ok(id.zip(rate).filter(|_| ours).map(|(id, rate)| Action::Log(Meter::new(id, rate))))
 }
 
-fn subfield(header: u32, offset: u16, bits: u16) -> Option<Subfield> {
+pub(super) fn subfield(header: u32, offset: u16, bits: u16) -> Option<Subfield> {
     Subfield::new(oxm::field(header)?, offset.try_into().ok()?, bits.try_into().ok()?).ok()
 }

@@ -22,7 +22,7 @@ pub struct ErrorCode {
 const EXPERIMENTER: u16 = 0xffff;
 
 /// Each type of error, its prefix, and its codes from 0 up.
-const STANDARD: [(u16, &str, &str); 9] = [
+const STANDARD: [(u16, &str, &str); 10] = [
     (0, "OFPHFC", "INCOMPATIBLE EPERM"),
     (
         1,
@@ -49,6 +49,7 @@ const STANDARD: [(u16, &str, &str); 9] = [
         "OFPFMFC",
         "UNKNOWN TABLE_FULL BAD_TABLE_ID OVERLAP EPERM BAD_TIMEOUT BAD_COMMAND BAD_FLAGS",
     ),
+    (6, "OFPGMFC", "GROUP_EXISTS INVALID_GROUP WEIGHT_UNSUPPORTED OUT_OF_GROUPS OUT_OF_BUCKETS"),
     (
         12,
         "OFPMMFC",

@@ -35,7 +35,7 @@ pub struct Entry {
 #[derive(Debug, Clone)]
 enum Content {
     Whole(Flow),
-    /// It has other actions, or a time-out.
+    /// It has other actions.
     Key(FlowKey),
     /// Its match has other fields too.
     Part(Match),
@@ -46,7 +46,8 @@ impl Entry {
     pub(super) fn decode(mut input: &[u8]) -> Result<Self> {
         take(&mut input, 2)?;
         let (table, _) = (input.try_get_u8()?, input.try_get_u8()?);
-        let (priority, timeouts) = (input.try_get_u16()?, input.try_get_u32()?);
+        let (priority, idle, hard) =
+            (input.try_get_u16()?, input.try_get_u16()?, input.try_get_u16()?);
         let (_flags, importance) = (input.try_get_u16()?, input.try_get_u16()?);
         let cookie = input.try_get_u64()?;
         let fields = oxm::take_match(&mut input)?;
@@ -63,12 +64,14 @@ impl Entry {
             }
         }
 
-        let actions = instructions(input)?.filter(|_| timeouts == 0 && importance == 0);
+        let actions = instructions(input)?.filter(|_| importance == 0);
         let flow = |actions: Vec<Action>| {
             let flow = Flow::new(table, priority, fields.known.clone(), actions);
             flow.ok().filter(|_| fields.complete)
         };
-        let whole = actions.and_then(flow).map(|flow| Content::Whole(flow.with_cookie(cookie)));
+        let whole =
+            actions.and_then(flow).map(|flow| flow.with_idle_timeout(idle).with_hard_timeout(hard));
+        let whole = whole.map(|flow| Content::Whole(flow.with_cookie(cookie)));
         let content = whole.or_else(|| flow(Vec::new()).map(|bare| Content::Key(bare.key)));
         let content = content.unwrap_or(Content::Part(fields.known));
         Ok(Self { table, priority, cookie, packets, bytes, content })

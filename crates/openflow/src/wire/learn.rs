@@ -1,76 +1,107 @@
-//! Encodes and decodes the `learn` action, in the form that has a limit.
-//!
-//! The decoder reads only the parts that a [`Learn`] has, encodes the result, and compares the
-//! bytes. So it accepts exactly what the encoder writes.
+//! Encodes and decodes the `learn` action, which has one subtype without a limit and another with one.
 
 use bytes::{Buf, BufMut};
 
+use super::action::{put_nicira, subfield};
 use super::oxm;
 use super::tlv::{Result, put_u16s, put_u32s, take};
-use crate::{Family, Field, Learn};
+use crate::{Learn, LearnSource, LearnSpec, Subfield};
 
-pub(super) const SUBTYPE: u16 = 45;
+pub(super) const UNLIMITED: u16 = 16;
+pub(super) const LIMITED: u16 = 45;
 
-/// The priority of a flow for which `ovs-ofctl` is given none.
-const PRIORITY: u16 = 0x8000;
+const DELETE_LEARNED: u16 = 2;
 
-// What a specification does, beside its width in the low bits. With neither, it matches a field.
-const IMMEDIATE: u16 = 1 << 13;
+// The parts of a specification's header.
+const WIDTH: u16 = 0x3ff;
+const KIND: u16 = 3 << 11;
+const MATCH: u16 = 0;
 const LOAD: u16 = 1 << 11;
+const OUTPUT: u16 = 2 << 11;
+const IMMEDIATE: u16 = 1 << 13;
 
-pub(super) fn put(out: &mut Vec<u8>, learn: Learn) {
-    // No idle timeout.
-    put_u16s(out, &[0, learn.hard_timeout, PRIORITY]);
-    out.put_u64(learn.cookie);
-    // No flags, and no timeouts after a FIN.
-    out.put_slice(&[0, 0, learn.table, 0, 0, 0, 0, 0]);
-    // No field takes the result.
-    put_u32s(out, &[learn.limit, 0]);
+pub(super) fn put(out: &mut Vec<u8>, learn: &Learn) {
+    put_nicira(out, if learn.limit == 0 { UNLIMITED } else { LIMITED }, |out| {
+        put_u16s(out, &[learn.idle_timeout, learn.hard_timeout, learn.priority]);
+        out.put_u64(learn.cookie);
+        out.put_u16(if learn.delete_learned { DELETE_LEARNED } else { 0 });
+        // No timeouts after a FIN.
+        out.put_slice(&[learn.table, 0, 0, 0, 0, 0]);
+        if learn.limit != 0 {
+            // No field takes the result.
+            put_u32s(out, &[learn.limit, 0]);
+        }
+        for &spec in &learn.specs {
+            match spec {
+                LearnSpec::Match(to, from) => put_spec(out, MATCH, to, from),
+                LearnSpec::Load(to, from) => put_spec(out, LOAD, to, from),
+                LearnSpec::Output(port) => {
+                    out.put_u16(OUTPUT | u16::from(port.bits()));
+                    put_subfield(out, port);
+                }
+            }
+        }
+    });
+}
 
-    put_u16s(out, &[IMMEDIATE | 16, Field::eth_type(learn.family) as u16]);
-    put_field(out, Field::EthType);
-    let matches = learn.matches.into_iter().flatten().map(|field| (0, field));
-    for (kind, field) in matches.chain([(LOAD, learn.load.into())]) {
-        out.put_u16(kind | u16::from(field.bits()));
-        put_field(out, field);
-        put_field(out, field);
+fn put_spec(out: &mut Vec<u8>, kind: u16, to: Subfield, from: LearnSource) {
+    let header = kind | u16::from(to.bits());
+    match from {
+        LearnSource::Field(from) => {
+            out.put_u16(header);
+            put_subfield(out, from);
+        }
+        LearnSource::Value(value) => {
+            out.put_u16(header | IMMEDIATE);
+            out.put_slice(&value.to_be_bytes()[16 - value_bytes(to.bits().into())..]);
+        }
     }
+    put_subfield(out, to);
 }
 
-fn put_field(out: &mut Vec<u8>, field: Field) {
-    out.put_u32(oxm::header(field));
-    // The offset.
-    out.put_u16(0);
+fn value_bytes(bits: u16) -> usize {
+    2 * usize::from(bits.div_ceil(16))
 }
 
-/// `None` if it is not as [`put`] writes it.
-pub(super) fn decode(body: &[u8]) -> Result<Option<Learn>> {
-    let mut rest = body;
-    let (_idle, hard_timeout) = (rest.try_get_u16()?, rest.try_get_u16()?);
-    let (_priority, cookie) = (rest.try_get_u16()?, rest.try_get_u64()?);
-    let (table, limit) = (take(&mut rest, 8)?[2], rest.try_get_u32()?);
-    take(&mut rest, 4)?;
-    // Each specification of ours has the field that it reads after its first two bytes.
-    let Some(([_, _, high, low, ..], specifications)) = rest.split_first_chunk::<10>() else {
+fn put_subfield(out: &mut Vec<u8>, subfield: Subfield) {
+    out.put_u32(oxm::header(subfield.field()));
+    out.put_u16(subfield.offset().into());
+}
+
+/// `None` if it has anything that a [`Learn`] lacks.
+pub(super) fn decode(subtype: u16, mut body: &[u8]) -> Result<Option<Learn>> {
+    let mut learn = Learn::new(0, []);
+    (learn.idle_timeout, learn.hard_timeout) = (body.try_get_u16()?, body.try_get_u16()?);
+    (learn.priority, learn.cookie) = (body.try_get_u16()?, body.try_get_u64()?);
+    let flags = body.try_get_u16()?;
+    (learn.delete_learned, learn.table) = (flags == DELETE_LEARNED, take(&mut body, 2)?[0]);
+    if flags & !DELETE_LEARNED != 0 || body.try_get_u32()? != 0 {
         return Ok(None);
-    };
-    let is_ipv4 = u128::from(u16::from_be_bytes([*high, *low])) == Field::IPV4;
-    let read = |bytes: &[u8]| oxm::field((&bytes[2..]).get_u32());
-    let mut fields = Vec::from_iter(specifications.chunks_exact(14).map(read));
-    let Some(Some(Field::Reg(load))) = fields.pop() else { return Ok(None) };
-    let learn = Learn {
-        table,
-        cookie,
-        limit,
-        hard_timeout,
-        family: if is_ipv4 { Family::V4 } else { Family::V6 },
-        matches: std::array::from_fn(|at| fields.get(at).copied().flatten()),
-        load,
-    };
+    }
+    if subtype == LIMITED {
+        learn.limit = body.try_get_u32()?;
+        take(&mut body, 4)?;
+    }
+    // What follows a header of zeros is padding.
+    while let Ok(header @ 1..) = body.try_get_u16() {
+        let Some(spec) = take_spec(header, &mut body)? else { return Ok(None) };
+        learn.specs.push(spec);
+    }
+    Ok(Some(learn))
+}
 
-    // Writing it again checks all that was skipped.
-    let mut written = Vec::new();
-    put(&mut written, learn);
-    let padding = body.strip_prefix(&written[..]);
-    Ok(padding.is_some_and(|padding| padding.iter().all(|&byte| byte == 0)).then_some(learn))
+fn take_spec(header: u16, body: &mut &[u8]) -> Result<Option<LearnSpec>> {
+    let bits = header & WIDTH;
+    let take_subfield =
+        |body: &mut &[u8]| Result::Ok(subfield(body.try_get_u32()?, body.try_get_u16()?, bits));
+    let from = match header & IMMEDIATE {
+        0 => take_subfield(body)?.map(LearnSource::Field),
+        _ => Some(LearnSource::Value(oxm::number(take(body, value_bytes(bits))?))),
+    };
+    Ok(match (header & KIND, from) {
+        (MATCH, Some(from)) => take_subfield(body)?.map(|to| LearnSpec::Match(to, from)),
+        (LOAD, Some(from)) => take_subfield(body)?.map(|to| LearnSpec::Load(to, from)),
+        (OUTPUT, Some(LearnSource::Field(port))) => Some(LearnSpec::Output(port)),
+        _ => None,
+    })
 }

@@ -10,6 +10,7 @@ mod action;
 mod code;
 mod conntrack;
 mod entry;
+mod group;
 mod learn;
 mod oxm;
 mod reply;
@@ -40,6 +41,7 @@ mod kind {
     pub const SET_CONFIG: u8 = 9;
     pub const PACKET_OUT: u8 = 13;
     pub const FLOW_MOD: u8 = 14;
+    pub const GROUP_MOD: u8 = 15;
     pub const MULTIPART_REQUEST: u8 = 18;
     pub const MULTIPART_REPLY: u8 = 19;
     pub const BARRIER_REQUEST: u8 = 20;
@@ -53,6 +55,7 @@ mod kind {
 mod multipart {
     pub const DESCRIPTION: u16 = 0;
     pub const FLOWS: u16 = 1;
+    pub const GROUPS: u16 = 7;
     pub const METERS: u16 = 10;
     pub const FLOW_MONITOR: u16 = 16;
 }

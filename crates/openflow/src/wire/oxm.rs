@@ -60,6 +60,10 @@ pub(super) fn put_match(out: &mut Vec<u8>, matches: &Match) {
     });
 }
 
+pub(super) fn number(bytes: &[u8]) -> u128 {
+    bytes.iter().fold(0, |sum, &byte| sum << 8 | u128::from(byte))
+}
+
 /// One entry as it is on the wire. A value that is too wide for any field of ours has no width.
 struct Raw {
     code: Code,
@@ -74,15 +78,17 @@ impl Raw {
         let payload = tlv::take(input, (header & 0xff) as usize)?;
         let masked = header & 0x100 != 0;
         let (value, mask) = payload.split_at(payload.len() >> u8::from(masked));
-        let number = |bytes: &[u8]| bytes.iter().fold(0, |sum, &byte| sum << 8 | u128::from(byte));
         let width = Some(value.len()).filter(|&width| !masked || width == mask.len());
         let mask = if masked { number(mask) } else { u128::MAX };
         Ok(Self { code: header >> 9, width, value: number(value), mask })
     }
 
     fn term(&self) -> Option<Term> {
-        let field = by_code(self.code).filter(|&field| Some(bytes(field)) == self.width)?;
-        Some(Term::masked(field, self.value, self.mask & field.full_mask()))
+        let (field, width) = by_code(self.code).zip(self.width)?;
+        // A switch leaves out the leading zeros of a tunnel option.
+        let fits =
+            width == bytes(field) || width < bytes(field) && Field::TUN_METADATA.contains(&field);
+        fits.then(|| Term::masked(field, self.value, self.mask & field.full_mask()))
     }
 
     /// As terms of a match, in which a switch translates some of our fields into standard ones.

@@ -6,13 +6,16 @@
 use bytes::Buf;
 
 use super::tlv::{DecodeError, Result, items, take, take_tlv};
-use super::{DROP_BAND, Entry, ErrorCode, METER_FLAGS, NICIRA, VERSION, kind, multipart, oxm};
-use crate::{Match, Meter};
+use super::{
+    DROP_BAND, Entry, ErrorCode, METER_FLAGS, NICIRA, VERSION, group, kind, multipart, oxm,
+};
+use crate::{Group, Match, Meter, TunnelOption};
 
 const HEADER: usize = 8;
 /// `NXT_PACKET_IN2`, and the property that it has first.
 const PACKET_IN: (u32, u32) = (NICIRA, 30);
 const PACKET: u16 = 0;
+const TLV_TABLE_REPLY: (u32, u32) = (NICIRA, 26);
 
 /// Splits off one message, or returns `None` until it is complete.
 pub fn split(input: &[u8]) -> Result<Option<(&[u8], &[u8])>> {
@@ -63,6 +66,10 @@ pub enum Reply {
     Flows(Vec<Entry>),
     /// Some of its meters: each id, with its [`Meter`] if it is of that form.
     Meters(Vec<(u32, Option<Meter>)>),
+    /// Some of its groups: each id, with its [`Group`] if it is of that form.
+    Groups(Vec<(u32, Option<Group>)>),
+    /// The Geneve options that its fields hold, each with its length in bytes.
+    TunnelOptions(Vec<(TunnelOption, u8)>),
     /// What the flow monitor has seen.
     Changes(Vec<FlowChange>),
     /// A flow sent us a packet.
@@ -78,6 +85,8 @@ pub enum FlowChange {
     Own,
     /// Another connection added, changed or deleted a flow with this table and cookie.
     Flow(u8, u64),
+    /// A flow has timed out.
+    Expired,
     /// There were too many changes to report.
     Unknown,
 }
@@ -109,9 +118,11 @@ impl Message {
             kind::GET_CONFIG_REPLY => Reply::Configuration(input.try_get_u16()?),
             kind::MULTIPART_REPLY => multipart(input)?,
             _ if HEADER + input.len() > u16::MAX.into() => Reply::Other,
-            kind::EXPERIMENTER if (input.try_get_u32()?, input.try_get_u32()?) == PACKET_IN => {
-                Reply::PacketIn(PacketIn::decode(input)?)
-            }
+            kind::EXPERIMENTER => match (input.try_get_u32()?, input.try_get_u32()?) {
+                PACKET_IN => Reply::PacketIn(PacketIn::decode(input)?),
+                TLV_TABLE_REPLY => Reply::TunnelOptions(tunnel_options(input)?),
+                _ => Reply::Other,
+            },
             _ => Reply::Other,
         };
         Ok(Self { xid, reply })
@@ -139,10 +150,20 @@ fn multipart(mut body: &[u8]) -> Result<Reply> {
             Reply::Description(String::from_utf8_lossy(text.unwrap_or_default()).into_owned())
         }
         multipart::FLOWS => Reply::Flows(items(body, Entry::decode)?),
+        multipart::GROUPS => Reply::Groups(items(body, group::decode)?),
         multipart::METERS => Reply::Meters(items(body, meter)?),
         multipart::FLOW_MONITOR => Reply::Changes(items(body, FlowChange::decode)?),
         _ => Reply::Other,
     })
+}
+
+fn tunnel_options(mut input: &[u8]) -> Result<Vec<(TunnelOption, u8)>> {
+    // The switch's limits come first.
+    take(&mut input, 16)?;
+    let option = |&[high, low, option_type, length, _, index, ..]: &[u8; 8]| {
+        (TunnelOption { index, class: u16::from_be_bytes([high, low]), option_type }, length)
+    };
+    Ok(input.as_chunks().0.iter().map(option).collect())
 }
 
 fn meter(mut input: &[u8]) -> Result<(u32, Option<Meter>)> {
@@ -160,10 +181,15 @@ impl FlowChange {
     fn decode(mut input: &[u8]) -> Result<Self> {
         Ok(match input.try_get_u16()? {
             // Initial, added, removed and modified.
-            0..=3 => {
-                let table = input.try_get_u8()?;
-                take(&mut input, 11)?;
-                Self::Flow(table, input.try_get_u64()?)
+            event @ 0..=3 => {
+                let (table, reason) = (input.try_get_u8()?, input.try_get_u8()?);
+                take(&mut input, 10)?;
+                // The first two reasons for a removal are the idle and the hard timeout.
+                if event == 2 && reason <= 1 {
+                    Self::Expired
+                } else {
+                    Self::Flow(table, input.try_get_u64()?)
+                }
             }
             4 => Self::Own,
             _ => Self::Unknown,

@@ -7,17 +7,18 @@ use bytes::BufMut;
 
 use super::tlv::{put_header, put_padded, put_tlv, put_u16s, put_u32s, set_length};
 use super::{APPLY_ACTIONS, DROP_BAND, METER_FLAGS, NICIRA, VERSION};
-use super::{action, kind, multipart, oxm};
-use crate::{Action, Flow, FlowKey, Match, Meter};
+use super::{action, group, kind, multipart, oxm};
+use crate::{Action, Flow, FlowKey, Group, Match, Meter, TunnelOption};
 
 const ALL_TABLES: u8 = 0xff;
+const ALL_GROUPS: u32 = 0xffff_fffc;
 /// For a port, a group, a buffer or a meter.
 const ANY: u32 = u32::MAX;
 /// We have one bundle open at a time.
 const BUNDLE_ID: u32 = 1;
 const ATOMIC_AND_ORDERED: u16 = 3;
 
-/// A change to one flow.
+/// A change to one flow or group.
 #[derive(Debug, Clone, Copy)]
 pub enum FlowMod<'a> {
     /// Adds the flow. If it replaces one, it takes over its counts.
@@ -26,6 +27,10 @@ pub enum FlowMod<'a> {
     Delete(&'a FlowKey, (u64, u64)),
     /// Deletes all flows of this table that have this cookie.
     DeleteAll(u8, u64),
+    /// Adds the group, or replaces the one with its id.
+    AddGroup(&'a Group),
+    /// Deletes the group with this id, and every flow that runs it.
+    DeleteGroup(u32),
 }
 
 /// A step in the life of a bundle, which makes its changes in order, and all or none of them.
@@ -62,6 +67,12 @@ pub enum Request<'a> {
     Flows(Option<u8>),
     /// Asks to be told of each flow that another connection adds, changes or deletes.
     Monitor,
+    /// Asks for the groups.
+    Groups,
+    /// Asks which fields hold Geneve options.
+    TunnelOptions,
+    /// Has a field hold one.
+    AddTunnelOption(TunnelOption),
     /// Asks for the meters.
     Meters,
     /// Adds a meter.
@@ -112,7 +123,7 @@ impl Request<'_> {
             }
             Self::Bundled(change) => message(kind::BUNDLE_ADD, &|out| {
                 put_bundle(out, 0);
-                put_message(out, kind::FLOW_MOD, xid, |out| change.put(out));
+                change.put(xid, out);
             }),
             Self::Description => put_multipart(out, multipart::DESCRIPTION, xid, |_| {}),
             Self::Flows(table) => put_multipart(out, multipart::FLOWS, xid, |out| {
@@ -128,6 +139,16 @@ impl Request<'_> {
                 out.put_slice(&[ALL_TABLES, 0]);
                 oxm::put_match(out, &Match::any());
             }),
+            Self::Groups => {
+                put_multipart(out, multipart::GROUPS, xid, |out| put_u32s(out, &[ALL_GROUPS, 0]))
+            }
+            Self::TunnelOptions => message(kind::EXPERIMENTER, &|out| put_u32s(out, &[NICIRA, 25])),
+            Self::AddTunnelOption(TunnelOption { index, class, option_type }) => {
+                message(kind::EXPERIMENTER, &|out| {
+                    put_u32s(out, &[NICIRA, 24, 0, 0]);
+                    put_u16s(out, &[class, u16::from_be_bytes([option_type, 4]), index.into(), 0]);
+                })
+            }
             Self::Meters => {
                 put_multipart(out, multipart::METERS, xid, |out| put_u32s(out, &[ANY, 0]))
             }
@@ -155,36 +176,59 @@ impl Request<'_> {
 }
 
 impl FlowMod<'_> {
-    fn put(self, out: &mut Vec<u8>) {
+    fn put(self, xid: u32, out: &mut Vec<u8>) {
         const ADD: u8 = 0;
         const DELETE: u8 = 3;
         const DELETE_STRICT: u8 = 4;
-        let (command, table, priority, (cookie, mask)) = match self {
-            Self::Add(flow) => (ADD, flow.key().table(), flow.key().priority(), (flow.cookie(), 0)),
-            Self::Delete(key, cookie) => (DELETE_STRICT, key.table(), key.priority(), cookie),
-            Self::DeleteAll(table, cookie) => (DELETE, table, 0, (cookie, u64::MAX)),
-        };
-        out.put_u64(cookie);
-        out.put_u64(mask);
-        // No time-outs.
-        out.put_slice(&[table, command, 0, 0, 0, 0]);
-        out.put_u16(priority);
-        // No buffer, any output port and group, and no flags or importance.
-        put_u32s(out, &[ANY, ANY, ANY, 0]);
-        match self {
-            Self::Add(flow) => {
-                oxm::put_match(out, flow.key().matches());
-                if !flow.actions().is_empty() {
-                    put_padded(out, APPLY_ACTIONS, |out| {
-                        out.put_u32(0);
-                        action::put_all(out, flow.actions());
-                    });
+        let of_group = matches!(self, Self::AddGroup(_) | Self::DeleteGroup(_));
+        put_message(out, if of_group { kind::GROUP_MOD } else { kind::FLOW_MOD }, xid, |out| {
+            match self {
+                Self::Add(flow) => {
+                    put_flow_mod(
+                        out,
+                        ADD,
+                        flow.key(),
+                        (flow.cookie(), 0),
+                        [flow.idle_timeout(), flow.hard_timeout()],
+                    );
+                    if !flow.actions().is_empty() {
+                        put_padded(out, APPLY_ACTIONS, |out| {
+                            out.put_u32(0);
+                            action::put_all(out, flow.actions());
+                        });
+                    }
                 }
+                Self::Delete(key, cookie) => put_flow_mod(out, DELETE_STRICT, key, cookie, [0; 2]),
+                Self::DeleteAll(table, cookie) => {
+                    put_flow_mod(
+                        out,
+                        DELETE,
+                        &FlowKey::trusted(table, 0, Match::any()),
+                        (cookie, u64::MAX),
+                        [0; 2],
+                    );
+                }
+                Self::AddGroup(group) => group::put(out, group),
+                Self::DeleteGroup(id) => group::put_deletion(out, id),
             }
-            Self::Delete(key, _) => oxm::put_match(out, key.matches()),
-            Self::DeleteAll(..) => oxm::put_match(out, &Match::any()),
-        }
+        });
     }
+}
+
+fn put_flow_mod(
+    out: &mut Vec<u8>,
+    command: u8,
+    key: &FlowKey,
+    (cookie, mask): (u64, u64),
+    [idle, hard]: [u16; 2],
+) {
+    out.put_u64(cookie);
+    out.put_u64(mask);
+    out.put_slice(&[key.table(), command]);
+    put_u16s(out, &[idle, hard, key.priority()]);
+    // No buffer, any output port and group, and no flags or importance.
+    put_u32s(out, &[ANY, ANY, ANY, 0]);
+    oxm::put_match(out, key.matches());
 }
 
 fn put_message(out: &mut Vec<u8>, kind: u8, xid: u32, body: impl FnOnce(&mut Vec<u8>)) {

@@ -54,9 +54,16 @@ async fn fill(
     for (start, batch) in (0..).step_by(BATCH).zip(changes.chunks(BATCH)) {
         progress(start);
         for (index, &change) in (start..).zip(batch) {
-            // A deletion has only a match, which is short.
-            if let (Err(_), FlowMod::Add(flow)) = (connection.send_change(index, change), change) {
-                return Err(Error::Unfit(flow.clone().into(), "does not fit an OpenFlow message"));
+            const TOO_LONG: &str = "does not fit an OpenFlow message";
+            match (connection.send_change(index, change), change) {
+                (Err(_), FlowMod::Add(flow)) => {
+                    return Err(Error::Unfit(flow.clone().into(), TOO_LONG));
+                }
+                (Err(_), FlowMod::AddGroup(group)) => {
+                    return Err(Error::UnfitGroup(group.id(), TOO_LONG));
+                }
+                // A deletion is short.
+                _ => {}
             }
         }
         if changes.len() > 1
@@ -73,7 +80,10 @@ async fn fill(
 fn blame(changes: &[FlowMod<'_>], (index, code): (usize, ErrorCode)) -> Error {
     match changes.get(index) {
         Some(FlowMod::Add(flow)) => Error::Refused(Box::new((*flow).clone()), code),
-        Some(_) => Error::Request("to delete a flow", code),
+        Some(FlowMod::AddGroup(_) | FlowMod::DeleteGroup(_)) => Error::Request("a group", code),
+        Some(FlowMod::Delete(..) | FlowMod::DeleteAll(..)) => {
+            Error::Request("to delete a flow", code)
+        }
         None => Error::Request("the bundle", code),
     }
 }

@@ -6,7 +6,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use tenantflow_openflow::wire::{Entry, FlowMod};
-use tenantflow_openflow::{Action, Flow, FlowKey, FlowTable};
+use tenantflow_openflow::{Action, Flow, FlowKey, FlowTable, Group};
 
 use super::{Error, Options};
 use crate::Applied;
@@ -21,6 +21,10 @@ pub struct Difference {
     pub replace: Vec<(Entry, Flow)>,
     /// The flows that must go.
     pub delete: Vec<Entry>,
+    /// The groups that it lacks, or has in another form.
+    pub add_groups: Vec<Group>,
+    /// The ids of the groups that must go.
+    pub delete_groups: Vec<u32>,
 }
 
 /// A [`Difference`] that borrows its flows.
@@ -39,7 +43,7 @@ pub(super) struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    /// Flows for which `renew` holds are sent again although they are there. What has the key of a
+    /// Flows for which `renew` holds are sent again although they are there. Any other that has a timeout, and is missing, has expired. What has the key of a
     /// flow in `held` has overwritten that flow, and so is ours to replace.
     pub fn new(
         installed: &'a [Entry],
@@ -82,7 +86,8 @@ impl<'a> Plan<'a> {
         }
         if present.len() < wanted.len() {
             // Conjunctions that share a match load fastest in ascending order of priority.
-            plan.add.extend(wanted.iter().rev().filter(|flow| !present.contains(flow.key())));
+            let missing = wanted.iter().rev().filter(|flow| !present.contains(flow.key()));
+            plan.add.extend(missing.filter(|flow| !flow.has_timeout() || renew(flow)));
         }
         plan.check_returns(wanted)?;
         Ok(plan)
@@ -128,6 +133,7 @@ impl<'a> Plan<'a> {
             add: self.add.iter().rev().copied().cloned().collect(),
             replace: self.replace.iter().map(|&(old, new)| (old.clone(), new.clone())).collect(),
             delete: self.delete.iter().copied().cloned().collect(),
+            ..Difference::default()
         }
     }
 }
@@ -143,5 +149,5 @@ fn returns_of(flow: &Flow) -> impl Iterator<Item = u8> {
 }
 
 fn delivers(flow: &Flow) -> bool {
-    flow.actions().iter().any(|action| matches!(action, Action::Output(_)))
+    flow.actions().iter().any(|action| matches!(action, Action::Output(_) | Action::Group(_)))
 }

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tenantflow_openflow::Flow;
+use tenantflow_openflow::{Flow, TunnelOption};
 
 use crate::{ConnectError, Entry, ErrorCode, Remote, ovsdb};
 
@@ -42,8 +42,16 @@ pub enum Error {
     /// A flow cannot be sent.
     #[error("a flow {1}, so it cannot be sent; the flow is {text:.500}", text = .0.to_string())]
     Unfit(Box<Flow>, &'static str),
+    /// The group with this id cannot be sent.
+    #[error("group {0} {1}, so it cannot be sent")]
+    UnfitGroup(u32, &'static str),
+    /// The bridge has another use for this field or option.
+    #[error(
+        "the switch refused the tunnel option {0}; see `ovs-ofctl dump-tlv-map` for one in its way"
+    )]
+    TunnelOption(TunnelOption),
     /// The bridge has this flow, which is no [`Flow`].
-    #[error("a flow has a field, an action or a time-out that cannot be followed: {0}")]
+    #[error("a flow has a field or an action that cannot be followed: {0}")]
     Unreadable(String),
     /// Another owner's flows are in the way, and [`Options::take_over`](super::Options) is not set.
     #[error("{}", in_the_way(.0))]

@@ -14,6 +14,7 @@ mod denials;
 mod difference;
 mod error;
 mod fragments;
+mod groups;
 mod limits;
 mod meters;
 mod neighbors;
@@ -25,9 +26,10 @@ mod session;
 mod status;
 mod tracker;
 mod tries;
+mod tunnel_options;
 
 use tenantflow_compile::Presence;
-use tenantflow_openflow::{Action, Delta, FlowTable};
+use tenantflow_openflow::{Action, Delta, Flow, FlowTable};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
 
@@ -56,6 +58,8 @@ use reconciler::Reconciler;
 /// task also works unasked to keep the last table given in force: it retries after an error,
 /// reconnects, refills a restarted switch, and undoes others' changes to our flows. While the switch
 /// refuses that table, it keeps the last one that the switch accepted.
+///
+/// A flow with a timeout is sent each time that it is given, and at no other time.
 ///
 /// It also [prepares](Options::prepare) the switch for the flows, and keeps each tenant to its share
 /// of conntrack.
@@ -107,16 +111,18 @@ impl Bridge {
 
     /// What a first [`sync`](Backend::sync) would change, or why it would not. Nothing is changed.
     pub async fn difference(&self, wanted: &FlowTable) -> Result<Difference, Error> {
-        self.options.check_cookies(wanted)?;
+        self.options.check(wanted)?;
         let mut connection = Connection::open(&self.options).await?;
         let mut installed = connection.flows(None).await?;
         installed.retain(|entry| !fragments::is_block(entry, &self.options));
         let needed = wanted.unordered().flat_map(meters::of).collect();
         MeterPlan::new(&mut connection, &needed, &self.options).await?;
-        let plan = Plan::new(&installed, wanted, None, &self.options, |_| false)?;
+        let plan = Plan::new(&installed, wanted, None, &self.options, Flow::has_timeout)?;
         plan.refuse_foreign()?;
         Preparation::dry_run(&self.options, &mut connection, &installed).await?;
-        Ok(plan.difference())
+        let Delta { add_groups, delete_groups, .. } =
+            groups::difference(&mut connection, wanted, &self.options).await?;
+        Ok(Difference { add_groups, delete_groups, ..plan.difference() })
     }
 
     /// The bridge's flows, whoever owns them, in the tables that are `wanted`. Those that stop a

@@ -4,10 +4,11 @@
 
 use std::collections::BTreeSet;
 use std::num::NonZeroU32;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use tenantflow_compile::{Config, Conntrack, Layout, Pipeline};
-use tenantflow_openflow::{FlowTable, Zone};
+use tenantflow_openflow::{Flow, FlowTable, TunnelOption, Zone};
 
 use super::Error;
 use crate::Remote;
@@ -22,6 +23,10 @@ pub struct Options {
     pub tables: Option<BTreeSet<u8>>,
     /// The tables that our flows' `learn` actions fill. What is there under another cookie stays.
     pub learned_tables: BTreeSet<u8>,
+    /// The ids of our groups, from `0x74660000` to `0x7466ffff` unless you change them. Other groups stay.
+    pub groups: RangeInclusive<u32>,
+    /// The Geneve options that our flows' `tun_metadata` fields hold.
+    pub tunnel_options: Vec<TunnelOption>,
     /// Whether to delete other owners' flows in those tables, where otherwise they are an error.
     pub take_over: bool,
     /// How long the switch may stay silent when it owes an answer. A large commit gets longer.
@@ -74,6 +79,8 @@ impl Options {
             remote,
             tables: (config.pipeline == Pipeline::StageOnly).then(|| layout.filled_tables()),
             learned_tables: BTreeSet::new(),
+            groups: 0x7466_0000..=0x7466_ffff,
+            tunnel_options: Vec::new(),
             take_over: false,
             timeout: Duration::from_secs(15),
             revalidate: true,
@@ -97,11 +104,23 @@ impl Options {
         cookie & self.layout.cookie_mask == self.layout.cookie
     }
 
-    /// A flow with another cookie could never be told from another owner's, and so never deleted.
-    pub(super) fn check_cookies(&self, flows: &FlowTable) -> Result<(), Error> {
-        let stray = flows.unordered().find(|flow| !self.owns_cookie(flow.cookie()));
-        stray.map_or(Ok(()), |flow| {
-            Err(Error::Unfit(flow.clone().into(), "lacks the layout's cookie"))
+    /// A flow with another cookie, or a group with another id, could never be told from another owner's, and so never
+    /// deleted.
+    pub(super) fn check(&self, table: &FlowTable) -> Result<(), Error> {
+        if let Some(group) = table.groups().find(|group| !self.groups.contains(&group.id())) {
+            return Err(Error::UnfitGroup(group.id(), "has an id outside `Options::groups`"));
+        }
+        let lacks_group = |flow: &Flow| {
+            flow.groups().any(|id| self.groups.contains(&id) && table.group(id).is_none())
+        };
+        table.unordered().try_for_each(|flow| match flow {
+            _ if !self.owns_cookie(flow.cookie()) => {
+                Err(Error::Unfit(flow.clone().into(), "lacks the layout's cookie"))
+            }
+            _ if lacks_group(flow) => {
+                Err(Error::Unfit(flow.clone().into(), "runs a group that the table lacks"))
+            }
+            _ => Ok(()),
         })
     }
 

@@ -7,7 +7,7 @@
 use std::collections::HashSet;
 
 use tenantflow_openflow::wire::{FlowChange, FlowMod, Request};
-use tenantflow_openflow::{Delta, Flow, FlowKey, FlowTable, Match};
+use tenantflow_openflow::{Delta, Flow, FlowKey, FlowTable, Group, Match};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -16,7 +16,7 @@ use super::difference::Plan;
 use super::meters::{self, MeterPlan, Meters};
 use super::prepare::Preparation;
 use super::tracker::Tracker;
-use super::{Error, Options, Status, bundle};
+use super::{Error, Options, Status, bundle, groups, tunnel_options};
 use crate::Applied;
 
 pub(super) struct Session {
@@ -27,6 +27,8 @@ pub(super) struct Session {
     taken: HashSet<FlowKey>,
     /// The meters that are known to be there.
     meters: Meters,
+    /// The groups that are, in a table without flows.
+    groups: FlowTable,
     /// Whether someone else may have changed our flows or tables since the last reading.
     stale: bool,
     next_probe: Instant,
@@ -48,20 +50,23 @@ impl Session {
             options: options.clone(),
             taken: HashSet::new(),
             meters: Meters::new(),
+            groups: FlowTable::default(),
             stale: true,
             next_probe,
         })
     }
 
     /// Reads the bridge, and sends the difference. `held` is the last table that was in force.
-    /// Until there is one, any flow of another owner in our tables is an error.
+    /// Until there is one, any flow of another owner in our tables is an error. `unsent` has the keys of the flows
+    /// with a timeout that the bridge has yet to get.
     pub async fn reconcile(
         &mut self,
         wanted: &FlowTable,
         held: Option<&FlowTable>,
+        unsent: &HashSet<FlowKey>,
         report: impl Fn(Status),
     ) -> Result<Applied, Error> {
-        self.options.check_cookies(wanted)?;
+        self.options.check(wanted)?;
         report(Status::Reading);
         self.connection.changes.clear();
         self.stale = true;
@@ -76,7 +81,12 @@ impl Session {
         let needed = Meters::from_iter(wanted.unordered().flat_map(meters::of));
         let meters = MeterPlan::new(&mut self.connection, &needed, &self.options).await?;
 
-        let renew = |flow: &Flow| meters::of(flow).any(|(id, _)| meters.new.contains_key(&id));
+        let groups = groups::difference(&mut self.connection, wanted, &self.options).await?;
+
+        let renew = |flow: &Flow| match flow.has_timeout() {
+            true => unsent.contains(flow.key()),
+            false => meters::of(flow).any(|(id, _)| meters.new.contains_key(&id)),
+        };
         let plan = Plan::new(&installed, wanted, held, &self.options, renew)?;
         if held.is_none() {
             plan.refuse_foreign()?;
@@ -87,18 +97,25 @@ impl Session {
         if !meters.requests.is_empty() {
             self.connection.ask("the meter for logging", &meters.requests).await?;
         }
+        tunnel_options::add(&mut self.connection, &self.options).await?;
         self.preparation.expect_table(&installed, wanted);
         self.preparation.prepare(&mut self.connection).await?;
-        bundle::commit(&mut self.connection, &plan.changes(), report).await?;
-        let applied = self.preparation.finish(plan.applied()).await;
+        bundle::commit(&mut self.connection, &groups::around(&groups, plan.changes()), report)
+            .await?;
+        let Applied { written, deleted, .. } = plan.applied();
+        let applied =
+            Applied::new(written + groups.add_groups.len(), deleted + groups.delete_groups.len());
+        let applied = self.preparation.finish(applied).await;
+        self.groups = FlowTable::default();
+        wanted.groups().for_each(|group| drop(self.groups.replace_group(group.clone())));
         self.taken = plan.taken;
         self.meters = needed;
         self.stale = false;
         Ok(applied)
     }
 
-    /// Whether the delta can be sent as it is, with no new reading.
-    pub async fn can_send(&mut self, delta: &Delta) -> bool {
+    /// Whether the delta to `table` can be sent as it is, with no new reading.
+    pub async fn can_send(&mut self, delta: &Delta, table: &FlowTable) -> bool {
         // A busy runtime may not have let us hear of others' changes yet. If the connection is
         // broken, the new reading will say so.
         self.stale |= self.connection.catch_up().await.is_err();
@@ -107,7 +124,12 @@ impl Session {
                 && !self.taken.contains(flow.key())
                 && meters::of(flow).all(|(id, meter)| self.meters.get(&id) == Some(&meter))
         };
-        delta.add.iter().all(is_ready) && !self.is_stale()
+        let mut ids =
+            delta.add_groups.iter().map(Group::id).chain(delta.delete_groups.iter().copied());
+        delta.add.iter().all(is_ready)
+            && ids.all(|id| self.options.groups.contains(&id))
+            && !groups::deletes_one_in_use(delta, table)
+            && !self.is_stale()
     }
 
     pub async fn send_delta(
@@ -117,10 +139,12 @@ impl Session {
     ) -> Result<Applied, Error> {
         let cookie = self.options.cookie();
         let deletions = delta.delete.iter().map(|key| FlowMod::Delete(key, cookie));
-        let changes = Vec::from_iter(deletions.chain(delta.add.iter().map(FlowMod::Add)));
+        let changes = groups::around(delta, deletions.chain(delta.add.iter().map(FlowMod::Add)));
         self.preparation.prepare_for(delta).await;
         bundle::commit(&mut self.connection, &changes, report).await?;
-        Ok(self.preparation.finish(Applied::new(delta.add.len(), delta.delete.len())).await)
+        delta.delete_groups.iter().for_each(|&id| drop(self.groups.remove_group(id)));
+        delta.add_groups.iter().for_each(|group| drop(self.groups.replace_group(group.clone())));
+        Ok(self.preparation.finish(delta.into()).await)
     }
 
     /// Why the bridge is not prepared, if it is not.
@@ -142,7 +166,7 @@ impl Session {
     pub fn is_stale(&mut self) -> bool {
         for change in self.connection.changes.drain(..) {
             self.stale |= match change {
-                FlowChange::Own => false,
+                FlowChange::Own | FlowChange::Expired => false,
                 FlowChange::Flow(table, cookie) => {
                     self.options.owns_table(table) || self.options.owns_cookie(cookie)
                 }
@@ -165,11 +189,14 @@ impl Session {
         Ok(())
     }
 
-    /// Checks that the switch answers, and that it has our meters and settings, of which no
+    /// Checks that the switch answers, and that it has our meters, groups and settings, of which no
     /// monitor tells.
     pub async fn probe(&mut self) -> Result<(), Error> {
         self.connection.ask("an echo", &[Request::Echo]).await?;
         let meters = MeterPlan::new(&mut self.connection, &self.meters, &self.options).await?;
+        self.stale |= !groups::difference(&mut self.connection, &self.groups, &self.options)
+            .await?
+            .is_empty();
         self.preparation.check(&mut self.connection).await?;
         self.stale |= !meters.requests.is_empty() || self.preparation.fault.is_some();
         self.next_probe = Instant::now() + PROBE_INTERVAL;

@@ -157,7 +157,7 @@ fn flows(key: &FlowKey, shares: &BTreeSet<(u32, Share)>, plan: &Plan) -> Vec<Flo
     let conjunctions: Vec<_> = conjunctions.collect();
     let parts = conjunctions.chunks(Flow::MAX_ACTIONS).take(MAX_SPLIT).enumerate();
     let flow = |(part, conjunctions): (usize, &[(u32, Action)])| {
-        let actions: Vec<_> = conjunctions.iter().map(|&(_, action)| action).collect();
+        let actions: Vec<_> = conjunctions.iter().map(|(_, action)| action.clone()).collect();
         Flow::trusted(split(key, part, plan), cookie(conjunctions[0].0), actions)
     };
     parts.map(flow).collect()

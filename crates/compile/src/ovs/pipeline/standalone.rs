@@ -161,7 +161,7 @@ impl Builder<'_> {
                 // With no input port, a pod's packet to itself can leave by the port that it came in by.
                 let hairpin = Action::set(Field::InPort, 0);
                 let address = Action::SetField(Term::mac(Field::EthDst, port.mac));
-                (vec![output], vec![address, hairpin, output])
+                (vec![output.clone()], vec![address, hairpin, output])
             }
         };
         let network = self.plan.network(network);

@@ -192,7 +192,7 @@ impl Builder<'_> {
         let with_flag = |is_set| self.on(link).with(self.flag(Flag::MaskedDestination, is_set));
         let [plain, masked] = [false, true].map(with_flag);
         for &(ofport, port) in &link.ports {
-            let output = [unmask, Action::Output(ofport)];
+            let output = [unmask.clone(), Action::Output(ofport)];
             self.add(Table::Deliver, 200, plain.clone().with(to_mac(port.mac)), &[&output]);
             for (family, own) in primary_addresses(port) {
                 let pop = [Action::Pop(Field::destination(family).into())];
@@ -202,7 +202,7 @@ impl Builder<'_> {
         }
         for &(_, mac) in owned {
             let frames = plain.clone().with(to_mac(mac));
-            self.add(Table::Deliver, 200, frames, &[&[unmask, self.resubmit(Table::Dnat)]]);
+            self.add(Table::Deliver, 200, frames, &[&[unmask.clone(), self.resubmit(Table::Dnat)]]);
         }
         self.add(Table::Deliver, 100, plain, &[&[unmask, self.resubmit(Table::Wire)]]);
     }

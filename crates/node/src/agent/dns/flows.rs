@@ -84,7 +84,7 @@ pub fn mark(flows: &mut Flows, pods: &[LocalPod], zones: &[PodZone]) {
     for pod in zones.iter().filter(|_| pods.iter().any(|pod| pod.has_domain_rules)) {
         let mark = Action::Mark { zone: Zone::Fixed(pod.zone), bit: ANSWER_MARK };
         let mark = [mark, next(Table::UndoDnat)];
-        flows.add(Table::Mark, pod.priority + 1, Match::source(pod.address), mark);
+        flows.add(Table::Mark, pod.priority + 1, Match::source(pod.address), mark.clone());
         flows.add(Table::Mark, pod.priority, Match::destination(pod.address), mark);
     }
 }

@@ -93,17 +93,16 @@ impl Pipeline {
         for hairpin in VirtualIp::Hairpin.addresses() {
             flows.add(Table::Route, 250, Match::destination(hairpin), []);
         }
-        let to_host = self.to_host();
         for own in self.own.gateways().chain(self.own.addresses.iter().copied()) {
-            flows.add(Table::Route, 300, Match::destination(own), to_host);
+            flows.add(Table::Route, 300, Match::destination(own), self.to_host());
         }
         let from_pod = Match::from(Origin::Pod.term());
         let by_host = Term::masked(Field::CtMark, 1 << BY_HOST, 1 << BY_HOST);
-        flows.add(Table::Route, 120, from_pod.clone().with(by_host), to_host);
+        flows.add(Table::Route, 120, from_pod.clone().with(by_host), self.to_host());
         // This packet is no reply to the host, so it needs no reverse NAT and gets zone 0.
         // A provider network's router may still take it.
         flows.add(Table::Route, 10, from_pod, deliver(self.host, host::MAC, 0, Table::Outside));
-        flows.add(Table::Route, 0, Match::any(), to_host);
+        flows.add(Table::Route, 0, Match::any(), self.to_host());
     }
 
     /// A pod that reached a tunnel's UDP port could send as any other pod. Nodes have addresses that
@@ -149,8 +148,8 @@ impl Pipeline {
 
 /// Gives the replies of hairpinned connections their real destination, before policy sees them.
 fn undo_snat(flows: &mut Flows) {
-    let undo = translate(HAIRPIN_ZONE, Nat::Known, Table::Route);
     for hairpin in VirtualIp::Hairpin.addresses() {
+        let undo = translate(HAIRPIN_ZONE, Nat::Known, Table::Route);
         flows.add(Table::UndoSnat, 100, Match::destination(hairpin), [undo]);
     }
     flows.on_miss(Table::UndoSnat, Table::Service);

@@ -10,7 +10,9 @@
 use std::collections::{BTreeSet, HashSet};
 use std::net::SocketAddr;
 
-use tenantflow::compile::flow::{Action, CtState, Field, Learn, Match, Nat, Register, Term, Zone};
+use tenantflow::compile::flow::{
+    Action, CtState, Field, Learn, LearnSource, LearnSpec, Match, Nat, Register, Term, Zone,
+};
 use tenantflow::model::{Cidr, Family, Protocol, address_bits};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -88,17 +90,17 @@ pub fn tables(flows: &mut Flows) {
     let zone = Zone::Field(sender_zone());
     // Every other connection is committed too, so that no translation later gives a Service's
     // connection the same addresses and ports. If one has them already, this one's port moves.
-    let commit = [translate(zone, Nat::Commit, Table::Route)];
+    let commit = || [translate(zone, Nat::Commit, Table::Route)];
     flows.on_miss(Table::Service, Table::Route);
     flows.on_miss(Table::Balance, Table::Route);
     for (family, ip) in each_family() {
         for origin in [Origin::Pod, Origin::Host] {
-            flows.add(Table::Service, 10, ip.clone().with(origin.term()), commit);
+            flows.add(Table::Service, 10, ip.clone().with(origin.term()), commit());
         }
         // The kernel translates a client's ICMP error only if the action may commit.
-        flows.add(Table::Lookup, 100, Match::icmp(family), commit);
+        flows.add(Table::Lookup, 100, Match::icmp(family), commit());
         flows.add(Table::Lookup, 0, ip.clone(), [translate(zone, Nat::Known, Table::Balance)]);
-        flows.add(Table::Frontend, 0, ip.clone(), commit);
+        flows.add(Table::Frontend, 0, ip.clone(), commit());
 
         let is_new = CtState::TRACKED | CtState::NEW;
         let untranslated = is_new | CtState::INVALID | CtState::DST_NAT;
@@ -162,21 +164,22 @@ fn add_balancer(flows: &mut Flows, namespace: &str, Balancer { id, endpoints }: 
         return;
     };
 
-    let mut fields = key.iter().map(|term| term.field).chain([Field::source(family)]);
-    let learn = Action::Learn(Learn {
-        table: Table::Affinity as u8,
-        // The high bits are 0, so the backend does not take these flows for its own.
-        cookie: xxh3_64(namespace.as_bytes()) >> 16,
-        limit: SESSIONS,
-        hard_timeout: seconds.max(1).try_into().unwrap_or(u16::MAX),
-        family,
-        matches: std::array::from_fn(|_| fields.next()),
-        load: SCRATCH,
-    });
+    let fields = key.iter().map(|term| term.field).chain([Field::source(family)]);
+    let mut specs =
+        vec![LearnSpec::Match(Field::EthType.into(), LearnSource::Value(Field::eth_type(family)))];
+    specs.extend(
+        fields.map(|field| LearnSpec::Match(field.into(), LearnSource::Field(field.into()))),
+    );
+    specs.push(LearnSpec::Load(SCRATCH.into(), LearnSource::Field(SCRATCH.into())));
+    let mut learn = Learn::new(Table::Affinity as u8, specs);
+    // The high bits are 0, so the backend does not take these flows for its own.
+    learn.cookie = xxh3_64(namespace.as_bytes()) >> 16;
+    learn.limit = SESSIONS;
+    learn.hard_timeout = seconds.max(1).try_into().unwrap_or(u16::MAX);
     for (index, &endpoint) in (0..).zip(endpoints) {
         let name = NAMED | u128::from(xxh3_64(endpoint.to_string().as_bytes()) as u32);
-        let named = [Action::set(SCRATCH, name), learn, to_endpoint(endpoint)];
-        flows.add(Table::Endpoint, 100, chosen(index), named);
+        let named = [Action::set(SCRATCH, name), learn.clone().into(), to_endpoint(endpoint)];
+        flows.add(Table::Endpoint, 100, chosen(index), &named[..]);
         flows.add(Table::Endpoint, 100, chosen(name), &named[1..]);
     }
     let unknown = packets.with(Term::masked(SCRATCH, NAMED, NAMED));

@@ -33,7 +33,9 @@ fn tunnel(flows: &mut Flows, pipeline: &Pipeline, node: &NodeInfo, routed: &[IpA
     let arriving = Match::in_port(*tunnel).with(Term::prefix(source, far));
     let set_near = Action::SetField(Term::prefix(source, near));
     let set_far = Action::SetField(Term::prefix(destination, far));
-    let send = |then| [Action::set(OUTPUT, (*tunnel).into()), set_near, set_far, next(then)];
+    let send = |then| {
+        [Action::set(OUTPUT, (*tunnel).into()), set_near.clone(), set_far.clone(), next(then)]
+    };
 
     let ranges = node.ranges.iter().filter(|&&(range, _)| !own.overlaps(range));
     let routed = routed.iter().map(|&address| Cidr::from(address));

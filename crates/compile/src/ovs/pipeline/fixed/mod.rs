@@ -14,6 +14,8 @@ mod midstream;
 mod portless;
 mod verdict;
 
+use std::slice::from_ref;
+
 use std::collections::BTreeSet;
 
 use tenantflow_cluster::{Family, Protocol, Side};
@@ -216,7 +218,7 @@ impl Builder<'_> {
         };
         let mark = Vec::from_iter(self.is_per_side().then(|| self.reset_control(direction, 0)));
         for family in Family::ALL {
-            self.add(table, 100, Match::ip(family), &[&mark, &[track]]);
+            self.add(table, 100, Match::ip(family), &[&mark, from_ref(&track)]);
         }
     }
 
@@ -330,7 +332,7 @@ impl Builder<'_> {
             actions.extend((step != 0).then(|| self.set(control::STEP, step.into())));
             actions.push(plan.resubmit(Table::Compare));
         }
-        actions.extend(load_port);
+        actions.extend_from_slice(load_port);
         actions.extend([
             plan.resubmit(Table::SameAddress),
             plan.resubmit(Table::Dispatch(Side::Egress)),
@@ -367,7 +369,7 @@ impl Builder<'_> {
         for side in Side::ALL {
             // Each table falls through to the next that has rules, so empty tiers cost nothing.
             let mut next = accept_side(side, plan);
-            self.add(Table::Dispatch(side), 0, Match::any(), &[&[next]]);
+            self.add(Table::Dispatch(side), 0, Match::any(), &[from_ref(&next)]);
             let tables: Vec<_> =
                 Chain::of(side).into_iter().flat_map(|chain| plan.tables_of(chain)).collect();
             for table in tables.into_iter().rev() {
@@ -376,12 +378,12 @@ impl Builder<'_> {
                 let after_pass =
                     matches!(table, Table::Rules(chain, 0) if chain != Chain::of(side)[0]);
                 if occupied || after_pass {
-                    self.add(table, 0, Match::any(), &[&[next]]);
+                    self.add(table, 0, Match::any(), &[from_ref(&next)]);
                 }
                 if occupied && matches!(table, Table::Rules(chain, _) if !chain.is_ordered()) {
                     // An isolation that only audits would not deny a hairpin, so it must not count it.
                     let hairpin = Pattern::HAIRPIN.matching(&plan.client);
-                    self.add(table, HAIRPIN_PRIORITY, hairpin, &[&[next]]);
+                    self.add(table, HAIRPIN_PRIORITY, hairpin, &[from_ref(&next)]);
                 }
                 if occupied {
                     next = plan.resubmit(table);
@@ -390,7 +392,7 @@ impl Builder<'_> {
             let reopen = (side == Side::Ingress).then(|| self.set(control::AUDIT, 0));
             for turn in self.turns(side) {
                 let local = turn.and(&Pattern::LOCAL.matching(plan.subject(side)));
-                self.add(Table::Dispatch(side), 200, local, &[reopen.as_slice(), &[next]]);
+                self.add(Table::Dispatch(side), 200, local, &[reopen.as_slice(), from_ref(&next)]);
             }
         }
 
@@ -401,7 +403,7 @@ impl Builder<'_> {
             let of_own = |flag| Match::from(state(flag, true)).exact(forwarded, 0);
             for proof in [origin.into(), of_own(CtState::REPLY), of_own(CtState::RELATED)] {
                 let from_host = Pattern::HOST.matching(&plan.client).and(&proof);
-                self.add(Table::Dispatch(Side::Ingress), 300, from_host, &[&[accept]]);
+                self.add(Table::Dispatch(Side::Ingress), 300, from_host, &[from_ref(&accept)]);
             }
         }
     }

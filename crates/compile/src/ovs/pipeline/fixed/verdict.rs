@@ -31,7 +31,12 @@ impl Builder<'_> {
         for side in Side::ALL {
             let isolated = self.has(control::ISOLATED, control::isolated(side));
             let hairpin = isolated.clone().and(&Pattern::HAIRPIN.matching(&plan.client));
-            self.add(Table::Verdict, 510, hairpin, &[&answer, &[restore, accept_side(side, plan)]]);
+            self.add(
+                Table::Verdict,
+                510,
+                hairpin,
+                &[&answer, &[restore.clone(), accept_side(side, plan)]],
+            );
             self.add(Table::Verdict, 500, isolated, &[&answer, &[plan.resubmit(Table::Count)]]);
         }
     }
