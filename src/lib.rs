@@ -27,6 +27,7 @@
 //! |---|---|
 //! | `backend` | The module `backend`, which installs flows in Open vSwitch and ACLs in OVN. It needs tokio. |
 //! | `tls` | That, also over TLS |
+//! | `kube` | The modules `kube` and `dns`, which keep a backend equal to a Kubernetes cluster |
 //! | `crd` | The module `model::crd`, which has the CustomResourceDefinitions |
 //! | `k8s-openapi` | Conversions from the objects of `k8s-openapi` 0.29 |
 //!
@@ -34,10 +35,29 @@
 
 pub use tenantflow_analyze as analyze;
 pub use tenantflow_compile as compile;
+#[cfg(feature = "kube")]
+pub use tenantflow_driver::dns;
 pub use tenantflow_model as model;
 pub use tenantflow_openflow as openflow;
 #[cfg(feature = "backend")]
 pub use tenantflow_ovs_backend as backend;
+
+/// Follows a Kubernetes API server. A [`Driver`](kube::Driver) keeps any backend equal to it, and a [`Watch`](kube::Watch)
+/// gives the changes to a loop of your own.
+#[cfg(feature = "kube")]
+pub mod kube {
+    pub use tenantflow_driver::{
+        Driver, Engine, Handle, Health, InForce, NotInForce, Refused, Stage, StageError,
+        StageSettings,
+    };
+    #[doc(hidden)]
+    pub use tenantflow_driver::{StateFile, packet};
+    pub use tenantflow_kube::*;
+}
+
+#[cfg(all(doctest, feature = "kube"))]
+#[doc = include_str!("../docs/guides/kubernetes.md")]
+struct KubernetesGuide;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/guides/integration.md")]

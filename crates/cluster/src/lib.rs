@@ -12,6 +12,7 @@
 //! ```
 
 mod budget;
+mod change;
 mod cluster;
 #[cfg(feature = "k8s-openapi")]
 pub mod k8s;
@@ -21,6 +22,7 @@ mod suspension;
 mod validate;
 
 pub use budget::{Account, BudgetStatus, Budgets, Charge, MAX_SERVER_SELECTORS, REPEATED_LISTS};
+pub use change::Change;
 pub use cluster::Cluster;
 pub use ports::{Ports, Rewiring, Wiring};
 pub use read::ClusterService;

@@ -6,30 +6,10 @@
 use std::collections::BTreeSet;
 use std::time::SystemTime;
 
+pub use tenantflow_cluster::Change;
 use tenantflow_cluster::{Cidr, Cluster, Code, Diagnostic, Kind, Object, ObjectKey};
 
 use crate::error::Limit;
-
-/// One change to the cluster.
-#[derive(Debug, Clone, PartialEq, Eq)]
-// Most changes are puts, and none is kept, so a box would only cost an allocation.
-#[allow(clippy::large_enum_variant)]
-pub enum Change {
-    /// Adds an object, or replaces the one with its key.
-    Put(Object),
-    /// Removes an object, if it is there.
-    Remove(ObjectKey),
-    /// Gives the [pod ranges](Cluster::set_pod_cidrs). With none, the Nodes' `podCIDRs` are used.
-    PodCidrs(Vec<Cidr>),
-    /// Sets [`Cluster::now`].
-    Now(Option<SystemTime>),
-}
-
-impl<O: Into<Object>> From<O> for Change {
-    fn from(object: O) -> Self {
-        Self::Put(object.into())
-    }
-}
 
 /// What a cluster is compiled into.
 pub(crate) trait Target {

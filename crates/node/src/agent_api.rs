@@ -6,6 +6,8 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use tenantflow::kube::{Resource, Selection};
+use tenantflow::model::{Code, Kind, ObjectKey};
 use tenantflow_report::ObjectName;
 
 /// The name of that Secret, and the host that its certificate names.
@@ -23,4 +25,25 @@ pub struct InForce {
     pub revisions: BTreeMap<String, u64>,
     /// The policies that the node has but does not enforce as written, each with the code of its fault.
     pub faults: Vec<(ObjectName, String)>,
+}
+
+impl InForce {
+    pub fn new(revisions: &BTreeMap<Kind, u64>, faults: &BTreeMap<ObjectKey, Code>) -> Self {
+        Self {
+            revisions: revisions
+                .iter()
+                .map(|(kind, &revision)| (kind.name().to_owned(), revision))
+                .collect(),
+            faults: faults.iter().map(|(key, code)| (key.into(), code.to_string())).collect(),
+        }
+    }
+}
+
+/// The Leases by which the agents of this namespace register.
+pub fn leases(namespace: &str) -> Selection {
+    let mut leases = Selection::from(Resource::Lease);
+    leases.namespace = Some(namespace.to_owned());
+    // The controller renews its own every few seconds, of which no node needs to hear.
+    leases.fields = Some("metadata.name!=tenantflow-controller".to_owned());
+    leases
 }

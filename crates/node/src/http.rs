@@ -12,7 +12,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use axum::body::Body;
-use axum::http::StatusCode;
 use axum::{Extension, Router};
 use backon::Retryable;
 use hyper::server::conn::http1;
@@ -145,9 +144,4 @@ where
         let line = timeout(HEARTBEAT, state.0.recv()).await.unwrap_or(Some(String::new()))?;
         Some((Ok::<_, Infallible>(line + "\n"), state))
     }))
-}
-
-/// The page of a health check: "ok", or status 503 with the reason.
-pub fn verdict(outcome: Result<(), String>) -> Result<&'static str, (StatusCode, String)> {
-    outcome.map(|()| "ok\n").map_err(|reason| (StatusCode::SERVICE_UNAVAILABLE, reason + "\n"))
 }

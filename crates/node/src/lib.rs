@@ -10,7 +10,6 @@
 #[doc(hidden)]
 pub mod agent;
 mod agent_api;
-mod api;
 mod cached;
 mod certificate;
 #[doc(hidden)]

@@ -20,9 +20,6 @@ macro_rules! entries {
 
 entries! {
     AGENT_SOCKET = "agent.sock",
-    DNS_CACHE = "dns.json",
-    DNS_RECENT = "dns-recent.json",
-    DNS_STREAMS = "dns-streams.json",
     GATEWAYS = "gateways.json",
     HANDOVER_SOCKET = "handover.sock",
     LOCK = "lock",
@@ -39,5 +36,5 @@ impl Entry {
 /// Whether a name in the folder is that of an entry, or of a temporary file for one.
 pub fn is_ours(name: &str) -> bool {
     let stem = name.trim_start_matches('.').split('.').next();
-    ALL.iter().any(|entry| entry.split('.').next() == stem)
+    ALL.iter().chain(&tenantflow::dns::STATE_FILES).any(|entry| entry.split('.').next() == stem)
 }

@@ -32,7 +32,7 @@ fn groups(switch: &Switch) -> Vec<Group> {
 }
 
 fn reached_ports(switch: &mut Switch) -> BTreeSet<u16> {
-    let (client, server) = shop::pairs().into_iter().next().unwrap();
+    let (client, server) = shop::pairs().next().unwrap();
     let frame = |port| Frame::udp(client.at.with_port(port), server.at.with_port(53), b"");
     (40_000..40_040).flat_map(|port| switch.send(1, &frame(port))).map(|(port, _)| port).collect()
 }

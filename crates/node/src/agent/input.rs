@@ -1,17 +1,15 @@
 //! What the agent's tasks send to the event loop.
 //!
-//! All inputs go through one channel, and the loop takes them in order. So a task that sends a call
-//! after an event knows that the answer takes the event into account.
+//! All inputs go through one channel, and the loop takes them in order, after the events that its watch has by then.
 
 use std::collections::BTreeSet;
 
 use tenantflow::backend::{Neighbor, ovsdb};
+use tenantflow::dns::{Open, Replies};
 use tokio::sync::{mpsc, oneshot};
 
-use super::conntrack::dump::{Open, Tracked, Translation};
-use super::dns::Reply;
+use super::conntrack::dump::{Tracked, Translation};
 use super::event_loop::{Dump, EventLoop};
-use crate::api::{Event, Resource};
 use crate::protocol::Request;
 
 pub type Inbox = mpsc::Sender<Input>;
@@ -23,7 +21,6 @@ pub const ENDING: &str = "the agent is ending";
 pub type Inspection = Box<dyn FnOnce(&EventLoop) + Send>;
 
 pub enum Input {
-    Cluster(Resource, Event),
     /// The bridge's ports.
     Ports(ovsdb::Bridge),
     /// The pods' MTU if the bridge, its fixed ports and the host's routes are set up, or why not.
@@ -32,8 +29,8 @@ pub enum Input {
     ApiServer(Vec<std::net::IpAddr>),
     /// The backend has a new status.
     Backend,
-    /// Answers from the resolver. The sender is dropped once they are in force.
-    Answers(Vec<Reply>, oneshot::Sender<()>),
+    /// Answers from the resolver. They are dropped once they are in force.
+    Answers(Replies),
     /// The MAC of a provider network's gateway.
     Gateway(Neighbor),
     Open(Open),
@@ -49,9 +46,9 @@ pub enum Input {
     Stop,
 }
 
-impl From<(Resource, Event)> for Input {
-    fn from((resource, event): (Resource, Event)) -> Self {
-        Self::Cluster(resource, event)
+impl From<Replies> for Input {
+    fn from(replies: Replies) -> Self {
+        Self::Answers(replies)
     }
 }
 

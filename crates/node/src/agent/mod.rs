@@ -1,13 +1,13 @@
 //! `tenantflow-agent`, which keeps one node's bridge in step with the cluster.
 //!
-//! Tasks watch the API server, the switch and the agent's socket, and send what they find as `input`
-//! to the one `event_loop`. That loop owns all state, and turns each batch of inputs into one atomic
+//! Tasks watch the switch and the agent's socket, and send what they find as `input` to the one `event_loop`, which
+//! also has the library's watch of the API server. That loop owns all state, and turns each batch of inputs into one atomic
 //! bundle of flows. `serve` starts them all, once `handover` says that this agent has the node.
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `pods`, `services`, `dns`, `tunnels`, `provider` | One feature each: its watch, its state and its flows |
-//! | `policy` | Gives policy to the compiler, and reports its faults |
+//! | `pods`, `services`, `tunnels`, `provider` | One feature each: its watch, its state and its flows |
+//! | `resolver` | Warns if there is no resolver for the library's `dns` to learn from |
 //! | `pipeline` | The tables, the registers, and the flows that all features share |
 //! | `host`, `conntrack` | The host's devices and routes, and the switch's connections |
 //! | `health`, `probe`, `socket` | What the kubelet, Prometheus and the plugin ask |
@@ -16,7 +16,6 @@
 
 mod conntrack;
 mod denials;
-mod dns;
 mod event_loop;
 mod handover;
 mod health;
@@ -25,15 +24,14 @@ mod input;
 mod install;
 mod pipeline;
 mod pods;
-mod policy;
 mod probe;
 mod provider;
 mod queries;
+mod resolver;
 mod serve;
 mod services;
 mod settings;
 mod socket;
-mod state_file;
 mod tunnels;
 
 use std::io::{self, Write};

@@ -25,7 +25,7 @@ use tokio::task::spawn_blocking;
 
 use super::denials::DenialLog;
 use super::event_loop::EventLoop;
-use super::health::{self, Health};
+use super::health::Health;
 use super::input::{ENDING, Inbox, Input, inspect};
 use super::settings::Settings;
 use crate::agent_api::{IN_FORCE_PATH, InForce, SECRET};
@@ -62,7 +62,7 @@ impl Queries {
             .route(&format!("{ROOT}/{{resource}}"), get(answer))
             .route(IN_FORCE_PATH, get(in_force))
             .with_state(Arc::new(self));
-        http::serve_tls(listener, acceptor, routes.merge(health::routes(health))).await;
+        http::serve_tls(listener, acceptor, routes.merge(health.routes())).await;
     }
 
     async fn counters(&self, namespace: Option<String>) -> Result<Vec<Counter>, String> {

@@ -11,23 +11,23 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use tenantflow::backend::ovsdb::{Client, Vswitch};
 use tenantflow::backend::{Bridge, Options, Remote};
+use tenantflow::dns::{self, Relay};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 use super::conntrack::Conntrack;
 use super::denials::DenialLog;
-use super::dns::{self, Relay};
 use super::event_loop::{BATCH, EventLoop, Outputs};
 use super::handover::{self, Holder, Lock};
-use super::health::{self, Health};
+use super::health::Health;
 use super::input::{Inbox, Input};
 use super::queries::Queries;
 use super::settings::{NAME, Settings};
 use super::{host, pipeline, pods, probe, provider, socket, tunnels};
-use crate::api::{self, Reporter, Resource, Watcher};
 use crate::process::Signals;
 use crate::retry::RETRY;
 use crate::{http, state_dir};
+use tenantflow::kube::{Reporter, Watch, connect, server_addresses};
 
 /// How long the last DNS answers and the last bundle may take, if the switch is stuck.
 const LAST_WAIT: Duration = Duration::from_secs(20);
@@ -76,7 +76,7 @@ impl Agent<'_> {
         let Self { settings, state, .. } = *self;
         let health = self.health.clone();
         health.set(Err("the agent is starting".to_owned()));
-        let (client, kubeconfig) = api::connect().await?;
+        let (client, kubeconfig) = connect().await?;
         let (inbox, mut inputs) = mpsc::channel(BATCH);
         let (routes, wanted_routes) = watch::channel(None);
         let (reports, to_report) = mpsc::unbounded_channel();
@@ -94,14 +94,9 @@ impl Agent<'_> {
 
         // These tasks only read.
         let mut tasks = JoinSet::new();
-        let _ = inbox.send(Input::ApiServer(api::addresses(&kubeconfig).await)).await;
-        let barrier = Arc::new(api::Barrier::new(client.clone()));
-        for resource in Resource::all() {
-            let mut watcher = Watcher::new(client.clone(), resource, inbox.clone())
-                .for_agents_in(&settings.namespace);
-            barrier.track(&mut watcher);
-            tasks.spawn(watcher.run());
-        }
+        let _ = inbox.send(Input::ApiServer(server_addresses(&kubeconfig).await)).await;
+        let watch = Watch::of(&client, settings.selections());
+        let barrier = watch.barrier();
         tasks.spawn(pods::watch_ports(settings.bridge.clone(), vswitch.clone(), inbox.clone()));
         let bridge = Bridge::new(options.clone());
         tasks.spawn(watch_backend(&bridge, inbox.clone()));
@@ -117,7 +112,8 @@ impl Agent<'_> {
             sandboxes,
             in_force,
         };
-        let mut event_loop = EventLoop::new(settings, config, state, outputs, health.clone())?;
+        let mut event_loop =
+            EventLoop::new(settings, config, state, watch, outputs, health.clone())?;
 
         let has_predecessor = holder.is_some();
         let taken = tokio::select! {
@@ -146,7 +142,7 @@ impl Agent<'_> {
         ));
         let calls = socket::bind(&state_dir::AGENT_SOCKET.path(state))?;
         tasks.spawn(socket::serve(calls, barrier, inbox.clone()));
-        let pages = health::routes(health.clone());
+        let pages = health.routes();
         tasks.spawn(http::serve(http::bind(&[settings.listen]).await?, pages));
         let denials = Arc::new(DenialLog::new(&settings.node, health.denials.clone()));
         if settings.log_denials > 0 {
@@ -212,7 +208,8 @@ impl Agent<'_> {
             }
             let preparedness = event_loop.preparedness();
             if let Some(holder) = holder.take_if(|_| preparedness.is_ok()) {
-                let relay = Relay::start(options.clone(), inbox.clone()).await?;
+                let relay =
+                    Relay::start(options.clone(), pipeline::dns_layout(), inbox.clone()).await?;
                 match holder.replace(&mut self.lock).await {
                     Ok(saved) => {
                         tracing::info!("took the node over");
@@ -228,7 +225,7 @@ impl Agent<'_> {
             event_loop.follow(inputs).await;
         }
         // A DNS answer counts for the namespace of its port, so the ports must be known first.
-        let relay = Relay::start(options.clone(), inbox.clone()).await?;
+        let relay = Relay::start(options.clone(), pipeline::dns_layout(), inbox.clone()).await?;
         let start = Instant::now();
         while !event_loop.knows_ports() && start.elapsed() < RETRY {
             event_loop.follow(inputs).await;

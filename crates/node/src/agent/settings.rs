@@ -3,12 +3,16 @@
 //! The doc comments of [`Settings`] are its help text.
 
 use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
+use std::time::Duration;
 
 use clap::{Args, ValueEnum};
+use tenantflow::dns;
+use tenantflow::kube::{Resource, Selection};
 use tenantflow::model::Cidr;
 
-use crate::api::Name;
 use crate::protocol::BRIDGE;
+use tenantflow::kube::Name;
 
 /// The name of the program, and of its DaemonSet.
 pub const NAME: &str = "tenantflow-agent";
@@ -86,6 +90,23 @@ pub enum Tunnel {
 }
 
 impl Settings {
+    /// What the agent watches.
+    pub fn selections(&self) -> impl Iterator<Item = Selection> {
+        let resources = Resource::models().chain([
+            Resource::Service,
+            Resource::EndpointSlice,
+            Resource::ServiceCidr,
+        ]);
+        resources.map(Selection::from).chain([crate::agent_api::leases(&self.namespace)])
+    }
+
+    pub fn dns(&self, state: &Path) -> dns::Settings {
+        let mut dns = dns::Settings::default();
+        (dns.grace, dns.rate) = (Duration::from_secs(self.dns_grace.into()), self.dns_rate);
+        (dns.cluster_domain, dns.state) = (self.cluster_domain.clone(), Some(state.to_owned()));
+        dns
+    }
+
     /// The tunnel's type of interface, and its UDP port.
     pub fn tunnel(&self) -> (&'static str, u16) {
         let (kind, port) = match self.tunnel {

@@ -15,9 +15,9 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::oneshot;
 
 use super::input::{Caller, Inbox, Input};
-use crate::api::Barrier;
 use crate::protocol::Request;
 use crate::retry::{RETRY, until_ok};
+use tenantflow::kube::Barrier;
 
 const LONGEST_REQUEST: u64 = 4096;
 const FAILED: &str = "a call on the agent's socket failed";
@@ -62,7 +62,7 @@ async fn answer(mut stream: UnixStream, barrier: Arc<Barrier>, inbox: Inbox) -> 
     {
         Caller(reply).answer(Err::<(), _>(reason));
     } else {
-        // The call follows the policy through the inbox, so the loop has taken that when it answers.
+        // The loop takes its watch's events before any call, so it has the policy when it answers.
         let sent = inbox.send(Input::Call(request, Caller(reply))).await;
         ensure!(sent.is_ok(), "the agent is ending");
     }

@@ -24,7 +24,8 @@ use super::state::State;
 use crate::agent_api::SECRET;
 use crate::certificate::Certificate;
 use crate::http::HEARTBEAT;
-use crate::retry::{RETRY, jitter};
+use crate::retry::RETRY;
+use tenantflow::kube::jitter;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Less than the minute after which the API server ends the caller's request.

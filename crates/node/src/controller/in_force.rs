@@ -12,20 +12,16 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde_json::{Value, json};
-use tenantflow::model::read::WatchChange;
-use tenantflow::model::{Kind, Object, ObjectKey, Role};
+use tenantflow::model::{Change, Kind, Object, ObjectKey, Role};
 use tenantflow_report::ObjectName;
-use tokio::sync::{RwLock, mpsc, watch};
-use tokio::task::JoinSet;
+use tokio::sync::{RwLock, watch};
 use tokio::time::{Instant, sleep};
 
 use super::lease::Term;
 use super::rollout::Nodes;
 use super::state::State;
-use crate::api::{
-    self, Event, Manifest, Reporter, Resource, Watched, Watcher, reason_of, tolerate,
-};
 use crate::retry::RETRY;
+use tenantflow::kube::{Manifest, Reporter, Resource, Watch, reason_of, tolerate};
 
 const CONDITION: &str = "tenantflow.dev/InForce";
 /// When an unfinished rollout is first shown, and the longest time between two such writes.
@@ -66,7 +62,12 @@ struct Generation {
 }
 
 impl Generation {
-    fn new(key: &ObjectKey, manifest: &Manifest, earlier: Option<Self>) -> Self {
+    fn new(
+        key: &ObjectKey,
+        manifest: &Manifest,
+        changes: Vec<Change>,
+        earlier: Option<Self>,
+    ) -> Self {
         let metadata = &manifest.metadata;
         let status: Value = manifest.status().unwrap_or_default();
         let mut conditions = status["conditions"].as_array().into_iter().flatten();
@@ -74,10 +75,9 @@ impl Generation {
             found["type"] == CONDITION && found["observedGeneration"] == metadata.generation
         };
         let shown = conditions.find(is_ours).cloned().unwrap_or_default();
-        let object = manifest.read(key.kind).changes.into_iter().find_map(|change| match change {
-            WatchChange::Put(object) => Some(object),
-            WatchChange::Delete(_) => None,
-        });
+        let object = changes
+            .into_iter()
+            .find_map(|change| if let Change::Put(object) = change { Some(object) } else { None });
         match earlier.filter(|old| *old.uid == *metadata.uid && old.number == metadata.generation) {
             Some(old) if old.object == object => {
                 Self { shown, revision: old.revision.min(metadata.revision()), ..old }
@@ -145,35 +145,27 @@ pub async fn keep(
     state: &RwLock<State>,
     mut nodes: watch::Receiver<Nodes>,
 ) {
-    let (inbox, mut events) = mpsc::channel::<(Resource, Event)>(1024);
-    let mut watches = JoinSet::new();
-    for resource in resources() {
-        watches.spawn(Watcher::new(reporter.client.clone(), resource, inbox.clone()).run());
-    }
-    let mut watched = Watched::new(resources());
+    let mut watch = Watch::of(&reporter.client, resources());
     let mut policies = BTreeMap::new();
     let mut has_more = false;
     loop {
         let mut batch = Vec::new();
         tokio::select! {
-            _ = events.recv_many(&mut batch, 1024) => {}
+            events = watch.events() => batch = events,
             _ = nodes.changed() => {}
             () = sleep(if has_more { ROUND } else { RETRY / 2 }) => {}
         }
-        for (resource, event) in batch {
-            let Resource::Model(kind) = resource else { continue };
-            for name in watched.take(resource, &event) {
-                policies.remove(&api::key(kind, &name));
-            }
-            if let Event::Put(manifest) = event {
-                let key = api::key(kind, &manifest.metadata.name());
-                let generation = Generation::new(&key, &manifest, policies.remove(&key));
-                policies.insert(key, generation);
+        for event in batch {
+            let Some(key) = event.key() else { continue };
+            let earlier = policies.remove(&key);
+            if let Some(manifest) = &event.manifest {
+                policies
+                    .insert(key.clone(), Generation::new(&key, manifest, event.changes, earlier));
             }
         }
         // With a list of nodes that is out of date, "all nodes" could leave one out.
         has_more = term.is_ours()
-            && state.read().await.knows_agents()
+            && state.read().await.knows_agents
             && write_round(&reporter, &mut policies, &nodes).await == WRITES;
         sleep(ROUND).await;
     }

@@ -18,7 +18,7 @@ use super::lease::Term;
 use super::state::State;
 use super::status;
 use super::webhook::Registration;
-use crate::api::{Report, Reporter, Resource};
+use tenantflow::kube::{Report, Reporter, Resource};
 
 /// How often the webhook's configuration is checked, in case someone has changed it.
 const INSPECTION: Duration = Duration::from_secs(10);
@@ -73,7 +73,7 @@ impl Leader {
     }
 
     pub async fn work(&mut self, state: &State) {
-        if !self.is_leading || !self.term.is_ours() || state.watched.check_current().is_err() {
+        if !self.is_leading || !self.term.is_ours() || state.current.is_err() {
             return;
         }
         if let Err(error) = self.register(state).await {

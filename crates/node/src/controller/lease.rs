@@ -14,8 +14,8 @@ use kube::{Api, Client};
 use tokio::time::{sleep, timeout};
 
 use super::settings::{NAME, Settings};
-use crate::api::tolerate;
-use crate::retry::jitter;
+use tenantflow::kube::jitter;
+use tenantflow::kube::tolerate;
 
 /// Until when this replica may act as the leader.
 #[derive(Clone, Default)]

@@ -22,9 +22,7 @@ use anyhow::{Context, Result};
 use clap::Parser;
 use kube::Client;
 use tokio::sync::{RwLock, mpsc, watch};
-use tokio::task::JoinSet;
 
-use crate::api::{Event, Reporter, Resource, Watcher, connect};
 use crate::certificate::Certificate;
 use crate::process::{self, Signals};
 use crate::{agent_api, http};
@@ -34,9 +32,7 @@ use leader::Leader;
 use lease::Election;
 use settings::{NAME, Settings};
 use state::State;
-
-/// The most events between two rounds of allocation.
-const BATCH: usize = 1024;
+use tenantflow::kube::{Reporter, connect};
 
 pub fn main() -> ExitCode {
     let settings = Settings::parse();
@@ -82,31 +78,20 @@ async fn run(settings: Settings) -> Result<()> {
 }
 
 async fn follow(client: &Client, namespace: &str, state: &RwLock<State>, mut leader: Leader) {
+    let mut watch = state::watch(client, namespace);
     loop {
-        let (inbox, mut events) = mpsc::channel::<(Resource, Event)>(BATCH);
-        let mut watches = JoinSet::new();
-        for resource in state::resources() {
-            watches.spawn(
-                Watcher::new(client.clone(), resource, inbox.clone())
-                    .for_agents_in(namespace)
-                    .run(),
-            );
-        }
-        state.write().await.watched.expect_lists();
         let mut ticks = tokio::time::interval(Duration::from_millis(250));
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         // A new leader lists afresh. With a watch that lags, it would free what the last one allocated.
         while !leader.has_taken_over() {
-            let mut batch = Vec::new();
-            tokio::select! {
-                _ = events.recv_many(&mut batch, BATCH) => {}
-                _ = ticks.tick() => {}
-            }
+            let events = tokio::select! {
+                events = watch.events() => events,
+                _ = ticks.tick() => Vec::new(),
+            };
             let mut changing = state.write().await;
-            for (resource, event) in batch {
-                leader.is_due |= changing.take(resource, event);
-            }
+            leader.is_due |= changing.follow(&watch, events);
             leader.work(&changing.downgrade()).await;
         }
+        watch.list_again();
     }
 }

@@ -7,19 +7,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use serde_json::Value;
-use tenantflow::model::read::WatchChange;
-use tenantflow::model::{Cluster, Diagnostic, Kind, Object, ObjectKey, Pod, Role};
+use tenantflow::model::{Change, Cluster, Diagnostic, Kind, Object, ObjectKey, Pod, Role};
 use tenantflow_report::api::Filter;
 
-use crate::api::{self, Event, Manifest, Name, Resource, Watched};
+use tenantflow::kube::{Client, Event, Name, Resource, Selection, Watch};
 
 /// The name of the agents' DaemonSet.
 const AGENT: &str = "tenantflow-agent";
 
-/// The resources that allocation depends on, and the agents' Leases.
-pub fn resources() -> impl Iterator<Item = Resource> {
-    let kinds = Kind::with_role(Role::Inventory).chain([Kind::TenantDefinition]);
-    kinds.chain(Kind::with_role(Role::Provider)).map(Resource::Model).chain([Resource::Lease])
+/// Watches what allocation depends on, and the agents' Leases.
+pub fn watch(client: &Client, namespace: &str) -> Watch {
+    let kinds = Kind::with_role(Role::Inventory)
+        .chain([Kind::TenantDefinition])
+        .chain(Kind::with_role(Role::Provider));
+    let models = kinds.map(|kind| Selection::from(Resource::Model(kind)));
+    Watch::of(client, models.chain([crate::agent_api::leases(namespace)]))
 }
 
 /// What the API server has of an object, beyond the model.
@@ -34,7 +36,10 @@ pub struct Stored {
 }
 
 pub struct State {
-    pub watched: Watched,
+    /// Whether all changes are arriving, or why not.
+    pub current: Result<(), String>,
+    /// Whether [`agents`](Self::agents) has every node that it should.
+    pub knows_agents: bool,
     /// Whether all has been listed once.
     pub is_whole: bool,
     pub cluster: Cluster,
@@ -53,7 +58,8 @@ pub struct State {
 impl State {
     pub fn new(namespace: &str) -> Self {
         Self {
-            watched: Watched::new(resources()),
+            current: Err("it is starting".to_owned()),
+            knows_agents: false,
             is_whole: false,
             cluster: Cluster::default(),
             stored: BTreeMap::new(),
@@ -72,13 +78,6 @@ impl State {
     /// Without one, the attachments in the cluster are all other plugins' affair.
     pub fn has_provider_networks(&self) -> bool {
         self.cluster.provider_networks().next().is_some()
-    }
-
-    /// Whether [`agents`](Self::agents) has every node that it should.
-    pub fn knows_agents(&self) -> bool {
-        [Resource::Lease, Resource::Model(Kind::Node), Resource::Model(Kind::Pod)]
-            .into_iter()
-            .all(|resource| self.watched.is_current(resource))
     }
 
     /// The nodes that have an agent, with their addresses. For a namespace, those that have one of its pods.
@@ -105,44 +104,40 @@ impl State {
             .collect()
     }
 
-    fn note_agent(&mut self, resource: Resource, event: &Event, gone: &[Name]) {
-        let put = if let Event::Put(manifest) = event { Some(manifest) } else { None };
-        let name = |manifest: &Manifest| String::from(manifest.metadata.name().1);
-        if resource == Resource::Lease {
-            for (_, name) in gone {
-                self.leases.remove(&**name);
-            }
-            self.leases.extend(put.map(name));
-        } else if resource == Resource::Model(Kind::Node) {
-            for (_, name) in gone {
-                self.addresses.remove(&**name);
-            }
-            self.addresses
-                .extend(put.map(|node| (name(node), node.internal_ips().first().copied())));
+    /// Takes a batch of the watch's events, and returns whether it changes anything.
+    pub fn follow(&mut self, watch: &Watch, events: Vec<Event>) -> bool {
+        self.current = watch.check_current();
+        self.is_whole |= watch.is_listed();
+        let of_agents = [Resource::Lease, Resource::Model(Kind::Node), Resource::Model(Kind::Pod)];
+        self.knows_agents = of_agents.into_iter().all(|resource| watch.is_current(resource));
+        events.into_iter().fold(false, |has_changed, event| self.take(event) | has_changed)
+    }
+
+    fn note_agent(&mut self, Event { resource, name, manifest, .. }: &Event) {
+        match (*resource, manifest) {
+            (Resource::Lease, Some(_)) => drop(self.leases.insert(name.1.to_string())),
+            (Resource::Lease, None) => drop(self.leases.remove(&*name.1)),
+            (Resource::Model(Kind::Node), Some(node)) => drop(
+                self.addresses.insert(name.1.to_string(), node.internal_ips().first().copied()),
+            ),
+            (Resource::Model(Kind::Node), None) => drop(self.addresses.remove(&*name.1)),
+            (Resource::Model(Kind::Pod), None) => drop(self.agent_pods.remove(name)),
+            _ => {}
         }
     }
 
-    /// Takes a watch's event, and returns whether it changes anything.
-    pub fn take(&mut self, resource: Resource, event: Event) -> bool {
-        let gone = self.watched.take(resource, &event);
-        self.is_whole |= self.watched.is_listed();
-        self.note_agent(resource, &event, &gone);
-        let Resource::Model(kind) = resource else { return false };
-        let mut has_changed = false;
-        for name in gone.iter().filter(|_| kind == Kind::Pod) {
-            self.agent_pods.remove(name);
-        }
-        for key in gone.iter().map(|name| api::key(kind, name)) {
+    fn take(&mut self, event: Event) -> bool {
+        self.note_agent(&event);
+        let Some(key) = event.key() else { return false };
+        let Event { manifest: Some(manifest), changes, diagnostics, .. } = event else {
             self.stored.remove(&key);
-            has_changed |= self.cluster.remove(&key).is_some();
-        }
-        let Event::Put(manifest) = event else { return has_changed };
-        let key = api::key(kind, &manifest.metadata.name());
-        let read = manifest.read(kind);
+            return self.cluster.remove(&key).is_some();
+        };
+        let (kind, mut has_changed) = (key.kind, false);
         let has_status = kind.role() == Role::Provider;
         let mut is_stored = has_status;
-        for change in read.changes {
-            let WatchChange::Put(mut object) = change else { continue };
+        for change in changes {
+            let Change::Put(mut object) = change else { continue };
             if let Object::Pod(pod) = &mut object {
                 (pod.labels, pod.ports) = Default::default();
                 is_stored = pod.networks.is_some();
@@ -170,7 +165,7 @@ impl State {
             uid: manifest.metadata.uid.into(),
             generation: manifest.metadata.generation,
             version: manifest.metadata.resource_version,
-            faults: if has_status { read.diagnostics } else { Vec::new() },
+            faults: if has_status { diagnostics } else { Vec::new() },
         };
         self.stored.insert(key, stored);
         has_changed || has_status

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tenantflow::model::provider::{Segment, Topology};
 use tenantflow::model::{Diagnostic, Kind};
 
-use crate::api::Report;
+use tenantflow::kube::Report;
 
 /// Returns `None` for a kind that has no status of ours.
 pub fn wanted(report: &Report, topology: &Topology, stored: &Value) -> Option<Value> {
@@ -60,7 +60,7 @@ fn router(segment: &Segment, name: &str) -> Option<Value> {
 pub fn is_shown(wanted: &Value, stored: &Value) -> bool {
     let mut ours = stored.clone();
     if let Some(conditions) = ours.get_mut("conditions").and_then(Value::as_array_mut) {
-        conditions.retain(|condition| condition["type"] == crate::api::CONDITION);
+        conditions.retain(|condition| condition["type"] == tenantflow::kube::CONDITION);
     }
     ours == *wanted
 }

@@ -23,9 +23,9 @@ use tokio::sync::RwLock;
 
 use super::settings::{NAME, Settings};
 use super::state::State;
-use crate::api::tolerate;
 use crate::certificate::Certificate;
-use crate::http::{self, PATIENCE};
+use crate::http::PATIENCE;
+use tenantflow::kube::{Health, tolerate};
 
 const CONFIGURATION: &str = "tenantflow-attachments";
 const PATH: &str = "/validate";
@@ -82,20 +82,20 @@ type Shared = extract::State<Arc<RwLock<State>>>;
 
 /// Any path but those of the health checks takes a review, as `--webhook-url` may name any.
 pub fn routes(state: Arc<RwLock<State>>) -> Router {
-    let ready = async |state: Shared| http::verdict(readiness(&*state.read().await));
+    let ready = async |state: Shared| Health::page(readiness(&*state.read().await));
     let routes = Router::new().route("/healthz", any("ok\n")).route("/readyz", any(ready));
     routes.fallback(validate).with_state(state)
 }
 
 fn readiness(state: &State) -> Result<(), String> {
-    if state.is_whole { Ok(()) } else { state.watched.check_current() }
+    if state.is_whole { Ok(()) } else { state.current.clone() }
 }
 
 async fn validate(state: Shared, body: Body) -> Result<impl IntoResponse, (StatusCode, String)> {
     let body = tokio::time::timeout(PATIENCE, to_bytes(body, LARGEST_REVIEW)).await;
     let body = body.ok().and_then(Result::ok).context("the body is too long or too slow");
     let state = state.read().await;
-    http::verdict(readiness(&state))?;
+    Health::page(readiness(&state))?;
     let answer = body.and_then(|body| review(&body, &state.cluster)).map_err(|error| {
         (StatusCode::BAD_REQUEST, format!("expected an AdmissionReview: {error:#}\n"))
     })?;

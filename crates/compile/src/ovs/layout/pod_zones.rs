@@ -74,7 +74,8 @@ impl Layout {
         }
     }
 
-    pub(crate) fn first_pod_zone(&self) -> Option<u16> {
+    /// The first of the zones for pods, if there are any.
+    pub fn first_pod_zone(&self) -> Option<u16> {
         match self.pod_zones {
             PodZones::From(first) => Some(first),
             PodZones::Off => None,

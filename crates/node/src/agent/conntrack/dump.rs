@@ -3,20 +3,13 @@
 //! Each reader takes only the lines of the agent's own zones, so the connections of the host and of
 //! other bridges are never flushed. A line that cannot be read is left out.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
-use std::time::SystemTime;
 
 use tenantflow::model::Protocol;
 
-use crate::agent::pipeline::{ANSWER_MARK, is_policy_zone, is_service_zone, provider_layout};
-
-/// The servers of the connections that DNS answers had let open, at one time.
-pub struct Open {
-    pub servers: HashSet<IpAddr>,
-    pub at: SystemTime,
-}
+use crate::agent::pipeline::{is_policy_zone, is_service_zone, provider_layout};
 
 /// The connections of the pod network, at one time.
 pub struct Tracked {
@@ -60,10 +53,6 @@ pub fn tracked(dump: &str) -> Tracked {
     Tracked { addresses: within(dump, is_policy_zone).flat_map(sources).collect(), connections }
 }
 
-pub fn open(dump: &str, at: SystemTime) -> Open {
-    Open { servers: within(dump, is_policy_zone).filter_map(marked_server).collect(), at }
-}
-
 pub fn translations(dump: &str, network: u16) -> BTreeSet<Translation> {
     let nat_zone = provider_layout().nat_zone(network);
     within(dump, move |zone| zone == nat_zone).filter_map(translation).collect()
@@ -89,11 +78,6 @@ fn protocol(line: &str) -> Option<Protocol> {
 /// The lines of a dump whose zones pass.
 fn within(dump: &str, passes: impl Fn(u16) -> bool + Copy) -> impl Iterator<Item = &str> {
     dump.lines().filter(move |line| value(line, "zone=", ORIGINAL).is_some_and(passes))
-}
-
-fn marked_server(line: &str) -> Option<IpAddr> {
-    let mark: u32 = value(line, "mark=", ORIGINAL)?;
-    value(line, "dst=", ORIGINAL).filter(|_| mark >> ANSWER_MARK & 1 == 1)
 }
 
 fn connection(line: &str) -> Option<Connection> {

@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use super::input::{Inbox, Input};
-use super::pipeline::provider_layout;
+use super::pipeline::{dns_layout, is_policy_zone, provider_layout};
 use crate::retry::RETRY;
 use dump::{Connection, Direction, Translation};
 
@@ -149,7 +149,7 @@ async fn list(
     for listing in std::mem::take(due) {
         let input = match listing {
             Listing::Tracked => Input::Tracked(dump::tracked(&text)),
-            Listing::Open => Input::Open(dump::open(&text, at)),
+            Listing::Open => Input::Open(dns_layout().open(&text, at, is_policy_zone)),
             Listing::Translated(network) => {
                 Input::Translated(network, dump::translations(&text, network))
             }

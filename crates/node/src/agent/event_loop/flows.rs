@@ -6,7 +6,6 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::mem::{replace, take};
-use std::net::IpAddr;
 use std::time::Instant;
 
 use tenantflow::backend::{Backend, ovsdb};
@@ -21,7 +20,7 @@ use crate::agent::pods::{self, LocalPod};
 use crate::agent::provider::Routed;
 use crate::agent::services::{self, Listener};
 use crate::agent::settings::Resolver;
-use crate::agent::{dns, tunnels};
+use crate::agent::tunnels;
 
 /// Flows that change together. No two parts have a flow with the same key.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -31,7 +30,6 @@ enum Part {
     Pods,
     ServiceRanges,
     Listener(Listener),
-    Answer(IpAddr),
 }
 
 #[derive(Default)]
@@ -80,7 +78,7 @@ struct Changed {
 impl EventLoop {
     /// `delta` is the compiler's, for a batch that began at `start`.
     pub(super) async fn install(&mut self, mut delta: Delta, start: Instant) {
-        if !self.watched.is_listed() {
+        if !self.watch.is_listed() {
             self.installed.is_synced = false;
             return;
         }
@@ -109,23 +107,27 @@ impl EventLoop {
         } else {
             self.outputs.bridge.update(&delta).await
         };
+        self.health.count(outcome.as_ref().ok(), start.elapsed());
         // After an error, the backend goes on trying by itself.
-        let Ok(applied) = outcome else {
-            self.health.update_errors.inc();
-            return;
-        };
+        let Ok(applied) = outcome else { return };
         if applied.lagging {
             self.announcement.await_cache();
         }
-        self.health.flow_changes.inc_by((applied.written + applied.deleted) as u64);
-        self.health.update_seconds.observe(start.elapsed().as_secs_f64());
         tracing::debug!(applied.written, applied.deleted, "the flows are in force");
     }
 
     /// All flows that the bridge is to have.
     pub(super) fn table(&self) -> FlowTable {
         let mut own = Delta::default();
-        own.add.extend(self.installed.parts.0.values().flat_map(FlowTable::unordered).cloned());
+        own.add.extend(
+            self.installed
+                .parts
+                .0
+                .values()
+                .flat_map(FlowTable::unordered)
+                .chain(self.answers.flows())
+                .cloned(),
+        );
         let mut table = self.compiler.flows().clone();
         table.apply(&own);
         table
@@ -166,7 +168,6 @@ impl EventLoop {
                 pipeline.frame(flows);
                 pods::flows::gateways(flows, pipeline);
                 services::flows::tables(flows);
-                dns::flows::tables(flows);
             });
         }
         if is_new || changed.nodes {
@@ -180,8 +181,6 @@ impl EventLoop {
         if is_new || old_pods != *pods || old_zones != *zones {
             parts.set(Part::Pods, delta, |flows| {
                 pods::flows::ports(flows, pods, zones);
-                dns::flows::mark(flows, pods, zones);
-                dns::flows::intercept(flows, pipeline, pods);
             });
         }
         if is_new || changed.service_ranges {
@@ -193,10 +192,7 @@ impl EventLoop {
             let build = |flows: &mut _| services::flows::listener(flows, listener, &claims);
             parts.set(Part::Listener(listener), delta, build);
         }
-        for (address, is_current) in self.answers.cache.take_addresses() {
-            let build = |flows: &mut _| dns::flows::answer(flows, address, is_current);
-            parts.set(Part::Answer(address), delta, build);
-        }
+        delta.append(self.answers.take_delta(&self.compiler, &pipeline.resolvers));
     }
 
     /// What the flows must know of this node, or what is still missing.
@@ -218,7 +214,6 @@ impl EventLoop {
             tunnel_udp: self.settings.tunnel().1,
             is_userspace: self.ports.as_ref().is_some_and(ovsdb::Bridge::is_userspace),
             resolvers: resolvers.collect(),
-            dns_rate: self.settings.dns_rate,
         })
     }
 }

@@ -11,7 +11,6 @@ use tokio::time::Instant;
 
 use super::EventLoop;
 use crate::agent_api::InForce;
-use crate::api::Resource;
 
 /// The least time between two announcements, as each has the faults worked out again.
 const PAUSE: Duration = Duration::from_millis(50);
@@ -21,7 +20,8 @@ const REVALIDATION: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub struct Announcement {
     /// The revisions that are waiting to be announced, and until when.
-    pending: Option<(BTreeMap<String, u64>, Instant)>,
+    pending: Option<(BTreeMap<Kind, u64>, Instant)>,
+    announced: BTreeMap<Kind, u64>,
     not_before: Option<Instant>,
 }
 
@@ -50,6 +50,7 @@ impl EventLoop {
                 self.announcement.await_cache();
             }
             self.announcement.pending = None;
+            self.announcement.announced.clear();
             return self.send(InForce::default());
         }
         if self.announcement.pending.is_none() {
@@ -57,10 +58,8 @@ impl EventLoop {
         }
         if let Some((revisions, _)) = self.announcement.pending.take_if(|(_, due)| *due <= now) {
             self.report_faults();
-            self.send(InForce {
-                revisions,
-                faults: self.faults.out_of_force(self.compiler.cluster()),
-            });
+            self.announcement.announced = revisions;
+            self.announce_faults();
             self.announcement.not_before = self.announcement.not_before.max(Some(now + PAUSE));
             self.queue(now);
         }
@@ -68,19 +67,18 @@ impl EventLoop {
 
     /// Announces faults that have come or gone without a new version, as with a suspension.
     pub(super) fn announce_faults(&mut self) {
-        let faults = self.faults.out_of_force(self.compiler.cluster());
-        let revisions = self.outputs.in_force.borrow().revisions.clone();
-        if !revisions.is_empty() {
-            self.send(InForce { revisions, faults });
+        if !self.announcement.announced.is_empty() {
+            self.send(InForce::new(
+                &self.announcement.announced,
+                &self.faults.out_of_force(self.compiler.cluster()),
+            ));
         }
     }
 
     fn queue(&mut self, now: Instant) {
         let kinds = Kind::ALL.into_iter().filter(|kind| kind.is_policy());
-        let revisions = kinds
-            .map(|kind| (kind.name().to_owned(), self.watched.revision(Resource::Model(kind))));
-        let revisions = BTreeMap::from_iter(revisions);
-        if revisions != self.outputs.in_force.borrow().revisions {
+        let revisions = BTreeMap::from_iter(kinds.map(|kind| (kind, self.watch.revision(kind))));
+        if revisions != self.announcement.announced {
             self.announcement.pending =
                 Some((revisions, self.announcement.not_before.unwrap_or(now)));
         }

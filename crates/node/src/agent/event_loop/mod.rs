@@ -18,26 +18,27 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
-use tenantflow::backend::{Bridge, Status, ovsdb};
+use tenantflow::backend::{Backend, Bridge, Status, ovsdb};
 use tenantflow::compile::flow::Delta;
 use tenantflow::compile::{Change, Compiler, Config};
-use tenantflow::model::Cluster;
+use tenantflow::dns::{DomainNames, Replies};
+use tenantflow::kube::{Engine, Event, Faults, Refused, Report, Watch};
+use tenantflow::model::{Cluster, Code, Diagnostic};
 use tokio::sync::{mpsc, oneshot, watch::Sender};
 
 use super::conntrack::dump::{Connection, Tracked};
 use super::conntrack::{Conntrack, Listing};
-use super::dns::{self, Answers};
 use super::health::Health;
 use super::host::Routing;
 use super::input::{Caller, Input, Inspection};
+use super::pipeline::dns_layout;
 use super::pods::{Pods, Sandboxes};
-use super::policy::{Faults, Refused};
 use super::provider::{self, Presences, Provider, Translations};
+use super::resolver::missing_resolvers;
 use super::services::Services;
 use super::settings::Settings;
 use super::tunnels::Nodes;
 use crate::agent_api::InForce;
-use crate::api::{Report, Resource, Watched};
 use crate::protocol::Request;
 use flows::Installed;
 use in_force::Announcement;
@@ -62,7 +63,7 @@ pub struct Outputs {
 /// What waits until a batch is in force.
 #[derive(Default)]
 struct Deferred {
-    held_answers: Vec<oneshot::Sender<()>>,
+    held_answers: Vec<Replies>,
     freed_addresses: Vec<IpAddr>,
     /// Those that may lead to an endpoint that has gone.
     connections: Vec<Connection>,
@@ -75,14 +76,14 @@ pub struct EventLoop {
     settings: Settings,
     outputs: Outputs,
     health: Arc<Health>,
-    watched: Watched,
+    watch: Watch,
 
     compiler: Compiler,
     refused: Refused,
     faults: Faults,
     pods: Pods,
     services: Services,
-    pub answers: Answers,
+    pub answers: DomainNames,
     nodes: Nodes,
     provider: Provider,
     translations: Translations,
@@ -103,6 +104,7 @@ impl EventLoop {
         settings: &Settings,
         config: Config,
         state: &Path,
+        watch: Watch,
         outputs: Outputs,
         health: Arc<Health>,
     ) -> Result<Self> {
@@ -110,13 +112,13 @@ impl EventLoop {
             settings: settings.clone(),
             outputs,
             health,
-            watched: Watched::new(Resource::all()),
+            watch,
             compiler: Compiler::new(Cluster::default(), config)?,
             refused: Refused::default(),
             faults: Faults::default(),
             pods: Pods::default(),
             services: Services::new(&settings.node, &settings.service_cidrs),
-            answers: Answers::new(state, settings),
+            answers: DomainNames::new(&settings.dns(state), dns_layout()),
             nodes: Nodes::new(&settings.node),
             provider: Provider::load(state),
             translations: Translations::default(),
@@ -133,14 +135,15 @@ impl EventLoop {
         let mut seconds = tokio::time::interval(Duration::from_secs(1));
         seconds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
-            let mut batch = Vec::new();
+            let (mut events, mut batch) = (Vec::new(), Vec::new());
             tokio::select! {
-                _ = inputs.recv_many(&mut batch, BATCH) => {}
+                arrived = self.watch.events() => events = arrived,
+                _ = inputs.recv_many(&mut batch, BATCH) => events = self.watch.take_events(),
                 _ = seconds.tick() => self.each_second(),
                 () = self.announcement.due() => {}
             }
             let start = Instant::now();
-            let (delta, deferred) = self.take_batch(batch);
+            let (delta, deferred) = self.take_batch(events, batch);
             self.install(delta, start).await;
             drop(deferred.held_answers);
             self.flush_connections(deferred.freed_addresses, deferred.connections);
@@ -158,16 +161,16 @@ impl EventLoop {
     }
 
     /// Returns the change to the compiler's flows, and what must wait until that is in force.
-    fn take_batch(&mut self, batch: Vec<Input>) -> (Delta, Deferred) {
+    fn take_batch(&mut self, events: Vec<Event>, batch: Vec<Input>) -> (Delta, Deferred) {
+        let changes = events.into_iter().flat_map(|event| self.take_event(event)).collect();
         let mut deferred = Deferred::default();
-        let changes = batch.into_iter().flat_map(|input| self.take(input, &mut deferred)).collect();
+        batch.into_iter().for_each(|input| self.take(input, &mut deferred));
         (self.compile(changes), deferred)
     }
 
-    /// Gives an input to the feature that it is for, and returns the changes for the compiler.
-    fn take(&mut self, input: Input, deferred: &mut Deferred) -> Vec<Change> {
+    /// Gives an input to the feature that it is for.
+    fn take(&mut self, input: Input, deferred: &mut Deferred) {
         match input {
-            Input::Cluster(resource, event) => return self.take_event(resource, event),
             Input::Ports(bridge) => {
                 deferred.freed_addresses.extend(self.pods.set_ports(&bridge));
                 self.ports = Some(bridge);
@@ -180,12 +183,10 @@ impl EventLoop {
             Input::Inspect(inspection) => deferred.inspections.push(inspection),
             Input::Dump(reply) => deferred.dumps.push(reply),
             Input::Stop => deferred.stops = true,
-            Input::Answers(replies, held) => {
-                let replies = replies.iter();
-                let placed = replies
-                    .filter_map(|reply| Some((self.pods.namespace_at(&reply.client)?, reply)));
-                self.answers.learn(placed, &self.compiler, SystemTime::now());
-                deferred.held_answers.push(held);
+            Input::Answers(replies) => {
+                let namespace_at = |address| self.pods.namespace_at(&address).map(str::to_owned);
+                self.answers.learn(&replies, namespace_at, &self.compiler);
+                deferred.held_answers.push(replies);
             }
             Input::Open(open) => self.answers.forget_closed(&open),
             Input::Tracked(tracked) => self.sweep(tracked, deferred),
@@ -198,12 +199,10 @@ impl EventLoop {
             }
             Input::Call(request, caller) => self.calls.push((request, caller, Instant::now())),
         }
-        Vec::new()
     }
 
     /// Gives the compiler the objects' changes, together with those that the features supply.
     fn compile(&mut self, mut changes: Vec<Change>) -> Delta {
-        let now = SystemTime::now();
         let api_servers = self.services.api_servers().chain(self.api_server.iter().copied());
         self.nodes.set_api_servers(api_servers.collect());
         let node_changes = self.nodes.take_changes();
@@ -213,17 +212,12 @@ impl EventLoop {
         changes.extend(node_changes);
         let Self { provider, settings, nodes, services, ports, .. } = self;
         changes.extend(provider.take_change(settings, nodes, &services.ranges, ports.as_ref()));
-        changes.extend(self.answers.cache.take_changes(now));
-        changes.push(Change::Now(Some(now)));
+        changes.extend(self.answers.take_changes());
+        changes.push(Change::Now(Some(SystemTime::now())));
         changes.extend(self.pods.attachments(&self.compiler));
-        let (mut update, offered_again) = self.refused.apply(&mut self.compiler, changes);
-        self.faults.refuse(&offered_again, update.refused);
-        // Earlier answers go in the same bundle as a new rule, or it would cut connections that it allows.
-        if self.answers.follow_rules(&self.compiler, SystemTime::now()) {
-            let answers = self.answers.cache.take_changes(SystemTime::now());
-            update.delta.append(self.compiler.apply(answers).delta);
-        }
-        update.delta
+        let mut delta = self.refused.apply(&mut self.compiler, changes, &mut self.faults);
+        delta.append(self.answers.follow_rules(&mut self.compiler));
+        delta
     }
 
     /// Finds the connections of pods that have gone, which a flush has missed or which went while no
@@ -262,7 +256,7 @@ impl EventLoop {
     fn publish(&self) {
         let Outputs { presences, unregistered, sandboxes, .. } = &self.outputs;
         if self.installed.is_synced {
-            provider::announce(presences, &self.compiler, self.watched.check_current().is_err());
+            provider::announce(presences, &self.compiler, self.watch.check_current().is_err());
         }
         let readiness = self.readiness();
         let uid = self.nodes.unregistered().filter(|_| readiness.is_ok());
@@ -275,30 +269,22 @@ impl EventLoop {
 
     /// Whether the flows follow the cluster, or why not.
     fn readiness(&self) -> Result<(), String> {
-        self.watched.check_current()?;
+        self.watch.check_current()?;
         self.pipeline()?;
         self.host.clone()?;
         self.backend_readiness()
     }
 
     fn backend_readiness(&self) -> Result<(), String> {
-        #[expect(
-            clippy::wildcard_enum_match_arm,
-            reason = "every other status is a step on the way"
-        )]
-        match self.outputs.bridge.status().get() {
-            Status::InForce => Ok(()),
-            Status::Failed(error) => Err(error.to_string()),
-            _ => Err("the flows are being installed".to_owned()),
-        }
+        self.outputs.bridge.fault().map_or(Ok(()), Err)
     }
 
     fn each_second(&mut self) {
-        if self.answers.each_second(SystemTime::now()) {
+        if self.answers.each_second() {
             self.outputs.conntrack.list(Listing::Open);
         }
         // Before all is listed, a policy may only seem to lack what it refers to.
-        if self.watched.is_listed() {
+        if self.watch.is_listed() {
             self.report_faults();
             self.announce_faults();
         }
@@ -306,23 +292,25 @@ impl EventLoop {
             self.provider.report(&self.compiler);
         }
         let Self { health, compiler, installed, .. } = &*self;
-        health.objects.set(compiler.cluster().objects().len() as i64);
-        health.faulty_objects.set(self.faults.count() as i64);
+        health.count_objects(compiler.cluster(), &self.faults);
         health.pods.set(installed.pods.len() as i64);
-        health.flows.set((compiler.flows().len() + installed.parts.len()) as i64);
-        health.dns_addresses.set(self.answers.cache.len() as i64);
+        health.flows.set(
+            (compiler.flows().len() + installed.parts.len() + self.answers.flows().count()) as i64,
+        );
+        health.dns_addresses.set(self.answers.addresses() as i64);
     }
 
     fn report_faults(&mut self) {
-        let mut refusal = None;
+        let cluster = self.compiler.cluster();
+        let mut found = Engine::diagnostics(&self.compiler);
         if let Status::Failed(error) = self.outputs.bridge.status().get() {
             let rule = error.flow().and_then(|flow| self.compiler.rule(flow.cookie()));
-            refusal = rule.map(|rule| (rule.policy, error.to_string()));
+            let refusal = Diagnostic::error(Code::Backend, error.to_string());
+            found.extend(rule.map(|rule| refusal.about(rule.policy, &Default::default())));
         }
         let has_address = |name: &_| !self.services.addresses(name).is_empty();
-        let warnings =
-            dns::missing_resolvers(&self.settings.resolvers, has_address, self.compiler.cluster());
-        let reports = self.faults.take_reports(&self.compiler, refusal, warnings).into_iter();
+        found.extend(missing_resolvers(&self.settings.resolvers, has_address, cluster));
+        let reports = self.faults.take_reports(cluster, found, cluster.nodes().count()).into_iter();
         for report in
             reports.chain(self.nodes.reports.drain(..)).chain(self.services.reports.drain(..))
         {

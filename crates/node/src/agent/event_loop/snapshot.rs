@@ -47,12 +47,12 @@ impl EventLoop {
     }
 
     pub fn snapshot(&self) -> Result<Snapshot, String> {
-        if !self.watched.is_listed() {
-            self.watched.check_current()?;
+        if !self.watch.is_listed() {
+            self.watch.check_current()?;
         }
         Ok(Snapshot {
             node: self.settings.node.clone(),
-            stale: self.watched.check_current().err(),
+            stale: self.watch.check_current().err(),
             time: jiff::Timestamp::now(),
             layout: pipeline::config(&self.settings).layout,
             cluster: self.compiler.cluster().clone(),

@@ -4,7 +4,7 @@
 //! install its table as soon as it takes over.
 
 use tokio::sync::mpsc;
-use tokio::time::timeout;
+use tokio::time::sleep;
 
 use super::{BATCH, EventLoop};
 use crate::agent::input::Input;
@@ -14,11 +14,13 @@ impl EventLoop {
     /// Compiles one batch, if one comes soon.
     pub async fn follow(&mut self, inputs: &mut mpsc::Receiver<Input>) {
         let mut batch = Vec::new();
-        let _ = timeout(RETRY / 20, inputs.recv_many(&mut batch, BATCH)).await;
-        if !batch.is_empty() {
-            // Its results can go: the first table is sent whole, and conntrack is swept then.
-            self.take_batch(batch);
-        }
+        let events = tokio::select! {
+            events = self.watch.events() => events,
+            _ = inputs.recv_many(&mut batch, BATCH) => self.watch.take_events(),
+            () = sleep(RETRY / 20) => return,
+        };
+        // Its results can go: the first table is sent whole, and conntrack is swept then.
+        self.take_batch(events, batch);
     }
 
     /// Whether it knows which pod has which address.
@@ -28,7 +30,7 @@ impl EventLoop {
 
     /// Whether it knows all that it needs to take over, or why not.
     pub fn preparedness(&self) -> Result<(), String> {
-        self.watched.check_current()?;
+        self.watch.check_current()?;
         self.nodes.own()?;
         self.knows_ports().then_some(()).ok_or_else(|| "cannot read the switch's database".into())
     }

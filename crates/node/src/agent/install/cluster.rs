@@ -19,8 +19,8 @@ use tokio::time::timeout;
 
 use crate::agent::settings::NAME as AGENT;
 use crate::agent_api;
-use crate::api::{self, tolerate};
 use crate::retry::{RETRY, every};
+use tenantflow::kube::{connect, tolerate};
 
 /// How long one request to the API server may take.
 pub const REQUEST_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(10);
@@ -32,7 +32,7 @@ const WEBHOOK: &str = "tenantflow-attachments";
 
 pub async fn uninstall(namespace: &str, cleaner: &str) -> Result<()> {
     let cleaner = serde_json::from_str(cleaner).context("the argument is no DaemonSet")?;
-    let cluster = Cluster { client: api::connect().await?.0, namespace };
+    let cluster = Cluster { client: connect().await?.0, namespace };
     // The controller would make its APIService and its Secrets again, so it goes first.
     step("remove the controller", || cluster.remove_controller()).await;
     step("end the agents", || cluster.end_agents()).await;

@@ -21,9 +21,9 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::probe::{self, Probe};
 use super::settings::{NAME, Settings};
-use crate::api::{self, Reporter};
 use crate::retry::{RETRY, every};
 use cluster::REQUEST_TIMEOUT;
+use tenantflow::kube::{Reporter, connect};
 
 #[derive(Args)]
 pub struct Folders {
@@ -120,7 +120,7 @@ impl Uninstall {
 /// Gives the Node a warning event, once the API server can be reached.
 async fn report(node: String, note: String) {
     let create = || async {
-        let (client, _) = api::connect().await?;
+        let (client, _) = connect().await?;
         let reporter = Reporter { client, manager: NAME, instance: node.clone() };
         let metadata = json!({"generateName": "tenantflow-"});
         let key = ObjectKey::new(Kind::Node, &node);

@@ -25,7 +25,6 @@ pub struct Pipeline {
     pub tunnel_udp: u16,
     pub is_userspace: bool,
     pub resolvers: Vec<IpAddr>,
-    pub dns_rate: u32,
 }
 
 impl Pipeline {
@@ -125,7 +124,6 @@ impl Pipeline {
         let on_pod_network = Match::any().exact(network(), POLICY_ZONE.into());
         flows.goto(Table::Accepted, 100, on_pod_network, Table::Answer);
         flows.on_miss(Table::Accepted, Table::Provider);
-        flows.on_miss(Table::Answer, Table::UndoDnat);
         let zone = Zone::Field(receiver_zone());
         flows.goto(Table::UndoDnat, 130, Match::any().exact(receiver_zone(), 0), Table::Provider);
         for (_, ip) in each_family() {
@@ -139,7 +137,6 @@ impl Pipeline {
             flows.add(Table::FromHost, 100, new, [by_host, next(Table::Dns)]);
         }
         flows.on_miss(Table::FromHost, Table::Dns);
-        flows.on_miss(Table::Dns, Table::Provider);
         flows.output(self.host);
         let output = Action::Output(self.tunnel);
         flows.add(Table::Output, 100, Match::any().exact(OUTPUT, self.tunnel.into()), [output]);

@@ -8,6 +8,7 @@ use tenantflow::compile::flow::{Field, Meter, Register, Subfield, Term, Zone};
 use tenantflow::compile::{
     Config, Conntrack, Layout, Networks, Passage, Passages, PodZones, ProviderLayout,
 };
+use tenantflow::dns;
 use tenantflow::model::DEFAULT_NETWORK;
 
 use crate::agent::settings::Settings;
@@ -82,7 +83,7 @@ pub const SERVICE_ZONES: NatZones = NatZones { pod_offset: PodZones::COUNT, host
 const POD_ZONES: u16 = 0xa000;
 pub const HAIRPIN_ZONE: Zone = Zone::Fixed(0x7402);
 /// In a zone for policy, the bit of `ct_mark` on a connection that a DNS answer has let open.
-pub const ANSWER_MARK: u8 = 0;
+const ANSWER_MARK: u8 = 0;
 
 /// Holds an [`Origin`], [`TO_SERVICE`], [`TO_NODE`] and [`sender_zone`].
 pub const FLAGS: Register = Register::ALL[0];
@@ -153,6 +154,18 @@ pub fn is_policy_zone(zone: u16) -> bool {
 pub fn is_service_zone(zone: u16) -> bool {
     let policy_zone = zone.checked_sub(SERVICE_ZONES.pod_offset).filter(|&zone| zone >= POD_ZONES);
     zone == SERVICE_ZONES.host || policy_zone.is_some_and(is_policy_zone)
+}
+
+pub fn dns_layout() -> dns::Layout {
+    dns::Layout {
+        cookie: Layout::default().cookie,
+        marking: [Table::Answer, Table::Markable, Table::Mark].map(|table| table as u8),
+        after_marking: Table::UndoDnat as u8,
+        intercepting: [Table::Dns as u8, Table::DnsMeter as u8],
+        after_intercepting: Table::Provider as u8,
+        register: SCRATCH,
+        answer_mark: ANSWER_MARK,
+    }
 }
 
 pub fn provider_layout() -> ProviderLayout {

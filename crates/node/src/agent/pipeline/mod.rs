@@ -16,7 +16,6 @@
 mod builder;
 mod frame;
 mod layout;
-pub mod packet;
 mod punt;
 mod responder;
 

@@ -11,10 +11,10 @@ use etherparse::{PacketBuilder, PacketBuilderStep};
 use tenantflow::backend::{Bridge, PacketIn};
 use tenantflow::compile::flow::Field;
 
-use super::packet::Packet;
 use super::punt::{self, Punt, RESPONDER};
 use crate::net::ROUTER;
 use crate::retry::{RETRY, until_ok};
+use tenantflow::kube::packet::Packet;
 
 /// How much of a packet an ICMP error quotes. The error then fits any link.
 const QUOTED: usize = 512;

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::agent::state_file::StateFile;
 use crate::net::{Link, Netlink, Shaping};
 use crate::sandbox::Records;
+use tenantflow::kube::StateFile;
 
 /// The limits are polled, as no event tells when they come or go: the `bandwidth` plugin runs after ours, and the switch just restarts.
 const INSPECTION: Duration = Duration::from_secs(3);
@@ -20,7 +20,7 @@ type Known = BTreeMap<String, (u32, Shaping)>;
 
 pub async fn restore_shaping(state: PathBuf) {
     let records = Records::new(&state);
-    let mut file = StateFile::new(&state, crate::state_dir::SHAPING);
+    let mut file = StateFile::new(crate::state_dir::SHAPING.path(&state));
     let mut known: Known = file.load();
     loop {
         match inspect(&records, &known).await {

@@ -9,7 +9,6 @@ use std::net::IpAddr;
 use tenantflow::compile::{Change, Compiler};
 use tenantflow::model::{Attachment, DEFAULT_NETWORK, Kind, Object, ObjectKey, SwitchPort};
 
-use crate::agent::dns::tenant_of;
 use crate::sandbox::Sandbox;
 
 /// An interface that may send on the pod network.
@@ -17,8 +16,6 @@ use crate::sandbox::Sandbox;
 pub struct LocalPod {
     pub port: SwitchPort,
     pub addresses: Vec<IpAddr>,
-    pub tenant: String,
-    pub has_domain_rules: bool,
 }
 
 #[derive(Default)]
@@ -71,14 +68,11 @@ impl Pods {
 
     /// The ports that may send on the pod network.
     pub fn admitted(&self, compiler: &Compiler) -> Vec<LocalPod> {
-        let resolving = compiler.pods_with_domain_rules();
         let admitted = self.sandboxes.keys().filter_map(|port| self.admission(port, compiler).ok());
         let admitted = admitted.filter(|(sandbox, _)| sandbox.shared_network().is_none());
         Vec::from_iter(admitted.map(|(sandbox, ofport)| LocalPod {
             port: SwitchPort { ofport, mac: sandbox.mac },
             addresses: sandbox.addresses.clone(),
-            tenant: tenant_of(compiler.cluster(), &sandbox.namespace),
-            has_domain_rules: resolving.contains(&sandbox.key()),
         }))
     }
 

@@ -10,9 +10,9 @@ use tenantflow::model::{ObjectKey, Pod};
 
 use super::state::Pods;
 use crate::agent::input::{Inbox, Input};
-use crate::api::Manifest;
 use crate::retry::{RETRY, until_ok};
 use crate::sandbox::Sandbox;
+use tenantflow::kube::Manifest;
 
 /// While the database is away, the last ports stand.
 pub async fn watch_ports(bridge: String, vswitch: Vswitch, inbox: Inbox) {
@@ -27,10 +27,10 @@ pub async fn watch_ports(bridge: String, vswitch: Vswitch, inbox: Inbox) {
 
 impl Pods {
     /// Takes a Pod of this node, and clears the addresses that its status gives.
-    pub fn put_local(&mut self, key: ObjectKey, pod: &mut Pod, manifest: &Manifest) {
+    pub fn put_local(&mut self, pod: &mut Pod, manifest: &Manifest) {
         pod.addresses.clear();
         let mirror = manifest.metadata.annotations.mirror.as_ref();
-        self.uids.insert(key, mirror.unwrap_or(&manifest.metadata.uid).clone());
+        self.uids.insert(pod.key(), mirror.unwrap_or(&manifest.metadata.uid).clone());
     }
 
     pub fn remove(&mut self, key: &ObjectKey) {

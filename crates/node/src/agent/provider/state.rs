@@ -13,8 +13,8 @@ use tenantflow::model::{Cidr, Code, Diagnostic, Family, Mac};
 
 use crate::agent::host::VirtualIp;
 use crate::agent::settings::Settings;
-use crate::agent::state_file::StateFile;
 use crate::agent::tunnels::Nodes;
+use tenantflow::kube::StateFile;
 
 pub struct Provider {
     file: StateFile,
@@ -27,7 +27,7 @@ pub struct Provider {
 
 impl Provider {
     pub fn load(folder: &Path) -> Self {
-        let file = StateFile::new(folder, crate::state_dir::GATEWAYS);
+        let file = StateFile::new(crate::state_dir::GATEWAYS.path(folder));
         let saved: Vec<((String, IpAddr), [u8; 6])> = file.load();
         let gateways = saved.into_iter().map(|(key, mac)| (key, Mac(mac))).collect();
         Self { file, gateways, is_stale: true, reported: Vec::new() }

@@ -15,7 +15,7 @@ use super::claims::{Claim, Claims, HostPorts, Listener, Locality, Service, Targe
 use super::manifest::Slice;
 use crate::agent::conntrack::dump::Connection;
 use crate::agent::tunnels::Nodes;
-use crate::api::{Name, Report};
+use tenantflow::kube::{Name, Report};
 
 /// A Service and a pod may have the same name.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]

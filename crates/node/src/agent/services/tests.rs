@@ -9,7 +9,7 @@ use super::claims::{Claim, MOST_ROUTES, Target};
 use super::watch::SERVICE_NAME;
 use super::{Listener, Services};
 use crate::agent::tunnels::Nodes;
-use crate::api::{Manifest, Name};
+use tenantflow::kube::{Manifest, Name};
 
 const ADDRESS: Listener = Listener::Address(IpAddr::V4(Ipv4Addr::new(10, 96, 0, 9)));
 

@@ -13,7 +13,7 @@ use tenantflow::model::{Kind, Pod, Role};
 use super::claims::{Claims, HostPorts, Service};
 use super::manifest::{Object, PodSpec, ServiceCidrSpec, Slice};
 use super::state::{Owner, OwnerKey, OwnerKind, Services, Source};
-use crate::api::{Manifest, Name};
+use tenantflow::kube::{Manifest, Name};
 
 pub const SERVICE_NAME: &str = "kubernetes.io/service-name";
 /// Gives a Service to another proxy.

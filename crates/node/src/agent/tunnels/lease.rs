@@ -9,8 +9,8 @@ use kube::{Api, Client};
 use tokio::sync::watch;
 
 use crate::agent::settings::Settings;
-use crate::api::tolerate;
 use crate::retry::RETRY;
+use tenantflow::kube::tolerate;
 
 /// `unregistered` has the Node's UID while the Lease is missing.
 pub async fn register(

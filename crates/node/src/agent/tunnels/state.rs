@@ -12,7 +12,7 @@ use tenantflow::compile::Change;
 use tenantflow::model::{Cidr, Code, Diagnostic, Family, Gateway, Kind, Node, ObjectKey};
 
 use crate::agent::host::Routing;
-use crate::api::Report;
+use tenantflow::kube::Report;
 
 const ZONE: &str = "topology.kubernetes.io/zone";
 

@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use tenantflow::model::Node;
 
 use super::state::{Listed, Nodes};
-use crate::api::Manifest;
+use tenantflow::kube::Manifest;
 
 impl Nodes {
     pub fn put(&mut self, node: Node, manifest: &Manifest) {

@@ -57,7 +57,7 @@ impl Api {
             }
             Query::Rollout { policy, revision } => {
                 caller.require(policy.namespace.as_deref()).await?;
-                if !self.agents.state.read().await.knows_agents() {
+                if !self.agents.state.read().await.knows_agents {
                     return Err(Status::unavailable(
                         "the controller is not following the cluster's nodes",
                     ));

@@ -16,10 +16,10 @@ use tenantflow_report::api::{GROUP, VERSION};
 use tokio::time::sleep;
 
 use super::Api;
-use crate::api::tolerate;
 use crate::controller::lease::Term;
 use crate::controller::settings::{NAME, Settings};
 use crate::retry::RETRY;
+use tenantflow::kube::tolerate;
 
 /// How often the APIService is checked.
 const INSPECTION: Duration = Duration::from_secs(10);

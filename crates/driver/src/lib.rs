@@ -1,0 +1,25 @@
+//! Keeps a backend equal to a Kubernetes cluster.
+//!
+//! A [`Driver`] takes changes from a watch, has an [`Engine`] compile them, and puts the result in force. The engine is a
+//! compiler, a planner for OVN, or a [`Stage`], which adds what a compiler needs on a real node. [`dns`] learns the
+//! addresses of domain names, for a stage or for a loop of your own.
+
+pub mod dns;
+mod driver;
+mod engine;
+mod handle;
+mod health;
+#[doc(hidden)]
+pub mod packet;
+mod refused;
+mod stage;
+mod state_file;
+
+pub use driver::Driver;
+pub use engine::Engine;
+pub use handle::{Handle, InForce, NotInForce};
+pub use health::Health;
+pub use refused::Refused;
+pub use stage::{Stage, StageError, StageSettings};
+#[doc(hidden)]
+pub use state_file::StateFile;
