@@ -166,6 +166,8 @@ pub enum Code {
     PodCidr,
     /// The Service of the cluster's DNS is not found.
     NoResolver,
+    /// A pod runs without going through the bridge of a policy-only agent.
+    Unpoliced,
 
     // Switches and OVN
     /// The switch or the database failed, or refused a change.

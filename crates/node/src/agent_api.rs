@@ -12,6 +12,8 @@ use tenantflow_report::ObjectName;
 
 /// The name of that Secret, and the host that its certificate names.
 pub const SECRET: &str = "tenantflow-agent";
+/// Begins the names of the Leases that controllers have for OVN.
+pub const OVN_LEASE: &str = "tenantflow-ovn";
 pub const PORT: u16 = 9748;
 /// Gives an [`InForce`] on each line.
 pub const IN_FORCE_PATH: &str = "/in-force";

@@ -15,6 +15,17 @@ use serde::{Deserialize, Serialize};
 
 pub const BRIDGE: &str = "br-tenantflow";
 
+/// How much of the pods' network is ours.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mode {
+    /// Addresses, routes, tunnels, Services and policy
+    #[default]
+    Full,
+    /// Policy alone, after another CNI plugin
+    PolicyOnly,
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "ask", rename_all = "camelCase")]
 pub enum Request {
@@ -43,6 +54,8 @@ pub struct Network {
     pub mtu: u32,
     /// Whether the bridge is on the userspace datapath.
     pub userspace: bool,
+    #[serde(default)]
+    pub mode: Mode,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -28,6 +28,8 @@ use crate::flow::{Field, Match, Term};
 pub(crate) const NEIGHBOR_DISCOVERY: std::ops::RangeInclusive<u8> = 133..=137;
 pub(crate) const SOLICITATION: u8 = 135;
 pub(crate) const ADVERTISEMENT: u8 = 136;
+/// Those of both versions of multicast listener discovery.
+const LISTENER_REPORTS: [u8; 2] = [131, 143];
 
 /// What the switch reports for a link-layer address that a neighbour message leaves out.
 pub(crate) const NO_MAC: Mac = Mac([0; 6]);
@@ -41,6 +43,11 @@ pub fn tagged() -> Match {
 /// Every kind of neighbour discovery message. Drop those that no [`Sender`] has admitted.
 pub fn neighbor_discovery() -> impl Iterator<Item = Match> {
     NEIGHBOR_DISCOVERY.map(Match::icmpv6)
+}
+
+/// The neighbour messages that must be dropped before [`Sender::link_messages`] are admitted.
+pub fn malformed_neighbor_discovery() -> [Match; 2] {
+    [SOLICITATION, ADVERTISEMENT].map(malformed)
 }
 
 /// Neighbour messages of this type with a malformed or repeated option. The parser reports no target
@@ -118,6 +125,33 @@ impl Sender {
     /// a host that answers them itself and forwards none.
     pub fn address_resolution(&self) -> [Match; 2] {
         [Match::arp(), Match::neighbor_discovery(SOLICITATION)].map(|packets| self.sending(packets))
+    }
+
+    /// All that it must send on a link that it shares with others, and that claims nothing but its own MAC and these
+    /// addresses: ARP, neighbour solicitations and advertisements, and multicast listener reports.
+    pub fn link_messages(&self, addresses: &[IpAddr]) -> Vec<Match> {
+        let (ipv4, mut ipv6): (Vec<IpAddr>, Vec<_>) =
+            addresses.iter().partition(|address| address.is_ipv4());
+        let mut messages =
+            Vec::from_iter(ipv4.into_iter().flat_map(|address| self.announcements(address)));
+        if !ipv6.is_empty() {
+            let link_local = link_local(self.mac);
+            ipv6.push(link_local);
+            let groups = Term::masked(Field::Ipv6Dst, 0xff02 << 112, 0xffff << 112);
+            messages.extend(
+                LISTENER_REPORTS
+                    .map(|report| self.ip(link_local).and(&Match::icmpv6(report)).with(groups)),
+            );
+            messages.push(self.probes().and(&soliciting_as(NO_MAC)));
+        }
+        for &source in &ipv6 {
+            let advertisements = ipv6.iter().flat_map(|&target| self.announcements(target));
+            let solicitations = [self.mac, NO_MAC].map(soliciting_as);
+            messages.extend(
+                advertisements.chain(solicitations).map(|packets| packets.and(&self.ip(source))),
+            );
+        }
+        messages
     }
 
     /// Its ARP packets or neighbour advertisements that tie `address` to no MAC but its own.

@@ -16,6 +16,7 @@ pub struct Health {
     /// Whether this agent is the one that has the node.
     pub has_node: AtomicBool,
     pub pods: Gauge,
+    pub unpoliced_pods: Gauge,
     pub flows: Gauge,
     pub dns_addresses: Gauge,
     pub denials: denials::Metrics,
@@ -32,6 +33,10 @@ impl Default for Health {
         Self {
             has_node: AtomicBool::new(false),
             pods: gauge("pods", "Interfaces of pods that may send"),
+            unpoliced_pods: gauge(
+                "unpoliced_pods",
+                "Pods that run without going through the bridge",
+            ),
             flows: gauge("flows", "Flows that the bridge is to have"),
             dns_addresses: gauge("dns_addresses", "Addresses learnt from DNS"),
             denials,

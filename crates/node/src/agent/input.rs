@@ -10,6 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::conntrack::dump::{Tracked, Translation};
 use super::event_loop::{Dump, EventLoop};
+use super::host::Routing;
 use crate::protocol::Request;
 
 pub type Inbox = mpsc::Sender<Input>;
@@ -23,8 +24,8 @@ pub type Inspection = Box<dyn FnOnce(&EventLoop) + Send>;
 pub enum Input {
     /// The bridge's ports.
     Ports(ovsdb::Bridge),
-    /// The pods' MTU if the bridge, its fixed ports and the host's routes are set up, or why not.
-    Host(Result<u32, String>),
+    /// The pods' MTU and the host's routing, if that and the bridge with its fixed ports are set up, or why not.
+    Host(Result<(u32, Routing), String>),
     /// The addresses at which the agent reaches the API server.
     ApiServer(Vec<std::net::IpAddr>),
     /// The backend has a new status.

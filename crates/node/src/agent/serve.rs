@@ -37,6 +37,7 @@ const PROBATION: Duration = Duration::from_secs(120);
 
 /// Serves the node and stands by in turn, until a signal comes.
 pub async fn run(settings: Settings, instance: Option<&str>, state: &Path) -> Result<()> {
+    settings.check()?;
     let mut signals = Signals::new()?;
     let health = Arc::new(Health::default());
     let cannot_take = || format!("cannot take {}", state.display());

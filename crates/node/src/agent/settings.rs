@@ -6,12 +6,13 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::time::Duration;
 
+use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use tenantflow::dns;
 use tenantflow::kube::{Resource, Selection};
-use tenantflow::model::Cidr;
+use tenantflow::model::{Cidr, Role};
 
-use crate::protocol::BRIDGE;
+use crate::protocol::{BRIDGE, Mode};
 use tenantflow::kube::Name;
 
 /// The name of the program, and of its DaemonSet.
@@ -22,6 +23,12 @@ pub struct Settings {
     /// This node's name
     #[arg(long, env = "NODE_NAME", value_name = "NAME")]
     pub node: String,
+    /// How much of the pods' network is tenantflow's
+    #[arg(long, value_enum, default_value_t)]
+    pub mode: Mode,
+    /// In policy-only mode, a range of pods' addresses, if those are not from the Nodes' podCIDRs (repeats)
+    #[arg(long = "pod-cidr", value_name = "CIDR", value_delimiter = ',')]
+    pub pod_cidrs: Vec<Cidr>,
     /// The namespace of the Leases by which the agents register
     #[arg(long, env = "POD_NAMESPACE", value_name = "NAME", default_value = "tenantflow-system")]
     pub namespace: String,
@@ -54,7 +61,7 @@ pub struct Settings {
     /// The tunnel between nodes, which must be the same on all
     #[arg(long, value_enum, default_value_t = Tunnel::Geneve)]
     pub tunnel: Tunnel,
-    /// Its UDP port [default: 6081 for Geneve, 4789 for VXLAN]
+    /// Its UDP port [default: 6081 for Geneve, 4789 for VXLAN]. In policy-only mode, that of the other plugin's tunnel [default: 8472]
     #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
     tunnel_port: Option<u16>,
     /// The pods' MTU: at least 70 less than that between nodes [default: 100 less than that of the node's link]
@@ -90,13 +97,32 @@ pub enum Tunnel {
 }
 
 impl Settings {
+    pub fn is_policy_only(&self) -> bool {
+        self.mode == Mode::PolicyOnly
+    }
+
+    pub fn check(&self) -> Result<()> {
+        if self.is_policy_only() {
+            ensure!(
+                !self.masquerade && self.uplinks.is_empty(),
+                "in policy-only mode the other plugin routes, so leave out --masquerade and --uplink"
+            );
+        } else {
+            ensure!(
+                self.pod_cidrs.is_empty(),
+                "--pod-cidr is for policy-only mode; in full mode the ranges are the Nodes' podCIDRs"
+            );
+        }
+        Ok(())
+    }
+
     /// What the agent watches.
     pub fn selections(&self) -> impl Iterator<Item = Selection> {
-        let resources = Resource::models().chain([
-            Resource::Service,
-            Resource::EndpointSlice,
-            Resource::ServiceCidr,
-        ]);
+        let is_for_routing = |resource: &Resource| matches!(resource, Resource::Model(kind) if kind.role() == Role::Provider);
+        let models = Resource::models()
+            .filter(move |resource| !self.is_policy_only() || !is_for_routing(resource));
+        let resources =
+            models.chain([Resource::Service, Resource::EndpointSlice, Resource::ServiceCidr]);
         resources.map(Selection::from).chain([crate::agent_api::leases(&self.namespace)])
     }
 
@@ -110,6 +136,8 @@ impl Settings {
     /// The tunnel's type of interface, and its UDP port.
     pub fn tunnel(&self) -> (&'static str, u16) {
         let (kind, port) = match self.tunnel {
+            // Linux has this port by default, and Flannel keeps it.
+            _ if self.is_policy_only() => ("vxlan", 8472),
             Tunnel::Geneve => ("geneve", 6081),
             Tunnel::Vxlan => ("vxlan", 4789),
         };

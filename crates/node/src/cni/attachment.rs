@@ -17,8 +17,8 @@ use super::config::Config;
 use super::error::{failed, later, warn};
 use super::ipam;
 use crate::net::{MAIN_TABLE, Netlink, ROUTER, Route, Veth};
-use crate::protocol::{Address, Network, Request};
-use crate::sandbox::{Record, Sandbox, port_of};
+use crate::protocol::{Address, Mode, Network, Request};
+use crate::sandbox::{Record, Sandbox, network_port, port_of};
 
 pub struct Attachment<'a> {
     pub config: &'a Config<'a>,
@@ -109,13 +109,25 @@ impl<'a> Attachment<'a> {
     pub async fn remove(&self, record: Option<&Record>) -> Result<(), Error> {
         // Otherwise the agent would take the port for one to restore, and say that it is not ready.
         record.map_or(Ok(()), Record::unplug).unwrap_or_else(warn);
-        let unplugged = self.config.vswitch().remove_port(&self.config.bridge, &self.port).await;
-        Netlink::open(None).map_err(failed)?.delete_link(&self.port).await.map_err(failed)?;
-        match unplugged {
-            // The database has the change, and the switch follows it when it is back.
-            Ok(()) | Err(tenantflow::backend::ovsdb::Error::NotApplied { .. }) => {}
-            Err(error) => return Err(later(error.into())),
+        let is_chained = self.config.mode == Mode::PolicyOnly;
+        let ports = Vec::from_iter(
+            [self.port.clone()].into_iter().chain(is_chained.then(|| network_port(&self.port))),
+        );
+        let mut unplugged = Ok(());
+        for port in &ports {
+            match self.config.vswitch().remove_port(&self.config.bridge, port).await {
+                // The database has the change, and the switch follows it when it is back.
+                Ok(()) | Err(tenantflow::backend::ovsdb::Error::NotApplied { .. }) => {}
+                Err(error) => unplugged = Err(later(error.into())),
+            }
         }
+        // In policy-only mode the pod's interface stays for the other plugin's DEL, which needs its addresses.
+        Netlink::open(None)
+            .map_err(failed)?
+            .delete_link(&ports[ports.len() - 1])
+            .await
+            .map_err(failed)?;
+        unplugged?;
         ipam::call(self.config, Cmd::Del, self.owner())?;
         record.map_or(Ok(()), Record::clear).map_err(failed)
     }
@@ -123,12 +135,7 @@ impl<'a> Attachment<'a> {
     pub async fn check(&self) -> Result<(), Error> {
         let missing = || Error::InvalidNetworkConfig("CHECK needs prevResult".to_owned());
         let result = self.config.network.prev_result.as_ref().ok_or_else(missing)?;
-        let is_ours = |index: Option<u32>| {
-            let interface = index.and_then(|index| result.interfaces.get(index as usize));
-            interface.is_some_and(|interface| interface.name == self.ifname)
-        };
-        let ours = result.ips.iter().filter(|ip| is_ours(ip.interface));
-        let addresses = Vec::from_iter(ours.map(|ip| ip.address.addr()));
+        let addresses = self.addresses_in(result);
         let pod = enter(&self.namespace()?)?;
         let checked = async {
             let link = pod.link(self.ifname).await?.context("the interface is gone")?;
@@ -141,7 +148,7 @@ impl<'a> Attachment<'a> {
                 // A later plugin may have taken the route away, and then the result lacks it too.
                 let ip = result.ips.iter().find(|ip| ip.address.addr() == address);
                 let gateway = ip.and_then(|ip| ip.gateway);
-                let mut listed = result.routes.iter().filter(|_| self.config.target.is_none());
+                let mut listed = result.routes.iter().filter(|_| self.config.has_ipam());
                 if listed.any(|route| route.dst.prefix_len() == 0 && route.gw == gateway) {
                     let routes = pod.routes(link.index, Family::of(address)).await?;
                     let is_default =
@@ -159,6 +166,18 @@ impl<'a> Attachment<'a> {
         ipam::call(self.config, Cmd::Check, self.owner())
     }
 
+    /// Those that a result gives this interface. In policy-only mode, they include any that it gives to none.
+    pub fn addresses_in(&self, result: &CNIResult) -> Vec<IpAddr> {
+        let is_ours = |index: Option<u32>| match index {
+            Some(index) => result
+                .interfaces
+                .get(index as usize)
+                .is_some_and(|interface| interface.name == self.ifname),
+            None => self.config.mode == Mode::PolicyOnly,
+        };
+        result.ips.iter().filter(|ip| is_ours(ip.interface)).map(|ip| ip.address.addr()).collect()
+    }
+
     fn owner(&self) -> [&str; 2] {
         [self.container, self.ifname]
     }
@@ -166,7 +185,9 @@ impl<'a> Attachment<'a> {
     /// Adds the port, and returns once its pod's policy is in force.
     pub async fn plug(&self, sandbox: &Sandbox) -> Result<(), Error> {
         let Config { bridge, seconds, .. } = self.config;
-        self.config.vswitch().add_port(bridge, &sandbox.port()).await.map_err(failed)?;
+        for (_, port) in sandbox.ports() {
+            self.config.vswitch().add_port(bridge, &port).await.map_err(failed)?;
+        }
         let addresses = sandbox.addresses.clone();
         let admission =
             Request::Admission { port: self.port.clone(), addresses, seconds: *seconds };
@@ -190,6 +211,7 @@ impl<'a> Attachment<'a> {
             addresses: Vec::new(),
             provider: None,
             host_local: self.config.host_local(),
+            netns: None,
         })
     }
 
@@ -235,7 +257,7 @@ impl<'a> Attachment<'a> {
     }
 }
 
-fn enter(namespace: &File) -> Result<Netlink, Error> {
+pub fn enter(namespace: &File) -> Result<Netlink, Error> {
     Netlink::open(Some(namespace)).map_err(|cause| Error::InvalidNetNS(format!("{cause:#}")))
 }
 

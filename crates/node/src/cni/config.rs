@@ -11,7 +11,7 @@ use serde::de::{DeserializeOwned, value::MapDeserializer};
 use tenantflow::backend::Remote;
 use tenantflow::backend::ovsdb::{Client, Vswitch};
 
-use crate::protocol::{self, BRIDGE, Request};
+use crate::protocol::{self, BRIDGE, Mode, Request};
 use crate::sandbox::{Records, host_local};
 use crate::state_dir;
 
@@ -29,6 +29,7 @@ pub struct Config<'a> {
     pub seconds: u32,
     /// What a secondary interface is for. The pod's first has `None`.
     pub target: Option<Target>,
+    pub mode: Mode,
     database: Remote,
 }
 
@@ -40,6 +41,8 @@ pub enum Target {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Fields {
+    #[serde(default)]
+    mode: Mode,
     bridge: Option<String>,
     ovsdb: Option<String>,
     state_dir: Option<PathBuf>,
@@ -78,6 +81,7 @@ impl<'a> Config<'a> {
             agent: state_dir::AGENT_SOCKET.path(state),
             seconds: fields.timeout_seconds.unwrap_or(30),
             target: fields.provider_network.map(Target::Network).or(pool),
+            mode: fields.mode,
             database: database.map_err(|cause| invalid(format!("ovsdb: {cause}")))?,
         })
     }
@@ -91,9 +95,14 @@ impl<'a> Config<'a> {
         Vswitch::new(Client::new(self.database.clone()))
     }
 
+    /// The platform allocates for a secondary interface, and in policy-only mode the other plugin does.
+    pub fn has_ipam(&self) -> bool {
+        self.target.is_none() && self.mode == Mode::Full
+    }
+
     /// The network's folder, if its addresses are from `host-local`.
     pub fn host_local(&self) -> Option<PathBuf> {
-        let ipam = self.network.ipam.as_ref().filter(|_| self.target.is_none())?;
+        let ipam = self.network.ipam.as_ref().filter(|_| self.has_ipam())?;
         let data_dir = ipam.custom.get("dataDir").and_then(|path| path.as_str());
         let folder = (ipam.r#type == "host-local")
             .then(|| host_local::folder(data_dir, &self.network.name))?;

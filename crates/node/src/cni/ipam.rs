@@ -71,8 +71,7 @@ fn run(
     [container, ifname]: [&str; 2],
     ranges: Value,
 ) -> Result<Value, Error> {
-    // The platform allocates for a secondary interface.
-    if config.target.is_some() {
+    if !config.has_ipam() {
         return Ok(Value::Null);
     }
     let invalid = Error::InvalidNetworkConfig;

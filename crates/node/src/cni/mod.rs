@@ -4,8 +4,8 @@
 //! put its policy in force, and ADD returns only then. A failed ADD leaves nothing behind.
 
 mod attachment;
+mod chained;
 mod config;
-
 mod error;
 mod gc;
 mod ipam;
@@ -21,7 +21,7 @@ use rscni_plugin::version::{PluginInfo, SpecVersion};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::protocol::{Network, Request};
+use crate::protocol::{Mode, Network, Request};
 use attachment::Attachment;
 use config::Config;
 use error::{failed, later, warn};
@@ -64,10 +64,18 @@ impl Cni for Commands {
             let sandbox = attachment.sandbox()?;
             attachment.namespace()?;
             let network: Network = config.ask(&Request::Network).map_err(later)?;
+            if network.mode != config.mode {
+                return Err(Error::InvalidNetworkConfig(
+                    "its `mode` is not the agent's --mode".to_owned(),
+                ));
+            }
             if let Err(error) = gc::free_lost(&config).await {
                 warn(format_args!("cannot free what a lost sandbox held: {error}"));
             }
             match &config.target {
+                _ if config.mode == Mode::PolicyOnly => {
+                    attachment.add_chained(sandbox, &network).await
+                }
                 Some(target) => attachment.add_secondary(target, sandbox, &network).await,
                 None => attachment.add_primary(sandbox, &network).await,
             }

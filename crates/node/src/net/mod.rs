@@ -6,6 +6,7 @@
 #![expect(clippy::wildcard_enum_match_arm, reason = "netlink has many attributes, and we read few")]
 
 mod filter;
+mod interface;
 mod offload;
 mod shaping;
 

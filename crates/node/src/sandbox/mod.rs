@@ -33,6 +33,8 @@ pub struct Sandbox {
     pub provider: Option<(String, bool)>,
     /// The network's folder, if its addresses are from `host-local`.
     pub host_local: Option<PathBuf>,
+    /// The pod's network namespace, if the interface was another plugin's and so has a [`network_port`].
+    pub netns: Option<PathBuf>,
 }
 
 type ExternalIds = BTreeMap<String, String>;
@@ -45,6 +47,11 @@ pub fn port_of(container: &str, ifname: &str) -> (String, Mac) {
     (format!("tf{:013x}", hash >> 12), Mac([0x02, a, b, c, d, e]))
 }
 
+/// The name of the port by which the pod of this port reaches another plugin's network.
+pub fn network_port(port: &str) -> String {
+    port.replacen("tf", "tn", 1)
+}
+
 impl Sandbox {
     pub fn key(&self) -> ObjectKey {
         ObjectKey::namespaced(Kind::Pod, &self.namespace, &self.pod)
@@ -55,10 +62,15 @@ impl Sandbox {
         self.provider.as_ref().filter(|(_, is_routed)| !is_routed).map(|(network, _)| &**network)
     }
 
-    pub fn port(&self) -> PortSpec {
-        let port = PortSpec::new(port_of(&self.container, &self.ifname).0);
+    /// Its ports by name, in the order in which to add them.
+    pub fn ports(&self) -> Vec<(String, PortSpec)> {
+        let (name, _) = port_of(&self.container, &self.ifname);
         let ids = self.external_ids().into_iter();
-        ids.fold(port, |port, (key, value)| port.with_external_id(key, value))
+        let own =
+            ids.fold(PortSpec::new(&name), |port, (key, value)| port.with_external_id(key, value));
+        let network =
+            self.netns.as_ref().map(|_| (network_port(&name), PortSpec::new(network_port(&name))));
+        network.into_iter().chain([(name, own)]).collect()
     }
 
     /// `None` for an interface that the plugin did not add.
@@ -83,6 +95,9 @@ impl Sandbox {
         }));
         let folder = self.host_local.as_ref();
         ids.extend(folder.map(|folder| ("tenantflow-host-local", folder.display().to_string())));
+        ids.extend(
+            self.netns.as_ref().map(|path| ("tenantflow-netns", path.display().to_string())),
+        );
         ids.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
     }
 
@@ -104,6 +119,7 @@ impl Sandbox {
             mac: ids.get("attached-mac")?.parse().ok()?,
             addresses: addresses.collect::<Option<_>>()?,
             host_local: id("host-local").map(PathBuf::from),
+            netns: id("netns").map(PathBuf::from),
         })
     }
 }

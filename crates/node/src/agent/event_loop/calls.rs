@@ -63,15 +63,16 @@ impl EventLoop {
         Ok(Network {
             ranges: ranges.map(|&(range, gateway)| (range.to_string(), gateway)).collect(),
             services: self.services.ranges.iter().map(ToString::to_string).collect(),
-            mtu: self.host.clone()?,
+            mtu: self.mtu()?,
             userspace: self.ports.as_ref().is_some_and(ovsdb::Bridge::is_userspace),
+            mode: self.settings.mode,
         })
     }
 
     fn assignment(&self, pod: &ObjectKey, interface: &str) -> Result<Assignment, String> {
         self.readiness()?;
         let topology = self.compiler.topology();
-        provider::assignment(topology, &self.settings, self.host.clone()?, pod, interface)
+        provider::assignment(topology, &self.settings, self.mtu()?, pod, interface)
     }
 
     fn admission(&self, port: &str, addresses: &[IpAddr]) -> Result<(), String> {
@@ -79,6 +80,13 @@ impl EventLoop {
         let (sandbox, _) = self.pods.admission(port, &self.compiler)?;
         if let Some(policy) = self.refused.policy_in(&sandbox.namespace) {
             return Err(format!("{policy} is past a limit, and not in force"));
+        }
+        // The host's rules keep a pod from reaching anything by way of a translation that policy has not seen.
+        let is_routed = |&address: &IpAddr| {
+            self.host.as_ref().is_ok_and(|(_, routing)| routing.ranges.contains(&address.into()))
+        };
+        if self.settings.is_policy_only() && !addresses.iter().all(is_routed) {
+            return Err("the host has no rules for its addresses yet".to_owned());
         }
         self.check(port, addresses)
     }

@@ -11,6 +11,7 @@ use std::time::Instant;
 use tenantflow::backend::{Backend, ovsdb};
 use tenantflow::compile::PodZone;
 use tenantflow::compile::flow::{Delta, FlowTable};
+use tenantflow::model::Cidr;
 
 use super::EventLoop;
 use crate::agent::conntrack::Listing;
@@ -142,15 +143,23 @@ impl EventLoop {
         if has_new_nodes {
             services.note_nodes();
             let hairpins = VirtualIp::Hairpin.addresses().map(Into::into);
-            let ranges = nodes.ranges().chain(pools.iter().copied()).chain(hairpins);
+            let ranges = nodes
+                .ranges()
+                .chain(pools.iter().chain(&self.settings.pod_cidrs).copied())
+                .chain(hairpins);
             services.set_reserved(ranges.chain(published.iter().copied()).collect());
         }
         installed.stale_listeners.append(&mut services.settle(compiler.cluster(), nodes));
         let changed = Changed { nodes: has_new_nodes, service_ranges: services.update_ranges() };
-        if changed.nodes || changed.service_ranges {
-            let routing = nodes.routing(&[&services.ranges[..], pools].concat());
-            self.outputs.routes.send_if_modified(|old| replace(old, routing) != *old);
-        }
+        let ranges = if self.settings.is_policy_only() {
+            self.pods.addresses().map(Cidr::from).collect()
+        } else if changed.nodes || changed.service_ranges {
+            nodes.ranges().chain(services.ranges.iter().chain(pools).copied()).collect()
+        } else {
+            return changed;
+        };
+        let routing = nodes.routing(ranges);
+        self.outputs.routes.send_if_modified(|old| replace(old, routing) != *old);
         changed
     }
 
@@ -166,13 +175,22 @@ impl EventLoop {
         if is_new {
             parts.set(Part::Frame, delta, |flows| {
                 pipeline.frame(flows);
-                pods::flows::gateways(flows, pipeline);
+                if pipeline.tunnel.is_some() {
+                    pods::flows::gateways(flows, pipeline);
+                }
                 services::flows::tables(flows);
             });
         }
         if is_new || changed.nodes {
             parts.set(Part::Nodes, delta, |flows| {
-                tunnels::flows::nodes(flows, pipeline, &self.nodes, routed);
+                match pipeline.tunnel {
+                    Some(_) => tunnels::flows::nodes(flows, pipeline, &self.nodes, routed),
+                    None => pods::chained::ranges(
+                        flows,
+                        self.compiler.cluster().pod_cidrs(),
+                        &self.nodes,
+                    ),
+                }
                 services::flows::node_addresses(flows, &self.nodes);
             });
         }
@@ -201,7 +219,7 @@ impl EventLoop {
             let ofport = self.ports.as_ref().and_then(|bridge| bridge.ofport(name));
             // If the host is not set up, its reason says more.
             let lack = || format!("the bridge has no working port {name}");
-            ofport.ok_or_else(|| self.host.clone().err().unwrap_or_else(lack))
+            ofport.ok_or_else(|| self.mtu().err().unwrap_or_else(lack))
         };
         let resolvers = self.settings.resolvers.iter().flat_map(|resolver| match resolver {
             Resolver::Address(address) => vec![*address],
@@ -210,7 +228,9 @@ impl EventLoop {
         Ok(Pipeline {
             own: self.nodes.own()?.clone(),
             host: ofport(host::PORT)?,
-            tunnel: ofport(&self.settings.tunnel_name())?,
+            tunnel: (!self.settings.is_policy_only())
+                .then(|| ofport(&self.settings.tunnel_name()))
+                .transpose()?,
             tunnel_udp: self.settings.tunnel().1,
             is_userspace: self.ports.as_ref().is_some_and(ovsdb::Bridge::is_userspace),
             resolvers: resolvers.collect(),

@@ -32,7 +32,7 @@ use super::health::Health;
 use super::host::Routing;
 use super::input::{Caller, Input, Inspection};
 use super::pipeline::dns_layout;
-use super::pods::{Pods, Sandboxes};
+use super::pods::{Pods, Sandboxes, Unpoliced};
 use super::provider::{self, Presences, Provider, Translations};
 use super::resolver::missing_resolvers;
 use super::services::Services;
@@ -82,6 +82,7 @@ pub struct EventLoop {
     refused: Refused,
     faults: Faults,
     pods: Pods,
+    unpoliced: Unpoliced,
     services: Services,
     pub answers: DomainNames,
     nodes: Nodes,
@@ -91,8 +92,8 @@ pub struct EventLoop {
     /// The addresses at which this agent reaches the API server.
     api_server: Vec<IpAddr>,
     ports: Option<ovsdb::Bridge>,
-    /// The pods' MTU, once the host is set up.
-    host: Result<u32, String>,
+    /// The pods' MTU and what the host routes, once it is set up.
+    host: Result<(u32, Routing), String>,
     installed: Installed,
     announcement: Announcement,
     /// The calls that have no answer yet, and since when.
@@ -108,18 +109,21 @@ impl EventLoop {
         outputs: Outputs,
         health: Arc<Health>,
     ) -> Result<Self> {
+        let mut cluster = Cluster::default();
+        cluster.set_pod_cidrs(settings.pod_cidrs.clone());
         Ok(Self {
             settings: settings.clone(),
             outputs,
             health,
             watch,
-            compiler: Compiler::new(Cluster::default(), config)?,
+            compiler: Compiler::new(cluster, config)?,
             refused: Refused::default(),
             faults: Faults::default(),
-            pods: Pods::default(),
+            pods: Pods::new(settings.is_policy_only()),
+            unpoliced: Unpoliced::default(),
             services: Services::new(&settings.node, &settings.service_cidrs),
             answers: DomainNames::new(&settings.dns(state), dns_layout()),
-            nodes: Nodes::new(&settings.node),
+            nodes: Nodes::for_agent(settings),
             provider: Provider::load(state),
             translations: Translations::default(),
             api_server: Vec::new(),
@@ -225,7 +229,9 @@ impl EventLoop {
     fn sweep(&self, Tracked { mut addresses, connections }: Tracked, deferred: &mut Deferred) {
         let Ok(own) = self.nodes.own() else { return };
         addresses.retain(|&ip| own.overlaps(ip.into()) && own.gateways().all(|own| own != ip));
-        deferred.freed_addresses.extend(addresses.iter().filter(|ip| !self.pods.has(ip)));
+        deferred.freed_addresses.extend(
+            addresses.iter().filter(|ip| !self.pods.has(ip) && !self.pods.has_unpoliced(ip)),
+        );
         deferred.connections = connections;
     }
 
@@ -271,8 +277,12 @@ impl EventLoop {
     fn readiness(&self) -> Result<(), String> {
         self.watch.check_current()?;
         self.pipeline()?;
-        self.host.clone()?;
+        self.mtu()?;
         self.backend_readiness()
+    }
+
+    fn mtu(&self) -> Result<u32, String> {
+        self.host.as_ref().map(|&(mtu, _)| mtu).map_err(Clone::clone)
     }
 
     fn backend_readiness(&self) -> Result<(), String> {
@@ -290,6 +300,9 @@ impl EventLoop {
         }
         if self.installed.is_synced {
             self.provider.report(&self.compiler);
+            let (count, reports) = self.unpoliced.review(&self.pods);
+            self.health.unpoliced_pods.set(count as i64);
+            reports.into_iter().for_each(|report| drop(self.outputs.reports.send(report)));
         }
         let Self { health, compiler, installed, .. } = &*self;
         health.count_objects(compiler.cluster(), &self.faults);

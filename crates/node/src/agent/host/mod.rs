@@ -48,12 +48,13 @@ pub async fn reconcile(
     loop {
         let routing = wanted.borrow_and_update().clone();
         let mut pause = INSPECTION;
-        if let Some(routing) = routing {
-            let outcome = set_up(&settings, &vswitch, &routing, &mut netfilter).await;
+        if let Some(mut routing) = routing {
+            let outcome = set_up(&settings, &vswitch, &mut routing, &mut netfilter).await;
             if outcome.is_err() {
                 pause = RETRY;
             }
-            let _ = inbox.send(Input::Host(outcome.map_err(|error| format!("{error:#}")))).await;
+            let outcome = outcome.map(|mtu| (mtu, routing)).map_err(|error| format!("{error:#}"));
+            let _ = inbox.send(Input::Host(outcome)).await;
         }
         if let Ok(Err(_)) = tokio::time::timeout(pause, wanted.changed()).await {
             return;
@@ -65,10 +66,15 @@ pub async fn reconcile(
 async fn set_up(
     settings: &Settings,
     vswitch: &Vswitch,
-    routing: &Routing,
+    routing: &mut Routing,
     netfilter: &mut Netfilter,
 ) -> Result<u32> {
     let bridge = ensure_bridge(settings, vswitch).await?;
+    if routing.is_policy_only {
+        // An agent that has just started may not have heard of the ports yet, and running pods must keep their rules.
+        let sandboxes = bridge.interfaces.iter().filter_map(Sandbox::read);
+        routing.ranges = sandboxes.flat_map(|sandbox| sandbox.addresses).map(Into::into).collect();
+    }
     let netlink = Netlink::open(None)?;
     // The host may send from those of the Node's addresses that it really has.
     let mut sources = Vec::new();
@@ -79,7 +85,11 @@ async fn set_up(
             link_mtus.extend(link.mtu);
         }
     }
-    sources.extend(&routing.gateways);
+    for &gateway in &routing.gateways {
+        if !routing.is_policy_only || netlink.link_at(gateway).await?.is_some() {
+            sources.push(gateway);
+        }
+    }
 
     let device = netlink.link(DEVICE).await?;
     let pod_ports = bridge.interfaces.iter().filter(|port| Sandbox::read(port).is_some());
@@ -90,14 +100,16 @@ async fn set_up(
     let mtu = settings.mtu.unwrap_or(fitting.min(running.unwrap_or(fitting)));
 
     let link = ensure_host_port(vswitch, &bridge, &netlink, device, mtu).await?;
-    ensure_port(vswitch, &bridge, &settings.tunnel_name(), tunnel_port(settings)).await?;
+    if !routing.is_policy_only {
+        ensure_port(vswitch, &bridge, &settings.tunnel_name(), tunnel_port(settings)).await?;
+    }
     // The plugin adds the filter, but a pod may be older than this plugin.
     for port in pod_ports {
         let filtered = netlink.filter_port(&port.name, bridge.is_userspace()).await;
         filtered.unwrap_or_else(|error| tracing::warn!("{error:#}"));
     }
     // The rules come before the routes, so that the host's own packets always have their mark.
-    *netfilter = take(netfilter).install(sources.clone(), settings.masquerade).await?;
+    *netfilter = take(netfilter).install(&sources, routing, settings.masquerade).await?;
     if settings.masquerade {
         enable_forwarding()?;
     }

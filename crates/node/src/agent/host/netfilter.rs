@@ -10,6 +10,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Result, anyhow, ensure};
 use tenantflow::model::Family;
 
+use super::Routing;
 use super::names::{DEVICE, VirtualIp};
 
 const TABLE: &str = "inet tenantflow-agent";
@@ -42,16 +43,25 @@ pub struct Netfilter {
 
 impl Netfilter {
     /// `sources` are the addresses that pods may see the host by, the preferred ones first.
-    pub async fn install(mut self, sources: Vec<IpAddr>, masquerade: bool) -> Result<Self> {
-        let wanted = table(&sources, masquerade);
-        tokio::task::spawn_blocking(move || self.write(wanted).map(|()| self)).await?
+    pub async fn install(
+        mut self,
+        sources: &[IpAddr],
+        routing: &Routing,
+        masquerade: bool,
+    ) -> Result<Self> {
+        let (wanted, forwards) = (table(sources, routing, masquerade), !routing.is_policy_only);
+        tokio::task::spawn_blocking(move || self.write(wanted, forwards).map(|()| self)).await?
     }
 
-    fn write(&mut self, wanted: String) -> Result<()> {
+    /// `forwards` says whether the host forwards by our device.
+    fn write(&mut self, wanted: String, forwards: bool) -> Result<()> {
         let list = || run("nft", &format!("list table {TABLE}"), "");
         if list().ok().is_none_or(|present| self.installed != Some((wanted.clone(), present))) {
             run("nft", "-f -", &(deletion(TABLE) + &wanted))?;
             self.installed = Some((wanted, list()?));
+        }
+        if !forwards {
+            return Ok(());
         }
         // In any table, a chain's drop is final. Docker, for one, leaves this chain with that policy.
         // Our rules come last, so that the owner's still decide first.
@@ -80,18 +90,44 @@ fn deletion(table: &str) -> String {
     format!("table {table}\ndelete table {table}\n")
 }
 
-fn table(sources: &[IpAddr], masquerade: bool) -> String {
+/// The matches for what comes from the bridge's pods, and those for what goes to them. In policy-only mode that passes the
+/// other plugin's devices, so only the addresses tell.
+fn bridge_matches(routing: &Routing) -> [Vec<String>; 2] {
+    let families = Family::ALL.into_iter().zip(["ip", "ip6"]);
+    if !routing.is_policy_only {
+        let hops = [VirtualIp::ForwardingHop, VirtualIp::OriginHop];
+        let to = families.flat_map(|(family, ip)| {
+            hops.map(|hop| format!("rt {ip} nexthop {}", hop.address(family)))
+        });
+        return [vec![format!("iifname {DEVICE}")], to.collect()];
+    }
+    ["saddr", "daddr"].map(|end| {
+        Vec::from_iter(families.clone().filter_map(|(family, ip)| {
+            let pods = Vec::from_iter(
+                routing.ranges.iter().filter(|pod| pod.family() == family).map(ToString::to_string),
+            );
+            (!pods.is_empty()).then(|| format!("{ip} {end} {{ {} }}", pods.join(", ")))
+        }))
+    })
+}
+
+fn table(sources: &[IpAddr], routing: &Routing, masquerade: bool) -> String {
     let is = |value: u32| format!("meta mark & {MARK_MASK:#x} == {value:#x}");
     let set = |value: u32| format!("meta mark set meta mark & {:#x} | {value:#x}", !MARK_MASK);
     let [originated, received, from_bridge] = [ORIGINATED, RECEIVED, FROM_BRIDGE].map(is);
     let [set_originated, set_received, set_from_bridge, clear] =
         [ORIGINATED, RECEIVED, FROM_BRIDGE, 0].map(set);
 
-    let [mut to_bridge, mut snat, mut redirected, mut link_local] = [const { String::new() }; 4];
+    let [from_pods, to_pods] = bridge_matches(routing);
+    let rules = |matches: &[String], rest: &str| {
+        String::from_iter(matches.iter().map(|one| format!("{one} {rest}\n")))
+    };
+    let mark_from_bridge = rules(&from_pods, &set_from_bridge);
+    let check_from_bridge = rules(&from_pods, "ct direction original jump from-bridge");
+    let to_bridge = rules(&to_pods, "goto to-bridge");
+
+    let [mut snat, mut redirected, mut link_local] = [const { String::new() }; 3];
     for (family, ip) in Family::ALL.into_iter().zip(["ip", "ip6"]) {
-        for hop in [VirtualIp::ForwardingHop, VirtualIp::OriginHop] {
-            to_bridge += &format!("rt {ip} nexthop {} goto to-bridge\n", hop.address(family));
-        }
         // This comes before kube-proxy's masquerading, which would choose the gateway address.
         let own = Vec::from_iter(sources.iter().filter(|&&source| Family::of(source) == family));
         let sent = format!("oifname {DEVICE} {originated}");
@@ -121,17 +157,17 @@ fn table(sources: &[IpAddr], masquerade: bool) -> String {
             chain before-ipvs {{
                 type filter hook input priority 90
                 iif != lo {set_received}
-                iifname {DEVICE} {set_from_bridge}
+                {mark_from_bridge}
             }}
             chain after-ipvs {{
                 type filter hook input priority 200
                 iif != lo {clear}
-                iifname {DEVICE} ct direction original jump from-bridge
+                {check_from_bridge}
             }}
             chain forward {{
                 type filter hook forward priority -10
                 iifname {DEVICE} oifname {DEVICE} drop
-                iifname {DEVICE} ct direction original jump from-bridge
+                {check_from_bridge}
             }}
             chain from-bridge {{
                 {link_local}

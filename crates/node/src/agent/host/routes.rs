@@ -21,8 +21,10 @@ pub struct Routing {
     /// The node's InternalIPs.
     pub addresses: Vec<IpAddr>,
     pub gateways: Vec<IpAddr>,
-    /// Those of all pods and Services.
+    /// Those of all pods and Services. In policy-only mode, the addresses of the bridge's pods.
     pub ranges: Vec<Cidr>,
+    /// In that mode the other plugin has the gateways and the main table, and only the host's own packets come our way.
+    pub is_policy_only: bool,
 }
 
 impl Routing {
@@ -31,7 +33,11 @@ impl Routing {
         for family in Family::ALL {
             route(netlink, link, family, self, sources).await?;
         }
-        netlink.keep_addresses(link, &self.gateways).await
+        netlink.keep_addresses(link, self.own_gateways()).await
+    }
+
+    fn own_gateways(&self) -> &[IpAddr] {
+        if self.is_policy_only { &[] } else { &self.gateways }
     }
 }
 
@@ -46,18 +52,26 @@ async fn route(
 ) -> Result<()> {
     let of_family = |list: &[IpAddr]| list.iter().copied().find(|&ip| Family::of(ip) == family);
     let mut wanted = BTreeSet::new();
-    if let Some(gateway) = of_family(&routing.gateways) {
+    let mut ranges =
+        Vec::from_iter(routing.ranges.iter().copied().filter(|range| range.family() == family));
+    let mut tables = Vec::new();
+    if let Some(gateway) = of_family(routing.own_gateways()) {
         netlink.add_address(link, gateway, family.bits()).await?;
-        for (table, hop, mac) in [
-            (MAIN_TABLE, VirtualIp::ForwardingHop, ROUTER),
-            (ORIGIN_TABLE, VirtualIp::OriginHop, ORIGIN),
-        ] {
-            let via = hop.address(family);
-            netlink.add_neighbour(link, via, mac).await?;
-            let ranges = routing.ranges.iter().copied().filter(|range| range.family() == family);
-            let route = |to| Route { table, to, via, source: of_family(sources) };
-            wanted.extend(ranges.chain([VirtualIp::Hairpin.address(family).into()]).map(route));
-        }
+        ranges.push(VirtualIp::Hairpin.address(family).into());
+        tables.push((MAIN_TABLE, VirtualIp::ForwardingHop, ROUTER));
+    }
+    if !tables.is_empty() || routing.is_policy_only && !ranges.is_empty() {
+        tables.push((ORIGIN_TABLE, VirtualIp::OriginHop, ORIGIN));
+    }
+    for (table, hop, mac) in tables {
+        let via = hop.address(family);
+        netlink.add_neighbour(link, via, mac).await?;
+        wanted.extend(ranges.iter().map(|&to| Route {
+            table,
+            to,
+            via,
+            source: of_family(sources),
+        }));
     }
     let present = netlink.routes(link, family).await?;
     let destination = |route: &Route| (route.table, route.to);

@@ -30,13 +30,16 @@ const CONTROLLER: &str = "tenantflow-controller";
 const CLEANER: &str = "tenantflow-uninstall";
 const WEBHOOK: &str = "tenantflow-attachments";
 
-pub async fn uninstall(namespace: &str, cleaner: &str) -> Result<()> {
-    let cleaner = serde_json::from_str(cleaner).context("the argument is no DaemonSet")?;
+pub async fn uninstall(namespace: &str, cleaner: Option<&str>) -> Result<()> {
+    let cleaner =
+        cleaner.map(serde_json::from_str).transpose().context("the argument is no DaemonSet")?;
     let cluster = Cluster { client: connect().await?.0, namespace };
     // The controller would make its APIService and its Secrets again, so it goes first.
     step("remove the controller", || cluster.remove_controller()).await;
     step("end the agents", || cluster.end_agents()).await;
-    step("clean the nodes", || cluster.clean_nodes(&cleaner)).await;
+    if let Some(cleaner) = &cleaner {
+        step("clean the nodes", || cluster.clean_nodes(cleaner)).await;
+    }
     step("delete the Leases", || cluster.delete_leases()).await;
     step("end the cleaning", || delete(cluster.api::<DaemonSet>(), CLEANER)).await;
     Ok(())
@@ -104,7 +107,9 @@ impl Cluster<'_> {
         for lease in self.api::<Lease>().list(&ListParams::default()).await? {
             let name = lease.name_any();
             let mut owners = lease.owner_references().iter();
-            if owners.any(|owner| owner.kind == "Node" && owner.name == name) {
+            if name.starts_with(agent_api::OVN_LEASE)
+                || owners.any(|owner| owner.kind == "Node" && owner.name == name)
+            {
                 delete(self.api::<Lease>(), &name).await?;
             }
         }

@@ -35,7 +35,7 @@ impl fmt::Display for Conflict {
             Self::Multus(file) => write!(
                 formatter,
                 "Multus' configuration {file} does not name {NETWORK}; pods have no policy unless \
-                 {FILE} is its default network"
+                 the file with {OURS} is its default network"
             ),
         }
     }
@@ -65,21 +65,32 @@ pub fn keep_first(folder: &Path, chained: &[Chained]) -> Result<Vec<Conflict>> {
     if !names.contains(FILE) {
         write(folder, chained)?;
     }
-    let is_config =
-        |name: &String| [".conf", ".conflist", ".json"].iter().any(|end| name.ends_with(end));
-    for name in names.into_iter().filter(|name| name.as_str() < FILE).filter(is_config) {
+    for name in names.into_iter().filter(|name| name.as_str() < FILE).filter(|name| is_config(name))
+    {
         let text = fs::read_to_string(folder.join(&name)).unwrap_or_default();
         // It may be half written. A runtime cannot use it either.
         let Ok(config) = serde_json::from_str::<Value>(&text) else { continue };
-        let first = config.get("plugins").map_or(&config, |plugins| &plugins[0]);
-        if matches!(first["type"].as_str(), Some("multus" | "multus-shim")) {
+        if is_multus(&config) {
             conflicts.extend((!text.contains(NETWORK)).then_some(Conflict::Multus(name)));
-        } else if first["type"] != OURS {
+        } else if first_type(&config) != Some(OURS) {
             rename(folder, &name, &format!("{name}{SET_ASIDE}"))?;
             conflicts.push(Conflict::SetAside(name));
         }
     }
     Ok(conflicts)
+}
+
+/// Whether a runtime reads a file of this name.
+pub fn is_config(name: &str) -> bool {
+    [".conf", ".conflist", ".json"].iter().any(|end| name.ends_with(end))
+}
+
+fn first_type(config: &Value) -> Option<&str> {
+    config.get("plugins").map_or(config, |plugins| &plugins[0])["type"].as_str()
+}
+
+pub fn is_multus(config: &Value) -> bool {
+    matches!(first_type(config), Some("multus" | "multus-shim"))
 }
 
 pub fn uninstall(folder: &Path) -> Result<()> {

@@ -3,6 +3,7 @@
 //! `install` puts the plugin and its configuration on a node, and keeps that configuration the one that the
 //! runtime uses. `uninstall` takes everything away again, and gives other plugins' files their names back.
 
+mod chain;
 mod cluster;
 mod config;
 mod files;
@@ -21,6 +22,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::probe::{self, Probe};
 use super::settings::{NAME, Settings};
+use crate::protocol::Mode;
 use crate::retry::{RETRY, every};
 use cluster::REQUEST_TIMEOUT;
 use tenantflow::kube::{Reporter, connect};
@@ -40,6 +42,9 @@ pub struct Install {
     /// This node's name
     #[arg(long, env = "NODE_NAME", value_name = "NAME")]
     node: String,
+    /// The agent's --mode
+    #[arg(long, value_enum, default_value_t)]
+    mode: Mode,
     #[command(flatten)]
     folders: Folders,
 }
@@ -58,8 +63,8 @@ pub enum Uninstall {
         /// The namespace that they run in
         #[arg(long, env = "POD_NAMESPACE", value_name = "NAME")]
         namespace: String,
-        /// The DaemonSet that runs `uninstall node`, in JSON
-        daemon_set: String,
+        /// The DaemonSet that runs `uninstall node`, in JSON. Without one, no node is cleaned
+        daemon_set: Option<String>,
     },
 }
 
@@ -77,14 +82,22 @@ impl Install {
         loop {
             let is_serving = is_serving(agent.clone()).await;
             if is_serving && !was_serving {
-                let chained = plugins::install(cni_bin_dir)?;
-                config::write(cni_conf_dir, &chained)?;
+                plugins::install_ours(cni_bin_dir)?;
+                let mut chained = Vec::new();
+                if self.mode == Mode::Full {
+                    chained = plugins::install_standard(cni_bin_dir)?;
+                    config::write(cni_conf_dir, &chained)?;
+                }
                 tracing::info!("the plugin is installed");
                 installed = Some(chained);
             }
             was_serving = is_serving;
             if let Some(chained) = &installed {
-                for conflict in config::keep_first(cni_conf_dir, chained)? {
+                let conflicts = match self.mode {
+                    Mode::Full => config::keep_first(cni_conf_dir, chained)?,
+                    Mode::PolicyOnly => chain::keep(cni_conf_dir)?,
+                };
+                for conflict in conflicts {
                     if reported.insert(conflict.clone()) {
                         tracing::warn!("{conflict}");
                         tokio::spawn(report(self.node.clone(), conflict.to_string()));
@@ -111,7 +124,7 @@ impl Uninstall {
                 node::uninstall(&cni_bin_dir, &cni_conf_dir, &settings, state).await
             }
             Self::Cluster { namespace, daemon_set } => {
-                cluster::uninstall(&namespace, &daemon_set).await
+                cluster::uninstall(&namespace, daemon_set.as_deref()).await
             }
         }
     }

@@ -2,8 +2,8 @@
 //!
 //! It refuses to start while an agent runs there. Each step can be repeated, so a failed run can be too.
 
-use std::fs;
-
+use std::collections::BTreeMap;
+use std::fs::{self, File};
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use tenantflow::backend::Remote;
 use tenantflow::backend::ovsdb::{self, Client, Vswitch};
 
+use super::chain;
 use super::config::{self, NETWORK};
 use super::files::{names, remove};
 use super::plugins;
@@ -22,7 +23,7 @@ use crate::agent::host;
 use crate::agent::settings::Settings;
 use crate::net::Netlink;
 use crate::retry::{RETRY, every};
-use crate::sandbox::{Records, Sandbox, host_local};
+use crate::sandbox::{Records, Sandbox, host_local, network_port};
 use crate::{process, state_dir};
 
 /// Where runtimes keep what they asked of each ADD.
@@ -36,9 +37,19 @@ pub async fn uninstall(bin: &Path, conf: &Path, settings: &Settings, state: &Pat
     ensure!(lock.try_take()?, "an agent is running on this node, and would put everything back");
     // First, so that the runtime starts no more pods with it.
     config::uninstall(conf)?;
+    chain::remove_copies(conf, None)?;
     undo_chained_plugins(bin)?;
-    delete_veths(&settings.bridge, state).await?;
+    let sandboxes = sandboxes(&settings.bridge, state).await?;
+    let netlink = Netlink::open(None)?;
     host::remove(settings).await?;
+    for (port, sandbox) in sandboxes {
+        if let Some(sandbox) = sandbox {
+            give_back(&netlink, &port, &sandbox)
+                .await
+                .with_context(|| format!("cannot give {} its interface back", sandbox.key()))?;
+        }
+        netlink.delete_link(&port).await?;
+    }
 
     plugins::uninstall(bin)?;
     remove(&host_local::folder(None, NETWORK))?;
@@ -47,17 +58,24 @@ pub async fn uninstall(bin: &Path, conf: &Path, settings: &Settings, state: &Pat
     Ok(())
 }
 
-/// The switch and the records may each have lost a port.
-async fn delete_veths(bridge: &str, state: &Path) -> Result<()> {
-    let mut ports = Records::new(state).ports();
+/// By the names of their ports. The switch and the records may each have lost one.
+async fn sandboxes(bridge: &str, state: &Path) -> Result<BTreeMap<String, Option<Sandbox>>> {
+    let records = Records::new(state);
+    let mut ports = BTreeMap::from_iter(
+        records.ports().into_iter().map(|port| (port.clone(), records.read(&port))),
+    );
     let vswitch = Vswitch::new(Client::new(Remote::database()));
     let start = std::time::Instant::now();
     let may_come_back =
         |error: &_| matches!(error, ovsdb::Error::Connect(_)) && start.elapsed() < SWITCH_RESTART;
     match (|| vswitch.bridge(bridge)).retry(every(RETRY)).when(may_come_back).await {
         Ok(bridge) => {
-            let pods = bridge.interfaces.into_iter().filter(|port| Sandbox::read(port).is_some());
-            ports.extend(pods.map(|port| port.name));
+            ports.extend(
+                bridge
+                    .interfaces
+                    .iter()
+                    .filter_map(|port| Some((port.name.clone(), Some(Sandbox::read(port)?)))),
+            );
         }
         Err(ovsdb::Error::NoSuchBridge { .. }) => {}
         Err(ovsdb::Error::Connect(error)) => {
@@ -65,11 +83,22 @@ async fn delete_veths(bridge: &str, state: &Path) -> Result<()> {
         }
         Err(error) => return Err(error.into()),
     }
-    let netlink = Netlink::open(None)?;
-    for port in ports {
-        netlink.delete_link(&port).await?;
+    Ok(ports)
+}
+
+/// Undoes the ADD of policy-only mode, so that the pod goes on running on the other plugin's network.
+async fn give_back(host: &Netlink, port: &str, sandbox: &Sandbox) -> Result<()> {
+    let outside = network_port(port);
+    let (Some(path), Some(_)) = (&sandbox.netns, host.link(&outside).await?) else { return Ok(()) };
+    if host.link(port).await?.is_none() {
+        return host.delete_link(&outside).await;
     }
-    Ok(())
+    let namespace = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
+    let pod = Netlink::open(Some(&namespace))?;
+    let interface = pod.read_interface(&namespace, &sandbox.ifname).await?;
+    host.delete_link(port).await?;
+    host.move_link(&outside, &sandbox.ifname, &namespace, &pod).await?;
+    pod.write_interface(&namespace, &interface).await
 }
 
 /// The folder is the user's choice, so it may hold more than ours.

@@ -22,9 +22,12 @@ pub type Chained = (&'static str, &'static str);
 /// Where the image has those four.
 const BUNDLED: &str = "/usr/lib/cni";
 
-/// Copies our plugin, and each standard one that the node lacks. Returns those that can be chained.
-pub fn install(folder: &Path) -> Result<Vec<Chained>> {
-    copy(&std::env::current_exe()?.with_file_name(OURS), &folder.join(OURS))?;
+pub fn install_ours(folder: &Path) -> Result<()> {
+    copy(&std::env::current_exe()?.with_file_name(OURS), &folder.join(OURS))
+}
+
+/// Copies each standard plugin that the node lacks. Returns those that can be chained.
+pub fn install_standard(folder: &Path) -> Result<Vec<Chained>> {
     for name in REQUIRED {
         ensure!(provide(folder, name)?, "neither {} nor {BUNDLED} has {name}", folder.display());
     }

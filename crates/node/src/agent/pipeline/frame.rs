@@ -19,9 +19,9 @@ use crate::agent::tunnels::NodeInfo;
 #[derive(PartialEq)]
 pub struct Pipeline {
     pub own: NodeInfo,
-    /// The OpenFlow ports of the host and of the tunnel.
+    /// The OpenFlow ports of the host and of the tunnel. In policy-only mode there is no tunnel.
     pub host: u16,
-    pub tunnel: u16,
+    pub tunnel: Option<u16>,
     pub tunnel_udp: u16,
     pub is_userspace: bool,
     pub resolvers: Vec<IpAddr>,
@@ -41,8 +41,17 @@ impl Pipeline {
         punt::meter(flows);
     }
 
-    pub fn to_host(&self) -> [Action; 5] {
-        deliver(self.host, host::MAC, SERVICE_ZONES.host, Table::Outside)
+    pub fn to_host(&self) -> Vec<Action> {
+        self.leave(SERVICE_ZONES.host)
+    }
+
+    /// Routes a packet to the host, where `zone` undoes any translation. In policy-only mode it leaves by its sender's
+    /// network port, which `Admit` has chosen.
+    fn leave(&self, zone: u16) -> Vec<Action> {
+        match self.tunnel {
+            Some(_) => deliver(self.host, host::MAC, zone, Table::Outside).into(),
+            None => vec![Action::set(receiver_zone(), zone.into()), next(Table::Outside)],
+        }
     }
 
     /// Notes each packet's network and origin.
@@ -58,11 +67,17 @@ impl Pipeline {
             flows.add(Table::Admit, 300, packets, []);
         }
         let originated = Match::in_port(self.host).with(Term::mac(Field::EthDst, host::ORIGIN));
-        for (priority, matches, origin, zone) in [
-            (200, originated, Origin::Host, SERVICE_ZONES.host),
-            (100, Match::in_port(self.host), Origin::Forwarded, SERVICE_ZONES.host),
-            (100, Match::in_port(self.tunnel), Origin::Tunnel, 0),
-        ] {
+        let mut origins = vec![(200, originated, Origin::Host, SERVICE_ZONES.host)];
+        match self.tunnel {
+            Some(tunnel) => origins.extend([
+                (100, Match::in_port(self.host), Origin::Forwarded, SERVICE_ZONES.host),
+                (100, Match::in_port(tunnel), Origin::Tunnel, 0),
+            ]),
+            None => port_security::malformed_neighbor_discovery()
+                .into_iter()
+                .for_each(|packets| flows.add(Table::Admit, 360, packets, [])),
+        }
+        for (priority, matches, origin, zone) in origins {
             let zone = Action::set(sender_zone(), zone.into());
             let actions = [Action::SetField(origin.term()), zone, next(Table::Guard)];
             flows.add(Table::Admit, priority, matches, actions);
@@ -85,6 +100,10 @@ impl Pipeline {
             flows.add(Table::Guard, 250, Match::source(VirtualIp::Hairpin.address(family)), []);
             flows.goto(Table::Guard, 10, from_host().and(&ip), Table::UndoSnat);
         }
+        if self.tunnel.is_none() {
+            // The host has translated whatever comes from the other plugin's network.
+            flows.goto(Table::Guard, 20, Origin::Forwarded.term().into(), Table::Route);
+        }
     }
 
     /// Sends to the host whatever no feature has a route for.
@@ -93,14 +112,14 @@ impl Pipeline {
             flows.add(Table::Route, 250, Match::destination(hairpin), []);
         }
         for own in self.own.gateways().chain(self.own.addresses.iter().copied()) {
-            flows.add(Table::Route, 300, Match::destination(own), self.to_host());
+            flows.add(Table::Route, 290, Match::destination(own), self.to_host());
         }
         let from_pod = Match::from(Origin::Pod.term());
         let by_host = Term::masked(Field::CtMark, 1 << BY_HOST, 1 << BY_HOST);
         flows.add(Table::Route, 120, from_pod.clone().with(by_host), self.to_host());
         // This packet is no reply to the host, so it needs no reverse NAT and gets zone 0.
         // A provider network's router may still take it.
-        flows.add(Table::Route, 10, from_pod, deliver(self.host, host::MAC, 0, Table::Outside));
+        flows.add(Table::Route, 10, from_pod, self.leave(0));
         flows.add(Table::Route, 0, Match::any(), self.to_host());
     }
 
@@ -138,8 +157,14 @@ impl Pipeline {
         }
         flows.on_miss(Table::FromHost, Table::Dns);
         flows.output(self.host);
-        let output = Action::Output(self.tunnel);
-        flows.add(Table::Output, 100, Match::any().exact(OUTPUT, self.tunnel.into()), [output]);
+        if let Some(tunnel) = self.tunnel {
+            flows.add(
+                Table::Output,
+                100,
+                Match::any().exact(OUTPUT, tunnel.into()),
+                [Action::Output(tunnel)],
+            );
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use tenantflow::compile::flow::{Action, Field, Match, Meter};
 use tenantflow::model::Protocol;
 
 use super::builder::{Flows, next};
-use super::layout::{FLAGS, PORT, SCRATCH, Table, bits, port_key, sender_zone};
+use super::layout::{FLAGS, OUTPUT, PORT, SCRATCH, Table, bits, port_key, sender_zone};
 
 /// The responder's controller id.
 pub const RESPONDER: u16 = 0x7470;
@@ -40,11 +40,17 @@ impl Punt {
 }
 
 /// The actions that send a fragment on from where it was taken, with its datagram's port.
-pub fn resume(fields: &Match, protocol: u8, port: u16) -> [Action; 4] {
+pub fn resume(fields: &Match, protocol: u8, port: u16) -> [Action; 5] {
     let restore = |field: Field| Action::set(field, fields.reported(field));
     let port = Protocol::from_number(protocol).map_or(0, |_| port);
     let port = Action::set(PORT, port_key(protocol, port));
-    [restore(FLAGS.into()), restore(Field::Metadata), port, next(Table::Frontend)]
+    [
+        restore(FLAGS.into()),
+        restore(OUTPUT.into()),
+        restore(Field::Metadata),
+        port,
+        next(Table::Frontend),
+    ]
 }
 
 /// Picks the meter by the low bits of the sender's zone.

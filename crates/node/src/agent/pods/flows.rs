@@ -9,7 +9,7 @@ use tenantflow::model::SwitchPort;
 
 use super::state::LocalPod;
 use crate::agent::host::VirtualIp;
-use crate::agent::pipeline::{Flows, Origin, Pipeline, Punt, SERVICE_ZONES, Table};
+use crate::agent::pipeline::{Flows, OUTPUT, Origin, Pipeline, Punt, SERVICE_ZONES, Table};
 use crate::agent::pipeline::{deliver, next, sender_zone};
 use crate::net::ROUTER;
 
@@ -28,12 +28,18 @@ pub fn ports(flows: &mut Flows, pods: &[LocalPod], zones: &[PodZone]) {
         for &address in &pod.addresses {
             let zone = service_zone(address);
             let origin = Action::SetField(Origin::Pod.term());
-            let admit = [origin, Action::set(sender_zone(), zone.into()), next(Table::UndoSnat)];
+            let mut admit =
+                Vec::from_iter(pod.network.map(|port| Action::set(OUTPUT, port.into())));
+            admit.extend([origin, Action::set(sender_zone(), zone.into()), next(Table::UndoSnat)]);
             flows.add(Table::Admit, 100, sender.ip(address), admit);
             let to_pod = deliver(ofport, mac, zone, Table::Policy);
             flows.add(Table::Route, 300, Match::destination(address), to_pod);
         }
         flows.output(ofport);
+        if let Some(network) = pod.network {
+            super::chained::ports(flows, pod, network);
+            continue;
+        }
         // The zone picks the meter on the way to the responder.
         let zone = pod.addresses.first().map_or(0, |&address| service_zone(address));
         for asking in sender.address_resolution() {

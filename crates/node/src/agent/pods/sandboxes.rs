@@ -17,7 +17,7 @@ use tokio::sync::watch;
 use crate::net::Netlink;
 use crate::retry::RETRY;
 use crate::sandbox::host_local::{self, Owner};
-use crate::sandbox::{Record, Records, Sandbox, port_of};
+use crate::sandbox::{Record, Records, Sandbox, network_port, port_of};
 
 /// How often all is checked. An address without a port can be lost with no change to the bridge.
 const INSPECTION: Duration = Duration::from_secs(10);
@@ -127,8 +127,8 @@ impl Reconciler {
         for interface in &bridge.interfaces {
             let Some(sandbox) = Sandbox::read(interface) else { continue };
             self.folders.extend(sandbox.host_local.clone());
-            all.entry(interface.name.clone()).or_default().port =
-                Some((sandbox, interface.ofport.is_some()));
+            let works = sandbox.ports().iter().all(|(name, _)| bridge.ofport(name).is_some());
+            all.entry(interface.name.clone()).or_default().port = Some((sandbox, works));
         }
         for port in self.records.ports() {
             self.folders.extend(self.records.read(&port).and_then(|sandbox| sandbox.host_local));
@@ -148,10 +148,13 @@ impl Reconciler {
             // The state folder was emptied, or the pod is older than its records.
             (None, Some((sandbox, _))) => record.write(&sandbox),
             (Some(sandbox), None | Some((_, false))) if !sandbox.addresses.is_empty() => {
-                let (port, _) = port_of(&sandbox.container, &sandbox.ifname);
-                Netlink::open(None)?.filter_port(&port, bridge.is_userspace()).await?;
-                self.vswitch.add_port(&bridge.name, &sandbox.port()).await?;
-                tracing::info!("restored the port {port} of {}", sandbox.key());
+                for (name, port) in
+                    sandbox.ports().iter().filter(|(name, _)| bridge.ofport(name).is_none())
+                {
+                    Netlink::open(None)?.filter_port(name, bridge.is_userspace()).await?;
+                    self.vswitch.add_port(&bridge.name, port).await?;
+                    tracing::info!("restored the port {name} of {}", sandbox.key());
+                }
                 Ok(())
             }
             _ => Ok(()),
@@ -176,7 +179,14 @@ impl Reconciler {
         if let Some(sandbox) = sandbox {
             let owner = [sandbox.container.clone(), sandbox.ifname.clone()];
             allocations.extend(sandbox.host_local.clone().map(|folder| (folder, owner)));
-            is_left = sandbox.host_local.is_none() && sandbox.provider.is_none();
+            is_left = sandbox.host_local.is_none()
+                && sandbox.provider.is_none()
+                && sandbox.netns.is_none();
+            if sandbox.netns.is_some() {
+                // This takes the other plugin's end with it, as the loss of the sandbox would have.
+                self.vswitch.remove_port(&bridge.name, &network_port(port)).await?;
+                Netlink::open(None)?.delete_link(&network_port(port)).await?;
+            }
             record.write(&Sandbox { addresses: Vec::new(), ..sandbox })?;
         }
         if was_plugged || !allocations.is_empty() {

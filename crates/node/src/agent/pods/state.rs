@@ -9,13 +9,16 @@ use std::net::IpAddr;
 use tenantflow::compile::{Change, Compiler};
 use tenantflow::model::{Attachment, DEFAULT_NETWORK, Kind, Object, ObjectKey, SwitchPort};
 
-use crate::sandbox::Sandbox;
+use super::unpoliced::Status;
+use crate::sandbox::{Sandbox, network_port};
 
 /// An interface that may send on the pod network.
 #[derive(PartialEq)]
 pub struct LocalPod {
     pub port: SwitchPort,
     pub addresses: Vec<IpAddr>,
+    /// Its network port, in policy-only mode.
+    pub network: Option<u16>,
 }
 
 #[derive(Default)]
@@ -24,9 +27,22 @@ pub struct Pods {
     pub(super) sandboxes: BTreeMap<String, (Sandbox, Option<u16>)>,
     /// The UIDs of this node's pods, as the kubelet has them.
     pub(super) uids: HashMap<ObjectKey, Box<str>>,
+    pub(super) is_policy_only: bool,
+    /// In that mode, the number of each working port by its name, and the statuses of this node's running pods.
+    pub(super) ofports: HashMap<String, u16>,
+    pub(super) statuses: BTreeMap<ObjectKey, Status>,
 }
 
 impl Pods {
+    pub fn new(is_policy_only: bool) -> Self {
+        Self { is_policy_only, ..Self::default() }
+    }
+
+    /// The addresses of all ports.
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.sandboxes.values().flat_map(|(sandbox, _)| &sandbox.addresses).copied()
+    }
+
     /// Whether a port has this address.
     pub fn has(&self, address: &IpAddr) -> bool {
         self.sandboxes.values().any(|(sandbox, _)| sandbox.addresses.contains(address))
@@ -45,19 +61,21 @@ impl Pods {
     }
 
     /// The changes that give the compiler an attachment for each port whose pod is on this node, and
-    /// for no other.
+    /// for each pod that is not policed.
     pub fn attachments(&self, compiler: &Compiler) -> Vec<Change> {
         let present = compiler.cluster().attachments().cloned().map(Object::from);
         let mut stale = BTreeMap::from_iter(present.map(|object| (object.key(), object)));
         let mut changes = Vec::new();
-        for port in self.sandboxes.keys() {
-            let Ok((sandbox, ofport)) = self.claim(port) else { continue };
+        let of_ports = self.sandboxes.keys().filter_map(|port| {
+            let (sandbox, ofport) = self.claim(port).ok()?;
             let mut attachment = Attachment::new(&sandbox.namespace, &sandbox.pod);
             attachment.name = port.clone();
             attachment.addresses = sandbox.addresses.clone();
             attachment.network = sandbox.shared_network().unwrap_or(DEFAULT_NETWORK).to_owned();
             attachment.port = Some(SwitchPort { ofport, mac: sandbox.mac });
-            let attachment = Object::from(attachment);
+            Some(attachment)
+        });
+        for attachment in of_ports.chain(self.unpoliced_attachments()).map(Object::from) {
             if stale.remove(&attachment.key()).is_none_or(|old| old != attachment) {
                 changes.push(attachment.into());
             }
@@ -68,9 +86,13 @@ impl Pods {
 
     /// The ports that may send on the pod network.
     pub fn admitted(&self, compiler: &Compiler) -> Vec<LocalPod> {
-        let admitted = self.sandboxes.keys().filter_map(|port| self.admission(port, compiler).ok());
-        let admitted = admitted.filter(|(sandbox, _)| sandbox.shared_network().is_none());
-        Vec::from_iter(admitted.map(|(sandbox, ofport)| LocalPod {
+        let admitted = self
+            .sandboxes
+            .keys()
+            .filter_map(|port| Some((port, self.admission(port, compiler).ok()?)));
+        let admitted = admitted.filter(|(_, (sandbox, _))| sandbox.shared_network().is_none());
+        Vec::from_iter(admitted.map(|(port, (sandbox, ofport))| LocalPod {
+            network: self.ofports.get(&network_port(port)).copied(),
             port: SwitchPort { ofport, mac: sandbox.mac },
             addresses: sandbox.addresses.clone(),
         }))
@@ -118,6 +140,12 @@ impl Pods {
         // A sandbox must not take on the identity of a later pod with its name.
         if !sandbox.uid.is_empty() && **uid != sandbox.uid {
             return Err(format!("{pod} has the UID {uid}, not {}", sandbox.uid));
+        }
+        if sandbox.netns.is_some() != self.is_policy_only {
+            return Err(format!("{pod} was started in the agent's other --mode"));
+        }
+        if self.is_policy_only && !self.ofports.contains_key(&network_port(port)) {
+            return Err(format!("the port {} does not work", network_port(port)));
         }
         Ok((sandbox, ofport.ok_or_else(|| format!("the port {port} does not work"))?))
     }

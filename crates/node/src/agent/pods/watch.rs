@@ -9,6 +9,7 @@ use tenantflow::backend::ovsdb::{Bridge, Interface, Vswitch};
 use tenantflow::model::{ObjectKey, Pod};
 
 use super::state::Pods;
+use super::unpoliced::Status;
 use crate::agent::input::{Inbox, Input};
 use crate::retry::{RETRY, until_ok};
 use crate::sandbox::Sandbox;
@@ -28,6 +29,8 @@ pub async fn watch_ports(bridge: String, vswitch: Vswitch, inbox: Inbox) {
 impl Pods {
     /// Takes a Pod of this node, and clears the addresses that its status gives.
     pub fn put_local(&mut self, pod: &mut Pod, manifest: &Manifest) {
+        let status = Status::of(pod, manifest).filter(|_| self.is_policy_only);
+        self.statuses.extend(status.map(|status| (pod.key(), status)));
         pod.addresses.clear();
         let mirror = manifest.metadata.annotations.mirror.as_ref();
         self.uids.insert(pod.key(), mirror.unwrap_or(&manifest.metadata.uid).clone());
@@ -35,10 +38,13 @@ impl Pods {
 
     pub fn remove(&mut self, key: &ObjectKey) {
         self.uids.remove(key);
+        self.statuses.remove(key);
     }
 
     /// Returns the addresses that no port has any more.
     pub fn set_ports(&mut self, bridge: &Bridge) -> Vec<IpAddr> {
+        let ports = bridge.interfaces.iter().filter(|_| self.is_policy_only);
+        self.ofports = ports.filter_map(|port| Some((port.name.clone(), port.ofport?))).collect();
         let read =
             |port: &Interface| Some((port.name.clone(), (Sandbox::read(port)?, port.ofport)));
         let new = bridge.interfaces.iter().filter_map(read).collect();

@@ -67,7 +67,9 @@ impl Provider {
             fabric.uplinks.extend(bridge.ofport(device).map(|ofport| (name.clone(), ofport)));
         }
         fabric.tunnel = bridge.ofport(&settings.tunnel_name());
-        for (name, node) in nodes.named().filter(|(_, node)| !node.ranges.is_empty()) {
+        for (name, node) in
+            nodes.named().filter(|(_, node)| !node.ranges.is_empty() && !settings.is_policy_only())
+        {
             let Some([near, far]) = own.tunnel_to(node) else { continue };
             let ranges = Vec::from_iter(node.pod_cidrs().filter(|&range| !own.overlaps(range)));
             fabric.peers.insert(name.clone(), Peer::new(near, far, ranges));

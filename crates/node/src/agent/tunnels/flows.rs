@@ -27,7 +27,7 @@ pub fn nodes(flows: &mut Flows, pipeline: &Pipeline, nodes: &Nodes, routed: &Rou
 
 /// `routed` are the addresses that the node's pods have from subnet pools.
 fn tunnel(flows: &mut Flows, pipeline: &Pipeline, node: &NodeInfo, routed: &[IpAddr]) {
-    let Pipeline { own, tunnel, .. } = pipeline;
+    let Pipeline { own, tunnel: Some(tunnel), .. } = pipeline else { return };
     let Some([near, far]) = own.tunnel_to(node) else { return };
     let [source, destination] = Field::tunnel_ends(Family::of(far));
     let arriving = Match::in_port(*tunnel).with(Term::prefix(source, far));

@@ -12,6 +12,7 @@ use tenantflow::compile::Change;
 use tenantflow::model::{Cidr, Code, Diagnostic, Family, Gateway, Kind, Node, ObjectKey};
 
 use crate::agent::host::Routing;
+use crate::agent::settings::Settings;
 use tenantflow::kube::Report;
 
 const ZONE: &str = "topology.kubernetes.io/zone";
@@ -26,6 +27,8 @@ pub struct NodeInfo {
     pub ranges: Vec<(Cidr, IpAddr)>,
     /// Whether an agent has registered there, so that the tunnel leads to its host.
     pub has_agent: bool,
+    /// Whether the very first address of each range is the node's too, as Flannel's tunnel device has it.
+    has_first_address: bool,
 }
 
 impl NodeInfo {
@@ -34,7 +37,8 @@ impl NodeInfo {
     }
 
     pub fn gateways(&self) -> impl Iterator<Item = IpAddr> {
-        self.ranges.iter().map(|&(_, gateway)| gateway)
+        let first = self.pod_cidrs().filter(|_| self.has_first_address).map(Cidr::first);
+        self.ranges.iter().map(|&(_, gateway)| gateway).chain(first)
     }
 
     /// The addresses at which it has node ports.
@@ -70,6 +74,10 @@ pub(super) struct Listed {
 #[derive(Default)]
 pub struct Nodes {
     own: String,
+    /// In policy-only mode, a node needs no range.
+    is_policy_only: bool,
+    /// Whether pods get their addresses from other ranges than the `podCIDRs`.
+    ignores_ranges: bool,
     pub(super) listed: BTreeMap<String, Listed>,
     /// The names of the Leases by which agents register.
     pub(super) leases: BTreeSet<String>,
@@ -90,6 +98,14 @@ impl Nodes {
         Self { own: own.to_owned(), ..Self::default() }
     }
 
+    pub fn for_agent(settings: &Settings) -> Self {
+        Self {
+            is_policy_only: settings.is_policy_only(),
+            ignores_ranges: !settings.pod_cidrs.is_empty(),
+            ..Self::new(&settings.node)
+        }
+    }
+
     pub fn named(&self) -> impl Iterator<Item = (&String, &NodeInfo)> {
         self.members.iter()
     }
@@ -102,7 +118,7 @@ impl Nodes {
     pub fn own(&self) -> Result<&NodeInfo, String> {
         let name = &self.own;
         let own = self.members.get(name).ok_or_else(|| format!("there is no Node {name}"))?;
-        if !own.ranges.is_empty() {
+        if !own.ranges.is_empty() || self.is_policy_only {
             return Ok(own);
         }
         let advice = "run kube-controller-manager with --allocate-node-cidrs";
@@ -155,7 +171,7 @@ impl Nodes {
                 holders.entry(address).or_insert(Some(name));
             }
             let mut ranges = Vec::new();
-            for &range in &node.pod_cidrs {
+            for &range in node.pod_cidrs.iter().filter(|_| !self.ignores_ranges) {
                 let covered = holders.range(range.first()..=range.last()).next();
                 let before = taken.range((Bound::Unbounded, Bound::Included(range.last())));
                 let neighbor = before.map(|(_, neighbor)| neighbor).next_back();
@@ -178,6 +194,7 @@ impl Nodes {
                 external: external.copied().collect(),
                 ranges,
                 has_agent: self.leases.contains(name),
+                has_first_address: self.is_policy_only,
             };
             if self.members.get(name) != Some(&member) {
                 self.changed_names.insert(name.clone());
@@ -202,13 +219,14 @@ impl Nodes {
         take(&mut self.changed)
     }
 
-    /// `others` are the ranges that lead to the bridge besides those of nodes.
-    pub fn routing(&self, others: &[Cidr]) -> Option<Routing> {
+    /// The host's routing, in which these ranges lead to the bridge.
+    pub fn routing(&self, ranges: Vec<Cidr>) -> Option<Routing> {
         let own = self.own().ok()?;
         Some(Routing {
             addresses: own.addresses.clone(),
             gateways: own.gateways().collect(),
-            ranges: self.ranges().chain(others.iter().copied()).collect(),
+            ranges,
+            is_policy_only: self.is_policy_only,
         })
     }
 
