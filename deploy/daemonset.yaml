@@ -2,7 +2,10 @@
 ---
 apiVersion: v1
 kind: ConfigMap
-metadata: {name: tenantflow, namespace: "tenantflow-system"}
+metadata:
+  name: tenantflow
+  namespace: "tenantflow-system"
+  annotations: {tenantflow.dev/mode: full}
 data:
   # The API server's own address. Where kube-proxy runs, you may remove both lines instead.
   KUBERNETES_SERVICE_HOST: 192.0.2.1

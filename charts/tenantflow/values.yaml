@@ -1,3 +1,9 @@
+# How much of the network is tenantflow's. To change it, uninstall first.
+#   full         the agent gives pods their network, and enforces policy
+#   policy-only  another CNI plugin gives pods their network, and the agent enforces policy
+#   ovn          the network is OVN's, and the controller writes policy to its northbound database
+mode: full
+
 image:
   repository: tenantflow
   # The chart's appVersion, if empty.
@@ -15,9 +21,9 @@ nodeSelector:
   kubernetes.io/os: linux
 
 agent:
-  # Whether pods reach the outside by their node's address.
+  # Whether pods reach the outside by their node's address, in the mode `full`.
   masquerade: true
-  # More flags for `tenantflow-agent run`, such as --tunnel=vxlan. Not --api-port, --bridge or --state-dir, which others must share.
+  # More flags for `tenantflow-agent run`, such as --tunnel=vxlan. Not --api-port, --bridge, --mode or --state-dir, which others must share.
   extraArgs: []
   resources:
     requests: {cpu: 50m, memory: 128Mi}
@@ -45,6 +51,17 @@ controller:
   resources:
     requests: {cpu: 20m, memory: 64Mi}
     limits: {memory: 2Gi}
+
+# For the mode `ovn`.
+ovn:
+  # The members of the northbound database, such as ssl:192.0.2.1:6641.
+  northbound: []
+  # Those of the southbound one, if extraArgs has --router.
+  southbound: []
+  # For ssl: remotes, a Secret in the release's namespace with tls.key, tls.crt and ca.crt.
+  tlsSecret: ""
+  # More flags for tenantflow-controller, such as --node-port-name=k8s-{node}.
+  extraArgs: []
 
 # A ServiceMonitor and alert rules for the Prometheus Operator, and a dashboard for Grafana.
 monitoring:

@@ -127,7 +127,7 @@ subjects:
 ---
 apiVersion: v1
 kind: Service
-metadata: {name: tenantflow-controller, namespace: "tenantflow-system"}
+metadata: {name: tenantflow-controller, namespace: "tenantflow-system", labels: {app: tenantflow-controller}}
 spec:
   selector: {app: tenantflow-controller}
   ports:

@@ -9,12 +9,27 @@ groups:
       summary: The agent of {{ $labels.node }} does not answer.
       description: The node keeps its last flows, but it follows no change of policy and starts no pod.
   - alert: TenantflowAgentNotReady
-    expr: tenantflow_ready == 0
+    expr: tenantflow_ready{job="tenantflow-agent"} == 0
     for: 5m
     labels: {severity: critical}
     annotations:
       summary: The flows of {{ $labels.node }} do not follow the cluster.
       description: The agent's log and its page /readyz say why.
+  - alert: TenantflowOvnNotReady
+    # Only the leader among the replicas is ready.
+    expr: count(up{job="tenantflow-controller"}) unless count(tenantflow_ready{job="tenantflow-controller"} == 1)
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: OVN's rows do not follow the cluster.
+      description: The log of the controller that holds the Lease tenantflow-ovn says why.
+  - alert: TenantflowUnpolicedPods
+    expr: sum(tenantflow_unpoliced_pods) > 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: '{{ $value }} pods run without their policy.'
+      description: Each has a warning event, which says what to do.
   - alert: TenantflowUpdatesFailing
     expr: increase(tenantflow_update_errors_total[10m]) > 0
     for: 15m

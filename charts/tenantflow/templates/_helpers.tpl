@@ -43,8 +43,43 @@ env:
 - --cni-conf-dir={{ .Values.cni.confDir }}
 {{- end }}
 
+{{- define "tenantflow.modeFlag" }}
+{{- if eq .Values.mode "policy-only" }}
+- --mode=policy-only
+{{- end }}
+{{- end }}
+
 {{- define "tenantflow.cniVolumes" -}}
 - {name: cni-bin, hostPath: {path: {{ quote .Values.cni.binDir }}, type: DirectoryOrCreate}}
 - {name: cni-conf, hostPath: {path: {{ quote .Values.cni.confDir }}, type: DirectoryOrCreate}}
 - {name: cni-data, hostPath: {path: /var/lib/cni, type: DirectoryOrCreate}}
+{{- end }}
+
+{{- define "tenantflow.unprivileged" -}}
+securityContext:
+  runAsUser: 65534
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end }}
+
+{{/* The end of a pod whose last container is tenantflow-controller in the mode `ovn`. */}}
+{{- define "tenantflow.ovn" -}}
+{{- with .Values.ovn -}}
+{{"  "}}args:
+  - {{ join "," .northbound | required "The mode ovn needs ovn.northbound" | print "--ovn-nb=" | quote }}
+  {{- with .southbound }}
+  - {{ join "," . | print "--ovn-sb=" | quote }}
+  {{- end }}
+  {{- range .extraArgs }}
+  - {{ quote . }}
+  {{- end }}
+  {{- with .tlsSecret }}
+  - --private-key=/ovn/tls.key
+  - --certificate=/ovn/tls.crt
+  - --ca-cert=/ovn/ca.crt
+  volumeMounts: [{name: ovn, mountPath: /ovn}]
+volumes: [{name: ovn, secret: {secretName: {{ quote . }}}}]
+  {{- end }}
+{{- end }}
 {{- end }}

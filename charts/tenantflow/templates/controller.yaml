@@ -1,3 +1,7 @@
+{{- $isOvn := eq .Values.mode "ovn" }}
+{{- if and $isOvn (not .Values.controller.enabled) }}
+{{- fail "The mode ovn needs controller.enabled, because the controller is what writes to OVN" }}
+{{- end }}
 {{- if .Values.controller.enabled }}
 apiVersion: v1
 kind: ServiceAccount
@@ -9,10 +13,10 @@ metadata: {name: tenantflow-controller}
 rules:
 {{- $kinds := list }}
 {{- range .Files.Get "files/kinds.json" | fromJsonArray }}
-{{- if or (has .role (list "Inventory" "Provider" "ClusterPolicy")) (and (eq .role "NamespacePolicy") (eq .group "tenantflow.dev")) }}
+{{- if or $isOvn (has .role (list "Inventory" "Provider" "ClusterPolicy")) (and (eq .role "NamespacePolicy") (eq .group "tenantflow.dev")) }}
 {{- $kinds = append $kinds . }}
 - {apiGroups: [{{ quote .group }}], resources: [{{ .plural }}], verbs: [list, watch]}
-{{- if hasSuffix "Policy" .role }}
+{{- if and .custom (hasSuffix "Policy" .role) }}
 - {apiGroups: [{{ quote .group }}], resources: [{{ .plural }}/status], verbs: [patch]}
 {{- end }}
 {{- end }}{{ end }}
@@ -61,6 +65,10 @@ rules:
 - {apiGroups: [""], resources: [secrets], resourceNames: [tenantflow-controller, tenantflow-agent], verbs: [get, update]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, list, watch]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [tenantflow-controller], verbs: [get, update]}
+{{- if $isOvn }}
+# Each zone has a Lease, whose name has that of a node.
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, update]}
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -105,7 +113,7 @@ rules:
 ---
 apiVersion: v1
 kind: Service
-metadata: {name: tenantflow-controller, namespace: {{ quote .Release.Namespace }}}
+metadata: {name: tenantflow-controller, namespace: {{ quote .Release.Namespace }}, labels: {app: tenantflow-controller}}
 spec:
   selector: {app: tenantflow-controller}
   ports:
@@ -142,15 +150,12 @@ spec:
         ports: [{containerPort: 9747}, {containerPort: 9749}]
         {{- include "tenantflow.environment" . | nindent 8 }}
         resources: {{- toYaml .Values.controller.resources | nindent 10 }}
-        securityContext:
-          runAsUser: 65534
-          allowPrivilegeEscalation: false
-          readOnlyRootFilesystem: true
-          capabilities: {drop: [ALL]}
+        {{- include "tenantflow.unprivileged" . | nindent 8 }}
         livenessProbe:
           httpGet: {scheme: HTTPS, port: 9747, path: /healthz}
           timeoutSeconds: 10
         readinessProbe:
           httpGet: {scheme: HTTPS, port: 9747, path: /readyz}
           timeoutSeconds: 10
+      {{- if $isOvn }}{{ include "tenantflow.ovn" . | nindent 6 }}{{ end }}
 {{- end }}

@@ -1,12 +1,22 @@
+{{- with lookup "v1" "ConfigMap" .Release.Namespace "tenantflow" }}
+{{- $old := dig "metadata" "annotations" "tenantflow.dev/mode" "full" . }}
+{{- if ne $old $.Values.mode }}
+{{- fail (printf "The release has the mode %s. Uninstall it before you install the mode %s" $old $.Values.mode) }}
+{{- end }}
+{{- end }}
 apiVersion: v1
 kind: ConfigMap
-metadata: {name: tenantflow, namespace: {{ quote .Release.Namespace }}}
+metadata:
+  name: tenantflow
+  namespace: {{ quote .Release.Namespace }}
+  annotations: {tenantflow.dev/mode: {{ .Values.mode }}}
 {{- if .Values.apiServer.host }}
 data:
   # The API server's own address. Where kube-proxy runs, you may remove both lines instead.
   KUBERNETES_SERVICE_HOST: {{ toYaml .Values.apiServer.host }}
   KUBERNETES_SERVICE_PORT: {{ quote .Values.apiServer.port }}
 {{- end }}
+{{- if ne .Values.mode "ovn" }}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -35,7 +45,8 @@ spec:
         command:
         - tenantflow-agent
         - run
-        {{- if .Values.agent.masquerade }}
+        {{- include "tenantflow.modeFlag" . | trim | nindent 8 }}
+        {{- if and .Values.agent.masquerade (eq .Values.mode "full") }}
         - --masquerade
         {{- end }}
         {{- range .Values.agent.extraArgs }}
@@ -67,6 +78,7 @@ spec:
         command:
         - tenantflow-agent
         - install
+        {{- include "tenantflow.modeFlag" . | trim | nindent 8 }}
         {{- include "tenantflow.cniFlags" . | nindent 8 }}
         {{- include "tenantflow.environment" . | nindent 8 }}
         # SELinux keeps other containers from the host's folders.
@@ -82,3 +94,4 @@ spec:
       - {name: ovs, hostPath: {path: /var/run/openvswitch, type: DirectoryOrCreate}}
       - {name: xtables-lock, hostPath: {path: /run/xtables.lock, type: FileOrCreate}}
       {{- include "tenantflow.cniVolumes" . | nindent 6 }}
+{{- end }}

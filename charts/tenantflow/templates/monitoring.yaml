@@ -2,6 +2,25 @@
 {{- if not .Values.controller.enabled }}
 {{- fail "monitoring.enabled needs controller.enabled, because the controller makes the agents' certificate" }}
 {{- end }}
+{{- if eq .Values.mode "ovn" }}
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  name: tenantflow-controller
+  namespace: {{ quote .Release.Namespace }}
+  labels: {{ toJson .Values.monitoring.labels }}
+spec:
+  selector:
+    matchLabels: {app: tenantflow-controller}
+  endpoints:
+  - port: webhook
+    scheme: https
+    tlsConfig:
+      serverName: tenantflow-controller.{{ .Release.Namespace }}.svc
+      ca: {secret: {name: tenantflow-controller, key: tls.crt}}
+    relabelings:
+    - {sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node}
+{{- else }}
 apiVersion: v1
 kind: Service
 metadata:
@@ -37,6 +56,7 @@ spec:
     - {sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node}
     # The metrics' own `namespace` is that of the denied pod. In an upgrade, both of a node's pods are one target.
     - {action: labeldrop, regex: namespace|pod|container}
+{{- end }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule

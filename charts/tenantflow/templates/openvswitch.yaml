@@ -1,4 +1,4 @@
-{{- if .Values.openvswitch.enabled }}
+{{- if and .Values.openvswitch.enabled (ne .Values.mode "ovn") }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata: {name: tenantflow-openvswitch, namespace: {{ quote .Release.Namespace }}}

@@ -1,3 +1,4 @@
+{{- if ne .Values.mode "ovn" }}
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: tenantflow-agent, namespace: {{ quote .Release.Namespace }}}
@@ -50,3 +51,4 @@ metadata: {name: tenantflow-agent, namespace: {{ quote .Release.Namespace }}}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: tenantflow-agent}
 subjects:
 - {kind: ServiceAccount, name: tenantflow-agent, namespace: {{ quote .Release.Namespace }}}
+{{- end }}

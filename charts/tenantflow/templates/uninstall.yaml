@@ -5,6 +5,20 @@ annotations:
   helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 {{- end }}
 
+{{- define "tenantflow.uninstallJob" -}}
+restartPolicy: OnFailure
+priorityClassName: system-cluster-critical
+hostNetwork: true
+# Not every taint, or it could be given to a node that is down.
+tolerations:
+- {operator: Exists, key: node.kubernetes.io/not-ready}
+- {operator: Exists, key: node.kubernetes.io/network-unavailable}
+- {operator: Exists, key: node.kubernetes.io/unschedulable}
+- {operator: Exists, key: node-role.kubernetes.io/control-plane}
+- {operator: Exists, key: CriticalAddonsOnly}
+{{ include "tenantflow.placement" . }}
+{{- end }}
+
 {{- /* The Job creates this once the agents have ended. A ready pod is a clean node. */}}
 {{- define "tenantflow.uninstallDaemonSet" -}}
 apiVersion: apps/v1
@@ -29,6 +43,7 @@ spec:
         - tenantflow-agent
         - uninstall
         - node
+        {{- include "tenantflow.modeFlag" . | trim | nindent 8 }}
         {{- include "tenantflow.cniFlags" . | nindent 8 }}
         {{- range .Values.agent.extraArgs }}
         - {{ quote . }}
@@ -110,17 +125,7 @@ spec:
   template:
     spec:
       serviceAccountName: tenantflow-uninstall
-      restartPolicy: OnFailure
-      priorityClassName: system-cluster-critical
-      hostNetwork: true
-      # Not every taint, or it could be given to a node that is down.
-      tolerations:
-      - {operator: Exists, key: node.kubernetes.io/not-ready}
-      - {operator: Exists, key: node.kubernetes.io/network-unavailable}
-      - {operator: Exists, key: node.kubernetes.io/unschedulable}
-      - {operator: Exists, key: node-role.kubernetes.io/control-plane}
-      - {operator: Exists, key: CriticalAddonsOnly}
-      {{- include "tenantflow.placement" . | nindent 6 }}
+      {{- include "tenantflow.uninstallJob" . | nindent 6 }}
       containers:
       - name: uninstall
         {{- include "tenantflow.image" . | nindent 8 }}
@@ -128,10 +133,32 @@ spec:
         - tenantflow-agent
         - uninstall
         - cluster
+        {{- if ne .Values.mode "ovn" }}
         - {{ include "tenantflow.uninstallDaemonSet" . | fromYaml | toPrettyJson | toYaml | indent 8 | trim }}
+        {{- end }}
         {{- include "tenantflow.environment" . | nindent 8 }}
-        securityContext:
-          runAsUser: 65534
-          allowPrivilegeEscalation: false
-          readOnlyRootFilesystem: true
-          capabilities: {drop: [ALL]}
+        {{- include "tenantflow.unprivileged" . | nindent 8 }}
+{{- if eq .Values.mode "ovn" }}
+---
+# It runs once the controller has gone, which would write the rows again.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: tenantflow-remove-rows
+  namespace: {{ quote .Release.Namespace }}
+  annotations:
+    helm.sh/hook: pre-delete
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+    helm.sh/hook-weight: "2"
+spec:
+  template:
+    spec:
+      automountServiceAccountToken: false
+      {{- include "tenantflow.uninstallJob" . | nindent 6 }}
+      containers:
+      - name: remove-rows
+        {{- include "tenantflow.image" . | nindent 8 }}
+        command: [tenantflow-controller, --remove-rows]
+        {{- include "tenantflow.unprivileged" . | nindent 8 }}
+      {{- include "tenantflow.ovn" . | nindent 6 }}
+{{- end }}

@@ -27,7 +27,7 @@ fn main() {
     }
     let programs =
         Path::new(env!("CARGO_BIN_EXE_tenantflow-agent")).parent().expect("it is in a folder");
-    let mut lab = Lab::start(programs, "", false);
+    let mut lab = Lab::without_agents(programs, false).with_agents("");
     lab.define_kinds();
     lab.add_namespaces(&[("shop", "red")]);
     eprintln!("node: writing the workload to the API server");

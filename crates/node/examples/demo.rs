@@ -30,7 +30,7 @@ fn main() -> std::io::Result<()> {
     let programs =
         this.ancestors().nth(2).expect("cargo puts examples in a folder beside the programs");
     eprintln!("Starting an API server and two nodes, in network namespaces of their own...");
-    let lab = Lab::start(programs, "", false);
+    let lab = Lab::without_agents(programs, false).with_agents("");
     lab.define_kinds();
     lab.add_namespaces(&[("shop", "red"), ("blog", "blue")]);
     let containers = serde_json::json!([{"name": "main", "image": "none", "ports": [{"name": "postgres", "containerPort": 5432}]}]);

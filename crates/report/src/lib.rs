@@ -10,6 +10,7 @@ pub mod counters;
 mod denial;
 pub mod domain_names;
 pub mod explain;
+pub mod flags;
 pub mod json;
 mod readable;
 mod rule;

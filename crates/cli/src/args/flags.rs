@@ -9,7 +9,9 @@ use clap::{Args, ValueEnum};
 use tenantflow::backend::Remote;
 use tenantflow::model::Cidr;
 
-use super::values::{bridge, cidr, namespace, seconds, time};
+use tenantflow_report::flags::cidr;
+
+use super::values::{bridge, namespace, seconds, time};
 
 // The flags of every command that reads a cluster.
 #[derive(Args, Clone)]

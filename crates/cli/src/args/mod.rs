@@ -6,7 +6,6 @@ mod plugin;
 mod values;
 
 use std::num::NonZeroU32;
-use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -14,11 +13,12 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use clap_complete::Shell;
 use tenantflow::backend::Remote;
 use tenantflow::compile::envoy::TrustDomain;
+use tenantflow::model::Tenant;
 use tenantflow::model::evaluate::Service;
-use tenantflow::model::{Cidr, Tenant};
 
 pub use flags::{Format, Input, Live, NodeFlags, Reading, Report, Target};
-use values::{cidr, header, lint_codes, namespace, range, request_path, seconds};
+use tenantflow_report::flags::OvnRows;
+use values::{header, lint_codes, namespace, request_path, seconds};
 
 const EXIT_STATUS: &str = "Exit status: 0 done or holds; 1 the answer is no; 2 bad usage or input; \
                            3 the switch, OVN or the cluster failed. Warnings leave it 0.";
@@ -301,6 +301,8 @@ pub struct Apply {
     pub report: Report,
     #[command(flatten)]
     pub ovn: Ovn,
+    #[command(flatten)]
+    pub rows: OvnRows,
 }
 
 const PORTS_OTHERWISE: [&str; 3] = ["ports", "stage_only", "ovn_nb"];
@@ -322,33 +324,9 @@ pub struct Ovn {
     #[arg(long, value_name = "SECONDS", require_equals = true, num_args = 0..=1)]
     #[arg(default_missing_value = "300", value_parser = seconds)]
     pub wait: Option<Duration>,
-    /// Marks our rows, and begins their names [default: tenantflow]
-    #[arg(long, value_name = "NAME")]
-    pub owner: Option<String>,
-    /// The name of a pod's logical port [default: {namespace}_{pod}]
-    #[arg(long, value_name = "PATTERN")]
-    pub port_name: Option<String>,
-    /// That of a further interface, which may have {network} [default: {namespace}_{pod}_{attachment}]
-    #[arg(long, value_name = "PATTERN")]
-    pub attachment_name: Option<String>,
-    /// The ACL tiers to use, where OVN has them [default: 1-3]
-    #[arg(long, value_name = "FIRST-LAST", value_parser = range::<u8>)]
-    pub tiers: Option<RangeInclusive<u8>>,
-    /// The ACL priorities to use [default: 1000-30000]
-    #[arg(long, value_name = "FIRST-LAST", value_parser = range::<u16>)]
-    pub priorities: Option<RangeInclusive<u16>>,
-    /// The pod network's logical router, to which tenants' routers are linked
-    #[arg(long, value_name = "NAME")]
-    pub router: Option<String>,
-    /// The addresses for those links [default: 100.66.0.0/16]
-    #[arg(long, value_name = "CIDR", value_parser = cidr)]
-    pub link_cidr: Option<Cidr>,
     /// The name of a node's chassis [default: {node}]
     #[arg(long, value_name = "PATTERN")]
     pub chassis_name: Option<String>,
-    /// Give attached pods IPv6, although OVN lets them send router advertisements
-    #[arg(long)]
-    pub allow_router_advertisements: bool,
 }
 
 #[derive(Args)]

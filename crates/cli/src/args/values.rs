@@ -1,14 +1,11 @@
 //! These functions parse the values of flags. Each error says what was expected, and clap prints it
 //! after the flag's name.
 
-use std::ops::RangeInclusive;
-use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
 use clap::builder::PossibleValuesParser;
 use jiff::Timestamp;
 use tenantflow::analyze::lint::Lint;
-use tenantflow::model::Cidr;
 
 pub fn lint_codes() -> PossibleValuesParser {
     PossibleValuesParser::new(Lint::ALL.iter().map(|lint| lint.code().as_str()).chain(["all"]))
@@ -37,25 +34,11 @@ pub fn header(text: &str) -> Result<(String, String), &'static str> {
     Ok((name.trim().to_owned(), value.trim().to_owned()))
 }
 
-pub fn range<T: FromStr>(text: &str) -> Result<RangeInclusive<T>, &'static str> {
-    let (first, last) = text.split_once('-').unwrap_or((text, text));
-    let ends = first.parse().ok().zip(last.parse().ok());
-    ends.map(|(first, last)| first..=last).ok_or("expected a number, or a range such as 1-3")
-}
-
 pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     // kubectl's users are used to the unit.
     let text = text.strip_suffix('s').unwrap_or(text);
     let seconds = text.parse().ok().filter(|seconds| (0.001..=86_400.0).contains(seconds));
     seconds.map(Duration::from_secs_f64).ok_or("expected seconds, from 0.001 to 86400")
-}
-
-pub fn cidr(text: &str) -> Result<Cidr, String> {
-    match text.parse::<Cidr>() {
-        Ok(cidr) if cidr.first().to_canonical() == cidr.first() => Ok(cidr),
-        Ok(_) => Err("an IPv4-mapped IPv6 range is ambiguous; write it as IPv4".to_owned()),
-        Err(error) => Err(error.to_string()),
-    }
 }
 
 pub fn time(text: &str) -> Result<SystemTime, &'static str> {

@@ -78,31 +78,20 @@ fn failure(error: &Error) -> Diagnostic {
 }
 
 fn settings(args: &Apply, cluster: &Cluster) -> Result<Settings, Box<Diagnostic>> {
-    fn set<T: Clone>(setting: &mut T, flag: &Option<T>) {
-        *setting = flag.as_ref().unwrap_or(setting).clone();
-    }
     let (ovn, switch) = (&args.ovn, &args.flags.switch);
-    let mut settings = Settings::default();
+    let mut settings = args.rows.settings();
     for node in ovn.zone.iter().chain(&switch.node) {
         settings.zone.get_or_insert_default().insert(node_name::choose(cluster, Some(node))?);
     }
-    set(&mut settings.owner, &ovn.owner);
-    set(&mut settings.port_name, &ovn.port_name);
-    set(&mut settings.attachment_name, &ovn.attachment_name);
-    set(&mut settings.tiers, &ovn.tiers);
-    set(&mut settings.priorities, &ovn.priorities);
-    set(&mut settings.link_cidr, &ovn.link_cidr);
-    set(&mut settings.chassis_name, &ovn.chassis_name);
-    settings.router.clone_from(&ovn.router);
+    settings.chassis_name = ovn.chassis_name.clone().unwrap_or(settings.chassis_name);
     settings.log_rate = switch.log_denials.map(|rate| rate.unwrap_or(Meter::default().rate));
-    settings.allow_router_advertisements = ovn.allow_router_advertisements;
     settings.check().map_err(|error| diagnostics::failure(&error))?;
     Ok(settings)
 }
 
 fn hazards(args: &Apply, database: &Description) -> Vec<Diagnostic> {
     let mut found = database.hazards.clone();
-    if !database.has_tiers && args.ovn.tiers.as_ref().is_some_and(|tiers| *tiers.end() > 0) {
+    if !database.has_tiers && args.rows.has_tiers() {
         let message =
             "this version of OVN has no tiers, so priorities alone order our ACLs and yours";
         found.push(Diagnostic::warning(Code::NoTiers, message));

@@ -101,6 +101,13 @@ impl Planner {
         Update { delta: std::mem::take(&mut self.engine.delta), refused }
     }
 
+    /// Changes [`Settings::chassis`].
+    pub fn set_chassis(&mut self, chassis: BTreeMap<String, String>) -> Update {
+        let known = &mut self.engine.settings.chassis;
+        self.engine.is_stale |= known.replace(chassis) != *known;
+        self.apply(Vec::<Change>::new())
+    }
+
     /// The cluster as it stands, without the changes that were refused.
     pub fn cluster(&self) -> &Cluster {
         &self.cluster

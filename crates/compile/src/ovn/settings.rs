@@ -2,7 +2,7 @@
 //! ports and chassis are called. The planner refuses settings that cannot work before it makes any
 //! row.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::ops::RangeInclusive;
 
@@ -44,6 +44,8 @@ pub struct Settings {
     pub link_cidr: Cidr,
     /// The name of a node's chassis, from `{node}`.
     pub chassis_name: String,
+    /// The chassis by their nodes, as read from OVN. If they are given, `chassis_name` is not used.
+    pub chassis: Option<BTreeMap<String, String>>,
     /// Gives attached pods their IPv6 addresses, although OVN lets them send router advertisements
     /// whatever the network's `portSecurity` says.
     pub allow_router_advertisements: bool,
@@ -64,6 +66,7 @@ impl Default for Settings {
             router: None,
             link_cidr: Cidr::new(links, 16).unwrap_or(links.into()),
             chassis_name: "{node}".to_owned(),
+            chassis: None,
             allow_router_advertisements: false,
         }
     }
@@ -109,6 +112,13 @@ impl Settings {
     /// Whether the pod is on a node of another zone.
     pub(super) fn is_elsewhere(&self, pod: &Pod) -> bool {
         pod.node.is_some() && !self.has_node(pod.node.as_deref())
+    }
+
+    pub(super) fn chassis_of(&self, node: &str) -> Option<String> {
+        match &self.chassis {
+            Some(known) => known.get(node).cloned(),
+            None => Some(fill(&self.chassis_name, &[("node", node)])),
+        }
     }
 
     pub(super) fn has_node(&self, node: Option<&str>) -> bool {

@@ -10,12 +10,16 @@ use std::time::{Duration, Instant};
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::PostParams;
-use kube::{Api, Client};
-use tokio::time::{sleep, timeout};
+use kube::{Api, Client, ResourceExt};
+use tokio::sync::watch;
+use tokio::time::timeout;
 
-use super::settings::{NAME, Settings};
+use super::settings::Settings;
 use tenantflow::kube::jitter;
 use tenantflow::kube::tolerate;
+
+/// The annotation in which a leader tells the other replicas what is in force.
+pub const NOTE: &str = "tenantflow.dev/in-force";
 
 /// Until when this replica may act as the leader.
 #[derive(Clone, Default)]
@@ -29,17 +33,22 @@ impl Term {
 
 pub struct Election {
     api: Api<Lease>,
+    name: String,
     identity: String,
     duration: Duration,
     pub term: Term,
+    /// What to write as the [`NOTE`]. With `None`, the last leader's stays.
+    pub note: watch::Sender<Option<String>>,
     /// What the Lease last said, and since when.
     seen: (LeaseSpec, Instant),
 }
 
 impl Election {
-    pub fn new(client: &Client, settings: &Settings, identity: &str) -> Self {
+    pub fn new(client: &Client, settings: &Settings, name: &str, identity: &str) -> Self {
         Self {
             api: Api::namespaced(client.clone(), &settings.namespace),
+            name: name.to_owned(),
+            note: watch::Sender::default(),
             identity: identity.to_owned(),
             duration: Duration::from_secs(settings.lease_seconds.into()),
             term: Term::default(),
@@ -49,6 +58,7 @@ impl Election {
 
     /// Takes the Lease whenever it is free, and renews it while it is ours.
     pub async fn contend(&mut self) {
+        let mut note = self.note.subscribe();
         loop {
             let start = Instant::now();
             match timeout(self.duration, self.write(self.identity.clone())).await {
@@ -56,7 +66,7 @@ impl Election {
                 Ok(Err(error)) => tracing::warn!("cannot take the lease: {error:#}"),
                 Err(_) => tracing::warn!("cannot take the lease: the API server is silent"),
             }
-            sleep(jitter(self.duration / 8)).await;
+            let _ = timeout(jitter(self.duration / 8), note.changed()).await;
         }
     }
 
@@ -69,7 +79,7 @@ impl Election {
 
     /// Gives the Lease to `holder` if it is ours or free, and returns whether it did.
     async fn write(&mut self, holder: String) -> anyhow::Result<bool> {
-        let mut lease = self.api.get_opt(NAME).await?.unwrap_or_default();
+        let mut lease = self.api.get_opt(&self.name).await?.unwrap_or_default();
         let old = lease.spec.take().unwrap_or_default();
         if self.seen.0 != old {
             self.seen = (old.clone(), Instant::now());
@@ -91,8 +101,11 @@ impl Election {
             lease_transitions: transitions.or(Some(0)),
             ..LeaseSpec::default()
         });
-        let written = match lease.metadata.name.replace(NAME.to_owned()) {
-            Some(_) => self.api.replace(NAME, &PostParams::default(), &lease).await,
+        if let Some(note) = self.note.borrow().clone() {
+            lease.annotations_mut().insert(NOTE.to_owned(), note);
+        }
+        let written = match lease.metadata.name.replace(self.name.clone()) {
+            Some(_) => self.api.replace(&self.name, &PostParams::default(), &lease).await,
             None => self.api.create(&PostParams::default(), &lease).await,
         };
         Ok(tolerate(409, written)?.is_some())

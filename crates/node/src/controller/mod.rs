@@ -1,13 +1,15 @@
 //! `tenantflow-controller`, which speaks for all nodes, and allocates addresses on provider networks.
 //!
 //! Every replica watches the cluster, listens to the `agents`, and serves the `api` and the `webhook`. The
-//! one that holds the Lease also allocates, writes statuses, and tells the API server of those two.
+//! one that holds the Lease also allocates, writes statuses, and tells the API server of those two. With
+//! `--ovn-nb` there are no agents, and one replica keeps `ovn` equal to the cluster.
 
 mod agents;
 mod api;
 mod in_force;
 mod leader;
 mod lease;
+mod ovn;
 mod rollout;
 mod settings;
 mod state;
@@ -19,6 +21,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use axum::routing::any;
 use clap::Parser;
 use kube::Client;
 use tokio::sync::{RwLock, mpsc, watch};
@@ -30,6 +33,7 @@ use agents::Agents;
 use api::Api;
 use leader::Leader;
 use lease::Election;
+use ovn::{Ovn, OvnSettings};
 use settings::{NAME, Settings};
 use state::State;
 use tenantflow::kube::{Reporter, connect};
@@ -40,6 +44,10 @@ pub fn main() -> ExitCode {
 }
 
 async fn run(settings: Settings) -> Result<()> {
+    let ovn = OvnSettings::new(&settings.ovn, &settings.rows)?.map(Ovn::new);
+    if let Some(ovn) = ovn.as_ref().filter(|_| settings.ovn.remove_rows) {
+        return ovn.remove_rows().await;
+    }
     let (client, _) = connect().await?;
     let secrets = kube::Api::namespaced(client.clone(), &settings.namespace);
     let certificate = Certificate::obtain(&secrets, NAME, &settings.hosts()).await;
@@ -56,25 +64,47 @@ async fn run(settings: Settings) -> Result<()> {
     let (reports, to_report) = mpsc::unbounded_channel();
     let reporter =
         Reporter { client: client.clone(), manager: NAME, instance: settings.identity() };
-    let mut election = Election::new(&client, &settings, &reporter.instance);
+    let mut election = Election::new(&client, &settings, NAME, &reporter.instance);
+    let mut zone = ovn
+        .as_ref()
+        .map(|ovn| Election::new(&client, &settings, &ovn.settings.lease(), &reporter.instance));
     let registration = webhook::Registration::new(&settings, &certificate);
     let leader = Leader::new(reporter.clone(), registration, reports, election.term.clone());
     let api = Arc::new(Api::new(client.clone(), certificate, agents.clone(), nodes.clone()));
     let term = election.term.clone();
+    let mut routes = webhook::routes(state.clone());
+    if let Some(health) = ovn.as_ref().map(|ovn| ovn.health.clone()) {
+        routes = routes.route("/metrics", any(async move || health.metrics()));
+    }
+    let writer = reporter.clone();
+    let enforce = async {
+        match ovn.as_ref().zip(zone.as_mut()) {
+            Some((ovn, zone)) => tokio::select! {
+                outcome = ovn.run(writer, zone.term.clone(), zone.note.clone()) => outcome?,
+                () = zone.contend() => {}
+                () = ovn::zones::follow(&client, &settings.namespace, &state, heard) => {}
+            },
+            None => rollout::follow(agents, heard).await,
+        }
+        Ok(())
+    };
     let mut signals = Signals::new()?;
+    let mut outcome = Ok(());
     tokio::select! {
-        () = http::serve_tls(listener, || std::future::ready(Some(tls.clone())), webhook::routes(state.clone())) => {}
+        () = http::serve_tls(listener, || std::future::ready(Some(tls.clone())), routes) => {}
         () = api.clone().serve(settings.api_port) => {}
         () = api::register(api, &settings, term.clone()) => {}
-        () = rollout::follow(agents, heard) => {}
+        failure = enforce => outcome = failure,
         () = in_force::keep(reporter.clone(), term, &state, nodes) => {}
         () = election.contend() => {}
         () = reporter.run(to_report) => {}
         () = follow(&client, &settings.namespace, &state, leader) => {}
         _ = signals.next() => {}
     }
-    election.release().await;
-    Ok(())
+    for election in zone.iter_mut().chain([&mut election]) {
+        election.release().await;
+    }
+    outcome
 }
 
 async fn follow(client: &Client, namespace: &str, state: &RwLock<State>, mut leader: Leader) {

@@ -16,15 +16,22 @@ use crate::agent_api::{IN_FORCE_PATH, InForce};
 /// How many of the nodes that are behind a rollout names.
 const NAMED: usize = 3;
 
+/// What one node enforces.
 #[derive(Default)]
-struct Node {
+pub struct Node {
     revisions: HashMap<String, u64>,
     faults: BTreeMap<ObjectName, String>,
 }
 
-/// What each node that has an agent enforces.
+impl From<InForce> for Node {
+    fn from(InForce { revisions, faults }: InForce) -> Self {
+        Self { revisions: revisions.into_iter().collect(), faults: faults.into_iter().collect() }
+    }
+}
+
+/// Each node that has an agent, by its name. On OVN, each node.
 #[derive(Default)]
-pub struct Nodes(BTreeMap<String, Node>);
+pub struct Nodes(pub BTreeMap<String, Arc<Node>>);
 
 impl Nodes {
     /// The rollout of a policy as it was at this `resourceVersion`.
@@ -63,12 +70,8 @@ impl Nodes {
                 (name, InForce::default())
             }
         };
-        let InForce { revisions, faults } = in_force;
         let Some(node) = self.0.get_mut(&name) else { return false };
-        *node = Node {
-            revisions: revisions.into_iter().collect(),
-            faults: faults.into_iter().collect(),
-        };
+        *node = Arc::new(in_force.into());
         true
     }
 }

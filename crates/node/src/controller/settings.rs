@@ -6,11 +6,14 @@ use std::net::SocketAddr;
 
 use clap::Parser;
 use hyper::Uri;
+use tenantflow_report::flags::OvnRows;
+
+use super::ovn::OvnFlags;
 
 /// The name of the program, and of its Lease, Secret and Service.
 pub const NAME: &str = "tenantflow-controller";
 
-/// Reports how far each policy is in force, leads the tenantflow command to the agents, and allocates on provider networks
+/// Reports how far each policy is in force, leads the tenantflow command to the agents, allocates on provider networks, and writes policy to OVN
 #[derive(Parser)]
 #[command(name = NAME, version)]
 pub struct Settings {
@@ -20,7 +23,7 @@ pub struct Settings {
     /// This replica's name
     #[arg(long, env = "POD_NAME", value_name = "NAME", default_value = NAME)]
     name: String,
-    /// Where to serve the webhook, /healthz and /readyz, over TLS [default: port 9747 of every address]
+    /// Where to serve the webhook, /healthz, /readyz and /metrics, over TLS [default: port 9747 of every address]
     #[arg(long, value_name = "ADDRESS:PORT")]
     listen: Option<SocketAddr>,
     /// Where the API server reaches that, if not by the Service
@@ -38,6 +41,10 @@ pub struct Settings {
     /// The least severe messages to log: error, warn, info, debug or trace
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     pub log_level: tracing::Level,
+    #[command(flatten)]
+    pub ovn: OvnFlags,
+    #[command(flatten)]
+    pub rows: OvnRows,
 }
 
 fn url(text: &str) -> Result<Uri, &'static str> {

@@ -73,7 +73,7 @@ fn unframe(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
     Ok(message)
 }
 
-fn run_resolver(pod: &Pod) {
+pub fn run_resolver(pod: &Pod) {
     let (socket, listener) = pod
         .netns
         .enter(|| (UdpSocket::bind("[::]:53").unwrap(), TcpListener::bind("[::]:53").unwrap()));

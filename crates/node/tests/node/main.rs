@@ -7,13 +7,16 @@ mod cni;
 mod delegation;
 mod deploy;
 mod dns;
+mod enforce;
 mod faults;
 mod guards;
 mod handover;
 mod host;
 mod live;
+mod ovn;
 mod paths;
 mod policy;
+mod policy_only;
 mod provider;
 mod published;
 mod sandboxes;
@@ -29,11 +32,18 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tenantflow_testkit::lab::{Connection, Lab, Netns, PATIENCE, Pod, SILENCE, until};
 
-fn start(flags: &str, ipv6_underlay: bool) -> Lab {
-    let programs = Path::new(env!("CARGO_BIN_EXE_tenantflow-agent")).parent().unwrap();
-    let lab = Lab::start(programs, flags, ipv6_underlay);
+fn programs() -> &'static Path {
+    Path::new(env!("CARGO_BIN_EXE_tenantflow-agent")).parent().unwrap()
+}
+
+fn without_agents(ipv6_underlay: bool) -> Lab {
+    let lab = Lab::without_agents(programs(), ipv6_underlay);
     lab.add_namespaces(&[("shop", "red"), ("blog", "blue")]);
     lab
+}
+
+fn start(flags: &str, ipv6_underlay: bool) -> Lab {
+    without_agents(ipv6_underlay).with_agents(flags)
 }
 
 fn lab() -> Lab {

@@ -12,7 +12,15 @@ use super::*;
 
 #[test]
 fn each_kind_of_policy_holds_on_and_across_nodes_and_through_a_service() {
-    let lab = lab();
+    each_kind_holds(&lab());
+}
+
+#[test]
+fn a_new_pods_very_first_packet_obeys_policy() {
+    first_packets_obey(&lab());
+}
+
+pub fn each_kind_holds(lab: &Lab) {
     let db = lab.run(0, "shop/db");
     let [near, far] =
         [(0, "shop/web-1"), (1, "shop/web-2")].map(|(node, name)| lab.run(node, name));
@@ -108,9 +116,7 @@ fn each_kind_of_policy_holds_on_and_across_nodes_and_through_a_service() {
     opens(&strangers[1], &db.addresses, 5432);
 }
 
-#[test]
-fn a_new_pods_very_first_packet_obeys_policy() {
-    let lab = lab();
+pub fn first_packets_obey(lab: &Lab) {
     lab.define_kinds();
     lab.api.apply(tenancy());
     let servers = [(0, "shop/db-1"), (1, "shop/db-2")].map(|(node, name)| lab.run(node, name));

@@ -20,7 +20,7 @@ pub enum Error {
     #[error(transparent)]
     Database(Box<ovsdb::Error>),
     /// None of the remotes can serve, each for its own reason.
-    #[error("found no leader of the northbound database: {}", .0.join("; "))]
+    #[error("found no leader of the OVN database: {}", .0.join("; "))]
     NoLeader(Vec<String>),
     /// Another writer with our owner keeps changing the rows.
     #[error("another writer keeps changing the rows of this owner; run one for each owner")]
@@ -43,6 +43,9 @@ pub enum Error {
     /// The database has the plan, and also something of the integrator's that defeats it.
     #[error("the database has the change, but denied traffic can pass: {}", .0.join("; "))]
     Bypassed(Vec<String>),
+    /// Nothing would pass a change on to the chassis.
+    #[error("the table NB_Global is empty, so ovn-northd has not run yet")]
+    NoNorthd,
     /// There was a delta before any plan.
     #[error("`update` needs a `sync` before it")]
     NotSynced,

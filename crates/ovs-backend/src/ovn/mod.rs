@@ -19,6 +19,7 @@
 //! # }
 //! ```
 
+mod chassis;
 mod difference;
 mod error;
 mod hazard;
@@ -26,19 +27,23 @@ mod in_step;
 mod options;
 mod reconciler;
 mod replica;
+mod server;
 mod session;
 mod state;
 mod switches;
+mod table_watch;
 mod wire;
 
 use tenantflow_compile::ovn::{Delta, Plan};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::AbortHandle;
 
+pub use chassis::{Chassis, await_chassis};
 pub use difference::{Edit, Verb};
 pub use error::Error;
 pub use options::Options;
 pub use replica::Description;
+pub use table_watch::{LogicalPorts, watch_chassis, watch_ports};
 
 use crate::{Applied, Backend};
 use reconciler::{Reconciler, Reply, Request};

@@ -4,99 +4,17 @@
 //! it yet. So a session reports a new plan as in force only after the server has taken a write,
 //! which shows that it is current.
 
-use std::time::Duration;
-
-use serde_json::{Value, json};
+use serde_json::Value;
 use tenantflow_compile::ovn::{Delta, Plan};
-use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::difference;
 use super::in_step::InStep;
-use super::replica::{GLOBAL, Replica};
+use super::replica::Replica;
+use super::server::{NORTHBOUND, Server, raise_nb_cfg};
 use super::{Error, Options, state, switches};
-use crate::ovsdb::transaction::mutate;
-use crate::ovsdb::{self, Client, Monitor, Update};
-use crate::{Applied, Remote};
-
-const DATABASE: &str = "OVN_Northbound";
-
-/// A server that was fit to serve when last heard of.
-struct Server {
-    remote: Remote,
-    client: Client,
-    /// Follows whether it is connected to its cluster, and leads it.
-    status: Monitor,
-    /// A lone remote may be a load balancer, and a follower hands transactions on.
-    must_lead: bool,
-    timeout: Duration,
-    /// Whether it is a cluster's member or a relay, and so may not know the last transactions.
-    may_lag: bool,
-    leads: bool,
-}
-
-fn status_row(update: &Update) -> Option<&Value> {
-    update.rows.iter().flat_map(|change| &change.new).find(|row| row["name"] == DATABASE)
-}
-
-impl Server {
-    async fn open(remote: Remote, timeout: Duration, must_lead: bool) -> Result<Self, Error> {
-        let client = Client::new(remote.clone()).with_timeout(timeout);
-        let requests = json!({"Database": {"columns": ["name", "connected", "leader", "model"]}});
-        let status = client.monitor("_Server", requests).await?;
-        let mut server =
-            Self { remote, client, status, must_lead, timeout, may_lag: false, leads: true };
-        let snapshot = server.status.next().await?;
-        server.check(&snapshot)?;
-        if must_lead && !server.may_lag {
-            server.check_active().await?;
-        }
-        Ok(server)
-    }
-
-    /// Both of an active and a backup server say that they lead. Only the first takes a write.
-    async fn check_active(&mut self) -> Result<(), Error> {
-        let nothing = json!({"op": "delete", "table": GLOBAL, "where": [false]});
-        self.client.transact(DATABASE, [nothing]).await?;
-        Ok(())
-    }
-
-    fn check(&mut self, update: &Update) -> Result<(), Error> {
-        if let Some(row) = status_row(update) {
-            (self.may_lag, self.leads) = (row["model"] != "standalone", row["leader"] == true);
-        }
-        let fault = match status_row(update) {
-            Some(row) if row["connected"] != true => "is cut off from its cluster",
-            Some(row) if row["leader"] != true && self.must_lead => "is a follower",
-            _ => return Ok(()),
-        };
-        Err(Error::NoLeader(vec![format!("{} {fault}", self.remote)]))
-    }
-
-    /// Asks all at once, so that one that has stalled delays nothing.
-    async fn find(options: &Options) -> Result<Self, Error> {
-        if let [only] = &options.remotes[..] {
-            return Self::open(only.clone(), options.timeout, false).await;
-        }
-        let attempts =
-            options.remotes.iter().map(|remote| Self::open(remote.clone(), options.timeout, true));
-        let mut attempts = JoinSet::from_iter(attempts);
-        let mut reasons = Vec::new();
-        while let Some(attempt) = attempts.join_next().await {
-            match attempt.unwrap_or(Err(Error::Stopped)) {
-                Ok(server) => return Ok(server),
-                Err(Error::NoLeader(reason)) => reasons.extend(reason),
-                Err(error) => reasons.push(error.to_string()),
-            }
-        }
-        reasons.sort();
-        Err(Error::NoLeader(reasons))
-    }
-}
-
-fn raise_nb_cfg() -> Value {
-    mutate(GLOBAL, json!([]), json!([["nb_cfg", "+=", 1]]))
-}
+use crate::Applied;
+use crate::ovsdb::{self, Monitor};
 
 pub(super) struct Session {
     server: Server,
@@ -111,9 +29,9 @@ pub(super) struct Session {
 impl Session {
     #[tracing::instrument(name = "connect", level = "debug", skip_all)]
     pub async fn open(options: &Options) -> Result<Self, Error> {
-        let server = Server::find(options).await?;
-        let replica = Replica::new(&options.owner, server.client.get_schema(DATABASE).await?);
-        let monitor = server.client.monitor_cond(DATABASE, replica.requests()).await?;
+        let server = Server::find(NORTHBOUND, &options.remotes, options.timeout).await?;
+        let replica = Replica::new(&options.owner, server.client.get_schema(NORTHBOUND).await?);
+        let monitor = server.client.monitor_cond(NORTHBOUND, replica.requests()).await?;
         tracing::debug!(remote = %server.remote, "following the northbound database");
         Ok(Self { server, monitor, replica, is_confirmed: false, in_step: None })
     }
@@ -247,7 +165,7 @@ impl Session {
 
     /// The first operation is the fence's check.
     async fn commit(&mut self, operations: impl IntoIterator<Item = Value>) -> Result<(), Error> {
-        match self.server.client.transact(DATABASE, operations).await {
+        match self.server.client.transact(NORTHBOUND, operations).await {
             Ok(_) => Ok(()),
             Err(ovsdb::Error::Operation { index: 0, error, .. }) if error.is_unmet_wait() => {
                 Err(Error::Contended)

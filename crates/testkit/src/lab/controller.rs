@@ -11,7 +11,7 @@ pub const CONTROLLER: &str = "controller";
 
 impl Lab {
     /// Applies the controller's manifests, from this path in `deploy`.
-    pub(super) fn admit_controller(&self, path: &str) {
+    pub fn admit_controller(&self, path: &str) {
         self.api.kubectl(&format!("apply -f {DEPLOY}/{path}"), "");
         // No kube-proxy leads the API server to a ClusterIP here.
         let spec = json!({"spec": {"type": "ExternalName", "externalName": "localhost", "clusterIP": null, "clusterIPs": null}});
@@ -29,13 +29,18 @@ impl Lab {
 
     /// Starts a replica of the controller, as the daemon `name`. The API server reaches that on port 9747.
     pub fn start_controller(&self, name: &str, port: u16) -> Sandbox {
+        self.start_controller_with(name, port, "")
+    }
+
+    /// The same with more flags.
+    pub fn start_controller_with(&self, name: &str, port: u16, more: &str) -> Sandbox {
         let mut sandbox = Sandbox::default();
         let mut command = Command::new(self.nodes[0].programs.join("tenantflow-controller"));
         let flags = format!(
-            "--name {name} --lease-seconds 6 --listen {0}:{port} --webhook-url https://{0}:9747/validate",
+            "--name {name} --lease-seconds 6 --listen {0}:{port} --webhook-url https://{0}:9747/validate {more}",
             HUB[0]
         );
-        command.args(flags.split(' ')).env("KUBECONFIG", self.api.kubeconfig(CONTROLLER));
+        command.args(flags.split_whitespace()).env("KUBECONFIG", self.api.kubeconfig(CONTROLLER));
         self.api.netns.enter(|| sandbox.spawn(name, command));
         sandbox
     }

@@ -64,9 +64,9 @@ pub struct Lab {
 }
 
 impl Lab {
-    /// `programs` is the folder with the agent and the plugin, and `flags` are for the agents. With
-    /// `ipv6_underlay`, the nodes list no IPv4 address.
-    pub fn start(programs: &Path, flags: &str, ipv6_underlay: bool) -> Self {
+    /// Starts the control plane, and nodes that have only a switch. `programs` is the folder with the agent and the
+    /// plugin. With `ipv6_underlay`, the nodes list no IPv4 address.
+    pub fn without_agents(programs: &Path, ipv6_underlay: bool) -> Self {
         let hub = Netns::default();
         hub.sh(&format!(
             "ip link add name underlay up type bridge
@@ -75,7 +75,7 @@ impl Lab {
             HUB[0], HUB[1]
         ));
         let mut api = ApiServer::start(hub);
-        let mut nodes = [1, 2].map(|number| Node::start(number, &api.netns, programs));
+        let nodes = [1, 2].map(|number| Node::start(number, &api.netns, programs));
         api.await_ready();
         api.apply(
             std::fs::read_to_string(format!("{DEPLOY}/rbac.yaml")).expect("cannot read rbac.yaml"),
@@ -83,14 +83,30 @@ impl Lab {
         let token =
             api.kubectl("create token tenantflow-agent -n tenantflow-system --duration=24h", "");
         api.write_kubeconfig(AGENT, token.trim());
-        for node in &mut nodes {
-            node.register(&api, ipv6_underlay);
-            node.start_agent(&api.kubeconfig(AGENT), flags);
-        }
-        for node in &mut nodes {
-            node.await_ready();
-        }
+        nodes.iter().for_each(|node| node.register(&api, ipv6_underlay));
         Self { nodes, api }
+    }
+
+    /// Starts the agents with these flags, and returns once they are ready.
+    pub fn with_agents(mut self, flags: &str) -> Self {
+        for node in &mut self.nodes {
+            node.start_agent(&self.api.kubeconfig(AGENT), flags);
+        }
+        self.nodes.iter_mut().for_each(Node::await_ready);
+        self
+    }
+
+    /// Gives the pods' network to a standard plugin, `ptp` or `bridge`, with a route between the nodes. From now on
+    /// [`Node::cni`] calls ours after that one, in policy-only mode.
+    pub fn with_primary(mut self, plugin: &'static str) -> Self {
+        for (node, other) in self.nodes.iter_mut().zip([2, 1]) {
+            node.primary = Some(plugin);
+            node.netns.sh(&format!(
+                "ip route add 10.244.{other}.0/24 via 192.168.77.{other}
+                 ip route add fd00:244:{other}::/64 via fd77::{other}"
+            ));
+        }
+        self
     }
 
     /// Creates `namespace/name` on a node, from 0, with its name up to any `-` as the label `app`.
@@ -124,15 +140,20 @@ impl Lab {
             &node.cni("ADD", &pod, &node.network()).unwrap_or_else(|error| panic!("ADD: {error}")),
         );
         serve(&pod.netns, name);
+        self.mark_running(&pod);
+        pod
+    }
+
+    /// Writes a pod's addresses into its status.
+    pub fn mark_running(&self, pod: &Pod) {
         let addresses = Value::from_iter(pod.addresses.iter().map(|ip| json!({"ip": ip})));
         let status =
             json!({"status": {"phase": "Running", "podIP": pod.addresses[0], "podIPs": addresses}});
-        let Pod { namespace, name, .. } = &pod;
+        let Pod { namespace, name, .. } = pod;
         self.api.kubectl(
             &format!("patch pod {name} -n {namespace} --subresource=status -p {status}"),
             "",
         );
-        pod
     }
 
     /// Applies a Service in `shop` at the `number`th address of each range, whose port 8080 leads

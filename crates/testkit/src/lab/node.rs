@@ -16,7 +16,7 @@ use crate::ovs::{DATABASE, Datapath, Sandbox, VSWITCHD, succeed};
 /// The name of a node's agent in its sandbox.
 pub const AGENT: &str = "agent";
 
-/// Where Debian has `host-local`.
+/// Where Debian has the standard plugins.
 const PLUGINS: &str = "/usr/lib/cni";
 
 /// Node N has the addresses `192.168.77.N` and `fd77::N`, and the ranges `10.244.N.0/24` and
@@ -31,6 +31,8 @@ pub struct Node {
     pub name: String,
     number: usize,
     pub(super) programs: PathBuf,
+    /// The plugin that comes before ours, in policy-only mode.
+    pub(super) primary: Option<&'static str>,
 }
 
 /// Starts Open vSwitch in a namespace, and runs these commands of `ovs-vsctl`.
@@ -94,6 +96,7 @@ impl Node {
             name: format!("node-{number}"),
             number,
             programs: programs.to_owned(),
+            primary: None,
         }
     }
 
@@ -123,7 +126,7 @@ impl Node {
         let mut agent = self.agent(&format!(
             "run --node {name} --datapath {datapath} --service-cidr {SERVICE_RANGES} {flags}"
         ));
-        agent.env("KUBECONFIG", kubeconfig);
+        agent.args(self.primary.map(|_| "--mode=policy-only")).env("KUBECONFIG", kubeconfig);
         self.netns.enter(|| self.sandbox.spawn(AGENT, agent));
     }
 
@@ -178,7 +181,33 @@ impl Node {
 
     /// Calls the plugin as a runtime does. Returns its result or its error object.
     pub fn cni(&self, verb: &str, pod: &Pod, network: &Value) -> Result<Value, Value> {
-        self.cni_on("eth0", verb, pod, network)
+        if self.primary.is_none() {
+            return self.cni_on("eth0", verb, pod, network);
+        }
+        let mut network = network.clone();
+        (network["mode"], network["cniVersion"]) = (json!("policy-only"), json!("1.0.0"));
+        network.as_object_mut().and_then(|fields| fields.remove("ipam"));
+        if verb == "ADD" {
+            network["prevResult"] = self.primary_cni(verb, pod)?;
+        }
+        let result = self.cni_on("eth0", verb, pod, &network)?;
+        if verb == "DEL" { self.primary_cni(verb, pod) } else { Ok(result) }
+    }
+
+    /// Calls only the plugin that comes before ours.
+    pub fn primary_cni(&self, verb: &str, pod: &Pod) -> Result<Value, Value> {
+        let number = self.number;
+        let ranges = [format!("10.244.{number}.0/24"), format!("fd00:244:{number}::/64")];
+        let network = json!({
+            "cniVersion": "1.0.0", "name": "pods", "type": self.primary, "isGateway": true,
+            "ipam": {
+                "type": "host-local", "dataDir": self.sandbox.directory().join("ipam"),
+                "ranges": ranges.map(|range| [json!({"subnet": range})]),
+                "routes": [{"dst": "0.0.0.0/0"}, {"dst": "::/0"}],
+            },
+        });
+        let plugin = self.primary.expect("the lab has no other plugin");
+        self.call(&Path::new(PLUGINS).join(plugin), "eth0", verb, pod, &network)
     }
 
     /// The same for any interface.
@@ -189,11 +218,22 @@ impl Node {
         pod: &Pod,
         network: &Value,
     ) -> Result<Value, Value> {
+        self.call(&self.programs.join("tenantflow-cni"), interface, verb, pod, network)
+    }
+
+    fn call(
+        &self,
+        plugin: &Path,
+        interface: &str,
+        verb: &str,
+        pod: &Pod,
+        network: &Value,
+    ) -> Result<Value, Value> {
         let Pod { namespace, name, uid, container, .. } = pod;
         let arguments = format!(
             "IgnoreUnknown=1;K8S_POD_NAMESPACE={namespace};K8S_POD_NAME={name};K8S_POD_UID={uid}"
         );
-        let mut command = Command::new(self.programs.join("tenantflow-cni"));
+        let mut command = Command::new(plugin);
         command.envs([
             ("CNI_COMMAND", verb),
             ("CNI_CONTAINERID", container),

@@ -21,6 +21,8 @@ pub(super) struct Chassis {
     // First, so that it ends before its switch does.
     controller: Controller,
     pub switch: Switch,
+    /// What comes before its number in its name.
+    stem: &'static str,
 }
 
 fn address(index: usize) -> String {
@@ -32,8 +34,8 @@ fn mac(index: usize) -> String {
 }
 
 impl Chassis {
-    pub fn start(mut switch: Switch, index: usize, south: &str) -> Self {
-        let name = format!("node-{}", index + 1);
+    pub fn start(mut switch: Switch, stem: &'static str, index: usize, south: &str) -> Self {
+        let name = format!("{stem}-{}", index + 1);
         let settings = [
             ("system-id", name.as_str()),
             ("ovn-remote", south),
@@ -52,7 +54,7 @@ impl Chassis {
         let database = format!("--db={south}");
         let wait = [&database, "--timeout=300", "wait-until", "Chassis_Private", &name];
         switch.sandbox().run("ovn-sbctl", wait);
-        Self { controller, switch }
+        Self { controller, switch, stem }
     }
 
     pub fn controller_id(&self) -> u32 {
@@ -77,7 +79,7 @@ impl Chassis {
             switch.vsctl([
                 "wait-until",
                 "Interface",
-                &format!("ovn-node-{}-0", other + 1),
+                &format!("ovn-{}-{}-0", self.stem, other + 1),
                 "ofport>0",
             ]);
         }

@@ -23,6 +23,7 @@ pub struct Ovn {
     northbound: Northbound,
     remote: String,
     south: String,
+    stem: &'static str,
 }
 
 impl Ovn {
@@ -30,28 +31,49 @@ impl Ovn {
     ///
     /// The daemons' names in the switch's sandbox are `nb`, `sb` and `northd`.
     pub fn new(mut switch: Switch) -> Self {
+        let remote = switch.sandbox().start_database("nb", SCHEMA);
+        Self::start(switch, remote, "node")
+    }
+
+    fn start(mut switch: Switch, remote: String, stem: &'static str) -> Self {
         let sandbox = switch.sandbox();
-        let remote = sandbox.start_database("nb", SCHEMA);
         let south = sandbox.start_database("sb", "ovn/ovn-sb.ovsschema");
         let databases = [format!("--ovnnb-db={remote}"), format!("--ovnsb-db={south}")];
         sandbox.start("northd", "ovn-northd", &[&databases[0], &databases[1]]);
-        let chassis = vec![Chassis::start(switch, 0, &south)];
-        Self { chassis, northbound: Northbound::connect(&remote), remote, south }
+        let chassis = vec![Chassis::start(switch, stem, 0, &south)];
+        let northbound = Northbound::connect(remote.split(',').next().unwrap_or_default());
+        Self { chassis, northbound, remote, south, stem }
     }
 
     /// Starts OVN with a chassis for each switch. Each has a second bridge, for tunnels and for
     /// [`PHYSICAL_NETWORK`], with the port [`WIRE`].
     pub fn wired(switches: impl IntoIterator<Item = Switch>) -> Self {
         let mut switches = switches.into_iter();
-        let mut ovn = Self::new(switches.next().expect("OVN needs a chassis"));
-        for (switch, index) in switches.zip(1..) {
-            ovn.chassis.push(Chassis::start(switch, index, &ovn.south));
+        Self::new(switches.next().expect("OVN needs a chassis")).wire(switches)
+    }
+
+    /// Like [`wired`](Self::wired), with a northbound cluster of these members in the first switch's sandbox. The chassis
+    /// are `host-1`, `host-2` and so on. [`northbound`](Self::northbound) works for as long as the first member lives.
+    pub fn clustered(mut switches: Vec<Switch>, members: &[&str]) -> Self {
+        let mut first = switches.remove(0);
+        let remotes = first.sandbox().start_cluster(members, "OVN_Northbound", SCHEMA);
+        Self::start(first, remotes.join(","), "host").wire(switches.into_iter())
+    }
+
+    fn wire(mut self, others: impl Iterator<Item = Switch>) -> Self {
+        for (switch, index) in others.zip(1..) {
+            self.chassis.push(Chassis::start(switch, self.stem, index, &self.south));
         }
-        let count = ovn.chassis.len();
-        for (index, chassis) in ovn.chassis.iter_mut().enumerate() {
+        let count = self.chassis.len();
+        for (index, chassis) in self.chassis.iter_mut().enumerate() {
             chassis.wire(index, count);
         }
-        ovn
+        self
+    }
+
+    /// Where clients find the southbound database.
+    pub fn south(&self) -> &str {
+        &self.south
     }
 
     /// The first switch.

@@ -16,5 +16,5 @@ pub use control::Control;
 pub use datapath::Datapath;
 pub use frame::{Endpoint, Frame, IcmpError, Segment};
 pub use sandbox::Sandbox;
-pub(crate) use sandbox::succeed;
+pub use sandbox::succeed;
 pub use switch::{BRIDGE, DATABASE, Switch, VSWITCHD};

@@ -220,7 +220,7 @@ impl Drop for Sandbox {
 }
 
 /// Runs a command, which must succeed, and returns what it printed.
-pub(crate) fn succeed(command: &mut Command) -> String {
+pub fn succeed(command: &mut Command) -> String {
     let program = command.get_program().display().to_string();
     let output = command.output().unwrap_or_else(|error| panic!("cannot run {program}: {error}"));
     let complaint = String::from_utf8_lossy(&output.stderr);

@@ -13,7 +13,6 @@ use crate::ovn::expression::{End, Match, Name};
 use crate::ovn::index::ClusterIndex;
 use crate::ovn::ports::primary_name;
 use crate::ovn::rows::{Rows, Verdict};
-use crate::ovn::settings::fill;
 use crate::ovn::{Key, Row, Table};
 use crate::util::prefix::{outermost, subtract};
 
@@ -108,11 +107,16 @@ impl Router<'_> {
         });
         let row = self.row().text("mac", self.port.mac).set("networks", networks);
         let port = rows.named(Table::RouterPort, name.and("gateway"), row);
+        let chassis = self.port.node.as_ref().and_then(|node| {
+            let chassis = rows.settings.chassis_of(node);
+            if chassis.is_none() {
+                let message = format!("OVN has no chassis for its node {node:?}, so its tenant does not reach the outside");
+                rows.diagnostics.push(unsupported(ObjectKey::new(Kind::Router, &self.port.name), message));
+            }
+            chassis
+        });
         // With no chassis at all, OVN would route on every node and translate nothing.
-        let chassis = match &self.port.node {
-            Some(node) => fill(&rows.settings.chassis_name, &[("node", node)]),
-            None => name.and("has_no_node").to_string(),
-        };
+        let chassis = chassis.unwrap_or_else(|| name.and("has_no_node").to_string());
         let row = self.row().text("chassis_name", chassis);
         let chassis = rows.named(Table::GatewayChassis, name.and("node"), row);
         let options = [("router-port", port.id.as_str()), ("nat-addresses", "router")];

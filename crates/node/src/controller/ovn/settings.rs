@@ -1,0 +1,108 @@
+//! The controller's flags for OVN.
+//!
+//! The doc comments of [`OvnFlags`] are its help text.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use tenantflow::backend::ovn::Options;
+use tenantflow::backend::{Remote, TlsFiles};
+use tenantflow::compile::flow::Meter;
+use tenantflow::compile::ovn::Settings;
+use tenantflow::model::Cidr;
+use tenantflow_report::flags::{OvnRows, cidr};
+
+use crate::agent_api::OVN_LEASE;
+
+#[derive(Args)]
+#[command(next_help_heading = "OVN")]
+#[group(requires = "ovn_nb")]
+pub struct OvnFlags {
+    /// Keep this northbound database equal to the cluster. Give its cluster's members with commas between
+    #[arg(long, value_name = "REMOTE", value_delimiter = ',')]
+    ovn_nb: Vec<Remote>,
+    /// The southbound database, which has the names of the chassis. --router needs it
+    #[arg(long, value_name = "REMOTE", value_delimiter = ',')]
+    ovn_sb: Vec<Remote>,
+    /// The nodes whose ports the database has, if not all. The first names the zone's Lease (repeats)
+    #[arg(long, value_name = "NODE", value_delimiter = ',')]
+    pub zone: Vec<String>,
+    /// The name of the logical port by which a node reaches its pods, such as k8s-{node}
+    #[arg(long, value_name = "PATTERN", value_parser = node_pattern)]
+    pub node_port_name: Option<(String, String)>,
+    /// A range of pods' addresses, if those are not from the Nodes' podCIDRs (repeats)
+    #[arg(long = "pod-cidr", value_name = "CIDR", value_delimiter = ',', value_parser = cidr)]
+    pub pod_cidrs: Vec<Cidr>,
+    /// Have ovn-controller log denials, at most RATE a second for each tenant
+    #[arg(long, value_name = "RATE", require_equals = true, value_parser = clap::value_parser!(u32).range(1..))]
+    log_denials: Option<Option<u32>>,
+    /// Count policy as in force although a hazard of the database lets denied traffic through
+    #[arg(long)]
+    accept_bypasses: bool,
+    /// For ssl: remotes, our private key
+    #[arg(long, value_name = "FILE", requires_all = ["certificate", "ca_cert"])]
+    private_key: Option<PathBuf>,
+    /// Its certificate
+    #[arg(long, value_name = "FILE", requires = "private_key")]
+    certificate: Option<PathBuf>,
+    /// The certificate of the authority that signed the databases'
+    #[arg(long, value_name = "FILE", requires = "private_key")]
+    ca_cert: Option<PathBuf>,
+    /// Remove our rows from the database, and exit. No other controller may be running for them
+    #[arg(long)]
+    pub remove_rows: bool,
+}
+
+/// The text before and after `{node}`.
+fn node_pattern(text: &str) -> Result<(String, String), &'static str> {
+    let parts = text
+        .split_once("{node}")
+        .filter(|(before, after)| !format!("{before}{after}").contains(['{', '}']));
+    parts
+        .map(|(before, after)| (before.to_owned(), after.to_owned()))
+        .ok_or("expected text with one {node}")
+}
+
+/// Those flags, checked and in the library's terms.
+pub struct OvnSettings<'a> {
+    pub flags: &'a OvnFlags,
+    pub plan: Settings,
+    pub northbound: Options,
+    /// Empty unless the plan needs the names of chassis.
+    pub southbound: Vec<Remote>,
+}
+
+impl<'a> OvnSettings<'a> {
+    /// Gives `None` without `--ovn-nb`.
+    pub fn new(flags: &'a OvnFlags, rows: &OvnRows) -> Result<Option<Self>> {
+        if flags.ovn_nb.is_empty() {
+            return Ok(None);
+        }
+        let mut plan = rows.settings();
+        plan.zone = (!flags.zone.is_empty()).then(|| flags.zone.iter().cloned().collect());
+        plan.log_rate = flags.log_denials.map(|rate| rate.unwrap_or(Meter::default().rate));
+        plan.check()?;
+        ensure!(
+            plan.router.is_none() || !flags.ovn_sb.is_empty(),
+            "--router needs --ovn-sb, since a tenant's router is bound to a chassis by its name"
+        );
+        let secured =
+            |remote: &Remote| match (&flags.private_key, &flags.certificate, &flags.ca_cert) {
+                (Some(key), Some(certificate), Some(ca)) => {
+                    remote.clone().with_tls(TlsFiles::new(key, certificate, ca))
+                }
+                _ => remote.clone(),
+            };
+        let mut northbound = Options::new(flags.ovn_nb.iter().map(secured), &plan);
+        northbound.accepts_bypasses = flags.accept_bypasses;
+        let southbound =
+            flags.ovn_sb.iter().filter(|_| plan.router.is_some()).map(secured).collect();
+        Ok(Some(Self { flags, plan, northbound, southbound }))
+    }
+
+    /// The name of the zone's Lease. It stays the same when nodes are added to the zone.
+    pub fn lease(&self) -> String {
+        self.flags.zone.first().map_or(OVN_LEASE.to_owned(), |node| format!("{OVN_LEASE}-{node}"))
+    }
+}
