@@ -42,7 +42,8 @@ fn both_targets_name_their_passes() {
     assert_eq!(take(), format!("update {early} emit_rules emit_fixed"));
 
     Planner::new(Cluster::default(), Settings::default()).unwrap();
+    let first = "lower_platform lower_namespaces index_cluster name_ports";
     let side = "order_rules add_hairpins assign_priorities";
     let rest = "add_guards exempt_nodes close_new_ports add_midstream add_provider add_acls";
-    assert_eq!(take(), format!("plan index_cluster lower name_ports {side} {side} {rest}"));
+    assert_eq!(take(), format!("plan {first} {side} {side} {rest} index_members"));
 }

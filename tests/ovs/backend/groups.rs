@@ -6,7 +6,7 @@ use tenantflow::compile::flow::{
     Action, Bucket, Field, Flow, FlowTable, Group, GroupType, Match, Nat, Zone,
 };
 use tenantflow_ovs_backend::{Applied, Backend, Bridge, Text};
-use tenantflow_testkit::ovs::{BRIDGE, Frame, Switch};
+use tenantflow_testkit::ovs::{BRIDGE, Frame, Segment, Switch};
 
 use super::{fails, options, standalone, until};
 use crate::shop;
@@ -33,7 +33,7 @@ fn groups(switch: &Switch) -> Vec<Group> {
 
 fn reached_ports(switch: &mut Switch) -> BTreeSet<u16> {
     let (client, server) = shop::pairs().next().unwrap();
-    let frame = |port| Frame::udp(client.at.with_port(port), server.at.with_port(53), b"");
+    let frame = |port| Frame::tcp(client.at.with_port(port), server.at.with_port(80), Segment::Syn);
     (40_000..40_040).flat_map(|port| switch.send(1, &frame(port))).map(|(port, _)| port).collect()
 }
 

@@ -134,10 +134,8 @@ async fn of_an_active_and_a_backup_server_it_writes_to_the_active_one() {
         call(backup, "set", &[&remotes[active]]);
         call(backup, "connect", &[]);
         northbound.update(&planner.apply(changes(step)).delta).await.unwrap();
-        let database = format!("--db={}", remotes[active]);
-        assert!(
-            sandbox.run("ovn-nbctl", [&database, "list", "ACL"]).contains(&format!("shop/p{step}"))
-        );
+        let options = Options::new([remotes[active].parse().unwrap()], &Settings::default());
+        assert_eq!(Northbound::new(options).difference(planner.plan()).await.unwrap(), []);
     }
 }
 

@@ -272,6 +272,7 @@ pub enum GraphFormat {
     override_usage = "tenantflow apply [OPTIONS] -f <PATH> --bridge <BR> --uplink <PORT> --host-port <PORT>\n       \
                             tenantflow apply [OPTIONS] -f <PATH> --ovn-nb <REMOTE>"
 )]
+#[command(mut_group("OvnRows", |group| group.conflicts_with_all(BRIDGE_ONLY)))]
 pub struct Apply {
     #[command(flatten)]
     pub flags: NodeFlags,

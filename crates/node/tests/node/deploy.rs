@@ -32,13 +32,14 @@ fn the_manual_has_every_flag() {
     });
     let help = String::from_utf8(help.concat()).unwrap();
     let flags = Vec::from_iter(
-        help.lines().filter_map(|line| line.trim().strip_prefix("--")?.split(' ').next()),
+        help.lines().filter_map(|line| line.trim().strip_prefix("--")?.split([' ', '[']).next()),
     );
     assert!(flags.len() > 10);
     let pages = [
         include_str!("../../../../docs/reference/node.md"),
         include_str!("../../../../docs/reference/domain-names.md"),
         include_str!("../../../../docs/guides/handover.md"),
+        include_str!("../../../../docs/guides/ovn.md"),
     ];
     for flag in flags {
         let is_row =

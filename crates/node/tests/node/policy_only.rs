@@ -60,7 +60,13 @@ fn from_install_to_uninstall(lab: Lab) {
     lab.nodes[0].cni("DEL", &old_stranger, &lab.nodes[0].network()).unwrap();
     lab.api.kubectl("delete pod old -n blog --force", "");
     until("one is left", || metric(&lab, 0, "unpoliced_pods") == 1);
-    until("a denial is logged", || lab.nodes[0].sandbox.output(AGENT).contains("blog/web"));
+    until("a denial is logged", || {
+        let lines = lab.nodes[0].sandbox.output(AGENT);
+        let mut denials = lines.lines().flat_map(serde_json::from_str::<Value>);
+        denials.any(|denial| {
+            denial["clientPod"] == json!({"kind": "Pod", "namespace": "blog", "name": "web"})
+        })
+    });
 
     // The other plugin would forward a packet from any address.
     let receiver = udp(&old.netns, 7000);

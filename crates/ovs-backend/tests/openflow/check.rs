@@ -37,13 +37,22 @@ pub fn round_trip(flow: &Flow) -> Result<Option<Flow>, TooLong> {
     // An `ofp_flow_mod` follows the bundle's header.
     let flow_mod = &request[16..];
     let (cookie, table, priority) = (&flow_mod[8..16], flow_mod[24], &flow_mod[30..32]);
+    let timeouts = &flow_mod[26..30];
     let match_length = usize::from(u16::from_be_bytes([flow_mod[50], flow_mod[51]]));
     let (matches, instructions) = flow_mod[48..].split_at(match_length.next_multiple_of(8));
 
     let no_statistics = [0, 0, 0, 4, 0, 0, 0, 0];
-    let description =
-        [&[0, 0, table, 0], priority, &[0; 8], cookie, matches, &no_statistics, instructions]
-            .concat();
+    let description = [
+        &[0, 0, table, 0],
+        priority,
+        timeouts,
+        &[0; 4],
+        cookie,
+        matches,
+        &no_statistics,
+        instructions,
+    ]
+    .concat();
     let length = u16::try_from(2 + description.len()).unwrap().to_be_bytes();
     let header = [6, 19, 0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0];
     let reply = Message::decode(&[&header[..], &length, &description].concat()).unwrap().reply;
