@@ -82,7 +82,7 @@ metadata: {name: tenantflow-agent, namespace: "tenantflow-system"}
 rules:
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
-  verbs: [list, watch, create]
+  verbs: [list, watch, create, patch]
 # The certificate by which the controller and an agent know each other.
 - {apiGroups: [""], resources: [secrets], resourceNames: [tenantflow-agent], verbs: [get]}
 ---

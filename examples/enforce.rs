@@ -15,6 +15,7 @@ use std::sync::Arc;
 use clap::Parser;
 use tenantflow::backend::{Bridge, Remote};
 use tenantflow::kube::{self, Driver, Health, Reporter, Stage, StageSettings};
+use tenantflow::model::Cidr;
 use tokio::net::TcpListener;
 
 /// Enforces all of a cluster's policy on a bridge that another program owns
@@ -29,6 +30,12 @@ struct Arguments {
     /// A layout file, for other tables than 10 to 50, or to exempt the node's own packets
     #[arg(long)]
     layout: Option<PathBuf>,
+    /// A range of all pods' addresses, if those are not from the Nodes' podCIDRs (repeats)
+    #[arg(long)]
+    pod_cidr: Vec<Cidr>,
+    /// Likewise, a range of this node's pods (repeats)
+    #[arg(long)]
+    node_cidr: Vec<Cidr>,
     /// An address that the node has in its pod ranges (repeats)
     #[arg(long)]
     gateway: Vec<IpAddr>,
@@ -52,6 +59,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
     if let Some(file) = &arguments.layout {
         settings.layout = serde_json::from_slice(&std::fs::read(file)?)?;
     }
+    settings.pod_cidrs = arguments.pod_cidr;
+    settings.node_cidrs = arguments.node_cidr;
     settings.gateways = arguments.gateway;
     settings.resolvers = arguments.resolver;
     std::fs::create_dir_all(&arguments.state_dir)?;

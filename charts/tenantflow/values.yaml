@@ -23,6 +23,8 @@ nodeSelector:
 agent:
   # Whether pods reach the outside by their node's address, in the mode `full`.
   masquerade: true
+  # Removes a node's taint tenantflow.dev/agent-not-ready once new pods are policed there. It lets the agents patch Nodes.
+  removeTaint: false
   # More flags for `tenantflow-agent run`, such as --tunnel=vxlan. Not --api-port, --bridge, --mode or --state-dir, which others must share.
   extraArgs: []
   resources:

@@ -47,20 +47,22 @@ spec:
         summary: The flows of {{ $labels.node }} do not follow the cluster.
         description: The agent's log and its page /readyz say why.
     - alert: TenantflowOvnNotReady
-      # Only the leader among the replicas is ready.
-      expr: count(up{job="tenantflow-controller"}) unless count(tenantflow_ready{job="tenantflow-controller"} == 1)
+      # Only a zone's leader is ready.
+      expr: >-
+        count(tenantflow_leader == 1 and tenantflow_ready == 0)
+        or (count(up{job="tenantflow-controller"}) unless count(tenantflow_leader == 1))
       for: 5m
       labels: {severity: critical}
       annotations:
         summary: OVN's rows do not follow the cluster.
-        description: The log of the controller that holds the Lease tenantflow-ovn says why.
+        description: The log of the controller that leads for OVN says why.
     - alert: TenantflowUnpolicedPods
       expr: sum(tenantflow_unpoliced_pods) > 0
       for: 10m
       labels: {severity: warning}
       annotations:
         summary: '{{ $value }} pods run without their policy.'
-        description: Each has a warning event, which says what to do.
+        description: In policy-only mode each has a warning event. On OVN, the controller's log names one.
     - alert: TenantflowUpdatesFailing
       expr: increase(tenantflow_update_errors_total[10m]) > 0
       for: 15m

@@ -131,7 +131,7 @@ rules:
 - {apiGroups: [""], resources: [secrets], resourceNames: [tenantflow-controller, tenantflow-agent], verbs: [get, update]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, list, watch]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [tenantflow-controller], verbs: [get, update]}
-# Each zone has a Lease, whose name has that of a node.
+# Each zone has a Lease, whose name ends with --zone-name.
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, update]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -3,8 +3,8 @@
 use tenantflow::compile::CompileError;
 use tenantflow::compile::ovn::{Datum, Planner, Settings, Table};
 use tenantflow::model::{
-    Action, Cluster, ClusterPeer, ClusterPolicy, ClusterRule, OneOf, Placement, Pod, Priority,
-    Selector, Side, Subject,
+    Action, Cluster, ClusterPeer, ClusterPolicy, ClusterRule, NetworkPolicy, OneOf, Placement, Pod,
+    Priority, Selector, Side, Subject,
 };
 use tenantflow_testkit::workload::{Shape, Workload};
 
@@ -36,6 +36,25 @@ fn tenancy_costs_acls_and_addresses_for_each_tenant_and_not_each_pair() {
         let (few, many) = (size(10), size(80));
         assert!(many.0 - few.0 <= 2 * 70 && many.1 < 2 * few.1, "{few:?} {many:?}");
     }
+}
+
+#[test]
+fn namespaces_share_an_acl_for_the_same_rule_unless_it_logs() {
+    let count = |namespaces: u8, log_rate| {
+        let mut cluster = Cluster::default();
+        for number in 0..namespaces {
+            let namespace = format!("ns-{number}");
+            cluster.insert(Pod::new(&namespace, "db").running("n", [[10, 0, 0, number].into()]));
+            cluster.insert(
+                NetworkPolicy::new(namespace, "shut", Selector::all()).isolating(Side::Ingress, []),
+            );
+        }
+        let mut settings = Settings::default();
+        settings.log_rate = log_rate;
+        acls(&Planner::new(cluster, settings).unwrap(), "match").len()
+    };
+    assert_eq!(count(12, None), count(2, None));
+    assert!(count(12, Some(10)) >= count(2, Some(10)) + 10);
 }
 
 #[test]

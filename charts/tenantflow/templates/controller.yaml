@@ -66,7 +66,7 @@ rules:
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, list, watch]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [tenantflow-controller], verbs: [get, update]}
 {{- if $isOvn }}
-# Each zone has a Lease, whose name has that of a node.
+# Each zone has a Lease, whose name ends with --zone-name.
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, update]}
 {{- end }}
 ---

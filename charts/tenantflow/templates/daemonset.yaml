@@ -78,6 +78,9 @@ spec:
         command:
         - tenantflow-agent
         - install
+        {{- if .Values.agent.removeTaint }}
+        - --remove-taint
+        {{- end }}
         {{- include "tenantflow.modeFlag" . | trim | nindent 8 }}
         {{- include "tenantflow.cniFlags" . | nindent 8 }}
         {{- include "tenantflow.environment" . | nindent 8 }}

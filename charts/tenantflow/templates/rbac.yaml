@@ -22,6 +22,9 @@ rules:
   - {{ .plural }}.{{ .group }}
   {{- end }}{{ end }}
   verbs: [list, watch]
+{{- if .Values.agent.removeTaint }}
+- {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
+{{- end }}
 # To report faults.
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 {{- range $kinds }}{{ if eq .role "ClusterPolicy" }}
@@ -41,7 +44,7 @@ metadata: {name: tenantflow-agent, namespace: {{ quote .Release.Namespace }}}
 rules:
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
-  verbs: [list, watch, create]
+  verbs: [list, watch, create, patch]
 # The certificate by which the controller and an agent know each other.
 - {apiGroups: [""], resources: [secrets], resourceNames: [tenantflow-agent], verbs: [get]}
 ---

@@ -15,6 +15,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
 use crate::handle::Call;
+use crate::new_pods::NewPods;
 use crate::{Engine, Handle, Health, InForce, NotInForce, Refused};
 
 /// Keeps a [`Backend`] equal to what an [`Engine`] makes of a cluster, and tells owners of their objects' faults.
@@ -31,6 +32,7 @@ pub struct Driver<E, B> {
 
     refused: Refused,
     faults: Faults,
+    new_pods: NewPods,
     /// The changes that the engine has yet to get.
     held: Vec<Change>,
     /// The calls that have no answer yet.
@@ -54,6 +56,7 @@ impl<E: Engine, B: Backend<State = E::State, Delta = E::Delta>> Driver<E, B> {
         let (in_force, heard) = watch::channel(InForce::default());
         Self {
             handle: Handle { calls, barrier: watch.barrier(), in_force: heard },
+            new_pods: NewPods::new(watch.barrier()),
             _reporter: JoinSet::from_iter([reporter.run(to_report)]),
             engine,
             backend,
@@ -86,6 +89,7 @@ impl<E: Engine, B: Backend<State = E::State, Delta = E::Delta>> Driver<E, B> {
             let events = tokio::select! {
                 events = self.watch.events() => events,
                 _ = self.inbox.recv_many(&mut self.calls, usize::MAX) => self.watch.take_events(),
+                () = self.new_pods.passed() => self.watch.take_events(),
                 () = self.engine.changed() => Vec::new(),
                 _ = seconds.tick() => {
                     is_tick = true;
@@ -94,7 +98,8 @@ impl<E: Engine, B: Backend<State = E::State, Delta = E::Delta>> Driver<E, B> {
             };
             let start = Instant::now();
             self.hold(events);
-            if self.is_synced || self.watch.is_listed() {
+            // The first state has pods that have passed no barrier, so no watch may be broken.
+            if self.is_synced || self.watch.check_current().is_ok() {
                 let delta = self.compile();
                 self.install(&delta, is_tick, start).await;
                 self.engine.applied();
@@ -120,7 +125,11 @@ impl<E: Engine, B: Backend<State = E::State, Delta = E::Delta>> Driver<E, B> {
     }
 
     fn compile(&mut self) -> E::Delta {
-        let mut changes = if self.watch.is_listed() { take(&mut self.held) } else { Vec::new() };
+        let mut changes = match (self.watch.is_listed(), self.is_synced) {
+            (true, true) => self.new_pods.sift(take(&mut self.held), &self.engine),
+            (true, false) => take(&mut self.held),
+            (false, _) => Vec::new(),
+        };
         changes.push(Change::Now(Some(SystemTime::now())));
         self.refused.apply(&mut self.engine, changes, &mut self.faults)
     }
@@ -140,7 +149,8 @@ impl<E: Engine, B: Backend<State = E::State, Delta = E::Delta>> Driver<E, B> {
 
     fn readiness(&self) -> Result<(), String> {
         self.watch.check_current()?;
-        self.failure.clone().or_else(|| self.backend.fault()).map_or(Ok(()), Err)
+        let fault = self.failure.clone().or_else(|| self.backend.fault());
+        fault.or_else(|| self.engine.fault()).map_or(Ok(()), Err)
     }
 
     fn answer_calls(&mut self, readiness: &Result<(), String>) {
@@ -172,7 +182,7 @@ impl<E: Engine, B: Backend<State = E::State, Delta = E::Delta>> Driver<E, B> {
         let revisions = policies.map(|kind| (kind, self.watch.revision(kind))).collect();
         // Before all is listed, a policy may only seem to lack what it refers to.
         let is_due = is_tick || revisions != self.in_force.borrow().revisions;
-        if is_due && self.watch.is_listed() {
+        if is_due && self.is_synced && self.watch.is_listed() {
             self.report_faults();
         }
         if is_due {

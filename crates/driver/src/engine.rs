@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use tenantflow_cluster::{Change, Cluster, Code, Diagnostic};
+use tenantflow_cluster::{Change, Cluster, Code, Diagnostic, Pod};
 use tenantflow_compile::Compiler;
 use tenantflow_compile::flow::{self, FlowTable};
 use tenantflow_compile::ovn::{self, Plan, Planner};
@@ -27,6 +27,17 @@ pub trait Engine {
 
     /// What it does not enforce as written. The owners of those policies are told.
     fn diagnostics(&self) -> Vec<Diagnostic>;
+
+    /// Why its state does not enforce policy, if it does not. The driver is then not ready.
+    fn fault(&self) -> Option<String> {
+        None
+    }
+
+    /// Whether it keeps this pod closed until it knows the pod's addresses. If so, the driver gives it those only once all
+    /// policy that was written before the pod has arrived.
+    fn keeps_closed(&self, _pod: &Pod) -> bool {
+        false
+    }
 
     /// Returns when the engine has news of its own for the next [`apply`](Self::apply). It must lose nothing if it is
     /// cancelled.
@@ -83,5 +94,14 @@ impl Engine for Planner {
 
     fn diagnostics(&self) -> Vec<Diagnostic> {
         Self::diagnostics(self)
+    }
+
+    fn fault(&self) -> Option<String> {
+        let fault = "no Node has podCIDRs and no pod range is given, so a new pod's port is open until the pod is known";
+        self.cluster().pod_cidrs().is_empty().then(|| fault.to_owned())
+    }
+
+    fn keeps_closed(&self, pod: &Pod) -> bool {
+        Self::keeps_closed(self, pod)
     }
 }

@@ -9,6 +9,7 @@ mod driver;
 mod engine;
 mod handle;
 mod health;
+mod new_pods;
 #[doc(hidden)]
 pub mod packet;
 mod refused;

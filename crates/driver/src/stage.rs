@@ -38,6 +38,10 @@ pub struct StageSettings {
     pub remote: Remote,
     /// What the host pipeline gives the stage. It needs one entry, a fixed zone and 28 tables.
     pub layout: Layout,
+    /// The ranges of all pods' addresses, if those are not the Nodes' `podCIDRs`.
+    pub pod_cidrs: Vec<Cidr>,
+    /// Those of this node's pods, if they are not its `podCIDRs`.
+    pub node_cidrs: Vec<Cidr>,
     /// The node's own addresses in its pod ranges.
     pub gateways: Vec<IpAddr>,
     /// The namespace of the pods whose DNS answers are believed, and the key and value of their label. The default is
@@ -52,9 +56,19 @@ pub struct StageSettings {
 impl StageSettings {
     /// The settings for the default layout.
     pub fn new(node: impl Into<String>, remote: Remote) -> Self {
-        let (layout, gateways, resolvers, dns) = Default::default();
+        let (layout, pod_cidrs, node_cidrs, gateways, resolvers, dns) = Default::default();
         let resolver_pods = ["kube-system", "k8s-app", "kube-dns"].map(String::from);
-        Self { node: node.into(), remote, layout, gateways, resolver_pods, resolvers, dns }
+        Self {
+            node: node.into(),
+            remote,
+            layout,
+            pod_cidrs,
+            node_cidrs,
+            gateways,
+            resolver_pods,
+            resolvers,
+            dns,
+        }
     }
 }
 
@@ -150,7 +164,9 @@ impl Stage {
             answer_mark,
         };
         let gateway = Gateway::new(&settings.node, settings.gateways.clone());
-        let compiler = Compiler::new(Cluster::from_iter([gateway]), config)?;
+        let mut cluster = Cluster::from_iter([gateway]);
+        cluster.set_pod_cidrs(settings.pod_cidrs.clone());
+        let compiler = Compiler::new(cluster, config)?;
         let (inbox, replies) = mpsc::channel(1);
         let mut names = DomainNames::new(&settings.dns, dns);
         let saved = settings.dns.state.as_deref().map(dns::Saved::load).unwrap_or_default();
@@ -184,11 +200,20 @@ impl Stage {
         self.options.clone()
     }
 
+    fn node(&self) -> Option<&Node> {
+        self.compiler.cluster().get(&ObjectKey::new(Kind::Node, &self.settings.node))?.downcast()
+    }
+
+    /// The ranges of this node's pods.
+    fn ranges(&self) -> &[Cidr] {
+        match self.node() {
+            Some(node) if self.settings.node_cidrs.is_empty() => &node.pod_cidrs,
+            Some(_) | None => &self.settings.node_cidrs,
+        }
+    }
+
     fn inputs(&self) -> Inputs {
-        let cluster = self.compiler.cluster();
-        let node = cluster
-            .get(&ObjectKey::new(Kind::Node, &self.settings.node))
-            .and_then(Object::downcast::<Node>);
+        let (cluster, node) = (self.compiler.cluster(), self.node());
         let [namespace, key, value] = &self.settings.resolver_pods;
         let pods = cluster.objects_in(Kind::Pod, namespace).filter_map(Object::downcast::<Pod>);
         let pods = pods.filter(|pod| !pod.finished && pod.labels.get(key) == Some(value));
@@ -200,7 +225,7 @@ impl Stage {
             pod.addresses.iter().copied().filter(move |&address| holds(pod, address))
         });
         Inputs {
-            ranges: node.map(|node| node.pod_cidrs.clone()).unwrap_or_default(),
+            ranges: self.ranges().to_vec(),
             own: node
                 .iter()
                 .flat_map(|node| &node.addresses)
@@ -290,6 +315,19 @@ impl Engine for Stage {
 
     fn diagnostics(&self) -> Vec<Diagnostic> {
         Engine::diagnostics(&self.compiler)
+    }
+
+    fn fault(&self) -> Option<String> {
+        let name = &self.settings.node;
+        if self.node().is_none() {
+            return Some(format!("there is no Node {name}, so no pod is policed"));
+        }
+        let is_unknown = self.ranges().is_empty() || self.cluster().pod_cidrs().is_empty();
+        is_unknown.then(|| format!("Node {name} has no podCIDRs, so give the pod ranges of the cluster and of this node"))
+    }
+
+    fn keeps_closed(&self, pod: &Pod) -> bool {
+        !pod.host_network && pod.node.as_ref() == Some(&self.settings.node)
     }
 
     async fn changed(&mut self) {

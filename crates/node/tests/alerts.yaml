@@ -13,6 +13,8 @@ tests:
   - {series: 'up{job="tenantflow-controller", node="standby"}', values: 1x300}
   - {series: 'tenantflow_ready{job="tenantflow-controller", node="standby"}', values: 0x300}
   - {series: 'tenantflow_ready{job="tenantflow-controller", node="leader"}', values: 1x280 0x20}
+  - {series: 'tenantflow_leader{job="tenantflow-controller", node="standby"}', values: 0x300}
+  - {series: 'tenantflow_leader{job="tenantflow-controller", node="leader"}', values: 1x300}
   - {series: 'tenantflow_unpoliced_pods{node="old"}', values: 2x300}
   promql_expr_test:
   - expr: ALERTS{alertname="TenantflowOvnNotReady"}

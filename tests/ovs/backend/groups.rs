@@ -5,13 +5,19 @@ use std::collections::BTreeSet;
 use tenantflow::compile::flow::{
     Action, Bucket, Field, Flow, FlowTable, Group, GroupType, Match, Nat, Zone,
 };
-use tenantflow_ovs_backend::{Applied, Backend, Bridge, Text};
+use tenantflow_ovs_backend::{Applied, Backend, Bridge, Options, Text};
 use tenantflow_testkit::ovs::{BRIDGE, Frame, Segment, Switch};
 
 use super::{fails, options, standalone, until};
 use crate::shop;
 
-const ID: u32 = 0x7466_0000;
+const ID: u32 = 100;
+
+fn with_groups(switch: &Switch) -> Options {
+    let mut options = options(switch, &standalone());
+    options.groups = ID..ID + 10;
+    options
+}
 
 /// Spreads what comes in by port 1 over these ports.
 fn spreading(id: u32, ports: &[u16]) -> FlowTable {
@@ -43,7 +49,7 @@ async fn groups_follow_the_table_and_are_mended() {
     switch.ofctl(&["add-group", BRIDGE, "group_id=1,type=all,bucket=actions=output:2"]);
     let foreign = groups(&switch);
     let with = |table: &FlowTable| Vec::from_iter(foreign.iter().chain(table.groups()).cloned());
-    let mut bridge = Bridge::new(options(&switch, &standalone()));
+    let mut bridge = Bridge::new(with_groups(&switch));
     let first = spreading(ID, &[2, 3]);
     assert_eq!(bridge.sync(&first).await.unwrap(), Applied::new(2, 0));
     assert_eq!(reached_ports(&mut switch), [2, 3].into());
@@ -75,7 +81,7 @@ async fn groups_follow_the_table_and_are_mended() {
     fails(bridge.sync(&spreading(1, &[2])).await, "group 1 has an id outside");
     assert_eq!(reached_ports(&mut switch), [4].into());
 
-    let mut successor = Bridge::new(options(&switch, &standalone()));
+    let mut successor = Bridge::new(with_groups(&switch));
     drop(bridge);
     assert_eq!(successor.difference(&first).await.unwrap().delete_groups, [ID + 1, ID + 2, ID + 3]);
     successor.sync(&first).await.unwrap();

@@ -71,12 +71,11 @@ async fn a_flow_that_has_timed_out_comes_back_only_when_it_is_given_again() {
     assert_eq!(bridge.sync(&flows).await.unwrap().written, 3);
     until(|| dumped(&switch) == table(&lasting)).await;
 
-    // The repair puts back only what has no timeout.
+    // The repair puts back only what cannot have expired.
     switch.ofctl(&["del-flows", BRIDGE]);
-    until(|| dumped(&switch).get(table(&lasting[..1]).iter().next().unwrap().key()).is_some())
-        .await;
-    assert_eq!(dumped(&switch), table(&lasting[..1]));
-
-    bridge.update(&FlowTable::default().delta_to(&table(&lasting[1..]))).await.unwrap();
+    until(|| !dumped(&switch).is_empty()).await;
     assert_eq!(dumped(&switch), table(&lasting));
+
+    let again = FlowTable::default().delta_to(&table(&["priority=3,hard_timeout=1,actions=drop"]));
+    assert_eq!(bridge.update(&again).await.unwrap().written, 1);
 }

@@ -82,6 +82,32 @@ async fn a_pod_is_one_transaction_on_sets_and_groups_and_the_same_input_is_none(
 }
 
 #[tokio::test]
+async fn remote_pods_are_one_transaction_each_and_hide_no_damage() {
+    let mut database = Database::new().await;
+    let mut settings = Settings::default();
+    settings.zone = Some(["node-1".to_owned()].into());
+    database.northbound.describe().await.unwrap().fit(&mut settings);
+    database.planner = Planner::new(database.planner.cluster().clone(), settings).unwrap();
+    database.northbound.sync(database.planner.plan()).await.unwrap();
+    for host in 10..20 {
+        let sets = database.nbctl("--bare --columns=_uuid find Address_Set addresses{>=}10.0.0.3");
+        let is_damaged = host % 3 == 0;
+        if is_damaged {
+            database.nbctl(&format!("add Address_Set {} addresses 192.0.2.66", &sets[..36]));
+        }
+        let before = database.log().len();
+        let pod = Pod::new("shop", format!("far-{host}")).with_labels([("app", "web")]);
+        let delta =
+            database.planner.apply([pod.running("node-2", [[10, 0, 1, host].into()])]).delta;
+        assert!(delta.put.is_empty() && !delta.mutate.is_empty());
+        database.northbound.update(&delta).await.unwrap();
+        assert!(database.nbctl("list Address_Set").contains(&format!("10.0.1.{host}")));
+        assert!(is_damaged || database.log().len() == before + 1);
+        database.await_repair().await;
+    }
+}
+
+#[tokio::test]
 async fn late_ports_join_their_groups_and_damage_is_repaired() {
     let mut database = Database::new().await;
     let first = |table: &str| {

@@ -118,6 +118,11 @@ impl Planner {
         self.cluster.next_change()
     }
 
+    /// Whether the pod's logical port is closed until the plan has the pod's addresses.
+    pub fn keeps_closed(&self, pod: &Pod) -> bool {
+        self.engine.settings.closes_new_ports && self.engine.settings.has_port_for(pod)
+    }
+
     /// All rows.
     pub fn plan(&self) -> &Plan {
         &self.engine.outcome.plan

@@ -26,6 +26,8 @@ pub enum Input {
     Ports(ovsdb::Bridge),
     /// The pods' MTU and the host's routing, if that and the bridge with its fixed ports are set up, or why not.
     Host(Result<(u32, Routing), String>),
+    /// The host's own addresses in the ranges of `--pod-cidr`.
+    Gateways(Vec<std::net::IpAddr>),
     /// The addresses at which the agent reaches the API server.
     ApiServer(Vec<std::net::IpAddr>),
     /// The backend has a new status.

@@ -142,7 +142,7 @@ impl<'a> Attachment<'a> {
             let reported = result.interfaces.iter().find(|interface| interface.name == self.ifname);
             let reported = reported.and_then(|interface| interface.mac.parse::<Mac>().ok());
             ensure!(reported.is_none() || reported == link.mac, "the interface has another MAC");
-            let present = pod.addresses(link.index).await?;
+            let present = pod.addresses(Some(link.index)).await?;
             for &address in &addresses {
                 ensure!(present.contains(&address), "the interface lacks {address}");
                 // A later plugin may have taken the route away, and then the result lacks it too.

@@ -86,6 +86,11 @@ impl<'a> Config<'a> {
         })
     }
 
+    /// Whether the agent's state folder is gone. It is after an uninstall, and after a reboot, which no sandbox outlives.
+    pub fn is_uninstalled(&self) -> bool {
+        self.agent.parent().is_some_and(|state| !state.exists())
+    }
+
     /// Calls the agent.
     pub fn ask<T: DeserializeOwned>(&self, request: &Request) -> anyhow::Result<T> {
         protocol::call(&self.agent, request)

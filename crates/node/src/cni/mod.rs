@@ -83,7 +83,11 @@ impl Cni for Commands {
     }
 
     fn del(&self, args: Args) -> Result<(), Error> {
-        block_on(Attachment::of(&Config::new(&args)?).delete())
+        let config = Config::new(&args)?;
+        if config.mode == Mode::PolicyOnly && config.is_uninstalled() {
+            return Ok(());
+        }
+        block_on(Attachment::of(&config).delete())
     }
 
     fn check(&self, args: Args) -> Result<(), Error> {

@@ -97,7 +97,7 @@ async fn configure(pod: &Netlink, link: u32, interface: &Interface) -> anyhow::R
 /// routes keep its replies, and the way to Services.
 async fn keep_primary(pod: &Netlink, network: &Network) -> anyhow::Result<()> {
     let Some(Link { index: link, .. }) = pod.link(PRIMARY).await? else { return Ok(()) };
-    for address in pod.addresses(link).await? {
+    for address in pod.addresses(Some(link)).await? {
         let Some(default) = default_route(address, network) else { continue };
         let table = TABLES + link;
         let family = Family::of(address);

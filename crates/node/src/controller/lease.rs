@@ -3,8 +3,6 @@
 //! Each replica times the Lease on its own clock, from when it last saw it change, so clocks need not agree.
 //! The holder acts for only two thirds of the duration, and so stops well before another may start.
 
-use std::cell::Cell;
-use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
@@ -23,11 +21,11 @@ pub const NOTE: &str = "tenantflow.dev/in-force";
 
 /// Until when this replica may act as the leader.
 #[derive(Clone, Default)]
-pub struct Term(Rc<Cell<Option<Instant>>>);
+pub struct Term(watch::Sender<Option<Instant>>);
 
 impl Term {
     pub fn is_ours(&self) -> bool {
-        self.0.get().is_some_and(|end| Instant::now() < end)
+        self.0.borrow().is_some_and(|end| Instant::now() < end)
     }
 }
 
@@ -62,7 +60,9 @@ impl Election {
         loop {
             let start = Instant::now();
             match timeout(self.duration, self.write(self.identity.clone())).await {
-                Ok(Ok(is_ours)) => self.term.0.set(is_ours.then(|| start + self.duration * 2 / 3)),
+                Ok(Ok(is_ours)) => {
+                    _ = self.term.0.send_replace(is_ours.then(|| start + self.duration * 2 / 3))
+                }
                 Ok(Err(error)) => tracing::warn!("cannot take the lease: {error:#}"),
                 Err(_) => tracing::warn!("cannot take the lease: the API server is silent"),
             }
@@ -72,7 +72,7 @@ impl Election {
 
     /// Lets another replica take over at once.
     pub async fn release(&mut self) {
-        if self.term.0.take().is_some() {
+        if self.term.0.send_replace(None).is_some() {
             let _ = timeout(Duration::from_secs(2), self.write(String::new())).await;
         }
     }

@@ -76,11 +76,11 @@ async fn run(settings: Settings) -> Result<()> {
     if let Some(health) = ovn.as_ref().map(|ovn| ovn.health.clone()) {
         routes = routes.route("/metrics", any(async move || health.metrics()));
     }
-    let writer = reporter.clone();
+    let instance = reporter.instance.clone();
     let enforce = async {
-        match ovn.as_ref().zip(zone.as_mut()) {
+        match ovn.zip(zone.as_mut()) {
             Some((ovn, zone)) => tokio::select! {
-                outcome = ovn.run(writer, zone.term.clone(), zone.note.clone()) => outcome?,
+                outcome = ovn.run(instance, zone.term.clone(), zone.note.clone()) => outcome?,
                 () = zone.contend() => {}
                 () = ovn::zones::follow(&client, &settings.namespace, &state, heard) => {}
             },

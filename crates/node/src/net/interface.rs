@@ -24,6 +24,7 @@ use super::{Link, Netlink, ignore_incoming, is_link_local, offload, unless, with
 #[derive(Clone)]
 pub struct Interface {
     name: String,
+    index: u32,
     pub mac: Mac,
     pub mtu: u32,
     /// The index of the other end, in its own namespace.
@@ -65,21 +66,24 @@ impl Netlink {
 
         let all = self.0.route().get(RouteMessageBuilder::<std::net::IpAddr>::new().build());
         let mut routes: Vec<_> = all.execute().try_collect().await?;
-        if routes
-            .iter()
-            .flat_map(|route| &route.attributes)
-            .any(|attribute| matches!(attribute, RouteAttribute::MultiPath(_)))
-        {
-            bail!("the pod has a route with several next hops, which cannot be kept");
-        }
         routes.retain(|route| {
             route.header.kind == RouteType::Unicast
-                && route.attributes.contains(&RouteAttribute::Oif(index))
+                && route.attributes.iter().any(|attribute| match attribute {
+                    RouteAttribute::MultiPath(hops) => {
+                        hops.iter().any(|hop| hop.interface_index == index)
+                    }
+                    other => *other == RouteAttribute::Oif(index),
+                })
         });
         // A gateway must be reachable before a route can name it.
         routes.sort_by_key(|route| {
             route.attributes.iter().any(|attribute| {
-                matches!(attribute, RouteAttribute::Gateway(_) | RouteAttribute::Via(_))
+                matches!(
+                    attribute,
+                    RouteAttribute::Gateway(_)
+                        | RouteAttribute::Via(_)
+                        | RouteAttribute::MultiPath(_)
+                )
             })
         });
 
@@ -96,6 +100,7 @@ impl Netlink {
         })?;
         Ok(Interface {
             name: name.to_owned(),
+            index,
             mac,
             mtu,
             peer,
@@ -130,10 +135,17 @@ impl Netlink {
         });
         let routes = routes.into_iter().map(|mut route| {
             route.header.flags &= RouteFlags::Onlink;
-            route.attributes.retain(|attribute| {
-                !matches!(attribute, RouteAttribute::Oif(_) | RouteAttribute::CacheInfo(_))
-            });
-            route.attributes.push(RouteAttribute::Oif(index));
+            route.attributes.retain(|attribute| !matches!(attribute, RouteAttribute::CacheInfo(_)));
+            for attribute in &mut route.attributes {
+                if let RouteAttribute::Oif(device) = attribute {
+                    *device = index;
+                } else if let RouteAttribute::MultiPath(hops) = attribute {
+                    for hop in hops.iter_mut().filter(|hop| hop.interface_index == interface.index)
+                    {
+                        hop.interface_index = index;
+                    }
+                }
+            }
             NewRoute(route)
         });
         let neighbours = neighbours.into_iter().map(|mut neighbour| {

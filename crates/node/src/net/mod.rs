@@ -172,7 +172,7 @@ impl Netlink {
     /// Readies a device that is to be the bridge's alone.
     pub async fn start_uplink(&self, name: &str) -> Result<()> {
         let index = self.link(name).await?.context("there is no such device")?.index;
-        let addresses = self.addresses(index).await?;
+        let addresses = self.addresses(Some(index)).await?;
         if let Some(address) = addresses.iter().find(|address| !is_link_local(address)) {
             anyhow::bail!("the host would lose its address there, {address}");
         }
@@ -220,8 +220,12 @@ impl Netlink {
         Ok(self.0.link().get().match_index(index).execute().try_next().await?.map(Link::from))
     }
 
-    pub async fn addresses(&self, link: u32) -> Result<Vec<IpAddr>> {
-        let request = self.0.address().get().set_link_index_filter(link);
+    /// Those of one device, or of all.
+    pub async fn addresses(&self, link: Option<u32>) -> Result<Vec<IpAddr>> {
+        let mut request = self.0.address().get();
+        if let Some(link) = link {
+            request = request.set_link_index_filter(link);
+        }
         let messages: Vec<_> = request.execute().try_collect().await?;
         let attributes = messages.into_iter().flat_map(|message| message.attributes);
         Ok(Vec::from_iter(attributes.filter_map(|attribute| match attribute {

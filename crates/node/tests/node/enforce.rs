@@ -4,7 +4,7 @@
 
 use std::process::Command;
 
-use tenantflow_testkit::lab::{AGENT, serve};
+use tenantflow_testkit::lab::{AGENT, DEPLOY, serve};
 use tenantflow_testkit::ovs::{Datapath, VSWITCHD};
 
 use super::*;
@@ -106,9 +106,21 @@ fn the_example_follows_the_cluster_through_a_restart_of_each_side() {
     };
     follows(&lab, 80, 5432);
 
+    // The API server comes back, but the watch of NetworkPolicies does not. So a new pod's policy may be missing.
+    let role = lab.api.kubectl("get clusterrole tenantflow-agent -o json", "");
+    lab.api.kubectl("replace -f -", &role.replace("\"networkpolicies\"", "\"nothing\""));
     lab.api.kill();
     until("it is not ready", || lab.nodes[0].page("/readyz").0 == 503);
     lab.api.restart();
+    lab.api.apply(gate(5432));
+    let late = wire(&lab, "shop/db-late", 5);
+    let to_late = Stream::new(&resolver.netns, &late, 7002);
+    lab.mark_running(&late);
+    until("it is held back", || lab.nodes[0].sandbox.log(AGENT).contains("db-late stays closed"));
+    assert!(is_closed(&resolver.netns, &late.addresses, 80));
+    lab.api.kubectl(&format!("apply -f {DEPLOY}/rbac.yaml"), "");
+    opens(&resolver, &late.addresses, 5432);
+    assert_eq!(to_late.arrived(), 0);
     follows(&lab, 5432, 80);
 
     // It makes up for what it has missed, and still has the DNS answer.
@@ -145,4 +157,8 @@ fn the_example_follows_the_cluster_through_a_restart_of_each_side() {
         "",
     );
     denied.flows();
+    lab.api.kubectl("delete node node-1", "");
+    until("it says that it polices nothing", || {
+        lab.nodes[0].page("/readyz").1.contains("there is no Node node-1")
+    });
 }

@@ -12,6 +12,7 @@ mod faults;
 mod guards;
 mod handover;
 mod host;
+mod library;
 mod live;
 mod ovn;
 mod paths;

@@ -233,19 +233,25 @@ fn a_router_is_bound_to_the_chassis_that_ovn_has_for_its_node() {
         .apply(include_str!("../../../../examples/provider-network/manifests/platform.yaml"));
     let spec = json!({"tenant": "tenant=red"});
     cloud.lab.api.apply(object("tenantflow.dev/v1alpha1", "Router", "red", spec));
-    until("the router is on a real chassis", || {
-        ["host-1", "host-2"]
-            .contains(&&*cloud.nbctl("--bare --columns=chassis_name list Gateway_Chassis"))
+    until("the router is on its node's chassis", || {
+        let node = cloud.lab.api.kubectl("get router red -o jsonpath={.status.node}", "");
+        let chassis = cloud.nbctl("--bare --columns=chassis_name list Gateway_Chassis");
+        !node.is_empty() && chassis == node.replace("node", "host")
     });
 }
 
 #[test]
 fn a_zone_has_its_own_lease_and_only_its_own_pods_ports() {
     let cloud = Cloud::new();
-    let _controller = cloud.start_replica((CONTROLLER, 9747), "--zone node-2");
+    let _controller = cloud.start_replica((CONTROLLER, 9747), "--zone node-2 --zone-name east");
     let only_web = json!({"podSelector": {}, "ingress": [{"from": [{"podSelector": app("web")}]}]});
     cloud.lab.api.apply(network_policy("shop/only-web", only_web));
     until("the zone's pod obeys", || !cloud.passes(STRANGER, DB, 53) && cloud.passes(WEB, DB, 53));
     assert!(cloud.passes(STRANGER, WEB, 53), "that side is another zone's to judge");
-    cloud.lab.api.kubectl("get lease tenantflow-ovn-node-2 -n tenantflow-system", "");
+    cloud.lab.api.kubectl("get lease tenantflow-ovn-east -n tenantflow-system", "");
+    cloud.lab.api.apply(tenancy());
+    until("the status counts the zone's node, and not the other", || {
+        let query = "get tenantdefinition default -o jsonpath={.status.conditions[*].message}";
+        cloud.lab.api.kubectl(query, "").contains("1 of 2 nodes")
+    });
 }

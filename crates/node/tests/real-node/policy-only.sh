@@ -32,8 +32,10 @@ install_after_primary() {
   eventually sees blog "$outside:5432=${node[0]}"
 
   say "helm install in policy-only mode, and the pods that ran before are reported"
-  install_chart policy-only
+  kubectl taint node node-1 tenantflow.dev/agent-not-ready:NoSchedule >/dev/null
+  install_chart policy-only --set agent.removeTaint=true
   eventually has_installed
+  eventually has_no_output kubectl get node node-1 --output 'jsonpath={.spec.taints}'
   [[ -z $kernel ]] || on_node 'ip link show ovs-system >/dev/null'
   eventually has_output unpoliced_events shop
   sees blog "$outside:5432=${node[0]}"
@@ -54,7 +56,7 @@ uninstall_after_primary() {
   read -r v4 v6 <<<"$(addresses_of shop web)"
   eventually sees blog "$web:80=open" "$v4:80=open" "[$v6]:80=open" "$outside:5432=${node[0]}"
   eventually sees outside "${node[0]}:20080=${hub[0]}" "${node[0]}:30080=open"
-  footprint >"$work/footprint"
+  footprint | grep -vx /opt/cni/bin/tenantflow-cni >"$work/footprint"
   ! grep -E 'tenantflow|^t[fn]|ovs' "$work/footprint" || fail "That is left of ours."
   kubectl delete pod client --namespace blog >/dev/null
   kubectl apply --filename "$here/workloads.yaml" >/dev/null

@@ -43,7 +43,8 @@ pub(super) struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    /// Flows for which `renew` holds are sent again although they are there. Any other that has a timeout, and is missing, has expired. What has the key of a
+    /// Flows for which `renew` holds are sent again although they are there. Any other that has a timeout, and is
+    /// missing, has expired. What has the key of a
     /// flow in `held` has overwritten that flow, and so is ours to replace.
     pub fn new(
         installed: &'a [Entry],

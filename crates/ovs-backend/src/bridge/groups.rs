@@ -17,6 +17,9 @@ pub(super) async fn difference(
     options: &Options,
 ) -> Result<Delta, Error> {
     let mut present = BTreeMap::new();
+    if options.groups.is_empty() {
+        return Ok(Delta::default());
+    }
     for reply in connection.ask("to list its groups", &[Request::Groups]).await? {
         if let Reply::Groups(groups) = reply {
             present.extend(groups.into_iter().filter(|(id, _)| options.groups.contains(id)));

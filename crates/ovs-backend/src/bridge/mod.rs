@@ -24,6 +24,7 @@ mod prepare;
 mod reconciler;
 mod session;
 mod status;
+mod timeouts;
 mod tracker;
 mod tries;
 mod tunnel_options;
@@ -59,7 +60,7 @@ use reconciler::Reconciler;
 /// reconnects, refills a restarted switch, and undoes others' changes to our flows. While the switch
 /// refuses that table, it keeps the last one that the switch accepted.
 ///
-/// A flow with a timeout is sent each time that it is given, and at no other time.
+/// A flow with a timeout is sent each time that it is given. If it is lost, it is put back unless it may have expired.
 ///
 /// It also [prepares](Options::prepare) the switch for the flows, and keeps each tenant to its share
 /// of conntrack.

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 use std::num::NonZeroU32;
-use std::ops::RangeInclusive;
+use std::ops::Range;
 use std::time::Duration;
 
 use tenantflow_compile::{Config, Conntrack, Layout, Pipeline};
@@ -23,8 +23,8 @@ pub struct Options {
     pub tables: Option<BTreeSet<u8>>,
     /// The tables that our flows' `learn` actions fill. What is there under another cookie stays.
     pub learned_tables: BTreeSet<u8>,
-    /// The ids of our groups, from `0x74660000` to `0x7466ffff` unless you change them. Other groups stay.
-    pub groups: RangeInclusive<u32>,
+    /// The ids of our groups, which are none unless you give some. Other groups stay.
+    pub groups: Range<u32>,
     /// The Geneve options that our flows' `tun_metadata` fields hold.
     pub tunnel_options: Vec<TunnelOption>,
     /// Whether to delete other owners' flows in those tables, where otherwise they are an error.
@@ -79,7 +79,7 @@ impl Options {
             remote,
             tables: (config.pipeline == Pipeline::StageOnly).then(|| layout.filled_tables()),
             learned_tables: BTreeSet::new(),
-            groups: 0x7466_0000..=0x7466_ffff,
+            groups: 0..0,
             tunnel_options: Vec::new(),
             take_over: false,
             timeout: Duration::from_secs(15),

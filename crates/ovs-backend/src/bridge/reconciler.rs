@@ -5,15 +5,15 @@
 //! difference instead. It retries with growing delays until the table is in force. Meanwhile it
 //! keeps the last table that the switch accepted on the bridge.
 
-use std::collections::HashSet;
 use std::time::Duration;
 
-use tenantflow_openflow::{Delta, Flow, FlowKey, FlowTable};
+use tenantflow_openflow::{Delta, FlowTable};
 use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
 use super::command::{Call, Command};
 use super::session::Session;
+use super::timeouts::Timeouts;
 use super::tracker::Tracker;
 use super::{Error, Options, Status};
 use crate::Applied;
@@ -29,8 +29,7 @@ pub(super) struct Reconciler {
     tracker: watch::Sender<Option<Tracker>>,
     /// The last table given, with `blocks` in it.
     wanted: Option<FlowTable>,
-    /// The keys of its flows with a timeout that the bridge has yet to get.
-    unsent: HashSet<FlowKey>,
+    timeouts: Timeouts,
     /// The flows that stop floods of fragments.
     blocks: FlowTable,
     /// While `wanted` is not in force, the last table that was.
@@ -55,7 +54,7 @@ impl Reconciler {
             session: None,
             tracker,
             wanted: None,
-            unsent: HashSet::new(),
+            timeouts: Timeouts::default(),
             blocks: FlowTable::default(),
             accepted: None,
             established: false,
@@ -82,7 +81,7 @@ impl Reconciler {
         match command {
             Command::Sync(mut table) => {
                 table.apply(&FlowTable::default().delta_to(&self.blocks));
-                self.unsent = with_timeouts(table.unordered()).collect();
+                self.timeouts.give(table.unordered());
                 let old = self.wanted.replace(table).filter(|_| self.established);
                 self.accepted = self.accepted.take().or(old);
                 self.reconcile().await
@@ -106,7 +105,7 @@ impl Reconciler {
 
     async fn update(&mut self, delta: &Delta) -> Result<Applied, Error> {
         let wanted = self.wanted.as_mut().ok_or(Error::NoTable)?;
-        self.unsent.extend(with_timeouts(delta.add.iter()));
+        self.timeouts.give(delta.add.iter());
         let mut sent = None;
         if let Some(session) = self.session.as_mut().filter(|_| self.due.is_none())
             && session.can_send(delta, wanted).await
@@ -208,11 +207,11 @@ impl Reconciler {
             });
         };
         let held = self.established.then(|| self.accepted.as_ref().unwrap_or(wanted));
-        let result = session.reconcile(wanted, held, &self.unsent, report).await;
+        let result = session.reconcile(wanted, held, &self.timeouts, report).await;
         // A restarted switch is better off with the old table than with none.
         if let (Err(error), Some(accepted)) = (&result, &self.accepted)
             && !error.is_fatal()
-            && let Err(fatal) = session.reconcile(accepted, held, &HashSet::new(), drop).await
+            && let Err(fatal) = session.reconcile(accepted, held, &self.timeouts, drop).await
             && fatal.is_fatal()
         {
             return Err(fatal);
@@ -224,7 +223,7 @@ impl Reconciler {
     fn conclude(&mut self, applied: Applied) -> Result<Applied, Error> {
         self.established = true;
         self.accepted = None;
-        self.unsent.clear();
+        self.timeouts.sent();
         if let Some(error) = self.session.as_ref().and_then(Session::fault) {
             self.fail(&error);
             return Err(error);
@@ -256,8 +255,4 @@ impl Reconciler {
         self.last_failure = Instant::now();
         self.due = Some(self.last_failure + self.backoff.next());
     }
-}
-
-fn with_timeouts<'a>(flows: impl Iterator<Item = &'a Flow>) -> impl Iterator<Item = FlowKey> {
-    flows.filter(|flow| flow.has_timeout()).map(|flow| flow.key().clone())
 }

@@ -15,6 +15,7 @@ use super::connection::{Connection, PROBE_INTERVAL};
 use super::difference::Plan;
 use super::meters::{self, MeterPlan, Meters};
 use super::prepare::Preparation;
+use super::timeouts::Timeouts;
 use super::tracker::Tracker;
 use super::{Error, Options, Status, bundle, groups, tunnel_options};
 use crate::Applied;
@@ -57,13 +58,12 @@ impl Session {
     }
 
     /// Reads the bridge, and sends the difference. `held` is the last table that was in force.
-    /// Until there is one, any flow of another owner in our tables is an error. `unsent` has the keys of the flows
-    /// with a timeout that the bridge has yet to get.
+    /// Until there is one, any flow of another owner in our tables is an error.
     pub async fn reconcile(
         &mut self,
         wanted: &FlowTable,
         held: Option<&FlowTable>,
-        unsent: &HashSet<FlowKey>,
+        timeouts: &Timeouts,
         report: impl Fn(Status),
     ) -> Result<Applied, Error> {
         self.options.check(wanted)?;
@@ -83,8 +83,9 @@ impl Session {
 
         let groups = groups::difference(&mut self.connection, wanted, &self.options).await?;
 
+        let due = timeouts.due(installed.iter().filter_map(|entry| entry.key()));
         let renew = |flow: &Flow| match flow.has_timeout() {
-            true => unsent.contains(flow.key()),
+            true => due.contains(flow.key()),
             false => meters::of(flow).any(|(id, _)| meters.new.contains_key(&id)),
         };
         let plan = Plan::new(&installed, wanted, held, &self.options, renew)?;

@@ -185,11 +185,7 @@ impl EventLoop {
             parts.set(Part::Nodes, delta, |flows| {
                 match pipeline.tunnel {
                     Some(_) => tunnels::flows::nodes(flows, pipeline, &self.nodes, routed),
-                    None => pods::chained::ranges(
-                        flows,
-                        self.compiler.cluster().pod_cidrs(),
-                        &self.nodes,
-                    ),
+                    None => pods::chained::tunnels(flows, &self.nodes),
                 }
                 services::flows::node_addresses(flows, &self.nodes);
             });

@@ -37,7 +37,7 @@ use super::provider::{self, Presences, Provider, Translations};
 use super::resolver::missing_resolvers;
 use super::services::Services;
 use super::settings::Settings;
-use super::tunnels::Nodes;
+use super::tunnels::{Nodes, Registration};
 use crate::agent_api::InForce;
 use crate::protocol::Request;
 use flows::Installed;
@@ -52,8 +52,8 @@ pub struct Outputs {
     pub bridge: Bridge,
     pub conntrack: Conntrack,
     pub routes: Sender<Option<Routing>>,
-    /// The Node's UID, while its Lease is missing.
-    pub unregistered: Sender<Option<String>>,
+    /// What the node's Lease must say, while it does not.
+    pub unregistered: Sender<Option<Registration>>,
     pub presences: Sender<Presences>,
     pub reports: mpsc::UnboundedSender<Report>,
     pub sandboxes: Sandboxes,
@@ -181,6 +181,7 @@ impl EventLoop {
                 self.provider.touch();
             }
             Input::Host(outcome) => self.host = outcome,
+            Input::Gateways(addresses) => self.nodes.set_own_gateways(addresses),
             Input::ApiServer(addresses) => self.api_server = addresses,
             Input::Backend => {}
             Input::Gateway(neighbor) => self.provider.learn(neighbor),
@@ -265,8 +266,7 @@ impl EventLoop {
             provider::announce(presences, &self.compiler, self.watch.check_current().is_err());
         }
         let readiness = self.readiness();
-        let uid = self.nodes.unregistered().filter(|_| readiness.is_ok());
-        unregistered.send_replace(uid.map(str::to_owned));
+        unregistered.send_replace(self.nodes.unregistered().filter(|_| readiness.is_ok()));
         if self.installed.is_synced || self.installed.pipeline.is_none() {
             sandboxes.follow(self.ports.as_ref());
         }

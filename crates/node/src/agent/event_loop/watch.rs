@@ -20,7 +20,7 @@ impl EventLoop {
             Resource::Service => self.services.set_service(name, manifest),
             Resource::EndpointSlice => self.services.set_slice(name, manifest),
             Resource::ServiceCidr => self.services.set_cidr(name, manifest),
-            Resource::Lease => self.nodes.set_lease(&name.1, manifest.is_some()),
+            Resource::Lease => self.nodes.set_lease(&name.1, manifest),
             Resource::Model(kind) => {
                 self.services.note_change(kind);
                 return changes

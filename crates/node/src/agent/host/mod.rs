@@ -7,12 +7,15 @@ mod names;
 mod netfilter;
 mod routes;
 
+use std::collections::BTreeSet;
 use std::mem::take;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use tenantflow::backend::Remote;
 use tenantflow::backend::ovsdb::{self, Bridge, Client, FailMode, PortSpec, Vswitch};
+use tenantflow::model::Cidr;
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 
@@ -49,7 +52,14 @@ pub async fn reconcile(
         let routing = wanted.borrow_and_update().clone();
         let mut pause = INSPECTION;
         if let Some(mut routing) = routing {
-            let outcome = set_up(&settings, &vswitch, &mut routing, &mut netfilter).await;
+            let outcome = async {
+                if !settings.pod_cidrs.is_empty() {
+                    routing.gateways = addresses_in(&settings.pod_cidrs).await?;
+                    let _ = inbox.send(Input::Gateways(routing.gateways.clone())).await;
+                }
+                set_up(&settings, &vswitch, &mut routing, &mut netfilter).await
+            };
+            let outcome = outcome.await;
             if outcome.is_err() {
                 pause = RETRY;
             }
@@ -60,6 +70,13 @@ pub async fn reconcile(
             return;
         }
     }
+}
+
+/// The other plugin gives the host such addresses, as the pods' gateways and for its tunnel.
+async fn addresses_in(ranges: &[Cidr]) -> Result<Vec<IpAddr>> {
+    let mut all = BTreeSet::from_iter(Netlink::open(None)?.addresses(None).await?);
+    all.retain(|&address| ranges.iter().any(|range| range.contains(address)));
+    Ok(Vec::from_iter(all))
 }
 
 /// Returns the pods' MTU.

@@ -145,6 +145,12 @@ fn table(sources: &[IpAddr], routing: &Routing, masquerade: bool) -> String {
         let hairpin = VirtualIp::Hairpin.address(family);
         snat += &format!("iifname {DEVICE} {ip} saddr {hairpin} masquerade\n");
     }
+    // Policy does not judge neighbour discovery and multicast listener messages, so they must not be routed. What a Linux
+    // bridge passes through this chain keeps its hop limit.
+    let link_messages = match routing.is_policy_only {
+        true => "icmpv6 type { 130-137, 143 } ip6 hoplimit != 255 ip6 daddr != ff00::/8 drop",
+        false => "",
+    };
     if masquerade {
         snat += &format!("iifname {DEVICE} oifname != {DEVICE} masquerade\n");
     }
@@ -167,6 +173,7 @@ fn table(sources: &[IpAddr], routing: &Routing, masquerade: bool) -> String {
             chain forward {{
                 type filter hook forward priority -10
                 iifname {DEVICE} oifname {DEVICE} drop
+                {link_messages}
                 {check_from_bridge}
             }}
             chain from-bridge {{

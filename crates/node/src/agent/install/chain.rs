@@ -4,6 +4,7 @@
 //! until we noticed. We keep a copy that ends with our plugin and sorts just before it, which is the one that a runtime uses.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::Result;
@@ -28,11 +29,22 @@ pub fn keep(folder: &Path) -> Result<Vec<Conflict>> {
             continue;
         }
         let copy = format!("{}{SUFFIX}", name.rsplit_once('.').map_or(&*name, |(stem, _)| stem));
-        replace(&folder.join(&copy), format!("{:#}\n", chained(config)).as_bytes(), 0o644)?;
+        let present = fs::read(folder.join(&copy)).unwrap_or_default();
+        let present: Value = serde_json::from_slice(&present).unwrap_or_default();
+        let wanted = chained(config, &present);
+        if wanted != present {
+            let mode = fs::metadata(folder.join(&name)).map_or(0o600, |original| original.mode());
+            replace(&folder.join(&copy), format!("{wanted:#}\n").as_bytes(), mode)?;
+        }
         remove_copies(folder, Some(&copy))?;
         break;
     }
     Ok(conflicts)
+}
+
+/// Whether there is a copy.
+pub fn is_kept(folder: &Path) -> Result<bool> {
+    Ok(names(folder)?.iter().any(|name| name.ends_with(SUFFIX)))
 }
 
 /// Removes each copy but that of this name.
@@ -43,7 +55,8 @@ pub fn remove_copies(folder: &Path, kept: Option<&str>) -> Result<()> {
     copies.try_for_each(|name| remove(&folder.join(name)))
 }
 
-fn chained(config: Value) -> Value {
+/// A service mesh adds its plugin to the first file, which is the `present` copy. Those plugins stay.
+fn chained(config: Value, present: &Value) -> Value {
     let mut list = match config.get("plugins") {
         Some(_) => config,
         None => {
@@ -59,6 +72,16 @@ fn chained(config: Value) -> Value {
     if let Some(plugins) = list["plugins"].as_array_mut() {
         plugins.retain(|plugin| plugin["type"] != OURS);
         plugins.push(json!({"type": OURS, "mode": "policy-only"}));
+        let added = present["plugins"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .skip_while(|plugin| plugin["type"] != OURS);
+        for plugin in added {
+            if plugins.iter().all(|known| known["type"] != plugin["type"]) {
+                plugins.push(plugin.clone());
+            }
+        }
     }
     list
 }
@@ -104,6 +127,17 @@ mod tests {
         assert_eq!(first_after_keep(), flannel);
         write("10-flannel.conflist", r#"{"name": "cb"#);
         assert_eq!(first_after_keep(), flannel);
+
+        let copy = "10-flannel-with-tenantflow.conflist";
+        write(
+            copy,
+            r#"{"plugins": [{"type": "old"}, {"type": "tenantflow-cni"}, {"type": "istio-cni"}]}"#,
+        );
+        write(
+            "10-flannel.conflist",
+            r#"{"name": "cbr0", "cniVersion": "1.0.0", "type": "flannel"}"#,
+        );
+        assert!(first_after_keep().ends_with(" flannel,tenantflow-cni,istio-cni"));
 
         write("00-multus.conf", r#"{"type": "multus-shim", "clusterNetwork": "cbr0"}"#);
         assert!(keep(folder).unwrap() == [Conflict::Multus("00-multus.conf".into())]);

@@ -9,6 +9,7 @@ mod config;
 mod files;
 mod node;
 mod plugins;
+mod taint;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -45,6 +46,9 @@ pub struct Install {
     /// The agent's --mode
     #[arg(long, value_enum, default_value_t)]
     mode: Mode,
+    /// Remove the node's taint tenantflow.dev/agent-not-ready once new pods are policed
+    #[arg(long)]
+    remove_taint: bool,
     #[command(flatten)]
     folders: Folders,
 }
@@ -73,7 +77,7 @@ impl Install {
     ///
     /// With the name of an agent, it installs each time that this agent starts to serve the node. So the
     /// plugin is always that agent's, also after a rollback, and one that cannot work displaces nothing.
-    pub async fn run(self, agent: Option<String>) -> Result<()> {
+    pub async fn run(mut self, agent: Option<String>) -> Result<()> {
         let mut terminate = signal(SignalKind::terminate())?;
         let Folders { cni_bin_dir, cni_conf_dir } = &self.folders;
         let mut installed = None;
@@ -97,6 +101,10 @@ impl Install {
                     Mode::Full => config::keep_first(cni_conf_dir, chained)?,
                     Mode::PolicyOnly => chain::keep(cni_conf_dir)?,
                 };
+                let is_used = self.mode == Mode::Full || chain::is_kept(cni_conf_dir)?;
+                if is_used && conflicts.is_empty() && std::mem::take(&mut self.remove_taint) {
+                    tokio::spawn(taint::remove(self.node.clone()));
+                }
                 for conflict in conflicts {
                     if reported.insert(conflict.clone()) {
                         tracing::warn!("{conflict}");

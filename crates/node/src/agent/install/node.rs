@@ -43,15 +43,20 @@ pub async fn uninstall(bin: &Path, conf: &Path, settings: &Settings, state: &Pat
     let netlink = Netlink::open(None)?;
     host::remove(settings).await?;
     for (port, sandbox) in sandboxes {
-        if let Some(sandbox) = sandbox {
-            give_back(&netlink, &port, &sandbox)
-                .await
-                .with_context(|| format!("cannot give {} its interface back", sandbox.key()))?;
+        // A pod may have done anything to its interface, and must not keep the others from theirs.
+        if let Some(sandbox) = sandbox
+            && let Err(error) = give_back(&netlink, &port, &sandbox).await
+        {
+            tracing::warn!("{} has lost its network, so delete it: {error:#}", sandbox.key());
+            netlink.delete_link(&network_port(&port)).await?;
         }
         netlink.delete_link(&port).await?;
     }
 
-    plugins::uninstall(bin)?;
+    // CRI-O and Multus call DEL with the configuration that a pod was added with, so the pods that go on need our plugin.
+    if !settings.is_policy_only() {
+        plugins::uninstall(bin)?;
+    }
     remove(&host_local::folder(None, NETWORK))?;
     remove_state(state)?;
     tracing::info!("the node is clean");

@@ -3,9 +3,11 @@
 //! Each pod has a network port beside its own. What it sends to anyone but a pod on this bridge leaves by that port, with
 //! its MACs as they were. Only what is for that very pod may come in there, since a Linux bridge floods.
 
+use std::collections::BTreeSet;
+
 use tenantflow::compile::flow::{Action, Match};
 use tenantflow::compile::port_security::{self, Sender};
-use tenantflow::model::Cidr;
+use tenantflow::model::Family;
 
 use super::state::LocalPod;
 use crate::agent::pipeline::{Flows, OUTPUT, Origin, Table, next, receiver_zone};
@@ -13,6 +15,8 @@ use crate::agent::tunnels::Nodes;
 
 /// The ICMPv6 type of a multicast listener query. A bridge that snoops sends a pod no solicitation unless it answers.
 const LISTENER_QUERY: u8 = 130;
+/// The number of the protocol that Calico, for one, tunnels in.
+const IP_IN_IP: u8 = 4;
 
 /// `network` is the pod's network port.
 pub fn ports(flows: &mut Flows, pod: &LocalPod, network: u16) {
@@ -39,13 +43,24 @@ pub fn ports(flows: &mut Flows, pod: &LocalPod, network: u16) {
     );
 }
 
-/// Lets pods reach each other at the tunnel's UDP port, which is closed on all else.
-pub fn ranges(flows: &mut Flows, ranges: &[Cidr], nodes: &Nodes) {
+/// Keeps pods from the other plugin's tunnels, in which they could wrap packets with any source.
+///
+/// The tunnel's UDP port stays open towards the Nodes' pod ranges, but for the addresses at which a host listens there.
+pub fn tunnels(flows: &mut Flows, nodes: &Nodes) {
+    flows.add(
+        Table::Outside,
+        100,
+        Match::protocol(Family::V4, IP_IN_IP).with(Origin::Pod.term()),
+        [],
+    );
     let leave = |then| [Action::set(receiver_zone(), 0), next(then)];
-    for &range in ranges {
+    let mut hosts = BTreeSet::from_iter(nodes.named().flat_map(|(_, node)| node.gateways()));
+    for range in nodes.ranges() {
         flows.add(Table::Route, 150, Match::destination(range), leave(Table::Policy));
+        // A Linux bridge's broadcast address.
+        hosts.insert(range.last());
     }
-    for gateway in nodes.named().flat_map(|(_, node)| node.gateways()) {
-        flows.add(Table::Route, 210, Match::destination(gateway), leave(Table::Outside));
+    for address in hosts {
+        flows.add(Table::Route, 210, Match::destination(address), leave(Table::Outside));
     }
 }

@@ -8,5 +8,5 @@ mod lease;
 mod state;
 mod watch;
 
-pub use lease::register;
+pub use lease::{Registration, register};
 pub use state::{NodeInfo, Nodes};

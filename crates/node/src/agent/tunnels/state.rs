@@ -11,6 +11,7 @@ use std::ops::Bound;
 use tenantflow::compile::Change;
 use tenantflow::model::{Cidr, Code, Diagnostic, Family, Gateway, Kind, Node, ObjectKey};
 
+use super::lease::Registration;
 use crate::agent::host::Routing;
 use crate::agent::settings::Settings;
 use tenantflow::kube::Report;
@@ -29,6 +30,8 @@ pub struct NodeInfo {
     pub has_agent: bool,
     /// Whether the very first address of each range is the node's too, as Flannel's tunnel device has it.
     has_first_address: bool,
+    /// The gateways that its agent has found, where no `podCIDR` gives them.
+    found_gateways: Vec<IpAddr>,
 }
 
 impl NodeInfo {
@@ -38,7 +41,11 @@ impl NodeInfo {
 
     pub fn gateways(&self) -> impl Iterator<Item = IpAddr> {
         let first = self.pod_cidrs().filter(|_| self.has_first_address).map(Cidr::first);
-        self.ranges.iter().map(|&(_, gateway)| gateway).chain(first)
+        self.ranges
+            .iter()
+            .map(|&(_, gateway)| gateway)
+            .chain(first)
+            .chain(self.found_gateways.iter().copied())
     }
 
     /// The addresses at which it has node ports.
@@ -79,8 +86,10 @@ pub struct Nodes {
     /// Whether pods get their addresses from other ranges than the `podCIDRs`.
     ignores_ranges: bool,
     pub(super) listed: BTreeMap<String, Listed>,
-    /// The names of the Leases by which agents register.
-    pub(super) leases: BTreeSet<String>,
+    /// The names of the Leases by which agents register, each with the gateways that it gives.
+    pub(super) leases: BTreeMap<String, Vec<IpAddr>>,
+    /// What this host has of those, once it has been looked at.
+    pub(super) own_gateways: Option<Vec<IpAddr>>,
     pub(super) api_servers: BTreeSet<IpAddr>,
     members: BTreeMap<String, NodeInfo>,
     /// Why a node's `podCIDR` is not used.
@@ -130,9 +139,16 @@ impl Nodes {
         self.listed.get(&self.own)?.node.labels.get(ZONE)
     }
 
-    /// The UID of this node, if its agent has yet to register.
-    pub fn unregistered(&self) -> Option<&str> {
-        self.listed.get(&self.own).filter(|_| !self.leases.contains(&self.own)).map(|own| &*own.uid)
+    /// What this node's Lease must say, if it does not yet.
+    pub fn unregistered(&self) -> Option<Registration> {
+        let (own, gateways) = (self.listed.get(&self.own)?, self.found_gateways(&self.own));
+        let is_due = self.leases.get(&self.own) != Some(&gateways);
+        is_due.then(|| Registration { uid: own.uid.to_string(), gateways })
+    }
+
+    fn found_gateways(&self, node: &str) -> Vec<IpAddr> {
+        let own = self.own_gateways.as_ref().filter(|_| node == self.own);
+        own.or(self.leases.get(node)).filter(|_| self.ignores_ranges).cloned().unwrap_or_default()
     }
 
     /// The nodes and their gateways, for the compiler.
@@ -193,7 +209,8 @@ impl Nodes {
                 addresses: internal.clone(),
                 external: external.copied().collect(),
                 ranges,
-                has_agent: self.leases.contains(name),
+                has_agent: self.leases.contains_key(name),
+                found_gateways: self.found_gateways(name),
                 has_first_address: self.is_policy_only,
             };
             if self.members.get(name) != Some(&member) {

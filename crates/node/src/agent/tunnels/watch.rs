@@ -29,9 +29,14 @@ impl Nodes {
         self.is_stale = true;
     }
 
-    pub fn set_lease(&mut self, name: &str, is_present: bool) {
-        self.is_stale |=
-            if is_present { self.leases.insert(name.to_owned()) } else { self.leases.remove(name) };
+    pub fn set_lease(&mut self, name: &str, lease: Option<&Manifest>) {
+        let gateways = lease.map(super::lease::gateways);
+        self.is_stale |= self.leases.remove(name) != gateways;
+        self.leases.extend(gateways.map(|gateways| (name.to_owned(), gateways)));
+    }
+
+    pub fn set_own_gateways(&mut self, addresses: Vec<IpAddr>) {
+        self.is_stale |= self.own_gateways.replace(addresses) != self.own_gateways;
     }
 
     /// Sets the API server's addresses, which no pod range may cover.

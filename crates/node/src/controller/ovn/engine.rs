@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use tenantflow::backend::ovn::{Chassis, LogicalPorts};
 use tenantflow::compile::ovn::{Delta, Plan, Planner};
 use tenantflow::kube::Engine;
-use tenantflow::model::{Change, Cluster, Code, Diagnostic, Gateway, Kind, ObjectKey};
+use tenantflow::model::{Change, Cluster, Code, Diagnostic, Gateway, Kind, ObjectKey, Pod};
 use tokio::sync::watch;
 
 /// How often the pods are held against the logical ports.
@@ -132,6 +132,14 @@ impl Engine for OvnEngine {
             }
         }
         found
+    }
+
+    fn fault(&self) -> Option<String> {
+        self.planner.fault().map(|fault| format!("{fault}; give --pod-cidr"))
+    }
+
+    fn keeps_closed(&self, pod: &Pod) -> bool {
+        self.planner.keeps_closed(pod)
     }
 
     async fn changed(&mut self) {

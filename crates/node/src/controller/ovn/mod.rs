@@ -10,20 +10,21 @@ pub mod zones;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use prometheus_client::metrics::gauge::Gauge;
 use serde_json::json;
 use tenantflow::backend::Backend;
 use tenantflow::backend::ovn::{Northbound, await_chassis, watch_chassis, watch_ports};
-use tenantflow::compile::ovn::{Plan, Planner};
+use tenantflow::compile::ovn::{Plan, Planner, Settings};
 use tenantflow::kube::{self, Driver, Health, Reporter};
 use tenantflow::model::{Cluster, Diagnostic};
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tokio::time::sleep;
 
 pub use settings::{OvnFlags, OvnSettings};
 
 use super::lease::Term;
+use super::settings::NAME;
 use crate::agent_api::InForce;
 use crate::retry::{RETRY, until_ok};
 use engine::OvnEngine;
@@ -31,16 +32,18 @@ use zones::Zone;
 
 /// How often a replica looks whether it leads.
 const POLL: Duration = Duration::from_millis(50);
+/// How often the leader looks whether its settings still fit the database.
+const REVIEW: Duration = Duration::from_secs(60);
 
-pub struct Ovn<'a> {
-    pub settings: OvnSettings<'a>,
+pub struct Ovn {
+    pub settings: OvnSettings,
     pub health: Arc<Health>,
     leader: Gauge,
     unpoliced_pods: Gauge,
 }
 
-impl<'a> Ovn<'a> {
-    pub fn new(settings: OvnSettings<'a>) -> Self {
+impl Ovn {
+    pub fn new(settings: OvnSettings) -> Self {
         let mut health = Health::default();
         let leader = health.register(
             "leader",
@@ -63,7 +66,27 @@ impl<'a> Ovn<'a> {
     }
 
     /// Writes to OVN whenever `term` is ours. `note` gets what is in force, for the zone's Lease.
+    ///
+    /// It has a thread and a client of its own, because a large plan would hold up the Lease's renewal for too long.
     pub async fn run(
+        self,
+        instance: String,
+        term: Term,
+        note: watch::Sender<Option<String>>,
+    ) -> Result<()> {
+        let (sender, outcome) = oneshot::channel();
+        let work = move || {
+            crate::process::runtime()?.block_on(async {
+                let reporter =
+                    Reporter { client: kube::connect().await?.0, manager: NAME, instance };
+                self.take_turns(reporter, term, note).await
+            })
+        };
+        std::thread::spawn(move || sender.send(work()));
+        outcome.await.context("the thread for OVN has ended")?
+    }
+
+    async fn take_turns(
         &self,
         reporter: Reporter,
         term: Term,
@@ -117,19 +140,34 @@ impl<'a> Ovn<'a> {
         let mut cluster = Cluster::default();
         cluster.set_pod_cidrs(flags.pod_cidrs.clone());
         let engine = OvnEngine::new(
-            Planner::new(cluster, plan)?,
+            Planner::new(cluster, plan.clone())?,
             ports,
             chassis,
             flags.node_port_name.clone(),
         );
         let unpoliced = engine.unpoliced.subscribe();
         let driver = Driver::new(reporter, engine, northbound, self.health.clone());
-        tokio::join!(
-            self.announce(driver.handle().in_force(), note),
-            self.report(unpoliced),
-            driver.run()
-        );
+        let in_force = driver.handle().in_force();
+        tokio::select! {
+            _ = async { tokio::join!(self.announce(in_force, note), self.report(unpoliced), driver.run()) } => {}
+            () = self.outgrown(&plan) => tracing::info!("the database's settings have changed, so all is planned afresh"),
+        }
         Ok(())
+    }
+
+    /// Returns when the database needs other settings than `fitted`, as after an upgrade to an OVN with tiers.
+    async fn outgrown(&self, fitted: &Settings) {
+        loop {
+            sleep(REVIEW).await;
+            let mut settings = self.settings.plan.clone();
+            if let Ok(database) = Northbound::new(self.settings.northbound.clone()).describe().await
+            {
+                database.fit(&mut settings);
+                if settings != *fitted {
+                    return;
+                }
+            }
+        }
     }
 
     async fn announce(

@@ -15,7 +15,7 @@ use tenantflow_report::flags::{OvnRows, cidr};
 
 use crate::agent_api::OVN_LEASE;
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "OVN")]
 #[group(requires = "ovn_nb")]
 pub struct OvnFlags {
@@ -25,9 +25,12 @@ pub struct OvnFlags {
     /// The southbound database, which has the names of the chassis. --router needs it
     #[arg(long, value_name = "REMOTE", value_delimiter = ',')]
     ovn_sb: Vec<Remote>,
-    /// The nodes whose ports the database has, if not all. The first names the zone's Lease (repeats)
-    #[arg(long, value_name = "NODE", value_delimiter = ',')]
+    /// The nodes whose ports the database has, if not all. (repeats)
+    #[arg(long, value_name = "NODE", value_delimiter = ',', requires = "zone_name")]
     pub zone: Vec<String>,
+    /// The zone's name. Replicas with the same one elect one writer
+    #[arg(long, value_name = "NAME", requires = "zone")]
+    zone_name: Option<String>,
     /// The name of the logical port by which a node reaches its pods, such as k8s-{node}
     #[arg(long, value_name = "PATTERN", value_parser = node_pattern)]
     pub node_port_name: Option<(String, String)>,
@@ -65,17 +68,17 @@ fn node_pattern(text: &str) -> Result<(String, String), &'static str> {
 }
 
 /// Those flags, checked and in the library's terms.
-pub struct OvnSettings<'a> {
-    pub flags: &'a OvnFlags,
+pub struct OvnSettings {
+    pub flags: OvnFlags,
     pub plan: Settings,
     pub northbound: Options,
     /// Empty unless the plan needs the names of chassis.
     pub southbound: Vec<Remote>,
 }
 
-impl<'a> OvnSettings<'a> {
+impl OvnSettings {
     /// Gives `None` without `--ovn-nb`.
-    pub fn new(flags: &'a OvnFlags, rows: &OvnRows) -> Result<Option<Self>> {
+    pub fn new(flags: &OvnFlags, rows: &OvnRows) -> Result<Option<Self>> {
         if flags.ovn_nb.is_empty() {
             return Ok(None);
         }
@@ -98,11 +101,14 @@ impl<'a> OvnSettings<'a> {
         northbound.accepts_bypasses = flags.accept_bypasses;
         let southbound =
             flags.ovn_sb.iter().filter(|_| plan.router.is_some()).map(secured).collect();
-        Ok(Some(Self { flags, plan, northbound, southbound }))
+        Ok(Some(Self { flags: flags.clone(), plan, northbound, southbound }))
     }
 
-    /// The name of the zone's Lease. It stays the same when nodes are added to the zone.
+    /// The name of the zone's Lease.
     pub fn lease(&self) -> String {
-        self.flags.zone.first().map_or(OVN_LEASE.to_owned(), |node| format!("{OVN_LEASE}-{node}"))
+        self.flags
+            .zone_name
+            .as_ref()
+            .map_or(OVN_LEASE.to_owned(), |name| format!("{OVN_LEASE}-{name}"))
     }
 }
