@@ -30,11 +30,11 @@ fn spreading(id: u32, ports: &[u16]) -> FlowTable {
 }
 
 fn groups(switch: &Switch) -> Vec<Group> {
-    let dump = switch.ofctl(&["dump-groups", "--sort", "--no-names", BRIDGE]);
-    dump.lines()
-        .filter(|line| line.contains("group_id"))
-        .map(|line| line.parse().unwrap())
-        .collect()
+    let dump = switch.ofctl(&["dump-groups", "--no-names", BRIDGE]);
+    let lines = dump.lines().filter(|line| line.contains("group_id"));
+    let mut groups: Vec<Group> = lines.map(|line| line.parse().unwrap()).collect();
+    groups.sort_by_key(Group::id);
+    groups
 }
 
 fn reached_ports(switch: &mut Switch) -> BTreeSet<u16> {
