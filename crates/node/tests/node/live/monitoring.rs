@@ -89,7 +89,9 @@ pub fn check_agent(lab: &Lab, web: &Pod, db: &Pod) {
 
     let queries = file("alerts.yaml") + &file("dashboard.json");
     let words = queries.split(|letter: char| !letter.is_ascii_lowercase() && letter != '_');
-    for name in words.filter(|word| word.starts_with("tenantflow_")) {
+    // The controller has that one, and its test on OVN reads it.
+    for name in words.filter(|&word| word.starts_with("tenantflow_") && word != "tenantflow_leader")
+    {
         assert!(page.lines().any(|line| line.split([' ', '{']).next() == Some(name)), "{name}");
     }
 
