@@ -48,15 +48,6 @@ fn await_log(node: &Node, name: &str, text: &str, times: usize) {
     });
 }
 
-/// Ends the traffic, also in a panic.
-struct StopOnDrop<'a>(&'a AtomicBool);
-
-impl Drop for StopOnDrop<'_> {
-    fn drop(&mut self) {
-        self.0.store(true, Relaxed);
-    }
-}
-
 #[test]
 fn an_upgrade_and_its_rollback_lose_no_connection_and_no_dns_answer() {
     let mut lab = start(dns::FLAGS, false);

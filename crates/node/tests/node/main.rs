@@ -194,6 +194,15 @@ impl Drop for Stream {
     }
 }
 
+/// Ends a scoped thread's traffic, also in a panic.
+struct StopOnDrop<'a>(&'a AtomicBool);
+
+impl Drop for StopOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Relaxed);
+    }
+}
+
 fn object(api_version: &str, kind: &str, name: &str, spec: Value) -> Value {
     let (namespace, name) =
         name.split_once('/').map_or((None, name), |(namespace, name)| (Some(namespace), name));
@@ -222,7 +231,10 @@ fn app(name: &str) -> Value {
 }
 
 fn metric(lab: &Lab, node: usize, name: &str) -> u64 {
-    let (_, page) = lab.nodes[node].page("/metrics");
+    metric_in(&lab.nodes[node].page("/metrics").1, name)
+}
+
+fn metric_in(page: &str, name: &str) -> u64 {
     let line = page.lines().find_map(|line| line.strip_prefix(&format!("tenantflow_{name} ")));
     line.unwrap_or_else(|| panic!("no {name} in {page}")).parse().unwrap()
 }

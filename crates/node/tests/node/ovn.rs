@@ -123,9 +123,7 @@ impl Cloud {
             "--server https://{}:{} --insecure-skip-tls-verify",
             HUB[0], REPLICAS[replica].1
         );
-        let page = self.lab.api.kubectl(&format!("get --raw /metrics {url}"), "");
-        let line = page.lines().find_map(|line| line.strip_prefix(&format!("tenantflow_{name} ")));
-        line.unwrap_or_else(|| panic!("no {name} in {page}")).parse().unwrap()
+        metric_in(&self.lab.api.kubectl(&format!("get --raw /metrics {url}"), ""), name)
     }
 
     fn kill_database_leader(&self) -> &'static str {
@@ -140,15 +138,6 @@ impl Cloud {
             leader.is_some()
         });
         leader.inspect(|name| sandbox.kill(name)).unwrap()
-    }
-}
-
-/// Sets a flag when it is dropped, so that a failure does not leave a scoped thread running.
-struct Done<'a>(&'a AtomicBool);
-
-impl Drop for Done<'_> {
-    fn drop(&mut self) {
-        self.0.store(true, Relaxed);
     }
 }
 
@@ -171,7 +160,7 @@ fn two_chassis_follow_kubectl_and_no_leaders_death_leaks_or_loses_a_packet() {
 
     let is_done = AtomicBool::new(false);
     thread::scope(|scope| {
-        let done = Done(&is_done);
+        let done = StopOnDrop(&is_done);
         let traffic = scope.spawn(|| {
             let mut rounds = 0;
             while !is_done.load(Relaxed) {
