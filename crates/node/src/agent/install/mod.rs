@@ -101,8 +101,11 @@ impl Install {
                     Mode::Full => config::keep_first(cni_conf_dir, chained)?,
                     Mode::PolicyOnly => chain::keep(cni_conf_dir)?,
                 };
-                let is_used = self.mode == Mode::Full || chain::is_kept(cni_conf_dir)?;
-                if is_used && conflicts.is_empty() && std::mem::take(&mut self.remove_taint) {
+                if self.remove_taint
+                    && conflicts.is_empty()
+                    && (self.mode == Mode::Full || chain::is_kept(cni_conf_dir)?)
+                {
+                    self.remove_taint = false;
                     tokio::spawn(taint::remove(self.node.clone()));
                 }
                 for conflict in conflicts {
