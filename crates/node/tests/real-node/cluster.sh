@@ -139,4 +139,6 @@ start_proxy() {
 save_logs() {
   kubectl get pods,nodes,events --all-namespaces --output wide --request-timeout 10s &>"$logs/objects.log" || true
   on_node 'tail -n 200 /var/log/*.log /var/log/pods/*/*/*.log; nft list ruleset' &>"$logs/node.log" || true
+  # Where only the output is kept, this is all that there is to go by.
+  grep -E '^[^ ]+ +(pod/|[^ ]+ +Warning)' "$logs/objects.log" | tr -s ' ' | cut -c-300 | tail -n 20 >&2 || true
 }

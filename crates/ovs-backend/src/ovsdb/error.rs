@@ -46,6 +46,9 @@ pub enum Error {
         /// What it sent.
         reason: String,
     },
+    /// The switch's database runs, and ovs-vswitchd has not written to it yet.
+    #[error("ovs-vswitchd has not started yet; if this lasts, see its log")]
+    NotStarted,
     /// A change was sent, and for the enclosed reason it may or may not be in the database.
     #[error(
         "the outcome of a transaction is unknown, so read the database before repeating it: {0}"

@@ -29,6 +29,18 @@ async fn a_bridge_is_read_with_its_own_interfaces() {
 }
 
 #[tokio::test]
+async fn no_datapath_is_chosen_until_the_switch_has_listed_its_own() {
+    let (mut sandbox, client) = database();
+    let vswitch = Vswitch::new(client);
+    fails(vswitch.usual_datapath().await, "has not started");
+    sandbox.run("ovs-vsctl", ["--no-wait", "init"]);
+    fails(vswitch.usual_datapath().await, "has not started");
+    sandbox.start(VSWITCHD, "ovs-vswitchd", &["--disable-system", "--disable-system-route"]);
+    sandbox.run("ovs-vsctl", ["wait-until", "Open_vSwitch", ".", "datapath_types!=[]"]);
+    assert_eq!(vswitch.usual_datapath().await.unwrap(), "netdev");
+}
+
+#[tokio::test]
 async fn a_missing_bridge_comes_with_a_command_that_makes_it() {
     let (switch, vswitch) = switch();
     switch.vsctl(["add-br", "alpha"]);

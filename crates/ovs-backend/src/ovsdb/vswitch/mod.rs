@@ -45,15 +45,19 @@ impl Vswitch {
 
     /// The datapath that a new bridge should be on: that of the switch's other bridges, since it can
     /// list and flush the connections of one datapath only, or else the kernel's if it has that.
+    ///
+    /// It fails until ovs-vswitchd has said which datapaths it has, since a wrong guess would last.
     pub async fn usual_datapath(&self) -> Result<String, Error> {
         let columns = [("Bridge", "datapath_type"), (DATABASE, "datapath_types")];
         let selections = columns.map(|(table, column)| select(table, json!([]), &[column]));
         let results = Value::from(self.client.transact(DATABASE, selections).await?);
         let bridges = results[0]["rows"].as_array().map_or(&[][..], Vec::as_slice);
-        // The list is empty until ovs-vswitchd has started.
         let known = Vec::from_iter(datum::strings(&results[1]["rows"][0]["datapath_types"]));
+        if known.is_empty() {
+            return Err(Error::NotStarted);
+        }
         let is_userspace = bridges.iter().any(|row| row["datapath_type"] == "netdev")
-            || !(known.is_empty() || known.iter().any(|kind| kind == "system"));
+            || !known.iter().any(|kind| kind == "system");
         Ok(if is_userspace { "netdev" } else { "system" }.to_owned())
     }
 
