@@ -62,6 +62,12 @@ impl Lock {
         Ok(self.listener.is_some())
     }
 
+    /// The same, but leaves it alone on its way to a successor, which alone gets what the holder had learnt.
+    pub async fn take_if_vacant(&mut self) -> Result<bool> {
+        let has_holder = self.listener.is_none() && UnixStream::connect(&self.socket).await.is_ok();
+        Ok(!has_holder && self.try_take()?)
+    }
+
     /// `None` if no agent answers.
     pub async fn holder(&self) -> Option<Holder> {
         let mut peer = Peer(BufReader::new(UnixStream::connect(&self.socket).await.ok()?));
@@ -72,7 +78,7 @@ impl Lock {
     /// Returns once the node needs this agent again: with the holder if that is leaving, or else
     /// with the lock taken.
     pub async fn stand_by(&mut self) -> Result<Option<Holder>> {
-        while !self.try_take()? {
+        while !self.take_if_vacant().await? {
             if let Some(mut holder) = self.holder().await
                 && holder.peer.receive().await.is_some_and(|line| line == LEAVING)
             {
@@ -86,7 +92,8 @@ impl Lock {
     /// Call it once nothing of this agent changes the node any more.
     pub async fn hand_over(&mut self, successor: Successor, saved: &impl Serialize) -> Result<()> {
         let Successor(mut peer) = successor;
-        self.listener = None;
+        // While this listens, no third agent takes the lock.
+        let _listener = self.listener.take();
         self.file.unlock().context("cannot unlock")?;
         let saved = serde_json::to_string(saved)?;
         // The successor hangs up once it has the lock. Until then this agent must not take it back.
@@ -184,4 +191,26 @@ async fn serve_peer(
         peer.send(LEAVING).await;
     }
     (peer.receive().await? == YIELD).then_some(Successor(peer))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_third_agent_cannot_take_the_lock_on_its_way_to_the_successor() {
+        let state = tempfile::tempdir().unwrap();
+        let [mut holder, mut third] = [(); 2].map(|()| Lock::open(state.path()).unwrap());
+        assert!(holder.take_if_vacant().await.unwrap());
+        let (near, far) = UnixStream::pair().unwrap();
+        let slow_successor = async {
+            let mut far = Peer(BufReader::new(far));
+            assert_eq!(far.receive().await.unwrap(), "7");
+            assert!(!third.take_if_vacant().await.unwrap());
+        };
+        let successor = Successor(Peer(BufReader::new(near)));
+        tokio::join!(holder.hand_over(successor, &7), slow_successor).0.unwrap();
+        // The successor has gone without it.
+        assert!(third.take_if_vacant().await.unwrap());
+    }
 }
