@@ -1,11 +1,12 @@
 //! One tenant's policies, however many or broken, leave the others' verdicts and deltas alone.
 
 use tenantflow::compile::Compiler;
-use tenantflow::compile::flow::Action;
+use tenantflow::compile::flow::{Action, Field, Flow, Term};
 use tenantflow::model::evaluate::{Connection, Evaluator};
 use tenantflow::model::{
-    Cidr, DEFAULT_NETWORK, FlowBudget, Namespace, NetworkPeer, NetworkPolicy, NetworkRule, Object,
-    OneOf, Pod, PortMatch, PortRange, Protocol, Selector, Side, TenantDefinition,
+    Cidr, DEFAULT_NETWORK, DenyPolicy, FlowBudget, Namespace, NetworkPeer, NetworkPolicy,
+    NetworkRule, Object, OneOf, Pod, PortMatch, PortRange, Protocol, Selector, Side,
+    TenantDefinition,
 };
 use tenantflow_testkit::generate::{self, Boundaries, Random};
 use tenantflow_testkit::workload::{self, Neighbor, Shape, Workload};
@@ -91,4 +92,32 @@ fn a_tenant_of_many_small_namespaces_shares_no_flow_with_another() {
         .flat_map(|flow| flow.actions())
         .filter(|action| matches!(action, Action::Conjunction { .. }));
     assert!((1..30).contains(&conjunctions.count()));
+}
+
+#[test]
+fn no_clause_of_a_deny_rule_or_a_large_tenant_matches_another_namespaces_packet() {
+    let rules = (0..600).map(|number| {
+        let ports = PortMatch::Range(Protocol::Tcp, PortRange::new(1001, 2000 + number).unwrap());
+        let blocks = ["0.0.0.0/0", "10.0.0.0/8"]
+            .map(|cidr| NetworkPeer::IpBlock(cidr.parse::<Cidr>().unwrap().into()));
+        NetworkRule::new(OneOf::Only(blocks.into()), OneOf::Only(vec![ports]))
+    });
+    let mut denying = DenyPolicy::new("greedy", "few", Selector::all());
+    denying.ingress = rules.clone().take(10).collect();
+    let accepting = NetworkPolicy::new("greedy", "many", Selector::all())
+        .isolating(Side::Ingress, Vec::from_iter(rules));
+    for policy in [Object::from(denying), accepting.into()] {
+        let mut cluster = shop();
+        cluster.insert(Pod::new("greedy", "web").running(NODE, [[10, 0, 1, 99].into()]));
+        cluster.insert(policy);
+        let compiler = compile(cluster);
+        // The server's identity is in these, and no other pod has any bit of greedy's.
+        let asks_for_subject = |flow: &Flow| {
+            let of_server = |term: &Term| matches!(term.field, Field::Reg(own) if own.index() < 8 && own.index() != 1);
+            flow.key().matches().terms().iter().any(|term| of_server(term) && term.value != 0)
+        };
+        let clauses = Vec::from_iter(compiler.flows().iter().filter(|flow| flow.is_clause()));
+        assert!(clauses.len() > 10);
+        assert_eq!(clauses.into_iter().find(|flow| !asks_for_subject(flow)), None);
+    }
 }

@@ -1,6 +1,9 @@
 //! How many flows the benchmark clusters need, and how that number moves.
 
-use tenantflow::model::{Cluster, Pod};
+use std::collections::{BTreeSet, HashSet};
+
+use tenantflow::compile::Layout;
+use tenantflow::model::{Cluster, Object, Pod};
 use tenantflow_testkit::stress::Stress;
 use tenantflow_testkit::workload::{Shape, Workload};
 
@@ -33,12 +36,31 @@ fn apps_fits_its_budget() {
 
 #[test]
 fn admin_fits_its_budget() {
-    assert_fits(Workload::new(Shape::Admin).cluster(), 13_500);
+    assert_fits(Workload::new(Shape::Admin).cluster(), 13_800);
 }
 
 #[test]
 fn mixed_fits_its_budget() {
-    assert_fits(Workload::new(Shape::Mixed).cluster(), 15_400);
+    assert_fits(Workload::new(Shape::Mixed).cluster(), 15_800);
+}
+
+#[test]
+fn a_policy_of_burner_takes_three_flows_and_keeps_its_count() {
+    let compiler = compile(Workload { pods: 2400, ..Workload::new(Shape::Burner) }.cluster());
+    let cluster = compiler.cluster();
+    let local = cluster.pods().filter(|pod| pod.node.as_deref() == Some(NODE));
+    let namespaces = BTreeSet::from_iter(local.map(|pod| &pod.namespace));
+    let policies =
+        cluster.network_policies().filter(|policy| namespaces.contains(&policy.namespace));
+    let policies =
+        HashSet::<_>::from_iter(policies.map(|policy| Object::from(policy.clone()).key()));
+    let table = Layout::default().counter_table();
+    let counters = compiler.flows().unordered().filter(|flow| Some(flow.key().table()) == table);
+    let counted = counters.map(|flow| compiler.rule(flow.cookie()).unwrap().policy);
+    assert_eq!(HashSet::from_iter(counted), policies);
+    // The rest are the lookups of half of the pods, and the ports.
+    let flows = compiler.flows().len();
+    assert!(flows <= 3 * policies.len() + 2800, "{flows} flows for {} policies", policies.len());
 }
 
 #[test]

@@ -5,7 +5,10 @@ use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use tenantflow::compile::flow::{Field, Flow, FlowKey};
-use tenantflow::model::Family;
+use tenantflow::model::OneOf::{Any, Only};
+use tenantflow::model::{
+    Family, NetworkPolicy, NetworkRule, PortMatch, PortRange, Protocol, Selector, Side,
+};
 use tenantflow_testkit::ovs::BRIDGE;
 use tenantflow_testkit::workload::{self, Shape, Workload};
 
@@ -71,6 +74,19 @@ fn two_hundred_connections_of_one_pair_cost_ten_megaflows() {
             let conns = (0..200).map(|_| TestConnection::tcp(client, server, OPEN));
             assert_cached_in(&mut testbed, conns.flat_map(whole), 10);
         }
+    }
+}
+
+#[test]
+fn five_hundred_server_ports_cost_the_megaflows_of_their_classes() {
+    let ports = Only(vec![PortMatch::Range(Protocol::Tcp, PortRange::new(1, 599).unwrap())]);
+    let policy = NetworkPolicy::new("shop", "low", Selector::all())
+        .isolating(Side::Ingress, [NetworkRule::new(Any, ports)]);
+    let mut testbed = shop::testbed([policy.into()]);
+    for (client, server) in shop::pairs().take(4) {
+        let conns = (1..=500).map(|port| TestConnection::tcp(client, server, port));
+        // The range has nine prefixes among those ports, and each direction has its own.
+        assert_cached_in(&mut testbed, conns.flat_map(whole), 35);
     }
 }
 

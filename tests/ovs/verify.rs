@@ -41,7 +41,8 @@ fn the_switch_confirms_each_counterexample_and_contradicts_no_proof() {
         let mut rng = Random::seeded(seed);
         let Testbed { mut switch, compiler } = Testbed::new(cluster.clone(), config.clone(), "");
         let conns = sample(&cluster, seed);
-        for kind in Mutation::ALL.repeat(3) {
+        // Most bits of a mask decide nothing, so that kind needs more draws.
+        for kind in [Mutation::ALL.repeat(3), vec![Mutation::FlipMaskBit; 3]].concat() {
             let flows = generate::mutate(&mut rng, compiler.flows(), kind, |_| true);
             let outcome = verify::verify(&cluster, &config, &flows);
             load(&mut switch, &flows, "");

@@ -10,6 +10,7 @@ mod delegation;
 mod envoy;
 mod expiry;
 mod incremental;
+mod merging;
 mod order;
 mod ovn;
 mod priority;

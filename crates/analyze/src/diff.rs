@@ -21,7 +21,7 @@ use indexmap::IndexSet;
 use tenantflow_cluster::{Cluster, RuleOrigin, Side};
 use tenantflow_evaluate::Evaluator;
 
-use crate::reach::{self, AddressSpace, Decisions, Endpoints};
+use crate::reach::{self, Class, CoarseClasses, Decisions, Matrix, Sides};
 use crate::services::{Id, NONE, ServiceSets};
 use crate::{DomainNames, End, Services};
 
@@ -88,13 +88,14 @@ pub fn changes(old: &Cluster, new: &Cluster) -> Vec<Change> {
     let names = DomainNames::in_rules(&[old, new]);
     let [old, new] = [old, new].map(|cluster| names.resolved(cluster));
     let [old, new] = [&*old, &*new];
-    let evaluators = [old, new].map(Evaluator::new);
-    let spaces = reach::address_spaces(&[(old, &evaluators[OLD]), (new, &evaluators[NEW])], &names);
+    let evaluators: [_; 2] = rayon::join(|| Evaluator::new(old), || Evaluator::new(new)).into();
+    let versions = [(old, &evaluators[OLD]), (new, &evaluators[NEW])];
+    let spaces = reach::address_spaces(&versions, &names);
     let ends = spaces.iter().flat_map(|space| &space.classes).map(|class| &class.end);
     let mut found =
         Comparison { ends: Vec::from_iter(BTreeSet::from_iter(ends)), ..Comparison::default() };
     for space in &spaces {
-        found.compare(space, &evaluators);
+        found.compare(&CoarseClasses::new(space, &versions));
     }
 
     let mut changes = BTreeMap::new();
@@ -129,53 +130,27 @@ struct Comparison<'a> {
 }
 
 impl Comparison<'_> {
-    fn compare(&mut self, space: &AddressSpace, evaluators: &[Evaluator; 2]) {
+    fn compare(&mut self, coarse: &CoarseClasses) {
         let Self { ends, sets, deciders, causes } = self;
-        let AddressSpace { network, classes, .. } = space;
-        let mut endpoints = [OLD, NEW].map(|version| {
-            let addresses = classes.iter().map(|class| class.addresses[version]);
-            Endpoints::new(&evaluators[version], network, addresses)
-        });
-        // By version, side, subject and peer.
-        let allowed = endpoints.each_mut().map(|endpoints| {
-            Side::ALL.map(|side| endpoints.allowed(side, classes.len(), sets, |_, _| ()))
-        });
+        let classes = &coarse.space.classes;
         let end_of = Vec::from_iter(
             classes.iter().map(|class| ends.partition_point(|&end| *end < class.end)),
         );
-        let exists = |version: usize, class: usize| classes[class].addresses[version].is_some();
-        let subjects = |side| (0..classes.len()).map(move |subject| (side, subject));
-        for (side, subject) in Side::ALL.into_iter().flat_map(subjects) {
-            let client_and_server = |peer| match side {
-                Side::Egress => [subject, peer],
-                Side::Ingress => [peer, subject],
-            };
-            let mut flipped = Vec::new();
-            for peer in 0..classes.len() {
-                let [client, server] = client_and_server(peer);
-                if !classes[client].is_client_of(&classes[server]) {
-                    continue;
-                }
-                for (closes, allowing, denying) in [(false, NEW, OLD), (true, OLD, NEW)] {
-                    if !exists(allowing, client) || !exists(allowing, server) {
-                        continue;
-                    }
-                    // What one version allows, and this side denies in the other. If the peer is
-                    // missing there, the peer's own side is the cause.
-                    let [egress, ingress] = &allowed[allowing];
-                    let mut changed = sets.and(egress[client][server], ingress[server][client]);
-                    if exists(denying, subject) {
-                        changed =
-                            sets.minus(changed, allowed[denying][side as usize][subject][peer]);
-                    }
-                    flipped.extend((changed != NONE).then_some((peer, closes, changed)));
-                }
-            }
-            if flipped.is_empty() {
-                continue;
-            }
+        let mut current: Option<(usize, _, _)> = None;
+        for ((side, subject), mut flipped) in flipped(coarse, sets) {
+            flipped.sort_unstable();
+            // A subject that is no pod is the same in both versions, and flips nothing.
+            let namespace = coarse.namespaces.partition_point(|own| own.end <= subject);
+            current.take_if(|(known, ..)| *known != namespace);
+            let (_, representatives, endpoints) = current.get_or_insert_with(|| {
+                let representatives = coarse.representatives(namespace);
+                let endpoints =
+                    [OLD, NEW].map(|version| coarse.endpoints(&representatives, version));
+                (namespace, representatives, endpoints)
+            });
+            let endpoint = |class| coarse.endpoint(representatives, class);
             let versions = endpoints.each_mut().map(|endpoints| {
-                let rules = endpoints.rules(subject, side, sets);
+                let rules = endpoints.rules(endpoint(subject), side, sets);
                 (Decisions::new(&rules, &endpoints.all(), sets), rules)
             });
             let mut numbers = foldhash::HashMap::default();
@@ -185,7 +160,7 @@ impl Comparison<'_> {
                         Some(rule) => {
                             Decider::Rule(versions[version].1.rules[rule].origin.clone().into())
                         }
-                        None if exists(version, subject) => Decider::Default,
+                        None if classes[subject].addresses[version].is_some() => Decider::Default,
                         None => Decider::Absent,
                     };
                     deciders[version].insert_full(decider).0
@@ -193,7 +168,11 @@ impl Comparison<'_> {
             };
             let [(old, old_rules), (new, new_rules)] = &versions;
             for (peer, closes, changed) in flipped {
-                let ends = client_and_server(peer).map(|class| end_of[class]);
+                let ends = match side {
+                    Side::Egress => [end_of[subject], end_of[peer]],
+                    Side::Ingress => [end_of[peer], end_of[subject]],
+                };
+                let peer = endpoint(peer);
                 for (old_rule, services) in old.by_rule(old_rules, peer, changed, sets) {
                     for (new_rule, services) in new.by_rule(new_rules, peer, services, sets) {
                         let key =
@@ -205,4 +184,50 @@ impl Comparison<'_> {
             }
         }
     }
+}
+
+/// A peer, whether the connections close, and their services.
+type Flip = (usize, bool, Id);
+
+/// What each side of each class flips.
+fn flipped(coarse: &CoarseClasses, sets: &mut ServiceSets) -> BTreeMap<(Side, usize), Vec<Flip>> {
+    let classes = &coarse.space.classes;
+    let mut matrix = Matrix::<2>::new(coarse, sets);
+    let mut flipped = BTreeMap::<_, Vec<_>>::new();
+    for client in 0..classes.len() {
+        let mut flips =
+            |pair: [usize; 2], sides| flips(pair.map(|class| &classes[class]), sides, sets);
+        for (server, sides) in
+            matrix.servers_of(client, |pair, sides| !flips(pair, sides).is_empty())
+        {
+            let pair = [client, server];
+            for (side, closes, services) in flips(pair, sides) {
+                let [subject, peer] = if side == Side::Egress { pair } else { [server, client] };
+                flipped.entry((side, subject)).or_default().push((peer, closes, services));
+            }
+        }
+    }
+    flipped
+}
+
+/// What one version allows from a client to a server, and a side denies in the other version. If the
+/// peer is missing there, the peer's own side is the cause.
+fn flips(pair: [&Class; 2], sides: Sides<2>, sets: &mut ServiceSets) -> Vec<(Side, bool, Id)> {
+    let exists = |version: usize| pair.map(|class| class.addresses[version].is_some());
+    let mut flips = Vec::new();
+    if exists(OLD) == exists(NEW) && sides.iter().all(|allowed| allowed[OLD] == allowed[NEW]) {
+        return flips;
+    }
+    for (closes, allowing, denying) in [(false, NEW, OLD), (true, OLD, NEW)] {
+        if exists(allowing) != [true; 2] {
+            continue;
+        }
+        let allowed = sets.and(sides[0][allowing], sides[1][allowing]);
+        for (index, side) in [Side::Egress, Side::Ingress].into_iter().enumerate() {
+            let kept = if exists(denying)[index] { sides[index][denying] } else { NONE };
+            let changed = sets.minus(allowed, kept);
+            flips.extend((changed != NONE).then_some((side, closes, changed)));
+        }
+    }
+    flips
 }

@@ -192,6 +192,11 @@ impl ServiceSets {
         self.sets.insert_full(set).0 as Id
     }
 
+    /// Numbers all the sets of `other`. Returns the number here for each there.
+    pub fn adopt(&mut self, other: &Self) -> Vec<Id> {
+        other.sets.iter().map(|set| self.id(set.clone())).collect()
+    }
+
     pub fn get(&self, id: Id) -> &Services {
         &self.sets[id as usize]
     }

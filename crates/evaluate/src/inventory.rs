@@ -3,9 +3,9 @@
 //! An address on a network has at most one holder. Of several live pods that claim it, the one with the
 //! strongest [claim](Pod::claim) wins, whatever the order of the objects.
 
-use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 
+use foldhash::{HashMap, HashSet};
 use tenantflow_cluster::provider::Topology;
 use tenantflow_cluster::{Cidr, Cluster, DEFAULT_NETWORK, Labels, NAME_LABEL, Node, Object, Pod};
 
@@ -140,6 +140,10 @@ impl<'a> Inventory<'a> {
         self.pods
             .iter()
             .flat_map(|(&network, pods)| pods.iter().map(move |(&ip, &pod)| (network, ip, pod)))
+    }
+
+    pub(crate) fn is_answer(&self, address: IpAddr) -> bool {
+        self.answers.contains_key(&address)
     }
 
     pub(crate) fn is_node(&self, address: IpAddr) -> bool {

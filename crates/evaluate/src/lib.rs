@@ -46,6 +46,7 @@ mod inventory;
 mod matching;
 mod pairs;
 mod path;
+mod peer_test;
 mod policies;
 mod rule;
 mod service;
@@ -61,6 +62,8 @@ pub use http::Request;
 #[doc(hidden)]
 pub use matching::{Peer, port_ranges};
 pub use path::{Hop, Path};
+#[doc(hidden)]
+pub use peer_test::{Comparison, NamespaceGroup, PeerTest};
 #[doc(hidden)]
 pub use rule::{PeerKey, Rule};
 pub use tenantflow_cluster::Service;

@@ -1,7 +1,7 @@
 //! Matching says whether a rule's peers include an address, and whether its ports include a service.
 //!
 //! Each kind of peer and of port gets its meaning here and nowhere else. A single verdict, `verify` and
-//! the reports all ask these functions.
+//! the reports all ask these functions. What they read of a peer must also be in `peer_test`.
 
 use std::net::IpAddr;
 
@@ -28,6 +28,19 @@ impl<'a> Peer<'a> {
         self.holder.pod()
     }
 
+    /// Its address.
+    pub fn address(self) -> IpAddr {
+        self.address
+    }
+
+    /// Whether it is a pod, known or not.
+    pub fn is_pod(self) -> bool {
+        match self.holder {
+            Holder::Pod(_) | Holder::UnknownPod => true,
+            Holder::Other => false,
+        }
+    }
+
     fn is_in(self, cidrs: &[Cidr]) -> bool {
         cidrs.iter().any(|cidr| cidr.contains(self.address))
     }
@@ -49,10 +62,7 @@ impl<'a> Evaluator<'a> {
     pub fn matches_peer(&self, rule: &Rule<'a>, subject: &'a Pod, peer: Peer<'a>) -> bool {
         match &rule.peers {
             Peers::Any => true,
-            Peers::AnyPod => match peer.holder {
-                Holder::Pod(_) | Holder::UnknownPod => true,
-                Holder::Other => false,
-            },
+            Peers::AnyPod => peer.is_pod(),
             Peers::SameNamespace => peer.pod_beside(subject).is_some(),
             Peers::Tenant(tenancy, relation) => {
                 tenancy.relation(&self.inventory, subject, peer.holder) == Some(*relation)
@@ -67,6 +77,20 @@ impl<'a> Evaluator<'a> {
                 peer.pod().is_some_and(|pod| runs_as_any(accounts, pod))
             }
         }
+    }
+
+    /// Whether `peer` has an address of a node that `selector` selects.
+    pub fn is_selected_node(&self, selector: &Selector, peer: Peer<'a>) -> bool {
+        self.inventory.is_node(peer.address)
+            && self.cluster.nodes().any(|node| {
+                self.inventory.has_address(node, peer.address)
+                    && selector.selects(|key| node.labels.get(key))
+            })
+    }
+
+    /// Whether any DNS answer has the address of `peer`.
+    pub fn has_domain_name(&self, peer: Peer<'a>) -> bool {
+        self.inventory.is_answer(peer.address)
     }
 
     fn is_cluster_peer(
@@ -87,10 +111,7 @@ impl<'a> Evaluator<'a> {
             ClusterPeer::Tenant(relation) => tenancy.is_some_and(|tenancy| {
                 tenancy.relation(&self.inventory, subject, peer.holder) == Some(*relation)
             }),
-            ClusterPeer::Nodes(selector) => self.cluster.nodes().any(|node| {
-                self.inventory.has_address(node, peer.address)
-                    && selector.selects(|key| node.labels.get(key))
-            }),
+            ClusterPeer::Nodes(selector) => self.is_selected_node(selector, peer),
             ClusterPeer::Networks(cidrs) => peer.is_in(cidrs),
             ClusterPeer::DomainNames(patterns) => {
                 let mut names = self.inventory.domain_names(peer.address, &subject.namespace);

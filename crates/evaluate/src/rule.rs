@@ -38,6 +38,7 @@ impl<'a> Rule<'a> {
         match self.origin.rule {
             RuleName::Isolation | RuleName::OverBudget => true,
             RuleName::Listed { .. }
+            | RuleName::Merged
             | RuleName::Unreadable
             | RuleName::Tenancy(_)
             | RuleName::Default(_) => false,
@@ -58,6 +59,13 @@ impl<'a> Rule<'a> {
 /// Two equal keys stand for the same peers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct PeerKey<'a>(&'a Peers<'a>, Option<&'a str>);
+
+impl PeerKey<'_> {
+    /// Whether the peers are the same whatever the subject is.
+    pub fn is_for_any_subject(self) -> bool {
+        self.1.is_none()
+    }
+}
 
 /// The other ends that a rule matches.
 #[derive(Debug, PartialEq, Eq, Hash)]

@@ -15,8 +15,8 @@ pub(crate) enum Tenancy<'a> {
     EachNamespace,
 }
 
-#[derive(Debug, PartialEq, Eq)]
-enum Tenant<'a> {
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Tenant<'a> {
     Labelled(Vec<&'a str>),
     Namespace(&'a str),
     Shared,
@@ -61,7 +61,7 @@ impl<'a> Tenancy<'a> {
         }
     }
 
-    fn tenant(self, namespace: NamespaceView<'a>) -> Option<Tenant<'a>> {
+    pub(crate) fn tenant(self, namespace: NamespaceView<'a>) -> Option<Tenant<'a>> {
         let own = Some(Tenant::Namespace(namespace.name));
         let (keys, unlabeled) = match self {
             Self::ByLabels(keys, unlabeled) if namespace.is_defined() => (keys, unlabeled),

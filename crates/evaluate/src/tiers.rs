@@ -100,6 +100,11 @@ impl<'a> Tiers<'a> {
         }
     }
 
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Rule<'a>> {
+        let owners = self.namespaces.values().chain([&self.platform]);
+        owners.flat_map(BTreeMap::values).flatten().flat_map(|group| &group.rules)
+    }
+
     /// The rules of `tier` that govern this side of `pod`, in order. `namespace` is the pod's.
     pub(crate) fn rules(
         &self,

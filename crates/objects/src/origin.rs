@@ -16,6 +16,9 @@ pub enum RuleName {
         /// Its name, if it has one.
         name: Option<String>,
     },
+    /// All the rules with which a policy accepts on one side. A large namespace's are merged, and
+    /// share a counter. Only flows and counters have this name: a verdict names the rule itself.
+    Merged,
     /// A NetworkPolicy's or TrafficTarget's denial of all that no rule admits.
     Isolation,
     /// What a DenyPolicy that cannot be understood comes to.
@@ -34,6 +37,7 @@ impl fmt::Display for RuleName {
         match self {
             Self::Listed { index, name: None } => write!(f, "rule {index}"),
             Self::Listed { index, name: Some(name) } => write!(f, "rule {index} {name:?}"),
+            Self::Merged => f.write_str("rules, counted together"),
             Self::Isolation => f.write_str("isolation"),
             Self::Unreadable => f.write_str("unreadable"),
             Self::OverBudget => f.write_str("over budget"),

@@ -1,7 +1,7 @@
 //! A set of objects, with at most one for each key. They iterate in the order of their keys, so the
 //! order in which they were added changes nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::OnceLock;
 
@@ -15,6 +15,8 @@ use crate::{Gateway, Namespace, Node, Object, Pod};
 pub struct Objects {
     // Boxed, because half of a tree node's slots stand empty.
     objects: BTreeMap<ObjectKey, Box<Object>>,
+    /// The pods that ask for further networks, which are few.
+    with_networks: BTreeSet<ObjectKey>,
     pod_cidrs: Vec<Cidr>,
     node_ranges: NodeRanges,
 }
@@ -37,7 +39,13 @@ impl Objects {
         if object.kind() == Kind::Node {
             self.node_ranges = NodeRanges::default();
         }
-        self.objects.insert(object.key(), Box::new(object)).map(|old| *old)
+        let key = object.key();
+        if matches!(&object, Object::Pod(pod) if pod.networks.is_some()) {
+            self.with_networks.insert(key.clone());
+        } else {
+            self.with_networks.remove(&key);
+        }
+        self.objects.insert(key, Box::new(object)).map(|old| *old)
     }
 
     /// Removes an object and returns it.
@@ -45,6 +53,7 @@ impl Objects {
         if key.kind == Kind::Node {
             self.node_ranges = NodeRanges::default();
         }
+        self.with_networks.remove(key);
         self.objects.remove(key).map(|old| *old)
     }
 
@@ -64,6 +73,12 @@ impl Objects {
     /// The pod with this key.
     pub fn pod(&self, key: &ObjectKey) -> Option<&Pod> {
         self.find(key)
+    }
+
+    /// The pods that ask for further networks.
+    #[doc(hidden)]
+    pub fn pods_with_networks(&self) -> impl Iterator<Item = &Pod> {
+        self.with_networks.iter().filter_map(|key| self.pod(key))
     }
 
     /// The Node with this name.

@@ -51,7 +51,8 @@ pub enum Nat {
     /// Commits it as it is, but for a source port that a translated connection has taken.
     ///
     /// This is `nat(src)`. With a bare `nat`, OVS 3.5's userspace tracker keeps a pointer to the
-    /// entry after freeing it, and crashes.
+    /// entry after freeing it, and crashes. With this one, that of OVS 3.1 aborts when a connection's
+    /// addresses and ports are used again.
     Commit,
     /// Commits it with this source address.
     Source(IpAddr),

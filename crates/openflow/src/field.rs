@@ -48,6 +48,8 @@ impl CtState {
     pub const INVALID: u128 = 0x10;
     /// The packet has been through the tracker.
     pub const TRACKED: u128 = 0x20;
+    /// The tracker has just translated the packet's source.
+    pub const SRC_NAT: u128 = 0x40;
     /// The tracker has just translated the packet's destination.
     pub const DST_NAT: u128 = 0x80;
 }

@@ -11,7 +11,7 @@ use crate::{Action, FlowError};
 pub enum GroupType {
     /// Each, on a copy of the packet.
     All,
-    /// One, by the datapath's hash of the packet's addresses and, for TCP and SCTP, its ports.
+    /// One, by the datapath's hash of the packet's addresses and ports: `selection_method=dp_hash`.
     Select,
     /// The only one.
     Indirect,

@@ -31,7 +31,7 @@ pub fn pod_selections(cluster: &Objects) -> Vec<PodSelections<'_>> {
     if cluster.provider_networks().next().is_none() {
         return Vec::new();
     }
-    let asking = cluster.pods().filter(|pod| pod.networks.is_some() && pod.is_live());
+    let asking = cluster.pods_with_networks().filter(|pod| pod.is_live());
     asking.map(|pod| (pod, selection::parse(pod))).collect()
 }
 

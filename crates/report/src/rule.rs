@@ -76,7 +76,8 @@ impl From<&RuleOrigin> for Rule {
     fn from(origin: &RuleOrigin) -> Self {
         let (index, name) = match &origin.rule {
             RuleName::Listed { index, name } => (Some(*index), name.clone()),
-            RuleName::Isolation
+            RuleName::Merged
+            | RuleName::Isolation
             | RuleName::Unreadable
             | RuleName::OverBudget
             | RuleName::Tenancy(_)

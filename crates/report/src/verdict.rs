@@ -170,6 +170,7 @@ pub(crate) fn write_outcome(
             RuleName::Isolation => write!(out, "\n{:17}{}", "", rule.policy)?,
             RuleName::OverBudget => write!(out, "\n{:17}{OVER_BUDGET} {}", "", rule.policy)?,
             RuleName::Listed { .. }
+            | RuleName::Merged
             | RuleName::Unreadable
             | RuleName::Tenancy(_)
             | RuleName::Default(_) => write!(out, " {rule}")?,

@@ -27,10 +27,8 @@ impl Graph {
             let Edge { any, every, .. } = edge.weight();
             label(any) + if any == every { "" } else { "style = dashed " }
         };
-        let end = |_, (_, end): (_, &&End)| match end {
-            End::Tenant(_) | End::Namespace(_) | End::Workload(..) => label(end) + "shape = box ",
-            End::Nodes | End::Range(_) | End::DomainName(_) | End::Outside => label(end),
-        };
+        let end =
+            |_, (_, end): (_, &&End)| label(end) + if end.is_pods() { "shape = box " } else { "" };
         let config = [Config::EdgeNoLabel, Config::NodeNoLabel];
         format!("{:?}", Dot::with_attr_getters(&graph, &config, &edge, &end))
     }

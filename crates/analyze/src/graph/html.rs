@@ -6,32 +6,46 @@ use fixedbitset::FixedBitSet;
 use indexmap::IndexSet;
 use serde_json::{Value, json};
 use tenantflow_cluster::{Action, Cluster, DEFAULT_NETWORK, Family, RuleOrigin, Side, Tenant};
+use tenantflow_evaluate::Evaluator;
 
 use super::Graph;
-use crate::reach::{AddressSpace, SideRules};
-use crate::services::Id;
+use crate::reach::{self, AddressSpace, Endpoints, SideRules};
+use crate::services::{Id, NONE, ServiceSets};
 
 /// Each pod's rules, from which the page works out those that decide a cell when that is chosen. To
 /// store the answers would take a hundred times the space.
-#[derive(Debug, Default)]
-pub(super) struct PageData {
+#[derive(Default)]
+struct PageData {
     /// Each address space's name and classes.
     spaces: Vec<(String, Vec<Value>)>,
     rules: IndexSet<(RuleOrigin, Action)>,
     peers: IndexSet<FixedBitSet>,
     terms: IndexSet<(usize, usize, Id)>,
+    sets: ServiceSets,
     /// The tenant of each end that has one, by which the page can also find it.
     tenants: Vec<(usize, String)>,
 }
 
 impl PageData {
+    fn new(Graph { cluster, names, level, ends, .. }: &Graph) -> Self {
+        let mut page = Self::default();
+        let evaluator = Evaluator::new(cluster);
+        for space in &reach::address_spaces(&[(cluster, &evaluator)], names) {
+            let number = page.add_space(space, &level.end_of(space, ends, cluster), cluster);
+            let addresses = space.classes.iter().map(|class| class.addresses[0]);
+            let mut endpoints = Endpoints::new(&evaluator, space.network, addresses);
+            for side in Side::ALL {
+                for class in 0..space.classes.len() {
+                    let rules = endpoints.rules(class, side, &mut page.sets);
+                    page.add_rules(number, class, side, &rules);
+                }
+            }
+        }
+        page
+    }
+
     /// Returns the space's number. `end_of` has each class's end.
-    pub fn add_space(
-        &mut self,
-        space: &AddressSpace,
-        end_of: &[usize],
-        cluster: &Cluster,
-    ) -> usize {
+    fn add_space(&mut self, space: &AddressSpace, end_of: &[usize], cluster: &Cluster) -> usize {
         let mut classes = Vec::new();
         for (class, &end) in space.classes.iter().zip(end_of) {
             let tenant = class.pod.and_then(|pod| Tenant::of(cluster, &pod.namespace));
@@ -48,7 +62,7 @@ impl PageData {
         self.spaces.len() - 1
     }
 
-    pub fn add_rules(&mut self, space: usize, class: usize, side: Side, rules: &SideRules) {
+    fn add_rules(&mut self, space: usize, class: usize, side: Side, rules: &SideRules) {
         let terms = rules.terms.iter().map(|term| {
             let rule = rules.rules[term.rule];
             let rule = self.rules.insert_full((rule.origin.clone(), rule.action)).0;
@@ -71,18 +85,29 @@ fn hex(classes: &FixedBitSet) -> String {
 }
 
 impl Graph {
-    /// A page with a matrix, filters, and each cell's ports and deciding rules.
+    /// A page with a matrix, filters, and each cell's ports and deciding rules. Its size grows with the
+    /// square of the ends.
     pub fn html(&self) -> String {
-        let PageData { spaces, rules, peers, terms, tenants } = &self.page;
-        let mut used = IndexSet::<Id>::new();
-        let mut services = |id| used.insert_full(id).0;
+        let PageData { spaces, rules, peers, terms, sets, tenants } = &PageData::new(self);
+        let mut used = IndexSet::new();
+        let mut services = |sets: &ServiceSets, id| used.insert_full(sets.get(id).clone()).0;
         let mut kinds = IndexSet::from([None]);
-        let cells = Vec::from_iter(self.cells.iter().map(|&cell| kinds.insert_full(cell).0));
+        let mut open = self.cells.iter().peekable();
+        let count = self.ends.len();
+        let all = (0..count).flat_map(|client| (0..count).map(move |server| [client, server]));
+        let cells = Vec::from_iter(all.map(|pair| {
+            let kind = match open.next_if(|cell| cell.ends.map(|end| end as usize) == pair) {
+                Some(cell) => Some((cell.any, cell.every)),
+                None => (self.pairs.between(pair, &self.ends) > 0).then_some((NONE, NONE)),
+            };
+            kinds.insert_full(kind).0
+        }));
         let kinds =
-            kinds.iter().map(|cell| cell.map(|(any, every)| [any, every].map(&mut services)));
-        let kinds = Vec::from_iter(kinds);
-        let terms =
-            Vec::from_iter(terms.iter().map(|&(rule, peers, id)| [rule, peers, services(id)]));
+            Vec::from_iter(kinds.iter().map(|cell| {
+                cell.map(|(any, every)| [any, every].map(|id| services(&self.sets, id)))
+            }));
+        let terms = terms.iter().map(|&(rule, peers, id)| [rule, peers, services(sets, id)]);
+        let terms = Vec::from_iter(terms);
         let rules = rules.iter().map(|(rule, action)| {
             let place = rule.source.0.as_ref().map(|at| format!("{}:{}", at.file, at.line));
             // The page's script applies each of these, and needs a case for a new one.
@@ -107,7 +132,7 @@ impl Graph {
         let data = json!({
             "ends": ends,
             "kinds": kinds,
-            "services": Vec::from_iter(used.iter().map(|&id| &self.sets.get(id).0)),
+            "services": Vec::from_iter(used.iter().map(|services| &services.0)),
             "spaces": Vec::from_iter(spaces.iter().map(|(name, classes)| json!({"name": name, "classes": classes}))),
             "rules": Vec::from_iter(rules),
             "peers": Vec::from_iter(peers.iter().map(hex)),

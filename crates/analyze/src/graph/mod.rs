@@ -18,12 +18,11 @@ mod html;
 
 use std::collections::BTreeSet;
 
-use tenantflow_cluster::{Cluster, Side, Tenant};
+use tenantflow_cluster::{Cluster, Tenant};
 use tenantflow_evaluate::Evaluator;
 
-use self::html::PageData;
-use crate::reach::{self, Endpoints};
-use crate::services::{Id, NONE, ServiceSets};
+use crate::reach::{self, AddressSpace, CoarseClasses, Matrix};
+use crate::services::{ALL, Id, NONE, ServiceSets};
 use crate::{DomainNames, End, Services};
 
 /// What pods are grouped by.
@@ -57,56 +56,126 @@ pub struct Edge<'a> {
 #[derive(Debug)]
 pub struct Graph {
     ends: Vec<End>,
-    /// Row by row, what any pair and what every pair may use. `None` where there is no pair.
-    cells: Vec<Option<(Id, Id)>>,
+    /// Those on which anything is allowed, by client and then server.
+    cells: Vec<Cell>,
+    pairs: Pairs,
     sets: ServiceSets,
-    page: PageData,
+    /// The page has each pod's rules, which are worked out only for it.
+    cluster: Cluster,
+    names: DomainNames,
+    level: Level,
+}
+
+#[derive(Debug)]
+struct Cell {
+    /// The client and the server.
+    ends: [u32; 2],
+    /// What any pair may use, and what every pair may.
+    any: Id,
+    every: Id,
+}
+
+/// Counts the pairs of classes between two ends.
+#[derive(Debug)]
+struct Pairs {
+    /// For each address space, how many classes each end has.
+    classes: Vec<Vec<usize>>,
+    /// The pairs from each end to itself.
+    within: Vec<usize>,
+}
+
+impl Pairs {
+    fn between(&self, [client, server]: [usize; 2], ends: &[End]) -> usize {
+        if client == server {
+            return self.within[client];
+        }
+        let is_judged = ends[client].is_pods()
+            || ends[server].is_pods() && !matches!(ends[client], End::DomainName(_));
+        let pairs = self.classes.iter().map(|classes| classes[client] * classes[server]);
+        if is_judged { pairs.sum() } else { 0 }
+    }
+}
+
+impl Level {
+    /// The end that a class is part of.
+    fn group(self, end: &End, cluster: &Cluster) -> End {
+        let End::Workload(namespace, _) = end else { return end.clone() };
+        let own = End::Namespace(namespace.clone());
+        match self {
+            Self::Tenant => Tenant::of(cluster, namespace).map_or(own, End::Tenant),
+            Self::Namespace => own,
+            Self::Workload => end.clone(),
+        }
+    }
+
+    /// The index in `ends` of each class's end.
+    fn end_of(self, space: &AddressSpace, ends: &[End], cluster: &Cluster) -> Vec<usize> {
+        let groups = space.classes.iter().map(|class| self.group(&class.end, cluster));
+        groups.map(|own| ends.partition_point(|end| *end < own)).collect()
+    }
 }
 
 impl Graph {
-    /// The graph of `cluster`. Its time and memory grow with the square of the number of workloads.
+    /// The graph of `cluster`. Its time grows with the workloads, and with the pairs of them that may connect.
     pub fn new(cluster: &Cluster, level: Level) -> Self {
         let names = DomainNames::in_rules(&[cluster]);
-        let cluster = &*names.resolved(cluster);
-        let evaluator = Evaluator::new(cluster);
-        let spaces = reach::address_spaces(&[(cluster, &evaluator)], &names);
-        let group = |end: &End| {
-            let End::Workload(namespace, _) = end else { return end.clone() };
-            let own = End::Namespace(namespace.clone());
-            match level {
-                Level::Tenant => Tenant::of(cluster, namespace).map_or(own, End::Tenant),
-                Level::Namespace => own,
-                Level::Workload => end.clone(),
-            }
-        };
+        let cluster = names.resolved(cluster).into_owned();
+        let evaluator = Evaluator::new(&cluster);
+        let versions = [(&cluster, &evaluator)];
+        let spaces = reach::address_spaces(&versions, &names);
         let classes = spaces.iter().flat_map(|space| &space.classes);
-        let ends = Vec::from_iter(BTreeSet::from_iter(classes.map(|class| group(&class.end))));
-        let mut cells = vec![None; ends.len().pow(2)];
+        let ends = BTreeSet::from_iter(classes.map(|class| level.group(&class.end, &cluster)));
+        let ends = Vec::from_iter(ends);
+
         let mut sets = ServiceSets::default();
-        let mut page = PageData::default();
-        for space in &spaces {
-            let classes = &space.classes;
-            let groups = classes.iter().map(|class| group(&class.end));
-            let end_of = Vec::from_iter(groups.map(|own| ends.partition_point(|end| *end < own)));
-            let addresses = classes.iter().map(|class| class.addresses[0]);
-            let mut endpoints = Endpoints::new(&evaluator, space.network, addresses);
-            let number = page.add_space(space, &end_of, cluster);
-            let [egress, ingress] = Side::ALL.map(|side| {
-                let keep = |class, rules: &_| page.add_rules(number, class, side, rules);
-                endpoints.allowed(side, classes.len(), &mut sets, keep)
-            });
-            for (client, class) in classes.iter().enumerate() {
-                for server in
-                    (0..classes.len()).filter(|&server| class.is_client_of(&classes[server]))
-                {
-                    let allowed = sets.and(egress[client][server], ingress[server][client]);
-                    let cell = &mut cells[end_of[client] * ends.len() + end_of[server]];
-                    let (any, every) = cell.unwrap_or((allowed, allowed));
-                    *cell = Some((sets.or(any, allowed), sets.and(every, allowed)));
+        let mut pairs = Pairs { classes: Vec::new(), within: vec![0; ends.len()] };
+        let coarse =
+            Vec::from_iter(spaces.iter().map(|space| CoarseClasses::new(space, &versions)));
+        let mut matrices = Vec::from_iter(coarse.iter().map(|coarse| {
+            let classes = &coarse.space.classes;
+            let end_of = level.end_of(coarse.space, &ends, &cluster);
+            let mut members = vec![Vec::new(); ends.len()];
+            for (class, &end) in end_of.iter().enumerate() {
+                members[end].push(class);
+            }
+            for (own, within) in members.iter().zip(&mut pairs.within) {
+                let all =
+                    own.iter().flat_map(|&client| own.iter().map(move |&server| [client, server]));
+                *within += all
+                    .filter(|&[client, server]| classes[client].is_client_of(&classes[server]))
+                    .count();
+            }
+            pairs.classes.push(members.iter().map(Vec::len).collect());
+            (Matrix::<1>::new(coarse, &mut sets), end_of, members)
+        }));
+
+        let mut cells = Vec::new();
+        // For each server: what any open pair allows, what every one does, and how many there are.
+        let mut row = vec![(NONE, ALL, 0); ends.len()];
+        for client in 0..ends.len() {
+            let mut servers = Vec::new();
+            for (matrix, end_of, members) in &mut matrices {
+                for &class in &members[client] {
+                    let is_open =
+                        |_, [[egress], [ingress]]: [[Id; 1]; 2]| sets.and(egress, ingress) != NONE;
+                    for (server, [[egress], [ingress]]) in matrix.servers_of(class, is_open) {
+                        let allowed = sets.and(egress, ingress);
+                        let (any, every, open) = row[end_of[server]];
+                        servers.extend((open == 0).then_some(end_of[server]));
+                        row[end_of[server]] =
+                            (sets.or(any, allowed), sets.and(every, allowed), open + 1);
+                    }
                 }
             }
+            servers.sort_unstable();
+            cells.extend(servers.into_iter().map(|server| {
+                let (any, every, open) = std::mem::replace(&mut row[server], (NONE, ALL, 0));
+                let every =
+                    if open == pairs.between([client, server], &ends) { every } else { NONE };
+                Cell { ends: [client, server].map(|end| end as u32), any, every }
+            }));
         }
-        Self { ends, cells, sets, page }
+        Self { ends, cells, pairs, sets, cluster, names, level }
     }
 
     /// The groups of pods, the nodes, and the ranges and domain names that policy names, in order.
@@ -116,11 +185,9 @@ impl Graph {
 
     /// The edges on which anything is allowed, by client and then server.
     pub fn edges(&self) -> impl Iterator<Item = Edge<'_>> {
-        self.cells.iter().enumerate().filter_map(|(index, cell)| {
-            let (any, every) = cell.filter(|&(any, _)| any != NONE)?;
-            let client = &self.ends[index / self.ends.len()];
-            let server = &self.ends[index % self.ends.len()];
-            Some(Edge { client, server, any: self.sets.get(any), every: self.sets.get(every) })
+        self.cells.iter().map(|&Cell { ends, any, every }| {
+            let [client, server] = ends.map(|end| &self.ends[end as usize]);
+            Edge { client, server, any: self.sets.get(any), every: self.sets.get(every) }
         })
     }
 }

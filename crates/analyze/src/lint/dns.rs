@@ -10,10 +10,11 @@ use tenantflow_cluster::{
     Cidr, Cluster, ContainerPort, DEFAULT_NETWORK, Family, Kind, Labels, Namespace, ObjectKey, Pod,
     Protocol, Side,
 };
+use tenantflow_evaluate::Evaluator;
 
 use super::{Findings, Lint, Subject};
 use crate::Services;
-use crate::reach::{Decisions, Endpoints, Regions, SideRules};
+use crate::reach::{AddressSpace, Decisions, Endpoints, Regions, SideRules};
 use crate::services::ServiceSets;
 
 const NAMESPACE: &str = "kube-system";
@@ -60,16 +61,16 @@ pub(super) fn with_resolver(cluster: &Cluster) -> (Cow<'_, Cluster>, Option<Pod>
 
 /// The pods that may answer DNS queries.
 pub(super) struct Resolvers<'a> {
-    endpoints: FixedBitSet,
-    /// The ingress side of each, in order.
+    classes: FixedBitSet,
+    /// The ingress side of each, in order, with all classes as its endpoints.
     ingress: Vec<(Decisions, SideRules<'a>)>,
 }
 
 impl<'a> Resolvers<'a> {
     /// Where the usual resolver is only `assumed`, any pod of its namespace with `dns` in its name counts too.
     pub fn new(
-        network: &str,
-        all: &mut Endpoints<'a>,
+        space: &AddressSpace<'a>,
+        evaluator: &'a Evaluator<'a>,
         assumed: Option<&Pod>,
         sets: &mut ServiceSets,
     ) -> Self {
@@ -77,24 +78,31 @@ impl<'a> Resolvers<'a> {
             is_resolver(pod)
                 || assumed.is_some() && pod.namespace == NAMESPACE && pod.workload().contains("dns")
         };
-        let endpoints =
-            all.filter(|index| network == DEFAULT_NETWORK && all.pod(index).is_some_and(may_be));
-        let ingress = endpoints.ones().map(|resolver| {
+        let addresses = space.classes.iter().map(|class| class.addresses[0]);
+        let mut all = Endpoints::new(evaluator, space.network, addresses);
+        let classes = all
+            .filter(|index| space.network == DEFAULT_NETWORK && all.pod(index).is_some_and(may_be));
+        let ingress = classes.ones().map(|resolver| {
             let rules = all.rules(resolver, Side::Ingress, sets);
             (Decisions::new(&rules, &all.all(), sets), rules)
         });
-        Self { ingress: ingress.collect(), endpoints }
+        Self { ingress: ingress.collect(), classes }
     }
 
     pub fn check(&self, subject: &mut Subject, found: &mut Findings) {
-        if subject.side != Side::Egress || self.endpoints.contains(subject.index) {
+        if subject.side != Side::Egress || self.classes.contains(subject.index) {
             return;
         }
-        let egress = Decisions::new(&subject.rules, &self.endpoints, subject.sets);
+        let Subject { coarse, representatives, .. } = *subject;
+        let endpoint = |class| coarse.endpoint(representatives, class);
+        let mut resolvers = FixedBitSet::with_capacity(representatives.classes.len());
+        resolvers.extend(self.classes.ones().map(endpoint));
+        let egress = Decisions::new(&subject.rules, &resolvers, subject.sets);
         let dns = subject.sets.id(Services::ports(Protocol::Udp, PORT.into()));
         let mut first_denial = None;
-        for (resolver, (ingress, rules)) in self.endpoints.ones().zip(&self.ingress) {
-            let sides = [(&egress, &subject.rules, resolver), (ingress, rules, subject.index)];
+        for (resolver, (ingress, rules)) in self.classes.ones().zip(&self.ingress) {
+            let sides =
+                [(&egress, &subject.rules, endpoint(resolver)), (ingress, rules, subject.index)];
             let denial = sides.into_iter().find_map(|(decisions, side, peer)| {
                 let (rule, _) = decisions.by_rule(side, peer, dns, subject.sets)[0];
                 rule.filter(|&rule| side.denies(rule)).map(|rule| &side.rules[rule].origin)
@@ -103,7 +111,7 @@ impl<'a> Resolvers<'a> {
             first_denial.get_or_insert((resolver, rule));
         }
         if let Some((resolver, rule)) = first_denial {
-            let example = Some(subject.example(resolver, dns));
+            let example = Some(subject.example_with_class(resolver, dns));
             found.add_rule(Lint::NoDns, rule, "cuts pods off from the cluster's DNS", example);
         }
     }

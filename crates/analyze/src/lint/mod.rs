@@ -34,7 +34,7 @@ pub use finding::{Example, Finding, Lint};
 use self::finding::Findings;
 use self::subject::Subject;
 use crate::DomainNames;
-use crate::reach::{self, Endpoints};
+use crate::reach::{self, CoarseClasses};
 use crate::services::ServiceSets;
 
 /// What these lints find, less what objects silence, in the order of the input.
@@ -57,19 +57,32 @@ pub fn findings(manifests: &Manifests, lints: &[Lint]) -> Vec<Finding> {
     let spaces = needs_pods
         .then(|| reach::address_spaces(&[(&cluster, &evaluator)], &DomainNames::default()));
     for space in spaces.iter().flatten() {
-        let addresses = space.classes.iter().map(|class| class.addresses[0]);
-        let endpoints = &mut Endpoints::new(&evaluator, space.network, addresses);
-        let hard = tenancy::HardTenancies::new(&cluster, &evaluator, endpoints);
-        let resolvers = dns::Resolvers::new(space.network, endpoints, assumed_resolver, sets);
-        for (index, class) in space.classes.iter().enumerate() {
-            let Some(pod) = class.pod.filter(|&pod| Some(pod) != assumed_resolver) else {
-                continue;
-            };
-            for side in Side::ALL {
-                let rules = endpoints.rules(index, side, sets);
-                let others = endpoints.filter(|other| class.can_connect(&space.classes[other]));
-                let subject =
-                    &mut Subject { space, index, pod, side, rules, others, endpoints, sets };
+        let coarse = &CoarseClasses::new(space, &[(&cluster, &evaluator)]);
+        let resolvers = dns::Resolvers::new(space, &evaluator, assumed_resolver, sets);
+        for (namespace, own) in coarse.namespaces.iter().enumerate() {
+            let representatives = &coarse.representatives(namespace);
+            let endpoints = &mut coarse.endpoints(representatives, 0);
+            let hard = tenancy::HardTenancies::new(&cluster, &evaluator, endpoints);
+            for (index, side) in own.clone().flat_map(|index| Side::ALL.map(|side| (index, side))) {
+                let class = &space.classes[index];
+                let Some(pod) = class.pod.filter(|&pod| Some(pod) != assumed_resolver) else {
+                    continue;
+                };
+                let rules = endpoints.rules(coarse.endpoint(representatives, index), side, sets);
+                let others = endpoints.filter(|other| {
+                    class.can_connect(&space.classes[representatives.classes[other]])
+                });
+                let subject = &mut Subject {
+                    coarse,
+                    representatives,
+                    index,
+                    pod,
+                    side,
+                    rules,
+                    others,
+                    endpoints,
+                    sets,
+                };
                 usage.add(subject);
                 ties::check(subject, &mut found);
                 hard.check(subject, &mut found);

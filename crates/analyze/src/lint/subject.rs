@@ -4,12 +4,14 @@ use fixedbitset::FixedBitSet;
 use tenantflow_cluster::{Pod, Side};
 
 use super::Example;
-use crate::reach::{AddressSpace, Class, Endpoints, SideRules};
+use crate::reach::{Class, CoarseClasses, Endpoints, Representatives, SideRules};
 use crate::services::{Id, ServiceSets};
 
 pub(super) struct Subject<'s, 'a> {
-    pub space: &'s AddressSpace<'a>,
-    /// The index of its class, which is also its endpoint.
+    pub coarse: &'s CoarseClasses<'s, 'a>,
+    /// The classes that are its endpoints.
+    pub representatives: &'s Representatives,
+    /// The index of its class.
     pub index: usize,
     pub pod: &'a Pod,
     pub side: Side,
@@ -21,10 +23,15 @@ pub(super) struct Subject<'s, 'a> {
 }
 
 impl Subject<'_, '_> {
-    /// A connection with this peer, on one of these services.
+    /// A connection with this endpoint, on one of these services.
     pub fn example(&self, peer: usize, services: Id) -> Example {
+        self.example_with_class(self.representatives.classes[peer], services)
+    }
+
+    pub fn example_with_class(&self, peer: usize, services: Id) -> Example {
+        let space = self.coarse.space;
         let name = |pod: &Pod| format!("{}/{}", pod.namespace, pod.name);
-        let Class { pod, second_pod, addresses, .. } = &self.space.classes[peer];
+        let Class { pod, second_pod, addresses, .. } = &space.classes[peer];
         let other = match second_pod.filter(|_| *pod == Some(self.pod)).or(*pod) {
             Some(pod) => name(pod),
             None => addresses[0].iter().map(ToString::to_string).collect(),
@@ -33,6 +40,6 @@ impl Subject<'_, '_> {
             Side::Egress => (name(self.pod), other),
             Side::Ingress => (other, name(self.pod)),
         };
-        Example { client, server, service: self.sets.get(services).example(self.space.family) }
+        Example { client, server, service: self.sets.get(services).example(space.family) }
     }
 }

@@ -34,6 +34,15 @@ pub enum End {
     Outside,
 }
 
+impl End {
+    pub(crate) fn is_pods(&self) -> bool {
+        match self {
+            Self::Tenant(_) | Self::Namespace(_) | Self::Workload(..) => true,
+            Self::Nodes | Self::Range(_) | Self::DomainName(_) | Self::Outside => false,
+        }
+    }
+}
+
 impl fmt::Display for End {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -80,6 +89,7 @@ impl Class<'_> {
 pub(crate) struct AddressSpace<'a> {
     pub network: &'a str,
     pub family: Family,
+    /// Those of pods come first, by namespace.
     pub classes: Vec<Class<'a>>,
 }
 
@@ -119,13 +129,11 @@ fn classes<'a>(
     referenced: &Referenced<'a>,
     names: &BTreeMap<IpAddr, &String>,
 ) -> Vec<Class<'a>> {
-    let Referenced { labels, cidrs, nodes, answers } = referenced;
+    let Referenced { cidrs, nodes, answers, .. } = referenced;
     let singles = nodes.iter().chain(answers).map(|&address| Cidr::from(address));
     let regions = Regions::new(family, cidrs.iter().copied().chain(singles));
     let signature = |(address, pod): Held<'a>| {
-        let seen = |(key, value)| Some((key, labels.get(key)?.get(value)));
-        let labels = Vec::from_iter(pod.labels.iter().filter_map(seen));
-        (regions.of(address), labels, &pod.ports, pod.account(), pod.has_proxy)
+        (regions.of(address), referenced.labels_of(pod), &pod.ports, pod.account(), pod.has_proxy)
     };
     let mut alike = BTreeMap::new();
     for versions in counterparts(held) {

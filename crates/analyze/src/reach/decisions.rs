@@ -57,7 +57,7 @@ impl SideRules<'_> {
     pub fn decide_like(&self, other: &Self) -> bool {
         let effect = |side: &Self, term: &Term| {
             let tier = side.rules[term.rule].origin.tier;
-            (Rc::as_ptr(&term.peers), term.services, side.action(term.rule), tier)
+            (term.services, side.action(term.rule), tier, term.peers.clone())
         };
         let ours = self.terms.iter().map(|term| effect(self, term));
         ours.eq(other.terms.iter().map(|term| effect(other, term)))

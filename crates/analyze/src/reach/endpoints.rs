@@ -4,12 +4,14 @@
 
 use std::net::IpAddr;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
 use foldhash::HashMap;
 use tenantflow_cluster::{Mode, OneOf, Pod, PortMatch, Side};
 use tenantflow_evaluate::{Evaluator, Peer, PeerKey, Rule, port_ranges};
 
+use super::coarse::BroadPeers;
 use super::{Decisions, SideRules, Term};
 use crate::Services;
 use crate::services::{Id, NONE, ServiceSets};
@@ -19,6 +21,8 @@ pub(crate) struct Endpoints<'a> {
     /// `None` for an endpoint that this cluster does not have.
     peers: Vec<Option<Peer<'a>>>,
     matching: HashMap<PeerKey<'a>, Rc<FixedBitSet>>,
+    /// What the evaluator need not be asked again, and the coarse class of each endpoint.
+    broad: (Arc<BroadPeers<'a>>, Vec<usize>),
     /// For a named port, each set of ports that it stands for, with the servers on which it does.
     named_ports: HashMap<&'a PortMatch, HashMap<Id, FixedBitSet>>,
 }
@@ -30,8 +34,12 @@ impl<'a> Endpoints<'a> {
         addresses: impl IntoIterator<Item = Option<IpAddr>>,
     ) -> Self {
         let peers = addresses.into_iter().map(|address| Some(evaluator.peer(network, address?)));
-        let (matching, named_ports) = Default::default();
-        Self { evaluator, peers: peers.collect(), matching, named_ports }
+        let (matching, broad, named_ports) = Default::default();
+        Self { evaluator, peers: peers.collect(), matching, broad, named_ports }
+    }
+
+    pub(super) fn with_broad_peers(self, peers: Arc<BroadPeers<'a>>, coarse: Vec<usize>) -> Self {
+        Self { broad: (peers, coarse), ..self }
     }
 
     pub fn pod(&self, endpoint: usize) -> Option<&'a Pod> {
@@ -55,9 +63,18 @@ impl<'a> Endpoints<'a> {
         if let Some(known) = self.matching.get(&key) {
             return known.clone();
         }
-        let matches = |peer| self.evaluator.matches_peer(rule, subject, peer);
-        let peers = self.filter(|index| self.peers[index].is_some_and(matches));
+        let (broad, coarse) = &self.broad;
+        let peers = match broad.get(&key) {
+            Some(matching) => self.filter(|index| matching.contains(coarse[index])),
+            None => self.ask(rule, subject),
+        };
         self.matching.entry(key).or_insert(peers.into()).clone()
+    }
+
+    /// The same, from the evaluator.
+    pub(super) fn ask(&self, rule: &'a Rule<'a>, subject: &'a Pod) -> FixedBitSet {
+        let matches = |peer| self.evaluator.matches_peer(rule, subject, peer);
+        self.filter(|index| self.peers[index].is_some_and(matches))
     }
 
     /// The enforced rules of one side of an endpoint. There are none unless a pod holds its address.
@@ -119,21 +136,13 @@ impl<'a> Endpoints<'a> {
         })
     }
 
-    /// What this side of each of the first `count` endpoints allows with every endpoint, exemptions
-    /// aside. `visit` is shown the rules of each.
-    pub fn allowed(
-        &mut self,
-        side: Side,
-        count: usize,
-        sets: &mut ServiceSets,
-        mut visit: impl FnMut(usize, &SideRules<'a>),
-    ) -> Vec<Rc<[Id]>> {
+    /// What this side of each of the first `count` endpoints allows with every endpoint, exemptions aside.
+    pub fn allowed(&mut self, side: Side, count: usize, sets: &mut ServiceSets) -> Vec<Arc<[Id]>> {
         let all = self.all();
-        let mut rows = Vec::<Rc<[Id]>>::new();
+        let mut rows = Vec::<Arc<[Id]>>::new();
         let mut previous = SideRules::default();
         for endpoint in 0..count {
             let rules = self.rules(endpoint, side, sets);
-            visit(endpoint, &rules);
             let same = rows.last().filter(|_| rules.decide_like(&previous)).cloned();
             rows.push(
                 same.unwrap_or_else(|| Decisions::new(&rules, &all, sets).allowed(sets).into()),

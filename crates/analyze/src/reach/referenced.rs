@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use tenantflow_cluster::{Cidr, Cluster, ClusterPeer, NetworkPeer, Operator, Selector, Side};
+use tenantflow_cluster::{Cidr, Cluster, ClusterPeer, NetworkPeer, Operator, Pod, Selector, Side};
 
 use crate::contents::Contents;
 
@@ -59,7 +59,13 @@ impl<'a> Referenced<'a> {
         }
     }
 
-    fn add_selector(&mut self, selector: &'a Selector) {
+    /// What the selectors can tell of a pod's labels: each key that they name, with its value if they name that.
+    pub fn labels_of(&self, pod: &'a Pod) -> Vec<(&'a str, Option<&'a str>)> {
+        let seen = |(key, value)| Some((key, self.labels.get(key)?.get(value).copied()));
+        pod.labels.iter().filter_map(seen).collect()
+    }
+
+    pub fn add_selector(&mut self, selector: &'a Selector) {
         for requirement in selector.requirements() {
             let known = self.labels.entry(&requirement.key).or_default();
             match &requirement.operator {

@@ -227,7 +227,7 @@ impl<'m> Executor<'m> {
             return known.clone();
         }
         let parts = table.classify(fields, self.universe, &mut self.values);
-        let loads = table.only_loads.then(|| self.loads(table, &parts)).flatten();
+        let loads = self.loads(table, &parts, fields);
         let outcome =
             loads.map_or_else(|| Outcome::Split(self.join_zones(table, parts)), Outcome::Load);
         self.outcomes.entry(key).or_insert(outcome.into()).clone()
@@ -275,26 +275,69 @@ impl<'m> Executor<'m> {
     }
 
     /// Makes what a table loads a function of the packet, or thousands of addresses would each be a path.
-    fn loads(&mut self, table: &Table, parts: &[(usize, Set)]) -> Option<Loads> {
-        let bdd = &mut self.values.bdd;
+    ///
+    /// It gives `None` unless the packets' flows only set registers, or copy to them a field that the
+    /// table matches. The outcome is kept by the values of those fields alone.
+    #[expect(clippy::wildcard_enum_match_arm, reason = "any other action is no load")]
+    fn loads(&mut self, table: &Table, parts: &[(usize, Set)], fields: &[Value]) -> Option<Loads> {
+        let is_load = |action: &Action| {
+            let sets = matches!(action, Action::SetField(Term { field: Field::Reg(_), .. }));
+            let copies = |from: Subfield, to: Subfield| {
+                let is_read = |&(read, mask): &(_, u128)| {
+                    read == slot(from.field()) && from.mask() & !mask == 0
+                };
+                !matches!(from.field(), Field::Reg(_))
+                    && matches!(to.field(), Field::Reg(_))
+                    && table.reads.iter().any(is_read)
+                    && self.has(fields, from.field())
+            };
+            sets || matches!(*action, Action::Move { from, to } if copies(from, to))
+        };
+        if !parts.iter().flat_map(|&(behaviour, _)| &table.behaviours[behaviour]).all(is_load) {
+            return None;
+        }
         let mut seen = Set::NONE;
         let mut slots = BTreeMap::<usize, Vec<(u128, u128, Set)>>::new();
         for &(behaviour, set) in parts {
             // Where a switch has a choice, they are no function.
-            if bdd.and(seen, set) != Set::NONE {
+            if self.values.bdd.and(seen, set) != Set::NONE {
                 return None;
             }
-            seen = bdd.or(seen, set);
+            seen = self.values.bdd.or(seen, set);
             let mut written = BTreeMap::<usize, (u128, u128)>::new();
+            let mut copied = Vec::new();
             for action in &table.behaviours[behaviour] {
-                let Action::SetField(term) = action else { return None };
+                let term = match *action {
+                    Action::SetField(term) => term,
+                    // It writes zeros, and then each one in the packets that have it.
+                    Action::Move { from, to } if copied.is_empty() => {
+                        let value = self.read(fields, from);
+                        copied.extend((0..to.bits()).map(|place| {
+                            let ones = self.values.bit(value, place.into());
+                            (
+                                slot(to.field()),
+                                1 << (to.offset() + place),
+                                self.values.bdd.and(set, ones),
+                            )
+                        }));
+                        let (ones, mask) = written.entry(slot(to.field())).or_default();
+                        (*ones, *mask) = (*ones & !to.mask(), *mask | to.mask());
+                        continue;
+                    }
+                    _ => return None,
+                };
+                copied.retain(|&(own, bit, _)| own != slot(term.field) || term.mask & bit == 0);
                 let (ones, mask) = written.entry(slot(term.field)).or_default();
                 (*ones, *mask) = (*ones & !term.mask | term.value, *mask | term.mask);
             }
             for (slot, (ones, mask)) in written {
                 slots.entry(slot).or_default().push((ones, mask, set));
             }
+            for (slot, bit, set) in copied {
+                slots.entry(slot).or_default().push((bit, 0, set));
+            }
         }
+        let bdd = &mut self.values.bdd;
         // The packets of the writes that pass a test. What holds for all that can come is as good as constant.
         let mut having = |writes: &[(u128, u128, Set)], passes: &dyn Fn(u128, u128) -> bool| {
             let passing = writes.iter().filter(|&&(ones, mask, _)| passes(ones, mask));

@@ -58,10 +58,12 @@ mod table;
 mod value;
 mod zones;
 
-use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::iter;
+use std::ops::Range;
+use std::sync::LazyLock;
 
+use rayon::prelude::*;
 use tenantflow_cluster::{Cluster, Side};
 use tenantflow_compile::Config;
 use tenantflow_compile::flow::{Action, Flow, FlowTable};
@@ -78,8 +80,10 @@ use self::zones::ZoneOwners;
 
 /// How many known addresses one checker takes as peers.
 const BATCH: usize = 4096;
-/// How many bytes a checker may hold before it starts afresh.
-const CHECKER_BYTES: usize = 768 << 20;
+/// How many bytes all checkers may hold. One that is past its share starts afresh.
+const CHECKER_BYTES: usize = 1 << 30;
+/// How many checkers run at once, so that each has enough of those.
+const MAX_THREADS: usize = 8;
 
 /// What was covered.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -143,8 +147,7 @@ pub fn verify(cluster: &Cluster, config: &Config, flows: &FlowTable) -> Result<P
     // If one does look, the check is repeated, and goes on, with the numbers in place.
     let index = |names_rules| table::index(flows, |table| !scope.has_table(table), names_rules);
     let anonymous = index(false);
-    let numbered = LazyCell::new(|| index(true));
-    let mut tables = &anonymous;
+    let numbered = LazyLock::new(|| index(true));
 
     let owners = ZoneOwners::new(&scope);
     let mut proof = Proof { is_whole_bridge: scope.standalone.is_some(), ..Proof::default() };
@@ -158,12 +161,15 @@ pub fn verify(cluster: &Cluster, config: &Config, flows: &FlowTable) -> Result<P
         let remote = (local..known).step_by(BATCH).map(|first| first..known.min(first + BATCH));
         let batches =
             iter::once(0..local).chain(remote).chain(iter::once(known..spec.endpoints.len()));
-        for batch in batches.filter(|batch| !batch.is_empty()) {
+        let check = |batch: Range<usize>| {
             let start = |tables| Checker::new(spec, batch.clone(), &scope, &owners, tables);
+            let mut tables = &anonymous;
             let mut checker = start(tables);
             for side in Side::ALL {
                 for own in 0..local {
-                    if checker.size() > CHECKER_BYTES {
+                    if checker.size()
+                        > CHECKER_BYTES / rayon::current_num_threads().min(MAX_THREADS)
+                    {
                         checker = start(tables);
                     }
                     let mut outcome = checker.check(own, side);
@@ -172,10 +178,16 @@ pub fn verify(cluster: &Cluster, config: &Config, flows: &FlowTable) -> Result<P
                         checker = start(tables);
                         outcome = checker.check(own, side);
                     }
-                    outcome.map_err(|example| {
-                        Error::Differs(Difference::new(*example, spec, &scope, flows).into())
-                    })?;
+                    outcome?;
                 }
+            }
+            Ok(())
+        };
+        for round in Vec::from_iter(batches.filter(|batch| !batch.is_empty())).chunks(MAX_THREADS) {
+            let found: Option<Box<_>> =
+                round.par_iter().find_map_first(|batch| check(batch.clone()).err());
+            if let Some(example) = found {
+                return Err(Error::Differs(Difference::new(*example, spec, &scope, flows).into()));
             }
         }
         proof.local += local;

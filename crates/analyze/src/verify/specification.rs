@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use tenantflow_cluster::{
     Attachment, Cidr, Cluster, DEFAULT_NETWORK, Family, Mac, Pod, RuleOrigin, Side, SwitchPort,
@@ -37,7 +37,7 @@ pub(super) struct Specification<'a> {
     /// The local pods' addresses, the other known ones, and then the ranges.
     pub endpoints: Vec<Endpoint<'a>>,
     /// For each local endpoint and side, what it allows with each endpoint.
-    pub allowed: Vec<[Rc<[Id]>; 2]>,
+    pub allowed: Vec<[Arc<[Id]>; 2]>,
     /// For each local endpoint and side, what it allows when a Service turns it back to itself.
     pub hairpins: Vec<[Id; 2]>,
     pub services: ServiceSets,
@@ -101,9 +101,19 @@ impl<'a> Specification<'a> {
         let mut services = ServiceSets::default();
         let locals = endpoints.partition_point(|endpoint| endpoint.local.is_some());
         let addresses = || endpoints.iter().map(|endpoint| Some(endpoint.address));
-        let mut all = Endpoints::new(evaluator, network, addresses());
-        let [egress, ingress] =
-            Side::ALL.map(|side| all.allowed(side, locals, &mut services, |_, _| ()));
+        let judge = |side| {
+            let mut sets = ServiceSets::default();
+            let rows =
+                Endpoints::new(evaluator, network, addresses()).allowed(side, locals, &mut sets);
+            (rows, sets)
+        };
+        let sides: [_; 2] = rayon::join(|| judge(Side::Egress), || judge(Side::Ingress)).into();
+        let [egress, ingress] = sides.map(|(rows, sets)| {
+            let ids = services.adopt(&sets);
+            Vec::from_iter(
+                rows.iter().map(|row| Arc::from_iter(row.iter().map(|&id| ids[id as usize]))),
+            )
+        });
         let allowed = egress.into_iter().zip(ingress).map(Into::into).collect();
 
         let mut local = Endpoints::new(evaluator, network, addresses().take(locals));

@@ -42,8 +42,6 @@ pub(super) struct Table<'f> {
     pub behaviours: IndexSet<Vec<Action>, RandomState>,
     /// The slots that its matches read, and which bits.
     pub reads: Vec<(usize, u128)>,
-    /// Whether it does nothing but set registers.
-    pub only_loads: bool,
 }
 
 /// Every table that can bear on what becomes of a packet. Without `names_rules`, flows that differ
@@ -106,6 +104,14 @@ impl<'f> Table<'f> {
             for &(slot, _, mask) in &terms {
                 *reads.entry(slot).or_default() |= mask;
             }
+            // A port that is copied counts as read, for the sake of `Executor::loads`.
+            for action in flow.actions() {
+                if let Action::Move { from, .. } = action
+                    && [slot(Field::TcpSrc), slot(Field::TcpDst)].contains(&slot(from.field()))
+                {
+                    *reads.entry(slot(from.field())).or_default() |= from.mask();
+                }
+            }
             let level = flow.key().priority();
             let entries =
                 match (wanted.term(Field::ConjId).map(|term| term.value as u32), is_clause) {
@@ -117,10 +123,7 @@ impl<'f> Table<'f> {
                 };
             entries.push(Entry { flow, terms, behaviour, is_first: matches.insert(wanted) });
         }
-        let is_load =
-            |action: &Action| matches!(action, Action::SetField(Term { field: Field::Reg(_), .. }));
-        let only_loads = behaviours.iter().flatten().all(is_load);
-        Self { behaviours, reads: Vec::from_iter(reads), only_loads, ..table }
+        Self { behaviours, reads: Vec::from_iter(reads), ..table }
     }
 
     /// The packets `within` for each behaviour. Where a switch has a choice, they overlap.

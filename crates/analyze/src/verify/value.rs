@@ -162,6 +162,8 @@ impl Values {
         if open == 0 || self.rules_out(value, wanted, mask) {
             return (!self.rules_out(value, wanted, mask)).into();
         }
+        // Values that differ only in other bits, as for each tenant, share their answers.
+        let value = self.masked(value, open);
         if let Some(&known) = self.matches.get(&(value, wanted & open, open)) {
             return known;
         }

@@ -3,8 +3,8 @@
 //! The flows may choose zones, but no two networks may share one unless the layout says so, because their
 //! addresses may overlap.
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
 
 use tenantflow_cluster::DEFAULT_NETWORK;
 use tenantflow_compile::Conntrack;
@@ -12,7 +12,7 @@ use tenantflow_compile::flow::Zone;
 
 use super::scope::Scope;
 
-pub(super) struct ZoneOwners(RefCell<BTreeMap<u128, String>>);
+pub(super) struct ZoneOwners(Mutex<BTreeMap<u128, String>>);
 
 impl ZoneOwners {
     /// Starts with the zones that the layout gives out.
@@ -31,6 +31,7 @@ impl ZoneOwners {
 
     /// Gives `zone` to `network`, unless another has it.
     pub fn claim(&self, zone: u128, network: &str) -> bool {
-        self.0.borrow_mut().entry(zone).or_insert_with(|| network.to_owned()) == network
+        let mut owners = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        owners.entry(zone).or_insert_with(|| network.to_owned()) == network
     }
 }

@@ -35,21 +35,24 @@ impl fmt::Display for Dump<'_> {
             writeln!(f, "# before these flows: ovs-ofctl -O OpenFlow15 add-meter BRIDGE {meter}")?;
         }
         let mut table = None;
-        let mut rule = 0;
+        let mut rule = (0, false);
         for flow in store.table().iter() {
             let number = flow.key().table();
             if table.replace(number) != Some(number) {
-                rule = 0;
+                rule = (0, false);
                 if let Some(table) = plan.table(number) {
                     writeln!(f, "#\n# table {number}, {table}: {}", table.purpose())?;
                 }
             }
-            if std::mem::replace(&mut rule, crate::flow::rule_number(flow)) != rule {
-                match passes.rules.origin(rule) {
+            let is_shared = flow.is_clause() && crate::flow::rule_number(flow) == 0;
+            let was = std::mem::replace(&mut rule, (crate::flow::rule_number(flow), is_shared));
+            if was != rule {
+                match passes.rules.origin(rule.0) {
                     Some(origin) if origin.audit.is_some() => {
                         writeln!(f, "# {origin} ({}, audit)", origin.owner())?
                     }
                     Some(origin) => writeln!(f, "# {origin} ({})", origin.owner())?,
+                    None if is_shared => writeln!(f, "# clauses that rules may share")?,
                     None => writeln!(f, "# otherwise")?,
                 }
             }

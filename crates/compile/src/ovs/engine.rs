@@ -76,7 +76,7 @@ impl Target for Engine {
         self.passes.platform.notice(old, new);
         for (object, present) in [(old, false), (new, true)] {
             let Some(object) = object else { continue };
-            self.passes.provider.notice(object, &self.endpoints.node);
+            self.passes.provider.notice(object);
             self.passes.accounts.notice(object, present, cluster);
             self.endpoints.notice(object, present, new.is_some(), cluster, &mut self.registry);
         }

@@ -14,9 +14,10 @@ use crate::rules::lower::{lower, lower_account};
 use crate::rules::rule::PolicyChange;
 use crate::rules::symbol::Symbols;
 use crate::rules::tenant::payer;
+use crate::util::digest::Digest;
 
-/// The cost of its governed namespaces above which a tenant is large, and shares no flow with others.
-const LARGE_TENANT_COST: u64 = 1000;
+/// The price above which a namespace's rules are merged. Below it, each keeps its own counter.
+const MERGING_COST: u64 = 1000;
 /// The most `matchExpressions` that a namespace may have and still get a flag for each. More would
 /// fill the identity, and then every other tenant's new selector would move them and their pods' flows.
 const MAX_FLAGS: u64 = 8;
@@ -25,7 +26,8 @@ const MAX_FLAGS: u64 = 8;
 #[derive(Debug, Clone, Copy, PartialEq)]
 struct Treatment {
     status: BudgetStatus,
-    is_large_tenant: bool,
+    payer: u64,
+    merges_rules: bool,
     takes_flags: bool,
 }
 
@@ -132,16 +134,12 @@ impl Accounts {
             return changes;
         }
         self.share_budgets(changed, cluster);
-        let mut costs = HashMap::<String, u64>::default();
-        for (namespace, Governed { payer, .. }) in &self.governed {
-            *costs.entry(payer.clone()).or_default() +=
-                totals(&self.accounts[namespace]).iter().sum::<u64>();
-        }
         for (namespace, governed) in &mut self.governed {
             let account = &self.accounts[namespace];
             let treatment = Treatment {
                 status: account.status(),
-                is_large_tenant: costs[&governed.payer] > LARGE_TENANT_COST,
+                payer: Digest::of(&governed.payer),
+                merges_rules: totals(account).iter().sum::<u64>() > MERGING_COST,
                 takes_flags: account.expressions() <= MAX_FLAGS,
             };
             let changed = stale.remove(namespace).unwrap_or_default();
@@ -266,7 +264,8 @@ impl Governed {
         let removed = old.into_iter().filter(|key| self.lowered.remove(key));
         let mut changes = Vec::from_iter(removed.map(PolicyChange::Remove));
         for mut policy in new {
-            policy.is_large_tenant = treatment.is_large_tenant;
+            policy.payer = treatment.payer;
+            policy.merges_rules = treatment.merges_rules;
             policy.takes_flags = treatment.takes_flags;
             self.lowered.insert(policy.key.clone());
             changes.push(PolicyChange::Put(policy));

@@ -21,8 +21,10 @@ pub(crate) struct Policy {
     pub wins_ties: bool,
     /// Whether its rules only count, and let evaluation go on.
     pub audits: bool,
-    /// Whether its tenant has so many rules that they must share no flow with those of others.
-    pub is_large_tenant: bool,
+    /// For a namespace's policy, a digest of the name of its tenant, or else of the namespace.
+    pub payer: u64,
+    /// Whether its namespace has so many rules that flows are saved at the cost of their own counters.
+    pub merges_rules: bool,
     /// Whether its selectors may take a flag for each condition that is not an equality.
     pub takes_flags: bool,
     pub subject: Conditions,
@@ -98,7 +100,8 @@ impl Policy {
             key,
             wins_ties: false,
             audits: false,
-            is_large_tenant: false,
+            payer: 0,
+            merges_rules: false,
             takes_flags: true,
             subject,
             rules,
@@ -171,6 +174,23 @@ impl Rule {
         })
     }
 
+    /// Adds what it says: its action, peers and services.
+    pub fn content_digest(&self, digest: Digest) -> Digest {
+        let digest = digest.number(self.action as u64).each(self.peers.listed(), Peer::digest);
+        digest.each(self.services.listed(), |digest, service| match service {
+            PortMatch::Range(protocol, ports) => digest
+                .text(protocol.name())
+                .number(u64::from(ports.first()) << 16 | u64::from(ports.last())),
+            PortMatch::Named(protocol, name) => {
+                digest.each(protocol.map(Protocol::name), Digest::text).text(name)
+            }
+        })
+    }
+
+    pub fn has_named_port(&self) -> bool {
+        self.services.listed().iter().any(|service| matches!(service, PortMatch::Named(..)))
+    }
+
     fn digest(&self, policy: Digest) -> Digest {
         let digest = policy.number(self.side as u64).number((self.tier == Tier::Baseline).into());
         // The copies of a rule for namespaces' DNS answers come and go apart.
@@ -182,19 +202,9 @@ impl Rule {
         };
         match &self.name {
             RuleName::Listed { name: Some(name), .. } => digest.text("named").text(name),
-            RuleName::Listed { name: None, .. } => {
-                let digest = digest.number(self.action as u64);
-                let digest = digest.each(self.peers.listed(), Peer::digest);
-                digest.each(self.services.listed(), |digest, service| match service {
-                    PortMatch::Range(protocol, ports) => digest
-                        .text(protocol.name())
-                        .number(u64::from(ports.first()) << 16 | u64::from(ports.last())),
-                    PortMatch::Named(protocol, name) => {
-                        digest.each(protocol.map(Protocol::name), Digest::text).text(name)
-                    }
-                })
-            }
-            RuleName::Isolation
+            RuleName::Listed { name: None, .. } => self.content_digest(digest),
+            RuleName::Merged
+            | RuleName::Isolation
             | RuleName::Unreadable
             | RuleName::OverBudget
             | RuleName::Tenancy(_)

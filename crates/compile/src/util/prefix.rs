@@ -2,7 +2,7 @@
 //! sorted and disjoint, so lists can be searched and compared directly.
 
 pub(crate) use tenantflow_cluster::outermost;
-use tenantflow_cluster::{Cidr, PortRange};
+use tenantflow_cluster::{Cidr, PortRange, Protocol};
 
 /// Whether one of some sorted and disjoint prefixes holds all of `inner`.
 pub(crate) fn covers(prefixes: &[Cidr], inner: Cidr) -> bool {
@@ -43,6 +43,19 @@ pub(crate) fn subtract(
     kept
 }
 
+/// The same ports, as ranges that neither overlap nor touch.
+pub(crate) fn join_ranges(mut ranges: Vec<(Protocol, PortRange)>) -> Vec<(Protocol, PortRange)> {
+    ranges.sort_unstable_by_key(|&(protocol, ports)| (protocol, ports.first()));
+    ranges.dedup_by(|(protocol, next), (kept_protocol, kept)| {
+        let joins = protocol == kept_protocol && next.first() <= kept.last().saturating_add(1);
+        if joins && let Ok(joined) = PortRange::new(kept.first(), kept.last().max(next.last())) {
+            *kept = joined;
+        }
+        joins
+    });
+    ranges
+}
+
 /// The fewest (value, mask) prefixes that cover a range.
 pub(crate) fn port_masks(ports: PortRange) -> impl Iterator<Item = (u16, u16)> {
     let mut next = u32::from(ports.first());
@@ -67,6 +80,15 @@ mod tests {
                 assert_eq!(hits, usize::from((first..=last).contains(&port)), "{port}");
             }
         }
+    }
+
+    #[test]
+    fn ranges_join_where_they_touch_and_only_within_a_protocol() {
+        let range = |(protocol, first, last)| (protocol, PortRange::new(first, last).unwrap());
+        let (tcp, udp) = (Protocol::Tcp, Protocol::Udp);
+        let given = [(tcp, 81, 81), (udp, 82, 82), (tcp, 70, 80), (tcp, 72, 73), (tcp, 83, 65535)];
+        let joined = [(tcp, 70, 81), (tcp, 83, 65535), (udp, 82, 82)];
+        assert_eq!(join_ranges(given.map(range).into()), joined.map(range));
     }
 
     #[test]

@@ -114,7 +114,12 @@ impl FromStr for Group {
         let unknown = || {
             FlowError::Invalid(format!("{text:?} is no group of the type all, select or indirect"))
         };
-        let [("group_id", id), ("type", name)] = head[..] else { return Err(unknown()) };
+        let ([("group_id", id), ("type", name)]
+        | [("group_id", id), ("type", name @ "select"), ("selection_method", "dp_hash")]) =
+            head[..]
+        else {
+            return Err(unknown());
+        };
         let (_, group_type) =
             GROUP_TYPES.into_iter().find(|(known, _)| *known == name).ok_or_else(unknown)?;
         let buckets: Parsed<Vec<_>> = parts.map(bucket).collect();

@@ -39,6 +39,9 @@ impl fmt::Display for Group {
             .find(|(_, known)| *known == self.group_type())
             .map_or("?", |(name, _)| name);
         write!(f, "group_id={},type={name}", self.id())?;
+        if self.group_type() == GroupType::Select {
+            f.write_str(",selection_method=dp_hash")?;
+        }
         self.buckets().iter().try_for_each(|bucket| {
             f.write_str(",bucket=")?;
             if self.group_type() == GroupType::Select {

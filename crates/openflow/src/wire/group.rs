@@ -3,7 +3,7 @@
 use bytes::{Buf, BufMut};
 
 use super::action;
-use super::tlv::{Result, items, put_tlv, put_u16s, take, take_tlv};
+use super::tlv::{Result, items, put_tlv, put_u16s, put_u32s, take, take_tlv};
 use crate::{Bucket, Group, GroupType};
 
 /// In the order of their numbers.
@@ -13,6 +13,23 @@ const ADD_OR_MODIFY: u16 = 0x8000;
 const DELETE: u16 = 2;
 const ALL_BUCKETS: u32 = u32::MAX;
 const WEIGHT: u16 = 0;
+
+/// Open vSwitch's property `selection_method=dp_hash`, with no parameter. Without it, a select group
+/// would not hash UDP's ports, and with over 64 buckets would cost each connection an upcall.
+fn properties(group_type: GroupType) -> Vec<u8> {
+    const EXPERIMENTER: u16 = 0xffff;
+    const NETRONOME: u32 = 0x154d;
+    const SELECTION_METHOD: u32 = 1;
+    let mut out = Vec::new();
+    if group_type == GroupType::Select {
+        put_tlv(&mut out, EXPERIMENTER, |out| {
+            put_u32s(out, &[NETRONOME, SELECTION_METHOD, 0]);
+            out.put_slice(b"dp_hash\0\0\0\0\0\0\0\0\0");
+            out.put_u64(0);
+        });
+    }
+    out
+}
 
 pub(super) fn put(out: &mut Vec<u8>, group: &Group) {
     let mut buckets = Vec::new();
@@ -31,6 +48,7 @@ pub(super) fn put(out: &mut Vec<u8>, group: &Group) {
     }
     let number = TYPES.iter().take_while(|&&other| other != group.group_type()).count();
     put_command(out, ADD_OR_MODIFY, number as u8, group.id(), &buckets);
+    out.extend(properties(group.group_type()));
 }
 
 pub(super) fn put_deletion(out: &mut Vec<u8>, id: u32) {
@@ -53,7 +71,10 @@ pub(super) fn decode(mut input: &[u8]) -> Result<(u32, Option<Group>)> {
     take(&mut input, 6)?;
     let buckets: Option<Vec<_>> =
         items(take(&mut input, length.into())?, bucket)?.into_iter().collect();
-    let parts = TYPES.get(usize::from(number)).zip(buckets).filter(|_| input.is_empty());
+    let parts = TYPES
+        .get(usize::from(number))
+        .zip(buckets)
+        .filter(|&(&known, _)| input == properties(known));
     Ok((id, parts.and_then(|(&group_type, buckets)| Group::new(id, group_type, buckets).ok())))
 }
 

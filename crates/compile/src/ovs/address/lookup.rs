@@ -37,7 +37,7 @@ struct Sources<'a> {
 }
 
 /// What the store holds for one address.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct Installed {
     network: u32,
     range: Cidr,
@@ -144,21 +144,33 @@ impl Lookups {
         stale.extend(renumbered);
 
         // Networks may have traded ids, so all old flows go before any new one comes.
-        let old = stale.iter().filter_map(|address| self.installed.remove_entry(address));
-        let old: Vec<_> = old.collect();
-        for (address, installed) in &old {
-            store.swap(flows(address, *installed, Identity::default(), plan), []);
-        }
-        store.reserve(stale.len());
+        let mut new = Vec::with_capacity(stale.len());
+        let mut released = Vec::new();
         for address in stale {
-            let identity = self.identity(&address, sources);
-            let Some((installed, identity)) = identity else { continue };
-            store.swap([], flows(&address, installed, identity, plan));
-            self.acquire_range(installed.range, plan, store);
-            self.installed.insert(address, installed);
+            let found = self.identity(&address, sources);
+            let installed = found.map(|(installed, _)| installed);
+            let old = match installed {
+                Some(installed) => self.installed.insert(address.clone(), installed),
+                None => self.installed.remove(&address),
+            };
+            // Otherwise the new flows have the keys of the old, and replace them.
+            if old != installed {
+                if let Some(old) = old {
+                    store.swap(flows(&address, old, Identity::default(), plan), []);
+                    released.push(old.range);
+                }
+                if let Some(installed) = installed {
+                    self.acquire_range(installed.range, plan, store);
+                }
+            }
+            new.extend(found.map(|found| (address, found)));
         }
-        for (_, installed) in old {
-            self.release_range(installed.range, plan, store);
+        store.reserve(new.len());
+        for (address, (installed, identity)) in new {
+            store.swap([], flows(&address, installed, identity, plan));
+        }
+        for range in released {
+            self.release_range(range, plan, store);
         }
         changed
     }

@@ -73,6 +73,8 @@ pub(super) struct Active {
     pub policy: Arc<Policy>,
     pub index: usize,
     pub digest: u64,
+    /// The rule whose counter it calls: itself, or the first of those that it is merged with.
+    pub counted_by: RuleId,
     pub subject: SelectorId,
     /// For a namespace's rule, the selector of all the namespace's local pods.
     pub namespace: Option<SelectorId>,
@@ -112,7 +114,7 @@ impl Active {
         });
         let peers = peers.collect();
         let named = named_ports(id, &policy, rule, &mut users.ports, registry);
-        Self { policy_id, policy, index, digest, subject, namespace, peers, named }
+        Self { policy_id, policy, index, digest, counted_by: id, subject, namespace, peers, named }
     }
 
     pub fn rule(&self) -> &Rule {

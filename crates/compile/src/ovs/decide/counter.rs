@@ -4,34 +4,42 @@
 //! flow's counts. A counter matches on the rule's number alone, so it stays for as long as the rule
 //! is active.
 
+use foldhash::HashMap;
+
 use super::effect::{Effect, Next};
 use crate::flow::{Action, Flow, FlowKey, Match};
 use crate::ovs::pipeline::{Plan, Table, control};
 use crate::ovs::store::Store;
+use crate::util::count::count;
 
-/// The counters that are to go and to come.
+/// A rule's number, and what it does.
+pub(super) type Counter = (u32, Effect);
+
 #[derive(Default)]
 pub(super) struct Counters {
-    retired: Vec<u32>,
-    new: Vec<(u32, Effect)>,
+    uses: HashMap<Counter, usize>,
+    /// Those that have come or gone.
+    changed: Vec<Counter>,
 }
 
 impl Counters {
-    pub fn add(&mut self, number: u32, effect: Effect) {
-        self.new.push((number, effect));
-    }
-
-    pub fn retire(&mut self, number: u32) {
-        self.retired.push(number);
+    /// Takes note of one more use of a counter, or one less.
+    pub fn count(&mut self, counter: Counter, present: bool) {
+        if count(&mut self.uses, counter, present) {
+            self.changed.push(counter);
+        }
     }
 
     pub fn flush(&mut self, plan: &Plan, store: &mut Store) {
-        let Self { retired, new } = std::mem::take(self);
-        for number in retired {
+        let changed = std::mem::take(&mut self.changed).into_iter();
+        let (present, gone): (Vec<_>, Vec<_>) =
+            changed.partition(|counter| self.uses.contains_key(counter));
+        // Rules may have traded numbers, so all old counters go before any new one comes.
+        for (number, _) in gone {
             store.remove(&key(number, plan));
         }
-        store.reserve(new.len());
-        for (number, effect) in new {
+        store.reserve(present.len());
+        for (number, effect) in present {
             let cookie = plan.layout.cookie | u64::from(number);
             store.put(Flow::trusted(key(number, plan), cookie, effect.log(plan)));
         }

@@ -43,11 +43,13 @@ pub(super) fn assign(policies: &[&Policy]) -> Vec<Vec<Position>> {
 }
 
 /// The priority of any rule's flows. A rule of an ordered tier or of the Deny tier has a position.
+/// `shares_clauses` says whether its clauses may be flows of other tenants' rules too.
 pub(super) fn priority(
     policy: &Policy,
     rule: &Rule,
     position: Option<Position>,
     is_plain: bool,
+    shares_clauses: bool,
 ) -> u16 {
     let mode = usize::from(policy.audits);
     let accept = &ACCEPT[mode];
@@ -59,7 +61,7 @@ pub(super) fn priority(
         RuleClass::Accept if is_plain => accept.end,
         // Clauses of one priority and match are one flow, which saves flows. But were that shared with
         // a namespace of thousands of rules, every edit here would rewrite all of theirs.
-        RuleClass::Accept if !policy.is_large_tenant => accept.end - 1,
+        RuleClass::Accept if shares_clauses => accept.end - 1,
         RuleClass::Accept => {
             let namespace = Digest::default().each(policy.key.namespace.as_deref(), Digest::text);
             accept.start + (namespace.finish() % (accept.len() as u64 - 1)) as u16

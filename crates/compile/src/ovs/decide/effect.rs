@@ -8,12 +8,12 @@ use crate::flow::Action;
 use crate::ovs::pipeline::{Chain, Plan, Table, accept_side, control};
 use crate::rules::rule::{Policy, Rule, RuleClass};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Effect {
     pub chain: Chain,
     action: model::Action,
     audits: bool,
-    isolates: bool,
+    pub isolates: bool,
 }
 
 /// How a packet goes on from the rule that it has matched.

@@ -5,14 +5,14 @@
 use tenantflow_cluster::{Cidr, OneOf, PortMatch, Protocol, Side, Tier};
 
 use super::active::{Active, List, Users};
-
+use super::product::normalize;
 use super::repeated::Repeated;
 use crate::flow::{CtState, Field, Match, Register, Term};
 use crate::ovs::encode::{Classes, Code, Codes, Tenants};
 use crate::ovs::pipeline::{Plan, control};
 use crate::rules::rule::Peer;
 use crate::rules::select::{Selection, SelectorId};
-use crate::util::prefix::{port_masks, subtract};
+use crate::util::prefix::{join_ranges, port_masks, subtract};
 
 /// All that says what the identities and the control register mean.
 pub(crate) struct Encoding<'a> {
@@ -70,6 +70,14 @@ impl Lists<'_> {
         }
     }
 
+    /// The packets whose subject is in a namespace, if one match tells.
+    pub fn own_pods(&self, namespace: SelectorId, side: Side) -> Option<Match> {
+        match self.encoding.codes.get(namespace)? {
+            Code::Fields(pattern) => Some(pattern.matching(self.encoding.plan.subject(side))),
+            Code::Classes => None,
+        }
+    }
+
     /// A connection meets the rule when it meets one match of each dimension.
     pub fn dimensions(&self, active: &Active, repeated: &Repeated) -> [Vec<Match>; 3] {
         let encoding = self.encoding;
@@ -85,6 +93,7 @@ impl Lists<'_> {
             subject = subject.into_iter().map(|pods| pods.and(&undecided)).collect();
         }
         [subject, encoding.peers(active, matches), encoding.services(active, matches)]
+            .map(normalize)
     }
 }
 
@@ -126,15 +135,14 @@ impl Encoding<'_> {
 
     fn services(&self, active: &Active, listed: impl Fn(List) -> Vec<Match>) -> Vec<Match> {
         let OneOf::Only(services) = &active.rule().services else { return vec![Match::any()] };
+        let ranges = services.iter().filter_map(|service| match *service {
+            PortMatch::Range(protocol, ports) => Some((protocol, ports)),
+            // These are resolved in `active.named`.
+            PortMatch::Named(..) => None,
+        });
         let mut matches = Vec::new();
-        for service in services {
-            match *service {
-                PortMatch::Range(protocol, ports) => {
-                    matches.extend(port_masks(ports).map(|ports| self.ports(protocol, ports)));
-                }
-                // These are resolved in `active.named`.
-                PortMatch::Named(..) => {}
-            }
+        for (protocol, ports) in join_ranges(ranges.collect()) {
+            matches.extend(port_masks(ports).map(|ports| self.ports(protocol, ports)));
         }
         matches.extend(active.named.iter().flat_map(|&id| listed(List::Port(id))));
         matches

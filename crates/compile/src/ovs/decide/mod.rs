@@ -3,17 +3,22 @@
 //! Only a rule whose subject has a pod on this node is *active*, and only active rules have flows.
 //! For each, [`matches`] lists what stands for its subject, peers and services, [`product`] chooses
 //! between a cross product and a conjunction, [`order`] and [`delegated`] give it a priority, and
-//! [`merge`] joins flows that rules share. A rule is emitted again only when something that it
+//! [`merge`] joins flows that rules share. Rules that differ only in their subject have a [`common`]
+//! conjunction, and [`port_classes`] follows the ports that any flow tells apart. A rule is emitted again only when something that it
 //! reads has changed.
 
 mod active;
+mod combine;
+mod common;
 mod counter;
 mod delegated;
 mod effect;
+mod large_tenants;
 mod matches;
 mod merge;
 mod named;
 mod order;
+mod port_classes;
 mod product;
 mod repeated;
 
@@ -22,12 +27,12 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use slab::Slab;
-use tenantflow_cluster::{ObjectKey, RuleOrigin};
+use tenantflow_cluster::{ObjectKey, RuleName, RuleOrigin};
 
 pub(crate) use matches::Encoding;
 
 use crate::error::Limit;
-use crate::ovs::pipeline::Plan;
+use crate::ovs::pipeline::{Plan, Table};
 use crate::ovs::registry::Registry;
 use crate::ovs::store::Store;
 use crate::rules::rule::{Policy, PolicyChange, RuleClass};
@@ -35,9 +40,15 @@ use crate::rules::select::{Reach, SelectorId};
 use crate::util::count::unlink;
 use crate::util::slots::Slots;
 use active::{Active, PolicyId, RuleId, Users};
+use combine::Isolated;
+use common::Common;
+use effect::Effect;
+use large_tenants::LargeTenants;
 use matches::Lists;
-use merge::Merger;
+use merge::{Decision, Merger, Owner};
 use order::{Order, Position};
+use port_classes::PortClasses;
+use product::Shape;
 use repeated::Repeated;
 
 struct PolicyState {
@@ -70,12 +81,17 @@ pub(crate) struct Rules {
     numbers: Slots<RuleId>,
     stale: HashSet<RuleId>,
     repeated: Repeated,
+    large_tenants: LargeTenants,
+    isolated: Isolated,
+    common: Common,
     merger: Merger,
+    port_classes: PortClasses,
 }
 
 impl Rules {
     /// Adds a policy, in place of any with its key.
-    fn put(&mut self, policy: Policy, registry: &mut Registry) {
+    fn put(&mut self, mut policy: Policy, registry: &mut Registry) {
+        combine::merge_rules(&mut policy);
         self.remove(&policy.key, registry);
         let id = self.policies.vacant_key();
         let subject =
@@ -138,10 +154,18 @@ impl Rules {
             if !registry.selectors.selection.has_members(state.subject) {
                 self.deactivate(id, registry);
             } else if state.active.is_empty() {
+                let mut first_merged = [None; 2];
                 for (index, digest) in state.policy.rule_digests().into_iter().enumerate() {
                     let rule = self.active.vacant_key();
                     let place = (id, state.policy.clone(), index);
-                    self.active.insert(Active::new(rule, place, digest, &mut self.users, registry));
+                    let mut active = Active::new(rule, place, digest, &mut self.users, registry);
+                    if active.rule().name == RuleName::Merged {
+                        let first = &mut first_merged[active.rule().side as usize];
+                        active.counted_by = *first.get_or_insert(rule);
+                    }
+                    self.large_tenants.count(rule, &active, true);
+                    self.isolated.count(&active, true);
+                    self.active.insert(active);
                     self.numbers.insert(digest, rule);
                     state.active.push(rule);
                 }
@@ -174,7 +198,21 @@ impl Rules {
             self.stale.extend(comparing.map(|(id, _)| id));
         }
         self.assign_positions(encoding.plan);
-        self.stale.extend(self.numbers.take_moved());
+        for id in self.numbers.take_moved() {
+            self.stale.insert(id);
+            // Merged rules have the number of their first in their flows.
+            let is_first = |active: &&Active| {
+                active.rule().name == RuleName::Merged && active.counted_by == id
+            };
+            if let Some(first) = self.active.get(id).filter(is_first) {
+                self.stale.extend(&self.policies[first.policy_id].active);
+            }
+        }
+        self.stale.extend(self.large_tenants.take_changed());
+        for namespace in self.isolated.take_changed() {
+            let may_be_idle = |&id: &RuleId| !combine::keeps_counter(&self.active[id]);
+            self.stale.extend(self.users.of_code(namespace).filter(may_be_idle));
+        }
         self.stale.extend(self.users.ports.take_stale_rules());
         let mut stale = std::mem::take(&mut self.stale);
         stale.retain(|&id| self.active.contains(id));
@@ -184,23 +222,50 @@ impl Rules {
         self.repeated.stale.extend(stale.iter().filter_map(|&id| self.active[id].namespace));
         let lists = Lists { encoding, users: &self.users };
         let rules_of = |namespace| self.users.of_code(namespace).map(|id| &self.active[id]);
-        for namespace in self.repeated.settle(rules_of, &lists, store) {
+        for namespace in self.repeated.settle(rules_of, &lists, &mut self.port_classes, store) {
             stale.extend(self.users.of_code(namespace));
-        }
-        // Rules may have traded numbers, so all old shares go before any new one comes.
-        for &id in &stale {
-            self.merger.withdraw(id);
         }
         for id in stale {
             let active = &self.active[id];
-            let number = self.numbers.id(active.digest, id);
+            let (policy, rule) = (&active.policy, active.rule());
+            if self.isolated.covers(active) {
+                self.merger.withdraw(Owner::Rule(id));
+                continue;
+            }
             let position = self.policies[active.policy_id].positions.get(active.index).copied();
-            let shares_clauses = active.rule().class() == RuleClass::Accept;
-            let shape = product::shape(lists.dimensions(active, &self.repeated), shares_clauses);
-            tracing::trace!(rule = %active.policy.origin(active.rule()), ?position, ?shape);
-            self.merger.contribute(id, number, active, position, shape, encoding.plan);
+            let number = |id: RuleId| self.numbers.id(self.active[id].digest, id);
+            let accepts = rule.class() == RuleClass::Accept;
+            let shares_clauses = accepts && !self.large_tenants.has(active);
+            let dimensions = lists.dimensions(active, &self.repeated);
+            let may_be_common =
+                shares_clauses && common::may_share(active, &dimensions, &self.repeated, &lists);
+            let kept = may_be_common.then(|| dimensions.clone());
+            let mut shape = product::shape(dimensions, accepts);
+            tracing::trace!(rule = %policy.origin(rule), ?position, ?shape);
+
+            let is_plain = matches!(shape, Shape::Plain(_));
+            let effect = Effect::of(policy, rule);
+            let decision = Decision {
+                table: Table::Rules(effect.chain, position.map_or(0, |position| position.table)),
+                priority: delegated::priority(policy, rule, position, is_plain, shares_clauses),
+                counter: number(active.counted_by),
+                effect,
+                keeps_counter: combine::keeps_counter(active),
+            };
+            self.common.leave(id);
+            if let Some(dimensions) = kept.filter(|_| !is_plain) {
+                self.common.join(id, rule, decision, dimensions);
+                continue;
+            }
+            let own = active.namespace.filter(|_| !shares_clauses && !is_plain);
+            if let Some(own) = own.and_then(|namespace| lists.own_pods(namespace, rule.side)) {
+                shape = shape.confine(&own);
+            }
+            self.merger.put_rule(id, decision, number(id), shape, encoding.plan);
         }
-        self.merger.flush(encoding.plan, store);
+        self.common.flush(&mut self.merger, encoding.plan);
+        self.merger.flush(&mut self.port_classes, encoding.plan, store);
+        self.port_classes.flush(encoding.plan, store);
     }
 
     /// The numbers of the tables that have rules.
@@ -221,7 +286,10 @@ impl Rules {
         for rule in std::mem::take(&mut self.policies[id].active) {
             let active = self.active.remove(rule);
             self.numbers.remove(active.digest, rule);
-            self.merger.withdraw(rule);
+            self.large_tenants.count(rule, &active, false);
+            self.isolated.count(&active, false);
+            self.common.leave(rule);
+            self.merger.withdraw(Owner::Rule(rule));
             self.repeated.stale.extend(active.namespace);
             active.retire(rule, &mut self.users, registry);
         }

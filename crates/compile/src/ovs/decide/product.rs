@@ -21,11 +21,26 @@ pub(super) enum Shape {
     Conjunction(Vec<Vec<Match>>),
 }
 
-/// The shape of "one match of each list".
+impl Shape {
+    /// Has each clause ask for `own` too, which all of the rule's subjects meet.
+    ///
+    /// A switch goes through the conjunctions of every clause that a packet matches, complete or not.
+    /// With this, packets of other namespaces match none.
+    pub fn confine(self, own: &Match) -> Self {
+        let confine = |clause| cross(clause, vec![own.clone()]);
+        match self {
+            Self::Plain(_) => self,
+            Self::Conjunction(clauses) => {
+                Self::Conjunction(clauses.into_iter().map(confine).collect())
+            }
+        }
+    }
+}
+
+/// The shape of "one match of each list", of which each is [normalized](normalize).
 ///
 /// No match may be in two lists: Open vSwitch would count its flow as one clause.
 pub(super) fn shape(lists: [Vec<Match>; 3], shares_clauses: bool) -> Shape {
-    let lists = lists.map(normalize);
     if lists.iter().any(Vec::is_empty) {
         return Shape::Plain(Vec::new());
     }
@@ -53,7 +68,8 @@ pub(super) fn shape(lists: [Vec<Match>; 3], shares_clauses: bool) -> Shape {
     }
 }
 
-fn normalize(mut list: Vec<Match>) -> Vec<Match> {
+/// Sorts a list, and leaves out what adds nothing to it.
+pub(super) fn normalize(mut list: Vec<Match>) -> Vec<Match> {
     list.sort_unstable();
     list.dedup();
     if list.first() == Some(&Match::any()) {

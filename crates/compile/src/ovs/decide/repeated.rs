@@ -15,8 +15,9 @@ use tenantflow_cluster::{REPEATED_LISTS, Side, Tier};
 
 use super::active::{Active, List};
 use super::matches::Lists;
+use super::port_classes::PortClasses;
 use crate::flow::{Action, Flow, Match};
-use crate::ovs::encode::{Code, ListBits, Pattern};
+use crate::ovs::encode::{ListBits, Pattern};
 use crate::ovs::pipeline::{Chain, Plan, Table};
 use crate::ovs::store::Store;
 use crate::rules::select::SelectorId;
@@ -62,7 +63,7 @@ impl Repeated {
         let flag = self.bits.as_ref()?.flag(index).matching(lists.encoding.plan.peer(side));
         // Other namespaces set the same bit, so a subject must still say whose it is.
         Some(match list {
-            List::Subject(_) => flag.and(&own_pods(namespace, side, lists)?),
+            List::Subject(_) => flag.and(&lists.own_pods(namespace, side)?),
             List::Peer(_) | List::Port(_) => flag,
         })
     }
@@ -72,6 +73,7 @@ impl Repeated {
         &mut self,
         rules_of: impl Fn(SelectorId) -> R,
         lists: &Lists,
+        ports: &mut PortClasses,
         store: &mut Store,
     ) -> Vec<SelectorId> {
         let mut changed = Vec::new();
@@ -80,7 +82,7 @@ impl Repeated {
             let old = self.by_namespace.remove(&namespace).unwrap_or_default();
             let mut new = Flags::default();
             for side in Side::ALL.into_iter().filter(|_| lists.may_be_long()) {
-                let Some((bits, own)) = self.bits.as_ref().zip(own_pods(namespace, side, lists))
+                let Some((bits, own)) = self.bits.as_ref().zip(lists.own_pods(namespace, side))
                 else {
                     break;
                 };
@@ -96,6 +98,11 @@ impl Repeated {
                 tracing::trace!(namespace, lists = ?new.lists, "chose the lists that get flags");
                 changed.push(namespace);
             }
+            for (flows, present) in [(&new.flows, true), (&old.flows, false)] {
+                for flow in flows {
+                    ports.count(flow.key().matches(), present, lists.encoding.plan);
+                }
+            }
             store.swap(old.flows, []);
             new_flows.extend(new.flows.iter().cloned());
             if !new.flows.is_empty() {
@@ -105,14 +112,6 @@ impl Repeated {
         // Namespaces may have traded ids, so all old flows go before any new one comes.
         store.swap([], new_flows);
         changed
-    }
-}
-
-/// The packets whose subject is in the namespace, if one match tells.
-fn own_pods(namespace: SelectorId, side: Side, lists: &Lists) -> Option<Match> {
-    match lists.encoding.codes.get(namespace)? {
-        Code::Fields(pattern) => Some(pattern.matching(lists.encoding.plan.subject(side))),
-        Code::Classes => None,
     }
 }
 

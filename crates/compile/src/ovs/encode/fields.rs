@@ -5,7 +5,7 @@
 //! and no pod's arrival changes the assignment. The platform's fields are placed first, so no
 //! namespace can move them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::{HashMap, HashSet};
 use tenantflow_cluster::REPEATED_LISTS;
@@ -19,6 +19,9 @@ use crate::util::slots::Slots;
 
 /// How many fields may fail to fit before the rest are not tried, which bounds the cost of an edit.
 const MAX_UNPLACED: usize = 64;
+/// While wide selectors ask for at most this many values of a key, each value has a flag. That takes
+/// fewer bits than a byte, and one more value leaves the pods that have the others alone.
+const FEW_VALUES: usize = 4;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Content {
@@ -66,6 +69,20 @@ struct Field {
     ids: Slots<Symbol>,
 }
 
+impl Field {
+    fn has_flags(&self, (precedence, _): &FieldKey) -> bool {
+        *precedence == Precedence::Wide && self.ids.len() <= FEW_VALUES
+    }
+}
+
+/// Where a field is.
+#[derive(PartialEq)]
+enum Place {
+    Whole(FieldBits),
+    /// A bit for each value.
+    Flags(BTreeMap<Symbol, FieldBits>),
+}
+
 /// Two bytes that lookups leave zero, for a step counter and the flags of repeated lists.
 #[derive(Clone, PartialEq)]
 pub(crate) struct ListBits(FieldBits);
@@ -99,7 +116,7 @@ pub(super) struct Fields {
     pub list_bits: Option<ListBits>,
     wanted: BTreeMap<FieldKey, Field>,
     touched: HashSet<FieldKey>,
-    places: HashMap<FieldKey, FieldBits>,
+    places: HashMap<FieldKey, Place>,
     /// The space in which `places` was laid out, or `None` if they must be laid out again.
     laid_out_in: Option<FreeBits>,
 }
@@ -151,6 +168,9 @@ impl Fields {
             for value in field.ids.take_moved() {
                 stale.extend(field.users.get(&Some(value)).into_iter().flatten());
             }
+            if field.has_flags(&key) || matches!(self.places.get(&key), Some(Place::Flags(_))) {
+                self.laid_out_in = None;
+            }
             if field.users.is_empty() {
                 self.wanted.remove(&key);
                 self.laid_out_in = None;
@@ -175,26 +195,38 @@ impl Fields {
             return None;
         }
         fields_of(selector).try_fold(Pattern::default(), |pattern, (key, value)| {
-            let place = self.places.get(&key)?;
-            let id =
-                value.map_or(1, |value| self.wanted[&key].ids.id(value.digest(), value.clone()));
-            pattern.and(place.holding(id))
+            let id = |value: &Symbol| self.wanted[&key].ids.id(value.digest(), value.clone());
+            pattern.and(match self.places.get(&key)? {
+                Place::Whole(bits) => bits.holding(value.map_or(1, id)),
+                Place::Flags(flags) => flags.get(value?)?.holding(1),
+            })
         })
     }
 
-    fn lay_out(&self, mut space: FreeBits) -> HashMap<FieldKey, FieldBits> {
+    fn lay_out(&self, mut space: FreeBits) -> HashMap<FieldKey, Place> {
         let mut places = HashMap::default();
         let mut unplaced = 0;
         for (key, field) in &self.wanted {
             let digest = Digest::default().number(key.0 as u64);
             let place = match &key.1 {
+                Content::Value(label) if field.has_flags(key) => {
+                    let values = BTreeSet::from_iter(field.users.keys().flatten());
+                    let flags = values.into_iter().map(|value| {
+                        let digest = label.digest(digest).number(value.digest()).finish();
+                        Some((value.clone(), space.take_bit(digest)?))
+                    });
+                    flags.collect::<Option<_>>().map(Place::Flags)
+                }
                 Content::Value(label) => {
                     match (field.ids.bits() / 8, label.digest(digest).finish()) {
                         (0, digest) => space.take_bit(digest),
                         (bytes, digest) => space.take_bytes(bytes.into(), digest),
                     }
+                    .map(Place::Whole)
                 }
-                Content::Flag(condition) => space.take_bit(condition.digest(digest).finish()),
+                Content::Flag(condition) => {
+                    space.take_bit(condition.digest(digest).finish()).map(Place::Whole)
+                }
             };
             match place {
                 Some(place) => drop(places.insert(key.clone(), place)),

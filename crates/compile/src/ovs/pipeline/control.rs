@@ -6,7 +6,7 @@ use tenantflow_cluster::{Protocol, Side};
 
 pub(crate) type Bits = (u8, u8);
 
-/// The server's port.
+/// The server's port, or one that no rule can tell from it.
 pub(crate) const PORT: Bits = (0, 16);
 /// Which comparison the compare table makes. It is done before the port is loaded.
 pub(crate) const STEP: Bits = (0, 3);
@@ -35,6 +35,8 @@ pub(crate) const ZERO_IN_TIERS: Bits = (29, 3);
 
 /// While an isolation's flow calls the verdict table: see [`isolated`].
 pub(crate) const ISOLATED: Bits = (29, 3);
+/// Before the tiers: the egress side's first table is called only to load [`PORT`].
+pub(crate) const LOADS_PORT: Bits = (29, 1);
 /// Before the tiers: the packet comes from its second lookup in conntrack.
 pub(crate) const RETRACKED: Bits = (30, 1);
 /// After the tiers: the packet is accepted, and is SCTP that conntrack knows without its ports.

@@ -87,9 +87,7 @@ impl Table {
             Self::NeighborGuard => "lets a pod's neighbour discovery speak only for itself",
             Self::Entry(_) => "lets ARP and neighbour discovery by, and tracks IP",
             Self::Admit => "denies what conntrack cannot place, and saves borrowed registers",
-            Self::Orient => {
-                "loads the client's identity, the server's identity and the server port"
-            }
+            Self::Orient => "loads the client's identity, the server's identity and the protocol",
             Self::Reorient => "does the same for ICMP errors, SCTP and TCP of unknown direction",
             Self::SourceRange => "looks the source up if it is in a range of known addresses",
             Self::DestinationRange => "looks the destination up likewise",
@@ -98,7 +96,12 @@ impl Table {
             Self::SameAddress => {
                 "notes a hairpin: a packet from a local pod's address to that address"
             }
-            Self::Dispatch(_) => "enters the side's first tier that has rules, if its pod is local",
+            Self::Dispatch(Side::Egress) => {
+                "loads the class of the server's port, and then enters the side's first tier that has rules, if its pod is local"
+            }
+            Self::Dispatch(Side::Ingress) => {
+                "enters the side's first tier that has rules, if its pod is local"
+            }
             Self::Rules(..) => "decides by the first rule that matches",
             Self::Verdict => "commits what was accepted, clears the registers and leaves the stage",
             Self::Log => {

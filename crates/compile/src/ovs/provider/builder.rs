@@ -8,6 +8,7 @@ use tenantflow_cluster::provider::{Peer, PodPort};
 use tenantflow_cluster::{DEFAULT_NETWORK, Family, Mac, SwitchPort};
 
 use super::Table;
+use super::ranges::Ranges;
 use super::view::{Link, NodeView};
 use crate::ProviderLayout;
 use crate::flow::{Action, Field, FlowTable, Match, Subfield, Term};
@@ -41,7 +42,7 @@ pub(super) fn flows(view: &NodeView<'_>, plan: &Plan, layout: &ProviderLayout) -
         builder.secure_all();
         builder.unmask();
     }
-    if !view.routerless.is_empty() || view.links.iter().any(|link| !link.routers.is_empty()) {
+    if view.routes() {
         builder.route_all();
     }
     for link in &view.links {
@@ -49,6 +50,20 @@ pub(super) fn flows(view: &NodeView<'_>, plan: &Plan, layout: &ProviderLayout) -
         builder.secure(link);
         builder.switch(link);
         builder.route(link);
+    }
+    builder.flows
+}
+
+/// They depend on nothing of `view` but [`NodeView::routes`] and [`NodeView::gateway_tunnel`].
+pub(super) fn range_flows(
+    view: &NodeView<'_>,
+    ranges: &Ranges,
+    plan: &Plan,
+    layout: &ProviderLayout,
+) -> FlowTable {
+    let mut builder = Builder { view, plan, layout, flows: FlowTable::default() };
+    if view.routes() {
+        builder.route_ranges(ranges);
     }
     builder.flows
 }

@@ -8,10 +8,11 @@
 use std::net::IpAddr;
 
 use tenantflow_cluster::provider::{FloatingPort, Mapping, RouterPort};
-use tenantflow_cluster::{Family, Mac};
+use tenantflow_cluster::{Cidr, Family, Mac};
 
 use super::Table;
 use super::builder::{Builder, from_mac, from_peer, to_mac, tunnel};
+use super::ranges::Ranges;
 use super::view::Link;
 use crate::flow::{Action, CtState, Field, Match, Nat, Term, Zone};
 use crate::ovs::pipeline::{self};
@@ -26,9 +27,8 @@ impl Builder<'_> {
         let view = self.view;
         let back = [Action::Resubmit(self.layout.egress.accept)];
         self.pass(Table::Egress, 100, self.on_pod_network(), Table::Outside);
-        for &range in &view.internal {
-            self.add(Table::Outside, 100, Match::destination(range), &[&back]);
-            self.drop(Table::Foreign, 100, Match::source(range));
+        for &address in &view.outside_ranges {
+            self.keep_inside(address.into());
         }
         // Policy lets neighbour discovery by, as it never leaves a link.
         for kind in NEIGHBOR_DISCOVERY {
@@ -50,13 +50,20 @@ impl Builder<'_> {
             }
             self.add(Table::Routerless, 0, Match::any(), &[&back]);
         }
+    }
 
-        let runs_router =
-            |link: &Link<'_>| link.routers.iter().any(|(router, _)| link.runs(router, view.node));
-        let Some(port) = view.tunnel().filter(|_| view.links.iter().any(runs_router)) else {
-            return;
-        };
-        for &(range, peer) in &view.remote {
+    fn keep_inside(&mut self, range: Cidr) {
+        let back = [Action::Resubmit(self.layout.egress.accept)];
+        self.add(Table::Outside, 100, Match::destination(range), &[&back]);
+        self.drop(Table::Foreign, 100, Match::source(range));
+    }
+
+    pub(super) fn route_ranges(&mut self, ranges: &Ranges) {
+        for &range in &ranges.internal {
+            self.keep_inside(range);
+        }
+        let Some(port) = self.view.gateway_tunnel() else { return };
+        for &(range, ref peer) in &ranges.remote {
             let priority = 100 + u16::from(range.length());
             let from_own_node = Match::source(range).with(from_peer(peer));
             self.pass(Table::Peer, priority, from_own_node, Table::Routed);
@@ -230,8 +237,9 @@ impl Builder<'_> {
             let fragment = |later| Term::new(Field::IpFrag, Field::FRAGMENT | later).into();
             dnat(self, 100, fragment(0), Nat::Known);
             dnat(self, 101, fragment(Field::LATER_FRAGMENT), Nat::Known);
-            // The kernel translates a client's ICMP error only if the action may commit.
-            dnat(self, 102, Match::icmp(family), Nat::Commit);
+            // The kernel translates a client's ICMP error only if the action may commit. Any other ICMP
+            // goes no further, but must change: a `nat` that changes nothing crashes old switches.
+            dnat(self, 102, Match::icmp(family), Nat::Source(floating.address));
         }
     }
 

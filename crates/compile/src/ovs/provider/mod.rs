@@ -2,17 +2,20 @@
 //! or from a pod still passes that stage.
 //!
 //! [`view`] picks what concerns this node, and [`security`], [`switching`] and [`external`] make
-//! the flows. They are made afresh when something that they depend on changes. A remote pod is such
-//! a thing only if it has a floating address, a further network, or the address of a local pod.
+//! the flows. Those are made afresh when the topology or a local pod changes, but for the flows of
+//! the cluster's [`ranges`]. A pod changes the topology only if it has a floating address or a
+//! further network.
 
 mod builder;
 mod external;
+mod ranges;
 mod security;
 mod switching;
 mod table;
 mod view;
 
 use std::collections::BTreeMap;
+use std::mem::replace;
 use std::net::IpAddr;
 
 use foldhash::HashSet;
@@ -23,12 +26,12 @@ use tenantflow_cluster::{
 
 pub(crate) use table::Table;
 
-use crate::flow::FlowTable;
+use crate::flow::{Delta, FlowTable};
 use crate::ovs::endpoints::Endpoints;
 use crate::ovs::pipeline::Plan;
 use crate::ovs::registry::Registry;
 use crate::ovs::store::Store;
-
+use ranges::Ranges;
 use view::NodeView;
 pub use view::Presence;
 
@@ -37,6 +40,8 @@ pub(crate) struct Provider {
     pub topology: Topology,
     pub presences: Vec<Presence>,
     pub diagnostics: Vec<Diagnostic>,
+    /// Whether the topology is up to date, and whether the flows are.
+    is_resolved: bool,
     is_current: bool,
     has_networks: bool,
     /// The pods that floating addresses name.
@@ -48,6 +53,10 @@ pub(crate) struct Provider {
     /// Those that stand in their place.
     derived: BTreeMap<ObjectKey, Attachment>,
     flows: FlowTable,
+    ranges: Ranges,
+    range_flows: FlowTable,
+    /// What else those were made from, unless the ranges have changed since.
+    routing: Option<(bool, Option<u16>)>,
 }
 
 fn key(attachment: &Attachment) -> ObjectKey {
@@ -56,7 +65,7 @@ fn key(attachment: &Attachment) -> ObjectKey {
 
 impl Provider {
     /// Takes note of an object that comes or goes.
-    pub fn notice(&mut self, object: &Object, node: &str) {
+    pub fn notice(&mut self, object: &Object) {
         let matters = match (object.kind().role(), object) {
             (Role::Provider, _) => true,
             // These say which tenant a pod is in.
@@ -65,24 +74,30 @@ impl Provider {
             (_, Object::DnsAnswer(_)) => false,
             (_, Object::Pod(pod)) => {
                 self.has_networks
-                    && (pod.networks.is_some()
-                        || pod.node.as_deref() == Some(node)
-                        || pod.addresses.iter().any(|ip| self.published_addresses.contains(ip))
-                        || self.published_pods.contains(&object.key()))
+                    && (pod.networks.is_some() || self.published_pods.contains(&object.key()))
+            }
+            (_, Object::Attachment(attachment)) => {
+                self.has_networks
+                    && (self.topology.governs(attachment)
+                        || self.published_pods.contains(&attachment.pod_key()))
             }
             (Role::Inventory | Role::Supplied, _) => self.has_networks,
             (Role::ClusterPolicy | Role::NamespacePolicy | Role::Route | Role::Delegation, _) => {
                 false
             }
         };
-        self.is_current &= !matters;
+        self.is_resolved &= !matters;
+        // Another pod may now hold the address that a floating address leads to.
+        let is_published = |ip| self.published_addresses.contains(ip);
+        self.is_current &= !matches!(object, Object::Pod(pod) if pod.addresses.iter().any(is_published))
+            && !matches!(object, Object::Attachment(_) if self.has_networks);
         if let Object::Attachment(attachment) = object {
             self.hidden.remove(&key(attachment));
         }
     }
 
     pub fn touch(&mut self) {
-        self.is_current = false;
+        self.is_resolved = false;
     }
 
     /// Brings the stage up to date. It gives `endpoints` the addresses that pods have on provider
@@ -97,11 +112,18 @@ impl Provider {
     ) {
         let _span = tracing::debug_span!("emit_provider").entered();
         let holders_changed = self.has_networks && endpoints.owners.local_stale;
-        if std::mem::replace(&mut self.is_current, true) && !holders_changed {
+        let is_current = replace(&mut self.is_current, true) && !holders_changed;
+        if !replace(&mut self.is_resolved, true) {
+            for (attachment, present) in self.resolve(cluster, &endpoints.node) {
+                endpoints.set_attachment(&attachment, present, cluster, registry);
+            }
+            let ranges =
+                Ranges::new(cluster, &self.topology, view::fabric_of(cluster, &endpoints.node));
+            if replace(&mut self.ranges, ranges) != self.ranges {
+                self.routing = None;
+            }
+        } else if is_current {
             return;
-        }
-        for (attachment, present) in self.resolve(cluster, &endpoints.node) {
-            endpoints.set_attachment(&attachment, present, cluster, registry);
         }
         let Endpoints { node, owners, .. } = endpoints;
         let Some(layout) = &plan.layout.provider else {
@@ -113,19 +135,30 @@ impl Provider {
             return;
         };
         let port_of = |attachment: &Attachment| self.derived.get(&key(attachment))?.port;
-        let view = NodeView::new(cluster, &self.topology, node, owners, (plan, layout), port_of);
-        let flows = builder::flows(&view, plan, layout);
+        let view = NodeView::new(
+            cluster,
+            (&self.topology, &self.ranges),
+            node,
+            owners,
+            (plan, layout),
+            port_of,
+        );
+        let mut deltas = vec![renew(&mut self.flows, builder::flows(&view, plan, layout))];
+        let routing = Some((view.routes(), view.gateway_tunnel()));
+        if replace(&mut self.routing, routing) != routing {
+            let flows = builder::range_flows(&view, &self.ranges, plan, layout);
+            deltas.push(renew(&mut self.range_flows, flows));
+        }
         let named = cluster.provider_networks().filter(|network| network.name != DEFAULT_NETWORK);
         let networks =
             named.map(|network| (network.name.clone(), view.id_of(&network.name))).collect();
         (self.presences, self.diagnostics) = (view.presences(plan), view.diagnostics);
 
-        let delta = self.flows.delta_to(&flows);
-        for key in &delta.delete {
+        // A flow may have moved from one of the two sets to the other.
+        for key in deltas.iter().flat_map(|delta| &delta.delete) {
             store.remove(key);
         }
-        store.swap([], delta.add);
-        self.flows = flows;
+        store.swap([], deltas.into_iter().flat_map(|delta| delta.add));
         owners.set_provided(networks);
     }
 
@@ -178,6 +211,10 @@ impl Provider {
         }
         changes
     }
+}
+
+fn renew(flows: &mut FlowTable, new: FlowTable) -> Delta {
+    replace(flows, new).delta_to(flows)
 }
 
 fn pods_of(floating: &FloatingIp) -> Vec<ObjectKey> {

@@ -9,15 +9,16 @@ use tenantflow_cluster::provider::{
     Fabric, FloatingPort, Mapping, Peer, PodPort, RouterPort, Segment, Topology,
 };
 use tenantflow_cluster::{
-    Attachment, Cidr, Cluster, Code, DEFAULT_NETWORK, Diagnostic, Family, Kind, Mac, ObjectKey,
-    Source, SwitchPort, Tenant,
+    Attachment, Cluster, Code, DEFAULT_NETWORK, Diagnostic, Family, Kind, Mac, ObjectKey, Source,
+    SwitchPort, Tenant,
 };
 
+use super::ranges::Ranges;
 use crate::ProviderLayout;
 use crate::flow::Match;
 use crate::ovs::pipeline::Plan;
 use crate::rules::owners::AddressOwners;
-use crate::util::prefix::outermost;
+use crate::util::prefix::covers;
 
 /// A multicast has actions for each, and the switch allows 64 KB of those.
 const MOST_PORTS: usize = 256;
@@ -55,10 +56,8 @@ pub(super) struct NodeView<'a> {
     pub node: &'a str,
     pub fabric: Option<&'a Fabric>,
     pub links: Vec<Link<'a>>,
-    /// The cluster's own addresses. None is inside another.
-    pub internal: Vec<Cidr>,
-    /// The other nodes' pod ranges and routed addresses.
-    pub remote: Vec<(Cidr, &'a Peer)>,
+    /// The local pods' addresses that are in none of the cluster's ranges.
+    pub outside_ranges: Vec<IpAddr>,
     /// The local addresses that no router carries, and whether that is for a fault of theirs.
     pub routerless: Vec<(IpAddr, bool)>,
     pub is_separated: bool,
@@ -115,16 +114,20 @@ impl Link<'_> {
     }
 }
 
+pub(super) fn fabric_of<'a>(cluster: &'a Cluster, node: &str) -> Option<&'a Fabric> {
+    cluster.find(&ObjectKey::new(Kind::NodeFabric, node))
+}
+
 impl<'a> NodeView<'a> {
     pub fn new(
         cluster: &'a Cluster,
-        topology: &'a Topology,
+        (topology, ranges): (&'a Topology, &Ranges),
         node: &'a str,
         owners: &AddressOwners,
         (plan, layout): (&Plan, &ProviderLayout),
         port_of: impl Fn(&Attachment) -> Option<SwitchPort>,
     ) -> Self {
-        let fabric = cluster.fabrics().find(|fabric| fabric.node == node);
+        let fabric = fabric_of(cluster, node);
         let mut view =
             Self { node, fabric, is_separated: topology.is_separated, ..Self::default() };
         if topology.segments.is_empty() && topology.cut_off_tenants.is_empty() {
@@ -146,7 +149,8 @@ impl<'a> NodeView<'a> {
                 pods.entry(tenant).or_default().push(*address);
             }
         }
-        view.find_ranges(cluster, topology, held.iter().map(|&(_, ip, _)| ip));
+        let addresses = held.iter().map(|&(_, address, _)| address);
+        view.outside_ranges.extend(addresses.filter(|&ip| !covers(&ranges.internal, ip.into())));
 
         // Of two that claim one port, the host's own and then the uplinks go first.
         let mut taken = BTreeSet::from_iter(fabric.and_then(|fabric| fabric.tunnel));
@@ -199,33 +203,6 @@ impl<'a> NodeView<'a> {
 
     fn warn(&mut self, code: Code, message: String, about: ObjectKey) {
         self.diagnostics.push(Diagnostic::warning(code, message).about(about, &Source::default()));
-    }
-
-    fn find_ranges(
-        &mut self,
-        cluster: &Cluster,
-        topology: &Topology,
-        local: impl Iterator<Item = IpAddr>,
-    ) {
-        let fabric = self.fabric;
-        let peers = fabric.into_iter().flat_map(|fabric| fabric.peers.values());
-        self.remote
-            .extend(peers.flat_map(|peer| peer.pod_cidrs.iter().map(move |&range| (range, peer))));
-        for (_, port) in topology.ports().filter(|(_, port)| port.is_routed) {
-            let Some(peer) = port.node.as_ref().and_then(|node| fabric?.peers.get(node)) else {
-                continue;
-            };
-            self.remote.extend(port.addresses.iter().map(|&ip| (ip.into(), peer)));
-        }
-        self.remote.retain(|(_, peer)| Family::of(peer.local) == Family::of(peer.remote));
-        let gateways = cluster.gateways().flat_map(|gateway| &gateway.addresses);
-        let nodes = cluster.nodes().flat_map(|node| &node.addresses).chain(gateways);
-        let listed = fabric.into_iter().flat_map(|fabric| &fabric.internal);
-        let listed = listed.chain(cluster.pod_cidrs()).chain(&topology.pools);
-        self.internal.extend(nodes.copied().chain(local).map(Cidr::from).chain(listed.copied()));
-        self.internal
-            .extend(self.remote.iter().map(|&(range, _)| range).chain(Topology::unroutable()));
-        self.internal = outermost(self.internal.drain(..));
     }
 
     /// Finds the routers and floating addresses that matter here.
@@ -291,6 +268,18 @@ impl<'a> NodeView<'a> {
                 self.warn(Code::NoGateway, message, key.clone());
             }
         }
+    }
+
+    /// Whether any local pod's packets may be for a router, or any router is here.
+    pub fn routes(&self) -> bool {
+        !self.routerless.is_empty() || self.links.iter().any(|link| !link.routers.is_empty())
+    }
+
+    /// The port of the tunnel, if other nodes' pods reach a router here by it.
+    pub fn gateway_tunnel(&self) -> Option<u16> {
+        let runs_router =
+            |link: &Link<'_>| link.routers.iter().any(|(router, _)| link.runs(router, self.node));
+        self.tunnel().filter(|_| self.links.iter().any(runs_router))
     }
 
     /// The port of the tunnel to other nodes.

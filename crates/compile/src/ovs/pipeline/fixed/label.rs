@@ -34,7 +34,14 @@ impl Builder<'_> {
         let new = udp.with(state(CtState::NEW, true)).and(&self.in_direction(direction));
         let due = new.and(&self.accepted(true)).and(&self.has(control::PROVISIONAL, 0));
         let leave = self.leave(plan.layout.entry_points()[direction].accept);
-        self.add(Table::Verdict, 205, due, &[&[self.set(control::LABELLED, 1), label], &leave]);
+        // The port that the rules have seen may stand for others, and changes with the rules.
+        let port = Action::Move { from: Field::UdpDst.into(), to: plan.control(control::PORT) };
+        self.add(
+            Table::Verdict,
+            205,
+            due,
+            &[&[port, self.set(control::LABELLED, 1), label], &leave],
+        );
 
         let code = control::protocol(Protocol::Udp);
         let errors = Match::icmp(family).with(state(CtState::RELATED, true));

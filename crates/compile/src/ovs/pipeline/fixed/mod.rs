@@ -305,10 +305,9 @@ impl Builder<'_> {
         for protocol in Protocol::ALL {
             let number = protocol.number().into();
             let code = control::protocol(protocol);
-            // Only the server's port is read: the client's would cost a megaflow a connection.
             let load =
-                Action::Move { from: Field::ports(protocol)[usize::from(!reply)].into(), to: port };
-            let judge = self.judge(packets, code, &[load]);
+                [self.set(control::LOADS_PORT, 1), plan.resubmit(Table::Dispatch(Side::Egress))];
+            let judge = self.judge(packets, code, &load);
             let matches = oriented.clone().exact(Field::IpProto, number);
             self.add(Table::Orient, 200, matches, &[&judge]);
 
