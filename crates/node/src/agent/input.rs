@@ -32,6 +32,8 @@ pub enum Input {
     ApiServer(Vec<std::net::IpAddr>),
     /// The backend has a new status.
     Backend,
+    /// The version of Open vSwitch.
+    SwitchVersion(String),
     /// Answers from the resolver. They are dropped once they are in force.
     Answers(Replies),
     /// The MAC of a provider network's gateway.

@@ -23,7 +23,7 @@ use super::health::Health;
 use super::input::{Inbox, Input};
 use super::queries::Queries;
 use super::settings::{NAME, Settings};
-use super::{host, pipeline, pods, probe, provider, socket, tunnels};
+use super::{host, pipeline, pods, probe, provider, services, socket, tunnels};
 use crate::process::Signals;
 use crate::retry::RETRY;
 use crate::{http, state_dir};
@@ -46,7 +46,7 @@ pub async fn run(settings: Settings, instance: Option<&str>, state: &Path) -> Re
     }
     let mut lock = Lock::open(state).with_context(cannot_take)?;
     // An agent that is started by hand must not take the node from a pod.
-    if !lock.try_take().with_context(cannot_take)? && instance.is_none() {
+    if !lock.take_if_vacant().await.with_context(cannot_take)? && instance.is_none() {
         bail!("{}: another agent is running", cannot_take());
     }
     let mut agent = Agent { settings: &settings, state, health, lock };
@@ -90,6 +90,7 @@ impl Agent<'_> {
         options.tables = None;
         options.take_over = true;
         options.learned_tables.insert(pipeline::LEARNED_TABLE);
+        options.groups = services::GROUPS;
         options.nat_zones = Some(pipeline::SERVICE_ZONES);
         let vswitch = Vswitch::new(Client::new(Remote::database()));
 
@@ -101,6 +102,7 @@ impl Agent<'_> {
         tasks.spawn(pods::watch_ports(settings.bridge.clone(), vswitch.clone(), inbox.clone()));
         let bridge = Bridge::new(options.clone());
         tasks.spawn(watch_backend(&bridge, inbox.clone()));
+        tasks.spawn(watch_version(Bridge::new(options.clone()), inbox.clone()));
         let conntrack = Conntrack::new(options.clone(), inbox.clone());
         let (sandboxes, reconciler) = pods::Sandboxes::new(state, vswitch.clone());
         let outputs = Outputs {
@@ -200,7 +202,7 @@ impl Agent<'_> {
         inputs: &mut mpsc::Receiver<Input>,
         (options, inbox): (&Options, &Inbox),
     ) -> Result<Option<(Relay, dns::Saved)>> {
-        while !self.lock.try_take()? {
+        while !self.lock.take_if_vacant().await? {
             if holder.is_none() {
                 holder = self.lock.holder().await;
             }
@@ -255,4 +257,16 @@ impl Agent<'_> {
 fn watch_backend(bridge: &Bridge, inbox: Inbox) -> impl Future<Output = ()> + use<> {
     let mut status = bridge.status();
     async move { while status.changed().await.is_some() && inbox.send(Input::Backend).await.is_ok() {} }
+}
+
+/// The switch may be upgraded under a running agent, or rolled back.
+async fn watch_version(bridge: Bridge, inbox: Inbox) {
+    loop {
+        let mut pause = RETRY;
+        if let Ok(identity) = bridge.identity().await {
+            let _ = inbox.send(Input::SwitchVersion(identity.version)).await;
+            pause *= 10;
+        }
+        tokio::time::sleep(pause).await;
+    }
 }

@@ -63,6 +63,28 @@ fn a_service_balances_hairpins_and_follows_its_endpoints() {
     closes(&near, &moving, 8080);
 }
 
+#[test]
+fn connections_to_a_service_share_their_megaflows_and_spread_over_its_endpoints() {
+    let lab = lab();
+    let web = lab.run(0, "shop/web");
+    let servers = [1, 2, 3].map(|number| lab.run(1, &format!("shop/db-{number}")));
+    let [service, _] = lab.expose(20, &servers.each_ref().map(|pod| pod.addresses[0]));
+    servers.iter().for_each(|pod| await_endpoint(&lab, pod.addresses[0], true));
+    let to = SocketAddr::new(service, 8080);
+    let tcp = || reach(&web.netns, service, 8080).0;
+    let udp = || {
+        let answer = exchange(&connected(&web.netns, 0, to), 1).unwrap();
+        answer.split(' ').next().unwrap().to_owned()
+    };
+    for ask in [&tcp as &dyn Fn() -> String, &udp] {
+        let mut reached = BTreeSet::new();
+        let megaflows =
+            lab.nodes[0].megaflows_from(&web, || reached.extend((0..100).map(|_| ask())));
+        assert_eq!(reached.len(), 3);
+        assert!((1..=40).contains(&megaflows.len()), "{megaflows:#?}");
+    }
+}
+
 /// Replaces the IPv4 endpoints of the Service that [`Lab::expose`] has made.
 fn set_endpoints(lab: &Lab, service: IpAddr, endpoints: Value) {
     let name = format!("service-{service}-ipv4").replace('.', "-");
@@ -227,6 +249,28 @@ fn a_direct_connection_and_one_by_a_service_may_have_one_source_port() {
             }
         }
     }
+}
+
+#[test]
+fn a_client_may_use_a_source_port_again_at_once() {
+    let mut lab = lab();
+    let web = lab.run(0, "shop/web");
+    for (node, number) in [(0, 20), (1, 21)] {
+        let db = lab.run(node, &format!("shop/db-{node}"));
+        for (&direct, service) in db.addresses.iter().zip(lab.expose(number, &db.addresses)) {
+            reach(&web.netns, service, 8080);
+            for (port, to) in [(20_000, (direct, 80)), (20_001, (service, 8080))] {
+                for _ in 0..5 {
+                    let mut connection = Connection::from_port(&web.netns, port, to.into());
+                    assert!(connection.ask(1, SILENCE * 10).unwrap().starts_with("shop/db"));
+                    drop(connection);
+                    let open = format!("ss -Ht state connected exclude time-wait sport = {port}");
+                    until("it has closed", || web.netns.sh(&open).is_empty());
+                }
+            }
+        }
+    }
+    lab.nodes.iter_mut().for_each(|node| node.sandbox.assert_running());
 }
 
 #[test]

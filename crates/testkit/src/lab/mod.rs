@@ -25,7 +25,7 @@ use serde_json::{Value, json};
 pub use api::ApiServer;
 pub use controller::CONTROLLER;
 pub use netns::Netns;
-pub use node::{AGENT, Node, start_switch};
+pub use node::{AGENT, BRIDGE, Node, start_switch};
 pub use pod::{Connection, PORTS, Pod, SILENCE, serve, serve_on};
 pub use provider::{INTERNET, NARROW, Provider, UPLINK_FLAG};
 pub use tap::Tap;

@@ -16,6 +16,9 @@ use crate::ovs::{DATABASE, Datapath, Sandbox, VSWITCHD, succeed};
 /// The name of a node's agent in its sandbox.
 pub const AGENT: &str = "agent";
 
+/// The agent's bridge.
+pub const BRIDGE: &str = "br-tenantflow";
+
 /// Where Debian has the standard plugins.
 const PLUGINS: &str = "/usr/lib/cni";
 
@@ -167,6 +170,27 @@ impl Node {
     pub fn ovs(&self, line: &str) -> String {
         let mut words = line.split(' ');
         succeed(self.sandbox.command(words.next().unwrap_or_default()).args(words))
+    }
+
+    /// The megaflows that a pod's IPv4 packets take while `send` runs, from an empty cache.
+    pub fn megaflows_from(&self, pod: &Pod, send: impl FnOnce()) -> Vec<String> {
+        let id = format!("external_ids:iface-id={}_{}", pod.namespace, pod.name);
+        let port = self.ovs(&format!("ovs-vsctl --bare --columns=name find Interface {id}"));
+        let from_pod = format!("in_port({})", port.trim());
+        let megaflows = || {
+            let all = self.ovs("ovs-appctl dpctl/dump-flows --names");
+            let own =
+                all.lines().filter(|line| line.contains(&from_pod) && line.contains("0x0800"));
+            Vec::from_iter(own.map(str::to_owned))
+        };
+        // On a slow machine, none may expire before it is counted.
+        self.ovs("ovs-vsctl set Open_vSwitch . other_config:max-idle=3600000");
+        until("the cache is empty", || {
+            self.ovs("ovs-appctl revalidator/purge");
+            megaflows().is_empty()
+        });
+        send();
+        megaflows()
     }
 
     /// The CNI configuration for this node.

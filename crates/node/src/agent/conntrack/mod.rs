@@ -35,8 +35,13 @@ pub enum Listing {
 }
 
 enum Request {
-    /// The arguments, and the listing that shows whether it has worked.
-    Flush(Vec<String>, Listing),
+    Flush {
+        arguments: Vec<String>,
+        /// The arguments of the flushes to send as well, if that one fails or has missed entries before.
+        narrower: Vec<Vec<String>>,
+        /// What shows whether it has worked.
+        check: Listing,
+    },
     List(Listing),
 }
 
@@ -51,11 +56,11 @@ impl Conntrack {
 
     /// Flushes all connections of an address. The next pod with this address must not inherit its connections.
     pub fn forget_pod(&self, address: IpAddr) {
-        for protocol in PROTOCOLS {
-            let source = format!("{}_src={address}", prefix(address));
-            self.flush(vec![format!("{source}{protocol}")], Listing::Tracked);
-            self.flush(vec![protocol.trim_start_matches(',').to_owned(), source], Listing::Tracked);
-        }
+        let source = format!("{}_src={address}", prefix(address));
+        self.flush_protocols(Listing::Tracked, |protocol| vec![format!("{source}{protocol}")]);
+        self.flush_protocols(Listing::Tracked, |protocol| {
+            vec![protocol.trim_start_matches(',').to_owned(), source.clone()]
+        });
     }
 
     /// Flushes one connection, so that its client's next packet gets an endpoint anew.
@@ -73,16 +78,21 @@ impl Conntrack {
         let zone = format!("zone={}", provider_layout().nat_zone(network));
         let outer = format!("{}_dst={address}", prefix(address));
         let inner = format!("{}_src={pod}", prefix(address));
-        let (first, second, protocols) = match direction {
-            Direction::Outbound => (inner, outer, PROTOCOLS.map(String::from).into()),
-            Direction::Inbound(None) => (outer, inner, PROTOCOLS.map(String::from).into()),
-            Direction::Inbound(Some((protocol, port, _))) => {
-                (outer, inner, vec![format!(",ct_nw_proto={},ct_tp_dst={port}", protocol.number())])
-            }
+        let (first, second, port) = match direction {
+            Direction::Outbound => (inner, outer, None),
+            Direction::Inbound(ports) => (outer, inner, ports),
         };
-        for protocol in protocols {
-            let arguments = vec![zone.clone(), format!("{first}{protocol}"), second.clone()];
-            self.flush(arguments, Listing::Translated(network));
+        let arguments =
+            |protocol: &str| vec![zone.clone(), format!("{first}{protocol}"), second.clone()];
+        let check = Listing::Translated(network);
+        match port {
+            Some((protocol, port, _)) => {
+                self.flush(
+                    arguments(&format!(",ct_nw_proto={},ct_tp_dst={port}", protocol.number())),
+                    check,
+                );
+            }
+            None => self.flush_protocols(check, arguments),
         }
     }
 
@@ -91,7 +101,13 @@ impl Conntrack {
     }
 
     fn flush(&self, arguments: Vec<String>, check: Listing) {
-        let _ = self.0.send(Request::Flush(arguments, check));
+        let _ = self.0.send(Request::Flush { arguments, narrower: Vec::new(), check });
+    }
+
+    /// `arguments` gets what to add to a tuple so that it is for one protocol.
+    fn flush_protocols(&self, check: Listing, arguments: impl Fn(&str) -> Vec<String>) {
+        let narrower = PROTOCOLS.map(&arguments).into();
+        let _ = self.0.send(Request::Flush { arguments: arguments(""), narrower, check });
     }
 }
 
@@ -105,12 +121,13 @@ async fn serve(options: Options, mut requests: mpsc::UnboundedReceiver<Request>,
         tokio::select! {
             biased;
             request = requests.recv() => match request {
-                Some(Request::Flush(arguments, check)) => {
-                    // An entry that has just timed out is an error too.
-                    if let Err(error) = call(&options, "flush-conntrack", &arguments).await {
-                        tracing::debug!(%error, ?arguments, "cannot flush connections");
-                    }
+                Some(Request::Flush { arguments, narrower, check }) => {
                     let attempt = checked.get(&arguments).unwrap_or(&0) + 1;
+                    if !flush(&options, &arguments).await || attempt > 1 {
+                        for arguments in narrower {
+                            flush(&options, &arguments).await;
+                        }
+                    }
                     if attempt < ATTEMPTS {
                         due.insert(check);
                     } else if attempt == ATTEMPTS {
@@ -136,6 +153,14 @@ async fn serve(options: Options, mut requests: mpsc::UnboundedReceiver<Request>,
             }
         }
     }
+}
+
+/// Returns whether it has succeeded. An entry that has just timed out is an error too.
+async fn flush(options: &Options, arguments: &[String]) -> bool {
+    let outcome = call(options, "flush-conntrack", arguments).await;
+    outcome
+        .inspect_err(|error| tracing::debug!(%error, ?arguments, "cannot flush connections"))
+        .is_ok()
 }
 
 /// Answers all the listings that are due from one dump.
@@ -164,8 +189,8 @@ fn prefix(address: IpAddr) -> &'static str {
 }
 
 /// On the kernel's datapath a flush stops at the first connection that is not TCP, UDP or ICMP. So TCP
-/// and UDP have flushes of their own, beside that for all. One for ICMP would have to name each id.
-const PROTOCOLS: [&str; 3] = [",ct_nw_proto=6", ",ct_nw_proto=17", ""];
+/// and UDP then get flushes of their own. One for ICMP would have to name each id.
+const PROTOCOLS: [&str; 2] = [",ct_nw_proto=6", ",ct_nw_proto=17"];
 
 async fn call(options: &Options, command: &str, arguments: &[String]) -> std::io::Result<String> {
     let missing =

@@ -16,7 +16,7 @@ use tenantflow::model::Cidr;
 use super::EventLoop;
 use crate::agent::conntrack::Listing;
 use crate::agent::host::{self, VirtualIp};
-use crate::agent::pipeline::{Flows, Pipeline};
+use crate::agent::pipeline::{Flows, Pipeline, has_sound_nat};
 use crate::agent::pods::{self, LocalPod};
 use crate::agent::provider::Routed;
 use crate::agent::services::{self, Listener};
@@ -44,6 +44,8 @@ impl Parts {
         let mut change = self.0.remove(&part).unwrap_or_default().delta_to(&flows.0);
         delta.add.append(&mut change.add);
         delta.delete.append(&mut change.delete);
+        delta.add_groups.append(&mut change.add_groups);
+        delta.delete_groups.append(&mut change.delete_groups);
         if !flows.0.is_empty() {
             self.0.insert(part, flows.0);
         }
@@ -129,6 +131,7 @@ impl EventLoop {
                 .chain(self.answers.flows())
                 .cloned(),
         );
+        own.add_groups.extend(self.installed.parts.0.values().flat_map(FlowTable::groups).cloned());
         let mut table = self.compiler.flows().clone();
         table.apply(&own);
         table
@@ -178,7 +181,7 @@ impl EventLoop {
                 if pipeline.tunnel.is_some() {
                     pods::flows::gateways(flows, pipeline);
                 }
-                services::flows::tables(flows);
+                services::flows::tables(flows, pipeline);
             });
         }
         if is_new || changed.nodes {
@@ -188,6 +191,7 @@ impl EventLoop {
                     None => pods::chained::tunnels(flows, &self.nodes),
                 }
                 services::flows::node_addresses(flows, &self.nodes);
+                pipeline.commit_unchecked(flows, &routed.published);
             });
         }
         let old_pods = replace(pods, self.pods.admitted(&self.compiler));
@@ -221,6 +225,7 @@ impl EventLoop {
             Resolver::Address(address) => vec![*address],
             Resolver::Service(name) => self.services.addresses(name),
         });
+        let is_userspace = self.ports.as_ref().is_some_and(ovsdb::Bridge::is_userspace);
         Ok(Pipeline {
             own: self.nodes.own()?.clone(),
             host: ofport(host::PORT)?,
@@ -228,7 +233,8 @@ impl EventLoop {
                 .then(|| ofport(&self.settings.tunnel_name()))
                 .transpose()?,
             tunnel_udp: self.settings.tunnel().1,
-            is_userspace: self.ports.as_ref().is_some_and(ovsdb::Bridge::is_userspace),
+            is_userspace,
+            has_sound_nat: !is_userspace || has_sound_nat(&self.switch_version),
             resolvers: resolvers.collect(),
         })
     }

@@ -92,6 +92,8 @@ pub struct EventLoop {
     /// The addresses at which this agent reaches the API server.
     api_server: Vec<IpAddr>,
     ports: Option<ovsdb::Bridge>,
+    /// That of Open vSwitch. It is empty until the switch has answered.
+    switch_version: String,
     /// The pods' MTU and what the host routes, once it is set up.
     host: Result<(u32, Routing), String>,
     installed: Installed,
@@ -128,6 +130,7 @@ impl EventLoop {
             translations: Translations::default(),
             api_server: Vec::new(),
             ports: None,
+            switch_version: String::new(),
             host: Err("the bridge is not set up yet".to_owned()),
             installed: Installed::default(),
             announcement: Announcement::default(),
@@ -184,6 +187,7 @@ impl EventLoop {
             Input::Gateways(addresses) => self.nodes.set_own_gateways(addresses),
             Input::ApiServer(addresses) => self.api_server = addresses,
             Input::Backend => {}
+            Input::SwitchVersion(version) => self.switch_version = version,
             Input::Gateway(neighbor) => self.provider.learn(neighbor),
             Input::Inspect(inspection) => deferred.inspections.push(inspection),
             Input::Dump(reply) => deferred.dumps.push(reply),

@@ -24,6 +24,8 @@ pub struct Pipeline {
     pub tunnel: Option<u16>,
     pub tunnel_udp: u16,
     pub is_userspace: bool,
+    /// Whether conntrack may commit with a `nat` that changes nothing.
+    pub has_sound_nat: bool,
     pub resolvers: Vec<IpAddr>,
 }
 
@@ -35,6 +37,7 @@ impl Pipeline {
         self.route(flows);
         self.close_tunnel_port(flows);
         self.after_policy(flows);
+        self.commit_without_nat(flows);
         if self.is_userspace {
             keep_too_big_intact(flows);
         }
@@ -152,7 +155,7 @@ impl Pipeline {
             // The host may have translated a new connection, so its replies must pass the host too.
             let new = Match::in_port(self.host).and(&ip).with(tracked(CtState::NEW));
             let by_host = Action::Mark { zone, bit: BY_HOST };
-            flows.add(Table::UndoDnat, 100, ip, [translate(zone, Nat::Commit, Table::FromHost)]);
+            flows.add(Table::UndoDnat, 100, ip, [self.commit_for_receiver()]);
             flows.add(Table::FromHost, 100, new, [by_host, next(Table::Dns)]);
         }
         flows.on_miss(Table::FromHost, Table::Dns);

@@ -25,7 +25,7 @@ pub enum Table {
     Service,
     /// Loads the port of a new connection.
     Balance,
-    /// Translates to the endpoint that `Frontend` has picked.
+    /// Translates to the endpoint that has been picked.
     Endpoint,
     /// Picks the output port, the MAC and the tunnel's far end.
     Route,
@@ -56,7 +56,7 @@ pub enum Table {
     /// The provider stage's entry for what a router may carry. That stage owns the tables after `Output`.
     Provider = 60,
     Output,
-    /// After `Balance`, finds the Service of an address and port, and picks an endpoint.
+    /// After `Balance`, finds the Service of an address and port.
     Frontend = 190,
     /// Has the learnt flows that give a client its last endpoint.
     Affinity,
@@ -66,6 +66,12 @@ pub enum Table {
     Punt,
     /// On the userspace datapath, readies an ICMPv6 "packet too big" for `UndoDnat`'s translation.
     TooBig,
+    /// After `Frontend`, hashes a new connection to one of so many endpoints.
+    Pick,
+    /// On an old userspace datapath, picks out the first packets that no Service has translated.
+    Untranslated,
+    /// After that, commits one, and moves its port if a Service's connection has it.
+    Collision,
     /// After `Dns`, keeps each tenant to its share of the way to the agent.
     DnsMeter = 200,
     /// Between `Answer` and `Mark`, leaves out the packets that must not commit.
@@ -102,6 +108,8 @@ pub const TO_NODE: u128 = 0b1000;
 /// In a pod's zone for Services, the bit of `ct_mark` that keeps a connection on its way by the
 /// host, where the pod's packets would otherwise take a tunnel or a router.
 pub const BY_HOST: u8 = 0;
+/// In the same zone, the bit that tells a connection without a reply from one that has no entry.
+pub const COMMITTED: u8 = 1;
 
 /// Where a packet has entered the bridge.
 #[derive(Clone, Copy)]

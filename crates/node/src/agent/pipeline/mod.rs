@@ -18,9 +18,11 @@ mod frame;
 mod layout;
 mod punt;
 mod responder;
+mod untranslated;
 
 pub use builder::{Flows, deliver, each_family, next, tracked, translate};
 pub use frame::Pipeline;
 pub use layout::*;
 pub use punt::Punt;
 pub use responder::respond;
+pub use untranslated::has_sound_nat;

@@ -1,7 +1,7 @@
 //! The flows of Services and host ports.
 //!
 //! ```text
-//! Service ─▶ Lookup ─▶ (conntrack) ─▶ Balance ─▶ Frontend ─▶ Endpoint ─▶ (conntrack) ─▶ Route
+//! Service ─▶ Lookup ─▶ (conntrack) ─▶ Balance ─▶ Frontend ─▶ Pick ─▶ Endpoint ─▶ (conntrack) ─▶ Route
 //! ```
 //!
 //! Only a connection's first packet goes past `Balance`. The flows of a Service's endpoints match a
@@ -17,8 +17,9 @@ use tenantflow::model::{Cidr, Family, Protocol, address_bits};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::claims::{Balancer, BalancerId, Claim, Frontend, Listener, Target};
+use super::pick::{self, pick};
 use crate::agent::pipeline::{
-    FLAGS, Flows, Origin, PORT, Punt, SCRATCH, TO_NODE, TO_SERVICE, Table,
+    FLAGS, Flows, Origin, PORT, Pipeline, Punt, SCRATCH, TO_NODE, TO_SERVICE, Table,
 };
 use crate::agent::pipeline::{bits, each_family, next, port_key, sender_zone, translate};
 use crate::agent::tunnels::Nodes;
@@ -86,11 +87,10 @@ fn look_up(flags: u128) -> [Action; 2] {
 }
 
 /// The flows of these tables that do not depend on any Service.
-pub fn tables(flows: &mut Flows) {
+pub fn tables(flows: &mut Flows, pipeline: &Pipeline) {
     let zone = Zone::Field(sender_zone());
-    // Every other connection is committed too, so that no translation later gives a Service's
-    // connection the same addresses and ports. If one has them already, this one's port moves.
-    let commit = || [translate(zone, Nat::Commit, Table::Route)];
+    let commit = || [pipeline.commit_for_sender()];
+    pick::tables(flows);
     flows.on_miss(Table::Service, Table::Route);
     flows.on_miss(Table::Balance, Table::Route);
     for (family, ip) in each_family() {
@@ -127,11 +127,11 @@ fn add_frontend(flows: &mut Flows, priority: u16, packets: &Match, frontend: &Fr
         Target::Balancer { id, choices } => {
             let key = key(id).into_iter().map(Action::SetField);
             let choose = if id.affinity.is_some() {
-                vec![Action::set(SCRATCH, NAMED), next(Table::Affinity)]
+                vec![Action::set(SCRATCH, NAMED), next(Table::Affinity), next(Table::Endpoint)]
             } else {
-                vec![pick(choices)]
+                pick(choices).into()
             };
-            key.chain(choose).chain([next(Table::Endpoint)]).collect()
+            key.chain(choose).collect()
         }
         Target::Pod(pod) => vec![to_endpoint(pod)],
         Target::Reject => Punt::Reject.actions().into(),
@@ -183,8 +183,7 @@ fn add_balancer(flows: &mut Flows, namespace: &str, Balancer { id, endpoints }: 
         flows.add(Table::Endpoint, 100, chosen(name), &named[1..]);
     }
     let unknown = packets.with(Term::masked(SCRATCH, NAMED, NAMED));
-    let pick_again = [pick(endpoints.len() as u16), next(Table::Endpoint)];
-    flows.add(Table::Endpoint, 50, unknown, pick_again);
+    flows.add(Table::Endpoint, 50, unknown, pick(endpoints.len() as u16));
 }
 
 /// The register values by which a frontend names its balancer.
@@ -196,10 +195,6 @@ fn key(BalancerId { cluster_ip, protocol, port, is_local, affinity }: BalancerId
     let port = port_key(protocol.number(), port) | if is_local { LOCAL } else { 0 };
     let timeout = affinity.map(|seconds| Term::new(TIMEOUT, seconds.into()));
     words.chain([Term::new(PORT, port)]).chain(timeout).collect()
-}
-
-fn pick(choices: u16) -> Action {
-    Action::Multipath { choices, to: SCRATCH.into() }
 }
 
 fn to_endpoint(endpoint: SocketAddr) -> Action {

@@ -8,10 +8,12 @@ mod budget;
 mod claims;
 pub mod flows;
 mod manifest;
+mod pick;
 mod state;
 #[cfg(test)]
 mod tests;
 mod watch;
 
 pub use claims::Listener;
+pub use pick::GROUPS;
 pub use state::Services;
