@@ -75,6 +75,16 @@ pub fn local_pods(cluster: &Cluster) -> Vec<Edit> {
     })
 }
 
+/// A remote replica that asks for an interface on the provider network.
+pub fn attached_pods(cluster: &Cluster) -> Vec<Edit> {
+    let remote = cluster.pods().filter(|pod| !is_local(pod));
+    instances(remote, |pod, number, _| {
+        let mut pod = replica(pod, pod, number);
+        pod.networks = Some("default/public".into());
+        Edit::adding(vec![pod.into()])
+    })
+}
+
 /// Another port and one more peer, in a policy that governs a local pod. The peer is an app in
 /// these namespaces, or in the policy's own.
 pub fn policy_edits(cluster: &Cluster, namespaces: Option<Selector>) -> Vec<Edit> {

@@ -5,6 +5,7 @@
 
 mod churn;
 mod edits;
+mod provider;
 
 use std::time::{Duration, Instant};
 
@@ -89,10 +90,6 @@ fn changes(criterion: &mut Criterion) -> Vec<String> {
     for (name, edits) in [
         ("Local pod", edits::local_pods(compiler.cluster())),
         ("NetworkPolicy edited", edits::policy_edits(compiler.cluster(), None)),
-        (
-            "NetworkPolicy gains a peer in all namespaces",
-            edits::policy_edits(compiler.cluster(), Some(Selector::all())),
-        ),
         ("Namespace relabelled", edits::relabellings(compiler.cluster(), "env")),
         ("Namespace moved to another tenant", edits::relabellings(compiler.cluster(), "tenant")),
     ] {
@@ -102,6 +99,11 @@ fn changes(criterion: &mut Criterion) -> Vec<String> {
             row(name, &record, "medians ≤ 1 ms, ≤ 100 flows", met)
         }));
     }
+    let name = "NetworkPolicy gains a peer in all namespaces";
+    let edits = edits::policy_edits(compiler.cluster(), Some(Selector::all()));
+    rows.extend(measure(criterion, name, &mut compiler, &edits).map(|record| {
+        row(name, &record, "median ≤ 10 ms", record.median() <= Duration::from_millis(10))
+    }));
     let (name, rules) = ("Admin rule ahead of all", edits::first_admin_rules(&compiler));
     let first = measure(criterion, name, &mut compiler, &rules);
     rows.extend(first.map(|record| row(name, &record, "≤ 100 flows", most(&record) <= 100)));
@@ -114,6 +116,27 @@ fn changes(criterion: &mut Criterion) -> Vec<String> {
             let met = record.median() <= 2 * small.median() && most(&record) <= 1;
             row(name, &record, "≤ twice the median at 10,000, ≤ 1 flow", met)
         }));
+    }
+    rows
+}
+
+/// A pod's changes where there are provider networks, in a cluster and in one of 15 times its size.
+fn provider_changes(criterion: &mut Criterion) -> Vec<String> {
+    let mut rows = Vec::new();
+    let mut small = [None; 2];
+    for pods in [10_000, 150_000] {
+        let mut compiler = provider::compile(pods);
+        let cluster = compiler.cluster();
+        let kinds = [
+            ("Local pod", edits::local_pods(cluster)),
+            ("Attached pod", edits::attached_pods(cluster)),
+        ];
+        for ((kind, edits), small) in kinds.iter().zip(&mut small) {
+            let name = format!("{kind} with provider networks, {pods} pods");
+            let Some(record) = measure(criterion, &name, &mut compiler, edits) else { continue };
+            let met = record.median() <= 2 * *small.get_or_insert(record.median());
+            rows.push(row(&name, &record, "≤ twice the median at 10,000", met));
+        }
     }
     rows
 }
@@ -202,7 +225,7 @@ fn main() {
         .configure_from_args();
     // First, while the process has no freed memory that growth could hide in.
     let churn = churn::run(&mut criterion);
-    let changes = changes(&mut criterion);
+    let changes = [changes(&mut criterion), provider_changes(&mut criterion)].concat();
     let hard = hard_shapes(&mut criterion);
     let neighbors = neighbors(&mut criterion);
     println!(

@@ -62,14 +62,22 @@ impl<'a> Policy<'a> {
         for definition in setup.cluster.tenant_definitions() {
             this.tenancy(definition);
         }
-        let mut isolated: BTreeMap<&str, BTreeSet<IpAddr>> = BTreeMap::new();
+        let mut isolated: BTreeMap<&str, (BTreeSet<IpAddr>, BTreeSet<Side>)> = BTreeMap::new();
         for policy in setup.cluster.network_policies() {
-            isolated.entry(&policy.namespace).or_default().extend(this.network_policy(policy));
+            // In a workload, each side that any policy isolates is isolated for the whole namespace.
+            let (members, sides) = isolated.entry(&policy.namespace).or_default();
+            members.extend(this.network_policy(policy));
+            sides.extend(Side::ALL.into_iter().filter(|&side| policy.rules(side).is_some()));
         }
-        for members in isolated.into_values().filter(|members| !members.is_empty()) {
+        for (members, sides) in isolated.into_values().filter(|(members, _)| !members.is_empty()) {
             let (priority, action) = (ISOLATED, Action::Deny);
-            let acls = Side::ALL.map(|side| Acl { side, priority, action, condition: "ip".into() });
-            this.groups.push((Vec::from_iter(members), acls.into()));
+            let acls = sides.into_iter().map(|side| Acl {
+                side,
+                priority,
+                action,
+                condition: "ip".into(),
+            });
+            this.groups.push((Vec::from_iter(members), acls.collect()));
         }
         this
     }
@@ -173,13 +181,13 @@ impl<'a> Policy<'a> {
         both_sides(&Selector::from_iter([labelled]), &all, OTHER_TENANTS, Action::Deny);
     }
 
-    /// Returns the local pods that it isolates. A workload's policies isolate both sides.
+    /// Returns the local pods that it isolates.
     fn network_policy(&mut self, policy: &NetworkPolicy) -> Vec<IpAddr> {
         let home = Selector::matching([(NAME_LABEL, &policy.namespace)]);
         self.group(&home, &policy.pod_selector, |this| {
             let mut acls = Vec::new();
             for side in Side::ALL {
-                for rule in policy.rules(side).expect("both sides are isolated") {
+                for rule in policy.rules(side).unwrap_or_default() {
                     let peers = match &rule.peers {
                         OneOf::Any => vec!["ip".to_owned()],
                         OneOf::Only(peers) => {
@@ -197,6 +205,9 @@ impl<'a> Policy<'a> {
         match peer {
             NetworkPeer::Pods { namespaces, pods } => {
                 self.set(side, namespaces.as_ref().unwrap_or(home), pods)
+            }
+            NetworkPeer::IpBlock(block) if block.except.is_empty() => {
+                format!("{} == {}", peer_field(side), block.cidr)
             }
             NetworkPeer::IpBlock(block) => {
                 let field = peer_field(side);

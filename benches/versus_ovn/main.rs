@@ -9,6 +9,7 @@ mod largest;
 mod machine;
 mod markdown;
 mod measure;
+mod megaflows;
 mod ours;
 mod planned;
 mod report;
@@ -24,7 +25,7 @@ use tenantflow_testkit::workload::{Shape, UPLINK};
 
 use crate::first_packet::UpcallProfiler;
 use crate::report::{Comparison, Results};
-use crate::setup::Setup;
+use crate::setup::{Setup, size};
 use crate::traffic::{Mix, Probe};
 
 /// Measures tenantflow beside OVN. Lists are separated by commas.
@@ -34,10 +35,10 @@ struct Options {
     /// What to measure [default: everything]
     #[arg(long, value_delimiter = ',')]
     parts: Vec<Part>,
-    /// Of tenants, apps, admin, mixed and largest [default: all]
+    /// Of tenants, apps, admin, mixed, largest, burner and burner-egress [default: all]
     #[arg(long, value_delimiter = ',', value_parser = shape)]
     shapes: Vec<Shape>,
-    /// The cluster's pods
+    /// The cluster's pods, of which burner has 24%
     #[arg(long, default_value_t = targets::PODS, value_parser = at_least(200))]
     pods: usize,
     /// The pods for the part `scale`, and for the second time that `plan` takes
@@ -60,7 +61,7 @@ enum Part {
     Compile,
     /// The same for `mixed` with many pods
     Scale,
-    /// `tenantflow apply` on an empty switch, adding a remote pod, and checking `largest`
+    /// `tenantflow apply` on an empty switch, adding a remote pod, megaflows on `tenants`, and checking `largest`
     Install,
     /// The upcalls of a connection's first packet
     FirstPacket,
@@ -70,8 +71,10 @@ enum Part {
     Reports,
     /// Live changes and hard shapes: another benchmark, which scripts/bench runs next
     Changes,
-    /// The CNI plugin and the agent: a third, which it runs last
+    /// The CNI plugin and the agent: a third
     Node,
+    /// The agent's megaflows, packets and connections: a fourth, which it runs last
+    Datapath,
 }
 
 fn shape(name: &str) -> Result<Shape, &'static str> {
@@ -97,7 +100,8 @@ fn main() -> ExitCode {
     let chosen = |shape: &Shape| options.shapes.is_empty() || options.shapes.contains(shape);
     for shape in Shape::ALL.into_iter().filter(chosen) {
         let scale = shape == Shape::Mixed && options.has(Part::Scale);
-        let sizes = [(options.has(Part::Compile), options.pods), (scale, options.many_pods)];
+        let sizes =
+            [(options.has(Part::Compile), size(shape, options.pods)), (scale, options.many_pods)];
         for (_, pods) in sizes.into_iter().filter(|&(wanted, _)| wanted) {
             eprintln!("{}: compiling {pods} pods", shape.name());
             results.compilations.push(ours::compile(shape, pods, options.rounds));
@@ -107,10 +111,12 @@ fn main() -> ExitCode {
         }
     }
     report::print(&results);
-    let shapes = Shape::ALL.into_iter().filter(|shape| chosen(shape) && *shape != Shape::Largest);
+    let shapes = Shape::ALL.into_iter().filter(chosen);
     if options.has(Part::Reports) {
-        analysis::print(shapes.clone(), options.pods);
+        results.growth = analysis::print(shapes.clone(), options.pods);
     }
+    let planned = [Shape::Tenants, Shape::Apps, Shape::Admin, Shape::Mixed];
+    let shapes = shapes.filter(|shape| planned.contains(shape));
     if options.has(Part::Plan) && !options.no_ovn {
         let sizes = [options.pods, options.many_pods];
         let known = |shape| results.comparison(shape)?.ovn.as_ref();
@@ -125,7 +131,7 @@ fn main() -> ExitCode {
 
 /// Only one switch runs at a time.
 fn compare(shape: Shape, options: &Options) -> Comparison {
-    let setup = Setup::new(shape, options.pods);
+    let setup = Setup::new(shape, size(shape, options.pods));
     let first_packets = |switch, uplink, allowed: fn(&Probe) -> bool| {
         options.has(Part::FirstPacket).then(|| {
             let mut profiler = UpcallProfiler::new(&setup, switch, uplink);
@@ -135,17 +141,28 @@ fn compare(shape: Shape, options: &Options) -> Comparison {
     };
     eprintln!("{}: tenantflow in a switch", shape.name());
     let (ours, mut switch) = ours::install(&setup, options.rounds.min(3));
-    let mut comparison =
-        Comparison { shape, ours, ovn: None, our_packets: None, ovn_packets: None, check: None };
+    let mut comparison = Comparison {
+        shape,
+        ours,
+        ovn: None,
+        our_packets: None,
+        ovn_packets: None,
+        megaflows: [None; 2],
+        check: None,
+    };
     // OVN has too few priorities for this one.
     if shape == Shape::Largest {
         comparison.check = Some(largest::check(&setup, &mut switch));
         return comparison;
     }
+    let megaflows =
+        |switch: &mut _| (shape == Shape::Tenants).then(|| megaflows::count(&setup, switch));
+    comparison.megaflows[0] = megaflows(&mut switch);
     comparison.our_packets = first_packets(switch, UPLINK, |probe| probe.allowed);
     if !options.no_ovn {
         eprintln!("{}: OVN", shape.name());
-        let (ovn, switch) = baseline::measure(&setup);
+        let (ovn, mut switch) = baseline::measure(&setup);
+        comparison.megaflows[1] = megaflows(&mut switch);
         comparison.ovn = Some(ovn);
         let uplink = baseline::uplink(&switch);
         comparison.ovn_packets = first_packets(switch, uplink, |probe| probe.allowed_by_ovn);

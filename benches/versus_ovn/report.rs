@@ -3,6 +3,7 @@
 
 use tenantflow_testkit::workload::Shape;
 
+use crate::analysis::Growth;
 use crate::baseline::Baseline;
 use crate::first_packet::Cost;
 use crate::largest::Check;
@@ -10,6 +11,7 @@ use crate::markdown::{ABSENT, count, memory, number, table, time};
 use crate::measure::Installation;
 use crate::ours::Compilation;
 use crate::planned::Planned;
+use crate::setup::size;
 use crate::traffic::Mix;
 
 #[derive(Default)]
@@ -18,6 +20,7 @@ pub struct Results {
     pub compilations: Vec<Compilation>,
     pub comparisons: Vec<Comparison>,
     pub plans: Vec<Planned>,
+    pub growth: Vec<Growth>,
 }
 
 /// One shape in a switch. Packets' costs are in the order of [`Mix::ALL`].
@@ -27,6 +30,8 @@ pub struct Comparison {
     pub ovn: Option<Baseline>,
     pub our_packets: Option<[Cost; 2]>,
     pub ovn_packets: Option<[Cost; 2]>,
+    /// Ours and OVN's, for many server ports.
+    pub megaflows: [Option<f64>; 2],
     pub check: Option<Check>,
 }
 
@@ -74,7 +79,7 @@ pub fn name(shape: Shape) -> String {
 
 fn installation(results: &Results, comparison: &Comparison) -> Vec<[String; 5]> {
     let Comparison { shape, ours, ovn, .. } = comparison;
-    let compilation = results.compilation(*shape, results.pods);
+    let compilation = results.compilation(*shape, size(*shape, results.pods));
     let mut rows = Vec::new();
     let mut row = |measure: &str, show: fn(f64) -> String, ours: Option<f64>, ovn: Option<f64>| {
         let [shown, ovn_shown] = [ours, ovn].map(|value| value.map_or(ABSENT.into(), show));
@@ -88,6 +93,8 @@ fn installation(results: &Results, comparison: &Comparison) -> Vec<[String; 5]> 
     let control_plane = ovn.as_ref().map(|ovn| ovn.memory);
     row("Control plane's memory", memory, compilation.map(|run| run.memory), control_plane);
     row("Switch's memory", memory, Some(ours.switch_memory), theirs.map(|ovn| ovn.switch_memory));
+    let [ours, ovn] = comparison.megaflows;
+    row(&format!("Megaflows for {} server ports", crate::megaflows::PORTS), count, ours, ovn);
     rows.retain(|[_, _, ours, ovn, _]| ours != ABSENT || ovn != ABSENT);
     rows
 }

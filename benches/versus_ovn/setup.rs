@@ -107,6 +107,10 @@ impl Setup {
     }
 
     pub fn first_frame(&self, connection: &Connection, client_port: u16) -> Frame {
+        self.frame(connection, client_port, Segment::Syn)
+    }
+
+    pub fn frame(&self, connection: &Connection, client_port: u16, segment: Segment) -> Frame {
         let end = |address, port| Endpoint {
             mac: self.port(address).map_or(ROUTER, |local| local.mac),
             address,
@@ -115,8 +119,17 @@ impl Setup {
         let Service::Port(Protocol::Tcp, port) = connection.service else {
             panic!("{connection} is not TCP");
         };
-        Frame::tcp(end(connection.client, client_port), end(connection.server, port), Segment::Syn)
+        let (client, server) = (end(connection.client, client_port), end(connection.server, port));
+        match segment {
+            Segment::Syn | Segment::ClientAck => Frame::tcp(client, server, segment),
+            Segment::SynAck | Segment::ServerAck => Frame::tcp(server, client, segment),
+        }
     }
+}
+
+/// How many pods a shape has while the others have `pods`. kube-burner's test runs at 2,400.
+pub fn size(shape: Shape, pods: usize) -> usize {
+    if shape == Shape::Burner { pods * 24 / 100 } else { pods }
 }
 
 /// A workload's pods have one address each.

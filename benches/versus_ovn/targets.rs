@@ -3,6 +3,7 @@
 
 use tenantflow_testkit::workload::Shape;
 
+use crate::analysis::Growth;
 use crate::markdown::{count, memory, table, time};
 use crate::planned::Planned;
 use crate::report::{Comparison, Results, name};
@@ -44,6 +45,12 @@ pub fn print(results: &Results) {
         first_packet(&mut rows, comparison);
     }
     largest(&mut rows, results);
+    for Growth { report, shape, factors } in &results.growth {
+        for (what, &factor) in ["time", "memory"].iter().zip(factors) {
+            let target = format!("`{report}` on ten times {}: {what}", name(*shape));
+            rows.at_most(&target, |factor| format!("{factor:.1} times"), 15.0, factor);
+        }
+    }
     for planned in &results.plans {
         plan(&mut rows, planned);
     }
@@ -73,13 +80,28 @@ fn compile(rows: &mut Rows, results: &Results) {
     }
 }
 
-fn installation(rows: &mut Rows, Comparison { shape, ours, ovn, .. }: &Comparison) {
+fn installation(rows: &mut Rows, Comparison { shape, ours, ovn, megaflows, .. }: &Comparison) {
+    // The most flows, and the part of OVN's cold start.
+    let (flows, factor) = match shape {
+        Shape::Tenants => (12_477.0, 8.0),
+        Shape::Apps => (6839.0, 5.0),
+        Shape::Admin => (14_909.0, 60.0),
+        Shape::Mixed => (17_180.0, 60.0),
+        Shape::Burner => (8000.0, 40.0),
+        Shape::BurnerEgress => {
+            return rows.at_most("Flows on `burner-egress`", count, 25_000.0, ours.flows);
+        }
+        Shape::Largest => return,
+    };
+    rows.at_most(&format!("Flows on {}", name(*shape)), count, flows, ours.flows);
+    if let [Some(megaflows), _] = *megaflows {
+        rows.at_most("Megaflows for many server ports", count, 35.0, megaflows);
+    }
     let Some(ovn) = ovn.as_ref().map(|ovn| &ovn.installation) else { return };
-    let factor = if matches!(shape, Shape::Admin | Shape::Mixed) { 60.0 } else { 3.0 };
     let target = format!("Cold start on {}: 1/{factor} of OVN's", name(*shape));
     rows.at_most(&target, time, ovn.time / factor, ours.time);
-    // On `apps`, OVN has no flow to add.
-    if *shape != Shape::Apps {
+    // On these, OVN has few flows to add, or none.
+    if ![Shape::Apps, Shape::Burner].contains(shape) {
         let target = format!("Remote pod in force on {}: 1/10 of OVN's", name(*shape));
         rows.at_most(&target, time, ovn.pod_time / 10.0, ours.pod_time);
     }
@@ -90,7 +112,7 @@ fn first_packet(rows: &mut Rows, comparison: &Comparison) {
         return;
     };
     let (share, words) = match comparison.shape {
-        Shape::Admin | Shape::Mixed => (0.5, "half of OVN's"),
+        Shape::Admin | Shape::Mixed | Shape::Burner | Shape::BurnerEgress => (0.5, "half of OVN's"),
         Shape::Tenants | Shape::Apps | Shape::Largest => (1.0, "no more than OVN's"),
     };
     for ((mix, ours), ovn) in Mix::ALL.into_iter().zip(ours).zip(ovn) {

@@ -80,9 +80,7 @@ pub(super) fn cluster(rng: &mut Rng, namespaces: &[String], tenants: usize) -> C
 
     let mut slots: Vec<usize> = (0..namespaces.len() * PODS_A_NAMESPACE).collect();
     rng.shuffle(&mut slots);
-    for node in 0..slots.len().div_ceil(PODS_A_NODE) {
-        cluster.insert(Node::new(format!("node-{node}"), [after([172, 18, 0, 1], node)]));
-    }
+    cluster.extend(nodes(slots.len()));
     let user = namespaces.iter().flat_map(|name| APPS.map(|app| (name.as_str(), app)));
     let apps = system.into_iter().chain(user.skip(system.len()));
     for ((namespace, app), slots) in apps.zip(slots.chunks(REPLICAS)) {
@@ -92,7 +90,13 @@ pub(super) fn cluster(rng: &mut Rng, namespaces: &[String], tenants: usize) -> C
     cluster
 }
 
-fn pod(namespace: &str, app: App, replica: usize, slot: usize) -> Pod {
+/// Enough for so many pods.
+pub(super) fn nodes(pods: usize) -> impl Iterator<Item = Node> {
+    let node = |index| Node::new(format!("node-{index}"), [after([172, 18, 0, 1], index)]);
+    (0..pods.div_ceil(PODS_A_NODE)).map(node)
+}
+
+pub(super) fn pod(namespace: &str, app: App, replica: usize, slot: usize) -> Pod {
     let (node, place) = (slot / PODS_A_NODE, slot % PODS_A_NODE);
     let name = format!("{}-{replica}", app.name);
     let mut pod = Pod::new(namespace, &name)

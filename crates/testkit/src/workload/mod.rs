@@ -1,9 +1,10 @@
 //! This module builds the benchmark clusters.
 //!
-//! Every shape has 100 pods a node (`node-0`, `node-1`, ...), IPv4 addresses in 10.0.0.0/8 and 25
-//! pods a namespace: five apps of five replicas. Three system apps take the place of the first
-//! three.
+//! Every shape has 100 pods a node (`node-0`, `node-1`, ...), and IPv4 addresses in 10.0.0.0/8. All but
+//! kube-burner's have 25 pods a namespace: five apps of five replicas. Three system apps take the
+//! place of the first three.
 
+mod burner;
 mod inventory;
 mod neighbor;
 mod policies;
@@ -11,7 +12,7 @@ mod policies;
 pub use neighbor::{Neighbor, local_namespace};
 
 use fastrand::Rng;
-use tenantflow_cluster::{Attachment, Cluster, Mac, SwitchPort};
+use tenantflow_cluster::{Attachment, Cluster, Mac, Side, SwitchPort};
 
 /// The uplink's port number, which [`attach`] leaves free.
 pub const UPLINK: u16 = 1;
@@ -31,11 +32,23 @@ pub enum Shape {
     Mixed,
     /// 1,001 AdminNetworkPolicies of 100 rules a side, no two alike, that accept and deny in turn.
     Largest,
+    /// The shape of kube-burner's network-policy test: 22 ingress policies in each namespace of ten pods.
+    Burner,
+    /// The same, with 20 egress policies more.
+    BurnerEgress,
 }
 
 impl Shape {
     /// Every shape.
-    pub const ALL: [Self; 5] = [Self::Tenants, Self::Apps, Self::Admin, Self::Mixed, Self::Largest];
+    pub const ALL: [Self; 7] = [
+        Self::Tenants,
+        Self::Apps,
+        Self::Admin,
+        Self::Mixed,
+        Self::Largest,
+        Self::Burner,
+        Self::BurnerEgress,
+    ];
 
     /// The name, in lower case.
     pub fn name(self) -> &'static str {
@@ -45,6 +58,8 @@ impl Shape {
             Self::Admin => "admin",
             Self::Mixed => "mixed",
             Self::Largest => "largest",
+            Self::Burner => "burner",
+            Self::BurnerEgress => "burner-egress",
         }
     }
 }
@@ -70,6 +85,12 @@ impl Workload {
 
     /// The cluster. Its pods have no switch ports until [`attach`] gives them some.
     pub fn cluster(self) -> Cluster {
+        let burner = |sides| burner::cluster(&mut Rng::with_seed(self.seed), self.pods, sides);
+        match self.shape {
+            Shape::Burner => return burner(&[Side::Ingress]),
+            Shape::BurnerEgress => return burner(&Side::ALL),
+            Shape::Tenants | Shape::Apps | Shape::Admin | Shape::Mixed | Shape::Largest => {}
+        }
         let count = self.pods / inventory::PODS_A_NAMESPACE;
         let namespaces: Vec<String> = (0..count).map(|index| format!("ns-{index}")).collect();
         let tenants = self.tenants.unwrap_or(count / 4).min(count);
@@ -139,7 +160,11 @@ mod tests {
                 cluster.cluster_policies().map(|policy| policy.ingress.len() + policy.egress.len());
             (cluster.tenant_definitions().count(), cluster.network_policies().count(), rules.sum())
         });
-        assert_eq!(counts, [(1, 0, 2), (0, 280, 0), (0, 0, 501), (1, 280, 503), (0, 0, 200_200)]);
+        assert_eq!(
+            counts[..5],
+            [(1, 0, 2), (0, 280, 0), (0, 0, 501), (1, 280, 503), (0, 0, 200_200)]
+        );
+        assert_eq!(counts[5..], [(0, 2200, 0), (0, 4200, 0)]);
     }
 
     #[test]
