@@ -35,7 +35,10 @@ pub fn compile(pods: usize) -> Compiler {
         json!({
             "networkType": "flat", "physicalNetwork": "physnet1", "isDefault": true,
             "gatewayNodes": {"matchLabels": {"gateway": "yes"}},
-            "subnets": [{"cidr": "203.0.113.0/24", "gatewayIP": "203.0.113.1"}],
+            "subnets": [{
+                "cidr": "203.0.113.0/24", "gatewayIP": "203.0.113.1",
+                "allocationPools": [{"start": "203.0.113.10", "end": "203.0.113.250"}],
+            }],
             "grants": [{"tenant": "*", "access": ["External", "Shared"]}], "globalNamespaces": ["default"],
         }),
     );

@@ -89,7 +89,9 @@ pub fn plug_in(ovn: &mut Ovn, setup: &Setup) -> BTreeMap<IpAddr, Value> {
     ovn.bind(&Vec::from_iter(setup.local.iter().map(|(pod, port)| (port.ofport, name(pod)))));
 
     let patch = ofport(ovn.switch(), &format!("patch-uplink-to-{BRIDGE}"));
-    ovn.switch().ofctl(&["add-flow", OUTSIDE, &format!("in_port={patch},actions=output:{UPLINK}")]);
+    for (from, to) in [(patch, UPLINK), (UPLINK, patch)] {
+        ovn.switch().ofctl(&["add-flow", OUTSIDE, &format!("in_port={from},actions=output:{to}")]);
+    }
     ovn.northbound().realize(Vec::new());
     let pods = setup.local.iter().map(|(pod, _)| address(pod));
     pods.zip(results.into_iter().map(|mut result| result["uuid"].take())).collect()

@@ -159,7 +159,8 @@ fn compare(shape: Shape, options: &Options) -> Comparison {
         |switch: &mut _| (shape == Shape::Tenants).then(|| megaflows::count(&setup, switch));
     comparison.megaflows[0] = megaflows(&mut switch);
     comparison.our_packets = first_packets(switch, UPLINK, |probe| probe.allowed);
-    if !options.no_ovn {
+    // With a fifth of the pods, OVN needs 900,000 flows and 3 GiB for `burner-egress`.
+    if !options.no_ovn && shape != Shape::BurnerEgress {
         eprintln!("{}: OVN", shape.name());
         let (ovn, mut switch) = baseline::measure(&setup);
         comparison.megaflows[1] = megaflows(&mut switch);

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use tenantflow::backend::ovsdb::{Client, Vswitch};
-use tenantflow::backend::{Bridge, Options, Remote};
+use tenantflow::backend::{Bridge, Options, Remote, StatusWatch};
 use tenantflow::dns::{self, Relay};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
@@ -102,7 +102,7 @@ impl Agent<'_> {
         tasks.spawn(pods::watch_ports(settings.bridge.clone(), vswitch.clone(), inbox.clone()));
         let bridge = Bridge::new(options.clone());
         tasks.spawn(watch_backend(&bridge, inbox.clone()));
-        tasks.spawn(watch_version(Bridge::new(options.clone()), inbox.clone()));
+        tasks.spawn(watch_version(Bridge::new(options.clone()), bridge.status(), inbox.clone()));
         let conntrack = Conntrack::new(options.clone(), inbox.clone());
         let (sandboxes, reconciler) = pods::Sandboxes::new(state, vswitch.clone());
         let outputs = Outputs {
@@ -259,14 +259,17 @@ fn watch_backend(bridge: &Bridge, inbox: Inbox) -> impl Future<Output = ()> + us
     async move { while status.changed().await.is_some() && inbox.send(Input::Backend).await.is_ok() {} }
 }
 
-/// The switch may be upgraded under a running agent, or rolled back.
-async fn watch_version(bridge: Bridge, inbox: Inbox) {
+/// The switch may be upgraded under a running agent, or rolled back. `status` then changes, as the
+/// connection is lost and made again.
+async fn watch_version(bridge: Bridge, mut status: StatusWatch, inbox: Inbox) {
     loop {
-        let mut pause = RETRY;
-        if let Ok(identity) = bridge.identity().await {
-            let _ = inbox.send(Input::SwitchVersion(identity.version)).await;
-            pause *= 10;
+        let Ok(identity) = bridge.identity().await else {
+            tokio::time::sleep(RETRY).await;
+            continue;
+        };
+        let sent = inbox.send(Input::SwitchVersion(identity.version)).await;
+        if sent.is_err() || status.changed().await.is_none() {
+            return;
         }
-        tokio::time::sleep(pause).await;
     }
 }

@@ -6,6 +6,7 @@
 use std::fs::{self, File};
 use std::net::IpAddr;
 use std::os::unix::fs::MetadataExt;
+use std::{panic, thread};
 
 use anyhow::{Context, ensure};
 use rscni_plugin::error::Error;
@@ -17,7 +18,7 @@ use super::config::Config;
 use super::error::{failed, later, warn};
 use super::ipam;
 use crate::net::{MAIN_TABLE, Netlink, ROUTER, Route, Veth};
-use crate::protocol::{Address, Mode, Network, Request};
+use crate::protocol::{self, Address, Mode, Network, Request};
 use crate::sandbox::{Record, Sandbox, network_port, port_of};
 
 pub struct Attachment<'a> {
@@ -45,14 +46,17 @@ impl<'a> Attachment<'a> {
         sandbox: Sandbox,
         network: &Network,
     ) -> Result<CNIResult, Error> {
-        // This comes before the port, which may send as soon as the agent sees it.
+        // The agent asks the API server for this, and meanwhile the interface is made.
         let namespace = sandbox.namespace.clone();
         let policy = Request::Policy { namespace, seconds: self.config.seconds };
-        self.config.ask::<()>(&policy).map_err(later)?;
+        let agent = self.config.agent.clone();
+        let in_force = thread::spawn(move || protocol::call::<()>(&agent, &policy));
         let finish = async |sandbox: &mut Sandbox, pod: &Netlink, link| {
             sandbox.addresses = ipam::allocate(self.config, self.owner(), network)?;
             let routes = routes(&sandbox.addresses, network)?;
             configure(pod, link, &sandbox.addresses, &routes).await.map_err(failed)?;
+            // This comes before the port, which may send as soon as the agent sees it.
+            in_force.join().unwrap_or_else(|cause| panic::resume_unwind(cause)).map_err(later)?;
             self.plug(sandbox).await?;
             let addresses = sandbox.addresses.iter().zip(&routes);
             let addresses =

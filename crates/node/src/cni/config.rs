@@ -24,7 +24,8 @@ pub struct Config<'a> {
     arguments: &'a str,
     pub records: Records,
     pub bridge: String,
-    agent: PathBuf,
+    /// The agent's socket.
+    pub agent: PathBuf,
     /// How long ADD waits for the agent to learn of the pod.
     pub seconds: u32,
     /// What a secondary interface is for. The pod's first has `None`.

@@ -83,6 +83,14 @@ fn connections_to_a_service_share_their_megaflows_and_spread_over_its_endpoints(
         assert_eq!(reached.len(), 3);
         assert!((1..=40).contains(&megaflows.len()), "{megaflows:#?}");
     }
+
+    // The hash takes a recirculation, of which a hairpin has few to spare.
+    let [own, _] = lab.expose(21, &[web.addresses[0], servers[0].addresses[0]]);
+    reach(&web.netns, own, 8080);
+    let answers = (0..32).map(|_| exchange(&connected(&web.netns, 0, (own, 8080).into()), 1));
+    assert!(
+        Vec::from_iter(answers.map(Result::unwrap)).iter().any(|by| by.starts_with("shop/web"))
+    );
 }
 
 /// Replaces the IPv4 endpoints of the Service that [`Lab::expose`] has made.
