@@ -65,10 +65,14 @@ fn ofport(switch: &Switch, interface: &str) -> u16 {
 /// The uplink is a localnet port on a second bridge. OVN skips conntrack there, as it does at the
 /// router port that ovn-kubernetes has in this place, and packets are spared the router's tables.
 pub fn plug_in(ovn: &mut Ovn, setup: &Setup) -> BTreeMap<IpAddr, Value> {
+    let capture =
+        ovn.switch().vsctl(["get", "Interface", &format!("p{UPLINK}"), "options:tx_pcap"]);
+    let capture = capture.trim();
     let second_bridge = format!(
         "del-port p{UPLINK} -- add-br {OUTSIDE} \
          -- set Bridge {OUTSIDE} datapath_type=dummy fail_mode=secure \
          -- add-port {OUTSIDE} p{UPLINK} -- set Interface p{UPLINK} type=dummy ofport_request={UPLINK} \
+         options:tx_pcap={capture} \
          -- set Open_vSwitch . external_ids:ovn-bridge-mappings={OUTSIDE}:{OUTSIDE}"
     );
     ovn.switch().vsctl(second_bridge.split(' '));
