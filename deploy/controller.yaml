@@ -23,6 +23,15 @@ rules:
 - {apiGroups: ["policy.networking.k8s.io"], resources: [clusternetworkpolicies/status], verbs: [patch]}
 - {apiGroups: ["tenantflow.dev"], resources: [denypolicies], verbs: [list, watch]}
 - {apiGroups: ["tenantflow.dev"], resources: [denypolicies/status], verbs: [patch]}
+- {apiGroups: ["tenantflow.dev"], resources: [allowpolicies], verbs: [list, watch]}
+- {apiGroups: ["tenantflow.dev"], resources: [allowpolicies/status], verbs: [patch]}
+- {apiGroups: ["networking.k8s.io"], resources: [networkpolicies], verbs: [list, watch]}
+- {apiGroups: ["access.smi-spec.io"], resources: [traffictargets], verbs: [list, watch]}
+- {apiGroups: ["specs.smi-spec.io"], resources: [tcproutes], verbs: [list, watch]}
+- {apiGroups: ["specs.smi-spec.io"], resources: [udproutes], verbs: [list, watch]}
+- {apiGroups: ["specs.smi-spec.io"], resources: [httproutegroups], verbs: [list, watch]}
+- {apiGroups: ["tenantflow.dev"], resources: [policysuspensions], verbs: [list, watch]}
+- {apiGroups: ["tenantflow.dev"], resources: [flowbudgets], verbs: [list, watch]}
 - {apiGroups: ["tenantflow.dev"], resources: [providernetworks], verbs: [list, watch]}
 - {apiGroups: ["tenantflow.dev"], resources: [subnetpools], verbs: [list, watch]}
 - {apiGroups: ["tenantflow.dev"], resources: [routers], verbs: [list, watch]}
@@ -38,6 +47,13 @@ rules:
   - clusterdefaultpolicies.tenantflow.dev
   - clusternetworkpolicies.policy.networking.k8s.io
   - denypolicies.tenantflow.dev
+  - allowpolicies.tenantflow.dev
+  - traffictargets.access.smi-spec.io
+  - tcproutes.specs.smi-spec.io
+  - udproutes.specs.smi-spec.io
+  - httproutegroups.specs.smi-spec.io
+  - policysuspensions.tenantflow.dev
+  - flowbudgets.tenantflow.dev
   - providernetworks.tenantflow.dev
   - subnetpools.tenantflow.dev
   - routers.tenantflow.dev
@@ -56,7 +72,7 @@ rules:
   verbs: [create]
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingwebhookconfigurations]
-  resourceNames: [tenantflow-attachments]
+  resourceNames: [tenantflow-attachments, tenantflow-policies]
   verbs: [create, patch, delete]
 # To serve the API agents.tenantflow.dev, and to check its callers' rights.
 - apiGroups: [apiregistration.k8s.io]

@@ -22,6 +22,7 @@ rules:
 - {apiGroups: ["tenantflow.dev"], resources: [clusterdefaultpolicies], verbs: [list, watch]}
 - {apiGroups: ["policy.networking.k8s.io"], resources: [clusternetworkpolicies], verbs: [list, watch]}
 - {apiGroups: ["tenantflow.dev"], resources: [denypolicies], verbs: [list, watch]}
+- {apiGroups: ["tenantflow.dev"], resources: [allowpolicies], verbs: [list, watch]}
 - {apiGroups: ["networking.k8s.io"], resources: [networkpolicies], verbs: [list, watch]}
 - {apiGroups: ["access.smi-spec.io"], resources: [traffictargets], verbs: [list, watch]}
 - {apiGroups: ["specs.smi-spec.io"], resources: [tcproutes], verbs: [list, watch]}
@@ -48,6 +49,7 @@ rules:
   - clusterdefaultpolicies.tenantflow.dev
   - clusternetworkpolicies.policy.networking.k8s.io
   - denypolicies.tenantflow.dev
+  - allowpolicies.tenantflow.dev
   - traffictargets.access.smi-spec.io
   - tcproutes.specs.smi-spec.io
   - udproutes.specs.smi-spec.io

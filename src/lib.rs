@@ -48,10 +48,10 @@ pub use tenantflow_ovs_backend as backend;
 pub mod kube {
     pub use tenantflow_driver::{
         Driver, Engine, Handle, Health, InForce, NotInForce, Refused, Stage, StageError,
-        StageSettings,
+        StageSettings, answer_rejected, to_in_port,
     };
     #[doc(hidden)]
-    pub use tenantflow_driver::{StateFile, packet};
+    pub use tenantflow_driver::{StateFile, Unreachable, packet, refusal};
     pub use tenantflow_kube::*;
 }
 

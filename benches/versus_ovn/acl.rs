@@ -214,6 +214,9 @@ impl<'a> Policy<'a> {
                 let holes = Vec::from_iter(block.except.iter().map(ToString::to_string));
                 format!("({field} == {} && {field} != {{{}}})", block.cidr, holes.join(", "))
             }
+            NetworkPeer::Tenant(_) | NetworkPeer::DomainNames(_) => {
+                panic!("the baseline cannot write {peer:?}")
+            }
         }
     }
 
@@ -258,7 +261,9 @@ impl Acl {
         for port in ports {
             let (protocol, range) = match port {
                 PortMatch::Range(protocol, range) => (protocol, range),
-                PortMatch::Named(..) => panic!("the baseline cannot write {port:?}"),
+                PortMatch::Named(..) | PortMatch::Icmp(_) => {
+                    panic!("the baseline cannot write {port:?}")
+                }
             };
             let (first, last) = (range.first(), range.last());
             tests.entry(protocol).or_default().push(if first == last {

@@ -8,7 +8,7 @@ use tenantflow::analyze::{Interpreter, Packet, Tracking};
 use tenantflow::compile::flow::{Field, Term};
 use tenantflow::compile::{Change, Compiler, Config};
 use tenantflow::model::evaluate::{Connection, Evaluator, Service};
-use tenantflow::model::{Cluster, DEFAULT_NETWORK, Mac, Object, Protocol, Side};
+use tenantflow::model::{Cluster, DEFAULT_NETWORK, Icmp, Mac, Object, Protocol, Side};
 use tenantflow_testkit::generate::{self, Boundaries, NODES, Random};
 use tenantflow_testkit::ovs::Switch;
 use tenantflow_testkit::workload::{self, HOST, UPLINK};
@@ -59,6 +59,11 @@ fn locate(
     (network == DEFAULT_NETWORK).then_some((end, false))
 }
 
+/// Whether the userspace datapath's conntrack opens a connection for this request.
+pub fn is_tracked(request: Icmp) -> bool {
+    request.code == 0 && [8, 13, 15, 128].contains(&request.r#type)
+}
+
 /// Boundary connections that cross the bridge, each with the evaluator's verdict for this node.
 pub fn sample(cluster: &Cluster, seed: u64) -> Vec<(TestConnection, bool)> {
     let evaluator = Evaluator::new(cluster);
@@ -69,6 +74,7 @@ pub fn sample(cluster: &Cluster, seed: u64) -> Vec<(TestConnection, bool)> {
             // Conntrack takes port 0 for invalid.
             Service::Port(_, 0) => false,
             Service::Port(Protocol::Tcp | Protocol::Udp, _) => true,
+            Service::Icmp(request) => is_tracked(request),
             // It may know these by their addresses alone.
             Service::Port(Protocol::Sctp, _) | Service::Other(_) => {
                 let ends = (client.min(server), client.max(server));
@@ -89,8 +95,12 @@ pub fn sample(cluster: &Cluster, seed: u64) -> Vec<(TestConnection, bool)> {
 }
 
 /// The interpreter's view of a frame.
-fn interpreter_packet(packet: &TestPacket, service: Service) -> Packet {
-    let (from, to) = packet.frame.endpoints().unwrap();
+fn interpreter_packet(packet: &TestPacket, service: Service, tracking: &Tracking) -> Packet {
+    let (mut from, mut to) = packet.frame.endpoints().unwrap();
+    if let Service::Icmp(request) = service {
+        let message = if *tracking == Tracking::Reply { request.reply() } else { request };
+        (from.port, to.port) = (message.r#type.into(), message.code.into());
+    }
     Packet::ip(from.address, to.address, service.protocol_number())
         .unwrap()
         .with_ports(from.port, to.port)
@@ -115,8 +125,9 @@ fn assert_agreement(cluster: Cluster, config: Config, seed: u64, verdicts: &mut 
     let agree = |switch: &mut Switch, direction: usize, tracking: Tracking| {
         for &(conn, allowed) in &conns {
             let packet = &conn.handshake()[direction];
-            let trace =
-                interpreter.run(0, interpreter_packet(packet, conn.service), &tracking).unwrap();
+            let trace = interpreter
+                .run(0, interpreter_packet(packet, conn.service, &tracking), &tracking)
+                .unwrap();
             let interpreted: Vec<_> = trace.outputs.iter().map(|output| output.port).collect();
             let real = switch.send(packet.from, &packet.frame).into_iter().map(|(port, _)| port);
             let expected = Vec::from_iter(allowed.then_some(packet.to));

@@ -7,6 +7,7 @@ mod crowded;
 mod entry_points;
 mod fragments;
 mod generated;
+mod icmp;
 mod limits;
 mod loading;
 mod megaflows;

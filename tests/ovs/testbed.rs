@@ -123,13 +123,15 @@ impl TestConnection {
     fn packet(self, segment: Segment) -> TestPacket {
         let is_reply = matches!(segment, Segment::SynAck | Segment::ServerAck);
         let (from, to) = self.directions()[usize::from(is_reply)];
-        let is_echo = self.service == Service::icmp(Family::of(from.at.address));
+        let [high, low] = self.client.at.port.to_be_bytes();
         TestPacket::new(from, to, |from, to| match self.service {
             Service::Port(Protocol::Tcp, _) => Frame::tcp(from, to, segment),
             Service::Port(Protocol::Udp, _) => Frame::udp(from, to, b"datagram"),
             Service::Port(Protocol::Sctp, _) => Frame::sctp(from, to),
-            Service::Other(_) if is_echo && is_reply => Frame::echo_reply(from, to),
-            Service::Other(_) if is_echo => Frame::echo_request(from, to),
+            Service::Icmp(request) => {
+                let message = if is_reply { request.reply() } else { request };
+                Frame::icmp(from, to, [message.r#type, message.code], [high, low, 0, 1], b"echo")
+            }
             Service::Other(protocol) => Frame::ip(from, to, protocol, &[0; 8]),
         })
     }

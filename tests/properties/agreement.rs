@@ -53,6 +53,7 @@ fn flows_agree_with_the_evaluator_at_the_boundaries() {
             "Admin deny by tenancy",
             "Admin deny by ClusterDefaultPolicy",
             "Namespace accept by NetworkPolicy",
+            "Namespace accept by AllowPolicy",
             "Deny deny by DenyPolicy",
             "Namespace accept by TrafficTarget",
             "isolated",

@@ -4,7 +4,10 @@
 use proptest::{prop_assert, prop_assert_eq};
 use tenantflow::compile::flow::Delta;
 use tenantflow::model::evaluate::{Evaluator, Outcome, SideVerdict};
-use tenantflow::model::{Cluster, FlowBudget, Object, Owner, RuleName, Side, Suspension, Tier};
+use tenantflow::model::{
+    AllowPolicy, Cluster, FlowBudget, NetworkPeer, Object, OneOf, Owner, RuleName, Service, Side,
+    Suspension, Tier,
+};
 use tenantflow_testkit::generate::{self, Random};
 
 use crate::runner::for_all;
@@ -34,13 +37,54 @@ fn adding_a_deny_policy_never_allows_a_connection() {
     tally.require(20, &["closed"]);
 }
 
+#[test]
+fn adding_an_allow_policy_never_denies_a_connection() {
+    let tally = for_all(200, |case, tally| {
+        let (mut before, mut rng) = (case.cluster.clone(), case.rng());
+        // Going over a budget is the one way in which it could.
+        before.insert(FlowBudget::default());
+        let added = (0..8).map(|number| {
+            let mut policy = generate::allow_policy(&mut rng);
+            policy.name = format!("added-{number}");
+            policy
+        });
+        let after = with(&before, Vec::from_iter(added));
+        let connections = case.connections_of(&after, 30);
+        let (old, new) = (Evaluator::new(&before), Evaluator::new(&after));
+        for connection in &connections {
+            let [was, is] = [&old, &new].map(|evaluator| evaluator.evaluate(connection));
+            prop_assert!(!was.is_allowed() || is.is_allowed(), "{} is closed", connection);
+            tally.note_if(!was.is_allowed() && is.is_allowed(), "opened");
+            for origin in Side::ALL.into_iter().flat_map(|side| is.side(side).decided_by()) {
+                let policy = after.find::<AllowPolicy>(&origin.policy);
+                let (Some(policy), &RuleName::Listed { index, .. }) = (policy, &origin.rule) else {
+                    continue;
+                };
+                let rule = &policy.rules(origin.side)[index];
+                tally.note_if(matches!(rule.peers.listed(), [NetworkPeer::Tenant(_)]), "tenant");
+                tally.note_if(
+                    matches!(rule.peers.listed(), [NetworkPeer::DomainNames(_)]),
+                    "domain name",
+                );
+                tally.note_if(
+                    matches!(connection.service, Service::Icmp(_)) && rule.ports != OneOf::Any,
+                    "ICMP",
+                );
+            }
+        }
+        case.accepted(&after, &connections).map(drop)
+    });
+    tally.require(20, &["opened", "tenant", "ICMP"]);
+    tally.require(2, &["domain name"]);
+}
+
 /// Policies of one namespace: few or many, whole or broken.
 fn policies_of(rng: &mut Random, namespace: &str) -> Vec<Object> {
     let (most, mut count) = (rng.pick(&[3, 3, 60]), 0);
     rng.several(1, most, |rng| {
         count += 1;
         let (place, broken) = ((namespace.to_owned(), format!("added-{count}")), rng.one_in(4));
-        match rng.below(3) {
+        match rng.below(4) {
             0 => {
                 let mut policy = generate::network_policy(rng);
                 ((policy.namespace, policy.name), policy.unreadable) = (place, broken);
@@ -48,6 +92,11 @@ fn policies_of(rng: &mut Random, namespace: &str) -> Vec<Object> {
             }
             1 => {
                 let mut policy = generate::deny_policy(rng);
+                ((policy.namespace, policy.name), policy.unreadable) = (place, broken);
+                policy.into()
+            }
+            2 => {
+                let mut policy = generate::allow_policy(rng);
                 ((policy.namespace, policy.name), policy.unreadable) = (place, broken);
                 policy.into()
             }

@@ -146,14 +146,14 @@ fn break_readable(cluster: &Cluster, object: &Object) -> Option<Object> {
         Policy::Default(policy) => {
             let mut broken = policy.clone();
             broken.unreadable = true;
-            policy.is_readable().then(|| broken.into())
+            (policy.is_readable() && policy.mode == Mode::Enforce).then(|| broken.into())
         }
         Policy::Tenancy(definition) => {
             let mut broken = definition.clone();
             broken.unreadable = true;
             (definition.is_readable() && definition.mode == Mode::Enforce).then(|| broken.into())
         }
-        Policy::Deny(_) | Policy::Network(_) | Policy::Target(_) => None,
+        Policy::Allow(_) | Policy::Deny(_) | Policy::Network(_) | Policy::Target(_) => None,
     }
 }
 

@@ -7,7 +7,6 @@ mod answers;
 mod audit;
 mod budget;
 mod delegation;
-mod envoy;
 mod expiry;
 mod incremental;
 mod merging;

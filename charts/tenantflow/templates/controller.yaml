@@ -11,14 +11,11 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: tenantflow-controller}
 rules:
-{{- $kinds := list }}
-{{- range .Files.Get "files/kinds.json" | fromJsonArray }}
-{{- if or $isOvn (has .role (list "Inventory" "Provider" "ClusterPolicy")) (and (eq .role "NamespacePolicy") (eq .group "tenantflow.dev")) }}
-{{- $kinds = append $kinds . }}
+{{- $kinds := .Files.Get "files/kinds.json" | fromJsonArray }}
+{{- range $kinds }}
 - {apiGroups: [{{ quote .group }}], resources: [{{ .plural }}], verbs: [list, watch]}
-{{- if and .custom (hasSuffix "Policy" .role) }}
+{{- if or (eq .role "ClusterPolicy") (and (eq .role "NamespacePolicy") (eq .group "tenantflow.dev")) }}
 - {apiGroups: [{{ quote .group }}], resources: [{{ .plural }}/status], verbs: [patch]}
-{{- end }}
 {{- end }}{{ end }}
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
@@ -38,7 +35,7 @@ rules:
   verbs: [create]
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingwebhookconfigurations]
-  resourceNames: [tenantflow-attachments]
+  resourceNames: [tenantflow-attachments, tenantflow-policies]
   verbs: [create, patch, delete]
 # To serve the API agents.tenantflow.dev, and to check its callers' rights.
 - apiGroups: [apiregistration.k8s.io]

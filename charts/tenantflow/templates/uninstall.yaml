@@ -78,7 +78,7 @@ rules:
 - {apiGroups: [""], resources: [nodes], verbs: [get]}
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingwebhookconfigurations]
-  resourceNames: [tenantflow-attachments]
+  resourceNames: [tenantflow-attachments, tenantflow-policies]
   verbs: [delete]
 - apiGroups: [apiregistration.k8s.io]
   resources: [apiservices]

@@ -27,6 +27,7 @@ impl<'a> Contents<'a> {
                 namespaced(&policy.pod_selector, policy.rules(side).unwrap_or_default())
             }
             Some(Policy::Deny(policy)) => namespaced(&policy.pod_selector, policy.rules(side)),
+            Some(Policy::Allow(policy)) => namespaced(&policy.pod_selector, policy.rules(side)),
             Some(Policy::Cluster(policy)) => {
                 let (namespaces, pods) = match &policy.subject {
                     Subject::Pods { namespaces, pods } => (Some(namespaces), Some(pods)),

@@ -9,7 +9,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use tenantflow_cluster::{Cluster, ClusterPeer, DnsAnswer, Family, Kind, ObjectKey};
+use tenantflow_cluster::{Cluster, DnsAnswer, Family, Kind, Object, ObjectKey, Policy};
 
 use crate::reach::{Referenced, Regions};
 
@@ -76,9 +76,12 @@ impl DomainNames {
 
     /// The names and patterns in the clusters' rules, [normalized](Self::normalize).
     pub fn patterns(clusters: &[&Cluster]) -> BTreeSet<String> {
-        let policies = clusters.iter().flat_map(|cluster| cluster.cluster_policies());
-        let peers = policies.flat_map(|policy| &policy.egress).flat_map(|rule| &rule.peers);
-        peers.flat_map(ClusterPeer::domain_names).map(|name| Self::normalize(name)).collect()
+        let objects = clusters.iter().flat_map(|cluster| cluster.objects());
+        objects
+            .filter_map(Object::as_policy)
+            .flat_map(Policy::domain_names)
+            .map(|name| Self::normalize(name))
+            .collect()
     }
 
     /// Each name's addresses.

@@ -184,7 +184,7 @@ impl<'a> Run<'_, 'a> {
                 packet.untrack();
             }
             Action::Untrack => packet.untrack(),
-            Action::Log(_) | Action::Meter(_) => {}
+            Action::Log(_) | Action::Reject(_) | Action::Meter(_) => {}
             _ => return Err(RunError::Unsupported(flow.clone().into())),
         }
         Ok(())

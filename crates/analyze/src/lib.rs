@@ -1,5 +1,6 @@
 //! This crate answers questions about policy and flows: whether a table [is the policy](verify), what a
-//! change [opens and closes](diff), [who reaches whom](graph), and what [looks wrong](lint).
+//! change [opens and closes](diff), [who reaches whom](graph), what [looks wrong](lint), and which
+//! policies would [admit what was denied](suggest).
 //!
 //! It takes policy's meaning from the evaluator, and knows none of the compiler's passes.
 
@@ -13,6 +14,7 @@ pub mod lint;
 mod packet;
 mod reach;
 mod services;
+pub mod suggest;
 mod trace;
 pub mod verify;
 

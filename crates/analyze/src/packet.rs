@@ -7,16 +7,16 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::LazyLock;
 
-use tenantflow_cluster::{Family, Protocol, address_bits};
+use tenantflow_cluster::{Family, Icmp, Protocol, address_bits};
 use tenantflow_compile::flow::{CtState, Field, Subfield, Term};
 use tenantflow_evaluate::{Connection, Service};
 
 static FIELDS: LazyLock<Vec<Field>> = LazyLock::new(|| Field::all().collect());
 
 /// What the connection tracker sets.
-pub(crate) const CT_FIELDS: [Field; 8] = {
+pub(crate) const CT_FIELDS: [Field; 9] = {
     use Field::*;
-    [CtState, CtZone, CtIpv4Src, CtIpv4Dst, CtIpv6Src, CtIpv6Dst, CtIpProto, CtTpDst]
+    [CtState, CtZone, CtIpv4Src, CtIpv4Dst, CtIpv6Src, CtIpv6Dst, CtIpProto, CtTpSrc, CtTpDst]
 };
 
 /// Where a packet keeps `field`. Fields share storage as they do in Open vSwitch's `struct flow`,
@@ -25,8 +25,8 @@ pub(crate) const CT_FIELDS: [Field; 8] = {
 pub(crate) fn slot(field: Field) -> usize {
     let stored = match field {
         Field::Reg(register) => return FIELDS.len() - 16 + register.index(),
-        Field::UdpSrc | Field::SctpSrc | Field::Icmpv6Type => Field::TcpSrc,
-        Field::UdpDst | Field::SctpDst | Field::Icmpv6Code => Field::TcpDst,
+        Field::UdpSrc | Field::SctpSrc | Field::IcmpType | Field::Icmpv6Type => Field::TcpSrc,
+        Field::UdpDst | Field::SctpDst | Field::IcmpCode | Field::Icmpv6Code => Field::TcpDst,
         Field::ArpSpa => Field::Ipv4Src,
         Field::ArpTpa => Field::Ipv4Dst,
         Field::ArpOp => Field::IpProto,
@@ -128,25 +128,44 @@ impl Packet {
         for (from, to) in source.tuple(*tracking == Tracking::Reply) {
             self.write(to.into(), source.get(from));
         }
+        if let Some(reply) = self.icmp().filter(|_| *tracking == Tracking::Reply) {
+            self.write(Field::CtTpSrc.into(), Icmp::answered_by(reply).r#type.into());
+        }
         self.with(Field::CtState, state | CtState::TRACKED)
     }
 
     /// A connection's first packet, from the port 0. `None` if its addresses differ in family.
     #[doc(hidden)]
     pub fn opening(connection: &Connection) -> Option<Self> {
-        let port = if let Service::Port(_, port) = connection.service { port } else { 0 };
+        let (from, to) = match connection.service {
+            Service::Port(_, port) => (0, port),
+            Service::Icmp(message) => (message.r#type.into(), message.code.into()),
+            Service::Other(_) => (0, 0),
+        };
         let protocol = connection.service.protocol_number();
-        Some(Self::ip(connection.client, connection.server, protocol)?.with_ports(0, port))
+        Some(Self::ip(connection.client, connection.server, protocol)?.with_ports(from, to))
     }
 
-    /// Which of its fields the connection tracker copies, and to where.
+    /// Its type and code, if it is its family's ICMP.
+    pub(crate) fn icmp(&self) -> Option<Icmp> {
+        let family = Family::ALL.into_iter().find(|&family| self.has(Field::icmp(family)[0]))?;
+        let [r#type, code] = Field::icmp(family).map(|field| self.get(field) as u8);
+        Some(Icmp { family, r#type, code })
+    }
+
+    /// Which of its fields the connection tracker copies, and to where. For an ICMP reply, the tracker
+    /// has the type of the request instead.
     pub(crate) fn tuple(&self, reply: bool) -> Vec<(Field, Field)> {
         let (family, client, server) = match self.get(Field::EthType) {
             Field::IPV4 => (Family::V4, Field::CtIpv4Src, Field::CtIpv4Dst),
             _ => (Family::V6, Field::CtIpv6Src, Field::CtIpv6Dst),
         };
-        let (from, to, port) =
-            if reply { (server, client, Field::TcpSrc) } else { (client, server, Field::TcpDst) };
+        let (from, to) = if reply { (server, client) } else { (client, server) };
+        let is_icmp = self.icmp().is_some();
+        let mut ports = [Field::CtTpSrc, Field::CtTpDst];
+        if reply && !is_icmp {
+            ports.reverse();
+        }
         let has_ports =
             Protocol::ALL.iter().any(|known| self.get(Field::IpProto) == known.number().into());
         let header = [
@@ -154,7 +173,8 @@ impl Packet {
             (Field::destination(family), to),
             (Field::IpProto, Field::CtIpProto),
         ];
-        header.into_iter().chain(has_ports.then_some((port, Field::CtTpDst))).collect()
+        let ports = [Field::TcpSrc, Field::TcpDst].into_iter().zip(ports);
+        header.into_iter().chain(ports.filter(|_| has_ports || is_icmp)).collect()
     }
 
     pub(crate) fn untrack(&mut self) {
@@ -195,6 +215,7 @@ impl Packet {
             Field::TcpSrc | Field::TcpDst | Field::TcpFlags => ports(Protocol::Tcp),
             Field::UdpSrc | Field::UdpDst => ports(Protocol::Udp),
             Field::SctpSrc | Field::SctpDst => ports(Protocol::Sctp),
+            Field::IcmpType | Field::IcmpCode => family(Family::V4) && is(Field::IpProto, 1),
             Field::Icmpv6Type | Field::Icmpv6Code => icmpv6(),
             Field::NdTarget => neighbor(135) || neighbor(136),
             Field::NdSll => neighbor(135),
@@ -208,6 +229,7 @@ impl Packet {
             | Field::CtIpv4Dst
             | Field::CtIpv6Src
             | Field::CtIpv6Dst
+            | Field::CtTpSrc
             | Field::CtTpDst => {
                 self.get(Field::CtState) & (CtState::NEW | CtState::ESTABLISHED | CtState::REPLY)
                     != 0

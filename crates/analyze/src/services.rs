@@ -1,4 +1,4 @@
-//! A set of services holds server ports of TCP, UDP and SCTP, and perhaps the protocols without ports.
+//! A set of services holds server ports of TCP, UDP and SCTP, ICMP messages, and perhaps all other protocols.
 //!
 //! All services lie on one line, and a set is the sorted points at which it starts and stops. Each set
 //! has exactly one such form, so equal sets compare equal.
@@ -6,25 +6,29 @@
 use std::fmt;
 use std::ops::{BitAnd, BitOr, Range, Sub};
 
-use tenantflow_cluster::{Family, PortRange, Protocol};
+use tenantflow_cluster::{Family, Icmp, IcmpMatch, PortRange, Protocol};
 use tenantflow_evaluate::Service;
 
-/// The ports of each protocol lie on one line. The point after them is all other protocols, which no
-/// rule tells apart.
-pub(crate) const PORTLESS: u32 = 3 << 16;
+/// The ports of each protocol lie on one line, and then the messages of ICMP and of ICMPv6. The point
+/// after them is all other protocols, which no rule tells apart.
+pub(crate) const PORTLESS: u32 = 5 << 16;
 
 /// A set of server ports, and perhaps of the protocols that have none. It displays as
-/// `tcp/80-89, udp, portless`, `all` or `none`.
+/// `tcp/80-89, udp, icmp/8`, `tcp, portless except icmp/8`, `all` or `none`.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Services(
     /// The points at which it starts and stops, in turn.
     pub(crate) Vec<u32>,
 );
 
+/// The protocol that stands for all others in an example.
+const GRE: u8 = 47;
+
 /// The place of a service on the line.
 pub(crate) fn point(service: Service) -> u32 {
     match service {
         Service::Port(protocol, port) => (protocol as u32) << 16 | u32::from(port),
+        Service::Icmp(message) => (3 + message.family as u32) << 16 | u32::from(message.bits()),
         Service::Other(_) => PORTLESS,
     }
 }
@@ -60,6 +64,12 @@ impl Services {
         Self(vec![at(range.first()), at(range.last()) + 1])
     }
 
+    /// Some ICMP messages.
+    pub fn icmp(messages: IcmpMatch) -> Self {
+        let at = |&bits| point(Service::Icmp(Icmp::from_bits(messages.family(), bits)));
+        Self(vec![at(messages.bits().start()), at(messages.bits().end()) + 1])
+    }
+
     /// Whether it has none.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
@@ -70,9 +80,45 @@ impl Services {
         self.0.partition_point(|&edge| edge <= point(service)) % 2 == 1
     }
 
-    /// Whether it has the protocols without ports, such as ICMP.
+    /// Whether it has the protocols without ports. That includes ICMP, but for the
+    /// [exceptions](Self::icmp_exceptions).
     pub fn has_portless(&self) -> bool {
-        self.contains(Service::Other(1))
+        self.contains(Service::Other(0))
+    }
+
+    /// The ICMP messages that it lacks although it [has](Self::has_portless) the protocols without
+    /// ports, or has although it lacks those. Each is written as `icmp`, `icmp/8`, `icmp/9-12` or
+    /// `icmp6/128/1-255`.
+    pub fn icmp_exceptions(&self) -> Vec<String> {
+        let mut words = Vec::new();
+        for family in Family::ALL {
+            let all = Self::icmp(IcmpMatch::Any(family));
+            let exceptions = if self.has_portless() { &all - self } else { &all & self };
+            for ends in exceptions.0.chunks(2) {
+                let (mut first, end) = (ends[0] - all.0[0], ends[1] - all.0[0]);
+                // A run is some codes of one type, then whole types, and then some codes again.
+                while first < end {
+                    let whole_types = first % 256 == 0 && end - first >= 256;
+                    let next = if whole_types {
+                        end / 256 * 256
+                    } else {
+                        end.min(first / 256 * 256 + 256)
+                    };
+                    let parts = match (first, next - 1) {
+                        (0, 0xffff) => String::new(),
+                        (first, last) if whole_types => {
+                            format!("/{}", span(first / 256, last / 256))
+                        }
+                        (first, last) => {
+                            format!("/{}/{}", first / 256, span(first % 256, last % 256))
+                        }
+                    };
+                    words.push(format!("{}{parts}", Icmp::name(family)));
+                    first = next;
+                }
+            }
+        }
+        words
     }
 
     /// Its ports, in order.
@@ -93,7 +139,13 @@ impl Services {
             Some((protocol, range)) => {
                 Service::Port(protocol, range.first().max(1).min(range.last()))
             }
-            None => Service::icmp(family),
+            None if self.contains(Service::icmp(family)) => Service::icmp(family),
+            None => match self.within(&Self::icmp(IcmpMatch::Any(family))).0.first() {
+                Some(&first) if !self.has_portless() => {
+                    Service::Icmp(Icmp::from_bits(family, first as u16))
+                }
+                Some(_) | None => Service::Other(GRE),
+            },
         }
     }
 
@@ -161,12 +213,19 @@ impl fmt::Display for Services {
         }
         let ranges = self.ranges().map(|(protocol, range)| match (range.first(), range.last()) {
             (0, u16::MAX) => protocol.to_string(),
-            (first, last) if first == last => format!("{protocol}/{first}"),
-            (first, last) => format!("{protocol}/{first}-{last}"),
+            (first, last) => format!("{protocol}/{}", span(first.into(), last.into())),
         });
-        let portless = self.has_portless().then(|| "portless".to_owned());
+        let portless = match self.icmp_exceptions() {
+            exceptions if !self.has_portless() => exceptions,
+            exceptions if exceptions.is_empty() => vec!["portless".to_owned()],
+            exceptions => vec![format!("portless except {}", exceptions.join(" and "))],
+        };
         f.write_str(&Vec::from_iter(ranges.chain(portless)).join(", "))
     }
+}
+
+fn span(first: u32, last: u32) -> String {
+    if first == last { first.to_string() } else { format!("{first}-{last}") }
 }
 
 /// Numbers sets, so that millions of pairs of pods can have one each.
@@ -242,6 +301,23 @@ impl ServiceSets {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn icmp_is_shown_where_it_fares_otherwise_than_other_protocols() {
+        let ping = Services::icmp(IcmpMatch::Type(Family::V4, 8));
+        let one_code = Services::icmp(IcmpMatch::Exact(Icmp::echo(Family::V6)));
+        let all_v6 = Services::icmp(IcmpMatch::Any(Family::V6));
+        for (set, text) in [
+            (&ping | &one_code, "icmp/8, icmp6/128/0"),
+            (&all_v6 - &one_code, "icmp6/0-127, icmp6/128/1-255, icmp6/129-255"),
+            (
+                &Services::all() - &(&ping | &all_v6),
+                "tcp, udp, sctp, portless except icmp/8 and icmp6",
+            ),
+        ] {
+            assert_eq!(set.to_string(), text);
+        }
+    }
 
     #[test]
     fn the_operations_agree_with_those_on_bits() {

@@ -46,6 +46,7 @@ fn main() -> ExitCode {
         Command::Apply(args) => commands::apply_ovn::run(args, reporter),
         Command::Stats(args) => commands::stats::run(args, reporter),
         Command::Log(args) => commands::log::run(args, reporter),
+        Command::Suggest(args) => commands::suggest::run(args, reporter),
         Command::Wait(args) => commands::wait::run(args, reporter),
         Command::Completions { shell } => commands::manual::completions(*shell, reporter),
         Command::Man { folder } => commands::manual::man(folder.as_deref(), reporter),

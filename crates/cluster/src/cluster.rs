@@ -6,7 +6,7 @@
 use std::ops::{Deref, DerefMut};
 use std::time::SystemTime;
 
-use crate::{Cidr, ClusterPolicy, ClusterRule, Kind, Object, Objects, Pod, Policy, Subject};
+use crate::{Cidr, ClusterPolicy, ClusterRule, Kind, Object, Objects, Pod, Policy, Role, Subject};
 
 /// The objects of a cluster, at most one for each key, and the time.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -39,8 +39,13 @@ impl Cluster {
             (rules.any(ClusterRule::compares_tenants) || needs_tenants(&policy.subject))
                 && self.tenant_definition_for(policy).is_none()
         };
-        object.as_policy().is_some_and(Policy::is_left_out)
-            || !object.mode().enforces() && object.downcast().is_some_and(lacks_tenants)
+        object.as_policy().is_some_and(|policy| {
+            policy.is_left_out()
+                || !policy.mode().enforces()
+                    && (object.downcast().is_some_and(lacks_tenants)
+                        || policy.has_own_tenant_peer()
+                            && self.default_tenant_definition().is_none())
+        })
     }
 
     /// Whether `object` is cluster-scoped, and fails closed as a whole. A compiler refuses such a
@@ -54,6 +59,15 @@ impl Cluster {
     pub fn is_unreadable_policy(&self, policy: &ClusterPolicy) -> bool {
         policy.unreadable
             || needs_tenants(&policy.subject) && self.tenant_definition_for(policy).is_none()
+    }
+
+    /// The policies that have a `domainNames` peer.
+    pub fn policies_with_domain_names(&self) -> impl Iterator<Item = &Object> {
+        let kinds = Kind::with_role(Role::ClusterPolicy).chain([Kind::AllowPolicy]);
+        let has_names = |policy: Policy<'_>| policy.domain_names().next().is_some();
+        kinds
+            .flat_map(|kind| self.of_kind(kind))
+            .filter(move |object| object.as_policy().is_some_and(has_names))
     }
 
     /// The pods of one namespace.

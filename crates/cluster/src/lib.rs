@@ -11,6 +11,7 @@
 //! assert_eq!(cluster.validate()[0].code, "undefined-namespace");
 //! ```
 
+mod admission;
 mod budget;
 mod change;
 mod cluster;

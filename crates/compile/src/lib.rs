@@ -37,3 +37,4 @@ pub use ovs::layout::{Conntrack, Layout, Networks, Passage, Passages, PodZones, 
 pub use ovs::port_security;
 pub use ovs::provider::Presence;
 pub use ovs::zones::{PodZone, ZoneOwner};
+pub use rules::select::DomainRules;

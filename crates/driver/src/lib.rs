@@ -13,6 +13,7 @@ mod new_pods;
 #[doc(hidden)]
 pub mod packet;
 mod refused;
+mod reject;
 mod stage;
 mod state_file;
 
@@ -21,6 +22,9 @@ pub use engine::Engine;
 pub use handle::{Handle, InForce, NotInForce};
 pub use health::Health;
 pub use refused::Refused;
+#[doc(hidden)]
+pub use reject::{Unreachable, refusal};
+pub use reject::{answer_rejected, to_in_port};
 pub use stage::{Stage, StageError, StageSettings};
 #[doc(hidden)]
 pub use state_file::StateFile;

@@ -18,12 +18,12 @@ use tenantflow_compile::flow::{Action, Delta, Flow, FlowKey, FlowTable, Match, Z
 use tenantflow_compile::{
     CompileError, Compiler, Config, Conntrack, Layout, Passage, Passages, PodZone, PodZones,
 };
-use tenantflow_ovs_backend::{Control, Options, Remote};
+use tenantflow_ovs_backend::{Bridge, Control, Options, Remote};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use crate::Engine;
 use crate::dns::{self, DomainNames, Relay, Replies};
+use crate::{Engine, answer_rejected, to_in_port};
 
 /// How many of the layout's tables are not the compiler's.
 const TABLES: usize = 9;
@@ -36,7 +36,8 @@ pub struct StageSettings {
     pub node: String,
     /// The bridge's OpenFlow socket.
     pub remote: Remote,
-    /// What the host pipeline gives the stage. It needs one entry, a fixed zone and 28 tables.
+    /// What the host pipeline gives the stage. It needs one entry, a fixed zone and 28 tables. If it has `reject`, the
+    /// answers to rejected packets leave by the port that those came in by.
     pub layout: Layout,
     /// The ranges of all pods' addresses, if those are not the Nodes' `podCIDRs`.
     pub pod_cidrs: Vec<Cidr>,
@@ -105,6 +106,8 @@ pub struct Stage {
     held: Vec<Replies>,
     listing: JoinSet<Option<(String, SystemTime)>>,
     seconds: tokio::time::Interval,
+    /// Has the task that answers rejected packets, which ends with the stage.
+    _answering: JoinSet<()>,
 }
 
 struct Tables {
@@ -171,7 +174,12 @@ impl Stage {
         let mut names = DomainNames::new(&settings.dns, dns);
         let saved = settings.dns.state.as_deref().map(dns::Saved::load).unwrap_or_default();
         names.restore(saved.answers);
+        let answering = settings
+            .layout
+            .reject
+            .map(|_| answer_rejected(Bridge::new(options.clone()), to_in_port));
         Ok(Self {
+            _answering: JoinSet::from_iter(answering),
             relay: Relay::start(options.clone(), dns, inbox).await?,
             tables: Tables {
                 source: entry,
@@ -195,7 +203,7 @@ impl Stage {
         })
     }
 
-    /// The options for the [`Bridge`](tenantflow_ovs_backend::Bridge) that is to have the flows.
+    /// The options for the [`Bridge`] that is to have the flows.
     pub fn options(&self) -> Options {
         self.options.clone()
     }

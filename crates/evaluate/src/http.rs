@@ -43,11 +43,28 @@ impl Request {
     fn meets(&self, wanted: &HttpMatch) -> bool {
         let path = self.path.split(['?', '#']).next().unwrap_or_default();
         (wanted.takes_any_method() || wanted.methods.contains(&self.method))
+            && (!wanted.reads_path() || is_normal(path))
             && wanted.path.as_ref().is_none_or(|pattern| pattern.matches_start(path))
             && wanted.headers.iter().all(|(name, pattern)| {
                 self.header(name).is_some_and(|value| pattern.matches(&value))
             })
     }
+}
+
+/// Whether every server reads a path as it stands. Others may resolve dot segments, merge slashes, take
+/// a backslash for a slash, or undo escapes, and so arrive at a path that no rule admits.
+fn is_normal(path: &str) -> bool {
+    // Some servers drop a segment's parameters before they resolve it.
+    let is_dots = |segment: &str| matches!(segment.split(';').next(), Some("." | ".."));
+    let is_needless = |escape: &str| {
+        let digits = escape.get(..2).filter(|digits| !digits.starts_with('+'));
+        let byte = digits.and_then(|digits| u8::from_str_radix(digits, 16).ok());
+        byte.is_some_and(|byte| byte.is_ascii_alphanumeric() || b"./\\".contains(&byte))
+    };
+    !path.contains("//")
+        && !path.contains('\\')
+        && !path.split('/').skip(1).any(is_dots)
+        && !path.split('%').skip(1).any(is_needless)
 }
 
 fn authority(name: &str) -> &str {

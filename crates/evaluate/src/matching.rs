@@ -65,13 +65,13 @@ impl<'a> Evaluator<'a> {
             Peers::AnyPod => peer.is_pod(),
             Peers::SameNamespace => peer.pod_beside(subject).is_some(),
             Peers::Tenant(tenancy, relation) => {
-                tenancy.relation(&self.inventory, subject, peer.holder) == Some(*relation)
+                self.is_related(Some(*tenancy), *relation, subject, peer)
             }
             Peers::Cluster(listed, tenancy) => {
                 listed.iter().any(|wanted| self.is_cluster_peer(wanted, *tenancy, subject, peer))
             }
-            Peers::Network(listed) => {
-                listed.iter().any(|wanted| self.is_network_peer(wanted, subject, peer))
+            Peers::Network(listed, tenancy) => {
+                listed.iter().any(|wanted| self.is_network_peer(wanted, *tenancy, subject, peer))
             }
             Peers::ServiceAccounts(accounts) => {
                 peer.pod().is_some_and(|pod| runs_as_any(accounts, pod))
@@ -108,19 +108,20 @@ impl<'a> Evaluator<'a> {
                         && selects_pod(pods, pod)
                 })
             }
-            ClusterPeer::Tenant(relation) => tenancy.is_some_and(|tenancy| {
-                tenancy.relation(&self.inventory, subject, peer.holder) == Some(*relation)
-            }),
+            ClusterPeer::Tenant(relation) => self.is_related(tenancy, *relation, subject, peer),
             ClusterPeer::Nodes(selector) => self.is_selected_node(selector, peer),
             ClusterPeer::Networks(cidrs) => peer.is_in(cidrs),
-            ClusterPeer::DomainNames(patterns) => {
-                let mut names = self.inventory.domain_names(peer.address, &subject.namespace);
-                names.any(|name| patterns.iter().any(|pattern| matches_domain(pattern, name)))
-            }
+            ClusterPeer::DomainNames(patterns) => self.has_name(patterns, subject, peer),
         }
     }
 
-    fn is_network_peer(&self, wanted: &NetworkPeer, subject: &Pod, peer: Peer<'a>) -> bool {
+    fn is_network_peer(
+        &self,
+        wanted: &NetworkPeer,
+        tenancy: Option<Tenancy<'a>>,
+        subject: &'a Pod,
+        peer: Peer<'a>,
+    ) -> bool {
         match wanted {
             NetworkPeer::Pods { namespaces: Some(namespaces), pods } => {
                 self.is_selected(namespaces, pods, peer)
@@ -131,7 +132,25 @@ impl<'a> Evaluator<'a> {
             NetworkPeer::IpBlock(block) => {
                 block.cidr.contains(peer.address) && !peer.is_in(&block.except)
             }
+            NetworkPeer::Tenant(relation) => self.is_related(tenancy, *relation, subject, peer),
+            NetworkPeer::DomainNames(patterns) => self.has_name(patterns, subject, peer),
         }
+    }
+
+    fn is_related(
+        &self,
+        tenancy: Option<Tenancy<'a>>,
+        wanted: Relation,
+        subject: &'a Pod,
+        peer: Peer<'a>,
+    ) -> bool {
+        tenancy.and_then(|tenancy| tenancy.relation(&self.inventory, subject, peer.holder))
+            == Some(wanted)
+    }
+
+    fn has_name(&self, patterns: &[String], subject: &Pod, peer: Peer<'a>) -> bool {
+        let mut names = self.inventory.domain_names(peer.address, &subject.namespace);
+        names.any(|name| patterns.iter().any(|pattern| matches_domain(pattern, name)))
     }
 
     fn is_selected(&self, namespaces: &Selector, pods: &Selector, peer: Peer<'a>) -> bool {
@@ -166,7 +185,13 @@ impl Rule<'_> {
     /// Whether its ports include `service`. `server` is the pod that the connection goes to, if any.
     pub(crate) fn matches_service(&self, service: Service, server: Option<&Pod>) -> bool {
         match (&*self.ports, service) {
-            (OneOf::Any, Service::Port(..) | Service::Other(_)) => true,
+            (OneOf::Any, Service::Port(..) | Service::Icmp(_) | Service::Other(_)) => true,
+            (OneOf::Only(listed), Service::Icmp(message)) => {
+                listed.iter().any(|wanted| match wanted {
+                    PortMatch::Icmp(messages) => messages.contains(message),
+                    PortMatch::Range(..) | PortMatch::Named(..) => false,
+                })
+            }
             (OneOf::Only(_), Service::Other(_)) => false,
             (OneOf::Only(listed), Service::Port(protocol, port)) => listed.iter().any(|wanted| {
                 port_ranges(wanted, server).any(|(only, range)| {
@@ -185,6 +210,7 @@ pub fn port_ranges(
 ) -> impl Iterator<Item = (Protocol, PortRange)> {
     let (numbered, named) = match wanted {
         PortMatch::Range(protocol, range) => (Some((*protocol, *range)), None),
+        PortMatch::Icmp(_) => (None, None),
         PortMatch::Named(only, name) => {
             let declared = server.into_iter().flat_map(|pod| &pod.ports).filter(move |port| {
                 port.name == *name && only.is_none_or(|only| only == port.protocol)

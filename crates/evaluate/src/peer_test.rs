@@ -57,7 +57,7 @@ impl<'a> Rule<'a> {
             Peers::ServiceAccounts(accounts) => {
                 tests.extend(accounts.iter().map(|known| PeerTest::InNamespace(&known.namespace)));
             }
-            Peers::Network(peers) => {
+            Peers::Network(peers, tenancy) => {
                 for peer in peers {
                     match peer {
                         NetworkPeer::Pods { namespaces, pods } => tests.extend(
@@ -67,6 +67,8 @@ impl<'a> Rule<'a> {
                             let prefixes = block.except.iter().chain([&block.cidr]);
                             tests.extend(prefixes.copied().map(PeerTest::Prefix));
                         }
+                        NetworkPeer::Tenant(_) => tests.extend(tenancy.map(of_tenancy)),
+                        NetworkPeer::DomainNames(_) => {}
                     }
                 }
             }

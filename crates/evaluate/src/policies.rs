@@ -37,7 +37,9 @@ pub(crate) fn namespace_rules<'a>(
     let Some(costliest) = policy_over_budget(cluster, account) else {
         return policies.flat_map(|policy| rules_of(cluster, policy, side)).collect();
     };
-    // Over its budget, a namespace admits nothing to the pods that its policies select.
+    // Over its budget, a namespace admits nothing to the pods that its policies select. An
+    // AllowPolicy never closes a connection.
+    let policies = policies.filter(|policy| policy.kind() != Kind::AllowPolicy);
     let mut list = RuleList { cluster, object: costliest, side, groups: Vec::new() };
     for subjects in policies.flat_map(|policy| subjects_of(cluster, policy, side)) {
         let isolation = list.start(Section::Isolation, None, subjects);
@@ -103,13 +105,16 @@ fn rules_of<'a>(cluster: &'a Cluster, object: &'a Object, side: Side) -> Vec<Rul
             let group = list.start(deny, None, selected(&policy.pod_selector));
             group.deny_all(RuleName::Unreadable, &policy.source);
         }
-        Some(Policy::Deny(policy)) if policy.rules(side).is_empty() => {}
         Some(Policy::Deny(policy)) => {
-            let group = list.start(deny, None, selected(&policy.pod_selector));
-            for (index, rule) in policy.rules(side).iter().enumerate() {
-                let name = RuleName::Listed { index, name: rule.name.clone() };
-                group.network_rule(name, rule, Action::Deny);
-            }
+            list.own_rules(deny, selected(&policy.pod_selector), policy.rules(side), Action::Deny);
+        }
+        Some(Policy::Allow(policy)) => {
+            list.own_rules(
+                allow,
+                selected(&policy.pod_selector),
+                policy.rules(side),
+                Action::Accept,
+            );
         }
         Some(Policy::Network(policy)) => {
             // One that cannot be understood isolates both sides, and admits nothing.
@@ -122,6 +127,7 @@ fn rules_of<'a>(cluster: &'a Cluster, object: &'a Object, side: Side) -> Vec<Rul
                         RuleName::Listed { index, name: None },
                         rule,
                         Action::Accept,
+                        cluster,
                     );
                 }
                 list.start(isolation, None, subjects).deny_all(RuleName::Isolation, &policy.source);
@@ -163,6 +169,25 @@ struct RuleList<'a> {
 }
 
 impl<'a> RuleList<'a> {
+    /// The rules of an AllowPolicy or a DenyPolicy.
+    fn own_rules(
+        &mut self,
+        section: Section,
+        subjects: Subjects<'a>,
+        rules: &'a [NetworkRule],
+        action: Action,
+    ) {
+        if rules.is_empty() {
+            return;
+        }
+        let cluster = self.cluster;
+        let group = self.start(section, None, subjects);
+        for (index, rule) in rules.iter().enumerate() {
+            let name = RuleName::Listed { index, name: rule.name.clone() };
+            group.network_rule(name, rule, action, cluster);
+        }
+    }
+
     fn tenancy(&mut self, definition: &'a TenantDefinition) {
         let tenancy = Tenancy::of(definition);
         let subjects = Subjects::Tenants(tenancy);
@@ -190,7 +215,8 @@ impl<'a> RuleList<'a> {
             Some(TenancyType::Soft) => vec![soft_deny],
             Some(TenancyType::Hard) => vec![hard_deny, soft_deny],
         };
-        if !denies_within_tenants(self.cluster, self.side) {
+        let mut defaults = self.cluster.default_policies().filter(|policy| policy.mode.enforces());
+        if !defaults.any(|policy| denies_within_tenants(policy, self.side)) {
             implied.push(accept_same);
         }
         for (section, relation, action) in implied {
@@ -234,10 +260,21 @@ impl<'a> RuleList<'a> {
             ],
             false => &[(Section::Unreadable, Subjects::ALL, Action::Accept, Action::Deny)],
         };
+        // An audit leaves tenancy's accept in place, which must not hide what the entries would deny.
+        let accepts = |definition: &TenantDefinition| {
+            definition.mode.enforces()
+                && (definition.tenancy_type.is_some() || !definition.is_readable())
+        };
+        let goes_ahead = !policy.mode.enforces()
+            && denies_within_tenants(policy, self.side)
+            && self.cluster.tenant_definitions().any(accepts);
         for &(section, subjects, default_allow, default_deny) in sections {
-            let group = self.start(section, None, subjects);
-            group.tie_break = Some((&policy.name, Kind::ClusterDefaultPolicy.name()));
-            for (&scope, value) in policy.entries(group.side) {
+            for (&scope, value) in policy.entries(self.side) {
+                let is_ahead =
+                    goes_ahead && section == Section::BaselineDefaults && is_within(scope);
+                let section = if is_ahead { Section::AuditedWithinTenant } else { section };
+                let group = self.start(section, None, subjects);
+                group.tie_break = Some((&policy.name, Kind::ClusterDefaultPolicy.name()));
                 let action = match value {
                     DefaultAction::Allow => Action::Accept,
                     DefaultAction::Deny => Action::Deny,
@@ -304,10 +341,20 @@ impl<'a> RuleList<'a> {
 }
 
 impl<'a> RuleGroup<'a> {
-    fn network_rule(&mut self, name: RuleName, rule: &'a NetworkRule, action: Action) {
+    fn network_rule(
+        &mut self,
+        name: RuleName,
+        rule: &'a NetworkRule,
+        action: Action,
+        cluster: &'a Cluster,
+    ) {
         let peers = match &rule.peers {
             OneOf::Any => Peers::Any,
-            OneOf::Only(peers) => Peers::Network(peers),
+            OneOf::Only(peers) if !rule.compares_tenants() => Peers::Network(peers, None),
+            OneOf::Only(peers) => match cluster.default_tenant_definition() {
+                Some(definition) => Peers::Network(peers, Some(Tenancy::of(definition))),
+                None => return self.unreadable_rule(name, &rule.source, action),
+            },
         };
         self.add(name, &rule.source, action, peers, Cow::Borrowed(&rule.ports));
     }
@@ -342,6 +389,15 @@ impl<'a> RuleGroup<'a> {
         origin.audit = match self.policy.mode() {
             Mode::Enforce => None,
             Mode::Audit => Some(action),
+        };
+        origin.rejects = match action {
+            // The policy that is named for a budget has not asked for that denial.
+            Action::Deny => {
+                origin.audit.is_none()
+                    && origin.rule != RuleName::OverBudget
+                    && self.policy.deny_action().rejects()
+            }
+            Action::Accept | Action::Pass => false,
         };
         self.rules.push(Rule { origin, action, priority: self.priority, ports, peers });
     }
@@ -382,16 +438,17 @@ fn scope_peers(policy: &DefaultPolicy, scope: DefaultScope) -> Peers<'_> {
 
 /// Whether a ClusterDefaultPolicy denies by default inside a namespace or a tenant. Tenancy's accept of
 /// the same tenant would void that entry, so it is left out on this side.
-fn denies_within_tenants(cluster: &Cluster, side: Side) -> bool {
-    let policies = cluster.default_policies().filter(|policy| policy.is_readable());
-    policies.flat_map(|policy| policy.entries(side)).any(|(scope, value)| {
-        let is_within = match scope {
-            DefaultScope::WithinUserNamespace | DefaultScope::WithinTenant => true,
-            DefaultScope::WithinPodNetwork | DefaultScope::Default => false,
-        };
-        match value {
-            DefaultAction::DefaultDeny => is_within,
+fn denies_within_tenants(policy: &DefaultPolicy, side: Side) -> bool {
+    policy.is_readable()
+        && policy.entries(side).iter().any(|(&scope, value)| match value {
+            DefaultAction::DefaultDeny => is_within(scope),
             DefaultAction::Allow | DefaultAction::Deny | DefaultAction::DefaultAllow => false,
-        }
-    })
+        })
+}
+
+fn is_within(scope: DefaultScope) -> bool {
+    match scope {
+        DefaultScope::WithinUserNamespace | DefaultScope::WithinTenant => true,
+        DefaultScope::WithinPodNetwork | DefaultScope::Default => false,
+    }
 }

@@ -45,6 +45,11 @@ impl<'a> Rule<'a> {
         }
     }
 
+    /// Whether it matches every peer on every port.
+    pub fn matches_everything(&self) -> bool {
+        self.peers == Peers::Any && *self.ports == OneOf::Any
+    }
+
     /// What it does with a connection that a Service turns back to its sender. Isolation accepts that.
     pub fn hairpin_action(&self) -> Action {
         if self.isolates() { Action::Accept } else { self.action }
@@ -79,8 +84,8 @@ pub(crate) enum Peers<'a> {
     Tenant(Tenancy<'a>, Relation),
     /// The peers of a cluster policy's rule, and what the policy takes a tenant to be.
     Cluster(&'a [ClusterPeer], Option<Tenancy<'a>>),
-    /// The peers of a namespaced policy's rule.
-    Network(&'a [NetworkPeer]),
+    /// The peers of a namespaced policy's rule, and what a tenant is if one of them asks.
+    Network(&'a [NetworkPeer], Option<Tenancy<'a>>),
     /// The pods that run as one of these accounts.
     ServiceAccounts(&'a [ServiceAccount]),
 }
@@ -99,9 +104,10 @@ impl Peers<'_> {
                 ClusterPeer::DomainNames(_) => true,
                 ClusterPeer::RelatedNamespaces { .. } | ClusterPeer::Tenant(_) => true,
             }),
-            Self::Network(peers) => peers.iter().any(|peer| match peer {
+            Self::Network(peers, _) => peers.iter().any(|peer| match peer {
                 NetworkPeer::Pods { namespaces, .. } => namespaces.is_none(),
                 NetworkPeer::IpBlock(_) => false,
+                NetworkPeer::Tenant(_) | NetworkPeer::DomainNames(_) => true,
             }),
         }
     }

@@ -65,6 +65,7 @@ impl<'a> Evaluator<'a> {
         for pod in self.pods_in(&service.namespace).filter(is_selected) {
             let port = match target {
                 PortMatch::Range(protocol, range) => Some(Service::Port(*protocol, range.first())),
+                PortMatch::Icmp(_) => None,
                 PortMatch::Named(protocol, name) => {
                     let declared = pod
                         .ports

@@ -30,7 +30,7 @@ pub(crate) enum Section {
     /// Deny: the other DenyPolicies.
     Deny,
 
-    /// Namespace: the rules of NetworkPolicies and TrafficTargets.
+    /// Namespace: the rules of AllowPolicies, NetworkPolicies and TrafficTargets.
     Allow,
     /// Namespace: the rules of policies that audit, which would accept what isolation denies.
     AuditedAllow,
@@ -39,6 +39,9 @@ pub(crate) enum Section {
     /// Namespace: a policy that audits would do so.
     AuditedIsolation,
 
+    /// Baseline: the entries of an audited ClusterDefaultPolicy that, if they were enforced, would
+    /// displace the next section.
+    AuditedWithinTenant,
     /// Baseline: Soft and Hard tenancy accept the same tenant.
     SameTenantAccept,
     /// Baseline: ClusterNetworkPolicy and a TenantDefinition's `rules`.
@@ -58,8 +61,8 @@ impl Section {
             Unreadable | AdminByPriority | HardTenancyDeny | AdminDefaults => Tier::Admin,
             AuditedDeny | Deny => Tier::Deny,
             Allow | AuditedAllow | Isolation | AuditedIsolation => Tier::Namespace,
-            SameTenantAccept | BaselineByPriority | BaselineAdmin | BaselineTenancyDeny
-            | BaselineDefaults => Tier::Baseline,
+            AuditedWithinTenant | SameTenantAccept | BaselineByPriority | BaselineAdmin
+            | BaselineTenancyDeny | BaselineDefaults => Tier::Baseline,
         }
     }
 }

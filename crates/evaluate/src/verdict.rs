@@ -23,6 +23,12 @@ impl Verdict {
         self.egress.is_allowed() && self.ingress.is_allowed()
     }
 
+    /// Whether the client is told of a denial: the first side that denies does so by a rule that rejects.
+    pub fn is_rejected(&self) -> bool {
+        let denying = [&self.egress, &self.ingress].into_iter().find(|side| !side.is_allowed());
+        denying.is_some_and(|side| side.decided_by().iter().any(|rule| rule.rejects))
+    }
+
     /// One of the sides.
     pub fn side(&self, side: Side) -> &SideVerdict {
         match side {

@@ -4,7 +4,7 @@
 //! skips the rest of the tier. A side that no rule decides accepts. Rules that audit never change a
 //! verdict: the walk only notes what they would have done.
 
-use tenantflow_cluster::{Action, Mode, Pod, Service, Side, Tier};
+use tenantflow_cluster::{Action, Family, Mode, Pod, Service, Side, Tier};
 
 use crate::inventory::Holder;
 use crate::tiers::TIERS;
@@ -38,6 +38,13 @@ impl Evaluator<'_> {
         if side == Side::Ingress && self.inventory.is_node_of(subject, network, peer_address) {
             return SideVerdict::Exempt(Exemption::OwnNode);
         }
+        // One family's ICMP is just another protocol in the other family.
+        let service = match service {
+            Service::Icmp(message) if message.family != Family::of(client) => {
+                Service::Other(service.protocol_number())
+            }
+            Service::Port(..) | Service::Icmp(_) | Service::Other(_) => service,
+        };
         let walk = Walk { evaluator: self, side, subject, peer, service, is_hairpin: is_to_itself };
         SideVerdict::Judged { pod: subject.key(), steps: walk.steps() }
     }

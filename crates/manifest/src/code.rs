@@ -220,6 +220,8 @@ pub enum Code {
     BadExpectation,
     /// An `.expect` file expects nothing.
     NoExpectations,
+    /// `suggest` leaves a connection denied, or admits more than was seen.
+    NotSuggested,
 
     // A live cluster
     /// kubectl could not get an answer from the cluster.

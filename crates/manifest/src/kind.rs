@@ -90,6 +90,7 @@ kinds! {
     ClusterDefaultPolicy: TENANTFLOW, "ClusterDefaultPolicy", "clusterdefaultpolicies", Cluster, ClusterPolicy;
     ClusterNetworkPolicy: POLICY_V1ALPHA2, "ClusterNetworkPolicy", "clusternetworkpolicies", Cluster, ClusterPolicy;
     DenyPolicy: TENANTFLOW, "DenyPolicy", "denypolicies", Namespaced, NamespacePolicy;
+    AllowPolicy: TENANTFLOW, "AllowPolicy", "allowpolicies", Namespaced, NamespacePolicy;
     NetworkPolicy: "networking.k8s.io/v1", "NetworkPolicy", "networkpolicies", Namespaced, NamespacePolicy;
     TrafficTarget: "access.smi-spec.io/v1alpha3", "TrafficTarget", "traffictargets", Namespaced, NamespacePolicy;
     TcpRoute: SMI_SPECS, "TCPRoute", "tcproutes", Namespaced, Route;

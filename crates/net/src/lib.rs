@@ -3,10 +3,12 @@
 //! Each is valid once it exists. A [`Cidr`] has no host bits, and a [`PortRange`] is never empty.
 
 mod address;
+mod icmp;
 mod protocol;
 mod service;
 
 pub use address::{Cidr, Family, Mac, address_bits, aggregate, outermost};
+pub use icmp::{Icmp, IcmpMatch};
 pub use protocol::{PortRange, Protocol};
 pub use service::Service;
 

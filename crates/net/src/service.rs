@@ -3,26 +3,35 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{Family, Protocol, ValueError};
+use crate::{Family, Icmp, Protocol, ValueError};
 
-/// What a client asks of a server, written `tcp/80`, `icmp`, `icmp6` or `ip/47`.
+/// What a client asks of a server, written `tcp/80`, `icmp`, `icmp6`, `icmp/13` or `ip/47`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Service {
     /// A server port.
     Port(Protocol, u16),
-    /// The number of an IP protocol other than TCP, UDP and SCTP. Only rules without ports match.
+    /// An exchange of ICMP messages.
+    Icmp(Icmp),
+    /// The number of any other IP protocol. Only rules without ports match.
     Other(u8),
 }
 
 impl Service {
-    const ICMP: Self = Self::Other(1);
-    const ICMP6: Self = Self::Other(58);
+    /// A ping in `family`.
+    pub const fn icmp(family: Family) -> Self {
+        Self::Icmp(Icmp::echo(family))
+    }
 
-    /// The ICMP of `family`.
-    pub fn icmp(family: Family) -> Self {
-        match family {
-            Family::V4 => Self::ICMP,
-            Family::V6 => Self::ICMP6,
+    /// That of a connection in `family` whose first packet has this protocol and this header of it.
+    /// The header's first four bytes hold the ports, or ICMP's type and code.
+    pub fn opened_by(family: Family, protocol: u8, header: [u8; 4]) -> Self {
+        let [r#type, code, port @ ..] = header;
+        match Protocol::from_number(protocol) {
+            Some(protocol) => Self::Port(protocol, u16::from_be_bytes(port)),
+            None if protocol == Icmp::protocol_number(family) => {
+                Self::Icmp(Icmp { family, r#type, code })
+            }
+            None => Self::Other(protocol),
         }
     }
 
@@ -30,6 +39,7 @@ impl Service {
     pub fn protocol_number(self) -> u8 {
         match self {
             Self::Port(protocol, _) => protocol.number(),
+            Self::Icmp(message) => Icmp::protocol_number(message.family),
             Self::Other(number) => number,
         }
     }
@@ -37,7 +47,7 @@ impl Service {
     /// The same service in `family`. People write `icmp` for both families.
     #[must_use]
     pub fn in_family(self, family: Family) -> Self {
-        if self == Self::ICMP { Self::icmp(family) } else { self }
+        if self == Self::icmp(Family::V4) { Self::icmp(family) } else { self }
     }
 }
 
@@ -46,20 +56,35 @@ impl FromStr for Service {
 
     fn from_str(text: &str) -> Result<Self, ValueError> {
         let bad = |why: &str| ValueError(format!("{text:?} is not a service: {why}"));
-        let shapes = || bad("write tcp/PORT, udp/PORT, sctp/PORT, icmp or ip/PROTOCOL-NUMBER");
+        let shapes =
+            || bad("write tcp/PORT, udp/PORT, sctp/PORT, icmp, icmp/TYPE or ip/PROTOCOL-NUMBER");
         let no_port = |protocol| bad(&format!("{protocol} needs a port, as in {protocol}/80"));
         let lower = text.to_ascii_lowercase();
-        match lower.split_once('/') {
-            None if lower == "icmp" => Ok(Self::ICMP),
-            None if lower == "icmp6" || lower == "icmpv6" => Ok(Self::ICMP6),
-            None => Err(lower.parse::<Protocol>().map_or_else(|_| shapes(), no_port)),
-            Some(("ip", number)) => {
+        let (name, rest) =
+            lower.split_once('/').map_or((&*lower, None), |(name, rest)| (name, Some(rest)));
+        let icmp = |family| {
+            let Some(rest) = rest else { return Ok(Self::icmp(family)) };
+            let (r#type, code) = rest.split_once('/').unwrap_or((rest, "0"));
+            let (r#type, code) = decimal(r#type)
+                .zip(decimal(code))
+                .ok_or_else(|| bad("a type and a code are from 0 to 255"))?;
+            let opens = Icmp::request_types(family).contains(&r#type);
+            let message = Self::Icmp(Icmp { family, r#type, code });
+            opens.then_some(message).ok_or_else(|| bad("no exchange opens with this type"))
+        };
+        match (name, rest) {
+            ("icmp", _) => icmp(Family::V4),
+            ("icmp6" | "icmpv6", _) => icmp(Family::V6),
+            ("ip", Some("1")) => Ok(Self::icmp(Family::V4)),
+            ("ip", Some("58")) => Ok(Self::icmp(Family::V6)),
+            (_, None) => Err(lower.parse::<Protocol>().map_or_else(|_| shapes(), no_port)),
+            ("ip", Some(number)) => {
                 let number =
                     decimal(number).ok_or_else(|| bad("a protocol number is from 0 to 255"))?;
                 let with_ports = Protocol::from_number(number);
                 with_ports.map_or(Ok(Self::Other(number)), |protocol| Err(no_port(protocol)))
             }
-            Some((protocol, port)) => {
+            (protocol, Some(port)) => {
                 let protocol = protocol.parse().map_err(|_| shapes())?;
                 let port = decimal(port).ok_or_else(|| bad("a port is from 0 to 65535"))?;
                 Ok(Self::Port(protocol, port))
@@ -77,8 +102,7 @@ impl fmt::Display for Service {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Port(protocol, port) => write!(f, "{protocol}/{port}"),
-            Self::ICMP => f.write_str("icmp"),
-            Self::ICMP6 => f.write_str("icmp6"),
+            Self::Icmp(message) => message.fmt(f),
             Self::Other(number) => write!(f, "ip/{number}"),
         }
     }

@@ -193,7 +193,7 @@ fn early_shape(field: Field<'_>, pods: Option<Selector>) -> Option<ClusterPeer> 
     Some(ClusterPeer::RelatedNamespaces { relation, labels: read_label_keys(only), pods: pods? })
 }
 
-fn domain_name(field: Field<'_>) -> Option<String> {
+pub(crate) fn domain_name(field: Field<'_>) -> Option<String> {
     let name = field.text()?;
     let labels = name.strip_prefix("*.").unwrap_or(name);
     let labels = labels.strip_suffix('.').unwrap_or(labels);

@@ -73,7 +73,7 @@ impl ClusterRule {
         }
         let is_named = |port: &PortMatch| match port {
             PortMatch::Named(..) => true,
-            PortMatch::Range(..) => false,
+            PortMatch::Range(..) | PortMatch::Icmp(_) => false,
         };
         if rule.ports.listed().iter().any(is_named)
             && !rule.peers.iter().all(ClusterPeer::selects_pods)

@@ -10,6 +10,7 @@ mod cluster_peer;
 mod cluster_rule;
 #[cfg(feature = "crd")]
 pub mod crd;
+mod deny_action;
 mod kinds;
 mod labels;
 mod mode;
@@ -30,6 +31,7 @@ mod tenant;
 
 pub use cluster_peer::ClusterPeer;
 pub use cluster_rule::ClusterRule;
+pub use deny_action::{DENY_ANNOTATION, DenyAction};
 pub use kinds::*;
 pub use labels::{Labels, NAME_LABEL, Operator, Requirement, Selector};
 pub use mode::{MODE_ANNOTATION, Mode};

@@ -8,7 +8,7 @@ use tenantflow_manifest::parse::Builder;
 use tenantflow_manifest::write::variant;
 use tenantflow_manifest::{Code, Diagnostic, Kind, ObjectKey, parse};
 
-use crate::{MODE_ANNOTATION, Mode, Object, Policy};
+use crate::{DENY_ANNOTATION, DenyAction, MODE_ANNOTATION, Mode, Object, Policy};
 
 impl Object {
     /// Its kind.
@@ -40,6 +40,11 @@ impl Object {
         self.as_policy().map_or(Mode::Enforce, Policy::mode)
     }
 
+    /// What becomes of the packets that it denies, if it is a policy.
+    pub fn deny_action(&self) -> DenyAction {
+        self.as_policy().map_or(DenyAction::Drop, Policy::deny_action)
+    }
+
     /// Decodes a manifest that is not a list, into the form that fails closed if it has errors.
     #[doc(hidden)]
     pub fn read(root: Field<'_>, items: &ItemType) -> Option<Self> {
@@ -48,12 +53,16 @@ impl Object {
         if kind.is_namespaced() {
             root.fields().warn_of_unindented("metadata", &["namespace"]);
         }
-        if kind.is_policy() && !kind.group().ends_with("networking.k8s.io") {
-            let message = "this kind does not read this annotation; only a DenyPolicy and a TenantDefinition have `spec.mode`";
-            for annotation in metadata.annotations().filter(|entry| entry.key() == MODE_ANNOTATION)
-            {
-                annotation.warn(Code::NoEffect, message);
-            }
+        for annotation in metadata.annotations().filter(|_| kind.is_policy()) {
+            let message = match annotation.key() {
+                MODE_ANNOTATION if !kind.group().ends_with("networking.k8s.io") => {
+                    "this kind does not read this annotation; a DenyPolicy, a ClusterDefaultPolicy \
+                     and a TenantDefinition have `spec.mode`"
+                }
+                DENY_ANNOTATION if kind == Kind::AllowPolicy => "an AllowPolicy denies nothing",
+                _ => continue,
+            };
+            annotation.warn(Code::NoEffect, message);
         }
         let object = Self::read_kind(root.fields(), metadata)?;
         root.attribute(|| object.key());
@@ -94,6 +103,10 @@ impl Object {
         if !self.mode().enforces() && manifest["spec"].get("mode").is_none() {
             manifest["metadata"]["annotations"] = json!({MODE_ANNOTATION: variant(self.mode())});
         }
+        if self.deny_action().rejects() {
+            manifest["metadata"]["annotations"][DENY_ANNOTATION] =
+                variant(self.deny_action()).into();
+        }
         if let Some(namespace) = namespace {
             manifest["metadata"]["namespace"] = namespace.into();
         }
@@ -106,6 +119,10 @@ impl Object {
         // A policy that only audits has no say in what is enforced. A definition's tenants count in either mode.
         if self.mode() != copy.mode() && self.kind() != Kind::TenantDefinition {
             if copy.mode().enforces() { *self = copy.clone() } else { copy = self.clone() }
+        }
+        // The order of the copies must not decide how denials are answered.
+        if self.deny_action().rejects() && !copy.deny_action().rejects() {
+            std::mem::swap(self, &mut copy);
         }
         self.merge_same_kind(copy);
     }

@@ -68,6 +68,7 @@ impl fmt::Display for Owner<'_> {
 
 /// One rule of one policy, on one side and in one tier. It displays on one line.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct RuleOrigin {
     /// The policy.
     pub policy: ObjectKey,
@@ -79,6 +80,8 @@ pub struct RuleOrigin {
     pub rule: RuleName,
     /// What it would do, if its policy only audits.
     pub audit: Option<Action>,
+    /// Whether it denies, and has what it denies [answered](crate::DenyAction::Reject).
+    pub rejects: bool,
     /// Where the rule was read, or its policy if the rule is implied.
     pub source: Source,
 }
@@ -86,7 +89,7 @@ pub struct RuleOrigin {
 impl RuleOrigin {
     /// That of a rule that is enforced.
     pub fn new(policy: ObjectKey, side: Side, tier: Tier, rule: RuleName, source: Source) -> Self {
-        Self { policy, side, tier, rule, audit: None, source }
+        Self { policy, side, tier, rule, audit: None, rejects: false, source }
     }
 
     /// Who answers for the rule.

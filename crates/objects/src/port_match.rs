@@ -1,12 +1,13 @@
 //! The ports of a rule, and the three ways in which manifests spell them: NetworkPolicy's `ports`,
-//! AdminNetworkPolicy's `ports` and ClusterNetworkPolicy's `protocols`.
+//! AdminNetworkPolicy's `ports` and ClusterNetworkPolicy's `protocols`. tenantflow's own kinds add
+//! ICMP to the first.
 
 use serde_json::{Value, json};
 use tenantflow_manifest::Code;
 use tenantflow_manifest::decode::spelling::quote;
 use tenantflow_manifest::decode::{Field, Fields};
 use tenantflow_manifest::write::{protocol, sparse};
-use tenantflow_net::{PortRange, Protocol};
+use tenantflow_net::{Family, Icmp, IcmpMatch, PortRange, Protocol};
 
 /// One entry of a rule's `ports` or `protocols`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -15,6 +16,8 @@ pub enum PortMatch {
     Range(Protocol, PortRange),
     /// The server pod's ports of this name. Without a protocol, the pod's own counts.
     Named(Option<Protocol>, String),
+    /// ICMP exchanges, by the message that opens them.
+    Icmp(IcmpMatch),
 }
 
 /// The entry `protocol`, which is TCP unless given.
@@ -38,7 +41,64 @@ fn range(first: Option<Field<'_>>, last: Option<Field<'_>>) -> Option<PortRange>
 
 /// An entry of a NetworkPolicy's `ports`.
 pub(crate) fn read_network_port(field: Field<'_>) -> Option<PortMatch> {
-    let entry = field.record(&["protocol", "port", "endPort"])?;
+    read_ports(field.record(&["protocol", "port", "endPort"])?)
+}
+
+const ICMP_NAMES: [(&str, Family); 2] = [("ICMP", Family::V4), ("ICMPv6", Family::V6)];
+
+/// An entry of the `ports` of an AllowPolicy or a DenyPolicy.
+pub(crate) fn read_own_port(field: Field<'_>) -> Option<PortMatch> {
+    let entry = field.record(&["protocol", "port", "endPort", "icmpType", "icmpCode"])?;
+    let first_of = |keys: [&str; 2]| keys.into_iter().find_map(|key| entry.get(key));
+    let given = entry.get("protocol");
+    let text = given.and_then(Field::peek).unwrap_or_default();
+    let icmp = ICMP_NAMES.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
+    let Some((given, (name, family))) = given.zip(icmp) else {
+        return match (first_of(["icmpType", "icmpCode"]), given) {
+            (_, Some(given)) if text.to_ascii_lowercase().contains("icm") => {
+                given.choice(&ICMP_NAMES).and(None)
+            }
+            (Some(part), _) => part.invalid("this needs `protocol: ICMP` or `protocol: ICMPv6`"),
+            (None, _) => read_ports(entry),
+        };
+    };
+    if name != text {
+        given.warn(Code::Nonstandard, format!("an API server wants `{name}`"));
+    }
+    if let Some(port) = first_of(["port", "endPort"]) {
+        return port.invalid(format!("{name} has no ports; use `icmpType` and `icmpCode`"));
+    }
+    read_icmp(entry, family).map(PortMatch::Icmp)
+}
+
+fn read_icmp(entry: Fields<'_>, family: Family) -> Option<IcmpMatch> {
+    let byte = |field: Field<'_>| {
+        let number = field.integer()?;
+        u8::try_from(number)
+            .ok()
+            .or_else(|| field.invalid(format!("{number} is not from 0 to 255")))
+    };
+    let Some(given) = entry.get("icmpType") else {
+        let code = entry.get("icmpCode");
+        return code
+            .map_or(Some(IcmpMatch::Any(family)), |code| code.invalid("this needs `icmpType`"));
+    };
+    let r#type = byte(given)?;
+    if Icmp::exchanges(family).iter().all(|&(request, _)| request != r#type) {
+        let echo = Icmp::echo(family).r#type;
+        let message = format!(
+            "conntrack opens no exchange for this type, so it matches nothing; ping is {echo}, and \
+             replies and errors follow their request"
+        );
+        given.warn(Code::NoEffect, message);
+    }
+    Some(match entry.get("icmpCode") {
+        Some(code) => IcmpMatch::Exact(Icmp { family, r#type, code: byte(code)? }),
+        None => IcmpMatch::Type(family, r#type),
+    })
+}
+
+fn read_ports(entry: Fields<'_>) -> Option<PortMatch> {
     let protocol = read_protocol(entry);
     let range = match (entry.get("port"), entry.get("endPort")) {
         (None, None) => PortRange::ALL,
@@ -101,7 +161,15 @@ pub(crate) fn write_network_ports(port: &PortMatch) -> Vec<Value> {
             let all = Protocol::ALL.into_iter().filter(|&of| only.is_none_or(|only| only == of));
             all.map(|of| json!({"protocol": protocol(of), "port": name})).collect()
         }
+        PortMatch::Icmp(messages) => vec![write_icmp(*messages)],
     }
+}
+
+/// In a kind that has no ICMP, it reads back as an error.
+fn write_icmp(messages: IcmpMatch) -> Value {
+    let name = ICMP_NAMES.into_iter().find(|&(_, family)| family == messages.family());
+    let [r#type, code] = messages.type_and_code();
+    sparse(json!({"protocol": name.map(|(name, _)| name), "icmpType": r#type, "icmpCode": code}))
 }
 
 /// Cluster policies cannot give a named port a protocol. It is written all the same, to read back
@@ -113,6 +181,7 @@ fn named_port(key: &str, of: Option<Protocol>, name: &str) -> Value {
 pub(crate) fn write_admin_port(port: &PortMatch) -> Value {
     match *port {
         PortMatch::Named(of, ref name) => named_port("namedPort", of, name),
+        PortMatch::Icmp(messages) => write_icmp(messages),
         PortMatch::Range(of, range) if range.first() == range.last() => {
             json!({"portNumber": {"protocol": protocol(of), "port": range.first()}})
         }
@@ -126,6 +195,7 @@ pub(crate) fn write_admin_port(port: &PortMatch) -> Value {
 pub(crate) fn write_cluster_protocol(port: &PortMatch) -> Value {
     match *port {
         PortMatch::Named(of, ref name) => named_port("destinationNamedPort", of, name),
+        PortMatch::Icmp(messages) => write_icmp(messages),
         PortMatch::Range(of, PortRange::ALL) => json!({of.name(): {}}),
         PortMatch::Range(of, range) if range.first() == range.last() => {
             json!({of.name(): {"destinationPort": {"number": range.first()}}})

@@ -21,6 +21,14 @@ impl Side {
     /// Both sides, in the order of evaluation.
     pub const ALL: [Self; 2] = [Self::Egress, Self::Ingress];
 
+    /// The key under which a policy lists the rules of this side.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Egress => "egress",
+            Self::Ingress => "ingress",
+        }
+    }
+
     /// The key under which a rule of this side lists its peers.
     pub(crate) fn peers_key(self) -> &'static str {
         match self {
@@ -32,10 +40,7 @@ impl Side {
 
 impl fmt::Display for Side {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Egress => "egress",
-            Self::Ingress => "ingress",
-        })
+        f.write_str(self.name())
     }
 }
 
@@ -57,7 +62,7 @@ pub enum Tier {
     Admin,
     /// DenyPolicy.
     Deny,
-    /// NetworkPolicy and TrafficTarget.
+    /// AllowPolicy, NetworkPolicy and TrafficTarget.
     Namespace,
     /// The platform's defaults.
     Baseline,

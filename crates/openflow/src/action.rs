@@ -153,6 +153,9 @@ pub enum Action {
     /// The meter must be there before the flow, or nothing limits the copies. Its rate is the
     /// action's `userdata`, so that the flows alone say which meters they need.
     Log(Meter),
+    /// Is [`Action::Log`] with the controller id [`Action::REJECT_CONTROLLER`], for the program that
+    /// answers rejected packets.
+    Reject(Meter),
     /// Drops the packet if it is over the meter's rate. It must be its flow's first action.
     ///
     /// The switch refuses the flow unless it has the meter. A `note` after the `meter` holds the
@@ -170,12 +173,32 @@ impl Action {
     /// The controller id of [`Action::Log`], which keeps its packets from other controllers.
     pub const LOG_CONTROLLER: u16 = 0x7466;
 
+    /// The controller id of [`Action::Reject`].
+    pub const REJECT_CONTROLLER: u16 = 0x7472;
+
+    /// The `in_port` of a packet that a controller has made.
+    pub const CONTROLLER_PORT: u16 = 0xfffd;
+
     /// The port for [`Action::Output`] that is the one by which the packet came in.
     pub const IN_PORT: u16 = 0xfff8;
 
     /// Writes `value` to `subfield`.
     pub fn set(subfield: impl Into<Subfield>, value: u128) -> Self {
         Self::SetField(Term::new(subfield, value))
+    }
+
+    /// The action that sends metered copies to this controller id, if there is one.
+    pub(crate) fn metered(controller: u16, meter: Meter) -> Option<Self> {
+        match controller {
+            Self::LOG_CONTROLLER => Some(Self::Log(meter)),
+            Self::REJECT_CONTROLLER => Some(Self::Reject(meter)),
+            _ => None,
+        }
+    }
+
+    /// The controller id of an [`Action::Log`] or an [`Action::Reject`].
+    pub(crate) fn metered_controller(&self) -> u16 {
+        if let Self::Reject(_) = self { Self::REJECT_CONTROLLER } else { Self::LOG_CONTROLLER }
     }
 
     /// The action that is `ct(commit,zone=ZONE,exec(NESTED))`, if there is one. `nested` must set

@@ -162,6 +162,7 @@ fn check_needs(needs: Needs, matches: &Match, what: impl fmt::Display) -> Checke
         Needs::Tcp => (ip() && is(Field::IpProto, 6), "tcp"),
         Needs::Udp => (ip() && is(Field::IpProto, 17), "udp"),
         Needs::Sctp => (ip() && is(Field::IpProto, 132), "sctp"),
+        Needs::Icmpv4 => (ipv4() && is(Field::IpProto, 1), "icmp"),
         Needs::Icmpv6 => (icmpv6(), "icmp6"),
         Needs::Neighbor => (neighbor(135) || neighbor(136), "icmp6 of type 135 or 136, code 0"),
         Needs::Solicitation => (neighbor(135), "icmp6 of type 135, code 0"),
@@ -235,7 +236,9 @@ fn check_action(action: &Action, matches: &Match) -> Checked {
             (2..=64).contains(&clauses) && (1..=clauses).contains(&clause),
             "there is no such clause",
         ),
-        Action::Log(Meter { id, rate }) | Action::Meter(Meter { id, rate }) => {
+        Action::Log(Meter { id, rate })
+        | Action::Reject(Meter { id, rate })
+        | Action::Meter(Meter { id, rate }) => {
             require((1..=Meter::MAX_ID).contains(&id) && rate != 0, "there is no such meter")
         }
     }

@@ -65,6 +65,7 @@ pub(crate) enum Needs {
     Tcp,
     Udp,
     Sctp,
+    Icmpv4,
     Icmpv6,
     Neighbor,
     Solicitation,
@@ -189,6 +190,8 @@ fields! {
     UdpDst:     "udp_dst"     16   Decimal Udp            true     true  nxm(0, 12) oxm(16);
     SctpSrc:    "sctp_src"    16   Decimal Sctp           true     true  oxm(17);
     SctpDst:    "sctp_dst"    16   Decimal Sctp           true     true  oxm(18);
+    IcmpType:   "icmp_type"   8    Decimal Icmpv4         false    true  nxm(0, 13) oxm(19);
+    IcmpCode:   "icmp_code"   8    Decimal Icmpv4         false    true  nxm(0, 14) oxm(20);
     Icmpv6Type: "icmpv6_type" 8    Decimal Icmpv6         false    true  nxm(1, 21) oxm(29);
     Icmpv6Code: "icmpv6_code" 8    Decimal Icmpv6         false    true  nxm(1, 22) oxm(30);
     NdTarget:   "nd_target"   128  Ipv6    Neighbor       true     true  nxm(1, 23) oxm(31);
@@ -204,6 +207,7 @@ fields! {
     CtIpv4Dst:  "ct_nw_dst"   32   Ipv4    Ipv4Connection true     false nxm(1, 121);
     CtIpv6Src:  "ct_ipv6_src" 128  Ipv6    Ipv6Connection true     false nxm(1, 122);
     CtIpv6Dst:  "ct_ipv6_dst" 128  Ipv6    Ipv6Connection true     false nxm(1, 123);
+    CtTpSrc:    "ct_tp_src"   16   Decimal Connection     true     false nxm(1, 124);
     CtTpDst:    "ct_tp_dst"   16   Decimal Connection     true     false nxm(1, 125);
 }
 
@@ -258,6 +262,14 @@ impl Field {
         match family {
             Family::V4 => [Self::CtIpv4Src, Self::CtIpv4Dst],
             Family::V6 => [Self::CtIpv6Src, Self::CtIpv6Dst],
+        }
+    }
+
+    /// The type and the code of a family's ICMP.
+    pub fn icmp(family: Family) -> [Self; 2] {
+        match family {
+            Family::V4 => [Self::IcmpType, Self::IcmpCode],
+            Family::V6 => [Self::Icmpv6Type, Self::Icmpv6Code],
         }
     }
 

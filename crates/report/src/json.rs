@@ -28,7 +28,12 @@ pub fn services_json(services: &Services) -> Value {
     let ports = services.ranges().map(|(protocol, range)| {
         json!({"protocol": protocol.name(), "first": range.first(), "last": range.last()})
     });
-    json!({"ports": Value::from_iter(ports), "portless": services.has_portless()})
+    let mut json = json!({"ports": Value::from_iter(ports), "portless": services.has_portless()});
+    let exceptions = services.icmp_exceptions();
+    if !exceptions.is_empty() {
+        json[if services.has_portless() { "exceptIcmp" } else { "icmp" }] = exceptions.into();
+    }
+    json
 }
 
 pub fn position_json(position: &Position) -> Value {

@@ -107,12 +107,17 @@ impl From<&RuleOrigin> for Rule {
 }
 
 impl Rule {
+    /// Its side and its tier, where this version knows them.
+    pub fn side_and_tier(&self) -> (Option<Side>, Option<Tier>) {
+        let tiers = [Tier::Admin, Tier::Deny, Tier::Namespace, Tier::Baseline];
+        let side = Side::ALL.into_iter().find(|side| side.to_string() == self.side);
+        (side, tiers.into_iter().find(|tier| tier.to_string() == self.tier))
+    }
+
     /// Sorts by policy, and then in the order in which a packet meets the rules.
     pub(crate) fn order(&self) -> impl Ord + use<> {
         let kind = Kind::ALL.into_iter().find(|kind| kind.name() == self.policy.kind);
-        let side = Side::ALL.into_iter().find(|side| side.to_string() == self.side);
-        let tiers = [Tier::Admin, Tier::Deny, Tier::Namespace, Tier::Baseline];
-        let tier = tiers.into_iter().find(|tier| tier.to_string() == self.tier);
+        let (side, tier) = self.side_and_tier();
         (kind, self.policy.clone(), side, tier, self.index.unwrap_or(usize::MAX))
     }
 }

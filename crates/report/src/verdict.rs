@@ -106,6 +106,7 @@ impl Verdicts<'_> {
             let mut entry = connection_json(&path.connection);
             entry["count"] = path.count.into();
             entry["allowed"] = path.is_allowed().into();
+            entry["rejected"] = judged.clone().any(|(_, verdict)| verdict.is_rejected()).into();
             entry["egress"] = side(Side::Egress, judged.clone().next());
             entry["ingress"] = side(Side::Ingress, judged.next_back());
             entry["via"] = path.hops.iter().filter_map(hop_json).collect();
@@ -176,6 +177,9 @@ pub(crate) fn write_outcome(
             | RuleName::Default(_) => write!(out, " {rule}")?,
         }
         write!(out, "\n{:19}owner: {}{}", "", rule.owner(), place(rule))?;
+        if rule.rejects {
+            write!(out, "\n{:19}rejects: the sender gets a TCP reset or an ICMP error", "")?;
+        }
     }
     writeln!(out)
 }

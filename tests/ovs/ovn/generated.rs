@@ -85,6 +85,7 @@ async fn ovn_gives_the_verdicts_of_the_evaluator() {
             let is_distinct = match service {
                 Service::Port(_, 0) => false,
                 Service::Port(Protocol::Tcp | Protocol::Udp, _) => true,
+                Service::Icmp(request) => crate::generated::is_tracked(request),
                 // Conntrack may know these by their addresses alone.
                 Service::Port(Protocol::Sctp, _) | Service::Other(_) => portless.insert((
                     network.clone(),

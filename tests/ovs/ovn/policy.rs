@@ -211,3 +211,25 @@ async fn a_rule_costs_the_sum_of_its_ports_peers_and_services_and_not_their_prod
     let added = testbed.ovn.switch().flows().len() - before;
     assert!((100..1000).contains(&added), "{added} flows");
 }
+
+#[tokio::test]
+async fn a_policy_that_rejects_has_ovn_answer_the_client() {
+    let mut testbed = OvnTestbed::shop(Settings::default()).await;
+    let rejecting =
+        DB_POLICY.replace("name: db,", "name: loud, annotations: {tenantflow.dev/deny: Reject},");
+    testbed.apply(objects(&format!("{DB_POLICY}---{rejecting}"))).await;
+    assert!(testbed.reaches(WEB, DB, 5432));
+    for family in Family::ALL {
+        let [syn, _] = TestConnection::tcp(BLOG.end(family), DB.end(family), 5432).handshake();
+        let mut sent = Vec::new();
+        // The answer comes from ovn-controller, and so may arrive with a later try.
+        tenantflow_testkit::lab::until("OVN answers", || {
+            sent = testbed.ovn.switch().send(syn.from, &syn.frame);
+            !sent.is_empty()
+        });
+        for (port, answer) in sent {
+            assert_eq!(port, BLOG.ofport);
+            assert!(DB.addresses.contains(&answer.endpoints().unwrap().0.address));
+        }
+    }
+}

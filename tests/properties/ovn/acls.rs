@@ -7,7 +7,7 @@ use std::net::IpAddr;
 
 use tenantflow::compile::ovn::{Datum, Key, Plan, Role, Row, Table};
 use tenantflow::model::evaluate::{Connection, Service};
-use tenantflow::model::{Cidr, Side};
+use tenantflow::model::{Cidr, Icmp, Side};
 
 /// The first packet of a connection, at one of its ports.
 pub struct Packet<'a> {
@@ -42,7 +42,7 @@ impl Packet<'_> {
             let actions = BTreeSet::from_iter(ties.map(|&(.., action)| action));
             assert_eq!(actions.len(), 1, "OVN may take any of {actions:?}");
             if action != "pass" {
-                return action != "drop";
+                return !["drop", "reject"].contains(&action);
             }
         }
         true
@@ -80,6 +80,7 @@ impl Packet<'_> {
                 "ip" | "ct.trk" | "ct.new" => true,
                 "ip4" | "ip6" => self.connection.client.is_ipv4() == (field == "ip4"),
                 "0" | "ip.first_frag" | "ip.later_frag" => false,
+                "icmp4" | "icmp6" => self.icmp(field).is_some(),
                 "tcp" | "udp" | "sctp" => {
                     matches!(self.connection.service, Service::Port(protocol, _) if protocol.name() == field)
                 }
@@ -91,6 +92,12 @@ impl Packet<'_> {
             only => vec![only],
         };
         values.iter().any(|value| self.equals(field, value))
+    }
+
+    /// The request, if the connection is of this version of ICMP.
+    fn icmp(&self, name: &str) -> Option<Icmp> {
+        let Service::Icmp(request) = self.connection.service else { return None };
+        (self.connection.client.is_ipv4() == (name == "icmp4")).then_some(request)
     }
 
     fn equals(&self, field: &str, value: &str) -> bool {
@@ -126,6 +133,10 @@ impl Packet<'_> {
                 );
                 matches!(service, Service::Port(own, port) if own.name() == protocol && port & mask == value)
             }
+            Some((icmp @ ("icmp4" | "icmp6"), part)) => self.icmp(icmp).is_some_and(|request| {
+                value.parse() == Ok(if part == "type" { request.r#type } else { request.code })
+            }),
+            Some(("eth", "mcast")) => value == "0",
             Some(("flags", "loopback")) => self.connection.is_hairpin,
             Some(("ct_mark" | "ct_label", _) | ("ip", "later_frag")) => value == "0",
             // Only a segment in mid-stream is asked for these.

@@ -54,7 +54,7 @@ fn too_many(count: usize, what: &str, most: usize) -> Option<String> {
 fn has_named_port(rule: &ClusterRule) -> bool {
     rule.ports.listed().iter().any(|port| match port {
         PortMatch::Named(..) => true,
-        PortMatch::Range(..) => false,
+        PortMatch::Range(..) | PortMatch::Icmp(_) => false,
     })
 }
 

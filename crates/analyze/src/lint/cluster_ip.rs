@@ -44,13 +44,8 @@ pub(super) fn check(manifests: &Manifests, found: &mut Findings) {
             found.add(Lint::ClusterIp, &policy.key(), source, &message);
         };
         for (index, rule) in network_rules.iter().enumerate() {
-            for peer in rule.peers.listed() {
-                match peer {
-                    NetworkPeer::IpBlock(block) => {
-                        report(index, &rule.name, &rule.source, block.cidr)
-                    }
-                    NetworkPeer::Pods { .. } => {}
-                }
+            for block in rule.peers.listed().iter().filter_map(NetworkPeer::ip_block) {
+                report(index, &rule.name, &rule.source, block.cidr);
             }
         }
         for (index, rule) in cluster_rules.iter().enumerate() {

@@ -89,6 +89,7 @@ fn is_empty_network_peer(peer: &NetworkPeer) -> bool {
             block.except.contains(&block.cidr)
                 || own.is_some_and(|region| region.example(&BTreeSet::new()).is_none())
         }
+        NetworkPeer::Tenant(_) | NetworkPeer::DomainNames(_) => false,
     }
 }
 
@@ -135,6 +136,6 @@ pub(super) fn has_moving_peers(rule: &RuleOrigin, cluster: &Cluster) -> bool {
         })
         || network_peers.any(|peer| match peer {
             NetworkPeer::Pods { .. } => false,
-            NetworkPeer::IpBlock(_) => true,
+            NetworkPeer::IpBlock(_) | NetworkPeer::Tenant(_) | NetworkPeer::DomainNames(_) => true,
         })
 }

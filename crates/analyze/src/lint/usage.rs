@@ -132,7 +132,7 @@ impl Record {
         for port in rule.ports.listed() {
             let name = match port {
                 PortMatch::Named(_, name) => name,
-                PortMatch::Range(..) => continue,
+                PortMatch::Range(..) | PortMatch::Icmp(_) => continue,
             };
             let servers: &mut dyn Iterator<Item = _> = match subject.side {
                 Side::Egress => &mut peers.ones().filter_map(|peer| subject.endpoints.pod(peer)),
@@ -207,7 +207,7 @@ fn has_operators_peers(rule: &RuleOrigin, manifests: &Manifests) -> bool {
             let own = rule.policy.namespace.as_deref().filter(|_| namespaces.is_none());
             is_for_operator(pods, own, manifests)
         }
-        NetworkPeer::IpBlock(_) => false,
+        NetworkPeer::IpBlock(_) | NetworkPeer::Tenant(_) | NetworkPeer::DomainNames(_) => false,
     }) || cluster_peers.any(|peer| match peer {
         ClusterPeer::Pods { pods, .. } | ClusterPeer::RelatedNamespaces { pods, .. } => {
             is_for_operator(pods, None, manifests)
@@ -233,6 +233,6 @@ fn is_confined(rule: &RuleOrigin, cluster: &Cluster, populated: &BTreeSet<&str>)
         NetworkPeer::Pods { namespaces: Some(selector), .. } => {
             selector.requirements().iter().any(names_populated)
         }
-        NetworkPeer::IpBlock(_) => false,
+        NetworkPeer::IpBlock(_) | NetworkPeer::Tenant(_) | NetworkPeer::DomainNames(_) => false,
     })
 }

@@ -222,7 +222,7 @@ impl<'t, 'a> Tests<'t, 'a> {
                     PortMatch::Named(_, name) if rule.origin.side == Side::Egress => {
                         self.port_names.insert(name);
                     }
-                    PortMatch::Named(..) | PortMatch::Range(..) => {}
+                    PortMatch::Named(..) | PortMatch::Range(..) | PortMatch::Icmp(_) => {}
                 }
             }
             for test in rule.peer_tests() {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
 use foldhash::HashMap;
-use tenantflow_cluster::{Mode, OneOf, Pod, PortMatch, Side};
+use tenantflow_cluster::{Family, Mode, OneOf, Pod, PortMatch, Side};
 use tenantflow_evaluate::{Evaluator, Peer, PeerKey, Rule, port_ranges};
 
 use super::coarse::BroadPeers;
@@ -88,6 +88,7 @@ impl<'a> Endpoints<'a> {
         // The first policy that isolates the pod leaves nothing for the others to deny.
         rules.dedup_by(|later, first| later.isolates() && first.isolates());
 
+        let family = self.peers[endpoint].map(|own| Family::of(own.address()));
         let mut terms = Vec::new();
         for (index, rule) in rules.iter().enumerate() {
             let peers = self.peers_of(rule, subject);
@@ -110,6 +111,10 @@ impl<'a> Endpoints<'a> {
                     (PortMatch::Named(..), Side::Ingress) | (PortMatch::Range(..), _) => {
                         common = &common | &resolve(port, subject);
                     }
+                    (PortMatch::Icmp(messages), _) if Some(messages.family()) == family => {
+                        common = &common | &Services::icmp(*messages);
+                    }
+                    (PortMatch::Icmp(_), _) => {}
                 }
             }
             terms.push(Term { rule: index, peers, services: sets.id(common) });

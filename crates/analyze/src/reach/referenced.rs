@@ -45,6 +45,7 @@ impl<'a> Referenced<'a> {
                 NetworkPeer::IpBlock(block) => {
                     self.cidrs.extend(block.except.iter().chain([&block.cidr]))
                 }
+                NetworkPeer::Tenant(_) | NetworkPeer::DomainNames(_) => {}
             }
         }
         for peer in policy.cluster_rules.iter().flat_map(|rule| &rule.peers) {

@@ -4,7 +4,7 @@
 
 use std::fmt;
 
-use tenantflow_cluster::{Protocol, RuleOrigin, Side};
+use tenantflow_cluster::{Icmp, Protocol, RuleOrigin, Side};
 use tenantflow_compile::flow::{Field, Flow, FlowTable, rule_number};
 use tenantflow_compile::{Conntrack, Passage};
 use tenantflow_evaluate::{Connection, Service};
@@ -92,9 +92,13 @@ impl Difference {
             false => (source, destination, Field::TcpDst),
         };
         let number = packet.get(Field::IpProto) as u8;
-        let service = match Protocol::from_number(number) {
-            Some(protocol) => Service::Port(protocol, packet.get(port) as u16),
-            None => Service::Other(number),
+        let service = match (Protocol::from_number(number), packet.icmp()) {
+            (Some(protocol), _) => Service::Port(protocol, packet.get(port) as u16),
+            (None, Some(reply)) if tracking == Tracking::Reply => {
+                Service::Icmp(Icmp::answered_by(reply))
+            }
+            (None, Some(request)) => Service::Icmp(request),
+            (None, None) => Service::Other(number),
         };
         let connection = Connection::new(client, server, service).on(spec.network);
 

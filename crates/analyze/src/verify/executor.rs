@@ -23,6 +23,7 @@ use std::collections::btree_map::Entry;
 use std::rc::Rc;
 
 use foldhash::HashMap;
+use tenantflow_cluster::Icmp;
 use tenantflow_compile::flow::{Action, Field, Subfield, Term, Zone};
 
 use super::diagram::Set;
@@ -481,6 +482,12 @@ impl<'m> Executor<'m> {
         self.untrack(fields);
         for (from, to) in sample.tuple(*tracking == Tracking::Reply) {
             fields[slot(to)] = fields[slot(from)];
+        }
+        if let Some(reply) = sample.icmp().filter(|_| *tracking == Tracking::Reply) {
+            let requests =
+                Icmp::exchanges(reply.family).iter().map(|&(request, reply)| (reply, request));
+            fields[slot(Field::CtTpSrc)] =
+                self.values.replace(fields[slot(Field::TcpSrc)], requests);
         }
         fields[slot(Field::CtState)] =
             self.values.fixed(sample.tracked(tracking).get(Field::CtState));

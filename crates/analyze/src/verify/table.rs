@@ -57,7 +57,7 @@ pub(super) fn index<'f>(
     }
     // An action is idle if it only logs, meters, or resubmits to a table whose actions are all idle.
     let is_idle = |action: &Action, idle: &BTreeSet<u8>| {
-        matches!(action, Action::Log(_) | Action::Meter(_))
+        matches!(action, Action::Log(_) | Action::Reject(_) | Action::Meter(_))
             || matches!(action, Action::Resubmit(table) if idle.contains(table))
     };
     let mut idle = BTreeSet::new();

@@ -150,6 +150,14 @@ impl Values {
         self.join(&sets)
     }
 
+    /// A byte, with the second of each pair in place of the first.
+    pub fn replace(&mut self, byte: Value, pairs: impl Iterator<Item = (u8, u8)>) -> Value {
+        pairs.fold(byte, |others, (old, new)| {
+            let (has_old, new) = (self.equal_to(byte, old.into()), self.fixed(new.into()));
+            self.choose(has_old, new, others, 8)
+        })
+    }
+
     /// Whether some bit under `mask` is never that of `wanted`. This is quick.
     pub fn rules_out(&self, value: Value, wanted: u128, mask: u128) -> bool {
         let Bits { ones, varying, .. } = self.get(value);

@@ -12,13 +12,13 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use clap_complete::Shell;
 use tenantflow::backend::Remote;
-use tenantflow::compile::envoy::TrustDomain;
+use tenantflow::compile::envoy::{MAX_PROGRAM_SIZE, TrustDomain};
 use tenantflow::model::Tenant;
 use tenantflow::model::evaluate::Service;
 
 pub use flags::{Format, Input, Live, NodeFlags, Reading, Report, Target};
 use tenantflow_report::flags::OvnRows;
-use values::{header, lint_codes, namespace, request_path, seconds};
+use values::{header, lint_codes, namespace, port_pair, request_path, seconds};
 
 const EXIT_STATUS: &str = "Exit status: 0 done or holds; 1 the answer is no; 2 bad usage or input; \
                            3 the switch, OVN or the cluster failed. Warnings leave it 0.";
@@ -51,7 +51,7 @@ pub enum Command {
     Allocate(Allocate),
     /// List the tenants' prefixes, for a BGP speaker to announce
     Routes(Routes),
-    /// Print the Envoy filter that holds a pod to its HTTP rules
+    /// Print the Envoy filter that holds a pod to its HTTP rules, or a whole sidecar's configuration
     Envoy(Envoy),
     /// Print a node's flows, then a delta for each watch event on standard input
     Stream(NodeFlags),
@@ -63,6 +63,8 @@ pub enum Command {
     Stats(Stats),
     /// Print the connections that a bridge or a cluster denies or would deny, as they come
     Log(Log),
+    /// Print the policies that would admit the connections in a log of denials or audits
+    Suggest(Suggest),
     /// Wait until policies are in force on every node of a cluster
     Wait(Wait),
     /// Print a script that completes these commands in a shell
@@ -94,7 +96,7 @@ pub struct Explain {
     /// The server: likewise, or service/NAMESPACE/NAME, or a domain name
     #[arg(requires = "service")]
     pub to: Option<String>,
-    /// tcp/PORT, udp/PORT, sctp/PORT, icmp or ip/PROTOCOL-NUMBER
+    /// tcp/PORT, udp/PORT, sctp/PORT, icmp (a ping), icmp/TYPE, icmp6/TYPE or ip/PROTOCOL-NUMBER
     #[arg(value_name = "PROTO/PORT")]
     pub service: Option<Service>,
     /// The node whose flow has the cookie (only needed if two rules' hashes collide)
@@ -122,6 +124,26 @@ pub struct Envoy {
     /// The trust domain of the clients' SPIFFE ids
     #[arg(long, value_name = "DOMAIN", default_value_t)]
     pub trust_domain: TrustDomain,
+    /// Print a whole configuration, in which Envoy takes mutual TLS on PORT and passes requests to 127.0.0.1:TO (repeats)
+    #[arg(long, value_name = "PORT:TO", value_parser = port_pair)]
+    pub sidecar: Vec<(u16, u16)>,
+    /// The folder in which that Envoy finds tls.crt, tls.key and ca.crt
+    #[arg(long, value_name = "DIR", default_value = "/etc/envoy/tls", requires = "sidecar")]
+    pub certificates: String,
+    /// The largest program that Envoy takes for an expression: its re2.max_program_size.error_level
+    #[arg(long, value_name = "SIZE", default_value_t = MAX_PROGRAM_SIZE, value_parser = clap::value_parser!(u64).range(MAX_PROGRAM_SIZE..=u32::MAX.into()))]
+    pub max_program_size: u64,
+}
+
+#[derive(Args)]
+pub struct Suggest {
+    #[command(flatten)]
+    pub input: Input,
+    /// Files of the lines that `log -o json` or an agent prints, or - for standard input
+    #[arg(value_name = "LOG", required = true)]
+    pub logs: Vec<PathBuf>,
+    #[command(flatten)]
+    pub report: Report,
 }
 
 #[derive(Args)]

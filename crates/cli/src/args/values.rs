@@ -53,3 +53,9 @@ pub fn time(text: &str) -> Result<SystemTime, &'static str> {
     let time = time.and_then(|time| time.try_into().ok());
     time.ok_or("expected an RFC 3339 time such as 2025-01-31T12:00:00Z")
 }
+
+pub fn port_pair(text: &str) -> Result<(u16, u16), &'static str> {
+    let port = |text: &str| text.parse().ok().filter(|&port: &u16| port != 0);
+    let pair = text.split_once(':').and_then(|(listening, to)| port(listening).zip(port(to)));
+    pair.ok_or("write the port that clients connect to and then the application's, as in 8080:9080")
+}

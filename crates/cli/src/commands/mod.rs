@@ -16,6 +16,7 @@ pub mod manual;
 pub mod routes;
 pub mod stats;
 pub mod stream;
+pub mod suggest;
 pub mod test;
 pub mod verify;
 pub mod verify_agents;

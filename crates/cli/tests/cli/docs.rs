@@ -77,6 +77,7 @@ fn each_command_prints_what_the_page_shows() {
         (include_str!("../../../../docs/reference/policy.md"), "examples/tutorial"),
         (PROVIDER_NETWORKS, "examples/provider-network"),
         (include_str!("../../../../docs/guides/delegation.md"), "examples/delegation"),
+        (include_str!("../../../../docs/guides/service-accounts.md"), "examples/delegation"),
         (include_str!("../../../../docs/guides/analysis.md"), "examples/repository"),
     ];
     let host = Host::new();
@@ -148,7 +149,7 @@ fn the_ports_file_on_the_page_is_good() {
 fn the_page_has_every_flag() {
     for command in [
         "compile", "explain", "test", "check", "allocate", "routes", "envoy", "verify", "diff",
-        "graph", "stream", "apply", "stats", "log", "wait",
+        "graph", "stream", "apply", "stats", "log", "wait", "suggest",
     ] {
         let help = run(&format!("{command} --help")).succeeds().out;
         let flags = help
@@ -161,10 +162,14 @@ fn the_page_has_every_flag() {
 }
 
 #[test]
-fn the_manifests_on_the_page_about_delegation_are_those_that_it_runs() {
-    let files = ["deny", "budget", "suspension", "target"]
+fn the_manifests_on_the_pages_about_delegation_are_those_that_they_run() {
+    let files = ["deny", "allow", "audit", "budget", "suspension", "target"]
         .map(|name| format!("\n{}", example(&format!("../delegation/{name}.yaml"))));
-    assert_eq!(blocks_of(include_str!("../../../../docs/guides/delegation.md"), "yaml"), files);
+    let pages = [
+        include_str!("../../../../docs/guides/delegation.md"),
+        include_str!("../../../../docs/guides/service-accounts.md"),
+    ];
+    assert_eq!(pages.map(|page| blocks_of(page, "yaml")).concat(), files);
 }
 
 fn keys(value: &Value) -> Vec<&String> {

@@ -10,6 +10,7 @@ mod delegation;
 mod diagnostics;
 mod docs;
 mod domain_names;
+mod envoy;
 mod folders;
 mod graph;
 mod lints;
@@ -20,6 +21,7 @@ mod ports;
 mod provider;
 mod repository;
 mod stream;
+mod suggest;
 mod verdicts;
 mod verify;
 

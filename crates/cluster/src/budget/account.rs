@@ -139,8 +139,9 @@ impl Account {
     /// they overlap and match pods.
     pub fn surcharge(&self, mode: Mode) -> u64 {
         let flows = |mode| self.surcharges[mode as usize].as_deref().map_or(0, Surcharge::flows);
+        let domain_peers = self.totals[mode as usize].domain_peers;
         match mode {
-            Mode::Enforce => flows(Mode::Enforce),
+            Mode::Enforce => flows(Mode::Enforce) + surcharge::of_domain_peers(domain_peers),
             Mode::Audit => flows(Mode::Audit).saturating_sub(flows(Mode::Enforce)),
         }
     }
@@ -208,6 +209,9 @@ impl Account {
             Diagnostic::warning(Code::AuditOverBudget, message)
         };
         let remedy = match self.surcharge(mode) {
+            _ if surcharge::of_domain_peers(self.totals[mode as usize].domain_peers) > flows => {
+                "use fewer `domainNames` peers, each of which may list many names".to_owned()
+            }
             surcharge if surcharge > flows => format!(
                 "use fewer or narrower selectors, which cost {surcharge} as they overlap and match many kinds of pod"
             ),

@@ -26,6 +26,8 @@ pub(super) struct Cost {
     pub tests: u64,
     /// How many of its selectors' requirements ask for something other than one value.
     pub expressions: u64,
+    /// How many `domainNames` peers it has.
+    pub domain_peers: u64,
 }
 
 impl Cost {
@@ -42,6 +44,12 @@ impl Cost {
             let operators = pods.requirements().map(|requirement| &requirement.operator);
             cost.expressions += operators.filter(is_expression).count() as u64;
         }
+        if let PricedPolicy::Rules { rules, .. } = policy {
+            let peers = rules.into_iter().flatten().flat_map(|rule| rule.peers.listed());
+            cost.domain_peers = peers.filter(|peer| !peer.domain_names().is_empty()).count() as u64;
+            // Each takes a flag of the identity, as an expression does.
+            cost.expressions += cost.domain_peers;
+        }
         cost
     }
 
@@ -50,6 +58,7 @@ impl Cost {
         self.flows = operation(self.flows, other.flows);
         self.tests = operation(self.tests, other.tests);
         self.expressions = operation(self.expressions, other.expressions);
+        self.domain_peers = operation(self.domain_peers, other.domain_peers);
     }
 }
 
@@ -78,12 +87,15 @@ fn route(rule: &TargetRule, namespace: &str, cluster: &Cluster) -> u64 {
 /// "Any peer" and "any port" list nothing, and take no flow.
 fn rule(rule: &NetworkRule) -> u64 {
     let peers = rule.peers.listed().iter().map(|peer| match peer {
-        NetworkPeer::Pods { .. } => 1,
+        NetworkPeer::Pods { .. } | NetworkPeer::Tenant(_) => 1,
+        // One is for the answers that count for all namespaces, and one for the namespace's own.
+        NetworkPeer::DomainNames(names) => 2 + names.len() as u64 / ENTRIES_PER_FLOW,
         // Requests and replies have the peer's address in different fields.
         NetworkPeer::IpBlock(block) => 2 * prefixes(block),
     });
     let ports = rule.ports.listed().iter().map(|port| match port {
         PortMatch::Range(_, range) => masks(*range),
+        PortMatch::Icmp(_) => 1,
         // A named port is charged to the selectors on whose pods it is resolved.
         PortMatch::Named(..) => 0,
     });

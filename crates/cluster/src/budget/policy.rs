@@ -30,6 +30,7 @@ impl<'a> PricedPolicy<'a> {
                 (&policy.pod_selector, policy.unreadable, isolated.count())
             }
             Policy::Deny(policy) => (&policy.pod_selector, policy.unreadable, 0),
+            Policy::Allow(policy) => (&policy.pod_selector, false, 0),
             Policy::Target(target) => return Some(Self::Target(target)),
             Policy::Tenancy(_) | Policy::Cluster(_) | Policy::Default(_) => return None,
         };

@@ -120,7 +120,7 @@ fn uses_of_rules<'a>(subject: &'a Selector, rules: [&'a [NetworkRule]; 2]) -> Ve
             uses.extend(peers.map(|pods| SelectorUse::new(pods, 1, Vec::new())));
             let ports = rule.ports.listed().iter().filter_map(|port| match port {
                 PortMatch::Named(protocol, name) => Some((name.as_str(), *protocol)),
-                PortMatch::Range(..) => None,
+                PortMatch::Range(..) | PortMatch::Icmp(_) => None,
             });
             let ports = Vec::from_iter(ports);
             match side {
@@ -143,7 +143,7 @@ fn uses_of_rules<'a>(subject: &'a Selector, rules: [&'a [NetworkRule]; 2]) -> Ve
 fn pods_of(peer: &NetworkPeer) -> Option<Pods<'_>> {
     match peer {
         NetworkPeer::Pods { namespaces, pods } => Some(Pods::Labelled(namespaces.as_ref(), pods)),
-        NetworkPeer::IpBlock(_) => None,
+        NetworkPeer::IpBlock(_) | NetworkPeer::Tenant(_) | NetworkPeer::DomainNames(_) => None,
     }
 }
 

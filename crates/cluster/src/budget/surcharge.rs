@@ -19,6 +19,12 @@ pub(super) fn is_negligible(tests: u64, pods: u64) -> bool {
     tests <= FEW_TESTS && tests * pods <= ALLOWANCE
 }
 
+/// What so many `domainNames` peers cost together. Each may have to list a class of addresses for
+/// every overlap with the others, and each is held against every DNS answer on the node.
+pub(super) fn of_domain_peers(count: u64) -> u64 {
+    count.saturating_mul(4).saturating_pow(2).saturating_sub(ALLOWANCE)
+}
+
 /// The most flows that one use of a selector can take for a pod.
 pub(super) fn weight(pod: &Pod) -> u64 {
     1 + pod.ports.len() as u64

@@ -185,10 +185,8 @@ fn assign_addresses(cluster: &Cluster, pods: &mut [Pod], diagnostics: &mut Vec<D
 /// Whether any rule has an IPv6 range among its peers.
 fn names_ipv6(cluster: &Cluster) -> bool {
     let is_ipv6 = |cidr: &Cidr| cidr.family() == Family::V6;
-    let network_peer = |peer: &NetworkPeer| match peer {
-        NetworkPeer::IpBlock(block) => is_ipv6(&block.cidr),
-        NetworkPeer::Pods { .. } => false,
-    };
+    let network_peer =
+        |peer: &NetworkPeer| peer.ip_block().is_some_and(|block| is_ipv6(&block.cidr));
     let cluster_peer = |peer: &ClusterPeer| peer.networks().iter().any(is_ipv6);
     Side::ALL.into_iter().any(|side| {
         let policies = cluster.objects().filter_map(Object::as_policy);

@@ -31,7 +31,7 @@ impl Cluster {
         found
     }
 
-    /// Of those, the errors of cluster policies that lack their TenantDefinition. It looks at no pod.
+    /// Of those, the errors of policies that lack their TenantDefinition. It looks at no pod.
     pub fn validate_tenancy(&self) -> Vec<Diagnostic> {
         let mut found = Vec::new();
         tenant_references(self, &mut found);
@@ -40,7 +40,7 @@ impl Cluster {
     }
 }
 
-/// Reports the cluster policies that lack their TenantDefinition. It decides as
+/// Reports the policies that lack their TenantDefinition. It decides as
 /// [`tenant_definition_for`](crate::Objects::tenant_definition_for) does, without a search for each policy.
 fn tenant_references(cluster: &Cluster, found: &mut Vec<Diagnostic>) {
     let present = cluster.present_definitions();
@@ -58,6 +58,15 @@ fn tenant_references(cluster: &Cluster, found: &mut Vec<Diagnostic>) {
     let error = |policy: &ClusterPolicy, source: &Source, message: String| {
         let key = ObjectKey::new(policy.placement.kind(), &policy.name);
         Diagnostic::error(Code::UndefinedTenancy, message).about(key, source)
+    };
+    let lacks_definition = |side: Side, index: usize, among_several| {
+        let (lack, help) = match names.len() {
+            0 => ("there is none", "add one"),
+            _ => ("there are several", among_several),
+        };
+        let message = format!("a `tenant` peer needs a TenantDefinition, and {lack}");
+        let error = Diagnostic::error(Code::UndefinedTenancy, message).with_help(help);
+        error.in_field(format!("spec.{side}[{index}]"))
     };
     for policy in cluster.cluster_policies() {
         match &policy.subject {
@@ -77,13 +86,21 @@ fn tenant_references(cluster: &Cluster, found: &mut Vec<Diagnostic>) {
                 if rule.unreadable || !rule.compares_tenants() {
                     continue;
                 }
-                let (lack, help) = match names.len() {
-                    0 => ("there is none", "add one"),
-                    _ => ("there are several", "name one `default`, or use `tenantNamespaces`"),
-                };
-                let message = format!("a `tenant` peer needs a TenantDefinition, and {lack}");
-                let error = error(policy, &rule.source, message).with_help(help);
-                found.push(error.in_field(format!("spec.{side}[{index}]")));
+                let key = ObjectKey::new(policy.placement.kind(), &policy.name);
+                let remedy = "name one `default`, or use `tenantNamespaces`";
+                found.push(lacks_definition(side, index, remedy).about(key, &rule.source));
+            }
+        }
+    }
+    let kinds = [Kind::DenyPolicy, Kind::AllowPolicy].into_iter().filter(|_| default.is_none());
+    for object in kinds.flat_map(|kind| cluster.of_kind(kind)) {
+        for (policy, side) in
+            object.as_policy().into_iter().flat_map(|policy| Side::ALL.map(|side| (policy, side)))
+        {
+            let rules = policy.network_rules(side).iter().enumerate();
+            for (index, rule) in rules.filter(|(_, rule)| rule.compares_tenants()) {
+                let error = lacks_definition(side, index, "have the platform name one `default`");
+                found.push(error.about(object.key(), &rule.source));
             }
         }
     }

@@ -86,6 +86,23 @@ fn a_namespaces_other_policies_fail_closed_for_its_pods_alone() {
     assert_eq!(deny("ingress: [{ports: [{port: 0}]}]"), "db far | web db far");
     assert_eq!(deny("mode: Audit, ingress: [{ports: [{port: 0}]}]"), "web db far | web db far");
     assert_eq!(open(&broken(&manifest("DenyPolicy", "podSelector: 1"))), "far | far");
+    assert_eq!(
+        deny("ingress: [{from: [{tenant: NotSame}], ports: [{port: 1}]}]"),
+        "db far | web db far"
+    );
+    assert_eq!(
+        deny("mode: Audit, ingress: [{from: [{tenant: NotSame}]}]"),
+        "web db far | web db far"
+    );
+    let allow = |rest: &str| manifest("AllowPolicy", &format!("{WEB}, {rest}"));
+    assert_eq!(open(&broken(&allow("typo: 1"))), "web db far | web db far");
+    for rest in ["ingress: [{}], typo: 1", "ingress: [{from: [{tenant: Same}, {podSelector: {}}]}]"]
+    {
+        assert_eq!(
+            open(&broken(&(manifest("NetworkPolicy", WEB) + &allow(rest)))),
+            "db far | web db far"
+        );
+    }
     let target = |spec| {
         manifest("TrafficTarget", spec)
             .replace("tenantflow.dev/v1alpha1", "access.smi-spec.io/v1alpha3")

@@ -212,3 +212,24 @@ fn no_typo_that_loses_a_policy_or_a_pod_is_silent() {
         assert_eq!(codes(&read(&text).diagnostics), expected, "{text}");
     }
 }
+
+#[test]
+fn only_our_own_kinds_take_tenants_names_and_icmp() {
+    for (kind, rule, message) in [
+        ("NetworkPolicy", "to: [{tenant: Same}]", "tenant: unknown field"),
+        ("NetworkPolicy", "ports: [{icmpType: 8}]", "icmpType: unknown field"),
+        ("DenyPolicy", "to: [{domainNames: [example.com]}]", "domainNames: unknown field"),
+        ("AllowPolicy", "to: [{domainNames: []}]", "at least one entry"),
+        ("AllowPolicy", "to: [{tenant: Same, podSelector: {}}]", "`podSelector`"),
+        ("AllowPolicy", "ports: [{icmpType: 8}]", "needs `protocol: ICMP`"),
+        ("AllowPolicy", "ports: [{protocol: ICMP6}]", "did you mean"),
+        ("AllowPolicy", "ports: [{protocol: ICMP, port: 8}]", "ICMP has no ports"),
+        ("AllowPolicy", "ports: [{protocol: ICMP, icmpCode: 0}]", "needs `icmpType`"),
+        ("DenyPolicy", "ports: [{protocol: ICMP, icmpType: 256}]", "not from 0 to 255"),
+        ("DenyPolicy", "ports: [{protocol: ICMPv6, icmpType: 8}]", "ping is 128"),
+    ] {
+        let found = read(manifest(kind, &format!("podSelector: {{}}, egress: [{{{rule}}}]")));
+        let messages = messages(&found.diagnostics).concat();
+        assert!(messages.contains(message), "{rule}: {messages}");
+    }
+}

@@ -148,6 +148,14 @@ spec:
   ingress: [{name: ssh, from: [{podSelector: {}}], ports: [{port: 22}]}]
   egress: [{to: [{ipBlock: {cidr: 10.0.0.0/8, except: [10.1.0.0/16]}}]}]
 ---
+apiVersion: tenantflow.dev/v1alpha1
+kind: AllowPolicy
+metadata: {name: allow, namespace: shop}
+spec:
+  podSelector: {matchLabels: {app: web}}
+  ingress: [{name: ping, from: [{tenant: Same}], ports: [{protocol: ICMP, icmpType: 8, icmpCode: 0}, {protocol: ICMPv6}]}]
+  egress: [{to: [{domainNames: ["*.example.com"]}], ports: [{port: 443}]}]
+---
 apiVersion: access.smi-spec.io/v1alpha3
 kind: TrafficTarget
 metadata: {name: api, namespace: shop}

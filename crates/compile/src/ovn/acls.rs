@@ -6,7 +6,7 @@
 //! OVN makes a flow for each port and each address, and not one for each pair of them.
 
 use foldhash::HashMap;
-use tenantflow_cluster::{DEFAULT_NETWORK, RuleOrigin, Tier};
+use tenantflow_cluster::{DEFAULT_NETWORK, OneOf, RuleOrigin, Tier};
 
 use super::Settings;
 use super::describe::describe;
@@ -126,8 +126,8 @@ impl<'a, 'w> Acls<'a, 'w> {
             if rule.origin.tier == Tier::Deny {
                 guard.position = position;
             }
-            for protocol in region.ports().unwrap_or_default().into_keys() {
-                rows.acl(group, &guard, [Match::HiddenPort(protocol)]);
+            for hidden in Match::hidden(region.services.listed()) {
+                rows.acl(group, &guard, [hidden]);
             }
         }
         let is_answered = |set: &Set| set.has_domains() && rule.verdict == Verdict::Allow;
@@ -154,7 +154,9 @@ impl<'a, 'w> Acls<'a, 'w> {
             names.dedup();
             tests.push(Match::address(End::peer(acl.side), &names));
         }
-        tests.extend(region.ports().map(Match::services));
+        if let OneOf::Only(services) = &region.services {
+            tests.push(Match::any_of(services));
+        }
         if tests.is_empty() { vec![Match::Ip] } else { tests }
     }
 
@@ -219,7 +221,7 @@ impl<'a, 'w> Acls<'a, 'w> {
 /// Whether the rule may keep out a connection that would otherwise get through.
 fn restricts(rule: &AclRule) -> bool {
     match rule.verdict {
-        Verdict::Drop | Verdict::Pass => true,
+        Verdict::Drop | Verdict::Reject | Verdict::Pass => true,
         Verdict::Allow | Verdict::AllowUntracked => rule.after.is_some(),
     }
 }
@@ -227,7 +229,7 @@ fn restricts(rule: &AclRule) -> bool {
 /// Whether a namespace's rule is one plain ACL, which need not name the rule in the log.
 fn may_share(rule: &AclRule, region: &Region, settings: &Settings) -> bool {
     let is_logged = settings.log_rate.is_some() && rule.verdict != Verdict::Allow;
-    let has_guard = restricts(rule) && region.ports().is_some();
+    let has_guard = restricts(rule) && region.services != OneOf::Any;
     let is_one = !region.peers.is_empty() && !region.peers.iter().any(Set::has_domains);
     rule.origin.tier == Tier::Namespace && is_one && !is_logged && !has_guard
 }

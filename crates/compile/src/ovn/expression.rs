@@ -3,11 +3,12 @@
 //!
 //! There is no negation: `!=` on addresses costs OVN a flow for each combination of bits.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use tenantflow_cluster::{Family, PortRange, Protocol, Side};
+use tenantflow_cluster::{Family, IcmpMatch, PortRange, Protocol, Side};
 
+use super::region::Service;
 use crate::util::prefix::port_masks;
 
 /// The name of a row of ours, which is one word to OVN.
@@ -62,6 +63,9 @@ pub(super) enum Match {
     /// The address is in one of these sets of that family.
     Address(End, Family, Vec<Name>),
     Service(Protocol, Vec<PortRange>),
+    Icmp(IcmpMatch),
+    /// Whether its MAC is a multicast or broadcast one.
+    Multicast(bool),
     Ip,
     Family(Family),
     Arp,
@@ -76,6 +80,8 @@ pub(super) enum Match {
     ToEphemeralPort,
     /// A first fragment whose ports the switch hides.
     HiddenPort(Protocol),
+    /// The same for the type of ICMP.
+    HiddenType(Family),
     /// An ACL has cut the connection.
     Blocked,
     /// The connection is open, and an ACL has given it this label.
@@ -94,6 +100,26 @@ impl Match {
     pub fn services(ports: BTreeMap<Protocol, Vec<PortRange>>) -> Self {
         let services = ports.into_iter().map(|(protocol, ports)| Self::Service(protocol, ports));
         Self::Any(services.collect())
+    }
+
+    /// The packet is for one of these services.
+    pub fn any_of(services: &[Service]) -> Self {
+        let mut ports = BTreeMap::<_, Vec<_>>::new();
+        for (protocol, range) in services.iter().filter_map(Service::ports) {
+            ports.entry(protocol).or_default().push(range);
+        }
+        let ports = ports.into_iter().map(|(protocol, ports)| Self::Service(protocol, ports));
+        Self::Any(ports.chain(services.iter().filter_map(Service::icmp).map(Self::Icmp)).collect())
+    }
+
+    /// The first fragments that might be for one of these services.
+    pub fn hidden(services: &[Service]) -> impl Iterator<Item = Self> {
+        let protocols = services.iter().filter_map(Service::ports).map(|(protocol, _)| protocol);
+        let typed = services.iter().filter_map(Service::icmp);
+        let typed = typed.filter(|messages| messages.type_and_code()[0].is_some());
+        let families = BTreeSet::from_iter(typed.map(IcmpMatch::family));
+        let hidden_ports = BTreeSet::from_iter(protocols).into_iter().map(Self::HiddenPort);
+        hidden_ports.chain(families.into_iter().map(Self::HiddenType))
     }
 
     pub fn and(self, other: Self) -> Self {
@@ -148,6 +174,16 @@ impl fmt::Display for Match {
                 write!(f, "{protocol}.dst == ")?;
                 one_of(f, constants.collect())
             }
+            Self::Icmp(messages) => {
+                let name = icmp(messages.family());
+                f.write_str(name)?;
+                let mut parts = ["type", "code"]
+                    .into_iter()
+                    .zip(messages.type_and_code().into_iter().flatten());
+                parts.try_for_each(|(part, value)| write!(f, " && {name}.{part} == {value}"))
+            }
+            Self::Multicast(is) => write!(f, "eth.mcast == {}", u8::from(*is)),
+            Self::HiddenType(family) => write!(f, "ip.first_frag && {}.type == 0", icmp(*family)),
             Self::Ip => f.write_str("ip"),
             Self::Family(Family::V4) => f.write_str("ip4"),
             Self::Family(Family::V6) => f.write_str("ip6"),
@@ -168,6 +204,13 @@ impl fmt::Display for Match {
                  (ip6 && udp.src == 547 && udp.dst == 546) || icmp6.type == {134, 137})",
             ),
         }
+    }
+}
+
+fn icmp(family: Family) -> &'static str {
+    match family {
+        Family::V4 => "icmp4",
+        Family::V6 => "icmp6",
     }
 }
 

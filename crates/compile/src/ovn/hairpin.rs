@@ -135,9 +135,11 @@ fn regions(rule: &AclRule) -> impl Iterator<Item = &Region> {
 impl Step {
     fn new(rule: &AclRule, region: &Region, index: &ClusterIndex) -> Self {
         let effect = match rule.verdict {
-            Verdict::Drop if !is_isolation(rule) => Effect::Deny,
+            Verdict::Drop | Verdict::Reject if !is_isolation(rule) => Effect::Deny,
             Verdict::Pass => Effect::Pass,
-            Verdict::Allow | Verdict::AllowUntracked | Verdict::Drop => Effect::Accept,
+            Verdict::Allow | Verdict::AllowUntracked | Verdict::Drop | Verdict::Reject => {
+                Effect::Accept
+            }
         };
         Self {
             tier: rule.origin.tier,

@@ -27,10 +27,11 @@ use crate::rules::select::Conditions;
 
 /// The priorities at either end of the range, which are the guards'.
 pub(super) const GUARDS: u16 = 2;
-/// The ranks at the head of the rest: the Deny tier, all that accepts, then isolation.
-const DENYING: usize = 0;
-const ACCEPTING: usize = 1;
-const ISOLATING: usize = 2;
+/// The ranks at the head of the rest: the Deny tier, all that accepts, then isolation. Denials that
+/// reject have the rank before these.
+const DENYING: usize = 1;
+const ACCEPTING: usize = 2;
+const ISOLATING: usize = 4;
 /// Far more than OVN can serve, and little enough to hold in memory.
 const MOST_REGIONS: usize = 500_000;
 
@@ -67,13 +68,14 @@ impl RuleOrder {
         for (policy, rule) in rules {
             let verdict = match rule.action {
                 _ if policy.audits => Verdict::Pass,
+                Action::Deny if policy.rejects => Verdict::Reject,
                 Action::Deny => Verdict::Drop,
                 Action::Pass if rule.tier == Tier::Admin => Verdict::Pass,
                 Action::Accept | Action::Pass => Verdict::Allow,
             };
             let rank = match rule.class() {
-                RuleClass::Deny => DENYING,
-                RuleClass::Isolation => ISOLATING,
+                RuleClass::Deny => DENYING - usize::from(policy.rejects),
+                RuleClass::Isolation => ISOLATING - usize::from(policy.rejects),
                 // An ordered rule gets its rank once its neighbours are known.
                 RuleClass::Accept | RuleClass::Ordered => ACCEPTING,
             };

@@ -5,7 +5,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tenantflow_cluster::{Cidr, DEFAULT_NETWORK, OneOf, PortMatch, PortRange, Protocol, Side};
+use tenantflow_cluster::{
+    Cidr, DEFAULT_NETWORK, IcmpMatch, OneOf, PortMatch, PortRange, Protocol, Side,
+};
 
 use super::describe::describe;
 use super::index::ClusterIndex;
@@ -114,13 +116,49 @@ fn union<T: Ord + Clone>(one: &[T], other: &[T]) -> Vec<T> {
     all
 }
 
+/// Some ports of one protocol, or some ICMP messages.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Service {
+    Ports(Protocol, PortRange),
+    Icmp(IcmpMatch),
+}
+
+impl Service {
+    /// What is in both, if anything.
+    fn and(self, other: Self) -> Option<Self> {
+        match (self, other) {
+            (Self::Ports(protocol, ours), Self::Ports(other, theirs)) if protocol == other => {
+                let (first, last) =
+                    (ours.first().max(theirs.first()), ours.last().min(theirs.last()));
+                Some(Self::Ports(protocol, PortRange::new(first, last).ok()?))
+            }
+            (Self::Icmp(ours), Self::Icmp(theirs)) => ours.and(theirs).map(Self::Icmp),
+            (Self::Ports(..) | Self::Icmp(_), _) => None,
+        }
+    }
+
+    pub fn ports(&self) -> Option<(Protocol, PortRange)> {
+        match *self {
+            Self::Ports(protocol, ports) => Some((protocol, ports)),
+            Self::Icmp(_) => None,
+        }
+    }
+
+    pub fn icmp(&self) -> Option<IcmpMatch> {
+        match *self {
+            Self::Ports(..) => None,
+            Self::Icmp(messages) => Some(messages),
+        }
+    }
+}
+
 /// The connections between some subjects and some peers.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Region {
     pub subjects: Set,
     /// Any of these.
     pub peers: Vec<Set>,
-    pub services: OneOf<(Protocol, PortRange)>,
+    pub services: OneOf<Service>,
     /// The partitions in which both ends must, or must not, be one tenant's. For the latter, the
     /// sets leave out the pods that are neither Same nor NotSame.
     pub relations: Vec<(PartitionId, bool)>,
@@ -140,7 +178,10 @@ impl Region {
             let mut named = Vec::new();
             for service in rule.services.listed() {
                 match service {
-                    PortMatch::Range(protocol, ports) => numbered.push((*protocol, *ports)),
+                    PortMatch::Range(protocol, ports) => {
+                        numbered.push(Service::Ports(*protocol, *ports))
+                    }
+                    PortMatch::Icmp(messages) => numbered.push(Service::Icmp(*messages)),
                     PortMatch::Named(protocol, name) => named.push((*protocol, name)),
                 }
             }
@@ -218,7 +259,8 @@ impl Region {
         let resolve = |value: Symbol| {
             let ports =
                 Key::ports(&value).filter(|&(have, _)| protocol.is_none_or(|only| only == have));
-            let ports = Vec::from_iter(ports.map(|(protocol, port)| (protocol, port.into())));
+            let ports =
+                Vec::from_iter(ports.map(|(protocol, port)| Service::Ports(protocol, port.into())));
             let servers = Set::pods([Condition::Equals(key.clone(), value)].into_iter().collect());
             let mut having = Self { services: OneOf::Only(ports), ..Self::of(Set::default()) };
             match side {
@@ -235,15 +277,9 @@ impl Region {
         let services = match (&self.services, &other.services) {
             (OneOf::Any, services) | (services, OneOf::Any) => services.clone(),
             (OneOf::Only(one), OneOf::Only(other)) => {
-                let mut common = Vec::new();
-                for &(protocol, ours) in one {
-                    for (_, theirs) in other.iter().filter(|(other, _)| *other == protocol) {
-                        let first = ours.first().max(theirs.first());
-                        let ports = PortRange::new(first, ours.last().min(theirs.last()));
-                        common.extend(ports.map(|ports| (protocol, ports)));
-                    }
-                }
-                OneOf::Only(union(&common, &[]))
+                let common =
+                    one.iter().flat_map(|ours| other.iter().filter_map(|theirs| ours.and(*theirs)));
+                OneOf::Only(union(&Vec::from_iter(common), &[]))
             }
         };
         let relations = union(&self.relations, &other.relations);
@@ -276,16 +312,6 @@ impl Region {
             regions = regions.iter().flat_map(split).collect();
         }
         regions
-    }
-
-    /// The ports of each protocol, or `None` for all traffic.
-    pub fn ports(&self) -> Option<BTreeMap<Protocol, Vec<PortRange>>> {
-        let OneOf::Only(services) = &self.services else { return None };
-        let mut ports = BTreeMap::<_, Vec<_>>::new();
-        for &(protocol, range) in services {
-            ports.entry(protocol).or_default().push(range);
-        }
-        Some(ports)
     }
 }
 

@@ -18,13 +18,14 @@ pub(super) enum Verdict {
     /// Like `Allow`, but it leaves conntrack off on a switch that has it off.
     AllowUntracked,
     Drop,
+    Reject,
     Pass,
 }
 
 impl Verdict {
     pub fn denies(self) -> bool {
         match self {
-            Self::Drop => true,
+            Self::Drop | Self::Reject => true,
             Self::Allow | Self::AllowUntracked | Self::Pass => false,
         }
     }
@@ -180,7 +181,17 @@ impl<'a> Rows<'a> {
     /// Adds an ACL for the ports of a group.
     pub fn acl(&mut self, group: &Name, acl: &Acl, tests: impl IntoIterator<Item = Match>) {
         let matching = tests.into_iter().fold(Match::Group(acl.side, group.clone()), Match::and);
-        self.acl_on(&Self::key_of(group), acl, &matching);
+        let parent = Self::key_of(group);
+        if acl.verdict != Verdict::Reject {
+            return self.acl_on(&parent, acl, &matching);
+        }
+        // OVN would answer from the multicast address.
+        self.acl_on(&parent, acl, &matching.clone().and(Match::Multicast(false)));
+        self.acl_on(
+            &parent,
+            &Acl { verdict: Verdict::Drop, ..*acl },
+            &matching.and(Match::Multicast(true)),
+        );
     }
 
     pub fn acl_on(&mut self, parent: &Key, acl: &Acl, matching: &Match) {
@@ -200,6 +211,7 @@ impl<'a> Rows<'a> {
             Verdict::Allow => "allow-related",
             Verdict::AllowUntracked => "allow",
             Verdict::Drop => "drop",
+            Verdict::Reject => "reject",
             Verdict::Pass => "pass",
         };
         let matching = matching.to_string();

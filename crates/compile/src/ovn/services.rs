@@ -5,7 +5,7 @@ use std::fmt;
 
 use tenantflow_cluster::{OneOf, PortRange, Protocol};
 
-use super::region::Region;
+use super::region::{Region, Service};
 
 /// Sorted, disjoint and half-open ranges of numbers, each a protocol's and then a port.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -16,7 +16,9 @@ impl Services {
 
     pub fn of(region: &Region) -> Self {
         let OneOf::Only(services) = &region.services else { return Self(vec![Self::ALL]) };
-        Self::merged(services.iter().map(|&(protocol, ports)| Self::range(protocol, ports)))
+        // No Service turns ICMP back.
+        let ports = services.iter().filter_map(Service::ports);
+        Self::merged(ports.map(|(protocol, ports)| Self::range(protocol, ports)))
     }
 
     fn range(protocol: Protocol, ports: PortRange) -> (u32, u32) {

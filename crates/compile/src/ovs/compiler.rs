@@ -18,7 +18,7 @@ use crate::ovs::engine::Engine;
 use crate::ovs::pipeline::Plan;
 use crate::ovs::zones;
 use crate::rules::select::Selectors;
-use crate::{CompileError, Config, Layout, PodZone, Presence};
+use crate::{CompileError, Config, DomainRules, Layout, PodZone, Presence};
 
 /// What came of some changes.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -110,7 +110,7 @@ impl Compiler {
     pub fn pods_with_domain_rules(&self) -> BTreeSet<ObjectKey> {
         let Selectors { inventory, selection, listed } = &self.engine.registry.selectors;
         let subjects =
-            listed.of_domains().flat_map(|id| self.engine.passes.rules.subjects_with(id));
+            listed.domains().flat_map(|(id, _)| self.engine.passes.rules.subjects_with(id));
         let subjects = BTreeSet::from_iter(subjects);
         let pods = subjects.into_iter().flat_map(|id| selection.members(id, inventory));
         pods.map(|pod| self.engine.endpoints.owners.key_of(pod)).collect()
@@ -121,9 +121,20 @@ impl Compiler {
         self.engine.registry.selectors.listed.matches_name(name)
     }
 
-    /// The names and wildcards in those rules, in lower case and without a final dot.
-    pub fn domain_patterns(&self) -> BTreeSet<String> {
-        self.engine.registry.selectors.listed.patterns().cloned().collect()
+    /// The names in those rules. One namespace's names make no other's answers matter.
+    pub fn domain_rules(&self) -> DomainRules {
+        let Selectors { inventory, selection, listed } = &self.engine.registry.selectors;
+        let mut rules = DomainRules::default();
+        for (id, patterns) in listed.domains() {
+            let subjects = BTreeSet::from_iter(self.engine.passes.rules.subjects_with(id));
+            let pods = subjects.into_iter().flat_map(|id| selection.members(id, inventory));
+            for namespace in
+                pods.filter_map(|pod| self.engine.endpoints.owners.key_of(pod).namespace)
+            {
+                rules.0.entry(namespace).or_default().insert(patterns.clone());
+            }
+        }
+        rules
     }
 
     /// How many conditions of selectors it has tested pods and namespaces against so far. Tests

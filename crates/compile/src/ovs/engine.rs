@@ -130,7 +130,13 @@ impl Target for Engine {
         let selection = &selectors.selection;
         let encoding = Encoding { plan, selection, codes, classes: &lookups.classes, tenants };
         rules.emit(changed_tenants.everything, &changed_selectors, &encoding, store);
-        fixed.emit(rules.occupied_tables().collect(), tenants.steps(), plan, store);
+        fixed.emit(
+            rules.occupied_tables().collect(),
+            tenants.steps(),
+            rules.match_icmp(),
+            plan,
+            store,
+        );
         selectors.selection.sweep(&mut selectors.inventory);
 
         // 6. Past a limit the table is wrong, and the caller undoes the change.

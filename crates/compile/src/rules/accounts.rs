@@ -7,7 +7,8 @@
 
 use foldhash::{HashMap, HashSet};
 use tenantflow_cluster::{
-    Account, BudgetStatus, Budgets, Cluster, Diagnostic, Kind, Mode, Object, ObjectKey, Role,
+    Account, BudgetStatus, Budgets, Cluster, Diagnostic, Kind, Mode, Object, ObjectKey, Policy,
+    Role,
 };
 
 use crate::rules::lower::{lower, lower_account};
@@ -47,6 +48,8 @@ pub(crate) struct Accounts {
     accounts: HashMap<String, Account>,
     /// Whether those may now be other namespaces, or share their budgets otherwise.
     regroup: bool,
+    /// Whether `tenant` peers may now mean something else.
+    redefined: bool,
     governed: HashMap<String, Governed>,
     /// The namespaces whose policies may have changed, each with those policies.
     stale: HashMap<String, HashSet<ObjectKey>>,
@@ -92,6 +95,7 @@ impl Accounts {
                 self.budgets = None;
                 self.accounts.clear();
                 self.regroup = true;
+                self.redefined |= object.kind() == Kind::TenantDefinition;
             }
             (Role::Inventory | Role::Supplied | Role::ClusterPolicy | Role::Provider, _) => {}
         }
@@ -124,6 +128,13 @@ impl Accounts {
     ) -> Vec<PolicyChange> {
         let _span = tracing::debug_span!("lower_namespaces").entered();
         let mut changes = governed.map_or(Vec::new(), |names| self.govern(names, cluster));
+        if std::mem::take(&mut self.redefined) {
+            let policies =
+                self.governed.keys().flat_map(|namespace| cluster.policies_in(namespace));
+            let comparing = policies
+                .filter(|policy| policy.as_policy().is_some_and(Policy::has_own_tenant_peer));
+            Vec::from_iter(comparing.map(Object::key)).into_iter().for_each(|key| self.touch(key));
+        }
         let mut stale = std::mem::take(&mut self.stale);
         let mut changed = self.reprice(&stale, cluster);
         if std::mem::take(&mut self.regroup) {

@@ -17,10 +17,13 @@ use crate::util::digest::Digest;
 #[derive(Debug)]
 pub(crate) struct Policy {
     pub key: ObjectKey,
-    /// Whether its rules go before other policies' of the same level.
-    pub wins_ties: bool,
+    pub tie: Tie,
     /// Whether its rules only count, and let evaluation go on.
     pub audits: bool,
+    /// Whether what it denies is answered.
+    pub rejects: bool,
+    /// A comparison for which it keeps room, whether or not its rules read that.
+    pub reserved: Option<Arc<Comparison>>,
     /// For a namespace's policy, a digest of the name of its tenant, or else of the namespace.
     pub payer: u64,
     /// Whether its namespace has so many rules that flows are saved at the cost of their own counters.
@@ -30,6 +33,14 @@ pub(crate) struct Policy {
     pub subject: Conditions,
     /// Those of one tier, level and side are in their order of evaluation.
     pub rules: Vec<Rule>,
+}
+
+/// Whose rules go first among those of one level.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Tie {
+    AuditedDefault,
+    Tenancy,
+    ByName,
 }
 
 /// A policy's subject, and its rules.
@@ -98,8 +109,10 @@ impl Policy {
     pub fn new(key: ObjectKey, subject: Conditions, rules: Vec<Rule>) -> Self {
         Self {
             key,
-            wins_ties: false,
+            tie: Tie::ByName,
             audits: false,
+            rejects: false,
+            reserved: None,
             payer: 0,
             merges_rules: false,
             takes_flags: true,
@@ -109,13 +122,22 @@ impl Policy {
     }
 
     pub fn comparisons(&self) -> impl Iterator<Item = &Arc<Comparison>> {
-        self.rules.iter().flat_map(Rule::comparisons).map(|(comparison, _)| comparison)
+        let read = self.rules.iter().flat_map(Rule::comparisons).map(|(comparison, _)| comparison);
+        read.chain(&self.reserved)
+    }
+
+    /// Whether one of its rules denies, and has the packet answered.
+    pub fn rule_rejects(&self, rule: &Rule) -> bool {
+        match rule.action {
+            Action::Deny => self.rejects,
+            Action::Accept | Action::Pass => false,
+        }
     }
 
     /// For a platform policy, what orders it among those of one level.
-    pub fn tie_order(&self) -> Option<(bool, String, &'static str)> {
+    pub fn tie_order(&self) -> Option<(Tie, String, &'static str)> {
         let ObjectKey { kind, namespace, name } = &self.key;
-        namespace.is_none().then(|| (!self.wins_ties, name.clone(), kind.name()))
+        namespace.is_none().then(|| (self.tie, name.clone(), kind.name()))
     }
 
     /// For a policy of the Deny tier, its namespace.
@@ -133,6 +155,7 @@ impl Policy {
         let source = rule.source.clone();
         let mut origin = RuleOrigin::new(self.key.clone(), rule.side, rule.tier, name, source);
         origin.audit = self.audits.then_some(rule.action);
+        origin.rejects = self.rule_rejects(rule);
         origin
     }
 
@@ -184,6 +207,7 @@ impl Rule {
             PortMatch::Named(protocol, name) => {
                 digest.each(protocol.map(Protocol::name), Digest::text).text(name)
             }
+            PortMatch::Icmp(messages) => digest.text(&messages.to_string()),
         })
     }
 

@@ -5,13 +5,12 @@
 //! and for names that lead to it, but not for names that it leads to. The one exception is an alias
 //! among the cluster's Services, whose target the resolver looks up itself.
 
-use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
-use tenantflow_compile::Compiler;
+use tenantflow_compile::{Compiler, DomainRules};
 
 use super::Reply;
 use super::cache::{Cache, Entry};
@@ -40,18 +39,11 @@ impl Saved {
     }
 }
 
-/// The `domainNames` rules of the node's pods.
-#[derive(Default, PartialEq)]
-struct Rules {
-    patterns: BTreeSet<String>,
-    namespaces: BTreeSet<String>,
-}
-
 pub struct Answers {
     grace: Duration,
     /// How the names of Services end, such as `.svc.cluster.local`.
     service_suffix: String,
-    rules: Rules,
+    rules: DomainRules,
     /// What policy has.
     pub cache: Cache,
     recent: Recent,
@@ -73,7 +65,7 @@ impl Answers {
         Self {
             grace: settings.grace,
             service_suffix: format!(".svc.{domain}"),
-            rules: Rules::default(),
+            rules: DomainRules::default(),
             cache: Cache::default(),
             recent: Recent::default(),
             cache_file: file(CACHE_FILE),
@@ -89,7 +81,7 @@ impl Answers {
         for (record, expires) in recent {
             self.recent.insert(record, expires);
         }
-        self.rules = Rules::default();
+        self.rules = DomainRules::default();
         self.cache_file.touch();
     }
 
@@ -111,7 +103,7 @@ impl Answers {
     ) {
         let mut is_news = false;
         for (namespace, reply) in replies {
-            is_news |= self.learn_reply(&namespace, reply, compiler, now);
+            is_news |= self.learn_reply(&namespace, reply, now);
             self.recent_file.touch();
         }
         self.cache.make_room(compiler.cluster());
@@ -123,16 +115,14 @@ impl Answers {
 
     /// Gives policy what pods were told before they had a rule for it. Returns whether there was any.
     pub fn follow_rules(&mut self, compiler: &Compiler, now: SystemTime) -> bool {
-        let pods = compiler.pods_with_domain_rules().into_iter();
-        let namespaces = pods.filter_map(|pod| pod.namespace).collect();
-        let rules = Rules { patterns: compiler.domain_patterns(), namespaces };
+        let rules = compiler.domain_rules();
         if rules == self.rules {
             return false;
         }
         self.rules = rules;
         self.recent.expire(now);
         let wanted = self.recent.extract(|Record { namespace, name, fact }| {
-            matches!(fact, Fact::Address(_)) && self.rules.cover(namespace, name, compiler)
+            matches!(fact, Fact::Address(_)) && self.rules.covers(namespace, name)
         });
         let is_news = !wanted.is_empty();
         for (Record { namespace, name, fact }, expires) in wanted {
@@ -171,13 +161,7 @@ impl Answers {
     }
 
     /// Returns whether policy gains an address.
-    fn learn_reply(
-        &mut self,
-        namespace: &str,
-        reply: &Reply,
-        compiler: &Compiler,
-        now: SystemTime,
-    ) -> bool {
+    fn learn_reply(&mut self, namespace: &str, reply: &Reply, now: SystemTime) -> bool {
         let grace = self.grace;
         let end = |ttl: u32| now + Duration::from_secs(ttl.min(LONGEST_TTL).into()) + grace;
         let last = reply.aliases.last().map_or(&reply.question, |(target, _)| target);
@@ -189,7 +173,7 @@ impl Answers {
         }
 
         // Each name that the reply counts for, with its place in the chain and until when it is there.
-        let mut names = self.aliases_of(namespace, &reply.question, compiler, now);
+        let mut names = self.aliases_of(namespace, &reply.question, now);
         names.push((reply.question.clone(), 0, end(LONGEST_TTL)));
         let mut owner = &reply.question;
         for (place, (target, _)) in (1..).zip(&reply.aliases) {
@@ -209,7 +193,7 @@ impl Answers {
                 lasts = lasts.min(end(*ttl));
                 self.recent.insert(record(target, Fact::TargetOf(name.clone())), lasts.min(since));
             }
-            let has_rule = self.rules.cover(namespace, &name, compiler);
+            let has_rule = self.rules.covers(namespace, &name);
             for &(address, expires) in &addresses {
                 let expires = expires.min(lasts);
                 if has_rule {
@@ -242,7 +226,6 @@ impl Answers {
         &self,
         namespace: &str,
         name: &str,
-        compiler: &Compiler,
         now: SystemTime,
     ) -> Vec<(String, usize, SystemTime)> {
         let facts = self.recent.about(namespace, name).filter(|&(_, expires)| expires > now);
@@ -252,7 +235,7 @@ impl Answers {
         }));
         if aliases.len() > MOST_ALIASES {
             aliases.sort_by_cached_key(|&(alias, expires)| {
-                std::cmp::Reverse((self.rules.cover(namespace, alias, compiler), expires))
+                std::cmp::Reverse((self.rules.covers(namespace, alias), expires))
             });
             aliases.truncate(MOST_ALIASES);
         }
@@ -266,11 +249,5 @@ impl Answers {
         });
         let known = recent.chain(self.cache.addresses(namespace, name));
         known.filter(|&(_, expires)| expires > now).collect()
-    }
-}
-
-impl Rules {
-    fn cover(&self, namespace: &str, name: &str, compiler: &Compiler) -> bool {
-        self.namespaces.contains(namespace) && compiler.has_domain_rule(name)
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! Such a rule matches nothing until the resolver's Service has an address, which would otherwise go unnoticed.
 
-use tenantflow::model::{Cluster, ClusterPeer, Code, Diagnostic, Object};
+use tenantflow::model::{Cluster, Code, Diagnostic};
 
 use crate::agent::settings::Resolver;
 use tenantflow::kube::Name;
@@ -26,10 +26,8 @@ pub fn missing_resolvers(
     );
     let warning = Diagnostic::warning(Code::NoResolver, message)
         .with_help("name the Service of the cluster's DNS in the agents' --resolver");
-    let policies = cluster.cluster_policies().filter(|policy| {
-        let mut peers = policy.egress.iter().flat_map(|rule| &rule.peers);
-        peers.any(|peer| matches!(peer, ClusterPeer::DomainNames(_)))
-    });
-    let keys = policies.map(|policy| Object::from(policy.clone()).key());
-    keys.map(|key| warning.clone().about(key, &Default::default())).collect()
+    cluster
+        .policies_with_domain_names()
+        .map(|policy| warning.clone().about(policy.key(), &Default::default()))
+        .collect()
 }

@@ -133,6 +133,10 @@ impl Agent<'_> {
         // These tasks change the node, and so need the lock.
         tasks.spawn(tunnels::register(client.clone(), settings.clone(), to_register));
         tasks.spawn(pipeline::respond(Bridge::new(options.clone())));
+        tasks.spawn(tenantflow::kube::answer_rejected(
+            Bridge::new(options.clone()),
+            pipeline::deliver_answer,
+        ));
         let instance = settings.node.clone();
         tasks.spawn(Reporter { client: client.clone(), manager: NAME, instance }.run(to_report));
         tasks.spawn(host::reconcile(settings.clone(), vswitch, wanted_routes, inbox.clone()));

@@ -85,6 +85,9 @@ pub struct Settings {
     /// How many denied packets a second to log and count for each tenant, or 0 for none
     #[arg(long, value_name = "RATE", default_value_t = 100)]
     pub log_denials: u32,
+    /// How many rejected packets a second to answer for each tenant, or 0 to drop them all
+    #[arg(long, value_name = "RATE", default_value_t = 100)]
+    pub reject_rate: u32,
     /// The least severe messages to log: error, warn, info, debug or trace
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     pub log_level: tracing::Level,

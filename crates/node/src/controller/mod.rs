@@ -1,9 +1,11 @@
 //! `tenantflow-controller`, which speaks for all nodes, and allocates addresses on provider networks.
 //!
-//! Every replica watches the cluster, listens to the `agents`, and serves the `api` and the `webhook`. The
+//! Every replica watches the cluster, listens to the `agents`, and serves the `api` and the `webhook`, which
+//! judges attachments and the `admission` of policy. The
 //! one that holds the Lease also allocates, writes statuses, and tells the API server of those two. With
 //! `--ovn-nb` there are no agents, and one replica keeps `ovn` equal to the cluster.
 
+mod admission;
 mod agents;
 mod api;
 mod in_force;

@@ -1,10 +1,11 @@
 //! What the controller knows of the cluster.
 //!
-//! It keeps only what allocation reads and where the agents are, so pods lose their labels and ports, and a change of those starts no
-//! round of allocation. An object that turns unreadable keeps its last readable version, as in the agents.
+//! It keeps what allocation and the admission of policy read, and where the agents are. A change of policy, or of a pod's labels
+//! and ports, starts no round of allocation. An object that turns unreadable keeps its last readable version, as in the agents.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::time::SystemTime;
 
 use serde_json::Value;
 use tenantflow::model::{Change, Cluster, Diagnostic, Kind, Object, ObjectKey, Pod, Role};
@@ -15,10 +16,10 @@ use tenantflow::kube::{Client, Event, Name, Resource, Selection, Watch};
 /// The name of the agents' DaemonSet.
 const AGENT: &str = "tenantflow-agent";
 
-/// Watches what allocation depends on, and the agents' Leases.
+/// Watches what allocation and admission depend on, and the agents' Leases.
 pub fn watch(client: &Client, namespace: &str) -> Watch {
     let kinds = Kind::with_role(Role::Inventory)
-        .chain([Kind::TenantDefinition])
+        .chain(super::admission::kinds())
         .chain(Kind::with_role(Role::Provider));
     let models = kinds.map(|kind| Selection::from(Resource::Model(kind)));
     Watch::of(client, models.chain([crate::agent_api::leases(namespace)]))
@@ -106,6 +107,7 @@ impl State {
 
     /// Takes a batch of the watch's events, and returns whether it changes anything.
     pub fn follow(&mut self, watch: &Watch, events: Vec<Event>) -> bool {
+        self.cluster.set_now(SystemTime::now());
         self.current = watch.check_current();
         self.is_whole |= watch.is_listed();
         let of_agents = [Resource::Lease, Resource::Model(Kind::Node), Resource::Model(Kind::Pod)];
@@ -131,15 +133,14 @@ impl State {
         let Some(key) = event.key() else { return false };
         let Event { manifest: Some(manifest), changes, diagnostics, .. } = event else {
             self.stored.remove(&key);
-            return self.cluster.remove(&key).is_some();
+            return self.cluster.remove(&key).and_then(for_allocation).is_some();
         };
         let (kind, mut has_changed) = (key.kind, false);
         let has_status = kind.role() == Role::Provider;
         let mut is_stored = has_status;
         for change in changes {
-            let Change::Put(mut object) = change else { continue };
-            if let Object::Pod(pod) = &mut object {
-                (pod.labels, pod.ports) = Default::default();
+            let Change::Put(object) = change else { continue };
+            if let Object::Pod(pod) = &object {
                 is_stored = pod.networks.is_some();
                 if pod.namespace == self.namespace && pod.controller.as_deref() == Some(AGENT) {
                     self.agent_pods
@@ -154,7 +155,8 @@ impl State {
             {
                 continue;
             }
-            has_changed |= self.cluster.insert(object.clone()).is_none_or(|old| old != object);
+            let old = self.cluster.insert(object.clone());
+            has_changed |= old.and_then(for_allocation) != for_allocation(object);
         }
         if !is_stored {
             self.stored.remove(&key);
@@ -170,4 +172,14 @@ impl State {
         self.stored.insert(key, stored);
         has_changed || has_status
     }
+}
+
+/// What allocation reads of an object, if anything.
+fn for_allocation(mut object: Object) -> Option<Object> {
+    if let Object::Pod(pod) = &mut object {
+        (pod.labels, pod.ports) = Default::default();
+    }
+    let kind = object.kind();
+    (kind == Kind::TenantDefinition || [Role::Inventory, Role::Provider].contains(&kind.role()))
+        .then_some(object)
 }

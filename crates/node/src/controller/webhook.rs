@@ -1,6 +1,7 @@
-//! The validating webhook, which tells a pod's author at once that an attachment would be refused.
+//! Serves the validating webhooks. One tells a pod's author at once that an attachment would be refused, and `admission`
+//! has the one for policy.
 //!
-//! It is a convenience, not a guard: the agents refuse the same attachments by themselves. So it answers
+//! The first is a convenience, not a guard: the agents refuse the same attachments by themselves. So it answers
 //! from what it last knew, even while its watches are broken.
 
 use std::collections::BTreeSet;
@@ -10,7 +11,7 @@ use anyhow::{Context, Result};
 use axum::body::{Body, to_bytes};
 use axum::http::{StatusCode, header::CONTENT_TYPE};
 use axum::response::IntoResponse;
-use axum::{Router, extract, routing::any};
+use axum::{Extension, Router, extract, routing::any};
 use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
 use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams};
 use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
@@ -21,6 +22,7 @@ use tenantflow::model::provider::{self, NETWORKS_ANNOTATION};
 use tenantflow::model::{Cluster, NAME_LABEL, Pod};
 use tokio::sync::RwLock;
 
+use super::admission::{self, Admitted};
 use super::settings::{NAME, Settings};
 use super::state::State;
 use crate::certificate::Certificate;
@@ -47,10 +49,11 @@ impl Registration {
         Self(config)
     }
 
-    /// Has the API server ask only about pods of these namespaces that have a new annotation. So a
-    /// webhook that is dead blocks no others.
+    /// Has the API server ask about all policy, but only about the pods of these namespaces that have
+    /// a new annotation. So a webhook that is dead blocks no others.
     pub async fn scope(&self, client: &Client, namespaces: &BTreeSet<String>) -> kube::Result<()> {
         let api = Api::<ValidatingWebhookConfiguration>::all(client.clone());
+        self.apply(&api, admission::CONFIGURATION, admission::webhook()).await?;
         if namespaces.is_empty() {
             return tolerate(404, api.delete(CONFIGURATION, &DeleteParams::default()).await)
                 .map(drop);
@@ -58,23 +61,32 @@ impl Registration {
         let [new, old] = ["object", "oldObject"].map(|pod| {
             format!("{pod}.metadata.?annotations[?'{NETWORKS_ANNOTATION}'].orValue('')")
         });
+        let webhook = json!({
+            "name": "attachments.tenantflow.dev",
+            "sideEffects": "None",
+            "failurePolicy": "Fail",
+            "timeoutSeconds": 5,
+            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE", "UPDATE"]}],
+            "namespaceSelector": {"matchExpressions": [{"key": NAME_LABEL, "operator": "In", "values": namespaces}]},
+            "matchConditions": [{"name": "asks", "expression": format!("{new} != '' && (oldObject == null || {new} != {old})")}],
+        });
+        self.apply(&api, CONFIGURATION, webhook).await
+    }
+
+    async fn apply(
+        &self,
+        api: &Api<ValidatingWebhookConfiguration>,
+        name: &str,
+        mut webhook: Value,
+    ) -> kube::Result<()> {
+        webhook["clientConfig"] = self.0.clone();
+        webhook["admissionReviewVersions"] = json!(["v1"]);
         let configuration = json!({
             "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration",
-            "metadata": {"name": CONFIGURATION},
-            "webhooks": [{
-                "name": "attachments.tenantflow.dev",
-                "clientConfig": self.0,
-                "admissionReviewVersions": ["v1"],
-                "sideEffects": "None",
-                "failurePolicy": "Fail",
-                "timeoutSeconds": 5,
-                "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE", "UPDATE"]}],
-                "namespaceSelector": {"matchExpressions": [{"key": NAME_LABEL, "operator": "In", "values": namespaces}]},
-                "matchConditions": [{"name": "asks", "expression": format!("{new} != '' && (oldObject == null || {new} != {old})")}],
-            }],
+            "metadata": {"name": name}, "webhooks": [webhook],
         });
         let parameters = PatchParams::apply(NAME).force();
-        api.patch(CONFIGURATION, &parameters, &Patch::Apply(configuration)).await.map(drop)
+        api.patch(name, &parameters, &Patch::Apply(configuration)).await.map(drop)
     }
 }
 
@@ -84,19 +96,22 @@ type Shared = extract::State<Arc<RwLock<State>>>;
 pub fn routes(state: Arc<RwLock<State>>) -> Router {
     let ready = async |state: Shared| Health::page(readiness(&*state.read().await));
     let routes = Router::new().route("/healthz", any("ok\n")).route("/readyz", any(ready));
-    routes.fallback(validate).with_state(state)
+    routes.fallback(validate).layer(Extension(Arc::new(Admitted::default()))).with_state(state)
 }
 
 fn readiness(state: &State) -> Result<(), String> {
     if state.is_whole { Ok(()) } else { state.current.clone() }
 }
 
-async fn validate(state: Shared, body: Body) -> Result<impl IntoResponse, (StatusCode, String)> {
+async fn validate(
+    state: Shared,
+    admitted: Extension<Arc<Admitted>>,
+    body: Body,
+) -> Result<impl IntoResponse, (StatusCode, String)> {
     let body = tokio::time::timeout(PATIENCE, to_bytes(body, LARGEST_REVIEW)).await;
     let body = body.ok().and_then(Result::ok).context("the body is too long or too slow");
-    let state = state.read().await;
-    Health::page(readiness(&state))?;
-    let answer = body.and_then(|body| review(&body, &state.cluster)).map_err(|error| {
+    Health::page(readiness(&*state.read().await))?;
+    let answer = async { review(&body?, &state, &admitted).await }.await.map_err(|error| {
         (StatusCode::BAD_REQUEST, format!("expected an AdmissionReview: {error:#}\n"))
     })?;
     Ok(([(CONTENT_TYPE, "application/json")], answer))
@@ -119,18 +134,19 @@ fn annotations<'de, D: Deserializer<'de>>(metadata: D) -> Result<ObjectMeta, D::
     Ok(ObjectMeta { annotations, ..ObjectMeta::default() })
 }
 
-fn review(body: &[u8], cluster: &Cluster) -> Result<String> {
+async fn review(body: &[u8], state: &RwLock<State>, admitted: &Admitted) -> Result<String> {
+    #[derive(Deserialize)]
+    struct OfPolicy<'a> {
+        #[serde(borrow)]
+        request: admission::Request<'a>,
+    }
     let review: AdmissionReview<AnnotatedPod> = serde_json::from_slice(body)?;
     let request: AdmissionRequest<_> = review.try_into()?;
     let mut response = AdmissionResponse::from(&request);
-    let mut pod = Pod::new(request.namespace.context("it has no namespace")?, "");
-    let object = request.object.context("it has no object")?;
-    pod.networks = object.annotations().get(NETWORKS_ANNOTATION).map(|text| text.as_str().into());
-    let refusals = provider::refusals(cluster, &pod).into_iter().map(|mut refusal| {
-        refusal.object = None;
-        refusal.to_string()
-    });
-    let refusals = Vec::from_iter(refusals);
+    let refusals = match request.kind.group.is_empty() {
+        true => attachment_refusals(request, &state.read().await.cluster)?,
+        false => admitted.review(&serde_json::from_slice::<OfPolicy>(body)?.request, state).await,
+    };
     if !refusals.is_empty() {
         response = response.deny(refusals.join("; "));
         response.result.code = StatusCode::FORBIDDEN.as_u16();
@@ -138,12 +154,27 @@ fn review(body: &[u8], cluster: &Cluster) -> Result<String> {
     Ok(serde_json::to_string(&response.into_review())?)
 }
 
+fn attachment_refusals(
+    request: AdmissionRequest<AnnotatedPod>,
+    cluster: &Cluster,
+) -> Result<Vec<String>> {
+    let mut pod = Pod::new(request.namespace.context("it has no namespace")?, "");
+    let object = request.object.context("it has no object")?;
+    pod.networks = object.annotations().get(NETWORKS_ANNOTATION).map(|text| text.as_str().into());
+    let refusals = provider::refusals(cluster, &pod).into_iter().map(|mut refusal| {
+        refusal.object = None;
+        refusal.to_string()
+    });
+    Ok(refusals.collect())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    #[test]
-    fn a_pod_is_judged_by_its_annotation_however_deep_its_other_fields_nest() {
+    #[tokio::test]
+    async fn a_pod_is_judged_by_its_annotation_however_deep_its_other_fields_nest() {
+        let (state, admitted) = (RwLock::new(State::new("")), Admitted::default());
         let deep = r#"{"f:a":"#.repeat(150) + "{}" + &"}".repeat(150);
         for (networks, code) in [("", Value::Null), ("[{", json!(403))] {
             let metadata = json!({
@@ -157,12 +188,12 @@ mod tests {
             });
             let body = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request});
             let body = body.to_string().replace(r#""DEEP""#, &deep);
-            let answer = review(body.as_bytes(), &Cluster::default()).unwrap();
+            let answer = review(body.as_bytes(), &state, &admitted).await.unwrap();
             let response = &serde_json::from_str::<Value>(&answer).unwrap()["response"];
             assert_eq!(response["uid"], "7");
             assert_eq!(response["allowed"], code.is_null());
             assert_eq!(response["status"]["code"], code);
         }
-        assert!(review(b"{}", &Cluster::default()).is_err());
+        assert!(review(b"{}", &state, &admitted).await.is_err());
     }
 }

@@ -6,10 +6,6 @@ use tenantflow_testkit::lab::DEPLOY;
 
 use super::*;
 
-fn own(kind: &str, name: &str, spec: Value) -> Value {
-    object("tenantflow.dev/v1alpha1", kind, name, spec)
-}
-
 #[track_caller]
 fn await_event(lab: &Lab, text: &str) {
     until(&format!("an event says {text}"), || {

@@ -21,6 +21,7 @@ mod policy_only;
 mod provider;
 mod published;
 mod sandboxes;
+mod self_service;
 mod services;
 
 use std::net::{IpAddr, SocketAddr, UdpSocket};
@@ -207,6 +208,10 @@ fn object(api_version: &str, kind: &str, name: &str, spec: Value) -> Value {
     let (namespace, name) =
         name.split_once('/').map_or((None, name), |(namespace, name)| (Some(namespace), name));
     json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": namespace, "name": name}, "spec": spec})
+}
+
+fn own(kind: &str, name: &str, spec: Value) -> Value {
+    object("tenantflow.dev/v1alpha1", kind, name, spec)
 }
 
 fn network_policy(name: &str, spec: Value) -> Value {

@@ -26,6 +26,11 @@ macro_rules! tests {
             }
 
             #[test]
+            fn answers_what_is_rejected() {
+                self_service::rejections_are_answered(&after(stringify!($plugin)).with_agents(""));
+            }
+
+            #[test]
             fn older_pods_are_reported_and_all_go_on_after_an_uninstall() {
                 from_install_to_uninstall(after(stringify!($plugin)));
             }

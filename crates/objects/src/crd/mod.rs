@@ -3,6 +3,7 @@
 //! Only an API server uses these schemas: tenantflow reads each object with its kind's reader. A test
 //! holds the two against each other.
 
+pub(crate) mod rule;
 pub(crate) mod schema;
 
 use serde_json::{Value, json};

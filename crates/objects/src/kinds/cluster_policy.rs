@@ -10,7 +10,7 @@ use crate::cluster_peer::{selector_or_all, write_pods};
 use crate::resource::Resource;
 use crate::rule::{read_priority, read_tier};
 use crate::selector::read_selector;
-use crate::{ClusterRule, Mode, PlatformTier, Priority, Selector, Side};
+use crate::{ClusterRule, DenyAction, Mode, PlatformTier, Priority, Selector, Side};
 
 /// A cluster policy's kind, and where that puts its rules.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -50,6 +50,8 @@ pub struct ClusterPolicy {
     pub egress: Vec<ClusterRule>,
     /// Whether it decides, or only counts.
     pub mode: Mode,
+    /// Whether what it denies is dropped or answered.
+    pub deny: DenyAction,
     /// Something outside the rules could not be understood. Only the rules that deny then count,
     /// for every pod and first in the Admin tier; in Audit mode it is left out.
     pub unreadable: bool,
@@ -67,6 +69,7 @@ impl ClusterPolicy {
             ingress: Vec::new(),
             egress: Vec::new(),
             mode: Mode::default(),
+            deny: DenyAction::default(),
             unreadable: false,
             source: Source::default(),
         }
@@ -121,6 +124,7 @@ impl Resource for ClusterPolicy {
     fn read(manifest: Fields<'_>, metadata: Metadata<'_>) -> Option<Self> {
         let kind = metadata.kind;
         let mode = Mode::of_annotation(&metadata);
+        let deny = DenyAction::of_annotation(&metadata);
         let priority = |spec: Spec<'_>| spec.0.and_then(read_priority).unwrap_or(Priority::FIRST);
         let (spec, placement);
         if kind == Kind::BaselineAdminNetworkPolicy {
@@ -154,6 +158,7 @@ impl Resource for ClusterPolicy {
             ingress: rules("ingress", Side::Ingress),
             egress: rules("egress", Side::Egress),
             mode,
+            deny,
             unreadable: manifest.field.is_faulty(),
             source: metadata.source,
         })

@@ -11,7 +11,7 @@ use tenantflow_manifest::{Code, Diagnostic, Kind, Source};
 
 use crate::resource::Resource;
 use crate::selector::{read_label_keys, read_selector, write_selector};
-use crate::{Selector, Side};
+use crate::{DenyAction, Mode, Selector, Side};
 
 /// The peers that an entry of a ClusterDefaultPolicy is for. The first that applies counts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -64,9 +64,13 @@ pub struct DefaultPolicy {
     pub ingress: BTreeMap<DefaultScope, DefaultAction>,
     /// The egress entries.
     pub egress: BTreeMap<DefaultScope, DefaultAction>,
+    /// Whether the entries decide, or only count.
+    pub mode: Mode,
+    /// Whether what it denies is dropped or answered.
+    pub deny: DenyAction,
     /// Something other than an entry's value could not be understood. Only the `Deny` and
     /// `DefaultDeny` entries then count, for every pod and first in the Admin tier. Without
-    /// `tenancy_labels`, such a `withinTenant` denies everything.
+    /// `tenancy_labels`, such a `withinTenant` denies everything. In Audit mode it is left out.
     pub unreadable: bool,
     /// Where it was read.
     pub source: Source,
@@ -80,6 +84,8 @@ impl Default for DefaultPolicy {
             user_namespaces: None,
             ingress: BTreeMap::new(),
             egress: BTreeMap::new(),
+            mode: Mode::default(),
+            deny: DenyAction::default(),
             unreadable: false,
             source: Source::default(),
         }
@@ -125,10 +131,14 @@ impl Resource for DefaultPolicy {
     }
 
     fn read(manifest: Fields<'_>, metadata: Metadata<'_>) -> Option<Self> {
-        let spec = Spec::read(manifest, &["tenancyLabels", "userNamespaces", "ingress", "egress"]);
-        let side = |key| read_entries(spec.0?.meant_as(key).next()?);
+        let spec =
+            Spec::read(manifest, &["tenancyLabels", "userNamespaces", "ingress", "egress", "mode"]);
+        let mode = Mode::of_spec(manifest, spec);
+        let side = |key| read_entries(spec.0?.meant_as(key).next()?, mode);
         let labels = |list: Field<'_>| list.whole(|list| Some(read_label_keys(list)));
         Some(Self {
+            mode,
+            deny: DenyAction::of_annotation(&metadata),
             name: metadata.name,
             tenancy_labels: spec.get("tenancyLabels").and_then(labels).unwrap_or_default(),
             user_namespaces: spec.get("userNamespaces").and_then(read_selector),
@@ -150,6 +160,7 @@ impl Resource for DefaultPolicy {
         json!({"spec": sparse(json!({
             "tenancyLabels": self.tenancy_labels,
             "userNamespaces": self.user_namespaces.as_ref().map(write_selector),
+            "mode": (!self.mode.enforces()).then(|| variant(self.mode)),
             "ingress": entries(Side::Ingress),
             "egress": entries(Side::Egress),
             "unreadable": self.unreadable,
@@ -200,7 +211,7 @@ impl Resource for DefaultPolicy {
 }
 
 /// An entry whose value cannot be read denies all that the entries before it leave.
-fn read_entries(field: Field<'_>) -> Option<BTreeMap<DefaultScope, DefaultAction>> {
+fn read_entries(field: Field<'_>, mode: Mode) -> Option<BTreeMap<DefaultScope, DefaultAction>> {
     let side = field.record(KEYS)?;
     let mut entries = BTreeMap::new();
     let mut denied = false;
@@ -214,6 +225,10 @@ fn read_entries(field: Field<'_>) -> Option<BTreeMap<DefaultScope, DefaultAction
             None => entries.insert(DefaultScope::Default, DefaultAction::Deny),
         };
     }
+    // An audit is left out as a whole.
+    if denied && !mode.enforces() {
+        field.fail();
+    }
     Some(entries)
 }
 
@@ -224,7 +239,7 @@ pub(super) mod schema {
     pub fn crd() -> Crd {
         let about = "What becomes of the connections that no other policy decides. The one is named `default`.";
         Crd::new::<ClusterDefaultPolicySpec>(about)
-            .columns(&[ACCEPTED, IN_FORCE])
+            .columns(&[("Mode", "string", ".spec.mode"), ACCEPTED, IN_FORCE])
             .status::<Status>()
     }
 
@@ -238,6 +253,8 @@ pub(super) mod schema {
             user_namespaces: Option<Selector>,
             ingress: Option<Defaults>,
             egress: Option<Defaults>,
+            /// In Audit, the entries only count and log.
+            mode: Option<Mode>,
         }
 
         /// The first entry that is set and applies decides.

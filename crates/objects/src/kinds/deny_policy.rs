@@ -9,7 +9,7 @@ use tenantflow_manifest::{Code, Kind, Source};
 use crate::network_rule::read_pod_selector;
 use crate::resource::Resource;
 use crate::selector::write_selector;
-use crate::{Mode, NetworkRule, OneOf, Selector, Side};
+use crate::{DenyAction, Mode, NetworkRule, Selector, Side};
 
 /// A namespace's own denials. It isolates nothing, so it can only take connections away.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -27,6 +27,8 @@ pub struct DenyPolicy {
     pub egress: Vec<NetworkRule>,
     /// Whether the rules deny, or only count.
     pub mode: Mode,
+    /// Whether what it denies is dropped or answered.
+    pub deny: DenyAction,
     /// Something outside the rules could not be understood. The policy then denies both sides; in
     /// Audit mode it is left out.
     pub unreadable: bool,
@@ -48,6 +50,7 @@ impl DenyPolicy {
             ingress: Vec::new(),
             egress: Vec::new(),
             mode: Mode::default(),
+            deny: DenyAction::default(),
             unreadable: false,
             source: Source::default(),
         }
@@ -81,28 +84,20 @@ impl Resource for DenyPolicy {
         let spec = Spec::read(manifest, &["podSelector", "ingress", "egress", "mode"]);
         let pods = read_pod_selector(manifest, spec);
         let mode = Mode::of_spec(manifest, spec);
-        let rules = |key, known| {
-            spec.each(key, |field| Some(NetworkRule::read(field, known, mode, OneOf::Any)))
-        };
-        let ingress = rules("ingress", &["from", "ports", "name"]);
-        let egress = rules("egress", &["to", "ports", "name"]);
+        let deny = DenyAction::of_annotation(&metadata);
+        let rules = |side| NetworkRule::read_all(spec, Kind::DenyPolicy, side, mode);
+        let (ingress, egress) = (rules(Side::Ingress), rules(Side::Egress));
         let unreadable = manifest.field.is_faulty();
         if !unreadable && ingress.is_empty() && egress.is_empty() {
             manifest.field.warn(Code::NoEffect, "a DenyPolicy with no rules denies nothing");
         }
         let policy = Self::new(metadata.namespace(), metadata.name, pods);
         let (ingress, egress) = if unreadable { Default::default() } else { (ingress, egress) };
-        Some(Self { ingress, egress, mode, unreadable, source: metadata.source, ..policy })
+        Some(Self { ingress, egress, mode, deny, unreadable, source: metadata.source, ..policy })
     }
 
     fn write(&self) -> Value {
-        let rules = |side| {
-            Value::from_iter(self.rules(side).iter().map(|rule| {
-                let mut written = rule.write(side);
-                written["name"] = json!(rule.name);
-                sparse(written)
-            }))
-        };
+        let rules = |side| NetworkRule::write_named(self.rules(side), side);
         json!({"spec": sparse(json!({
             "podSelector": write_selector(&self.pod_selector),
             "mode": variant(self.mode),
@@ -122,6 +117,7 @@ impl Resource for DenyPolicy {
 
 #[cfg(feature = "crd")]
 pub(super) mod schema {
+    use crate::crd::rule::{Peer, Rules};
     use crate::crd::schema::*;
 
     pub fn crd() -> Crd {
@@ -132,52 +128,11 @@ pub(super) mod schema {
     }
 
     schemas! {
-        #[serde(rename_all = "camelCase")]
         pub struct DenyPolicySpec {
-            /// The pods that it governs. The default is all in the namespace.
-            pod_selector: Option<Selector>,
-            ingress: Option<Vec<IngressRule>>,
-            egress: Option<Vec<EgressRule>>,
+            #[serde(flatten)]
+            rules: Rules<Peer>,
             /// In Audit, the rules only count and log.
             mode: Option<Mode>,
-        }
-
-        pub struct IngressRule {
-            name: Option<String>,
-            /// The default is anyone.
-            from: Option<Vec<Peer>>,
-            /// The default is all traffic.
-            ports: Option<Vec<Port>>,
-        }
-
-        pub struct EgressRule {
-            name: Option<String>,
-            /// The default is anyone.
-            to: Option<Vec<Peer>>,
-            /// The default is all traffic.
-            ports: Option<Vec<Port>>,
-        }
-
-        #[serde(rename_all = "camelCase")]
-        pub struct Peer {
-            pod_selector: Option<Selector>,
-            namespace_selector: Option<Selector>,
-            ip_block: Option<IpBlock>,
-        }
-
-        pub struct IpBlock {
-            cidr: String,
-            except: Option<Vec<String>>,
-        }
-
-        #[serde(rename_all = "camelCase")]
-        pub struct Port {
-            protocol: Option<Protocol>,
-            /// A number, or the name of a container's port.
-            #[schemars(extend("x-kubernetes-int-or-string" = true))]
-            port: Option<serde_json::Value>,
-            #[schemars(range(min = 1, max = 65535))]
-            end_port: Option<i32>,
         }
     }
 }

@@ -5,6 +5,7 @@
 //! not compile, and neither does a policy kind whose row gives it no variant of `Policy`.
 
 mod allocation_record;
+mod allow_policy;
 mod attachment_definition;
 mod cluster_policy;
 mod default_policy;
@@ -27,6 +28,7 @@ mod tenant_definition;
 mod traffic_target;
 
 pub use allocation_record::*;
+pub use allow_policy::*;
 pub use attachment_definition::*;
 pub use cluster_policy::*;
 pub use default_policy::*;
@@ -52,7 +54,7 @@ use tenantflow_manifest::{Diagnostic, Kind, Source};
 pub use traffic_target::*;
 
 use crate::resource::Resource;
-use crate::{Mode, NetworkRule, Objects, Side};
+use crate::{ClusterPeer, DenyAction, Mode, NetworkPeer, NetworkRule, Objects, Side};
 
 macro_rules! objects {
     ($($type:ident for $($kind:ident)|+, in $all:ident $(, as Policy::$policy:ident)? $(, crd $crd:path)?;)*) => {
@@ -158,6 +160,7 @@ objects! {
     ClusterPolicy for AdminNetworkPolicy | BaselineAdminNetworkPolicy | ClusterNetworkPolicy, in cluster_policies, as Policy::Cluster;
     DefaultPolicy for ClusterDefaultPolicy, in default_policies, as Policy::Default, crd default_policy::schema;
     DenyPolicy for DenyPolicy, in deny_policies, as Policy::Deny, crd deny_policy::schema;
+    AllowPolicy for AllowPolicy, in allow_policies, as Policy::Allow, crd allow_policy::schema;
     NetworkPolicy for NetworkPolicy, in network_policies, as Policy::Network;
     TrafficTarget for TrafficTarget, in traffic_targets, as Policy::Target;
     PortRoute for TcpRoute | UdpRoute, in port_routes;
@@ -181,7 +184,21 @@ impl<'a> Policy<'a> {
             Self::Cluster(policy) => policy.mode,
             Self::Deny(policy) => policy.mode,
             Self::Network(policy) => policy.mode,
-            Self::Default(_) | Self::Target(_) => Mode::Enforce,
+            Self::Default(policy) => policy.mode,
+            Self::Allow(_) | Self::Target(_) => Mode::Enforce,
+        }
+    }
+
+    /// Whether what it denies is dropped or answered.
+    pub fn deny_action(self) -> DenyAction {
+        match self {
+            Self::Tenancy(definition) => definition.deny,
+            Self::Cluster(policy) => policy.deny,
+            Self::Default(policy) => policy.deny,
+            Self::Deny(policy) => policy.deny,
+            Self::Network(policy) => policy.deny,
+            Self::Target(target) => target.deny,
+            Self::Allow(_) => DenyAction::Drop,
         }
     }
 
@@ -198,7 +215,8 @@ impl<'a> Policy<'a> {
             }
             Self::Deny(policy) => policy.unreadable,
             Self::Network(policy) => policy.unreadable,
-            Self::Default(_) | Self::Target(_) => false,
+            Self::Default(policy) => !policy.is_readable(),
+            Self::Allow(_) | Self::Target(_) => false,
         };
         !self.mode().enforces() && has_error()
             || matches!(self, Self::Target(target) if target.is_misplaced())
@@ -208,8 +226,26 @@ impl<'a> Policy<'a> {
     pub fn network_rules(self, side: Side) -> &'a [NetworkRule] {
         match self {
             Self::Deny(policy) => policy.rules(side),
+            Self::Allow(policy) => policy.rules(side),
             Self::Network(policy) => policy.rules(side).unwrap_or_default(),
             Self::Tenancy(_) | Self::Cluster(_) | Self::Default(_) | Self::Target(_) => &[],
         }
+    }
+
+    /// Whether it is a namespace's policy that has a `tenant` peer.
+    pub fn has_own_tenant_peer(self) -> bool {
+        let mut rules = Side::ALL.into_iter().flat_map(|side| self.network_rules(side));
+        rules.any(NetworkRule::compares_tenants)
+    }
+
+    /// The names and patterns of its `domainNames` peers.
+    pub fn domain_names(self) -> impl Iterator<Item = &'a String> {
+        let cluster_rules = if let Self::Cluster(policy) = self { &policy.egress[..] } else { &[] };
+        let cluster_peers = cluster_rules.iter().flat_map(|rule| &rule.peers);
+        let own_peers =
+            self.network_rules(Side::Egress).iter().flat_map(|rule| rule.peers.listed());
+        cluster_peers
+            .flat_map(ClusterPeer::domain_names)
+            .chain(own_peers.flat_map(NetworkPeer::domain_names))
     }
 }

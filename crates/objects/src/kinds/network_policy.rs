@@ -9,7 +9,7 @@ use tenantflow_manifest::{Code, Kind, Source};
 use crate::network_rule::read_pod_selector;
 use crate::resource::Resource;
 use crate::selector::{select_nothing, write_selector};
-use crate::{Mode, NetworkRule, OneOf, Selector, Side};
+use crate::{DenyAction, Mode, NetworkRule, Selector, Side};
 
 /// A NetworkPolicy.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -27,6 +27,8 @@ pub struct NetworkPolicy {
     pub egress: Option<Vec<NetworkRule>>,
     /// Whether it decides, or only counts.
     pub mode: Mode,
+    /// Whether what it denies is dropped or answered.
+    pub deny: DenyAction,
     /// Something outside the rules could not be understood. The policy then admits nothing and
     /// isolates both sides; in Audit mode it is left out.
     pub unreadable: bool,
@@ -48,6 +50,7 @@ impl NetworkPolicy {
             ingress: None,
             egress: None,
             mode: Mode::default(),
+            deny: DenyAction::default(),
             unreadable: false,
             source: Source::default(),
         }
@@ -78,8 +81,9 @@ impl Resource for NetworkPolicy {
 
     fn read(manifest: Fields<'_>, metadata: Metadata<'_>) -> Option<Self> {
         let mode = Mode::of_annotation(&metadata);
+        let deny = DenyAction::of_annotation(&metadata);
         let mut policy = Self::new(metadata.namespace(), metadata.name, Selector::all());
-        (policy.mode, policy.source) = (mode, metadata.source);
+        (policy.mode, policy.deny, policy.source) = (mode, deny, metadata.source);
         if manifest.meant_as("spec").next().is_none() && !has_contents(manifest) {
             manifest.field.warn(Code::Nonstandard, "without a `spec`, this denies all ingress");
             policy.ingress = Some(Vec::new());
@@ -138,17 +142,12 @@ fn fail_closed(policy: &mut NetworkPolicy) {
 
 /// The rules of `side`, if the policy isolates it.
 fn read_rules(spec: Spec<'_>, side: Side, types: &[Side], mode: Mode) -> Option<Vec<NetworkRule>> {
-    let (key, known) = match side {
-        Side::Ingress => ("ingress", &["from", "ports"]),
-        Side::Egress => ("egress", &["to", "ports"]),
-    };
-    let rules = spec
-        .each(key, |field| Some(NetworkRule::read(field, known, mode, OneOf::Only(Vec::new()))));
+    let rules = NetworkRule::read_all(spec, Kind::NetworkPolicy, side, mode);
     // The API server's default is ingress always, and egress if there are rules for it.
     let by_default = side == Side::Ingress || !rules.is_empty();
     let isolates = if types.is_empty() { by_default } else { types.contains(&side) };
     if let Some(list) =
-        spec.get(key).filter(|list| !isolates && !rules.is_empty() && !list.is_faulty())
+        spec.get(side.name()).filter(|list| !isolates && !rules.is_empty() && !list.is_faulty())
     {
         list.warn(
             Code::NoEffect,

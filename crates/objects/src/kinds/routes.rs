@@ -136,6 +136,12 @@ pub struct HttpMatch {
 }
 
 impl HttpMatch {
+    /// Whether it asks anything of the path, by `pathRegex` or by the header `:path`.
+    pub fn reads_path(&self) -> bool {
+        self.path.is_some()
+            || self.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case(":path"))
+    }
+
     /// Whether it asks nothing of the method.
     pub fn takes_any_method(&self) -> bool {
         self.methods.is_empty() || self.methods.iter().any(|method| method == "*")

@@ -19,7 +19,7 @@ use crate::resource::Resource;
 pub struct Suspension {
     /// The name.
     pub name: String,
-    /// A DenyPolicy, NetworkPolicy or TrafficTarget. Any other gives it no effect.
+    /// A policy that a namespace owns. Any other gives it no effect.
     pub target: ObjectKey,
     /// Who answers for it.
     pub by: String,

@@ -9,7 +9,7 @@ use tenantflow_manifest::{Code, Diagnostic, Kind, Source};
 use crate::resource::Resource;
 use crate::rule::{read_action, read_priority, read_relation, read_tier};
 use crate::selector::read_label_keys;
-use crate::{Action, Mode, PlatformTier, Priority, Relation};
+use crate::{Action, DenyAction, Mode, PlatformTier, Priority, Relation};
 
 /// What becomes of namespaces that lack one of a definition's labels.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -46,6 +46,8 @@ pub struct TenantDefinition {
     pub tenancy_type: Option<TenancyType>,
     /// Whether `tenancy_type` and `rules` decide.
     pub mode: Mode,
+    /// Whether what it denies is dropped or answered.
+    pub deny: DenyAction,
     /// Rules for both sides of the tenant namespaces.
     pub rules: Vec<TenantRule>,
     /// Something outside the rules could not be understood. The definition is then Hard, with each
@@ -67,6 +69,7 @@ impl TenantDefinition {
             unlabeled: Unlabeled::default(),
             tenancy_type: None,
             mode: Mode::default(),
+            deny: DenyAction::default(),
             rules: Vec::new(),
             unreadable: false,
             source: Source::default(),
@@ -141,6 +144,7 @@ impl Resource for TenantDefinition {
         let spec = Spec::read(manifest, &["labels", "unlabeled", "tenancyType", "mode", "rules"]);
         let unlabeled = spec.get("unlabeled").and_then(|field| field.choice(UNLABELED));
         Some(Self {
+            deny: DenyAction::of_annotation(&metadata),
             name: metadata.name,
             labels: spec.get("labels").map(read_label_keys).unwrap_or_default(),
             unlabeled: unlabeled.unwrap_or_default(),

@@ -6,6 +6,7 @@ use tenantflow_manifest::decode::{Field, Fields, Metadata, Spec};
 use tenantflow_manifest::write::sparse;
 use tenantflow_manifest::{Code, Kind, Role, Source};
 
+use crate::DenyAction;
 use crate::resource::Resource;
 
 /// The identity that a pod runs as.
@@ -39,6 +40,8 @@ pub struct TrafficTarget {
     pub sources: Vec<ServiceAccount>,
     /// The routes on which it does.
     pub rules: Vec<TargetRule>,
+    /// Whether what it denies is dropped or answered.
+    pub deny: DenyAction,
     /// Something else could not be understood. It then admits nothing and isolates both sides.
     pub unreadable: bool,
     /// Where it was read.
@@ -54,6 +57,7 @@ impl TrafficTarget {
             destination: Some(destination),
             sources: Vec::new(),
             rules: Vec::new(),
+            deny: DenyAction::default(),
             unreadable: false,
             source: Source::default(),
         }
@@ -119,8 +123,9 @@ impl Resource for TrafficTarget {
                 .warn(Code::NoEffect, "with no `rules`, this admits its sources on no port");
         }
         let destination = destination.filter(|_| !manifest.repeats("spec"));
+        let deny = DenyAction::of_annotation(&metadata);
         let Metadata { name, source, .. } = metadata;
-        Some(Self { namespace, name, destination, sources, rules, unreadable, source })
+        Some(Self { namespace, name, destination, sources, rules, deny, unreadable, source })
     }
 
     fn write(&self) -> Value {

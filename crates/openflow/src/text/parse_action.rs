@@ -81,12 +81,11 @@ fn action(text: &str, matches: &Match) -> Parsed<Action> {
             let (id, clause, clauses) = (number(id)?, number(clause)?, number(clauses)?);
             Action::Conjunction { id, clause, clauses }
         }
-        "controller"
-            if option("id").map(number) == Some(Ok(Action::LOG_CONTROLLER))
-                && option("pause").is_none() =>
-        {
+        "controller" if option("meter_id").is_some() && option("pause").is_none() => {
             let (rate, id) = option("userdata").zip(option("meter_id")).ok_or_else(unknown)?;
-            Action::Log(Meter::new(number(id)?, dotted(rate)?))
+            let controller = number(option("id").ok_or_else(unknown)?)?;
+            Action::metered(controller, Meter::new(number(id)?, dotted(rate)?))
+                .ok_or_else(unknown)?
         }
         _ => Action::Output(port(text).map_err(|_| unknown())?),
     })
@@ -212,6 +211,7 @@ mod tests {
             Action::Untrack,
             Action::Conjunction { id: 9, clause: 1, clauses: 2 },
             Action::Log(Meter::new(1, 70_000)),
+            Action::Reject(Meter::new(2, 9)),
             Action::Meter(Meter::new(1, 70_000)),
             Action::Multipath { choices: 4, to },
             learn.into(),

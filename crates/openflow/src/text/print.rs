@@ -233,8 +233,8 @@ impl fmt::Display for Action {
             Self::Conjunction { id, clause, clauses } => {
                 write!(f, "conjunction({id},{clause}/{clauses})")
             }
-            Self::Log(Meter { id, rate }) => {
-                let controller = Self::LOG_CONTROLLER;
+            Self::Log(Meter { id, rate }) | Self::Reject(Meter { id, rate }) => {
+                let controller = self.metered_controller();
                 write!(f, "controller(id={controller},userdata={},meter_id={id})", dotted(rate))
             }
             // The switch pads a note to six bytes.

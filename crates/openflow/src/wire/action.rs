@@ -96,9 +96,11 @@ fn put(out: &mut Vec<u8>, action: &Action) {
             out.put_slice(&[clause.wrapping_sub(1), clauses]);
             out.put_u32(id);
         }),
-        Action::Log(meter) => put_nicira(out, CONTROLLER, |out| {
+        Action::Log(meter) | Action::Reject(meter) => put_nicira(out, CONTROLLER, |out| {
             out.put_bytes(0, 6);
-            put_tlv(out, CONTROLLER_ID, |out| out.put_u32(u32::from(Action::LOG_CONTROLLER) << 16));
+            put_tlv(out, CONTROLLER_ID, |out| {
+                out.put_u32(u32::from(action.metered_controller()) << 16)
+            });
             put_tlv(out, USERDATA, |out| out.put_u32(meter.rate));
             put_tlv(out, METER_ID, |out| out.put_u32(meter.id));
         }),
@@ -216,24 +218,24 @@ fn decode_nicira(subtype: u16, mut body: &[u8]) -> Result<Option<Action>> {
                 (body.try_get_u16()?, body.try_get_u16()?, body.try_get_u8()?);
             (length == u16::MAX && reason == BY_ACTION).then_some(Action::Controller(id))
         }
-        CONTROLLER => decode_log(body)?,
+        CONTROLLER => decode_metered(body)?,
         CT_CLEAR => Some(Action::Untrack),
         _ => None,
     })
 }
 
-fn decode_log(mut body: &[u8]) -> Result<Option<Action>> {
+fn decode_metered(mut body: &[u8]) -> Result<Option<Action>> {
     take(&mut body, 6)?;
-    let (mut ours, mut rate, mut id) = (false, None, None);
+    let (mut controller, mut rate, mut id) = (0, None, None);
     while !body.is_empty() {
         match take_tlv(&mut body)? {
-            (CONTROLLER_ID, mut value) => ours = value.try_get_u16()? == Action::LOG_CONTROLLER,
+            (CONTROLLER_ID, mut value) => controller = value.try_get_u16()?,
             (USERDATA, value) => rate = value.try_into().ok().map(u32::from_be_bytes),
             (METER_ID, mut value) => id = Some(value.try_get_u32()?),
             _ => return Ok(None),
         }
     }
-    Ok(id.zip(rate).filter(|_| ours).map(|(id, rate)| Action::Log(Meter::new(id, rate))))
+    Ok(id.zip(rate).and_then(|(id, rate)| Action::metered(controller, Meter::new(id, rate))))
 }
 
 pub(super) fn subfield(header: u32, offset: u16, bits: u16) -> Option<Subfield> {

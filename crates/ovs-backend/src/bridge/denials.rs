@@ -7,7 +7,7 @@
 use std::net::IpAddr;
 
 use etherparse::{LaxNetSlice, LaxSlicedPacket};
-use tenantflow_cluster::{Mode, ObjectKey, Protocol, Service};
+use tenantflow_cluster::{Family, Icmp, Mode, ObjectKey, Protocol, Service};
 use tenantflow_compile::{Compiler, Layout};
 use tenantflow_openflow::wire::PacketIn;
 use tenantflow_openflow::{CtState, Field, Match};
@@ -74,6 +74,13 @@ impl Denial {
             addresses.reverse();
             ports.reverse();
         }
+        let service = match Service::opened_by(Family::of(addresses[0]), number, [a, b, c, d]) {
+            Service::Port(protocol, _) => Service::Port(protocol, ports[1]),
+            Service::Icmp(reply) if state & CtState::REPLY != 0 => {
+                Service::Icmp(Icmp::answered_by(reply))
+            }
+            service @ (Service::Icmp(_) | Service::Other(_)) => service,
+        };
         let (cookie, mode) = layout.logged_by(fields)?;
         Some(Self {
             cookie,
@@ -81,8 +88,7 @@ impl Denial {
             client: addresses[0],
             client_port: protocol.map(|_| ports[0]),
             server: addresses[1],
-            service: protocol
-                .map_or(Service::Other(number), |known| Service::Port(known, ports[1])),
+            service,
             established: state & (CtState::ESTABLISHED | CtState::REPLY) != 0,
             fields: fields.clone(),
         })

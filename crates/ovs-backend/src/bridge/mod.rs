@@ -145,11 +145,13 @@ impl Bridge {
         let mut connection = Connection::open(&self.options).await?;
         let entries = connection.flows(self.options.layout.counter_table()).await?;
         let ours = entries.iter().filter(|entry| self.options.owns_cookie(entry.cookie));
+        let only_rejects =
+            self.options.layout.log.is_none() && self.options.layout.reject.is_some();
         let mut counters = Vec::from_iter(ours.map(|entry| Counter {
             cookie: entry.cookie,
             packets: entry.packets,
             bytes: entry.bytes,
-            logged: entry.flow().is_some_and(|flow| !flow.actions().is_empty()),
+            logged: !only_rejects && entry.flow().is_some_and(|flow| !flow.actions().is_empty()),
         }));
         counters.sort_unstable_by_key(|counter| counter.cookie);
         Ok(counters)

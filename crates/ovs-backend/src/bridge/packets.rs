@@ -62,8 +62,7 @@ impl Packets {
     /// Sends a frame out of a port, past all flows, while [`next`](Self::next) is awaited. It is
     /// lost if the connection is, or if it is too long for an OpenFlow message.
     pub fn send(&mut self, port: u16, frame: &[u8]) {
-        const CONTROLLER: u16 = 0xfffd;
-        self.execute(CONTROLLER, &[Action::Output(port)], frame);
+        self.execute(Action::CONTROLLER_PORT, &[Action::Output(port)], frame);
     }
 
     /// Runs actions on a frame, as if it had come in by this port. It can be lost as in

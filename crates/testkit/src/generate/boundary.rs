@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use tenantflow_cluster::{
-    Cidr, Cluster, ClusterPeer, DEFAULT_NETWORK, Family, NetworkPeer, NetworkRule, Object, Policy,
-    PortMatch, Protocol, Side,
+    Cidr, Cluster, ClusterPeer, DEFAULT_NETWORK, Family, Icmp, NetworkPeer, NetworkRule, Object,
+    Policy, PortMatch, Protocol, Side,
 };
 use tenantflow_evaluate::{Connection, Evaluator, Outcome, Service, SideVerdict};
 
@@ -27,6 +27,8 @@ pub struct Boundaries<'a> {
     /// Every address that an object names, and those at and beside the edges of each prefix.
     addresses: BTreeMap<Family, Vec<IpAddr>>,
     ports: Vec<Service>,
+    /// Whether a rule names ICMP, which is then drawn more often.
+    has_icmp: bool,
 }
 
 impl<'a> Boundaries<'a> {
@@ -63,7 +65,8 @@ impl<'a> Boundaries<'a> {
         for address in all.into_iter().filter(|&address| is_unicast(address)) {
             addresses.entry(Family::of(address)).or_default().push(address);
         }
-        Self { evaluator, local, pods, addresses, ports: port_edges(cluster, &ports) }
+        let has_icmp = ports.iter().any(|port| matches!(port, PortMatch::Icmp(_)));
+        Self { evaluator, local, pods, addresses, ports: port_edges(cluster, &ports), has_icmp }
     }
 
     /// `count` of the connections, or none if the node has no pod.
@@ -119,6 +122,10 @@ impl<'a> Boundaries<'a> {
             rng.pick(&self.pods[&(network.clone(), family)])
         };
         let service = match rng.below(16) {
+            11..14 if self.has_icmp => {
+                let (r#type, _) = rng.pick(Icmp::exchanges(family));
+                Service::Icmp(Icmp { family, r#type, code: rng.pick(&[0, 0, 255]) })
+            }
             14 => Service::icmp(family),
             15 => GRE,
             _ => rng.pick(&self.ports),
@@ -159,6 +166,7 @@ impl NamedInRules {
         match policy {
             Policy::Network(policy) => self.add_rules(policy.rules(side).unwrap_or_default()),
             Policy::Deny(policy) => self.add_rules(policy.rules(side)),
+            Policy::Allow(policy) => self.add_rules(policy.rules(side)),
             Policy::Cluster(policy) => {
                 for rule in policy.rules(side) {
                     self.ports.extend_from_slice(rule.ports.listed());
@@ -187,7 +195,9 @@ impl NamedInRules {
                     NetworkPeer::IpBlock(block) => {
                         self.cidrs.extend(block.except.iter().chain([&block.cidr]))
                     }
-                    NetworkPeer::Pods { .. } => {}
+                    NetworkPeer::Pods { .. }
+                    | NetworkPeer::Tenant(_)
+                    | NetworkPeer::DomainNames(_) => {}
                 }
             }
         }
@@ -217,6 +227,8 @@ fn port_edges(cluster: &Cluster, matches: &[PortMatch]) -> Vec<Service> {
             }
             // A name stands for ports that pods declare, which are all added below.
             PortMatch::Named(..) => {}
+            // These depend on the connection's family, and are drawn with it.
+            PortMatch::Icmp(_) => {}
         }
     }
     let declared = cluster.pods().flat_map(|pod| &pod.ports);

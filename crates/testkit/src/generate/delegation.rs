@@ -1,33 +1,38 @@
-//! This module generates the delegated objects: DenyPolicies, TrafficTargets and their routes,
+//! This module generates the delegated objects: AllowPolicies, DenyPolicies, TrafficTargets and their routes,
 //! suspensions and budgets. They use the same few names, so a reference often resolves and
 //! sometimes does not.
 
 use std::time::{Duration, SystemTime};
 
 use tenantflow_cluster::{
-    DenyPolicy, FlowBudget, HttpMatch, HttpRouteGroup, Kind, Object, ObjectKey, PortRoute,
-    ServiceAccount, Suspension, TargetRule, TrafficTarget,
+    AllowPolicy, DenyPolicy, FlowBudget, HttpMatch, HttpRouteGroup, Kind, Object, ObjectKey,
+    PortRoute, ServiceAccount, Side, Suspension, TargetRule, TrafficTarget,
 };
 
 use super::Random;
-use super::policy::{NAMES, mode, network_rule};
+use super::policy::{NAMES, deny_action, mode, network_rule};
 use super::values::{ACCOUNTS, NAMESPACES, POD_LABELS, PORTS, selector};
 
 const ROUTES: [&str; 2] = ["one", "two"];
 const MATCHES: [&str; 2] = ["read", "write"];
 
+/// An AllowPolicy.
+pub fn allow_policy(rng: &mut Random) -> AllowPolicy {
+    let mut policy =
+        AllowPolicy::new(rng.pick(&NAMESPACES), rng.pick(&NAMES), selector(rng, POD_LABELS));
+    [policy.egress, policy.ingress] =
+        Side::ALL.map(|side| rng.several(0, 3, |rng| network_rule(rng, Kind::AllowPolicy, side)));
+    policy.unreadable = rng.one_in(24);
+    policy
+}
+
 /// A DenyPolicy.
 pub fn deny_policy(rng: &mut Random) -> DenyPolicy {
     let mut policy =
         DenyPolicy::new(rng.pick(&NAMESPACES), rng.pick(&NAMES), selector(rng, POD_LABELS));
-    for rules in [&mut policy.ingress, &mut policy.egress] {
-        *rules = rng.several(0, 2, |rng| {
-            let mut rule = network_rule(rng);
-            rule.name = rng.one_in(2).then(|| rng.pick(&NAMES).to_owned());
-            rule
-        });
-    }
-    policy.mode = mode(rng, 3);
+    [policy.egress, policy.ingress] =
+        Side::ALL.map(|side| rng.several(0, 2, |rng| network_rule(rng, Kind::DenyPolicy, side)));
+    (policy.mode, policy.deny) = (mode(rng, 3), deny_action(rng));
     policy.unreadable = rng.one_in(24);
     policy
 }
@@ -45,6 +50,7 @@ pub fn traffic_target(rng: &mut Random) -> TrafficTarget {
         rule.matches.extend(rng.one_in(4).then(|| rng.pick(&MATCHES).to_owned()));
         rule
     });
+    target.deny = deny_action(rng);
     match rng.below(24) {
         21 => target.namespace = rng.pick(&NAMESPACES).to_owned(),
         22 => target.destination = None,
@@ -92,6 +98,7 @@ pub(super) fn suspension(rng: &mut Random) -> Suspension {
         Kind::NetworkPolicy,
         Kind::NetworkPolicy,
         Kind::DenyPolicy,
+        Kind::AllowPolicy,
         Kind::TrafficTarget,
     ]);
     suspension_of(rng, |rng| ObjectKey::namespaced(kind, rng.pick(&NAMESPACES), rng.pick(&NAMES)))

@@ -21,7 +21,7 @@ use tenantflow_cluster::{Cluster, Object};
 pub use boundary::Boundaries;
 pub use check::{Mismatch, check, unscheduled};
 pub use config::{HOST_PORT, UPLINK, compile, config};
-pub use delegation::{deny_policy, time, traffic_target};
+pub use delegation::{allow_policy, deny_policy, time, traffic_target};
 pub use inventory::pod_cidrs;
 pub use layout::layout;
 pub use mutation::{Mutation, mutate};

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 
 use tenantflow_cluster::{
     Action, ClusterPeer, ClusterPolicy, ClusterRule, DefaultAction, DefaultPolicy, DefaultScope,
-    IpBlock, Mode, NetworkPeer, NetworkPolicy, NetworkRule, Object, Placement, PlatformTier,
-    Priority, Relation, Subject, TenancyType, TenantDefinition, TenantRule, Unlabeled,
+    DenyAction, IpBlock, Kind, Mode, NetworkPeer, NetworkPolicy, NetworkRule, Object, Placement,
+    PlatformTier, Priority, Relation, Side, Subject, TenancyType, TenantDefinition, TenantRule,
+    Unlabeled,
 };
 
 use super::delegation;
@@ -19,12 +20,13 @@ pub(super) const NAMES: [&str; 5] = ["one", "two", "three", "default", "z"];
 
 /// A policy or definition of any kind.
 pub fn policy(rng: &mut Random) -> Object {
-    match rng.below(21) {
+    match rng.below(24) {
         0..6 => network_policy(rng).into(),
         6..12 => cluster_policy(rng).into(),
         12..15 => tenant_definition(rng).into(),
         15..18 => delegation::deny_policy(rng).into(),
         18..20 => delegation::traffic_target(rng).into(),
+        20..23 => delegation::allow_policy(rng).into(),
         _ => default_policy(rng).into(),
     }
 }
@@ -34,25 +36,41 @@ pub fn network_policy(rng: &mut Random) -> NetworkPolicy {
     let (namespace, name) = (rng.pick(&NAMESPACES), rng.pick(&NAMES));
     let mut policy = NetworkPolicy::new(namespace, name, selector(rng, POD_LABELS));
     for rules in [&mut policy.ingress, &mut policy.egress] {
-        *rules = (!rng.one_in(3)).then(|| rng.several(0, 3, network_rule));
+        *rules = (!rng.one_in(3)).then(|| {
+            rng.several(0, 3, |rng| network_rule(rng, Kind::NetworkPolicy, Side::Ingress))
+        });
     }
-    policy.mode = mode(rng, 6);
+    (policy.mode, policy.deny) = (mode(rng, 6), deny_action(rng));
     policy.unreadable = rng.one_in(24);
     policy
 }
 
-pub(super) fn network_rule(rng: &mut Random) -> NetworkRule {
-    NetworkRule::new(
-        values::one_of(rng, 6, network_peer),
-        values::one_of(rng, 2, values::port_match),
-    )
+/// A rule with the peers and ports that `kind` takes on `side`.
+pub(super) fn network_rule(rng: &mut Random, kind: Kind, side: Side) -> NetworkRule {
+    let is_ours = kind != Kind::NetworkPolicy;
+    let has_names = kind == Kind::AllowPolicy && side == Side::Egress;
+    let peers = values::one_of(rng, 6, |rng| network_peer(rng, is_ours.into(), has_names.into()));
+    let ports = if is_ours { values::own_port_match } else { values::port_match };
+    let mut rule = NetworkRule::new(peers, values::one_of(rng, 2, ports));
+    rule.name = (is_ours && rng.one_in(2)).then(|| rng.pick(&NAMES).to_owned());
+    rule
+}
+
+pub(super) fn deny_action(rng: &mut Random) -> DenyAction {
+    draw_variant!(rng; 3 => DenyAction::Drop, 1 => DenyAction::Reject)
+}
+
+fn domain_names(rng: &mut Random) -> Vec<String> {
+    let domains = ["example.com", "*.example.com", "*.B.example.com", "WWW.example.com.", "*.org"];
+    rng.several(1, 2, |rng| rng.pick(&domains).to_owned())
 }
 
 pub(super) fn mode(rng: &mut Random, audit_one_in: usize) -> Mode {
     draw_variant!(rng; audit_one_in - 1 => Mode::Enforce, 1 => Mode::Audit)
 }
 
-fn network_peer(rng: &mut Random) -> NetworkPeer {
+/// The two numbers are the weights of the peers that not every kind takes.
+fn network_peer(rng: &mut Random, tenant: usize, names: usize) -> NetworkPeer {
     draw_variant!(rng;
         2, NetworkPeer::Pods { .. } => NetworkPeer::Pods {
             namespaces: (!rng.one_in(3)).then(|| selector(rng, NAMESPACE_LABELS)),
@@ -62,6 +80,8 @@ fn network_peer(rng: &mut Random) -> NetworkPeer {
             let cidr = values::cidr(rng);
             NetworkPeer::IpBlock(IpBlock { cidr, except: values::cidrs_inside(rng, cidr) })
         };
+        tenant, NetworkPeer::Tenant(_) => NetworkPeer::Tenant(relation(rng));
+        names, NetworkPeer::DomainNames(_) => NetworkPeer::DomainNames(domain_names(rng));
     )
 }
 
@@ -83,7 +103,7 @@ pub fn cluster_policy(rng: &mut Random) -> ClusterPolicy {
     let mut policy = ClusterPolicy::new(name, placement, subject);
     policy.ingress = rng.several(0, 4, cluster_rule);
     policy.egress = rng.several(0, 4, cluster_rule);
-    policy.mode = mode(rng, 6);
+    (policy.mode, policy.deny) = (mode(rng, 6), deny_action(rng));
     policy.unreadable = rng.one_in(32);
     policy
 }
@@ -99,7 +119,6 @@ fn cluster_rule(rng: &mut Random) -> ClusterRule {
 }
 
 fn cluster_peer(rng: &mut Random) -> ClusterPeer {
-    let domains = ["example.com", "*.example.com", "*.B.example.com", "WWW.example.com.", "*.org"];
     draw_variant!(rng;
         8, ClusterPeer::Pods { .. } => ClusterPeer::Pods {
             namespaces: selector(rng, NAMESPACE_LABELS),
@@ -107,8 +126,7 @@ fn cluster_peer(rng: &mut Random) -> ClusterPeer {
         };
         4, ClusterPeer::Networks(_) => ClusterPeer::Networks(rng.several(1, 3, values::cidr));
         1, ClusterPeer::Nodes(_) => ClusterPeer::Nodes(selector(rng, NODE_LABELS));
-        1, ClusterPeer::DomainNames(_) =>
-            ClusterPeer::DomainNames(rng.several(1, 2, |rng| rng.pick(&domains).to_owned()));
+        1, ClusterPeer::DomainNames(_) => ClusterPeer::DomainNames(domain_names(rng));
         1, ClusterPeer::Tenant(_) => ClusterPeer::Tenant(relation(rng));
         1, ClusterPeer::RelatedNamespaces { .. } => ClusterPeer::RelatedNamespaces {
             relation: relation(rng),
@@ -129,7 +147,7 @@ pub fn tenant_definition(rng: &mut Random) -> TenantDefinition {
         1, Some(TenancyType::Soft) => Some(TenancyType::Soft);
         1, Some(TenancyType::Hard) => Some(TenancyType::Hard);
     );
-    definition.mode = mode(rng, 6);
+    (definition.mode, definition.deny) = (mode(rng, 6), deny_action(rng));
     let most = rng.pick(&[0, 3]);
     definition.rules = rng.several(0, most, |rng| {
         let mut rule = TenantRule::new(tier(rng), priority(rng), relation(rng), action(rng));
@@ -159,6 +177,7 @@ fn default_policy(rng: &mut Random) -> DefaultPolicy {
     policy.tenancy_labels = values::tenant_keys(rng);
     policy.user_namespaces = (!rng.one_in(5)).then(|| selector(rng, NAMESPACE_LABELS));
     (policy.ingress, policy.egress) = (entries(rng), entries(rng));
+    (policy.mode, policy.deny) = (mode(rng, 4), deny_action(rng));
     policy.unreadable = rng.one_in(16);
     policy
 }

@@ -4,8 +4,8 @@
 use std::net::IpAddr;
 
 use tenantflow_cluster::{
-    Cidr, Family, Labels, NAME_LABEL, OneOf, Operator, PortMatch, PortRange, Protocol, Requirement,
-    Selector,
+    Cidr, Family, Icmp, IcmpMatch, Labels, NAME_LABEL, OneOf, Operator, PortMatch, PortRange,
+    Protocol, Requirement, Selector,
 };
 
 use super::random::{Random, draw_variant};
@@ -138,7 +138,7 @@ pub(super) fn protocol(rng: &mut Random) -> Protocol {
 pub(super) fn one_of<T>(
     rng: &mut Random,
     any_one_in: usize,
-    draw: fn(&mut Random) -> T,
+    draw: impl FnMut(&mut Random) -> T,
 ) -> OneOf<T> {
     if rng.below(any_one_in) == 0 {
         return OneOf::Any;
@@ -147,7 +147,30 @@ pub(super) fn one_of<T>(
     OneOf::Only(rng.several(least, 3, draw))
 }
 
+/// An entry of `ports` that every kind takes.
 pub(super) fn port_match(rng: &mut Random) -> PortMatch {
+    draw_port_match(rng, 0)
+}
+
+/// An entry of the `ports` of tenantflow's own kinds.
+pub(super) fn own_port_match(rng: &mut Random) -> PortMatch {
+    draw_port_match(rng, 4)
+}
+
+fn icmp_match(rng: &mut Random) -> IcmpMatch {
+    let family = rng.pick(&Family::ALL);
+    let (request, reply) = rng.pick(Icmp::exchanges(family));
+    let echo = Icmp::echo(family).r#type;
+    // The last two open no exchange, and must not be taken for a type that does.
+    let r#type = rng.pick(&[echo, echo, echo, request, reply, echo ^ 0x80]);
+    draw_variant!(rng;
+        1, IcmpMatch::Any(_) => IcmpMatch::Any(family);
+        2, IcmpMatch::Type(..) => IcmpMatch::Type(family, r#type);
+        1, IcmpMatch::Exact(_) => IcmpMatch::Exact(Icmp { family, r#type, code: rng.pick(&[0, 0, 255]) });
+    )
+}
+
+fn draw_port_match(rng: &mut Random, icmp: usize) -> PortMatch {
     let protocol = protocol(rng);
     let range = |(first, last)| PortRange::new(first, last).expect("the ends are in order");
     let ranges = [(80, 81), (53, 443), (81, 8079), (1, 65535), (1024, 65534), (64, 127)];
@@ -157,5 +180,6 @@ pub(super) fn port_match(rng: &mut Random) -> PortMatch {
         1, PortMatch::Range(..) => PortMatch::Range(protocol, PortRange::ALL);
         1, PortMatch::Named(..) => PortMatch::Named(Some(protocol), rng.pick(&PORT_NAMES).into());
         1, PortMatch::Named(..) => PortMatch::Named(None, rng.pick(&PORT_NAMES).into());
+        icmp, PortMatch::Icmp(_) => PortMatch::Icmp(icmp_match(rng));
     )
 }

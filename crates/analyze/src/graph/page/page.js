@@ -11,7 +11,10 @@
 
 const PROTOCOLS = ["tcp", "udp", "sctp"];
 const PORTS = 65536;
-const ALL = [0, 3 * PORTS + 1];
+// After the ports come the types and codes of ICMP and of ICMPv6, and then one point for all other protocols.
+const ICMP = ["icmp", "icmp6"];
+const PORTLESS = 5 * PORTS;
+const ALL = [0, PORTLESS + 1];
 const CELL = 16;
 const MOST_PAIRS = 2500;
 const FONT = "12px system-ui, sans-serif";
@@ -77,14 +80,37 @@ function describe(set) {
       return first === last ? `${name}/${first}` : `${name}/${first}-${last}`;
     });
   });
-  return words.concat(contains(set, 3 * PORTS) ? ["portless"] : []).join(", ");
+  if (!contains(set, PORTLESS)) return words.concat(describeIcmp(set)).join(", ");
+  const exceptions = describeIcmp(minus(ALL, set));
+  return words.concat(exceptions.length === 0 ? "portless" : `portless except ${exceptions.join(" and ")}`).join(", ");
+}
+
+/** @param {Services} set */
+function describeIcmp(set) {
+  const span = (/** @type {number} */ first, /** @type {number} */ last) => (first === last ? first : `${first}-${last}`);
+  return ICMP.flatMap((name, index) => {
+    const own = and(set, [(3 + index) * PORTS, (4 + index) * PORTS]).map((point) => point - (3 + index) * PORTS);
+    const words = [];
+    for (let at = 0; at < own.length; at += 2) {
+      // A run is some codes of one type, then whole types, and then some codes again.
+      for (let first = own[at], end = own[at + 1], next; first < end; first = next) {
+        const wholeTypes = first % 256 === 0 && end - first >= 256;
+        next = wholeTypes ? end & ~255 : Math.min(end, (first | 255) + 1);
+        if (next - first === PORTS) words.push(name);
+        else if (wholeTypes) words.push(`${name}/${span(first >> 8, (next - 1) >> 8)}`);
+        else words.push(`${name}/${first >> 8}/${span(first & 255, (next - 1) & 255)}`);
+      }
+    }
+    return words;
+  });
 }
 
 /** The services that the port filter asks about, or null if it cannot be read. */
 function wanted() {
   const text = input("port").value.trim().toLowerCase();
   if (text === "") return ALL;
-  if (text === "icmp") return [3 * PORTS, 3 * PORTS + 1];
+  const ping = new Map([["icmp", 3 * PORTS + 8 * 256], ["icmp6", 4 * PORTS + 128 * 256]]).get(text);
+  if (ping !== undefined) return [ping, ping + 1];
   const [, name = "tcp", port] = /^(?:(tcp|udp|sctp)\/)?(\d+)$/.exec(text) ?? [];
   const point = PROTOCOLS.indexOf(name) * PORTS + Number(port);
   return Number(port) < PORTS ? [point, point + 1] : null;

@@ -3,7 +3,7 @@
 //! Each check computes the set of the packets that break one requirement, and passes only if that is empty.
 //! Otherwise the most ordinary of them becomes the counterexample.
 
-use tenantflow_cluster::{Side, address_bits};
+use tenantflow_cluster::{Icmp, Side, address_bits};
 use tenantflow_compile::flow::Field;
 use tenantflow_compile::{Conntrack, Passage};
 
@@ -282,10 +282,13 @@ impl Checker<'_> {
         let [client, server] =
             if reply { [Field::TcpDst, Field::TcpSrc] } else { [Field::TcpSrc, Field::TcpDst] };
         let is_icmp = [1, 58].contains(&values.ones(fields[slot(Field::IpProto)]));
-        let mut preferred = vec![(Field::IpProto, 47), (Field::IpTtl, 64), (client, 40_000)];
-        preferred.extend(is_icmp.then_some((Field::Icmpv6Code, 0)));
-        preferred.push((server, 80));
-        preferred.extend(is_icmp.then_some((Field::Icmpv6Type, 128 + u128::from(reply))));
+        let echo = Icmp::echo(self.spec.family);
+        let echo = if reply { echo.reply() } else { echo };
+        let mut preferred = vec![(Field::IpProto, 47), (Field::IpTtl, 64)];
+        preferred.extend(match is_icmp {
+            true => [(Field::IcmpCode, 0), (Field::IcmpType, echo.r#type.into())],
+            false => [(client, 40_000), (server, 80)],
+        });
         let preferred = preferred.into_iter().map(|(field, number)| (fields[slot(field)], number));
         let ranges = self.batch.endpoints.iter().filter(|peer| peer.range.is_some());
         let examples = ranges.map(|peer| (self.peers.address, address_bits(peer.address)));

@@ -9,7 +9,7 @@ mod packets;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use tenantflow_cluster::{Family, Protocol, Service, Side};
+use tenantflow_cluster::{Family, Icmp, Protocol, Service, Side};
 use tenantflow_compile::flow::{Field, Register, Term};
 
 use self::packets::Transport;
@@ -115,7 +115,8 @@ impl<'s> Checker<'s> {
         {
             let (first, width) = match transport {
                 Transport::Ports(protocol) => (point(Service::Port(protocol, 0)), 16),
-                Transport::Icmp | Transport::Other => (PORTLESS, 0),
+                Transport::Icmp => (point(Service::Icmp(Icmp::from_bits(self.spec.family, 0))), 16),
+                Transport::Other => (PORTLESS, 0),
             };
             let values = &mut self.executor.values;
             let allowed = sweeps.each_ref().map(|sweep| by_port(values, sweep, first, width));

@@ -3,7 +3,7 @@
 //! A field is a variable unless the connection fixes it, so the set has every packet that the proof covers.
 //! What the proof leaves out, such as neighbour discovery, is taken out here.
 
-use tenantflow_cluster::{Family, Protocol, Service, Side, address_bits};
+use tenantflow_cluster::{Family, Icmp, Protocol, Side, address_bits};
 use tenantflow_compile::flow::{Field, Term};
 
 use super::Checker;
@@ -101,14 +101,37 @@ impl Checker<'_> {
     ) {
         let reply = *tracking == Tracking::Reply;
         let values = &mut self.executor.values;
-        let icmp = Service::icmp(self.spec.family).protocol_number().into();
+        let icmp = Icmp::protocol_number(self.spec.family).into();
         let (protocol, width) = match transport {
             Transport::Ports(protocol) => (values.fixed(protocol.number().into()), 16),
             Transport::Icmp => (values.fixed(icmp), 8),
             Transport::Other => (values.free(PROTOCOL, 8), 0),
         };
-        let ports = if reply { [SERVER_PORT, CLIENT_PORT] } else { [CLIENT_PORT, SERVER_PORT] }
-            .map(|first| values.free(first, width));
+        let variables = match transport {
+            // The type and the code of the request are where the server's port would be.
+            Transport::Icmp => [SERVER_PORT, SERVER_PORT + 8],
+            Transport::Ports(_) | Transport::Other if reply => [SERVER_PORT, CLIENT_PORT],
+            Transport::Ports(_) | Transport::Other => [CLIENT_PORT, SERVER_PORT],
+        };
+        let mut ports = variables.map(|first| values.free(first, width));
+        if let Transport::Icmp = transport {
+            let exchanges = Icmp::exchanges(self.spec.family).iter().copied();
+            let opening = match reply {
+                true => Vec::from_iter(
+                    exchanges.clone().map(|(request, _)| values.equal_to(ports[0], request.into())),
+                ),
+                false => vec![values.matching(
+                    ports[0],
+                    (*Icmp::request_types(self.spec.family).start()).into(),
+                    0x80,
+                )],
+            };
+            let opening = values.bdd.union(&opening);
+            sent.packets = values.bdd.and(sent.packets, opening);
+            if reply {
+                ports[0] = values.replace(ports[0], exchanges);
+            }
+        }
         sent.fields[slot(Field::IpProto)] = protocol;
         sent.fields[slot(Field::TcpSrc)] = ports[0];
         sent.fields[slot(Field::TcpDst)] = ports[1];

@@ -154,7 +154,7 @@ fn named_ports(
     for service in rule.services.listed() {
         let (protocol, name) = match service {
             PortMatch::Named(protocol, name) => (protocol, name),
-            PortMatch::Range(..) => continue,
+            PortMatch::Range(..) | PortMatch::Icmp(_) => continue,
         };
         for servers in all_servers.get_or_insert_with(|| servers(policy, rule)) {
             named.push(ports.acquire(id, servers, (name, *protocol), registry));

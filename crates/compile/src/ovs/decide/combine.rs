@@ -44,10 +44,11 @@ pub(super) fn merge_rules(policy: &mut Policy) {
 /// Whether a rule has a counter even while no flow calls it.
 ///
 /// Of the policies that isolate the same pods, only one ever denies. In a large namespace the others
-/// have no counter for that, if they have one for what they accept.
+/// have no counter for that, if they have one for what they accept and do not reject.
 pub(super) fn keeps_counter(active: &Active) -> bool {
     let (policy, rule) = (&*active.policy, active.rule());
     !policy.merges_rules
+        || policy.rejects
         || rule.class() != RuleClass::Isolation
         || accepting(policy, rule.side).next().is_none()
 }

@@ -41,7 +41,7 @@ impl Counters {
         store.reserve(present.len());
         for (number, effect) in present {
             let cookie = plan.layout.cookie | u64::from(number);
-            store.put(Flow::trusted(key(number, plan), cookie, effect.log(plan)));
+            store.put(Flow::trusted(key(number, plan), cookie, effect.when_counted(plan)));
         }
     }
 }

@@ -57,7 +57,8 @@ pub(super) fn priority(
     match rule.class() {
         RuleClass::Ordered => assigned(),
         RuleClass::Deny => assigned() + u16::from(is_plain),
-        RuleClass::Isolation => ISOLATE[mode],
+        // Any policy that isolates a pod may ask for an answer.
+        RuleClass::Isolation => ISOLATE[mode] + u16::from(policy.rejects),
         RuleClass::Accept if is_plain => accept.end,
         // Clauses of one priority and match are one flow, which saves flows. But were that shared with
         // a namespace of thousands of rules, every edit here would rewrite all of theirs.

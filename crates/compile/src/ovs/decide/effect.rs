@@ -13,6 +13,7 @@ pub(super) struct Effect {
     pub chain: Chain,
     action: model::Action,
     audits: bool,
+    rejects: bool,
     pub isolates: bool,
 }
 
@@ -28,12 +29,18 @@ impl Effect {
     pub fn of(policy: &Policy, rule: &Rule) -> Self {
         let chain = Chain::new(rule.side, rule.tier);
         let isolates = rule.class() == RuleClass::Isolation;
-        Self { chain, action: rule.action, audits: policy.audits, isolates }
+        Self {
+            chain,
+            action: rule.action,
+            audits: policy.audits,
+            rejects: policy.rule_rejects(rule),
+            isolates,
+        }
     }
 
     /// What follows a match of a flow in `table`.
     pub fn next(self, table: u8, plan: &Plan) -> Next {
-        let Self { chain, action, audits, isolates } = self;
+        let Self { chain, action, audits, isolates, .. } = self;
         if audits {
             // The bit hides the audit rules, so the second lookup finds the rule that decides.
             let bit = match action {
@@ -58,15 +65,21 @@ impl Effect {
     }
 
     /// The actions of its counter.
-    pub fn log(self, plan: &Plan) -> Vec<Action> {
-        let dry_run = |bit| Action::set(plan.control(control::DRY_RUN), bit);
-        match self.action {
+    pub fn when_counted(self, plan: &Plan) -> Vec<Action> {
+        let log = plan.resubmit(Table::Log);
+        let log_with = |bits| {
+            let set = |value| Action::set(plan.control(bits), value);
+            vec![set(1), log.clone(), set(0)]
+        };
+        let mut actions = match self.action {
             model::Action::Accept | model::Action::Pass => Vec::new(),
             model::Action::Deny if plan.layout.log.is_none() => Vec::new(),
-            model::Action::Deny if self.audits => {
-                vec![dry_run(1), plan.resubmit(Table::Log), dry_run(0)]
-            }
-            model::Action::Deny => vec![plan.resubmit(Table::Log)],
+            model::Action::Deny if self.audits => log_with(control::DRY_RUN),
+            model::Action::Deny => vec![log.clone()],
+        };
+        if self.rejects && plan.layout.reject.is_some() {
+            actions.extend(log_with(control::REJECTS));
         }
+        actions
     }
 }

@@ -2,7 +2,7 @@
 //! rule when it meets one match of each list. An empty list matches nothing, and "anyone" is a list
 //! of one match that asks for nothing.
 
-use tenantflow_cluster::{Cidr, OneOf, PortMatch, Protocol, Side, Tier};
+use tenantflow_cluster::{Cidr, Icmp, IcmpMatch, OneOf, PortMatch, Protocol, Side, Tier};
 
 use super::active::{Active, List, Users};
 use super::product::normalize;
@@ -135,17 +135,36 @@ impl Encoding<'_> {
 
     fn services(&self, active: &Active, listed: impl Fn(List) -> Vec<Match>) -> Vec<Match> {
         let OneOf::Only(services) = &active.rule().services else { return vec![Match::any()] };
-        let ranges = services.iter().filter_map(|service| match *service {
-            PortMatch::Range(protocol, ports) => Some((protocol, ports)),
-            // These are resolved in `active.named`.
-            PortMatch::Named(..) => None,
-        });
-        let mut matches = Vec::new();
-        for (protocol, ports) in join_ranges(ranges.collect()) {
+        let (mut ranges, mut matches) = (Vec::new(), Vec::new());
+        for service in services {
+            match *service {
+                PortMatch::Range(protocol, ports) => ranges.push((protocol, ports)),
+                PortMatch::Icmp(messages) => matches.extend(self.icmp(messages)),
+                // These are resolved in `active.named`.
+                PortMatch::Named(..) => {}
+            }
+        }
+        for (protocol, ports) in join_ranges(ranges) {
             matches.extend(port_masks(ports).map(|ports| self.ports(protocol, ports)));
         }
         matches.extend(active.named.iter().flat_map(|&id| listed(List::Port(id))));
         matches
+    }
+
+    /// `None` for a type that opens no exchange.
+    fn icmp(&self, messages: IcmpMatch) -> Option<Match> {
+        let (family, [r#type, code]) = (messages.family(), messages.type_and_code());
+        let parts = [
+            (control::PROTOCOL, Some(0)),
+            (control::IS_ICMP, Some(1)),
+            (control::ICMP_TYPE, r#type.map(control::icmp_type)),
+            (control::ICMP_CODE, code.map(u128::from)),
+        ];
+        let terms = parts
+            .into_iter()
+            .filter_map(|(bits, value)| Some(Term::new(self.plan.control(bits), value?)));
+        let opens = r#type.is_none_or(|r#type| Icmp::request_types(family).contains(&r#type));
+        opens.then(|| terms.fold(Match::ip(family), Match::with))
     }
 
     fn ports(&self, protocol: Protocol, (value, mask): (u16, u16)) -> Match {

@@ -35,7 +35,7 @@ use crate::error::Limit;
 use crate::ovs::pipeline::{Plan, Table};
 use crate::ovs::registry::Registry;
 use crate::ovs::store::Store;
-use crate::rules::rule::{Policy, PolicyChange, RuleClass};
+use crate::rules::rule::{Policy, PolicyChange, RuleClass, Tie};
 use crate::rules::select::{Reach, SelectorId};
 use crate::util::count::unlink;
 use crate::util::slots::Slots;
@@ -66,7 +66,7 @@ pub(crate) struct Rules {
     ids: HashMap<ObjectKey, PolicyId>,
     by_subject: HashMap<SelectorId, HashSet<PolicyId>>,
     /// The platform's policies, in the order that breaks ties.
-    platform: BTreeMap<(bool, String, &'static str), PolicyId>,
+    platform: BTreeMap<(Tie, String, &'static str), PolicyId>,
     order: Order,
     reorder: bool,
     /// Each namespace's policies of the Deny tier, in their order of evaluation.
@@ -271,6 +271,11 @@ impl Rules {
     /// The numbers of the tables that have rules.
     pub fn occupied_tables(&self) -> impl Iterator<Item = u8> {
         self.merger.occupied()
+    }
+
+    /// Whether any flow tells ICMP from the other protocols that have no ports.
+    pub fn match_icmp(&self) -> bool {
+        self.port_classes.has_icmp()
     }
 
     pub fn origin(&self, number: u32) -> Option<RuleOrigin> {

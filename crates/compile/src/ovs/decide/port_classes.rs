@@ -71,6 +71,8 @@ pub(super) struct PortClasses {
     /// What the store has, once it has any.
     installed: Option<[BTreeMap<Prefix, Load>; 3]>,
     is_stale: [bool; 3],
+    /// How many flows match ICMP's type and code, which take the place of the port.
+    icmp: usize,
 }
 
 impl PortClasses {
@@ -80,6 +82,9 @@ impl PortClasses {
         let prefix = Prefix { first: value as u16, length: (mask as u16).count_ones() as u8 };
         let code = value >> control::PROTOCOL.0 & ((1 << control::PROTOCOL.1) - 1);
         let protocol = Protocol::ALL.into_iter().find(|&known| control::protocol(known) == code);
+        if protocol.is_none() && value >> control::IS_ICMP.0 & 1 == 1 {
+            self.icmp = if present { self.icmp + 1 } else { self.icmp - 1 };
+        }
         let Some(protocol) = protocol.filter(|_| prefix != Prefix::ALL) else { return };
         let groups = &mut self.uses[protocol as usize];
         let group = groups.entry(prefix.group()).or_default();
@@ -89,6 +94,10 @@ impl PortClasses {
         if *uses == 0 && group.remove(&prefix).is_some() && group.is_empty() {
             groups.remove(&prefix.group());
         }
+    }
+
+    pub fn has_icmp(&self) -> bool {
+        self.icmp > 0
     }
 
     pub fn flush(&mut self, plan: &Plan, store: &mut Store) {

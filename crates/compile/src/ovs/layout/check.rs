@@ -32,9 +32,20 @@ impl Layout {
             return Err("answerMark: ct_mark has bits 0 to 31".to_owned());
         }
         let ids = 1..=Meter::MAX_ID - Self::METERS;
-        if self.log.is_some_and(|meter| meter.rate == 0 || !ids.contains(&meter.id)) {
-            let room = format!("with room for {} ids", Self::METERS);
-            return Err(format!("log: the meter's id and rate must be from 1 up, {room}"));
+        for (setting, meter) in [("log", self.log), ("reject", self.reject)] {
+            if meter.is_some_and(|meter| meter.rate == 0 || !ids.contains(&meter.id)) {
+                let room = format!("with room for {} ids", Self::METERS);
+                return Err(format!(
+                    "{setting}: the meter's id and rate must be from 1 up, {room}"
+                ));
+            }
+        }
+        if self
+            .log
+            .zip(self.reject)
+            .is_some_and(|(log, reject)| log.id.abs_diff(reject.id) < Self::METERS)
+        {
+            return Err(format!("reject: its meter must be {} ids from that of log", Self::METERS));
         }
         self.networks.as_ref().map_or(Ok(()), Networks::check)
     }

@@ -25,7 +25,8 @@ pub(super) struct LayoutFile {
     zone: Option<Scalar>,
     pod_zones: Option<PodZonesFile>,
     networks: Option<NetworksFile>,
-    log: Option<LogFile>,
+    log: Option<MeterFile>,
+    reject: Option<MeterFile>,
     answer_mark: Option<u8>,
     provider: Option<ProviderFile>,
 }
@@ -43,9 +44,21 @@ struct ProviderFile {
 
 #[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-struct LogFile {
+struct MeterFile {
     meter: Option<u32>,
     rate: Option<u32>,
+}
+
+impl MeterFile {
+    fn or(self, default: Meter) -> Meter {
+        Meter::new(self.meter.unwrap_or(default.id), self.rate.unwrap_or(default.rate))
+    }
+}
+
+impl From<Meter> for MeterFile {
+    fn from(meter: Meter) -> Self {
+        Self { meter: Some(meter.id), rate: Some(meter.rate) }
+    }
 }
 
 #[derive(Deserialize, Serialize)]
@@ -128,10 +141,8 @@ impl TryFrom<LayoutFile> for Layout {
             networks: networks.transpose()?,
             answer_mark: file.answer_mark,
             provider: file.provider.map(provider).transpose()?,
-            log: file.log.map(|LogFile { meter, rate }| {
-                let default = Meter::default();
-                Meter::new(meter.unwrap_or(default.id), rate.unwrap_or(default.rate))
-            }),
+            log: file.log.map(|log| log.or(Meter::default())),
+            reject: file.reject.map(|reject| reject.or(Self::REJECT)),
         })
     }
 }
@@ -176,7 +187,8 @@ impl From<Layout> for LayoutFile {
             networks: layout
                 .networks
                 .map(|Networks { field, ids }| NetworksFile { field: field.to_string(), ids }),
-            log: layout.log.map(|meter| LogFile { meter: Some(meter.id), rate: Some(meter.rate) }),
+            log: layout.log.map(Into::into),
+            reject: layout.reject.map(Into::into),
             answer_mark: layout.answer_mark,
             provider: layout.provider.map(|provider| ProviderFile {
                 ingress: Some(provider.ingress),

@@ -79,6 +79,10 @@ pub struct Layout {
     /// How packets that a rule denies are logged, or `None` to log nothing. Each tenant has two meters
     /// of this rate, for denials and for audits, among the 8192 ids from this one on.
     pub log: Option<Meter>,
+    /// How packets that a rule rejects get to the program that answers them, or `None` to drop them.
+    /// Each tenant has two meters of this rate, for what its pods send and for what is sent to them,
+    /// among the 8192 ids from this one on.
+    pub reject: Option<Meter>,
     /// The bit of `ct_mark` that the host sets, in the policy zone, on accepted connections to the
     /// addresses of DNS answers. For those, an answer's expired addresses still count.
     pub answer_mark: Option<u8>,
@@ -101,6 +105,7 @@ impl Default for Layout {
             pod_zones: PodZones::Auto,
             networks: None,
             log: None,
+            reject: None,
             answer_mark: None,
             provider: None,
         }
@@ -112,7 +117,9 @@ impl Layout {
     pub const MIN_TABLES: usize = 19;
     /// The fewest registers, owned and borrowed together, that the stage works with.
     pub const MIN_REGISTERS: usize = 6;
-    /// How many ids the log's meters take, from that of `log` on.
+    /// A value for `reject` whose ids follow those of the default `log`.
+    pub const REJECT: Meter = Meter::new(0x9400, 100);
+    /// How many ids the meters take, from that of `log` on, and from that of `reject`.
     pub(crate) const METERS: u32 = 8192;
 
     /// Completes it as the standalone pipeline does for the stage, with `zone` for the default network.

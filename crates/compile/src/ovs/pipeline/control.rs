@@ -8,6 +8,11 @@ pub(crate) type Bits = (u8, u8);
 
 /// The server's port, or one that no rule can tell from it.
 pub(crate) const PORT: Bits = (0, 16);
+/// With no [`PROTOCOL`]: the connection is ICMP, and the next two have the message that opened it.
+pub(crate) const IS_ICMP: Bits = (15, 1);
+/// See [`icmp_type`].
+pub(crate) const ICMP_TYPE: Bits = (8, 7);
+pub(crate) const ICMP_CODE: Bits = (0, 8);
 /// Which comparison the compare table makes. It is done before the port is loaded.
 pub(crate) const STEP: Bits = (0, 3);
 /// See [`protocol`].
@@ -35,6 +40,8 @@ pub(crate) const ZERO_IN_TIERS: Bits = (29, 3);
 
 /// While an isolation's flow calls the verdict table: see [`isolated`].
 pub(crate) const ISOLATED: Bits = (29, 3);
+/// While a counter calls the log table: the packet is to be answered, and not logged.
+pub(crate) const REJECTS: Bits = (29, 1);
 /// Before the tiers: the egress side's first table is called only to load [`PORT`].
 pub(crate) const LOADS_PORT: Bits = (29, 1);
 /// Before the tiers: the packet comes from its second lookup in conntrack.
@@ -58,6 +65,11 @@ pub(crate) fn isolated(side: Side) -> u128 {
 /// Whether both ends have the same tenant under a comparison.
 pub(crate) const fn same(comparison: u8) -> Bits {
     (18 + comparison, 1)
+}
+
+/// The value of [`ICMP_TYPE`]. All of a family's requests have the same top bit, so that is left out.
+pub(crate) fn icmp_type(r#type: u8) -> u128 {
+    (r#type & 0x7f).into()
 }
 
 /// The code of a protocol. Those without ports have 0.

@@ -45,7 +45,10 @@ fn bits(fields: &[(Bits, &str)]) -> String {
 fn control_bits() -> String {
     let same = (control::same(0).0, control::COMPARISONS as u8);
     bits(&[
-        (control::PORT, "The server's port, or one that no rule can tell from it"),
+        (
+            control::PORT,
+            "The server's port, or one that no rule can tell from it. For ICMP, the type and code",
+        ),
         (control::PROTOCOL, "The protocol: none, TCP, UDP or SCTP"),
         (same, "Whether both ends have the same tenant, for each comparison"),
         (control::DIRECTION, "The direction, if there is one for each side"),

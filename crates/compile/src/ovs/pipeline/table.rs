@@ -105,7 +105,7 @@ impl Table {
             Self::Rules(..) => "decides by the first rule that matches",
             Self::Verdict => "commits what was accepted, clears the registers and leaves the stage",
             Self::Log => {
-                "goes by the local pod's address, to meter a denial's log and to pick the pod's conntrack zone"
+                "goes by the local pod's address, to meter a denial's log and its answer, and to pick the pod's conntrack zone"
             }
             Self::Count => "counts the packets that each rule decides",
             Self::Deliver => "sends what is for no local address to the uplink",

@@ -131,7 +131,7 @@ fn peers(
                 lowered.extend(networks.iter().map(|&cidr| Peer::Block(cidr.into())));
             }
             ClusterPeer::DomainNames(names) => {
-                lowered.push(Peer::Listed(Condition::domains(names)))
+                lowered.push(Peer::Listed(Condition::domains(names, None)))
             }
         }
     }

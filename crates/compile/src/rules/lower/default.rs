@@ -5,8 +5,8 @@
 use std::sync::Arc;
 
 use tenantflow_cluster::{
-    Action, DefaultAction, DefaultPolicy, DefaultScope, OneOf, PlatformTier, Relation, RuleName,
-    Selector, Side,
+    Action, Cluster, DefaultAction, DefaultPolicy, DefaultScope, OneOf, PlatformTier, Relation,
+    RuleName, Selector, Side, TenantDefinition,
 };
 
 use super::place::{Place, fail_closed};
@@ -16,14 +16,21 @@ use crate::rules::select::{Conditions, Key};
 use crate::rules::symbol::Symbols;
 use crate::rules::tenant::{Comparison, MissingLabels};
 
-pub(super) fn lower(policy: &DefaultPolicy, symbols: &mut Symbols) -> Lowered {
+pub(super) fn lower(policy: &DefaultPolicy, cluster: &Cluster, symbols: &mut Symbols) -> Lowered {
     let readable = policy.is_readable();
     let subject = match &policy.user_namespaces {
         Some(namespaces) if readable => Conditions::of(namespaces, &Selector::all(), symbols),
         _ => Conditions::every_pod(),
     };
     let mut rules = Vec::new();
+    let has_accept = |definition: &TenantDefinition| {
+        definition.mode.enforces()
+            && (!definition.is_readable() || definition.tenancy_type.is_some())
+    };
+    let may_be_hidden = !policy.mode.enforces() && cluster.tenant_definitions().any(has_accept);
     for side in Side::ALL {
+        // Enforced, these entries would displace tenancy's Accept. An audit goes ahead of it instead.
+        let is_ahead = may_be_hidden && tenancy::denies_within_tenants(policy, side);
         for (&scope, value) in policy.entries(side) {
             let peers = peers(scope, policy, symbols);
             let mut add = |place: Place, action| {
@@ -38,7 +45,11 @@ pub(super) fn lower(policy: &DefaultPolicy, symbols: &mut Symbols) -> Lowered {
             };
             if readable {
                 add(Place::ClusterDefault(PlatformTier::Admin), admin);
-                add(Place::ClusterDefault(PlatformTier::Baseline), baseline);
+                let place = match is_ahead && scope <= DefaultScope::WithinTenant {
+                    true => Place::SameTenantAccept,
+                    false => Place::ClusterDefault(PlatformTier::Baseline),
+                };
+                add(place, baseline);
             } else if let Some((action, _)) = fail_closed(baseline) {
                 add(Place::Unreadable, action);
             }

@@ -4,16 +4,16 @@
 
 mod cluster;
 mod default;
-mod deny;
 mod network;
 mod over_budget;
+mod own;
 mod place;
 mod target;
 mod tenancy;
 
 use tenantflow_cluster::{self as model, Account, BudgetStatus, Cluster, Object, Side};
 
-use crate::rules::rule::Policy;
+use crate::rules::rule::{Policy, Tie};
 use crate::rules::select::Conditions;
 use crate::rules::symbol::Symbols;
 
@@ -26,6 +26,8 @@ pub(crate) struct Inputs {
     pub defaults: bool,
     /// Which namespaces have DNS answers of their own.
     pub answers: bool,
+    /// Whether any namespace's policy has a `tenant` peer.
+    pub tenant_peers: bool,
 }
 
 impl Inputs {
@@ -36,10 +38,11 @@ impl Inputs {
                 let read = cluster::inputs(policy);
                 self.definitions && read.definitions || self.answers && read.answers
             }
-            model::Policy::Tenancy(_) => self.defaults,
-            model::Policy::Default(_) => false,
+            model::Policy::Tenancy(_) => self.defaults || self.definitions || self.tenant_peers,
+            model::Policy::Default(_) => self.definitions,
             // Their accounts follow what these depend on.
-            model::Policy::Deny(_) | model::Policy::Network(_) | model::Policy::Target(_) => false,
+            model::Policy::Deny(_) | model::Policy::Allow(_) => false,
+            model::Policy::Network(_) | model::Policy::Target(_) => false,
         })
     }
 }
@@ -49,16 +52,24 @@ impl Inputs {
 pub(crate) fn lower(object: &Object, cluster: &Cluster, symbols: &mut Symbols) -> Option<Policy> {
     let policy = object.as_policy().filter(|_| !cluster.is_left_out(object))?;
     let (subject, rules) = match policy {
-        model::Policy::Deny(policy) => deny::lower(policy, symbols),
-        model::Policy::Network(policy) => network::lower(policy, symbols),
+        model::Policy::Deny(policy) => own::deny(policy, cluster, symbols),
+        model::Policy::Allow(policy) => own::allow(policy, cluster, symbols),
+        model::Policy::Network(policy) => network::lower(policy, cluster, symbols),
         model::Policy::Target(target) => target::lower(target, cluster, symbols),
         model::Policy::Cluster(policy) => cluster::lower(policy, cluster, symbols),
         model::Policy::Tenancy(definition) => tenancy::lower(definition, cluster, symbols),
-        model::Policy::Default(policy) => default::lower(policy, symbols),
+        model::Policy::Default(policy) => default::lower(policy, cluster, symbols),
     };
-    let wins_ties = matches!(policy, model::Policy::Tenancy(_));
     let audits = !policy.mode().enforces();
-    Some(Policy { wins_ties, audits, ..Policy::new(object.key(), subject, rules) })
+    let rejects = !audits && policy.deny_action().rejects();
+    let mut lowered = Policy { audits, rejects, ..Policy::new(object.key(), subject, rules) };
+    if let model::Policy::Tenancy(definition) = policy {
+        lowered.tie = Tie::Tenancy;
+        lowered.reserved = tenancy::for_namespaces(definition, cluster, symbols);
+    } else if audits && matches!(policy, model::Policy::Default(_)) {
+        lowered.tie = Tie::AuditedDefault;
+    }
+    Some(lowered)
 }
 
 /// All that a namespace's policies come to.
@@ -99,6 +110,8 @@ fn governed(policy: &Object, symbols: &mut Symbols) -> Option<(Conditions, Vec<S
             target::subject(policy, symbols),
             sides(&|side| !policy.is_readable() || side == Side::Ingress),
         ),
+        // It never closes a connection.
+        model::Policy::Allow(_) => return None,
         // The platform's policies have no budget.
         model::Policy::Cluster(_) | model::Policy::Tenancy(_) | model::Policy::Default(_) => {
             return None;

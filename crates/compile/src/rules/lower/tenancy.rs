@@ -4,8 +4,8 @@
 use std::sync::Arc;
 
 use tenantflow_cluster::{
-    Action, Cluster, DefaultAction, DefaultPolicy, DefaultScope, OneOf, Relation, RuleName, Side,
-    TenancyType, TenantDefinition, Unlabeled,
+    Action, Cluster, DefaultAction, DefaultPolicy, DefaultScope, Kind, Object, OneOf, Policy,
+    Relation, Role, RuleName, Side, TenancyType, TenantDefinition, Unlabeled,
 };
 
 use super::place::{Place, fail_closed};
@@ -25,6 +25,19 @@ pub(super) fn comparison(definition: &TenantDefinition, symbols: &mut Symbols) -
     };
     let labels = Key::of_namespace_labels(&definition.labels, symbols);
     Arc::new(Comparison { labels, missing_labels })
+}
+
+/// The definition's comparison, if namespaces' `tenant` peers use it. Every node then keeps room for
+/// it, so that no pod's coming can go past the limit on comparisons.
+pub(super) fn for_namespaces(
+    definition: &TenantDefinition,
+    cluster: &Cluster,
+    symbols: &mut Symbols,
+) -> Option<Arc<Comparison>> {
+    let policies = Kind::with_role(Role::NamespacePolicy).flat_map(|kind| cluster.of_kind(kind));
+    let is_used = cluster.default_tenant_definition() == Some(definition)
+        && policies.filter_map(Object::as_policy).any(Policy::has_own_tenant_peer);
+    is_used.then(|| comparison(definition, symbols))
 }
 
 pub(super) fn tenant_namespaces(
@@ -49,7 +62,7 @@ pub(super) fn peer(comparison: &Arc<Comparison>, relation: Relation, pods: Condi
 }
 
 /// Whether the policy denies by default within a tenant, which tenancy's Accept would void.
-fn denies_within_tenants(policy: &DefaultPolicy, side: Side) -> bool {
+pub(super) fn denies_within_tenants(policy: &DefaultPolicy, side: Side) -> bool {
     let within = policy.entries(side).range(..=DefaultScope::WithinTenant);
     policy.is_readable()
         && within.into_iter().any(|(_, value)| match value {
@@ -82,8 +95,8 @@ pub(super) fn lower(
 
     let mut rules = Vec::new();
     for side in Side::ALL {
-        let is_closed =
-            cluster.default_policies().any(|policy| denies_within_tenants(policy, side));
+        let mut enforced = cluster.default_policies().filter(|policy| policy.mode.enforces());
+        let is_closed = enforced.any(|policy| denies_within_tenants(policy, side));
         let accept = (tenancy.is_some() && !is_closed).then_some(&accept_same);
         rules.extend(accept.into_iter().chain(denials).map(|&(place, action, relation)| {
             let name = RuleName::Tenancy(relation);

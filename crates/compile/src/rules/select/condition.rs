@@ -153,7 +153,7 @@ pub(crate) enum Condition {
     /// The address is that of a name which one of these patterns matches. No pod meets this by its labels.
     ///
     /// With a namespace, the answers for that one count. Without, those for all pods do.
-    Domains(Box<[String]>, Option<Symbol>),
+    Domains(std::sync::Arc<[String]>, Option<Symbol>),
 }
 
 /// Selectors of which a pod must meet one. There may be thousands, so they hash by their digest.
@@ -202,11 +202,11 @@ impl Condition {
         Self::AnyOf(Arc::new(Alternatives { digest, selectors: selectors.into() }))
     }
 
-    pub fn domains(patterns: &[String]) -> Self {
+    pub fn domains(patterns: &[String], namespace: Option<Symbol>) -> Self {
         let mut patterns: Vec<_> = patterns.iter().map(|name| canonical_domain(name)).collect();
         patterns.sort();
         patterns.dedup();
-        Self::Domains(patterns.into(), None)
+        Self::Domains(patterns.into(), namespace)
     }
 
     /// The namespace whose DNS answers it is about, if it is about one's.

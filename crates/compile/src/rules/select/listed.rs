@@ -2,7 +2,9 @@
 //! objects and DNS answers, not from pods' labels. An address stays in a selector for as long as
 //! any object lists it there.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use tenantflow_cluster::{Cluster, DnsAnswer, Node, Object, Operator};
@@ -44,24 +46,15 @@ impl Listed {
         self.matched.keys().map(|&(address, _)| address)
     }
 
-    /// The selectors of `domainNames` peers.
-    pub fn of_domains(&self) -> impl Iterator<Item = SelectorId> {
-        self.domains().map(|(id, _)| id)
-    }
-
-    pub fn patterns(&self) -> impl Iterator<Item = &String> {
-        self.domains().flat_map(|(_, patterns)| patterns)
-    }
-
     pub fn matches_name(&self, name: &str) -> bool {
         self.domains().any(|(_, patterns)| matches_name(patterns, name))
     }
 
-    /// Those for one namespace are left out, as they repeat these.
-    fn domains(&self) -> impl Iterator<Item = (SelectorId, &[String])> {
+    /// The selectors of `domainNames` peers. Those for one namespace are left out, as they repeat these.
+    pub fn domains(&self) -> impl Iterator<Item = (SelectorId, &Arc<[String]>)> {
         self.conditions.iter().filter_map(|(&id, condition)| {
             let Condition::Domains(patterns, None) = condition else { return None };
-            Some((id, &patterns[..]))
+            Some((id, patterns))
         })
     }
 
@@ -116,6 +109,17 @@ impl Listed {
             self.matched.remove(&address);
         }
         self.changed.push(address.0);
+    }
+}
+
+/// The names that the `domainNames` rules of a node's pods have, for each namespace.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct DomainRules(pub(crate) BTreeMap<String, BTreeSet<Arc<[String]>>>);
+
+impl DomainRules {
+    /// Whether a rule for some pod of `namespace` matches this domain name.
+    pub fn covers(&self, namespace: &str, name: &str) -> bool {
+        self.0.get(namespace).into_iter().flatten().any(|patterns| matches_name(patterns, name))
     }
 }
 

@@ -10,6 +10,7 @@ use std::net::IpAddr;
 
 pub(crate) use condition::{Condition, Conditions, Key, LabelSet, NamespaceLabels};
 pub(crate) use inventory::{Inventory, PodId, PodState};
+pub use listed::DomainRules;
 pub(crate) use listed::{Listed, listings};
 pub(crate) use selection::{Rank, Reach, Selection, Selector, SelectorId};
 

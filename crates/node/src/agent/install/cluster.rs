@@ -28,7 +28,7 @@ pub const REQUEST_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(
 /// Like the agent's, each of these names a workload and is its pods' label `app`.
 const CONTROLLER: &str = "tenantflow-controller";
 const CLEANER: &str = "tenantflow-uninstall";
-const WEBHOOK: &str = "tenantflow-attachments";
+const WEBHOOKS: [&str; 2] = ["tenantflow-attachments", "tenantflow-policies"];
 
 pub async fn uninstall(namespace: &str, cleaner: Option<&str>) -> Result<()> {
     let cleaner =
@@ -72,7 +72,10 @@ impl Cluster<'_> {
     async fn remove_controller(&self) -> Result<()> {
         delete(self.api::<Deployment>(), CONTROLLER).await?;
         self.await_pods(CONTROLLER, |_| false).await?;
-        delete(Api::<ValidatingWebhookConfiguration>::all(self.client.clone()), WEBHOOK).await?;
+        for webhook in WEBHOOKS {
+            delete(Api::<ValidatingWebhookConfiguration>::all(self.client.clone()), webhook)
+                .await?;
+        }
         delete(Api::<APIService>::all(self.client.clone()), &format!("{VERSION}.{GROUP}")).await?;
         delete(self.api::<Secret>(), CONTROLLER).await?;
         delete(self.api::<Secret>(), agent_api::SECRET).await?;

@@ -70,7 +70,7 @@ pub fn deliver(port: u16, mac: Mac, zone: u16, then: Table) -> [Action; 5] {
     let source = Action::SetField(Term::mac(Field::EthSrc, ROUTER));
     let destination = Action::SetField(Term::mac(Field::EthDst, mac));
     let zone = Action::set(receiver_zone(), zone.into());
-    [Action::set(OUTPUT, port.into()), zone, source, destination, next(then)]
+    [source, destination, Action::set(OUTPUT, port.into()), zone, next(then)]
 }
 
 /// Matches a valid, tracked packet that has these flags too.

@@ -11,7 +11,7 @@ use tenantflow::model::{Family, Protocol};
 
 use super::builder::{Flows, deliver, each_family, next, tracked, translate};
 use super::layout::*;
-use super::punt;
+use super::{punt, reject};
 use crate::agent::host::{self, VirtualIp};
 use crate::agent::tunnels::NodeInfo;
 
@@ -36,10 +36,11 @@ impl Pipeline {
         undo_snat(flows);
         self.route(flows);
         self.close_tunnel_port(flows);
+        reject::around_policy(flows);
         self.after_policy(flows);
         self.commit_without_nat(flows);
         if self.is_userspace {
-            keep_too_big_intact(flows);
+            keep_errors_intact(flows);
         }
         punt::meter(flows);
     }
@@ -183,13 +184,22 @@ fn undo_snat(flows: &mut Flows) {
 /// Where OVS 3.1 changes the source of an ICMPv6 error, it adjusts a TCP or UDP checksum that is
 /// not there, and so spoils the quoted address or the MTU. So an error for a client first gets
 /// the source that translation would give it, and one for a server is not translated.
-fn keep_too_big_intact(flows: &mut Flows) {
+fn keep_errors_intact(flows: &mut Flows) {
+    const UNREACHABLE: u8 = 1;
     const TOO_BIG: u8 = 2;
     let zone = Zone::Field(receiver_zone());
-    let track = Action::Track { zone, table: Table::TooBig as u8 };
-    flows.add(Table::UndoDnat, 125, Match::icmpv6(TOO_BIG), [track]);
-    let source = Action::Move { from: Field::CtIpv6Dst.into(), to: Field::Ipv6Src.into() };
-    let to_client = Match::icmpv6(TOO_BIG).with(tracked(CtState::RELATED | CtState::REPLY));
-    flows.add(Table::TooBig, 100, to_client, [source, translate(zone, Nat::Known, Table::Output)]);
-    flows.on_miss(Table::TooBig, Table::Output);
+    let rejections = Match::icmpv6(UNREACHABLE).and(&Match::in_port(Action::CONTROLLER_PORT));
+    for errors in [Match::icmpv6(TOO_BIG), rejections] {
+        let track = Action::Track { zone, table: Table::Icmpv6Error as u8 };
+        flows.add(Table::UndoDnat, 125, errors.clone(), [track]);
+        let source = Action::Move { from: Field::CtIpv6Dst.into(), to: Field::Ipv6Src.into() };
+        let to_client = errors.with(tracked(CtState::RELATED | CtState::REPLY));
+        flows.add(
+            Table::Icmpv6Error,
+            100,
+            to_client,
+            [source, translate(zone, Nat::Known, Table::Output)],
+        );
+    }
+    flows.on_miss(Table::Icmpv6Error, Table::Output);
 }

@@ -34,7 +34,7 @@ pub enum Table {
     /// Drops the packet if it goes to the tunnel's UDP port.
     TunnelPort,
     /// The stage has the tables from here to the next.
-    Policy = 10,
+    Stage = 10,
     /// Gives what is on a provider network back to the provider stage.
     Accepted = 50,
     /// Picks out connections to the addresses of DNS answers.
@@ -64,8 +64,8 @@ pub enum Table {
     Neighbor,
     /// Hands a packet to the agent.
     Punt,
-    /// On the userspace datapath, readies an ICMPv6 "packet too big" for `UndoDnat`'s translation.
-    TooBig,
+    /// On the userspace datapath, readies an ICMPv6 error for `UndoDnat`'s translation.
+    Icmpv6Error,
     /// After `Frontend`, hashes a new connection to one of so many endpoints.
     Pick,
     /// On an old userspace datapath, picks out the first packets that no Service has translated.
@@ -76,6 +76,8 @@ pub enum Table {
     DnsMeter = 200,
     /// Between `Answer` and `Mark`, leaves out the packets that must not commit.
     Markable,
+    /// Enters the stage, with all but the answers to rejected packets.
+    Policy,
 }
 
 /// The table that the switch fills itself.
@@ -187,7 +189,7 @@ pub fn provider_layout() -> ProviderLayout {
 /// What the stages may use, and what they must know of these stages.
 pub fn config(settings: &Settings) -> Config {
     let mut layout = Layout::default();
-    let (entry, accept) = (Table::Policy as u8, Table::Accepted as u8);
+    let (entry, accept) = (Table::Stage as u8, Table::Accepted as u8);
     layout.passages = Passages::Both(Passage { entry, accept });
     layout.tables = (entry + 1..accept).collect();
     layout.owned.retain(|register| ![FLAGS, OUTPUT].contains(register));
@@ -201,5 +203,7 @@ pub fn config(settings: &Settings) -> Config {
     layout.answer_mark = Some(ANSWER_MARK);
     layout.log =
         (settings.log_denials > 0).then(|| Meter::new(Meter::default().id, settings.log_denials));
+    layout.reject =
+        (settings.reject_rate > 0).then(|| Meter::new(Layout::REJECT.id, settings.reject_rate));
     Config::stage(&settings.node, layout)
 }

@@ -17,6 +17,7 @@ mod builder;
 mod frame;
 mod layout;
 mod punt;
+mod reject;
 mod responder;
 mod untranslated;
 
@@ -24,5 +25,6 @@ pub use builder::{Flows, deliver, each_family, next, tracked, translate};
 pub use frame::Pipeline;
 pub use layout::*;
 pub use punt::Punt;
+pub use reject::deliver_answer;
 pub use responder::respond;
 pub use untranslated::has_sound_nat;

@@ -6,8 +6,7 @@
 use std::collections::HashMap;
 use std::net::IpAddr;
 
-use etherparse::{Ethernet2Header, Icmpv6Slice, IpHeaders, IpNumber, TcpSlice};
-use etherparse::{PacketBuilder, PacketBuilderStep};
+use etherparse::{Icmpv6Slice, PacketBuilder};
 use tenantflow::backend::{Bridge, PacketIn};
 use tenantflow::compile::flow::Field;
 
@@ -15,9 +14,8 @@ use super::punt::{self, Punt, RESPONDER};
 use crate::net::ROUTER;
 use crate::retry::{RETRY, until_ok};
 use tenantflow::kube::packet::Packet;
+use tenantflow::kube::{Unreachable, refusal};
 
-/// How much of a packet an ICMP error quotes. The error then fits any link.
-const QUOTED: usize = 512;
 /// How many datagrams' ports are kept. Their fragments come one right after the other.
 const DATAGRAMS: usize = 1024;
 
@@ -32,7 +30,7 @@ pub async fn respond(bridge: Bridge) {
         let Some(packet) = Packet::read(&frame) else { continue };
         let in_port = fields.reported(Field::InPort) as u16;
         let reply = match Punt::of(&fields) {
-            Some(Punt::Reject) => rejection(&frame, &packet),
+            Some(Punt::Reject) => refusal(&frame, Unreachable::Port),
             Some(Punt::Solicitation) => advertisement(&packet),
             Some(Punt::Fragment) => {
                 if let Some((protocol, port)) = port_of_fragment(&packet, &mut ports) {
@@ -48,47 +46,20 @@ pub async fn respond(bridge: Bridge) {
     }
 }
 
-/// The headers of a reply to the sender of `packet`.
-fn reply_to(packet: &Packet<'_>, from: IpAddr) -> Option<PacketBuilderStep<IpHeaders>> {
-    let ethernet = PacketBuilder::ethernet2(ROUTER.0, packet.ethernet.source);
-    // Neighbour discovery takes no other hop limit.
-    match (from, packet.source) {
-        (IpAddr::V4(from), IpAddr::V4(to)) => Some(ethernet.ipv4(from.octets(), to.octets(), 255)),
-        (IpAddr::V6(from), IpAddr::V6(to)) => Some(ethernet.ipv6(from.octets(), to.octets(), 255)),
-        _ => None,
-    }
-}
-
-/// What a host says of a closed port: a TCP reset (RFC 9293), or else "port unreachable".
-fn rejection(frame: &[u8], packet: &Packet<'_>) -> Option<Vec<u8>> {
-    let ip = reply_to(packet, packet.destination)?;
-    let quoted = frame.get(Ethernet2Header::LEN..frame.len().min(Ethernet2Header::LEN + QUOTED))?;
-    let mut reply = Vec::new();
-    let written = match packet.fragment {
-        Some(fragment) if fragment.offset > 0 => return None,
-        None if packet.protocol == IpNumber::TCP => {
-            let tcp = TcpSlice::from_slice(packet.payload).ok().filter(|tcp| !tcp.rst())?;
-            let sequence = if tcp.ack() { tcp.acknowledgment_number() } else { 0 };
-            let length = tcp.payload().len() as u32 + u32::from(tcp.syn()) + u32::from(tcp.fin());
-            let reset = ip.tcp(tcp.destination_port(), tcp.source_port(), sequence, 0).rst();
-            reset.ack(tcp.sequence_number().wrapping_add(length)).write(&mut reply, &[])
-        }
-        _ if packet.source.is_ipv4() => ip.icmpv4_raw(3, 3, [0; 4]).write(&mut reply, quoted),
-        _ => ip.icmpv6_raw(1, 4, [0; 4]).write(&mut reply, quoted),
-    };
-    written.ok().map(|()| reply)
-}
-
 /// The answer to a solicitation for a gateway (RFC 4861).
 fn advertisement(packet: &Packet<'_>) -> Option<Vec<u8>> {
     const ROUTER_SOLICITED_OVERRIDE: [u8; 4] = [0xe0, 0, 0, 0];
     const TARGET_ADDRESS: [u8; 2] = [2, 1];
-    if packet.fragment.is_some() || packet.source.is_unspecified() {
+    let IpAddr::V6(asker) = packet.source else { return None };
+    if packet.fragment.is_some() || asker.is_unspecified() {
         return None;
     }
     let target: [u8; 16] =
         *Icmpv6Slice::from_slice(packet.payload).ok()?.payload().first_chunk()?;
-    let icmp = reply_to(packet, target.into())?.icmpv6_raw(136, 0, ROUTER_SOLICITED_OVERRIDE);
+    let ethernet = PacketBuilder::ethernet2(ROUTER.0, packet.ethernet.source);
+    // Neighbour discovery takes no other hop limit.
+    let icmp =
+        ethernet.ipv6(target, asker.octets(), 255).icmpv6_raw(136, 0, ROUTER_SOLICITED_OVERRIDE);
     let mut reply = Vec::new();
     icmp.write(&mut reply, &[&target[..], &TARGET_ADDRESS, &ROUTER.0].concat()).ok()?;
     Some(reply)

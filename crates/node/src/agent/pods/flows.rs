@@ -33,6 +33,9 @@ pub fn ports(flows: &mut Flows, pods: &[LocalPod], zones: &[PodZone]) {
             admit.extend([origin, Action::set(sender_zone(), zone.into()), next(Table::UndoSnat)]);
             flows.add(Table::Admit, 100, sender.ip(address), admit);
             let to_pod = deliver(ofport, mac, zone, Table::Policy);
+            // The first action sets the source MAC. The answer to a rejected packet needs the one that
+            // another plugin's network has given it.
+            let to_pod = &to_pod[usize::from(pod.network.is_some())..];
             flows.add(Table::Route, 300, Match::destination(address), to_pod);
         }
         flows.output(ofport);

@@ -120,17 +120,11 @@ impl Engine for OvnEngine {
 
     fn diagnostics(&self) -> Vec<Diagnostic> {
         let mut found = self.planner.diagnostics();
-        for policy in self.cluster().cluster_policies() {
-            let mut peers = policy.egress.iter().flat_map(|rule| &rule.peers);
-            if peers.any(|peer| !peer.domain_names().is_empty()) {
-                let message =
-                    "the controller sees no DNS answers on OVN, so `domainNames` matches nothing";
-                let error = Diagnostic::error(Code::OvnUnsupported, message)
-                    .with_help("name the addresses in `networks`");
-                let key = ObjectKey::new(policy.placement.kind(), &policy.name);
-                found.push(error.about(key, &policy.source));
-            }
-        }
+        let message = "the controller sees no DNS answers on OVN, so `domainNames` matches nothing";
+        let error = Diagnostic::error(Code::OvnUnsupported, message)
+            .with_help("name the addresses instead");
+        let policies = self.cluster().policies_with_domain_names();
+        found.extend(policies.map(|policy| error.clone().about(policy.key(), policy.source())));
         found
     }
 

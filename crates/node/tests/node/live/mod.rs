@@ -5,6 +5,7 @@
 mod monitoring;
 mod objects;
 mod rollout;
+mod suggest;
 mod tenant;
 mod verify;
 
@@ -74,10 +75,6 @@ impl Run {
     fn json(&self) -> Value {
         serde_json::from_str(&self.out).unwrap_or_else(|_| panic!("{self:?}"))
     }
-}
-
-fn own(kind: &str, name: &str, spec: Value) -> Value {
-    object("tenantflow.dev/v1alpha1", kind, name, spec)
 }
 
 /// Sends this many datagrams.

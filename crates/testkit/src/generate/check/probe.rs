@@ -66,10 +66,10 @@ impl<'a> Probe<'a> {
         let (from, to) = match (connection.service, receiver) {
             (Service::Port(_, port), Side::Ingress) => (CLIENT_PORT, port),
             (Service::Port(_, port), Side::Egress) => (port, CLIENT_PORT),
-            // Echo requests. An echo reply of ICMP for IPv4 has the type 0.
-            (Service::Other(1), Side::Ingress) => (8, 0),
-            (Service::Other(58), Side::Ingress) => (128, 0),
-            (Service::Other(58), Side::Egress) => (129, 0),
+            (Service::Icmp(request), Side::Ingress) => (request.r#type.into(), request.code.into()),
+            (Service::Icmp(request), Side::Egress) => {
+                (request.reply().r#type.into(), request.code.into())
+            }
             (Service::Other(_), Side::Egress | Side::Ingress) => (0, 0),
         };
         let packet = ip(source, end(connection, receiver), connection.service).with_ports(from, to);

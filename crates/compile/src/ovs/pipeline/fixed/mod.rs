@@ -9,6 +9,7 @@
 //! `direction` is the entry point that a packet came by: 0 for egress and 1 for ingress, or always
 //! 0 where one entry serves both.
 
+mod icmp;
 mod label;
 mod midstream;
 mod portless;
@@ -41,6 +42,8 @@ struct Inputs {
     occupied: BTreeSet<u8>,
     /// The steps of the compare table that rules need.
     steps: Vec<u8>,
+    /// Whether a rule names ICMP.
+    has_icmp: bool,
 }
 
 /// What the fixed flows in the store were made from, once there are any.
@@ -48,9 +51,16 @@ struct Inputs {
 pub(crate) struct FixedFlows(Option<Inputs>);
 
 impl FixedFlows {
-    pub fn emit(&mut self, occupied: BTreeSet<u8>, steps: Vec<u8>, plan: &Plan, store: &mut Store) {
+    pub fn emit(
+        &mut self,
+        occupied: BTreeSet<u8>,
+        steps: Vec<u8>,
+        has_icmp: bool,
+        plan: &Plan,
+        store: &mut Store,
+    ) {
         let _span = tracing::debug_span!("emit_fixed").entered();
-        let new = Inputs { occupied, steps };
+        let new = Inputs { occupied, steps, has_icmp };
         if self.0.as_ref() != Some(&new) {
             store.swap(self.0.iter().flat_map(|old| old.flows(plan)), new.flows(plan));
             self.0 = Some(new);
@@ -69,6 +79,9 @@ impl Inputs {
                 builder.midstream(direction, family);
                 builder.portless(direction, family);
                 builder.label(direction, family);
+                if self.has_icmp {
+                    builder.icmp(direction, family);
+                }
                 for reply in [false, true] {
                     builder.orient(Packets { direction, family, reply });
                 }
@@ -120,8 +133,18 @@ fn pop(registers: &[Register]) -> Vec<Action> {
 
 /// Copies a `ct_*` field. `move` would skip it in silence for an error towards the server, which is
 /// related but neither new, established nor a reply.
-fn copy_tracked(from: Field, to: impl Into<Subfield>) -> [Action; 2] {
+fn copy_tracked(from: impl Into<Subfield>, to: impl Into<Subfield>) -> [Action; 2] {
     [Action::Push(from.into()), Action::Pop(to.into())]
+}
+
+/// An ICMP error is judged with its connection's addresses in place of its own. These are the actions
+/// that put them there, and those that undo that.
+fn with_tracked_ends(family: Family, reply: bool) -> [Vec<Action>; 2] {
+    let [source, destination] = [Field::source(family), Field::destination(family)];
+    let [from, to] = [reply, !reply].map(|server| Field::tracked_ends(family)[usize::from(server)]);
+    let save = [source, destination].map(|field| Action::Push(field.into()));
+    let restore = [destination, source].map(|field| Action::Pop(field.into()));
+    [[save, copy_tracked(from, source), copy_tracked(to, destination)].concat(), restore.into()]
 }
 
 #[derive(Clone, Copy)]
@@ -286,18 +309,7 @@ impl Builder<'_> {
         let errors = oriented.clone().and(&Match::icmp(family)).with(state(CtState::RELATED, true));
         let port = plan.control(control::PORT);
 
-        // An ICMP error is judged with its connection's addresses in place of its own.
-        let header = [Field::source(family), Field::destination(family)];
-        let [from, to] =
-            [reply, !reply].map(|server| Field::tracked_ends(family)[usize::from(server)]);
-        let substitute = [
-            header.map(|field| Action::Push(field.into())),
-            copy_tracked(from, Field::source(family)),
-            copy_tracked(to, Field::destination(family)),
-        ]
-        .concat();
-        let restore = [Field::destination(family), Field::source(family)]
-            .map(|field| Action::Pop(field.into()));
+        let [substitute, restore] = with_tracked_ends(family, reply);
 
         let portless = self.judge(packets, 0, &[]);
         self.add(Table::Orient, 100, oriented.clone(), &[&portless]);

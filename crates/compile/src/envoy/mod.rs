@@ -1,6 +1,7 @@
 //! Compiles the HTTP rules of TrafficTargets into the configuration of Envoy's RBAC filter. Flows
 //! cannot see requests, so they admit the connection and a pod's proxy judges each request. A
-//! target that is unreadable or over its budget admits no request.
+//! target that is unreadable or over its budget admits no request. A path that a server could read as
+//! another matches no rule about paths, so the filter is safe however its listener is set up.
 //!
 //! ```
 //! use tenantflow_compile::envoy::{Filter, TrustDomain};
@@ -14,15 +15,35 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod sidecar;
+mod size;
+
 use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
 use serde_json::{Map, Value, json};
-use tenantflow_cluster::{Cluster, HttpMatch, Kind, Object, Pod, ServiceAccount, TrafficTarget};
+use tenantflow_cluster::{
+    Account, Cluster, Code, Diagnostic, HttpMatch, Kind, Object, ObjectKey, Pod, ServiceAccount,
+    TrafficTarget,
+};
+
+pub use sidecar::Sidecar;
+#[doc(hidden)]
+pub use size::program_size;
 
 use crate::CompileError;
 use crate::rules::accounts::is_over;
+
+/// The default of Envoy's `re2.max_program_size.error_level`.
+pub const MAX_PROGRAM_SIZE: u64 = 100;
+
+/// The paths that are not in normal form. The first expression has doubled slashes, backslashes and dot
+/// segments. The second has escaped dots, slashes, backslashes, digits and letters.
+const AMBIGUOUS_PATHS: [&str; 2] = [
+    r".*(?://|\\|/\.\.?(?:[/;]|$)).*",
+    ".*%(?:2[EeFf]|5[Cc]|3[0-9]|[46][1-9A-Fa-f]|[57][0-9Aa]).*",
+];
 
 /// No TrafficTarget's policy has this name, as theirs begin with their kind.
 const OTHER_PORTS: &str = "ports without HTTP rules";
@@ -76,14 +97,7 @@ impl Filter {
         let mut policies = Map::new();
         // The ports that have HTTP rules.
         let mut guarded: Ports = Some(BTreeSet::new());
-        for object in cluster.objects_in(Kind::TrafficTarget, &pod.namespace) {
-            let Object::TrafficTarget(target) = object else { continue };
-            let key = object.key();
-            let governs =
-                target.destination.as_ref().is_none_or(|account| account.name == pod.account());
-            if !governs || !account.counts(&key) {
-                continue;
-            }
+        for (key, target) in targets(cluster, pod, &account) {
             let ports = tcp_ports(target, cluster);
             if !is_over(account.status()) {
                 let policy = policy(target, &ports, cluster, domain);
@@ -114,6 +128,46 @@ impl fmt::Display for Filter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
     }
+}
+
+/// An error for each expression in the [`Filter`] of `pod` whose program may be larger than `limit`.
+/// Envoy would refuse the whole filter.
+pub fn oversized(cluster: &Cluster, pod: &Pod, limit: u64) -> Vec<Diagnostic> {
+    let mut errors = Vec::new();
+    let account = cluster.account(&pod.namespace);
+    for rule in targets(cluster, pod, &account).flat_map(|(_, target)| &target.rules) {
+        let Some(group) = rule.route(cluster, &pod.namespace) else { continue };
+        for (_, expression) in
+            rule.http_matches(cluster, &pod.namespace).into_iter().flat_map(expressions)
+        {
+            let cause = match program_size(&expression) {
+                Some(size) if size <= limit => continue,
+                Some(size) => {
+                    format!("takes up to {size} instructions of RE2, and Envoy accepts {limit}")
+                }
+                None => "lists characters beyond ASCII, which may make it too large for Envoy"
+                    .to_owned(),
+            };
+            let error =
+                Diagnostic::error(Code::Limit, format!("the expression {expression:?} {cause}"));
+            errors.push(error.about(group.key(), group.source()));
+        }
+    }
+    errors
+}
+
+/// Those that govern `pod`.
+fn targets<'a>(
+    cluster: &'a Cluster,
+    pod: &Pod,
+    account: &Account,
+) -> impl Iterator<Item = (ObjectKey, &'a TrafficTarget)> {
+    cluster.objects_in(Kind::TrafficTarget, &pod.namespace).filter_map(move |object| {
+        let Object::TrafficTarget(target) = object else { return None };
+        let governs =
+            target.destination.as_ref().is_none_or(|account| account.name == pod.account());
+        Some((object.key(), target)).filter(|(key, _)| governs && account.counts(key))
+    })
 }
 
 fn tcp_ports(target: &TrafficTarget, cluster: &Cluster) -> Ports {
@@ -152,19 +206,34 @@ fn policy(
         .then(|| json!({"permissions": [all_of(demands)], "principals": principals}))
 }
 
+/// Each of a match's expressions as Envoy needs it, with its header unless it is for the path. Envoy
+/// holds an expression against the whole text, and refuses an empty one.
+fn expressions(wanted: &HttpMatch) -> impl Iterator<Item = (Option<String>, String)> {
+    let path = wanted.path.iter().map(|pattern| (None, format!("(?:{pattern}).*")));
+    path.chain(wanted.headers.iter().map(|(name, pattern)| {
+        let name = name.to_ascii_lowercase();
+        (
+            Some(if name == "host" { ":authority".to_owned() } else { name }),
+            format!("(?:{pattern})"),
+        )
+    }))
+}
+
 fn request(wanted: &HttpMatch) -> Value {
-    // Envoy holds an expression against the whole text, and refuses an empty one.
-    let regex = |pattern, rest| json!({"safe_regex": {"regex": format!("(?:{pattern}){rest}")}});
+    let regex = |expression: &str| json!({"safe_regex": {"regex": expression}});
+    let path = |expression: &str| json!({"url_path": {"path": regex(expression)}});
     let header =
         |name: &str, value: Value| json!({"header": {"name": name, "string_match": value}});
     let methods = wanted.methods.iter().filter(|_| !wanted.takes_any_method());
     let mut demands =
         Vec::from_iter(any_of(methods.map(|method| header(":method", json!({"exact": method})))));
-    demands.extend(wanted.path.iter().map(|path| json!({"url_path": {"path": regex(path, ".*")}})));
-    demands.extend(wanted.headers.iter().map(|(name, pattern)| {
-        let name = name.to_ascii_lowercase();
-        header(if name == "host" { ":authority" } else { &name }, regex(pattern, ""))
+    demands.extend(expressions(wanted).map(|(name, expression)| match name {
+        Some(name) => header(&name, regex(&expression)),
+        None => path(&expression),
     }));
+    if wanted.reads_path() {
+        demands.extend(AMBIGUOUS_PATHS.map(|ambiguous| json!({"not_rule": path(ambiguous)})));
+    }
     all_of(demands)
 }
 
