@@ -21,7 +21,7 @@ mod reject;
 mod responder;
 mod untranslated;
 
-pub use builder::{Flows, deliver, each_family, next, tracked, translate};
+pub use builder::{Flows, deliver, each_family, next, translate};
 pub use frame::Pipeline;
 pub use layout::*;
 pub use punt::Punt;

@@ -10,7 +10,7 @@ use tenantflow::model::{Cidr, Family};
 
 use super::state::{NodeInfo, Nodes};
 use crate::agent::pipeline::{BY_HOST, Flows, OUTPUT, Origin, Pipeline, Table};
-use crate::agent::pipeline::{next, sender_zone, tracked};
+use crate::agent::pipeline::{next, sender_zone};
 use crate::agent::provider::Routed;
 
 pub fn nodes(flows: &mut Flows, pipeline: &Pipeline, nodes: &Nodes, routed: &Routed) {
@@ -56,7 +56,10 @@ fn tunnel(flows: &mut Flows, pipeline: &Pipeline, node: &NodeInfo, routed: &[IpA
         if !node.has_agent {
             let mark = Action::Mark { zone: Zone::Field(sender_zone()), bit: BY_HOST };
             let by_host = [&[mark][..], &pipeline.to_host()].concat();
-            flows.add(Table::Route, 110, from_pod.with(tracked(CtState::NEW)), by_host);
+            // A first packet may have lost its state to the commit in its sender's zone.
+            let later = CtState::ESTABLISHED | CtState::REPLY | CtState::INVALID;
+            let first = from_pod.with(Term::masked(Field::CtState, 0, later));
+            flows.add(Table::Route, 110, first, by_host);
         }
     }
 }
