@@ -40,8 +40,8 @@ fn replies_errors_and_fragments_follow_the_request() {
             let expired = TestPacket::new(ROUTER.end(family), ping.client, |from, to| {
                 Frame::icmp_error(from, to, IcmpError::TimeExceeded, &request.frame)
             });
-            // Nothing leads from the uplink back to it.
-            let errors = (expired.from != expired.to).then_some(&expired);
+            // Only a ping that has left the node meets a router.
+            let errors = (request.to == expired.from).then_some(&expired);
             for packet in [&request, &reply].into_iter().chain(errors) {
                 assert_eq!(testbed.delivers(packet), allowed, "{packet:?}");
             }

@@ -42,7 +42,7 @@ fn the_switch_confirms_each_counterexample_and_contradicts_no_proof() {
         let Testbed { mut switch, compiler } = Testbed::new(cluster.clone(), config.clone(), "");
         let conns = sample(&cluster, seed);
         // Most bits of a mask decide nothing, so that kind needs more draws.
-        for kind in [Mutation::ALL.repeat(3), vec![Mutation::FlipMaskBit; 3]].concat() {
+        for kind in [Mutation::ALL.repeat(3), vec![Mutation::FlipMaskBit; 6]].concat() {
             let flows = generate::mutate(&mut rng, compiler.flows(), kind, |_| true);
             let outcome = verify::verify(&cluster, &config, &flows);
             load(&mut switch, &flows, "");

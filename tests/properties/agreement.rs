@@ -70,7 +70,7 @@ fn flows_agree_with_the_evaluator_at_the_boundaries() {
 /// A check that passes whatever it is given would make all these properties empty.
 #[test]
 fn the_check_notices_flows_that_were_compiled_for_something_else() {
-    let cluster = generate::cluster(0);
+    let cluster = generate::cluster(1);
     let connections =
         generate::Boundaries::new(&cluster, NODES[0]).sample(&mut Random::seeded(0), 200);
     let check = |compiled_for: &Config, checked_as: &Config| {

@@ -112,7 +112,8 @@ fn check_match(matches: &Match) -> Checked {
         check_field(term.field, matches)?;
         check_mask(term)?;
         // A switch would obey the flow, but leave the port out when it reports it.
-        if term.field == Field::CtTpDst && matches!(matches.value(Field::CtIpProto), None | Some(0))
+        if [Field::CtTpSrc, Field::CtTpDst].contains(&term.field)
+            && matches!(matches.value(Field::CtIpProto), None | Some(0))
         {
             let what = term.field.to_string();
             return Err(FlowError::Prerequisite { what, needs: "ct_nw_proto" });

@@ -126,7 +126,7 @@ async fn every_field_that_a_flow_may_match_is_read_back() {
     let known = |family| Match::ip(family).exact(Field::CtState, CtState::TRACKED | CtState::NEW);
     let mut contexts = vec![Match::any(), Match::arp()];
     contexts.extend([6, 17, 132].map(|protocol| Match::protocol(Family::V4, protocol)));
-    contexts.push(Match::icmp(Family::V6));
+    contexts.extend(Family::ALL.map(Match::icmp));
     contexts.extend([neighbor(135), neighbor(136), known(Family::V4), known(Family::V6)]);
     contexts.push(known(Family::V4).exact(Field::CtIpProto, 6));
     for (field, priority) in Field::all().zip(1..) {

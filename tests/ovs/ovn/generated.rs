@@ -67,6 +67,7 @@ async fn ovn_gives_the_verdicts_of_the_evaluator() {
     let clusters = Vec::from_iter((0..SEEDS).map(generate::cluster));
     let mut testbed =
         OvnTestbed::new(start(&clusters), Cluster::default(), Settings::default()).await;
+    testbed.rejects = true;
     let (database, mut verdicts) = (testbed.northbound.describe().await.unwrap(), [0; 2]);
     for (cluster, seed) in clusters.iter().zip(0..) {
         let mut settings = Settings::default();

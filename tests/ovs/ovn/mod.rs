@@ -75,6 +75,8 @@ struct OvnTestbed {
     northbound: Northbound,
     planner: Planner,
     ovn: Ovn,
+    /// Whether policy may reject. OVN's answers then arrive at any time, among later packets.
+    rejects: bool,
 }
 
 impl OvnTestbed {
@@ -83,8 +85,12 @@ impl OvnTestbed {
         (options.timeout, options.wait) = (TIMEOUT, Some(TIMEOUT));
         let mut northbound = Northbound::new(options);
         northbound.describe().await.unwrap().fit(&mut settings);
-        let mut testbed =
-            Self { northbound, planner: Planner::new(cluster, settings).unwrap(), ovn };
+        let mut testbed = Self {
+            northbound,
+            planner: Planner::new(cluster, settings).unwrap(),
+            ovn,
+            rejects: false,
+        };
         testbed.sync().await;
         testbed
     }
@@ -129,7 +135,8 @@ impl OvnTestbed {
     /// Whether the frame arrives. It must arrive once, unchanged and where it should, or nowhere.
     #[track_caller]
     fn delivers(&mut self, packet: &TestPacket) -> bool {
-        let sent = self.ovn.switch().send(packet.from, &packet.frame);
+        let mut sent = self.ovn.switch().send(packet.from, &packet.frame);
+        sent.retain(|(_, frame)| !self.rejects || frame.endpoints() == packet.frame.endpoints());
         assert!(
             sent.is_empty() || sent == [(packet.to, packet.frame.clone())],
             "{packet:?}: {sent:?}"

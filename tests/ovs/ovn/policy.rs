@@ -221,10 +221,10 @@ async fn a_policy_that_rejects_has_ovn_answer_the_client() {
     assert!(testbed.reaches(WEB, DB, 5432));
     for family in Family::ALL {
         let [syn, _] = TestConnection::tcp(BLOG.end(family), DB.end(family), 5432).handshake();
-        let mut sent = Vec::new();
-        // The answer comes from ovn-controller, and so may arrive with a later try.
+        let mut sent = testbed.ovn.switch().send(syn.from, &syn.frame);
+        // The answer comes from ovn-controller, a little later.
         tenantflow_testkit::lab::until("OVN answers", || {
-            sent = testbed.ovn.switch().send(syn.from, &syn.frame);
+            sent.extend(testbed.ovn.switch().sent());
             !sent.is_empty()
         });
         for (port, answer) in sent {

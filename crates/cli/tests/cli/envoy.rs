@@ -3,9 +3,11 @@
 
 use std::io::{BufRead, BufReader};
 use std::net::{TcpListener, TcpStream};
+use std::time::UNIX_EPOCH;
 
 use tenantflow::compile::envoy::program_size;
 use tenantflow::model::evaluate::{Connection, Evaluator, Request, Service};
+use tenantflow::model::read::Reader;
 use tenantflow::model::{DEFAULT_NETWORK, Object, Pattern, Pod, Protocol};
 use tenantflow_testkit::generate::{self, Random};
 use tenantflow_testkit::lab::{Netns, until};
@@ -168,16 +170,18 @@ fn envoy_agrees_with_the_evaluator_on_generated_clusters() {
     for seed in 0..12 {
         let (mut cluster, rng) = (generate::cluster(seed), &mut Random::seeded(seed));
         cluster.extend(rng.several(20, 30, generate::traffic_target));
+        // An object that is marked as unreadable loses more when it is read from a file.
+        let manifests = lines(cluster.objects().map(Object::to_manifest));
+        let (mut reader, now) = (Reader::default(), cluster.now().unwrap_or(UNIX_EPOCH));
+        reader.set_now(now);
+        reader.read("cluster", manifests.as_bytes());
+        let cluster = reader.finish().cluster;
         let evaluator = Evaluator::new(&cluster);
         let held = evaluator.held().into_iter().filter(|&(network, ..)| network == DEFAULT_NETWORK);
         let pods: Vec<(_, &Pod)> = held.map(|(_, address, pod)| (address, pod)).collect();
         let Some(&(server, pod)) = pods.iter().find(|(_, pod)| pod.has_proxy) else { continue };
-        let file =
-            mesh.scratch.file("cluster.json", lines(cluster.objects().map(Object::to_manifest)));
-        let now = cluster
-            .now()
-            .map_or(3600, |now| now.duration_since(std::time::UNIX_EPOCH).unwrap().as_secs());
-        let now = jiff::Timestamp::from_second(now as i64).unwrap();
+        let file = mesh.scratch.file("cluster.json", &manifests);
+        let now = jiff::Timestamp::try_from(now).unwrap();
         let arguments =
             format!("-f {file} --keep-going --now {now} {}/{}", pod.namespace, pod.name);
         let _envoy = mesh.start(&mesh.configuration(&arguments, &ports), 8080);
@@ -269,7 +273,7 @@ fn an_expression_that_envoy_would_refuse_for_its_size_is_refused_first() {
     let uuid =
         "/orders/[0-9a-fA-F]{8}-[0-9a-fA-F]{4}-[0-9a-fA-F]{4}-[0-9a-fA-F]{4}-[0-9a-fA-F]{12}";
     validate(&mesh.configuration(&with_paths(&[uuid.to_owned()]), &[8080])).exits(0);
-    let large = with_paths(&["/[^/]{1,12}".to_owned()]);
+    let large = with_paths(&["/[a-z]{120}".to_owned()]);
     run(&format!("envoy {large}")).refuses("Envoy accepts 100").reports("HTTPRouteGroup shop/api");
     let mut raised = mesh.configuration(&format!("{large} --max-program-size 200"), &[8080]);
     validate(&raised).exits(0);

@@ -52,7 +52,7 @@ fn explain_as_json() {
         "count": 1,
         "network": "default",
         "request": null, "via": [], "client": "192.0.2.7", "server": "10.244.1.6", "service": "udp/53",
-        "allowed": false,
+        "allowed": false, "rejected": false,
         "egress": {"allowed": true, "pod": null, "exempt": "not-a-pod", "tiers": [], "wouldDeny": false, "suspensions": []},
         "ingress": {
             "allowed": false, "exempt": null, "wouldDeny": false, "suspensions": [],

@@ -39,7 +39,7 @@ fn a_flow_that_cannot_be_followed_is_an_error_and_an_empty_dump_is_no_proof() {
         ("priority=1", "not a flow"),
         ("hard_timeout=1,actions=drop", "hard_timeout"),
         ("ip,nw_dst=10.0.0.0/33,actions=drop", "does not fit"),
-        ("icmp,icmp_type=8,actions=drop", "\"icmp_type\""),
+        ("mpls,mpls_label=8,actions=drop", "mpls"),
     ] {
         feed(verify, flow).refuses(cause);
     }

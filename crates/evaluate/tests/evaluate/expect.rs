@@ -22,12 +22,14 @@ fn texts(diagnostics: &[Diagnostic]) -> Vec<String> {
 
 #[test]
 fn services_read_back_what_they_display() {
-    for text in ["tcp/80", "udp/0", "sctp/65535", "icmp", "icmp6", "ip/47"] {
+    for text in
+        ["tcp/80", "udp/0", "sctp/65535", "icmp", "icmp6", "icmp/13", "icmp6/128/1", "ip/47"]
+    {
         assert_eq!(text.parse::<Service>().unwrap().to_string(), text);
     }
     assert_eq!("TCP/80".parse::<Service>(), "tcp/80".parse());
     for text in
-        ["", "80", "tcp", "tcp/", "tcp/65536", "tcp/+80", "tcp/http", "icmp/8", "ip/6", "ip/256"]
+        ["", "80", "tcp", "tcp/", "tcp/65536", "tcp/+80", "tcp/http", "icmp/256", "ip/6", "ip/256"]
     {
         assert!(text.parse::<Service>().is_err(), "{text}");
     }

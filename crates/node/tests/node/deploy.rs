@@ -65,6 +65,8 @@ fn example(schema: &Value, choice: usize) -> Value {
             json!({"key=value": 7})
         }
         "mtu" => json!(1500),
+        "icmpType" => json!(8),
+        "domainNames" => json!(["example.com"]),
         _ => example(schema, choice),
     };
     if let Some(values) = schema["enum"].as_array() {
@@ -81,10 +83,24 @@ fn example(schema: &Value, choice: usize) -> Value {
                 value["segmentationID"] = Value::Null;
             }
             if fields.contains_key("ipBlock") {
-                let others = [&["ipBlock"][..], &["podSelector", "namespaceSelector"]][choice % 2];
-                for key in others {
-                    value[key] = Value::Null;
-                }
+                let kinds = [
+                    &["podSelector", "namespaceSelector"][..],
+                    &["ipBlock"],
+                    &["tenant"],
+                    &["domainNames"],
+                ];
+                let kept = kinds
+                    .get(choice)
+                    .filter(|kept| fields.contains_key(kept[0]))
+                    .unwrap_or(&kinds[0]);
+                value.as_object_mut().unwrap().retain(|key, _| kept.contains(&key.as_str()));
+            }
+            if fields.contains_key("icmpType") {
+                let is_icmp = value["protocol"] == "ICMP";
+                value
+                    .as_object_mut()
+                    .unwrap()
+                    .retain(|key, _| key == "protocol" || key.starts_with("icmp") == is_icmp);
             }
             if fields.contains_key("portForwardings") {
                 value[["pod", "portForwardings"][choice % 2]] = Value::Null;

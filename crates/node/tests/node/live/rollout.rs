@@ -142,9 +142,14 @@ fn the_next_packet_after_kubectl_wait_obeys_the_policy_on_both_nodes() {
     lab.nodes[1].sandbox.resume(AGENT);
     lab.api.kubectl(&format!("{wait} 120s --for condition=tenantflow.dev/InForce"), "");
 
-    // What fails closed is not in force as it was written.
+    // What fails closed is not in force as it was written. A running controller would refuse it.
+    let mut slip_by = |object| {
+        controller.pause(CONTROLLER);
+        lab.api.apply(object);
+        controller.resume(CONTROLLER);
+    };
     let rule = json!({"action": "Deny", "from": [{"namespaces": {}}], "prots": []});
-    lab.api.apply(admin_policy(
+    slip_by(admin_policy(
         "typo",
         json!({"priority": 1, "subject": {"namespaces": {}}, "ingress": [rule]}),
     ));
@@ -154,7 +159,7 @@ fn the_next_packet_after_kubectl_wait_obeys_the_policy_on_both_nodes() {
         .says("unknown-field");
     lab.api.apply(network_policy("shop/cheap", json!({"podSelector": app("web")})));
     run(&lab, "admin", "wait netpol/cheap -n shop --timeout 120").exits(0);
-    lab.api.apply(own("FlowBudget", "default", json!({"namespaces": {"shop": 1}})));
+    slip_by(own("FlowBudget", "default", json!({"namespaces": {"shop": 1}})));
     until("the whole namespace is out of force", || {
         run(&lab, "admin", "wait netpol/cheap denypolicy/gate -n shop")
             .out
