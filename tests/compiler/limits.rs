@@ -36,6 +36,15 @@ fn tenant_comparisons_are_limited_by_the_registers() {
 }
 
 #[test]
+fn the_default_definition_counts_before_any_tenant_uses_it() {
+    for (others, fits) in [(7, true), (8, false)] {
+        let mut cluster = with_definitions(others);
+        cluster.insert(TenantDefinition::new("default", ["team"]));
+        assert_eq!(Compiler::new(cluster, config()).is_ok(), fits);
+    }
+}
+
+#[test]
 fn a_change_past_a_limit_is_refused_and_the_rest_of_its_batch_is_made() {
     let mut compiler = compile(with_definitions(8));
     let mut table = compiler.flows().clone();

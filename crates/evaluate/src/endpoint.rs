@@ -80,6 +80,10 @@ pub(crate) fn pair_up(
         }
     }
     spaces.retain(|_, ends| ends.iter().all(|addresses| !addresses.is_empty()));
+    spaces.retain(|&(_, family), _| match service.in_family(family) {
+        Service::Icmp(message) => message.family == family,
+        Service::Port(..) | Service::Other(_) => true,
+    });
     let pairs = spaces.into_iter().map(|((network, family), [clients, servers])| Pairs {
         network: network.clone(),
         clients,

@@ -57,9 +57,11 @@ fn is_normal(path: &str) -> bool {
     // Some servers drop a segment's parameters before they resolve it.
     let is_dots = |segment: &str| matches!(segment.split(';').next(), Some("." | ".."));
     let is_needless = |escape: &str| {
+        // Some servers undo escapes twice.
+        let escape = escape.strip_prefix("25").unwrap_or(escape);
         let digits = escape.get(..2).filter(|digits| !digits.starts_with('+'));
         let byte = digits.and_then(|digits| u8::from_str_radix(digits, 16).ok());
-        byte.is_some_and(|byte| byte.is_ascii_alphanumeric() || b"./\\".contains(&byte))
+        byte.is_some_and(|byte| byte.is_ascii_alphanumeric() || b"-._~/\\\0".contains(&byte))
     };
     !path.contains("//")
         && !path.contains('\\')

@@ -31,6 +31,11 @@ impl Icmp {
         }
     }
 
+    /// Whether it is the request of one of the [exchanges](Self::exchanges).
+    pub fn opens_exchange(self) -> bool {
+        Self::exchanges(self.family).iter().any(|&(request, _)| request == self.r#type)
+    }
+
     /// The request that has this reply. A message that is no reply stands for itself.
     pub fn answered_by(reply: Self) -> Self {
         let exchange =

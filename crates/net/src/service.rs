@@ -68,9 +68,10 @@ impl FromStr for Service {
             let (r#type, code) = decimal(r#type)
                 .zip(decimal(code))
                 .ok_or_else(|| bad("a type and a code are from 0 to 255"))?;
-            let opens = Icmp::request_types(family).contains(&r#type);
-            let message = Self::Icmp(Icmp { family, r#type, code });
-            opens.then_some(message).ok_or_else(|| bad("no exchange opens with this type"))
+            let message = Icmp { family, r#type, code };
+            let types = Vec::from_iter(Icmp::exchanges(family).iter().map(|(request, _)| request));
+            let cause = || bad(&format!("only the types {types:?} open an exchange"));
+            message.opens_exchange().then_some(Self::Icmp(message)).ok_or_else(cause)
         };
         match (name, rest) {
             ("icmp", _) => icmp(Family::V4),

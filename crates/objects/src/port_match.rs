@@ -84,7 +84,7 @@ fn read_icmp(entry: Fields<'_>, family: Family) -> Option<IcmpMatch> {
             .map_or(Some(IcmpMatch::Any(family)), |code| code.invalid("this needs `icmpType`"));
     };
     let r#type = byte(given)?;
-    if Icmp::exchanges(family).iter().all(|&(request, _)| request != r#type) {
+    if !(Icmp { family, r#type, code: 0 }).opens_exchange() {
         let echo = Icmp::echo(family).r#type;
         let message = format!(
             "conntrack opens no exchange for this type, so it matches nothing; ping is {echo}, and \

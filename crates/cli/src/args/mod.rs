@@ -142,6 +142,9 @@ pub struct Suggest {
     /// Files of the lines that `log -o json` or an agent prints, or - for standard input
     #[arg(value_name = "LOG", required = true)]
     pub logs: Vec<PathBuf>,
+    /// Print only AllowPolicies, which isolate no pod, so that an audit goes on once they are applied
+    #[arg(long)]
+    pub keep_auditing: bool,
     #[command(flatten)]
     pub report: Report,
 }

@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use serde_json::json;
-use tenantflow::analyze::suggest::{Denied, suggest};
+use tenantflow::analyze::suggest::{Denied, Kinds, suggest};
 use tenantflow::model::read::decode_text;
 use tenantflow::model::{Code, Diagnostic, Kind, Object, ObjectKey, Position};
 use tenantflow_report::{Denial, ObjectName};
@@ -21,15 +21,23 @@ pub fn run(args: &Suggest, reporter: &mut Reporter) -> Result<Answer, Refusal> {
     let manifests = input::for_report(&args.input, reporter)?;
     let mut denied = BTreeSet::new();
     for path in &args.logs {
-        read(path, &mut denied, reporter)?;
+        let faults = read(path, &mut denied, reporter)?;
+        input::admit(&args.input, faults, reporter)?;
     }
-    let suggestions = suggest(&manifests.cluster, &denied);
+    let kinds =
+        if args.keep_auditing { Kinds::OnlyAllowPolicy } else { Kinds::PreferNetworkPolicy };
+    let suggestions = suggest(&manifests.cluster, &denied, kinds);
     reporter.report(
         suggestions.warnings.into_iter().map(|text| Diagnostic::warning(Code::NotSuggested, text)),
     );
     let items = Vec::from_iter(suggestions.policies.iter().map(Object::to_manifest));
     if items.is_empty() {
         reporter.note("there is nothing to suggest");
+    } else if suggestions.ends_audit {
+        reporter.note(
+            "these NetworkPolicies isolate their pods, so applying them ends the audit there; \
+             if the log may still lack connections, give --keep-auditing",
+        );
     }
     output::print(reporter, |out| match args.report.format {
         Format::Json => {
@@ -42,50 +50,57 @@ pub fn run(args: &Suggest, reporter: &mut Reporter) -> Result<Answer, Refusal> {
     Ok(Answer::Yes)
 }
 
+/// Adds the log's connections to `denied`, and returns what is wrong with it.
 fn read(
     path: &Path,
     denied: &mut BTreeSet<Denied>,
     reporter: &mut Reporter,
-) -> Result<(), Refusal> {
+) -> Result<Vec<Diagnostic>, Refusal> {
     let (name, bytes) = input::file(path, reporter)?;
     let text = decode_text(&bytes);
-    let (mut errors, mut found) = (Vec::new(), false);
+    let (mut faults, mut found) = (Vec::new(), false);
     // An agent's log has other lines between these, and `kubectl logs` may put a prefix on each.
     for (line, number) in text.lines().zip(1..) {
         let Some(start) = line.find("{\"") else { continue };
         found = true;
-        match parse(&line[start..]) {
-            Ok(connection) => denied.extend(connection),
+        let mut fault = match serde_json::from_str(&line[start..]).map(connection) {
+            Ok(Ok(connection)) => {
+                denied.insert(connection);
+                continue;
+            }
+            Ok(Err(cause)) => {
+                Diagnostic::warning(Code::NotSuggested, format!("this line is left out: {cause}"))
+            }
             Err(cause) => {
-                let mut error = Diagnostic::error(
+                let cause = cause.to_string().replace("line 1 ", "");
+                Diagnostic::error(
                     Code::Syntax,
                     format!("this is no line of `log -o json`: {cause}"),
-                );
-                error.position =
-                    Some(Position { file: name.as_str().into(), line: number, column: 1 });
-                errors.push(error);
+                )
             }
-        }
+        };
+        fault.position = Some(Position { file: name.as_str().into(), line: number, column: 1 });
+        faults.push(fault);
     }
-    if !found && !text.trim().is_empty() {
+    if text.trim().is_empty() {
+        faults.push(Diagnostic::warning(Code::NotSuggested, format!("{name} is empty")));
+    } else if !found {
         let error = Diagnostic::error(Code::Syntax, format!("{name} has no line of JSON"));
-        errors.push(error.with_help("give the output of `tenantflow log -o json`"));
+        faults.push(error.with_help("give the output of `tenantflow log -o json`"));
     }
-    reporter.admit(errors, false)
+    Ok(faults)
 }
 
-/// `None` for a line whose rule the node no longer knew.
-fn parse(line: &str) -> Result<Option<Denied>, Box<dyn std::error::Error>> {
-    let denial: Denial = serde_json::from_str(line)?;
-    let Some(rule) = &denial.rule else { return Ok(None) };
+fn connection(denial: Denial) -> Result<Denied, Box<dyn std::error::Error>> {
+    let rule = denial.rule.ok_or("the node no longer knew its rule")?;
     let key = |pod: Option<ObjectName>| {
         pod.map(|pod| ObjectKey { kind: Kind::Pod, namespace: pod.namespace, name: pod.name })
     };
     let (side, tier) = rule.side_and_tier();
-    Ok(Some(Denied {
+    Ok(Denied {
         side: side.ok_or("its rule has no known side")?,
         tier: tier.ok_or("its rule has no known tier")?,
         service: denial.service.parse()?,
         ends: [(denial.client, key(denial.client_pod)), (denial.server, key(denial.server_pod))],
-    }))
+    })
 }

@@ -133,9 +133,14 @@ fn envoy_agrees_with_explain_on_hostile_paths_and_wants_a_certificate() {
         "/items/..;/admin",
         "/items\\..\\admin",
         "/items//",
+        "/items/%252e%252e/admin",
+        "/items/..%00/admin",
+        "/items/a%5Fb",
+        "/items/a%2db",
     ];
-    assert_eq!(mesh.statuses(&hostile.map(|path| get(&web, path))), [403; 6]);
-    let ordinary = ["/items", "/items/a%20b", "/items/..a/.well-known", "/items?next=//x/../%2F"];
+    assert_eq!(mesh.statuses(&hostile.map(|path| get(&web, path))), [403; 10]);
+    let ordinary =
+        ["/items/9%25", "/items/a%20b", "/items/..a/.well-known", "/items?next=//x/../%2F"];
     assert_eq!(mesh.statuses(&ordinary.map(|path| get(&web, path))), [200; 4]);
     let forged = mesh.certify("forged", "URI:spiffe://cluster.local/ns/shop/sa/web", None);
     let foreign = mesh.certify("foreign", "URI:spiffe://example.org/ns/shop/sa/web", Some("ca"));

@@ -61,7 +61,7 @@ fn each_workload_gets_one_policy_by_lasting_labels() {
         cluster(&scratch, [policy("shut", json!({"podSelector": {}, "policyTypes": ["Ingress"]}))]);
     let log = [
         ("shop/web-old", "shop/db", "tcp/5432"),
-        ("shop/web-7c9d6-gone", "shop/db", "tcp/5433"),
+        ("shop/web-7c9d6f5b8-x7k2p", "shop/db", "tcp/5433"),
         ("blog/reader", "shop/web-new", "tcp/80"),
         ("192.0.2.6", "shop/web-old", "tcp/80"),
         ("192.0.2.7", "shop/web-old", "tcp/80"),
@@ -77,11 +77,12 @@ fn each_workload_gets_one_policy_by_lasting_labels() {
     )
     .replace('\n', "\r\n");
     let suggested = feed(&format!("suggest {input} -"), &log)
-        .succeeds()
+        .exits(0)
         .prints("192.0.2.6/31")
         .prints("endPort: 5433")
+        .reports("shop/web is selected by \"track\"")
         .out;
-    assert_eq!(feed(&format!("suggest {input} -"), untidy).succeeds().out, suggested);
+    assert_eq!(feed(&format!("suggest {input} -"), untidy).exits(0).out, suggested);
     let count = |text| suggested.matches(text).count();
     assert_eq!(
         ["kind: NetworkPolicy", "kind: AllowPolicy", "10.244.", "version:", "hash", "tier"]
@@ -115,6 +116,48 @@ fn it_isolates_no_pod_whose_other_connections_the_log_would_not_show() {
 }
 
 #[test]
+fn an_audit_can_go_on_after_its_suggestions_are_applied() {
+    let scratch = Scratch::new();
+    let mut audit = policy("shut", json!({"podSelector": {}, "policyTypes": ["Ingress"]}));
+    audit["metadata"]["annotations"] = json!({"tenantflow.dev/mode": "Audit"});
+    let input = cluster(&scratch, [audit]);
+    let log = lines([line("blog/reader", "shop/db", "tcp/5432", "ingress", "Namespace")]);
+    let closing = feed(&format!("suggest {input} -"), &log).exits(0).reports("ends the audit").out;
+    holds(&scratch, &input, &closing, "deny blog/reader shop/db tcp/22");
+    let going_on = feed(&format!("suggest --keep-auditing {input} -"), &log).exits(0).out;
+    holds(&scratch, &input, &going_on, "allow blog/reader shop/db tcp/22");
+    let again = format!("suggest {input} -f {} -", scratch.file("applied.yaml", going_on));
+    feed(&again, log).exits(0).reports("nothing to suggest");
+}
+
+#[test]
+fn pods_without_a_controller_are_told_apart_and_usual_labels_come_first() {
+    let scratch = Scratch::new();
+    let pods = [
+        ("api", json!({"app": "api"})),
+        ("debug", json!({"app": "api", "role": "debug"})),
+        ("mail-in", json!({"app": "mail", "component": "in", "commit": "9f3c2a1"})),
+        ("mail-out", json!({"app": "mail", "component": "out"})),
+        ("post-in", json!({"app": "post", "component": "in"})),
+    ];
+    let pods = pods.into_iter().zip(20..).map(|((name, labels), host)| {
+        let mut pod = pod(name, "node-1", &[&format!("10.244.0.{host}")]);
+        pod["metadata"] = json!({"namespace": "shop", "name": name, "labels": labels});
+        pod
+    });
+    let selector = json!({"matchExpressions": [{"key": "role", "operator": "DoesNotExist"}]});
+    let shut = policy("shut", json!({"podSelector": selector, "policyTypes": ["Ingress"]}));
+    let input = cluster(&scratch, pods.chain([shut]));
+    let log = [("shop/debug", "shop/db", "tcp/22"), ("shop/mail-in", "shop/api", "tcp/80")];
+    let log = log.map(|(from, to, service)| line(from, to, service, "ingress", "Namespace"));
+    let suggested = feed(&format!("suggest {input} -"), lines(log)).exits(0).out;
+    assert!(!suggested.contains("commit"), "{suggested}");
+    let expectations = "allow shop/debug shop/db tcp/22\ndeny shop/api shop/db tcp/22\n\
+        allow shop/mail-in shop/api tcp/80\ndeny shop/mail-out shop/api tcp/80\nallow shop/db shop/debug tcp/9";
+    holds(&scratch, &input, &suggested, expectations);
+}
+
+#[test]
 fn what_it_cannot_admit_is_reported_and_a_damaged_log_is_refused() {
     let scratch = Scratch::new();
     let suggest = format!("suggest {} -", cluster(&scratch, []));
@@ -123,6 +166,9 @@ fn what_it_cannot_admit_is_reported_and_a_damaged_log_is_refused() {
         ("blog/reader", "ip/47", "Namespace", "cannot name this protocol"),
         ("10.244.0.77", "tcp/80", "Namespace", "a pod's address"),
         ("blog/unheard-of", "tcp/80", "Namespace", "neither it nor its workload"),
+        ("shop/web-migrate-x7k2p", "tcp/80", "Namespace", "neither it nor its workload"),
+        ("blog/reader", "tcp/0", "Namespace", "cannot name port 0"),
+        ("blog/reader", "icmp/3/1", "Namespace", "open an exchange"),
         ("shop/bare", "tcp/80", "Namespace", "no lasting label"),
     ] {
         let run = feed(&suggest, lines([line(client, "shop/db", service, "ingress", tier)]));
@@ -130,5 +176,9 @@ fn what_it_cannot_admit_is_reported_and_a_damaged_log_is_refused() {
     }
     let whole = line("blog/reader", "shop/db", "tcp/80", "ingress", "Namespace").to_string();
     feed(&suggest, format!("{whole}\n{}", &whole[..50])).refuses("no line of `log -o json`");
+    feed(&suggest, "").exits(0).reports("is empty");
+    let mut forgotten = line("blog/reader", "shop/db", "tcp/80", "ingress", "Namespace");
+    forgotten["rule"] = Value::Null;
+    feed(&suggest, lines([forgotten])).exits(0).reports("no longer knew its rule");
     feed(&suggest, "12:00 denied blog/reader -> shop/db tcp/80").refuses("no line of JSON");
 }

@@ -39,10 +39,11 @@ use crate::rules::accounts::is_over;
 pub const MAX_PROGRAM_SIZE: u64 = 100;
 
 /// The paths that are not in normal form. The first expression has doubled slashes, backslashes and dot
-/// segments. The second has escaped dots, slashes, backslashes, digits and letters.
+/// segments. The second has slashes, backslashes, NUL and RFC 3986's unreserved characters, escaped
+/// once or twice.
 const AMBIGUOUS_PATHS: [&str; 2] = [
     r".*(?://|\\|/\.\.?(?:[/;]|$)).*",
-    ".*%(?:2[EeFf]|5[Cc]|3[0-9]|[46][1-9A-Fa-f]|[57][0-9Aa]).*",
+    ".*%(?:25)?(?:00|2[D-Fd-f]|5[CcFf]|7[Ee]|3[0-9]|[46][1-9A-Fa-f]|[57][0-9Aa]).*",
 ];
 
 /// No TrafficTarget's policy has this name, as theirs begin with their kind.

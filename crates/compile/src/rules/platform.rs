@@ -3,7 +3,7 @@
 //! lowers exactly the policies that a change can affect.
 
 use foldhash::{HashMap, HashSet};
-use tenantflow_cluster::{Cluster, Kind, Object, ObjectKey, Policy, Role};
+use tenantflow_cluster::{Cluster, Kind, Object, ObjectKey, Role};
 
 use crate::rules::lower::{Inputs, lower};
 use crate::rules::rule::PolicyChange;
@@ -18,8 +18,6 @@ pub(crate) struct PlatformPolicies {
     pub changed: Inputs,
     /// In how many DNS answers each namespace has addresses of its own.
     answered: HashMap<String, usize>,
-    /// How many of the namespaces' policies have a `tenant` peer.
-    tenant_peers: usize,
 }
 
 impl PlatformPolicies {
@@ -32,12 +30,6 @@ impl PlatformPolicies {
                 self.changed.answers |= count(&mut self.answered, namespace.clone(), present);
             }
         }
-        let [had, has] = [old, new].map(|object| {
-            usize::from(object.and_then(Object::as_policy).is_some_and(Policy::has_own_tenant_peer))
-        });
-        let had_any = self.tenant_peers > 0;
-        self.tenant_peers = self.tenant_peers + has - had;
-        self.changed.tenant_peers |= had_any != (self.tenant_peers > 0);
         if let Some(policy) =
             new.or(old).filter(|object| object.kind().role() == Role::ClusterPolicy)
         {

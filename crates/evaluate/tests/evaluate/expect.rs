@@ -28,9 +28,19 @@ fn services_read_back_what_they_display() {
         assert_eq!(text.parse::<Service>().unwrap().to_string(), text);
     }
     assert_eq!("TCP/80".parse::<Service>(), "tcp/80".parse());
-    for text in
-        ["", "80", "tcp", "tcp/", "tcp/65536", "tcp/+80", "tcp/http", "icmp/256", "ip/6", "ip/256"]
-    {
+    for text in [
+        "",
+        "80",
+        "tcp",
+        "tcp/",
+        "tcp/65536",
+        "tcp/+80",
+        "tcp/http",
+        "icmp/256",
+        "icmp/9",
+        "ip/6",
+        "ip/256",
+    ] {
         assert!(text.parse::<Service>().is_err(), "{text}");
     }
 }
@@ -58,6 +68,14 @@ fn endpoints_pair_up_in_each_family_and_network() {
     ];
     assert_eq!(pairs("red/web"), all);
     assert_eq!(pairs("fd00::2"), all[2..]);
+    let count = |client, service: &str| {
+        let connections = evaluator.connections(client, "red/db", service.parse().unwrap());
+        connections.map(|all| all.len()).ok()
+    };
+    assert_eq!(
+        [count("red/web", "icmp/13"), count("red/web", "icmp6/139"), count("fd00::2", "icmp/13")],
+        [Some(2), Some(1), None]
+    );
 }
 
 #[test]

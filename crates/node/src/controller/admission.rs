@@ -18,7 +18,7 @@ use super::state::State;
 
 pub const CONFIGURATION: &str = "tenantflow-policies";
 /// How long an admitted write counts, if the watch does not show it sooner.
-const REMEMBERED: Duration = Duration::from_secs(2);
+pub const REMEMBERED: Duration = Duration::from_secs(2);
 /// How long the watch gets to bring a write that has just made room, before another is refused.
 const CATCHING_UP: Duration = Duration::from_millis(250);
 /// The most reasons in one answer.
@@ -63,14 +63,16 @@ pub struct Request<'a> {
 pub struct Admitted(Mutex<BTreeMap<ObjectKey, (Object, Instant)>>);
 
 impl Admitted {
-    /// Why the write is refused, if it is.
-    pub async fn review(&self, request: &Request<'_>, state: &RwLock<State>) -> Vec<String> {
-        let (Some(object), mut errors) = read(request.object) else { return Vec::new() };
+    /// Why the write is refused, if it is, and then the warnings that `kubectl` is to show.
+    pub async fn review(&self, request: &Request<'_>, state: &RwLock<State>) -> [Vec<String>; 2] {
+        let (Some(object), mut errors, warnings) = read(request.object) else {
+            return Default::default();
+        };
         // A change of labels or finalizers must get through, whatever is wrong with the object.
-        if let Some((Some(old), old_errors)) = request.old_object.map(read)
+        if let Some((Some(old), old_errors, _)) = request.old_object.map(read)
             && (&old, &old_errors) == (&object, &errors)
         {
-            return Vec::new();
+            return Default::default();
         }
         if errors.is_empty() {
             errors = self.judge(&object, request.dry_run, &*state.read().await);
@@ -79,7 +81,8 @@ impl Admitted {
                 errors = self.judge(&object, request.dry_run, &*state.read().await);
             }
         }
-        errors.into_iter().take(REASONS).map(|error| reason(error, &object)).collect()
+        let reasons = errors.into_iter().take(REASONS).map(|error| reason(error, &object));
+        [reasons.collect(), warnings.iter().take(REASONS).map(ToString::to_string).collect()]
     }
 
     fn judge(&self, object: &Object, is_dry_run: bool, state: &State) -> Vec<Diagnostic> {
@@ -89,7 +92,8 @@ impl Admitted {
         }
         let mut admitted = self.lock();
         admitted.retain(|key, (object, at)| {
-            at.elapsed() < REMEMBERED && state.cluster.get(key) != Some(object)
+            let is_deleted = state.deleted.get(key).is_some_and(|deleted| deleted > at);
+            at.elapsed() < REMEMBERED && state.cluster.get(key) != Some(object) && !is_deleted
         });
         let earlier = Vec::from_iter(admitted.values().map(|(object, _)| object.clone()));
         let errors = state.cluster.objections(object, &earlier);
@@ -104,14 +108,14 @@ impl Admitted {
     }
 }
 
-/// The object as the agents would read it, and its errors.
-fn read(manifest: &RawValue) -> (Option<Object>, Vec<Diagnostic>) {
+/// The object as the agents would read it, its errors and its warnings.
+fn read(manifest: &RawValue) -> (Option<Object>, Vec<Diagnostic>, Vec<Diagnostic>) {
     let line = format!(r#"{{"type":"ADDED","object":{manifest}}}"#);
     let mut event = watch_event("", 1, line.as_bytes());
-    event.diagnostics.retain(Diagnostic::is_error);
     let object =
         if let Some(WatchChange::Put(object)) = event.changes.pop() { Some(object) } else { None };
-    (object, event.diagnostics)
+    let (errors, warnings) = event.diagnostics.into_iter().partition(Diagnostic::is_error);
+    (object, errors, warnings)
 }
 
 fn reason(mut error: Diagnostic, written: &Object) -> String {

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 use serde_json::Value;
 use tenantflow::model::{Change, Cluster, Diagnostic, Kind, Object, ObjectKey, Pod, Role};
@@ -46,6 +46,8 @@ pub struct State {
     pub cluster: Cluster,
     /// For the kinds of provider networks, and for pods that ask for one.
     pub stored: BTreeMap<ObjectKey, Stored>,
+    /// When the watch showed each of the latest deletions.
+    pub deleted: BTreeMap<ObjectKey, Instant>,
     /// The nodes whose agents have registered.
     leases: BTreeSet<String>,
     /// The node of each agent's pod. That agent may be starting, or be too old to register.
@@ -64,6 +66,7 @@ impl State {
             is_whole: false,
             cluster: Cluster::default(),
             stored: BTreeMap::new(),
+            deleted: BTreeMap::new(),
             leases: BTreeSet::new(),
             addresses: BTreeMap::new(),
             agent_pods: BTreeMap::new(),
@@ -108,6 +111,7 @@ impl State {
     /// Takes a batch of the watch's events, and returns whether it changes anything.
     pub fn follow(&mut self, watch: &Watch, events: Vec<Event>) -> bool {
         self.cluster.set_now(SystemTime::now());
+        self.deleted.retain(|_, at| at.elapsed() < super::admission::REMEMBERED);
         self.current = watch.check_current();
         self.is_whole |= watch.is_listed();
         let of_agents = [Resource::Lease, Resource::Model(Kind::Node), Resource::Model(Kind::Pod)];
@@ -133,6 +137,7 @@ impl State {
         let Some(key) = event.key() else { return false };
         let Event { manifest: Some(manifest), changes, diagnostics, .. } = event else {
             self.stored.remove(&key);
+            self.deleted.insert(key.clone(), Instant::now());
             return self.cluster.remove(&key).and_then(for_allocation).is_some();
         };
         let (kind, mut has_changed) = (key.kind, false);

@@ -143,10 +143,11 @@ async fn review(body: &[u8], state: &RwLock<State>, admitted: &Admitted) -> Resu
     let review: AdmissionReview<AnnotatedPod> = serde_json::from_slice(body)?;
     let request: AdmissionRequest<_> = review.try_into()?;
     let mut response = AdmissionResponse::from(&request);
-    let refusals = match request.kind.group.is_empty() {
-        true => attachment_refusals(request, &state.read().await.cluster)?,
+    let [refusals, warnings] = match request.kind.group.is_empty() {
+        true => [attachment_refusals(request, &state.read().await.cluster)?, Vec::new()],
         false => admitted.review(&serde_json::from_slice::<OfPolicy>(body)?.request, state).await,
     };
+    response.warnings = Some(warnings).filter(|all| !all.is_empty());
     if !refusals.is_empty() {
         response = response.deny(refusals.join("; "));
         response.result.code = StatusCode::FORBIDDEN.as_u16();

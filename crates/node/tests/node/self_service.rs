@@ -209,6 +209,14 @@ fn a_write_that_would_cause_an_outage_is_refused_while_the_controller_runs() {
             .contains("its budget is 20")
     );
 
+    // A policy that has gone makes room at once.
+    assert_eq!(write(&costing("blog/one", 25)), "");
+    lab.api.kubectl("delete networkpolicy one -n blog", "");
+    assert_eq!(write(&costing("blog/two", 25)), "");
+    let ports = json!([{"protocol": "ICMPv6", "icmpType": 8}]);
+    let useless = own("DenyPolicy", "shop/ping", json!({"egress": [{"ports": ports}]}));
+    assert!(write(&useless).starts_with("Warning: "));
+
     drop(controller);
     assert_eq!(write(&costing("shop/two", 25)), "");
 }

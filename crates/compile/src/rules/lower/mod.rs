@@ -26,8 +26,6 @@ pub(crate) struct Inputs {
     pub defaults: bool,
     /// Which namespaces have DNS answers of their own.
     pub answers: bool,
-    /// Whether any namespace's policy has a `tenant` peer.
-    pub tenant_peers: bool,
 }
 
 impl Inputs {
@@ -38,7 +36,7 @@ impl Inputs {
                 let read = cluster::inputs(policy);
                 self.definitions && read.definitions || self.answers && read.answers
             }
-            model::Policy::Tenancy(_) => self.defaults || self.definitions || self.tenant_peers,
+            model::Policy::Tenancy(_) => self.defaults || self.definitions,
             model::Policy::Default(_) => self.definitions,
             // Their accounts follow what these depend on.
             model::Policy::Deny(_) | model::Policy::Allow(_) => false,

@@ -4,8 +4,8 @@
 use std::sync::Arc;
 
 use tenantflow_cluster::{
-    Action, Cluster, DefaultAction, DefaultPolicy, DefaultScope, Kind, Object, OneOf, Policy,
-    Relation, Role, RuleName, Side, TenancyType, TenantDefinition, Unlabeled,
+    Action, Cluster, DefaultAction, DefaultPolicy, DefaultScope, OneOf, Relation, RuleName, Side,
+    TenancyType, TenantDefinition, Unlabeled,
 };
 
 use super::place::{Place, fail_closed};
@@ -27,17 +27,15 @@ pub(super) fn comparison(definition: &TenantDefinition, symbols: &mut Symbols) -
     Arc::new(Comparison { labels, missing_labels })
 }
 
-/// The definition's comparison, if namespaces' `tenant` peers use it. Every node then keeps room for
-/// it, so that no pod's coming can go past the limit on comparisons.
+/// The definition's comparison, if it is the one for namespaces' `tenant` peers. Every node keeps room
+/// for it, so that no tenant's policy or pod can go past the limit on comparisons.
 pub(super) fn for_namespaces(
     definition: &TenantDefinition,
     cluster: &Cluster,
     symbols: &mut Symbols,
 ) -> Option<Arc<Comparison>> {
-    let policies = Kind::with_role(Role::NamespacePolicy).flat_map(|kind| cluster.of_kind(kind));
-    let is_used = cluster.default_tenant_definition() == Some(definition)
-        && policies.filter_map(Object::as_policy).any(Policy::has_own_tenant_peer);
-    is_used.then(|| comparison(definition, symbols))
+    let is_default = cluster.default_tenant_definition() == Some(definition);
+    is_default.then(|| comparison(definition, symbols))
 }
 
 pub(super) fn tenant_namespaces(

@@ -1,43 +1,22 @@
 //! Works out the policies that would admit some connections, from a log of denials and audits.
 //!
-//! Each workload gets one policy, which names pods by their labels and admits only the ports that
+//! Each workload gets a policy, which names pods by their labels and admits only the ports that
 //! were seen. It is a NetworkPolicy where that cuts nothing. Where isolating the pods could cut
 //! connections that no log shows, or for ICMP, it is an AllowPolicy.
+
+mod workload;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use tenantflow_cluster::{
-    Action, AllowPolicy, Cidr, Cluster, DEFAULT_NETWORK, Family, IcmpMatch, Kind, Labels,
-    NAME_LABEL, NetworkPeer, NetworkPolicy, NetworkRule, Object, ObjectKey, OneOf, Pod, PortMatch,
-    PortRange, Selector, Service, Side, Tier, aggregate,
+    Action, AllowPolicy, Cidr, Cluster, DEFAULT_NETWORK, Family, IcmpMatch, Kind, NAME_LABEL,
+    NetworkPeer, NetworkPolicy, NetworkRule, Object, ObjectKey, OneOf, Pod, PortMatch, PortRange,
+    Selector, Service, Side, Tier, aggregate,
 };
 use tenantflow_evaluate::{Connection, Evaluator, SideVerdict};
 
-/// The labels by which people name a workload, from the most usual.
-const USUAL_KEYS: [&str; 7] = [
-    "app.kubernetes.io/name",
-    "app",
-    "k8s-app",
-    "app.kubernetes.io/instance",
-    "app.kubernetes.io/component",
-    "component",
-    "name",
-];
-
-/// How the keys end whose values change from one pod, run or release of a workload to the next.
-const VOLATILE_KEYS: [&str; 10] = [
-    "-hash",
-    "-generation",
-    "pod-name",
-    "-index",
-    "controller-uid",
-    "job-name",
-    "version",
-    "revision",
-    "chart",
-    "release-date",
-];
+use workload::{Workload, Workloads};
 
 /// A connection that was denied, or that an audit would deny.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -60,33 +39,42 @@ pub struct Suggestions {
     pub policies: Vec<Object>,
     /// What they leave denied, and where they admit more than was seen.
     pub warnings: BTreeSet<String>,
+    /// Whether one of the policies isolates pods whose isolation is only audited so far.
+    pub ends_audit: bool,
+}
+
+/// Which kinds of policy [`suggest`] may use.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kinds {
+    /// A NetworkPolicy wherever that cuts no connection that the log could show.
+    PreferNetworkPolicy,
+    /// Only AllowPolicies, which isolate nothing, so that an audit goes on.
+    OnlyAllowPolicy,
 }
 
 /// The policies that admit these connections in `cluster`, which has the pods or their workloads.
-pub fn suggest(cluster: &Cluster, denied: &BTreeSet<Denied>) -> Suggestions {
-    let evaluator = Evaluator::new(cluster);
-    let (selectors, wanted, warnings) = Default::default();
-    let mut suggester = Suggester { cluster, evaluator: &evaluator, selectors, wanted, warnings };
+pub fn suggest(cluster: &Cluster, denied: &BTreeSet<Denied>, kinds: Kinds) -> Suggestions {
+    let mut suggester = Suggester {
+        cluster,
+        evaluator: &Evaluator::new(cluster),
+        kinds,
+        workloads: Workloads::new(cluster),
+        wanted: BTreeMap::new(),
+        found: Suggestions::default(),
+    };
     let logged = denied
         .iter()
         .filter_map(|denied| denied.ends[denied.side as usize].1.as_ref()?.namespace.as_deref());
     let logged = BTreeSet::from_iter(logged);
     for denied in denied {
         if let Err(cause) = suggester.add(denied, &logged) {
-            suggester.warnings.insert(cause);
+            suggester.found.warnings.insert(cause);
         }
     }
     let policies =
         suggester.wanted.iter().map(|(subject, wanted)| policy(subject, wanted)).collect();
-    Suggestions { policies, warnings: suggester.warnings }
-}
-
-/// The pods of one workload.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Workload<'a> {
-    namespace: &'a str,
-    name: &'a str,
-    labels: BTreeMap<&'a str, &'a str>,
+    suggester.found.warnings.extend(suggester.workloads.warnings);
+    Suggestions { policies, ..suggester.found }
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -101,10 +89,11 @@ type Wanted<'a> = [BTreeMap<Peer<'a>, BTreeSet<Service>>; 2];
 struct Suggester<'a> {
     cluster: &'a Cluster,
     evaluator: &'a Evaluator<'a>,
-    selectors: BTreeMap<(&'a str, &'a str), Result<Workload<'a>, String>>,
+    kinds: Kinds,
+    workloads: Workloads<'a>,
     /// By subject, and by the kind of policy.
     wanted: BTreeMap<(Workload<'a>, Kind), Wanted<'a>>,
-    warnings: BTreeSet<String>,
+    found: Suggestions,
 }
 
 impl<'a> Suggester<'a> {
@@ -118,8 +107,13 @@ impl<'a> Suggester<'a> {
         };
         let what =
             format!("{} -> {} {}", describe(Side::Egress), describe(Side::Ingress), denied.service);
-        if let Service::Other(_) = denied.service {
-            return Err(format!("{what} stays denied: a rule cannot name this protocol alone"));
+        let unnamable = match denied.service {
+            Service::Other(_) => Some("this protocol alone"),
+            Service::Port(_, port) => (port == 0).then_some("port 0"),
+            Service::Icmp(message) => (!message.opens_exchange()).then_some("this type"),
+        };
+        if let Some(part) = unnamable {
+            return Err(format!("{what} stays denied: a rule cannot name {part}"));
         }
         let verdict =
             self.connection(denied, pods).map(|connection| self.evaluator.evaluate(&connection));
@@ -138,7 +132,8 @@ impl<'a> Suggester<'a> {
                     ));
                 }
                 Some(Tier::Namespace | Tier::Baseline) if !logged.contains(&*pod.namespace) => {
-                    self.warnings
+                    self.found
+                        .warnings
                         .insert(format!("{what} also needs an {side} rule in {}", pod.namespace));
                 }
                 Some(tier @ (Tier::Namespace | Tier::Baseline)) => {
@@ -149,14 +144,20 @@ impl<'a> Suggester<'a> {
         for (side, pod, tier, judged) in needed {
             let other = 1 - side as usize;
             let peer = match pods[other] {
-                Some(peer) => Peer::Workload(self.workload(peer)?),
+                Some(peer) => Peer::Workload(self.workloads.of(peer)?),
                 None => Peer::Address(denied.ends[other].0),
             };
             let is_closed =
                 tier == Tier::Namespace || judged.is_some() && self.baseline_denies_all(pod, side);
             let has_ports = matches!(denied.service, Service::Port(..));
-            let kind = if is_closed && has_ports { Kind::NetworkPolicy } else { Kind::AllowPolicy };
-            let subject = self.workload(pod)?;
+            let subject = self.workloads.of(pod)?;
+            // The log says nothing of other pods that the same labels select.
+            let isolates = self.kinds == Kinds::PreferNetworkPolicy
+                && is_closed
+                && has_ports
+                && !subject.selects_others;
+            self.found.ends_audit |= isolates && judged.is_none_or(SideVerdict::is_allowed);
+            let kind = if isolates { Kind::NetworkPolicy } else { Kind::AllowPolicy };
             let wanted = self.wanted.entry((subject, kind)).or_default();
             wanted[side as usize].entry(peer).or_default().insert(denied.service);
         }
@@ -174,24 +175,10 @@ impl<'a> Suggester<'a> {
             };
             return if is_pods { Err(cause()) } else { Ok(None) };
         };
-        let is_made_by = |pod: &&Pod| {
-            key.name.strip_prefix(pod.workload()).is_some_and(|rest| rest.starts_with('-'))
-        };
-        let successor = || {
-            self.pods_in(key.namespace.as_deref()?)
-                .filter(is_made_by)
-                .max_by_key(|pod| pod.workload().len())
-        };
-        let found = self.cluster.pod(key).or_else(successor);
+        let found = self.cluster.pod(key).or_else(|| self.workloads.successor(key));
         found
             .map(Some)
             .ok_or_else(|| format!("{key} is left out: the input has neither it nor its workload"))
-    }
-
-    fn pods_in(&self, namespace: &str) -> impl Iterator<Item = &'a Pod> + Clone + use<'a> {
-        let pods =
-            self.cluster.objects_in(Kind::Pod, namespace).filter_map(Object::downcast::<Pod>);
-        Vec::from_iter(pods.filter(|pod| !pod.host_network)).into_iter()
     }
 
     /// The connection with the addresses that the pods have in the input, if they have any of its family.
@@ -224,52 +211,6 @@ impl<'a> Suggester<'a> {
         }
         is_closed
     }
-
-    fn workload(&mut self, pod: &'a Pod) -> Result<Workload<'a>, String> {
-        let key = (&*pod.namespace, pod.workload());
-        if !self.selectors.contains_key(&key) {
-            let workload = self.select(key.0, key.1);
-            self.selectors.insert(key, workload);
-        }
-        self.selectors[&key].clone()
-    }
-
-    /// Picks the fewest lasting labels that all pods of a workload have, and no other pod of its namespace.
-    fn select(&mut self, namespace: &'a str, name: &'a str) -> Result<Workload<'a>, String> {
-        let (own, mut others): (Vec<_>, Vec<_>) =
-            self.pods_in(namespace).partition(|pod| pod.workload() == name);
-        let has = |pod: &Pod, (key, value): (&str, &str)| pod.labels.get(key) == Some(value);
-        let shared = own.iter().take(1).flat_map(|pod| pod.labels.iter());
-        let shared = shared.filter(|&label| own.iter().all(|pod| has(pod, label)));
-        let mut candidates = Vec::from_iter(
-            shared.filter(|(key, _)| !VOLATILE_KEYS.iter().any(|end| key.ends_with(end))),
-        );
-        candidates.sort_by_key(|(key, _)| {
-            USUAL_KEYS.iter().position(|usual| usual == key).unwrap_or(usize::MAX)
-        });
-        let mut labels = BTreeMap::new();
-        while labels.is_empty() || !others.is_empty() {
-            let also_selected = |label| others.iter().filter(|pod| has(pod, label)).count();
-            let best = candidates.iter().copied().min_by_key(|&label| also_selected(label));
-            let Some(label) =
-                best.filter(|&label| labels.is_empty() || also_selected(label) < others.len())
-            else {
-                break;
-            };
-            others.retain(|pod| has(pod, label));
-            labels.extend([label]);
-        }
-        if labels.is_empty() {
-            return Err(format!("{namespace}/{name} is left out: its pods share no lasting label"));
-        }
-        if let Some(other) = others.first() {
-            let other = other.workload();
-            self.warnings.insert(format!(
-                "no label tells {namespace}/{name} from {other}, so its rules cover both"
-            ));
-        }
-        Ok(Workload { namespace, name, labels })
-    }
 }
 
 fn denying_tier(verdict: &SideVerdict) -> Option<Tier> {
@@ -279,12 +220,6 @@ fn denying_tier(verdict: &SideVerdict) -> Option<Tier> {
 
 fn is_admitted_by_namespace(verdict: &SideVerdict) -> bool {
     verdict.is_allowed() && verdict.decided_by().iter().any(|rule| rule.tier == Tier::Namespace)
-}
-
-impl Workload<'_> {
-    fn selector(&self) -> Selector {
-        Selector::matching(Labels::from_iter(self.labels.iter().map(|(&key, &value)| (key, value))))
-    }
 }
 
 /// Its name ends in a digest of its rules, so that applying it never replaces an earlier suggestion.
