@@ -31,7 +31,12 @@ fn describe(finding: &Finding) -> (&'static str, &'static str, Option<&str>) {
 pub fn write(out: &mut Out, findings: &[Finding]) -> io::Result<()> {
     let tenants = findings.chunk_by(|one, next| one.tenant == next.tenant);
     for findings in tenants.clone() {
-        writeln!(out, "{}", findings[0].tenant)?;
+        let note = if findings[0].has_router {
+            ""
+        } else {
+            ": has no router yet, so it is judged by what it could get"
+        };
+        writeln!(out, "{}{note}", findings[0].tenant)?;
         for finding in findings {
             let (level, outcome, reason) = describe(finding);
             let reason = reason.map_or(String::new(), |reason| format!(": {reason}"));
@@ -40,7 +45,11 @@ pub fn write(out: &mut Out, findings: &[Finding]) -> io::Result<()> {
     }
     let verdict = if conforms(findings) { "conforms" } else { "does not conform" };
     let [must, should] = [true, false].map(|is_mandatory| unmet(findings, is_mandatory));
-    let tenants = count(tenants.count(), "tenant");
+    let without = tenants.clone().filter(|findings| !findings[0].has_router).count();
+    let mut tenants = count(tenants.count(), "tenant");
+    if without > 0 {
+        tenants += &format!(" ({without} with no router yet)");
+    }
     writeln!(out, "scs-0126: {verdict}: {tenants}, {must} MUST and {should} SHOULD unmet")
 }
 
@@ -49,7 +58,7 @@ pub fn json(findings: &[Finding]) -> Value {
         let (level, outcome, reason) = describe(finding);
         json!({
             "tenant": finding.tenant.to_string(), "requirement": finding.requirement, "level": level,
-            "outcome": outcome, "reason": reason,
+            "outcome": outcome, "reason": reason, "hasRouter": finding.has_router,
         })
     };
     json!({"name": "scs-0126", "conforms": conforms(findings), "findings": Value::from_iter(findings.iter().map(entry))})

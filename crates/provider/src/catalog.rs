@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use tenantflow_objects::{
     Allocation, AllocationRecord, Cidr, Code, DEFAULT_NETWORK, Diagnostic, Family, Grantee, Kind,
-    ObjectKey, Objects, ProviderNetwork, Subnet, SubnetPool, Tenant,
+    ObjectKey, Objects, ProviderNetwork, RECORDS_ANNOTATION, Subnet, SubnetPool, Tenant,
 };
 
 use crate::fault::{Fault, fail, unavailable};
@@ -54,14 +54,19 @@ pub struct Catalog<'a> {
     pub cluster: &'a Objects,
     pub networks: BTreeMap<&'a str, Network<'a>>,
     pub pools: BTreeMap<&'a str, &'a SubnetPool>,
+    /// By network.
+    records: BTreeMap<&'a str, Vec<&'a AllocationRecord>>,
     /// The faults of the cluster's networks and pools.
     pub diagnostics: Vec<Diagnostic>,
 }
 
 impl<'a> Catalog<'a> {
     pub fn new(cluster: &'a Objects) -> Self {
-        let (networks, pools, diagnostics) = Default::default();
-        let mut catalog = Self { cluster, networks, pools, diagnostics };
+        let (networks, pools, records, diagnostics) = Default::default();
+        let mut catalog = Self { cluster, networks, pools, records, diagnostics };
+        for record in cluster.allocation_records() {
+            catalog.records.entry(&record.network).or_default().push(record);
+        }
         catalog.add_networks();
         catalog.add_pools();
         catalog
@@ -75,19 +80,20 @@ impl<'a> Catalog<'a> {
         self.pools.get(name).copied().ok_or_else(|| unavailable(self.cluster, &pool_key(name)))
     }
 
-    pub fn record(&self, network: &str) -> Option<&'a AllocationRecord> {
-        self.cluster.find(&record_key(network))
+    /// A network's records, by name.
+    pub fn records(&self, network: &str) -> &[&'a AllocationRecord] {
+        self.records.get(network).map_or(&[], Vec::as_slice)
     }
 
-    fn recorded(&self, network: &str) -> &'a [Allocation] {
-        self.record(network).map_or(&[], |record| &record.allocations)
+    fn recorded(&self, network: &str) -> impl Iterator<Item = &'a Allocation> + Clone {
+        self.records(network).iter().flat_map(|record| &record.allocations)
     }
 
     fn add_networks(&mut self) {
         let mut specs = Vec::from_iter(self.cluster.provider_networks());
         specs.retain(|spec| !spec.unreadable);
         specs.sort_by_cached_key(|spec| {
-            self.record(&spec.name).is_none_or(|record| record.segment != segment_name(spec))
+            self.records(&spec.name).iter().all(|record| record.segment != segment_name(spec))
         });
         let mut segments = BTreeMap::new();
         for spec in specs {
@@ -117,8 +123,19 @@ impl<'a> Catalog<'a> {
         if spec.vlan.is_some_and(|vlan| !(1..=4094).contains(&vlan)) {
             return fail(Code::InvalidValue, "a VLAN is from 1 to 4094");
         }
-        if self.record(&spec.name).is_some_and(|record| record.unreadable) {
-            return Err(unavailable(self.cluster, &record_key(&spec.name)));
+        let records = self.records(&spec.name);
+        if let Some(record) = records.iter().find(|record| record.unreadable) {
+            return Err(unavailable(self.cluster, &record_key(&record.name)));
+        }
+        let is_missing = |name: &&String| records.iter().all(|record| record.name != **name);
+        if let Some(name) = spec.records.iter().find(is_missing) {
+            let message = format!("its allocations are in {}, which is missing", record_key(name));
+            let help = format!(
+                "restore that record, or remove the annotation {RECORDS_ANNOTATION} to give the addresses out afresh"
+            );
+            return Err(Diagnostic::error(Code::UndefinedReference, message)
+                .with_help(help)
+                .into());
         }
         let Some((segment, other)) = segments.get_key_value(&segment_name(spec)) else {
             return Ok(());
@@ -129,7 +146,7 @@ impl<'a> Catalog<'a> {
     fn add_pools(&mut self) {
         let mut pools = Vec::from_iter(self.cluster.subnet_pools().filter(|pool| !pool.unreadable));
         pools.sort_by_cached_key(|pool| {
-            let recorded = self.recorded(&pool.network).iter();
+            let recorded = self.recorded(&pool.network);
             recorded.flat_map(|held| &held.prefixes).all(|prefix| prefix.pool != pool.name)
         });
         for pool in pools {
@@ -194,8 +211,8 @@ pub fn network_key(name: &str) -> ObjectKey {
     ObjectKey::new(Kind::ProviderNetwork, name)
 }
 
-pub fn record_key(network: &str) -> ObjectKey {
-    ObjectKey::new(Kind::AllocationRecord, network)
+pub fn record_key(name: &str) -> ObjectKey {
+    ObjectKey::new(Kind::AllocationRecord, name)
 }
 
 /// A network's uplink and VLAN as its record has them, such as `physnet1/100`.

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use tenantflow_objects::{
-    AddressRange, Allocation, Cidr, Code, Family, Kind, Mac, ObjectKey, Tenant,
+    AddressRange, Allocation, Cidr, Code, Diagnostic, Family, Kind, Mac, ObjectKey, Tenant,
 };
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -43,8 +43,8 @@ pub struct Ipam {
     taken: [BTreeMap<Cidr, Holder>; 2],
     macs: HashSet<Mac>,
     usage: HashMap<Quota, usize>,
-    /// An upper bound on the size of the network's record.
-    bytes: usize,
+    /// What [`keep_freed`](Self::keep_freed) has found taken.
+    kept: [BTreeMap<Cidr, Holder>; 2],
     /// The pools in which a search has failed. What is freed there waits for the next pass.
     exhausted: HashSet<Vec<AddressRange>>,
 }
@@ -54,14 +54,14 @@ impl Ipam {
         self.allocations.get(holder)
     }
 
-    pub fn allocations(&self) -> impl Iterator<Item = &Allocation> {
+    pub fn allocations(&self) -> impl Iterator<Item = &Allocation> + Clone {
         self.allocations.values()
     }
 
     /// Inserts a recorded allocation, unless it clashes with an earlier one.
-    pub fn restore(&mut self, allocation: &Allocation) -> Result<(), Fault> {
-        let holder = Holder::of(allocation);
-        cidrs(allocation).try_for_each(|cidr| self.check_free(cidr, &holder))?;
+    pub fn restore(&mut self, allocation: Allocation) -> Result<(), Fault> {
+        let holder = Holder::of(&allocation);
+        cidrs(&allocation).try_for_each(|cidr| self.check_free(cidr, &holder))?;
         let clashes =
             |other: &&Allocation| other.mac == allocation.mac || Holder::of(other) == holder;
         // The indexes spare the search for all but a duplicate.
@@ -71,8 +71,13 @@ impl Ipam {
             let message = format!("the record has its MAC or itself already, as {}", other.holder);
             return fail(Code::AddressConflict, message);
         }
-        self.insert(allocation.clone());
+        self.insert(allocation);
         Ok(())
+    }
+
+    /// What a holder has now goes to no other in this pass, even if it is released.
+    pub fn keep_freed(&mut self) {
+        self.kept = self.taken.clone();
     }
 
     /// Replaces what the allocation's holder has.
@@ -83,7 +88,6 @@ impl Ipam {
             self.taken[level(cidr)].insert(cidr, holder.clone());
         }
         self.macs.insert(allocation.mac);
-        self.bytes += json_bytes(&allocation);
         *self.usage.entry(Quota::of(&allocation)).or_default() += usage(&allocation);
         self.allocations.insert(holder, allocation);
     }
@@ -94,7 +98,6 @@ impl Ipam {
             self.taken[level(cidr)].remove(&cidr);
         }
         self.macs.remove(&old.mac);
-        self.bytes -= json_bytes(&old);
         self.usage.entry(Quota::of(&old)).and_modify(|used| *used -= usage(&old));
     }
 
@@ -116,28 +119,8 @@ impl Ipam {
             addresses: Vec::new(),
             prefixes: Vec::new(),
             node: None,
+            reserved_until: None,
         }
-    }
-
-    /// Checks that the record has room for `new`. An API server stores 1.5 MB in one object, and
-    /// pods must leave room for routers to come and move.
-    pub fn check_size(&self, new: &Allocation, network: &ObjectKey) -> Result<(), Fault> {
-        let kind = new.holder.kind;
-        #[expect(
-            clippy::wildcard_enum_match_arm,
-            reason = "any other holder gets the lowest limit"
-        )]
-        let limit = match kind {
-            Kind::Router => 1_300_000,
-            Kind::FloatingIp => 1_100_000,
-            _ => 900_000,
-        };
-        let old = self.get(&Holder::of(new)).map_or(0, json_bytes);
-        if json_bytes(new) <= old || self.bytes - old + json_bytes(new) <= limit {
-            return Ok(());
-        }
-        let message = format!("the record of {network} has {limit} bytes");
-        fail(Code::Limit, format!("{message}, which is the limit for a {kind}"))
     }
 
     /// Checks that the tenant stays within `limit`. A quota that is lowered takes nothing away.
@@ -163,16 +146,26 @@ impl Ipam {
     /// Checks that no one but `holder` has any part of `cidr`.
     pub fn check_free(&self, cidr: Cidr, holder: &Holder) -> Result<(), Fault> {
         let Some(other) = self.other_holder(cidr, holder) else { return Ok(()) };
-        fail(Code::AddressConflict, format!("{} already has {}", other.object, show(cidr)))
+        let message = format!("{} already has {}", other.object, show(cidr));
+        let mut error = Diagnostic::error(Code::AddressConflict, message);
+        if self.get(other).is_some_and(|held| held.reserved_until.is_some()) {
+            error = error.with_help(
+                "that object is awaited after a restore; if it will not come, remove it from the AllocationRecord",
+            );
+        }
+        Err(error.into())
     }
 
     fn other_holder(&self, cidr: Cidr, holder: &Holder) -> Option<&Holder> {
-        let taken = &self.taken[level(cidr)];
-        // What is taken is disjoint, so only the last entry that sorts before `cidr` can contain it.
-        let before = taken.range(..cidr).next_back();
-        let inside = taken.range(cidr..).take_while(|&(&held, _)| cidr.contains(held));
-        let mut nearby = before.into_iter().chain(inside);
-        nearby.find_map(|(held, other)| (held.overlaps(cidr) && other != holder).then_some(other))
+        [&self.taken, &self.kept].into_iter().find_map(|taken| {
+            let taken = &taken[level(cidr)];
+            // What is taken is disjoint, so only the last entry that sorts before `cidr` can contain it.
+            let before = taken.range(..cidr).next_back();
+            let inside = taken.range(cidr..).take_while(|&(&held, _)| cidr.contains(held));
+            let mut nearby = before.into_iter().chain(inside);
+            nearby
+                .find_map(|(held, other)| (held.overlaps(cidr) && other != holder).then_some(other))
+        })
     }
 
     /// Finds an address or prefix that neither `draft` nor any other holder has. It takes one that
@@ -218,22 +211,16 @@ impl Quota {
 }
 
 /// How much of its quota an allocation uses. A dual-stack port counts once, and each address pair does.
+/// A reservation does not count, as the pods that replace the missing ones need the quota.
 #[expect(clippy::wildcard_enum_match_arm, reason = "any other holder counts as a port does")]
-fn usage(Allocation { holder, addresses, .. }: &Allocation) -> usize {
+fn usage(Allocation { holder, addresses, reserved_until, .. }: &Allocation) -> usize {
     let ipv4 = addresses.iter().filter(|address| address.is_ipv4()).count();
     match holder.kind {
+        _ if reserved_until.is_some() => 0,
         Kind::Router => 0,
         Kind::NetworkAttachmentDefinition => addresses.len(),
         _ => ipv4.max(addresses.len() - ipv4),
     }
-}
-
-/// An upper bound on the size of an allocation in JSON.
-fn json_bytes(allocation: &Allocation) -> usize {
-    let Allocation { holder, interface, tenant, addresses, prefixes, .. } = allocation;
-    let prefixes: usize = prefixes.iter().map(|prefix| 70 + prefix.pool.len()).sum();
-    let node = if holder.kind == Kind::Router { 280 } else { 0 };
-    110 + format!("{holder}{interface}{tenant}").len() + 42 * addresses.len() + prefixes + node
 }
 
 /// The addresses of an allocation, and then its prefixes.

@@ -43,10 +43,12 @@ mod catalog;
 mod fault;
 mod floating;
 mod ipam;
+mod packing;
 mod pool;
 mod port;
 mod records;
 mod resolver;
+mod restore;
 mod router;
 pub mod scs;
 mod selection;
@@ -55,9 +57,11 @@ mod topology;
 
 pub use access::refusals;
 pub use allocate::{Allocated, allocate, auto_allocate};
+#[doc(hidden)]
+pub use restore::with_reservations;
 pub use tenantflow_objects::{
     AddressRange, Allocation, AllocationRecord, AttachmentDefinition, AttachmentTarget, Fabric,
     FloatingIp, Forwarding, Grant, Grantee, NETWORKS_ANNOTATION, Peer, PoolPrefix, PrefixRequest,
-    ProviderNetwork, Publication, Router, Subnet, SubnetPool,
+    ProviderNetwork, Publication, RECORDS_ANNOTATION, Router, Subnet, SubnetPool,
 };
 pub use topology::{FloatingPort, Mapping, PodPort, Route, RouterPort, Segment, Topology};

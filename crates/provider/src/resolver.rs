@@ -12,6 +12,7 @@ use tenantflow_objects::{Allocation, Cidr, Diagnostic, ObjectKey, Objects, Sourc
 use crate::catalog::{Catalog, Network};
 use crate::fault::{Fault, pending};
 use crate::ipam::{Holder, Ipam};
+use crate::packing::Packing;
 use crate::pool::{AddressPool, first_of};
 use crate::topology::{Segment, Topology};
 
@@ -27,6 +28,8 @@ pub struct Resolver<'a> {
     pub catalog: &'a Catalog<'a>,
     /// By network.
     pub ipams: BTreeMap<&'a str, Ipam>,
+    /// By network.
+    pub packings: BTreeMap<&'a str, Packing<'a>>,
     /// The allocations as the records have them, less those that clash, by network and holder.
     pub recorded: BTreeMap<(&'a str, Holder), &'a Allocation>,
     /// The id of each network that has a usable record.
@@ -44,6 +47,7 @@ impl<'a> Resolver<'a> {
             cluster: catalog.cluster,
             catalog,
             ipams: BTreeMap::new(),
+            packings: BTreeMap::new(),
             recorded: BTreeMap::new(),
             ids: BTreeMap::new(),
             requested: HashSet::new(),
@@ -98,10 +102,12 @@ impl<'a> Resolver<'a> {
         Ok(address)
     }
 
-    /// Stores an allocation if the record has room, and frees what its holder had on other networks.
+    /// Stores an allocation if its record has room, and frees what its holder had on other networks.
     pub fn commit(&mut self, network: &Network<'a>, allocation: &Allocation) -> Result<(), Fault> {
-        self.ipam(network).check_size(allocation, &network.key)?;
-        let holder = Holder::of(allocation);
+        let (name, holder) = (network.spec.name.as_str(), Holder::of(allocation));
+        if let Some(old) = self.recorded.get(&(name, holder.clone())) {
+            self.packings.entry(name).or_default().grow(old, allocation)?;
+        }
         for ipam in self.ipams.values_mut() {
             ipam.release(&holder);
         }

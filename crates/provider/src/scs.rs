@@ -25,6 +25,8 @@ const NOT_PUBLIC: &str = "
 pub struct Finding {
     /// The tenant.
     pub tenant: Tenant,
+    /// Whether it has a router in service. One that has none is judged by what it could get.
+    pub has_router: bool,
     /// A stable name for the requirement, such as `one-default-network`.
     pub requirement: &'static str,
     /// Whether the standard says MUST, where otherwise it says SHOULD.
@@ -103,7 +105,8 @@ impl Cloud<'_> {
         let must = |requirement, check: Option<Check>| {
             let judge = |check: Check| check.map_or_else(Outcome::Unmet, |()| Outcome::Met);
             let outcome = check.map_or(Outcome::Skipped, judge);
-            Finding { tenant: tenant.clone(), requirement, is_mandatory: true, outcome }
+            let has_router = self.topology.router_of(tenant).is_some();
+            Finding { tenant: tenant.clone(), has_router, requirement, is_mandatory: true, outcome }
         };
         let should =
             |requirement, check| Finding { is_mandatory: false, ..must(requirement, check) };

@@ -16,12 +16,12 @@ use crate::fault::{Fault, fail};
 /// the `recorded` addresses stays, or else the first.
 pub fn valid_subnets<'a>(
     network: &'a ProviderNetwork,
-    recorded: &[Allocation],
+    recorded: impl Iterator<Item = &'a Allocation> + Clone,
     faults: &mut Vec<Diagnostic>,
 ) -> Vec<&'a Subnet> {
     let mut subnets = Vec::from_iter(network.subnets.iter().enumerate());
     subnets.sort_by_cached_key(|(_, subnet)| {
-        let addresses = recorded.iter().flat_map(|allocation| &allocation.addresses);
+        let addresses = recorded.clone().flat_map(|allocation| &allocation.addresses);
         Reverse(addresses.filter(|&&address| subnet.gives_out(address)).count())
     });
     let mut valid = Vec::new();

@@ -50,7 +50,7 @@ pub fn key(kind: Kind, name: &str) -> ObjectKey {
 /// Replaces the allocation records with fresh ones, as the controller would.
 pub fn settle(cluster: &mut Cluster) {
     let records = allocate(cluster).records;
-    for name in Vec::from_iter(cluster.allocation_records().map(|record| record.network.clone())) {
+    for name in Vec::from_iter(cluster.allocation_records().map(|record| record.name.clone())) {
         cluster.remove(&ObjectKey::new(Kind::AllocationRecord, name));
     }
     cluster.extend(records);

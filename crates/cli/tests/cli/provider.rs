@@ -23,6 +23,9 @@ fn allocate_keeps_its_file_and_loses_nothing_else() {
         allocate(more).succeeds();
         assert_eq!(fs::read_to_string(&file).unwrap(), stored);
     }
+    fs::write(&file, include_str!("../../../provider/tests/provider/first-release.json")).unwrap();
+    allocate("").succeeds();
+    assert_eq!(fs::read_to_string(&file).unwrap(), stored);
     for (more, cause) in [
         (" --tenant tenant=green", "no External grant"),
         (" --tenant green", "such as team=red"),
@@ -71,5 +74,9 @@ fn the_reports_have_json_and_a_status() {
         (&json!("tcp/5432"), &json!("db"))
     );
     assert!(report("explain 198.51.100.2 203.0.113.51 tcp/22", 1)["connections"][0]["via"][0]["dropped"].is_string());
+    let without_blue = files(&["cluster.yaml", "platform.yaml", "red.yaml"]);
+    run(&format!("check{without_blue} --standard scs-0126"))
+        .prints("tenant=blue: has no router yet")
+        .prints("2 tenants (1 with no router yet)");
     run("check -f manifests --standard scs-0126").exits(1).prints("does not conform");
 }

@@ -7,14 +7,12 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use kube::Api;
-use kube::api::{DeleteParams, DynamicObject, PostParams, Preconditions};
-use serde_json::json;
-use tenantflow::model::provider::{self, Topology};
-use tenantflow::model::{Diagnostic, Kind, Object, ObjectKey};
+use tenantflow::model::provider::Topology;
+use tenantflow::model::{Diagnostic, Kind, ObjectKey};
 use tokio::sync::mpsc;
 
 use super::lease::Term;
+use super::records::Records;
 use super::state::State;
 use super::status;
 use super::webhook::Registration;
@@ -27,6 +25,7 @@ const STATUSES: usize = 32;
 
 pub struct Leader {
     reporter: Reporter,
+    records: Records,
     registration: Registration,
     reports: mpsc::UnboundedSender<Report>,
     term: Term,
@@ -49,6 +48,7 @@ impl Leader {
         term: Term,
     ) -> Self {
         Self {
+            records: Records::new(reporter.client.clone(), term.clone()),
             reporter,
             registration,
             reports,
@@ -79,12 +79,10 @@ impl Leader {
         if let Err(error) = self.register(state).await {
             tracing::warn!("cannot configure the webhook: {error:#}");
         }
-        if self.is_due {
+        if self.is_due || Records::is_due(state) {
             self.written.retain(|_, (_, at)| at.elapsed() < Duration::from_secs(2));
-            let allocated = provider::allocate(&state.cluster);
-            let records = allocated.records.into_iter().map(Object::from);
-            let has_records = self.write_records(records, state).await;
-            let has_statuses = self.write_statuses(allocated.diagnostics, state).await;
+            let (has_records, refusals) = self.records.settle(state).await;
+            let has_statuses = self.write_statuses(refusals, state).await;
             self.is_due = !(has_records && has_statuses);
         }
     }
@@ -99,22 +97,6 @@ impl Leader {
             self.registered = Some((namespaces, Instant::now()));
         }
         Ok(())
-    }
-
-    /// Returns whether the cluster had exactly these records already. One failed write holds no
-    /// other back.
-    async fn write_records(&mut self, all: impl Iterator<Item = Object>, state: &State) -> bool {
-        let mut wanted = BTreeMap::from_iter(all.map(|record| (record.key(), Some(record))));
-        for record in state.cluster.allocation_records() {
-            wanted.entry(ObjectKey::new(Kind::AllocationRecord, &record.network)).or_default();
-        }
-        wanted.retain(|key, record| record.as_ref() != state.cluster.get(key));
-        for (key, record) in &wanted {
-            if self.may_write(key, state) {
-                warn(key, self.write_record(key, record.as_ref(), state).await);
-            }
-        }
-        wanted.is_empty()
     }
 
     /// Returns whether every object had its status already. Each new fault also gets an event.
@@ -146,7 +128,9 @@ impl Leader {
                     writes += 1;
                     let resource = Resource::Model(key.kind).api();
                     let written = self.reporter.apply_status(&resource, key, &stored.uid, status);
-                    warn(key, written.await.map(drop).map_err(Into::into));
+                    if let Err(error) = written.await {
+                        tracing::warn!("cannot write the status of {key}: {error}");
+                    }
                 }
             }
             let event = (stored.uid.clone(), report.reason_and_message().1);
@@ -165,35 +149,5 @@ impl Leader {
         let may = !is_awaited && self.term.is_ours();
         self.written.extend(may.then(|| (key.clone(), (version, Instant::now()))));
         may
-    }
-
-    /// Writes a record, or deletes it. That fails unless the stored version is the one that the
-    /// allocation started from, so even two leaders could not give one address out twice.
-    async fn write_record(
-        &self,
-        key: &ObjectKey,
-        new: Option<&Object>,
-        state: &State,
-    ) -> Result<()> {
-        let resource = Resource::Model(key.kind).api();
-        let api = Api::all_with(self.reporter.client.clone(), &resource);
-        let Some(record) = new else {
-            let preconditions = Preconditions { resource_version: state.version(key), uid: None };
-            api.delete(&key.name, &DeleteParams::default().preconditions(preconditions)).await?;
-            return Ok(());
-        };
-        let mut record: DynamicObject = serde_json::from_value(json!(record))?;
-        record.metadata.resource_version = state.version(key);
-        match record.metadata.resource_version {
-            Some(_) => api.replace(&key.name, &PostParams::default(), &record).await?,
-            None => api.create(&PostParams::default(), &record).await?,
-        };
-        Ok(())
-    }
-}
-
-fn warn(key: &ObjectKey, outcome: Result<()>) {
-    if let Err(error) = outcome {
-        tracing::warn!("cannot write {key}: {error:#}");
     }
 }

@@ -12,6 +12,7 @@ mod in_force;
 mod leader;
 mod lease;
 mod ovn;
+mod records;
 mod rollout;
 mod settings;
 mod state;

@@ -11,6 +11,7 @@ use serde_json::Value;
 use tenantflow::model::{Change, Cluster, Diagnostic, Kind, Object, ObjectKey, Pod, Role};
 use tenantflow_report::api::Filter;
 
+use super::records::written_as;
 use tenantflow::kube::{Client, Event, Name, Resource, Selection, Watch};
 
 /// The name of the agents' DaemonSet.
@@ -34,6 +35,10 @@ pub struct Stored {
     pub status: Value,
     /// The faults that it has by itself.
     pub faults: Vec<Diagnostic>,
+    /// Whether it is an AllocationRecord that no one has changed or restored since the controller wrote it.
+    pub is_as_written: bool,
+    /// The records that a ProviderNetwork lists. The model's may be those of an earlier, readable version.
+    pub records: Vec<String>,
 }
 
 pub struct State {
@@ -142,7 +147,7 @@ impl State {
         };
         let (kind, mut has_changed) = (key.kind, false);
         let has_status = kind.role() == Role::Provider;
-        let mut is_stored = has_status;
+        let (mut is_stored, mut records) = (has_status, Vec::new());
         for change in changes {
             let Change::Put(object) = change else { continue };
             if let Object::Pod(pod) = &object {
@@ -151,6 +156,9 @@ impl State {
                     self.agent_pods
                         .extend(pod.node.clone().map(|node| (manifest.metadata.name(), node)));
                 }
+            }
+            if let Object::ProviderNetwork(network) = &object {
+                records.clone_from(&network.records);
             }
             // The agents go on with the earlier version, so its routes must stay and its routers move.
             // A record is the exception: to allocate from its earlier version would overwrite this one.
@@ -167,7 +175,14 @@ impl State {
             self.stored.remove(&key);
             return has_changed;
         }
+        let is_as_written = kind == Kind::AllocationRecord && {
+            let record: Value = serde_json::from_str(&manifest.json).unwrap_or_default();
+            let metadata = &manifest.metadata;
+            record["spec"]["writtenAs"] == written_as(&metadata.uid, metadata.generation)
+        };
         let stored = Stored {
+            is_as_written,
+            records,
             status: has_status.then(|| manifest.status()).flatten().unwrap_or(Value::Null),
             uid: manifest.metadata.uid.into(),
             generation: manifest.metadata.generation,

@@ -58,7 +58,7 @@ fn example(schema: &Value, choice: usize) -> Value {
         "externalIPs" | "addresses" => json!(["10.0.0.1"]),
         "mac" => json!("0a:00:00:00:00:01"),
         "kind" if schema["enum"].is_null() => json!("Router"),
-        "until" => json!("2026-01-31T12:00:00Z"),
+        "until" | "reservedUntil" => json!("2026-01-31T12:00:00Z"),
         "except" => json!(["10.0.0.0/9"]),
         "port" if schema["type"].is_null() => json!(7),
         "namespaces" | "tenants" if schema["additionalProperties"]["type"] == "integer" => {
@@ -119,12 +119,10 @@ fn example(schema: &Value, choice: usize) -> Value {
 fn the_schemas_and_the_reader_have_the_same_fields_and_values() {
     for crd in crds()["items"].as_array().unwrap() {
         let kind = crd["spec"]["names"]["kind"].as_str().unwrap();
-        let part = if kind == "AllocationRecord" { "status" } else { "spec" };
-        let schema = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"][part];
+        let schema = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
         // As an event, since what it refers to is not there.
         let read = |fields: Value| {
-            let mut manifest = object("tenantflow.dev/v1alpha1", kind, "default", json!({}));
-            manifest[part] = fields;
+            let manifest = object("tenantflow.dev/v1alpha1", kind, "default", fields);
             watch_event(
                 "in",
                 1,

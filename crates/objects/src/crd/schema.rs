@@ -43,11 +43,13 @@ impl Crd {
         self
     }
 
-    /// Adds a status that is an ordinary, required field, so that restoring a backup brings it back.
-    pub fn plain_status<Status: JsonSchema>(mut self) -> Self {
-        self = self.status::<Status>();
-        self.0["subresources"] = json!({});
-        self.0["schema"]["openAPIV3Schema"]["required"] = json!(["status"]);
+    /// Lets an object have its spec's fields in a `status` instead. An API server would drop what
+    /// the schema lacks, even from the objects that it has stored.
+    pub fn with_spec_as_status(mut self, description: &str) -> Self {
+        let schema = &mut self.0["schema"]["openAPIV3Schema"];
+        schema["properties"]["status"] = schema["properties"]["spec"].clone();
+        schema["properties"]["status"]["description"] = description.into();
+        schema.as_object_mut().map(|schema| schema.remove("required"));
         self
     }
 

@@ -2,22 +2,25 @@
 //! error, nothing on its network is allocated or freed.
 
 use std::net::IpAddr;
+use std::time::SystemTime;
 
 use serde_json::{Value, json};
 use tenantflow_manifest::decode::{Field, Fields, Metadata, Spec};
-use tenantflow_manifest::write::sparse;
+use tenantflow_manifest::write::{sparse, timestamp};
 use tenantflow_manifest::{Kind, ObjectKey, Source};
 use tenantflow_net::{Cidr, Mac};
 
 use crate::Tenant;
 use crate::resource::Resource;
 
-/// An AllocationRecord: all that is allocated on one provider network.
+/// An AllocationRecord: what is allocated on one provider network. A large network has several.
 ///
-/// It is one cluster-scoped object, so that no tenant writes it and no two writers give one address out.
+/// It is cluster-scoped, so that no tenant writes it, and has all in its `spec`, which backups keep.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct AllocationRecord {
-    /// The network's name, which is also this object's.
+    /// Its name. That of a network's first record is the network's.
+    pub name: String,
+    /// The network's name.
     pub network: String,
     /// The network's number in tunnels and conntrack zones, from 1 to [`Self::MAX_ID`].
     pub id: u16,
@@ -53,6 +56,9 @@ pub struct Allocation {
     pub prefixes: Vec<PoolPrefix>,
     /// A router's gateway node.
     pub node: Option<String>,
+    /// It is kept although its holder is missing, because a restore may yet bring the holder back.
+    /// The controller frees it at this time.
+    pub reserved_until: Option<SystemTime>,
 }
 
 /// A prefix from a SubnetPool.
@@ -66,18 +72,21 @@ pub struct PoolPrefix {
 
 impl Resource for AllocationRecord {
     fn identity(&self) -> (Kind, Option<&str>, &str) {
-        (Kind::AllocationRecord, None, &self.network)
+        (Kind::AllocationRecord, None, &self.name)
     }
 
     fn read(manifest: Fields<'_>, metadata: Metadata<'_>) -> Option<Self> {
-        let known = &["id", "segment", "allocations"];
-        let status = Spec(manifest.require("status").and_then(|field| field.record(known)));
+        let spec = stored_part(manifest);
         Some(Self {
-            network: metadata.name,
+            network: spec
+                .get("network")
+                .and_then(Field::owned_name)
+                .unwrap_or(metadata.name.clone()),
+            name: metadata.name,
             // No network has the id 0, and a record without one is unreadable.
-            id: status.require("id").and_then(|id| id.number_up_to(Self::MAX_ID)).unwrap_or(0),
-            segment: status.get("segment").and_then(Field::text).unwrap_or_default().to_owned(),
-            allocations: status.each("allocations", read_allocation),
+            id: spec.require("id").and_then(|id| id.number_up_to(Self::MAX_ID)).unwrap_or(0),
+            segment: spec.get("segment").and_then(Field::text).unwrap_or_default().to_owned(),
+            allocations: spec.each("allocations", read_allocation),
             unreadable: manifest.field.is_faulty(),
             source: metadata.source,
         })
@@ -96,9 +105,11 @@ impl Resource for AllocationRecord {
                 "addresses": allocation.addresses,
                 "prefixes": Value::from_iter(allocation.prefixes.iter().map(prefix)),
                 "node": allocation.node,
+                "reservedUntil": allocation.reserved_until.map(timestamp),
             }))
         });
-        json!({"status": sparse(json!({
+        json!({"spec": sparse(json!({
+            "network": Some(&self.network).filter(|&network| *network != self.name),
             "id": self.id,
             "segment": self.segment,
             "allocations": Value::from_iter(allocations),
@@ -115,11 +126,35 @@ impl Resource for AllocationRecord {
     }
 }
 
+/// The `spec`, or else the `status`, where the first release stored the same fields.
+fn stored_part(manifest: Fields<'_>) -> Spec<'_> {
+    // Only the controller reads `writtenAs`.
+    const FIELDS: &[&str] = &["network", "id", "segment", "allocations", "writtenAs"];
+    let filled = |key| manifest.get(key).filter(|part| part.children().next().is_some());
+    match (filled("spec"), filled("status")) {
+        (_, None) => Spec::read(manifest, FIELDS),
+        (None, Some(status)) => Spec(status.record(FIELDS)),
+        (Some(_), Some(status)) => Spec(status.invalid(
+            "the record has allocations both here and in `spec`: remove the part that is out of date",
+        )),
+    }
+}
+
 const HOLDERS: [Kind; 4] =
     [Kind::Router, Kind::FloatingIp, Kind::Pod, Kind::NetworkAttachmentDefinition];
 
-const ALLOCATION: &[&str] =
-    &["kind", "namespace", "name", "interface", "tenant", "mac", "addresses", "prefixes", "node"];
+const ALLOCATION: &[&str] = &[
+    "kind",
+    "namespace",
+    "name",
+    "interface",
+    "tenant",
+    "mac",
+    "addresses",
+    "prefixes",
+    "node",
+    "reservedUntil",
+];
 
 fn read_allocation(field: Field<'_>) -> Option<Allocation> {
     let entry = field.record(ALLOCATION)?;
@@ -146,6 +181,7 @@ fn read_allocation(field: Field<'_>) -> Option<Allocation> {
         addresses,
         prefixes,
         node: optional("node"),
+        reserved_until: entry.get("reservedUntil").and_then(Field::time),
     })
 }
 
@@ -155,23 +191,26 @@ pub(super) mod schema {
 
     pub fn crd() -> Crd {
         Crd::new::<AllocationRecordSpec>(
-            "All that is allocated on the ProviderNetwork of this name. The controller writes it.",
+            "What is allocated on a ProviderNetwork. The controller writes it.",
         )
-        .plain_status::<AllocationRecordStatus>()
+        .with_spec_as_status("Where the first release stored the spec. The controller moves it.")
     }
 
     schemas! {
-        /// A record has no spec: all is in its status.
-        pub struct AllocationRecordSpec {}
-
-        pub struct AllocationRecordStatus {
+        #[serde(rename_all = "camelCase")]
+        pub struct AllocationRecordSpec {
+            /// The ProviderNetwork. By default it is the one that has this record's name.
+            network: Option<String>,
             /// The network's number in tunnels and conntrack zones.
             id: i32,
             /// The uplink and VLAN that the network has taken.
             segment: Option<String>,
             allocations: Option<Vec<Allocation>>,
+            /// The UID and generation under which the controller wrote this. If the object has others, it has been restored.
+            written_as: Option<String>,
         }
 
+        #[serde(rename_all = "camelCase")]
         pub struct Allocation {
             kind: String,
             namespace: Option<String>,
@@ -182,6 +221,8 @@ pub(super) mod schema {
             addresses: Option<Vec<String>>,
             prefixes: Option<Vec<Prefix>>,
             node: Option<String>,
+            /// The holder has been missing since a restore. If it is still missing at this time, the allocation is freed.
+            reserved_until: Option<String>,
         }
     }
 }

@@ -13,6 +13,9 @@ use crate::resource::Resource;
 use crate::selector::{read_selector, write_selector};
 use crate::{AddressRange, Selector, Tenant};
 
+/// The annotation that holds [`ProviderNetwork::records`], with commas between them.
+pub const RECORDS_ANNOTATION: &str = "tenantflow.dev/allocation-records";
+
 /// A ProviderNetwork: a physical network, or one VLAN of it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
@@ -41,6 +44,9 @@ pub struct ProviderNetwork {
     pub gateway_nodes: Selector,
     /// The namespaces whose definitions for this network any namespace's pods may use.
     pub global_namespaces: Vec<String>,
+    /// The names of the AllocationRecords that hold its allocations. While one is missing, as during
+    /// a restore, the network is out of service, so that no address is given out a second time.
+    pub records: Vec<String>,
     /// Whether it had an error.
     pub unreadable: bool,
     /// Where it was read.
@@ -63,6 +69,7 @@ impl ProviderNetwork {
             port_quota: 500,
             gateway_nodes: Selector::all(),
             global_namespaces: Vec::new(),
+            records: Vec::new(),
             unreadable: false,
             source: Source::default(),
         }
@@ -186,7 +193,10 @@ impl Resource for ProviderNetwork {
         let flag = |key| spec.get(key).and_then(Field::boolean);
         let quota = |key| spec.get(key).and_then(read_quota);
         let gateway_nodes = spec.get("gatewayNodes").and_then(read_selector);
+        let records = metadata.annotations().find(|entry| entry.key() == RECORDS_ANNOTATION);
+        let records = records.and_then(Field::text).unwrap_or_default().split(',').map(str::trim);
         Some(Self {
+            records: records.filter(|name| !name.is_empty()).map(str::to_owned).collect(),
             vlan,
             mtu: spec.get("mtu").and_then(mtu).unwrap_or(default.mtu),
             subnets: spec.require("subnets").map(|list| list.each(read_subnet)).unwrap_or_default(),
@@ -236,7 +246,11 @@ impl Resource for ProviderNetwork {
             "unreadable": self.unreadable,
         }));
         (spec["subnets"], spec["portSecurity"]) = (subnets.collect(), self.port_security.into());
-        json!({"spec": spec})
+        let mut manifest = json!({"spec": spec});
+        if !self.records.is_empty() {
+            manifest["metadata"]["annotations"][RECORDS_ANNOTATION] = self.records.join(",").into();
+        }
+        manifest
     }
 
     fn merge_conflicting(&mut self, _: Self) {

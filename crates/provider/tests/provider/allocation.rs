@@ -198,24 +198,6 @@ fn under_any_changes_no_address_has_two_holders_or_moves() {
 }
 
 #[test]
-fn pods_leave_room_in_the_record_for_a_router() {
-    let mut cluster = provider_network();
-    let spec =
-        json!({"portQuota": 60_000, "grants": [{"tenant": "*", "access": ["External", "Shared"]}]});
-    edit(&mut cluster, Kind::ProviderNetwork, "public", json!({"spec": spec}));
-    for number in 0..120 {
-        ask(&mut cluster, &format!("shop/{number:x<250}"), &["default/routed"; 32].join(","));
-    }
-    settle(&mut cluster);
-    assert!(allocate(&cluster).diagnostics.iter().any(|fault| fault.code == "limit"));
-    assert!(json!(cluster.get(&key(Kind::AllocationRecord, "public"))).to_string().len() < 900_000);
-    let allocated = auto_allocate(&cluster, &"tenant=green".parse().unwrap());
-    assert!(
-        allocated.records[0].allocations.iter().any(|allocation| allocation.holder.name == "green")
-    );
-}
-
-#[test]
 fn what_is_no_longer_a_pods_to_have_is_freed() {
     let mut cluster = provider_network();
     let pods = |cluster: &mut Cluster| {

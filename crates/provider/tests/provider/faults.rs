@@ -334,8 +334,7 @@ fn an_allocation_counts_only_for_its_tenant_and_outlasts_a_fault() {
         (Kind::AllocationRecord, "public"),
     ] {
         let mut cluster = provider_network();
-        let part = if kind == Kind::AllocationRecord { "status" } else { "spec" };
-        edit(&mut cluster, kind, name, json!({part: {"typo": 1}}));
+        edit(&mut cluster, kind, name, json!({"spec": {"typo": 1}}));
         settle(&mut cluster);
         assert_eq!((in_force(&cluster), held(&cluster)), (0, before.clone()), "{kind}");
     }

@@ -3,6 +3,7 @@
 mod allocation;
 mod faults;
 mod paths;
+mod records;
 
 use serde_json::json;
 use tenantflow_cluster::provider::{Allocation, Topology, allocate, auto_allocate};

@@ -2,6 +2,7 @@
 //!
 //! This module has the cluster and the helpers that those tests share.
 
+mod backup;
 mod controller;
 mod external;
 mod shared;

@@ -1,0 +1,113 @@
+//! Tests that allocations survive a backup and an upgrade, with the controller running throughout.
+
+use std::collections::BTreeSet;
+
+use super::*;
+
+const KINDS: &str = "allocationrecords,floatingips,routers,subnetpools,providernetworks";
+
+fn list(lab: &Lab, kinds: &str) -> Vec<Value> {
+    let mut list: Value =
+        serde_json::from_str(&lab.api.kubectl(&format!("get {kinds} -A -o json"), "")).unwrap();
+    serde_json::from_value(list["items"].take()).unwrap()
+}
+
+/// The allocations in the records' specs, but for where routers run.
+fn allocations(lab: &Lab) -> BTreeSet<String> {
+    let mut records = list(lab, "allocationrecords");
+    let all = records.iter_mut().filter_map(|record| record["spec"]["allocations"].as_array_mut());
+    let text = |held: &mut Value| {
+        held["node"] = Value::Null;
+        held.to_string()
+    };
+    all.flatten().map(text).collect()
+}
+
+/// What Velero creates when it restores an object.
+fn restorable(mut object: Value) -> Value {
+    let kept = ["name", "namespace", "labels", "annotations"];
+    object["metadata"].as_object_mut().unwrap().retain(|key, _| kept.contains(&key.as_str()));
+    object.as_object_mut().unwrap().remove("status");
+    object
+}
+
+#[test]
+fn a_backup_comes_back_in_any_order_with_every_address() {
+    let lab = lab();
+    lab.define_provider_kinds();
+    let _controller = lab.start_controller("controller", 9747);
+    lab.api.apply(PLATFORM);
+    // Each takes an address that it would not be given afresh, and then asks for any.
+    let holders = [
+        ("Router", "red", json!({"tenant": "tenant=red"}), "externalIPs", json!(["203.0.113.21"])),
+        (
+            "Router",
+            "blue",
+            json!({"tenant": "tenant=blue"}),
+            "externalIPs",
+            json!(["203.0.113.22"]),
+        ),
+        ("FloatingIP", "shop/web", json!({}), "floatingIPAddress", json!("203.0.113.23")),
+        ("FloatingIP", "blog/web", json!({}), "floatingIPAddress", json!("203.0.113.24")),
+    ];
+    let with_address = |(kind, name, spec, key, address): &(&str, &str, Value, &str, Value)| {
+        let mut manifest = ours(kind, name, spec.clone());
+        manifest["spec"][key] = address.clone();
+        manifest
+    };
+    lab.api.apply_all(holders.iter().map(with_address));
+    until("all are allocated", || allocations(&lab).len() == holders.len());
+    lab.api.apply_all(holders.iter().map(|(kind, name, spec, ..)| ours(kind, name, spec.clone())));
+    until("the network lists its record", || {
+        list(&lab, "providernetworks")[0]["metadata"]["annotations"]["tenantflow.dev/allocation-records"]
+            == "public"
+    });
+    let (before, mut backup) = (allocations(&lab), list(&lab, KINDS));
+
+    // The record comes first, then last, and then anywhere.
+    for round in 0..4 {
+        lab.api.kubectl(&format!("delete {KINDS} --all -A"), "");
+        until("the cluster is empty", || list(&lab, KINDS).is_empty());
+        match round {
+            0 => {}
+            1 => backup.reverse(),
+            _ => fastrand::Rng::with_seed(round).shuffle(&mut backup),
+        }
+        for object in &backup {
+            // This fails if the controller has made a record of that name in the meantime.
+            lab.api.kubectl("create -f -", &restorable(object.clone()).to_string());
+            std::thread::sleep(std::time::Duration::from_millis(200));
+        }
+        until("every address is its old holder's", || allocations(&lab) == before);
+        status(&lab, "floatingip/web -n blog", |status| {
+            status["floatingIPAddress"] == "203.0.113.24"
+        });
+    }
+    lab.api.kubectl("delete floatingip/web -n blog", "");
+    until("a deletion frees at once", || allocations(&lab).len() == holders.len() - 1);
+
+    lab.api.kubectl("delete allocationrecord public", "");
+    assert!(refusal(&lab, "providernetwork/public", "UndefinedReference").contains("is missing"));
+    lab.api.kubectl("annotate providernetwork public tenantflow.dev/allocation-records-", "");
+    until("all is given out afresh", || allocations(&lab).len() == holders.len() - 1);
+}
+
+#[test]
+fn the_first_releases_record_moves_to_its_spec() {
+    let lab = lab();
+    lab.define_provider_kinds();
+    let stored = include_str!("../../../../provider/tests/provider/first-release.json");
+    lab.api.apply(stored);
+    lab.api.kubectl("label allocationrecord public backup=daily", "");
+    let old = list(&lab, "allocationrecords")[0]["status"].take();
+    let _controller = lab.start_controller("controller", 9747);
+    until("it has moved", || list(&lab, "allocationrecords")[0]["status"].is_null());
+
+    let mut new = list(&lab, "allocationrecords").remove(0);
+    assert_eq!(new["metadata"]["labels"]["backup"], "daily");
+    for held in new["spec"]["allocations"].as_array_mut().unwrap() {
+        held.as_object_mut().unwrap().remove("reservedUntil");
+    }
+    new["spec"].as_object_mut().unwrap().remove("writtenAs");
+    assert_eq!(new["spec"], old);
+}
