@@ -41,6 +41,21 @@ impl InForce {
     }
 }
 
+/// The annotation of an agent's Lease that has its working [`Uplinks`], in JSON.
+pub const UPLINKS: &str = "tenantflow.dev/uplinks";
+
+/// The OpenFlow port of each physical network.
+pub type Uplinks = std::collections::BTreeMap<String, u16>;
+
+/// An annotation of a Lease, whose value is JSON.
+pub fn annotation<T: serde::de::DeserializeOwned>(
+    lease: &tenantflow::kube::Manifest,
+    key: &str,
+) -> Option<T> {
+    let lease: serde_json::Value = serde_json::from_str(&lease.json).ok()?;
+    serde_json::from_str(lease["metadata"]["annotations"][key].as_str()?).ok()
+}
+
 /// The Leases by which the agents of this namespace register.
 pub fn leases(namespace: &str) -> Selection {
     let mut leases = Selection::from(Resource::Lease);

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use tenantflow_objects::{
-    Allocation, Cidr, Code, Diagnostic, Family, Kind, Node, ObjectKey, PoolPrefix, PrefixRequest,
-    Router, Tenant,
+    Allocation, Cidr, Code, Diagnostic, Fabric, Family, Kind, Node, ObjectKey, PoolPrefix,
+    PrefixRequest, Router, Tenant,
 };
 
 use crate::catalog::Network;
@@ -195,7 +195,7 @@ impl<'a> Resolver<'a> {
     }
 
     /// A router stays on its node while that can serve, or while no other can. Otherwise it goes to
-    /// the node that has the fewest routers.
+    /// the node that has the fewest routers. One that has no NodeFabric is taken to have the uplink.
     fn pick_gateway_node(
         &mut self,
         network: &Network<'a>,
@@ -203,7 +203,15 @@ impl<'a> Resolver<'a> {
         faults: &mut Vec<Fault>,
     ) -> Option<String> {
         let selector = &network.spec.gateway_nodes;
-        let can_serve = |node: &&Node| node.ready && selector.selects(|key| node.labels.get(key));
+        let cluster = self.cluster;
+        let can_serve = |node: &&Node| {
+            let fabric = cluster.find::<Fabric>(&ObjectKey::new(Kind::NodeFabric, &node.name));
+            node.ready
+                && selector.selects(|key| node.labels.get(key))
+                && fabric.is_none_or(|fabric| {
+                    fabric.uplinks.contains_key(&network.spec.physical_network)
+                })
+        };
         if old.as_ref().and_then(|name| self.cluster.node(name)).filter(can_serve).is_some() {
             return old;
         }
@@ -214,7 +222,10 @@ impl<'a> Resolver<'a> {
         }
         let best = nodes.min_by_key(|node| load.get(&node.name));
         if best.is_none() {
-            let message = format!("none of the gatewayNodes of {} is ready", network.key);
+            let message = format!(
+                "none of the gatewayNodes of {} is ready and has a working uplink",
+                network.key
+            );
             faults.push(Diagnostic::warning(Code::NoGatewayNode, message).into());
         }
         best.map(|node| node.name.clone()).or(old)

@@ -38,6 +38,8 @@ pub enum Input {
     Answers(Replies),
     /// The MAC of a provider network's gateway.
     Gateway(Neighbor),
+    /// The physical networks whose uplinks have a carrier.
+    Carriers(BTreeSet<String>),
     Open(Open),
     Tracked(Tracked),
     /// What conntrack translates on the provider network with this id.

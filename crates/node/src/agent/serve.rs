@@ -147,6 +147,7 @@ impl Agent<'_> {
             to_announce,
             inbox.clone(),
         ));
+        tasks.spawn(provider::follow_carriers(settings.uplinks.clone(), inbox.clone()));
         let calls = socket::bind(&state_dir::AGENT_SOCKET.path(state))?;
         tasks.spawn(socket::serve(calls, barrier, inbox.clone()));
         let pages = health.routes();

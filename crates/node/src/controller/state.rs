@@ -8,10 +8,12 @@ use std::net::IpAddr;
 use std::time::{Instant, SystemTime};
 
 use serde_json::Value;
+use tenantflow::model::provider::Fabric;
 use tenantflow::model::{Change, Cluster, Diagnostic, Kind, Object, ObjectKey, Pod, Role};
 use tenantflow_report::api::Filter;
 
 use super::records::written_as;
+use crate::agent_api::{UPLINKS, Uplinks, annotation};
 use tenantflow::kube::{Client, Event, Name, Resource, Selection, Watch};
 
 /// The name of the agents' DaemonSet.
@@ -55,6 +57,8 @@ pub struct State {
     pub deleted: BTreeMap<ObjectKey, Instant>,
     /// The nodes whose agents have registered.
     leases: BTreeSet<String>,
+    /// The working uplinks of those that report them, which the first release does not.
+    uplinks: BTreeMap<String, Uplinks>,
     /// The node of each agent's pod. That agent may be starting, or be too old to register.
     agent_pods: BTreeMap<Name, String>,
     /// The namespace of those pods.
@@ -73,6 +77,7 @@ impl State {
             stored: BTreeMap::new(),
             deleted: BTreeMap::new(),
             leases: BTreeSet::new(),
+            uplinks: BTreeMap::new(),
             addresses: BTreeMap::new(),
             agent_pods: BTreeMap::new(),
             namespace: namespace.to_owned(),
@@ -121,10 +126,45 @@ impl State {
         self.is_whole |= watch.is_listed();
         let of_agents = [Resource::Lease, Resource::Model(Kind::Node), Resource::Model(Kind::Pod)];
         self.knows_agents = of_agents.into_iter().all(|resource| watch.is_current(resource));
-        events.into_iter().fold(false, |has_changed, event| self.take(event) | has_changed)
+        let is_of_nodes = |event: &Event| {
+            [Resource::Lease, Resource::Model(Kind::Node)].contains(&event.resource)
+                || *event.name.0 == *self.namespace
+        };
+        let has_nodes = events.iter().any(is_of_nodes);
+        let has_changed =
+            events.into_iter().fold(false, |has_changed, event| self.take(event) | has_changed);
+        (has_nodes && self.set_fabrics()) | has_changed
+    }
+
+    /// Tells allocation which nodes can run a router, and returns whether that has changed. A node gets
+    /// no fabric if nothing is known of its uplinks, as on OVN or under an agent that has yet to report.
+    fn set_fabrics(&mut self) -> bool {
+        let with_agent = BTreeSet::from_iter(self.leases.iter().chain(self.agent_pods.values()));
+        let fabrics = self.cluster.nodes().filter_map(|node| {
+            let lacks_agent = !self.uplinks.is_empty() && !with_agent.contains(&node.name);
+            let mut fabric = Fabric::new(&node.name);
+            fabric.uplinks =
+                self.uplinks.get(&node.name).cloned().or(lacks_agent.then(Uplinks::new))?;
+            Some(fabric)
+        });
+        let fabrics = Vec::from_iter(fabrics);
+        if self.cluster.fabrics().eq(&fabrics) {
+            return false;
+        }
+        for key in Vec::from_iter(self.cluster.of_kind(Kind::NodeFabric).map(Object::key)) {
+            self.cluster.remove(&key);
+        }
+        self.cluster.extend(fabrics);
+        true
     }
 
     fn note_agent(&mut self, Event { resource, name, manifest, .. }: &Event) {
+        if *resource == Resource::Lease {
+            match manifest.as_ref().and_then(|lease| annotation(lease, UPLINKS)) {
+                Some(uplinks) => self.uplinks.insert(name.1.to_string(), uplinks),
+                None => self.uplinks.remove(&*name.1),
+            };
+        }
         match (*resource, manifest) {
             (Resource::Lease, Some(_)) => drop(self.leases.insert(name.1.to_string())),
             (Resource::Lease, None) => drop(self.leases.remove(&*name.1)),

@@ -44,11 +44,14 @@ pub struct Link {
     pub mac: Option<Mac>,
     /// `None` for the loopback device, whose MTU says nothing of any link.
     pub mtu: Option<u32>,
+    /// Whether it is up, and so is the link that it is plugged into.
+    pub has_carrier: bool,
 }
 
 impl From<LinkMessage> for Link {
     fn from(message: LinkMessage) -> Self {
-        let mut link = Self { index: message.header.index, mac: None, mtu: None };
+        let has_carrier = message.header.flags.contains(LinkFlags::Up | LinkFlags::LowerUp);
+        let mut link = Self { index: message.header.index, mac: None, mtu: None, has_carrier };
         let is_loopback = message.header.flags.contains(LinkFlags::Loopback);
         for attribute in message.attributes {
             match attribute {

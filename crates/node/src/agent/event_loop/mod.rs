@@ -189,6 +189,7 @@ impl EventLoop {
             Input::Backend => {}
             Input::SwitchVersion(version) => self.switch_version = version,
             Input::Gateway(neighbor) => self.provider.learn(neighbor),
+            Input::Carriers(names) => self.provider.carriers = Some(names),
             Input::Inspect(inspection) => deferred.inspections.push(inspection),
             Input::Dump(reply) => deferred.dumps.push(reply),
             Input::Stop => deferred.stops = true,
@@ -270,7 +271,9 @@ impl EventLoop {
             provider::announce(presences, &self.compiler, self.watch.check_current().is_err());
         }
         let readiness = self.readiness();
-        unregistered.send_replace(self.nodes.unregistered().filter(|_| readiness.is_ok()));
+        let uplinks = self.provider.working_uplinks(&self.settings, self.ports.as_ref());
+        let due = uplinks.and_then(|uplinks| self.nodes.unregistered(uplinks));
+        unregistered.send_replace(due.filter(|_| readiness.is_ok()));
         if self.installed.is_synced || self.installed.pipeline.is_none() {
             sandboxes.follow(self.ports.as_ref());
         }

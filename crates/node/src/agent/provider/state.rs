@@ -2,7 +2,7 @@
 //!
 //! The fabric is made again only after something that it depends on has changed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::path::Path;
 
@@ -14,12 +14,15 @@ use tenantflow::model::{Cidr, Code, Diagnostic, Family, Mac};
 use crate::agent::host::VirtualIp;
 use crate::agent::settings::Settings;
 use crate::agent::tunnels::Nodes;
+use crate::agent_api::Uplinks;
 use tenantflow::kube::StateFile;
 
 pub struct Provider {
     file: StateFile,
     /// They are saved, so that a restart does not take their flows away until they answer again.
     gateways: BTreeMap<(String, IpAddr), Mac>,
+    /// The physical networks whose uplinks have a carrier, once that has been looked at.
+    pub carriers: Option<BTreeSet<String>>,
     is_stale: bool,
     /// What has been logged.
     reported: Vec<Diagnostic>,
@@ -30,7 +33,7 @@ impl Provider {
         let file = StateFile::new(crate::state_dir::GATEWAYS.path(folder));
         let saved: Vec<((String, IpAddr), [u8; 6])> = file.load();
         let gateways = saved.into_iter().map(|(key, mac)| (key, Mac(mac))).collect();
-        Self { file, gateways, is_stale: true, reported: Vec::new() }
+        Self { file, gateways, carriers: None, is_stale: true, reported: Vec::new() }
     }
 
     /// Takes note that the nodes or the bridge's ports have changed.
@@ -49,6 +52,18 @@ impl Provider {
         self.file.save(&Vec::from_iter(self.gateways.iter().map(|(key, mac)| (key, mac.0))));
     }
 
+    /// The uplinks by which a router on this node would reach its network, once that is known.
+    pub fn working_uplinks(
+        &self,
+        settings: &Settings,
+        bridge: Option<&ovsdb::Bridge>,
+    ) -> Option<Uplinks> {
+        let mut uplinks = ports_of_uplinks(settings, bridge?);
+        let carriers = self.carriers.as_ref()?;
+        uplinks.retain(|name, _| carriers.contains(name));
+        Some(uplinks)
+    }
+
     /// The node's fabric, if it may have changed.
     pub fn take_change(
         &mut self,
@@ -63,9 +78,7 @@ impl Provider {
             return None;
         }
         let mut fabric = Fabric::new(&settings.node);
-        for (name, device) in &settings.uplinks {
-            fabric.uplinks.extend(bridge.ofport(device).map(|ofport| (name.clone(), ofport)));
-        }
+        fabric.uplinks = ports_of_uplinks(settings, bridge);
         fabric.tunnel = bridge.ofport(&settings.tunnel_name());
         for (name, node) in
             nodes.named().filter(|(_, node)| !node.ranges.is_empty() && !settings.is_policy_only())
@@ -93,4 +106,9 @@ impl Provider {
             }
         }
     }
+}
+
+fn ports_of_uplinks(settings: &Settings, bridge: &ovsdb::Bridge) -> Uplinks {
+    let uplinks = settings.uplinks.iter();
+    uplinks.filter_map(|(name, device)| Some((name.clone(), bridge.ofport(device)?))).collect()
 }

@@ -1,5 +1,5 @@
 //! Writes the Lease by which an agent tells the other nodes that a tunnel leads to its host, and which gateway addresses
-//! the host has if no `podCIDR` says so.
+//! the host has if no `podCIDR` says so. The Lease also tells the controller which uplinks work.
 //!
 //! It is never renewed, since the flows outlast the agent. It goes with its Node.
 
@@ -14,6 +14,7 @@ use tenantflow::kube::{Manifest, tolerate};
 use tokio::sync::watch;
 
 use crate::agent::settings::Settings;
+use crate::agent_api::{UPLINKS, Uplinks, annotation};
 use crate::retry::RETRY;
 
 /// The annotation with the addresses, as a list in JSON.
@@ -24,12 +25,11 @@ pub struct Registration {
     /// The Node's.
     pub uid: String,
     pub gateways: Vec<IpAddr>,
+    pub uplinks: Uplinks,
 }
 
 pub(super) fn gateways(manifest: &Manifest) -> Vec<IpAddr> {
-    let lease: Lease = serde_json::from_str(&manifest.json).unwrap_or_default();
-    let listed = lease.annotations().get(GATEWAYS);
-    listed.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+    annotation(manifest, GATEWAYS).unwrap_or_default()
 }
 
 /// `unregistered` has what to write while the Lease is missing or out of date.
@@ -50,6 +50,7 @@ pub async fn register(
             ..OwnerReference::default()
         }]);
         lease.annotations_mut().insert(GATEWAYS.to_owned(), json!(due.gateways).to_string());
+        lease.annotations_mut().insert(UPLINKS.to_owned(), json!(due.uplinks).to_string());
         let written = match tolerate(409, leases.create(&PostParams::default(), &lease).await) {
             Ok(None) => {
                 leases.patch(&node, &PatchParams::default(), &Patch::Merge(&lease)).await.map(Some)

@@ -14,6 +14,7 @@ use tenantflow::model::{Cidr, Code, Diagnostic, Family, Gateway, Kind, Node, Obj
 use super::lease::Registration;
 use crate::agent::host::Routing;
 use crate::agent::settings::Settings;
+use crate::agent_api::Uplinks;
 use tenantflow::kube::Report;
 
 const ZONE: &str = "topology.kubernetes.io/zone";
@@ -80,7 +81,7 @@ pub(super) struct Listed {
 
 #[derive(Default)]
 pub struct Nodes {
-    own: String,
+    pub(super) own: String,
     /// In policy-only mode, a node needs no range.
     is_policy_only: bool,
     /// Whether pods get their addresses from other ranges than the `podCIDRs`.
@@ -88,7 +89,9 @@ pub struct Nodes {
     pub(super) listed: BTreeMap<String, Listed>,
     /// The names of the Leases by which agents register, each with the gateways that it gives.
     pub(super) leases: BTreeMap<String, Vec<IpAddr>>,
-    /// What this host has of those, once it has been looked at.
+    /// The uplinks that this node's Lease gives.
+    pub(super) registered_uplinks: Option<Uplinks>,
+    /// What this host has of those gateways, once it has been looked at.
     pub(super) own_gateways: Option<Vec<IpAddr>>,
     pub(super) api_servers: BTreeSet<IpAddr>,
     members: BTreeMap<String, NodeInfo>,
@@ -140,10 +143,11 @@ impl Nodes {
     }
 
     /// What this node's Lease must say, if it does not yet.
-    pub fn unregistered(&self) -> Option<Registration> {
+    pub fn unregistered(&self, uplinks: Uplinks) -> Option<Registration> {
         let (own, gateways) = (self.listed.get(&self.own)?, self.found_gateways(&self.own));
-        let is_due = self.leases.get(&self.own) != Some(&gateways);
-        is_due.then(|| Registration { uid: own.uid.to_string(), gateways })
+        let is_due = self.leases.get(&self.own) != Some(&gateways)
+            || self.registered_uplinks.as_ref() != Some(&uplinks);
+        is_due.then(|| Registration { uid: own.uid.to_string(), gateways, uplinks })
     }
 
     fn found_gateways(&self, node: &str) -> Vec<IpAddr> {

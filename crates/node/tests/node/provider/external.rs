@@ -140,6 +140,28 @@ fn a_router_translates_for_both_nodes_and_moves_when_its_node_goes() {
 }
 
 #[test]
+fn a_router_leaves_a_node_whose_uplink_loses_its_carrier() {
+    let (lab, provider, _controller) = cloud();
+    lab.api.apply(RED);
+    let pods = [(0, "shop/app-1"), (1, "shop/app-2")].map(|(node, name)| lab.run(node, name));
+    let runs_on = |node: &str| {
+        status(&lab, "router/red", |status| status["node"] == node);
+        for (pod, family) in pods.iter().flat_map(|pod| [(pod, 0), (pod, 1)]) {
+            assert_eq!(reach(&pod.netns, ip(INTERNET[family]), 80).1, ip(GATEWAY[family]));
+        }
+    };
+    runs_on("node-1");
+    provider.router.sh("ip link set node1 down");
+    runs_on("node-2");
+    // No new router goes to that node either, although it has the fewest.
+    lab.api.apply(ours("Router", "blue", json!({"tenant": "tenant=blue"})));
+    assert_eq!(status(&lab, "router/blue", |status| status["node"].is_string())["node"], "node-2");
+
+    provider.router.sh("ip link set node1 up; ip link set node2 down");
+    runs_on("node-1");
+}
+
+#[test]
 fn floating_addresses_forwarded_ports_and_routed_prefixes_lead_to_their_pods() {
     let (lab, provider, _controller) = cloud();
     lab.api.apply(RED);
