@@ -11,12 +11,38 @@ use crate::shop::{CLOSED, OPEN, REVOKED};
 
 /// How many flow mods the switch logs that it has received while `work` runs.
 async fn flow_mods(live: &mut Live, work: impl AsyncFnOnce(&mut Live)) -> usize {
+    messages(live, work).await.matches("OFPT_FLOW_MOD").count()
+}
+
+/// What the switch logs of OpenFlow while `work` runs.
+async fn messages(live: &mut Live, work: impl AsyncFnOnce(&mut Live)) -> String {
     let switch = &mut live.testbed.switch;
     switch.appctl("vlog/set", &["vconn:console:dbg"]);
     switch.appctl("vlog/disable-rate-limit", &["vconn"]);
     let start = switch.sandbox().log(VSWITCHD).len();
     work(live).await;
-    live.testbed.switch.sandbox().log(VSWITCHD)[start..].matches("OFPT_FLOW_MOD").count()
+    live.testbed.switch.sandbox().log(VSWITCHD)[start..].to_owned()
+}
+
+#[tokio::test]
+async fn a_delta_with_a_new_meter_needs_no_reading_of_the_flows() {
+    let mut live = Live::shop().await;
+    let table = live.testbed.compiler.flows().iter().next().unwrap().key().table();
+    let metered = |id: u32| {
+        let matches = Match::any().exact(Field::InPort, (900 + id).into());
+        let flow = Flow::new(table, 1, matches, [Action::Log(Meter::new(id, 10))]).unwrap();
+        let mut delta = Delta::default();
+        delta.add.push(flow.with_cookie(Layout::default().cookie));
+        delta
+    };
+    let log =
+        messages(&mut live, async |live| drop(live.bridge.update(&metered(7)).await.unwrap()));
+    let log = log.await;
+    assert!(log.contains("OFPT_METER_MOD") && !log.contains("OFPST_FLOW request"), "{log}");
+    assert!(live.testbed.switch.ofctl(&["dump-meters", BRIDGE]).contains("meter=7 "));
+
+    live.ofctl("add-meter", "meter=8,kbps,band=type=drop,rate=1000");
+    fails(live.bridge.update(&metered(8)).await, "another owner has meter 8");
 }
 
 #[tokio::test]

@@ -96,7 +96,7 @@ impl Session {
             tracing::warn!(count, example = %flow, "other owners have flows in our tables");
         }
         if !meters.requests.is_empty() {
-            self.connection.ask("the meter for logging", &meters.requests).await?;
+            self.connection.ask("a meter", &meters.requests).await?;
         }
         tunnel_options::add(&mut self.connection, &self.options).await?;
         self.preparation.expect_table(&installed, wanted);
@@ -115,15 +115,14 @@ impl Session {
         Ok(applied)
     }
 
-    /// Whether the delta to `table` can be sent as it is, with no new reading.
+    /// Whether the delta to `table` can be sent as it is, with no new reading. It adds the meters that
+    /// only the delta has, as each tenant that is new to a node brings some.
     pub async fn can_send(&mut self, delta: &Delta, table: &FlowTable) -> bool {
         // A busy runtime may not have let us hear of others' changes yet. If the connection is
         // broken, the new reading will say so.
         self.stale |= self.connection.catch_up().await.is_err();
         let is_ready = |flow: &Flow| {
-            self.options.owns_cookie(flow.cookie())
-                && !self.taken.contains(flow.key())
-                && meters::of(flow).all(|(id, meter)| self.meters.get(&id) == Some(&meter))
+            self.options.owns_cookie(flow.cookie()) && !self.taken.contains(flow.key())
         };
         let mut ids =
             delta.add_groups.iter().map(Group::id).chain(delta.delete_groups.iter().copied());
@@ -131,6 +130,20 @@ impl Session {
             && ids.all(|id| self.options.groups.contains(&id))
             && !groups::deletes_one_in_use(delta, table)
             && !self.is_stale()
+            // A new reading meets the same error, and reports it.
+            && self.add_meters(delta).await.unwrap_or(false)
+    }
+
+    /// Returns whether the bridge then has each of the delta's meters as the delta has it.
+    async fn add_meters(&mut self, delta: &Delta) -> Result<bool, Error> {
+        let needed = || delta.add.iter().flat_map(meters::of);
+        let new = Meters::from_iter(needed().filter(|(id, _)| !self.meters.contains_key(id)));
+        let plan = MeterPlan::new(&mut self.connection, &new, &self.options).await?;
+        if !plan.requests.is_empty() {
+            self.connection.ask("a meter", &plan.requests).await?;
+        }
+        self.meters.extend(new);
+        Ok(needed().all(|(id, meter)| self.meters.get(&id) == Some(&meter)))
     }
 
     pub async fn send_delta(
