@@ -63,7 +63,9 @@ rules:
   verbs: [list, watch]
 - apiGroups: [tenantflow.dev]
   resources: [allocationrecords]
-  verbs: [create, update, delete]
+  verbs: [create, patch, delete]
+# For the annotation that lists a network's records.
+- {apiGroups: [tenantflow.dev], resources: [providernetworks], verbs: [patch]}
 - apiGroups: [tenantflow.dev]
   resources: [providernetworks/status, subnetpools/status, routers/status, floatingips/status]
   verbs: [patch]

@@ -35,8 +35,7 @@ async fn a_delta_with_a_new_meter_needs_no_reading_of_the_flows() {
         delta.add.push(flow.with_cookie(Layout::default().cookie));
         delta
     };
-    let log =
-        messages(&mut live, async |live| drop(live.bridge.update(&metered(7)).await.unwrap()));
+    let log = messages(&mut live, async |live| _ = live.bridge.update(&metered(7)).await.unwrap());
     let log = log.await;
     assert!(log.contains("OFPT_METER_MOD") && !log.contains("OFPST_FLOW request"), "{log}");
     assert!(live.testbed.switch.ofctl(&["dump-meters", BRIDGE]).contains("meter=7 "));

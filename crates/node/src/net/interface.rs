@@ -52,7 +52,7 @@ impl Netlink {
                 _ => {}
             }
         }
-        let (Link { index, mac: Some(mac), mtu: Some(mtu) }, Some(peer), true) =
+        let (Link { index, mac: Some(mac), mtu: Some(mtu), .. }, Some(peer), true) =
             (Link::from(message), peer, is_veth)
         else {
             bail!("the pod's {name} is no veth, so it cannot be put through the bridge");

@@ -175,6 +175,7 @@ impl Resource for ProviderNetwork {
     fn read(manifest: Fields<'_>, metadata: Metadata<'_>) -> Option<Self> {
         let spec = Spec::read(manifest, FIELDS);
         let uplink = spec.require("physicalNetwork").and_then(Field::owned_name);
+        let records = metadata.annotations().find(|entry| entry.key() == RECORDS_ANNOTATION);
         let default = Self::new(metadata.name, uplink.unwrap_or_default());
         let is_vlan = |field: Field<'_>| field.choice(&[("flat", false), ("vlan", true)]);
         let vlan = match spec.require("networkType").and_then(is_vlan) {
@@ -193,7 +194,6 @@ impl Resource for ProviderNetwork {
         let flag = |key| spec.get(key).and_then(Field::boolean);
         let quota = |key| spec.get(key).and_then(read_quota);
         let gateway_nodes = spec.get("gatewayNodes").and_then(read_selector);
-        let records = metadata.annotations().find(|entry| entry.key() == RECORDS_ANNOTATION);
         let records = records.and_then(Field::text).unwrap_or_default().split(',').map(str::trim);
         Some(Self {
             records: records.filter(|name| !name.is_empty()).map(str::to_owned).collect(),

@@ -93,7 +93,8 @@ fn a_reservation_holds_its_address_but_no_quota_and_runs_out() {
     cluster.remove(&key(Kind::Pod, "shop/edge"));
     let at = |cluster: &mut Cluster, is_restored, hours| {
         let now = UNIX_EPOCH + Duration::from_hours(hours);
-        cluster.insert(with_reservations(&records(cluster)[0], cluster, is_restored, now));
+        let record = with_reservations(&records(cluster)[0], cluster, is_restored, now);
+        cluster.insert(record);
         settle(cluster);
         held(cluster).iter().filter(|held| held.reserved_until.is_some()).count()
     };
