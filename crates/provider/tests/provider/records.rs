@@ -81,7 +81,10 @@ fn a_backup_that_comes_back_in_any_order_moves_no_address() {
         let addresses = |cluster| {
             Vec::from_iter(held(cluster).into_iter().map(|held| Allocation { node: None, ..held }))
         };
-        assert_eq!(addresses(&cluster), addresses(&backup), "seed {seed}");
+        // There may be more, as a request that a clash had kept out can come back before its rival.
+        let (mut lost, after) = (addresses(&backup), addresses(&cluster));
+        lost.retain(|held| !after.contains(held));
+        assert_eq!(lost, [], "seed {seed}");
     }
 }
 
