@@ -58,7 +58,7 @@ mod topology;
 pub use access::refusals;
 pub use allocate::{Allocated, allocate, auto_allocate};
 #[doc(hidden)]
-pub use restore::with_reservations;
+pub use restore::{with_reservations, without_restored_routers};
 pub use tenantflow_objects::{
     AddressRange, Allocation, AllocationRecord, AttachmentDefinition, AttachmentTarget, Fabric,
     FloatingIp, Forwarding, Grant, Grantee, NETWORKS_ANNOTATION, Peer, PoolPrefix, PrefixRequest,

@@ -19,7 +19,10 @@ use crate::selection::{self, Selection};
 impl Resolver<'_> {
     /// Takes in the networks' ids, and the allocations that are still asked for.
     pub fn restore_records(&mut self) {
-        for record in self.cluster.allocation_records().filter(|record| !record.unreadable) {
+        let mut records = Vec::from_iter(self.cluster.allocation_records());
+        // Of two networks with one id, one that is in use keeps it.
+        records.sort_by_key(|record| record.allocations.is_empty());
+        for record in records.into_iter().filter(|record| !record.unreadable) {
             let network = record.network.as_str();
             let same_id =
                 self.ids.iter().find(|&(&other, &id)| id == record.id && other != network);

@@ -123,13 +123,26 @@ fn key_of(record: &AllocationRecord) -> ObjectKey {
 /// The writes that take restored records over, and end reservations.
 fn reservations(state: &State) -> Vec<(ObjectKey, Write)> {
     let readable = state.cluster.allocation_records().filter(|record| !record.unreadable);
-    let writes = readable.filter_map(|record| {
-        let is_restored = !state.stored.get(&key_of(record))?.is_as_written;
+    let is_restored = |record: &AllocationRecord| {
+        state.stored.get(&key_of(record)).is_some_and(|stored| !stored.is_as_written)
+    };
+    let (restored, own): (Vec<_>, Vec<_>) = readable.partition(|record| is_restored(record));
+    let write = |record: AllocationRecord| (key_of(&record), Write::Record(record));
+    // These go first, as nothing tells the records apart once all are taken over.
+    let yielding = own.iter().filter_map(|record| {
+        restored.iter().find_map(|restored| provider::without_restored_routers(record, restored))
+    });
+    let yielding = Vec::from_iter(yielding.map(write));
+    if !yielding.is_empty() {
+        return yielding;
+    }
+    let changed = restored.into_iter().chain(own).filter_map(|record| {
+        let is_restored = is_restored(record);
         let next =
             provider::with_reservations(record, &state.cluster, is_restored, SystemTime::now());
-        (is_restored || next != *record).then(|| (key_of(record), Write::Record(next)))
+        (is_restored || next != *record).then_some(next)
     });
-    writes.collect()
+    changed.map(write).collect()
 }
 
 fn differences(wanted: Vec<AllocationRecord>, state: &State) -> Vec<(ObjectKey, Write)> {

@@ -135,7 +135,7 @@ fn stored_part(manifest: Fields<'_>) -> Spec<'_> {
         (_, None) => Spec::read(manifest, FIELDS),
         (None, Some(status)) => Spec(status.record(FIELDS)),
         (Some(_), Some(status)) => Spec(status.invalid(
-            "the record has allocations both here and in `spec`: remove the part that is out of date",
+            "the record has allocations both here and in `spec`; if these are from a backup, remove `spec`",
         )),
     }
 }

@@ -13,11 +13,16 @@ const INTERVAL: Duration = Duration::from_millis(500);
 
 /// `uplinks` has each physical network with its device.
 pub async fn follow_carriers(uplinks: Vec<(String, String)>, inbox: Inbox) {
-    let mut known = None;
+    let (mut known, mut last) = (None, None);
     loop {
         match with_carrier(&uplinks).await {
-            Ok(names) if known.as_ref() == Some(&names) => {}
-            Ok(names) => drop(inbox.send(Input::Carriers(known.insert(names).clone())).await),
+            Ok(names) => {
+                // A move costs the routers their connections, so a change must be seen twice.
+                let is_steady = last.replace(names.clone()).is_none_or(|last| last == names);
+                if is_steady && known.replace(names.clone()).as_ref() != Some(&names) {
+                    let _ = inbox.send(Input::Carriers(names)).await;
+                }
+            }
             Err(error) => tracing::warn!("cannot read the uplinks' state: {error:#}"),
         }
         if uplinks.is_empty() && known.is_some() {

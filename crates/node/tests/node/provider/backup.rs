@@ -62,7 +62,16 @@ fn a_backup_comes_back_in_any_order_with_every_address() {
         list(&lab, "providernetworks")[0]["metadata"]["annotations"]["tenantflow.dev/allocation-records"]
             == "public"
     });
+    // The routers stay where they are when another network becomes the default.
+    let mut newer = list(&lab, "providernetworks").remove(0)["spec"].take();
+    newer["segmentationID"] = 200.into();
+    lab.api.apply(ours("ProviderNetwork", "newer", newer));
+    patch_network(&lab, json!({"isDefault": false}));
     let (before, mut backup) = (allocations(&lab), list(&lab, KINDS));
+    // The controller makes the record of a network that has no allocations again by itself.
+    backup.retain(|object| {
+        object["kind"] != "AllocationRecord" || object["metadata"]["name"] == "public"
+    });
 
     // The record comes first, then last, and then anywhere.
     for round in 0..4 {
@@ -83,6 +92,14 @@ fn a_backup_comes_back_in_any_order_with_every_address() {
             status["floatingIPAddress"] == "203.0.113.24"
         });
     }
+    lab.api.kubectl(&format!("delete {KINDS} --all -A"), "");
+    until("the cluster is empty", || list(&lab, KINDS).is_empty());
+    lab.api.kubectl(
+        "create -f -",
+        &json!({"apiVersion": "v1", "kind": "List", "items": backup}).to_string(),
+    );
+    until("what `kubectl get` printed comes back too", || allocations(&lab) == before);
+
     lab.api.kubectl("delete floatingip/web -n blog", "");
     until("a deletion frees at once", || allocations(&lab).len() == holders.len() - 1);
 
