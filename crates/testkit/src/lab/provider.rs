@@ -46,7 +46,8 @@ impl Lab {
                 node.netns.process()
             ));
             // The provider's switch is in userspace, and finishes no checksum that a kernel left.
-            node.netns.sh("ethtool -K eth1 tx off");
+            // A tap would not see a VLAN tag that is left to the device either.
+            node.netns.sh("ethtool -K eth1 tx off txvlan off");
         }
         node::start_switch(&router, &mut switch, Datapath::Userspace, setup);
         router.sh(&format!(
