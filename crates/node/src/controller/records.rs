@@ -31,6 +31,8 @@ pub struct Records {
     term: Term,
     /// The version of each object that was last written over, and until when a later one is awaited.
     awaited: BTreeMap<ObjectKey, (Option<String>, Instant)>,
+    /// The `writtenAs` that the records it created would have, had their UIDs been known beforehand.
+    created: BTreeMap<ObjectKey, String>,
 }
 
 enum Write {
@@ -42,7 +44,7 @@ enum Write {
 
 impl Records {
     pub fn new(client: Client, term: Term) -> Self {
-        Self { client, term, awaited: BTreeMap::new() }
+        Self { client, term, awaited: BTreeMap::new(), created: BTreeMap::new() }
     }
 
     /// Whether a reservation has run out, which no event says.
@@ -63,7 +65,7 @@ impl Records {
         if !self.awaited.is_empty() {
             return (false, allocated.diagnostics);
         }
-        let mut writes = reservations(state);
+        let mut writes = reservations(state, &self.created);
         if writes.is_empty() {
             writes = differences(allocated.records, state);
         }
@@ -83,7 +85,7 @@ impl Records {
         (writes.is_empty(), allocated.diagnostics)
     }
 
-    async fn write(&self, key: &ObjectKey, write: &Write, state: &State) -> Result<()> {
+    async fn write(&mut self, key: &ObjectKey, write: &Write, state: &State) -> Result<()> {
         let resource = Resource::Model(key.kind).api();
         let api = Api::<DynamicObject>::all_with(self.client.clone(), &resource);
         let mut patch = match (write, state.stored.get(key)) {
@@ -94,7 +96,9 @@ impl Records {
             }
             (Write::Record(record), None) => {
                 let manifest = serde_json::from_value(Object::from(record.clone()).to_manifest())?;
-                api.create(&PostParams::default(), &manifest).await?;
+                let stored = api.create(&PostParams::default(), &manifest).await?.metadata;
+                let (uid, generation) = stored.uid.zip(stored.generation).unwrap_or_default();
+                self.created.insert(key.clone(), written_as(&uid, generation));
                 return Ok(());
             }
             // A patch leaves the labels by which a backup may select the record.
@@ -121,10 +125,14 @@ fn key_of(record: &AllocationRecord) -> ObjectKey {
 }
 
 /// The writes that take restored records over, and end reservations.
-fn reservations(state: &State) -> Vec<(ObjectKey, Write)> {
+fn reservations(state: &State, created: &BTreeMap<ObjectKey, String>) -> Vec<(ObjectKey, Write)> {
     let readable = state.cluster.allocation_records().filter(|record| !record.unreadable);
     let is_restored = |record: &AllocationRecord| {
-        state.stored.get(&key_of(record)).is_some_and(|stored| !stored.is_as_written)
+        let key = key_of(record);
+        state.stored.get(&key).is_some_and(|stored| {
+            !stored.is_as_written
+                && created.get(&key) != Some(&written_as(&stored.uid, stored.generation))
+        })
     };
     let (restored, own): (Vec<_>, Vec<_>) = readable.partition(|record| is_restored(record));
     let write = |record: AllocationRecord| (key_of(&record), Write::Record(record));

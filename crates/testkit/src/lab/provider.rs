@@ -9,7 +9,7 @@
 
 use serde_json::{Value, json};
 
-use super::{AGENT, Lab, Netns, Pod, node, serve};
+use super::{AGENT, Lab, Netns, Pod, node, serve, until};
 use crate::ovs::{Datapath, Sandbox};
 
 /// What the agents need to reach a [`Provider`].
@@ -75,6 +75,11 @@ impl Lab {
         for node in &mut self.nodes {
             node.await_ready();
         }
+        // Otherwise the first to report would get every router.
+        until("each agent reports its uplink", || {
+            let leases = "get leases -n tenantflow-system -o jsonpath={..annotations}";
+            self.api.kubectl(leases, "").matches("physnet1").count() == self.nodes.len()
+        });
         Provider { _switch: switch, router, internet }
     }
 
