@@ -55,10 +55,8 @@ pub struct State {
     pub stored: BTreeMap<ObjectKey, Stored>,
     /// When the watch showed each of the latest deletions.
     pub deleted: BTreeMap<ObjectKey, Instant>,
-    /// The nodes whose agents have registered.
-    leases: BTreeSet<String>,
-    /// The working uplinks of those that report them, which the first release does not.
-    uplinks: BTreeMap<String, Uplinks>,
+    /// The nodes whose agents have registered, each with its working uplinks if its Lease gives them.
+    leases: BTreeMap<String, Option<Uplinks>>,
     /// The node of each agent's pod. That agent may be starting, or be too old to register.
     agent_pods: BTreeMap<Name, String>,
     /// The namespace of those pods.
@@ -76,8 +74,7 @@ impl State {
             cluster: Cluster::default(),
             stored: BTreeMap::new(),
             deleted: BTreeMap::new(),
-            leases: BTreeSet::new(),
-            uplinks: BTreeMap::new(),
+            leases: BTreeMap::new(),
             addresses: BTreeMap::new(),
             agent_pods: BTreeMap::new(),
             namespace: namespace.to_owned(),
@@ -94,9 +91,13 @@ impl State {
         self.cluster.provider_networks().next().is_some()
     }
 
+    fn nodes_with_agent(&self) -> BTreeSet<&String> {
+        self.leases.keys().chain(self.agent_pods.values()).collect()
+    }
+
     /// The nodes that have an agent, with their addresses. For a namespace, those that have one of its pods.
     pub fn agents(&self, Filter { namespace, node }: &Filter) -> BTreeMap<String, Option<IpAddr>> {
-        let with_agent = BTreeSet::from_iter(self.leases.iter().chain(self.agent_pods.values()));
+        let with_agent = self.nodes_with_agent();
         let mut names = match namespace {
             Some(namespace) => {
                 let pods = self
@@ -139,12 +140,13 @@ impl State {
     /// Tells allocation which nodes can run a router, and returns whether that has changed. A node gets
     /// no fabric if nothing is known of its uplinks, as on OVN or under an agent that has yet to report.
     fn set_fabrics(&mut self) -> bool {
-        let with_agent = BTreeSet::from_iter(self.leases.iter().chain(self.agent_pods.values()));
+        let with_agent = self.nodes_with_agent();
+        let has_reports = self.leases.values().any(Option::is_some);
         let fabrics = self.cluster.nodes().filter_map(|node| {
-            let lacks_agent = !self.uplinks.is_empty() && !with_agent.contains(&node.name);
+            let lacks_agent = has_reports && !with_agent.contains(&node.name);
             let mut fabric = Fabric::new(&node.name);
-            fabric.uplinks =
-                self.uplinks.get(&node.name).cloned().or(lacks_agent.then(Uplinks::new))?;
+            let reported = self.leases.get(&node.name).cloned().flatten();
+            fabric.uplinks = reported.or(lacks_agent.then(Uplinks::new))?;
             Some(fabric)
         });
         let fabrics = Vec::from_iter(fabrics);
@@ -159,14 +161,10 @@ impl State {
     }
 
     fn note_agent(&mut self, Event { resource, name, manifest, .. }: &Event) {
-        if *resource == Resource::Lease {
-            match manifest.as_ref().and_then(|lease| annotation(lease, UPLINKS)) {
-                Some(uplinks) => self.uplinks.insert(name.1.to_string(), uplinks),
-                None => self.uplinks.remove(&*name.1),
-            };
-        }
         match (*resource, manifest) {
-            (Resource::Lease, Some(_)) => drop(self.leases.insert(name.1.to_string())),
+            (Resource::Lease, Some(lease)) => {
+                drop(self.leases.insert(name.1.to_string(), annotation(lease, UPLINKS)))
+            }
             (Resource::Lease, None) => drop(self.leases.remove(&*name.1)),
             (Resource::Model(Kind::Node), Some(node)) => drop(
                 self.addresses.insert(name.1.to_string(), node.internal_ips().first().copied()),
