@@ -4,7 +4,7 @@
 use serde_json::{Value, json};
 use tenantflow_manifest::decode::{Field, Fields, Spec, excludes};
 use tenantflow_manifest::write::{sparse, strings, variant};
-use tenantflow_manifest::{Kind, Source};
+use tenantflow_manifest::{Code, Kind, Source};
 
 use crate::cluster_peer::{domain_name, read_nonempty};
 use crate::port_match::{read_network_port, read_own_port, write_network_ports};
@@ -187,4 +187,23 @@ fn read_ip_block(field: Field<'_>) -> Option<IpBlock> {
     };
     let except = block.each("except", part);
     Some(IpBlock { cidr: cidr?, except })
+}
+
+/// The ingress and egress rules of an AllowPolicy or a DenyPolicy, or `None` if the manifest has an
+/// error outside them. `if_empty` is the warning for a policy that has no rule.
+pub(crate) fn read_own_rules(
+    manifest: Fields<'_>,
+    spec: Spec<'_>,
+    (kind, mode): (Kind, Mode),
+    if_empty: &str,
+) -> Option<[Vec<NetworkRule>; 2]> {
+    let rules =
+        [Side::Ingress, Side::Egress].map(|side| NetworkRule::read_all(spec, kind, side, mode));
+    if manifest.field.is_faulty() {
+        return None;
+    }
+    if rules.iter().all(Vec::is_empty) {
+        manifest.field.warn(Code::NoEffect, if_empty);
+    }
+    Some(rules)
 }

@@ -4,9 +4,9 @@
 use serde_json::{Value, json};
 use tenantflow_manifest::decode::{Fields, Metadata, Spec};
 use tenantflow_manifest::write::sparse;
-use tenantflow_manifest::{Code, Kind, Source};
+use tenantflow_manifest::{Kind, Source};
 
-use crate::network_rule::read_pod_selector;
+use crate::network_rule::{read_own_rules, read_pod_selector};
 use crate::resource::Resource;
 use crate::selector::write_selector;
 use crate::{Mode, NetworkRule, Selector, Side};
@@ -77,14 +77,10 @@ impl Resource for AllowPolicy {
     fn read(manifest: Fields<'_>, metadata: Metadata<'_>) -> Option<Self> {
         let spec = Spec::read(manifest, &["podSelector", "ingress", "egress"]);
         let pods = read_pod_selector(manifest, spec);
-        let rules = |side| NetworkRule::read_all(spec, Kind::AllowPolicy, side, Mode::Enforce);
-        let (ingress, egress) = (rules(Side::Ingress), rules(Side::Egress));
-        let unreadable = manifest.field.is_faulty();
-        if !unreadable && ingress.is_empty() && egress.is_empty() {
-            manifest.field.warn(Code::NoEffect, "an AllowPolicy with no rules admits nothing");
-        }
+        let if_empty = "an AllowPolicy with no rules admits nothing";
+        let rules = read_own_rules(manifest, spec, (Kind::AllowPolicy, Mode::Enforce), if_empty);
         let policy = Self::new(metadata.namespace(), metadata.name, pods);
-        let (ingress, egress) = if unreadable { Default::default() } else { (ingress, egress) };
+        let (unreadable, [ingress, egress]) = (rules.is_none(), rules.unwrap_or_default());
         Some(Self { ingress, egress, unreadable, source: metadata.source, ..policy })
     }
 

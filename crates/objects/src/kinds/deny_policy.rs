@@ -4,9 +4,9 @@
 use serde_json::{Value, json};
 use tenantflow_manifest::decode::{Fields, Metadata, Spec};
 use tenantflow_manifest::write::{sparse, variant};
-use tenantflow_manifest::{Code, Kind, Source};
+use tenantflow_manifest::{Kind, Source};
 
-use crate::network_rule::read_pod_selector;
+use crate::network_rule::{read_own_rules, read_pod_selector};
 use crate::resource::Resource;
 use crate::selector::write_selector;
 use crate::{DenyAction, Mode, NetworkRule, Selector, Side};
@@ -85,14 +85,10 @@ impl Resource for DenyPolicy {
         let pods = read_pod_selector(manifest, spec);
         let mode = Mode::of_spec(manifest, spec);
         let deny = DenyAction::of_annotation(&metadata);
-        let rules = |side| NetworkRule::read_all(spec, Kind::DenyPolicy, side, mode);
-        let (ingress, egress) = (rules(Side::Ingress), rules(Side::Egress));
-        let unreadable = manifest.field.is_faulty();
-        if !unreadable && ingress.is_empty() && egress.is_empty() {
-            manifest.field.warn(Code::NoEffect, "a DenyPolicy with no rules denies nothing");
-        }
+        let if_empty = "a DenyPolicy with no rules denies nothing";
+        let rules = read_own_rules(manifest, spec, (Kind::DenyPolicy, mode), if_empty);
         let policy = Self::new(metadata.namespace(), metadata.name, pods);
-        let (ingress, egress) = if unreadable { Default::default() } else { (ingress, egress) };
+        let (unreadable, [ingress, egress]) = (rules.is_none(), rules.unwrap_or_default());
         Some(Self { ingress, egress, mode, deny, unreadable, source: metadata.source, ..policy })
     }
 
